@@ -1,0 +1,37 @@
+"""The errors that users catch, and the refusal that becomes one of them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+class ToStaticError(Exception):
+    """The base of every error that tostatic itself raises."""
+
+
+class ConversionError(ToStaticError):
+    """The function cannot be compiled. Nothing has run, changed or been printed."""
+
+
+class RunError(ToStaticError):
+    """A limit was met while running. Earlier writes and prints stand."""
+
+
+class ArtifactError(ToStaticError):
+    """A saved file is damaged, too new or not ours."""
+
+
+class Refusal(BaseException):
+    """Raised inside the compiler, and reported as a `ConversionError` at the user's line.
+
+    It is no `Exception`, so that no handler in the user's code or in a library can take it
+    for the program's own failure.
+
+    what: completes the sentence "cannot compile ...".
+    advice: a way out, in whole sentences.
+    culprit: the value that had to be a constant and was not, if there is one.
+    """
+
+    def __init__(self, what: str, advice: str, culprit: Any = None) -> None:
+        super().__init__(what)
+        self.what, self.advice, self.culprit = what, advice, culprit
