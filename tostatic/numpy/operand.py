@@ -30,3 +30,11 @@ class Outcome:
 
     result: Any
     writes: tuple[tuple[Operand, jax.Array | Padded], ...] = ()
+
+
+class ProgramError(Exception):
+    """Carries an exception that NumPy itself would raise here: the program's failure, not ours."""
+
+    def __init__(self, exception: BaseException) -> None:
+        super().__init__(exception)
+        self.exception = exception
