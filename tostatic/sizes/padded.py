@@ -1,13 +1,26 @@
-"""An array with a size that is known only at run time."""
+"""An array with a size that is known only at run time.
+
+The padding may hold anything, NaN included, and its cotangent is always zero. So whoever reads
+a buffer as a whole, or applies a function to it that is not linear, calls `filled` first.
+"""
 
 from __future__ import annotations
 
 import dataclasses
-from typing import Any
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ParamSpec, TypeVar
 
 import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from tostatic.checks import check
 
 Size = int | jax.Array
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -27,3 +40,120 @@ class Padded:
     @property
     def ndim(self) -> int:
         return len(self.sizes)
+
+
+def with_x64(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Sizes have 64 bits whatever the user's setting, so code that computes on them needs this."""
+
+    @functools.wraps(function)
+    def wrapper(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        with jax.enable_x64(True):
+            return function(*args, **kwargs)
+
+    return wrapper
+
+
+def parts(value: Any) -> tuple[jax.Array, tuple[Size, ...]]:
+    """The buffer and the sizes of an array, padded or not."""
+    return (value.data, value.sizes) if isinstance(value, Padded) else (value, np.shape(value))
+
+
+def sized(data: jax.Array, sizes: Iterable[Size]) -> jax.Array | Padded:
+    """The inverse of `parts`: a plain array when every size is fixed."""
+    sizes = tuple(sizes)
+    return data if all(isinstance(size, int) for size in sizes) else Padded(data, sizes)
+
+
+def same(a: Size, b: Size) -> bool:
+    """Whether two sizes are known to be equal without running anything."""
+    return a is b or (isinstance(a, int) and isinstance(b, int) and a == b)
+
+
+@with_x64
+def pad_to(data: jax.Array, shape: Sequence[int]) -> jax.Array:
+    """`data`, with each axis cut or extended with zeros at its end."""
+    if data.shape == tuple(shape):
+        return data
+    kept = tuple(map(min, data.shape, shape))
+    if kept != data.shape:
+        data = lax.slice(data, (0,) * data.ndim, kept)
+    if kept == tuple(shape):
+        return data
+    widths = [(0, new - old, 0) for old, new in zip(kept, shape)]
+    return lax.pad(data, lax.full_like(data, 0, shape=()), widths)
+
+
+@with_x64
+def valid(sizes: Sequence[Size], shape: Sequence[int]) -> jax.Array:
+    """A mask of `shape` that is false in the padding."""
+    masks = [
+        lax.lt(lax.broadcasted_iota(np.int64, shape, axis), size)
+        for axis, size in enumerate(sizes)
+        if not isinstance(size, int)
+    ]
+    return functools.reduce(lax.bitwise_and, masks) if masks else jnp.ones(shape, bool)
+
+
+@with_x64
+def filled(value: jax.Array | Padded, fill: Any = 0) -> jax.Array:
+    """The buffer of `value`, with `fill` in its padding."""
+    if not isinstance(value, Padded):
+        return value
+    data = value.data
+    return lax.select(valid(value.sizes, data.shape), data, lax.full_like(data, fill))
+
+
+@with_x64
+def stretch(data: jax.Array, axis: int, size: Size, capacity: int) -> jax.Array:
+    """Give an axis a new capacity, repeating its item if `size` is 1, as broadcasting does."""
+    shape = (*data.shape[:axis], capacity, *data.shape[axis + 1 :])
+    if isinstance(size, int) and size != 1:
+        return pad_to(data, shape)
+    first = jnp.broadcast_to(pad_to(data, (*shape[:axis], 1, *shape[axis + 1 :])), shape)
+    return first if isinstance(size, int) else lax.select(size == 1, first, pad_to(data, shape))
+
+
+@with_x64
+def broadcast_size(sizes: Sequence[Size]) -> tuple[Size, Any]:
+    """The size that `sizes` broadcast to, and whether they do."""
+    sizes = [size for size in sizes if not same(size, 1)] or [1]
+    common = next((size for size in sizes if isinstance(size, int)), sizes[0])
+    ok: Any = True
+    for size in {id(size): size for size in sizes if not same(size, common)}.values():
+        if not isinstance(common, int):
+            common = lax.select(common == 1, size, common)
+        ok = ok & ((size == common) | (size == 1))
+    return common, ok
+
+
+@with_x64
+def fit(
+    value: jax.Array | Padded, sizes: Sequence[Size], capacity_shape: Sequence[int]
+) -> jax.Array:
+    """Broadcast a value that is to be stored into a window of `sizes`, to `capacity_shape`.
+
+    Beyond `sizes` the result holds anything.
+    """
+    data, own = parts(value)
+    extra = max(len(own) - len(sizes), 0)
+    sizes, shape = (1,) * extra + tuple(sizes), (1,) * extra + tuple(capacity_shape)
+    for axis in range(-len(own), 0):
+        if same(own[axis], 1):
+            continue
+        if same(own[axis], sizes[axis]):
+            data = stretch(data, axis % len(own), 0, shape[axis])
+            continue
+        ok = (own[axis] == sizes[axis]) | (own[axis] == 1)
+        message = "could not broadcast input array: an axis of size {} does not fit the target"
+        check(ok, ValueError, message, own[axis])
+        data = stretch(data, axis % len(own), own[axis], shape[axis])
+    return jnp.broadcast_to(data, shape).reshape(capacity_shape)
+
+
+@with_x64
+def true_positions(mask: jax.Array) -> Padded:
+    """`np.flatnonzero` of a mask whose padding is false. The result's padding is zero."""
+    mask = mask.ravel()
+    slots = jnp.where(mask, jnp.cumsum(mask, dtype=np.int64) - 1, mask.size)
+    positions = jnp.zeros(mask.size, np.int64).at[slots].set(jnp.arange(mask.size), mode="drop")
+    return Padded(positions, (mask.sum(dtype=np.int64),))
