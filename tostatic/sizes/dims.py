@@ -1,0 +1,84 @@
+"""What JAX's symbolic dimensions stand for: a run-time size, and a capacity."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import re
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tostatic.checks import check
+from tostatic.errors import RunError
+from tostatic.sizes.padded import Size, with_x64
+
+# One scope for all calls lets them share JAX's cache of traces.
+_SCOPE = jax.export.SymbolicScope()
+_SAMPLES = 2**18
+
+
+def symbol(number: int, floor: int) -> Any:
+    """A dimension that JAX knows to be at least `floor`. It takes a bare one to be at least 1."""
+    (bare,) = jax.export.symbolic_shape(f"s{number}", scope=_SCOPE)
+    return bare + floor - 1
+
+
+@dataclasses.dataclass
+class Dims:
+    """Symbol number `i` has the size `sizes[i]`, from `floors[i]` to `capacities[i]`."""
+
+    sizes: list[jax.Array]
+    floors: tuple[int, ...]
+    capacities: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        # Equal dimensions give the very same object, which spares later calls a check.
+        self._known = {str(symbol(i, f)): self.sizes[i] for i, f in enumerate(self.floors)}
+
+    def capacity(self, dim: Any) -> int:
+        if not jax.export.is_symbolic_dim(dim):
+            return int(dim)
+        return _largest(str(dim), self.floors, self.capacities)[0]
+
+    @with_x64
+    def size(self, dim: Any) -> Size:
+        if not jax.export.is_symbolic_dim(dim):
+            return int(dim)
+        text = str(dim)
+        if text not in self._known:
+            values = {i: self.sizes[i] + (1 - self.floors[i]) for i in _numbers(text)}
+            size = self._known[text] = _evaluate(text, values, jnp)
+            capacity, certain = _largest(text, self.floors, self.capacities)
+            check(certain or size <= capacity, RunError, "a size of {} exceeds its bound", size)
+        return self._known[text]
+
+
+def _numbers(text: str) -> list[int]:
+    return sorted({int(number) for number in re.findall(r"\bs(\d+)", text)})
+
+
+def _evaluate(text: str, values: dict[int, Any], xp: Any) -> Any:
+    """A dimension's printed form is the only public way to its terms."""
+    names = {"min": xp.minimum, "max": xp.maximum, "floordiv": xp.floor_divide, "mod": xp.mod}
+    return eval(text.replace("^", "**"), names | {f"s{i}": value for i, value in values.items()})
+
+
+@functools.lru_cache(maxsize=1024)
+def _largest(text: str, floors: tuple[int, ...], capacities: tuple[int, ...]) -> tuple[int, bool]:
+    """The largest value of a dimension, and whether it is certain to be that.
+
+    Interval arithmetic would be too loose: `s0 - min(s0, 1)` names its symbol twice.
+    """
+    numbers = _numbers(text)
+    if not re.search(r"\(|- *(\d+\*)?s", text):  # It grows with each symbol.
+        tops = {i: capacities[i] - floors[i] + 1 for i in numbers}
+        return max(int(_evaluate(text, tops, np)), 1), True
+    half = max(int(_SAMPLES ** (1 / len(numbers))) // 2, 1)
+    ranges = [range(1, capacities[i] - floors[i] + 2) for i in numbers]
+    ends = [np.union1d(values[:half], values[-half:]) for values in ranges]
+    with np.errstate(divide="ignore"):
+        largest = _evaluate(text, dict(zip(numbers, np.ix_(*ends))), np).max()
+    return max(int(largest), 1), all(len(values) <= 2 * half for values in ranges)

@@ -1,0 +1,329 @@
+"""Calls JAX code on arrays of run-time size: trace with symbolic dimensions, then replay.
+
+One trace does not hold for all sizes. JAX takes two symbols to differ from each other and from
+every number, and may need a symbol to be at least 1 or 2. So the other cases (sizes that agree,
+that broadcast, or are very short) are found by tracing fixed shapes, and each becomes a check or a
+replay of its own that is selected at run time. The function is traced many times, and must be pure.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.interpreters.partial_eval import dce_jaxpr
+
+from tostatic.checks import check
+from tostatic.errors import Refusal
+from tostatic.sizes import agreement
+from tostatic.sizes.agreement import Trial
+from tostatic.sizes.dims import Dims, symbol
+from tostatic.sizes.interpreter import ADVICE, INLINED, evaluate, walk
+from tostatic.sizes.padded import (
+    Padded,
+    Size,
+    broadcast_size,
+    pad_to,
+    parts,
+    same,
+    sized,
+    stretch,
+    with_x64,
+)
+from tostatic.sizes.rules import POINTWISE
+
+_FLOORS = (0, 1, 2, 3, 4, 8)
+_MOST_CASES = 16
+_MAPS = POINTWISE | {*INLINED, "custom_jvp_call", "broadcast_in_dim", "squeeze", "transpose"}
+
+
+def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """`function(*args, **kwargs)`, where sizes that it cannot accept raise NumPy's ValueError."""
+    return _call(function, args, kwargs, ValueError)
+
+
+def call_jax(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """As `call`, but with the type of error that JAX raises for such sizes."""
+    return _call(function, args, kwargs, None)
+
+
+def _call(function: Any, args: Any, kwargs: Any, error: type[Exception] | None) -> Any:
+    leaves, tree = jax.tree.flatten((args, kwargs))
+    padded = {at: leaf for at, leaf in enumerate(leaves) if isinstance(leaf, Padded)}
+    if not padded:
+        return function(*args, **kwargs)
+
+    def on_arrays(*arrays: Any) -> Any:
+        args, kwargs = tree.unflatten(
+            (dict(enumerate(leaves)) | dict(zip(padded, arrays))).values()
+        )
+        return function(*args, **kwargs)
+
+    shapes = [parts(x)[1] for x in leaves if isinstance(x, Padded | jax.Array | np.ndarray)]
+    # Every size broadcasts with 1, so a function that accepts 1 need not demand it.
+    fixed = sorted({n for shape in shapes for n in shape if isinstance(n, int)} - {1})
+    name = getattr(function, "__name__", "")
+    name = f"`{name}`" if name.isidentifier() and name[0] != "_" else "this operation"
+    return _Call(on_arrays, list(padded.values()), fixed, name, error).run()
+
+
+@dataclasses.dataclass
+class _Trace:
+    jaxpr: Any
+    rebuild: Callable[[list[Any]], Any]
+
+    @property
+    def shapes(self) -> list[tuple[Any, ...]]:
+        return [aval.shape for aval in self.jaxpr.out_avals]
+
+    @property
+    def inputs_read(self) -> int:
+        return sum(dce_jaxpr(self.jaxpr.jaxpr, [True] * len(self.shapes))[1])
+
+
+@dataclasses.dataclass
+class _Call:
+    """A function of `arrays`, in one case of their sizes, which holds if `active` is true."""
+
+    function: Callable[..., Any]
+    arrays: list[Any]
+    fixed: list[int]
+    name: str
+    error: type[Exception] | None
+    active: Any = True
+    # What this case puts in place of run-time sizes, by their ids.
+    assumed: dict[int, Size] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.capacity: dict[int, int] = {}
+        found: dict[int, Any] = {}
+        for data, sizes in map(parts, self.arrays):
+            for size, capacity in zip(sizes, data.shape):
+                if not isinstance(size, int):
+                    found[id(size)] = size
+                    self.capacity[id(size)] = min(capacity, self.capacity.get(id(size), capacity))
+        self.sizes = list(found.values())
+        self.any_sizes = tuple(itertools.islice(agreement.stand_ins(self.fixed), len(found)))
+        self.attempt = functools.cache(self._attempt)
+
+    def run(self) -> Any:
+        floors = self._floors()
+        if floors is None:
+            return self._when_sizes_agree()
+        trace = self.attempt(tuple(symbol(*pair) for pair in enumerate(floors)))
+        cases = self._short_cases(trace, floors)
+        # `array_equal` answers without a look at the items, because it takes the shapes to differ.
+        if self.sizes and (read := trace.inputs_read) < len(self.arrays):
+            cases += self._tied_cases(
+                lambda t: self._passes(t) and self.attempt(t).inputs_read > read
+            )
+        return self._choose(cases, lambda call: call._replay(trace, floors))
+
+    def _trace(self, dims: Sequence[Any]) -> _Trace:
+        dim_of = dict(zip(map(id, self.sizes), dims))
+        types = [
+            jax.typeof(data).update(shape=tuple(dim_of.get(id(size), size) for size in sizes))
+            for data, sizes in map(parts, self.arrays)
+        ]
+        constants: list[Any] = []
+        trees = []
+
+        def flat(*arrays: Any) -> list[Any]:
+            leaves, tree = jax.tree.flatten(self.function(*arrays))
+            trees.append(tree)
+            traced = [isinstance(x, jax.Array) or jax.export.is_symbolic_dim(x) for x in leaves]
+            constants.extend(None if is_traced else x for x, is_traced in zip(leaves, traced))
+            return [jnp.asarray(x) for x in itertools.compress(leaves, traced)]
+
+        def rebuild(results: list[Any]) -> Any:
+            rest = iter(results)
+            return trees[0].unflatten(next(rest) if x is None else x for x in constants)
+
+        return _Trace(jax.make_jaxpr(flat)(*types), rebuild)
+
+    def _attempt(self, dims: tuple[Any, ...]) -> Any:
+        """The trace, or the exception that tracing raises."""
+        try:
+            return self._trace(dims)
+        except Exception as error:
+            return getattr(error, "exception", error)
+
+    def _passes(self, dims: tuple[Any, ...]) -> bool:
+        return isinstance(self.attempt(dims), _Trace)
+
+    def _floors(self) -> tuple[int, ...] | None:
+        """The least sizes from which on one trace holds. None if the sizes are not independent."""
+
+        def passes(floors: tuple[int, ...]) -> bool:
+            return self._passes(tuple(symbol(*pair) for pair in enumerate(floors)))
+
+        uniform = [(floor,) * len(self.sizes) for floor in _FLOORS]
+        if not passes(uniform[0]) and not self._passes(self.any_sizes):
+            return None
+        floors = next(filter(passes, uniform), None)
+        if floors is None:
+            raise Refusal(f"{self.name} on an array of run-time size", ADVICE, self.sizes[0])
+        for at in range(len(floors)):
+            lower = (agreement.replaced(floors, [at], floor) for floor in _FLOORS)
+            floors = next(filter(passes, lower))
+        return floors
+
+    def _replay(self, trace: _Trace, floors: tuple[int, ...]) -> Any:
+        capacities = [max(self.capacity[id(n)], floor, 1) for n, floor in zip(self.sizes, floors)]
+        dims = Dims(self.sizes, floors, tuple(capacities))
+        buffers = [
+            pad_to(self._guarded(parts(array)[0]), tuple(map(dims.capacity, aval.shape)))
+            for array, aval in zip(self.arrays, trace.jaxpr.in_avals)
+        ]
+        consts = list(map(self._guarded, trace.jaxpr.consts))
+        results = evaluate(trace.jaxpr, buffers, dims, self.active, consts)
+        return trace.rebuild(
+            [
+                sized(jnp.asarray(x), map(dims.size, shape))
+                for x, shape in zip(results, trace.shapes)
+            ]
+        )
+
+    @with_x64
+    def _guarded(self, x: Any) -> Any:
+        """Keep the NaN of a case that does not hold out of the gradient."""
+        if self.active is True or not jnp.issubdtype(x.dtype, jnp.inexact):
+            return x
+        return jax.lax.select(self.active, x, jax.lax.full_like(x, 0))
+
+    def _short_cases(self, trace: _Trace, floors: tuple[int, ...]) -> list[tuple[Any, _Call]]:
+        """The sizes below the floors; and 0 and 1, if the function treats them specially."""
+        cases = []
+        ranks = list(map(len, trace.shapes))
+        for at, size in enumerate(self.sizes):
+            for n in range(max(floors[at], 2)):
+                short = self.attempt(agreement.replaced(self.any_sizes, [at], n))
+                if isinstance(short, Exception):
+                    # With other run-time sizes, JAX's message would quote their stand-ins.
+                    alone = len(self.sizes) == 1
+                    message = str(short) if alone else f"{self.name} got an axis of size {n}"
+                    self._require(~_equal(size, n), short, message)
+                elif n < floors[at] or list(map(len, short.shapes)) != ranks:
+                    cases.append((_equal(size, n), self._with({id(size): n})))
+        return cases
+
+    def _when_sizes_agree(self) -> Any:
+        failure = self.attempt(self.any_sizes)
+        message = "operands could not be broadcast or aligned: their sizes differ"
+        trial = agreement.loosest(self._passes, len(self.sizes), self.fixed)
+        if trial is None:
+            first_line = str(failure).partition("\n")[0]
+            why = f"With {self.any_sizes} for those sizes it fails: {first_line.rstrip('.')}. "
+            raise Refusal(f"{self.name} on an array of run-time size", why + ADVICE)
+        if self._only_broadcasts(trial):
+            ok, broadcast = self._broadcast(trial)
+            self._require(ok, failure, message)
+            return broadcast.run()
+        (agree, usual), *cases = self._tied_cases(self._passes)
+        ok = functools.reduce(operator.or_, [holds for holds, _ in cases], agree)
+        self._require(ok, failure, message)
+        cases = [(holds & ~agree, call) for holds, call in cases]
+        return usual._choose(cases, _Call.run)
+
+    def _only_broadcasts(self, trial: Trial) -> bool:
+        """Whether repeating an input of size 1 beforehand is as good as a case of its own."""
+        trace = self.attempt(trial)
+        members = itertools.chain(*agreement.groups(trial, self.fixed).values())
+        return all(eqn.primitive.name in _MAPS for eqn in walk(trace.jaxpr.eqns)) and all(
+            getattr(self.attempt(agreement.replaced(trial, [at], 1)), "shapes", None)
+            == trace.shapes
+            for at in members
+        )
+
+    @with_x64
+    def _broadcast(self, trial: Trial) -> tuple[Any, _Call]:
+        ok, arrays = True, list(self.arrays)
+        for number, members in agreement.groups(trial, self.fixed).items():
+            tied = [self.sizes[at] for at in members]
+            common, agree = broadcast_size([*tied, number if number in self.fixed else 1])
+            ok = ok & agree
+            capacity = number if number in self.fixed else max(self.capacity[id(n)] for n in tied)
+            for at, (data, sizes) in enumerate(map(parts, arrays)):
+                axes = [axis for axis, size in enumerate(sizes) if id(size) in map(id, tied)]
+                for axis in axes:
+                    data = stretch(data, axis, sizes[axis], capacity)
+                arrays[at] = sized(data, [common if a in axes else n for a, n in enumerate(sizes)])
+        return ok, dataclasses.replace(self, arrays=arrays)
+
+    def _tied_cases(self, passes: agreement.Passes) -> list[tuple[Any, _Call]]:
+        """The cases in which sizes agree: first outright, then by broadcasting."""
+        trial = agreement.loosest(passes, len(self.sizes), self.fixed)
+        if trial is None:
+            return []
+        trials = [trial, *filter(passes, agreement.with_ones(trial, self.fixed))]
+        if len(trials) > _MOST_CASES:
+            raise Refusal(f"{self.name} on so many run-time sizes that might broadcast", ADVICE)
+        cases = []
+        for each in trials:
+            holds, new = True, {}
+            for number, members in agreement.groups(each, [1, *self.fixed]).items():
+                common = number if number in (1, *self.fixed) else self.sizes[members[0]]
+                for size in (self.sizes[at] for at in members if self.sizes[at] is not common):
+                    holds, new[id(size)] = holds & _equal(size, common), common
+            cases.append((holds, self._with(new)))
+        return cases
+
+    def _with(self, new: dict[int, Size]) -> _Call:
+        """This call with other sizes, given by the ids of the old ones."""
+        arrays = []
+        for data, old in map(parts, self.arrays):
+            sizes = [new.get(id(size), size) for size in old]
+            shape = [n if isinstance(n, int) else room for n, room in zip(sizes, data.shape)]
+            arrays.append(sized(pad_to(data, shape), sizes))
+        return dataclasses.replace(self, arrays=arrays, assumed=new)
+
+    def _choose(self, cases: list[tuple[Any, _Call]], otherwise: Callable[[_Call], Any]) -> Any:
+        if not cases:
+            return otherwise(self)
+        special = functools.reduce(operator.or_, [holds for holds, _ in cases])
+        result = otherwise(dataclasses.replace(self, active=self.active & ~special))
+        leaves, tree = jax.tree.flatten(result)
+        for holds, call in cases:
+            others, other_tree = jax.tree.flatten(
+                dataclasses.replace(call, active=self.active & holds).run()
+            )
+            if other_tree != tree or list(map(_type, others)) != list(map(_type, leaves)):
+                what = f"{self.name} on an array of run-time size"
+                raise Refusal(f"{what}, which decides the type or rank of the result", ADVICE)
+            leaves = [_select(holds, call.assumed, *pair) for pair in zip(others, leaves)]
+        return tree.unflatten(leaves)
+
+    @with_x64
+    def _require(self, ok: Any, failure: Exception, message: str) -> None:
+        error = type(failure) if type(failure).__module__ == "builtins" else ValueError
+        error = self.error if self.error and error is TypeError else error
+        check(ok if self.active is True else ok | ~self.active, error, message)
+
+
+@with_x64
+def _equal(a: Size, b: Size) -> Any:
+    return a == b
+
+
+def _type(leaf: Any) -> Any:
+    return (leaf.dtype, leaf.ndim) if hasattr(leaf, "dtype") else leaf
+
+
+@with_x64
+def _select(holds: Any, assumed: dict[int, Size], special: Any, usual: Any) -> Any:
+    if not hasattr(usual, "dtype"):
+        return usual
+    (a, a_sizes), (b, b_sizes) = parts(special), parts(usual)
+    shape = tuple(map(max, a.shape, b.shape))
+    sizes = [
+        n if same(m, assumed.get(id(n), n)) else jnp.where(holds, m, n).astype(np.int64)
+        for m, n in zip(a_sizes, b_sizes)
+    ]
+    return sized(jnp.where(holds, pad_to(a, shape), pad_to(b, shape)), sizes)
