@@ -1,0 +1,213 @@
+"""The ops of a Program.
+
+An op with blocks is the target of the `exit`s inside it. An exit to a `block` or an `if` gives
+its outputs; an exit to a loop gives the values for the next trip. So `break`, `continue`,
+`return` and `raise` are all exits, to targets further out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from jax.extend.core import Primitive
+
+from tostatic.ir.program import Block, Op, Type
+from tostatic.ir.schema import SCHEMAS, Schema, attr, declare, operand, region, result
+
+BOOL, INT = Type((), np.dtype(bool)), Type((), np.dtype(np.int64))
+LOOPS = ("while", "for")
+
+
+def same_type(a: Type, b: Type) -> bool:
+    return a.shape == b.shape and a.dtype == b.dtype
+
+
+def has_effect(op: Op) -> bool:
+    """Whether the op itself must run even if nobody reads its outputs."""
+    return SCHEMAS[op.name].has_effect or bool(op.attrs.get("effects"))
+
+
+def carried(op: Op) -> list[Any]:
+    """The variables that an exit to `op` gives values to."""
+    return op.blocks[0].params[op.name == "for" :] if op.name in LOOPS else op.outputs
+
+
+def _positive(value: int | None, _: Schema) -> str | None:
+    return None if value is None or value > 0 else "must be positive"
+
+
+def _fits_array(sizes: tuple[int, ...], op: Any) -> str | None:
+    shape = op.array.shape
+    fits = len(sizes) == len(shape) and all(n is m or 0 <= n <= m for n, m in zip(sizes, shape))
+    return None if fits else f"does not fit in the shape {shape}"
+
+
+@declare("primitive")
+class Leaf(Schema):
+    """One of JAX's primitives."""
+
+    operands: list[Type] = operand(many=True)
+    results: list[Type] = result(many=True)
+    primitive: Primitive = attr(Primitive)
+    params: dict[str, Any] = attr(dict)
+    effects: bool = attr(bool, default=False)
+
+    def infer(self) -> Sequence[Type]:
+        types, _ = self.primitive.abstract_eval(*self.operands, **self.params)
+        return types if self.primitive.multiple_results else [types]
+
+
+@declare("get")
+class Get(Schema):
+    """A box of `array`, without the axes in `drop`. The box is known to lie inside it."""
+
+    array: Type = operand()
+    starts: list[Type] = operand(many=True)
+    box: Type = result()
+    sizes: tuple[int, ...] = attr(tuple, _fits_array)
+    drop: tuple[int, ...] = attr(tuple, default=())
+
+    def infer(self) -> Sequence[Type]:
+        self.require(len(self.starts) == self.array.ndim, "needs one start for each axis")
+        shape = tuple(size for axis, size in enumerate(self.sizes) if axis not in self.drop)
+        return [Type(shape, self.array.dtype)]
+
+
+@declare("set")
+class Set(Schema):
+    """`array` with `value` in the box that `get` would read."""
+
+    array: Type = operand()
+    value: Type = operand()
+    starts: list[Type] = operand(many=True)
+    updated: Type = result()
+    sizes: tuple[int, ...] = attr(tuple, _fits_array)
+    drop: tuple[int, ...] = attr(tuple, default=())
+
+    def infer(self) -> Sequence[Type]:
+        self.require(len(self.starts) == self.array.ndim, "needs one start for each axis")
+        shape = tuple(size for axis, size in enumerate(self.sizes) if axis not in self.drop)
+        self.require(same_type(self.value, Type(shape, self.array.dtype)), "value does not fit")
+        return [self.array]
+
+
+@declare("check")
+class Check(Schema):
+    """Unless `ok`, the program fails with `failure`. Only the first failure counts.
+
+    It does not jump: later ops run on, but loops end and host calls are skipped.
+    """
+
+    ok: Type = operand()
+    detail: Type = operand()
+    failure: Any = attr(object)
+    has_effect = True
+
+    def infer(self) -> Sequence[Type]:
+        self.require(same_type(self.ok, BOOL), "the condition must be a scalar bool")
+        return []
+
+
+@declare("sound")
+class Sound(Schema):
+    """Whether every `check` so far has passed."""
+
+    answer: Type = result()
+
+    def infer(self) -> Sequence[Type]:
+        return [BOOL]
+
+
+@declare("host_call")
+class HostCall(Schema):
+    """Calls Python, in order with other host calls. If that raises, it is a failed `check`."""
+
+    arguments: list[Type] = operand(many=True)
+    results: list[Type] = result(many=True)
+    function: Callable[..., Any] = attr(Callable)
+    types: tuple[Type, ...] = attr(tuple, default=())
+    has_effect = True
+
+    def infer(self) -> Sequence[Type]:
+        return self.types
+
+
+@declare("exit")
+class Exit(Schema):
+    """Leaves every block up to and including that of `target`."""
+
+    values: list[Type] = operand(many=True)
+    target: Op = attr(Op)
+
+    def infer(self) -> Sequence[Type]:
+        wanted = [var.type for var in carried(self.target)]
+        fits = len(wanted) == len(self.values) and all(map(same_type, wanted, self.values))
+        self.require(fits, f"gives {self.values}, where its target takes {wanted}")
+        return []
+
+
+@declare("unreachable")
+class Unreachable(Schema):
+    """Ends a block that has surely been left already."""
+
+
+class Joining(Schema):
+    """An op whose outputs are given by exits, which check them."""
+
+    results: list[Type] = result(many=True)
+
+    def infer(self) -> Sequence[Type]:
+        return [var.type for var in self.op.outputs]
+
+
+@declare("block")
+class Scope(Joining):
+    """Runs its body once, as something to exit from."""
+
+    body: Block = region()
+
+
+@declare("if")
+class If(Joining):
+    """Runs one of its two blocks."""
+
+    condition: Type = operand()
+    then: Block = region()
+    otherwise: Block = region()
+
+    def infer(self) -> Sequence[Type]:
+        self.require(same_type(self.condition, BOOL), "the condition must be a scalar bool")
+        return super().infer()
+
+
+class Loop(Schema):
+    """Runs its body while the first carried value is true, and gives the last carried values."""
+
+    initial: list[Type]
+    results: list[Type] = result(many=True)
+    body: Block = region()
+    unroll: int | None = attr(int | None, _positive, default=None)
+
+    def infer(self) -> Sequence[Type]:
+        types = [var.type for var in carried(self.op)]
+        fits = len(types) == len(self.initial) and all(map(same_type, types, self.initial))
+        self.require(fits, f"starts with {self.initial}, but carries {types}")
+        self.require(bool(types) and same_type(types[0], BOOL), "must carry its condition first")
+        return types
+
+
+@declare("while")
+class While(Loop):
+    """A loop with no count."""
+
+    initial: list[Type] = operand(many=True)
+
+
+@declare("for")
+class For(Loop):
+    """A loop of at most `count` trips. Its body's first parameter counts them from zero."""
+
+    count: Type = operand()
+    initial: list[Type] = operand(many=True)

@@ -1,0 +1,105 @@
+"""Programs, and what they are made of."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Hashable, Iterator
+from typing import Any, NamedTuple
+
+from jax.core import ShapedArray
+
+Type = ShapedArray
+
+
+class Location(NamedTuple):
+    """Where in the user's source an op comes from."""
+
+    file: str
+    line: int
+    function: str
+    columns: tuple[int, int] | None = None
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Var:
+    """A value that is defined once.
+
+    home: the place whose contents it is, so that passes can keep one place in one buffer.
+    """
+
+    type: Type
+    name: str | None = None
+    home: Hashable = None
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Const:
+    """A value that is known now. A `value` of None stands for one that nobody reads."""
+
+    type: Type
+    value: Any = None
+
+
+Atom = Var | Const
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Block:
+    """Ops that run in order. The last is an `exit` or `unreachable`."""
+
+    params: list[Var] = dataclasses.field(default_factory=list)
+    ops: list[Op] = dataclasses.field(default_factory=list)
+
+    def walk(self) -> Iterator[Op]:
+        """Every op at any depth, each before the ops inside it."""
+        pending = [iter(self.ops)]
+        while pending:
+            op = next(pending[-1], None)
+            if op is None:
+                pending.pop()
+                continue
+            yield op
+            pending += [iter(block.ops) for block in reversed(op.blocks)]
+
+
+@dataclasses.dataclass(eq=False, slots=True, repr=False)
+class Op:
+    """One step. `name` picks its schema, which gives the other fields their meaning."""
+
+    name: str
+    inputs: list[Atom] = dataclasses.field(default_factory=list)
+    outputs: list[Var] = dataclasses.field(default_factory=list)
+    attrs: dict[str, Any] = dataclasses.field(default_factory=dict)
+    blocks: list[Block] = dataclasses.field(default_factory=list)
+    location: Location | None = None
+
+    def __repr__(self) -> str:
+        return f"<{self.name} op>"
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class Program:
+    """A function from arrays to arrays. `str` prints it.
+
+    root: a `block` op, whose outputs are the program's results.
+    """
+
+    name: str
+    inputs: list[Var]
+    root: Op
+
+    @property
+    def body(self) -> Block:
+        return self.root.blocks[0]
+
+    @property
+    def outputs(self) -> list[Var]:
+        return self.root.outputs
+
+    def __str__(self) -> str:
+        from tostatic.ir.printer import print_program
+
+        return print_program(self)
+
+    def __repr__(self) -> str:
+        return f"<Program {self.name}: {sum(1 for _ in self.body.walk())} ops>"

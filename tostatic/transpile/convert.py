@@ -1,0 +1,174 @@
+"""Makes converted functions: source to gast, rewritten, compiled, and cached by code object."""
+
+from __future__ import annotations
+
+import __future__
+
+import ast
+import dataclasses
+import re
+import warnings
+import weakref
+from types import CellType, CodeType, FunctionType
+from typing import Any, Generic, TypeVar
+
+import gast
+
+from tostatic.transpile import syntax
+from tostatic.transpile.source import Source, SourceIndex, find_source, nested_code
+from tostatic.transpile.statements import FunctionRewriter
+
+T = TypeVar("T")
+
+
+class CodeMap(Generic[T]):
+    """A weak map by identity: code objects from different files can be equal."""
+
+    def __init__(self) -> None:
+        self.entries: dict[int, tuple[Any, T]] = {}
+
+    def get(self, code: CodeType) -> T | None:
+        entry = self.entries.get(id(code))
+        return entry and entry[1]
+
+    def put(self, code: CodeType, value: T) -> T:
+        key, entries = id(code), self.entries
+        entries[key] = weakref.ref(code, lambda _: entries.pop(key, None)), value
+        return value
+
+
+@dataclasses.dataclass(frozen=True)
+class Converted:
+    """tree: the rewritten function. has_handlers: whether the original has `try` or `with`."""
+
+    tree: ast.AST
+    code: CodeType
+    prefix: str
+    has_handlers: bool
+
+
+_CONVERTED: dict[bool, CodeMap[Converted]] = {False: CodeMap(), True: CodeMap()}
+_NESTED: CodeMap[Source] = CodeMap()
+_GENERATED: CodeMap[bool] = CodeMap()
+
+
+def is_generated(code: CodeType) -> bool:
+    """Whether `code` is a converted function, or one of the closures that it hands over."""
+    return id(code) in _GENERATED.entries
+
+
+def is_nested(code: CodeType) -> bool:
+    """Whether `code` is that of a function defined by converted code."""
+    return id(code) in _NESTED.entries
+
+
+def convert(function: FunctionType, frame: Any, pushing: bool = False) -> FunctionType:
+    """The rewritten `function`, with its globals, cells and defaults. Each call makes a `frame`."""
+    converted = conversion(function, pushing)
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
+    cells[f"{converted.prefix}Frame"] = CellType(frame)
+    closure = tuple(cells.get(name, CellType()) for name in converted.code.co_freevars)
+    result = FunctionType(
+        converted.code, function.__globals__, None, function.__defaults__, closure
+    )
+    result.__kwdefaults__ = function.__kwdefaults__
+    result.__name__, result.__qualname__ = function.__name__, function.__qualname__
+    return result
+
+
+def conversion(function: FunctionType, pushing: bool = False) -> Converted:
+    code, cache = function.__code__, _CONVERTED[pushing]
+    if found := cache.get(code):
+        return found
+    source = _NESTED.get(code) or find_source(code, function.__globals__)
+    return cache.put(code, _compile(code, source, pushing))
+
+
+def _compile(original: CodeType, source: Source, pushing: bool) -> Converted:
+    function = _bare_function(gast.ast_to_gast(source.node))
+    has_handlers = syntax.contains(function.body, (gast.Try, gast.TryStar, gast.With))
+    prefix = _unused_prefix(function)
+    function.name = f"{prefix}_function"
+    rewriter = FunctionRewriter(function, prefix, source.class_name, pushing)
+    function.body = rewriter.rewrite(original.co_freevars)
+
+    # The wrappers never run. They give the compiler the free variables and the private names.
+    free = ", ".join([*original.co_freevars, f"{prefix}Frame"])
+    wrappers = f"class {source.class_name or '_'}:\n def {prefix}_scope({free}): BODY"
+    module = gast.Module(syntax.statements(wrappers, function, BODY=[function]), [])
+    tree = ast.fix_missing_locations(gast.gast_to_ast(module))
+    flags = original.co_flags & __future__.annotations.compiler_flag
+    with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
+        compiled = compile(tree, original.co_filename, "exec", flags, dont_inherit=True)
+    code = next(code for code in nested_code(compiled) if code.co_name == function.name)
+    rewritten = tree.body[0].body[0].body[0]  # type: ignore[attr-defined]
+    index = SourceIndex(rewritten, source.class_name)
+    code = _Finisher(original, code.co_qualname, prefix, index).finish(code, generated=True)
+    return Converted(rewritten, code, prefix, has_handlers)
+
+
+def _bare_function(node: Any) -> Any:
+    """A `def` without what was evaluated when the function was made."""
+    if isinstance(node, gast.Lambda):
+        body = syntax.statements("return X", node.body, X=node.body)
+        arguments, node = node.args, syntax.statements("def _(): BODY", node, BODY=body)[0]
+        node.args = arguments
+    node.decorator_list, node.returns, node.type_params = [], None, []
+    node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
+    for parameter in gast.iter_child_nodes(node.args):
+        parameter.annotation = None
+    return node
+
+
+def _unused_prefix(function: Any) -> str:
+    nodes = list(gast.walk(function))
+    names = {name for node in nodes for name in syntax.names_bound_by(node)}
+    names |= {node.id for node in nodes if isinstance(node, gast.Name)}
+    prefix = "_ts"
+    while any(name.startswith(prefix) for name in names):
+        prefix += "x"
+    return prefix
+
+
+@dataclasses.dataclass
+class _Finisher:
+    """Gives compiled code the user's names, and notes which parts are rewritten already."""
+
+    original: CodeType
+    qualified_name: str
+    prefix: str
+    index: SourceIndex
+
+    def finish(self, code: CodeType, generated: bool, in_class: bool = False) -> CodeType:
+        constants = [
+            self.finish_inner(value, generated, in_class)
+            if isinstance(value, CodeType)
+            else self.rename(value)
+            for value in code.co_consts
+        ]
+        source = None if generated else self.index.find(code)
+        name, qualified = code.co_name, self.rename(code.co_qualname)
+        if generated and not in_class:
+            name, qualified = self.original.co_name, self.original.co_qualname
+        elif found := re.fullmatch(rf"{self.prefix}_(\w+comp|generatorexp)_\d+", name):
+            name = f"<{found[1].replace('generatorexp', 'genexpr')}>"
+            qualified = f"{self.original.co_qualname}.<locals>.{name}"
+        code = code.replace(co_consts=tuple(constants), co_name=name, co_qualname=qualified)
+        if generated:
+            _GENERATED.put(code, True)
+        elif source:
+            _NESTED.put(code, source)
+        return code
+
+    def finish_inner(self, code: CodeType, generated: bool, in_class: bool) -> CodeType:
+        """Closures and class bodies use the frame. The user's own functions cannot name it."""
+        uses_frame = any(name in (self.prefix, f"{self.prefix}v") for name in code.co_freevars)
+        is_class = not code.co_flags & 1 or code.co_name.startswith("<generic")
+        is_closure = re.fullmatch(rf"{self.prefix}_[a-z]+(?<!comp)(?<!exp)_\d+", code.co_name)
+        return self.finish(code, generated and bool(uses_frame or is_closure), is_class)
+
+    def rename(self, value: Any) -> Any:
+        if not isinstance(value, str) or not value.startswith(self.qualified_name):
+            return value
+        inner = re.sub(rf"{self.prefix}_\w+\.<locals>\.", "", value[len(self.qualified_name) :])
+        return self.original.co_qualname + inner

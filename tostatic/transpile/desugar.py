@@ -1,0 +1,102 @@
+"""Spells out `match` and comprehensions in simpler Python, before it is rewritten."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import gast
+
+from tostatic.transpile.syntax import Node, constant, expression, own_nodes, place, statements
+
+# How a comprehension starts its result, and what it does with each element.
+_COLLECT = {
+    gast.ListComp: ("RESULT = []", "RESULT.append(ELEMENT)"),
+    gast.SetComp: ("RESULT = {*()}", "RESULT.add(ELEMENT)"),
+    gast.DictComp: ("RESULT = {}", "RESULT.__setitem__(KEY, ELEMENT)"),
+    gast.GeneratorExp: ("", "yield ELEMENT"),
+}
+
+
+def comprehension_function(node: Node, name: str, prefix: str, global_names: set[str]) -> Node:
+    """A function from the first iterable to the comprehension's value."""
+    start, add = _COLLECT[type(node)]
+    result, items = f"{prefix}_result", f"{prefix}_items"
+    parts = {"KEY": node.key, "ELEMENT": node.value} if hasattr(node, "key") else {}
+    body = statements(add, node, RESULT=result, **(parts or {"ELEMENT": node.elt}))
+    for clause in reversed(node.generators):
+        for test in reversed(clause.ifs):
+            body = statements("if TEST: BODY", test, TEST=test, BODY=body)
+        source = items if clause is node.generators[0] else clause.iter
+        loop = "for TARGET in SOURCE: BODY"
+        body = statements(loop, node, TARGET=clause.target, SOURCE=source, BODY=body)
+    if start:
+        body = statements(f"{start}\nBODY\nreturn RESULT", node, RESULT=result, BODY=body)
+    for walrus in own_nodes([node]):
+        if isinstance(walrus, gast.NamedExpr):
+            kind = gast.Global if walrus.target.id in global_names else gast.Nonlocal
+            body.insert(0, place(kind([walrus.target.id]), node))
+    return statements("def NAME(ITEMS): BODY", node, NAME=name, ITEMS=items, BODY=body)[0]
+
+
+class Patterns:
+    """Turns a `match` into a chain of `if`s whose tests bind with `:=`."""
+
+    def __init__(self, frame: str, new_variable: Callable[[], str]) -> None:
+        self.frame, self.new_variable = frame, new_variable
+
+    def match(self, node: Node) -> list[Node]:
+        subject, chain = self.new_variable(), []  # type: ignore[var-annotated]
+        for case in reversed(node.cases):
+            tests = [self.test(case.pattern, subject), *filter(None, [case.guard])]
+            test = _joined(gast.And, tests, case.pattern)
+            chain = [place(gast.If(test, case.body, chain), case.pattern)]
+        return statements("NAME = VALUE", node, NAME=subject, VALUE=node.subject) + chain
+
+    def test(self, node: Node, subject: str) -> Node:
+        """An expression that is true when the variable `subject` matches the pattern."""
+        match node:
+            case gast.MatchValue():
+                return expression("SUBJECT == VALUE", node, SUBJECT=subject, VALUE=node.value)
+            case gast.MatchSingleton():
+                return expression(f"SUBJECT is {node.value}", node, SUBJECT=subject)
+            case gast.MatchOr():
+                return _joined(gast.Or, [self.test(part, subject) for part in node.patterns], node)
+            case gast.MatchAs() | gast.MatchStar():
+                inner = getattr(node, "pattern", None)
+                tests = [self.test(inner, subject)] if inner else []
+                if node.name:
+                    tests.append(_bind(node.name, expression(subject, node)))
+                return _joined(gast.And, tests or [constant(True, node)], node)
+            case gast.MatchSequence():
+                stars = [isinstance(part, gast.MatchStar) for part in node.patterns]
+                star = stars.index(True) if any(stars) else None
+                call = f"match_sequence(SUBJECT, {len(stars)}, {star})"
+                return self.destructure(call, node, subject, node.patterns)
+            case gast.MatchMapping():
+                rest = [place(gast.MatchAs(None, node.rest), node)] if node.rest else []
+                call = f"match_mapping(SUBJECT, [KEYS], {bool(rest)})"
+                return self.destructure(call, node, subject, node.patterns + rest, KEYS=node.keys)
+        call = f"match_class(SUBJECT, KIND, {len(node.patterns)}, {tuple(node.kwd_attrs)})"
+        parts = node.patterns + node.kwd_patterns
+        return self.destructure(call, node, subject, parts, KIND=node.cls)
+
+    def destructure(
+        self, call: str, node: Node, subject: str, patterns: list[Node], **parts: Node
+    ) -> Node:
+        """`call` gives None, or one value for each of `patterns`."""
+        found = self.new_variable()
+        first = f"(FOUND := {self.frame}.{call}) is not None"
+        tests = [expression(first, node, FOUND=found, SUBJECT=subject, **parts)]
+        for position, pattern in enumerate(patterns):
+            item = self.new_variable()
+            tests += [_bind(item, expression(f"{found}[{position}]", pattern))]
+            tests += [self.test(pattern, item)]
+        return _joined(gast.And, tests, node)
+
+
+def _bind(name: str, value: Node) -> Node:
+    return expression("((NAME := VALUE), True)[1]", value, NAME=name, VALUE=value)
+
+
+def _joined(operator: type, tests: list[Node], at: Node) -> Node:
+    return tests[0] if len(tests) == 1 else place(gast.BoolOp(operator(), tests), at)

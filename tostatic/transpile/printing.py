@@ -1,0 +1,38 @@
+"""Prints rewritten source."""
+
+from __future__ import annotations
+
+import ast
+import copy
+from types import FunctionType
+from typing import Any
+
+import astor
+
+from tostatic.transpile.convert import conversion
+
+# astor fails on these, or changes their meaning.
+_UNPARSED_EXPRESSIONS = ("Constant", "JoinedStr", "TemplateStr", "NamedExpr", "Subscript")
+_UNPARSED_STATEMENTS = ("Match", "TryStar", "TypeAlias")
+
+
+class _Generator(astor.SourceGenerator):
+    def visit(self, node: Any, abort: Any = None) -> Any:
+        kind = type(node).__name__
+        if kind in _UNPARSED_EXPRESSIONS:
+            return self.write(ast.unparse(node))
+        if kind in _UNPARSED_STATEMENTS or getattr(node, "type_params", None):
+            for line in ast.unparse(node).splitlines():
+                self.statement(node, line)
+            return None
+        return super().visit(node)
+
+
+def rewritten_source(function: FunctionType) -> str:
+    tree: Any = copy.copy(conversion(function).tree)
+    name = function.__code__.co_name
+    tree.name = name if name.isidentifier() else name.strip("<>") + "_"
+    text = astor.to_source(
+        copy.deepcopy(tree), source_generator_class=_Generator, pretty_source="".join
+    )
+    return text.lstrip("\n")
