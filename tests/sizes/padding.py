@@ -5,12 +5,19 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 from tostatic.checks import check_p
 from tostatic.numpy.operand import Operand, ProgramError
 from tostatic.sizes.padded import Padded
 
 _QUICK = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
 
 
 def size(n):
@@ -49,10 +56,10 @@ def trimmed(value):
     return np.asarray(value.data)[tuple(slice(int(n)) for n in value.sizes)]
 
 
-def outcome(function):
+def outcome(function, *args):
     """The trimmed result, or the type of the exception."""
     try:
-        return trimmed(function())
+        return trimmed(function(*args))
     except ProgramError as error:
         return type(error.exception)
     except (IndexError, ValueError, TypeError, ZeroDivisionError) as error:

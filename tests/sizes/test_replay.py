@@ -6,20 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from padding import assert_same, compiled, outcome, padded, size, trimmed
+from padding import assert_same, compiled, outcome, padded, size, trimmed, x64  # noqa: F401
 
 from tostatic.checks import check
 from tostatic.errors import Refusal
 from tostatic.sizes import replay
 from tostatic.sizes.padded import Padded, fit
 
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-
-
-@pytest.fixture(autouse=True)
-def x64():
-    with jax.enable_x64(True):
-        yield
+pytestmark = [pytest.mark.filterwarnings("ignore::RuntimeWarning"), pytest.mark.usefixtures("x64")]
 
 
 def numbers(*shape):
@@ -67,7 +61,7 @@ def test_one_vector(name):
     ours = compiled(lambda x: replay.call(lambda x, w: VECTOR[name](jnp, x), x, np.ones(3)))
     for n in range(6):
         x = numbers(n)
-        assert_same(outcome(lambda: ours(padded(x, 5))), outcome(lambda: VECTOR[name](np, x)))
+        assert_same(outcome(ours, padded(x, 5)), outcome(VECTOR[name], np, x))
 
 
 MATRIX = {
@@ -83,7 +77,7 @@ def test_two_run_time_axes(name):
     ours = compiled(lambda m: replay.call(MATRIX[name], jnp, m))
     for shape in itertools.product((0, 1, 2, 3), (0, 1, 4)):
         m = numbers(*shape)
-        assert_same(outcome(lambda: ours(padded(m, 3, 4))), outcome(lambda: MATRIX[name](np, m)))
+        assert_same(outcome(ours, padded(m, 3, 4)), outcome(MATRIX[name], np, m))
 
 
 PAIR = {
@@ -102,16 +96,16 @@ def test_two_sizes_that_may_differ(name):
     ours = compiled(lambda a, b: replay.call(PAIR[name], jnp, a, b))
     for m, n in itertools.product(range(4), range(5)):
         a, b = numbers(m), numbers(n) + 1
-        actual = outcome(lambda: ours(padded(a, 3), padded(b, 4)))
-        assert_same(actual, outcome(lambda: PAIR[name](np, a, b)))
+        actual = outcome(ours, padded(a, 3), padded(b, 4))
+        assert_same(actual, outcome(PAIR[name], np, a, b))
 
 
 def test_only_the_sizes_that_must_agree_are_checked():
     ours = compiled(lambda a, b, c: replay.call(lambda a, b, c: a @ b @ c, a, b, c))
     for m, j, k, n in [(1, 2, 2, 3), (3, 0, 0, 3), (2, 2, 1, 3), (2, 2, 2, 2)]:
         a, b, c = numbers(m, j), numbers(k, n), numbers(3)
-        actual = outcome(lambda: ours(padded(a, 3, 3), padded(b, 4, 4), jnp.asarray(c)))
-        assert_same(actual, outcome(lambda: a @ b @ c))
+        actual = outcome(ours, padded(a, 3, 3), padded(b, 4, 4), jnp.asarray(c))
+        assert_same(actual, outcome(lambda a, b, c: a @ b @ c, a, b, c))
 
 
 def test_a_shared_size_is_kept_and_needs_no_check():
@@ -173,21 +167,16 @@ def test_a_check_sees_no_padding():
     assert outcome(lambda: ours(padded([-4.0], 3))) is ZeroDivisionError
 
 
-@pytest.mark.parametrize(
-    ("function", "words"),
-    [
-        (jnp.squeeze, "`squeeze`"),
-        (jnp.fft.fft, "`fft`"),
-        (jnp.unstack, "`unstack`"),
-        (lambda x: x.reshape(-1, 5), "run-time size"),
-        (lambda x: x + jnp.ones(7), "run-time size"),
-    ],
-)
-def test_refusals(function, words):
-    with pytest.raises(Refusal, match=words):
-        replay.call(
-            lambda x, w: function(x), padded(numbers(5), 10), np.ones(5)
-        ) if "run" in words else replay.call(function, padded(numbers(5), 10))
+@pytest.mark.parametrize("function", [jnp.squeeze, jnp.fft.fft, jnp.unstack])
+def test_what_has_no_rule_is_refused_by_name(function):
+    with pytest.raises(Refusal, match=f"`{function.__name__}`"):
+        replay.call(function, padded(numbers(5), 10))
+
+
+@pytest.mark.parametrize("function", [lambda x, w: x.reshape(-1, 3), lambda x, w: x + jnp.ones(7)])
+def test_a_size_that_is_accepted_is_not_taken_to_be_demanded(function):
+    with pytest.raises(Refusal, match="run-time size"):
+        replay.call(function, padded(numbers(3), 6), np.ones(3))
 
 
 def test_fit_broadcasts_as_a_store_does():
@@ -199,5 +188,5 @@ def test_fit_broadcasts_as_a_store_does():
 
     for lead, m, n in itertools.product(((), (1, 2), (3,)), range(4), range(4)):
         value = numbers(*lead, m)
-        actual = outcome(lambda: ours(padded(value, *(None,) * len(lead), 4), size(n)))
-        assert_same(actual, outcome(lambda: store(value, n)))
+        actual = outcome(ours, padded(value, *(None,) * len(lead), 4), size(n))
+        assert_same(actual, outcome(store, value, n))

@@ -30,7 +30,7 @@ def symbol(number: int, floor: int) -> Any:
 class Dims:
     """Symbol number `i` has the size `sizes[i]`, from `floors[i]` to `capacities[i]`."""
 
-    sizes: list[jax.Array]
+    sizes: list[Any]
     floors: tuple[int, ...]
     capacities: tuple[int, ...]
 

@@ -81,7 +81,7 @@ def _run(step: Step, buffers: list[Any], active: Any) -> Any:
 
 def _custom_jvp(step: Step, buffers: list[Any], active: Any) -> Any:
     """Replay the rule as well as the body: the body of `relu` or `logaddexp` has other slopes."""
-    eqn, x64 = step.eqn, jax.config.jax_enable_x64
+    eqn, x64 = step.eqn, jax.enable_x64.value
     # Copies without tracers, because the rule is called after this trace has ended.
     dims = dataclasses.replace(step.dims, sizes=[np.int64(0)] * len(step.dims.sizes))
     types = [var.aval for var in eqn.invars]

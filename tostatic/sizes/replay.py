@@ -61,8 +61,8 @@ def _call(function: Any, args: Any, kwargs: Any, error: type[Exception] | None) 
         return function(*args, **kwargs)
 
     def on_arrays(*arrays: Any) -> Any:
-        args, kwargs = tree.unflatten(
-            (dict(enumerate(leaves)) | dict(zip(padded, arrays))).values()
+        args, kwargs = jax.tree.unflatten(
+            tree, (dict(enumerate(leaves)) | dict(zip(padded, arrays))).values()
         )
         return function(*args, **kwargs)
 
@@ -114,9 +114,10 @@ class _Call:
         self.attempt = functools.cache(self._attempt)
 
     def run(self) -> Any:
-        floors = self._floors()
-        if floors is None:
+        # Fixed shapes come first, because JAX lets a symbolic `reshape` have any size.
+        if not self._passes(self.any_sizes):
             return self._when_sizes_agree()
+        floors = self._floors()
         trace = self.attempt(tuple(symbol(*pair) for pair in enumerate(floors)))
         cases = self._short_cases(trace, floors)
         # `array_equal` answers without a look at the items, because it takes the shapes to differ.
@@ -144,7 +145,7 @@ class _Call:
 
         def rebuild(results: list[Any]) -> Any:
             rest = iter(results)
-            return trees[0].unflatten(next(rest) if x is None else x for x in constants)
+            return jax.tree.unflatten(trees[0], [next(rest) if x is None else x for x in constants])
 
         return _Trace(jax.make_jaxpr(flat)(*types), rebuild)
 
@@ -158,15 +159,13 @@ class _Call:
     def _passes(self, dims: tuple[Any, ...]) -> bool:
         return isinstance(self.attempt(dims), _Trace)
 
-    def _floors(self) -> tuple[int, ...] | None:
-        """The least sizes from which on one trace holds. None if the sizes are not independent."""
+    def _floors(self) -> tuple[int, ...]:
+        """The least sizes from which on one trace holds."""
 
         def passes(floors: tuple[int, ...]) -> bool:
             return self._passes(tuple(symbol(*pair) for pair in enumerate(floors)))
 
         uniform = [(floor,) * len(self.sizes) for floor in _FLOORS]
-        if not passes(uniform[0]) and not self._passes(self.any_sizes):
-            return None
         floors = next(filter(passes, uniform), None)
         if floors is None:
             raise Refusal(f"{self.name} on an array of run-time size", ADVICE, self.sizes[0])
@@ -289,6 +288,7 @@ class _Call:
             return otherwise(self)
         special = functools.reduce(operator.or_, [holds for holds, _ in cases])
         result = otherwise(dataclasses.replace(self, active=self.active & ~special))
+        tree: Any
         leaves, tree = jax.tree.flatten(result)
         for holds, call in cases:
             others, other_tree = jax.tree.flatten(
@@ -298,7 +298,7 @@ class _Call:
                 what = f"{self.name} on an array of run-time size"
                 raise Refusal(f"{what}, which decides the type or rank of the result", ADVICE)
             leaves = [_select(holds, call.assumed, *pair) for pair in zip(others, leaves)]
-        return tree.unflatten(leaves)
+        return jax.tree.unflatten(tree, leaves)
 
     @with_x64
     def _require(self, ok: Any, failure: Exception, message: str) -> None:

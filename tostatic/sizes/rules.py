@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import JaxprEqn, Literal
+from jax.extend.core import Literal
 
 from tostatic.sizes.dims import Dims
 from tostatic.sizes.padded import Padded, Size, filled, pad_to, parts, same, sized, valid
@@ -28,7 +28,7 @@ _FILL = lax.GatherScatterMode.FILL_OR_DROP
 class Step:
     """An equation being replayed. `sizes` and `shape` are those of its first result."""
 
-    eqn: JaxprEqn
+    eqn: Any
     dims: Dims
 
     @property
@@ -216,7 +216,7 @@ def _gather(step: Step, x: Array, indices: Array) -> jax.Array:
 
 def _scatter(step: Step, x: Array, indices: Array, updates: Array) -> jax.Array:
     """Scatter item by item, so that those in the padding can be dropped."""
-    (data, sizes), (new, lengths) = parts(x), parts(updates)
+    (data, sizes), lengths = parts(x), parts(updates)[1]
     own = step.params["dimension_numbers"]
     numbers = lax.GatherDimensionNumbers(*own)
     dims = iter(step.eqn.invars[2].aval.shape[axis] for axis in own.update_window_dims)
