@@ -30,6 +30,7 @@ class Outcome:
 
     result: Any
     writes: tuple[tuple[Operand, jax.Array | Padded], ...] = ()
+    shares: tuple[Operand, ...] = ()  # Arguments whose memory the result may share.
 
 
 class ProgramError(Exception):

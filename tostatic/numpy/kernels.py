@@ -1,0 +1,246 @@
+"""What each elementwise ufunc computes.
+
+A kernel gets arrays of the loop's dtypes. Each has the result's shape or none, and a constant is
+still an `np.ndarray`. Scalar loops are made of these, so they emit as few primitives as they can.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from tostatic.checks import check
+from tostatic.numpy.casts import cast
+
+Kernel = Callable[..., Any]
+
+
+def constant(x: Any) -> Any:
+    """The value of a constant scalar, and otherwise None."""
+    return x.item() if isinstance(x, (np.ndarray, np.generic)) and not x.ndim else None
+
+
+def _positive(x: Any) -> bool:
+    return (constant(x) or 0) > 0
+
+
+def _by_kind(other: Kernel, **kernels: Kernel) -> Kernel:
+    """Each keyword spells the dtype kinds that its kernel serves."""
+    table = {kind: kernel for kinds, kernel in kernels.items() for kind in kinds}
+    return lambda x, *rest: table.get(x.dtype.kind, other)(x, *rest)
+
+
+def _same(x: Array) -> Array:
+    return x
+
+
+def divide(x: Any, y: Any) -> Array:
+    """`x / y`, correctly rounded. XLA would multiply by the reciprocal of a constant or a
+    broadcast, so the divisor is made to depend on `x`, in a way that changes only a NaN."""
+    if not hasattr(y, "dtype") or y.dtype != x.dtype:
+        y = cast(y if isinstance(y, (int, float)) else jnp.asarray(y), x.dtype)
+    known = constant(y)
+    if x.dtype.kind == "c":
+        # XLA's own complex division is off in the last place even for `z / 1`.
+        by_parts = lax.complex(divide(x.real, y.real), divide(x.imag, y.real))
+        return jnp.where(y.imag == 0, by_parts, jnp.divide(x, y))
+    if known is None:
+        plain = not y.ndim and not x.ndim
+    else:
+        plain = abs(np.frexp(known)[0]) == 0.5
+    if plain:
+        return lax.div(x, y)
+    if y.ndim and x.shape != y.shape:
+        x, y = jnp.broadcast_arrays(x, y)
+    witness = jnp.add(x, y) if isinstance(x, np.ndarray) else x
+    y = y if y.shape == witness.shape else lax.broadcast(y, witness.shape)
+    return lax.div(x, lax.select(lax.eq(witness, witness), y, witness))
+
+
+def _int_floor_divide(x: Array, y: Array) -> Array:
+    if not _positive(y):
+        return jnp.where(y == 0, 0, jnp.floor_divide(x, y))
+    if constant(y).bit_count() == 1:
+        return _right_shift(x, x.dtype.type(constant(y).bit_length() - 1))
+    if x.dtype.kind == "u":
+        return lax.div(x, y)
+    # For a negative x, `x // y` is `~(~x // y)`, and `~x` is not negative.
+    sign = _right_shift(x, x.dtype.type(8 * x.dtype.itemsize - 1))
+    return lax.bitwise_xor(lax.div(lax.bitwise_xor(x, sign), y), sign)
+
+
+def _int_remainder(x: Array, y: Array) -> Array:
+    if not _positive(y):
+        return jnp.remainder(x, y)
+    if constant(y).bit_count() == 1:
+        return lax.bitwise_and(x, x.dtype.type(constant(y) - 1))
+    rest = lax.rem(x, y)
+    if x.dtype.kind == "u":
+        return rest
+    return lax.select(lax.lt(rest, x.dtype.type(0)), lax.add(rest, y), rest)
+
+
+def _float_remainder(x: Array, y: Array) -> Array:
+    rest = lax.rem(x, y)
+    if _positive(y):
+        return lax.abs(lax.select(lax.lt(rest, x.dtype.type(0)), lax.add(rest, y), rest))
+    return jnp.copysign(jnp.where((rest != 0) & ((rest < 0) != (y < 0)), rest + y, rest), y)
+
+
+def _float_floor_divide(x: Array, y: Array) -> Array:
+    rest = lax.rem(x, y)
+    whole = jnp.rint((x - rest) / y) - ((rest != 0) & ((rest < 0) != (y < 0)))
+    whole = jnp.where(whole == 0, jnp.copysign(whole, lax.div(x, y)), whole)
+    return whole if _positive(y) else jnp.where(y == 0, lax.div(x, y), whole)
+
+
+def _int_power(x: Array, y: Array) -> Array:
+    if constant(y) is not None and constant(y) >= 0 and constant(y) < 2**31:
+        return lax.integer_pow(x, constant(y))
+    x, y = jnp.broadcast_arrays(x, y)
+    check(jnp.all(y >= 0), ValueError, "Integers to negative integer powers are not allowed.")
+
+    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        result, base, bits = state
+        return jnp.where(bits & 1, result * base, result), base * base, bits >> 1
+
+    # `jnp.power` reads only the exponent's lowest six bits.
+    return lax.while_loop(lambda state: jnp.any(state[2] > 0), step, (jnp.ones_like(x), x, y))[0]
+
+
+def _float_power(x: Array, y: Array) -> Array:
+    if constant(y) == 2:
+        return lax.mul(x, x)
+    if constant(y) in (-1, 0, 1, 3, 4):
+        return lax.integer_pow(x, int(constant(y).real))
+    return lax.pow(x, y)
+
+
+def _log(x: Array) -> Array:
+    # This rounds nothing. It stops XLA from turning `log(exp(x))` into `x`.
+    info = np.finfo(x.dtype)
+    return lax.log(lax.reduce_precision(x, info.nexp, info.nmant))
+
+
+def _exact_at_powers(log: Kernel, base: float) -> Kernel:
+    """XLA's `log2(8)` is just under 3, which `int` and `floor` would show."""
+
+    def kernel(x: Array) -> Array:
+        near = log(x)
+        if x.dtype.kind == "c":
+            return near
+        whole = lax.stop_gradient(jnp.rint(near))
+        exact = (jnp.power(base, whole) == x) & (jnp.abs(whole - near) < 1e-4)
+        return near + lax.stop_gradient(jnp.where(exact, whole - near, 0))
+
+    return kernel
+
+
+def _comparison(primitive: Kernel, compare: Kernel) -> Kernel:
+    def kernel(x: Any, y: Any) -> Array:
+        if x.dtype != y.dtype:  # One is int64 and the other uint64.
+            below = compare(0, 1) if x.dtype.kind == "i" else compare(1, 0)
+            negative = (x if x.dtype.kind == "i" else y) < 0
+            return jnp.where(negative, below, primitive(cast(x, np.uint64), cast(y, np.uint64)))
+        if x.dtype.kind == "c" and primitive not in (lax.eq, lax.ne):
+            return compare(jnp.asarray(x), y) & ~jnp.isnan(x) & ~jnp.isnan(y)
+        return primitive(x, y)
+
+    return kernel
+
+
+def _extreme(primitive: Kernel, keeps_first: Kernel) -> Kernel:
+    def of_complex(x: Array, y: Array) -> Array:
+        return jnp.where(jnp.isnan(x) | (keeps_first(x, y) & ~jnp.isnan(y)), x, y)
+
+    return _by_kind(primitive, c=of_complex)
+
+
+def _skipping_nan(extreme: Kernel) -> Kernel:
+    return lambda x, y: jnp.where(jnp.isnan(y), x, jnp.where(jnp.isnan(x), y, extreme(x, y)))
+
+
+def _logical(primitive: Kernel) -> Kernel:
+    return lambda *xs: primitive(*(cast(x, bool) for x in xs))
+
+
+def _modf(x: Array) -> tuple[Array, Array]:
+    return jnp.copysign(jnp.where(jnp.isinf(x), 0, x - jnp.trunc(x)), x), jnp.trunc(x)
+
+
+def _gcd(x: Array, y: Array) -> Array:
+    # Unsigned, since `abs` of the lowest integer is negative and `jnp.gcd` would never end.
+    unsigned = np.dtype(f"u{x.dtype.itemsize}")
+    return cast(jnp.gcd(cast(jnp.abs(x), unsigned), cast(jnp.abs(y), unsigned)), x.dtype)
+
+
+def _lcm(x: Array, y: Array) -> Array:
+    x, y, common = (cast(z, f"u{x.dtype.itemsize}") for z in (abs(x), abs(y), _gcd(x, y)))
+    return _int_floor_divide(x, common) * y
+
+
+_right_shift = _by_kind(lax.shift_right_arithmetic, u=lax.shift_right_logical)
+_floor_divide = _by_kind(_int_floor_divide, f=_float_floor_divide)
+_remainder = _by_kind(_int_remainder, f=_float_remainder)
+_maximum, _minimum = _extreme(lax.max, jnp.greater_equal), _extreme(lax.min, jnp.less_equal)
+
+COMPARISONS: dict[np.ufunc, Kernel] = {
+    np.equal: _comparison(lax.eq, operator.eq),
+    np.not_equal: _comparison(lax.ne, operator.ne),
+    np.less: _comparison(lax.lt, operator.lt),
+    np.less_equal: _comparison(lax.le, operator.le),
+    np.greater: _comparison(lax.gt, operator.gt),
+    np.greater_equal: _comparison(lax.ge, operator.ge),
+}
+
+_AS_IN_LAX = """acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_not bitwise_or
+    bitwise_xor cbrt cos cosh exp expm1 log1p nextafter sin sinh sqrt tan tanh"""
+_AS_IN_JNP = """bitwise_count copysign deg2rad degrees fabs frexp heaviside hypot isfinite isinf
+    isnan ldexp logaddexp logaddexp2 rad2deg radians rint signbit spacing trunc"""
+
+KERNELS: dict[np.ufunc, Kernel] = {
+    **{getattr(np, name): getattr(lax, name) for name in _AS_IN_LAX.split()},
+    **{getattr(np, name): getattr(jnp, name) for name in _AS_IN_JNP.split()},
+    **COMPARISONS,
+    np.add: _by_kind(lax.add, b=lax.bitwise_or),
+    np.subtract: lax.sub,
+    np.multiply: _by_kind(lax.mul, b=lax.bitwise_and),
+    np.divide: divide,
+    np.floor_divide: _floor_divide,
+    np.remainder: _remainder,
+    np.divmod: lambda x, y: (_floor_divide(x, y), _remainder(x, y)),
+    np.fmod: _by_kind(lambda x, y: jnp.where(y == 0, 0, lax.rem(x, y)), f=lax.rem),
+    np.power: _by_kind(_float_power, iu=_int_power),
+    np.float_power: _float_power,
+    np.square: lambda x: lax.mul(x, x),
+    np.reciprocal: _by_kind(jnp.reciprocal, iu=lambda x: cast(1 / cast(x, float), x.dtype)),
+    np.negative: lax.neg,
+    np.positive: _same,
+    np.conjugate: _by_kind(_same, c=lax.conj),
+    np.absolute: _by_kind(lax.abs, bu=_same),
+    np.sign: _by_kind(jnp.sign, f=lambda x: jnp.where(x == 0, 0, lax.sign(x))),
+    np.floor: _by_kind(_same, f=lax.floor),
+    np.ceil: _by_kind(_same, f=lax.ceil),
+    np.modf: _modf,
+    np.maximum: _maximum,
+    np.minimum: _minimum,
+    np.fmax: _skipping_nan(_maximum),
+    np.fmin: _skipping_nan(_minimum),
+    np.exp2: lambda x: lax.pow(x.dtype.type(2), x),  # `lax.exp2` is inexact at whole numbers.
+    np.log: _by_kind(lax.log, f=_log),
+    np.log2: _exact_at_powers(jnp.log2, 2.0),
+    np.log10: _exact_at_powers(jnp.log10, 10.0),
+    np.left_shift: lax.shift_left,
+    np.right_shift: _right_shift,
+    np.gcd: _gcd,
+    np.lcm: _lcm,
+    np.logical_and: _logical(lax.bitwise_and),
+    np.logical_or: _logical(lax.bitwise_or),
+    np.logical_xor: _logical(lax.bitwise_xor),
+    np.logical_not: _logical(lax.bitwise_not),
+}

@@ -1,0 +1,132 @@
+"""Asks NumPy itself for a call's dtypes, kinds and errors, by making the call on dummies."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tostatic.errors import Refusal
+from tostatic.numpy.nests import leaves, map_leaves, operands
+from tostatic.numpy.operand import Operand, ProgramError
+from tostatic.sizes.padded import Padded
+
+Fill = Callable[[tuple[int, ...]], np.ndarray]
+
+# A call may fail for its dummies' values alone (a singular matrix, weights that sum to zero, an
+# upper limit below the lower), so an error counts only if each of these meets one.
+_FILLS: tuple[Fill, ...] = (
+    lambda shape: np.zeros(shape, bool),
+    lambda shape: np.broadcast_to(np.eye(*shape[-2:]) if shape[1:] else 1, shape),
+    lambda shape: np.random.default_rng(0).uniform(1, 99, shape),
+)
+_LARGE = 4096  # Elements. Above this, the dummies are smaller than the operands.
+_KEPT = 8  # Sizes up to this one are never shrunk: some have a meaning (`cross`).
+
+
+@dataclasses.dataclass(frozen=True)
+class Probe:
+    result: Any
+    dummies: dict[Operand, Any]
+    to_scale: bool  # Whether the shapes in `result` are those of the real call.
+
+
+class _ThisThread:
+    """Stands for a warning filter's message pattern, and matches in one thread only."""
+
+    def __init__(self) -> None:
+        self.thread = threading.get_ident()
+
+    def match(self, message: str) -> bool:
+        return threading.get_ident() == self.thread
+
+
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """Silence NumPy. `warnings.catch_warnings` would silence every other thread too."""
+    filters: Any = warnings.filters
+    entry = ("ignore", _ThisThread(), Warning, None, 0)
+    filters.insert(0, entry)
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    finally:
+        with contextlib.suppress(ValueError):
+            filters.remove(entry)
+
+
+def sizes_of(array: Operand | np.ndarray) -> tuple[int | None, ...]:
+    """The shape, with None for each run-time size."""
+    data = array.data if isinstance(array, Operand) else array
+    sizes = data.sizes if isinstance(data, Padded) else data.shape
+    return tuple(size if isinstance(size, int) else None for size in sizes)
+
+
+def probe(function: Callable[..., Any], args: Any, kwargs: Any, shrink: bool = True) -> Probe:
+    """Call `function` on dummies. Raises `ProgramError` if the real call must fail."""
+    arrays = [x for x in leaves((args, kwargs)) if isinstance(x, (Operand, np.ndarray))]
+    shapes = [sizes_of(array) for array in arrays]
+    fixed = sorted({size for shape in shapes for size in shape if size is not None})
+    padded = [array for array, shape in zip(arrays, shapes) if None in shape]
+
+    # Each scale maps real sizes to the dummies'. Shrinking keeps their order and equalities.
+    scales: list[dict[int | None, int]] = [{}]
+    if padded:
+        capacities = [size for x in padded for size in x.data.data.shape]  # type: ignore[union-attr]
+        scales = [{None: size} for size in dict.fromkeys([2, *fixed, 1, *capacities])]
+    elif shrink and max(map(math.prod, shapes), default=0) > _LARGE:  # type: ignore[arg-type]
+        large = [size for size in fixed if size > _KEPT]
+        scales.insert(0, {size: _KEPT + 1 + rank for rank, size in enumerate(large)})
+
+    errors: list[Exception] = []
+    for scale in scales:
+        errors.clear()
+        for fill in _FILLS:
+            try:
+                return _attempt(function, args, kwargs, scale, fill)
+            except Exception as error:
+                errors.append(error)
+    if padded and not isinstance(errors[0], (TypeError, np.exceptions.AxisError)):
+        raise Refusal(
+            f"a NumPy call that fails for each run-time size tried ({errors[0]})",
+            "Check the shapes of its arguments, or give them fixed sizes.",
+        )
+    raise ProgramError(errors[0].with_traceback(None))
+
+
+def overflows(function: Callable[..., Any], args: Any, kwargs: Any, operand: Operand) -> bool:
+    """Whether NumPy raises when this Python int is too large. Some functions wrap it instead."""
+    try:
+        probe(function, *map_leaves(lambda x: -(2**62) if x is operand else x, (args, kwargs)))
+    except ProgramError as error:
+        return isinstance(error.exception, OverflowError)
+    return False
+
+
+def _attempt(
+    function: Callable[..., Any], args: Any, kwargs: Any, scale: dict[Any, int], fill: Fill
+) -> Probe:
+    def dummy(operand: Operand) -> Any:
+        shape = tuple(scale.get(size, size) or 0 for size in sizes_of(operand))
+        array = fill(shape).astype(operand.data.dtype, order="C")
+        if operand.kind == "array":
+            return array
+        return array[()] if operand.kind == "scalar" else array.item()
+
+    def replace(leaf: Any) -> Any:
+        if isinstance(leaf, np.ndarray) and leaf.ndim and scale:
+            return leaf[tuple(slice(scale.get(size)) for size in leaf.shape)]
+        return dummies[leaf] if isinstance(leaf, Operand) else leaf
+
+    dummies = {operand: dummy(operand) for operand in operands((args, kwargs))}
+    args, kwargs = map_leaves(replace, (args, kwargs))
+    if getattr(function, "__objclass__", None) is np.ndarray:  # It may be a scalar's method.
+        function, args = getattr(args[0], function.__name__), args[1:]
+    with quiet():
+        return Probe(function(*args, **kwargs), dummies, not scale)
