@@ -11,7 +11,7 @@ from tostatic.checks import check_p
 from tostatic.numpy.operand import Operand, ProgramError
 from tostatic.sizes.padded import Padded
 
-_QUICK = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+_QUICK = {"xla_backend_optimization_level": 0}
 
 
 @pytest.fixture

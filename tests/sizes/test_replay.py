@@ -41,6 +41,7 @@ VECTOR = {
     "cumulative": lambda xp, x: (x.cumsum(), x.cumprod()),
     "softmax": softmax,
     "median": lambda xp, x: xp.median(x) if x.size != 0 else xp.asarray(np.float64("nan")),
+    "shortcut": lambda xp, x: xp.asarray(np.float64(-1)) if x.size == 0 else x.sum(),
     "sort": lambda xp, x: (xp.sort(xp.log(x)), xp.argsort(x)),
     "slices": lambda xp, x: (x[1:], x[:1], x[-2:], x[:-1], x[1:3]),
     "strides": lambda xp, x: (x[::-1], x[::2]),

@@ -81,6 +81,8 @@ def update_at(
     (value,) = values
     value = value.data if isinstance(value, Operand) else value
     value = value if isinstance(value, Padded) else jnp.asarray(value)
+    if jnp.result_type(parts(data)[0], parts(value)[0]) == data.dtype:
+        value = sized(parts(value)[0].astype(data.dtype), parts(value)[1])
     if method == "set" and (selected := _select(data, entries, value)) is not None:
         return selected
     target = _Target(data, entries, "jax", wraps)

@@ -20,6 +20,7 @@ _SCOPE = jax.export.SymbolicScope()
 _SAMPLES = 2**18
 
 
+@functools.cache
 def symbol(number: int, floor: int) -> Any:
     """A dimension that JAX knows to be at least `floor`. It takes a bare one to be at least 1."""
     (bare,) = jax.export.symbolic_shape(f"s{number}", scope=_SCOPE)

@@ -64,7 +64,7 @@ def _run(step: Step, buffers: list[Any], active: Any) -> Any:
     if name == "custom_jvp_call":
         return _custom_jvp(step, buffers, active)
     if name not in RULES:
-        raise Refusal(f"the operation `{name}` on an array of run-time size", ADVICE)
+        raise Refusal(f"JAX's `{name}` on an array of run-time size", ADVICE)
     with jax.enable_x64(True):
         operands = [
             sized(buffer, map(dims.size, var.aval.shape))

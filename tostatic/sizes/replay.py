@@ -83,9 +83,15 @@ class _Trace:
     def shapes(self) -> list[tuple[Any, ...]]:
         return [aval.shape for aval in self.jaxpr.out_avals]
 
-    @property
+    @functools.cached_property
     def inputs_read(self) -> int:
         return sum(dce_jaxpr(self.jaxpr.jaxpr, [True] * len(self.shapes))[1])
+
+    def departs_from(self, usual: _Trace) -> bool:
+        """Whether code such as `if x.size == 0: return nan` has taken another path."""
+        if list(map(len, self.shapes)) != list(map(len, usual.shapes)):
+            return True
+        return any(0 not in shape for shape in self.shapes) and self.inputs_read < usual.inputs_read
 
 
 @dataclasses.dataclass
@@ -182,7 +188,10 @@ class _Call:
             for array, aval in zip(self.arrays, trace.jaxpr.in_avals)
         ]
         consts = list(map(self._guarded, trace.jaxpr.consts))
-        results = evaluate(trace.jaxpr, buffers, dims, self.active, consts)
+        try:
+            results = evaluate(trace.jaxpr, buffers, dims, self.active, consts)
+        except Refusal as refusal:
+            raise Refusal(f"{self.name}, which needs {refusal.what}", refusal.advice) from None
         return trace.rebuild(
             [
                 sized(jnp.asarray(x), map(dims.size, shape))
@@ -200,7 +209,6 @@ class _Call:
     def _short_cases(self, trace: _Trace, floors: tuple[int, ...]) -> list[tuple[Any, _Call]]:
         """The sizes below the floors; and 0 and 1, if the function treats them specially."""
         cases = []
-        ranks = list(map(len, trace.shapes))
         for at, size in enumerate(self.sizes):
             for n in range(max(floors[at], 2)):
                 short = self.attempt(agreement.replaced(self.any_sizes, [at], n))
@@ -209,7 +217,7 @@ class _Call:
                     alone = len(self.sizes) == 1
                     message = str(short) if alone else f"{self.name} got an axis of size {n}"
                     self._require(~_equal(size, n), short, message)
-                elif n < floors[at] or list(map(len, short.shapes)) != ranks:
+                elif n < floors[at] or short.departs_from(trace):
                     cases.append((_equal(size, n), self._with({id(size): n})))
         return cases
 
