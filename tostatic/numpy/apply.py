@@ -2,48 +2,153 @@
 
 from __future__ import annotations
 
+import functools
+import math
 import operator
 from typing import Any
 
 import numpy as np
 
 from tostatic.errors import Refusal
-from tostatic.numpy import arrangement, linalg, reductions
+from tostatic.numpy import arrangement, linalg, lookup, numerics, reductions, scipy_rules
 from tostatic.numpy.casts import cast_for_store
 from tostatic.numpy.kernels import KERNELS
-from tostatic.numpy.operand import Outcome
+from tostatic.numpy.nests import operands
+from tostatic.numpy.operand import Operand, Outcome
+from tostatic.numpy.probe import probe, sizes_of
 from tostatic.numpy.rules import Refused, Rule, call_rule
+from tostatic.numpy.selections import SELECTIONS
 from tostatic.numpy.ufuncs import call_power, call_ufunc
+from tostatic.sizes.padded import Padded
 
 __all__ = ["apply", "cast_for_store", "supports"]
 
-RULES: dict[Any, Any] = {**arrangement.RULES, **linalg.RULES, **reductions.RULES}
 
-_LIKE_THE_FUNCTION = """all any argmax argmin copy cumprod cumsum diagonal dot max mean min prod ravel
-    repeat squeeze std sum swapaxes trace var"""
-RULES |= {getattr(np.ndarray, n): RULES[getattr(np, n)] for n in _LIKE_THE_FUNCTION.split()}
+def _named(owner: Any, names: str) -> list[Any]:
+    return [getattr(owner, name) for name in names.split() if hasattr(owner, name)]
 
 
-def _row(function: Any) -> Any:
+# These look only at the shape and dtype of their first argument (`result_type`, at all dtypes).
+_QUERIES = """shape ndim size result_type can_cast isscalar iscomplexobj isrealobj iterable
+    common_type diag_indices_from tril_indices_from triu_indices_from"""
+QUERIES = frozenset(_named(np, _QUERIES))
+_RUN_TIME_SIZE = Refused("with a size known only at run time", "Pass the size as a constant.")
+
+REFUSED = {
+    Refused(
+        "which calls a Python function", "Write it as a loop, or with `np.where` or `np.select`."
+    ): _named(np, "apply_along_axis apply_over_axes piecewise fromfunction mask_indices"),
+    Refused("whose result has a size or a dtype that its values decide"): _named(
+        np, "roots polymul polydiv real_if_close min_scalar_type"
+    ),
+    Refused("which depends on the layout of memory"): [
+        *_named(np, "shares_memory may_share_memory isfortran require frombuffer from_dlpack"),
+        *_named(np.ndarray, "byteswap getfield setfield setflags resize tobytes"),
+    ],
+    Refused("which makes text or a file from values"): [
+        *_named(np, "array_repr array_str array2string save savez savetxt einsum_path"),
+        *_named(np.ndarray, "dump dumps tofile"),
+    ],
+    _RUN_TIME_SIZE: _named(
+        np,
+        """bartlett blackman hamming hanning indices tri diag_indices tril_indices triu_indices
+        broadcast_shapes""",
+    ),
+}
+
+ROWS: dict[Any, Any] = {
+    **KERNELS,
+    **arrangement.RULES,
+    **linalg.RULES,
+    **lookup.RULES,
+    **numerics.RULES,
+    **reductions.RULES,
+    **{function: row for row, functions in REFUSED.items() for function in functions},
+}
+_AS_THE_FUNCTION = """all any argmax argmin argpartition argsort choose copy cumprod cumsum diagonal
+    dot max mean min prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var"""
+for _method in _named(np.ndarray, _AS_THE_FUNCTION):
+    ROWS[_method] = ROWS[getattr(np, _method.__name__)]
+
+
+@functools.cache
+def _ufunc_method(ufunc: np.ufunc, method: str) -> Rule | None:
+    if method == "at":
+        return lookup.ufunc_at_rule(ufunc)
+    return reductions.ufunc_method_rule(ufunc, method)
+
+
+def row_of(function: Any) -> Any:
+    """A ufunc's kernel, a `Rule`, a `Refused`, or None."""
+    if (row := ROWS.get(function)) is not None:
+        return row
+    if isinstance(ufunc := getattr(function, "__self__", None), np.ufunc):
+        return _ufunc_method(ufunc, function.__name__) if ufunc in KERNELS else None
+    return next((rows[function] for rows in scipy_rules.imported() if function in rows), None)
+
+
+def name_of(function: Any) -> str:
     owner = getattr(function, "__self__", None)
     if isinstance(owner, np.ufunc):
-        return reductions.ufunc_method_rule(owner, function.__name__) if owner in KERNELS else None
-    return KERNELS.get(function) or RULES.get(function)
+        return f"{name_of(owner)}.{function.__name__}"
+    if getattr(function, "__objclass__", None) is np.ndarray:
+        return f"ndarray.{function.__name__}"
+    homes = {"np": np, "np.linalg": np.linalg, "np.fft": np.fft}
+    for prefix, home in homes.items():
+        if getattr(home, function.__name__, None) is function:
+            return f"{prefix}.{function.__name__}"
+    return function.__name__
 
 
 def supports(function: Any) -> bool:
+    """Whether `apply` knows `function`, if only to say why it is refused."""
     try:
-        return function is operator.pow or _row(function) is not None
-    except TypeError:
+        listed = function is operator.pow or function in SELECTIONS or function in QUERIES
+        return listed or row_of(function) is not None
+    except TypeError:  # Not hashable.
         return False
 
 
 def apply(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Outcome:
+    """Call `function` on nests of operands and constants. It needs `jax.enable_x64(True)`."""
     if function is operator.pow:
         return call_power(args, kwargs)
-    row = _row(function)
+    if function in QUERIES:
+        return Outcome(_query(function, args, kwargs))
+    if function in SELECTIONS and (result := _select(function, args, kwargs)) is not NotImplemented:
+        return Outcome(result)
+    row = row_of(function) or Refused("with these run-time arguments")
     if isinstance(row, Rule):
-        return call_rule(function.__name__, function, row, args, kwargs)
+        return call_rule(name_of(function), function, row, args, kwargs)
     if isinstance(row, Refused):
-        raise Refusal(f"`{function.__name__}`, {row.reason}", row.advice)
+        culprit = next(iter(operands((args, kwargs))), None) if row is _RUN_TIME_SIZE else None
+        raise Refusal(f"`{name_of(function)}`, {row.reason}", row.advice, culprit)
     return call_ufunc(function, row, args, kwargs)
+
+
+def _select(function: Any, args: Any, kwargs: Any) -> Any:
+    try:
+        return SELECTIONS[function](*args, **kwargs)
+    except TypeError as error:  # A keyword that the row does not have.
+        probe(function, args, kwargs)
+        raise Refusal(f"`{name_of(function)}` with these arguments", Refused.advice) from error
+
+
+def _query(function: Any, args: Any, kwargs: Any) -> Any:
+    others = operands((args[1:], kwargs)) if function not in (np.result_type, np.common_type) else []
+    if others:
+        what = f"`{name_of(function)}` with a run-time value after its first argument"
+        raise Refusal(what, "Pass the array by position, and constants after it.", others[0])
+    answer = probe(function, args, kwargs, shrink=False).result
+    by_size = function in (np.shape, np.size) or function.__name__.endswith("_from")
+    if not by_size or not any(None in sizes_of(x) for x in operands(args)):
+        return answer
+    data = getattr(args[0], "data", None)
+    if function not in (np.shape, np.size) or not isinstance(data, Padded):
+        what = f"`{name_of(function)}` of an array whose size is known only at run time"
+        raise Refusal(what, "Give it an array of a fixed size.")
+    axis = args[1] if args[1:] else kwargs.get("axis")
+    sizes = data.sizes if axis is None else [data.sizes[i] for i in np.atleast_1d(axis)]
+    sizes = sizes if function is np.shape else [math.prod(sizes)]
+    numbers = tuple(n if isinstance(n, int) else Operand(n, "python") for n in sizes)
+    return numbers if function is np.shape else numbers[0]

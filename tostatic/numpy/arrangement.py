@@ -125,7 +125,7 @@ RULES: dict[Any, Rule] = {
     np.append: AnySize(jnp.append, "=arr =values axis"),
     np.block: Rule(_block, "?arrays"),
     np.insert: Rule(_insert, "=arr obj ?values axis"),
-    np.delete: Rule(jnp.delete, "=arr obj axis"),
+    np.eye: Rule(lambda N, M=None, k=0: jnp.eye(N, M, k), "N M @k -dtype -order"),
     np.pad: Rule(_pad, "=array pad_width mode =constant_values reflect_type='even'"),
     np.tile: Rule(jnp.tile, "=A reps"),
     np.repeat: Rule(jnp.repeat, "=a repeats axis"),

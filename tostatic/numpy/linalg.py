@@ -96,7 +96,7 @@ def _pinv(a: Array, rcond: Any = None, **kwargs: Any) -> Array:
     return jnp.linalg.pinv(_finite(a), rcond)
 
 
-def _lstsq(a: Array, b: Array, rcond: Any = None) -> tuple[Any, ...]:
+def lstsq(a: Array, b: Array, rcond: Any = None) -> tuple[Any, ...]:
     rows, columns = a.shape
     eps = np.finfo(float).eps
     rcond = eps * max(rows, columns) if rcond is None else jnp.where(rcond < 0, eps / 2, rcond)
@@ -225,7 +225,7 @@ RULES: dict[Any, Rule] = {
     np.linalg.svd: Rule(svd, "%a full_matrices compute_uv hermitian=False"),
     np.linalg.svdvals: Rule(partial(svd, compute_uv=False), "%x"),
     np.linalg.pinv: Rule(_pinv, "=a @rcond hermitian=False @rtol"),
-    np.linalg.lstsq: Rule(_lstsq, "=a =b @rcond"),
+    np.linalg.lstsq: Rule(lstsq, "=a =b @rcond"),
     np.linalg.matrix_rank: Rule(_matrix_rank, "%A @tol hermitian=False @rtol"),
     np.linalg.cond: Rule(_cond, "%x p"),
 }

@@ -92,10 +92,13 @@ def probe(function: Callable[..., Any], args: Any, kwargs: Any, shrink: bool = T
                 return _attempt(function, args, kwargs, scale, fill)
             except Exception as error:
                 errors.append(error)
-    if padded and not isinstance(errors[0], (TypeError, np.exceptions.AxisError)):
+    # Other sizes might do, or a value between the constants of a list (`bins=[5, x, 6]`).
+    lists = [x for x in (*args, *kwargs.values()) if isinstance(x, (list, tuple))]
+    unsure = padded or any(not x.data.ndim for x in operands(lists))
+    if unsure and not isinstance(errors[0], (TypeError, OverflowError, np.exceptions.AxisError)):
         raise Refusal(
-            f"a NumPy call that fails for each run-time size tried ({errors[0]})",
-            "Check the shapes of its arguments, or give them fixed sizes.",
+            f"a NumPy call that fails for each run-time size and value tried ({errors[0]})",
+            "Check its arguments, or pass them as arrays of a fixed size.",
         )
     raise ProgramError(errors[0].with_traceback(None))
 

@@ -33,7 +33,7 @@ def call_ufunc(ufunc: np.ufunc, kernel: Kernel, args: Any, kwargs: dict[str, Any
         probe(ufunc, args, kwargs)
     if outs[0] is ...:
         raise Refusal(f"`{ufunc.__name__}` with `out=...`", "Call `np.asarray` on the result.")
-    types = (*map(_promotes_as, inputs), *(out and dtype_of(out) for out in outs))
+    types = (*map(promotes_as, inputs), *(out and dtype_of(out) for out in outs))
     try:
         loop = resolve(ufunc, types, kwargs.get("dtype"), kwargs.get("casting", "same_kind"))
     except (TypeError, ValueError) as error:
@@ -74,7 +74,7 @@ def call_power(args: Any, kwargs: dict[str, Any]) -> Outcome:
             return call_ufunc(np.square, KERNELS[np.square], (x,), kwargs)
         if type(y) is float and y == 0.5 and x.data.dtype.kind in "fc":
             return call_ufunc(np.sqrt, KERNELS[np.sqrt], (x,), kwargs)
-        if x.data.dtype == bool and isinstance(y, Operand) and _promotes_as(y) is int:
+        if x.data.dtype == bool and isinstance(y, Operand) and promotes_as(y) is int:
             raise Refusal(
                 "a bool array to the power of a run-time int, whose value decides the dtype",
                 "Convert the array with `astype` first.",
@@ -97,7 +97,8 @@ def resolve(ufunc: np.ufunc, types: Any, dtype: Any = None, casting: str = "same
     return _resolve(ufunc, types, tuple(map(type, (*types, dtype))), dtype, casting)
 
 
-def _promotes_as(x: Any) -> Any:
+def promotes_as(x: Any) -> Any:
+    """The dtype of `x`, or the type of a Python number, which is weak."""
     if isinstance(x, Operand):
         return _WEAK.get(x.data.dtype.kind, x.data.dtype) if x.kind == "python" else x.data.dtype
     return type(x) if type(x) in (int, float, complex) else dtype_of(x)
@@ -134,8 +135,7 @@ def _compared_exactly(inputs: Any, loop: Any) -> tuple[Any, Any]:
 
 
 def _loop_input(x: Any, dtype: np.dtype) -> Any:
-    weak = x.kind == "python" if isinstance(x, Operand) else type(x) in (int, float)
-    return as_stored(x, dtype) if weak and _promotes_as(x) is int else as_array(x, dtype)
+    return as_stored(x, dtype) if promotes_as(x) is int else as_array(x, dtype)
 
 
 def _spread(x: Any, shape: tuple[Any, ...]) -> Any:

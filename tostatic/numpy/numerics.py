@@ -1,0 +1,272 @@
+"""Elementwise functions that are no ufuncs, differences, grids, polynomials and the FFT."""
+
+from __future__ import annotations
+
+from functools import partial, reduce
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from tostatic.numpy.casts import as_array, as_stored, cast
+from tostatic.numpy.kernels import KERNELS, divide
+from tostatic.numpy.linalg import double, lstsq
+from tostatic.numpy.operand import Operand
+from tostatic.numpy.rules import AnySize, Rule, Unsupported, check_all
+from tostatic.numpy.ufuncs import promotes_as
+
+
+def _clip(x: Array, a_min: Any = None, a_max: Any = None, min: Any = None, max: Any = None) -> Array:
+    low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    for bound, ufunc, end in ((low, np.maximum, "min"), (high, np.minimum, "max")):
+        if bound is None:
+            continue
+        weak = promotes_as(bound) is int
+        if weak and x.dtype.kind in "iu":  # A Python int past the dtype's end clips nothing.
+            limit = getattr(np.iinfo(x.dtype), end)
+            if not isinstance(bound, Operand):
+                bound = limit if (bound < limit) == (end == "min") else bound
+            elif limit < 2**63:
+                bound = Operand(getattr(jnp, ufunc.__name__)(bound.data, limit), "python")
+        y = as_stored(bound, x.dtype) if weak else as_array(bound, x.dtype)
+        x = KERNELS[ufunc](*(jnp.broadcast_arrays(x, y) if y.ndim else (x, y)))
+    return x
+
+
+def _round(x: Array, decimals: int = 0) -> Array:
+    if x.dtype.kind == "c":
+        return lax.complex(_round(x.real, decimals), _round(x.imag, decimals))
+    if x.dtype.kind != "f":
+        return x if decimals >= 0 else _round(cast(x, float), decimals)
+    scale = cast(10.0 ** abs(decimals), x.dtype)
+    if decimals > 0:
+        return divide(jnp.rint(x * scale), scale)
+    return jnp.rint(divide(x, scale)) * scale if decimals else jnp.rint(x)
+
+
+def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Array:
+    # NumPy makes `b` inexact, and leaves a Python number weak.
+    weak_a, weak_b = (kind if isinstance(kind, np.dtype) else kind(0) for kind in map(promotes_as, (a, b)))
+    inexact = np.result_type(weak_b, 1.0) if isinstance(weak_b, np.dtype) else weak_b * 1.0
+    dtype = np.result_type(weak_a, inexact)
+    a, b = jnp.asarray(as_array(a, dtype)), jnp.asarray(as_array(b, dtype))
+    close = (jnp.abs(a - b) <= atol + rtol * jnp.abs(b)) & jnp.isfinite(b) | (a == b)
+    return close | (jnp.isnan(a) & jnp.isnan(b)) if equal_nan else close
+
+
+def _array_equal(a: Array, b: Array, equal_nan: bool = False) -> Any:
+    return a.shape == b.shape and jnp.array_equal(a, b, equal_nan)
+
+
+def _diff(a: Array, n: int = 1, axis: int = -1, **ends: Array) -> Array:
+    shape = tuple(1 if i == axis % a.ndim else size for i, size in enumerate(a.shape))
+    ends = {key: x if x.ndim else jnp.broadcast_to(x, shape) for key, x in ends.items()}
+    parts = [x for x in (ends.get("prepend"), a, ends.get("append")) if x is not None]
+    a = jnp.moveaxis(jnp.concatenate(parts, axis), axis, 0)
+    for _ in range(n):
+        a = a[1:] != a[:-1] if a.dtype == bool else a[1:] - a[:-1]
+    return jnp.moveaxis(a, 0, axis)
+
+
+def _gradient(f: Array, *spacing: Array, axis: Any = None, edge_order: int = 1) -> Any:
+    axes = range(f.ndim) if axis is None else np.atleast_1d(axis).tolist()
+    steps = spacing if len(spacing) == len(axes) else (spacing or (jnp.ones(()),)) * len(axes)
+    slopes = [_slope(f, i, double(step), edge_order) for i, step in zip(axes, steps)]
+    return slopes if len(slopes) > 1 else slopes[0]
+
+
+def _slope(f: Array, axis: int, step: Array, edge_order: int) -> Array:
+    f = jnp.moveaxis(f, axis, -1)
+    gaps = jnp.diff(step) if step.ndim else jnp.full(f.shape[-1] - 1, step)
+    rises, before, after = jnp.diff(f) / gaps, gaps[:-1], gaps[1:]
+    first, last, bends = rises[..., :1], rises[..., -1:], jnp.diff(rises) / (before + after)
+    inner = rises[..., :-1] + bends * before if step.ndim else (f[..., 2:] - f[..., :-2]) / (2 * step)
+    if edge_order == 2:
+        first, last = first - bends[..., :1] * gaps[0], last + bends[..., -1:] * gaps[-1]
+    return jnp.moveaxis(jnp.concatenate([first, inner, last], -1), -1, axis)
+
+
+def _trapezoid(y: Array, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
+    if x is not None:
+        dx = jnp.diff(x) if x.ndim == 1 else jnp.diff(x, axis=axis)
+        dx = dx if x.ndim == 1 else jnp.moveaxis(dx, axis, -1)
+    elif jnp.ndim(dx):
+        raise Unsupported("with an array for `dx`")
+    y = jnp.moveaxis(y, axis, -1)
+    sums = y[..., 1:] + y[..., :-1]  # Small integers wrap here, as NumPy's do.
+    return jnp.sum(double(sums) * dx / 2, -1)
+
+
+def _interp(
+    x: Array, xp: Array, fp: Array, left: Any = None, right: Any = None, period: Any = None
+) -> Array:
+    x, xp = double(x), double(xp)
+    if period is not None:
+        x, order = x % abs(period), jnp.argsort(xp % abs(period))
+        xp, fp, left, right = xp[order] % abs(period), fp[order], None, None
+        xp = jnp.concatenate([xp[-1:] - abs(period), xp, xp[:1] + abs(period)])
+        fp = jnp.concatenate([fp[-1:], fp, fp[:1]])
+    i = jnp.clip(jnp.searchsorted(xp, x, "right") - 1, 0, len(xp) - 1)
+    j = jnp.minimum(i + 1, len(xp) - 1)
+    slope = (fp[j] - fp[i]) / jnp.where(i == j, 1, xp[j] - xp[i])
+    y = slope * (x - xp[i]) + fp[i]
+    y = jnp.where(jnp.isnan(y), slope * (x - xp[j]) + fp[j], y)
+    y = jnp.where((x == xp[i]) | (jnp.isnan(y) & (fp[i] == fp[j])), fp[i], y)
+    y = jnp.where(x > xp[-1], fp[-1] if right is None else right, y)
+    y = jnp.where(x < xp[0], fp[0] if left is None else left, y)
+    return jnp.where(jnp.isnan(x), x, y) if len(xp) > 1 else y
+
+
+def _convolve(a: Array, v: Array, mode: str = "full", late: bool = False) -> Array:
+    a, v = sorted((jnp.atleast_1d(a), jnp.atleast_1d(v)), key=len, reverse=True)
+    n, m = len(a), len(v)
+    start, size = {"full": (0, n + m - 1), "same": ((m - 1 + late) // 2, n)}.get(
+        mode, (m - 1, n - m + 1)
+    )
+    if a.dtype.kind in "fc":
+        return jnp.convolve(a, v, precision=lax.Precision.HIGHEST)[start : start + size]
+    # `jnp.convolve` goes through floats.
+    return jnp.pad(a, m - 1)[start + jnp.arange(size)[:, None] + jnp.arange(m)] @ v[::-1]
+
+
+def _correlate(a: Array, v: Array, mode: str = "valid") -> Array:
+    return _convolve(a, v[::-1].conj(), mode, late=len(v) > len(a))
+
+
+def _cov(m: Array, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None) -> Any:
+    rows = [jnp.atleast_2d(x if rowvar else x.T) for x in (m, y) if x is not None]
+    x = jnp.concatenate(rows)
+    x -= x.mean(1, keepdims=True)
+    freedom = jnp.maximum(jnp.asarray(x.shape[1]) - (int(not bias) if ddof is None else ddof), 0)
+    product = jnp.matmul(x, x.T.conj(), precision=lax.Precision.HIGHEST)
+    return (product * (1 / cast(freedom, float))).squeeze()
+
+
+def _corrcoef(x: Array, y: Any = None, rowvar: bool = True) -> Array:
+    c = _cov(x, y, rowvar)
+    if not c.ndim:
+        return c / c
+    spread = jnp.sqrt(jnp.diag(c).real)
+    c = c / spread[:, None] / spread
+    return c if c.dtype.kind == "c" else jnp.clip(c, -1, 1)
+
+
+def linspace(
+    start: Array,
+    stop: Array,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Any:
+    start, stop = jnp.broadcast_arrays(start, stop)
+    gaps = num - bool(endpoint)
+    step = divide(stop - start, max(gaps, 1))
+    steps = jnp.arange(num).astype(step.dtype).reshape(num, *[1] * step.ndim)
+    points = steps * step + start
+    points = points.at[-1].set(stop) if endpoint and num > 1 else points
+    points = jnp.floor(points) if np.issubdtype(dtype or float, np.integer) else points
+    points = jnp.moveaxis(points, 0, axis)
+    return (points, step if gaps > 0 else np.nan) if retstep else points
+
+
+def _logspace(start: Array, stop: Array, base: Any = 10.0, **kwargs: Any) -> Array:
+    if jnp.ndim(base):
+        raise Unsupported("with an array for `base`")
+    return jnp.power(base, linspace(start, stop, **kwargs))
+
+
+def _geomspace(start: Array, stop: Array, num: int = 50, endpoint: bool = True) -> Array:
+    start, stop = jnp.broadcast_arrays(double(start), double(stop))
+    check_all((start != 0) & (stop != 0), ValueError, "Geometric sequence cannot include zero")
+    sign = jnp.sign(start)
+    ends = (KERNELS[np.log10](x / sign) for x in (start, stop))
+    points = (sign * _logspace(*ends, num=num, endpoint=endpoint)).at[:1].set(start)
+    return points.at[-1].set(stop) if endpoint and num > 1 else points
+
+
+def _vander(x: Array, N: int | None = None, increasing: bool = False) -> Array:
+    columns = jnp.arange(len(x) if N is None else N)
+    powers = jnp.cumprod(jnp.where(columns > 0, x[:, None], 1), 1)
+    return powers if increasing else powers[:, ::-1]
+
+
+def _polyfit(x: Array, y: Array, deg: int, rcond: Any = None, w: Any = None) -> Array:
+    eps = np.finfo(x.dtype if x.dtype.kind in "fc" else float).eps
+    powers, y = _vander(double(x), deg + 1), double(y)
+    if w is not None:
+        powers, y = powers * w[:, None], (y.T * w).T
+    scale = jnp.sqrt((powers * powers).sum(0))
+    return (lstsq(powers / scale, y, len(x) * eps if rcond is None else rcond)[0].T / scale).T
+
+
+def _polyder(p: Array, m: int = 1) -> Array:
+    return _polyder(p[:-1] * jnp.arange(len(p) - 1, 0, -1), m - 1) if m else p
+
+
+def _poly(roots: Array) -> Array:
+    if roots.ndim > 1 or roots.dtype.kind == "c":
+        raise Unsupported("of a matrix or of complex roots, whose values decide the dtype")
+    return jnp.poly(roots)
+
+
+def _transform(function: Any, x: Array, **kwargs: Any) -> Array:
+    return function(cast(x, np.promote_types(x.dtype, np.float32)), **kwargs)
+
+
+_CLOSE = "?a ?b @rtol @atol equal_nan"
+_GRID = "%start %stop num endpoint"
+
+RULES: dict[Any, Rule] = {
+    np.clip: AnySize(_clip, "=a ?a_min ?a_max out ?min ?max"),
+    np.ndarray.clip: AnySize(_clip, "=self ?min ?max out"),
+    **dict.fromkeys([np.round, np.around], AnySize(_round, "=a decimals out")),
+    np.fix: AnySize(jnp.trunc, "=x out"),
+    np.nan_to_num: AnySize(jnp.nan_to_num, "=x copy=True @nan @posinf @neginf"),
+    np.angle: AnySize(jnp.angle, "%z deg"),
+    np.sinc: AnySize(jnp.sinc, "=x"),
+    np.i0: AnySize(jnp.i0, "=x"),
+    np.isposinf: AnySize(jnp.isposinf, "@x out"),
+    np.isneginf: AnySize(jnp.isneginf, "@x out"),
+    np.isreal: AnySize(jnp.isreal, "@x"),
+    np.iscomplex: AnySize(jnp.iscomplex, "@x"),
+    **dict.fromkeys([np.ndarray.conj, np.ndarray.conjugate], AnySize(jnp.conj, "=self")),
+    np.isclose: AnySize(_isclose, _CLOSE),
+    np.allclose: AnySize(lambda *args, **kwargs: _isclose(*args, **kwargs).all(), _CLOSE),
+    np.array_equal: AnySize(_array_equal, "~a1 ~a2 equal_nan"),
+    np.array_equiv: Rule(jnp.array_equiv, "~a1 ~a2"),
+    np.diff: AnySize(_diff, "=a n axis =prepend =append"),
+    np.ediff1d: Rule(jnp.ediff1d, "=ary =to_end =to_begin"),
+    np.gradient: Rule(_gradient, "=f @*varargs axis edge_order"),
+    np.trapezoid: AnySize(_trapezoid, "@y @x @dx axis"),
+    np.unwrap: Rule(jnp.unwrap, "=p discont axis period"),
+    np.interp: Rule(_interp, "@x @xp =fp =left =right period"),
+    np.convolve: Rule(_convolve, "=a =v mode"),
+    np.correlate: Rule(_correlate, "=a =v mode"),
+    np.cov: AnySize(_cov, "=m =y rowvar bias ddof -dtype"),
+    np.corrcoef: AnySize(_corrcoef, "=x =y rowvar -dtype"),
+    np.linspace: Rule(linspace, f"{_GRID} retstep dtype axis"),
+    np.logspace: Rule(_logspace, f"{_GRID} @base -dtype axis"),
+    np.geomspace: Rule(_geomspace, f"{_GRID} dtype=None axis=0"),
+    np.kaiser: Rule(lambda M, beta: jnp.kaiser(M, cast(beta, float)), "M @beta"),
+    np.vander: Rule(_vander, "=x N increasing"),
+    np.poly: Rule(_poly, "%seq_of_zeros"),
+    np.polyval: Rule(lambda p, x: reduce(lambda y, c: y * x + c, p, jnp.zeros_like(x)), "=p =x"),
+    np.polyadd: Rule(jnp.polyadd, "=a1 =a2"),
+    np.polysub: Rule(jnp.polysub, "=a1 =a2"),
+    np.polyder: Rule(_polyder, "=p m"),
+    np.polyint: Rule(jnp.polyint, "=p m k=None"),
+    np.polyfit: Rule(_polyfit, "@x @y deg rcond full=False @w cov=False"),
+    np.fft.fftfreq: Rule(lambda n, d: np.fft.fftfreq(n) / double(d), "n @d"),
+    np.fft.rfftfreq: Rule(lambda n, d: np.fft.rfftfreq(n) / double(d), "n @d"),
+    np.fft.fftshift: Rule(jnp.fft.fftshift, "=x axes"),
+    np.fft.ifftshift: Rule(jnp.fft.ifftshift, "=x axes"),
+}
+for _name in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"):
+    for _suffix, _sizes in {"": "n axis", "2": "s axes", "n": "s axes"}.items():
+        if hasattr(np.fft, _name + _suffix):
+            RULES[getattr(np.fft, _name + _suffix)] = Rule(
+                partial(_transform, getattr(jnp.fft, _name + _suffix)), f"%a {_sizes} norm out"
+            )

@@ -1,0 +1,210 @@
+"""`scipy.special` and `scipy.linalg`. The rows are by name, since SciPy may not be installed."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy import linalg as jl
+from jax.scipy import special as js
+from numpy.linalg import LinAlgError
+
+from tostatic.errors import Refusal, RunError
+from tostatic.numpy import linalg
+from tostatic.numpy.casts import as_array, cast
+from tostatic.numpy.kernels import Kernel
+from tostatic.numpy.nests import operands
+from tostatic.numpy.rules import AnySize, Refused, Rule, Unsupported, check_all
+
+
+def _special(name: str) -> Kernel:
+    def kernel(*xs: Any) -> Any:
+        if any(x.dtype.kind == "c" for x in xs):
+            raise Refusal(f"`scipy.special.{name}` of complex numbers", Refused.advice)
+        xs = tuple(jnp.asarray(cast(x, float)) for x in xs)
+        if name in _DOMAINS:
+            text, inside = _DOMAINS[name]
+            check_all(inside(*xs), RunError, f"`scipy.special.{name}` is compiled only for {text}")
+        result = getattr(js, name)(*xs)
+        for where, value in _EDGES[name](*xs) if name in _EDGES else ():
+            result = jnp.where(where, value, result)
+        return result
+
+    return kernel
+
+
+def _positive(*xs: Array) -> Any:
+    return functools.reduce(jnp.logical_and, [~(x <= 0) & (x != np.inf) for x in xs])
+
+
+def _divergence_edges(x: Array, y: Array) -> list[tuple[Array, Any]]:
+    infinite = (x < 0) | (y < 0) | ((x > 0) & (y == 0))
+    return [(infinite, np.inf), (jnp.isnan(x) | jnp.isnan(y), np.nan)]
+
+
+def _incomplete_gamma_edges(low: float, a: Array, x: Array) -> list[tuple[Array, Any]]:
+    return [((a == 0) & (x > 0), 1 - low), ((a == np.inf) & (x >= 0) & (x < np.inf), low)]
+
+
+# Where JAX's value is not SciPy's: (where, SciPy's value), or if that is no short list, a check.
+_EDGES: dict[str, Any] = {
+    "digamma": lambda x: [(x == 0, jnp.copysign(np.inf, -x))],
+    "gammaln": lambda x: [(x == -np.inf, x)],
+    "loggamma": lambda x: [(x == 0, np.inf)],
+    "gammainc": partial(_incomplete_gamma_edges, 0.0),
+    "gammaincc": partial(_incomplete_gamma_edges, 1.0),
+    "kl_div": lambda x, y: [((x == 0) & (y >= 0), y), *_divergence_edges(x, y)],
+    "rel_entr": lambda x, y: [((x == np.inf) & (y < np.inf), x), *_divergence_edges(x, y)],
+    "owens_t": lambda h, a: [((h == 0) & jnp.isinf(a), jnp.sign(a) / 4)],
+}
+_DOMAINS = dict.fromkeys(["beta", "betaln"], ("finite, positive arguments", _positive))
+_SPECIAL_UFUNCS = """beta betainc betaln boxcox boxcox1p dawsn digamma entr erf erfc erfcx erfinv
+    expit fresnel gamma gammainc gammaincc gammaln gammasgn i0 i0e i1 i1e kl_div log_ndtr loggamma
+    logit ndtr ndtri owens_t rel_entr sici spence xlog1py xlogy"""
+
+
+def _logsumexp(a: Array, b: Any = None, **kwargs: Any) -> Any:
+    return js.logsumexp(jnp.atleast_1d(a), b=b, **kwargs)
+
+
+def _factorial(n: Array) -> Array:
+    value = jnp.where(n < 0, 0, js.gamma(n + 1))
+    return jnp.where(n % 1 == 0, jnp.rint(value), value)
+
+
+def _multigammaln(a: Array, d: int) -> Array:
+    check_all(~(a <= (d - 1) / 2), ValueError, f"condition a > 0.5 * (d-1) ({(d - 1) / 2}) not met")
+    return js.multigammaln(linalg.double(a), d)
+
+
+def _checked(function: Any) -> Any:
+    def compute(*args: Any, check_finite: bool = True, **kwargs: Any) -> Any:
+        for x in (*args, *kwargs.values()):
+            if check_finite and isinstance(x, Array):
+                check_all(jnp.isfinite(x), ValueError, "array must not contain infs or NaNs")
+        return function(*args, **kwargs)
+
+    return compute
+
+
+def _cholesky(a: Array, lower: bool = False) -> Array:
+    return linalg.cholesky(a, upper=not lower)
+
+
+def _cho_factor(a: Array, lower: bool = False) -> tuple[Array, bool]:
+    # LAPACK leaves the other triangle as it was.
+    below = np.tri(len(a), dtype=bool)
+    return jnp.where(below if lower else below.T, _cholesky(a, lower), a), lower
+
+
+def _solve(a: Array, b: Array, lower: bool = False, assume_a: Any = None) -> Array:
+    if assume_a in ("pos", "positive definite"):
+        return jl.cho_solve((_cholesky(a, lower), lower), linalg.double(b))
+    if assume_a not in (None, "gen", "general"):
+        raise Unsupported(f"with `assume_a={assume_a!r}`")
+    return linalg.solve(a, b)
+
+
+def _solve_triangular(a: Array, b: Array, unit_diagonal: bool = False, **kwargs: Any) -> Array:
+    if not unit_diagonal and b.size:
+        check_all(jnp.diagonal(a, 0, -2, -1) != 0, LinAlgError, "singular matrix")
+    return jl.solve_triangular(a, b, unit_diagonal=unit_diagonal, **kwargs)
+
+
+def _eigh(a: Array, lower: bool = True, eigvals_only: bool = False) -> Array:
+    if not eigvals_only:
+        raise Unsupported("with eigenvectors, whose signs would differ (`np.linalg.eigh` compiles)")
+    return jnp.linalg.eigvalsh(linalg.hermitian(a, lower))
+
+
+def _lu_solve(factors: Any, b: Array, **kwargs: Any) -> Array:
+    lu, pivots = (jnp.asarray(as_array(x)) for x in factors)
+    return _checked(partial(jl.lu_solve, (cast(lu, b.dtype), pivots)))(b, **kwargs)
+
+
+def _cho_solve(factor: Any, b: Array, **kwargs: Any) -> Array:
+    c, lower = factor
+    if operands(lower):
+        raise Refusal("`cho_solve` with a run-time `lower`", "Pass a constant.", lower)
+    solve = _checked(lambda c, b: jl.cho_solve((c, lower), b))
+    return solve(jnp.asarray(as_array(c, b.dtype)), b, **kwargs)
+
+
+def _toeplitz(c: Array, r: Any = None) -> Array:
+    r = c.conj() if r is None else r
+    return jnp.concatenate([r[:0:-1], c])[len(r[1:]) + np.arange(len(c))[:, None] - np.arange(len(r))]
+
+
+def _vectors(function: Any) -> Any:
+    def compute(*xs: Any) -> Array:
+        if any(x is not None and x.ndim != 1 for x in xs):
+            raise Unsupported("of anything but vectors")
+        return function(*xs)
+
+    return compute
+
+
+_KEEP_A, _KEEP_B = "overwrite_a=False", "overwrite_b=False"
+_OTHER_METHOD = Refused("whose method in JAX gives other results")
+_UNLIKE_SPECIAL = "bernoulli comb exp1 expi expn hyp1f1 hyp2f1 poch polygamma sph_harm_y wofz zeta"
+_UNLIKE_LINALG = """companion dft eigh_tridiagonal fiedler_companion hadamard helmert hilbert
+    invhilbert invpascal leslie pascal qr_multiply rsf2csf schur solve_sylvester"""
+_VALUES_DECIDE = Refused("whose values decide whether the result is complex")
+
+ROWS: dict[str, dict[str, Any]] = {
+    "scipy.special": {
+        **{name: _special(name) for name in _SPECIAL_UFUNCS.split()},
+        **dict.fromkeys(_UNLIKE_SPECIAL.split(), _OTHER_METHOD),
+        "factorial": Rule(_factorial, "=n exact=False"),
+        "multigammaln": Rule(_multigammaln, "=a d"),
+        "logsumexp": AnySize(_logsumexp, "=a axis =b keepdims return_sign"),
+        "softmax": AnySize(lambda x, axis=None: js.softmax(x, axis=axis), "=x axis"),
+        "log_softmax": AnySize(lambda x, axis=None: js.log_softmax(x, axis=axis), "=x axis"),
+    },
+    "scipy.linalg": {
+        "block_diag": Rule(jl.block_diag, "=*arrs"),
+        "cholesky": Rule(_checked(_cholesky), f"=a lower {_KEEP_A} check_finite"),
+        "cho_factor": Rule(_checked(_cho_factor), f"=a lower {_KEEP_A} check_finite"),
+        "cho_solve": Rule(_cho_solve, f"?c_and_lower =b {_KEEP_B} check_finite"),
+        "det": Rule(_checked(jnp.linalg.det), f"=a {_KEEP_A} check_finite"),
+        "eigh": Rule(_checked(_eigh), "%a b=None lower eigvals_only check_finite"),
+        "expm": Rule(partial(jl.expm, max_squarings=64), "=A"),
+        "inv": Rule(_checked(linalg.inv), f"=a {_KEEP_A} check_finite"),
+        "lu": Rule(_checked(jl.lu), f"%a permute_l {_KEEP_A} check_finite"),
+        "lu_factor": Rule(_checked(jl.lu_factor), f"=a {_KEEP_A} check_finite"),
+        "lu_solve": Rule(_lu_solve, f"?lu_and_piv =b trans {_KEEP_B} check_finite"),
+        "qr": Rule(_checked(jl.qr), f"=a {_KEEP_A} -lwork mode pivoting=False check_finite"),
+        "solve": Rule(_checked(_solve), f"=a =b lower {_KEEP_A} {_KEEP_B} check_finite assume_a"),
+        "solve_triangular": Rule(
+            _checked(_solve_triangular), f"=a =b trans lower unit_diagonal {_KEEP_B} check_finite"
+        ),
+        "svd": Rule(_checked(linalg.svd), f"%a full_matrices compute_uv {_KEEP_A} check_finite"),
+        "polar": Rule(_checked(partial(jl.polar, method="svd")), "=a side"),
+        "hessenberg": Rule(_checked(jl.hessenberg), f"=a calc_q {_KEEP_A} check_finite"),
+        "expm_frechet": Rule(_checked(jl.expm_frechet), "=A =E method=None compute_expm check_finite"),
+        "toeplitz": Rule(_vectors(_toeplitz), "=c =r"),
+        "hankel": Rule(_vectors(jl.hankel), "=c =r"),
+        "circulant": Rule(_vectors(jl.circulant), "=c"),
+        "fiedler": Rule(_vectors(jl.fiedler), "=a"),
+        "convolution_matrix": Rule(jl.convolution_matrix, "=a n mode"),
+        **dict.fromkeys(["sqrtm", "funm"], _VALUES_DECIDE),
+        **dict.fromkeys(_UNLIKE_LINALG.split(), _OTHER_METHOD),
+    },
+}
+
+
+@functools.cache
+def _by_function(module: str) -> dict[Any, Any]:
+    home = sys.modules[module]
+    return {getattr(home, name): row for name, row in ROWS[module].items() if hasattr(home, name)}
+
+
+def imported() -> list[dict[Any, Any]]:
+    """The rows by function, for each of SciPy's modules that the user has imported."""
+    # `test` is the last name that they define, so one still being imported is left out.
+    return [_by_function(module) for module in ROWS if hasattr(sys.modules.get(module), "test")]
