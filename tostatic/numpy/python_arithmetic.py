@@ -192,6 +192,9 @@ def dividing(function: Rule, rule: Rule) -> Rule:
 def divide(a: Number, b: Number) -> Number:
     if complex in (kind_of(a), kind_of(b)):
         return lax.div(as_complex(a), as_complex(b))
+    if float not in (kind_of(a), kind_of(b)):
+        # Python divides ints that no float can hold. `as_int` refuses them.
+        a, b = (as_int(x) if _is_huge(x) and abs(x) > _LARGEST else x for x in (a, b))
     return quotient(as_float(a), as_float(b))
 
 

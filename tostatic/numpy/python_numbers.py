@@ -6,6 +6,7 @@ import functools
 import inspect
 import math
 import operator
+import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -48,7 +49,7 @@ def _on_samples(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -
     except ArithmeticError:
         return None  # It depends on the values, so the rule checks it.
     except (TypeError, ValueError) as error:
-        arrays = (value.data for value in args if isinstance(value, Operand))
+        arrays: list[Any] = [value.data for value in args if isinstance(value, Operand)]
         if isinstance(error, TypeError) or any(math.prod(x.shape) != 1 for x in arrays):
             raise ProgramError(error) from None
         return None
@@ -57,7 +58,8 @@ def _on_samples(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -
 def _sample(value: Any) -> Any:
     if not isinstance(value, Operand):
         return value
-    one = np.broadcast_to(np.ones((), value.data.dtype), value.data.shape)
+    data: Any = value.data
+    one = np.broadcast_to(np.ones((), data.dtype), data.shape)
     return one if value.kind == "array" else one[()] if value.kind == "scalar" else one.item()
 
 
@@ -67,6 +69,7 @@ def _number(function: Any, value: Any) -> Number:
         return data.reshape(()) if data.ndim else data
     if isinstance(value, (np.generic, np.ndarray)):
         value = value.item()
+    kind: Any
     for kind in (bool, int, float, complex):
         if isinstance(value, kind):
             return kind(value)
@@ -158,5 +161,5 @@ RULES: dict[Any, Rule] = {
     complex.conjugate: lax.conj,
     **python_math.RULES,
 }
-if hasattr(int, "is_integer"):  # From Python 3.12.
+if sys.version_info >= (3, 12):
     RULES[int.is_integer] = lambda x: True
