@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from jax._src import effects
+from jax._src.interpreters import ad, batching
 
 
 def new_effect(name: str) -> Any:
@@ -18,3 +19,17 @@ def new_effect(name: str) -> Any:
     ):
         allowed.add_type(kind)
     return kind()
+
+
+def batch_jaxpr(closed: Any, axis: Any, batched: Any, force: Any) -> tuple[Any, list[bool]]:
+    """The jaxpr mapped over axis 0 of the `batched` inputs, and which outputs are then mapped."""
+    return batching.batch_jaxpr(closed, axis, tuple(batched), tuple(force))
+
+
+def outputs_with_tangents(closed: Any, inputs_with_tangents: Any) -> list[bool]:
+    return list(ad.jvp_jaxpr(closed, tuple(inputs_with_tangents), False)[1])
+
+
+def batch_at_front(x: Any, position: int | None, axis: Any) -> Any:
+    """`x` with the mapped axis first, broadcast and sharded along it if it had none."""
+    return batching.bdim_at_front(x, position, axis.size, mesh_axis=axis.explicit_mesh_axis)
