@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import sys
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from tostatic.numpy.selections import SELECTIONS
 from tostatic.numpy.ufuncs import call_power, call_ufunc
 from tostatic.sizes.padded import Padded
 
-__all__ = ["apply", "cast_for_store", "supports"]
+__all__ = ["IMPURE", "apply", "cast_for_store", "name_of", "supports"]
 
 
 def _named(owner: Any, names: str) -> list[Any]:
@@ -30,14 +31,20 @@ def _named(owner: Any, names: str) -> list[Any]:
 
 # These look only at the shape and dtype of their first argument (`result_type`, at all dtypes).
 _QUERIES = """shape ndim size result_type can_cast isscalar iscomplexobj isrealobj iterable
-    common_type diag_indices_from tril_indices_from triu_indices_from"""
+    common_type finfo iinfo isdtype issubdtype promote_types diag_indices_from tril_indices_from
+    triu_indices_from"""
 QUERIES = frozenset(_named(np, _QUERIES))
+# These touch the world outside, so they must not be called early, even on constants.
+IMPURE = frozenset(
+    _named(np, "save savez savetxt load fromfile get_printoptions set_printoptions printoptions")
+    + _named(np.ndarray, "dump tofile")
+)
 _RUN_TIME_SIZE = Refused("with a size known only at run time", "Pass the size as a constant.")
 
-REFUSED = {
+REFUSED: dict[Refused, Any] = {
     Refused(
         "which calls a Python function", "Write it as a loop, or with `np.where` or `np.select`."
-    ): _named(np, "apply_along_axis apply_over_axes piecewise fromfunction mask_indices"),
+    ): _named(np, "apply_over_axes piecewise frompyfunc mask_indices"),
     Refused("whose result has a size or a dtype that its values decide"): _named(
         np, "roots polymul polydiv real_if_close min_scalar_type"
     ),
@@ -45,10 +52,11 @@ REFUSED = {
         *_named(np, "shares_memory may_share_memory isfortran require frombuffer from_dlpack"),
         *_named(np.ndarray, "byteswap getfield setfield setflags resize tobytes"),
     ],
-    Refused("which makes text or a file from values"): [
-        *_named(np, "array_repr array_str array2string save savez savetxt einsum_path"),
-        *_named(np.ndarray, "dump dumps tofile"),
+    Refused("which converts between values and text"): [
+        *_named(np, "array_repr array_str array2string einsum_path fromstring"),
+        np.ndarray.dumps,
     ],
+    Refused("which uses a file or the print options"): IMPURE,
     _RUN_TIME_SIZE: _named(
         np,
         """bartlett blackman hamming hanning indices tri diag_indices tril_indices triu_indices
@@ -82,7 +90,7 @@ def row_of(function: Any) -> Any:
     """A ufunc's kernel, a `Rule`, a `Refused`, or None."""
     if (row := ROWS.get(function)) is not None:
         return row
-    if isinstance(ufunc := getattr(function, "__self__", None), np.ufunc):
+    if isinstance(ufunc := getattr(function, "__self__", 0), np.ufunc):
         return _ufunc_method(ufunc, function.__name__) if ufunc in KERNELS else None
     return next((rows[function] for rows in scipy_rules.imported() if function in rows), None)
 
@@ -93,7 +101,8 @@ def name_of(function: Any) -> str:
         return f"{name_of(owner)}.{function.__name__}"
     if getattr(function, "__objclass__", None) is np.ndarray:
         return f"ndarray.{function.__name__}"
-    homes = {"np": np, "np.linalg": np.linalg, "np.fft": np.fft}
+    homes: dict[str, Any] = {"np": np, "np.linalg": np.linalg, "np.fft": np.fft}
+    homes |= {module: sys.modules.get(module) for module in scipy_rules.ROWS}
     for prefix, home in homes.items():
         if getattr(home, function.__name__, None) is function:
             return f"{prefix}.{function.__name__}"
@@ -135,8 +144,8 @@ def _select(function: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _query(function: Any, args: Any, kwargs: Any) -> Any:
-    others = operands((args[1:], kwargs)) if function not in (np.result_type, np.common_type) else []
-    if others:
+    others = operands((args[1:], kwargs))
+    if others and function not in (np.result_type, np.common_type):
         what = f"`{name_of(function)}` with a run-time value after its first argument"
         raise Refusal(what, "Pass the array by position, and constants after it.", others[0])
     answer = probe(function, args, kwargs, shrink=False).result

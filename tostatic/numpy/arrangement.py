@@ -82,6 +82,15 @@ def _insert(x: Array, obj: Any, values: Any, axis: int | None = None) -> Array:
     return jnp.concatenate([x.ravel(), values.ravel()])[source]
 
 
+def _split(x: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    parts = np.array_split(np.arange(x.shape[axis]), indices_or_sections)
+    return [jnp.take(x, part, axis) for part in parts]
+
+
+def _square_if_vector(m: Array) -> Array:
+    return jnp.broadcast_to(m, m.shape * 2) if m.ndim == 1 else m
+
+
 def _each(function: Any) -> Any:
     return lambda *xs: function(xs[0]) if len(xs) == 1 else [function(x) for x in xs]
 
@@ -103,9 +112,11 @@ RULES: dict[Any, Rule] = {
     np.asanyarray: _ByLayout(_array, "?a dtype -order copy"),
     np.ascontiguousarray: _ByLayout(partial(_array, ndmin=1), "?a dtype"),
     np.asfortranarray: _ByLayout(partial(_array, ndmin=1), "?a dtype"),
+    np.fromiter: AnySize(_converted, "?iter dtype count=-1"),
     np.astype: AnySize(_same, "=x -dtype -copy"),
     np.ndarray.astype: _ByLayout(_same, "=self -dtype -order -casting -subok copy"),
     np.ndarray.view: Rule(_view, "@self dtype"),
+    np.ndarray.to_device: AnySize(_same, "=self -device"),
     np.copy: AnySize(_same, "=a -order -subok"),
     **{
         kind: AnySize(partial(_converted, dtype=kind), "?value")
@@ -128,15 +139,17 @@ RULES: dict[Any, Rule] = {
     np.eye: Rule(lambda N, M=None, k=0: jnp.eye(N, M, k), "N M @k -dtype -order"),
     np.pad: Rule(_pad, "=array pad_width mode =constant_values reflect_type='even'"),
     np.tile: Rule(jnp.tile, "=A reps"),
-    np.repeat: Rule(jnp.repeat, "=a repeats axis"),
+    np.repeat: Rule(
+        lambda a, repeats, axis=None: jnp.repeat(a, np.asarray(repeats), axis), "=a repeats axis"
+    ),
     np.resize: Rule(jnp.resize, "=a new_shape"),
     np.roll: Rule(_roll, "=a ?shift axis"),
     np.meshgrid: Rule(jnp.meshgrid, "@*xi copy=True sparse indexing"),
     np.ix_: Rule(jnp.ix_, "@*args"),
     np.diag: Rule(jnp.diag, "=v k"),
     np.diagflat: Rule(jnp.diagflat, "=v k"),
-    np.tril: Rule(jnp.tril, "=m k"),
-    np.triu: Rule(jnp.triu, "=m k"),
+    np.tril: Rule(lambda m, k=0: jnp.tril(_square_if_vector(m), k), "=m k"),
+    np.triu: Rule(lambda m, k=0: jnp.triu(_square_if_vector(m), k), "=m k"),
     np.packbits: Rule(
         lambda a, **kwargs: jnp.packbits(cast(a, bool), **kwargs), "@a axis bitorder"
     ),
@@ -165,11 +178,10 @@ RULES: dict[Any, Rule] = {
     np.atleast_3d: AnySize(_each(jnp.atleast_3d), "@*arys"),
     np.broadcast_to: Rule(jnp.broadcast_to, "=array shape -subok"),
     np.broadcast_arrays: AnySize(jnp.broadcast_arrays, "@*args -subok"),
-    np.split: Rule(jnp.split, f"{_SPLIT} axis"),
-    np.array_split: Rule(jnp.array_split, f"{_SPLIT} axis"),
-    np.hsplit: Rule(jnp.hsplit, _SPLIT),
-    np.vsplit: Rule(jnp.vsplit, _SPLIT),
-    np.dsplit: Rule(jnp.dsplit, _SPLIT),
+    **dict.fromkeys([np.split, np.array_split], Rule(_split, f"{_SPLIT} axis")),
+    np.hsplit: Rule(lambda x, **kwargs: _split(x, axis=min(x.ndim - 1, 1), **kwargs), _SPLIT),
+    np.vsplit: Rule(_split, _SPLIT),
+    np.dsplit: Rule(partial(_split, axis=2), _SPLIT),
     np.unstack: Rule(jnp.unstack, "=x axis"),
     np.diagonal: Rule(jnp.diagonal, "=a offset axis1 axis2"),
     np.real: AnySize(jnp.real, "@val"),

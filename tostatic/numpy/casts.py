@@ -109,7 +109,7 @@ def as_stored(value: Any, dtype: np.dtype) -> Any:
     """`np.array([value], dtype)[0]`. Arrays are cast, but numbers go through `int()`."""
     if isinstance(value, Operand):
         if value.kind == "python" or (value.kind == "scalar" and dtype.kind == "i"):
-            check_fits(lax.real(value.data) if _is_complex(value) else value.data, dtype)
+            check_fits(cast(value.data, float) if _is_complex(value) else value.data, dtype)
         return cast(value.data, dtype)
     if operands(value):
         return jnp.stack([as_stored(item, dtype) for item in value])

@@ -49,11 +49,8 @@ def divide(x: Any, y: Any) -> Array:
         # XLA's own complex division is off in the last place even for `z / 1`.
         by_parts = lax.complex(divide(x.real, y.real), divide(x.imag, y.real))
         return jnp.where(y.imag == 0, by_parts, jnp.divide(x, y))
-    if known is None:
-        plain = not y.ndim and not x.ndim
-    else:
-        plain = abs(np.frexp(known)[0]) == 0.5
-    if plain:
+    power_of_two = known is not None and abs(np.frexp(known)[0]) == 0.5
+    if power_of_two or (known is None and not y.ndim and not x.ndim):
         return lax.div(x, y)
     if y.ndim and x.shape != y.shape:
         x, y = jnp.broadcast_arrays(x, y)
@@ -105,7 +102,7 @@ def _int_power(x: Array, y: Array) -> Array:
     x, y = jnp.broadcast_arrays(x, y)
     check(jnp.all(y >= 0), ValueError, "Integers to negative integer powers are not allowed.")
 
-    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def step(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         result, base, bits = state
         return jnp.where(bits & 1, result * base, result), base * base, bits >> 1
 

@@ -13,7 +13,7 @@ from jax import Array, lax
 from tostatic.errors import Refusal
 from tostatic.numpy.casts import as_array, as_stored, cast, dtype_of
 from tostatic.numpy.indexing import put, take
-from tostatic.numpy.kernels import KERNELS, divide
+from tostatic.numpy.kernels import KERNELS
 from tostatic.numpy.nests import operands
 from tostatic.numpy.numerics import linspace
 from tostatic.numpy.operand import Operand
@@ -35,6 +35,13 @@ def _searchsorted(a: Array, v: Array, side: str = "left", sorter: Any = None) ->
         a = jnp.take(a, sorter, mode="clip")
     fixed = isinstance(a.size * v.size, int)
     return jnp.searchsorted(a, v, side, method="scan" if fixed else "compare_all")
+
+
+def _isin(x: Array, tests: Array, invert: bool = False) -> Array:
+    if isinstance(x.size * tests.size, int) and tests.size > 256:  # Else the cost is quadratic.
+        table = jnp.sort(tests, None)
+        return (jnp.take(table, _searchsorted(table, x), mode="clip") == x) != bool(invert)
+    return (x[..., None] == tests.ravel()).any(-1) != bool(invert)
 
 
 def _digitize(x: Array, bins: Array, right: bool = False) -> Array:
@@ -137,9 +144,10 @@ def _position(index: Array, size: Any, axis: int, mode: str = "raise") -> Array:
     return _within(index, size, mode, IndexError, message)
 
 
-def _take(a: Array, indices: Array, axis: int | None = None, mode: str = "raise") -> Array:
+def _take(a: Array, indices: Array, axis: int | None = None, mode: str = "raise") -> Any:
     a, axis = (a.ravel(), 0) if axis is None or not a.ndim else (a, axis % a.ndim)
-    return take(a, (*[slice(None)] * axis, _position(indices, a.shape[axis], axis, mode)), library="numpy")
+    at = _position(indices, a.shape[axis], axis, mode)
+    return take(a, (*[slice(None)] * axis, at), library="numpy")
 
 
 def _along(a: Array, indices: Array, axis: int) -> tuple[Array, ...]:
@@ -163,7 +171,9 @@ def _choose(a: Array, choices: list[Array], mode: str = "raise") -> Array:
     return jnp.choose(a, choices, mode="clip")
 
 
-def _ravel_multi_index(indices: list[Array], dims: Any, mode: Any = "raise", order: str = "C") -> Any:
+def _ravel_multi_index(
+    indices: list[Array], dims: Any, mode: Any = "raise", order: str = "C"
+) -> Any:
     modes = [mode] * len(indices) if isinstance(mode, str) else mode
     dims, message = tuple(np.atleast_1d(dims).tolist()), "invalid entry in coordinates array"
     indices = [_within(*row, ValueError, message) for row in zip(indices, dims, modes)]
@@ -200,7 +210,7 @@ def _fill_diagonal(a: Array, val: Array, wrap: bool = False) -> Array:
     marks = np.zeros(a.shape, bool)
     np.fill_diagonal(marks, True, wrap)
     at = np.nonzero(marks)
-    return a.at[at].set(jnp.resize(val, len(at[0]))) if val.size else a
+    return a.at[at].set(jnp.resize(val, at[0].shape)) if val.size else a
 
 
 def _copyto(dst: Array, src: Array, where: Any = True) -> Array:
@@ -260,10 +270,7 @@ RULES: dict[Any, Rule] = {
     np.lexsort: AnySize(jnp.lexsort, "@keys[] axis"),
     np.searchsorted: AnySize(_searchsorted, "~a ~v side @sorter"),
     np.digitize: Rule(_digitize, "~x ~bins right"),
-    np.isin: AnySize(
-        lambda x, tests, invert=False: (x[..., None] == tests.ravel()).any(-1) != bool(invert),
-        "~element ~test_elements -assume_unique invert -kind",
-    ),
+    np.isin: AnySize(_isin, "~element ~test_elements -assume_unique invert -kind"),
     np.histogram: AnySize(_histogram, f"@a {_HISTOGRAM}"),
     np.histogram_bin_edges: AnySize(_bin_edges, "@a ?bins ?range @weights"),
     np.histogram2d: Rule(_histogram2d, f"?x ?y {_HISTOGRAM}"),

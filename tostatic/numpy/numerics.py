@@ -17,7 +17,9 @@ from tostatic.numpy.rules import AnySize, Rule, Unsupported, check_all
 from tostatic.numpy.ufuncs import promotes_as
 
 
-def _clip(x: Array, a_min: Any = None, a_max: Any = None, min: Any = None, max: Any = None) -> Array:
+def _clip(
+    x: Array, a_min: Any = None, a_max: Any = None, min: Any = None, max: Any = None
+) -> Array:
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
     for bound, ufunc, end in ((low, np.maximum, "min"), (high, np.minimum, "max")):
         if bound is None:
@@ -47,7 +49,8 @@ def _round(x: Array, decimals: int = 0) -> Array:
 
 def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Array:
     # NumPy makes `b` inexact, and leaves a Python number weak.
-    weak_a, weak_b = (kind if isinstance(kind, np.dtype) else kind(0) for kind in map(promotes_as, (a, b)))
+    kinds = map(promotes_as, (a, b))
+    weak_a, weak_b = (kind if isinstance(kind, np.dtype) else kind(0) for kind in kinds)
     inexact = np.result_type(weak_b, 1.0) if isinstance(weak_b, np.dtype) else weak_b * 1.0
     dtype = np.result_type(weak_a, inexact)
     a, b = jnp.asarray(as_array(a, dtype)), jnp.asarray(as_array(b, dtype))
@@ -57,6 +60,11 @@ def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
 
 def _array_equal(a: Array, b: Array, equal_nan: bool = False) -> Any:
     return a.shape == b.shape and jnp.array_equal(a, b, equal_nan)
+
+
+def _array_equiv(a: Array, b: Array) -> Any:
+    fit = all(m == n or 1 in (m, n) for m, n in zip(a.shape[::-1], b.shape[::-1]))
+    return fit and jnp.all(a == b)
 
 
 def _diff(a: Array, n: int = 1, axis: int = -1, **ends: Array) -> Array:
@@ -81,7 +89,8 @@ def _slope(f: Array, axis: int, step: Array, edge_order: int) -> Array:
     gaps = jnp.diff(step) if step.ndim else jnp.full(f.shape[-1] - 1, step)
     rises, before, after = jnp.diff(f) / gaps, gaps[:-1], gaps[1:]
     first, last, bends = rises[..., :1], rises[..., -1:], jnp.diff(rises) / (before + after)
-    inner = rises[..., :-1] + bends * before if step.ndim else (f[..., 2:] - f[..., :-2]) / (2 * step)
+    inner = (rises[..., :-1] * after + rises[..., 1:] * before) / (before + after)
+    inner = jnp.where(jnp.all(before == after), (f[..., 2:] - f[..., :-2]) / (2 * after), inner)
     if edge_order == 2:
         first, last = first - bends[..., :1] * gaps[0], last + bends[..., -1:] * gaps[-1]
     return jnp.moveaxis(jnp.concatenate([first, inner, last], -1), -1, axis)
@@ -183,8 +192,8 @@ def _geomspace(start: Array, stop: Array, num: int = 50, endpoint: bool = True) 
     check_all((start != 0) & (stop != 0), ValueError, "Geometric sequence cannot include zero")
     sign = jnp.sign(start)
     ends = (KERNELS[np.log10](x / sign) for x in (start, stop))
-    points = (sign * _logspace(*ends, num=num, endpoint=endpoint)).at[:1].set(start)
-    return points.at[-1].set(stop) if endpoint and num > 1 else points
+    points = _logspace(*ends, num=num, endpoint=endpoint).at[:1].set(start / sign)
+    return sign * (points.at[-1].set(stop / sign) if endpoint and num > 1 else points)
 
 
 def _vander(x: Array, N: int | None = None, increasing: bool = False) -> Array:
@@ -236,7 +245,7 @@ RULES: dict[Any, Rule] = {
     np.isclose: AnySize(_isclose, _CLOSE),
     np.allclose: AnySize(lambda *args, **kwargs: _isclose(*args, **kwargs).all(), _CLOSE),
     np.array_equal: AnySize(_array_equal, "~a1 ~a2 equal_nan"),
-    np.array_equiv: Rule(jnp.array_equiv, "~a1 ~a2"),
+    np.array_equiv: Rule(_array_equiv, "~a1 ~a2"),
     np.diff: AnySize(_diff, "=a n axis =prepend =append"),
     np.ediff1d: Rule(jnp.ediff1d, "=ary =to_end =to_begin"),
     np.gradient: Rule(_gradient, "=f @*varargs axis edge_order"),
@@ -254,8 +263,8 @@ RULES: dict[Any, Rule] = {
     np.vander: Rule(_vander, "=x N increasing"),
     np.poly: Rule(_poly, "%seq_of_zeros"),
     np.polyval: Rule(lambda p, x: reduce(lambda y, c: y * x + c, p, jnp.zeros_like(x)), "=p =x"),
-    np.polyadd: Rule(jnp.polyadd, "=a1 =a2"),
-    np.polysub: Rule(jnp.polysub, "=a1 =a2"),
+    np.polyadd: Rule(lambda *ps: jnp.polyadd(*jnp.atleast_1d(*ps)), "=a1 =a2"),
+    np.polysub: Rule(lambda *ps: jnp.polysub(*jnp.atleast_1d(*ps)), "=a1 =a2"),
     np.polyder: Rule(_polyder, "=p m"),
     np.polyint: Rule(jnp.polyint, "=p m k=None"),
     np.polyfit: Rule(_polyfit, "@x @y deg rcond full=False @w cov=False"),

@@ -23,7 +23,7 @@ Fill = Callable[[tuple[int, ...]], np.ndarray]
 # upper limit below the lower), so an error counts only if each of these meets one.
 _FILLS: tuple[Fill, ...] = (
     lambda shape: np.zeros(shape, bool),
-    lambda shape: np.broadcast_to(np.eye(*shape[-2:]) if shape[1:] else 1, shape),
+    lambda shape: np.broadcast_to(np.eye(shape[-2], shape[-1]) if shape[1:] else 1, shape),
     lambda shape: np.random.default_rng(0).uniform(1, 99, shape),
 )
 _LARGE = 4096  # Elements. Above this, the dummies are smaller than the operands.

@@ -7,7 +7,6 @@ import inspect
 import math
 import operator
 import sys
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,6 +18,7 @@ from tostatic.errors import Refusal
 from tostatic.numpy import python_arithmetic as py
 from tostatic.numpy import python_math
 from tostatic.numpy.operand import Operand, ProgramError
+from tostatic.numpy.probe import quiet
 from tostatic.numpy.python_arithmetic import Number, Rule, as_float, as_int, by_type, dividing
 
 
@@ -44,7 +44,7 @@ def apply(
 def _on_samples(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Let Python itself say which types it accepts, and word the error."""
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with quiet():
             return function(*map(_sample, args), **{k: _sample(v) for k, v in kwargs.items()})
     except ArithmeticError:
         return None  # It depends on the values, so the rule checks it.

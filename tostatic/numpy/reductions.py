@@ -28,16 +28,17 @@ def _count(x: Array, axis: Any) -> Any:
     return math.prod(x.shape[i] for i in _axes(x, axis))
 
 
-def _require_elements(count: Any, message: str) -> None:
-    if not isinstance(count, int):  # The probe has dealt with a fixed size.
-        check(jnp.asarray(count) > 0, ValueError, message)
+def _require_elements(count: Any, message: str, error: type[Exception] = ValueError) -> None:
+    # A fixed size needs it too: it may stand for one case of a run-time size.
+    check(count > 0 if isinstance(count, int) else jnp.asarray(count) > 0, error, message)
 
 
 def _keeping_nan(reduction: Any) -> Any:
     def reduce(x: Array, axes: Any) -> Array:
         top = reduction(x, axes)
         # XLA's max and min can drop NaN from 4,096 elements up (CPU, jax 0.10.2).
-        if x.dtype.kind not in "fc" or (isinstance(x.size, int) and x.size < 256):
+        short = x.dtype.kind == "f" and isinstance(x.size, int) and x.size < 256
+        if x.dtype.kind not in "fc" or short:
             return top
         return jnp.where(jnp.isnan(x).any(axes), jnp.nan, top)
 
@@ -79,10 +80,11 @@ def _keep(result: Array, x: Array, axis: Any, keepdims: bool, lead: int = 0) -> 
 
 def accumulate(ufunc: np.ufunc, x: Array, axis: int | None = 0) -> Array:
     x, axis = (x.ravel(), 0) if axis is None or not x.ndim else (x, axis % x.ndim)
-    running = {np.add: lax.cumsum, np.multiply: lax.cumprod}
+    running: dict[np.ufunc, Any] = {np.add: lax.cumsum, np.multiply: lax.cumprod}
     if x.dtype.kind != "c":
         running |= {np.maximum: lax.cummax, np.minimum: lax.cummin}
-    if ufunc in running and x.dtype != bool:
+    # In float16, XLA's other order would soon show as another overflow.
+    if ufunc in running and x.dtype not in (bool, np.float16):
         return running[ufunc](x, axis)
     if ufunc is np.power and x.dtype.kind == "i":
         raise Unsupported("of signed integers")
@@ -101,7 +103,7 @@ def reduce(
     x: Array,
     axis: Any = None,
     keepdims: bool = False,
-    initial: Array | None = None,
+    initial: Any = None,
     where: Array | None = None,
 ) -> Array:
     if initial is None and ufunc.identity is None:
@@ -133,11 +135,14 @@ _sum = partial(reduce, np.add)
 
 def _arg_extreme(name: str, x: Array, axis: Any = None, keepdims: bool = False) -> Array:
     _require_elements(_count(x, axis), f"attempt to get {name} of an empty sequence")
+    if x.dtype.kind == "c":  # XLA cannot order these.
+        top = reduce(np.maximum if name == "argmax" else np.minimum, x, axis, keepdims=True)
+        name, x = "argmax", (x == top) | jnp.isnan(x)
     return getattr(jnp, name)(x, axis if x.ndim else None, keepdims=keepdims)
 
 
 def _nan_arg_extreme(name: str, worst: float, x: Array, axis: Any = None, **kwargs: Any) -> Array:
-    if x.dtype.kind == "f":
+    if x.dtype.kind in "fc":
         _require_elements(_count(x, axis), f"attempt to get {name} of an empty sequence")
         check_all(~jnp.isnan(x).all(_axes(x, axis)), ValueError, "All-NaN slice encountered")
         x = jnp.where(jnp.isnan(x), worst, x)
@@ -266,8 +271,9 @@ def _quantile(
         raise Unsupported(f"with `method={method!r}`")
     name = "Percentiles" if whole == 100 else "Quantiles"
     check_all((q >= 0) & (q <= whole), ValueError, f"{name} must be in the range [0, {whole}]")
-    if not skip_nan and not isinstance(size := _count(x, axis), int):
-        check(jnp.asarray(size) > 0, IndexError, "index -1 is out of bounds for axis 0 with size 0")
+    if not skip_nan:
+        message = "index -1 is out of bounds for axis 0 with size 0"
+        _require_elements(_count(x, axis), message, IndexError)
     pick, count, spoilt = _ordered(x, axis, skip_nan)
     rank = (count - 1) * divide(cast(q, float).ravel(), whole)
     if method in _RANKS:

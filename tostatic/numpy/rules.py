@@ -111,9 +111,9 @@ def call_rule(name: str, function: Any, rule: Rule, args: Any, kwargs: Any) -> O
 
     dtype = require_numeric(dtype_of(first if rule.in_place else next(leaves(found.result), 0)))
     for key, value in bound.items():
-        weak = isinstance(value, Operand) and value.kind == "python" and dtype_of(value) == int
-        narrowed = weak and rule.table[key].mark == "=" and dtype.kind in "iu" and dtype != int
-        if narrowed and overflows(function, args, kwargs, value):
+        weak = isinstance(value, Operand) and value.kind == "python" and dtype_of(value) == np.int64
+        narrowed = rule.table[key].mark == "=" and dtype.kind in "iu" and dtype != np.int64
+        if weak and narrowed and overflows(function, args, kwargs, value):
             check_fits(value.data, dtype)
     try:
         value = unpadded(functools.partial(_compute, rule, dtype), bound)

@@ -27,9 +27,8 @@ def _special(name: str) -> Kernel:
         if any(x.dtype.kind == "c" for x in xs):
             raise Refusal(f"`scipy.special.{name}` of complex numbers", Refused.advice)
         xs = tuple(jnp.asarray(cast(x, float)) for x in xs)
-        if name in _DOMAINS:
-            text, inside = _DOMAINS[name]
-            check_all(inside(*xs), RunError, f"`scipy.special.{name}` is compiled only for {text}")
+        if name in ("beta", "betaln"):
+            _require_above(0, name, *xs)
         result = getattr(js, name)(*xs)
         for where, value in _EDGES[name](*xs) if name in _EDGES else ():
             result = jnp.where(where, value, result)
@@ -38,8 +37,11 @@ def _special(name: str) -> Kernel:
     return kernel
 
 
-def _positive(*xs: Array) -> Any:
-    return functools.reduce(jnp.logical_and, [~(x <= 0) & (x != np.inf) for x in xs])
+def _require_above(least: float, name: str, *xs: Any) -> None:
+    """Stop where JAX's function is wrong, rather than give its value."""
+    message = f"`scipy.special.{name}` is compiled only for finite arguments above {least}"
+    for x in xs:
+        check_all(~jnp.less_equal(x, least) & ~jnp.isinf(x), RunError, message)
 
 
 def _divergence_edges(x: Array, y: Array) -> list[tuple[Array, Any]]:
@@ -51,9 +53,11 @@ def _incomplete_gamma_edges(low: float, a: Array, x: Array) -> list[tuple[Array,
     return [((a == 0) & (x > 0), 1 - low), ((a == np.inf) & (x >= 0) & (x < np.inf), low)]
 
 
-# Where JAX's value is not SciPy's: (where, SciPy's value), or if that is no short list, a check.
+# Where JAX's value is not SciPy's: a list of (where, SciPy's value).
 _EDGES: dict[str, Any] = {
     "digamma": lambda x: [(x == 0, jnp.copysign(np.inf, -x))],
+    "exp1": lambda x: [(x == np.inf, 0)],
+    "expi": lambda x: [(x == 0, -np.inf), (jnp.isinf(x), jnp.maximum(x, 0))],
     "gammaln": lambda x: [(x == -np.inf, x)],
     "loggamma": lambda x: [(x == 0, np.inf)],
     "gammainc": partial(_incomplete_gamma_edges, 0.0),
@@ -62,10 +66,9 @@ _EDGES: dict[str, Any] = {
     "rel_entr": lambda x, y: [((x == np.inf) & (y < np.inf), x), *_divergence_edges(x, y)],
     "owens_t": lambda h, a: [((h == 0) & jnp.isinf(a), jnp.sign(a) / 4)],
 }
-_DOMAINS = dict.fromkeys(["beta", "betaln"], ("finite, positive arguments", _positive))
 _SPECIAL_UFUNCS = """beta betainc betaln boxcox boxcox1p dawsn digamma entr erf erfc erfcx erfinv
-    expit fresnel gamma gammainc gammaincc gammaln gammasgn i0 i0e i1 i1e kl_div log_ndtr loggamma
-    logit ndtr ndtri owens_t rel_entr sici spence xlog1py xlogy"""
+    exp1 expi expit fresnel gamma gammainc gammaincc gammaln gammasgn i0 i0e i1 i1e kl_div log_ndtr
+    loggamma logit ndtr ndtri owens_t rel_entr sici spence xlog1py xlogy"""
 
 
 def _logsumexp(a: Array, b: Any = None, **kwargs: Any) -> Any:
@@ -75,6 +78,26 @@ def _logsumexp(a: Array, b: Any = None, **kwargs: Any) -> Any:
 def _factorial(n: Array) -> Array:
     value = jnp.where(n < 0, 0, js.gamma(n + 1))
     return jnp.where(n % 1 == 0, jnp.rint(value), value)
+
+
+def _comb(n: Array, k: Array) -> Array:
+    _require_above(-np.inf, "comb", n)
+    n, k = linalg.double(n), linalg.double(k)
+    value = jnp.exp(js.gammaln(n + 1) - js.gammaln(k + 1) - js.gammaln(n - k + 1))
+    value = jnp.where((n % 1 == 0) & (k % 1 == 0), jnp.rint(value), value)
+    return jnp.where((k <= n) & (k >= 0), value, 0)
+
+
+def _zeta(x: Array, q: Any = None) -> Array:
+    q = 1.0 if q is None else linalg.double(q)
+    _require_above(1, "zeta", x)
+    _require_above(0, "zeta", q)
+    return js.zeta(linalg.double(x), q)
+
+
+def _polygamma(n: Any, x: Array) -> Array:
+    _require_above(0, "polygamma", x)
+    return js.polygamma(np.asarray(n), linalg.double(x))
 
 
 def _multigammaln(a: Array, d: int) -> Array:
@@ -137,7 +160,8 @@ def _cho_solve(factor: Any, b: Array, **kwargs: Any) -> Array:
 
 def _toeplitz(c: Array, r: Any = None) -> Array:
     r = c.conj() if r is None else r
-    return jnp.concatenate([r[:0:-1], c])[len(r[1:]) + np.arange(len(c))[:, None] - np.arange(len(r))]
+    offsets = np.arange(len(c))[:, None] - np.arange(len(r))
+    return jnp.concatenate([r[:0:-1], c])[len(r[1:]) + offsets]
 
 
 def _vectors(function: Any) -> Any:
@@ -151,16 +175,21 @@ def _vectors(function: Any) -> Any:
 
 _KEEP_A, _KEEP_B = "overwrite_a=False", "overwrite_b=False"
 _OTHER_METHOD = Refused("whose method in JAX gives other results")
-_UNLIKE_SPECIAL = "bernoulli comb exp1 expi expn hyp1f1 hyp2f1 poch polygamma sph_harm_y wofz zeta"
+_UNLIKE_SPECIAL = "bernoulli expn hyp1f1 hyp2f1 poch sph_harm_y wofz"
 _UNLIKE_LINALG = """companion dft eigh_tridiagonal fiedler_companion hadamard helmert hilbert
     invhilbert invpascal leslie pascal qr_multiply rsf2csf schur solve_sylvester"""
+_NEWER_SPECIAL = "erfcinv gammainccinv gammaincinv iv jn kn ndtri_exp yn"
 _VALUES_DECIDE = Refused("whose values decide whether the result is complex")
 
 ROWS: dict[str, dict[str, Any]] = {
     "scipy.special": {
         **{name: _special(name) for name in _SPECIAL_UFUNCS.split()},
         **dict.fromkeys(_UNLIKE_SPECIAL.split(), _OTHER_METHOD),
+        **dict.fromkeys(_NEWER_SPECIAL.split(), Refused("which not every supported JAX has")),
         "factorial": Rule(_factorial, "=n exact=False"),
+        "comb": Rule(_comb, "=N =k exact=False repetition=False"),
+        "zeta": Rule(_zeta, "=x =q out"),
+        "polygamma": Rule(_polygamma, "n =x"),
         "multigammaln": Rule(_multigammaln, "=a d"),
         "logsumexp": AnySize(_logsumexp, "=a axis =b keepdims return_sign"),
         "softmax": AnySize(lambda x, axis=None: js.softmax(x, axis=axis), "=x axis"),
@@ -186,7 +215,9 @@ ROWS: dict[str, dict[str, Any]] = {
         "svd": Rule(_checked(linalg.svd), f"%a full_matrices compute_uv {_KEEP_A} check_finite"),
         "polar": Rule(_checked(partial(jl.polar, method="svd")), "=a side"),
         "hessenberg": Rule(_checked(jl.hessenberg), f"=a calc_q {_KEEP_A} check_finite"),
-        "expm_frechet": Rule(_checked(jl.expm_frechet), "=A =E method=None compute_expm check_finite"),
+        "expm_frechet": Rule(
+            _checked(jl.expm_frechet), "=A =E method=None compute_expm check_finite"
+        ),
         "toeplitz": Rule(_vectors(_toeplitz), "=c =r"),
         "hankel": Rule(_vectors(jl.hankel), "=c =r"),
         "circulant": Rule(_vectors(jl.circulant), "=c"),

@@ -422,6 +422,7 @@ def _full_of(value: int, shape: Any, dtype: Any = None, *args: Any, **kwargs: An
 
 
 _serves(np.zeros, np.empty)(functools.partial(_full_of, 0))
+_serves(np.ndarray)(lambda shape, dtype=None: _full_of(0, shape, dtype))
 _serves(np.ones)(functools.partial(_full_of, 1))
 
 

@@ -1,0 +1,36 @@
+"""Every limit of the compiler. The docs list them."""
+
+from __future__ import annotations
+
+from tostatic.errors import Refusal
+
+OPS = 200_000
+NESTING = 100
+UNROLLED_TRIPS = 2_000
+TYPE_CHANGES = 16
+PROGRAMS = 64
+GROWTH_BYTES = 2**32
+
+_PROBLEMS = {
+    "OPS": (
+        f"a function that unrolls to more than {OPS:,} operations",
+        "Loop over an array or a range in place of a long list, so that the loop stays a loop.",
+    ),
+    "NESTING": (
+        f"calls, branches and loops nested more than {NESTING} deep, or recursion whose depth "
+        "depends on run-time values",
+        "Write the recursion as a `while` loop, with a list for its stack if it needs one.",
+    ),
+    "UNROLLED_TRIPS": (
+        f"a loop that must be unrolled, and has more than {UNROLLED_TRIPS:,} trips",
+        "Keep the shapes and types of its variables the same from trip to trip.",
+    ),
+    "TYPE_CHANGES": (
+        "a loop whose variables take a new shape or type on every trip",
+        "Keep the shapes and types of its variables the same from trip to trip.",
+    ),
+}
+
+
+def exceeded(limit: str) -> Refusal:
+    return Refusal(*_PROBLEMS[limit])

@@ -1,0 +1,376 @@
+"""Branches, jumps and exceptions.
+
+A jump that crosses no run-time branch is a Python exception, as in the plain runtime. One that
+does is recorded as an `exit`, and its path waits at the target until that construct ends.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import jax
+import numpy as np
+
+from tostatic import limits
+from tostatic.checks import Failure
+from tostatic.errors import Refusal, RunError
+from tostatic.ir.program import Op
+from tostatic.stage import join, state
+from tostatic.stage.heap import KNOWN
+from tostatic.stage.join import Join, Path
+from tostatic.stage.state import now
+from tostatic.stage.trace import Scope, Traced, constant_of
+from tostatic.stage.values import UNBOUND, Choice, Marker, Poison, Record, Scalar, Text, record
+from tostatic.transpile.convert import is_generated
+
+Thunk = Callable[[], Any]
+ABORTED = Marker("ABORTED")  # what the program gives when a `check` has failed
+
+
+@dataclasses.dataclass(eq=False)
+class Target:
+    """Something to jump to.
+
+    takes: "exceptions" for a `try`; "everything" for a `finally`; "checks" beneath one of JAX's
+    transformations, where an exception can only leave as a check; "nothing" for a handler in
+    code that stays Python's own, which a run-time exception could not reach.
+    """
+
+    op: Op
+    takes: str | None = None
+    paths: list[Path] = dataclasses.field(default_factory=list)
+
+
+class Jump(BaseException):
+    def __init__(self, target: Target, value: Any = None) -> None:
+        self.target, self.value = target, value
+
+
+class Dead(BaseException):
+    """Every path has left already, so the code that follows cannot run."""
+
+
+@record
+class Leaving(Record):
+    """A jump that a `finally` holds back. With no target, it is the exception `value`."""
+
+    target: Target | None
+    value: Any
+    static = ("target",)
+
+
+@dataclasses.dataclass(frozen=True)
+class Located:
+    """A check's failure. late: outside objects were changed before it, and must be written."""
+
+    failure: Any
+    location: Any
+    late: bool
+
+    def __str__(self) -> str:
+        return str(self.failure)
+
+
+class Flow:
+    RAISED_AT = "__tostatic_raised_at__"
+
+    def __init__(self) -> None:
+        self.targets: list[Target] = []
+        self.depth = 0
+        self.genuine: dict[int, BaseException] = {}
+        self.identities: dict[tuple[int, int], Traced] = {}
+        self.unsettled: list[tuple[Any, Any]] = []
+        self.loops: list[Any] = []
+        self.hints: dict[Any, list[Any]] = {}
+        self.unrolled = 1
+
+    # Targets
+
+    def block(self, body: Callable[[Target], Any], takes: str | None = None) -> Any:
+        """Run `body`, and give what it returns merged with whatever jumps to it."""
+        target, start = Target(Op("block"), takes), now.heap.moment()
+        scope = now.trace.open()
+        self.targets.append(target)
+        try:
+            try:
+                destination, value = target, body(target)
+            except BaseException as signal:
+                destination, value = self._destination(signal)
+                if destination is not target and not target.paths:
+                    now.trace.close(scope)
+                    now.trace.splice(scope)
+                    raise
+            if target.paths:
+                self._arrive(destination, value)
+        finally:
+            self.targets.pop()
+        now.trace.close(scope)
+        if not target.paths:
+            now.trace.splice(scope)
+            return value
+        target.op.blocks.append(scope.block)
+        return self._join(now.trace.append(target.op), start, target.paths)
+
+    def path(self, body: Thunk, target: Target, scope: Scope) -> None:
+        """Run `body` as the rest of `scope`, and end that with an exit to wherever it goes."""
+        self.depth += 1
+        try:
+            if self.depth > limits.NESTING:
+                raise limits.exceeded("NESTING")
+            try:
+                destination, value = target, body()
+            except BaseException as signal:
+                destination, value = self._destination(signal)
+            self._arrive(destination, value)
+        finally:
+            self.depth -= 1
+        now.trace.close(scope)
+
+    def _destination(self, signal: BaseException) -> tuple[Any, Any]:
+        """Where a signal goes first, and with what. Our own failures go nowhere."""
+        if isinstance(signal, Dead):
+            return None, None
+        if not isinstance(signal, Jump) and not self.is_genuine(signal):
+            raise signal
+        goal, value = (signal.target, signal.value) if isinstance(signal, Jump) else (None, signal)
+        for target in reversed(self.targets):
+            if target is goal:
+                return target, value
+            if target.takes == "everything" or (goal is None and target.takes):
+                return target, Leaving(goal, value)
+        raise AssertionError("a jump has outlived its target")
+
+    def _arrive(self, target: Target | None, value: Any) -> None:
+        if target and target.takes == "nothing":
+            raise Refusal(
+                "an exception that depends on run-time values, inside a generator's `try` or `with`",
+                "Iterate over the generator with a plain `for` loop, or move the handler out.",
+            )
+        if target and target.takes == "checks" and isinstance(value, Leaving):
+            self.check(np.False_, now.flow.failure_of(value.value), 0)
+            value = ABORTED
+        if target is None:
+            now.trace.append(Op("unreachable"))
+            return
+        now.trace.append(Op("exit", attrs={"target": target.op}))
+        target.paths.append(Path(now.trace.scope.block, now.heap.moment(), value))
+
+    def _join(self, op: Op, start: int, paths: Sequence[Path]) -> Any:
+        beneath = any(target.takes == "checks" for target in self.targets)
+        real = [path for path in paths if path.value is not ABORTED or not beneath] or paths
+        merged = Join(start, real)
+        merged.connect(op, paths)
+        merged.apply()
+        return merged.value
+
+    def jumps_so_far(self) -> list[int]:
+        return [len(target.paths) for target in self.targets]
+
+    def forget_jumps(self, counts: list[int]) -> None:
+        for target, count in zip(self.targets, counts):
+            del target.paths[count:]
+
+    def resume(self, leaving: Leaving) -> NoReturn:
+        if leaving.target:
+            raise Jump(leaving.target, leaving.value)
+        self.split(leaving.value, self.throw)
+        raise Dead
+
+    # Branches
+
+    def branch(self, condition: Any, then: Thunk, otherwise: Thunk | None = None) -> Any:
+        """`then() if condition else otherwise()`, for a bool or a tracer."""
+        arms = {True: then, False: otherwise or (lambda: None)}
+        known = self.known(condition)
+        if known is not None:
+            return arms[known]()
+        heap, trace = now.heap, now.trace
+        target, start = Target(Op("if", [trace.atom(condition)])), heap.moment()
+        scopes = []
+        for value, arm in arms.items():
+            heap.restore(start)
+            scopes.append(trace.open())
+            self._assume(condition, value)
+            self.path(arm, target, scopes[-1])
+        target.op.blocks = [scope.block for scope in scopes]
+        trace.append(target.op)
+        if len(target.paths) == 2:
+            return self._join(target.op, start, target.paths)
+        if not target.paths:
+            raise Dead
+        # One arm always leaves, so the other simply goes on after the `if`, and nothing merges.
+        (path,) = target.paths
+        scope = next(scope for scope in scopes if scope.block is path.block)
+        exit = path.block.ops.pop()
+        trace.splice(scope)
+        path.block.ops.append(exit)
+        heap.restore(path.moment)
+        return path.value
+
+    def known(self, condition: Any, moment: int | None = None) -> bool | None:
+        if not isinstance(condition, jax.core.Tracer):
+            return bool(condition)
+        place = now.heap.place(condition, KNOWN)
+        fact = place.get() if moment is None else place.at(moment)
+        if fact is UNBOUND and moment is None and not getattr(condition, "needs", True):
+            fact = constant_of(condition)
+        return None if fact is UNBOUND or fact is None else bool(fact)
+
+    def _assume(self, condition: Any, value: bool) -> None:
+        now.heap.assign(now.heap.place(condition, KNOWN), value)
+        for implied in condition.implies.get(value, ()) if isinstance(condition, Traced) else ():
+            self._assume(*implied)
+
+    def negate(self, condition: Any) -> Any:
+        if (known := self.known(condition)) is not None:
+            return not known
+        result = jax.lax.bitwise_not(condition)
+        result.implies = {True: [(condition, False)], False: [(condition, True)]}  # type: ignore[attr-defined]
+        return result
+
+    def possible(self, choice: Choice, moment: int | None = None) -> list[tuple[Any, Any]]:
+        """The options that the branches around us leave open."""
+        facts = [(self.known(option[0], moment), option) for option in choice.options]
+        certain = [option for fact, option in facts if fact]
+        return certain or [option for fact, option in facts if fact is None] or [choice.options[0]]
+
+    def narrow(self, value: Any) -> Any:
+        while isinstance(value, Choice) and len(options := self.possible(value)) == 1:
+            value = options[0][1]
+        return value
+
+    def split(self, value: Any, use: Callable[[Any], Any]) -> Any:
+        """`use(value)`, in one branch for each thing that `value` may be."""
+        if isinstance(value, Poison):
+            raise value.refusal()
+        if not isinstance(value, Choice):
+            return use(value)
+        return self.switch(self.possible(value), lambda option: self.split(option, use))
+
+    def switch(self, options: Sequence[tuple[Any, Any]], use: Callable[[Any], Any]) -> Any:
+        def each(target: Target) -> Any:
+            def leave(option: Any) -> NoReturn:
+                raise Jump(target, use(option))
+
+            for flag, option in options[:-1]:
+                self.branch(flag, lambda option=option: leave(option))  # type: ignore[misc]
+            return use(options[-1][1])
+
+        if len(options) == 2:
+            return self.branch(options[0][0], lambda: use(options[0][1]), lambda: use(options[1][1]))
+        return self.block(each)
+
+    def split_all(self, values: Sequence[Any], use: Callable[..., Any]) -> Any:
+        for position, value in enumerate(values):
+            if isinstance(value, (Choice, Poison)):
+                before, after = values[:position], values[position + 1 :]
+                return self.split(value, lambda x: self.split_all([*before, x, *after], use))  # noqa: B023
+        return use(*values)
+
+    def same_object(self, a: Any, b: Any) -> Any:
+        return join.same_object(a, b)
+
+    # Exceptions
+
+    def is_genuine(self, error: BaseException) -> bool:
+        """Whether the plain function would raise this too. If so, note where."""
+        if isinstance(error, (Refusal, state.Restage, RecursionError)):
+            return False
+        entries, entry = [], error.__traceback__
+        while entry:
+            entries.append(entry)
+            entry = entry.tb_next
+        if id(error) not in self.genuine and not is_generated(entries[-1].tb_frame.f_code):
+            return False
+        self.genuine[id(error)] = error
+        if self.RAISED_AT not in vars(error) and error not in now.outside:
+            users = [entry for entry in entries if state.is_users(entry.tb_frame.f_code)]
+            at = users and state.locate(users[-1].tb_frame.f_code, users[-1].tb_lasti)
+            vars(error)[self.RAISED_AT] = RaisedAt(at or state.here())
+        if id(error) not in now.heap.births and error not in now.outside:
+            now.heap.born(error)
+        return True
+
+    def throw(self, error: BaseException) -> NoReturn:
+        """Raise an exception as the program's own."""
+        self.genuine[id(error)] = error
+        raise error
+
+    def attempt(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call native code on constants. Whatever it raises, the plain function would too."""
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            if not isinstance(error, (jax.errors.JAXTypeError, jax.errors.JAXIndexError)):
+                self.genuine[id(error)] = error
+            raise
+
+    @property
+    def is_handling(self) -> bool:
+        """Whether an exception here could run more of the user's code."""
+        for target in reversed(self.targets[1:]):
+            if target.takes:
+                return target.takes != "checks"
+        return False
+
+    def check(self, ok: Any, failure: Any, detail: Any = 0) -> None:
+        """Fail unless `ok`. With no handler around, the program need not branch for that."""
+        known = self.known(ok)
+        if known:
+            return
+        catchable = isinstance(failure, Failure) and failure.error is not RunError
+        if catchable and (self.is_handling or known is False) and not now.trace.patching:
+            self.branch(self.negate(ok), lambda: self.throw(_exception(failure, detail)))
+            return
+        late = now.outside.has_changed_objects and not now.trace.patching
+        ok = ok if isinstance(ok, jax.core.Tracer) else np.bool_(ok)
+        detail = jax.lax.convert_element_type(detail, np.int64) if _traced(detail) else np.int64(detail)
+        now.trace.emit("check", [ok, detail], failure=Located(failure, state.here(), late))
+        if late:
+            self.leave_if_failed()
+
+    def leave_if_failed(self) -> None:
+        """Leave with the outside objects as they are now, skipping any `finally`."""
+        if any(target.takes == "checks" for target in self.targets):
+            return
+
+        def leave() -> NoReturn:
+            self._arrive(self.targets[0], ABORTED)
+            now.trace.scope = Scope(now.trace.scope.parent)
+            raise Dead
+
+        self.branch(now.trace.emit("sound")[0], lambda: None, leave)
+
+    def failure_of(self, error: BaseException) -> Any:
+        from tostatic.stage import recipes
+
+        return recipes.fixed_failure(error)
+
+
+@record
+class RaisedAt(Record):
+    location: Any
+    static = ("location",)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, RaisedAt) and self.location == other.location
+
+    def __hash__(self) -> int:
+        return hash(self.location)
+
+
+def _traced(value: Any) -> bool:
+    return isinstance(value, jax.core.Tracer)
+
+
+def _fill(message: str, detail: int) -> str:
+    return message.replace("{}", str(detail), 1)
+
+
+def _exception(failure: Failure, detail: Any) -> BaseException:
+    if "{}" not in failure.message or not _traced(detail):
+        return failure.exception(0 if _traced(detail) else int(detail))
+    number = Scalar(jax.lax.convert_element_type(detail, np.int64), int)
+    return failure.error(Text(_fill, (failure.message, number)))

@@ -1,0 +1,161 @@
+"""Places, and the journal of writes to them.
+
+A variable, a global, an attribute, a container's contents and an array's buffer are all places.
+The journal only grows, so a state of the whole heap is just a *moment* in it: a branch notes a
+moment, runs one arm, and restores that moment for the other.
+
+Objects made while staging are changed for real. Outside objects never are: their places hold
+the new values, which reach the objects after each run.
+"""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tostatic.stage import storage
+from tostatic.stage.state import now
+from tostatic.stage.storage import CONTENTS, Items
+from tostatic.stage.values import UNBOUND, UNREAD, Choice, Marker, Poison
+
+if TYPE_CHECKING:
+    from tostatic.stage.trace import Scope
+
+KNOWN = Marker("KNOWN")  # the key under which a run-time bool's value is known, within a branch
+
+
+class Place:
+    """`held` is the value, unless the owner really stores it."""
+
+    __slots__ = ("held", "initial", "is_outside", "key", "old_values", "owner", "serial", "times")
+
+    def __init__(self, owner: Any, key: Hashable, serial: int) -> None:
+        self.owner, self.key, self.serial = owner, key, serial
+        self.is_outside = key is not KNOWN and now.outside.holds(owner, key)
+        self.initial: Any = UNREAD
+        self.held: Any = UNBOUND if key is KNOWN else UNREAD
+        self.times: list[int] = []
+        self.old_values: list[Any] = []
+
+    def get(self) -> Any:
+        if self.held is UNREAD and not self.is_outside:
+            return storage.load(self.owner, self.key)
+        return self.held
+
+    def set(self, value: Any) -> None:
+        if self.is_outside or self.key is KNOWN:
+            self.held = value
+        elif self.key is CONTENTS and not isinstance(value, Items):
+            self.held = value
+            storage.spoil(self.owner)
+        else:
+            self.held = UNREAD
+            storage.store(self.owner, self.key, value)
+
+    def at(self, moment: int) -> Any:
+        later = bisect.bisect_left(self.times, moment)
+        value = self.old_values[later] if later < len(self.times) else self.get()
+        return self.initial if value is UNREAD else value
+
+
+class Birth(NamedTuple):
+    owner: Any
+    moment: int
+    scope: Scope
+
+
+class Heap:
+    """twins: for each object, the others that may be the very same object at run time."""
+
+    def __init__(self) -> None:
+        self.journal: list[Place | None] = []
+        self.places: dict[int, dict[Hashable, Place]] = {}
+        self.births: dict[int, Birth] = {}
+        self.twins: dict[int, dict[int, Any]] = {}
+        self.merges: dict[int, Any] = {}
+        self.place_count = 0
+
+    def moment(self) -> int:
+        return len(self.journal)
+
+    def place(self, owner: Any, key: Hashable) -> Place:
+        places = self.places.setdefault(id(owner), {})
+        if key not in places:
+            self.place_count += 1
+            places[key] = Place(owner, key, self.place_count)
+        return places[key]
+
+    def born(self, owner: Any) -> Any:
+        """Note that `owner` was made just now."""
+        self.births[id(owner)] = Birth(owner, len(self.journal), now.trace.scope)
+        self.journal.append(None)
+        return owner
+
+    def is_alive(self, owner: Any) -> bool:
+        birth = self.births.get(id(owner))
+        return birth is None or birth.scope.alive
+
+    def is_fresh(self, owner: Any, since: int) -> bool:
+        birth = self.births.get(id(owner))
+        return birth is not None and birth.moment >= since
+
+    def read(self, owner: Any, key: Hashable) -> Any:
+        place = self.place(owner, key)
+        return self.resolve(place, place.get())
+
+    def resolve(self, place: Place, value: Any) -> Any:
+        """Replace `UNREAD` with what the outside place held, which the program then depends on."""
+        if isinstance(value, Choice) and any(option is UNREAD for _, option in value.options):
+            return Choice(tuple((flag, self.resolve(place, x)) for flag, x in value.options))
+        if value is UNREAD and place.initial is UNREAD:
+            place.initial = now.outside.read(place.owner, place.key)
+        return place.initial if value is UNREAD else value
+
+    def assign(self, place: Place, value: Any) -> None:
+        """Write to this one place, and not to its twins."""
+        place.times.append(len(self.journal))
+        place.old_values.append(place.get())
+        self.journal.append(place)
+        place.set(value)
+
+    def write(self, owner: Any, key: Hashable, value: Any) -> None:
+        self.update(owner, key, lambda _: value)
+
+    def update(self, owner: Any, key: Hashable, compute: Callable[[Any], Any]) -> None:
+        """Write `compute(owner)`, and likewise to each twin when it is that same object.
+
+        Writes to a twin that nobody reads again are dead code, and cost nothing.
+        """
+        twins = self.live_twins(owner)
+        self._store(owner, key, compute)
+        for twin in twins:
+            flag = now.flow.same_object(owner, twin)
+            if isinstance(flag, Poison):
+                self._store(twin, key, lambda _, poison=flag: poison)  # type: ignore[misc]
+            else:
+                now.flow.branch(flag, lambda twin=twin: self._store(twin, key, compute))  # type: ignore[misc]
+
+    def _store(self, owner: Any, key: Hashable, compute: Callable[[Any], Any]) -> None:
+        place = self.place(owner, key)
+        if place.is_outside:
+            now.outside.note_write(place)
+        self.assign(place, compute(owner))
+
+    def live_twins(self, owner: Any) -> list[Any]:
+        return [twin for twin in self.twins.get(id(owner), {}).values() if self.is_alive(twin)]
+
+    def link(self, a: Any, b: Any) -> None:
+        self.twins.setdefault(id(a), {})[id(b)] = b
+        self.twins.setdefault(id(b), {})[id(a)] = a
+
+    def changed(self, since: int) -> list[Place]:
+        """The places written since a moment, of objects that existed then."""
+        written = dict.fromkeys(filter(None, self.journal[since:]))
+        return [place for place in written if not self.is_fresh(place.owner, since)]
+
+    def restore(self, moment: int) -> None:
+        for place in self.changed(moment):
+            value = place.at(moment)
+            if value is not place.get():
+                self.assign(place, value)

@@ -1,0 +1,376 @@
+"""Merges the states of several paths into one, where they meet.
+
+The same walk serves a branch and a loop's header. Values are grouped by kind, and each group
+merges part by part down to variables of the Program. Several groups make a `Choice`.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tostatic.ir.ops import BOOL
+from tostatic.ir.program import Block, Const, Op, Type
+from tostatic.stage import anatomy, arrays, numbers, rows
+from tostatic.stage.heap import KNOWN, Place
+from tostatic.stage.state import now
+from tostatic.stage.storage import CONTENTS
+from tostatic.stage.trace import DATA, Traced
+from tostatic.stage.values import UNBOUND, UNREAD, Choice, Poison, Record
+
+
+@dataclasses.dataclass(eq=False)
+class Path:
+    """One way to reach a join: a block that ends in an exit, the heap then, and a value."""
+
+    block: Block
+    moment: int
+    value: Any
+
+
+class Source(NamedTuple):
+    """A value that comes along `path`, if all of `flags` are true."""
+
+    path: Path
+    flags: tuple[Any, ...]
+    value: Any
+
+    def having(self, value: Any) -> Source:
+        return Source(self.path, self.flags, value)
+
+
+@dataclasses.dataclass
+class Phi:
+    """A variable that takes `convert(value)` from whichever source was the real one."""
+
+    tracer: Any
+    sources: Sequence[Source]
+    convert: Callable[[Any], Any]
+
+
+@dataclasses.dataclass
+class Merged:
+    """An object that stands for a different one on each path."""
+
+    owner: Any
+    sources: Sequence[Source]
+    join: Join
+    fields: dict[Hashable, Any] = dataclasses.field(default_factory=dict)
+    twins: list[Any] = dataclasses.field(default_factory=list)
+
+
+class Join:
+    """start: the moment at which the paths parted.
+    loop: the loop whose header this is. Its first path is the entry.
+    given: values to use for the variables, in place of new ones.
+    """
+
+    def __init__(
+        self, start: int, paths: Sequence[Path], loop: Any = None, given: Iterator[Any] | None = None
+    ) -> None:
+        self.start, self.paths, self.loop, self.given = start, paths, loop, given
+        self.scope = now.trace.scope
+        self.phis: list[Phi] = []
+        self.objects: dict[Hashable, Merged] = {}
+        self.outline: list[Hashable] = []  # equal for two joins whose results correspond
+        self.writes: dict[Place, Any] = {}
+        self.op: Op | None = None
+        self.place: Place | None = None
+        self.forced = False
+
+        varying = loop.varying if loop else {}
+        self.value = self.merge([Source(path, (), path.value) for path in paths])
+        for place in {**varying, **dict.fromkeys(now.heap.changed(start))}:
+            if place.key is not KNOWN:
+                self.place, self.forced = place, place in varying
+                self.merge_place(place)
+        self.place, self.forced = None, False
+        self.find_twins()
+
+    def merge_place(self, place: Place) -> None:
+        mark = len(self.outline)
+        sources = [Source(path, (), place.at(path.moment)) for path in self.paths]
+        value = self.merge_field(place, sources)
+        if value is place.at(self.start):
+            del self.outline[mark:]
+        else:
+            self.outline.append(place.serial)
+            self.writes[place] = value
+
+    def apply(self) -> None:
+        """Make the heap that of the merged state."""
+        heap = now.heap
+        heap.restore(self.start)
+        for place, value in self.writes.items():
+            heap.assign(place, value)
+        for merged in self.objects.values():
+            heap.merges[id(merged.owner)] = merged
+            for key, value in merged.fields.items():
+                heap.place(merged.owner, key).set(value)
+            for twin in merged.twins:
+                heap.link(merged.owner, twin)
+
+    # Values
+
+    def merge_field(self, place: Place, sources: Sequence[Source]) -> Any:
+        if isinstance(place.owner, arrays.Buffer):
+            return self.merge_data(sources)
+        if place.initial is not UNREAD:
+            sources = [s.having(now.heap.resolve(place, s.value)) for s in sources]
+        return self.merge(sources)
+
+    def merge(self, sources: Sequence[Source]) -> Any:
+        first = sources[0].value
+        if all(s.value is first for s in sources) and self.outlives(first) and not self.forced:
+            self.outline.append("same")
+            return first
+        sources = [option for source in sources for option in self.options(source)]
+        groups = self.group(sources)
+        self.outline.append(len(groups))
+        if len(groups) == 1:
+            return groups[0][0](groups[0][1])
+        flags = [self.flag(group) for _, group in groups]
+        return Choice(tuple(zip(flags, [combine(group) for combine, group in groups])))
+
+    def outlives(self, value: Any) -> bool:
+        """Whether `value` was made wholly before the paths parted."""
+        if isinstance(value, Traced):
+            return value.scope.alive or not now.trace.owns(value)
+        if now.heap.is_fresh(value, self.start):
+            return False
+        found = None if id(value) in now.heap.births else anatomy.parts(value)
+        return found is None or all(map(self.outlives, found.children))
+
+    def options(self, source: Source) -> Iterator[Source]:
+        if not isinstance(source.value, Choice):
+            yield source
+            return
+        options = now.flow.possible(source.value, source.path.moment)
+        for flag, value in options:
+            flags = source.flags if len(options) == 1 else (*source.flags, flag)
+            yield from self.options(Source(source.path, flags, value))
+
+    def group(self, sources: Sequence[Source]) -> list[tuple[Any, list[Source]]]:
+        if poisoned := [source for source in sources if isinstance(source.value, Poison)]:
+            return [(self.constant, poisoned)]
+        groups: dict[Hashable, tuple[Any, list[Source]]] = {}
+        kinds = [self.kind(source.value) for source in sources]
+        for refine in (numbers.regroup, arrays.regroup, rows.regroup, Join.regroup):
+            kinds = refine(self, sources, kinds)
+        for source, (combine, *kind) in zip(sources, kinds):
+            key = (combine, *kind)
+            groups.setdefault(key, (functools.partial(combine, self), []))[1].append(source)
+        return list(groups.values())
+
+    def kind(self, value: Any) -> tuple[Any, ...]:
+        """How to combine values like this one, and what they must have in common."""
+        if kind := numbers.join_kind(value) or arrays.join_kind(value):
+            return kind
+        is_fresh = now.heap.is_fresh(value, self.start)
+        if (is_fresh or id(value) not in now.heap.births) and (found := anatomy.parts(value)):
+            return Join.part_by_part, found.layout
+        if anatomy.is_object(value):
+            return Join.by_value, type(value), _distinguishing(value)
+        if is_fresh and self.loop:
+            return (Join.lost,)
+        return Join.constant, type(value), value if type(value) in (str, bytes, range) else id(value)
+
+    def regroup(self, sources: Sequence[Source], kinds: list[Any]) -> list[Any]:
+        """Objects that are all older than the join stay themselves, under a `Choice`."""
+        fresh = {k for s, k in zip(sources, kinds) if now.heap.is_fresh(s.value, self.start)}
+        return [
+            (Join.constant, id(s.value)) if k[0] is Join.by_value and k not in fresh else k
+            for s, k in zip(sources, kinds)
+        ]
+
+    def constant(self, sources: Sequence[Source]) -> Any:
+        self.outline.append("same")
+        return sources[0].value
+
+    def lost(self, sources: Sequence[Source]) -> Poison:
+        self.outline.append("lost")
+        what = f"a {type(sources[0].value).__name__} that is made on one trip of a run-time loop"
+        advice = "Make it before the loop, or again where it is used."
+        return Poison(f"{what} and used after that trip", advice, self.loop.needs)
+
+    def part_by_part(self, sources: Sequence[Source]) -> Any:
+        found = [anatomy.parts(source.value) for source in sources]
+        assert found[0]
+        self.outline.append(found[0].layout)
+        columns = zip(*(parts.children for parts in found if parts))
+        forced = self.forced
+        self.forced = forced and not isinstance(sources[0].value, Record)
+        children = [self.merge(list(map(Source.having, sources, column))) for column in columns]
+        self.forced = forced
+        is_new = now.heap.is_fresh(sources[0].value, self.start)
+        if not is_new and all(new is old for new, old in zip(children, found[0].children)):
+            return sources[0].value
+        return found[0].assemble(children)
+
+    def by_value(self, sources: Sequence[Source]) -> Any:
+        key = tuple((id(s.path), *map(id, s.flags), id(s.value)) for s in sources)
+        if key in self.objects:
+            self.outline.append(("again", list(self.objects).index(key)))
+            return self.objects[key].owner
+        self.outline.append(type(sources[0].value))
+        if isinstance(sources[0].value, arrays.Buffer):
+            owner, names = arrays.Buffer.like([s.value for s in sources]), [arrays.VALUE]
+        else:
+            owner = anatomy.blank_maker(sources[0].value)()
+            names = list({name: None for s in sources for name in anatomy.fields(s.value)})
+        merged = self.objects[key] = Merged(now.heap.born(owner), sources, self)
+        for name in names:
+            column = []
+            for source in sources:
+                place = now.heap.place(source.value, name)
+                column.append(source.having(now.heap.resolve(place, place.at(source.path.moment))))
+            if any(source.value is not UNBOUND for source in column):
+                self.outline.append(name if name is not CONTENTS else "contents")
+                merged.fields[name] = self.merge_field(now.heap.place(owner, name), column)
+        return owner
+
+    def merge_data(self, sources: Sequence[Source]) -> Any:
+        """Merge raw arrays, all of one shape and dtype."""
+        first = sources[0].value
+        for source in sources:
+            if isinstance(source.value, Poison):
+                return self.constant([source])
+        if all(s.value is first for s in sources) and self.outlives(first) and not self.forced:
+            return self.constant(sources)
+        return self.phi(Type(first.shape, first.dtype), sources, lambda data: data)
+
+    # Variables
+
+    def phi(self, type: Type, sources: Sequence[Source], convert: Callable[[Any], Any]) -> Any:
+        self.outline.append((type.shape, type.dtype, type.weak_type))
+        if self.given:
+            tracer = next(self.given)
+        else:
+            tracer = now.trace.variable(type, self.loop.needs if self.loop else DATA, self.scope)
+            if self.place:
+                tracer.var.name = arrays.name_of(self.place)
+                tracer.var.home = self.place.serial
+        self.phis.append(Phi(tracer, sources, convert))
+        return tracer
+
+    def flag(self, sources: Sequence[Source]) -> Any:
+        """A bool that tells whether one of `sources` was the real one."""
+        rest = [Source(path, (), np.False_) for path in self.paths]
+        return self.phi(BOOL, [*(s.having(np.True_) for s in sources), *rest], lambda x: x)
+
+    def connect(self, op: Op, paths: Sequence[Path], like: Join | None = None) -> None:
+        """Define the variables on `op`, and give them their values at the end of each path.
+
+        like: a later join of the same outline, which has seen the paths as they finally are.
+        """
+        self.op, self.paths = op, paths
+        if like:
+            for phi, later in zip(self.phis, like.phis):
+                phi.sources, phi.convert = later.sources, later.convert
+            for merged, again in zip(self.objects.values(), like.objects.values()):
+                merged.sources = again.sources
+        self.define(self.phis)
+
+    def define(self, phis: Sequence[Phi]) -> None:
+        assert self.op
+        (self.op.blocks[0].params if self.loop else self.op.outputs).extend(
+            phi.tracer.var for phi in phis
+        )
+        by_path: dict[Path, list[list[Source]]] = {path: [[] for _ in phis] for path in self.paths}
+        for position, phi in enumerate(phis):
+            for source in phi.sources:
+                if source.path in by_path:
+                    by_path[source.path][position].append(source)
+        for path, columns in by_path.items():
+            exit = path.block.ops[-1]
+            with now.trace.patch(path.block):
+                exit.inputs += [_operand(phi, column) for phi, column in zip(phis, columns)]
+
+    # Identity
+
+    def find_twins(self) -> None:
+        heap, everyone = now.heap, list(self.objects.values())
+        holders: dict[tuple[Path, int], list[int]] = {}
+        for position, merged in enumerate(everyone):
+            for source in merged.sources:
+                holders.setdefault((source.path, id(source.value)), []).append(position)
+        for position, merged in enumerate(everyone):
+            older, siblings = {}, set()
+            for source in merged.sources:
+                for other in (source.value, *heap.twins.get(id(source.value), {}).values()):
+                    siblings.update(holders.get((source.path, id(other)), ()))
+                    if not heap.is_fresh(other, self.start) and heap.is_alive(other):
+                        older[id(other)] = other
+            siblings.discard(position)
+            merged.twins = [*older.values(), *(everyone[i].owner for i in sorted(siblings))]
+            self.outline.append((frozenset(older), frozenset(siblings)))
+
+
+def _distinguishing(value: Any) -> Hashable:
+    """Exceptions from different lines stay apart, so that each keeps its own message."""
+    if isinstance(value, BaseException):
+        return vars(value).get(now.flow.RAISED_AT)
+    return getattr(value, "maxlen", None) if type(value).__name__ == "deque" else None
+
+
+def _operand(phi: Phi, sources: list[Source]) -> Any:
+    type = phi.tracer.var.type
+    if not sources:
+        return Const(type)
+    unconditional = next((i for i, source in enumerate(sources) if not source.flags), -1)
+    *others, last = sources[: unconditional + 1] or sources
+    data = phi.convert(last.value)
+    for source in reversed(others):
+        taken = functools.reduce(jnp.logical_and, source.flags)
+        data = jax.lax.select(taken, phi.convert(source.value), data)
+    return now.trace.atom(data)
+
+
+def same_object(a: Any, b: Any) -> Any:
+    """Whether two objects are one at run time: a bool, a tracer, or a `Poison` if we cannot tell.
+
+    Most such flags are never needed, so each is added to its join only when asked for.
+    """
+    heap = now.heap
+    if a is b or id(b) not in heap.twins.get(id(a), {}):
+        return a is b
+    if vague := getattr(a, "__dict__", {}).get("vague") or getattr(b, "__dict__", {}).get("vague"):
+        if isinstance(a, arrays.Buffer):
+            return vague
+    if id(a) not in heap.merges or heap.is_fresh(b, heap.births[id(a)].moment):
+        a, b = b, a
+    key, join = (id(a), id(b)), heap.merges[id(a)].join
+    if key not in now.flow.identities:
+        now.flow.identities[key] = now.trace.variable(BOOL, DATA, join.scope)
+        now.flow.unsettled.append((a, b))
+    return now.flow.identities[key]
+
+
+def settle_identities() -> None:
+    """Define the flags that `same_object` gave out, now that every path is known."""
+    heap, unsettled = now.heap, now.flow.unsettled
+    while unsettled:
+        a, b = unsettled.pop()
+        merged, other = heap.merges[id(a)], heap.merges.get(id(b))
+        join = merged.join
+        if join.op is None:
+            continue  # It belongs to an attempt at a loop that was thrown away.
+        everywhere = [Source(path, (), b) for path in join.paths]
+        theirs = other.sources if other and other.join is join else everywhere
+        sources = [
+            Source(x.path, x.flags + y.flags, same_object(x.value, y.value))
+            for x in merged.sources
+            for y in theirs
+            if x.path is y.path and x.path in join.paths
+        ]
+        sources += [Source(path, (), False) for path in join.paths]
+        flag = now.flow.identities[id(a), id(b)]
+        join.define([Phi(flag, sources, lambda x: x if isinstance(x, Traced) else np.bool_(x))])
+
+

@@ -1,0 +1,301 @@
+"""What the program reads from objects older than the call: each read is an input or a guard.
+
+Reads are written down as flat Python, which later calls run to find the objects again and to
+see whether this program still fits.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import datetime
+import decimal
+import enum
+import fractions
+import functools
+import math
+import pathlib
+import re
+import types
+from collections.abc import Hashable
+from typing import Any
+
+import jax
+import numpy as np
+
+from tostatic.errors import Refusal
+from tostatic.guards import GuardWriter
+from tostatic.ir.program import Type
+from tostatic.stage import anatomy, arrays, libraries, storage
+from tostatic.stage.heap import Place
+from tostatic.stage.state import Guess, now
+from tostatic.stage.storage import CONTENTS, Items
+from tostatic.stage.values import PYTHON_DTYPES, UNBOUND, UNREAD, Marker, Scalar
+
+TAIL = Marker("TAIL")  # the key for what was appended to an outside list that was never read
+_EQUAL_MEANS_SAME = (
+    str, bytes, range, frozenset, np.dtype, np.str_, re.Pattern, pathlib.PurePath,
+    fractions.Fraction, decimal.Decimal, datetime.date, datetime.timedelta,
+)  # fmt: skip
+_SINGULAR = (type, types.ModuleType, enum.Enum, types.NoneType, types.EllipsisType, bool)
+_FLAGS = 0x401  # C_CONTIGUOUS and WRITEABLE, in `ndarray.flags.num`
+
+
+@dataclasses.dataclass
+class Found:
+    """An outside object. name: its variable in the guards. path: how the user would name it."""
+
+    value: Any
+    name: str
+    path: str
+
+
+class Outside:
+    """jax_as_numpy: JAX arrays come in as NumPy arrays, and NumPy's go out as JAX's."""
+
+    def __init__(self, jax_as_numpy: bool) -> None:
+        self.guards = GuardWriter()
+        self.jax_as_numpy = jax_as_numpy
+        self.found: dict[int, Found] = {}
+        self.staged: dict[int, Any] = {}
+        self.sources: dict[int, str] = {}  # id of an input's tracer -> the code that gives it
+        self.numbers: dict[str, str] = {}
+        self.constant_numbers: dict[tuple[int, Hashable], list[str]] = {}
+        self.written: dict[Place, None] = {}
+        self.has_changed_objects = False
+        self.identity_matters = False
+        self.wants_constants = False
+        self._reading: tuple[int, Hashable] = (0, None)
+        self._root = now.trace
+
+    def __contains__(self, value: Any) -> bool:
+        return id(value) in self.found
+
+    def holds(self, owner: Any, key: Hashable) -> bool:
+        """Whether the place belongs to an outside object. Classes and modules mostly do."""
+        if isinstance(owner, arrays.Buffer):
+            return False
+        is_namespace = isinstance(owner, type) or (type(owner) is dict and isinstance(key, str))
+        if is_namespace and owner not in self and id(owner) not in now.heap.births:
+            path = owner.__name__ if isinstance(owner, type) else ""
+            self._register(owner, self.guards.constant(owner), path)
+        return owner in self
+
+    def note_write(self, place: Place) -> None:
+        self.written[place] = None
+        self.has_changed_objects = True
+
+    def numbers_also_written(self) -> set[str]:
+        """Numbers that were taken as constants, though the program changes their places."""
+        keys = ((id(place.owner), place.key) for place in self.written)
+        return {path for key in keys for path in self.constant_numbers.get(key, ())}
+
+    def adopt(self, value: Any, path: str) -> Any:
+        """Bring in an object that later calls find by its identity alone."""
+        return self.bring(value, self.guards.constant(value), path)
+
+    def read(self, owner: Any, key: Hashable) -> Any:
+        found, self._reading = self.found[id(owner)], (id(owner), key)
+        if key is TAIL:
+            return now.heap.born([])
+        if key is CONTENTS:
+            return self._contents(found)
+        absent = self.guards.constant(UNBOUND)
+        if type(owner) is dict:
+            code, path = f"{found.name}.get({key!r}, {absent})", str(key)
+        else:
+            path = found.path if key == storage.CELL else f"{found.path}.{key}"
+            code = f"{found.name}.__dict__.get({key!r}, {absent})"
+            if not isinstance(owner, type) and storage.slot(type(owner), key):
+                code = f"{self.guards.constant(storage.load)}({found.name}, {key!r})"
+            elif not storage.namespace(owner) and not hasattr(owner, "__dict__"):
+                return UNBOUND
+        return self.bring(storage.load(owner, key), code, path)
+
+    def attribute_names(self, owner: Any) -> tuple[str, ...]:
+        names, found = tuple(storage.namespace(owner)), self.found[id(owner)]
+        if names or hasattr(owner, "__dict__"):
+            self._same(f"tuple({found.name}.__dict__)", names, f"the attributes of {found.path}")
+        return names
+
+    def _contents(self, found: Found) -> Items:
+        tail = now.heap.place(found.value, TAIL)
+        if tail.initial is not UNREAD:
+            now.lessons.drop(Guess("unread", found.path))
+        items, name, path = Items(storage.copy_of(found.value)), found.name, found.path
+        reading, data = self._reading, items.data
+        if type(found.value) is not type(data):
+            name = self.guards.bind(f"{self.guards.constant(storage.copy_of)}({name})")
+        if isinstance(data, (dict, set)):
+            self._same(f"tuple({name})", tuple(data), f"the keys of {path}")
+            if any(type(key) is not str for key in data):
+                self._same(f"tuple(map(type, {name}))", tuple(map(type, data)), f"keys of {path}")
+            steps = [(self.guards.constant(key), repr(key)) for key in data]
+        else:
+            self._same(f"len({name})", len(data), f"the length of {path}")
+            steps = [(str(i), str(i)) for i in range(len(data))]
+        values = []
+        for value, (code, label) in zip(items.values, steps):
+            self._reading = reading
+            values.append(self.bring(value, f"{name}[{code}]", f"{path}[{label}]"))
+        return items.with_values(values)
+
+    def _same(self, code: str, value: Any, what: str) -> None:
+        self.guards.require(f"{code} == {self.guards.constant(value)}", what)
+
+    def _register(self, value: Any, name: str, path: str) -> None:
+        self.found[id(value)] = Found(value, name, path)
+
+    def bring(self, value: Any, code: str, path: str) -> Any:
+        """The staged form of `value`, which the expression `code` gives in later calls."""
+        guards, kind = self.guards, type(value)
+        name = guards.bind(code)
+        if self._is_singular(value):
+            guards.require(f"{name} is {guards.constant(value)}", path)
+            if isinstance(value, (type, types.ModuleType)) and value not in self:
+                self._register(value, name, path)
+            return value
+        if id(value) in self.staged:
+            guards.require(f"{name} is {self.found[id(value)].name}", f"the identity of {path}")
+            return self.staged[id(value)]
+        if isinstance(value, (jax.Array, jax.core.Tracer)):
+            return self._jax_array(value, name, path)
+        guards.require(f"type({name}) is {guards.constant(kind)}", f"the type of {path}")
+        if kind in PYTHON_DTYPES:
+            return self._python_number(value, name, path)
+        if isinstance(value, (np.number, np.bool_)) and value.dtype.kind in "biufc":
+            return Scalar(self._input(Type((), value.dtype), name, path), kind)
+        if isinstance(value, _EQUAL_MEANS_SAME) and (kind is not frozenset or len(value) < 999):
+            self._same(name, value, path)
+            return value
+        if kind is types.BuiltinMethodType and not isinstance(value.__self__, _SINGULAR):
+            self._same(f"{name}.__name__", value.__name__, path)
+            self.bring(value.__self__, f"{name}.__self__", f"{path}.__self__")
+            return value
+        if kind is not types.FunctionType and (found := anatomy.parts(value)):
+            return found.assemble(self._children(value, found.children, name, path))
+        self._register(value, name, path)
+        self.staged[id(value)] = self._object(value, name, path)
+        return self.staged[id(value)]
+
+    def _is_singular(self, value: Any) -> bool:
+        if isinstance(value, _SINGULAR) or value is UNBOUND or value is NotImplemented:
+            return True
+        if isinstance(value, (types.MethodType, np.ndarray, np.generic, np.dtype, tuple)):
+            return False
+        if isinstance(value, types.BuiltinMethodType):
+            return isinstance(value.__self__, _SINGULAR)
+        if isinstance(value, types.FunctionType):
+            return libraries.is_library(value) and not value.__closure__
+        descriptor = hasattr(type(value), "__get__") and not anatomy.is_object(value)
+        return type(value) is object or (descriptor and not libraries.is_library(value))
+
+    def _children(self, value: Any, children: Any, name: str, path: str) -> list[Any]:
+        if isinstance(value, tuple):
+            self._same(f"len({name})", len(value), f"the length of {path}")
+            steps = [f"[{i}]" for i in range(len(value))]
+        else:
+            is_slice = isinstance(value, slice)
+            steps = [".start", ".stop", ".step"] if is_slice else [".__func__", ".__self__"]
+        return [self.bring(child, name + step, path + step) for child, step in zip(children, steps)]
+
+    def _object(self, value: Any, name: str, path: str) -> Any:
+        guards = self.guards
+        if isinstance(value, np.ndarray):
+            return self._numpy_array(value, name, path)
+        if isinstance(value, types.FunctionType):
+            guards.require(f"{name}.__code__ is {guards.constant(value.__code__)}", path)
+            guards.require(f"{name}.__globals__ is {guards.constant(value.__globals__)}", path)
+            if libraries.is_library(value) or libraries.is_untouched(value):
+                guards.require_identity(name, value, path)
+        elif isinstance(value, functools.partial):
+            pass
+        elif not anatomy.is_object(value) and not is_stream(value):
+            # Its state is hidden, so only calls that are known to be pure can use it.
+            guards.require_identity(name, value, path)
+        elif libraries.package_of(type(value)) == "collections" and hasattr(value, "maxlen"):
+            self._same(f"{name}.maxlen", value.maxlen, f"{path}.maxlen")
+        return value
+
+    def bring_cells(self, function: types.FunctionType) -> None:
+        """Make the variables that an outside function closes over into outside places."""
+        found = self.found[id(function)]
+        for i, (name, cell) in enumerate(zip(function.__code__.co_freevars, function.__closure__ or ())):
+            if (id(function), i) not in self.staged:
+                self.staged[id(function), i] = None  # type: ignore[index]
+                self.bring(cell, f"{found.name}.__closure__[{i}]", f"{found.path}.{name}")
+
+    def _input(self, type: Type, code: str, path: str, *needs: Any) -> Any:
+        label = re.sub(r"\W+", "_", path).strip("_")
+        tracer = self._root.input(type, label, *needs)
+        self.sources[id(tracer)] = code
+        return tracer
+
+    def _python_number(self, value: Any, name: str, path: str) -> Any:
+        kind, guess, text = type(value), Guess("number", path), repr(value)
+        self.numbers[path] = text
+        before = now.lessons.numbers.get(path, text)
+        varies = path in now.lessons.varying or (before != text and _same_kind(before, text))
+        fits = kind is not int or -(2**63) <= value < 2**63
+        if varies and fits and not self.wants_constants and now.guess(guess):
+            now.lessons.varying.add(path)
+            if kind is int:
+                self.guards.require(f"{-(2**63)} <= {name} < {2**63}", path)
+            dtype = PYTHON_DTYPES[kind]
+            code = f"{self.guards.constant(dtype.type)}({name})"
+            return Scalar(self._input(Type((), dtype), code, path, frozenset([guess])), kind)
+        if kind is int or (kind is float and value != 0 and not math.isnan(value)):
+            self._same(name, value, path)
+        else:
+            self._same(f"repr({name})", text, path)
+        if fits and not self.wants_constants and guess not in now.lessons.dropped:
+            self.constant_numbers.setdefault(self._reading, []).append(path)
+        return value
+
+    def _jax_array(self, value: Any, name: str, path: str) -> Any:
+        type = jax.typeof(value)
+        self.guards.require_jax_array(name, value, f"the shape or dtype of {path}")
+        tracer = self._input(type, name, path)
+        if self.jax_as_numpy and isinstance(type.dtype, np.dtype):
+            return arrays.new_array(tracer, writeable=False)
+        return tracer
+
+    def _numpy_array(self, value: Any, name: str, path: str) -> Any:
+        if type(value) is not np.ndarray and not isinstance(value, np.memmap):
+            raise Refusal(
+                f"`{path}`, which is a {type(value).__name__} and no plain NumPy array",
+                "Pass `np.asarray` of it, if its subclass makes no difference.",
+            )
+        if value.dtype.kind not in "biufc" or not value.dtype.isnative or value.dtype.char in "gG":
+            raise Refusal(
+                f"`{path}`, an array of dtype {value.dtype}, which XLA does not have",
+                "Use bools, integers, floats or complex numbers, in the machine's byte order.",
+            )
+        self._same(f"{name}.shape", value.shape, f"the shape of {path}")
+        self._same(f"{name}.dtype", value.dtype, f"the dtype of {path}")
+        self._same(f"{name}.flags.num & {_FLAGS}", value.flags.num & _FLAGS, f"the flags of {path}")
+        if not value.flags.c_contiguous:
+            self._same(f"{name}.strides", value.strides, f"the strides of {path}")
+        tracer = self._input(Type(value.shape, value.dtype), name, path)
+        array = arrays.new_array(tracer, writeable=value.flags.writeable)
+        array.buffer.describe_outside(self.found[id(value)], tracer)
+        return array
+
+    def buffers(self) -> list[arrays.Buffer]:
+        return [x.buffer for x in self.staged.values() if isinstance(x, arrays.NDArray)]
+
+    def distinct_objects(self) -> list[str]:
+        """The guards' variables for objects that the program takes to be different ones."""
+        found = [self.found[key] for key in self.staged if key in self.found]
+        mutable = (x for x in found if anatomy.is_object(x.value) or isinstance(x.value, np.ndarray))
+        return [x.name for x in mutable]
+
+
+def is_stream(value: Any) -> bool:
+    """Whether it is a source of random numbers, which each run draws from on the host."""
+    kinds = {f"{base.__module__}.{base.__name__}" for base in type(value).__mro__}
+    names = ("numpy.random._generator.Generator", "numpy.random.mtrand.RandomState", "random.Random")
+    return not kinds.isdisjoint(names)
+
+
+def _same_kind(a: str, b: str) -> bool:
+    return a.lstrip("-").isdigit() == b.lstrip("-").isdigit() and ("j" in a) == ("j" in b)

@@ -1,0 +1,116 @@
+"""The staging in progress on this thread, and what is learnt from one attempt to the next."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import os
+import sys
+import threading
+from collections.abc import Hashable, Iterator
+from types import CodeType, FrameType
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+
+from tostatic.ir.program import Location
+from tostatic.transpile.convert import is_generated
+
+if TYPE_CHECKING:
+    from tostatic.stage.flow import Flow
+    from tostatic.stage.heap import Heap
+    from tostatic.stage.outside import Outside
+    from tostatic.stage.trace import Builder
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+Site = tuple[tuple[int, int], ...]
+
+
+class Guess(NamedTuple):
+    """A choice that makes a better program, but may make it impossible.
+
+    kind: "roll" a loop of `trips` trips, make a "number" an input, "fuse" an iterator into the
+    loop over it, or leave a list "unread" while appending to it.
+    """
+
+    kind: str
+    subject: Hashable
+    trips: int = 0
+
+
+class Restage(BaseException):
+    """Start again: the lessons have changed."""
+
+
+@dataclasses.dataclass
+class Lessons:
+    """What a function's earlier stagings and runs have shown.
+
+    numbers: the last value of each outside number, by its path. varying: those that change.
+    """
+
+    dropped: set[Guess] = dataclasses.field(default_factory=set)
+    numbers: dict[str, str] = dataclasses.field(default_factory=dict)
+    varying: set[str] = dataclasses.field(default_factory=set)
+    capacities: dict[Hashable, int] = dataclasses.field(default_factory=dict)
+    loop_options: dict[Site, Any] = dataclasses.field(default_factory=dict)
+
+    def copy(self) -> Lessons:
+        return Lessons(**{name: value.copy() for name, value in vars(self).items()})
+
+    def drop(self, *guesses: Guess) -> NoReturn:
+        self.dropped.update(guesses)
+        raise Restage
+
+
+class _Now(threading.local):
+    """x64: the user's own setting. Staging runs with it on, except inside the user's JAX code."""
+
+    active: bool = False
+    trace: Builder
+    heap: Heap
+    outside: Outside
+    flow: Flow
+    lessons: Lessons
+    guesses: dict[Guess, None]
+    x64: bool
+
+    def guess(self, guess: Guess) -> bool:
+        """Whether `guess` is still allowed. If so, it is noted as made."""
+        if guess in self.lessons.dropped:
+            return False
+        self.guesses[guess] = None
+        return True
+
+
+now = _Now()
+
+
+def is_users(code: CodeType) -> bool:
+    return is_generated(code) and not code.co_filename.startswith(_PACKAGE)
+
+
+def _frames() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(2)
+    while frame:
+        if is_generated(frame.f_code):
+            yield frame
+        frame = frame.f_back
+
+
+def site() -> Site:
+    """Names the construct being staged, and the calls that led to it, alike in every attempt."""
+    return tuple((id(frame.f_code), frame.f_lasti) for frame in _frames())
+
+
+def here() -> Location | None:
+    """The user's line that is being staged."""
+    for frame in _frames():
+        if not frame.f_code.co_filename.startswith(_PACKAGE):
+            return locate(frame.f_code, frame.f_lasti)
+    return None
+
+
+def locate(code: CodeType, instruction: int) -> Location:
+    positions = itertools.islice(code.co_positions(), instruction // 2, None)
+    line, last_line, start, end = next(positions)
+    columns = None if start is None or end is None or line != last_line else (start, end)
+    return Location(code.co_filename, line or code.co_firstlineno, code.co_name, columns)

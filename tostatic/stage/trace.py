@@ -1,0 +1,285 @@
+"""A JAX trace that writes straight into a Program, so that any JAX code is recorded for free."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Literal, Primitive, take_current_trace
+
+from tostatic import limits
+from tostatic.checks import check_p
+from tostatic.errors import Refusal
+from tostatic.ir.ops import carried
+from tostatic.ir.program import Atom, Block, Const, Location, Op, Type, Var
+from tostatic.ir.schema import build
+from tostatic.stage import state
+
+DATA: frozenset[Any] = frozenset(["data"])
+# A jitted function this short is inlined, so that the passes see what it does.
+_INLINED_EQUATIONS = 32
+
+
+class Scope:
+    """Ops being recorded. Their results can be used while it is open, or once it is spliced."""
+
+    __slots__ = ("block", "into", "is_open", "parent")
+
+    def __init__(self, parent: Scope | None, block: Block | None = None) -> None:
+        self.parent, self.block = parent, block or Block()
+        self.is_open = True
+        self.into: Scope | None = None
+
+    @property
+    def alive(self) -> bool:
+        scope = self
+        while scope.into:
+            scope = scope.into
+        if scope is not self:
+            self.into = scope
+        return scope.is_open
+
+
+class Traced(jax.core.Tracer):
+    """A variable of the Program, with what staging knows about it.
+
+    needs: why it is no constant: `DATA`, or guesses that could be dropped.
+    bounds: for an integer, its least and greatest value.
+    linear: for an integer, `(base, factor, offset)` where it equals `base * factor + offset`.
+    implies: for a bool, what else is known once it is known to be true, or false.
+    """
+
+    __slots__ = ("bounds", "implies", "linear", "needs", "op", "origin", "scope", "var")
+
+    def __init__(self, trace: Builder, var: Var, scope: Scope, needs: frozenset[Any]) -> None:
+        super().__init__(trace, var.type)
+        self.var, self.scope, self.needs = var, scope, needs
+        self.op: tuple[Op, Sequence[Any]] | None = None
+        self.origin: Location | None = None
+        self.bounds: tuple[int, int] | None = None
+        self.linear: tuple[Traced, int, int] | None = None
+        self.implies: dict[bool, list[tuple[Traced, bool]]] = {}
+
+    def to_concrete_value(self) -> Any:
+        if self.needs or self.op is None:
+            return None
+        op, inputs = self.op
+        values = [x.to_concrete_value() if isinstance(x, jax.core.Tracer) else x for x in inputs]
+        if any(value is None for value in values):
+            return None
+        primitive = op.attrs["primitive"]
+        with jax.core.eval_context(), jax.enable_x64(True):
+            results = primitive.bind(*values, **primitive.get_bind_params(op.attrs["params"]))
+        return results[op.outputs.index(self.var)] if primitive.multiple_results else results
+
+
+class Builder(jax.core.Trace):
+    """Records ops into the current scope.
+
+    captured: tracers of other traces that were used here, with the inputs that stand for them.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.requires_low = False
+        self.root = self.scope = Scope(None)
+        self.inputs: list[Traced] = []
+        self.captured: dict[int, tuple[Any, Traced]] = {}
+        self.patching = False
+        self.recorded = 0
+
+    # Variables
+
+    def variable(self, type: Type, needs: frozenset[Any], scope: Scope | None = None) -> Traced:
+        return Traced(self, Var(type), scope or self.scope, needs)
+
+    def input(self, type: Type, name: str | None, needs: frozenset[Any] = DATA) -> Traced:
+        tracer = self.variable(type, needs, self.root)
+        tracer.var.name = name
+        self.inputs.append(tracer)
+        return tracer
+
+    def owns(self, value: Any) -> bool:
+        return isinstance(value, Traced) and value._trace is self
+
+    def atom(self, value: Any) -> Atom:
+        if self.owns(value):
+            if not (self.patching or value.scope.alive):
+                raise Refusal(
+                    "a value that left its run-time branch or loop inside an opaque object",
+                    "Keep it in a variable, a list, a dict or an attribute instead.",
+                )
+            return value.var
+        if isinstance(value, jax.core.Tracer):
+            if id(value) not in self.captured:
+                self.captured[id(value)] = value, self.input(jax.typeof(value), None)
+            return self.captured[id(value)][1].var
+        return Const(jax.typeof(value), value)
+
+    # Scopes
+
+    def open(self, block: Block | None = None) -> Scope:
+        self.scope = Scope(self.scope, block)
+        return self.scope
+
+    def close(self, scope: Scope) -> None:
+        assert scope.parent
+        scope.is_open, self.scope = False, scope.parent
+
+    def splice(self, scope: Scope) -> None:
+        """Move the ops of a closed scope to the end of the current one."""
+        self.scope.block.ops += scope.block.ops
+        scope.block.ops, scope.into = [], self.scope
+
+    @contextlib.contextmanager
+    def patch(self, block: Block) -> Iterator[None]:
+        """Add ops to a block that is finished already, before its exit."""
+        saved, last = (self.scope, self.patching), block.ops.pop()
+        self.scope, self.patching = Scope(None, block), True
+        try:
+            yield
+        finally:
+            self.scope, self.patching = saved
+            block.ops.append(last)
+
+    # Ops
+
+    def append(self, op: Op) -> Op:
+        self.recorded += 1
+        if self.recorded > limits.OPS:
+            raise limits.exceeded("OPS")
+        op.location = op.location or state.here()
+        self.scope.block.ops.append(op)
+        return op
+
+    def emit(self, name: str, inputs: Sequence[Any] = (), **attrs: Any) -> list[Traced]:
+        """Record one of our own ops."""
+        op = self.append(build(name, list(map(self.atom, inputs)), **attrs))
+        return self._results(op, inputs, frozenset() if name in ("get", "set") else DATA)
+
+    def _results(self, op: Op, inputs: Sequence[Any], needs: frozenset[Any]) -> list[Traced]:
+        origin = None
+        for value in inputs:
+            if isinstance(value, jax.core.Tracer):
+                more = value.needs if self.owns(value) else DATA  # type: ignore[attr-defined]
+                needs = needs | more if needs and more is not needs else more
+                origin = origin or getattr(value, "origin", None)
+        results = [Traced(self, var, self.scope, needs) for var in op.outputs]
+        for result in results:
+            result.origin = origin or op.location
+        return results
+
+    def _leaf(
+        self, primitive: Primitive, inputs: Sequence[Any], params: Any, types: Any, effects: Any
+    ) -> list[Traced]:
+        attrs = {"primitive": primitive, "params": params, "effects": bool(effects)}
+        op = Op("primitive", list(map(self.atom, inputs)), list(map(Var, types)), attrs)
+        results = self._results(self.append(op), inputs, DATA if effects else frozenset())
+        for result in results:
+            result.op = None if result.needs else (op, inputs)
+        return results
+
+    # What JAX calls
+
+    def stage_value(self, value: Any) -> Any:
+        if isinstance(value, jax.core.Tracer):
+            return value
+        type = jax.typeof(value)
+        params = {"new_dtype": type.dtype, "weak_type": type.weak_type, "sharding": None}
+        return self._leaf(jax.lax.convert_element_type_p, [value], params, [type], ())[0]
+
+    def process_primitive(self, primitive: Primitive, inputs: Any, params: Any, /) -> Any:
+        if primitive is check_p:
+            with self.current():
+                state.now.flow.check(inputs[0], params["failure"], inputs[1])
+            return []
+        if primitive.name == "jit" and _worth_inlining(params):
+            with jax.extend.core.set_current_trace(self):
+                return _evaluate(params["jaxpr"], inputs, None)
+        types, effects = primitive.abstract_eval(*map(jax.typeof, inputs), **params)
+        if primitive.multiple_results:
+            return self._leaf(primitive, inputs, params, types, effects)
+        return self._leaf(primitive, inputs, params, [types], effects)[0]
+
+    def _process_call(self, method: str, primitive: Any, *args: Any, **options: Any) -> Any:
+        """Let JAX turn a call that holds Python functions into equations, and record those."""
+        at = next(i for i, arg in enumerate(args) if isinstance(arg, (list, tuple)))
+
+        def bind(*inputs: Any) -> Any:
+            with take_current_trace() as trace:
+                rule = getattr(trace, method)
+                return rule(primitive, *args[:at], list(inputs), *args[at + 1 :], **options)
+
+        def record(eqn: Any, inputs: Sequence[Any]) -> Any:
+            types = [var.aval for var in eqn.outvars]
+            return self._leaf(eqn.primitive, inputs, eqn.params, types, eqn.effects)
+
+        return _evaluate(jax.make_jaxpr(bind)(*args[at]), args[at], record)
+
+    process_call = functools.partialmethod(_process_call, "process_call")
+    process_shard_map = functools.partialmethod(_process_call, "process_shard_map")
+    process_custom_jvp_call = functools.partialmethod(_process_call, "process_custom_jvp_call")  # type: ignore[assignment]
+    process_custom_vjp_call = functools.partialmethod(_process_call, "process_custom_vjp_call")  # type: ignore[assignment]
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        with jax.extend.core.set_current_trace(self), jax.enable_x64(True):
+            yield
+
+    def is_current(self) -> bool:
+        with take_current_trace() as trace:
+            return trace is self
+
+
+def _worth_inlining(params: Any) -> bool:
+    shardings = (*params["in_shardings"], *params["out_shardings"])
+    if any(isinstance(sharding, jax.sharding.Sharding) for sharding in shardings):
+        return False
+    return bool(params["jaxpr"].effects) or len(params["jaxpr"].eqns) <= _INLINED_EQUATIONS
+
+
+def _evaluate(closed: Any, inputs: Sequence[Any], record: Any) -> list[Any]:
+    if record is None:
+        return jax.core.eval_jaxpr(closed.jaxpr, closed.consts, *inputs)
+    jaxpr = closed.jaxpr
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *inputs]))
+
+    def read(atoms: Sequence[Any]) -> list[Any]:
+        return [atom.val if isinstance(atom, Literal) else values[atom] for atom in atoms]
+
+    for eqn in jaxpr.eqns:
+        values.update(zip(eqn.outvars, record(eqn, read(eqn.invars))))
+    return read(jaxpr.outvars)
+
+
+def constant_of(data: Any) -> Any:
+    """The value of an array that depends on no input, as NumPy's; otherwise None."""
+    if isinstance(data, jax.core.Tracer):
+        data = data.to_concrete_value()
+    return None if data is None else np.asarray(data)
+
+
+def finish_block(block: Block, renamed: dict[Var, Var]) -> None:
+    """Make a recorded block a proper one.
+
+    While staging, a loop's parameters stand for its outputs too once it has ended, and the ops
+    that give it its first values are kept apart in `before`, so that they can be added to.
+    """
+    ops = []
+    for op in block.ops:
+        if before := op.attrs.pop("before", None):
+            op.inputs += before.ops.pop().inputs
+            finish_block(before, renamed)
+            ops += before.ops
+        op.inputs = [renamed.get(atom, atom) for atom in op.inputs]  # type: ignore[arg-type]
+        for inner in op.blocks:
+            finish_block(inner, renamed)
+        if before:
+            op.outputs = [Var(var.type, var.name, var.home) for var in carried(op)]
+            renamed.update(zip(carried(op), op.outputs))
+        ops.append(op)
+    block.ops = ops
