@@ -2,20 +2,31 @@
 
 from __future__ import annotations
 
-import __future__
-
 import ast
+import contextlib
 import dataclasses
+import functools
+import inspect
 import re
-import warnings
+import sys
+import threading
 import weakref
+from collections.abc import Callable
 from types import CellType, CodeType, FunctionType
 from typing import Any, Generic, TypeVar
 
 import gast
 
+from tostatic.errors import Refusal
 from tostatic.transpile import syntax
-from tostatic.transpile.source import Source, SourceIndex, find_source, nested_code
+from tostatic.transpile.source import (
+    Source,
+    SourceIndex,
+    compile_quietly,
+    find_source,
+    future_flags,
+    nested_code,
+)
 from tostatic.transpile.statements import FunctionRewriter
 
 T = TypeVar("T")
@@ -50,6 +61,7 @@ class Converted:
 _CONVERTED: dict[bool, CodeMap[Converted]] = {False: CodeMap(), True: CodeMap()}
 _NESTED: CodeMap[Source] = CodeMap()
 _GENERATED: CodeMap[bool] = CodeMap()
+_LOCK = threading.RLock()  # A function has one conversion, whichever thread asks first.
 
 
 def is_generated(code: CodeType) -> bool:
@@ -71,8 +83,8 @@ def convert(function: FunctionType, frame: Any, pushing: bool = False) -> Functi
     result = FunctionType(
         converted.code, function.__globals__, None, function.__defaults__, closure
     )
-    result.__kwdefaults__ = function.__kwdefaults__
-    result.__name__, result.__qualname__ = function.__name__, function.__qualname__
+    for name in (*functools.WRAPPER_ASSIGNMENTS, "__kwdefaults__", "__dict__"):
+        setattr(result, name, getattr(function, name))
     return result
 
 
@@ -80,8 +92,29 @@ def conversion(function: FunctionType, pushing: bool = False) -> Converted:
     code, cache = function.__code__, _CONVERTED[pushing]
     if found := cache.get(code):
         return found
-    source = _NESTED.get(code) or find_source(code, function.__globals__)
-    return cache.put(code, _compile(code, source, pushing))
+
+    def make() -> Converted:
+        source = _NESTED.get(code) or find_source(code, function.__globals__)
+        return _compile(code, source, pushing)
+
+    with _LOCK:
+        return cache.get(code) or cache.put(code, with_deep_stack(make, code))
+
+
+def with_deep_stack(work: Callable[[], T], code: CodeType) -> T:
+    """A long sum or `elif` chain is a deep tree, and gast and astor recurse on it."""
+    with contextlib.suppress(RecursionError):
+        return work()
+    with _LOCK:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(limit + 10_000)
+        try:
+            return work()
+        except RecursionError:
+            what = f"`{code.co_qualname}`, which is nested too deeply"
+            raise Refusal(what, "Split its longest expression or chain of `elif`s.") from None
+        finally:
+            sys.setrecursionlimit(limit)
 
 
 def _compile(original: CodeType, source: Source, pushing: bool) -> Converted:
@@ -90,17 +123,19 @@ def _compile(original: CodeType, source: Source, pushing: bool) -> Converted:
     prefix = _unused_prefix(function)
     function.name = f"{prefix}_function"
     rewriter = FunctionRewriter(function, prefix, source.class_name, pushing)
-    function.body = rewriter.rewrite(original.co_freevars)
+    function.body = rewriter.rewrite(original)
 
     # The wrappers never run. They give the compiler the free variables and the private names.
     free = ", ".join([*original.co_freevars, f"{prefix}Frame"])
     wrappers = f"class {source.class_name or '_'}:\n def {prefix}_scope({free}): BODY"
     module = gast.Module(syntax.statements(wrappers, function, BODY=[function]), [])
     tree = ast.fix_missing_locations(gast.gast_to_ast(module))
-    flags = original.co_flags & __future__.annotations.compiler_flag
-    with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
-        compiled = compile(tree, original.co_filename, "exec", flags, dont_inherit=True)
+    compiled = compile_quietly(tree, future_flags(original))
     code = next(code for code in nested_code(compiled) if code.co_name == function.name)
+    if code.co_flags & inspect.CO_GENERATOR:  # `types.coroutine` may have made it awaitable.
+        code = code.replace(
+            co_flags=code.co_flags | original.co_flags & inspect.CO_ITERABLE_COROUTINE
+        )
     rewritten = tree.body[0].body[0].body[0]  # type: ignore[attr-defined]
     index = SourceIndex(rewritten, source.class_name)
     code = _Finisher(original, code.co_qualname, prefix, index).finish(code, generated=True)
@@ -130,6 +165,12 @@ def _unused_prefix(function: Any) -> str:
     return prefix
 
 
+def _is_thunk(node: Any) -> bool:
+    """A lambda that the rewriting has made stands where its body does."""
+    body = node.body if isinstance(node, ast.Lambda) else None
+    return bool(body and (body.lineno, body.col_offset) == (node.lineno, node.col_offset))
+
+
 @dataclasses.dataclass
 class _Finisher:
     """Gives compiled code the user's names, and notes which parts are rewritten already."""
@@ -154,9 +195,10 @@ class _Finisher:
             name = f"<{found[1].replace('generatorexp', 'genexpr')}>"
             qualified = f"{self.original.co_qualname}.<locals>.{name}"
         code = code.replace(co_consts=tuple(constants), co_name=name, co_qualname=qualified)
+        code = code.replace(co_filename=self.original.co_filename)
         if generated:
             _GENERATED.put(code, True)
-        elif source:
+        elif source and not _is_thunk(source.node):
             _NESTED.put(code, source)
         return code
 

@@ -43,12 +43,18 @@ class Patterns:
 
     def __init__(self, frame: str, new_variable: Callable[[], str]) -> None:
         self.frame, self.new_variable = frame, new_variable
+        self.captures: dict[str, str] = {}
 
     def match(self, node: Node) -> list[Node]:
         subject, chain = self.new_variable(), []  # type: ignore[var-annotated]
         for case in reversed(node.cases):
-            tests = [self.test(case.pattern, subject), *filter(None, [case.guard])]
-            test = _joined(gast.And, tests, case.pattern)
+            self.captures = {}
+            tests = [self.test(case.pattern, subject)]
+            # Python binds a pattern's names only once all of it has matched.
+            tests += [
+                _bind(name, expression(part, case.pattern)) for name, part in self.captures.items()
+            ]
+            test = _joined(gast.And, tests + [case.guard] * bool(case.guard), case.pattern)
             chain = [place(gast.If(test, case.body, chain), case.pattern)]
         return statements("NAME = VALUE", node, NAME=subject, VALUE=node.subject) + chain
 
@@ -65,11 +71,15 @@ class Patterns:
                 inner = getattr(node, "pattern", None)
                 tests = [self.test(inner, subject)] if inner else []
                 if node.name:
-                    tests.append(_bind(node.name, expression(subject, node)))
+                    part = self.captures.setdefault(node.name, subject)
+                    if part != subject:  # Another alternative of `|` has captured it too.
+                        tests.append(_bind(part, expression(subject, node)))
                 return _joined(gast.And, tests or [constant(True, node)], node)
             case gast.MatchSequence():
                 stars = [isinstance(part, gast.MatchStar) for part in node.patterns]
                 star = stars.index(True) if any(stars) else None
+                if star is not None and not node.patterns[star].name:
+                    return self.ends(node, subject, star)
                 call = f"match_sequence(SUBJECT, {len(stars)}, {star})"
                 return self.destructure(call, node, subject, node.patterns)
             case gast.MatchMapping():
@@ -79,6 +89,19 @@ class Patterns:
         call = f"match_class(SUBJECT, KIND, {len(node.patterns)}, {tuple(node.kwd_attrs)})"
         parts = node.patterns + node.kwd_patterns
         return self.destructure(call, node, subject, parts, KIND=node.cls)
+
+    def ends(self, node: Node, subject: str, star: int) -> Node:
+        """`[a, *_, b]` reads only the items that it names: the sequence may be huge."""
+        found, count = self.new_variable(), len(node.patterns)
+        call = f"{self.frame}.match_sequence({subject}, {count - 1}, -1)"
+        tests = [expression(f"({found} := {call}) is not None", node)]
+        for position, pattern in enumerate(node.patterns):
+            if getattr(pattern, "name", True) or getattr(pattern, "pattern", None):
+                item = self.new_variable()
+                index = position if position < star else f"{found}[0] - {count - position}"
+                tests += [_bind(item, expression(f"{subject}[{index}]", pattern))]
+                tests += [self.test(pattern, item)]
+        return _joined(gast.And, tests, node)
 
     def destructure(
         self, call: str, node: Node, subject: str, patterns: list[Node], **parts: Node

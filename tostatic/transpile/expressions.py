@@ -32,6 +32,7 @@ class ExpressionRewriter(gast.NodeTransformer):
         self.global_names = syntax.declared_names(self.body, gast.Global)
         self.class_scope: set[str] | None = None
         self.hoisted: list[Node] = []
+        self.bound_here: set[str] = set()
         self.serials = itertools.count(1)
 
     def expression(self, template: str, at: Node, **parts: Any) -> Node:
@@ -136,6 +137,9 @@ class ExpressionRewriter(gast.NodeTransformer):
     def visit_Call(self, node: Node) -> Node:
         is_hook = isinstance(node.func, gast.Attribute) and self._is_frame(node.func.value)
         looks_around = getattr(node.func, "id", None) in _INTROSPECTIVE and self.class_scope is None
+        if isinstance(node.func, gast.Attribute) and node.func.end_lineno != node.lineno:
+            node.lineno = node.func.end_lineno  # as Python does, for a chain over many lines
+            node.col_offset = max(0, node.func.end_col_offset - len(node.func.attr))
         self.generic_visit(node)
         if not is_hook:
             hook = "call_here" if looks_around else "call"
@@ -189,6 +193,7 @@ class ExpressionRewriter(gast.NodeTransformer):
         first = node.generators[0]
         if self.is_pinned(node):
             first.iter = self.visit(first.iter) if first.is_async else self.hook("pull", first.iter)
+            self.bound_here |= syntax.bound_names([node]) & self.global_names
             return self.expression("TS.unconverted(X)", node, X=node)
         name = self.fresh(type(node).__name__.lower())
         self.hoisted.append(comprehension_function(node, name, self.prefix, self.global_names))

@@ -9,8 +9,12 @@ _ABSENT = object()
 
 
 def match_sequence(subject: Any, count: int, star: int | None) -> tuple[Any, ...] | None:
+    """The items, with a list at `star`. If `star` is -1: just the length, if at least `count`."""
     if not type(subject).__flags__ & _SEQUENCE:
         return None
+    if star == -1:
+        size = len(subject) if count else 0
+        return (size,) if size >= count else None
     size = len(subject)
     if star is None:
         return tuple([subject[i] for i in range(count)]) if size == count else None
@@ -32,7 +36,10 @@ def match_mapping(subject: Any, keys: list[Any], rest: bool) -> tuple[Any, ...] 
             return None
         values.append(value)
     if rest:
-        values.append({key: value for key, value in subject.items() if key not in keys})
+        others = {**subject}
+        for key in keys:
+            del others[key]
+        values.append(others)
     return tuple(values)
 
 
@@ -46,10 +53,13 @@ def match_class(subject: Any, kind: Any, count: int, names: Any) -> tuple[Any, .
     if fields is _ABSENT:
         fields = ()
     if type(fields) is not tuple:
-        raise TypeError(f"{kind.__name__}.__match_args__ must be a tuple")
+        raise TypeError(
+            f"{kind.__name__}.__match_args__ must be a tuple (got {type(fields).__name__})"
+        )
     allowed = 1 if whole else len(fields)  # type: ignore[arg-type]
     if count > allowed:
-        raise TypeError(f"{kind.__name__}() accepts {allowed} positional sub-patterns")
+        patterns = f"{allowed} positional sub-pattern{'s' * (allowed != 1)}"
+        raise TypeError(f"{kind.__name__}() accepts {patterns} ({count} given)")
     values, names = [subject] if whole else [], fields[:count] + names  # type: ignore[index]
     for position, name in enumerate(names):
         if name in names[:position]:

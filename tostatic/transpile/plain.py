@@ -1,7 +1,10 @@
 """What converted code means on plain values. Staging gives the same hooks another meaning."""
 
 import builtins
+import dis
 import operator
+import re
+import sys
 from collections.abc import Callable, Iterable
 from types import CellType, FunctionType, MethodType
 from typing import Any, NoReturn
@@ -59,6 +62,8 @@ class Scope:
         self.own: dict[str, CellType] = dict(zip(own.__code__.co_freevars, own.__closure__ or ()))
         self.cells = dict(zip(free.__code__.co_freevars, free.__closure__ or ())) | self.own
         self.globals, self.builtins = own.__globals__, own.__builtins__
+        self.listing = own.__code__
+        self.snapshot: dict[str, Any] = {}
 
     def unbound(self, name: str) -> NameError:
         missing = "where it is not associated with a value"
@@ -95,9 +100,15 @@ class Scope:
             raise self.unbound(name)
 
     def bound(self) -> dict[str, Any]:
-        """What `locals()` would give."""
-        names = (name for name in self.cells if not name.startswith("_ts"))
-        return {name: self.load(name) for name in names if self.cells[name] != CellType()}
+        """What `locals()` would give. Before Python 3.13, that is the same dict each time."""
+        found = self.snapshot if sys.version_info < (3, 13) else {}
+        own = [step.argval for step in dis.Bytecode(self.listing) if step.opname == "LOAD_DEREF"]
+        for name in dict.fromkeys([*own, *self.cells]):
+            if self.cells[name] == CellType():
+                found.pop(name, None)
+            elif not re.fullmatch(r"_tsx*_(part_\d+|items|result)", name):
+                found[name] = self.load(name)
+        return found
 
 
 def _same(value: Any) -> Any:
@@ -187,15 +198,15 @@ class Frame:
         except BaseException as error:
             for kinds, name, handler in handlers:
                 if kinds is None or matching.catches(kinds(), error):
-                    return self._run_handler(handler, name, error)
+                    return self._run_handler(handler, name)
             raise
         if otherwise:
             otherwise()
 
-    def _run_handler(self, handler: Thunk, name: str | None, error: BaseException) -> None:
+    def _run_handler(self, handler: Thunk, name: str | None) -> None:
         if name is None:
             return handler()
-        self.scope.store(name, error)
+        self.scope.store(name, sys.exception())  # A local would live on in tracebacks.
         try:
             handler()
         finally:

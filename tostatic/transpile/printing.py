@@ -9,7 +9,7 @@ from typing import Any
 
 import astor
 
-from tostatic.transpile.convert import conversion
+from tostatic.transpile.convert import conversion, with_deep_stack
 
 # astor fails on these, or changes their meaning.
 _UNPARSED_EXPRESSIONS = ("Constant", "JoinedStr", "TemplateStr", "NamedExpr", "Subscript")
@@ -32,7 +32,9 @@ def rewritten_source(function: FunctionType) -> str:
     tree: Any = copy.copy(conversion(function).tree)
     name = function.__code__.co_name
     tree.name = name if name.isidentifier() else name.strip("<>") + "_"
-    text = astor.to_source(
-        copy.deepcopy(tree), source_generator_class=_Generator, pretty_source="".join
-    )
-    return text.lstrip("\n")
+
+    def text() -> str:
+        own = copy.deepcopy(tree)  # astor marks the nodes.
+        return astor.to_source(own, source_generator_class=_Generator, pretty_source="".join)
+
+    return with_deep_stack(text, function.__code__).lstrip("\n")

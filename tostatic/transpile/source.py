@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import __future__
+
 import ast
+import contextlib
 import dataclasses
 import dis
 import functools
+import inspect
 import linecache
+import re
+import sys
 import warnings
 from collections.abc import Iterator
 from types import CodeType
@@ -15,6 +21,8 @@ from typing import Any
 from tostatic.errors import Refusal
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+_FILE_NAME = "<tostatic>"
+_SILENCE = ("ignore", None, Warning, re.compile(_FILE_NAME), 0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,29 +54,51 @@ class SourceIndex:
         if len(found) > 1 and code.co_name == "<lambda>":
             spans = [span for span in _spans(code) if span[0] != span[1]]
             found = [source for source in found if _covers(source.node.body, spans)]
-            found.sort(key=lambda source: -source.node.col_offset)
+            found.sort(key=lambda source: _innermost_first(source.node.body))
             if not spans and len(found) > 1:
                 return None
         return found[0] if found else None
 
 
 def find_source(code: CodeType, namespace: dict[str, Any]) -> Source:
-    """The source of `code`, from its file or whatever else `linecache` knows."""
-    text = "".join(linecache.getlines(_file_name(code, namespace), namespace))
-    if not text:
-        raise Refusal(
-            f"`{code.co_qualname}`, whose source is not available",
-            "Define it in a file or a notebook cell. If it is pure and has no control flow on "
-            "run-time values, mark it with `tostatic.not_to_static`.",
-        )
-    parsed = _parse(text, code.co_filename)
-    source = parsed and parsed.index.find(code)
-    if not parsed or not source or not parsed.compiles_to(code):
+    """The source of `code`. A text counts only if compiling it gives `code` again."""
+    has_text = False
+    for text in filter(None, _texts(code, namespace)):
+        has_text = True
+        for statement in (None, code.co_firstlineno):  # A notebook compiles one at a time.
+            with contextlib.suppress(SyntaxError, ValueError):
+                how = future_flags(code), statement, _assert_rewriter(namespace)
+                same = _fingerprint(code) in _fingerprints(text, *how)
+                if source := same and _index(text).find(code):
+                    return source
+    if has_text:
         raise Refusal(
             f"`{code.co_qualname}`, because {code.co_filename} has changed since it was loaded",
-            "Reload the module, or restart Python.",
+            "Reload the module, or restart Python. If an import hook rewrites it, turn that off.",
         )
-    return source
+    raise Refusal(
+        f"`{code.co_qualname}`, whose source is not available",
+        "Define it in a file or a notebook cell. If it is pure and has no control flow on "
+        "run-time values, mark it with `tostatic.not_to_static`.",
+    )
+
+
+def future_flags(code: CodeType) -> int:
+    return code.co_flags & __future__.annotations.compiler_flag
+
+
+def compile_quietly(source: Any, flags: int) -> Any:
+    """Compile, without repeating the warnings that the user saw when the code was loaded.
+
+    `warnings.catch_warnings` would swap the filters of all threads. This one matches only us.
+    """
+    filters: Any = warnings.filters
+    filters.insert(0, _SILENCE)
+    try:
+        return compile(source, _FILE_NAME, "exec", flags, dont_inherit=True)
+    finally:
+        with contextlib.suppress(ValueError):
+            filters.remove(_SILENCE)
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:
@@ -79,68 +109,54 @@ def nested_code(code: CodeType) -> Iterator[CodeType]:
             yield from nested_code(constant)
 
 
-def _file_name(code: CodeType, namespace: dict[str, Any]) -> str:
-    frozen = code.co_filename.startswith("<frozen ")
-    return namespace.get("__file__", "") if frozen else code.co_filename
+def _texts(code: CodeType, namespace: dict[str, Any]) -> Iterator[str | bytes]:
+    """What may be the text around `code`: as remembered, as it is now, and as its loader has it."""
+    name = code.co_filename
+    if name.startswith("<frozen "):
+        name = namespace.get("__file__", "")
+    with contextlib.suppress(UnicodeError):  # linecache takes any file in a zip for UTF-8.
+        yield "".join(linecache.getlines(name, namespace))
+        linecache.checkcache(name)
+        yield "".join(linecache.getlines(name, namespace))
+    with contextlib.suppress(AttributeError, OSError):
+        yield namespace.get("__loader__").get_data(name)  # type: ignore[union-attr]
+    with contextlib.suppress(AttributeError):  # The REPL and `python -c`, in newer Pythons.
+        yield "".join(linecache._getlines_from_code(code))  # type: ignore[attr-defined]
 
 
-class _ParsedFile:
-    def __init__(self, text: str, file_name: str) -> None:
-        self.tree, self.file_name = ast.parse(text, file_name), file_name
-        self.index = SourceIndex(self.tree)
-        self.whole = self._compile(self.tree.body)
-
-    def compiles_to(self, code: CodeType) -> bool:
-        """Whether this text gives `code`. A notebook compiles one statement at a time."""
-        line = code.co_firstlineno
-        around = [node for node in self.tree.body if (node.end_lineno or line) >= line][:1]
-        return self._holds(self.whole, code) or self._holds(self._compile(around), code)
-
-    def _compile(self, body: list[ast.stmt]) -> list[CodeType]:
-        module, flags = ast.Module(body, []), ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-        return list(nested_code(compile(module, self.file_name, "exec", flags, dont_inherit=True)))
-
-    def _holds(self, compiled: list[CodeType], code: CodeType) -> bool:
-        key = code.co_name, code.co_firstlineno
-        candidates = [c for c in compiled if (c.co_name, c.co_firstlineno) == key]
-        if code in candidates:
-            return True
-        asserts = {
-            line
-            for node in ast.walk(self.tree)
-            if isinstance(node, ast.Assert)
-            for line in range(node.lineno, (node.end_lineno or node.lineno) + 1)
-        }
-        rewritten = any("@pytest_ar" in inner.co_names for inner in nested_code(code))
-        skipped = asserts if rewritten else set()
-        return any(_outline(c, skipped) == _outline(code, skipped) for c in candidates)
+def _assert_rewriter(namespace: dict[str, Any]) -> Any:
+    """pytest's loader, if that has rewritten the module."""
+    return namespace.get("__loader__") if "@pytest_ar" in namespace else None
 
 
 @functools.lru_cache(maxsize=64)
-def _parse(text: str, file_name: str) -> _ParsedFile | None:
-    try:
-        with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
-            return _ParsedFile(text, file_name)
-    except SyntaxError:
-        return None
+def _index(text: str | bytes) -> SourceIndex:
+    return SourceIndex(compile_quietly(text, ast.PyCF_ONLY_AST))
 
 
-def _outline(code: CodeType, skipped_lines: set[int]) -> set[Any]:
-    """What `code` does and where, leaving out what depends on how it was compiled."""
-    outline: set[Any] = {code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]}
-    for step in dis.get_instructions(code):
-        line = step.positions and step.positions.lineno
-        if line is None or line in skipped_lines or step.argval is None:
-            continue
-        if isinstance(step.argval, CodeType):
-            outline |= _outline(step.argval, skipped_lines)
-        elif step.opcode in dis.hasconst or step.opname in ("BINARY_OP", "COMPARE_OP"):
-            is_set = isinstance(step.argval, frozenset)
-            outline.add((line, step.argval if is_set else step.argrepr))
-        elif step.opcode in (*dis.hasname, *dis.haslocal, *dis.hasfree):
-            names = step.argval if isinstance(step.argval, tuple) else (step.argval,)
-            outline |= {name for name in names if not skipped_lines} | {step.positions} - {None}
-    return outline
+@functools.lru_cache(maxsize=64)
+def _fingerprints(text: str | bytes, flags: int, line: int | None, pytest: Any) -> set[Any]:
+    """Those of all the code in `text`, or in each statement at `line`."""
+    tree = compile_quietly(text, ast.PyCF_ONLY_AST)
+    if rewrite := getattr(sys.modules.get(type(pytest).__module__), "rewrite_asserts", None):
+        rewrite(tree, text.encode() if isinstance(text, str) else text, None, pytest.config)
+    if line:
+        later = [node for node in tree.body if (node.end_lineno or 0) >= line]
+        parts = [ast.Module([node], []) for node in later if node.lineno <= later[0].end_lineno]
+    flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    compiled = [compile_quietly(part, flags) for part in (parts if line else [tree])]
+    return {_fingerprint(code) for part in compiled for code in nested_code(part)}
+
+
+def _fingerprint(value: Any) -> Any:
+    """Like a code object's own equality, but NaN is NaN, and a decorator may have set flags."""
+    if isinstance(value, (tuple, frozenset)):
+        return type(value)(map(_fingerprint, value))
+    if not isinstance(value, CodeType):
+        return repr(value) if isinstance(value, (float, complex)) else (type(value), value)
+    flags = value.co_flags & ~inspect.CO_ITERABLE_COROUTINE
+    bare = value.replace(co_consts=(), co_flags=flags)
+    return bare, value.co_firstlineno, value.co_linetable, _fingerprint(value.co_consts)
 
 
 def _spans(code: CodeType) -> Iterator[tuple[tuple[int, int], tuple[int, int]]]:
@@ -148,6 +164,10 @@ def _spans(code: CodeType) -> Iterator[tuple[tuple[int, int], tuple[int, int]]]:
         line, end_line, column, end_column = step.positions or (None,) * 4
         if None not in (line, end_line, column, end_column) and step.opname != "RETURN_VALUE":
             yield (line, column), (end_line, end_column)  # type: ignore[misc]
+
+
+def _innermost_first(node: Any) -> tuple[int, ...]:
+    return -node.lineno, -node.col_offset, node.end_lineno, node.end_col_offset
 
 
 def _covers(node: Any, spans: list[tuple[tuple[int, int], tuple[int, int]]]) -> bool:

@@ -6,6 +6,7 @@ out of such a statement. Those are *pinned*: they stay Python's own, around rewr
 
 from __future__ import annotations
 
+from types import CodeType
 from typing import Any
 
 import gast
@@ -32,12 +33,12 @@ class FunctionRewriter(ExpressionRewriter):
         self.local_names = self.parameters | (syntax.bound_names(self.body) - outside)
         self.pinned_function = any(map(self.is_pinned, self.body))
         self.pinned_loop = False
-        self.bound_here: set[str] = set()
+        self.closures = 0
 
-    def rewrite(self, free_names: tuple[str, ...]) -> list[Node]:
+    def rewrite(self, original: CodeType) -> list[Node]:
         """The function's new body. It expects the class of frames in `<prefix>Frame`."""
         at = self.function
-        if "__class__" in free_names:
+        if "__class__" in original.co_freevars:
             self._spell_out_super()
         if self.pinned_function:
             inner = self.block(self.body)
@@ -45,12 +46,19 @@ class FunctionRewriter(ExpressionRewriter):
         else:
             name = self.closure("body", self.body, at)
             body = self.hoisted + self.statements(f"return TS.function({name})", at)
-        own, free = (", ".join(sorted(names)) for names in (self.local_names, free_names))
-        lines = [f"{name}: object" for name in sorted(self.local_names - self.parameters)]
-        lines += [f"TS = {self.prefix}Frame(lambda: [{own}], lambda: [{free}])", "V = TS.variables"]
+        # In the order that `locals()` has them.
+        order = {
+            name: -n
+            for n, name in enumerate(original.co_cellvars[::-1] + original.co_varnames[::-1])
+        }
+        names = sorted(self.local_names, key=lambda name: (order.get(self.mangled(name), 1), name))
+        own, free = ([syntax.expression(n, at) for n in ns] for ns in (names, original.co_freevars))
+        start = "".join(f"{name}: object\n" for name in names if name not in self.parameters)
+        frame = f"TS = {self.prefix}Frame(lambda: [OWN], lambda: [FREE])\nV = TS.variables"
+        steps = syntax.statements(start, at) + self.statements(frame, at, OWN=own, FREE=free)
         if at.args.kwarg:
-            lines.append(f"TS.new({at.args.kwarg.id})")
-        return self.statements("\n".join(lines), at) + body
+            steps += self.statements("TS.new(NAME)", at, NAME=at.args.kwarg.id)
+        return steps + body
 
     def _spell_out_super(self) -> None:
         """A bare `super()` reads its own frame, which a closure does not share."""
@@ -61,9 +69,10 @@ class FunctionRewriter(ExpressionRewriter):
                     node.args = node.args or spelled
 
     def block(self, body: list[Node]) -> list[Node]:
-        outer, rewritten = self.hoisted, []
+        outer, taken, rewritten = self.hoisted, self.closures, []
         for statement in body:
-            self.hoisted = []
+            # Names are used again: compiling takes time for each name and each closure it sees.
+            self.hoisted, self.closures = [], taken
             result = self.visit(statement)
             rewritten += self.hoisted + (result if isinstance(result, list) else [result])
         self.hoisted = outer
@@ -73,9 +82,14 @@ class FunctionRewriter(ExpressionRewriter):
         """Hoist `body` into a function, and give its name. Its argument goes to `target`."""
         if not body:
             return "None"
-        name, parameter = self.fresh(stem), f"{self.prefix}_item" if target else ""
+        self.closures += 1
+        name = f"{self.prefix}_{stem}_{self.closures}"
+        parameter = f"{self.prefix}_item" if target else ""
         saved, self.bound_here = self.bound_here, set()
+        is_elif = stem == "else" and len(body) == 1 and isinstance(body[0], gast.If)
         body = self._binding(target, parameter) + self.block(body)
+        if is_elif:  # Its arms stand beside it, or a long chain would nest too deeply to print.
+            self.hoisted, body = self.hoisted + body[:-1], body[-1:]
         body, self.bound_here = self._declarations(self.bound_here) + body, saved
         self.hoisted += self.statements(f"def {name}({parameter}): BODY", at, BODY=body)
         return name
@@ -242,17 +256,19 @@ class FunctionRewriter(ExpressionRewriter):
 
     def _assign(self, target: Node, value: Node) -> list[Node]:
         starred = [n.value for n in syntax.own_nodes([target]) if isinstance(n, gast.Starred)]
-        lists = "".join(f"\nTS.new(V.{n.id})" for n in starred if isinstance(n, gast.Name))
+        lists = [self.hook("new", syntax.expression(n.id, n)) for n in starred if hasattr(n, "id")]
         if _unpacks(target):
             value = self.expression(f"TS.unpack(X, {_shape(target)!r})", target, X=value)
-        return self.statements(f"TARGET = X{lists}", target, TARGET=self.visit(target), X=value)
+        steps = self.statements("TARGET = X", target, TARGET=self.visit(target), X=value)
+        return steps + [place(gast.Expr(made), target) for made in lists]
 
     def visit_AnnAssign(self, node: Node) -> Any:
         if self.class_scope is not None:
             node.value = node.value and self.visit(node.value)
             return node
-        if node.value is None:
-            return place(gast.Pass(), node)
+        if node.value is None:  # Python still evaluates the `a` of `a.b: int`.
+            owner = getattr(node.target, "value", None)
+            return place(gast.Expr(self.visit(owner)) if owner else gast.Pass(), node)
         return self._assign(node.target, self.visit(node.value))
 
     def visit_AugAssign(self, node: Node) -> Any:
@@ -278,10 +294,12 @@ class FunctionRewriter(ExpressionRewriter):
     visit_AsyncFunctionDef = visit_FunctionDef
 
     def visit_ClassDef(self, node: Node) -> Any:
-        node.bases = [self.visit(base) for base in node.bases] if not _generic(node) else node.bases
-        node.keywords = [self.visit(keyword) for keyword in node.keywords]
         parameters = {parameter.name for parameter in getattr(node, "type_params", [])}
-        implicit = {"__module__", "__qualname__", "__annotations__", "__doc__"}
+        if not parameters:
+            node.bases = [self.visit(base) for base in node.bases]
+            node.keywords = [self.visit(keyword) for keyword in node.keywords]
+        implicit = {"__module__", "__qualname__", "__annotations__", "__doc__", "__type_params__"}
+        implicit |= syntax.declared_names(node.body, gast.Global)
         saved = self.class_scope
         self.class_scope = syntax.bound_names(node.body) | implicit | parameters | (saved or set())
         node.body = self.block(node.body)
@@ -314,10 +332,6 @@ class FunctionRewriter(ExpressionRewriter):
         self.bound_here.update(names)
         mangled = [constant(self.mangled(name), node) for name in names]
         return [*self.statements("TS.binding(NAMES)", node, NAMES=mangled), node]
-
-
-def _generic(node: Node) -> bool:
-    return bool(getattr(node, "type_params", None))
 
 
 def _unpacks(target: Node) -> bool:

@@ -76,6 +76,9 @@ def statements(template: str, at: Node, **parts: Any) -> list[Node]:
     tree = gast.parse(template)
     for node in gast.walk(tree):
         place(node, at)
+        if isinstance(node, gast.Attribute) and at.lineno != at.end_lineno:
+            # Python puts a method call on the line where the method's name ends.
+            node.end_lineno, node.end_col_offset = at.lineno, at.col_offset
     return _Substitute(parts).visit(tree).body
 
 
