@@ -53,13 +53,13 @@ def short_circuits(log):
 
     if Loud(True) and not Loud(False) and (Loud(False) or Loud(True)):
         log("taken")
-    return (0 or "a") and 1 < (n := 2) <= n < 1 < log("never"), n
+    return (log("or") or "a") and 1 < (n := 2) <= n < 1 < log("never"), n
 
 
 def names_that_templates_use(log, TS=1, **V):
     U, *X = TARGET, BODY, NAME = 1, 2, 3
     _ts, _tsv, OWN, FREE = 4, 5, 6, 7
-    return U, X, TARGET, BODY, NAME, TS, V, _ts, _tsv, OWN, FREE, [RESULT for RESULT in X]
+    return U, X, TARGET, BODY, NAME, TS, V, _ts, _tsv, OWN, FREE, [-RESULT for RESULT in X]
 
 
 def local_variables(log, z=1, a=2):
@@ -218,3 +218,18 @@ def order_of_evaluation(log):
     table = {noted("k"): noted([1]), **noted({"j": 2})}
     noted(table)[noted("k")][noted(0) :] += noted([2])
     return f"{noted(table)!r:>{noted(30)}} {noted(1.5)=}", (-1) ** noted(2), (1).real, (1, *[2])
+
+
+def hard_to_print(log):
+    def inner(x, *a):
+        match x:
+            case 0:
+
+                def documented():
+                    """One line,
+                    and another."""
+
+                return documented.__doc__
+        return (1).real, (-1) ** x, 1e999, [*a], f"{x!r:>{x}}\x0c", (y := x) + y, (x, a)[0]
+
+    return inner(0), inner(2)

@@ -5,10 +5,11 @@
 
 `suites` runs CPython's own `test.test_NAME` twice: as it is, and with every function of the test
 module and of the module under test converted. It needs a Python that has the `test` package.
+`statistics` runs only when named: converted, its numerical tests take many minutes.
 `print` converts and prints each function in the library, and parses the text again.
 """
 
-import importlib
+import importlib.util
 import json
 import subprocess
 import sys
@@ -16,6 +17,7 @@ import sysconfig
 import tempfile
 import types
 import unittest
+from fnmatch import fnmatch
 from pathlib import Path
 
 # The transpiler alone, without the package's `__init__`, which needs JAX.
@@ -28,13 +30,13 @@ LANGUAGE = """
     coroutines asyncgen yield_from except_star exception_variations raise fstring keywordonlyarg
     positional_only_arg decorators dictcomps listcomps compare bool binop contains iter opcodes
     type_params type_aliases tstring
-""".split()
+""".split()  # noqa: SIM905
 LIBRARIES = """
     argparse base64 bisect calendar collections colorsys configparser contextlib copy csv
     dataclasses difflib enum fnmatch fractions functools getopt gettext graphlib heapq ipaddress
-    json operator optparse plistlib posixpath pprint quopri random reprlib shlex statistics string
+    json operator optparse plistlib posixpath pprint quopri random reprlib shlex string
     textwrap tomllib urlparse htmlparser
-""".split()
+""".split()  # noqa: SIM905
 MODULES = {"urlparse": "urllib.parse", "htmlparser": "html.parser"}
 KNOWN_DIFFERENCES = Path(__file__).with_name("known_differences.txt")
 
@@ -64,14 +66,14 @@ def in_new_process(name, converted):
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.json")
         command = [sys.executable, Path(__file__).resolve(), "one", name, "x" * converted, report]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=900)
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
         return (
             json.loads(report.read_text()) if report.exists() else [0, 0, [], {name: done.stderr}]
         )
 
 
 def suites(names):
-    known = {line.strip() for line in KNOWN_DIFFERENCES.read_text().splitlines()}
+    known = [line for line in KNOWN_DIFFERENCES.read_text().splitlines() if line[:1] not in "#"]
     tests = functions = expected = unexpected = 0
     for name in names or LANGUAGE + LIBRARIES:
         if not importlib.util.find_spec(f"test.test_{name}"):
@@ -80,7 +82,11 @@ def suites(names):
         if failed and ran:
             for test in in_new_process(name, False)[3]:
                 failed.pop(test, None)
-        new = {test: text for test, text in failed.items() if short(test) not in known}
+        new = {
+            test: text
+            for test, text in failed.items()
+            if not any(fnmatch(short(test), k) for k in known)
+        }
         print(f"{name}: {ran} tests, {count} functions, {len(failed)} differ", flush=True)
         for test, text in new.items():
             print(f"  DIFFERS {short(test)}\n    {text.strip()[-1500:]}")

@@ -117,7 +117,8 @@ class Swap:
             if cell != CellType() and type(cell.cell_contents) is FunctionType:
                 self.visit_items({"cell_contents": cell.cell_contents}, cell.__setattr__)
         code = function.__code__
-        if function.__globals__ is not self.namespace or code.co_filename == "<string>":
+        unwritten = code.co_filename == "<string>" or code.co_name == "__annotate__"
+        if function.__globals__ is not self.namespace or unwritten:
             return function
         try:
             self.converted.update({id(f.__code__): f for f in with_inner_functions(function)})

@@ -56,7 +56,7 @@ def test_a_generator_stays_awaitable():
     assert inspect.isawaitable(convert(pause, Frame)())
 
 
-def converted_copy(name, monkeypatch):
+def copy_of(name, monkeypatch):
     """A second copy of a module, so that the one which everyone uses stays as it is."""
     spec = importlib.util.spec_from_file_location(
         f"copy_{name}", importlib.util.find_spec(name).origin
@@ -64,6 +64,10 @@ def converted_copy(name, monkeypatch):
     module = importlib.util.module_from_spec(spec)
     monkeypatch.setitem(sys.modules, spec.name, module)
     spec.loader.exec_module(module)
+    return module
+
+
+def converted(module):
     swap = real_code.Swap()
     swap.prepare(module)
     swap.apply()
@@ -75,9 +79,13 @@ def converted_copy(name, monkeypatch):
 
 @pytest.mark.parametrize("name", ["_pydecimal", "difflib", "statistics"])
 def test_the_doctests_of_a_module(name, monkeypatch):
-    module = converted_copy(name, monkeypatch)
-    result = doctest.testmod(module, verbose=False, optionflags=doctest.IGNORE_EXCEPTION_DETAIL)
-    assert result.attempted > 50 and not result.failed
+    def run(module):
+        monkeypatch.setitem(sys.modules, module.__name__, module)  # _pydecimal renames itself.
+        return doctest.testmod(module, verbose=False, optionflags=doctest.IGNORE_EXCEPTION_DETAIL)
+
+    before = run(copy_of(name, monkeypatch))
+    assert before.attempted > 50
+    assert run(converted(copy_of(name, monkeypatch))) == before
 
 
 TEXT = inspect.getsource(inspect.getsource) + inspect.getdoc(inspect)
@@ -94,4 +102,4 @@ USES = {
 @pytest.mark.parametrize("name", USES)
 def test_the_results_of_a_module(name, monkeypatch):
     use = USES[name]
-    assert use(converted_copy(name, monkeypatch)) == use(importlib.import_module(name))
+    assert use(converted(copy_of(name, monkeypatch))) == use(importlib.import_module(name))

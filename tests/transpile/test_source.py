@@ -128,7 +128,7 @@ def test_a_cell_inherits_future_imports(monkeypatch):
 
 def test_asserts_that_pytest_rewrote():
     def f(x):
-        assert x > 0 and [y for y in range(x)], "positive"
+        assert x > 0 and [-y for y in range(x)], "positive"
         return x
 
     assert "@pytest_ar" in f.__code__.co_names

@@ -30,6 +30,7 @@ class ExpressionRewriter(gast.NodeTransformer):
         self.prefix, self.class_name, self.pushing = prefix, class_name, pushing
         self.body = function.body
         self.global_names = syntax.declared_names(self.body, gast.Global)
+        self.global_names |= set(map(self.mangled, self.global_names))
         self.class_scope: set[str] | None = None
         self.hoisted: list[Node] = []
         self.bound_here: set[str] = set()

@@ -25,7 +25,7 @@ def match_sequence(subject: Any, count: int, star: int | None) -> tuple[Any, ...
 
 
 def match_mapping(subject: Any, keys: list[Any], rest: bool) -> tuple[Any, ...] | None:
-    if not type(subject).__flags__ & _MAPPING or len(subject) < len(keys):
+    if not type(subject).__flags__ & _MAPPING or (keys and len(subject) < len(keys)):
         return None
     values = []
     for position, key in enumerate(keys):

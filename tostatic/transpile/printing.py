@@ -19,13 +19,20 @@ _UNPARSED_STATEMENTS = ("Match", "TryStar", "TypeAlias")
 class _Generator(astor.SourceGenerator):
     def visit(self, node: Any, abort: Any = None) -> Any:
         kind = type(node).__name__
-        if kind in _UNPARSED_EXPRESSIONS:
+        if kind in _UNPARSED_EXPRESSIONS or (kind == "Attribute" and _is_constant(node.value)):
             return self.write(ast.unparse(node))
         if kind in _UNPARSED_STATEMENTS or getattr(node, "type_params", None):
-            for line in ast.unparse(node).splitlines():
+            for inner in ast.walk(node):  # Indenting a docstring's lines would change it.
+                if isinstance(inner, ast.Expr) and _is_constant(inner.value):
+                    inner.value = ast.Name(ast.unparse(inner.value))
+            for line in ast.unparse(node).split("\n"):
                 self.statement(node, line)
             return None
         return super().visit(node)
+
+
+def _is_constant(node: Any) -> bool:
+    return isinstance(node, ast.Constant)
 
 
 def rewritten_source(function: FunctionType) -> str:

@@ -1,7 +1,6 @@
 """Finds the syntax tree of a code object."""
 
 from __future__ import annotations
-
 import __future__
 
 import ast
@@ -55,8 +54,8 @@ class SourceIndex:
             spans = [span for span in _spans(code) if span[0] != span[1]]
             found = [source for source in found if _covers(source.node.body, spans)]
             found.sort(key=lambda source: _innermost_first(source.node.body))
-            if not spans and len(found) > 1:
-                return None
+            if not spans:  # Python 3.12 gives no position to a body that is a constant.
+                found = [source for source in found if _compiles_like(source.node, code)]
         return found[0] if found else None
 
 
@@ -164,6 +163,15 @@ def _spans(code: CodeType) -> Iterator[tuple[tuple[int, int], tuple[int, int]]]:
         line, end_line, column, end_column = step.positions or (None,) * 4
         if None not in (line, end_line, column, end_column) and step.opname != "RETURN_VALUE":
             yield (line, column), (end_line, end_column)  # type: ignore[misc]
+
+
+def _compiles_like(node: Any, code: CodeType) -> bool:
+    module = ast.Module([ast.copy_location(ast.Expr(node), node)], [])
+    own = [*filter(inspect.iscode, compile_quietly(module, 0).co_consts)][-1]
+    mine, wanted = (
+        (c.co_code, c.co_varnames, c.co_argcount, _fingerprint(c.co_consts)) for c in (own, code)
+    )
+    return mine == wanted
 
 
 def _innermost_first(node: Any) -> tuple[int, ...]:

@@ -38,7 +38,7 @@ class FunctionRewriter(ExpressionRewriter):
     def rewrite(self, original: CodeType) -> list[Node]:
         """The function's new body. It expects the class of frames in `<prefix>Frame`."""
         at = self.function
-        if "__class__" in original.co_freevars:
+        if {"__class__", "super"} & {*original.co_freevars, *self.local_names} == {"__class__"}:
             self._spell_out_super()
         if self.pinned_function:
             inner = self.block(self.body)

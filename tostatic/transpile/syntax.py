@@ -49,7 +49,7 @@ def bound_names(nodes: Iterable[Node]) -> set[str]:
     return {name for node in own_nodes(nodes) for name in names_bound_by(node)}
 
 
-def declared_names(nodes: Iterable[Node], kind: type) -> set[str]:
+def declared_names(nodes: Iterable[Node], kind: Any) -> set[str]:
     """The names in this scope's `global` or `nonlocal` statements."""
     return {name for node in own_nodes(nodes) if isinstance(node, kind) for name in node.names}
 
