@@ -170,7 +170,6 @@ def test_a_callback_runs_once_for_each_trip():
 
 
 def test_export_with_a_vjp_and_a_symbolic_batch():
-    pytest.importorskip("flatbuffers")
     function = jax.jit(summed(vmap(lambda a: newton(while_loop, a))))
     spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b"), jnp.float32)
     loaded = jax.export.deserialize(jax.export.export(function)(spec).serialize(vjp_order=1))

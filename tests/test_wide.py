@@ -81,7 +81,6 @@ def test_a_check_outlives_the_value():
 
 
 def test_export_with_a_vjp():
-    pytest.importorskip("flatbuffers")
 
     def function(x):
         double = lambda x: while_loop(lambda y: y < 2.0**40, lambda y: 2 * y, jnp.float64(x))  # noqa: E731

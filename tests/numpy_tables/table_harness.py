@@ -13,6 +13,7 @@ from tostatic.checks import check_p
 from tostatic.errors import RunError
 from tostatic.numpy.apply import apply
 from tostatic.numpy.operand import Operand, ProgramError
+from tostatic.sizes.capacity import reserving
 from tostatic.sizes.padded import Padded
 
 Call = Callable[[dict[str, Any]], tuple[Any, Any]]
@@ -26,12 +27,13 @@ def kind_of(value: Any) -> Any:
 
 
 class Compiled:
-    """`function`, staged for the shapes of `values`. Those named in `padded` share a run-time size."""
+    """`function`, staged for the shapes of `values`. Those in `padded` share a run-time size."""
 
     def __init__(self, function: Any, call: Call, values: dict[str, Any], padded: Any = ()) -> None:
         self.function, self.call, self.padded = function, call, set(padded) & set(values)
         self.error: BaseException | None = None
-        with jax.enable_x64(True):
+        self.faults: set[type] = set()
+        with jax.enable_x64(True), reserving(lambda size: 512):
             try:
                 self.jaxpr = jax.make_jaxpr(lambda *xs: self._stage(values, *xs))(
                     *self._inputs(values)
@@ -60,7 +62,9 @@ class Compiled:
         written = dict(outcome.writes)
         after = {name: Operand(written.get(x, x.data), x.kind) for name, x in operands.items()}
         self.shared = {name for name, x in operands.items() if x in outcome.shares}
-        self.shared |= {name for name, x in operands.items() if id(x) in map(id, _leaves(outcome.result))}
+        self.shared |= {
+            name for name, x in operands.items() if id(x) in map(id, _leaves(outcome.result))
+        }
         self.leaves, self.tree = jax.tree.flatten((outcome.result, after))
         datas = [written.get(x, x.data) for x in self.leaves if isinstance(x, Operand)]
         return [(x.data, *x.sizes) if isinstance(x, Padded) else (x, *x.shape) for x in datas]
@@ -93,11 +97,13 @@ class Compiled:
                 return leaf
             data = next(rest)
             data = data[(*(slice(int(next(rest))) for _ in data.shape), ...)]
-            return data if leaf.kind == "array" else data[()] if leaf.kind == "scalar" else data.item()
+            return (
+                data if leaf.kind == "array" else data[()] if leaf.kind == "scalar" else data.item()
+            )
 
         return jax.tree.unflatten(self.tree, map(real, self.leaves))
 
-    def compare(self, values: dict[str, Any], view: Any = None, exact: bool = False) -> None:
+    def compare(self, values: dict[str, Any], view: Any = None, tolerance: Any = None) -> None:
         """`view` is applied to both results, to hide what NumPy leaves unspecified."""
         copies = {name: x.copy() if isinstance(x, np.ndarray) else x for name, x in values.items()}
         args, kwargs = self.call(copies)
@@ -109,12 +115,16 @@ class Compiled:
                 expected: Any = function(*args, **kwargs), copies
         except Exception as error:
             expected = error
+            self.faults.add(type(error))
         try:
             actual = self(values)
-        except RunError:
+        except RunError as error:
+            assert "is compiled only for" in str(error)
             return
         except Exception as error:
-            assert type(error) is type(expected), f"raised {error!r}, not {expected!r}"
+            # A call with two faults may raise for the one that an earlier sample showed alone.
+            fits = isinstance(expected, Exception) and type(error) in self.faults
+            assert fits, f"raised {error!r}, not {expected!r}"
             return
         assert not isinstance(expected, Exception), f"did not raise {expected!r}"
         for name, x in copies.items():
@@ -123,9 +133,11 @@ class Compiled:
                 assert name in self.shared, f"the result shares memory with {name}"
         actual, expected = (view(*x) if view else x for x in (actual, expected))
         assert jax.tree.structure(actual) == jax.tree.structure(expected)
-        coarsest = max((_epsilon(x) for x in _leaves((values, expected))), default=0)
+        if tolerance is None:
+            tolerance = max((_epsilon(x) for x in _leaves((values, expected))), default=0)
+        elementwise = isinstance(self.function, np.ufunc) and not self.function.signature
         for got, wanted in zip(_leaves(actual), _leaves(expected)):
-            assert_same(got, wanted, 0 if exact else coarsest)
+            assert_same(got, wanted, tolerance, elementwise or not tolerance)
 
 
 def _leaves(nest: Any) -> list[Any]:
@@ -137,15 +149,18 @@ def _epsilon(x: Any) -> float:
     return {2: 1e-2, 4: 1e-4}.get(np.finfo(dtype).dtype.itemsize, 1e-9) if dtype.kind in "fc" else 0
 
 
-def assert_same(got: Any, wanted: Any, tolerance: float = 0) -> None:
+def assert_same(got: Any, wanted: Any, tolerance: float, elementwise: bool) -> None:
     assert kind_of(got) == kind_of(wanted), f"{got!r} is not {wanted!r}"
     got, wanted = np.asarray(got), np.asarray(wanted)
     assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), f"{got!r} is not {wanted!r}"
     if got.dtype.kind == "c":  # Which part of a complex infinity is NaN depends on the formula.
         got, wanted = (np.where(np.isfinite(x), x, np.nan) for x in (got, wanted))
     if got.dtype.kind in "fc":
+        # In a sum, the rounding of the largest term shows in the smallest result.
+        largest = 0 if elementwise else float(np.abs(wanted[np.isfinite(wanted)]).max(initial=0))
+        slack = tolerance + 1e-14 * largest + float(np.finfo(got.dtype).tiny)
         with np.errstate(all="ignore"):
-            same = np.allclose(got, wanted, tolerance, tolerance + np.finfo(got.dtype).tiny, True)
+            same = np.allclose(got, wanted, tolerance, slack, True)
     else:
         same = np.array_equal(got, wanted)
     assert same, f"{got.tolist()} is not {wanted.tolist()}"

@@ -125,7 +125,8 @@ def apply(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Outco
     if function in QUERIES:
         return Outcome(_query(function, args, kwargs))
     if function in SELECTIONS and (result := _select(function, args, kwargs)) is not NotImplemented:
-        return Outcome(result)
+        viewed = operands((args, kwargs))[:1] if function is np.trim_zeros else ()
+        return Outcome(result, shares=tuple(viewed))
     row = row_of(function) or Refused("with these run-time arguments")
     if isinstance(row, Rule):
         return call_rule(name_of(function), function, row, args, kwargs)

@@ -64,7 +64,9 @@ def _truncate(x: Array, dtype: np.dtype) -> Array:
     limit = x.dtype.type(-wide.min)
     whole = lax.convert_element_type(x, wide.dtype)
     whole = cast(lax.select(lax.lt(x, limit), whole, lax.full_like(whole, wide.min)), dtype)
-    return jnp.where(x >= limit, x.astype(dtype), whole) if dtype == np.uint64 else whole
+    if dtype != np.uint64:
+        return whole
+    return jnp.where(x >= limit, jnp.where(x < 2 * limit, x.astype(dtype), 0), whole)
 
 
 def check_fits(x: Any, dtype: np.dtype) -> None:

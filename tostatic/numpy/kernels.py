@@ -198,7 +198,7 @@ COMPARISONS: dict[np.ufunc, Kernel] = {
 _AS_IN_LAX = """acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_not bitwise_or
     bitwise_xor cbrt cos cosh exp expm1 log1p nextafter sin sinh sqrt tan tanh"""
 _AS_IN_JNP = """bitwise_count copysign deg2rad degrees fabs frexp heaviside hypot isfinite isinf
-    isnan ldexp logaddexp logaddexp2 rad2deg radians rint signbit spacing trunc"""
+    isnan ldexp logaddexp logaddexp2 rad2deg radians rint signbit trunc"""
 
 KERNELS: dict[np.ufunc, Kernel] = {
     **{getattr(np, name): getattr(lax, name) for name in _AS_IN_LAX.split()},
@@ -224,6 +224,7 @@ KERNELS: dict[np.ufunc, Kernel] = {
     np.floor: _by_kind(_same, f=lax.floor),
     np.ceil: _by_kind(_same, f=lax.ceil),
     np.modf: _modf,
+    np.spacing: lambda x: jnp.where(jnp.isinf(x), np.nan, jnp.spacing(x)),
     np.maximum: _maximum,
     np.minimum: _minimum,
     np.fmax: _skipping_nan(_maximum),

@@ -52,6 +52,8 @@ def _digitize(x: Array, bins: Array, right: bool = False) -> Array:
 
 
 def _edges(x: Array, bins: Any, limits: Any, dtype: Any) -> Array:
+    if x.dtype.kind == "c":
+        raise Unsupported("of complex numbers")
     if isinstance(bins, str):
         raise Unsupported(f"with `bins={bins!r}`, where the values decide the number of bins")
     if isinstance(bins, Operand) and not bins.data.ndim:

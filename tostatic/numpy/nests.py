@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from tostatic.numpy.operand import Operand
 from tostatic.sizes.padded import Padded
 
@@ -39,8 +41,10 @@ def unpadded(function: Callable[..., Any], *args: Any) -> Any:
 
     from tostatic.sizes import replay
 
-    def traced(*arrays: Any) -> Any:
+    def _traced(*arrays: Any) -> Any:
         new = {old: Operand(data, old.kind) for old, data in zip(found, arrays)}
         return function(*map_leaves(lambda x: new[x] if isinstance(x, Operand) else x, args))
 
-    return replay.call(traced, *(operand.data for operand in found))
+    # The constants are passed for their shapes, which a run-time size may have to match.
+    constants = [leaf for leaf in leaves(args) if isinstance(leaf, np.ndarray)]
+    return replay.call(_traced, *(operand.data for operand in found), *constants)

@@ -14,7 +14,7 @@ from tostatic.numpy.kernels import KERNELS, divide
 from tostatic.numpy.linalg import double, lstsq
 from tostatic.numpy.operand import Operand
 from tostatic.numpy.rules import AnySize, Rule, Unsupported, check_all
-from tostatic.numpy.ufuncs import promotes_as
+from tostatic.numpy.ufuncs import promotes_as, resolve
 
 
 def _clip(
@@ -89,7 +89,8 @@ def _slope(f: Array, axis: int, step: Array, edge_order: int) -> Array:
     gaps = jnp.diff(step) if step.ndim else jnp.full(f.shape[-1] - 1, step)
     rises, before, after = jnp.diff(f) / gaps, gaps[:-1], gaps[1:]
     first, last, bends = rises[..., :1], rises[..., -1:], jnp.diff(rises) / (before + after)
-    inner = (rises[..., :-1] * after + rises[..., 1:] * before) / (before + after)
+    inner = (f[..., 2:] * (before / after) - f[..., :-2] * (after / before)) / (before + after)
+    inner += f[..., 1:-1] * ((after - before) / (before * after))
     inner = jnp.where(jnp.all(before == after), (f[..., 2:] - f[..., :-2]) / (2 * after), inner)
     if edge_order == 2:
         first, last = first - bends[..., :1] * gaps[0], last + bends[..., -1:] * gaps[-1]
@@ -99,18 +100,29 @@ def _slope(f: Array, axis: int, step: Array, edge_order: int) -> Array:
 def _trapezoid(y: Array, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
     if x is not None:
         dx = jnp.diff(x) if x.ndim == 1 else jnp.diff(x, axis=axis)
-        dx = dx if x.ndim == 1 else jnp.moveaxis(dx, axis, -1)
-    elif jnp.ndim(dx):
+        dx = Operand(dx if x.ndim == 1 else jnp.moveaxis(dx, axis, -1), "array")
+    elif as_array(dx).ndim:
         raise Unsupported("with an array for `dx`")
     y = jnp.moveaxis(y, axis, -1)
     sums = y[..., 1:] + y[..., :-1]  # Small integers wrap here, as NumPy's do.
-    return jnp.sum(double(sums) * dx / 2, -1)
+    dtype = resolve(np.multiply, (sums.dtype, promotes_as(dx), None))[0]
+    return jnp.sum(double(cast(sums, dtype) * as_stored(dx, dtype)) / 2, -1)
+
+
+def _unwrap(p: Array, discont: Any = None, axis: int = -1, period: Any = 2 * np.pi) -> Array:
+    dtype, jumps = np.result_type(p.dtype, period), jnp.diff(p, axis=axis)
+    half, odd = divmod(period, 2) if dtype.kind in "iu" else (period / 2, False)
+    steps, small = cast(jumps, dtype), jnp.abs(jumps) < (period / 2 if discont is None else discont)
+    wrapped = (steps + half) % period - half
+    wrapped = wrapped if odd else jnp.where((wrapped == -half) & (steps > 0), half, wrapped)
+    shifts = jnp.where(small, 0, wrapped - steps)
+    return p + jnp.cumulative_sum(shifts, axis=axis, include_initial=True)
 
 
 def _interp(
     x: Array, xp: Array, fp: Array, left: Any = None, right: Any = None, period: Any = None
 ) -> Array:
-    x, xp = double(x), double(xp)
+    x, xp = cast(x, float), cast(xp, float)
     if period is not None:
         x, order = x % abs(period), jnp.argsort(xp % abs(period))
         xp, fp, left, right = xp[order] % abs(period), fp[order], None, None
@@ -133,10 +145,16 @@ def _convolve(a: Array, v: Array, mode: str = "full", late: bool = False) -> Arr
     start, size = {"full": (0, n + m - 1), "same": ((m - 1 + late) // 2, n)}.get(
         mode, (m - 1, n - m + 1)
     )
-    if a.dtype.kind in "fc":
-        return jnp.convolve(a, v, precision=lax.Precision.HIGHEST)[start : start + size]
-    # `jnp.convolve` goes through floats.
-    return jnp.pad(a, m - 1)[start + jnp.arange(size)[:, None] + jnp.arange(m)] @ v[::-1]
+
+    def add_term(i: Array, total: Array) -> Array:
+        part = lax.dynamic_slice(total, [i], [n]) + a * v[i]
+        return lax.dynamic_update_slice(total, part, [i])
+
+    # `jnp.convolve` goes through floats, and multiplies its padding by a NaN or infinity in `v`.
+    exact = partial(lax.fori_loop, 0, m, add_term, jnp.zeros(n + m - 1, a.dtype))
+    fast = partial(jnp.convolve, a, v, precision=lax.Precision.HIGHEST)
+    full = lax.cond(jnp.isfinite(v).all(), fast, exact) if a.dtype.kind in "fc" else exact()
+    return full[start : start + size]
 
 
 def _correlate(a: Array, v: Array, mode: str = "valid") -> Array:
@@ -249,8 +267,8 @@ RULES: dict[Any, Rule] = {
     np.diff: AnySize(_diff, "=a n axis =prepend =append"),
     np.ediff1d: Rule(jnp.ediff1d, "=ary =to_end =to_begin"),
     np.gradient: Rule(_gradient, "=f @*varargs axis edge_order"),
-    np.trapezoid: AnySize(_trapezoid, "@y @x @dx axis"),
-    np.unwrap: Rule(jnp.unwrap, "=p discont axis period"),
+    np.trapezoid: AnySize(_trapezoid, "@y @x ?dx axis"),
+    np.unwrap: Rule(_unwrap, "@p discont axis period"),
     np.interp: Rule(_interp, "@x @xp =fp =left =right period"),
     np.convolve: Rule(_convolve, "=a =v mode"),
     np.correlate: Rule(_correlate, "=a =v mode"),

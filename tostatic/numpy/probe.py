@@ -87,11 +87,13 @@ def probe(function: Callable[..., Any], args: Any, kwargs: Any, shrink: bool = T
     errors: list[Exception] = []
     for scale in scales:
         errors.clear()
-        for fill in _FILLS:
+        # Asked to fit zeros, LAPACK prints a complaint.
+        for fill in _FILLS[-1:] if function is np.polyfit else _FILLS:
             try:
                 return _attempt(function, args, kwargs, scale, fill)
             except Exception as error:
                 errors.append(error)
+    errors.sort(key=lambda error: not isinstance(error, TypeError))  # No dummy's value caused that.
     # Other sizes might do, or a value between the constants of a list (`bins=[5, x, 6]`).
     lists = [x for x in (*args, *kwargs.values()) if isinstance(x, (list, tuple))]
     unsure = padded or any(not x.data.ndim for x in operands(lists))

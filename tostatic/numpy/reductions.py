@@ -222,6 +222,7 @@ def _average(
 ) -> Any:
     if weights is None:
         result, scale = _mean(x, axis, None, keepdims), _count(x, axis)
+        _require_elements(result.size, "division by zero", ZeroDivisionError)
     else:
         if weights.shape != x.shape:
             axes = _axes(x, axis)

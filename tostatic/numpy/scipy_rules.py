@@ -19,6 +19,7 @@ from tostatic.numpy import linalg
 from tostatic.numpy.casts import as_array, cast
 from tostatic.numpy.kernels import Kernel
 from tostatic.numpy.nests import operands
+from tostatic.numpy.reductions import reduce
 from tostatic.numpy.rules import AnySize, Refused, Rule, Unsupported, check_all
 
 
@@ -29,6 +30,8 @@ def _special(name: str) -> Kernel:
         xs = tuple(jnp.asarray(cast(x, float)) for x in xs)
         if name in ("beta", "betaln"):
             _require_above(0, name, *xs)
+        if name in ("gammainc", "gammaincc", "betainc"):
+            xs = (*(_require_moderate(name, x) for x in xs[:-1]), xs[-1])
         result = getattr(js, name)(*xs)
         for where, value in _EDGES[name](*xs) if name in _EDGES else ():
             result = jnp.where(where, value, result)
@@ -42,6 +45,13 @@ def _require_above(least: float, name: str, *xs: Any) -> None:
     message = f"`scipy.special.{name}` is compiled only for finite arguments above {least}"
     for x in xs:
         check_all(~jnp.less_equal(x, least) & ~jnp.isinf(x), RunError, message)
+
+
+def _require_moderate(name: str, x: Array) -> Array:
+    """For a larger parameter, JAX's series loses digits, and at last never ends."""
+    large = (x > 1e5) & (x < np.inf)
+    check_all(~large, RunError, f"`scipy.special.{name}` is compiled only for parameters up to 1e5")
+    return jnp.where(large, 1, x)
 
 
 def _divergence_edges(x: Array, y: Array) -> list[tuple[Array, Any]]:
@@ -72,18 +82,31 @@ _SPECIAL_UFUNCS = """beta betainc betaln boxcox boxcox1p dawsn digamma entr erf 
 
 
 def _logsumexp(a: Array, b: Any = None, **kwargs: Any) -> Any:
-    return js.logsumexp(jnp.atleast_1d(a), b=b, **kwargs)
+    if a.dtype.kind == "c" or jnp.iscomplexobj(b):
+        raise Unsupported("of complex numbers")
+    result = js.logsumexp(jnp.atleast_1d(a), b=b, **kwargs)
+    if not kwargs.get("return_sign"):
+        return result
+    return result[0], jnp.where(jnp.asarray(a.size) > 0, result[1], -1)
+
+
+def _softmax(log: bool, x: Array, axis: Any = None) -> Array:
+    top = reduce(np.maximum, x, axis, keepdims=True)
+    x -= jnp.where(jnp.isfinite(top), top, 0) if log else top  # Integers wrap, as SciPy's do.
+    x = cast(x, np.promote_types(x.dtype, np.float16))
+    total = reduce(np.add, jnp.exp(x), axis, keepdims=True)
+    return x - jnp.log(total) if log else jnp.exp(x) / total
 
 
 def _factorial(n: Array) -> Array:
-    value = jnp.where(n < 0, 0, js.gamma(n + 1))
+    value = jnp.where(n < 0, 0, js.gamma(linalg.double(n + 1)))
     return jnp.where(n % 1 == 0, jnp.rint(value), value)
 
 
 def _comb(n: Array, k: Array) -> Array:
     _require_above(-np.inf, "comb", n)
     n, k = linalg.double(n), linalg.double(k)
-    value = jnp.exp(js.gammaln(n + 1) - js.gammaln(k + 1) - js.gammaln(n - k + 1))
+    value = jnp.exp(-js.betaln(n - k + 1, k + 1) - jnp.log1p(n))
     value = jnp.where((n % 1 == 0) & (k % 1 == 0), jnp.rint(value), value)
     return jnp.where((k <= n) & (k >= 0), value, 0)
 
@@ -92,7 +115,8 @@ def _zeta(x: Array, q: Any = None) -> Array:
     q = 1.0 if q is None else linalg.double(q)
     _require_above(1, "zeta", x)
     _require_above(0, "zeta", q)
-    return js.zeta(linalg.double(x), q)
+    value = js.zeta(linalg.double(x), q)  # Its series overflows for a huge `x`.
+    return jnp.where(jnp.isnan(value) & (x.real > 1), q ** -linalg.double(x), value)
 
 
 def _polygamma(n: Any, x: Array) -> Array:
@@ -108,6 +132,8 @@ def _multigammaln(a: Array, d: int) -> Array:
 def _checked(function: Any) -> Any:
     def compute(*args: Any, check_finite: bool = True, **kwargs: Any) -> Any:
         for x in (*args, *kwargs.values()):
+            if isinstance(x, Array) and x.dtype == np.float16:
+                raise Unsupported("of float16")
             if check_finite and isinstance(x, Array):
                 check_all(jnp.isfinite(x), ValueError, "array must not contain infs or NaNs")
         return function(*args, **kwargs)
@@ -186,14 +212,14 @@ ROWS: dict[str, dict[str, Any]] = {
         **{name: _special(name) for name in _SPECIAL_UFUNCS.split()},
         **dict.fromkeys(_UNLIKE_SPECIAL.split(), _OTHER_METHOD),
         **dict.fromkeys(_NEWER_SPECIAL.split(), Refused("which not every supported JAX has")),
-        "factorial": Rule(_factorial, "=n exact=False"),
+        "factorial": Rule(_factorial, "@n exact=False"),
         "comb": Rule(_comb, "=N =k exact=False repetition=False"),
         "zeta": Rule(_zeta, "=x =q out"),
         "polygamma": Rule(_polygamma, "n =x"),
         "multigammaln": Rule(_multigammaln, "=a d"),
-        "logsumexp": AnySize(_logsumexp, "=a axis =b keepdims return_sign"),
-        "softmax": AnySize(lambda x, axis=None: js.softmax(x, axis=axis), "=x axis"),
-        "log_softmax": AnySize(lambda x, axis=None: js.log_softmax(x, axis=axis), "=x axis"),
+        "logsumexp": AnySize(_logsumexp, "%a axis %b keepdims return_sign"),
+        "softmax": AnySize(partial(_softmax, False), "@x axis"),
+        "log_softmax": AnySize(partial(_softmax, True), "@x axis"),
     },
     "scipy.linalg": {
         "block_diag": Rule(jl.block_diag, "=*arrs"),
@@ -216,12 +242,12 @@ ROWS: dict[str, dict[str, Any]] = {
         "polar": Rule(_checked(partial(jl.polar, method="svd")), "=a side"),
         "hessenberg": Rule(_checked(jl.hessenberg), f"=a calc_q {_KEEP_A} check_finite"),
         "expm_frechet": Rule(
-            _checked(jl.expm_frechet), "=A =E method=None compute_expm check_finite"
+            _checked(jl.expm_frechet), "%A %E method=None compute_expm check_finite"
         ),
         "toeplitz": Rule(_vectors(_toeplitz), "=c =r"),
         "hankel": Rule(_vectors(jl.hankel), "=c =r"),
         "circulant": Rule(_vectors(jl.circulant), "=c"),
-        "fiedler": Rule(_vectors(jl.fiedler), "=a"),
+        "fiedler": Rule(_vectors(lambda a: jnp.abs(a[:, None] - a)), "@a"),
         "convolution_matrix": Rule(jl.convolution_matrix, "=a n mode"),
         **dict.fromkeys(["sqrtm", "funm"], _VALUES_DECIDE),
         **dict.fromkeys(_UNLIKE_LINALG.split(), _OTHER_METHOD),

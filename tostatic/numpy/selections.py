@@ -222,7 +222,7 @@ def _unique(
         if axis is None and _array(ar).ndim != 1:
             whole, sizes = parts(_array(ar))
             ranks = valid(sizes, whole.shape).cumsum().reshape(whole.shape) - 1
-            inverse = sized(jnp.take(parts(inverse)[0], ranks, mode="clip"), sizes)
+            inverse = sized(jnp.append(parts(inverse)[0], 0)[ranks], sizes)
         results.append(inverse)
     if return_counts:
         edges = filled(starts, size)
@@ -242,6 +242,8 @@ for _function in (np.unique_all, np.unique_counts, np.unique_inverse):
 
 def _find(items: Array, table: Padded) -> tuple[jax.Array, jax.Array]:
     """Whether each item is in a sorted table, and where."""
+    if {items.dtype.kind, table.dtype.kind} == {"i", "u"} and "u8" in (items.dtype, table.dtype):
+        raise Refusal("a set operation on uint64 and signed integers", "Convert one with `astype`.")
     items, table = _promoted(items, table)
     (size,), data = table.sizes, pad_to(table.data, [max(len(table.data), 1)])
     data = filled(Padded(data, (size,)), data[size - 1])

@@ -39,7 +39,7 @@ def call_ufunc(ufunc: np.ufunc, kernel: Kernel, args: Any, kwargs: dict[str, Any
     except (TypeError, ValueError) as error:
         probe(ufunc, args, kwargs)
         raise Refusal(f"`{ufunc.__name__}` of these types", "Pass it arrays.") from error
-    if ufunc in COMPARISONS and int in types and loop[0].kind in "iuO":
+    if ufunc in COMPARISONS and int in types and loop[0].kind in "iuO" and bool not in types:
         inputs, loop = _compared_exactly(inputs, loop)
 
     def compute(inputs: Any, outs: Any, where: Any) -> list[Any]:

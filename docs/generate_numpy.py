@@ -1,0 +1,122 @@
+"""Writes docs/numpy.md from the tables. It needs SciPy: `python docs/generate_numpy.py`."""
+
+from __future__ import annotations
+
+import pathlib
+import textwrap
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+import scipy.special
+
+from tostatic.numpy import scipy_rules
+from tostatic.numpy.apply import QUERIES, ROWS
+from tostatic.numpy.rules import Refused, Rule
+from tostatic.numpy.selections import SELECTIONS
+
+PAGE = pathlib.Path(__file__).with_name("numpy.md")
+HOMES: dict[str, Any] = {
+    "np": np,
+    "np.linalg": np.linalg,
+    "np.fft": np.fft,
+    "ndarray": np.ndarray,
+    "scipy.special": scipy.special,
+    "scipy.linalg": scipy.linalg,
+}
+# These take Python functions or give Python objects, so the stager serves them and no table does.
+STAGED = {"np": ["apply_along_axis", "fromfunction", "vectorize"], "ndarray": ["item", "tolist"]}
+
+TEXT = """\
+# NumPy and SciPy
+
+<!-- Written by docs/generate_numpy.py from the tables in tostatic/numpy. -->
+
+These are the functions that compile when an argument is known only at run time. Each gives NumPy's
+dtype, shape, values and exception type, or is refused with a `ConversionError` that names it.
+SciPy is optional.
+
+Run-time values are bools, integers, floats up to `float64`, and complex numbers up to `complex128`.
+Axes and options must be constants. A keyword or mode that is not handled, such as
+`np.pad(mode="median")`, is refused. So is an `out=` of another dtype than the result's, except in
+a ufunc.
+
+## Supported
+
+A name in **bold** takes only arrays of a fixed size. The others also take one whose size is known
+only at run time, such as `x[mask]`.
+
+{supported}
+
+Ufuncs take `out=`, `where=`, `dtype=` and `casting=`. NumPy's also have `reduce`, `accumulate`,
+`reduceat`, `outer` and `at`, except `power.reduceat` and `power.at`.
+
+## Refused
+
+Call these through `tostatic.host_call`, or outside the compiled function. The same goes for any
+function that this page does not name.
+
+| a function... | names |
+| --- | --- |
+{refused}
+
+## Differences
+
+{differences}
+
+## How this is tested
+
+`pytest tests/numpy_tables` compares a seeded sample of calls to every function with NumPy or SciPy.
+With `TOSTATIC_LONG=1` it runs every call over nine dtypes, empty input and run-time sizes, with
+NaN, infinities and the integers' limits among the values.
+"""
+DIFFERENCES = """\
+- Floats follow XLA. Sums are reordered, so the last digits may differ, and so may the point at
+  which a result overflows to an infinity or NaN. Subnormals are flushed to zero.
+- What NumPy leaves open may come out otherwise: ties in an unstable sort, the order within a
+  partition or of `unique_values`, the contents of `empty`, which part of a complex infinity is NaN,
+  the signs of eigenvectors and singular vectors, and a factorisation of NaN or infinity.
+- `np.unique(axis=...)` of `float16` rows sorts NaN last, as for other dtypes; NumPy sorts it first.
+- A matrix that is singular only to within rounding may raise `LinAlgError` in only one of the two.
+- An exception has NumPy's type, but its message may be shorter. If a call is wrong in two ways at
+  once, the exception may be that of the other fault.
+- `scipy.special` raises `RunError` outside the range in which JAX's method is right: `beta`,
+  `betaln` and `polygamma` need finite arguments above 0, `zeta` needs finite `x > 1` and `q > 0`,
+  `comb` a finite `N`, and `gammainc`, `gammaincc` and `betainc` parameters up to 1e5.
+  Its ufuncs refuse complex numbers."""
+
+
+def rows_by_name() -> Iterable[tuple[str, str, Any]]:
+    """Each function's home, name and row. Any other row than a `Rule` takes run-time sizes."""
+    rows = {**dict.fromkeys(QUERIES), **ROWS, **dict.fromkeys(SELECTIONS.keys() - ROWS.keys())}
+    by_identity = {id(function): row for function, row in rows.items()}
+    for prefix, home in HOMES.items():
+        found = dict.fromkeys(STAGED.get(prefix, ())) | scipy_rules.ROWS.get(prefix, {})
+        for name, function in vars(home).items():
+            if id(function) in by_identity and prefix not in scipy_rules.ROWS:
+                found[name] = by_identity[id(function)]
+        yield from ((prefix, name, found[name]) for name in sorted(found))
+
+
+def page() -> str:
+    supported: dict[str, list[str]] = {}
+    refused: dict[str, list[str]] = {}
+    for prefix, name, row in rows_by_name():
+        if isinstance(row, Refused):
+            refused.setdefault(row.reason, []).append(f"`{prefix}.{name}`")
+        else:
+            fixed = isinstance(row, Rule) and not row.any_size
+            supported.setdefault(prefix, []).append(f"**`{name}`**" if fixed else f"`{name}`")
+    return TEXT.format(
+        supported="\n\n".join(
+            f"### `{prefix}`\n\n{textwrap.fill(' '.join(names), 100)}"
+            for prefix, names in supported.items()
+        ),
+        refused="\n".join(f"| {why} | {' '.join(names)} |" for why, names in refused.items()),
+        differences=DIFFERENCES,
+    )
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
