@@ -45,7 +45,8 @@ a ufunc.
 ## Supported
 
 A name in **bold** takes only arrays of a fixed size. The others also take one whose size is known
-only at run time, such as `x[mask]`.
+only at run time, such as `x[mask]`, unless the call needs a factorisation or an iterative method
+(`np.linalg.norm(m, 2)`, `scipy.special.exp1`), and is then refused.
 
 {supported}
 
@@ -54,8 +55,8 @@ Ufuncs take `out=`, `where=`, `dtype=` and `casting=`. NumPy's also have `reduce
 
 ## Refused
 
-Call these through `tostatic.host_call`, or outside the compiled function. The same goes for any
-function that this page does not name.
+These take no run-time argument, and nor does any function that this page does not name. Call them
+through `tostatic.host_call`, or outside the compiled function.
 
 | a function... | names |
 | --- | --- |

@@ -1,5 +1,6 @@
 """The reversible loop, against the same loop written as a masked `scan`."""
 
+import os
 import re
 
 import jax
@@ -97,6 +98,9 @@ CASES = [(newton, name) for name in TRANSFORMS] + [
     (with_custom_vjp, "vmap of grad"),
     (with_custom_vjp, "hessian"),
 ]
+if os.environ.get("TOSTATIC_LONG") != "1":  # These compile longest, and others cover their parts.
+    SLOW = [(newton, "grad of grad"), (newton, "grad of jvp"), (mixed, "vmap of grad")]
+    CASES = [case for case in CASES if case not in SLOW]
 
 
 @pytest.mark.parametrize("function, name", CASES)

@@ -253,7 +253,7 @@ RULES: dict[Any, Rule] = {
     np.fix: AnySize(jnp.trunc, "=x out"),
     np.nan_to_num: AnySize(jnp.nan_to_num, "=x copy=True @nan @posinf @neginf"),
     np.angle: AnySize(jnp.angle, "%z deg"),
-    np.sinc: AnySize(jnp.sinc, "=x"),
+    np.sinc: AnySize(lambda x: jnp.where(jnp.isinf(x), np.nan, jnp.sinc(x)), "=x"),
     np.i0: AnySize(jnp.i0, "=x"),
     np.isposinf: AnySize(jnp.isposinf, "@x out"),
     np.isneginf: AnySize(jnp.isneginf, "@x out"),

@@ -146,9 +146,10 @@ def _cholesky(a: Array, lower: bool = False) -> Array:
 
 
 def _cho_factor(a: Array, lower: bool = False) -> tuple[Array, bool]:
-    # LAPACK leaves the other triangle as it was.
+    # Before SciPy 1.18, the other triangle is left as it was.
+    kept = sys.modules["scipy.linalg"].cho_factor([[2, 1], [1, 2]])[0].all()
     below = np.tri(len(a), dtype=bool)
-    return jnp.where(below if lower else below.T, _cholesky(a, lower), a), lower
+    return jnp.where(below if lower else below.T, _cholesky(a, lower), a if kept else 0), lower
 
 
 def _solve(a: Array, b: Array, lower: bool = False, assume_a: Any = None) -> Array:
@@ -204,7 +205,7 @@ _OTHER_METHOD = Refused("whose method in JAX gives other results")
 _UNLIKE_SPECIAL = "bernoulli expn hyp1f1 hyp2f1 poch sph_harm_y wofz"
 _UNLIKE_LINALG = """companion dft eigh_tridiagonal fiedler_companion hadamard helmert hilbert
     invhilbert invpascal leslie pascal qr_multiply rsf2csf schur solve_sylvester"""
-_NEWER_SPECIAL = "erfcinv gammainccinv gammaincinv iv jn kn ndtri_exp yn"
+_NEWER_SPECIAL = "erfcinv gammainccinv gammaincinv iv jv kn ndtri_exp yn"
 _VALUES_DECIDE = Refused("whose values decide whether the result is complex")
 
 ROWS: dict[str, dict[str, Any]] = {
