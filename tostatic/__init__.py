@@ -1,0 +1,26 @@
+"""Compile ordinary NumPy and JAX code, with its own control flow, to XLA."""
+
+from tostatic.errors import ArtifactError, ConversionError, RunError, ToStaticError
+from tostatic.function import StaticFunction, to_static
+from tostatic.ir.program import Program
+from tostatic.spec import InputSpec, host_call, loop_options
+from tostatic.switch import enable_to_static
+from tostatic.translator import ProgramTranslator, ignore_module, not_to_static, set_verbosity
+
+__all__ = [
+    "ArtifactError",
+    "ConversionError",
+    "InputSpec",
+    "Program",
+    "ProgramTranslator",
+    "RunError",
+    "StaticFunction",
+    "ToStaticError",
+    "enable_to_static",
+    "host_call",
+    "ignore_module",
+    "loop_options",
+    "not_to_static",
+    "set_verbosity",
+    "to_static",
+]

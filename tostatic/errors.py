@@ -35,3 +35,6 @@ class Refusal(BaseException):
     def __init__(self, what: str, advice: str, culprit: Any = None) -> None:
         super().__init__(what)
         self.what, self.advice, self.culprit = what, advice, culprit
+        self.is_limit = False
+        self.origin: Any = None  # Where the culprit became a run-time value.
+        self.loops: list[Any] = []  # The loops that it has left, innermost first.

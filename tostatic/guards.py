@@ -20,6 +20,7 @@ class GuardWriter:
         self.lines: dict[str, None] = {}
         self.namespace: dict[str, Any] = {}
         self.names: dict[int | str, str] = {}
+        self.described: list[str] = []
         self.kept: dict[str, int] = {}
 
     def constant(self, value: Any) -> str:
@@ -37,7 +38,8 @@ class GuardWriter:
         return self.names[code]
 
     def require(self, condition: str, what: str) -> None:
-        self.lines[f"if not {condition}: return {what!r}"] = None
+        self.lines[f"if not ({condition}): return {what!r}"] = None
+        self.described.append(what)
 
     def require_identity(self, name: str, value: Any, what: str) -> None:
         try:

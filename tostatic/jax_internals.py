@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from jax._src import effects
+from jax._src import core, effects
 from jax._src.interpreters import ad, batching
 
 
@@ -33,3 +33,9 @@ def outputs_with_tangents(closed: Any, inputs_with_tangents: Any) -> list[bool]:
 def batch_at_front(x: Any, position: int | None, axis: Any) -> Any:
     """`x` with the mapped axis first, broadcast and sharded along it if it had none."""
     return batching.bdim_at_front(x, position, axis.size, mesh_axis=axis.explicit_mesh_axis)
+
+
+def is_tracing() -> bool:
+    """Whether any of JAX's transformations is in progress on this thread."""
+    trace = core.trace_ctx.trace
+    return trace is not core.eval_trace and trace is not None

@@ -33,4 +33,6 @@ _PROBLEMS = {
 
 
 def exceeded(limit: str) -> Refusal:
-    return Refusal(*_PROBLEMS[limit])
+    refusal = Refusal(*_PROBLEMS[limit])
+    refusal.is_limit = limit != "TYPE_CHANGES"
+    return refusal

@@ -3,3 +3,5 @@
 Python's constructs call one another in a circle, and so do these modules. They therefore import
 each other whole, and use each other only inside functions.
 """
+
+from tostatic.stage import flow  # noqa: F401  The circle is entered here.

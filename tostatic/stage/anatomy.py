@@ -113,15 +113,24 @@ def slot_names(kind: type) -> tuple[str, ...]:
     return tuple(names)
 
 
-def fields(owner: Any) -> list[Hashable]:
-    """The keys of all the places that an object has, or had at some moment."""
+def own_fields(owner: Any, names: Any = None) -> list[Hashable]:
+    """The keys of what an object really holds."""
     keys: list[Hashable] = [CONTENTS] if storage.container_base(type(owner)) else []
     if type(owner) is dict:
         return keys
-    keys += slot_names(type(owner))
-    keys += now.outside.attribute_names(owner) if owner in now.outside else storage.namespace(owner)
+    return [*keys, *slot_names(type(owner)), *(storage.namespace(owner) if names is None else names)]
+
+
+def fields(owner: Any) -> list[Hashable]:
+    """The keys of all the places that an object has, or had at some moment."""
+    keys = own_fields(owner, now.outside.attribute_names(owner) if owner in now.outside else None)
     written = (place.key for place in now.heap.places.get(id(owner), {}).values() if place.times)
     return list(dict.fromkeys([*keys, *written]))
+
+
+def state_of(owner: Any) -> list[Hashable]:
+    """The keys of the places that the program can change."""
+    return getattr(type(owner), "__places__", None) or fields(owner)
 
 
 def blank_maker(owner: Any) -> Callable[[], Any]:
@@ -133,10 +142,27 @@ def blank_maker(owner: Any) -> Callable[[], Any]:
     return types.CellType if base is types.CellType else functools.partial(base.__new__, kind)
 
 
+def assembled(blank: Callable[[], Any], names: Sequence[Hashable], values: Sequence[Any]) -> Any:
+    """A new object with these fields."""
+    made = now.heap.born(blank()) if now.active else blank()
+    for name, value in zip(names, values):
+        now.heap.place(made, name).set(value) if now.active else storage.store(made, name, value)
+    return made
+
+
 def _blank_deque(kind: Any, maxlen: int | None) -> Any:
     made = collections.deque.__new__(kind)
     collections.deque.__init__(made, (), maxlen)
     return made
+
+
+def choices(value: Any) -> Iterator[Choice]:
+    """The choices that an immutable value holds."""
+    if isinstance(value, Choice):
+        yield value
+    elif isinstance(value, tuple):
+        for child in value:
+            yield from choices(child)
 
 
 def leaves(value: Any) -> Iterator[Any]:

@@ -17,12 +17,13 @@ from tostatic import limits
 from tostatic.checks import Failure
 from tostatic.errors import Refusal, RunError
 from tostatic.ir.program import Op
-from tostatic.stage import join, state
+from tostatic.numpy.operand import ProgramError
+from tostatic.stage import growth, join, state
 from tostatic.stage.heap import KNOWN
 from tostatic.stage.join import Join, Path
 from tostatic.stage.state import now
 from tostatic.stage.trace import Scope, Traced, constant_of
-from tostatic.stage.values import UNBOUND, Choice, Marker, Poison, Record, Scalar, Text, record
+from tostatic.stage.values import UNBOUND, Choice, Marker, Poison, Record, Scalar, Text, is_tracer, record
 from tostatic.transpile.convert import is_generated
 
 Thunk = Callable[[], Any]
@@ -50,6 +51,29 @@ class Jump(BaseException):
 
 class Dead(BaseException):
     """Every path has left already, so the code that follows cannot run."""
+
+
+class Undecided(BaseException):
+    """A step needs to know which option of a `Choice` is the real one."""
+
+
+class Trial:
+    """Staging that may be abandoned, as if it had never begun."""
+
+    def __enter__(self) -> Trial:
+        self.moment, self.jumps = now.heap.moment(), now.flow.jumps_so_far()
+        self.scope, self.is_kept = now.trace.open(), True
+        return self
+
+    def abandon(self) -> None:
+        now.heap.restore(self.moment)
+        now.flow.forget_jumps(self.jumps)
+        self.is_kept = False
+
+    def __exit__(self, *_: Any) -> None:
+        now.trace.close(self.scope)
+        if self.is_kept:
+            now.trace.splice(self.scope)
 
 
 @record
@@ -81,9 +105,11 @@ class Flow:
         self.depth = 0
         self.genuine: dict[int, BaseException] = {}
         self.identities: dict[tuple[int, int], Traced] = {}
-        self.unsettled: list[tuple[Any, Any]] = []
         self.loops: list[Any] = []
         self.hints: dict[Any, list[Any]] = {}
+        self.names: dict[int, str] = {}  # of variables, by the ids of their cells
+        self.consumer: Any = None  # for the generator that is about to start
+        self.notes: list[tuple[Any, str]] = []  # what became of each branch and loop
         self.unrolled = 1
 
     # Targets
@@ -132,12 +158,15 @@ class Flow:
         """Where a signal goes first, and with what. Our own failures go nowhere."""
         if isinstance(signal, Dead):
             return None, None
+        if isinstance(signal, ProgramError):
+            signal = signal.exception.with_traceback(signal.__traceback__)
+            self.genuine[id(signal)] = signal
         if not isinstance(signal, Jump) and not self.is_genuine(signal):
             raise signal
         goal, value = (signal.target, signal.value) if isinstance(signal, Jump) else (None, signal)
         for target in reversed(self.targets):
-            if target is goal:
-                return target, value
+            if target is goal or value is ABORTED:
+                return goal, value
             if target.takes == "everything" or (goal is None and target.takes):
                 return target, Leaving(goal, value)
         raise AssertionError("a jump has outlived its target")
@@ -149,7 +178,7 @@ class Flow:
                 "Iterate over the generator with a plain `for` loop, or move the handler out.",
             )
         if target and target.takes == "checks" and isinstance(value, Leaving):
-            self.check(np.False_, now.flow.failure_of(value.value), 0)
+            self.split(value.value, lambda error: self.fail(np.False_, self.failure_of(error)))
             value = ABORTED
         if target is None:
             now.trace.append(Op("unreachable"))
@@ -236,10 +265,42 @@ class Flow:
         certain = [option for fact, option in facts if fact]
         return certain or [option for fact, option in facts if fact is None] or [choice.options[0]]
 
-    def narrow(self, value: Any) -> Any:
-        while isinstance(value, Choice) and len(options := self.possible(value)) == 1:
+    def narrow(self, value: Any, moment: int | None = None) -> Any:
+        while isinstance(value, Choice) and len(options := self.possible(value, moment)) == 1:
             value = options[0][1]
         return value
+
+    def single(self, value: Any) -> Any:
+        """`value`, which must be one thing. If it is not, `deciding` branches and tries again."""
+        value = self.narrow(value)
+        if isinstance(value, Poison):
+            raise value.refusal()
+        if isinstance(value, Choice):
+            raise Undecided(value)
+        return value
+
+    def deciding(self, step: Thunk) -> Any:
+        """Run `step`, in one branch for each option of every choice that it needs decided."""
+        with Trial() as trial:
+            try:
+                return step()
+            except Undecided as undecided:
+                trial.abandon()
+                choice = undecided.args[0]
+        if not all(getattr(flag, "scope", now.trace.scope).alive for flag, _ in choice.options):
+            raise Refusal(
+                "this use of a value that is of another kind or shape on each path",
+                "Assign the value to a variable first, and give it one kind and shape.",
+            )
+        return self.split(choice, lambda _: self.deciding(step))
+
+    def decided(self, step: Thunk) -> Any:
+        """As `deciding`, for a result that Python itself goes on to take apart."""
+        result = self.narrow(self.deciding(step))
+        if isinstance(result, Choice):
+            what = "taking apart a value whose number of items differs from path to path"
+            raise Refusal(what, "Give it the same items on every path.")
+        return result
 
     def split(self, value: Any, use: Callable[[Any], Any]) -> Any:
         """`use(value)`, in one branch for each thing that `value` may be."""
@@ -262,13 +323,6 @@ class Flow:
             return self.branch(options[0][0], lambda: use(options[0][1]), lambda: use(options[1][1]))
         return self.block(each)
 
-    def split_all(self, values: Sequence[Any], use: Callable[..., Any]) -> Any:
-        for position, value in enumerate(values):
-            if isinstance(value, (Choice, Poison)):
-                before, after = values[:position], values[position + 1 :]
-                return self.split(value, lambda x: self.split_all([*before, x, *after], use))  # noqa: B023
-        return use(*values)
-
     def same_object(self, a: Any, b: Any) -> Any:
         return join.same_object(a, b)
 
@@ -276,7 +330,7 @@ class Flow:
 
     def is_genuine(self, error: BaseException) -> bool:
         """Whether the plain function would raise this too. If so, note where."""
-        if isinstance(error, (Refusal, state.Restage, RecursionError)):
+        if isinstance(error, (Refusal, state.Restage, growth.TooLarge, Undecided, RecursionError, KeyboardInterrupt)):
             return False
         entries, entry = [], error.__traceback__
         while entry:
@@ -324,9 +378,12 @@ class Flow:
         if catchable and (self.is_handling or known is False) and not now.trace.patching:
             self.branch(self.negate(ok), lambda: self.throw(_exception(failure, detail)))
             return
+        self.fail(ok, failure, detail)
+
+    def fail(self, ok: Any, failure: Any, detail: Any = 0) -> None:
         late = now.outside.has_changed_objects and not now.trace.patching
         ok = ok if isinstance(ok, jax.core.Tracer) else np.bool_(ok)
-        detail = jax.lax.convert_element_type(detail, np.int64) if _traced(detail) else np.int64(detail)
+        detail = jax.lax.convert_element_type(detail, np.int64) if is_tracer(detail) else np.int64(detail)
         now.trace.emit("check", [ok, detail], failure=Located(failure, state.here(), late))
         if late:
             self.leave_if_failed()
@@ -337,9 +394,7 @@ class Flow:
             return
 
         def leave() -> NoReturn:
-            self._arrive(self.targets[0], ABORTED)
-            now.trace.scope = Scope(now.trace.scope.parent)
-            raise Dead
+            raise Jump(self.targets[0], ABORTED)
 
         self.branch(now.trace.emit("sound")[0], lambda: None, leave)
 
@@ -361,16 +416,12 @@ class RaisedAt(Record):
         return hash(self.location)
 
 
-def _traced(value: Any) -> bool:
-    return isinstance(value, jax.core.Tracer)
-
-
 def _fill(message: str, detail: int) -> str:
     return message.replace("{}", str(detail), 1)
 
 
 def _exception(failure: Failure, detail: Any) -> BaseException:
-    if "{}" not in failure.message or not _traced(detail):
-        return failure.exception(0 if _traced(detail) else int(detail))
+    if "{}" not in failure.message or not is_tracer(detail):
+        return failure.exception(0 if is_tracer(detail) else int(detail))
     number = Scalar(jax.lax.convert_element_type(detail, np.int64), int)
     return failure.error(Text(_fill, (failure.message, number)))

@@ -11,10 +11,10 @@ the new values, which reach the objects after each run.
 from __future__ import annotations
 
 import bisect
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tostatic.stage import storage
+from tostatic.stage import anatomy, storage
 from tostatic.stage.state import now
 from tostatic.stage.storage import CONTENTS, Items
 from tostatic.stage.values import UNBOUND, UNREAD, Choice, Marker, Poison
@@ -39,18 +39,21 @@ class Place:
         self.old_values: list[Any] = []
 
     def get(self) -> Any:
-        if self.held is UNREAD and not self.is_outside:
-            return storage.load(self.owner, self.key)
-        return self.held
+        if self.held is not UNREAD or self.is_outside:
+            return self.held
+        value = storage.load(self.owner, self.key)
+        if self.key is CONTENTS:
+            self.held = value
+        return value
 
     def set(self, value: Any) -> None:
+        if self.is_outside or self.key in (KNOWN, CONTENTS):
+            self.held = value
         if self.is_outside or self.key is KNOWN:
-            self.held = value
-        elif self.key is CONTENTS and not isinstance(value, Items):
-            self.held = value
+            return
+        if self.key is CONTENTS and not isinstance(value, Items):
             storage.spoil(self.owner)
         else:
-            self.held = UNREAD
             storage.store(self.owner, self.key, value)
 
     def at(self, moment: int) -> Any:
@@ -66,13 +69,18 @@ class Birth(NamedTuple):
 
 
 class Heap:
-    """twins: for each object, the others that may be the very same object at run time."""
+    """twins: for each object, the others that may be the very same object at run time.
+
+    vague: objects for which we cannot tell that at run time either, and what a write leaves in
+    their twins.
+    """
 
     def __init__(self) -> None:
         self.journal: list[Place | None] = []
         self.places: dict[int, dict[Hashable, Place]] = {}
         self.births: dict[int, Birth] = {}
         self.twins: dict[int, dict[int, Any]] = {}
+        self.vague: dict[int, Poison] = {}
         self.merges: dict[int, Any] = {}
         self.place_count = 0
 
@@ -86,9 +94,9 @@ class Heap:
             places[key] = Place(owner, key, self.place_count)
         return places[key]
 
-    def born(self, owner: Any) -> Any:
+    def born(self, owner: Any, scope: Scope | None = None) -> Any:
         """Note that `owner` was made just now."""
-        self.births[id(owner)] = Birth(owner, len(self.journal), now.trace.scope)
+        self.births[id(owner)] = Birth(owner, len(self.journal), scope or now.trace.scope)
         self.journal.append(None)
         return owner
 
@@ -132,7 +140,8 @@ class Heap:
         for twin in twins:
             flag = now.flow.same_object(owner, twin)
             if isinstance(flag, Poison):
-                self._store(twin, key, lambda _, poison=flag: poison)  # type: ignore[misc]
+                for name in anatomy.state_of(twin):
+                    self._store(twin, name, lambda _, poison=flag: poison)  # type: ignore[misc]
             else:
                 now.flow.branch(flag, lambda twin=twin: self._store(twin, key, compute))  # type: ignore[misc]
 
@@ -148,6 +157,14 @@ class Heap:
     def link(self, a: Any, b: Any) -> None:
         self.twins.setdefault(id(a), {})[id(b)] = b
         self.twins.setdefault(id(b), {})[id(a)] = a
+
+    def entangle(self, owner: Any, others: Sequence[Any], poison: Poison) -> None:
+        """Note that `owner` may share its state with `others`, in a way that we do not follow."""
+        self.vague[id(owner)] = poison
+        for other in others:
+            for twin in (other, *self.live_twins(other)):
+                if twin is not owner:
+                    self.link(owner, twin)
 
     def changed(self, since: int) -> list[Place]:
         """The places written since a moment, of objects that existed then."""

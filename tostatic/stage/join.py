@@ -17,11 +17,11 @@ import numpy as np
 
 from tostatic.ir.ops import BOOL
 from tostatic.ir.program import Block, Const, Op, Type
-from tostatic.stage import anatomy, arrays, numbers, rows
+from tostatic.stage import anatomy, array_joins, arrays, numbers, rows, state
 from tostatic.stage.heap import KNOWN, Place
 from tostatic.stage.state import now
 from tostatic.stage.storage import CONTENTS
-from tostatic.stage.trace import DATA, Traced
+from tostatic.stage.trace import DATA, Scope, Traced
 from tostatic.stage.values import UNBOUND, UNREAD, Choice, Poison, Record
 
 
@@ -63,6 +63,8 @@ class Merged:
     join: Join
     fields: dict[Hashable, Any] = dataclasses.field(default_factory=dict)
     twins: list[Any] = dataclasses.field(default_factory=list)
+    vague: Poison | None = None
+    value: Any = None
 
 
 class Join:
@@ -75,7 +77,8 @@ class Join:
         self, start: int, paths: Sequence[Path], loop: Any = None, given: Iterator[Any] | None = None
     ) -> None:
         self.start, self.paths, self.loop, self.given = start, paths, loop, given
-        self.scope = now.trace.scope
+        # A header's variables hold for one trip, until the loop is complete.
+        self.scope = Scope(now.trace.scope) if loop else now.trace.scope
         self.phis: list[Phi] = []
         self.objects: dict[Hashable, Merged] = {}
         self.outline: list[Hashable] = []  # equal for two joins whose results correspond
@@ -83,9 +86,11 @@ class Join:
         self.op: Op | None = None
         self.place: Place | None = None
         self.forced = False
+        self.origin = state.here()
 
         varying = loop.varying if loop else {}
-        self.value = self.merge([Source(path, (), path.value) for path in paths])
+        values = [Source(path, (), path.value) for path in paths]
+        self.value = self.phi(BOOL, values, lambda going: going) if loop else self.merge(values)
         for place in {**varying, **dict.fromkeys(now.heap.changed(start))}:
             if place.key is not KNOWN:
                 self.place, self.forced = place, place in varying
@@ -113,6 +118,8 @@ class Join:
             heap.merges[id(merged.owner)] = merged
             for key, value in merged.fields.items():
                 heap.place(merged.owner, key).set(value)
+            if merged.vague is not None:
+                heap.vague[id(merged.owner)] = merged.vague
             for twin in merged.twins:
                 heap.link(merged.owner, twin)
 
@@ -141,7 +148,7 @@ class Join:
     def outlives(self, value: Any) -> bool:
         """Whether `value` was made wholly before the paths parted."""
         if isinstance(value, Traced):
-            return value.scope.alive or not now.trace.owns(value)
+            return value.scope.alive
         if now.heap.is_fresh(value, self.start):
             return False
         found = None if id(value) in now.heap.births else anatomy.parts(value)
@@ -161,7 +168,7 @@ class Join:
             return [(self.constant, poisoned)]
         groups: dict[Hashable, tuple[Any, list[Source]]] = {}
         kinds = [self.kind(source.value) for source in sources]
-        for refine in (numbers.regroup, arrays.regroup, rows.regroup, Join.regroup):
+        for refine in (numbers.regroup, array_joins.regroup, rows.regroup, Join.regroup):
             kinds = refine(self, sources, kinds)
         for source, (combine, *kind) in zip(sources, kinds):
             key = (combine, *kind)
@@ -170,7 +177,7 @@ class Join:
 
     def kind(self, value: Any) -> tuple[Any, ...]:
         """How to combine values like this one, and what they must have in common."""
-        if kind := numbers.join_kind(value) or arrays.join_kind(value):
+        if kind := numbers.join_kind(value) or array_joins.join_kind(value):
             return kind
         is_fresh = now.heap.is_fresh(value, self.start)
         if (is_fresh or id(value) not in now.heap.births) and (found := anatomy.parts(value)):
@@ -213,18 +220,27 @@ class Join:
             return sources[0].value
         return found[0].assemble(children)
 
+    def already_merged(self, sources: Sequence[Source]) -> Merged | None:
+        merged = self.objects.get(_identity(sources))
+        self.outline.append(merged and list(self.objects).index(_identity(sources)))
+        return merged
+
+    def new_object(self, sources: Sequence[Source], owner: Any, origins: Sequence[Source]) -> Merged:
+        merged = Merged(now.heap.born(owner, self.scope), origins, self)
+        return self.objects.setdefault(_identity(sources), merged)
+
     def by_value(self, sources: Sequence[Source]) -> Any:
-        key = tuple((id(s.path), *map(id, s.flags), id(s.value)) for s in sources)
-        if key in self.objects:
-            self.outline.append(("again", list(self.objects).index(key)))
-            return self.objects[key].owner
+        if merged := self.already_merged(sources):
+            return merged.owner
         self.outline.append(type(sources[0].value))
+        owner: Any
         if isinstance(sources[0].value, arrays.Buffer):
-            owner, names = arrays.Buffer.like([s.value for s in sources]), [arrays.VALUE]
+            owner = arrays.Buffer.like([s.value for s in sources])
+            self.outline.append(owner.strides)
         else:
             owner = anatomy.blank_maker(sources[0].value)()
-            names = list({name: None for s in sources for name in anatomy.fields(s.value)})
-        merged = self.objects[key] = Merged(now.heap.born(owner), sources, self)
+        names = dict.fromkeys(name for s in sources for name in anatomy.state_of(s.value))
+        merged = self.new_object(sources, owner, sources)
         for name in names:
             column = []
             for source in sources:
@@ -253,8 +269,10 @@ class Join:
             tracer = next(self.given)
         else:
             tracer = now.trace.variable(type, self.loop.needs if self.loop else DATA, self.scope)
+            tracer.origin = self.origin
             if self.place:
-                tracer.var.name = arrays.name_of(self.place)
+                tracer.var.name = now.flow.names.get(id(self.place.owner), self.place.key)
+                tracer.var.name = tracer.var.name if isinstance(tracer.var.name, str) else None
                 tracer.var.home = self.place.serial
         self.phis.append(Phi(tracer, sources, convert))
         return tracer
@@ -308,8 +326,17 @@ class Join:
                     if not heap.is_fresh(other, self.start) and heap.is_alive(other):
                         older[id(other)] = other
             siblings.discard(position)
+            for source in merged.sources:
+                others = heap.twins.get(id(source.value), {})
+                shared = any(key in older or (source.path, key) in holders for key in others)
+                if shared and merged.vague is None:
+                    merged.vague = heap.vague.get(id(source.value))
             merged.twins = [*older.values(), *(everyone[i].owner for i in sorted(siblings))]
-            self.outline.append((frozenset(older), frozenset(siblings)))
+            self.outline.append((frozenset(older), frozenset(siblings), merged.vague is None))
+
+
+def _identity(sources: Sequence[Source]) -> Hashable:
+    return tuple((id(s.path), *map(id, s.flags), id(s.value)) for s in sources)
 
 
 def _distinguishing(value: Any) -> Hashable:
@@ -340,21 +367,21 @@ def same_object(a: Any, b: Any) -> Any:
     heap = now.heap
     if a is b or id(b) not in heap.twins.get(id(a), {}):
         return a is b
-    if vague := getattr(a, "__dict__", {}).get("vague") or getattr(b, "__dict__", {}).get("vague"):
-        if isinstance(a, arrays.Buffer):
+    for vague in (heap.vague.get(id(a)), heap.vague.get(id(b))):
+        if vague is not None:
             return vague
     if id(a) not in heap.merges or heap.is_fresh(b, heap.births[id(a)].moment):
         a, b = b, a
     key, join = (id(a), id(b)), heap.merges[id(a)].join
     if key not in now.flow.identities:
         now.flow.identities[key] = now.trace.variable(BOOL, DATA, join.scope)
-        now.flow.unsettled.append((a, b))
+        now.trace.unsettled.append((a, b))
     return now.flow.identities[key]
 
 
-def settle_identities() -> None:
+def settle_identities(trace: Any) -> None:
     """Define the flags that `same_object` gave out, now that every path is known."""
-    heap, unsettled = now.heap, now.flow.unsettled
+    heap, unsettled = now.heap, trace.unsettled
     while unsettled:
         a, b = unsettled.pop()
         merged, other = heap.merges[id(a)], heap.merges.get(id(b))
@@ -370,6 +397,7 @@ def settle_identities() -> None:
             if x.path is y.path and x.path in join.paths
         ]
         sources += [Source(path, (), False) for path in join.paths]
+        sources = [source for source in sources if not isinstance(source.value, Poison)]
         flag = now.flow.identities[id(a), id(b)]
         join.define([Phi(flag, sources, lambda x: x if isinstance(x, Traced) else np.bool_(x))])
 

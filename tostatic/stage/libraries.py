@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+import sys
 import weakref
+from collections.abc import Callable
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
+
+import jax
 
 # Traced as they are: they work on JAX's tracers, and are pure apart from their arguments.
 TRACED = {"jax", "jaxlib", "flax", "equinox", "optax", "chex", "jaxtyping", "einops", "ml_dtypes"}
@@ -16,6 +21,14 @@ PURE = {
     "itertools", "_bisect", "binascii", "_statistics", "inspect", "textwrap", "posixpath",
 }  # fmt: skip
 
+_HANDLES = {
+    "logging", "threading", "random", "flax.core.scope", "tostatic.function", "tostatic.stage.iteration",
+    "tostatic.stage.values", "tostatic.spec",
+}  # fmt: skip
+
+F = TypeVar("F")
+RULES: dict[int, Any] = {}  # by the id of the function that each stands in for
+_kept: list[Any] = []
 _untouched: weakref.WeakSet[Any] = weakref.WeakSet()
 _ignored_modules: set[str] = set()
 
@@ -56,8 +69,74 @@ def is_library(value: Any) -> bool:
     return package in TRACED or package in NUMPY or package in PURE
 
 
+def is_ours(value: Any) -> bool:
+    return package_of(value) == "tostatic"
+
+
+def is_fixed(value: Any) -> bool:
+    """Whether it is a library's own module, class or function, which needs no guard."""
+    if isinstance(value, ModuleType):
+        return value.__name__.partition(".")[0] in TRACED | NUMPY | {"math", "operator", "tostatic"}
+    if not is_library(value) and not is_ours(value):
+        return False
+    if isinstance(value, FunctionType) and value.__closure__ and not is_ours(value):
+        return _is_published(value)
+    return isinstance(value, (type, FunctionType)) or _is_published(value)
+
+
+def _is_published(value: Any) -> bool:
+    home = getattr(value, "__module__", None) or ""
+    owner: Any = sys.modules.get(home) if home.partition(".")[0] in TRACED | NUMPY | PURE else None
+    for name in getattr(value, "__qualname__", getattr(value, "__name__", "")).split("."):
+        owner = getattr(owner, name, None)
+    return owner is value
+
+
+@functools.cache
+def has_library_base(kind: type) -> bool:
+    return any(package_of(base) in TRACED for base in kind.__mro__)
+
+
+def is_sentinel(value: Any) -> bool:
+    """A library's object with no state means only its identity."""
+    kind = type(value)
+    is_empty = kind.__base__ is object and not getattr(value, "__dict__", None)
+    is_listed = package_of(kind) in (*TRACED, "dataclasses")
+    return is_listed and is_empty and not getattr(kind, "__slots__", ())
+
+
+def is_scope_of_jax(manager: Any) -> bool:
+    """Whether it is a context manager that only changes how JAX traces."""
+    inner = getattr(manager, "func", None) if type(manager).__module__ == "contextlib" else manager
+    return package_of(inner) in ("jax", "jaxlib")
+
+
+def may_write_while_tracing(owner: Any) -> bool:
+    """Whether the transformation in progress carries this object's state, as NNX's do."""
+    state = getattr(owner, "_trace_state", None) or getattr(getattr(owner, "_pytree__state", None), "trace_state", None)
+    return is_renewed(type(state)) and state.is_valid()  # type: ignore[union-attr]
+
+
+def is_renewed(kind: type) -> bool:
+    return kind.__name__ == "TraceState" and package_of(kind) == "flax"
+
+
 def is_opaque_class(kind: type) -> bool:
     """Whether instances are only ever handed back to their library."""
+    if issubclass(kind, BaseException) or kind in (jax.custom_vjp, jax.custom_jvp):
+        return False
+    if any(base.__module__ in _HANDLES for base in kind.__mro__):
+        return True
     package = package_of(kind)
-    is_handle = package in ("jax", "jaxlib", "logging", "threading") or package in NUMPY | PURE
-    return is_handle and not issubclass(kind, BaseException)
+    return package in NUMPY | PURE or package in ("jax", "jaxlib")
+
+
+def serves(*functions: Any) -> Callable[[F], F]:
+    """Have calls of `functions` staged by the decorated one."""
+
+    def enter(rule: F) -> F:
+        RULES.update({id(function): rule for function in functions})
+        _kept.extend(functions)
+        return rule
+
+    return enter

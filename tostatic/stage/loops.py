@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -18,16 +19,18 @@ from tostatic.checks import Failure
 from tostatic.errors import Refusal, RunError
 from tostatic.ir.ops import INT
 from tostatic.ir.program import Block, Op
-from tostatic.stage import numbers, rows, state
-from tostatic.stage.flow import Dead, Target
+from tostatic.stage import growth, numbers, rows, state
+from tostatic.stage.flow import Dead, Target, Trial
 from tostatic.stage.heap import Place
 from tostatic.stage.join import Join, Path
 from tostatic.stage.state import Guess, now
 from tostatic.stage.trace import DATA, Traced
-from tostatic.stage.values import Scalar, boolean
+from tostatic.stage.values import Scalar
 
 SHORT = 4  # Unrolled loops nested in one another may make this many copies of a body.
 FREE = 256  # A loop on constants alone runs while staging, for up to this many trips.
+HANDFUL = 64  # A loop of this many trips is unrolled if that gives simpler values.
+_RESERVED = 2**16  # Beyond this, a bound that is seldom reached is no good as a capacity.
 
 
 class LoopOptions(NamedTuple):
@@ -35,7 +38,7 @@ class LoopOptions(NamedTuple):
     unroll: int | None = None
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Loop:
     """trips: the most that it can make, if known. varying: places known to change."""
 
@@ -44,11 +47,28 @@ class Loop:
     needs: frozenset[Any] = DATA
     trips: int | None = None
     exact: bool = False
+    is_open: bool = True
     varying: dict[Place, None] = dataclasses.field(default_factory=dict)
 
     @property
     def options(self) -> LoopOptions:
         return now.lessons.loop_options.get(self.site, LoopOptions())
+
+    def capacity(self, first: int, gain: float) -> int:
+        """For something of `first` items that gains this many on a trip."""
+        most = first + gain * (self.trips or math.inf) if gain else first
+        if most > _RESERVED and not self.exact and not self.options.max_steps or most == math.inf:
+            most = max(growth.FIRST_CAPACITY, 2 * first)
+        return growth.scaled(max(int(most), 1), self.site)
+
+    def unroll_if_short(self) -> None:
+        unroll_if_short(self.needs)
+
+
+def unroll_if_short(needs: frozenset[Any]) -> None:
+    """If a value is a run-time one only because short loops were kept, start again without."""
+    if needs and all(x != "data" and x.kind == "roll" and x.trips <= HANDFUL for x in needs):
+        now.lessons.drop(*needs)
 
 
 class Counter:
@@ -58,12 +78,15 @@ class Counter:
 
 @contextlib.contextmanager
 def staging_loop(cells: dict[str, Any]) -> Iterator[Loop]:
-    flow = now.flow
-    flow.loops.append(Loop(state.site(), cells))
+    flow, loop = now.flow, Loop(state.site(), cells)
+    flow.loops.append(loop)
     try:
-        yield flow.loops[-1]
+        yield loop
+    except Refusal as refusal:
+        refusal.loops.append(loop.site)
+        raise
     finally:
-        flow.loops.pop()
+        flow.loops.pop().is_open = False
 
 
 def set_options(max_steps: int | None = None, unroll: int | None = None) -> None:
@@ -78,25 +101,24 @@ def set_options(max_steps: int | None = None, unroll: int | None = None) -> None
 def while_loop(loop: Loop, test: Callable[[], Any], body: Callable[[], None]) -> None:
     """`test` gives a bool or a tracer."""
     guess = Guess("roll", loop.site)
-    may_roll = guess not in now.lessons.dropped
-    checkpoint, trips = _Checkpoint(), 0
-    while not loop.options.max_steps:
-        going = now.flow.known(condition := test())
-        if going is False:
-            return
-        if going is None:
-            if trips and may_roll:
+    may_roll, trips = guess not in now.lessons.dropped, 0
+    with Trial() as trial:
+        while not loop.options.max_steps:
+            going = now.flow.known(condition := test())
+            if going is False:
+                return
+            if going is None and not (trips and may_roll):
+                return roll_while(loop, condition, test, body)
+            if going is None or (may_roll and trips and _has_cost(trial, trips)):
                 break
-            return roll_while(loop, condition, test, body)
-        if may_roll and trips and checkpoint.has_cost(trips):
-            break
-        if trips >= limits.UNROLLED_TRIPS:
-            raise limits.exceeded("UNROLLED_TRIPS")
-        body()
-        trips += 1
-    checkpoint.restore()
-    if may_roll and now.guess(guess):
-        loop.needs = frozenset([guess])
+            if trips >= limits.UNROLLED_TRIPS:
+                raise limits.exceeded("UNROLLED_TRIPS")
+            body()
+            trips += 1
+        is_counted = trips and going is not None and trial.jumps == now.flow.jumps_so_far()
+        trial.abandon()
+    if now.guess(guess):
+        loop.needs = frozenset([guess]) | (frozenset() if is_counted else DATA)
     roll_while(loop, test(), test, body)
 
 
@@ -116,13 +138,13 @@ def roll_while(loop: Loop, first: Any, test: Callable[[], Any], body: Callable[[
     _roll(loop, None, first, trip)
 
 
-def for_loop(loop: Loop, count: int | Scalar, body: Callable[[Any], None]) -> None:
-    """Run `body(i)` for `i` in `range(count)`."""
+def for_loop(loop: Loop, count: int | Scalar, body: Callable[[Any], None], rolls: bool) -> None:
+    """Run `body(i)` for `i` in `range(count)`. rolls: whether a run-time `i` will do."""
     limit = loop.options.max_steps
     if isinstance(count, int):
         guess = Guess("roll", loop.site, count)
         unrollable = count <= limits.UNROLLED_TRIPS
-        short = count * now.flow.unrolled <= SHORT or count <= 1
+        short = count * now.flow.unrolled <= SHORT or count <= 1 or not rolls
         if count <= (limit or count) and (short or guess in now.lessons.dropped):
             with _unrolling(count):
                 for i in range(count):
@@ -132,11 +154,10 @@ def for_loop(loop: Loop, count: int | Scalar, body: Callable[[Any], None]) -> No
             return
         if unrollable and now.guess(guess):
             loop.needs = frozenset([guess])
-    elif DATA.isdisjoint(count.data.needs):
+    elif DATA.isdisjoint(getattr(count.data, "needs", DATA)):
         loop.needs = count.data.needs
     most = numbers.bounds(count)[1]
-    loop.trips = min(most if most < 2**31 else None or limit or most, limit or most)
-    loop.trips = loop.trips if loop.trips < 2**31 else None
+    loop.trips = min(filter(None, [most if most < 2**31 - 1 else None, limit]), default=None)
     loop.exact = isinstance(count, int)
 
     def trip(counter: Traced) -> bool:
@@ -165,37 +186,19 @@ def _unrolling(count: int) -> Iterator[None]:
 
 
 def _runs_for_free(count: int, body: Callable[[Any], None]) -> bool:
-    checkpoint = _Checkpoint()
-    with _unrolling(count):
+    with Trial() as trial, _unrolling(count):
         for i in range(count):
             body(i)
-            if checkpoint.has_recorded:
-                checkpoint.restore()
+            if trial.scope.block.ops:
+                trial.abandon()
                 return False
     return True
 
 
-class _Checkpoint:
-    """A state of staging to go back to, for a loop that was begun unrolled."""
-
-    def __init__(self) -> None:
-        self.moment, self.jumps = now.heap.moment(), now.flow.jumps_so_far()
-        self.ops = now.trace.scope.block.ops
-        self.count = len(self.ops)
-
-    @property
-    def has_recorded(self) -> bool:
-        return len(self.ops) > self.count
-
-    def has_cost(self, trips: int) -> bool:
-        if self.jumps != now.flow.jumps_so_far():
-            return True
-        return trips * now.flow.unrolled >= SHORT if self.has_recorded else trips >= FREE
-
-    def restore(self) -> None:
-        now.heap.restore(self.moment)
-        now.flow.forget_jumps(self.jumps)
-        del self.ops[self.count :]
+def _has_cost(trial: Trial, trips: int) -> bool:
+    if trial.scope.block.ops:
+        return trial.jumps != now.flow.jumps_so_far() or trips * now.flow.unrolled >= SHORT
+    return trips >= FREE
 
 
 def _roll(loop: Loop, count: Any, first: Any, trip: Callable[[Any], Any]) -> None:
@@ -203,7 +206,7 @@ def _roll(loop: Loop, count: Any, first: Any, trip: Callable[[Any], Any]) -> Non
     heap, trace, flow = now.heap, now.trace, now.flow
     start, jumps = heap.moment(), flow.jumps_so_far()
     before = Block(ops=[Op("exit")])
-    paths = [Path(before, start, _Condition(first))]
+    paths = [Path(before, start, _going(first))]
     loop.varying = _recall(loop)
     header = Join(start, paths, loop)
     for _ in range(limits.TYPE_CHANGES):
@@ -214,7 +217,8 @@ def _roll(loop: Loop, count: Any, first: Any, trip: Callable[[Any], Any]) -> Non
         scope = trace.open()
         counter = trace.variable(INT, loop.needs)
         counter.origin = state.here()
-        flow.path(lambda: _Condition(trip(counter)), target, scope)  # noqa: B023
+        flow.path(lambda: _going(trip(counter)), target, scope)  # noqa: B023
+        header.scope.is_open = False
         paths = [*paths, *target.paths]
         again = Join(start, paths, loop)
         if again.outline == header.outline:
@@ -223,30 +227,22 @@ def _roll(loop: Loop, count: Any, first: Any, trip: Callable[[Any], Any]) -> Non
         flow.forget_jumps(jumps)
     else:
         raise limits.exceeded("TYPE_CHANGES")
-    op = target.op
+    again.scope.is_open, header.scope.into = False, trace.scope
+    header.value.var.name, op = "going", target.op
     op.blocks = [scope.block]
     if count is not None:
         op.inputs, scope.block.params = [trace.atom(numbers.data(count))], [counter.var]
     header.connect(trace.append(op), [paths[0], *target.paths], like=again)
     _remember(loop, header)
     heap.restore(at_header)
-    if count is None and all(path.value.always for path in header.paths):
+    if count is None and all(path.value is np.True_ for path in header.paths):
         raise Dead
     rows.after_loop(loop, header, target.paths)
 
 
-class _Condition:
-    """Whether a loop goes on. It is always carried, and carried first."""
-
-    def __init__(self, going: Any) -> None:
-        known = now.flow.known(going)
-        self.always = known is True
-        self.data = going if known is None else np.bool_(known)
-
-    def join_with(self, join: Join, sources: Any) -> Any:
-        tracer = join.phi(now.trace.atom(np.True_).type, sources, lambda going: going.data)
-        tracer.var.name = "going"
-        return boolean(tracer)
+def _going(condition: Any) -> Any:
+    known = now.flow.known(condition)
+    return condition if known is None else np.bool_(known)
 
 
 def _remember(loop: Loop, header: Join) -> None:

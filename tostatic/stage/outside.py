@@ -6,6 +6,7 @@ see whether this program still fits.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import datetime
 import decimal
@@ -16,7 +17,7 @@ import math
 import pathlib
 import re
 import types
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import jax
@@ -29,9 +30,8 @@ from tostatic.stage import anatomy, arrays, libraries, storage
 from tostatic.stage.heap import Place
 from tostatic.stage.state import Guess, now
 from tostatic.stage.storage import CONTENTS, Items
-from tostatic.stage.values import PYTHON_DTYPES, UNBOUND, UNREAD, Marker, Scalar
+from tostatic.stage.values import PYTHON_DTYPES, UNBOUND, UNREAD, Renewed, Scalar
 
-TAIL = Marker("TAIL")  # the key for what was appended to an outside list that was never read
 _EQUAL_MEANS_SAME = (
     str, bytes, range, frozenset, np.dtype, np.str_, re.Pattern, pathlib.PurePath,
     fractions.Fraction, decimal.Decimal, datetime.date, datetime.timedelta,
@@ -60,9 +60,12 @@ class Outside:
         self.sources: dict[int, str] = {}  # id of an input's tracer -> the code that gives it
         self.numbers: dict[str, str] = {}
         self.constant_numbers: dict[tuple[int, Hashable], list[str]] = {}
+        self.tails: dict[int, tuple[Any, list[Any]]] = {}
+        self.buffers: list[tuple[arrays.Buffer, Any]] = []
+        self.opened: set[int] = set()
         self.written: dict[Place, None] = {}
         self.has_changed_objects = False
-        self.identity_matters = False
+        self.identity_matters = self.uses_jax = False
         self.wants_constants = False
         self._reading: tuple[int, Hashable] = (0, None)
         self._root = now.trace
@@ -72,13 +75,16 @@ class Outside:
 
     def holds(self, owner: Any, key: Hashable) -> bool:
         """Whether the place belongs to an outside object. Classes and modules mostly do."""
-        if isinstance(owner, arrays.Buffer):
-            return False
         is_namespace = isinstance(owner, type) or (type(owner) is dict and isinstance(key, str))
         if is_namespace and owner not in self and id(owner) not in now.heap.births:
             path = owner.__name__ if isinstance(owner, type) else ""
             self._register(owner, self.guards.constant(owner), path)
         return owner in self
+
+    def require_settings(self, count: int, keywords: tuple[str, ...]) -> None:
+        self._same("len(args)", count, "the number of arguments")
+        self.guards.require("not kwargs" if not keywords else f"tuple(kwargs) == {keywords!r}", "the keywords")
+        self._same(f"{self.guards.constant(jax.enable_x64)}.value", now.x64, "JAX's x64 setting")
 
     def note_write(self, place: Place) -> None:
         self.written[place] = None
@@ -95,8 +101,6 @@ class Outside:
 
     def read(self, owner: Any, key: Hashable) -> Any:
         found, self._reading = self.found[id(owner)], (id(owner), key)
-        if key is TAIL:
-            return now.heap.born([])
         if key is CONTENTS:
             return self._contents(found)
         absent = self.guards.constant(UNBOUND)
@@ -111,6 +115,37 @@ class Outside:
                 return UNBOUND
         return self.bring(storage.load(owner, key), code, path)
 
+    def tail(self, items: Any) -> list[Any] | None:
+        """What to append to in place of an outside list that is never read, whatever its length."""
+        if id(items) not in self.tails:
+            place = now.heap.place(items, CONTENTS)
+            if not place.is_outside or place.initial is not UNREAD or not isinstance(items, list):
+                return None
+            if now.heap.twins.get(id(items)) or not now.guess(Guess("unread", self.found[id(items)].path)):
+                return None
+            self.tails[id(items)] = items, []
+        self.has_changed_objects = True
+        return self.tails[id(items)][1]
+
+    def attribute(self, owner: Any, name: str, value: Any) -> Any:
+        """Bring in an attribute of an object whose state we cannot see."""
+        found = self.found[id(owner)]
+        code = f"getattr({found.name}, {name!r}, None)"
+        return self.bring(value, code, f"{found.path}.{name}")
+
+    def require_identity(self, value: Any) -> None:
+        found = self.found[id(value)]
+        self.guards.require_identity(found.name, value, found.path)
+
+    @contextlib.contextmanager
+    def as_constants(self, enabled: bool = True) -> Iterator[None]:
+        """Libraries read the numbers in their own objects, so those never become inputs."""
+        before, self.wants_constants = self.wants_constants, self.wants_constants or enabled
+        try:
+            yield
+        finally:
+            self.wants_constants = before
+
     def attribute_names(self, owner: Any) -> tuple[str, ...]:
         names, found = tuple(storage.namespace(owner)), self.found[id(owner)]
         if names or hasattr(owner, "__dict__"):
@@ -118,8 +153,7 @@ class Outside:
         return names
 
     def _contents(self, found: Found) -> Items:
-        tail = now.heap.place(found.value, TAIL)
-        if tail.initial is not UNREAD:
+        if id(found.value) in self.tails:
             now.lessons.drop(Guess("unread", found.path))
         items, name, path = Items(storage.copy_of(found.value)), found.name, found.path
         reading, data = self._reading, items.data
@@ -148,6 +182,8 @@ class Outside:
     def bring(self, value: Any, code: str, path: str) -> Any:
         """The staged form of `value`, which the expression `code` gives in later calls."""
         guards, kind = self.guards, type(value)
+        if libraries.is_renewed(kind):
+            return Renewed(kind)
         name = guards.bind(code)
         if self._is_singular(value):
             guards.require(f"{name} is {guards.constant(value)}", path)
@@ -184,8 +220,10 @@ class Outside:
             return False
         if isinstance(value, types.BuiltinMethodType):
             return isinstance(value.__self__, _SINGULAR)
-        if isinstance(value, types.FunctionType):
-            return libraries.is_library(value) and not value.__closure__
+        if libraries.is_fixed(value) or libraries.is_sentinel(value) or id(value) in libraries.RULES:
+            return True
+        if isinstance(value, types.FunctionType) or libraries.is_ours(value):
+            return False
         descriptor = hasattr(type(value), "__get__") and not anatomy.is_object(value)
         return type(value) is object or (descriptor and not libraries.is_library(value))
 
@@ -205,11 +243,11 @@ class Outside:
         if isinstance(value, types.FunctionType):
             guards.require(f"{name}.__code__ is {guards.constant(value.__code__)}", path)
             guards.require(f"{name}.__globals__ is {guards.constant(value.__globals__)}", path)
-            if libraries.is_library(value) or libraries.is_untouched(value):
+            if libraries.is_untouched(value):
                 guards.require_identity(name, value, path)
         elif isinstance(value, functools.partial):
             pass
-        elif not anatomy.is_object(value) and not is_stream(value):
+        elif not anatomy.is_object(value) and not is_stream(value) and not libraries.is_ours(value):
             # Its state is hidden, so only calls that are known to be pure can use it.
             guards.require_identity(name, value, path)
         elif libraries.package_of(type(value)) == "collections" and hasattr(value, "maxlen"):
@@ -220,9 +258,9 @@ class Outside:
         """Make the variables that an outside function closes over into outside places."""
         found = self.found[id(function)]
         for i, (name, cell) in enumerate(zip(function.__code__.co_freevars, function.__closure__ or ())):
-            if (id(function), i) not in self.staged:
-                self.staged[id(function), i] = None  # type: ignore[index]
+            if id(function) not in self.opened:
                 self.bring(cell, f"{found.name}.__closure__[{i}]", f"{found.path}.{name}")
+        self.opened.add(id(function))
 
     def _input(self, type: Type, code: str, path: str, *needs: Any) -> Any:
         label = re.sub(r"\W+", "_", path).strip("_")
@@ -252,11 +290,11 @@ class Outside:
         return value
 
     def _jax_array(self, value: Any, name: str, path: str) -> Any:
-        type = jax.typeof(value)
+        type, self.uses_jax = jax.typeof(value), True
         self.guards.require_jax_array(name, value, f"the shape or dtype of {path}")
         tracer = self._input(type, name, path)
         if self.jax_as_numpy and isinstance(type.dtype, np.dtype):
-            return arrays.new_array(tracer, writeable=False)
+            return self._with_origin(arrays.new_array(tracer), Found(value, name, path), tracer)
         return tracer
 
     def _numpy_array(self, value: Any, name: str, path: str) -> Any:
@@ -277,11 +315,16 @@ class Outside:
             self._same(f"{name}.strides", value.strides, f"the strides of {path}")
         tracer = self._input(Type(value.shape, value.dtype), name, path)
         array = arrays.new_array(tracer, writeable=value.flags.writeable)
-        array.buffer.describe_outside(self.found[id(value)], tracer)
-        return array
+        if all(stride % value.itemsize == 0 for stride in value.strides) and not value.flags.c_contiguous:
+            array.buffer.strides = tuple(stride // value.itemsize for stride in value.strides)
+        return self._with_origin(array, self.found[id(value)], tracer)
 
-    def buffers(self) -> list[arrays.Buffer]:
-        return [x.buffer for x in self.staged.values() if isinstance(x, arrays.NDArray)]
+    def _with_origin(self, array: arrays.NDArray, found: Found, tracer: Any) -> arrays.NDArray:
+        array.buffer.origin = found
+        self.buffers.append((array.buffer, tracer))
+        # It is older than the call, wherever it was first read.
+        del now.heap.births[id(array.buffer)]
+        return array
 
     def distinct_objects(self) -> list[str]:
         """The guards' variables for objects that the program takes to be different ones."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import itertools
 import os
@@ -10,6 +11,8 @@ import threading
 from collections.abc import Hashable, Iterator
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+
+import jax
 
 from tostatic.ir.program import Location
 from tostatic.transpile.convert import is_generated
@@ -27,8 +30,9 @@ Site = tuple[tuple[int, int], ...]
 class Guess(NamedTuple):
     """A choice that makes a better program, but may make it impossible.
 
-    kind: "roll" a loop of `trips` trips, make a "number" an input, "fuse" an iterator into the
-    loop over it, or leave a list "unread" while appending to it.
+    kind: "roll" a loop of `trips` trips, make a "number" an input, "merge" constants into a
+    run-time number, "copy" a view where paths join, "fuse" an iterator into the loop over it, or
+    leave a list "unread" while appending to it.
     """
 
     kind: str
@@ -72,6 +76,9 @@ class _Now(threading.local):
     lessons: Lessons
     guesses: dict[Guess, None]
     x64: bool
+    # Given by the later stages, which this one does not import.
+    compile: Any
+    run_nested: Any
 
     def guess(self, guess: Guess) -> bool:
         """Whether `guess` is still allowed. If so, it is noted as made."""
@@ -79,6 +86,27 @@ class _Now(threading.local):
             return False
         self.guesses[guess] = None
         return True
+
+    @contextlib.contextmanager
+    def staging(self, lessons: Lessons) -> Iterator[None]:
+        saved = dict(vars(self))
+        self.active, self.lessons, self.guesses = True, lessons, {}
+        self.x64 = jax.config.jax_enable_x64
+        try:
+            yield
+        finally:
+            vars(self).clear()
+            vars(self).update(saved)
+
+    @contextlib.contextmanager
+    def suspended(self) -> Iterator[None]:
+        """Run code for real, as if nothing were being staged."""
+        self.active = False
+        try:
+            with jax.core.eval_context(), jax.enable_x64(self.x64):
+                yield
+        finally:
+            self.active = True
 
 
 now = _Now()

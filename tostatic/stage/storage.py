@@ -13,7 +13,7 @@ from tostatic.stage.values import UNBOUND, Marker, Poison
 CONTENTS = Marker("CONTENTS")  # the key for everything in a list, deque, dict or set
 CELL = "cell_contents"
 CONTAINERS = (collections.OrderedDict, dict, list, collections.deque, set)
-_SLOTS = (types.MemberDescriptorType, types.GetSetDescriptorType)
+SLOTS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8  # CPython's type flags
 _SPOILED = Poison(
     "a container whose length is known only at run time, in code that we do not convert",
@@ -82,7 +82,7 @@ def slot(kind: type, name: Hashable) -> Any:
     for base in kind.__mro__:
         if name in vars(base):
             found = vars(base)[name]  # type: ignore[index]
-            return found if isinstance(found, _SLOTS) else None
+            return found if isinstance(found, SLOTS) else None
     return None
 
 

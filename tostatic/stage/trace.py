@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -53,12 +53,13 @@ class Traced(jax.core.Tracer):
     implies: for a bool, what else is known once it is known to be true, or false.
     """
 
-    __slots__ = ("bounds", "implies", "linear", "needs", "op", "origin", "scope", "var")
+    __slots__ = ("bounds", "implies", "linear", "needs", "op", "origin", "scope", "value", "var")
 
     def __init__(self, trace: Builder, var: Var, scope: Scope, needs: frozenset[Any]) -> None:
         super().__init__(trace, var.type)
         self.var, self.scope, self.needs = var, scope, needs
         self.op: tuple[Op, Sequence[Any]] | None = None
+        self.value: Any = None
         self.origin: Location | None = None
         self.bounds: tuple[int, int] | None = None
         self.linear: tuple[Traced, int, int] | None = None
@@ -66,15 +67,16 @@ class Traced(jax.core.Tracer):
 
     def to_concrete_value(self) -> Any:
         if self.needs or self.op is None:
-            return None
-        op, inputs = self.op
-        values = [x.to_concrete_value() if isinstance(x, jax.core.Tracer) else x for x in inputs]
+            return self.value
+        (op, inputs), self.op = self.op, None
+        values = [x.to_concrete_value() if isinstance(x, Traced) else x for x in inputs]
         if any(value is None for value in values):
             return None
         primitive = op.attrs["primitive"]
         with jax.core.eval_context(), jax.enable_x64(True):
             results = primitive.bind(*values, **primitive.get_bind_params(op.attrs["params"]))
-        return results[op.outputs.index(self.var)] if primitive.multiple_results else results
+        self.value = results[op.outputs.index(self.var)] if primitive.multiple_results else results
+        return self.value
 
 
 class Builder(jax.core.Trace):
@@ -90,7 +92,9 @@ class Builder(jax.core.Trace):
         self.inputs: list[Traced] = []
         self.captured: dict[int, tuple[Any, Traced]] = {}
         self.patching = False
+        self.unsettled: list[tuple[Any, Any]] = []  # pairs of objects that may be one
         self.recorded = 0
+        self.computed: dict[Hashable, tuple[Any, Any]] = {}
 
     # Variables
 
@@ -120,6 +124,15 @@ class Builder(jax.core.Trace):
             return self.captured[id(value)][1].var
         return Const(jax.typeof(value), value)
 
+    def once(self, key: Hashable, operands: Any, compute: Callable[[], Any]) -> Any:
+        """Reuse a result, so that equal sizes are one object. The key may hold operands' ids."""
+        result = self.computed.get(key, (None,))[0]
+        if self.patching or not self.is_current():
+            return compute()
+        if result is None or not result.scope.alive:
+            result, _ = self.computed[key] = compute(), operands
+        return result
+
     # Scopes
 
     def open(self, block: Block | None = None) -> Scope:
@@ -143,6 +156,7 @@ class Builder(jax.core.Trace):
         try:
             yield
         finally:
+            self.scope.is_open = False
             self.scope, self.patching = saved
             block.ops.append(last)
 
@@ -259,7 +273,7 @@ def _evaluate(closed: Any, inputs: Sequence[Any], record: Any) -> list[Any]:
 def constant_of(data: Any) -> Any:
     """The value of an array that depends on no input, as NumPy's; otherwise None."""
     if isinstance(data, jax.core.Tracer):
-        data = data.to_concrete_value()
+        data = data.to_concrete_value() if isinstance(data, Traced) else None
     return None if data is None else np.asarray(data)
 
 

@@ -152,6 +152,27 @@ class Text(Symbolic):
 
 
 @record
+class Stream(Symbolic):
+    """A random generator that the run has made on the host. data: its number among those."""
+
+    data: Any
+    kind: type
+    static = ("kind",)
+
+    @property
+    def python_type(self) -> type:
+        return self.kind
+
+
+@record
+class Renewed(Record):
+    """An object that notes which trace is current, and is made anew wherever it is needed."""
+
+    kind: type
+    static = ("kind",)
+
+
+@record
 class Choice(Symbolic):
     """One of several values that do not merge. Each has a flag, and exactly one is true."""
 
@@ -180,6 +201,10 @@ def needs_constant(value: Any, why: str) -> Refusal:
         "Or move this step into `tostatic.host_call`.",
         value,
     )
+
+
+def is_tracer(value: Any) -> bool:
+    return isinstance(value, jax.core.Tracer)
 
 
 def is_jax(value: Any) -> bool:

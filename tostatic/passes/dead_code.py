@@ -1,0 +1,85 @@
+"""Drops what no result and no effect depends on, carried variables included."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from tostatic.ir.ops import LOOPS, carried, has_effect
+from tostatic.ir.program import Block, Op, Program, Var
+
+
+def drop_dead_code(program: Program) -> Program:
+    """A loop that changes nothing is dropped too, even if it would never end."""
+    live = _Liveness(program)
+    for op in (program.root, *program.body.walk()):
+        if op.blocks and op in live.ops:
+            _prune(op, live)
+    return program
+
+
+class _Liveness:
+    def __init__(self, program: Program) -> None:
+        self.parents: dict[Op, Op] = {}
+        self.exits: dict[Op, list[Op]] = defaultdict(list)
+        self.definers: dict[Var, tuple[Op, int | None]] = {}
+        self.ops: set[Op] = set()
+        self.slots: set[tuple[Op, int]] = set()
+        self.pending: list[Any] = [program.root, *program.outputs]
+        for op in (program.root, *program.body.walk()):
+            self._index(op)
+        while self.pending:
+            item = self.pending.pop()
+            if isinstance(item, Op):
+                self._mark_op(item)
+            elif item in self.definers:
+                self._mark_definer(*self.definers.pop(item))
+
+    def _index(self, op: Op) -> None:
+        for block in op.blocks:
+            self.parents.update(dict.fromkeys(block.ops, op))
+        for variables in (op.outputs, carried(op)) if op.blocks else (op.outputs,):
+            self.definers.update({var: (op, i if op.blocks else None) for i, var in enumerate(variables)})
+        if op.name == "exit":
+            self.exits[op.attrs["target"]].append(op)
+        if has_effect(op):
+            self.pending.append(op)
+
+    def _mark_op(self, op: Op) -> None:
+        if op in self.ops:
+            return
+        self.ops.add(op)
+        self.pending += [self.parents[op]] if op in self.parents else []
+        self.pending += self.exits[op]
+        if op.name in LOOPS:
+            self.pending += op.inputs[: op.name == "for"]
+            self._mark_definer(op, 0)
+        elif op.name != "exit":
+            self.pending += op.inputs
+
+    def _mark_definer(self, op: Op, position: int | None) -> None:
+        self.pending.append(op)
+        if position is not None and (op, position) not in self.slots:
+            self.slots.add((op, position))
+            self.pending += [exit.inputs[position] for exit in self.exits[op]]
+            if op.name in LOOPS:
+                self.pending.append(op.inputs[position + (op.name == "for")])
+
+
+def _prune(op: Op, live: _Liveness) -> None:
+    def kept(values: Sequence[Any], skip: int = 0) -> list[Any]:
+        return [x for i, x in enumerate(values) if i < skip or (op, i - skip) in live.slots]
+
+    op.outputs = kept(op.outputs)
+    for exit in live.exits[op]:
+        exit.inputs = kept(exit.inputs)
+    if op.name in LOOPS:
+        op.inputs = kept(op.inputs, op.name == "for")
+        op.blocks[0].params = kept(op.blocks[0].params, op.name == "for")
+    for block in op.blocks:
+        _drop_ops(block, live)
+
+
+def _drop_ops(block: Block, live: _Liveness) -> None:
+    block.ops = [op for op in block.ops if op in live.ops or op is block.ops[-1]]

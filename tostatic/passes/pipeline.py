@@ -1,0 +1,53 @@
+"""The order of the passes."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+import os
+import time
+from collections.abc import Callable
+
+from tostatic.ir.program import Block, Op, Program
+from tostatic.ir.verify import verify
+from tostatic.passes.dead_code import drop_dead_code
+from tostatic.passes.exits import remove_exits
+from tostatic.passes.simplify import simplify
+
+Pass = Callable[[Program], Program]
+log = logging.getLogger("tostatic")
+
+# What lowering cannot do without.
+REQUIRED: list[Pass] = [drop_dead_code, remove_exits, simplify, drop_dead_code]
+# For any program.
+GENERAL: list[Pass] = []
+# Only for a program that no transformation of JAX's will see: a select would let the NaN of a
+# branch that is not taken into a gradient.
+FINAL: list[Pass] = []
+
+
+def optimise(program: Program, is_final: bool) -> Program:
+    """A new Program, ready for lowering. `TOSTATIC_PASSES` may be "off" or "verify"."""
+    mode = os.environ.get("TOSTATIC_PASSES", "").split(",")
+    program = copy_of(program)
+    for step in REQUIRED + ([] if "off" in mode else GENERAL + FINAL * is_final):
+        start = time.perf_counter()
+        program = step(program)
+        log.debug("%s: %s took %.3f s", program.name, step.__name__, time.perf_counter() - start)
+        if "verify" in mode:
+            verify(program)
+    return program
+
+
+def copy_of(program: Program) -> Program:
+    """Passes change ops and blocks in place. Variables are shared."""
+    copies: dict[Op, Op] = {}
+
+    def copy(op: Op) -> Op:
+        new = copies[op] = dataclasses.replace(op, inputs=[*op.inputs], outputs=[*op.outputs], attrs={**op.attrs})
+        new.blocks = [Block([*block.params], list(map(copy, block.ops))) for block in op.blocks]
+        if op.name == "exit":
+            new.attrs["target"] = copies[op.attrs["target"]]
+        return new
+
+    return Program(program.name, [*program.inputs], copy(program.root))

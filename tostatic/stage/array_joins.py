@@ -1,0 +1,235 @@
+"""How arrays merge where paths join. Those whose sizes differ from trip to trip are padded."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tostatic.ir.program import Type
+from tostatic.stage import arrays, growth, numbers, state, windows
+from tostatic.stage.arrays import VALUE, Buffer, NDArray
+from tostatic.stage.state import Guess, now
+from tostatic.stage.values import PYTHON_DTYPES, Poison, Ragged, Scalar, is_jax, type_of
+from tostatic.stage.windows import Axis, Box
+
+if TYPE_CHECKING:
+    from tostatic.stage.join import Join, Source
+
+
+def join_kind(value: Any) -> tuple[Any, ...] | None:
+    if isinstance(value, NDArray):
+        *inner, last = value.windows or [None]
+        layout = (*((_layout(window), window.capacity) for window in inner), _layout(last))
+        buffer = value.buffer.shape, value.buffer.dtype
+        return _merge_views, layout, buffer, value.is_view, value.writeable, _extent(value)
+    if is_jax(value):
+        return _merge_jax, _data(value).dtype, _extent(value)
+    return None
+
+
+def _data(value: Any) -> Any:
+    return value.data if isinstance(value, Ragged) else value
+
+
+def _sizes(value: Any) -> tuple[Any, ...]:
+    return value.sizes if isinstance(value, Ragged) else value.shape
+
+
+def _extent(value: Any) -> tuple[int | None, ...]:
+    return tuple(None if isinstance(size, Scalar) else size for size in _sizes(value))
+
+
+def _layout(window: Any) -> Hashable:
+    if isinstance(window, Box):
+        return window.order, tuple(_step(axis) for axis in window.axes)
+    return window and tuple(getattr(window, name) for name in window.static)
+
+
+def _step(axis: Axis) -> Hashable:
+    return None if isinstance(axis.step, Scalar) else axis.step
+
+
+def regroup(join: Join, sources: Sequence[Source], kinds: list[Any]) -> list[Any]:
+    families: dict[Hashable, list[int]] = {}
+    for i, source in enumerate(sources):
+        if isinstance(value := source.value, NDArray):
+            families.setdefault((value.dtype, value.ndim, value.writeable), []).append(i)
+        elif is_jax(value):
+            families.setdefault((_data(value).dtype, len(_sizes(value))), []).append(i)
+    kinds = list(kinds)
+    for family, members in families.items():
+        values = [sources[i].value for i in members]
+        extents = {_extent(value) for value in values}
+        pads = any(None in extent for extent in extents) or (len(extents) > 1 and bool(join.loop))
+        if pads and join.loop and len(extents) > 1:
+            join.loop.unroll_if_short()
+        for i in members:
+            kinds[i] = kinds[i][:-1] + (len(kinds[i][-1]),) if pads else kinds[i]
+        if isinstance(values[0], NDArray) and _is_best_copied(values, {kinds[i] for i in members}):
+            for i in members if pads or _guess() not in now.lessons.dropped else ():
+                kinds[i] = _merge_copies, family, kinds[i][-1]
+    return _with_jax_numbers(sources, kinds)
+
+
+def _guess() -> Guess:
+    return Guess("copy", state.site())
+
+
+def _is_best_copied(values: Sequence[NDArray], kinds: set[Any]) -> bool:
+    """Views of one buffer merge as views. Any others would carry whole buffers along."""
+    one_buffer = all(value.buffer is values[0].buffer for value in values)
+    return len(kinds) > 1 or (not one_buffer and any(value.is_view for value in values))
+
+
+def _with_jax_numbers(sources: Sequence[Source], kinds: list[Any]) -> list[Any]:
+    """A 0-d JAX array is a number too, and other numbers join it."""
+
+    def family(value: Any, kind: tuple[Any, ...]) -> bool | None:
+        if kind[0] is numbers.merge:
+            return numbers.is_bool(value)
+        is_number = kind[0] is _merge_jax and kind[2] == () and isinstance(kind[1], np.dtype)
+        return kind[1] == np.dtype(bool) if is_number else None
+
+    families = [family(source.value, kind) for source, kind in zip(sources, kinds)]
+    joined = {name for name, kind in zip(families, kinds) if kind[0] is _merge_jax} - {None}
+    return [(_merge_jax, name) if name in joined else kind for name, kind in zip(families, kinds)]
+
+
+def sum_type(types: Sequence[Type], kinds: Sequence[type]) -> tuple[Any, bool]:
+    """The dtype of the sum of JAX arrays and numbers, and whether it is weak."""
+    weak = all(type.weak_type for type in types) and all(kind in PYTHON_DTYPES for kind in kinds)
+    if not kinds and len({type.dtype for type in types}) == 1:
+        return types[0].dtype, weak
+    samples = [np.zeros((), t.dtype).item() if t.weak_type else t.dtype for t in types]
+    with jax.enable_x64(now.x64):
+        return jnp.result_type(*samples, *(kind(0) for kind in kinds)), weak
+
+
+def _merge_jax(join: Join, sources: Sequence[Source]) -> Any:
+    values = [source.value for source in sources]
+    if all(x is values[0] for x in values) and join.outlives(values[0]) and not join.forced:
+        return join.constant(sources)
+    types = [jax.typeof(_data(value)) for value in values if is_jax(value)]
+    dtype, weak = sum_type(types, [type_of(value) for value in values if not is_jax(value)])
+    if not all(map(is_jax, values)) or not _sizes(values[0]):
+        return join.phi(Type((), dtype, weak_type=weak), sources, lambda x: _as_jax(x, dtype, weak))
+    shapes = [(_sizes(value), _data(value).shape) for value in values]
+    data, sizes = _merge_padded(
+        join, sources, shapes, dtype, weak, lambda x: _as_jax(_data(x), dtype, weak)
+    )
+    return Ragged(data, sizes) if any(isinstance(size, Scalar) for size in sizes) else data
+
+
+def _as_jax(value: Any, dtype: Any, weak: bool) -> Any:
+    return numbers.converted(value, dtype, weak) if isinstance(dtype, np.dtype) else value
+
+
+def _merge_padded(
+    join: Join,
+    sources: Sequence[Source],
+    shapes: Sequence[tuple[Sequence[Any], Sequence[int]]],
+    dtype: Any,
+    weak: bool,
+    read: Callable[[Any], Any],
+) -> tuple[Any, tuple[Any, ...]]:
+    """Give the merged data and sizes. shapes: the sizes and the capacity of each source."""
+    columns = list(zip(*(capacity for _, capacity in shapes)))
+    capacity = [_capacity(join, column) for column in columns]
+    if any(limit != max(column) for limit, column in zip(capacity, columns)):
+        growth.require_memory(math.prod(capacity) * dtype.itemsize)
+
+    def convert(pair: tuple[Any, Sequence[Any]]) -> Any:
+        for size, limit in zip(pair[1], capacity):
+            growth.check(size, limit, join.loop and join.loop.site)
+        return windows.resized(read(pair[0]), capacity)
+
+    pairs = [s.having((s.value, sizes)) for s, (sizes, _) in zip(sources, shapes)]
+    data = join.phi(Type(tuple(capacity), dtype, weak_type=weak), pairs, convert)
+    sizes = [
+        numbers.merge_index(join, [s.having(s.value[1][axis]) for s in pairs], limit)
+        for axis, limit in enumerate(capacity)
+    ]
+    return data, tuple(sizes)
+
+
+def _capacity(join: Join, capacities: Sequence[int]) -> int:
+    """The sources of a loop come in the order of the attempts, so twice larger means growing."""
+    highs = sorted({max(capacities[: i + 1]) for i in range(len(capacities))})
+    if len(highs) < 3 or not join.loop:
+        return highs[-1]
+    return join.loop.capacity(highs[1], highs[2] - highs[1])
+
+
+def _merge_views(join: Join, sources: Sequence[Source]) -> NDArray:
+    first = sources[0].value
+    is_one = all(source.value.buffer is first.buffer for source in sources)
+    forced, join.forced = join.forced and not first.is_view, False
+    if is_one and join.outlives(first.buffer) and not forced:
+        buffer = join.constant([sources[0].having(first.buffer)])
+    else:
+        join.forced = forced
+        buffer = join.by_value([source.having(source.value.buffer) for source in sources])
+    merged = tuple(
+        _merge_boxes(join, [source.having(source.value.windows[i]) for source in sources])
+        if isinstance(window, Box)
+        else window
+        for i, window in enumerate(first.windows)
+    )
+    if buffer is first.buffer and all(new is old for new, old in zip(merged, first.windows)):
+        return first
+    return NDArray(buffer, merged, first.is_view, first.writeable)
+
+
+def _merge_boxes(join: Join, sources: Sequence[Source]) -> Box:
+    first = sources[0].value
+    capacities = tuple(map(max, zip(*(source.value.capacities for source in sources))))
+    join.outline.append(capacities)
+
+    def merged(k: int, name: str, low: int, high: int) -> Any:
+        column = [source.having(getattr(source.value.axes[k], name)) for source in sources]
+        return None if column[0].value is None else numbers.merge_index(join, column, high, low)
+
+    far = -(2**31), 2**48
+    axes = tuple(
+        Axis(merged(k, "start", *far), merged(k, "step", *far), merged(k, "length", 0, capacity))
+        for k, capacity in enumerate(capacities)
+    )
+    is_same = all(x is y for new, old in zip(axes, first.axes) for x, y in zip(new, old))
+    return first if is_same else Box(axes, first.order, capacities)
+
+
+def _merge_copies(join: Join, sources: Sequence[Source]) -> Any:
+    """Merge what the arrays hold into a new buffer. A write to a view would then be missed."""
+    values = [source.value for source in sources]
+    held = [now.heap.place(s.value.buffer, VALUE).at(s.path.moment) for s in sources]
+    if poisoned := [s.having(data) for s, data in zip(sources, held) if isinstance(data, Poison)]:
+        return join.constant(poisoned)
+    if merged := join.already_merged(sources):
+        return merged.value
+    data, sizes = _merge_padded(
+        join,
+        [source.having((source.value, data)) for source, data in zip(sources, held)],
+        [(value.shape, value.capacity) for value in values],
+        values[0].dtype,
+        False,
+        lambda pair: windows.read(pair[0].windows, pair[1]) if pair[0].is_view else pair[1],
+    )
+    plain = all(not x.is_view and x.buffer.strides == arrays.c_strides(x.capacity) for x in values)
+    buffer = Buffer(data, data.shape, data.dtype, arrays.c_strides(data.shape) if plain else None)
+    merged = join.new_object(sources, buffer, [s.having(s.value.buffer) for s in sources])
+    if any(value.is_view for value in values):
+        merged.vague = Poison(
+            "an array that is a view on one path and another array on another, after a write "
+            "to what it may share memory with",
+            "Take a `.copy()` of the view.",
+            frozenset([_guess()] if now.guess(_guess()) else []),
+        )
+    is_padded = any(isinstance(size, Scalar) for size in sizes)
+    padding = (Box.whole(sizes, data.shape),) if is_padded else ()
+    merged.value = NDArray(buffer, padding, False, values[0].writeable)
+    return merged.value

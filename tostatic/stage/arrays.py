@@ -1,0 +1,245 @@
+"""A NumPy array is a buffer, which is a place, and the windows through which it sees that."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from tostatic.errors import Refusal
+from tostatic.numpy import casts
+from tostatic.numpy.operand import Operand
+from tostatic.sizes import padded
+from tostatic.sizes.padded import Padded
+from tostatic.stage import numbers, windows
+from tostatic.stage.numbers import Index
+from tostatic.stage.state import now
+from tostatic.stage.values import PYTHON_DTYPES, Poison, Ragged, Scalar, Symbolic, record
+from tostatic.stage.windows import Box, Lens, Window
+
+if TYPE_CHECKING:
+    from tostatic.stage.outside import Found
+
+VALUE = "value"
+SMALL = 2**14  # Arrays of constants with at most this many items are computed while staging.
+Strides = tuple[int, ...] | None
+
+
+def c_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+class Buffer:
+    """value: a NumPy array that never changes, a tracer, or a `Poison`.
+
+    strides: in items, of the memory that NumPy would use, if we know. They decide whether a
+    reshape is a view. origin: the outside array that this stands for.
+    """
+
+    __places__ = (VALUE,)
+
+    def __init__(self, value: Any, shape: Sequence[int], dtype: Any, strides: Strides) -> None:
+        self.value, self.shape, self.dtype, self.strides = value, tuple(shape), dtype, strides
+        self.origin: Found | None = None
+
+    @staticmethod
+    def like(buffers: Sequence[Buffer]) -> Buffer:
+        first = buffers[0]
+        agree = all(buffer.strides == first.strides for buffer in buffers)
+        return Buffer(None, first.shape, first.dtype, first.strides if agree else None)
+
+    @property
+    def data(self) -> Any:
+        value = now.heap.read(self, VALUE)
+        if isinstance(value, Poison):
+            raise value.refusal()
+        return value
+
+
+@record
+class NDArray(Symbolic):
+    """is_view: if not, the only window there can be is the one that hides the padding."""
+
+    buffer: Buffer
+    windows: tuple[Window, ...]
+    is_view: bool
+    writeable: bool
+    static = ("is_view", "writeable")
+
+    @property
+    def python_type(self) -> type:
+        return np.ndarray
+
+    @property
+    def shape(self) -> tuple[Index, ...]:
+        return self.windows[-1].sizes if self.windows else self.buffer.shape
+
+    @property
+    def capacity(self) -> tuple[int, ...]:
+        return self.windows[-1].capacity if self.windows else self.buffer.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> Any:
+        lenses = [window for window in self.windows if isinstance(window, Lens)]
+        return lenses[-1].dtype if lenses else self.buffer.dtype
+
+    @property
+    def is_fixed(self) -> bool:
+        return not any(isinstance(size, Scalar) for size in self.shape)
+
+    def through(self, window: Window, writeable: bool = True) -> NDArray:
+        return NDArray(self.buffer, (*self.windows, window), True, self.writeable and writeable)
+
+    def last_box(self) -> tuple[tuple[Window, ...], Box]:
+        """The same windows, as some and then a box with no new axes."""
+        last = self.windows[-1] if self.windows else None
+        if isinstance(last, Box) and None not in last.order:
+            return self.windows[:-1], last
+        return self.windows, Box.whole(self.shape, self.capacity)
+
+    def indexed(self, index: Sequence[Any]) -> NDArray:
+        before, box = self.last_box()
+        return NDArray(self.buffer, (*before, windows.narrowed(box, index)), True, self.writeable)
+
+
+def size_of(shape: Sequence[Index]) -> Index:
+    return functools.reduce(numbers.mul, shape, 1)
+
+
+def raw_sizes(sizes: Sequence[Index]) -> list[Any]:
+    return [size.data if isinstance(size, Scalar) else size for size in sizes]
+
+
+def staged_sizes(value: Padded) -> tuple[Index, ...]:
+    return tuple(
+        size if isinstance(size, int) else numbers.bounded(Scalar(size, int), 0, capacity)
+        for size, capacity in zip(value.sizes, value.data.shape)
+    )
+
+
+def with_sizes(data: Any, sizes: Sequence[Index]) -> Any:
+    """An array, or a `Padded` one."""
+    is_fixed = not any(isinstance(size, Scalar) for size in sizes)
+    return data if is_fixed else Padded(jnp.asarray(data), tuple(raw_sizes(sizes)))
+
+
+def ragged(value: Any) -> Any:
+    """The staged form of a JAX array that may be padded."""
+    return Ragged(value.data, staged_sizes(value)) if isinstance(value, Padded) else value
+
+
+def unragged(value: Any) -> Any:
+    return with_sizes(value.data, value.sizes) if isinstance(value, Ragged) else value
+
+
+def new_array(value: Any, is_c_ordered: bool = True, writeable: bool = True) -> NDArray:
+    """An array that owns `value`: a constant, a tracer or a `Padded`."""
+    data = value.data if isinstance(value, Padded) else value
+    strides = c_strides(data.shape) if is_c_ordered or data.ndim < 2 else None
+    if isinstance(data, np.ndarray) and data.flags.forc:
+        strides = strides and tuple(stride // data.itemsize for stride in data.strides)
+    buffer = now.heap.born(Buffer(data, data.shape, data.dtype, strides))
+    padding = (Box.whole(staged_sizes(value), data.shape),) if data is not value else ()
+    return NDArray(buffer, padding, False, writeable)
+
+
+def read(array: NDArray) -> Any:
+    """The contents now: a constant, a tracer or a `Padded`."""
+    data = array.buffer.data
+    return with_sizes(windows.read(array.windows, data) if array.is_view else data, array.shape)
+
+
+def to_operand(value: Any) -> Any:
+    """What NumPy's tables take for an array or a number."""
+    if isinstance(value, Scalar):
+        return Operand(value.data, "python" if value.kind in PYTHON_DTYPES else "scalar")
+    if isinstance(value, NDArray):
+        contents = read(value)
+        return contents if isinstance(contents, np.ndarray) else Operand(contents, "array")
+    return value
+
+
+def from_operand(operand: Operand, is_c_ordered: bool = True) -> Any:
+    data = operand.data
+    if operand.kind == "array":
+        return new_array(data, is_c_ordered)
+    is_python = operand.kind == "python"
+    return numbers.scalar(data, type(data.dtype.type(0).item()) if is_python else data.dtype.type)
+
+
+def element(array: NDArray) -> Any:
+    """The NumPy scalar in a 0-d array."""
+    return numbers.scalar(read(array), array.dtype.type)
+
+
+def store(array: NDArray, value: Any, is_element: bool = False) -> None:
+    """`array[...] = value`, where `value` is what NumPy's tables take."""
+    require_writeable(array)
+    data = array.buffer.data
+    is_constant = isinstance(value, (np.ndarray, np.generic, *PYTHON_DTYPES))
+    is_constant &= isinstance(data, np.ndarray) and data.size <= SMALL
+    if is_constant and all(getattr(window, "is_constant", False) for window in array.windows):
+        data = data.copy()
+        now.flow.attempt(windows.read(array.windows, data).__setitem__, () if is_element else ..., value)
+        if not now.heap.live_twins(array.buffer):
+            return now.heap.write(array.buffer, VALUE, data)
+    value = casts.cast_for_store(value, array.dtype)
+    if value.ndim or array.ndim:
+        value = _fitted(value, array, is_element)
+    replace(array, value)
+
+
+def _fitted(value: Any, array: NDArray, is_element: bool) -> Any:
+    if array.is_fixed and not isinstance(value, Padded):
+        # Let NumPy word the error, on arrays that take no memory.
+        target, source = np.empty(array.shape, "V0"), np.empty(value.shape, "V0")
+        if is_element:
+            target, source = np.empty(()), np.broadcast_to(0.0, value.shape)
+        now.flow.attempt(target.__setitem__, () if is_element else ..., source)
+    return padded.fit(value, raw_sizes(array.shape), array.capacity)
+
+
+def replace(array: NDArray, value: Any) -> None:
+    """Store data that has the array's own dtype and capacity."""
+    require_writeable(array)
+    own, path = array.buffer, array.windows if array.is_view else ()
+
+    def stored(buffer: Buffer) -> Any:
+        if isinstance(old := now.heap.read(buffer, VALUE), Poison) and path:
+            return old
+        # The caller sees this buffer even if a check has failed, so it must then stay as it was.
+        enabled = now.trace.emit("sound")[0] if buffer.origin else True
+        if buffer.shape != own.shape:
+            return windows.write((), old, windows.resized(own.data, buffer.shape), enabled)
+        return windows.write(path, old if path or not buffer.origin else buffer.data, value, enabled)
+
+    now.heap.update(own, VALUE, stored)
+
+
+def require_writeable(array: NDArray) -> None:
+    if not array.writeable:
+        now.flow.throw(ValueError("assignment destination is read-only"))
+
+
+def maybe_sharing(result: NDArray, sources: Sequence[NDArray], what: str) -> NDArray:
+    """Note that NumPy may have made `result` as a view, so that a write spoils the other side."""
+    poison = Poison(
+        f"an array that may share memory with another through {what}, after a write to that one",
+        "Take a `.copy()`, or do the writes first.",
+    )
+    now.heap.entangle(result.buffer, [source.buffer for source in sources], poison)
+    return result
+
+
+def require_fixed(array: Any, what: str) -> None:
+    if sizes := [size for size in array.shape if isinstance(size, Scalar)]:
+        advice = "Use an array of a fixed size, with a mask."
+        raise Refusal(f"{what} of an array whose size is known only at run time", advice, sizes[0])

@@ -1,0 +1,225 @@
+"""Python's rules for attributes, on top of places."""
+
+from __future__ import annotations
+
+import functools
+import types
+from typing import Any
+
+from tostatic.errors import Refusal
+from tostatic.stage import anatomy, array_attributes, calls, foreign, libraries, prelude, storage
+from tostatic.stage.state import now
+from tostatic.stage.values import UNBOUND, Choice, Record, is_jax, record, type_of
+
+_METHODS = (types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
+
+
+@record
+class Super(Record):
+    after: type
+    owner: Any
+
+
+def _is_watched(kind: type) -> bool:
+    """Whether a class may be changed between calls, so that what we read from it needs a guard."""
+    return storage.is_python_class(kind) and not libraries.is_fixed(kind)
+
+
+def find(kind: type, name: str, after: type | None = None) -> Any:
+    """What the classes of `kind` hold under `name`, or UNBOUND."""
+    bases = kind.__mro__
+    for base in bases[bases.index(after) + 1 :] if after else bases:
+        if _is_watched(base):
+            found = now.flow.single(now.heap.read(base, name))
+        else:
+            found = vars(base).get(name, UNBOUND)
+            found = found if _is_descriptor(found) else foreign.adopt(found, f"{base.__name__}.{name}")
+        if found is not UNBOUND:
+            return found
+    return UNBOUND
+
+
+def _is_descriptor(value: Any) -> bool:
+    return value is UNBOUND or hasattr(type(value), "__get__")
+
+
+def is_native(value: Any, name: str) -> bool:
+    """Whether the type of `value` has no Python code for this method."""
+    found = find(type(value), name)
+    return found is UNBOUND or isinstance(found, _METHODS[1:])
+
+
+def special(value: Any, name: str) -> Any:
+    """The bound method that Python's own syntax would call, or None."""
+    if isinstance(value, Record) or is_jax(value):
+        return None
+    found = find(type(value), name)
+    return None if found is UNBOUND or found is None else _bind(found, value, type(value))
+
+
+def _own_hook(value: Any, name: str) -> Any:
+    """As `special`, if it is written in Python."""
+    return None if is_native(value, name) else special(value, name)
+
+
+def _bind(found: Any, owner: Any, kind: type) -> Any:
+    """Python's `__get__`. `owner` is None for the class itself."""
+    if isinstance(found, Record) or not hasattr(type(found), "__get__"):
+        return found
+    if isinstance(found, _METHODS) or calls.is_compiled(found):
+        return found if owner is None else types.MethodType(found, owner)
+    if type(found) in (staticmethod, classmethod):
+        function = _inside(found, "__func__")
+        return function if type(found) is staticmethod else types.MethodType(function, kind)
+    if owner is not None and type(found).__get__ is property.__get__:
+        if found.fget is None:
+            now.flow.throw(AttributeError("property has no getter"))
+        return calls.call(_inside(found, "fget"), owner)
+    if owner is not None and type(found) is functools.cached_property:
+        store_directly(owner, found.attrname, value := calls.call(_inside(found, "func"), owner))
+        return value
+    if type(found) is functools._lru_cache_wrapper and owner is not None:
+        return types.MethodType(found, owner)
+    if storage.is_python_class(type(found)) and (hook := _own_hook(found, "__get__")) is not None:
+        return calls.call(hook, owner, kind)
+    return now.flow.attempt(found.__get__, owner, kind)
+
+
+def _inside(holder: Any, name: str) -> Any:
+    """A part of a descriptor, which cannot be changed."""
+    value = getattr(holder, name)
+    return value if id(holder) in now.heap.births else foreign.adopt(value, getattr(value, "__name__", name))
+
+
+def _is_data_descriptor(found: Any) -> bool:
+    return hasattr(type(found), "__set__") or hasattr(type(found), "__delete__")
+
+
+def load(owner: Any, name: str, default: Any = UNBOUND) -> Any:
+    owner = now.flow.single(owner)
+    if default is not UNBOUND:
+        return calls.call(prelude.attribute_or, owner, name, default)
+    if isinstance(owner, Super):
+        target = now.flow.single(owner.owner)
+        is_class = isinstance(target, type) and issubclass(target, owner.after)
+        kind = target if is_class else type(target)
+        found = find(kind, name, owner.after)
+        return _absent(owner, name) if found is UNBOUND else _bind(found, None if is_class else target, kind)
+    if name == "__class__":
+        return type_of(owner)
+    if isinstance(owner, Record) or is_jax(owner):
+        return array_attributes.load(owner, name)
+    hook = _own_hook(owner, "__getattribute__")
+    if hook is not None and not libraries.is_library(hook.__func__):
+        return calls.call(hook, name)
+    return load_plainly(owner, name, _own_hook(owner, "__getattr__"))
+
+
+def _absent(owner: Any, name: str) -> Any:
+    now.flow.throw(AttributeError(f"{type_of(owner).__name__!r} object has no attribute {name!r}"))
+
+
+def load_plainly(owner: Any, name: str, fallback: Any = None) -> Any:
+    """`object.__getattribute__`, and then `fallback(name)`."""
+    kind = type(owner)
+    if isinstance(owner, types.ModuleType):
+        value = UNBOUND if libraries.is_fixed(owner) else now.heap.read(vars(owner), name)
+        if value is UNBOUND:
+            return foreign.adopt(now.flow.attempt(getattr, owner, name), f"{owner.__name__}.{name}")
+        return value
+    is_open = anatomy.is_object(owner) or kind is types.FunctionType
+    if name == "__dict__" and is_open:
+        return calls.call(prelude.Namespace, owner)
+    found = find(kind, name)
+    if isinstance(owner, type) and not _is_data_descriptor(found):
+        own = find(owner, name)
+        if own is not UNBOUND and not isinstance(own, types.ClassMethodDescriptorType):
+            return _bind(own, None, owner)
+    if isinstance(owner, types.MethodType) and found is UNBOUND:
+        return load(owner.__func__, name)
+    is_slot = isinstance(found, storage.SLOTS)
+    if not is_open and (found is UNBOUND or is_slot or libraries.is_opaque_class(kind)):
+        return _from_closed(owner, name, found, fallback)
+    if not is_open or (_is_data_descriptor(found) and not is_slot):
+        return _bind(found, owner, kind)
+
+    def finish(value: Any) -> Any:
+        if value is not UNBOUND:
+            return value
+        if found is not UNBOUND and not is_slot:
+            return _bind(found, owner, kind)
+        return _absent(owner, name) if fallback is None else calls.call(fallback, name)
+
+    if not is_slot and not hasattr(owner, "__dict__"):
+        return finish(UNBOUND)
+    return if_bound(now.heap.read(owner, name), finish)
+
+
+def if_bound(value: Any, use: Any) -> Any:
+    """`use(value)`, with `UNBOUND` in a branch of its own."""
+    value = now.flow.narrow(value)
+    options = now.flow.possible(value) if isinstance(value, Choice) else ()
+    for flag, option in options:
+        if option is UNBOUND:
+            return now.flow.branch(flag, lambda: use(UNBOUND), lambda: use(now.flow.narrow(value)))
+    return use(value)
+
+
+def _from_closed(owner: Any, name: str, found: Any, fallback: Any) -> Any:
+    """From an object whose state we cannot see."""
+    if isinstance(found, _METHODS):
+        return types.MethodType(found, owner)
+    if found is UNBOUND and fallback is not None and not libraries.is_library(fallback.__func__):
+        if name not in storage.namespace(owner):
+            return calls.call(fallback, name)
+    value = now.flow.attempt(getattr, owner, name)
+    if owner in now.outside and not isinstance(owner, type):
+        return now.outside.attribute(owner, name, value)
+    return value if isinstance(owner, (slice, types.MethodType)) else foreign.adopt(value, name, owner)
+
+
+def store(owner: Any, name: str, value: Any) -> None:
+    """With UNBOUND, delete."""
+    owner = now.flow.single(owner)
+    hook = None if isinstance(owner, Record) else _own_hook(owner, "__delattr__" if value is UNBOUND else "__setattr__")
+    if hook is None:
+        return store_plainly(owner, name, value)
+    calls.call(hook, name, *([] if value is UNBOUND else [value]))
+
+
+def store_plainly(owner: Any, name: str, value: Any) -> None:
+    found = UNBOUND if isinstance(owner, Record) else find(type(owner), name)
+    values = [] if value is UNBOUND else [value]
+    if isinstance(found, property):
+        setter = _inside(found, "fset" if values else "fdel")
+        if setter is None:
+            now.flow.throw(AttributeError(f"property {name!r} cannot be changed"))
+        return calls.call(setter, owner, *values)
+    if _is_data_descriptor(found) and not isinstance(found, storage.SLOTS):
+        if isinstance(owner, tuple):
+            now.flow.throw(AttributeError("can't set attribute"))
+        return calls.call(special(found, "__set__" if values else "__delete__"), owner, *values)
+    is_open = anatomy.is_object(owner) or isinstance(owner, (types.FunctionType, types.ModuleType, type))
+    if not is_open or name in ("__class__", "__dict__"):
+        what = f"an assignment to the attribute `{name}` of a {type_of(owner).__name__}"
+        raise Refusal(what, "Do it before the call, or make a new object.")
+    if not isinstance(found, storage.SLOTS) and not hasattr(owner, "__dict__"):
+        _absent(owner, name)
+    store_directly(owner, name, value)
+
+
+def stored(owner: Any, name: str) -> Any:
+    return now.heap.read(owner, name)
+
+
+def stored_names(owner: Any) -> tuple[str, ...]:
+    hidden = (storage.CONTENTS, now.flow.RAISED_AT, *anatomy.slot_names(type(owner)))
+    names: list[Any] = [name for name in anatomy.fields(owner) if name not in hidden]
+    return tuple(name for name in names if now.flow.single(stored(owner, name)) is not UNBOUND)
+
+
+def store_directly(owner: Any, name: Any, value: Any) -> None:
+    owner = vars(owner) if isinstance(owner, types.ModuleType) else owner
+    if value is UNBOUND:
+        if_bound(stored(owner, name), lambda old: _absent(owner, name) if old is UNBOUND else None)
+    now.heap.write(owner, name, value)

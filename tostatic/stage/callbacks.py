@@ -1,0 +1,78 @@
+"""The user's functions, as a library calls them.
+
+Beneath one of JAX's transformations, a function is staged as a Program of its own, which is
+lowered on the spot. So our own ops need no rules for differentiation or batching.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from tostatic.ir.program import Block, Op, Program
+from tostatic.stage import calls, flow, foreign, join
+from tostatic.stage.state import now
+from tostatic.stage.trace import Builder, finish_block
+
+
+def wrap(function: Any, bridge: foreign.Bridge) -> Callable[..., Any]:
+    heap, bridge.has_callbacks = now.heap, True
+
+    def callback(*args: Any, **kwargs: Any) -> Any:
+        if not now.active or now.heap is not heap:
+            # JAX calls a custom derivative only when it needs it, which may be much later.
+            return now.compile(function)(*args, **kwargs)
+        return call_back(function, bridge, args, kwargs)
+
+    if inspect.isfunction(function) or calls.is_compiled(function):
+        functools.update_wrapper(callback, function, updated=())
+    return callback
+
+
+def call_back(function: Any, bridge: foreign.Bridge, args: Any, kwargs: dict[str, Any]) -> Any:
+    is_flat = now.trace.is_current()
+    bridge.visited.clear()
+    positional, named = bridge.absorb((args, tuple(kwargs.items())))
+    start = now.heap.moment()
+
+    def run() -> Any:
+        result = calls.call(function, *positional, **dict(named))
+        if is_flat or bridge.mode != "jax":
+            return result
+        arrays = foreign.Bridge()
+        return now.flow.deciding(lambda: arrays.absorb(arrays.export(result)))
+
+    with jax.enable_x64(True):
+        result = run() if is_flat else _as_a_program(run, getattr(function, "__name__", "function"))
+        bridge.push(start)
+        return bridge.export(result)
+
+
+def _as_a_program(run: Callable[[], Any], name: str) -> Any:
+    outer, inner, start = now.trace, Builder(), now.heap.moment()
+    root, now.trace = Op("block"), inner
+    try:
+        with inner.current():
+            value = now.flow.block(lambda _: run(), takes="checks")
+            if isinstance(value, flow.Leaving):
+                now.flow.resume(value)
+            inner.append(Op("exit", attrs={"target": root}))
+            inner.root.is_open = False
+            paths = [join.Path(inner.root.block, now.heap.moment(), value)]
+            inner.scope = type(inner.root)(None)
+            join.Join(start, paths).connect(root, paths)
+            join.settle_identities(inner)
+    finally:
+        now.trace = outer
+    root.blocks = [inner.root.block]
+    finish_block(Block(ops=[root]), {})
+    program = Program(name, [tracer.var for tracer in inner.inputs], root)
+    with jax.enable_x64(now.x64):
+        results = now.run_nested(program, [value for value, _ in inner.captured.values()])
+    merged = join.Join(start, paths, given=iter(results))
+    merged.apply()
+    return merged.value

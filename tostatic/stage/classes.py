@@ -1,0 +1,196 @@
+"""Making objects, and the methods that are native or generated and so have no source."""
+
+from __future__ import annotations
+
+import collections
+import copy
+import dataclasses
+import enum
+import functools
+import inspect
+import operator
+import types
+from collections.abc import Callable
+from typing import Any
+
+from tostatic.stage import (
+    anatomy,
+    arrays,
+    attributes,
+    calls,
+    containers,
+    foreign,
+    iteration,
+    libraries,
+    operators,
+    storage,
+    text,
+    views,
+)
+from tostatic.stage.arrays import NDArray
+from tostatic.stage.state import now
+from tostatic.stage.storage import CONTENTS
+from tostatic.stage.values import UNBOUND, Record
+
+_GENERATED = ("<string>", "<dataclass")
+
+
+def instantiate(kind: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if isinstance(kind, enum.EnumMeta):
+        return foreign.call(kind, args, kwargs, "constant")
+    if libraries.has_library_base(kind) or libraries.is_ours(kind) and kind.__module__ != "tostatic.stage.prelude":
+        return foreign.call(kind, args, kwargs)
+    if not attributes.is_native(kind, "__call__"):
+        return calls.call(attributes.special(kind, "__call__"), *args, **kwargs)
+    return construct(kind, *args, **kwargs)
+
+
+def construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if inspect.isabstract(kind):
+        now.flow.attempt(object.__new__, kind)
+
+    def initialise(made: Any) -> Any:
+        if isinstance(made, kind):
+            calls.call(attributes.special(made, "__init__"), *args, **kwargs)
+        return made
+
+    return now.flow.split(calls.call(attributes.load(kind, "__new__"), kind, *args, **kwargs), initialise)
+
+
+def blank(base: Any, kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`base.__new__(kind, ...)`."""
+    if base is tuple:
+        return tuple.__new__(kind, iteration.items_of(args[0]) if args else ())
+    if not anatomy.has_open_instances(kind):
+        if base in (int, float, str, frozenset, complex):
+            return foreign.call(base.__new__, (kind, *args), kwargs, "constant")
+        raise calls.refusal(kind)
+    if issubclass(kind, BaseException):
+        return now.heap.born(base.__new__(kind, *args))
+    made = now.heap.born(base.__new__(kind))
+    if base is collections.deque:
+        limit = now.flow.single(args[1] if args[1:] else kwargs.get("maxlen"))
+        base.__init__(made, (), foreign.Bridge("constant").export(limit))
+    return made
+
+
+def _initialise(owner: Any, /, *args: Any, **kwargs: Any) -> None:
+    if isinstance(owner, BaseException):
+        now.heap.write(owner, "args", args)
+    elif isinstance(owner, types.SimpleNamespace):
+        for name, value in kwargs.items():
+            now.heap.write(owner, name, value)
+    elif args or kwargs:
+        now.flow.throw(TypeError(f"{type(owner).__name__}() takes no arguments"))
+
+
+NATIVE_METHODS: dict[str, Callable[..., Any]] = {
+    "__init__": _initialise,
+    "__call__": construct,
+    "__getattribute__": lambda owner, name: attributes.load_plainly(owner, name),
+    "__setattr__": lambda owner, name, value: attributes.store_plainly(owner, name, value),
+    "__delattr__": lambda owner, name: attributes.store_plainly(owner, name, UNBOUND),
+    "with_traceback": lambda error, _: error,
+}
+
+
+def is_generated(function: types.FunctionType) -> bool:
+    """Whether it is a method that `dataclass` or `namedtuple` has made."""
+    code = inspect.unwrap(function).__code__ if function.__name__ == "__repr__" else function.__code__
+    return code.co_filename.startswith(_GENERATED) and function.__name__.startswith("__") and "." in function.__qualname__ and _is_method(function)
+
+
+def _is_method(function: types.FunctionType) -> bool:
+    return "_tuple_new" in function.__globals__ or "__create_fn__" in inspect.unwrap(function).__code__.co_qualname
+
+
+def call_generated(method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    name, owner = method.__name__, now.flow.single(args[0])
+    if name == "__new__":
+        return now.flow.attempt(method, *args, **kwargs)
+    kind: Any = next(base for base in type(owner).__mro__ if vars(base).get(name) is method)
+    if name == "__init__":
+        return _initialise_dataclass(kind, owner, now.flow.attempt(inspect.signature(method).bind, *args, **kwargs).arguments)
+    if name == "__repr__":
+        return text.render(method, owner)
+    if name in ("__setattr__", "__delattr__"):
+        if type(owner) is kind or args[1] in kind.__dataclass_fields__:
+            now.flow.attempt(method, owner, args[1], *[None] * len(args[2:]))
+        return attributes.store_plainly(owner, args[1], args[2] if args[2:] else UNBOUND)
+    if name == "__hash__":
+        return foreign.call(hash, args, {}, "constant")
+    if type(other := now.flow.single(args[1])) is not type(owner):
+        return NotImplemented
+    names = [field.name for field in dataclasses.fields(kind) if field.compare]
+    rows = [tuple(attributes.load(side, field) for field in names) for side in (owner, other)]
+    return operators.apply(getattr(operator, name), *rows)
+
+
+def _initialise_dataclass(kind: Any, owner: Any, given: dict[str, Any]) -> None:
+    real, extras = {field.name for field in dataclasses.fields(kind)}, []
+    store = attributes.store_plainly if kind.__dataclass_params__.frozen else attributes.store
+    parameters = inspect.signature(kind.__init__).parameters
+    for name, field in kind.__dataclass_fields__.items():
+        if name in given:
+            value = given[name]
+        elif field.default_factory is not dataclasses.MISSING:
+            value = calls.call(foreign.adopt(field.default_factory, name))
+        elif field.default is not dataclasses.MISSING and (name in parameters or name in real and hasattr(kind, "__slots__")):
+            value = foreign.adopt(field.default, name)
+        else:
+            continue
+        store(owner, name, value) if name in real else extras.append(value)
+    if (finish := attributes.special(owner, "__post_init__")) is not None:
+        calls.call(finish, *extras)
+
+
+# Copies
+
+
+def copied(value: Any, copy_part: Callable[[Any], Any], memo: dict[int, Any]) -> Any:
+    """A new object like `value`, which holds `copy_part` of each thing that `value` holds."""
+    if id(value) in memo:
+        return memo[id(value)]
+    if isinstance(value, NDArray):
+        return memo.setdefault(id(value), arrays.new_array(arrays.read(value), views.is_c_ordered(value)))
+    if anatomy.is_object(value) and not isinstance(value, functools.partial):
+        made = memo[id(value)] = now.heap.born(anatomy.blank_maker(value)())
+        for key in anatomy.fields(value):
+            held = now.heap.read(value, key)
+            is_open = key is CONTENTS and isinstance(held, storage.Items)
+            held = held.with_values(list(map(copy_part, held.values))) if is_open else copy_part(held)
+            now.heap.place(made, key).set(held)
+        return made
+    found = None if isinstance(value, (types.FunctionType, containers.Rows)) else anatomy.parts(value)
+    return found.assemble(list(map(copy_part, found.children))) if found else value
+
+
+@libraries.serves(copy.copy)
+def _copy(value: Any) -> Any:
+    value = now.flow.single(value)
+    if (own := _own_copier(value, "__copy__")) is not None:
+        return calls.call(own)
+    return copied(value, lambda part: part, {})
+
+
+@libraries.serves(copy.deepcopy)
+def _deepcopy(value: Any, given: Any = None) -> Any:
+    memo: dict[int, Any] = {}
+
+    def visit(part: Any) -> Any:
+        if (own := _own_copier(part, "__deepcopy__")) is not None:
+            return calls.call(own, now.heap.born({}))
+        return copied(part, visit, memo)
+
+    return visit(value)
+
+
+def _own_copier(value: Any, name: str) -> Any:
+    if isinstance(value, (Record, type, enum.Enum, storage.Items)):
+        return None
+    if value in now.outside and not anatomy.is_object(value) and not callable(value):
+        raise calls.refusal(copy.deepcopy)
+    is_custom = anatomy.is_object(value) and not libraries.has_library_base(type(value))
+    if is_custom and not all(attributes.is_native(value, hook) for hook in ("__getstate__", "__setstate__")) and not dataclasses.is_dataclass(value):
+        raise calls.refusal(copy.deepcopy)
+    return attributes.special(value, name) if is_custom and not attributes.is_native(value, name) else None

@@ -1,0 +1,331 @@
+"""Calls to code that is not converted: JAX, its libraries, and pure functions on constants.
+
+Such code gets clones of our objects, and what it does to them is merged back through the journal.
+The user's functions reach it as callbacks, which stage them.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import types
+from collections.abc import Hashable, Iterator
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tostatic.checks import check
+from tostatic.errors import Refusal
+from tostatic.numpy.casts import DTYPES
+from tostatic.numpy.operand import ProgramError
+from tostatic.sizes import replay
+from tostatic.sizes.padded import Padded
+from tostatic.stage import (
+    anatomy,
+    arrays,
+    callbacks,
+    calls,
+    containers,
+    iteration,
+    libraries,
+    numbers,
+    numpy_calls,
+    prelude,
+    storage,
+)
+from tostatic.stage.arrays import NDArray
+from tostatic.stage.rows import Rows
+from tostatic.stage.state import now
+from tostatic.stage.storage import CONTENTS, Items
+from tostatic.stage.trace import constant_of
+from tostatic.stage.values import (
+    PYTHON_DTYPES,
+    UNBOUND,
+    Ragged,
+    Record,
+    Renewed,
+    Scalar,
+    Symbolic,
+    is_tracer,
+    needs_constant,
+)
+
+# What becomes of run-time values: JAX arrays, our own wrappers, or a refusal.
+Mode = Literal["jax", "keep", "constant"]
+_TAKE_LISTS_AS_ARRAYS = (jnp.array, jnp.asarray)
+
+
+def adopt(value: Any, path: str, holder: Any = None) -> Any:
+    """The staged form of something that a library holds."""
+    if isinstance(value, (np.ndarray, list, dict, set)) or (holder is not None and isinstance(value, tuple)):
+        return Bridge().absorb(value)
+    is_function = isinstance(value, types.FunctionType) and not libraries.is_fixed(value)
+    if id(value) not in now.heap.births and (is_function or anatomy.is_object(value)):
+        return now.outside.adopt(value, path)
+    return value
+
+
+class Bridge:
+    """The correspondence between our objects and those of one call.
+
+    seen: for each of theirs, what its fields held when the two last agreed.
+    """
+
+    def __init__(self, mode: Mode = "jax") -> None:
+        self.mode = mode
+        self.theirs: dict[int, Any] = {}
+        self.ours: dict[int, tuple[Any, Any]] = {}
+        self.seen: dict[int, dict[Hashable, Any]] = {}
+        self.numbers: list[Scalar] = []
+        self.new_arrays: list[tuple[Any, NDArray]] = []
+        self.has_callbacks = self.has_padding = False
+        self.visited: set[int] = set()
+
+    def stands_for(self, theirs: Any, ours: Any) -> Any:
+        self.theirs[id(ours)], self.ours[id(theirs)] = theirs, (theirs, ours)
+        return theirs
+
+    # Out
+
+    def export(self, value: Any) -> Any:
+        value = now.flow.narrow(value) if self.mode == "keep" else now.flow.single(value)
+        if id(value) in self.theirs:
+            return self.theirs[id(value)]
+        if is_tracer(value) and self.mode == "constant":
+            if constant_of(value) is None:
+                raise needs_constant(value, "is passed to a function that needs a constant")
+            return value.to_concrete_value()
+        if isinstance(value, Symbolic):
+            return value if self.mode == "keep" else self._array(value)
+        if isinstance(value, Renewed):
+            return value.kind()
+        if isinstance(value, (iteration.Cursor, containers.View, iteration.Range)):
+            items = list(map(self.export, iteration.items_of(value)))
+            return iter(items) if isinstance(value, iteration.Cursor) else items
+        if isinstance(value, prelude.Namespace):
+            return self.export(calls.call(dict, value))
+        if isinstance(value, types.FunctionType) or calls.is_compiled(value):
+            return self._function(value)
+        if type(value) is functools.partial:
+            function, args, keywords = calls.parts_of_partial(value)
+            return self.stands_for(functools.partial(self.callable(function), *self.export(args), **self.export(keywords)), value)
+        if found := anatomy.parts(value):
+            return found.assemble(list(map(self.export, found.children)))
+        if anatomy.is_object(value) and not libraries.is_sentinel(value):
+            clone = self.stands_for(anatomy.blank_maker(value)(), value)
+            self.seen[id(clone)] = {}
+            self._fill(clone, value, anatomy.fields(value))
+            return clone
+        return value
+
+    def callable(self, value: Any) -> Any:
+        """Export something that will be called."""
+        value = now.flow.single(value)
+        is_users = anatomy.is_object(value) and not libraries.is_library(type(value).__call__)
+        return callbacks.wrap(value, self) if is_users and type(value) is not functools.partial else self.export(value)
+
+    def _function(self, function: Any) -> Any:
+        if libraries.is_fixed(function) and not libraries.is_ours(function):
+            return function
+        if not isinstance(function, types.FunctionType) or not libraries.is_library(function):
+            return self.stands_for(callbacks.wrap(function, self), function)
+        if function not in now.outside or not function.__closure__:
+            return function
+        # A library's closure may hold the user's functions, arrays or settings.
+        now.outside.bring_cells(function)
+        cells = tuple(types.CellType() for _ in function.__closure__)
+        clone = types.FunctionType(function.__code__, function.__globals__, None, function.__defaults__, cells)
+        clone.__kwdefaults__ = function.__kwdefaults__
+        self.stands_for(functools.update_wrapper(clone, function), function)
+        with now.outside.as_constants():
+            for cell, original in zip(cells, function.__closure__):
+                storage.store(cell, storage.CELL, self.export(now.heap.read(original, storage.CELL)))
+        return clone
+
+    def _fill(self, clone: Any, owner: Any, keys: Any) -> None:
+        with now.outside.as_constants(libraries.has_library_base(type(owner))):
+            for key in keys:
+                held = containers.as_items(owner) if key is CONTENTS else now.heap.read(owner, key)
+                if key != now.flow.RAISED_AT:
+                    self.seen[id(clone)][key] = value = self.export(held)
+                    storage.store(clone, key, value)
+
+    def _array(self, value: Symbolic) -> Any:
+        if isinstance(value, NDArray) and isinstance(data := arrays.read(value), np.ndarray):
+            data = data.copy()
+            data.flags.writeable = False
+            return self.stands_for(data, value)
+        if self.mode == "constant" or not isinstance(value, (NDArray, Scalar, Ragged)):
+            raise needs_constant(value, "is passed to a function that needs a constant")
+        if isinstance(value, Scalar):
+            self.numbers.append(value)
+            return _narrowed(value.data, value.kind in PYTHON_DTYPES, value)
+        data = arrays.unragged(value) if isinstance(value, Ragged) else arrays.read(value)
+        if isinstance(data, Padded):
+            self.has_padding = True
+            return data if isinstance(value, Ragged) else Padded(_narrowed(data.data), data.sizes)
+        return _narrowed(data)
+
+    def push(self, since: int) -> None:
+        """Let their objects see what ours have had written to them."""
+        for place in now.heap.changed(since):
+            if id(clone := self.theirs.get(id(place.owner))) in self.seen:
+                self._fill(clone, place.owner, [place.key])
+
+    # In
+
+    def absorb(self, value: Any) -> Any:
+        if id(value) in self.ours:
+            self._pull(value)
+            return self.ours[id(value)][1]
+        if isinstance(value, Record) or id(value) in now.heap.births:
+            return value
+        if isinstance(value, np.ndarray):
+            return self._new_array(value)
+        if isinstance(value, Padded):
+            return arrays.ragged(value)
+        if libraries.is_renewed(type(value)):
+            return Renewed(type(value))
+        if isinstance(value, Iterator) and self.mode != "keep" and not anatomy.is_object(value):
+            return iteration.Cursor(iteration.seq_of(self.absorb(tuple(_limited(value)))))  # type: ignore[arg-type]
+        if not isinstance(value, types.FunctionType) and (found := anatomy.parts(value)):
+            return found.assemble(list(map(self.absorb, found.children)))
+        if anatomy.is_object(value) and not libraries.is_sentinel(value) and not isinstance(value, functools.partial):
+            copy = now.heap.born(anatomy.blank_maker(value)())
+            self.seen[id(self.stands_for(value, copy))] = {}
+            self._pull(value)
+            return copy
+        return value
+
+    def _new_array(self, value: Any) -> Any:
+        if type(value) is not np.ndarray or value.dtype not in DTYPES:
+            frozen = value.copy()
+            frozen.flags.writeable = False
+            return frozen
+        array = arrays.new_array(value.copy("K"), writeable=value.flags.writeable)
+        self.new_arrays.append((self.stands_for(value, array), array))
+        return array
+
+    def _pull(self, theirs: Any) -> None:
+        if id(theirs) in self.visited or id(theirs) not in self.seen:
+            return
+        self.visited.add(id(theirs))
+        seen, ours = self.seen[id(theirs)], self.ours[id(theirs)][1]
+        for key in dict.fromkeys([*anatomy.own_fields(theirs), *seen]):
+            new, old = storage.load(theirs, key), seen.get(key, UNBOUND)
+            value = self.absorb(new) if key is CONTENTS or new is not old or id(new) in self.seen else None
+            if not _unchanged(old, new):
+                seen[key] = new
+                now.heap.write(ours, key, value)
+
+    def pull_all(self) -> None:
+        for theirs, _ in list(self.ours.values()):
+            self._pull(theirs)
+
+
+def _unchanged(old: Any, new: Any) -> bool:
+    if isinstance(old, Items) and isinstance(new, Items):
+        return containers.same_items(old.data, new.data)
+    return old is new or (libraries.is_renewed(type(new)) and old is not UNBOUND)
+
+
+def _limited(iterator: Iterator[Any]) -> Iterator[Any]:
+    for count, item in enumerate(iterator):
+        if count > 10**6:
+            raise Refusal("an iterator with no end", "Write it as a generator function.")
+        yield item
+
+
+def _narrowed(data: Any, weak: bool = False, number: Scalar | None = None) -> Any:
+    """As JAX would take it under the user's own x64 setting."""
+    with jax.enable_x64(now.x64):
+        dtype = jax.dtypes.canonicalize_dtype(data.dtype)
+    if number is not None and number.kind is int and not numbers.fits(number, dtype.type):
+        with jax.enable_x64(True):
+            fits = data == data.astype(dtype)
+            check(fits, OverflowError, f"Python int {{}} too large to convert to {dtype}", data)
+    return numbers.converted(data, dtype, weak and dtype.kind != "b")
+
+
+@functools.cache
+def _function_parameters(code: Any) -> frozenset[int | str]:
+    """The parameters that, by their names, take something to call."""
+    names = code.co_varnames[: code.co_argcount]
+    found = {name for name in names if name in ("f", "fun", "fn", "func") or name.endswith(("_fun", "_fn"))}
+    return frozenset(found | {names.index(name) for name in found})
+
+
+def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], mode: Mode = "jax") -> Any:
+    bridge = Bridge(mode)
+    if (joined := _with_rows(function, args, kwargs)) is not None:
+        return joined
+    code = getattr(inspect.unwrap(function), "__code__", None) if libraries.is_fixed(function) else None
+    called = _function_parameters(code) if code else frozenset()
+    target = function if libraries.is_ours(function) or libraries.is_untouched(function) else bridge.export(function)
+    positional = [(bridge.callable if i in called else bridge.export)(x) for i, x in enumerate(args)]
+    named = {k: (bridge.callable if k in called else bridge.export)(x) for k, x in kwargs.items()}
+    try:
+        with jax.enable_x64(now.x64):
+            if bridge.has_padding:
+                result = replay.call_jax(target, *positional, **named)
+            else:
+                result = target(*positional, **named)
+    except Exception as error:
+        if id(error) not in now.flow.genuine:
+            _blame(error, function, bridge, (target, positional, named))
+            bridge.pull_all()
+        raise
+    bridge.visited.clear()
+    result = bridge.absorb(result)
+    bridge.pull_all()
+    return result
+
+
+def _with_rows(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """JAX's functions that make one array of a list can take a list of run-time length."""
+    is_join = any(function is known for known in numpy_calls.JAX_JOINS)
+    if not args or not (is_join or any(function is known for known in _TAKE_LISTS_AS_ARRAYS)):
+        return None
+    items = now.flow.single(args[0])
+    if type(items) is not list or not isinstance(rows := containers.contents(items), Rows):
+        return None
+    stacked = numpy_calls.Arguments().stacked(rows)
+    if stacked is None:
+        return None
+    array = arrays.ragged(stacked.data)
+    array = arrays.new_array(stacked.data) if rows.plan.columns[0].kind is not jax.Array else array
+    if not is_join:
+        return call(function, (array, *args[1:]), kwargs)
+    join, data = numpy_calls.JAX_JOINS[function], Bridge().export(array)
+    return arrays.ragged(numpy_calls.join_rows(join, data, *args[1:], **kwargs))
+
+
+def _blame(error: Exception, function: Any, bridge: Bridge, given: Any) -> None:
+    """Take an error for the program's own only if real arrays would cause it too."""
+    target, positional, named = given
+    leaves, tree = jax.tree.flatten((positional, named))
+    if isinstance(error, ProgramError):
+        return
+    if bridge.mode == "constant" and not bridge.has_callbacks:
+        now.flow.genuine[id(error)] = error
+        return
+    if not bridge.has_callbacks and not bridge.has_padding and not bridge.numbers and bridge.mode == "jax":
+        try:
+            with jax.core.eval_context(), jax.enable_x64(now.x64):
+                samples = [jnp.ones(x.shape, x.dtype) if is_tracer(x) else x for x in leaves]
+                positional, named = jax.tree.unflatten(tree, samples)
+                target(*positional, **named)
+        except Exception as again:
+            if type(again) is type(error) and not isinstance(error, jax.errors.JAXTypeError):
+                now.flow.genuine[id(error)] = error
+                return
+    name = getattr(function, "__name__", type(function).__name__)
+    needs_values = isinstance(error, (jax.errors.JAXTypeError, jax.errors.JAXIndexError)) or bridge.numbers
+    reason = "needs the value of an argument that is known only at run time" if needs_values else "fails"
+    raise Refusal(
+        f"a call of `{name}`, which {reason} ({type(error).__name__}: {str(error).splitlines()[0][:200] if str(error) else ''})",
+        "Pass sizes, axes and flags as Python constants, and keep run-time branches in your own functions.",
+        tuple(bridge.numbers) or None,
+    ) from None

@@ -1,0 +1,383 @@
+"""What the hooks of converted code mean while staging."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import operator
+import sys
+import types
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from tostatic.errors import Refusal
+from tostatic.stage import (
+    attributes,
+    builtin_calls,
+    calls,
+    containers,
+    flow,
+    foreign,
+    growth,
+    iteration,
+    libraries,
+    loops,
+    operators,
+    prelude,
+    state,
+    text,
+)
+from tostatic.stage.state import now
+from tostatic.stage.storage import CELL
+from tostatic.stage.trace import Traced
+from tostatic.stage.values import BINARY, UNBOUND, Scalar, boolean, needs_constant
+from tostatic.transpile import matching, plain
+
+Thunk = Callable[[], Any]
+
+
+class Scope(plain.Scope):
+    def __init__(self, own: Any, free: Any) -> None:
+        super().__init__(own, free)
+        self.is_ours = libraries.is_ours(own)
+        for name, cell in self.own.items():
+            now.flow.names[id(now.heap.born(cell))] = name
+
+    def _place(self, name: str) -> tuple[Any, str]:
+        return (self.cells[name], CELL) if name in self.cells else (self.globals, name)
+
+    def load(self, name: str) -> Any:
+        if self.is_ours and name not in self.cells:
+            return super().load(name)
+
+        def bound(value: Any) -> Any:
+            if value is UNBOUND and name not in self.cells and name in self.builtins:
+                return self.builtins[name]
+            return now.flow.throw(self.unbound(name)) if value is UNBOUND else value
+
+        return attributes.if_bound(now.heap.read(*self._place(name)), bound)
+
+    def store(self, name: str, value: Any) -> None:
+        data = value.data if isinstance(value, Scalar) else getattr(value, "__dict__", {}).get("buffer", value)
+        data = getattr(data, "__dict__", {}).get("value", data) if data is not value and not isinstance(data, Traced) else data
+        if isinstance(data, Traced) and data.var.name is None and not self.is_ours:
+            data.var.name = name
+        now.heap.write(*self._place(name), value)
+
+    def delete(self, name: str) -> None:
+        self.load(name)
+        self.store(name, UNBOUND)
+
+    def bound(self) -> dict[str, Any]:
+        values = {name: now.flow.narrow(now.heap.read(cell, CELL)) for name, cell in self.cells.items()}
+        return {k: x for k, x in values.items() if x is not UNBOUND and not k.startswith("_ts")}
+
+
+class On:
+    """Receives Python's own attribute, subscript and operator syntax, for the value in it."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        object.__setattr__(self, "value", value)
+
+    def __getattribute__(self, name: str) -> Any:
+        return now.flow.deciding(lambda: attributes.load(_inside(self), name))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        now.flow.deciding(lambda: attributes.store(_inside(self), name, value))
+
+    def __delattr__(self, name: str) -> None:
+        On.__setattr__(self, name, UNBOUND)
+
+    def __getitem__(self, key: Any) -> Any:
+        return operators.get_item(_inside(self), key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        operators.set_item(_inside(self), key, value)
+
+    def __delitem__(self, key: Any) -> None:
+        operators.set_item(_inside(self), key, UNBOUND)
+
+
+class Updating(On):
+    """The owner in `owner.name += x` or `owner[key] += x`."""
+
+    def __getattribute__(self, name: str) -> Any:
+        return On(On.__getattribute__(self, name))
+
+    def __getitem__(self, key: Any) -> Any:
+        return On(On.__getitem__(self, key))
+
+
+def _inside(proxy: On) -> Any:
+    return object.__getattribute__(proxy, "value")
+
+
+def _forward(function: Any) -> Callable[..., Any]:
+    return lambda proxy, *others: operators.apply(function, _inside(proxy), *others)
+
+
+for _name in (*BINARY, *(f"i{name}" for name in BINARY), "neg", "pos", "invert"):
+    setattr(On, f"__{_name}__", _forward(getattr(operator, f"__{_name}__")))
+
+
+def _hook(function: Callable[..., Any]) -> Any:
+    return staticmethod(lambda *args: now.flow.deciding(lambda: function(*args)))
+
+
+class Frame(plain.Frame):
+    on, updating = On, Updating  # type: ignore[assignment]
+    match_sequence = staticmethod(lambda *args: calls.call(matching.match_sequence, *args))
+    match_mapping = staticmethod(lambda *args: calls.call(matching.match_mapping, *args))
+    match_class = staticmethod(lambda *args: calls.call(matching.match_class, *args))
+    iter = _hook(lambda value: iteration.iterator_of(value))
+    spread = staticmethod(lambda value: now.flow.decided(lambda: tuple(iteration.items_of(value))))
+    pull = staticmethod(lambda value: iteration.pull(value))
+    not_ = staticmethod(lambda value: operators.not_(value))
+
+    def __init__(self, own: Thunk, free: Thunk) -> None:
+        self.scope = Scope(own, free)
+        self.variables = plain.Variables(self.scope)
+        self.consumer, now.flow.consumer = now.flow.consumer, None
+        self.loops: list[tuple[flow.Target, flow.Target]] = []
+
+    @property
+    def signals(self) -> Any:  # type: ignore[override]
+        return Refusal, state.Restage, growth.TooLarge, flow.Jump, flow.Dead, flow.Undecided
+
+    # Jumps
+
+    def function(self, body: Thunk) -> Any:
+        def run(target: flow.Target) -> None:
+            self.exit = target
+            body()
+
+        return now.flow.block(run)
+
+    def return_(self, value: Any) -> NoReturn:
+        raise flow.Jump(self.exit, value)
+
+    def break_(self) -> NoReturn:
+        raise flow.Jump(self.loops[-1][0])
+
+    def continue_(self) -> NoReturn:
+        raise flow.Jump(self.loops[-1][1])
+
+    def emit(self, value: Any) -> None:
+        self.consumer(value)
+
+    def emit_all(self, items: Any) -> None:
+        iteration.each(items, self.consumer)
+
+    # Branches and loops
+
+    def if_(self, test: Any, then: Thunk, otherwise: Thunk | None) -> Any:
+        return now.flow.branch(operators.truth(test), then, otherwise)
+
+    def _loop(self, repeat: Callable[[Any], None], body: Any, otherwise: Thunk | None) -> None:
+        def whole(after: flow.Target) -> None:
+            def trip(*item: Any) -> None:
+                def run(end: flow.Target) -> None:
+                    self.loops.append((after, end))
+                    try:
+                        body(*item)
+                    finally:
+                        self.loops.pop()
+
+                now.flow.block(run)
+
+            repeat(trip)
+            if otherwise:
+                otherwise()
+
+        now.flow.block(whole)
+
+    def while_(self, test: Thunk, body: Thunk, otherwise: Thunk | None) -> None:
+        def repeat(trip: Thunk) -> None:
+            with loops.staging_loop(self.scope.cells) as loop:
+                loops.while_loop(loop, lambda: operators.truth(test()), trip)
+
+        self._loop(repeat, body, otherwise)
+
+    def for_(self, items: Any, body: Callable[[Any], Any], otherwise: Thunk | None) -> None:
+        self._loop(lambda trip: iteration.each(items, trip, self.scope.cells), body, otherwise)
+
+    def known(self, value: Any) -> bool:  # type: ignore[override]
+        condition = operators.truth(value)
+        if (answer := now.flow.known(condition)) is None:
+            raise needs_constant(condition, "steers a generator that is advanced step by step")
+        return answer
+
+    def _chain(self, stop_at: bool, operands: tuple[Thunk, ...], as_bool: bool) -> Any:
+        value = operands[0]()
+        if not operands[1:]:
+            return boolean(operators.truth(value)) if as_bool else value
+        condition, implied = operators.truth(value), []
+
+        def rest() -> Any:
+            result = self._chain(stop_at, operands[1:], as_bool)
+            implied.extend([(result.data, not stop_at)] if isinstance(result, Scalar) and as_bool else [])
+            return result
+
+        def stop() -> Any:
+            return stop_at if as_bool else value
+
+        is_open = now.flow.known(condition) is None
+        result = now.flow.branch(condition, *((stop, rest) if stop_at else (rest, stop)))
+        if as_bool and is_open and isinstance(result, Scalar) and isinstance(result.data, Traced):
+            if result.data is not condition and all(result.data is not x for x, _ in implied):
+                result.data.implies = {not stop_at: [(condition, not stop_at), *implied]}
+        return result
+
+    def and_(self, *operands: Thunk) -> Any:
+        return self._chain(False, operands, False)
+
+    def or_(self, *operands: Thunk) -> Any:
+        return self._chain(True, operands, False)
+
+    def all_(self, *operands: Thunk) -> Any:
+        return self._chain(False, operands, True)
+
+    def any_(self, *operands: Thunk) -> Any:
+        return self._chain(True, operands, True)
+
+    def compare(self, left: Any, symbol: str, right: Any) -> Any:
+        if symbol in operators.COMPARISONS:
+            return operators.COMPARISONS[symbol](left, right)
+        return operators.apply(plain.COMPARISONS[symbol], left, right)
+
+    def chain(self, left: Any, first: tuple[str, Thunk], *rest: tuple[str, Thunk]) -> Any:
+        right = first[1]()
+        answer = self.compare(left, first[0], right)
+        return self.and_(lambda: answer, lambda: self.chain(right, *rest)) if rest else answer
+
+    # Exceptions
+
+    def exception(self, value: Any) -> Any:  # type: ignore[override]
+        value = now.flow.narrow(value)
+        if isinstance(value, flow.Choice):
+            now.flow.split(value, lambda error: now.flow.throw(self.exception(error)))
+        return calls.call(value) if isinstance(value, type) else value
+
+    def assert_(self, test: Any, *message: Thunk) -> None:
+        def fail() -> None:
+            now.flow.throw(AssertionError(*[part() for part in message]))
+
+        now.flow.branch(operators.truth(test), lambda: None, fail)
+
+    def try_(
+        self, body: Thunk, handlers: list[plain.Handler], otherwise: Thunk | None, final: Thunk | None
+    ) -> None:
+        if final is None:
+            return self._handle(body, handlers, otherwise)
+        outcome = now.flow.block(lambda _: self._handle(body, handlers, otherwise), "everything")
+        final()
+        now.flow.split(outcome, lambda leaving: leaving and now.flow.resume(leaving))
+
+    def _handle(self, body: Thunk, handlers: list[plain.Handler], otherwise: Thunk | None) -> None:
+        def catch(error: BaseException) -> None:
+            for kinds, name, handler in handlers:
+                if kinds is None or now.flow.attempt(matching.catches, kinds(), error):
+                    return self._run_handler(handler, name, error)
+            now.flow.throw(error)
+
+        def finish(leaving: flow.Leaving | None) -> None:
+            if leaving:
+                now.flow.split(leaving.value, catch)
+            elif otherwise:
+                otherwise()
+
+        now.flow.split(now.flow.block(lambda _: body(), "exceptions" if handlers else None), finish)
+
+    def _run_handler(self, handler: Thunk, name: str | None, error: BaseException) -> None:
+        def run() -> None:
+            # A bare `raise` needs the exception to be the current one for real.
+            try:
+                now.flow.throw(error)
+            except BaseException:
+                handler()
+
+        if name is None:
+            return run()
+        self.scope.store(name, error)
+        self.try_(run, [], None, lambda: self.scope.store(name, UNBOUND))
+
+    def with_(self, manager: Any, body: Callable[[Any], Any]) -> None:
+        def enter(manager: Any) -> None:
+            if isinstance(manager, builtin_calls.Managed):
+                self._with_generator(manager.generator, body)
+            elif libraries.is_scope_of_jax(manager):
+                with manager as value:
+                    body(value)
+            else:
+                calls.call(prelude.with_, manager, lambda value: body(value))
+
+        now.flow.split(manager, enter)
+
+    def _with_generator(self, generator: iteration.Generator, body: Callable[[Any], Any]) -> None:
+        """The body runs in place of the `yield`. Its jumps wait until the generator has ended."""
+        held = now.heap.born(loops.Counter(None))
+
+        def consume(value: Any) -> None:
+            def note(leaving: flow.Leaving | None) -> None:
+                if leaving and leaving.target is None:
+                    now.flow.resume(leaving)
+                now.heap.write(held, "value", leaving)
+
+            now.flow.split(now.flow.block(lambda _: body(value), "everything"), note)
+
+        now.flow.consumer = consume
+        generator.start(True)
+        now.flow.split(now.heap.read(held, "value"), lambda leaving: leaving and now.flow.resume(leaving))
+
+    def manager(self, value: Any) -> Any:  # type: ignore[override]
+        raise Refusal("a `with` in a generator that is advanced step by step", "Move it out of the generator.")
+
+    def unconverted(self, value: Any) -> Any:  # type: ignore[override]
+        raise Refusal("this construct in a class body or around a `yield`", "Move it into a function of its own.")
+
+    # Values
+
+    def new(self, value: Any) -> Any:  # type: ignore[override]
+        for key in value if isinstance(value, (dict, set)) else ():
+            containers.as_key(key)
+        if isinstance(value, types.FunctionType) and value.__kwdefaults__:
+            now.heap.born(value.__kwdefaults__)
+        return now.heap.born(value)
+
+    def mapping(self, value: Any) -> Any:  # type: ignore[override]
+        value = value if type(value) is dict else calls.call(dict, value)
+        return now.flow.decided(lambda: containers.as_items(value)).data
+
+    def update(self, target: Any, name: str, value: Any) -> Any:
+        return operators.apply(getattr(operator, f"i{name}"), target, value)
+
+    def unpack(self, value: Any, shape: tuple[Any, ...]) -> Any:
+        return now.flow.decided(lambda: tuple(iteration.unpack(value, shape)))
+
+    def binding(self, *names: str) -> None:
+        for name in names:
+            if name not in self.scope.own:
+                what = f"a `def`, `class` or `import` that binds the outer variable `{name}`"
+                raise Refusal(what, "Bind a local name, and assign that.")
+            self.scope.store(name, UNBOUND)
+
+    def imported(self, name: str, module: str, attribute: str) -> None:
+        home = sys.modules[importlib.util.resolve_name(module, self.scope.globals.get("__package__"))]
+        self.scope.store(name, attributes.load(home, attribute))
+
+    def text(self, *parts: Any) -> Any:
+        return parts[0] if len(parts) == 1 else text.render(text.concatenate, *parts)
+
+    def field(self, value: Any, conversion: str, spec: Any) -> Any:
+        value = calls.call(plain.CONVERSIONS[conversion], value) if conversion else value
+        return calls.call(format, value, spec)
+
+    def call(self, function: Any) -> Any:
+        return functools.partial(calls.call, function)
+
+    def call_here(self, function: Any) -> Any:
+        if function is locals or function is vars:
+            return lambda *args: calls.call(vars, *args) if args else now.heap.born(self.scope.bound())
+        return self.call(function)

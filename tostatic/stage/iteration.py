@@ -1,0 +1,412 @@
+"""Iteration. Whatever can be indexed becomes a counted loop, and a generator calls its consumer.
+
+Both take the whole of an iterator at once. That is a guess: if the iterator is used again, the
+function is staged anew, with one `next` for each item.
+"""
+
+from __future__ import annotations
+
+import collections.abc
+import functools
+import operator
+import types
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from tostatic import limits
+from tostatic.checks import Failure
+from tostatic.errors import Refusal
+from tostatic.stage import (
+    arrays,
+    attributes,
+    calls,
+    containers,
+    flow,
+    libraries,
+    loops,
+    numbers,
+    operators,
+    prelude,
+    rows,
+    state,
+    storage,
+    subscripts,
+)
+from tostatic.stage.numbers import Index, add, compare, mul, sub
+from tostatic.stage.state import Guess, now
+from tostatic.stage.values import (
+    UNBOUND,
+    Choice,
+    Marker,
+    Poison,
+    Ragged,
+    Record,
+    Scalar,
+    is_jax,
+    is_number,
+    needs_constant,
+    record,
+    type_of,
+)
+from tostatic.transpile.convert import conversion
+
+END = Marker("END")
+POSITION = "position"
+_LONG = 16  # A list of more numbers than this is looped over, not unrolled.
+_IRREGULAR = (
+    "a generator that is advanced step by step, inside a run-time branch or loop",
+    "Iterate over it with a plain `for` loop, or make a list of it first.",
+)
+
+
+@record
+class Range(Record):
+    start: Index
+    stop: Index
+    step: Index
+
+    @property
+    def python_type(self) -> type:
+        return range
+
+
+class Seq(NamedTuple):
+    """rolls: whether `get` is cheap for a position that is known only at run time."""
+
+    length: Callable[[], Index]
+    get: Callable[[Index], Any]
+    rolls: bool = True
+
+
+class Cursor(collections.abc.Iterator[Any]):
+    """An iterator over something that can be indexed."""
+
+    def __init__(self, seq: Seq) -> None:
+        self.seq, self.position = seq, 0
+        now.heap.born(self)
+
+    def __next__(self) -> Any:
+        return next(pull(self))
+
+
+class Generator(Cursor):
+    """`start(pushing)` calls the converted function. `steps` counts real, irreversible ones."""
+
+    def __init__(self, function: types.FunctionType, start: Callable[[bool], Any]) -> None:
+        self.function, self.start, self.position, self.steps = function, start, 0, 0
+        self.running: Any = None
+        now.heap.born(self)
+
+
+def _over_range(value: Any) -> Seq:
+    size = numbers.count(value.start, value.stop, value.step)
+    return Seq(lambda: size, lambda i: add(value.start, mul(i, value.step)))
+
+
+def _over_sequence(value: Any) -> Seq:
+    def get(i: Index) -> Any:
+        held = value if isinstance(value, tuple) else containers.contents(value)
+        if isinstance(held, rows.Rows):
+            return held.get(i)
+        return containers.pick(getattr(held, "data", held), i)
+
+    if isinstance(value, tuple):
+        items, size = value, lambda: len(value)
+    else:
+        held = containers.contents(value)
+        items, size = getattr(held, "values", None), lambda: containers.length(value)  # type: ignore[assignment]
+    kinds = {type_of(item) if is_number(item) else None for item in items or ()}
+    return Seq(size, get, items is None or (len(items) > _LONG and len(kinds) == 1 and None not in kinds))
+
+
+def _over_mapping(mapping: Any, part: str) -> Seq:
+    keys = list(containers.as_items(mapping).data)
+
+    def size() -> int:
+        if containers.length(mapping) != len(keys):
+            now.flow.throw(RuntimeError(f"{type(mapping).__name__} changed size during iteration"))
+        return len(keys)
+
+    def item(key: Any) -> Any:
+        value = None if part == "keys" else containers.as_items(mapping).data[key]
+        return {"keys": key, "values": value, "items": (key, value)}[part]
+
+    def get(i: Index) -> Any:
+        return containers.pick(list(map(item, keys)), i) if isinstance(i, Scalar) else item(keys[i])
+
+    return Seq(size, get, False)
+
+
+def seq_of(value: Any, natively: bool = False) -> Seq | None:
+    """natively: even if a subclass has an `__iter__` of its own."""
+    if isinstance(value, subscripts.Flat):
+        value = value.view
+    if isinstance(value, (range, Range)):
+        return _over_range(value)
+    if isinstance(value, arrays.NDArray) or is_jax(value):
+        shape = value.sizes if isinstance(value, Ragged) else value.shape
+        if not shape:
+            now.flow.throw(TypeError("iteration over a 0-d array"))
+        return Seq(lambda: shape[0], functools.partial(operators.get_item, value))
+    if isinstance(value, containers.View):
+        return _over_mapping(value.mapping, value.part)
+    if type(value) in (str, bytes, frozenset):
+        return _over_sequence(tuple(value))
+    base = tuple if isinstance(value, tuple) else storage.container_base(type(value))
+    if base is None or not (natively or attributes.is_native(value, "__iter__")):
+        return None
+    return _over_sequence(value) if base in (tuple, *containers.SEQUENCES) else _over_mapping(value, "keys")
+
+
+def _backward(seq: Seq) -> Seq:
+    size = seq.length()
+    return Seq(lambda: size, lambda i: seq.get(sub(sub(size, 1), i)), seq.rolls)
+
+
+def cursor_of(value: Any, backward: bool = False) -> Cursor:
+    seq = seq_of(value, natively=True)
+    assert seq
+    return Cursor(_backward(seq) if backward else seq)
+
+
+def _position(cursor: Cursor) -> Any:
+    return now.flow.single(now.heap.read(cursor, POSITION))
+
+
+def _may_take(value: Any) -> bool:
+    if not isinstance(value, Cursor) or Guess("fuse", state.site()) in now.lessons.dropped:
+        return False
+    if isinstance(value, Generator):
+        return value.running is None and not conversion(value.function, True).has_handlers
+    return True
+
+
+def _take(cursor: Cursor) -> Seq:
+    """The rest of an iterator, which is then of no more use."""
+    start, guess = _position(cursor), Guess("fuse", state.site())
+    now.guess(guess)
+    now.heap.write(cursor, POSITION, Poison(*_IRREGULAR, frozenset([guess])))
+    seq = getattr(cursor, "seq", None)
+    return seq and Seq(lambda: sub(seq.length(), start), lambda i: seq.get(add(start, i)), seq.rolls)  # type: ignore[return-value]
+
+
+def indexable(values: Sequence[Any]) -> list[Seq] | None:
+    """A `Seq` for each of `values`, or None if one has none."""
+    values = list(map(now.flow.single, values))
+    cursors = [value for value in values if type(value) is Cursor and _may_take(value)]
+    seqs = [None if isinstance(value, Cursor) else seq_of(value) for value in values]
+    if len(set(map(id, cursors))) != seqs.count(None):
+        return None
+    return [seq or _take(value) for seq, value in zip(seqs, values)]
+
+
+def each(value: Any, body: Callable[[Any], None], cells: dict[str, Any] | None = None) -> None:
+    """`for item in value: body(item)`."""
+
+    def over(value: Any) -> None:
+        if isinstance(value, Generator) and _may_take(value):
+            _take(value)
+            now.flow.consumer = body
+            value.start(True)
+        elif Guess("fuse", state.site()) not in now.lessons.dropped and (seqs := indexable([value])):
+            with loops.staging_loop(cells or {}) as loop:
+                _count_through(seqs[0], body, loop)
+        elif isinstance(value, Cursor) or attributes.special(value, "__next__") is not None:
+            calls.call(prelude.drive, value, body)
+        elif type(iterator := iterator_of(value)) is Cursor:
+            calls.call(prelude.drive, iterator, body)
+        else:
+            each(iterator, body, cells)
+
+    now.flow.deciding(lambda: over(now.flow.single(value)))
+
+
+def _count_through(seq: Seq, body: Callable[[Any], None], loop: loops.Loop) -> None:
+    size = seq.length()
+
+    def trip(i: Index) -> None:
+        body(now.flow.deciding(lambda: seq.get(i)))
+        after = now.flow.deciding(seq.length)
+        if isinstance(after, Choice) or not numbers.same(after, size):
+            now.lessons.drop(Guess("fuse", loop.site))
+
+    loops.for_loop(loop, size, trip, seq.rolls)
+
+
+def iterator_of(value: Any) -> Any:
+    if isinstance(value := now.flow.single(value), Cursor):
+        return value
+    if seq := seq_of(value):
+        return Cursor(seq)
+    if (method := attributes.special(value, "__iter__")) is not None:
+        return calls.call(method)
+    if attributes.special(value, "__getitem__") is not None and not is_number(value):
+        return calls.call(prelude.by_index, value)
+    if isinstance(value, Record) and not is_number(value):
+        raise needs_constant(value, "is iterated over")
+    now.flow.throw(TypeError(f"{type_of(value).__name__!r} object is not iterable"))
+
+
+def advance(iterator: Any, default: Any = UNBOUND) -> Any:
+    """`next(iterator, default)`."""
+
+    def end() -> Any:
+        return now.flow.throw(StopIteration()) if default is UNBOUND else default
+
+    iterator = now.flow.single(iterator)
+    if isinstance(iterator, Generator):
+        return _first(iterator, end) if _may_take(iterator) else _resume(iterator, end)
+    if isinstance(iterator, Cursor):
+        position = _position(iterator)
+
+        def step() -> Any:
+            now.heap.write(iterator, POSITION, add(position, 1))
+            return iterator.seq.get(position)
+
+        return now.flow.branch(compare("lt", position, iterator.seq.length()), step, end)
+    if (method := attributes.special(iterator, "__next__")) is None:
+        now.flow.throw(TypeError(f"{type_of(iterator).__name__!r} object is not an iterator"))
+    return calls.call(method) if default is UNBOUND else calls.call(prelude.next_or, method, default)
+
+
+def _first(generator: Generator, end: Callable[[], Any]) -> Any:
+    def search(found: flow.Target) -> Any:
+        def leave(item: Any) -> None:
+            raise flow.Jump(found, item)
+
+        each(generator, leave)
+        return end()
+
+    return now.flow.block(search)
+
+
+def _resume(generator: Generator, end: Callable[[], Any], how: str = "send", value: Any = None) -> Any:
+    position = _position(generator)
+    if isinstance(position, Scalar) or position != generator.steps:
+        raise Refusal(*_IRREGULAR, position)
+    generator.running = generator.running or generator.start(False)
+    generator.steps += 1
+    now.heap.write(generator, POSITION, generator.steps)
+
+    def step(_: flow.Target) -> Any:
+        try:
+            return getattr(generator.running, how)(value)
+        except StopIteration:
+            return END
+
+    has_handlers = conversion(generator.function).has_handlers
+    item = now.flow.block(step, takes="nothing" if has_handlers else None)
+    return end() if item is END else item
+
+
+def send(generator: Generator, value: Any) -> Any:
+    return _resume(generator, lambda: now.flow.throw(StopIteration()), "send", value)
+
+
+def pull(value: Any) -> Iterator[Any]:
+    """A real iterator, for a loop that stays Python's own."""
+    iterator = now.flow.deciding(lambda: iterator_of(value))
+    for _ in range(100 * limits.UNROLLED_TRIPS):
+        if isinstance(iterator, Generator):
+            item = _resume(iterator, lambda: END)
+        else:
+            item = now.flow.narrow(now.flow.deciding(lambda: advance(iterator, END)))
+        if item is END:
+            return
+        if isinstance(item, Choice) and any(option is END for _, option in item.options):
+            raise Refusal(*_IRREGULAR)
+        yield item
+    raise limits.exceeded("UNROLLED_TRIPS")
+
+
+def items_of(value: Any) -> list[Any]:
+    """The items one by one, which needs their number to be a constant."""
+    if type(value := now.flow.single(value)) is tuple:
+        return list(value)
+    if seqs := indexable([value]):
+        if isinstance(size := seqs[0].length(), Scalar):
+            raise needs_constant(size, "is the number of items to take apart")
+        return list(map(seqs[0].get, range(size)))
+    return list(containers.as_items(calls.call(prelude.collect, value)).data)
+
+
+def unpack(value: Any, shape: tuple[Any, ...]) -> list[Any]:
+    """The items for a target such as `a, (b, c), *d`. Python itself then counts them."""
+    value = now.flow.single(value)
+    seq = None if "*" in shape or type(value) is tuple else seq_of(value)
+    if seq and isinstance(size := seq.length(), Scalar):
+        message = f"wrong number of values to unpack (expected {len(shape)}, got {{}})"
+        now.flow.check(compare("eq", size, len(shape)), Failure(ValueError, message), size.data)
+        items = list(map(seq.get, range(len(shape))))
+    else:
+        items = items_of(value)
+    star = shape.index("*") if "*" in shape else len(shape)
+    for position, inner in enumerate(shape if len(items) >= len(shape) - (star < len(shape)) else ()):
+        if isinstance(inner, tuple):
+            at = position if position < star else position - len(shape)
+            items[at] = tuple(unpack(items[at], inner))
+    return items
+
+
+def length(value: Any) -> Index:
+    value = now.flow.single(value)
+    is_array = isinstance(value, arrays.NDArray) or is_jax(value)
+    if is_array and not (value.sizes if isinstance(value, Ragged) else value.shape):
+        now.flow.throw(TypeError("len() of unsized object"))
+    if is_array or isinstance(value, (Range, containers.View, subscripts.Flat)):
+        return seq_of(value).length()  # type: ignore[union-attr]
+    if isinstance(value, Record) and not is_number(value):
+        raise needs_constant(value, "whose length is asked for")
+    if (method := attributes.special(value, "__len__")) is None:
+        now.flow.throw(TypeError(f"object of type {type_of(value).__name__!r} has no len()"))
+    return now.flow.split(calls.call(method), operators.index)
+
+
+@libraries.serves(range)
+def _range(*args: Any) -> Any:
+    ends = list(map(operators.index, args))
+    if not any(isinstance(end, Scalar) for end in ends):
+        return now.flow.attempt(range, *ends)
+    start, stop, step = [0, *ends, 1] if len(ends) == 1 else [*ends, 1][:3]
+    now.flow.check(compare("ne", step, 0), Failure(ValueError, "range() arg 3 must not be zero"))
+    return Range(start, stop, step)
+
+
+@libraries.serves(zip)
+def _zip(*values: Any, strict: bool = False) -> Any:
+    if not values or not (seqs := indexable(values)):
+        return calls.call(prelude.zipped, values, strict)
+    sizes = [seq.length() for seq in seqs]
+    if strict and not all(numbers.same(size, sizes[0]) for size in sizes):
+        return calls.call(prelude.zipped, tuple(map(Cursor, seqs)), strict)
+
+    def size() -> Index:
+        return functools.reduce(numbers.minimum, [seq.length() for seq in seqs])
+
+    return Cursor(Seq(size, lambda i: tuple(seq.get(i) for seq in seqs), all(seq.rolls for seq in seqs)))
+
+
+@libraries.serves(enumerate)
+def _enumerate(iterable: Any, start: Any = 0) -> Any:
+    start = operators.index(start)
+    if not (seqs := indexable([iterable])):
+        return calls.call(prelude.enumerated, iterator_of(iterable), start)
+    (seq,) = seqs
+    return Cursor(seq._replace(get=lambda i: (operators.apply(operator.add, start, i), seq.get(i))))
+
+
+@libraries.serves(reversed)
+def _reversed(value: Any) -> Any:
+    if seq := seq_of(value := now.flow.single(value)):
+        return Cursor(_backward(seq))
+    method = attributes.special(value, "__reversed__")
+    return calls.call(prelude.by_index_backward, value) if method is None else calls.call(method)
+
+
+@libraries.serves(iter)
+def _iter(value: Any, sentinel: Any = UNBOUND) -> Any:
+    return iterator_of(value) if sentinel is UNBOUND else calls.call(prelude.until, value, sentinel)
+
+
+libraries.serves(next)(advance)
+libraries.serves(len)(length)

@@ -1,0 +1,273 @@
+"""Run-time numbers: arithmetic on indices that folds what it can, and how numbers merge."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+from jax import lax
+
+from tostatic.ir.ops import INT
+from tostatic.ir.program import Type
+from tostatic.stage import state
+from tostatic.stage.state import Guess, now
+from tostatic.stage.trace import Traced, constant_of
+from tostatic.stage.values import PYTHON_DTYPES, Scalar, is_number, is_tracer, type_of
+
+if TYPE_CHECKING:
+    from tostatic.stage.join import Join, Source
+
+Index = Any  # An int, or a `Scalar` whose data is an int64.
+LOWEST, HIGHEST = -(2**63), 2**63 - 1
+
+
+def scalar(value: Any, kind: type) -> Any:
+    """The number of type `kind` for a 0-d array: a constant, if it depends on no input."""
+    constant = constant_of(value)
+    return Scalar(value, kind) if constant is None else kind(constant[()])
+
+
+def dtype_of(kind: type) -> np.dtype[Any]:
+    return PYTHON_DTYPES.get(kind) or np.dtype(kind)
+
+
+def data(value: Any) -> Any:
+    return value.data if isinstance(value, Scalar) else dtype_of(type(value)).type(value)
+
+
+def converted(value: Any, dtype: Any, weak: bool = False) -> Any:
+    """A number or an array, as a tracer or a NumPy value of this dtype."""
+    value = value.data if isinstance(value, Scalar) else value
+    if not is_tracer(value) and not weak:
+        return np.asarray(value).astype(dtype)
+    type = jax.typeof(value := value if is_tracer(value) else np.asarray(value).astype(dtype))
+    if type.dtype == dtype and type.weak_type == weak:
+        return value
+    convert = functools.partial(lax.convert_element_type_p.bind, sharding=None)
+    with jax.enable_x64(True):
+        key = ("convert", id(value), dtype, weak)
+        return now.trace.once(key, value, lambda: convert(value, new_dtype=dtype, weak_type=weak))
+
+
+def as_index(value: Any) -> Index:
+    """The Python int for a 0-d array of bools or integers."""
+    result = scalar(converted(value, np.dtype(np.int64)), int)
+    if isinstance(result, Scalar) and value.dtype.itemsize < 8:
+        info = None if value.dtype == bool else np.iinfo(value.dtype)
+        return bounded(result, *((info.min, info.max) if info else (0, 1)))
+    return result
+
+
+# Arithmetic. None of it checks for overflow.
+
+
+def bounds(value: Index) -> tuple[int, int]:
+    if not isinstance(value, Scalar):
+        return int(value), int(value)
+    return getattr(value.data, "bounds", None) or (LOWEST, HIGHEST)
+
+
+def bounded(value: Index, low: int, high: int) -> Index:
+    """Note bounds that hold wherever `value` can be used."""
+    if isinstance(value, Scalar) and isinstance(value.data, Traced):
+        known = bounds(value)
+        value.data.bounds = max(low, known[0]), min(high, known[1])
+    return value
+
+
+def result_bounds(function: Any, a: Index, b: Index) -> tuple[int, int] | None:
+    """The bounds of a result, for a function that is monotonic in each; None if it may wrap."""
+    corners = [function(x, y) for x in bounds(a) for y in bounds(b)]
+    return (min(corners), max(corners)) if min(corners) >= LOWEST and max(corners) <= HIGHEST else None
+
+
+def _linear(value: Index) -> tuple[Any, int, int]:
+    if not isinstance(value, Scalar):
+        return None, 0, int(value)
+    return getattr(value.data, "linear", None) or (value.data, 1, 0)
+
+
+def linear_form(function: Any, a: Index, b: Index) -> tuple[Any, int, int] | None:
+    (x, p, q), (y, r, s) = _linear(a), _linear(b)
+    base = y if x is None else x
+    if function is operator.mul:
+        return (base, p * s + r * q, q * s) if x is None or y is None else None
+    is_linear = function in (operator.add, operator.sub) and (x is None or y is None or x is y)
+    return (base, function(p, r), function(q, s)) if is_linear else None
+
+
+def _key(value: Any) -> Any:
+    return (id(value.data),) if isinstance(value, Scalar) else value
+
+
+def _apply(function: Any, primitive: Callable[..., Any], a: Index, b: Index) -> Index:
+    if not isinstance(a, Scalar) and not isinstance(b, Scalar):
+        return function(int(a), int(b))
+    limits, form = result_bounds(function, a, b), linear_form(function, a, b)
+    if form and form[1] == 0:
+        return (form[2] - LOWEST) % 2**64 + LOWEST
+    if form and form[1:] == (1, 0):
+        return Scalar(form[0], int)
+    key = (id(form[0]), *form[1:]) if form else (function, _key(a), _key(b))
+    result = now.trace.once(key, (a, b), lambda: primitive(data(a), data(b)))
+    result.linear = form
+    return bounded(Scalar(result, int), *(limits or (LOWEST, HIGHEST)))
+
+
+add = functools.partial(_apply, operator.add, lax.add)
+sub = functools.partial(_apply, operator.sub, lax.sub)
+mul = functools.partial(_apply, operator.mul, lax.mul)
+
+
+def divide(a: Index, b: Index) -> Index:
+    """`a // b`, where `a >= 0` and `b > 0`."""
+    if not isinstance(b, Scalar) and b == 1:
+        return a
+    return _apply(lambda x, y: max(x, 0) // max(y, 1), lax.div, a, b)
+
+
+def _surely(name: str, a: Index, b: Index) -> bool | None:
+    form = linear_form(operator.sub, a, b)
+    (a_low, a_high), (b_low, b_high) = bounds(a), bounds(b)
+    low, high = a_low - b_high, a_high - b_low
+    may_have_wrapped = (LOWEST, HIGHEST) in (bounds(a), bounds(b))
+    if form and form[1] == 0 and not (may_have_wrapped and form[2]):
+        low = high = form[2]
+    answers = {getattr(operator, name)(x, 0) for x in (low, high, min(max(0, low), high))}
+    return answers.pop() if len(answers) == 1 else None
+
+
+def compare(name: str, a: Index, b: Index) -> Any:
+    """A bool or a tracer."""
+    if (answer := _surely(name, a, b)) is not None:
+        return answer
+    compute = getattr(lax, name)
+    return now.trace.once((name, _key(a), _key(b)), (a, b), lambda: compute(data(a), data(b)))
+
+
+def minimum(a: Index, b: Index) -> Index:
+    if _surely("le", a, b):
+        return a
+    return b if _surely("ge", a, b) else _apply(min, lax.min, a, b)
+
+
+def maximum(a: Index, b: Index) -> Index:
+    if _surely("ge", a, b):
+        return a
+    return b if _surely("le", a, b) else _apply(max, lax.max, a, b)
+
+
+def select(condition: Any, a: Index, b: Index) -> Index:
+    if (known := now.flow.known(condition)) is not None:
+        return a if known else b
+    key = (id(condition), _key(a), _key(b))
+    result = now.trace.once(key, (condition, a, b), lambda: lax.select(condition, data(a), data(b)))
+    ends = (*bounds(a), *bounds(b))
+    return bounded(Scalar(result, int), min(ends), max(ends))
+
+
+def both(a: Any, b: Any) -> Any:
+    """`a and b`, for bools and tracers."""
+    if not is_tracer(a):
+        return a and b
+    return lax.bitwise_and(a, b) if is_tracer(b) else b and a
+
+
+def difference(a: Index, b: Index) -> int | None:
+    """`a - b`, if that is a constant."""
+    form = linear_form(operator.sub, a, b)
+    return form[2] if form and form[1] == 0 else None
+
+
+def same(a: Index, b: Index) -> bool:
+    return _surely("eq", a, b) is True
+
+
+def count(start: Index, stop: Index, step: Index) -> Index:
+    """`len(range(start, stop, step))`, for a step that is not zero."""
+    backward = compare("lt", step, 0)
+    distance = select(backward, sub(start, stop), sub(stop, start))
+    stride = select(backward, sub(0, step), step)
+    return divide(maximum(add(distance, sub(stride, 1)), 0), stride)
+
+
+# Merging
+
+
+def kind_of_sum(kinds: Sequence[type]) -> type:
+    with np.errstate(all="ignore"):
+        return type(functools.reduce(operator.add, [kind(0) for kind in dict.fromkeys(kinds)]))
+
+
+def fits(value: Any, kind: type) -> bool:
+    """Whether a number keeps its value, rounding apart, as one of type `kind`."""
+    dtype = dtype_of(kind)
+    if type_of(value) is not int:
+        return True
+    if dtype.kind not in "iu":
+        return bounds(value)[0] >= LOWEST and bounds(value)[1] <= HIGHEST
+    return np.iinfo(dtype).min <= bounds(value)[0] and bounds(value)[1] <= np.iinfo(dtype).max
+
+
+def is_bool(value: Any) -> bool:
+    return type_of(value) in (bool, np.bool_)
+
+
+def join_kind(value: Any) -> tuple[Any, ...] | None:
+    if not is_number(value):
+        return None
+    return (merge, type_of(value)) if fits(value, type_of(value)) else (_as_it_is, repr(value))
+
+
+def regroup(join: Join, sources: Sequence[Source], kinds: list[Any]) -> list[Any]:
+    """Numbers take the type of their sum. Bools stay apart."""
+    found = {i: s.value for i, s in enumerate(sources) if kinds[i][0] is merge}
+    constants = not any(isinstance(value, Scalar) for value in found.values())
+    if len(found) > 1 and constants and not join.loop and _guess() in now.lessons.dropped:
+        return [(_as_it_is, repr(found[i])) if i in found else k for i, k in enumerate(kinds)]
+    found = {i: value for i, value in found.items() if not is_bool(value)}
+    if len({kinds[i] for i in found}) < 2:
+        return kinds
+    wide = kind_of_sum([type_of(value) for value in found.values()])
+    return [(merge, wide) if i in found and fits(found[i], wide) else k for i, k in enumerate(kinds)]
+
+
+def _guess() -> Guess:
+    return Guess("merge", state.site())
+
+
+def _as_it_is(join: Join, sources: Sequence[Source]) -> Any:
+    return join.constant(sources)
+
+
+def merge(join: Join, sources: Sequence[Source]) -> Any:
+    values = [source.value for source in sources]
+    kinds = list(dict.fromkeys(map(type_of, values)))
+    constants = not any(isinstance(value, Scalar) for value in values)
+    identities = {_key(x) if isinstance(x, Scalar) else repr(x) for x in values}
+    if len(kinds) == len(identities) == 1 and join.outlives(values[0]) and not join.forced:
+        return join.constant(sources)
+    kind = kind_of_sum(kinds)
+    dtype = dtype_of(kind)
+    join.outline.append(kind)
+    result = Scalar(join.phi(Type((), dtype), sources, lambda x: converted(x, dtype)), kind)
+    if join.loop or join.given:
+        return result
+    if constants and now.guess(_guess()):
+        result.data.needs = frozenset([_guess()])
+    if dtype == np.int64 and all(dtype_of(kind) == dtype for kind in kinds):
+        ends = [end for value in values for end in bounds(value)]
+        bounded(result, min(ends), max(ends))
+    return result
+
+
+def merge_index(join: Join, sources: Sequence[Source], most: int, least: int = 0) -> Index:
+    """Merge sizes or positions, which lie from `least` to `most`."""
+    first = sources[0].value
+    if all(_key(s.value) == _key(first) for s in sources) and join.outlives(first):
+        return join.constant(sources)
+    return bounded(Scalar(join.phi(INT, sources, data), int), least, most)

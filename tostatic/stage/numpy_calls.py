@@ -1,0 +1,251 @@
+"""Calls into NumPy and SciPy: on constants by NumPy itself, otherwise through the tables."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tostatic.checks import Failure
+from tostatic.errors import Refusal
+from tostatic.numpy import apply, nests
+from tostatic.numpy.operand import Operand
+from tostatic.sizes import padded, replay
+from tostatic.stage import arrays, containers, foreign, iteration, views
+from tostatic.stage.arrays import NDArray
+from tostatic.stage.rows import Rows
+from tostatic.stage.state import now
+from tostatic.stage.storage import container_base
+from tostatic.stage.trace import constant_of
+from tostatic.stage.values import Ragged, Scalar, is_jax, is_number
+
+# Given a JAX array, these call its method of the same name, and so give a JAX array.
+_DISPATCHING = """sum prod mean std var max min amax amin any all argmax argmin cumsum cumprod reshape
+    transpose squeeze swapaxes clip round around take repeat argsort searchsorted real imag shape
+    ndim size"""
+_TO_METHOD = {getattr(np, name) for name in _DISPATCHING.split()}
+_GIVE_C_ORDER = {np.ndarray.copy, np.ndarray.flatten, np.ascontiguousarray, np.dot, np.matmul}
+_MAY_BE_VIEWS = {np.reshape, np.ravel, np.ndarray.reshape, np.ndarray.ravel, np.ascontiguousarray}
+
+
+class Arguments:
+    """Turns staged values into the tables' operands, and remembers the way back."""
+
+    def __init__(self) -> None:
+        self.arrays: dict[int, tuple[NDArray, Any]] = {}
+        self.has_rows = False
+
+    def export(self, value: Any) -> Any:
+        value = now.flow.single(value)
+        if isinstance(value, NDArray):
+            if id(value) not in self.arrays:
+                self.arrays[id(value)] = value, arrays.to_operand(value)
+            return self.arrays[id(value)][1]
+        if isinstance(value, Scalar):
+            return arrays.to_operand(value)
+        if is_jax(value):
+            constant = None if isinstance(value, Ragged) else constant_of(value)
+            return Operand(arrays.unragged(value), "array") if constant is None else constant
+        if container_base(type(value)) in containers.SEQUENCES:
+            contents = containers.contents(value)
+            if isinstance(contents, Rows) and (stacked := self.stacked(contents)) is not None:
+                return stacked
+            return list(map(self.export, iteration.items_of(value)))
+        if isinstance(value, tuple):
+            return tuple(map(self.export, value))
+        if isinstance(value, iteration.Range):
+            return self.export(call(np.arange, (value.start, value.stop, value.step), {}))
+        return foreign.Bridge("constant").export(value)
+
+    def stacked(self, rows: Rows) -> Operand | None:
+        if not isinstance(rows.length, Scalar) and rows.length <= 16:
+            return None
+        columns, item = rows.stacked(), Arguments().export(rows.sample())
+        if not len(nests.operands([item])) == len(list(nests.leaves(item))) == len(columns):
+            return None
+        self.has_rows = True
+        return Operand(replay.call(lambda *columns: _as_one_array(item, columns), *columns), "array")
+
+    def original(self, exported: Any) -> NDArray | None:
+        return next((array for array, x in self.arrays.values() if x is exported), None)
+
+
+def _as_one_array(item: Any, columns: Any) -> Any:
+    """The array of items such as `item`, each of whose leaves is given as a column."""
+    rest = iter(columns)
+
+    def visit(part: Any) -> Any:
+        return next(rest) if isinstance(part, Operand) else jnp.stack(list(map(visit, part)), 1)
+
+    return visit(item)
+
+
+def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    first = now.flow.single(args[0]) if args else None
+    if is_jax(first) and function in _TO_METHOD:
+        return foreign.call(function, args, kwargs)
+    if function in views.RULES and isinstance(first, NDArray):
+        try:
+            constants, named = foreign.Bridge("constant").export((args[1:], tuple(kwargs.items())))
+        except Refusal:
+            pass  # The tables may know what to do with a run-time argument.
+        else:
+            view = views.RULES[function](function, first, *constants, **dict(named))
+            if view is not NotImplemented:
+                return view
+    known = Arguments()
+    nest = known.export(args), {name: known.export(value) for name, value in kwargs.items()}
+    if not nests.operands(nest):
+        is_large = any(x.size > arrays.SMALL for _, x in known.arrays.values())
+        if not is_large or not isinstance(function, np.ufunc):
+            return _on_constants(function, known, *nest)
+        return call(function, tuple(map(_recorded, args)), kwargs)
+    if not apply.supports(function):
+        name = getattr(function, "__name__", function)
+        what = f"`{name}` of run-time values: it is not among the NumPy functions that we know"
+        advice = "Write it with other NumPy functions, or call it through `tostatic.host_call`."
+        raise Refusal(what, advice, (args, tuple(kwargs.values())))
+    if known.has_rows and isinstance(nest[0][0], Operand) and function in _JOINS:
+        return _join_rows(function, *nest[0], **nest[1])
+    return _by_tables(function, known, *nest)
+
+
+def _recorded(value: Any) -> Any:
+    """A large array of constants is cheaper to compute on when the program runs."""
+    if isinstance(value, NDArray) and isinstance(value.buffer.data, np.ndarray):
+        now.heap.write(value.buffer, arrays.VALUE, now.trace.stage_value(value.buffer.data))
+    return value
+
+
+def _on_constants(function: Any, known: Arguments, args: Any, kwargs: Any) -> Any:
+    if function in apply.IMPURE:
+        what = f"`{apply.name_of(function)}`, which uses a file or the print options"
+        raise Refusal(what, "Call it outside, or through `tostatic.host_call`.")
+    copies = {id(data): _writable_copy(array, data) for array, data in known.arrays.values()}
+    args, kwargs = nests.map_leaves(lambda x: copies.get(id(x), x), (args, kwargs))
+    with jax.core.eval_context():
+        result = now.flow.attempt(function, *args, **kwargs)
+    bridge = foreign.Bridge()
+    for array, data in known.arrays.values():
+        copy = copies[id(data)]
+        bridge.stands_for(copy, array)
+        if copy.tobytes() != data.tobytes():
+            arrays.store(array, copy)
+    staged = bridge.absorb(result)
+    for made, array in bridge.new_arrays:
+        shared = [x for x, data in known.arrays.values() if np.may_share_memory(made, copies[id(data)])]
+        if shared:
+            arrays.maybe_sharing(array, shared, f"`{function.__name__}`")
+    return staged
+
+
+def _writable_copy(array: NDArray, data: Any) -> Any:
+    copy = data.copy("K")
+    copy.flags.writeable = array.writeable
+    return copy
+
+
+def _by_tables(function: Any, known: Arguments, args: Any, kwargs: Any) -> Any:
+    args, kwargs = _with_targets(function, known, args, kwargs)
+    outcome = apply.apply(function, args, kwargs)
+    for operand, data in outcome.writes:
+        target = known.original(operand)
+        if target is None:
+            now.flow.throw(TypeError("return arrays must be of ArrayType"))
+        arrays.replace(target, padded.pad_to(padded.parts(data)[0], target.capacity))
+    given = [array for array, _ in known.arrays.values()]
+    is_c_ordered = function in _GIVE_C_ORDER or all(map(views.is_c_ordered, given))
+    is_c_ordered &= kwargs.get("order", "C") in "CKA" and function not in views.RULES.keys() - _KEEP_ORDER
+    shared = list(filter(lambda x: x is not None, map(known.original, outcome.shares)))
+    shared = given[:1] if function in _MAY_BE_VIEWS else shared
+
+    def absorb(value: Any) -> Any:
+        if isinstance(value, (list, tuple)):
+            items = list(map(absorb, value))
+            return now.heap.born(items) if type(value) is list else tuple.__new__(type(value), items)
+        if (original := known.original(value)) is not None:
+            return original
+        if not isinstance(value, Operand):
+            return foreign.Bridge().absorb(value)
+        result = arrays.from_operand(value, is_c_ordered)
+        if shared and isinstance(result, NDArray):
+            arrays.maybe_sharing(result, shared, f"`{function.__name__}`")  # type: ignore[arg-type]
+        return result
+
+    return absorb(outcome.result)
+
+
+_KEEP_ORDER = {np.array, np.asarray, np.ndarray.astype, np.astype, np.ascontiguousarray}
+_WRITE_FIRST = """copyto put place putmask put_along_axis fill_diagonal sort partition fill at"""
+
+
+def _with_targets(function: Any, known: Arguments, args: Any, kwargs: Any) -> Any:
+    """An array of constants that may be written to must become an operand."""
+    targets = list(nests.leaves(kwargs.get("out")))
+    targets += args[function.nin :] if isinstance(function, np.ufunc) else []
+    targets += args[:1] if function.__name__ in _WRITE_FIRST.split() else []
+    lifted = {}
+    for key, (array, data) in known.arrays.items():
+        if isinstance(data, np.ndarray) and any(data is target for target in targets):
+            lifted[id(data)] = Operand(jnp.asarray(data), "array")
+            known.arrays[key] = array, lifted[id(data)]
+    return nests.map_leaves(lambda x: lifted.get(id(x), x), (args, kwargs))
+
+
+def _concatenated(rows: Any, axis: int | None = 0) -> Any:
+    if axis is None:
+        return rows.ravel()
+    axis = axis % (rows.ndim - 1)
+    moved = jnp.moveaxis(rows, 0, axis)
+    shape = moved.shape
+    return moved.reshape(*shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :])
+
+
+# What joining a list does, given the list as one array.
+_JOINS: dict[Any, Any] = {
+    np.stack: lambda rows, axis=0: jnp.moveaxis(rows, 0, axis),
+    np.concatenate: _concatenated,
+    np.vstack: lambda rows: _concatenated(rows) if rows.ndim > 2 else jnp.atleast_2d(rows.T).T,
+    np.hstack: lambda rows: _concatenated(rows, int(rows.ndim > 2)) if rows.ndim > 1 else rows,
+    np.column_stack: lambda rows: _concatenated(rows, 1) if rows.ndim > 2 else jnp.atleast_2d(rows.T),
+}
+JAX_JOINS = {getattr(jnp, function.__name__): join for function, join in _JOINS.items()}
+
+
+def join_rows(join: Any, rows: Any, *args: Any, **kwargs: Any) -> Any:
+    count = padded.parts(rows)[1][0]
+    now.flow.check(count > 0, Failure(ValueError, "need at least one array to stack"))
+    return replay.call(lambda rows: join(rows, *args, **kwargs), rows)
+
+
+def _join_rows(function: Any, rows: Operand, *args: Any, **kwargs: Any) -> NDArray:
+    if function is np.concatenate and rows.data.ndim < 2:
+        now.flow.throw(ValueError("zero-dimensional arrays cannot be concatenated"))
+    return arrays.new_array(join_rows(_JOINS[function], rows.data, *args, **kwargs), False)
+
+
+def concatenated_by(maker: Any, key: Any) -> Any:
+    """`np.r_[key]` or `np.c_[key]`."""
+    parts = list(map(now.flow.single, key if isinstance(key, tuple) else (key,)))
+    if not nests.operands(Arguments().export(tuple(parts))) or any(type(x) is str for x in parts):
+        return foreign.call(maker.__getitem__, (key,), {}, "constant")
+    parts = [concatenated_by(np.r_, x) if isinstance(x, slice) else x for x in parts]
+    dtype = call(np.result_type, tuple(x if is_number(x) else call(np.asarray, (x,), {}) for x in parts), {})
+    parts = [call(np.asarray, (part, dtype), {}) for part in parts]
+    if maker is np.c_:
+        return call(np.column_stack, (tuple(parts),), {})
+    return call(np.concatenate, (tuple(call(np.atleast_1d, (x,), {}) for x in parts),), {})
+
+
+# How NumPy hands over to us, in code that is not converted
+
+
+def on_ufunc(_: Any, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+    return on_function(_, ufunc if method == "__call__" else getattr(ufunc, method), (), args, kwargs)
+
+
+def on_function(_: Any, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    args, named = foreign.Bridge().absorb((tuple(args), tuple(kwargs.items())))
+    return now.flow.deciding(lambda: call(function, args, dict(named)))

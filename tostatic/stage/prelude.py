@@ -1,0 +1,538 @@
+"""Builtins that loop or branch, written in Python so that they are converted like any code."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import heapq
+import itertools
+import math
+import operator
+from collections.abc import Iterator, MutableMapping
+from typing import Any
+
+import numpy as np
+
+from tostatic.stage import attributes, builtin_calls, effects
+from tostatic.stage.libraries import serves
+from tostatic.stage.values import UNBOUND, Marker
+
+_NOTHING: Any = Marker("NOTHING")
+
+# Iteration
+
+
+def drive(iterator: Any, body: Any) -> None:
+    while True:
+        try:
+            item = next(iterator)
+        except StopIteration:
+            return
+        body(item)
+
+
+def next_or(method: Any, default: Any) -> Any:
+    try:
+        return method()
+    except StopIteration:
+        return default
+
+
+def by_index(sequence: Any) -> Iterator[Any]:
+    position = 0
+    while (item := _item_or_nothing(sequence, position)) is not _NOTHING:
+        yield item
+        position += 1
+
+
+def _item_or_nothing(sequence: Any, position: int) -> Any:
+    try:
+        return sequence[position]
+    except IndexError:
+        return _NOTHING
+
+
+def by_index_backward(sequence: Any) -> Iterator[Any]:
+    return (sequence[i] for i in range(len(sequence) - 1, -1, -1))
+
+
+def until(function: Any, sentinel: Any) -> Iterator[Any]:
+    while (item := function()) != sentinel:
+        yield item
+
+
+def zipped(iterables: Any, strict: bool) -> Iterator[Any]:
+    others = [iter(iterable) for iterable in iterables[1:]]
+    for first in iterables[0] if iterables else ():
+        row = (first,)
+        for iterator in others:
+            if (item := next(iterator, _NOTHING)) is _NOTHING:
+                if strict:
+                    raise ValueError("zip() arguments differ in length")
+                return
+            row = (*row, item)  # type: ignore[assignment]
+        yield row
+    if strict and any([next(iterator, _NOTHING) is not _NOTHING for iterator in others]):  # noqa: C419
+        raise ValueError("zip() arguments differ in length")
+
+
+def enumerated(iterator: Any, count: int) -> Iterator[Any]:
+    for item in iterator:
+        yield count, item
+        count += 1
+
+
+@serves(map)
+def map_(function: Any, *iterables: Any) -> Iterator[Any]:
+    if len(iterables) == 1:
+        return (function(item) for item in iterables[0])
+    return (function(*row) for row in zip(*iterables))
+
+
+@serves(filter)
+def filter_(function: Any, iterable: Any) -> Iterator[Any]:
+    return (item for item in iterable if (item if function is None else function(item)))
+
+
+# Reductions
+
+
+@serves(sum)
+def sum_(iterable: Any, /, start: Any = 0) -> Any:
+    for item in iterable:
+        start = start + item
+    return start
+
+
+@serves(math.prod)
+def product(iterable: Any, /, *, start: Any = 1) -> Any:
+    for item in iterable:
+        start = start * item
+    return start
+
+
+@serves(math.fsum)
+def fsum(iterable: Any, /) -> float:
+    total = lost = 0.0
+    for item in iterable:
+        x = float(item)
+        new = total + x
+        lost += (total - new) + x if abs(total) >= abs(x) else (x - new) + total
+        total = new
+    return total + lost if math.isfinite(total) else total
+
+
+@serves(math.dist)
+def dist(p: Any, q: Any, /) -> float:
+    return math.hypot(*[float(a) - float(b) for a, b in zip(p, q, strict=True)])
+
+
+@serves(any)
+def any_(iterable: Any, /) -> bool:
+    for item in iterable:  # noqa: SIM110
+        if item:
+            return True
+    return False
+
+
+@serves(all)
+def all_(iterable: Any, /) -> bool:
+    for item in iterable:  # noqa: SIM110
+        if not item:
+            return False
+    return True
+
+
+def extreme(beats: Any, iterable: Any, key: Any = None, default: Any = _NOTHING) -> Any:
+    best = score = _NOTHING
+    for item in iterable:
+        value = item if key is None else key(item)
+        if score is _NOTHING or beats(value, score):
+            best, score = item, value
+    if best is _NOTHING and default is _NOTHING:
+        raise ValueError(f"{'min' if beats is operator.lt else 'max'}() arg is an empty sequence")
+    return default if best is _NOTHING else best
+
+
+@serves(functools.reduce)
+def reduce(function: Any, iterable: Any, value: Any = _NOTHING, /) -> Any:
+    for item in iterable:
+        value = item if value is _NOTHING else function(value, item)
+    if value is _NOTHING:
+        raise TypeError("reduce() of empty iterable with no initial value")
+    return value
+
+
+# Containers
+
+
+def collect(iterable: Any) -> list[Any]:
+    return [item for item in iterable]  # noqa: C416
+
+
+def fill(base: type, container: Any, /, *args: Any, **kwargs: Any) -> None:
+    if issubclass(base, dict):
+        update(container, *args, **kwargs)
+    elif args:
+        (base.update if base is set else base.extend)(container, args[0])  # type: ignore[attr-defined]
+
+
+def update(mapping: Any, other: Any = (), /, **named: Any) -> None:
+    pairs = [(key, other[key]) for key in other.keys()] if hasattr(other, "keys") else other  # noqa: SIM118
+    for key, value in pairs:
+        dict.__setitem__(mapping, key, value)
+    for key, value in named.items():
+        dict.__setitem__(mapping, key, value)
+
+
+def from_keys(kind: Any, keys: Any, value: Any = None) -> Any:
+    return kind([(key, value) for key in keys])
+
+
+def default_item(mapping: Any, key: Any) -> Any:
+    if mapping.default_factory is None:
+        raise KeyError(key)
+    mapping[key] = value = mapping.default_factory()
+    return value
+
+
+def extend(container: Any, iterable: Any, at_front: bool) -> None:
+    for item in list(iterable) if iterable is container else iterable:
+        container.appendleft(item) if at_front else container.append(item)
+
+
+def joined(first: Any, second: Any) -> Any:
+    result = first.copy()
+    result.extend(second)
+    return result
+
+
+def insert(items: Any, position: int, item: Any) -> None:
+    position = max(position + len(items), 0) if position < 0 else min(position, len(items))
+    items.append(item)
+    for i in range(len(items) - 1, position, -1):
+        items[i] = items[i - 1]
+    items[position] = item
+
+
+def pop(items: Any, position: int) -> Any:
+    item = items[position]
+    for i in range(position % len(items) + 1, len(items)):
+        items[i - 1] = items[i]
+    items.pop()
+    return item
+
+
+def sequence_contains(items: Any, wanted: Any) -> bool:
+    return any(builtin_calls.is_same_object(item, wanted) or item == wanted for item in items)
+
+
+def sequence_count(items: Any, wanted: Any) -> int:
+    return sum(1 for item in items if builtin_calls.is_same_object(item, wanted) or item == wanted)
+
+
+def sequence_index(items: Any, wanted: Any, start: int = 0, stop: int | None = None) -> int:
+    start = max(start + len(items), 0) if start < 0 else start
+    for i, item in enumerate(items if start == 0 and stop is None else items[start:stop]):
+        if builtin_calls.is_same_object(item, wanted) or item == wanted:
+            return start + i
+    raise ValueError(f"{wanted!r} is not in list")
+
+
+def sequence_remove(items: Any, wanted: Any) -> None:
+    del items[sequence_index(items, wanted)]
+
+
+def sequence_sort(items: Any, *, key: Any = None, reverse: bool = False) -> None:
+    keys = items if key is None else [key(item) for item in items]
+    ordered = [items[i] for i in builtin_calls.sorting_order(keys, reverse)]
+    builtin_calls.replace_contents(items, ordered)
+
+
+@serves(sorted)
+def sorted_(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> list[Any]:
+    items = list(iterable)
+    items.sort(key=key, reverse=reverse)
+    return items
+
+
+def compare_sequences(compare: Any, a: Any, b: Any) -> Any:
+    is_equality = compare is operator.eq or compare is operator.ne
+    if is_equality and len(a) != len(b):
+        return compare is operator.ne
+    for x, y in zip(a, b):
+        if not (builtin_calls.is_same_object(x, y) or x == y):
+            return compare is operator.ne if is_equality else compare(x, y)
+    return compare(len(a), len(b))
+
+
+def equal_mappings(a: Any, b: Any) -> bool:
+    return len(a) == len(b) and all(key in b and (a[key],) == (b[key],) for key in a)
+
+
+def not_equal(a: Any, b: Any) -> Any:
+    answer = type(a).__eq__(a, b)
+    return answer if answer is NotImplemented else not answer
+
+
+class Namespace(MutableMapping[str, Any]):
+    """`vars(owner)`."""
+
+    def __init__(self, owner: Any) -> None:
+        self.owner = owner
+
+    def __getitem__(self, name: str) -> Any:
+        if (value := attributes.stored(self.owner, name)) is UNBOUND:
+            raise KeyError(name)
+        return value
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        attributes.store_directly(self.owner, name, value)
+
+    def __delitem__(self, name: str) -> None:
+        attributes.store_directly(self.owner, name, UNBOUND)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(attributes.stored_names(self.owner))
+
+    def __len__(self) -> int:
+        return len(attributes.stored_names(self.owner))
+
+
+def with_(manager: Any, body: Any) -> None:
+    if not hasattr(type(manager), "__enter__") or not hasattr(type(manager), "__exit__"):
+        raise TypeError(f"{type(manager).__name__!r} object is not a context manager")
+    value, failed = manager.__enter__(), False
+    try:
+        body(value)
+    except BaseException as error:
+        failed = True
+        if not manager.__exit__(type(error), error, None):
+            raise
+    finally:
+        if not failed:
+            manager.__exit__(None, None, None)
+
+
+# itertools, heapq and bisect
+
+
+@serves(itertools.count)
+def count(start: Any = 0, step: Any = 1) -> Iterator[Any]:
+    while True:
+        yield start
+        start = start + step
+
+
+@serves(itertools.repeat)
+def repeat(object: Any, times: int | None = None) -> Iterator[Any]:
+    return (object for _ in (count() if times is None else range(times)))
+
+
+@serves(itertools.cycle)
+def cycle(iterable: Any) -> Iterator[Any]:
+    items = list(iterable)
+    while items:
+        yield from items
+
+
+@serves(itertools.chain)
+def chain(*iterables: Any) -> Iterator[Any]:
+    return chain_from(iterables)
+
+
+def chain_from(iterables: Any) -> Iterator[Any]:
+    for iterable in iterables:
+        yield from iterable
+
+
+@serves(itertools.islice)
+def islice(iterable: Any, *ends: Any) -> Iterator[Any]:
+    part = slice(*ends)
+    start, step = part.start or 0, part.step or 1
+    for i, item in enumerate(() if part.stop == 0 else iterable):
+        if i >= start and (i - start) % step == 0:
+            yield item
+        if part.stop is not None and i + 1 >= part.stop:
+            return
+
+
+@serves(itertools.accumulate)
+def accumulate(iterable: Any, func: Any = operator.add, *, initial: Any = None) -> Iterator[Any]:
+    if initial is not None:
+        yield initial
+    for item in iterable:
+        initial = item if initial is None else func(initial, item)
+        yield initial
+
+
+@serves(itertools.pairwise)
+def pairwise(iterable: Any) -> Iterator[Any]:
+    previous = _NOTHING
+    for item in iterable:
+        if previous is not _NOTHING:
+            yield previous, item
+        previous = item
+
+
+@serves(itertools.takewhile)
+def takewhile(test: Any, iterable: Any) -> Iterator[Any]:
+    for item in iterable:
+        if not test(item):
+            return
+        yield item
+
+
+@serves(itertools.starmap)
+def starmap(function: Any, iterable: Any) -> Iterator[Any]:
+    return (function(*row) for row in iterable)
+
+
+@serves(itertools.product)
+def cartesian(*iterables: Any, repeat: int = 1) -> Iterator[Any]:
+    return _product([x if isinstance(x, range) else list(x) for x in iterables] * repeat)
+
+
+def _product(pools: Any) -> Iterator[Any]:
+    if not pools:
+        yield ()
+        return
+    for head in _product(pools[:-1]):
+        for item in pools[-1]:
+            yield (*head, item)
+
+
+@serves(heapq.heappush)
+def heappush(heap: Any, item: Any) -> None:
+    heap.append(item)
+    _rise(heap, item, len(heap) - 1, 0)
+
+
+def _rise(heap: Any, item: Any, hole: int, top: int) -> None:
+    while hole > top and item < heap[(hole - 1) >> 1]:
+        heap[hole] = heap[(hole - 1) >> 1]
+        hole = (hole - 1) >> 1
+    heap[hole] = item
+
+
+def _sink(heap: Any, item: Any, top: int) -> None:
+    """As CPython does, so that the list is the same: down to a leaf, and then back up."""
+    hole = top
+    while (child := 2 * hole + 1) < len(heap):
+        if child + 1 < len(heap) and not heap[child] < heap[child + 1]:
+            child += 1
+        heap[hole], hole = heap[child], child
+    _rise(heap, item, hole, top)
+
+
+@serves(heapq.heappop)
+def heappop(heap: Any) -> Any:
+    last = heap.pop()
+    return heapreplace(heap, last) if heap else last
+
+
+@serves(heapq.heapreplace)
+def heapreplace(heap: Any, item: Any) -> Any:
+    least = heap[0]
+    _sink(heap, item, 0)
+    return least
+
+
+@serves(heapq.heappushpop)
+def heappushpop(heap: Any, item: Any) -> Any:
+    return heapreplace(heap, item) if heap and heap[0] < item else item
+
+
+@serves(heapq.heapify)
+def heapify(heap: Any) -> None:
+    for top in reversed(range(len(heap) // 2)):
+        _sink(heap, heap[top], top)
+
+
+def _bisect(is_after: Any, a: Any, x: Any, lo: int = 0, hi: Any = None, *, key: Any = None) -> int:
+    hi = len(a) if hi is None else hi
+    while lo < hi:
+        middle = (lo + hi) // 2
+        if is_after(x, a[middle] if key is None else key(a[middle])):
+            lo = middle + 1
+        else:
+            hi = middle
+    return lo
+
+
+@serves(bisect.bisect_left)
+def bisect_left(*args: Any, **kwargs: Any) -> int:
+    return _bisect(lambda x, item: item < x, *args, **kwargs)
+
+
+@serves(bisect.bisect_right)
+def bisect_right(*args: Any, **kwargs: Any) -> int:
+    return _bisect(lambda x, item: not x < item, *args, **kwargs)
+
+
+# NumPy's functions that call Python
+
+
+@serves(np.ndindex)
+def ndindex(*shape: Any) -> Iterator[Any]:
+    return _product([range(n) for n in (shape[0] if isinstance(shape[0], tuple) else shape)])
+
+
+@serves(np.ndenumerate)
+def ndenumerate(array: Any) -> Iterator[Any]:
+    return ((index, array[index]) for index in ndindex(array.shape))
+
+
+@serves(np.fromfunction)
+def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
+    return function(*np.indices(shape, dtype), **kwargs)
+
+
+@serves(np.fromiter)
+def fromiter(iterable: Any, dtype: Any) -> Any:
+    return np.array(list(iterable), dtype)
+
+
+@serves(np.apply_along_axis)
+def apply_along_axis(function: Any, axis: int, array: Any, *args: Any, **kwargs: Any) -> Any:
+    lines = np.moveaxis(np.asarray(array), axis, -1)
+    results = np.array([function(lines[i], *args, **kwargs) for i in ndindex(lines.shape[:-1])])
+    extra, axis = results.ndim - 1, axis % lines.ndim
+    results = results.reshape(lines.shape[:-1] + results.shape[1:])
+    return np.moveaxis(results, tuple(range(-extra, 0)), tuple(range(axis, axis + extra)))
+
+
+def attribute_or(owner: Any, name: str, default: Any) -> Any:
+    try:
+        return getattr(owner, name)
+    except AttributeError:
+        return default
+
+
+@serves(hasattr)
+def hasattr_(owner: Any, name: str) -> bool:
+    return attribute_or(owner, name, _NOTHING) is not _NOTHING
+
+
+def getter(description: Any, owner: Any) -> Any:
+    kind, keys = description
+    values = [owner[key] if kind is operator.itemgetter else reduce(getattr, key.split("."), owner) for key in keys]
+    return values[0] if len(keys) == 1 else tuple(values)
+
+
+def fill_with_default(mapping: Any, factory: Any = None, /, *args: Any, **kwargs: Any) -> None:
+    mapping.default_factory = factory
+    update(mapping, *args, **kwargs)
+
+
+def shuffle(stream: Any, items: Any) -> None:
+    order = effects.shuffled_order(stream, len(items))
+    if isinstance(items, np.ndarray):
+        items[:] = items[order]
+    else:
+        builtin_calls.replace_contents(items, [items[i] for i in order])
+
+
+def choose(method: Any, stream: Any, items: Any, *args: Any, **kwargs: Any) -> Any:
+    chosen = method(stream, range(len(items)), *args, **kwargs)
+    return [items[i] for i in chosen] if isinstance(chosen, list) else items[chosen]

@@ -1,0 +1,82 @@
+"""Strings that hold run-time values. The host makes them, from copies of those values."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from tostatic.stage import anatomy, attributes, calls, classes, foreign, iteration, libraries, recipes
+from tostatic.stage.state import now
+from tostatic.stage.values import Record, Text, is_jax
+
+# Those that give a string.
+STRING_METHODS = """format join strip lstrip rstrip ljust rjust center zfill upper lower title
+    capitalize replace __add__ __mod__""".split()  # noqa: SIM905
+
+
+@dataclasses.dataclass(frozen=True)
+class _WithKeywords:
+    function: Callable[..., str]
+    names: tuple[str, ...]
+
+    def __call__(self, *parts: Any) -> str:
+        count = len(parts) - len(self.names)
+        return self.function(*parts[:count], **dict(zip(self.names, parts[count:])))
+
+
+def frozen(value: Any) -> Any:
+    """A copy that shows what `value` shows now."""
+    memo: dict[int, Any] = {}
+
+    def visit(part: Any) -> Any:
+        if isinstance(part, iteration.Cursor):
+            return part
+        shows_address = anatomy.is_object(part) and type(part).__repr__ is object.__repr__
+        is_plain = shows_address and type(part).__str__ is object.__str__
+        return part if is_plain and part in now.outside else classes.copied(part, visit, memo)
+
+    return visit(value)
+
+
+def render(function: Callable[..., str], /, *parts: Any, **named: Any) -> Any:
+    if function is str.join:
+        parts = parts[0], calls.call(list, parts[1])
+    if named:
+        function, parts = _WithKeywords(function, tuple(named)), (*parts, *named.values())
+    if all(type(part) in (str, int, float, bool) for part in parts):
+        return now.flow.attempt(function, *parts)
+    text = Text(function, frozen(parts))
+    recipe = recipes.Recipe(is_live=False)
+    build = recipe.of(text)
+    if not recipe.outputs and not recipe.uses_outside:
+        return now.flow.attempt(recipes.on_samples, build, recipe)
+    if all(isinstance(part, (str, Record)) or is_jax(part) for part in parts) and not recipe.uses_outside:
+        # A format that does not suit the type is an error whatever the value.
+        now.flow.attempt(recipes.on_samples, build, recipe)
+    return text
+
+
+def _by_method(function: Any, name: str) -> Callable[..., Any]:
+    def rule(value: Any = "", /, *args: Any) -> Any:
+        value = now.flow.narrow(value)
+        method = name
+        if anatomy.is_object(value) and not libraries.has_library_base(type(value)):
+            if name == "__format__" and attributes.is_native(value, name) and args in ((), ("",)):
+                method, args = "__str__", ()
+            if method == "__str__" and attributes.find(type(value), method) is object.__str__:
+                method = "__repr__"
+            if not attributes.is_native(value, method):
+                return calls.call(attributes.special(value, method), *(args or [""] * (method == "__format__")))
+        return render(function, value, *args)
+
+    return libraries.serves(function)(rule)
+
+
+as_str, as_repr = _by_method(str, "__str__"), _by_method(repr, "__repr__")
+formatted = _by_method(format, "__format__")
+libraries.serves(ascii)(lambda value: render(ascii, value))
+
+
+def concatenate(*parts: str) -> str:
+    return "".join(parts)

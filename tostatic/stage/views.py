@@ -1,0 +1,209 @@
+"""NumPy's functions that give a view, or the very array that they were given."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
+
+from tostatic.errors import Refusal
+from tostatic.stage import arrays
+from tostatic.stage.arrays import NDArray, Strides
+from tostatic.stage.state import now
+from tostatic.stage.values import Scalar
+from tostatic.stage.windows import Box, Lens
+
+# Each takes the function, the array and constants, and gives NotImplemented if NumPy would copy.
+RULES: dict[Any, Callable[..., Any]] = {}
+_ANY_SIZE = 5
+
+
+def _serves(functions: str, methods: str = "") -> Callable[[Any], Any]:
+    def enter(rule: Any) -> Any:
+        RULES.update({getattr(np, name): rule for name in functions.split()})
+        RULES.update({getattr(np.ndarray, name): rule for name in methods.split()})
+        return rule
+
+    return enter
+
+
+def _dummy(shape: Sequence[int], strides: Sequence[int]) -> Any:
+    """An array with no memory behind it, which must never be read."""
+    return as_strided(np.zeros(1, np.uint8), shape, strides)
+
+
+def _address(array: Any) -> int:
+    return array.__array_interface__["data"][0]
+
+
+@_serves(
+    """transpose matrix_transpose swapaxes moveaxis rollaxis squeeze expand_dims flip flipud fliplr
+    rot90 atleast_1d atleast_2d atleast_3d split array_split hsplit vsplit dsplit unstack""",
+    "transpose swapaxes squeeze",
+)
+def _rearrange(function: Any, array: NDArray, *args: Any, **kwargs: Any) -> Any:
+    """Let NumPy make the views of a dummy, and read off their strides what they see."""
+    if function.__name__.startswith("atleast") and args or 0 in array.capacity:
+        return NotImplemented
+    if "split" in function.__name__ or function.__name__ in ("squeeze", "unstack"):
+        arrays.require_fixed(array, f"`{function.__name__}`")
+    shape = [_ANY_SIZE if isinstance(size, Scalar) else size for size in array.shape]
+    dummy = _dummy(shape, arrays.c_strides([2 * size + 1 for size in shape]))
+    made = now.flow.attempt(function, dummy, *args, **kwargs)
+    if isinstance(made, (list, tuple)):
+        views = type(made)(_decode(array, dummy, view) for view in made)
+        return now.heap.born(views) if isinstance(views, list) else views
+    return _decode(array, dummy, made) if isinstance(made, np.ndarray) else NotImplemented
+
+
+def _decode(array: NDArray, dummy: Any, view: Any) -> NDArray:
+    if view is dummy:
+        return array
+    if not view.size:
+        return arrays.new_array(np.zeros(view.shape, array.dtype))
+    offset, index = _address(view) - _address(dummy), list[Any]()
+    for stride in dummy.strides:
+        start, offset = divmod(offset, stride)
+        index.append(start)
+    sources = []
+    for size, stride in zip(view.shape, view.strides):
+        k = next(k for k, unit in enumerate(dummy.strides) if unit <= abs(stride)) if size > 1 else None
+        sources.append(k)
+        if k is not None:
+            step = stride // dummy.strides[k]
+            stop = index[k] + step * size
+            ends = (None, None) if size == dummy.shape[k] else (index[k], stop if stop >= 0 else None)
+            index[k] = slice(*ends, step)
+    *before, box = array.indexed(index).windows
+    assert isinstance(box, Box)
+    axis_of = dict(zip(sorted(k for k in sources if k is not None), box.order))
+    order = tuple(None if k is None else axis_of[k] for k in sources)
+    return NDArray(array.buffer, (*before, Box(box.axes, order, box.capacities)), True, array.writeable)
+
+
+def strides_of(array: NDArray) -> Strides:
+    """In items. None if we cannot tell."""
+    strides, shape = array.buffer.strides, array.buffer.shape
+    for window in array.windows:
+        if strides is None:
+            break
+        if isinstance(window, Box) and not any(isinstance(x.step, Scalar) for x in window.axes):
+            strides = tuple(0 if k is None else strides[k] * window.axes[k].step for k in window.order)
+        elif isinstance(window, Lens) and window.function is _reshaped:
+            view = _reshaped_dummy(shape, strides, window.sizes)
+            strides = None if view is None else view.strides
+        else:
+            strides = None
+        shape = window.capacity
+    return strides
+
+
+def is_c_ordered(array: NDArray) -> bool:
+    """Whether NumPy surely gives C order to what it computes from this array."""
+    strides = strides_of(array)
+    steps = [abs(stride) for stride, size in zip(strides or (), array.capacity) if size > 1]
+    return array.ndim < 2 or (strides is not None and steps == sorted(steps, reverse=True))
+
+
+def _reshaped_dummy(shape: Any, strides: Any, new_shape: Any) -> Any:
+    try:
+        return np.reshape(_dummy(shape, strides), new_shape, copy=False)
+    except ValueError:
+        return None
+
+
+def _reshaped(array: Any, shape: tuple[int, ...]) -> Any:
+    return array.reshape(shape)
+
+
+def _unreshaped(old: Any, new: Any) -> Any:
+    return new.reshape(old.shape)
+
+
+def in_shape(array: NDArray, shape: tuple[int, ...]) -> NDArray:
+    return array.through(Lens(_reshaped, (shape,), _unreshaped, shape, array.dtype))
+
+
+@_serves("reshape ravel", "reshape ravel")
+def _reshape(function: Any, array: NDArray, *args: Any, **kwargs: Any) -> Any:
+    is_ravel, strides = function.__name__ == "ravel", strides_of(array)
+    if kwargs.get("order", "C") != "C" or "copy" in kwargs or any(type(x) is str for x in args):
+        return NotImplemented
+    if is_ravel and strides == (1,):
+        return array.indexed([slice(None)])
+    if not array.is_fixed or strides is None:
+        return NotImplemented
+    shape = now.flow.attempt(function, np.empty(array.shape, "V0"), *args, **kwargs).shape
+    is_view = _reshaped_dummy(array.shape, strides, shape) is not None
+    if is_view and (not is_ravel or _dummy(array.shape, strides).flags.c_contiguous):
+        return in_shape(array, shape)
+    return arrays.new_array(arrays.read(array).reshape(shape))
+
+
+@_serves("asarray asanyarray array ascontiguousarray astype", "astype conj conjugate")
+def _itself(function: Any, array: NDArray, *args: Any, **kwargs: Any) -> Any:
+    strides = strides_of(array)
+    flags = _dummy(array.capacity, strides).flags if strides is not None and array.is_fixed else None
+    small = np.zeros((2,) * array.ndim, array.dtype, "F" if flags and flags.fnc else "C")
+    if array.ndim and not (flags and flags.forc):
+        small = small[::-1]
+    return array if now.flow.attempt(function, small, *args, **kwargs) is small else NotImplemented
+
+
+@_serves("", "view")
+def _view(function: Any, array: NDArray, *args: Any, **kwargs: Any) -> Any:
+    if args or kwargs:
+        return NotImplemented
+    return array.indexed([slice(None)] * array.ndim)
+
+
+def _part(array: Any, name: str) -> Any:
+    return getattr(array, name)
+
+
+_UNDO_PART = {
+    "real": lambda old, new: jax.lax.complex(new, old.imag),
+    "imag": lambda old, new: jax.lax.complex(old.real, new),
+}
+
+
+@_serves("real imag")
+def _complex_part(function: Any, array: NDArray) -> Any:
+    name = function.__name__
+    if array.dtype.kind != "c" or not array.is_fixed:
+        return array if name == "real" and array.dtype.kind != "c" else NotImplemented
+    dtype = np.zeros(0, array.dtype).real.dtype
+    return array.through(Lens(_part, (name,), _UNDO_PART[name], array.shape, dtype))
+
+
+def _read_only(array: Any, function: Any, args: Any, kwargs: Any) -> Any:
+    if isinstance(array, np.ndarray):
+        return function(array, *args, **dict(kwargs))
+    if function is sliding_window_view:
+        positions = np.arange(array.size).reshape(array.shape)
+        return array.ravel()[function(positions, *args, **dict(kwargs))]
+    return getattr(jnp, function.__name__)(array, *args, **dict(kwargs))
+
+
+@_serves("diagonal diag broadcast_to", "diagonal")
+def _seen_only(function: Any, array: NDArray, *args: Any, **kwargs: Any) -> Any:
+    if not array.is_fixed or (function is np.diag and array.ndim != 2):
+        return NotImplemented
+    if kwargs.get("writeable") or kwargs.get("subok"):
+        raise Refusal(f"`{function.__name__}` with these options", "Leave them out.")
+    shape = now.flow.attempt(function, np.empty(array.shape, "V0"), *args, **kwargs).shape
+    arguments = function, _frozen(args), _frozen(list(kwargs.items()))
+    return array.through(Lens(_read_only, arguments, None, shape, array.dtype), writeable=False)
+
+
+RULES[sliding_window_view] = _seen_only
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, (list, tuple)) else value
+
+
