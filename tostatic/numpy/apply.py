@@ -104,7 +104,7 @@ def name_of(function: Any) -> str:
     homes: dict[str, Any] = {"np": np, "np.linalg": np.linalg, "np.fft": np.fft}
     homes |= {module: sys.modules.get(module) for module in scipy_rules.ROWS}
     for prefix, home in homes.items():
-        if getattr(home, function.__name__, None) is function:
+        if getattr(home, function.__name__, ...) is function:
             return f"{prefix}.{function.__name__}"
     return function.__name__
 
