@@ -18,15 +18,9 @@ from typing import Any, Generic, TypeVar
 import gast
 
 from tostatic.errors import Refusal
+from tostatic.transpile import source as sources
 from tostatic.transpile import syntax
-from tostatic.transpile.source import (
-    Source,
-    SourceIndex,
-    compile_quietly,
-    find_source,
-    future_flags,
-    nested_code,
-)
+from tostatic.transpile.source import Source, SourceIndex, find_source, is_thunk, nested_code
 from tostatic.transpile.statements import FunctionRewriter
 
 T = TypeVar("T")
@@ -92,12 +86,9 @@ def conversion(function: FunctionType, pushing: bool = False) -> Converted:
     code, cache = function.__code__, _CONVERTED[pushing]
     if found := cache.get(code):
         return found
-
-    def make() -> Converted:
-        source = _NESTED.get(code) or find_source(code, function.__globals__)
-        return _compile(code, source, pushing)
-
     with _LOCK:
+        source = _NESTED.get(code) or find_source(code, function.__globals__)
+        make = functools.partial(_compile, code, source, pushing)
         return cache.get(code) or cache.put(code, with_deep_stack(make, code))
 
 
@@ -130,7 +121,7 @@ def _compile(original: CodeType, source: Source, pushing: bool) -> Converted:
     wrappers = f"class {source.class_name or '_'}:\n def {prefix}_scope({free}): BODY"
     module = gast.Module(syntax.statements(wrappers, function, BODY=[function]), [])
     tree = ast.fix_missing_locations(gast.gast_to_ast(module))
-    compiled = compile_quietly(tree, future_flags(original))
+    compiled = sources.compile_quietly(tree, original.co_flags & sources.FUTURE_FLAGS)
     code = next(code for code in nested_code(compiled) if code.co_name == function.name)
     if code.co_flags & inspect.CO_GENERATOR:  # `types.coroutine` may have made it awaitable.
         code = code.replace(
@@ -165,12 +156,6 @@ def _unused_prefix(function: Any) -> str:
     return prefix
 
 
-def _is_thunk(node: Any) -> bool:
-    """A lambda that the rewriting has made stands where its body does."""
-    body = node.body if isinstance(node, ast.Lambda) else None
-    return bool(body and (body.lineno, body.col_offset) == (node.lineno, node.col_offset))
-
-
 @dataclasses.dataclass
 class _Finisher:
     """Gives compiled code the user's names, and notes which parts are rewritten already."""
@@ -198,7 +183,7 @@ class _Finisher:
         code = code.replace(co_filename=self.original.co_filename)
         if generated:
             _GENERATED.put(code, True)
-        elif source and not _is_thunk(source.node):
+        elif source and not is_thunk(source.node):
             _NESTED.put(code, source)
         return code
 

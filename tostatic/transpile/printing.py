@@ -19,20 +19,17 @@ _UNPARSED_STATEMENTS = ("Match", "TryStar", "TypeAlias")
 class _Generator(astor.SourceGenerator):
     def visit(self, node: Any, abort: Any = None) -> Any:
         kind = type(node).__name__
-        if kind in _UNPARSED_EXPRESSIONS or (kind == "Attribute" and _is_constant(node.value)):
+        of_number = kind == "Attribute" and isinstance(node.value, ast.Constant)  # `1 .real`
+        if kind in _UNPARSED_EXPRESSIONS or of_number:
             return self.write(ast.unparse(node))
         if kind in _UNPARSED_STATEMENTS or getattr(node, "type_params", None):
             for inner in ast.walk(node):  # Indenting a docstring's lines would change it.
-                if isinstance(inner, ast.Expr) and _is_constant(inner.value):
+                if isinstance(inner, ast.Expr) and isinstance(inner.value, ast.Constant):
                     inner.value = ast.Name(ast.unparse(inner.value))
             for line in ast.unparse(node).split("\n"):
                 self.statement(node, line)
             return None
         return super().visit(node)
-
-
-def _is_constant(node: Any) -> bool:
-    return isinstance(node, ast.Constant)
 
 
 def rewritten_source(function: FunctionType) -> str:

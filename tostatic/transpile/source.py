@@ -20,6 +20,7 @@ from typing import Any
 from tostatic.errors import Refusal
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+FUTURE_FLAGS = __future__.annotations.compiler_flag
 _FILE_NAME = "<tostatic>"
 _SILENCE = ("ignore", None, Warning, re.compile(_FILE_NAME), 0)
 
@@ -53,7 +54,7 @@ class SourceIndex:
         if len(found) > 1 and code.co_name == "<lambda>":
             spans = [span for span in _spans(code) if span[0] != span[1]]
             found = [source for source in found if _covers(source.node.body, spans)]
-            found.sort(key=lambda source: _innermost_first(source.node.body))
+            found.sort(key=lambda s: (-s.node.lineno, -s.node.col_offset, is_thunk(s.node)))
             if not spans:  # Python 3.12 gives no position to a body that is a constant.
                 found = [source for source in found if _compiles_like(source.node, code)]
         return found[0] if found else None
@@ -61,14 +62,13 @@ class SourceIndex:
 
 def find_source(code: CodeType, namespace: dict[str, Any]) -> Source:
     """The source of `code`. A text counts only if compiling it gives `code` again."""
-    has_text = False
+    has_text, pytest = False, namespace.get("__loader__") if "@pytest_ar" in namespace else None
     for text in filter(None, _texts(code, namespace)):
         has_text = True
         for statement in (None, code.co_firstlineno):  # A notebook compiles one at a time.
             with contextlib.suppress(SyntaxError, ValueError):
-                how = future_flags(code), statement, _assert_rewriter(namespace)
-                same = _fingerprint(code) in _fingerprints(text, *how)
-                if source := same and _index(text).find(code):
+                known = _fingerprints(text, code.co_flags & FUTURE_FLAGS, statement, pytest)
+                if source := _fingerprint(code) in known and _index(text).find(code):
                     return source
     if has_text:
         raise Refusal(
@@ -80,10 +80,6 @@ def find_source(code: CodeType, namespace: dict[str, Any]) -> Source:
         "Define it in a file or a notebook cell. If it is pure and has no control flow on "
         "run-time values, mark it with `tostatic.not_to_static`.",
     )
-
-
-def future_flags(code: CodeType) -> int:
-    return code.co_flags & __future__.annotations.compiler_flag
 
 
 def compile_quietly(source: Any, flags: int) -> Any:
@@ -98,6 +94,12 @@ def compile_quietly(source: Any, flags: int) -> Any:
     finally:
         with contextlib.suppress(ValueError):
             filters.remove(_SILENCE)
+
+
+def is_thunk(node: Any) -> bool:
+    """Whether the rewriting made this lambda: those stand where their body does."""
+    body = node.body if isinstance(node, ast.Lambda) else None
+    return bool(body and (body.lineno, body.col_offset) == (node.lineno, node.col_offset))
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:
@@ -123,11 +125,6 @@ def _texts(code: CodeType, namespace: dict[str, Any]) -> Iterator[str | bytes]:
         yield "".join(linecache._getlines_from_code(code))  # type: ignore[attr-defined]
 
 
-def _assert_rewriter(namespace: dict[str, Any]) -> Any:
-    """pytest's loader, if that has rewritten the module."""
-    return namespace.get("__loader__") if "@pytest_ar" in namespace else None
-
-
 @functools.lru_cache(maxsize=64)
 def _index(text: str | bytes) -> SourceIndex:
     return SourceIndex(compile_quietly(text, ast.PyCF_ONLY_AST))
@@ -135,7 +132,7 @@ def _index(text: str | bytes) -> SourceIndex:
 
 @functools.lru_cache(maxsize=64)
 def _fingerprints(text: str | bytes, flags: int, line: int | None, pytest: Any) -> set[Any]:
-    """Those of all the code in `text`, or in each statement at `line`."""
+    """Those of all the code in `text`, or in each statement at `line`. pytest: its loader."""
     tree = compile_quietly(text, ast.PyCF_ONLY_AST)
     if rewrite := getattr(sys.modules.get(type(pytest).__module__), "rewrite_asserts", None):
         rewrite(tree, text.encode() if isinstance(text, str) else text, None, pytest.config)
@@ -168,14 +165,8 @@ def _spans(code: CodeType) -> Iterator[tuple[tuple[int, int], tuple[int, int]]]:
 def _compiles_like(node: Any, code: CodeType) -> bool:
     module = ast.Module([ast.copy_location(ast.Expr(node), node)], [])
     own = [*filter(inspect.iscode, compile_quietly(module, 0).co_consts)][-1]
-    mine, wanted = (
-        (c.co_code, c.co_varnames, c.co_argcount, _fingerprint(c.co_consts)) for c in (own, code)
-    )
-    return mine == wanted
-
-
-def _innermost_first(node: Any) -> tuple[int, ...]:
-    return -node.lineno, -node.col_offset, node.end_lineno, node.end_col_offset
+    shapes = {(c.co_code, c.co_varnames, _fingerprint(c.co_consts)) for c in (own, code)}
+    return len(shapes) == 1
 
 
 def _covers(node: Any, spans: list[tuple[tuple[int, int], tuple[int, int]]]) -> bool:
