@@ -103,10 +103,9 @@ def name_of(function: Any) -> str:
         return f"ndarray.{function.__name__}"
     homes: dict[str, Any] = {"np": np, "np.linalg": np.linalg, "np.fft": np.fft}
     homes |= {module: sys.modules.get(module) for module in scipy_rules.ROWS}
-    for prefix, home in homes.items():
-        if getattr(home, function.__name__, ...) is function:
-            return f"{prefix}.{function.__name__}"
-    return function.__name__
+    name = function.__name__
+    found = (prefix for prefix, home in homes.items() if getattr(home, name, None) is function)
+    return next((f"{prefix}.{name}" for prefix in found), name)
 
 
 def supports(function: Any) -> bool:

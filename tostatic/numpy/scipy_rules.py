@@ -147,7 +147,7 @@ def _cholesky(a: Array, lower: bool = False) -> Array:
 
 def _cho_factor(a: Array, lower: bool = False) -> tuple[Array, bool]:
     # Before SciPy 1.18, the other triangle is left as it was.
-    kept = sys.modules["scipy.linalg"].cho_factor([[2, 1], [1, 2]])[0].all()
+    kept = sys.modules["scipy.linalg"].cho_factor(np.eye(2) + 1)[0].all()
     below = np.tri(len(a), dtype=bool)
     return jnp.where(below if lower else below.T, _cholesky(a, lower), a if kept else 0), lower
 
