@@ -77,7 +77,8 @@ DIFFERENCES = """\
   which a result overflows to an infinity or NaN. Subnormals are flushed to zero.
 - What NumPy leaves open may come out otherwise: ties in an unstable sort, the order within a
   partition or of `unique_values`, the contents of `empty`, which part of a complex infinity is NaN,
-  the signs of eigenvectors and singular vectors, and a factorisation of NaN or infinity.
+  the signs of eigenvectors and singular vectors, the unused triangle of `cho_factor`, and a
+  factorisation of NaN or infinity.
 - `np.unique(axis=...)` of `float16` rows sorts NaN last, as for other dtypes; NumPy sorts it first.
 - A matrix that is singular only to within rounding may raise `LinAlgError` in only one of the two.
 - An exception has NumPy's type, but its message may be shorter. If a call is wrong in two ways at

@@ -150,6 +150,7 @@ VIEWS = {
     "partition": _partitioned,
     "argpartition": lambda result, after: _partitioned(after["x"][result], after),
     "argsort": lambda result, after: after["x"][result],
+    "scipy.linalg.cho_factor": lambda result, _: (np.tril if result[1] else np.triu)(result[0]),
     "iinfo": lambda result, after: (result.min, result.max),
     "unique_values": lambda result, after: np.sort(result),
     **dict.fromkeys(["linalg.svd", "scipy.linalg.svd"], _recomposed),

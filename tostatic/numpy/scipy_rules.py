@@ -18,7 +18,6 @@ from tostatic.errors import Refusal, RunError
 from tostatic.numpy import linalg
 from tostatic.numpy.casts import as_array, cast
 from tostatic.numpy.kernels import Kernel
-from tostatic.numpy.nests import operands
 from tostatic.numpy.reductions import reduce
 from tostatic.numpy.rules import AnySize, Refused, Rule, Unsupported, check_all
 
@@ -146,10 +145,9 @@ def _cholesky(a: Array, lower: bool = False) -> Array:
 
 
 def _cho_factor(a: Array, lower: bool = False) -> tuple[Array, bool]:
-    # Before SciPy 1.18, the other triangle is left as it was.
-    kept = sys.modules["scipy.linalg"].cho_factor(np.eye(2) + 1)[0].all()
+    # SciPy leaves the other triangle open. Up to 1.17 it stays as it was.
     below = np.tri(len(a), dtype=bool)
-    return jnp.where(below if lower else below.T, _cholesky(a, lower), a if kept else 0), lower
+    return jnp.where(below if lower else below.T, _cholesky(a, lower), a), lower
 
 
 def _solve(a: Array, b: Array, lower: bool = False, assume_a: Any = None) -> Array:
@@ -178,11 +176,9 @@ def _lu_solve(factors: Any, b: Array, **kwargs: Any) -> Array:
 
 
 def _cho_solve(factor: Any, b: Array, **kwargs: Any) -> Array:
-    c, lower = factor
-    if operands(lower):
-        raise Refusal("`cho_solve` with a run-time `lower`", "Pass a constant.", lower)
-    solve = _checked(lambda c, b: jl.cho_solve((c, lower), b))
-    return solve(jnp.asarray(as_array(c, b.dtype)), b, **kwargs)
+    c, lower = as_array(factor[0], b.dtype), as_array(factor[1])
+    solve = _checked(lambda c, b: jl.cho_solve((c, True), b))
+    return solve(jnp.where(lower, c, c.mT.conj()), b, **kwargs)
 
 
 def _toeplitz(c: Array, r: Any = None) -> Array:
