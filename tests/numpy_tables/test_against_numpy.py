@@ -84,6 +84,7 @@ def values_for(dtype: Any, rows: int = 5, seed: int = 0) -> dict[str, Any]:
         "u": np.array([0.0, 0.4, 0.9]),
         "o": np.full(rows, 7.0),
         "o4": np.arange(4.0),
+        "f": seed % 2 == 0,
         "k": [2, 300, -1, 0][seed],
         "r": [0.75, 2.5, -1.5, np.nan][seed],
     }

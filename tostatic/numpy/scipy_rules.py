@@ -177,6 +177,8 @@ def _lu_solve(factors: Any, b: Array, **kwargs: Any) -> Array:
 
 def _cho_solve(factor: Any, b: Array, **kwargs: Any) -> Array:
     c, lower = as_array(factor[0], b.dtype), as_array(factor[1])
+    if isinstance(lower, Array) and lower.dtype != bool:
+        raise Unsupported("with a run-time `lower` that is not a bool")
     solve = _checked(lambda c, b: jl.cho_solve((c, True), b))
     return solve(jnp.where(lower, c, c.mT.conj()), b, **kwargs)
 
