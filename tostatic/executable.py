@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -12,17 +11,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from tostatic.checks import check_p
 from tostatic.errors import Refusal, RunError
-from tostatic.ir.program import Program
-from tostatic.lower import emit, host, nested
+from tostatic.lower import emit, host
 from tostatic.passes.dead_code import drop_dead_code
 from tostatic.passes.pipeline import optimise
-from tostatic.stage import libraries, storage, tracebacks
+from tostatic.stage import storage, tracebacks
 from tostatic.stage.driver import Staged, Write
 from tostatic.stage.growth import Overflow
 from tostatic.stage.recipes import Run
-from tostatic.stage.values import UNREAD, is_tracer
+from tostatic.stage.values import UNREAD
 
 _numbers = itertools.count(1)
 
@@ -62,20 +59,6 @@ class History:
         return results
 
 
-def run_nested(program: Program, inputs: Sequence[Any]) -> list[Any]:
-    """Run a function that was staged beneath a transformation inside a compiled one."""
-    program = optimise(program, is_final=False)
-    failures = emit.failures_of(program)
-    if any(op.name == "host_call" for op in failures):
-        raise Refusal(
-            "printing, a random draw or a `host_call` beneath one of JAX's transformations",
-            "Use `jax.debug.print` and `jax.random`, or move it out of the transformed function.",
-        )
-    status, results = nested.evaluate(program, inputs)
-    nested.raise_by_checks(status, failures)
-    return results
-
-
 class Executable:
     def __init__(self, staged: Staged, device: Any) -> None:
         self.staged, self.match, self.device = staged, staged.match, device
@@ -94,6 +77,7 @@ class Executable:
 
         run.__name__ = self.program.name
         self.jitted = jax.jit(run)
+        self.transformable: Any = None  # Made when a transformation first needs it.
 
     @contextlib.contextmanager
     def settings(self) -> Any:
@@ -104,7 +88,9 @@ class Executable:
 
     def lower(self, inputs: list[Any]) -> Any:
         with self.settings():
-            return self.jitted.lower(*inputs, *self.staged.captured, *[np.int32(0)] * self.calls_host)
+            return self.jitted.lower(
+                *inputs, *self.staged.captured, *[np.int32(0)] * self.calls_host
+            )
 
     def _launch(self, inputs: Sequence[Any]) -> Any:
         if self.device:
@@ -132,8 +118,13 @@ class Executable:
             status, values = self._launch(inputs)
         run = Run(values, kept, history.streams if history else ())
         if status is not None and (status := np.asarray(status).item()):
-            self._fail(self.failures[status % 2**emit.CODE_BITS - 1], status >> emit.CODE_BITS, run, history)
-        return self._end(run)
+            self._fail(
+                self.failures[status % 2**emit.CODE_BITS - 1],
+                status >> emit.CODE_BITS,
+                run,
+                history,
+            )
+        return self.end(run)
 
     def _require_apart(self, kept: list[Any]) -> None:
         arrays = [kept[position] for position in self.staged.arrays]
@@ -141,7 +132,9 @@ class Executable:
             return
         for write in self.staged.writes:
             target = kept[write.owner]
-            if write.key is ... and any(x is not target and np.shares_memory(x, target) for x in arrays):
+            if write.key is ... and any(
+                x is not target and np.shares_memory(x, target) for x in arrays
+            ):
                 raise Refusal(
                     f"a write to `{write.path}`, which shares memory with another array that the function uses",
                     "Pass the whole array once and slice it inside, or pass a copy.",
@@ -150,31 +143,36 @@ class Executable:
     def _fail(self, op: Any, detail: int, run: Run, history: History | None) -> None:
         if op.name == "host_call":
             assert history and history.error
-            self._write(run, self._values(run, op.attrs["function"].late))
+            self.write(run, self.values(run, op.attrs["function"].late))
             raise history.error
         check = op.attrs["failure"]
         if isinstance(check.failure, Overflow):
             raise Outgrown(check.failure, detail)
-        self._write(run, self._values(run, check.late))
-        raise check.failure.exception(detail).with_traceback(self.tracebacks[check.location]())
+        self.write(run, self.values(run, check.late))
+        error = check.failure.exception(detail)
+        if isinstance(error, RunError) and (where := check.location):
+            error = RunError(
+                f'{error}\n  File "{where.file}", line {where.line}, in {where.function}'
+            )
+        raise error.with_traceback(self.tracebacks[check.location]())
 
-    def _end(self, run: Run) -> Any:
+    def end(self, run: Run) -> Any:
         endings = self.staged.endings
         ending = endings[0] if len(endings) == 1 else next(x for x in endings if x.flag(run))
         if self.staged.writes:
-            values = self._values(run, True)
+            values = self.values(run, True)
             result = ending.build(run)
-            self._write(run, values)
+            self.write(run, values)
         else:
             result = ending.build(run)
         if ending.failure:
             raise result
         return result
 
-    def _values(self, run: Run, objects_too: bool) -> list[tuple[Write, Any]]:
+    def values(self, run: Run, objects_too: bool) -> list[tuple[Write, Any]]:
         return [(x, x.build(run)) for x in self.staged.writes if objects_too or x.key is ...]
 
-    def _write(self, run: Run, values: list[tuple[Write, Any]]) -> None:
+    def write(self, run: Run, values: list[tuple[Write, Any]]) -> None:
         for write, value in values:
             owner = run.kept[write.owner]
             if write.key is ...:
@@ -183,49 +181,3 @@ class Executable:
                 list.extend(owner, value.data)
             elif value is not UNREAD:
                 storage.store(owner, write.key, value)
-
-    # Beneath the caller's own transformation
-
-    @functools.cached_property
-    def _transformable(self) -> tuple[Any, list[Any]]:
-        program = optimise(self.program, is_final=False)
-        failures = emit.failures_of(program)
-        if any(op.name == "host_call" for op in failures):
-            raise Refusal(
-                "printing, a random draw or a `host_call` beneath one of JAX's transformations",
-                "Use `jax.debug.print` and `jax.random`, or call the function outside the transformation.",
-            )
-        return program, failures
-
-    @functools.cached_property
-    def _traced(self) -> Any:
-        def run(*inputs: Any) -> Any:
-            return nested.evaluate(self._transformable[0], inputs)
-
-        run.__name__ = self.program.name
-        wide = any(x.type.dtype.itemsize >= 8 for x in self.program.inputs if isinstance(x.type.dtype, np.dtype))
-        return run if wide and not jax.config.jax_enable_x64 else jax.jit(run)
-
-    def run_traced(self, inputs: list[Any], kept: list[Any]) -> Any:
-        for write in self.staged.writes:
-            if not libraries.may_write_while_tracing(kept[write.owner]):
-                raise Refusal(
-                    f"a write to `{write.path}` beneath your own `jit`, `grad` or `vmap`, which would lose it",
-                    "Return the new value, or apply the transformation inside the compiled function.",
-                )
-        status, values = self._traced(*inputs, *self.staged.captured)
-        nested.raise_by_checks(status, self._transformable[1])
-        run = Run(values, kept)
-        if not any(is_tracer(ending.flag(run)) for ending in self.staged.endings):
-            return self._end(run)
-        returning = [ending for ending in self.staged.endings if not ending.failure]
-        for ending in self.staged.endings:
-            if ending.failure:
-                check_p.bind(~ending.flag(run), np.int32(0), failure=ending.failure)
-        if len(returning) != 1:
-            raise Refusal(
-                "a result whose kind or shape depends on values, beneath a JAX transformation",
-                "Return arrays of one shape on every path.",
-            )
-        self._write(run, self._values(run, True))
-        return returning[0].build(run)

@@ -14,12 +14,12 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 import jax
 
 from tostatic import jax_internals, limits, reports, switch
-from tostatic.errors import ConversionError, Refusal, RunError
-from tostatic.executable import Executable, History, Outgrown, run_nested
+from tostatic.errors import Refusal, RunError
+from tostatic.executable import Executable, History, Outgrown
 from tostatic.ir.program import Program
 from tostatic.stage import callbacks, driver, foreign, growth
 from tostatic.stage.state import Lessons, now
-from tostatic.transpile.printing import rewritten_source
+from tostatic.transformed import run_nested, run_traced
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -46,7 +46,12 @@ class StaticFunction(Generic[P, R]):
             raise ValueError(f"arrays must be None or 'numpy', not {arrays!r}")
         function = function.__wrapped__ if isinstance(function, StaticFunction) else function
         functools.update_wrapper(self, function, updated=())
-        self._input_spec, self._full_graph, self._device, self._arrays = input_spec, full_graph, device, arrays
+        self._input_spec, self._full_graph, self._device, self._arrays = (
+            input_spec,
+            full_graph,
+            device,
+            arrays,
+        )
         self._lock = threading.RLock()
         self._forget()
 
@@ -67,7 +72,7 @@ class StaticFunction(Generic[P, R]):
             while True:
                 executable, (inputs, kept) = self._find(args, kwargs)
                 if is_traced:
-                    return executable.run_traced(inputs, kept)
+                    return run_traced(executable, inputs, kept)
                 history = history or (History() if executable.calls_host else None)
                 try:
                     return executable.run(inputs, kept, history)
@@ -95,28 +100,44 @@ class StaticFunction(Generic[P, R]):
             if type(found) is tuple:
                 return executable, found
         with self._lock:
-            changes = [executable.match(self.__wrapped__, args, kwargs) for executable in self._executables]
+            changes = [
+                executable.match(self.__wrapped__, args, kwargs) for executable in self._executables
+            ]
             for executable, found in zip(self._executables, changes):
                 if type(found) is tuple:
                     return executable, found
             self._last_change = str(changes[0]) if changes else None
             executable = self._compile(args, kwargs)
             if type(found := executable.match(self.__wrapped__, args, kwargs)) is not tuple:
-                raise Refusal(f"a function that reads `{found}`, which changes each time it is read", "Read it before the call, and pass its value.")
+                raise Refusal(
+                    f"a function that reads `{found}`, which changes each time it is read",
+                    "Read it before the call, and pass its value.",
+                )
             if len(self._executables) >= limits.PROGRAMS:
-                self._warn_once("eviction", f"{self._name} keeps recompiling, because {self._last_change} keeps changing")
+                self._warn_once(
+                    "eviction",
+                    f"{self._name} keeps recompiling, because {self._last_change} keeps changing",
+                )
             self._executables = (executable, *self._executables[: limits.PROGRAMS - 1])
             return executable, found
 
     def _compile(self, args: Any, kwargs: Any) -> Executable:
         lessons, start = self._lessons.copy(), time.perf_counter()
-        log.info("%s: staging%s", self._name, f", because {self._last_change} changed" if self._last_change else "")
+        log.info(
+            "%s: staging%s",
+            self._name,
+            f", because {self._last_change} changed" if self._last_change else "",
+        )
         now.compile, now.run_nested = StaticFunction, run_nested
         try:
-            staged = driver.stage(self.__wrapped__, args, kwargs, lessons, jax_as_numpy=self._arrays == "numpy")
+            staged = driver.stage(
+                self.__wrapped__, args, kwargs, lessons, jax_as_numpy=self._arrays == "numpy"
+            )
         except growth.TooLarge:
             self._lessons.capacities.clear()
-            raise RunError(f"a list or array would grow past the limit of {limits.GROWTH_BYTES:,} bytes") from None
+            raise RunError(
+                f"a list or array would grow past the limit of {limits.GROWTH_BYTES:,} bytes"
+            ) from None
         log.info("%s: staged in %.3f s", self._name, time.perf_counter() - start)
         self._lessons = lessons
         return Executable(staged, self._device_for(staged))
@@ -131,7 +152,10 @@ class StaticFunction(Generic[P, R]):
             return jax.local_devices(backend=self._device.lower())[0]
         except RuntimeError:
             present = sorted({"cpu", jax.default_backend()})
-            raise Refusal(f"for the device {self._device!r}, which JAX does not find here", f"Choose one of {present}, or install JAX's support for it.") from None
+            raise Refusal(
+                f"for the device {self._device!r}, which JAX does not find here",
+                f"Choose one of {present}, or install JAX's support for it.",
+            ) from None
 
     def _grow(self, executable: Executable, outgrown: Outgrown) -> None:
         site, factor = outgrown.overflow.site, 4
@@ -198,14 +222,39 @@ class BoundFunction:
         if name.startswith("__"):
             raise AttributeError(name)
         value = getattr(self.__func__, name)
-        return functools.partial(value, self.__self__) if name in ("get_program", "lower", "explain") else value
+        return (
+            functools.partial(value, self.__self__)
+            if name in ("get_program", "lower", "explain")
+            else value
+        )
 
 
 @overload
-def to_static(function: Callable[P, R], input_spec: Any = None, *, full_graph: bool = True, device: Any = None, arrays: str | None = None) -> StaticFunction[P, R]: ...
+def to_static(
+    function: Callable[P, R],
+    input_spec: Any = None,
+    *,
+    full_graph: bool = True,
+    device: Any = None,
+    arrays: str | None = None,
+) -> StaticFunction[P, R]: ...
 @overload
-def to_static(function: None = None, input_spec: Any = None, *, full_graph: bool = True, device: Any = None, arrays: str | None = None) -> Callable[[Callable[P, R]], StaticFunction[P, R]]: ...
-def to_static(function: Any = None, input_spec: Any = None, *, full_graph: bool = True, device: Any = None, arrays: str | None = None) -> Any:
+def to_static(
+    function: None = None,
+    input_spec: Any = None,
+    *,
+    full_graph: bool = True,
+    device: Any = None,
+    arrays: str | None = None,
+) -> Callable[[Callable[P, R]], StaticFunction[P, R]]: ...
+def to_static(
+    function: Any = None,
+    input_spec: Any = None,
+    *,
+    full_graph: bool = True,
+    device: Any = None,
+    arrays: str | None = None,
+) -> Any:
     """Compile a function, a method or a callable object.
 
     full_graph: if False, what cannot be compiled gives one warning and runs as plain Python.
@@ -216,6 +265,8 @@ def to_static(function: Any = None, input_spec: Any = None, *, full_graph: bool 
     def decorate(function: Any) -> Any:
         if isinstance(function, (staticmethod, classmethod)):
             return type(function)(decorate(function.__func__))
-        return StaticFunction(function, input_spec, full_graph=full_graph, device=device, arrays=arrays)
+        return StaticFunction(
+            function, input_spec, full_graph=full_graph, device=device, arrays=arrays
+        )
 
     return decorate if function is None else decorate(function)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from jax._src import core, effects
+from jax._src import array, core, effects
 from jax._src.interpreters import ad, batching
+
+ARRAY_CLASS: type = array.ArrayImpl
 
 
 def new_effect(name: str) -> Any:

@@ -33,7 +33,9 @@ def source_of(function: Any) -> str:
     inner = function_inside(function)[0]
     try:
         if not isinstance(inner, types.FunctionType):
-            raise Refusal(f"`{inner!r}`, which has no Python source", "Wrap it in a function of your own.")
+            raise Refusal(
+                f"`{inner!r}`, which has no Python source", "Wrap it in a function of your own."
+            )
         return rewritten_source(inner)
     except Refusal as refusal:
         raise conversion_error(refusal, inner) from None
@@ -58,7 +60,11 @@ def _calls(refusal: Refusal) -> list[Location]:
         frame = entry.tb_frame
         if is_users(frame.f_code):
             # The closures of one call share its frame object, and only the innermost counts.
-            owner = next((x for x in frame.f_locals.values() if type(x).__name__ == "Variables"), None) or next((x.variables for x in frame.f_locals.values() if type(x).__name__ == "Frame"), None)
+            owner = next(
+                (x for x in frame.f_locals.values() if type(x).__name__ == "Variables"), None
+            ) or next(
+                (x.variables for x in frame.f_locals.values() if type(x).__name__ == "Frame"), None
+            )
             if owner is last:
                 calls.pop()
             calls.append(locate(frame.f_code, entry.tb_lasti))
@@ -78,7 +84,9 @@ def _show(location: Location) -> list[str]:
     if text:
         lines.append(f"    {text.lstrip()}")
     if text and location.columns:
-        start, end = (len(text.encode()[:column].decode(errors="ignore")) for column in location.columns)
+        start, end = (
+            len(text.encode()[:column].decode(errors="ignore")) for column in location.columns
+        )
         indent = len(text) - len(text.lstrip())
         lines.append("    " + " " * (start - indent) + "^" * (end - start))
     return lines

@@ -47,7 +47,12 @@ class InputSpec:
     @classmethod
     def from_tensor(cls, array: Any, name: str | None = None) -> InputSpec:
         """The spec of a JAX array, or of a NumPy one."""
-        return cls(array.shape, array.dtype, name, library="jax" if isinstance(array, jax.Array) else "numpy")
+        return cls(
+            array.shape,
+            array.dtype,
+            name,
+            library="jax" if isinstance(array, jax.Array) else "numpy",
+        )
 
     def batch(self, size: int | str | None) -> InputSpec:
         """With one more axis in front."""

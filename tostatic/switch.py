@@ -6,7 +6,9 @@ import os
 import types
 from typing import Any
 
-state = types.SimpleNamespace(enabled=os.environ.get("TOSTATIC_ENABLE", "1").lower() not in ("0", "false", "off"))
+state = types.SimpleNamespace(
+    enabled=os.environ.get("TOSTATIC_ENABLE", "1").lower() not in ("0", "false", "off")
+)
 
 
 class enable_to_static:

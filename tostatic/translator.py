@@ -69,7 +69,11 @@ def _for_function(function: types.FunctionType) -> StaticFunction[..., Any]:
 
 
 def _remembered(function: Any) -> Any:
-    return _for_function(function) if isinstance(function, types.FunctionType) else StaticFunction(function)
+    return (
+        _for_function(function)
+        if isinstance(function, types.FunctionType)
+        else StaticFunction(function)
+    )
 
 
 @overload

@@ -55,7 +55,10 @@ class Leaf(Schema):
     effects: bool = attr(bool, default=False)
 
     def infer(self) -> Sequence[Type]:
-        types, _ = self.primitive.abstract_eval(*self.operands, **self.params)
+        try:
+            types, _ = self.primitive.abstract_eval(*self.operands, **self.params)
+        except NotImplementedError:  # A call of a jaxpr has that jaxpr's types.
+            return [var.type for var in self.op.outputs]
         return types if self.primitive.multiple_results else [types]
 
 

@@ -33,10 +33,18 @@ def has_64_bits(program: Program) -> bool:
     ops = list(program.body.walk())
     types = [atom.type for op in ops for atom in (*op.inputs, *op.outputs)]
     wide = any(str(type.dtype) in ("int64", "uint64", "float64", "complex128") for type in types)
-    return wide or any(op.name in (*_STATUS_OPS, *LOOPS) for op in ops) or any(x.type.dtype.itemsize >= 8 for x in program.inputs if isinstance(x.type.dtype, np.dtype))
+    return (
+        wide
+        or any(op.name in (*_STATUS_OPS, *LOOPS) for op in ops)
+        or any(
+            x.type.dtype.itemsize >= 8 for x in program.inputs if isinstance(x.type.dtype, np.dtype)
+        )
+    )
 
 
-def evaluate(program: Program, inputs: Sequence[Any], is_final: bool, call: Any = None) -> tuple[Any, list[Any]]:
+def evaluate(
+    program: Program, inputs: Sequence[Any], is_final: bool, call: Any = None
+) -> tuple[Any, list[Any]]:
     """The status, or None if nothing can fail, and the results.
 
     is_final: whether nothing will differentiate or batch this. call: the host's number for the run.
@@ -71,7 +79,11 @@ class _Emitter:
         type, value = atom.type, atom.value
         if value is None:
             return jnp.zeros(type.shape, type.dtype)
-        if isinstance(value, np.ndarray) and value.size > 1 and value.tobytes() == value.flat[0].tobytes() * value.size:
+        if (
+            isinstance(value, np.ndarray)
+            and value.size > 1
+            and value.tobytes() == value.flat[0].tobytes() * value.size
+        ):
             return lax.full(type.shape, value.flat[0], type.dtype)
         return value
 
@@ -91,7 +103,9 @@ class _Emitter:
 
     def _primitive(self, op: Op, state: _State) -> list[Any]:
         primitive = op.attrs["primitive"]
-        results = primitive.bind(*map(self.read, op.inputs), **primitive.get_bind_params(op.attrs["params"]))
+        results = primitive.bind(
+            *map(self.read, op.inputs), **primitive.get_bind_params(op.attrs["params"])
+        )
         return results if primitive.multiple_results else [results]
 
     def _get(self, op: Op, state: _State) -> list[Any]:
@@ -114,7 +128,13 @@ class _Emitter:
 
     def _host_call(self, op: Op, state: _State) -> list[Any]:
         enabled = state.sound & state.active
-        ok, results = host.call(op.attrs["function"], self.call, enabled, list(map(self.read, op.inputs)), op.attrs["types"])
+        ok, results = host.call(
+            op.attrs["function"],
+            self.call,
+            enabled,
+            list(map(self.read, op.inputs)),
+            op.attrs["types"],
+        )
         state.status = lax.select(enabled & ~ok, np.int64(self.codes[op]), state.status)
         return results
 
@@ -135,12 +155,16 @@ class _Emitter:
     def _while(self, op: Op, state: _State) -> list[Any]:
         body, counted, can_fail = op.blocks[0], op.name == "for", self._can_fail(op)
         count = self.read(op.inputs[0]) if counted else None
-        always = counted and all(isinstance(x, Const) and x.value for x in (op.inputs[1], body.ops[-1].inputs[0]))
+        always = counted and all(
+            isinstance(x, Const) and x.value for x in (op.inputs[1], body.ops[-1].inputs[0])
+        )
 
         def trip(carry: Any) -> Any:
             i, status, values = carry
             self.values.update(zip(body.params, [i] * counted + values))
-            status, values = self.block(body, _State(status if can_fail else state.status, state.active))
+            status, values = self.block(
+                body, _State(status if can_fail else state.status, state.active)
+            )
             return i + 1 if counted else None, status if can_fail else None, values
 
         def goes_on(carry: Any) -> Any:
@@ -148,11 +172,22 @@ class _Emitter:
             going = (i < count) & (always or values[0]) if counted else values[0]
             return going & _State(status if can_fail else state.status, True).sound & state.active
 
-        carry = np.int64(0) if counted else None, state.status if can_fail else None, self.exact(op.inputs[counted:], op.outputs)
+        carry = (
+            np.int64(0) if counted else None,
+            state.status if can_fail else None,
+            self.exact(op.inputs[counted:], op.outputs),
+        )
         if always and isinstance(op.inputs[0], Const):
-            carry, _ = lax.scan(lambda carry, _: (trip(carry), None), carry, length=int(count), unroll=op.attrs.get("unroll") or 1)
+            carry, _ = lax.scan(
+                lambda carry, _: (trip(carry), None),
+                carry,
+                length=int(count),
+                unroll=op.attrs.get("unroll") or 1,
+            )
         else:
-            carry = (lax.while_loop if self.is_final else reversible.while_loop)(goes_on, trip, carry)
+            carry = (lax.while_loop if self.is_final else reversible.while_loop)(
+                goes_on, trip, carry
+            )
         state.status = carry[1] if can_fail else state.status
         return carry[2]
 
@@ -162,4 +197,6 @@ class _Emitter:
 def _as_type(value: Any, type: Any) -> Any:
     if not isinstance(type.dtype, np.dtype) or jax.typeof(value).weak_type == type.weak_type:
         return value
-    return lax.convert_element_type_p.bind(value, new_dtype=type.dtype, weak_type=type.weak_type, sharding=None)
+    return lax.convert_element_type_p.bind(
+        value, new_dtype=type.dtype, weak_type=type.weak_type, sharding=None
+    )

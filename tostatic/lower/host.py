@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -46,16 +45,26 @@ def _from_words(words: Any, type: Any, is_jax: bool = False) -> Any:
     return np.array(words).ravel().view(type.dtype).reshape(type.shape)
 
 
-def call(function: Any, run: Any, enabled: Any, arrays: list[Any], types: Sequence[Any]) -> tuple[Any, list[Any]]:
+def call(
+    function: Any, run: Any, enabled: Any, arrays: list[Any], types: Sequence[Any]
+) -> tuple[Any, list[Any]]:
     """Whether the call went well, and its results."""
     given = [jax.typeof(array) for array in arrays]
-    shapes = [jax.eval_shape(_packed, type) for type in (jax.ShapeDtypeStruct(t.shape, t.dtype) for t in types)]
+    shapes = [
+        jax.eval_shape(_packed, type)
+        for type in (jax.ShapeDtypeStruct(t.shape, t.dtype) for t in types)
+    ]
 
     def on_host(run: Any, enabled: Any, *words: Any) -> Any:
-        results = RUNS[int(run)](function, list(map(_from_words, words, given))) if enabled else None
+        results = (
+            RUNS[int(run)](function, list(map(_from_words, words, given))) if enabled else None
+        )
         if results is None:
             return np.False_, [np.zeros(shape.shape, shape.dtype) for shape in shapes]
-        return np.True_, [np.ascontiguousarray(x).ravel().view(s.dtype).reshape(s.shape) for x, s in zip(results, shapes)]
+        return np.True_, [
+            np.ascontiguousarray(x).ravel().view(s.dtype).reshape(s.shape)
+            for x, s in zip(results, shapes)
+        ]
 
     outline = jax.ShapeDtypeStruct((), bool), shapes
     ok, words = io_callback(on_host, outline, run, enabled, *map(_packed, arrays), ordered=True)

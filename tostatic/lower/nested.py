@@ -17,7 +17,11 @@ from tostatic.lower import emit, wide
 def raise_by_checks(status: Any, failures: Sequence[Op]) -> None:
     """Hand the first failure on to whoever is tracing."""
     for code, op in enumerate(failures, 1):
-        failure = op.attrs["failure"].failure if op.name == "check" else Failure(RunError, f"`{op.attrs['function']}` has failed")
+        failure = (
+            op.attrs["failure"].failure
+            if op.name == "check"
+            else Failure(RunError, f"`{op.attrs['function']}` has failed")
+        )
         check_p.bind(status[0] != code, status[1], failure=failure)
 
 

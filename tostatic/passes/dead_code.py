@@ -40,7 +40,9 @@ class _Liveness:
         for block in op.blocks:
             self.parents.update(dict.fromkeys(block.ops, op))
         for variables in (op.outputs, carried(op)) if op.blocks else (op.outputs,):
-            self.definers.update({var: (op, i if op.blocks else None) for i, var in enumerate(variables)})
+            self.definers.update(
+                {var: (op, i if op.blocks else None) for i, var in enumerate(variables)}
+            )
         if op.name == "exit":
             self.exits[op.attrs["target"]].append(op)
         if has_effect(op):

@@ -54,7 +54,10 @@ def _keys(target: Op) -> list[Hashable]:
 
 
 def _values(outcome: Outcome, target: Op) -> list[Atom]:
-    return [outcome.slots.get(key) or Const(var.type) for key, var in zip(_keys(target), carried(target))]
+    return [
+        outcome.slots.get(key) or Const(var.type)
+        for key, var in zip(_keys(target), carried(target))
+    ]
 
 
 def _absent(key: Hashable, like: Atom) -> Atom:
@@ -93,7 +96,9 @@ class _Remover:
                     return _merge(op, op.inputs[0], arms, outcomes, out)
                 outcome = _merge(op, op.inputs[0], arms, outcomes, out)
             else:
-                outcome = self._loop(op, out) if op.name in LOOPS else self.rewrite(op.blocks[0].ops, out)
+                outcome = (
+                    self._loop(op, out) if op.name in LOOPS else self.rewrite(op.blocks[0].ops, out)
+                )
             if outcome.targets != [op]:
                 return self._continue(op, outcome, rest, out)
             self.renamed.update(zip(op.outputs, _values(outcome, op)))
@@ -121,12 +126,21 @@ class _Remover:
         inner = self.rewrite(op.blocks[0].ops, body)
         self.loops.pop()
         leaves = [target for target in inner.targets if target is not op]
-        extra = [key for key in inner.slots if key not in own and leaves] + [op] * (op not in inner.slots and bool(leaves))
+        extra = [key for key in inner.slots if key not in own and leaves] + [op] * (
+            op not in inner.slots and bool(leaves)
+        )
         values = [*_values(inner, op), *(inner.slots.get(key, FALSE) for key in extra)]
-        initial = [TRUE if key is op else _absent(key, atom) for key, atom in zip(extra, values[len(own) :])]
-        params = op.blocks[0].params + [Var(atom.type, getattr(atom, "name", None)) for atom in initial]
+        initial = [
+            TRUE if key is op else _absent(key, atom)
+            for key, atom in zip(extra, values[len(own) :])
+        ]
+        params = op.blocks[0].params + [
+            Var(atom.type, getattr(atom, "name", None)) for atom in initial
+        ]
         outputs = [Var(var.type, var.name, var.home) for var in params[counted:]]
-        loop = Op(op.name, op.inputs + initial, outputs, op.attrs, [Block(params, body)], op.location)
+        loop = Op(
+            op.name, op.inputs + initial, outputs, op.attrs, [Block(params, body)], op.location
+        )
         body.append(Op("exit", values, attrs={"target": loop}))
         out.append(loop)
         return Outcome([op, *leaves], {op: TRUE, **dict(zip(own + extra, outputs))})
@@ -144,7 +158,11 @@ def _merge(
     slots = outcomes[0].slots | outcomes[1].slots
     hints = dict(zip(_keys(origin), origin.outputs))
     outputs = [
-        Var(atom.type, getattr(hints.get(key, atom), "name", None), getattr(hints.get(key, atom), "home", None))
+        Var(
+            atom.type,
+            getattr(hints.get(key, atom), "name", None),
+            getattr(hints.get(key, atom), "home", None),
+        )
         for key, atom in slots.items()
     ]
     op = Op("if", [condition], outputs, {}, [Block(ops=arm) for arm in arms], origin.location)
@@ -158,7 +176,11 @@ def _merge(
 
 def _halved(ops: list[Op]) -> list[Op]:
     """Put the first half of a long chain of early exits into a `block` of its own."""
-    early = [i for i, op in enumerate(ops) if op.name == "if" and any(b.ops[-1].attrs.get("target") is not op for b in op.blocks)]
+    early = [
+        i
+        for i, op in enumerate(ops)
+        if op.name == "if" and any(b.ops[-1].attrs.get("target") is not op for b in op.blocks)
+    ]
     if len(early) <= _LONG_CHAIN:
         return ops
     first, second = ops[: early[len(early) // 2]], ops[early[len(early) // 2] :]

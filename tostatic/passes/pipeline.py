@@ -44,7 +44,9 @@ def copy_of(program: Program) -> Program:
     copies: dict[Op, Op] = {}
 
     def copy(op: Op) -> Op:
-        new = copies[op] = dataclasses.replace(op, inputs=[*op.inputs], outputs=[*op.outputs], attrs={**op.attrs})
+        new = copies[op] = dataclasses.replace(
+            op, inputs=[*op.inputs], outputs=[*op.outputs], attrs={**op.attrs}
+        )
         new.blocks = [Block([*block.params], list(map(copy, block.ops))) for block in op.blocks]
         if op.name == "exit":
             new.attrs["target"] = copies[op.attrs["target"]]

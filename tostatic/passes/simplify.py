@@ -20,9 +20,17 @@ def _is_undefined(atom: Atom) -> bool:
 
 
 def _equal(a: Atom, b: Atom) -> bool:
-    if not (isinstance(a, Const) and isinstance(b, Const)) or a.type.shape or _is_undefined(a) or _is_undefined(b):
+    if (
+        not (isinstance(a, Const) and isinstance(b, Const))
+        or a.type.shape
+        or _is_undefined(a)
+        or _is_undefined(b)
+    ):
         return a is b
-    return isinstance(a.type.dtype, np.dtype) and np.asarray(a.value).tobytes() == np.asarray(b.value).tobytes()
+    return (
+        isinstance(a.type.dtype, np.dtype)
+        and np.asarray(a.value).tobytes() == np.asarray(b.value).tobytes()
+    )
 
 
 def _simplify(block: Block, renamed: dict[Atom, Atom]) -> None:
@@ -59,7 +67,10 @@ def _simplify_branch(op: Op, renamed: dict[Atom, Atom]) -> None:
 
 
 def _are(atoms: Sequence[Atom], values: Sequence[bool]) -> bool:
-    return all(isinstance(x, Const) and x.value is not None and bool(x.value) == v for x, v in zip(atoms, values))
+    return all(
+        isinstance(x, Const) and x.value is not None and bool(x.value) == v
+        for x, v in zip(atoms, values)
+    )
 
 
 def _simplify_loop(op: Op, renamed: dict[Atom, Atom]) -> None:

@@ -17,7 +17,13 @@ from tostatic.stage.state import now
 from tostatic.stage.storage import CELL, CONTENTS, Items
 from tostatic.stage.values import Choice, Record
 
-_OPEN_BASES = (object, types.SimpleNamespace, types.CellType, functools.partial, *storage.CONTAINERS)
+_OPEN_BASES = (
+    object,
+    types.SimpleNamespace,
+    types.CellType,
+    functools.partial,
+    *storage.CONTAINERS,
+)
 _NATIVE_FIELDS: dict[type, tuple[str, ...]] = {
     types.CellType: (CELL,),
     BaseException: ("args", "__cause__"),
@@ -65,7 +71,9 @@ def _record_parts(value: Any) -> Parts:
     kind, names = type(value), _variable_fields(type(value))
     fixed = {name: getattr(value, name) for name in value.static}
     children = [getattr(value, name) for name in names]
-    return Parts((kind, *fixed.values()), children, lambda new: kind(**fixed, **dict(zip(names, new))))
+    return Parts(
+        (kind, *fixed.values()), children, lambda new: kind(**fixed, **dict(zip(names, new)))
+    )
 
 
 def _function_parts(function: types.FunctionType) -> Parts:
@@ -118,12 +126,17 @@ def own_fields(owner: Any, names: Any = None) -> list[Hashable]:
     keys: list[Hashable] = [CONTENTS] if storage.container_base(type(owner)) else []
     if type(owner) is dict:
         return keys
-    return [*keys, *slot_names(type(owner)), *(storage.namespace(owner) if names is None else names)]
+    return [
+        *keys,
+        *slot_names(type(owner)),
+        *(storage.namespace(owner) if names is None else names),
+    ]
 
 
 def fields(owner: Any) -> list[Hashable]:
     """The keys of all the places that an object has, or had at some moment."""
-    keys = own_fields(owner, now.outside.attribute_names(owner) if owner in now.outside else None)
+    is_listed = owner in now.outside and type(owner) is not dict
+    keys = own_fields(owner, now.outside.attribute_names(owner) if is_listed else None)
     written = (place.key for place in now.heap.places.get(id(owner), {}).values() if place.times)
     return list(dict.fromkeys([*keys, *written]))
 

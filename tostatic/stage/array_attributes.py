@@ -7,17 +7,36 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from tostatic.checks import Failure
 from tostatic.errors import Refusal, RunError
 from tostatic.sizes import padded
-from tostatic.stage import arrays, calls, prelude, containers, foreign, iteration, numbers, numpy_calls, rows, subscripts
+from tostatic.stage import (
+    arrays,
+    calls,
+    containers,
+    foreign,
+    iteration,
+    numbers,
+    numpy_calls,
+    prelude,
+    rows,
+    subscripts,
+)
 from tostatic.stage.arrays import NDArray
 from tostatic.stage.state import now
-from tostatic.stage.values import PYTHON_DTYPES, Ragged, Scalar, Stream, Text, is_jax, type_of
+from tostatic.stage.values import (
+    JAX_ARRAY,
+    PYTHON_DTYPES,
+    Ragged,
+    Scalar,
+    Stream,
+    Text,
+    is_jax,
+    type_of,
+)
 
 _FUNCTIONS = {"T": np.transpose, "mT": np.matrix_transpose, "real": np.real, "imag": np.imag}
 
@@ -28,16 +47,19 @@ def load(value: Any, name: str) -> Any:
         return types.MethodType(_at_method(name), value)
     if isinstance(value, iteration.Range) and name in ("start", "stop", "step"):
         return getattr(value, name)
-    if not hasattr(jax.typeof(value) if is_jax(value) and not isinstance(value, Ragged) else kind, name):
-        if not hasattr(kind, name):
-            now.flow.throw(AttributeError(f"{kind.__name__!r} object has no attribute {name!r}"))
-    if isinstance(value, (Text, Stream)) or (kind in PYTHON_DTYPES and callable(getattr(kind, name))):
+    if not hasattr(JAX_ARRAY if is_jax(value) else kind, name):
+        now.flow.throw(AttributeError(f"{kind.__name__!r} object has no attribute {name!r}"))
+    if isinstance(value, (Text, Stream)) or (
+        kind in PYTHON_DTYPES and callable(getattr(kind, name))
+    ):
         return types.MethodType(getattr(kind, name), value)
     if kind in PYTHON_DTYPES:
         return _of_python_number(value, name)
     if isinstance(value, (NDArray, Scalar)) or is_jax(value):
         return _of_array(value, name)
-    raise Refusal(f"`.{name}` of a {kind.__name__} that holds run-time values", "Make a list of it first.")
+    raise Refusal(
+        f"`.{name}` of a {kind.__name__} that holds run-time values", "Make a list of it first."
+    )
 
 
 def _of_python_number(value: Scalar, name: str) -> Any:
@@ -69,7 +91,7 @@ def _of_array(value: Any, name: str) -> Any:
             return subscripts.At(value)
         if name in ("weak_type", "aval"):
             return getattr(data, name)
-        if callable(getattr(jax.Array, name, None)) and name not in ("devices", "addressable_data"):
+        if callable(getattr(JAX_ARRAY, name, None)) and name not in ("devices", "addressable_data"):
             return types.MethodType(_jax_method(name), value)
     elif name in _FUNCTIONS:
         return numpy_calls.call(_FUNCTIONS[name], (value,), {})
@@ -127,7 +149,10 @@ def item(value: Any, *index: Any) -> Any:
     if index:
         array = as_numpy(value)
         is_flat = len(index) == 1 and not isinstance(index[0], tuple)
-        value = subscripts.get(subscripts.Flat(array).view if is_flat else array, index[0] if len(index) == 1 else index)
+        value = subscripts.get(
+            subscripts.Flat(array).view if is_flat else array,
+            index[0] if len(index) == 1 else index,
+        )
         if not isinstance(value, Scalar):
             return value.item()
     failure = Failure(ValueError, "can only convert an array of size 1 to a Python scalar")

@@ -188,7 +188,9 @@ def store(array: NDArray, value: Any, is_element: bool = False) -> None:
     is_constant &= isinstance(data, np.ndarray) and data.size <= SMALL
     if is_constant and all(getattr(window, "is_constant", False) for window in array.windows):
         data = data.copy()
-        now.flow.attempt(windows.read(array.windows, data).__setitem__, () if is_element else ..., value)
+        now.flow.attempt(
+            windows.read(array.windows, data).__setitem__, () if is_element else ..., value
+        )
         if not now.heap.live_twins(array.buffer):
             return now.heap.write(array.buffer, VALUE, data)
     value = casts.cast_for_store(value, array.dtype)
@@ -219,7 +221,9 @@ def replace(array: NDArray, value: Any) -> None:
         enabled = now.trace.emit("sound")[0] if buffer.origin else True
         if buffer.shape != own.shape:
             return windows.write((), old, windows.resized(own.data, buffer.shape), enabled)
-        return windows.write(path, old if path or not buffer.origin else buffer.data, value, enabled)
+        return windows.write(
+            path, old if path or not buffer.origin else buffer.data, value, enabled
+        )
 
     now.heap.update(own, VALUE, stored)
 

@@ -33,7 +33,9 @@ def find(kind: type, name: str, after: type | None = None) -> Any:
             found = now.flow.single(now.heap.read(base, name))
         else:
             found = vars(base).get(name, UNBOUND)
-            found = found if _is_descriptor(found) else foreign.adopt(found, f"{base.__name__}.{name}")
+            found = (
+                found if _is_descriptor(found) else foreign.adopt(found, f"{base.__name__}.{name}")
+            )
         if found is not UNBOUND:
             return found
     return UNBOUND
@@ -88,7 +90,11 @@ def _bind(found: Any, owner: Any, kind: type) -> Any:
 def _inside(holder: Any, name: str) -> Any:
     """A part of a descriptor, which cannot be changed."""
     value = getattr(holder, name)
-    return value if id(holder) in now.heap.births else foreign.adopt(value, getattr(value, "__name__", name))
+    return (
+        value
+        if id(holder) in now.heap.births
+        else foreign.adopt(value, getattr(value, "__name__", name))
+    )
 
 
 def _is_data_descriptor(found: Any) -> bool:
@@ -104,7 +110,11 @@ def load(owner: Any, name: str, default: Any = UNBOUND) -> Any:
         is_class = isinstance(target, type) and issubclass(target, owner.after)
         kind = target if is_class else type(target)
         found = find(kind, name, owner.after)
-        return _absent(owner, name) if found is UNBOUND else _bind(found, None if is_class else target, kind)
+        return (
+            _absent(owner, name)
+            if found is UNBOUND
+            else _bind(found, None if is_class else target, kind)
+        )
     if name == "__class__":
         return type_of(owner)
     if isinstance(owner, Record) or is_jax(owner):
@@ -175,13 +185,19 @@ def _from_closed(owner: Any, name: str, found: Any, fallback: Any) -> Any:
     value = now.flow.attempt(getattr, owner, name)
     if owner in now.outside and not isinstance(owner, type):
         return now.outside.attribute(owner, name, value)
-    return value if isinstance(owner, (slice, types.MethodType)) else foreign.adopt(value, name, owner)
+    return (
+        value if isinstance(owner, (slice, types.MethodType)) else foreign.adopt(value, name, owner)
+    )
 
 
 def store(owner: Any, name: str, value: Any) -> None:
     """With UNBOUND, delete."""
     owner = now.flow.single(owner)
-    hook = None if isinstance(owner, Record) else _own_hook(owner, "__delattr__" if value is UNBOUND else "__setattr__")
+    hook = (
+        None
+        if isinstance(owner, Record)
+        else _own_hook(owner, "__delattr__" if value is UNBOUND else "__setattr__")
+    )
     if hook is None:
         return store_plainly(owner, name, value)
     calls.call(hook, name, *([] if value is UNBOUND else [value]))
@@ -199,7 +215,9 @@ def store_plainly(owner: Any, name: str, value: Any) -> None:
         if isinstance(owner, tuple):
             now.flow.throw(AttributeError("can't set attribute"))
         return calls.call(special(found, "__set__" if values else "__delete__"), owner, *values)
-    is_open = anatomy.is_object(owner) or isinstance(owner, (types.FunctionType, types.ModuleType, type))
+    is_open = anatomy.is_object(owner) or isinstance(
+        owner, (types.FunctionType, types.ModuleType, type)
+    )
     if not is_open or name in ("__class__", "__dict__"):
         what = f"an assignment to the attribute `{name}` of a {type_of(owner).__name__}"
         raise Refusal(what, "Do it before the call, or make a new object.")

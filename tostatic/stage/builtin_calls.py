@@ -6,7 +6,6 @@ import contextlib
 import dataclasses
 import functools
 import operator
-import sys
 import types
 from typing import Any
 
@@ -31,12 +30,21 @@ from tostatic.stage import (
     operators,
     prelude,
     rows,
-    storage,
 )
 from tostatic.stage.libraries import serves
 from tostatic.stage.state import now
 from tostatic.stage.storage import CONTENTS
-from tostatic.stage.values import UNBOUND, Record, Scalar, Text, is_jax, is_number, needs_constant, record, type_of
+from tostatic.stage.values import (
+    JAX_ARRAY,
+    UNBOUND,
+    Record,
+    Scalar,
+    Text,
+    is_jax,
+    needs_constant,
+    record,
+    type_of,
+)
 
 
 def _constant(value: Any) -> Any:
@@ -47,27 +55,31 @@ def _constant(value: Any) -> Any:
 def _isinstance(value: Any, kinds: Any) -> bool:
     value = now.flow.single(value)
     if isinstance(value, (Record, prelude.Namespace)):
-        return now.flow.attempt(issubclass, dict if isinstance(value, prelude.Namespace) else type_of(value), kinds)
-    if isinstance(value, iteration.Generator) and now.flow.attempt(issubclass, types.GeneratorType, kinds):
+        return now.flow.attempt(
+            issubclass, dict if isinstance(value, prelude.Namespace) else type_of(value), kinds
+        )
+    if isinstance(value, iteration.Generator) and now.flow.attempt(
+        issubclass, types.GeneratorType, kinds
+    ):
         return True
-    return now.flow.attempt(isinstance, value, kinds) if not is_jax(value) else now.flow.attempt(issubclass, _array_class(), kinds)
-
-
-@functools.cache
-def _array_class() -> type:
-    with jax.core.eval_context():
-        return type(jax.device_put(np.zeros(())))
+    return (
+        now.flow.attempt(isinstance, value, kinds)
+        if not is_jax(value)
+        else now.flow.attempt(issubclass, JAX_ARRAY, kinds)
+    )
 
 
 @serves(type)
 def _type(value: Any, *rest: Any) -> Any:
     if rest:
         raise calls.refusal(type)
-    return _array_class() if is_jax(value := now.flow.single(value)) else type_of(value)
+    return JAX_ARRAY if is_jax(value := now.flow.single(value)) else type_of(value)
 
 
 serves(callable)(lambda value: callable(now.flow.single(value)))
-serves(getattr)(lambda owner, name, default=UNBOUND: attributes.load(owner, _constant(name), default))
+serves(getattr)(
+    lambda owner, name, default=UNBOUND: attributes.load(owner, _constant(name), default)
+)
 serves(setattr)(lambda owner, name, value: attributes.store(owner, _constant(name), value))
 serves(delattr)(lambda owner, name: attributes.store(owner, _constant(name), UNBOUND))
 serves(vars)(lambda owner: attributes.load(owner, "__dict__"))
@@ -75,7 +87,11 @@ serves(super)(lambda kind, owner: attributes.Super(kind, owner))
 serves(slice)(lambda *ends: slice(*ends))
 serves(tuple)(lambda items=(): tuple(iteration.items_of(items)))
 serves(frozenset)(lambda items=(): frozenset(map(containers.as_key, iteration.items_of(items))))
-serves(spec.loop_options)(lambda *args, **kwargs: loops.set_options(**spec.checked_options(*_constant(args), **dict(_constant(tuple(kwargs.items()))))))
+serves(spec.loop_options)(
+    lambda *args, **kwargs: loops.set_options(
+        **spec.checked_options(*_constant(args), **dict(_constant(tuple(kwargs.items()))))
+    )
+)
 serves(breakpoint)(lambda *args, **kwargs: now.flow.debugger(*args, **kwargs))
 
 for _kind in (property, staticmethod, classmethod, functools.cached_property):
@@ -122,12 +138,33 @@ def _to_number(function: Any, method: str) -> None:
         args = tuple(map(now.flow.single, args))
         if args and isinstance(args[0], Text):
             raise needs_constant(args[0], "is a string that is read as a number")
-        if args and anatomy.is_object(args[0]) and (own := attributes.special(args[0], method)) is not None:
+        if (
+            args
+            and anatomy.is_object(args[0])
+            and (own := attributes.special(args[0], method)) is not None
+        ):
             return calls.call(own, *args[1:], **kwargs)
         if function is round and is_jax(args[0]):
             return foreign.call(round, args, kwargs)
-        is_index = function is int and len(args) == 1 and isinstance(args[0], Scalar) or function is int and len(args) == 1 and is_jax(args[0]) and not isinstance(args[0], Record)
-        if is_index and (data := getattr(args[0], "data", args[0]) if isinstance(args[0], Scalar) else args[0]).dtype.kind in "bi" and not data.ndim:
+        is_index = (
+            function is int
+            and len(args) == 1
+            and isinstance(args[0], Scalar)
+            or function is int
+            and len(args) == 1
+            and is_jax(args[0])
+            and not isinstance(args[0], Record)
+        )
+        if (
+            is_index
+            and (
+                data := getattr(args[0], "data", args[0])
+                if isinstance(args[0], Scalar)
+                else args[0]
+            ).dtype.kind
+            in "bi"
+            and not data.ndim
+        ):
             return numbers.as_index(data)
         return operators.on_python_numbers(function, *args, **kwargs)
 
@@ -140,17 +177,30 @@ for _function in (int, float, complex, round):
 
 @serves(pow)
 def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
-    return operators.apply(operator.pow, base, exp) if mod is None else operators.on_python_numbers(pow, base, exp, mod)
+    return (
+        operators.apply(operator.pow, base, exp)
+        if mod is None
+        else operators.on_python_numbers(pow, base, exp, mod)
+    )
 
 
 def _extreme(beats: Any, of_indices: Any) -> Any:
     def rule(*args: Any, **kwargs: Any) -> Any:
         values = list(map(now.flow.narrow, args))
         kinds = set(map(type_of, values))
-        if len(args) > 1 and not kwargs and kinds <= {int, np.int64} and any(isinstance(x, Scalar) for x in values):
+        if (
+            len(args) > 1
+            and not kwargs
+            and kinds <= {int, np.int64}
+            and any(isinstance(x, Scalar) for x in values)
+        ):
             result = functools.reduce(of_indices, map(operators.index, values))
             kind = numbers.kind_of_sum(list(kinds))
-            return Scalar(result.data, kind) if isinstance(result, Scalar) else next(x for x in values if not isinstance(x, Scalar) and x == result)
+            return (
+                Scalar(result.data, kind)
+                if isinstance(result, Scalar)
+                else next(x for x in values if not isinstance(x, Scalar) and x == result)
+            )
         return calls.call(prelude.extreme, beats, args[0] if len(args) == 1 else args, **kwargs)
 
     return rule
@@ -185,7 +235,9 @@ def _errstate(**modes: Any) -> Any:
 
 @serves(jax.device_get)
 def _device_get(value: Any) -> Any:
-    return calls.call(jax.tree.map, lambda x: array_attributes.as_numpy(x) if is_jax(x) else x, value)
+    return calls.call(
+        jax.tree.map, lambda x: array_attributes.as_numpy(x) if is_jax(x) else x, value
+    )
 
 
 serves(jax.block_until_ready)(lambda value: value)
@@ -212,17 +264,30 @@ def sorting_order(keys: Any, reverse: Any) -> Any:
         pass
     else:
         with now.suspended():
-            return tuple(now.flow.attempt(sorted, range(len(constants)), key=constants.__getitem__, reverse=reverse))
+            return tuple(
+                now.flow.attempt(
+                    sorted, range(len(constants)), key=constants.__getitem__, reverse=reverse
+                )
+            )
     held = containers.contents(keys)
     table = held if isinstance(held, rows.Rows) else rows.from_items(held.data, numbers_only=True)
     if table is None or any(column.shape for column in table.plan.columns):
-        raise Refusal("sorting by run-time keys that are not numbers, or tuples of numbers", "Use `np.argsort`.")
+        raise Refusal(
+            "sorting by run-time keys that are not numbers, or tuples of numbers",
+            "Use `np.argsort`.",
+        )
     # Stable sorts, from the last key to the first. A reverse sort is that of the reversed list.
     step = slice(None, None, -1 if reverse else 1)
     order = operators.get_item(numpy_calls.call(np.arange, (table.length,), {}), step)
     for column in map(arrays.new_array, reversed(table.stacked())):
-        has_nan = operators.truth(numpy_calls.call(np.any, (numpy_calls.call(np.isnan, (column,), {}),), {}))
-        now.flow.check(now.flow.negate(has_nan), Failure(RunError, "a NaN has no place in a sorted list"))
-        ranks = numpy_calls.call(np.argsort, (operators.get_item(column, order),), {"kind": "stable"})
+        has_nan = operators.truth(
+            numpy_calls.call(np.any, (numpy_calls.call(np.isnan, (column,), {}),), {})
+        )
+        now.flow.check(
+            now.flow.negate(has_nan), Failure(RunError, "a NaN has no place in a sorted list")
+        )
+        ranks = numpy_calls.call(
+            np.argsort, (operators.get_item(column, order),), {"kind": "stable"}
+        )
         order = operators.get_item(order, ranks)
     return operators.get_item(order, step)

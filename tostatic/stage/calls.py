@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import collections
-import contextlib
-import enum
 import functools
 import inspect
-import itertools
 import operator
 import types
 from typing import Any
@@ -21,7 +18,6 @@ from tostatic.numpy import python_numbers
 from tostatic.stage import (
     anatomy,
     array_attributes,
-    arrays,
     attributes,
     classes,
     containers,
@@ -37,7 +33,7 @@ from tostatic.stage import (
     text,
 )
 from tostatic.stage.state import now
-from tostatic.stage.values import UNBOUND, Record, is_jax, type_of
+from tostatic.stage.values import Record, is_jax, type_of
 from tostatic.transpile import matching
 from tostatic.transpile.convert import convert
 
@@ -85,7 +81,9 @@ def _call_converted(function: types.FunctionType, args: Any, kwargs: dict[str, A
         if len(args) < function.__code__.co_argcount:
             converted.__defaults__ = now.heap.read(function, "__defaults__")
         if function.__kwdefaults__:
-            converted.__kwdefaults__ = containers.as_items(now.heap.read(function, "__kwdefaults__")).data
+            converted.__kwdefaults__ = containers.as_items(
+                now.heap.read(function, "__kwdefaults__")
+            ).data
         now.flow.depth += 1
         try:
             if now.flow.depth > limits.NESTING:
@@ -109,7 +107,9 @@ def _call_other(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
         now.flow.throw(TypeError(f"{type_of(function).__name__!r} object is not callable"))
     if is_compiled(function):
         return call(attributes.load(function, "__wrapped__"), *args, **kwargs)
-    if libraries.module_of(function).startswith("tostatic.stage.") and not isinstance(function, type):
+    if libraries.module_of(function).startswith("tostatic.stage.") and not isinstance(
+        function, type
+    ):
         return function(*args, **kwargs)
     if effects.serves(function):
         return effects.call(function, args, kwargs)
@@ -123,7 +123,11 @@ def _call_other(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     if kind is types.FunctionType and classes.is_generated(function):
         return classes.call_generated(function, args, kwargs)
     if kind is types.FunctionType and hasattr(function, "registry"):
-        return call(_call_memoised(function.dispatch, (type_of(now.flow.single(args[0])),), {}), *args, **kwargs)
+        return call(
+            _call_memoised(function.dispatch, (type_of(now.flow.single(args[0])),), {}),
+            *args,
+            **kwargs,
+        )
     if isinstance(function, type) and not _is_listed(function):
         return classes.instantiate(function, args, kwargs)
     if kind in (types.BuiltinMethodType, types.MethodWrapperType):
@@ -131,7 +135,9 @@ def _call_other(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
             return call(unbound, function.__self__, *args, **kwargs)
     if hasattr(function, "__objclass__") and args:
         return _call_native_method(function, args, kwargs)
-    if not isinstance(function, type) and not libraries.is_library(type(function).__call__ if storage.is_python_class(kind) else function):
+    if not isinstance(function, type) and not libraries.is_library(
+        type(function).__call__ if storage.is_python_class(kind) else function
+    ):
         if storage.is_python_class(kind):
             return call(attributes.special(function, "__call__"), *args, **kwargs)
     return _call_listed(function, args, kwargs)
@@ -149,7 +155,11 @@ def _unbound(method: Any) -> Any:
 
 
 def _is_listed(function: Any) -> bool:
-    return function in _PURE_BUILTINS or libraries.is_library(function) or function.__module__ in ("datetime",)
+    return (
+        function in _PURE_BUILTINS
+        or libraries.is_library(function)
+        or function.__module__ in ("datetime",)
+    )
 
 
 def _call_listed(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -165,7 +175,12 @@ def _call_listed(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         return call(prelude.getter, function.__reduce__(), *args)
     if function in python_numbers.RULES:
         return operators.on_python_numbers(function, *args, **kwargs)
-    if package in libraries.PURE or package in _PURE_TYPES - {"builtins"} or function in _PURE_BUILTINS or getattr(function, "__self__", None) in _IMMUTABLE:
+    if (
+        package in libraries.PURE
+        or package in _PURE_TYPES - {"builtins"}
+        or function in _PURE_BUILTINS
+        or getattr(function, "__self__", None) in _IMMUTABLE
+    ):
         mode: Any = "keep" if package in ("itertools", "inspect") else "constant"
         return foreign.call(function, args, kwargs, mode)
     raise refusal(function)
@@ -182,24 +197,37 @@ def refusal(function: Any) -> Refusal:
 
 def _call_native_method(method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     base, name, owner = method.__objclass__, method.__name__, now.flow.single(args[0])
+    if method is object.__init__ and not anatomy.is_object(owner):
+        return None
     if base is collections.defaultdict and name in ("__init__", "__missing__"):
         rule = prelude.default_item if name == "__missing__" else prelude.fill_with_default
         return call(rule, *args, **kwargs)
-    if name in ("__repr__", "__str__", "__format__") or (base is str and name in text.STRING_METHODS):
+    if name in ("__repr__", "__str__", "__format__") or (
+        base is str and name in text.STRING_METHODS
+    ):
         return text.render(method, *args, **kwargs)
     if base is tuple or (container := storage.container_base(base)):
-        return containers.method(tuple if base is tuple else container, name, owner, *args[1:], **kwargs)
+        return containers.method(
+            tuple if base is tuple else container, name, owner, *args[1:], **kwargs
+        )
     if base is np.ndarray or base is np.ufunc or issubclass(base, np.generic):
         if base is np.ufunc:
             return numpy_calls.call(getattr(owner, name), args[1:], kwargs)
         if name in ("item", "tolist") and isinstance(owner, Record):
             return getattr(array_attributes, name)(*args)
         return numpy_calls.call(method, args, kwargs)
-    if (rule := classes.NATIVE_METHODS.get(name)) and (anatomy.is_object(owner) or isinstance(owner, type)):
+    if (rule := classes.NATIVE_METHODS.get(name)) and (
+        anatomy.is_object(owner) or isinstance(owner, type)
+    ):
         return rule(owner, *args[1:], **kwargs)
     if method in python_numbers.RULES:
         return operators.on_python_numbers(method, *args, **kwargs)
-    if base in _IMMUTABLE or base.__module__ in _PURE_TYPES - {"builtins"} or libraries.is_library(base) or base in (bool, types.MappingProxyType, types.NoneType):
+    if (
+        base in _IMMUTABLE
+        or base.__module__ in _PURE_TYPES - {"builtins"}
+        or libraries.is_library(base)
+        or base in (bool, types.MappingProxyType, types.NoneType)
+    ):
         mode: Any = "jax" if libraries.package_of(base) in libraries.TRACED else "constant"
         return foreign.call(method, args, kwargs, mode)
     raise refusal(method)
@@ -211,7 +239,11 @@ def parts_of_partial(function: Any) -> tuple[Any, Any, Any]:
 
 def _call_untouched(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """It is traced: on JAX's tracers if it gets any JAX array, and otherwise on our wrappers."""
-    leaves = [leaf for value in (*args, *kwargs.values()) for leaf in (value if isinstance(value, tuple) else [value])]
+    leaves = [
+        leaf
+        for value in (*args, *kwargs.values())
+        for leaf in (value if isinstance(value, tuple) else [value])
+    ]
     uses_jax = any(is_jax(now.flow.single(leaf)) for leaf in leaves)
     return foreign.call(function, args, kwargs, "jax" if uses_jax else "keep")
 
@@ -222,4 +254,6 @@ def _call_memoised(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     ask = functools.partial(function, *keys[0], **keys[1])
     with now.suspended():
         value = now.flow.attempt(ask)
-    return now.outside.bring(value, f"{now.outside.guards.constant(ask)}()", f"{function.__name__}()")
+    return now.outside.bring(
+        value, f"{now.outside.guards.constant(ask)}()", f"{function.__name__}()"
+    )

@@ -38,7 +38,11 @@ _GENERATED = ("<string>", "<dataclass")
 def instantiate(kind: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if isinstance(kind, enum.EnumMeta):
         return foreign.call(kind, args, kwargs, "constant")
-    if libraries.has_library_base(kind) or libraries.is_ours(kind) and kind.__module__ != "tostatic.stage.prelude":
+    if (
+        libraries.has_library_base(kind)
+        or libraries.is_ours(kind)
+        and kind.__module__ != "tostatic.stage.prelude"
+    ):
         return foreign.call(kind, args, kwargs)
     if not attributes.is_native(kind, "__call__"):
         return calls.call(attributes.special(kind, "__call__"), *args, **kwargs)
@@ -54,7 +58,9 @@ def construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
             calls.call(attributes.special(made, "__init__"), *args, **kwargs)
         return made
 
-    return now.flow.split(calls.call(attributes.load(kind, "__new__"), kind, *args, **kwargs), initialise)
+    return now.flow.split(
+        calls.call(attributes.load(kind, "__new__"), kind, *args, **kwargs), initialise
+    )
 
 
 def blank(base: Any, kind: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -96,12 +102,22 @@ NATIVE_METHODS: dict[str, Callable[..., Any]] = {
 
 def is_generated(function: types.FunctionType) -> bool:
     """Whether it is a method that `dataclass` or `namedtuple` has made."""
-    code = inspect.unwrap(function).__code__ if function.__name__ == "__repr__" else function.__code__
-    return code.co_filename.startswith(_GENERATED) and function.__name__.startswith("__") and "." in function.__qualname__ and _is_method(function)
+    code = (
+        inspect.unwrap(function).__code__ if function.__name__ == "__repr__" else function.__code__
+    )
+    return (
+        code.co_filename.startswith(_GENERATED)
+        and function.__name__.startswith("__")
+        and "." in function.__qualname__
+        and _is_method(function)
+    )
 
 
 def _is_method(function: types.FunctionType) -> bool:
-    return "_tuple_new" in function.__globals__ or "__create_fn__" in inspect.unwrap(function).__code__.co_qualname
+    return (
+        "_tuple_new" in function.__globals__
+        or "__create_fn__" in inspect.unwrap(function).__code__.co_qualname
+    )
 
 
 def call_generated(method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -110,7 +126,9 @@ def call_generated(method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         return now.flow.attempt(method, *args, **kwargs)
     kind: Any = next(base for base in type(owner).__mro__ if vars(base).get(name) is method)
     if name == "__init__":
-        return _initialise_dataclass(kind, owner, now.flow.attempt(inspect.signature(method).bind, *args, **kwargs).arguments)
+        return _initialise_dataclass(
+            kind, owner, now.flow.attempt(inspect.signature(method).bind, *args, **kwargs).arguments
+        )
     if name == "__repr__":
         return text.render(method, owner)
     if name in ("__setattr__", "__delattr__"):
@@ -135,7 +153,9 @@ def _initialise_dataclass(kind: Any, owner: Any, given: dict[str, Any]) -> None:
             value = given[name]
         elif field.default_factory is not dataclasses.MISSING:
             value = calls.call(foreign.adopt(field.default_factory, name))
-        elif field.default is not dataclasses.MISSING and (name in parameters or name in real and hasattr(kind, "__slots__")):
+        elif field.default is not dataclasses.MISSING and (
+            name in parameters or name in real and hasattr(kind, "__slots__")
+        ):
             value = foreign.adopt(field.default, name)
         else:
             continue
@@ -152,16 +172,22 @@ def copied(value: Any, copy_part: Callable[[Any], Any], memo: dict[int, Any]) ->
     if id(value) in memo:
         return memo[id(value)]
     if isinstance(value, NDArray):
-        return memo.setdefault(id(value), arrays.new_array(arrays.read(value), views.is_c_ordered(value)))
+        return memo.setdefault(
+            id(value), arrays.new_array(arrays.read(value), views.is_c_ordered(value))
+        )
     if anatomy.is_object(value) and not isinstance(value, functools.partial):
         made = memo[id(value)] = now.heap.born(anatomy.blank_maker(value)())
         for key in anatomy.fields(value):
             held = now.heap.read(value, key)
             is_open = key is CONTENTS and isinstance(held, storage.Items)
-            held = held.with_values(list(map(copy_part, held.values))) if is_open else copy_part(held)
+            held = (
+                held.with_values(list(map(copy_part, held.values))) if is_open else copy_part(held)
+            )
             now.heap.place(made, key).set(held)
         return made
-    found = None if isinstance(value, (types.FunctionType, containers.Rows)) else anatomy.parts(value)
+    found = (
+        None if isinstance(value, (types.FunctionType, containers.Rows)) else anatomy.parts(value)
+    )
     return found.assemble(list(map(copy_part, found.children))) if found else value
 
 
@@ -191,6 +217,14 @@ def _own_copier(value: Any, name: str) -> Any:
     if value in now.outside and not anatomy.is_object(value) and not callable(value):
         raise calls.refusal(copy.deepcopy)
     is_custom = anatomy.is_object(value) and not libraries.has_library_base(type(value))
-    if is_custom and not all(attributes.is_native(value, hook) for hook in ("__getstate__", "__setstate__")) and not dataclasses.is_dataclass(value):
+    if (
+        is_custom
+        and not all(attributes.is_native(value, hook) for hook in ("__getstate__", "__setstate__"))
+        and not dataclasses.is_dataclass(value)
+    ):
         raise calls.refusal(copy.deepcopy)
-    return attributes.special(value, name) if is_custom and not attributes.is_native(value, name) else None
+    return (
+        attributes.special(value, name)
+        if is_custom and not attributes.is_native(value, name)
+        else None
+    )

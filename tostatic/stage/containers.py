@@ -27,7 +27,17 @@ from tostatic.stage.numbers import Index, compare, sub
 from tostatic.stage.rows import Rows
 from tostatic.stage.state import now
 from tostatic.stage.storage import CONTENTS, Items
-from tostatic.stage.values import UNBOUND, UNREAD, Record, Scalar, Symbolic, is_jax, is_number, record, type_of
+from tostatic.stage.values import (
+    UNBOUND,
+    UNREAD,
+    Record,
+    Scalar,
+    Symbolic,
+    is_jax,
+    is_number,
+    record,
+    type_of,
+)
 
 SEQUENCES = (list, collections.deque)
 _COMPARING = {"index", "count", "remove", "__contains__", "sort"}
@@ -94,8 +104,14 @@ def method(base: type, name: str, container: Any, *args: Any, **kwargs: Any) -> 
         return iteration.cursor_of(container, backward=name == "__reversed__")
     if base in (*SEQUENCES, tuple):
         if name in _COMPARING:
-            return calls.call(getattr(prelude, f"sequence_{name.strip('_')}"), container, *args, **kwargs)
-        return _tuple_method(name, container, *args) if base is tuple else _list_method(name, container, *args)
+            return calls.call(
+                getattr(prelude, f"sequence_{name.strip('_')}"), container, *args, **kwargs
+            )
+        return (
+            _tuple_method(name, container, *args)
+            if base is tuple
+            else _list_method(name, container, *args)
+        )
     if name in ("keys", "values", "items"):
         return View(container, name)
     if issubclass(base, dict) and name in ("update", "__ior__"):
@@ -179,7 +195,10 @@ def _list_method(name: str, container: Any, *args: Any) -> Any:
         return held.get(position) if isinstance(held, Rows) else pick(held.data, position)
     if name == "__getitem__" and (part := _run_time_slice(held, key)) is not None:
         return new(list, part)
-    if isinstance(held, Rows) and (result := _rows_method(name, container, held, *args)) is not UNBOUND:
+    if (
+        isinstance(held, Rows)
+        and (result := _rows_method(name, container, held, *args)) is not UNBOUND
+    ):
         return result
     if name == "__setitem__":
         args = key, iteration.items_of(args[1])
@@ -193,7 +212,9 @@ def _set_item(container: Any, held: Items | Rows, position: Index, value: Any) -
         loops.unroll_if_short(position.data.needs)
         table = rows.from_items([*held.data, now.flow.single(value)], numbers_only=True)
         if table is None:
-            return _at_each(len(held.data), position, lambda i: _natively("__setitem__", container, i, value))
+            return _at_each(
+                len(held.data), position, lambda i: _natively("__setitem__", container, i, value)
+            )
         held = rows.from_items(held.data)
     if isinstance(held, Items):
         return _natively("__setitem__", container, position, value)
@@ -224,14 +245,20 @@ def _rows_method(name: str, container: Any, held: Rows, *args: Any) -> Any:
     if name == "__len__":
         return held.length
     if name == "copy":
-        return new(list, held) if isinstance(container, list) else new(collections.deque, held, (), limit)
+        return (
+            new(list, held)
+            if isinstance(container, list)
+            else new(collections.deque, held, (), limit)
+        )
     if name == "clear":
         return write(dataclasses.replace(held, start=0, length=0))
     if name == "reverse":
         return write(held.sliced(slice(None, None, -1)))
     if name in ("append", "appendleft") and limit != 0:
         at_front, item = name == "appendleft", _decided(args[0])
-        held = held if limit is None else held.shrunk(not at_front, compare("ge", held.length, limit))
+        held = (
+            held if limit is None else held.shrunk(not at_front, compare("ge", held.length, limit))
+        )
         return write(held.grown(at_front).put(0 if at_front else held.length, item))
     if name == "insert":
         return calls.call(prelude.insert, container, *args)
@@ -266,7 +293,11 @@ def as_key(key: Any) -> Any:
 
 def _is_run_time(key: Any) -> bool:
     key = now.flow.single(key)
-    return any(map(_is_run_time, key)) if isinstance(key, tuple) else isinstance(key, Symbolic) or is_jax(key)
+    return (
+        any(map(_is_run_time, key))
+        if isinstance(key, tuple)
+        else isinstance(key, Symbolic) or is_jax(key)
+    )
 
 
 def _keyed_method(name: str, container: Any, key: Any, *args: Any, **kwargs: Any) -> Any:
@@ -291,7 +322,9 @@ def _keyed_method(name: str, container: Any, key: Any, *args: Any, **kwargs: Any
         return present(key) if now.flow.attempt(data.__contains__, key) else absent(key)
     tests = [(operators.truth(operators.apply(operator.eq, key, known)), known) for known in data]
     options = [*tests, (True, UNBOUND)]
-    return now.flow.switch(options, lambda found: absent(key) if found is UNBOUND else present(found))
+    return now.flow.switch(
+        options, lambda found: absent(key) if found is UNBOUND else present(found)
+    )
 
 
 @record

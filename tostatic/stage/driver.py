@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -15,12 +15,12 @@ from tostatic.guards import Matcher
 from tostatic.ir.program import Block, Op, Program
 from tostatic.numpy.probe import quiet
 from tostatic.sizes.capacity import reserving
-from tostatic.stage import anatomy, calls, flow, growth, join, loops, recipes, state
+from tostatic.stage import anatomy, calls, flow, growth, join, loops, recipes
 from tostatic.stage.heap import Heap
 from tostatic.stage.outside import Outside
 from tostatic.stage.recipes import Build
 from tostatic.stage.state import Guess, Lessons, Restage, now
-from tostatic.stage.trace import Builder, finish_block
+from tostatic.stage.trace import DATA, Builder, finish_block
 from tostatic.stage.values import UNREAD, Choice, Poison, is_tracer
 
 
@@ -61,20 +61,27 @@ class Staged:
     uses_jax: bool
 
 
-def stage(function: Any, args: Sequence[Any], kwargs: dict[str, Any], lessons: Lessons, **options: Any) -> Staged:
+def stage(
+    function: Any, args: Sequence[Any], kwargs: dict[str, Any], lessons: Lessons, **options: Any
+) -> Staged:
     """Adds to `lessons`. A failure is a `Refusal`, whose traceback shows the user's calls."""
     first: Refusal | None = None
     while True:
         with now.staging(lessons):
             try:
-                return _attempt(function, args, kwargs, **options)
+                # Once we are only hoping that unrolling helps, it must help soon.
+                return _attempt(
+                    function, args, kwargs, limits.OPS // (20 if first else 1), **options
+                )
             except Restage:
                 continue
             except (Refusal, Exception) as error:
                 refusal = _as_refusal(error)
-                first = first or refusal
-                if not (guesses := _suspects(refusal)):
-                    raise (first if refusal.is_limit else refusal) from None
+                if not (guesses := _blamed(refusal)):
+                    first = first or refusal
+                    guesses = _suspects(refusal)
+                if not guesses:
+                    raise first or refusal from None
                 lessons.dropped.update(guesses)
 
 
@@ -88,8 +95,17 @@ def _as_refusal(error: BaseException) -> Refusal:
         advice = "Write this step another way, or move it into `tostatic.host_call`."
         refusal = Refusal(f"this step, on which the compiler failed ({problem})", advice)
         refusal.__context__ = error
-    tracers = [leaf for leaf in anatomy.leaves(getattr(refusal.culprit, "data", refusal.culprit) if type(refusal.culprit).__name__ == "Operand" else refusal.culprit)]
-    refusal.origin = next(filter(None, (getattr(x, "origin", None) for x in tracers if is_tracer(x))), None)
+    tracers = [
+        leaf
+        for leaf in anatomy.leaves(
+            getattr(refusal.culprit, "data", refusal.culprit)
+            if type(refusal.culprit).__name__ == "Operand"
+            else refusal.culprit
+        )
+    ]
+    refusal.origin = next(
+        filter(None, (getattr(x, "origin", None) for x in tracers if is_tracer(x))), None
+    )
     return refusal.with_traceback(error.__traceback__)
 
 
@@ -105,23 +121,30 @@ def _needs(value: Any) -> frozenset[Any]:
     return frozenset().union(*map(_needs, children))
 
 
-def _suspects(refusal: Refusal) -> list[Guess]:
-    """The guesses to do without next time."""
+def _blamed(refusal: Refusal) -> list[Guess]:
+    """The guesses without which the culprit would have been a constant."""
     needs = _needs(refusal.culprit)
-    blamed = [guess for guess in needs if isinstance(guess, Guess) and guess not in now.lessons.dropped]
-    is_hopeless = "data" in needs and not isinstance(refusal.culprit, Poison)
-    if blamed and not is_hopeless:
-        return blamed
-    most = loops.HANDFUL if is_hopeless or refusal.is_limit else limits.UNROLLED_TRIPS
-    made = [guess for guess in now.guesses if guess.trips <= most]
+    if DATA <= needs and not isinstance(refusal.culprit, Poison):
+        return []
+    return list(needs - DATA - now.lessons.dropped)
+
+
+def _suspects(refusal: Refusal) -> list[Guess]:
+    """The guesses without which the refusal might not come: the nearest loop, or all short ones."""
+    if refusal.is_limit:
+        return []
+    most = loops.HANDFUL if DATA <= _needs(refusal.culprit) else limits.UNROLLED_TRIPS
+    made = [x for x in now.guesses if x.kind in ("roll", "number", "merge") and x.trips <= most]
     for site in refusal.loops:
         if around := [guess for guess in made if guess.kind == "roll" and guess.subject == site]:
             return around
-    return [] if refusal.is_limit and not refusal.loops else [x for x in made if x.trips <= loops.HANDFUL]
+    return [guess for guess in made if guess.trips <= loops.HANDFUL]
 
 
-def _attempt(function: Any, args: Sequence[Any], kwargs: dict[str, Any], jax_as_numpy: bool) -> Staged:
-    now.trace, now.heap, now.flow = Builder(), Heap(), flow.Flow()
+def _attempt(
+    function: Any, args: Sequence[Any], kwargs: dict[str, Any], ops: int, jax_as_numpy: bool
+) -> Staged:
+    now.trace, now.heap, now.flow = Builder(ops), Heap(), flow.Flow()
     outside = now.outside = Outside(jax_as_numpy)
     outside.require_settings(len(args), tuple(kwargs))
     with now.trace.current(), reserving(growth.reserve), quiet():
@@ -156,7 +179,11 @@ def _finish(name: str, value: Any) -> Staged:
     if writes or outside.identity_matters:
         outside.guards.require_distinct(outside.distinct_objects())
     is_written = any(write.key is Ellipsis for write in writes)
-    arrays = [outside.guards.keep(buffer.origin.name) for buffer, _ in outside.buffers if is_written and buffer.origin]
+    arrays = [
+        outside.guards.keep(buffer.origin.name)
+        for buffer, _ in outside.buffers
+        if is_written and buffer.origin
+    ]
     root = Op("block", blocks=[trace.root.block])
     trace.append(Op("exit", list(map(trace.atom, recipe.outputs)), attrs={"target": root}))
     root.outputs = [trace.variable(jax.typeof(x), frozenset()).var for x in recipe.outputs]
@@ -166,17 +193,33 @@ def _finish(name: str, value: Any) -> Staged:
     captured = list(trace.captured.values())
     program = Program(name, [x.var for x in (*inputs, *(x for _, x in captured))], root)
     match = outside.guards.finish([outside.sources[id(tracer)] for tracer in inputs])
-    return Staged(program, match, endings, writes, arrays, [x for x, _ in captured], now.flow.notes, outside.guards.described, outside.uses_jax)
+    return Staged(
+        program,
+        match,
+        endings,
+        writes,
+        arrays,
+        [x for x, _ in captured],
+        now.flow.notes,
+        outside.guards.described,
+        outside.uses_jax,
+    )
 
 
 def _endings(value: Any, flag: Any, recipe: recipes.Recipe) -> list[Ending]:
     value = now.flow.narrow(value)
     if isinstance(value, Choice):
         both = join.numbers.both
-        return [x for own, option in value.options for x in _endings(option, both(flag, own), recipe)]
+        return [
+            x for own, option in value.options for x in _endings(option, both(flag, own), recipe)
+        ]
     if isinstance(value, flow.Leaving):
         if isinstance(error := value.value, Choice):
-            return _endings(Choice(tuple((own, flow.Leaving(None, x)) for own, x in error.options)), flag, recipe)
+            return _endings(
+                Choice(tuple((own, flow.Leaving(None, x)) for own, x in error.options)),
+                flag,
+                recipe,
+            )
         return [Ending(recipe.output(flag), recipe.of(error), recipes.fixed_failure(error))]
     return [] if value is flow.ABORTED else [Ending(recipe.output(flag), recipe.of(value))]
 
@@ -188,9 +231,23 @@ def _writes(recipe: recipes.Recipe) -> list[Write]:
             if outside.jax_as_numpy and not hasattr(buffer.origin.value, "flags"):
                 what = f"a write to `{buffer.origin.path}`, which is a JAX array and cannot change"
                 raise Refusal(what, "Write to a `.copy()` of it, and return that.")
-            writes.append(Write(outside.guards.keep(buffer.origin.name), ..., recipe.output(data), buffer.origin.path))
-    places = [(x.owner, x.key, recipe.field(x.owner, x.key)) for x in outside.written if x.get() is not UNREAD]
-    places += [(items, None, recipe.of(now.heap.read(tail, join.CONTENTS))) for items, tail in outside.tails.values()]
+            writes.append(
+                Write(
+                    outside.guards.keep(buffer.origin.name),
+                    ...,
+                    recipe.output(data),
+                    buffer.origin.path,
+                )
+            )
+    places = [
+        (x.owner, x.key, recipe.field(x.owner, x.key))
+        for x in outside.written
+        if x.get() is not UNREAD
+    ]
+    places += [
+        (items, None, recipe.of(now.heap.read(tail, join.CONTENTS)))
+        for items, tail in outside.tails.values()
+    ]
     for owner, key, build in places:
         found = outside.found[id(owner)]
         path = f"{found.path}.{key}".lstrip(".") if isinstance(key, str) else found.path

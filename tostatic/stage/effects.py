@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-import io
 import logging
 import random
-import sys
 import time
 import types
 import warnings
@@ -19,9 +17,20 @@ import numpy as np
 from tostatic import spec
 from tostatic.errors import Refusal, RunError
 from tostatic.ir.program import Location, Type
-from tostatic.stage import arrays, calls, foreign, libraries, numbers, outside, prelude, recipes, state, text, tracebacks
+from tostatic.stage import (
+    arrays,
+    calls,
+    foreign,
+    libraries,
+    numbers,
+    prelude,
+    recipes,
+    state,
+    text,
+    tracebacks,
+)
 from tostatic.stage.state import now
-from tostatic.stage.values import PYTHON_DTYPES, Record, Stream, is_jax
+from tostatic.stage.values import Stream
 
 _LOG = ("debug", "info", "warning", "error", "critical", "exception", "log")
 _CLOCKS = "time perf_counter monotonic process_time thread_time"
@@ -34,8 +43,17 @@ _RESULTS: dict[Any, Any] = {
     logging.Logger.isEnabledFor: False,
 }
 _STREAM_CLASSES = (np.random.Generator, np.random.RandomState, random.Random)
-_MAKERS = {np.random.default_rng: np.random.Generator, np.random.RandomState: np.random.RandomState, random.Random: random.Random}
-_DRAWS = {id(function) for kind in (*_STREAM_CLASSES, random.Random.__base__) for name, function in vars(kind).items() if callable(function) and not name.startswith("_")}
+_MAKERS = {
+    np.random.default_rng: np.random.Generator,
+    np.random.RandomState: np.random.RandomState,
+    random.Random: random.Random,
+}
+_DRAWS = {
+    id(function)
+    for kind in (*_STREAM_CLASSES, random.Random.__base__)
+    for name, function in vars(kind).items()
+    if callable(function) and not name.startswith("_")
+}
 
 
 @dataclasses.dataclass(eq=False)
@@ -61,7 +79,9 @@ class HostFunction:
         results = self.flatten(self.caller(function, args, dict(named)), run)
         for result, type in zip(results, self.types, strict=True):
             if result.shape != type.shape or not np.can_cast(result.dtype, type.dtype, "same_kind"):
-                raise RunError(f"`{self.name}` gave {result.dtype}{list(result.shape)}, where {type.str_short()} was expected")
+                raise RunError(
+                    f"`{self.name}` gave {result.dtype}{list(result.shape)}, where {type.str_short()} was expected"
+                )
         return [result.astype(type.dtype) for result, type in zip(results, self.types)]
 
 
@@ -79,7 +99,12 @@ def _emit(function: Any, args: Any, kwargs: Any, types: Sequence[Type], flatten:
 def _like(example: Any, function: Any, args: Any, kwargs: Any) -> Any:
     """Call on the host, for a result that is a nest like `example`."""
     leaves, tree = jax.tree.flatten(example)
-    types = [Type(np.shape(leaf), np.asarray(leaf).dtype) if not isinstance(leaf, spec.InputSpec) else Type(leaf.shape, leaf.dtype) for leaf in leaves]
+    types = [
+        Type(np.shape(leaf), np.asarray(leaf).dtype)
+        if not isinstance(leaf, spec.InputSpec)
+        else Type(leaf.shape, leaf.dtype)
+        for leaf in leaves
+    ]
 
     def flatten(result: Any, _: Any) -> list[Any]:
         return [] if example is None else list(map(np.asarray, tree.flatten_up_to(result)))
@@ -87,7 +112,11 @@ def _like(example: Any, function: Any, args: Any, kwargs: Any) -> Any:
     def staged(leaf: Any, data: Any) -> Any:
         if isinstance(leaf, spec.InputSpec):
             return data if leaf.library == "jax" else arrays.new_array(data)
-        return arrays.new_array(data) if isinstance(leaf, np.ndarray) else numbers.scalar(data, type(leaf))
+        return (
+            arrays.new_array(data)
+            if isinstance(leaf, np.ndarray)
+            else numbers.scalar(data, type(leaf))
+        )
 
     results = _emit(function, args, kwargs, types, flatten)
     return foreign.Bridge().absorb(tree.unflatten(list(map(staged, leaves, results))))
@@ -114,8 +143,15 @@ def _is_file_method(function: Any) -> bool:
 
 
 def serves(function: Any) -> bool:
-    is_listed = isinstance(function, (types.FunctionType, types.BuiltinFunctionType, type)) or libraries.package_of(function) == "numpy"
-    return (is_listed and (function in _RESULTS or function in _MAKERS)) or _is_stream_method(function) or _is_file_method(function)
+    is_listed = (
+        isinstance(function, (types.FunctionType, types.BuiltinFunctionType, type))
+        or libraries.package_of(function) == "numpy"
+    )
+    return (
+        (is_listed and (function in _RESULTS or function in _MAKERS))
+        or _is_stream_method(function)
+        or _is_file_method(function)
+    )
 
 
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -135,7 +171,9 @@ def _new_stream(maker: Any, args: Any, kwargs: Any) -> Stream:
         run.streams.append(stream)
         return [np.asarray(len(run.streams) - 1)]
 
-    return Stream(_emit(maker, args, kwargs, [Type((), np.dtype(np.int64))], note)[0], _MAKERS[maker])
+    return Stream(
+        _emit(maker, args, kwargs, [Type((), np.dtype(np.int64))], note)[0], _MAKERS[maker]
+    )
 
 
 def _draw(method: Any, stream: Any, args: Any, kwargs: Any) -> Any:
@@ -151,7 +189,11 @@ def _draw(method: Any, stream: Any, args: Any, kwargs: Any) -> Any:
     examples = [_trial_draw(kind, name, build, recipe, scale) for scale in (1, 2)]
     shapes = [jax.tree.map(np.shape, example) for example in examples]
     leaves = jax.tree.leaves(examples[0])
-    if shapes[0] != shapes[1] or not all(np.asarray(x).dtype.kind in "biufc" for x in leaves) or "state" in name:
+    if (
+        shapes[0] != shapes[1]
+        or not all(np.asarray(x).dtype.kind in "biufc" for x in leaves)
+        or "state" in name
+    ):
         what = f"`{name}` of a random generator, whose result has no fixed shape and numeric dtype"
         raise Refusal(what, "Draw a fixed number of values, or use `tostatic.host_call`.", args)
     return _like(examples[0], method, (stream, *args), kwargs)
@@ -161,7 +203,10 @@ def _trial_draw(kind: Any, name: str, build: Any, recipe: Any, scale: int) -> An
     """Learn the type of a result from a generator of our own, on stand-ins for run-time values."""
     errors = []
     for style in range(3):
-        values = [_stand_in(data, scale * (position + 1) if style == 0 else None, style) for position, data in enumerate(recipe.outputs)]
+        values = [
+            _stand_in(data, scale * (position + 1) if style == 0 else None, style)
+            for position, data in enumerate(recipe.outputs)
+        ]
         scratch = np.random.default_rng(0) if kind is np.random.Generator else kind(0)
         try:
             with now.suspended():
@@ -171,7 +216,9 @@ def _trial_draw(kind: Any, name: str, build: Any, recipe: Any, scale: int) -> An
             errors.append(error)
     if not recipe.outputs:
         now.flow.throw(errors[0])
-    raise Refusal(f"`{name}` with these run-time arguments ({errors[0]})", "Use `tostatic.host_call`.")
+    raise Refusal(
+        f"`{name}` with these run-time arguments ({errors[0]})", "Use `tostatic.host_call`."
+    )
 
 
 def _stand_in(data: Any, rising: int | None, style: int) -> Any:
@@ -186,7 +233,9 @@ def _stand_in(data: Any, rising: int | None, style: int) -> Any:
 
 def shuffled_order(stream: Any, count: int) -> Any:
     """The order in which `stream.shuffle` would leave this many items."""
-    return _like(np.arange(count), _shuffled_order, (stream, foreign.Bridge("constant").export(count)), {})
+    return _like(
+        np.arange(count), _shuffled_order, (stream, foreign.Bridge("constant").export(count)), {}
+    )
 
 
 def _shuffled_order(stream: Any, count: int) -> Any:

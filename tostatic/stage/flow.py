@@ -23,7 +23,17 @@ from tostatic.stage.heap import KNOWN
 from tostatic.stage.join import Join, Path
 from tostatic.stage.state import now
 from tostatic.stage.trace import Scope, Traced, constant_of
-from tostatic.stage.values import UNBOUND, Choice, Marker, Poison, Record, Scalar, Text, is_tracer, record
+from tostatic.stage.values import (
+    UNBOUND,
+    Choice,
+    Marker,
+    Poison,
+    Record,
+    Scalar,
+    Text,
+    is_tracer,
+    record,
+)
 from tostatic.transpile.convert import is_generated
 
 Thunk = Callable[[], Any]
@@ -320,7 +330,9 @@ class Flow:
             return use(options[-1][1])
 
         if len(options) == 2:
-            return self.branch(options[0][0], lambda: use(options[0][1]), lambda: use(options[1][1]))
+            return self.branch(
+                options[0][0], lambda: use(options[0][1]), lambda: use(options[1][1])
+            )
         return self.block(each)
 
     def same_object(self, a: Any, b: Any) -> Any:
@@ -330,7 +342,10 @@ class Flow:
 
     def is_genuine(self, error: BaseException) -> bool:
         """Whether the plain function would raise this too. If so, note where."""
-        if isinstance(error, (Refusal, state.Restage, growth.TooLarge, Undecided, RecursionError, KeyboardInterrupt)):
+        if isinstance(
+            error,
+            (Refusal, state.Restage, growth.TooLarge, Undecided, RecursionError, KeyboardInterrupt),
+        ):
             return False
         entries, entry = [], error.__traceback__
         while entry:
@@ -383,7 +398,11 @@ class Flow:
     def fail(self, ok: Any, failure: Any, detail: Any = 0) -> None:
         late = now.outside.has_changed_objects and not now.trace.patching
         ok = ok if isinstance(ok, jax.core.Tracer) else np.bool_(ok)
-        detail = jax.lax.convert_element_type(detail, np.int64) if is_tracer(detail) else np.int64(detail)
+        detail = (
+            jax.lax.convert_element_type(detail, np.int64)
+            if is_tracer(detail)
+            else np.int64(detail)
+        )
         now.trace.emit("check", [ok, detail], failure=Located(failure, state.here(), late))
         if late:
             self.leave_if_failed()

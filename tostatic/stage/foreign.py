@@ -59,7 +59,9 @@ _TAKE_LISTS_AS_ARRAYS = (jnp.array, jnp.asarray)
 
 def adopt(value: Any, path: str, holder: Any = None) -> Any:
     """The staged form of something that a library holds."""
-    if isinstance(value, (np.ndarray, list, dict, set)) or (holder is not None and isinstance(value, tuple)):
+    if isinstance(value, (np.ndarray, list, dict, set)) or (
+        holder is not None and isinstance(value, tuple)
+    ):
         return Bridge().absorb(value)
     is_function = isinstance(value, types.FunctionType) and not libraries.is_fixed(value)
     if id(value) not in now.heap.births and (is_function or anatomy.is_object(value)):
@@ -110,7 +112,12 @@ class Bridge:
             return self._function(value)
         if type(value) is functools.partial:
             function, args, keywords = calls.parts_of_partial(value)
-            return self.stands_for(functools.partial(self.callable(function), *self.export(args), **self.export(keywords)), value)
+            return self.stands_for(
+                functools.partial(
+                    self.callable(function), *self.export(args), **self.export(keywords)
+                ),
+                value,
+            )
         if found := anatomy.parts(value):
             return found.assemble(list(map(self.export, found.children)))
         if anatomy.is_object(value) and not libraries.is_sentinel(value):
@@ -124,7 +131,11 @@ class Bridge:
         """Export something that will be called."""
         value = now.flow.single(value)
         is_users = anatomy.is_object(value) and not libraries.is_library(type(value).__call__)
-        return callbacks.wrap(value, self) if is_users and type(value) is not functools.partial else self.export(value)
+        return (
+            callbacks.wrap(value, self)
+            if is_users and type(value) is not functools.partial
+            else self.export(value)
+        )
 
     def _function(self, function: Any) -> Any:
         if libraries.is_fixed(function) and not libraries.is_ours(function):
@@ -136,12 +147,16 @@ class Bridge:
         # A library's closure may hold the user's functions, arrays or settings.
         now.outside.bring_cells(function)
         cells = tuple(types.CellType() for _ in function.__closure__)
-        clone = types.FunctionType(function.__code__, function.__globals__, None, function.__defaults__, cells)
+        clone = types.FunctionType(
+            function.__code__, function.__globals__, None, function.__defaults__, cells
+        )
         clone.__kwdefaults__ = function.__kwdefaults__
         self.stands_for(functools.update_wrapper(clone, function), function)
         with now.outside.as_constants():
             for cell, original in zip(cells, function.__closure__):
-                storage.store(cell, storage.CELL, self.export(now.heap.read(original, storage.CELL)))
+                storage.store(
+                    cell, storage.CELL, self.export(now.heap.read(original, storage.CELL))
+                )
         return clone
 
     def _fill(self, clone: Any, owner: Any, keys: Any) -> None:
@@ -192,7 +207,11 @@ class Bridge:
             return iteration.Cursor(iteration.seq_of(self.absorb(tuple(_limited(value)))))  # type: ignore[arg-type]
         if not isinstance(value, types.FunctionType) and (found := anatomy.parts(value)):
             return found.assemble(list(map(self.absorb, found.children)))
-        if anatomy.is_object(value) and not libraries.is_sentinel(value) and not isinstance(value, functools.partial):
+        if (
+            anatomy.is_object(value)
+            and not libraries.is_sentinel(value)
+            and not isinstance(value, functools.partial)
+        ):
             copy = now.heap.born(anatomy.blank_maker(value)())
             self.seen[id(self.stands_for(value, copy))] = {}
             self._pull(value)
@@ -215,7 +234,11 @@ class Bridge:
         seen, ours = self.seen[id(theirs)], self.ours[id(theirs)][1]
         for key in dict.fromkeys([*anatomy.own_fields(theirs), *seen]):
             new, old = storage.load(theirs, key), seen.get(key, UNBOUND)
-            value = self.absorb(new) if key is CONTENTS or new is not old or id(new) in self.seen else None
+            value = (
+                self.absorb(new)
+                if key is CONTENTS or new is not old or id(new) in self.seen
+                else None
+            )
             if not _unchanged(old, new):
                 seen[key] = new
                 now.heap.write(ours, key, value)
@@ -253,7 +276,11 @@ def _narrowed(data: Any, weak: bool = False, number: Scalar | None = None) -> An
 def _function_parameters(code: Any) -> frozenset[int | str]:
     """The parameters that, by their names, take something to call."""
     names = code.co_varnames[: code.co_argcount]
-    found = {name for name in names if name in ("f", "fun", "fn", "func") or name.endswith(("_fun", "_fn"))}
+    found = {
+        name
+        for name in names
+        if name in ("f", "fun", "fn", "func") or name.endswith(("_fun", "_fn"))
+    }
     return frozenset(found | {names.index(name) for name in found})
 
 
@@ -261,10 +288,20 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], mode: Mod
     bridge = Bridge(mode)
     if (joined := _with_rows(function, args, kwargs)) is not None:
         return joined
-    code = getattr(inspect.unwrap(function), "__code__", None) if libraries.is_fixed(function) else None
+    code = (
+        getattr(inspect.unwrap(function), "__code__", None)
+        if libraries.is_fixed(function)
+        else None
+    )
     called = _function_parameters(code) if code else frozenset()
-    target = function if libraries.is_ours(function) or libraries.is_untouched(function) else bridge.export(function)
-    positional = [(bridge.callable if i in called else bridge.export)(x) for i, x in enumerate(args)]
+    target = (
+        function
+        if libraries.is_ours(function) or libraries.is_untouched(function)
+        else bridge.export(function)
+    )
+    positional = [
+        (bridge.callable if i in called else bridge.export)(x) for i, x in enumerate(args)
+    ]
     named = {k: (bridge.callable if k in called else bridge.export)(x) for k, x in kwargs.items()}
     try:
         with jax.enable_x64(now.x64):
@@ -311,7 +348,12 @@ def _blame(error: Exception, function: Any, bridge: Bridge, given: Any) -> None:
     if bridge.mode == "constant" and not bridge.has_callbacks:
         now.flow.genuine[id(error)] = error
         return
-    if not bridge.has_callbacks and not bridge.has_padding and not bridge.numbers and bridge.mode == "jax":
+    if (
+        not bridge.has_callbacks
+        and not bridge.has_padding
+        and not bridge.numbers
+        and bridge.mode == "jax"
+    ):
         try:
             with jax.core.eval_context(), jax.enable_x64(now.x64):
                 samples = [jnp.ones(x.shape, x.dtype) if is_tracer(x) else x for x in leaves]
@@ -322,8 +364,12 @@ def _blame(error: Exception, function: Any, bridge: Bridge, given: Any) -> None:
                 now.flow.genuine[id(error)] = error
                 return
     name = getattr(function, "__name__", type(function).__name__)
-    needs_values = isinstance(error, (jax.errors.JAXTypeError, jax.errors.JAXIndexError)) or bridge.numbers
-    reason = "needs the value of an argument that is known only at run time" if needs_values else "fails"
+    needs_values = (
+        isinstance(error, (jax.errors.JAXTypeError, jax.errors.JAXIndexError)) or bridge.numbers
+    )
+    reason = (
+        "needs the value of an argument that is known only at run time" if needs_values else "fails"
+    )
     raise Refusal(
         f"a call of `{name}`, which {reason} ({type(error).__name__}: {str(error).splitlines()[0][:200] if str(error) else ''})",
         "Pass sizes, axes and flags as Python constants, and keep run-time branches in your own functions.",

@@ -17,7 +17,6 @@ from tostatic.stage import (
     calls,
     containers,
     flow,
-    foreign,
     growth,
     iteration,
     libraries,
@@ -58,8 +57,16 @@ class Scope(plain.Scope):
         return attributes.if_bound(now.heap.read(*self._place(name)), bound)
 
     def store(self, name: str, value: Any) -> None:
-        data = value.data if isinstance(value, Scalar) else getattr(value, "__dict__", {}).get("buffer", value)
-        data = getattr(data, "__dict__", {}).get("value", data) if data is not value and not isinstance(data, Traced) else data
+        data = (
+            value.data
+            if isinstance(value, Scalar)
+            else getattr(value, "__dict__", {}).get("buffer", value)
+        )
+        data = (
+            getattr(data, "__dict__", {}).get("value", data)
+            if data is not value and not isinstance(data, Traced)
+            else data
+        )
         if isinstance(data, Traced) and data.var.name is None and not self.is_ours:
             data.var.name = name
         now.heap.write(*self._place(name), value)
@@ -69,7 +76,9 @@ class Scope(plain.Scope):
         self.store(name, UNBOUND)
 
     def bound(self) -> dict[str, Any]:
-        values = {name: now.flow.narrow(now.heap.read(cell, CELL)) for name, cell in self.cells.items()}
+        values = {
+            name: now.flow.narrow(now.heap.read(cell, CELL)) for name, cell in self.cells.items()
+        }
         return {k: x for k, x in values.items() if x is not UNBOUND and not k.startswith("_ts")}
 
 
@@ -217,7 +226,9 @@ class Frame(plain.Frame):
 
         def rest() -> Any:
             result = self._chain(stop_at, operands[1:], as_bool)
-            implied.extend([(result.data, not stop_at)] if isinstance(result, Scalar) and as_bool else [])
+            implied.extend(
+                [(result.data, not stop_at)] if isinstance(result, Scalar) and as_bool else []
+            )
             return result
 
         def stop() -> Any:
@@ -267,7 +278,11 @@ class Frame(plain.Frame):
         now.flow.branch(operators.truth(test), lambda: None, fail)
 
     def try_(
-        self, body: Thunk, handlers: list[plain.Handler], otherwise: Thunk | None, final: Thunk | None
+        self,
+        body: Thunk,
+        handlers: list[plain.Handler],
+        otherwise: Thunk | None,
+        final: Thunk | None,
     ) -> None:
         if final is None:
             return self._handle(body, handlers, otherwise)
@@ -329,13 +344,20 @@ class Frame(plain.Frame):
 
         now.flow.consumer = consume
         generator.start(True)
-        now.flow.split(now.heap.read(held, "value"), lambda leaving: leaving and now.flow.resume(leaving))
+        now.flow.split(
+            now.heap.read(held, "value"), lambda leaving: leaving and now.flow.resume(leaving)
+        )
 
     def manager(self, value: Any) -> Any:  # type: ignore[override]
-        raise Refusal("a `with` in a generator that is advanced step by step", "Move it out of the generator.")
+        raise Refusal(
+            "a `with` in a generator that is advanced step by step", "Move it out of the generator."
+        )
 
     def unconverted(self, value: Any) -> Any:  # type: ignore[override]
-        raise Refusal("this construct in a class body or around a `yield`", "Move it into a function of its own.")
+        raise Refusal(
+            "this construct in a class body or around a `yield`",
+            "Move it into a function of its own.",
+        )
 
     # Values
 
@@ -364,7 +386,9 @@ class Frame(plain.Frame):
             self.scope.store(name, UNBOUND)
 
     def imported(self, name: str, module: str, attribute: str) -> None:
-        home = sys.modules[importlib.util.resolve_name(module, self.scope.globals.get("__package__"))]
+        home = sys.modules[
+            importlib.util.resolve_name(module, self.scope.globals.get("__package__"))
+        ]
         self.scope.store(name, attributes.load(home, attribute))
 
     def text(self, *parts: Any) -> Any:
@@ -379,5 +403,7 @@ class Frame(plain.Frame):
 
     def call_here(self, function: Any) -> Any:
         if function is locals or function is vars:
-            return lambda *args: calls.call(vars, *args) if args else now.heap.born(self.scope.bound())
+            return lambda *args: (
+                calls.call(vars, *args) if args else now.heap.born(self.scope.bound())
+            )
         return self.call(function)

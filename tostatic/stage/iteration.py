@@ -116,7 +116,9 @@ def _over_sequence(value: Any) -> Seq:
         held = containers.contents(value)
         items, size = getattr(held, "values", None), lambda: containers.length(value)  # type: ignore[assignment]
     kinds = {type_of(item) if is_number(item) else None for item in items or ()}
-    return Seq(size, get, items is None or (len(items) > _LONG and len(kinds) == 1 and None not in kinds))
+    return Seq(
+        size, get, items is None or (len(items) > _LONG and len(kinds) == 1 and None not in kinds)
+    )
 
 
 def _over_mapping(mapping: Any, part: str) -> Seq:
@@ -155,7 +157,11 @@ def seq_of(value: Any, natively: bool = False) -> Seq | None:
     base = tuple if isinstance(value, tuple) else storage.container_base(type(value))
     if base is None or not (natively or attributes.is_native(value, "__iter__")):
         return None
-    return _over_sequence(value) if base in (tuple, *containers.SEQUENCES) else _over_mapping(value, "keys")
+    return (
+        _over_sequence(value)
+        if base in (tuple, *containers.SEQUENCES)
+        else _over_mapping(value, "keys")
+    )
 
 
 def _backward(seq: Seq) -> Seq:
@@ -187,7 +193,9 @@ def _take(cursor: Cursor) -> Seq:
     now.guess(guess)
     now.heap.write(cursor, POSITION, Poison(*_IRREGULAR, frozenset([guess])))
     seq = getattr(cursor, "seq", None)
-    return seq and Seq(lambda: sub(seq.length(), start), lambda i: seq.get(add(start, i)), seq.rolls)  # type: ignore[return-value]
+    return seq and Seq(
+        lambda: sub(seq.length(), start), lambda i: seq.get(add(start, i)), seq.rolls
+    )  # type: ignore[return-value]
 
 
 def indexable(values: Sequence[Any]) -> list[Seq] | None:
@@ -208,7 +216,9 @@ def each(value: Any, body: Callable[[Any], None], cells: dict[str, Any] | None =
             _take(value)
             now.flow.consumer = body
             value.start(True)
-        elif Guess("fuse", state.site()) not in now.lessons.dropped and (seqs := indexable([value])):
+        elif Guess("fuse", state.site()) not in now.lessons.dropped and (
+            seqs := indexable([value])
+        ):
             with loops.staging_loop(cells or {}) as loop:
                 _count_through(seqs[0], body, loop)
         elif isinstance(value, Cursor) or attributes.special(value, "__next__") is not None:
@@ -266,7 +276,9 @@ def advance(iterator: Any, default: Any = UNBOUND) -> Any:
         return now.flow.branch(compare("lt", position, iterator.seq.length()), step, end)
     if (method := attributes.special(iterator, "__next__")) is None:
         now.flow.throw(TypeError(f"{type_of(iterator).__name__!r} object is not an iterator"))
-    return calls.call(method) if default is UNBOUND else calls.call(prelude.next_or, method, default)
+    return (
+        calls.call(method) if default is UNBOUND else calls.call(prelude.next_or, method, default)
+    )
 
 
 def _first(generator: Generator, end: Callable[[], Any]) -> Any:
@@ -280,7 +292,9 @@ def _first(generator: Generator, end: Callable[[], Any]) -> Any:
     return now.flow.block(search)
 
 
-def _resume(generator: Generator, end: Callable[[], Any], how: str = "send", value: Any = None) -> Any:
+def _resume(
+    generator: Generator, end: Callable[[], Any], how: str = "send", value: Any = None
+) -> Any:
     position = _position(generator)
     if isinstance(position, Scalar) or position != generator.steps:
         raise Refusal(*_IRREGULAR, position)
@@ -341,7 +355,9 @@ def unpack(value: Any, shape: tuple[Any, ...]) -> list[Any]:
     else:
         items = items_of(value)
     star = shape.index("*") if "*" in shape else len(shape)
-    for position, inner in enumerate(shape if len(items) >= len(shape) - (star < len(shape)) else ()):
+    for position, inner in enumerate(
+        shape if len(items) >= len(shape) - (star < len(shape)) else ()
+    ):
         if isinstance(inner, tuple):
             at = position if position < star else position - len(shape)
             items[at] = tuple(unpack(items[at], inner))
@@ -383,7 +399,9 @@ def _zip(*values: Any, strict: bool = False) -> Any:
     def size() -> Index:
         return functools.reduce(numbers.minimum, [seq.length() for seq in seqs])
 
-    return Cursor(Seq(size, lambda i: tuple(seq.get(i) for seq in seqs), all(seq.rolls for seq in seqs)))
+    return Cursor(
+        Seq(size, lambda i: tuple(seq.get(i) for seq in seqs), all(seq.rolls for seq in seqs))
+    )
 
 
 @libraries.serves(enumerate)

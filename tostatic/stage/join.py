@@ -74,12 +74,17 @@ class Join:
     """
 
     def __init__(
-        self, start: int, paths: Sequence[Path], loop: Any = None, given: Iterator[Any] | None = None
+        self,
+        start: int,
+        paths: Sequence[Path],
+        loop: Any = None,
+        given: Iterator[Any] | None = None,
     ) -> None:
         self.start, self.paths, self.loop, self.given = start, paths, loop, given
         # A header's variables hold for one trip, until the loop is complete.
         self.scope = Scope(now.trace.scope) if loop else now.trace.scope
         self.phis: list[Phi] = []
+        self.flags: dict[Hashable, Any] = {}
         self.objects: dict[Hashable, Merged] = {}
         self.outline: list[Hashable] = []  # equal for two joins whose results correspond
         self.writes: dict[Place, Any] = {}
@@ -186,7 +191,11 @@ class Join:
             return Join.by_value, type(value), _distinguishing(value)
         if is_fresh and self.loop:
             return (Join.lost,)
-        return Join.constant, type(value), value if type(value) in (str, bytes, range) else id(value)
+        return (
+            Join.constant,
+            type(value),
+            value if type(value) in (str, bytes, range) else id(value),
+        )
 
     def regroup(self, sources: Sequence[Source], kinds: list[Any]) -> list[Any]:
         """Objects that are all older than the join stay themselves, under a `Choice`."""
@@ -225,7 +234,9 @@ class Join:
         self.outline.append(merged and list(self.objects).index(_identity(sources)))
         return merged
 
-    def new_object(self, sources: Sequence[Source], owner: Any, origins: Sequence[Source]) -> Merged:
+    def new_object(
+        self, sources: Sequence[Source], owner: Any, origins: Sequence[Source]
+    ) -> Merged:
         merged = Merged(now.heap.born(owner, self.scope), origins, self)
         return self.objects.setdefault(_identity(sources), merged)
 
@@ -278,9 +289,17 @@ class Join:
         return tracer
 
     def flag(self, sources: Sequence[Source]) -> Any:
-        """A bool that tells whether one of `sources` was the real one."""
-        rest = [Source(path, (), np.False_) for path in self.paths]
-        return self.phi(BOOL, [*(s.having(np.True_) for s in sources), *rest], lambda x: x)
+        """A bool that tells whether one of `sources` was the real one.
+
+        Choices that go together share their flags, so that a test of one settles the others.
+        """
+        key = frozenset((source.path, *map(id, source.flags)) for source in sources)
+        if key not in self.flags:
+            rest = [Source(path, (), np.False_) for path in self.paths]
+            taken = [source.having(np.True_) for source in sources]
+            self.flags[key] = self.phi(BOOL, [*taken, *rest], lambda x: x)
+        self.outline.append(list(self.flags).index(key))
+        return self.flags[key]
 
     def connect(self, op: Op, paths: Sequence[Path], like: Join | None = None) -> None:
         """Define the variables on `op`, and give them their values at the end of each path.
@@ -400,5 +419,3 @@ def settle_identities(trace: Any) -> None:
         sources = [source for source in sources if not isinstance(source.value, Poison)]
         flag = now.flow.identities[id(a), id(b)]
         join.define([Phi(flag, sources, lambda x: x if isinstance(x, Traced) else np.bool_(x))])
-
-

@@ -113,7 +113,9 @@ def is_scope_of_jax(manager: Any) -> bool:
 
 def may_write_while_tracing(owner: Any) -> bool:
     """Whether the transformation in progress carries this object's state, as NNX's do."""
-    state = getattr(owner, "_trace_state", None) or getattr(getattr(owner, "_pytree__state", None), "trace_state", None)
+    state = getattr(owner, "_trace_state", None) or getattr(
+        getattr(owner, "_pytree__state", None), "trace_state", None
+    )
     return is_renewed(type(state)) and state.is_valid()  # type: ignore[union-attr]
 
 

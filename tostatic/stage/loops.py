@@ -253,5 +253,7 @@ def _remember(loop: Loop, header: Join) -> None:
 
 def _recall(loop: Loop) -> dict[Place, None]:
     heap, hints = now.heap, now.flow.hints.get(loop.site, ())
-    places = [heap.place(loop.cells[x], "cell_contents") if isinstance(x, str) else x for x in hints]
+    places = [
+        heap.place(loop.cells[x], "cell_contents") if isinstance(x, str) else x for x in hints
+    ]
     return {place: None for place in places if heap.is_alive(place.owner) and not place.is_outside}

@@ -82,7 +82,9 @@ def bounded(value: Index, low: int, high: int) -> Index:
 def result_bounds(function: Any, a: Index, b: Index) -> tuple[int, int] | None:
     """The bounds of a result, for a function that is monotonic in each; None if it may wrap."""
     corners = [function(x, y) for x in bounds(a) for y in bounds(b)]
-    return (min(corners), max(corners)) if min(corners) >= LOWEST and max(corners) <= HIGHEST else None
+    return (
+        (min(corners), max(corners)) if min(corners) >= LOWEST and max(corners) <= HIGHEST else None
+    )
 
 
 def _linear(value: Index) -> tuple[Any, int, int]:
@@ -233,7 +235,9 @@ def regroup(join: Join, sources: Sequence[Source], kinds: list[Any]) -> list[Any
     if len({kinds[i] for i in found}) < 2:
         return kinds
     wide = kind_of_sum([type_of(value) for value in found.values()])
-    return [(merge, wide) if i in found and fits(found[i], wide) else k for i, k in enumerate(kinds)]
+    return [
+        (merge, wide) if i in found and fits(found[i], wide) else k for i, k in enumerate(kinds)
+    ]
 
 
 def _guess() -> Guess:

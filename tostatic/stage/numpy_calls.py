@@ -66,7 +66,9 @@ class Arguments:
         if not len(nests.operands([item])) == len(list(nests.leaves(item))) == len(columns):
             return None
         self.has_rows = True
-        return Operand(replay.call(lambda *columns: _as_one_array(item, columns), *columns), "array")
+        return Operand(
+            replay.call(lambda *columns: _as_one_array(item, columns), *columns), "array"
+        )
 
     def original(self, exported: Any) -> NDArray | None:
         return next((array for array, x in self.arrays.values() if x is exported), None)
@@ -135,7 +137,9 @@ def _on_constants(function: Any, known: Arguments, args: Any, kwargs: Any) -> An
             arrays.store(array, copy)
     staged = bridge.absorb(result)
     for made, array in bridge.new_arrays:
-        shared = [x for x, data in known.arrays.values() if np.may_share_memory(made, copies[id(data)])]
+        shared = [
+            x for x, data in known.arrays.values() if np.may_share_memory(made, copies[id(data)])
+        ]
         if shared:
             arrays.maybe_sharing(array, shared, f"`{function.__name__}`")
     return staged
@@ -157,14 +161,18 @@ def _by_tables(function: Any, known: Arguments, args: Any, kwargs: Any) -> Any:
         arrays.replace(target, padded.pad_to(padded.parts(data)[0], target.capacity))
     given = [array for array, _ in known.arrays.values()]
     is_c_ordered = function in _GIVE_C_ORDER or all(map(views.is_c_ordered, given))
-    is_c_ordered &= kwargs.get("order", "C") in "CKA" and function not in views.RULES.keys() - _KEEP_ORDER
+    is_c_ordered &= (
+        kwargs.get("order", "C") in "CKA" and function not in views.RULES.keys() - _KEEP_ORDER
+    )
     shared = list(filter(lambda x: x is not None, map(known.original, outcome.shares)))
     shared = given[:1] if function in _MAY_BE_VIEWS else shared
 
     def absorb(value: Any) -> Any:
         if isinstance(value, (list, tuple)):
             items = list(map(absorb, value))
-            return now.heap.born(items) if type(value) is list else tuple.__new__(type(value), items)
+            return (
+                now.heap.born(items) if type(value) is list else tuple.__new__(type(value), items)
+            )
         if (original := known.original(value)) is not None:
             return original
         if not isinstance(value, Operand):
@@ -209,7 +217,9 @@ _JOINS: dict[Any, Any] = {
     np.concatenate: _concatenated,
     np.vstack: lambda rows: _concatenated(rows) if rows.ndim > 2 else jnp.atleast_2d(rows.T).T,
     np.hstack: lambda rows: _concatenated(rows, int(rows.ndim > 2)) if rows.ndim > 1 else rows,
-    np.column_stack: lambda rows: _concatenated(rows, 1) if rows.ndim > 2 else jnp.atleast_2d(rows.T),
+    np.column_stack: lambda rows: (
+        _concatenated(rows, 1) if rows.ndim > 2 else jnp.atleast_2d(rows.T)
+    ),
 }
 JAX_JOINS = {getattr(jnp, function.__name__): join for function, join in _JOINS.items()}
 
@@ -232,7 +242,9 @@ def concatenated_by(maker: Any, key: Any) -> Any:
     if not nests.operands(Arguments().export(tuple(parts))) or any(type(x) is str for x in parts):
         return foreign.call(maker.__getitem__, (key,), {}, "constant")
     parts = [concatenated_by(np.r_, x) if isinstance(x, slice) else x for x in parts]
-    dtype = call(np.result_type, tuple(x if is_number(x) else call(np.asarray, (x,), {}) for x in parts), {})
+    dtype = call(
+        np.result_type, tuple(x if is_number(x) else call(np.asarray, (x,), {}) for x in parts), {}
+    )
     parts = [call(np.asarray, (part, dtype), {}) for part in parts]
     if maker is np.c_:
         return call(np.column_stack, (tuple(parts),), {})
@@ -243,7 +255,9 @@ def concatenated_by(maker: Any, key: Any) -> Any:
 
 
 def on_ufunc(_: Any, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-    return on_function(_, ufunc if method == "__call__" else getattr(ufunc, method), (), args, kwargs)
+    return on_function(
+        _, ufunc if method == "__call__" else getattr(ufunc, method), (), args, kwargs
+    )
 
 
 def on_function(_: Any, function: Any, types: Any, args: Any, kwargs: Any) -> Any:

@@ -82,10 +82,17 @@ def _apply(function: Any, *operands: Any) -> Any:
         if name in ("add", "mod", "mul"):
             return text.render(_PLAIN[name], *operands)
     other = operands[numeric.index(False)]
-    is_array = any(isinstance(x, NDArray) or is_jax(x) or issubclass(type_of(x), np.generic) for x in operands)
+    is_array = any(
+        isinstance(x, NDArray) or is_jax(x) or issubclass(type_of(x), np.generic) for x in operands
+    )
     is_sequence = isinstance(other, (tuple, range, iteration.Range, *containers.SEQUENCES))
     repeats = name == "mul" and any(map(is_number, operands))
-    if is_array and is_sequence and not repeats and not isinstance(operands[0], list if function is operator.iadd else ()):
+    if (
+        is_array
+        and is_sequence
+        and not repeats
+        and not isinstance(operands[0], list if function is operator.iadd else ())
+    ):
         return _on_arrays(function, name, *operands)
     if any(numeric) and name in ("eq", "ne") and (other is None or isinstance(other, (str, Text))):
         array = next((x for x in operands if isinstance(x, NDArray)), None)
@@ -122,16 +129,24 @@ def _on_numbers(name: str, *operands: Any) -> Any:
         result = numpy_calls.call(_UFUNCS[name], operands, {})
     if are_indices and name in ("mod", "floordiv") and numbers.bounds(operands[1])[0] > 0:
         limits = numbers.result_bounds(operator.floordiv, *operands)
-        numbers.bounded(result, *(limits if name == "floordiv" else (0, numbers.bounds(operands[1])[1] - 1)))  # type: ignore[misc]
+        numbers.bounded(
+            result, *(limits if name == "floordiv" else (0, numbers.bounds(operands[1])[1] - 1))
+        )  # type: ignore[misc]
     return result
 
 
 def on_python_numbers(function: Any, *args: Any, **kwargs: Any) -> Any:
     exported = numpy_calls.Arguments().export((args, tuple(kwargs.items())))
     if not any(isinstance(x, Operand) for x in (*exported[0], *dict(exported[1]).values())):
-        return foreign.Bridge().absorb(now.flow.attempt(function, *exported[0], **dict(exported[1])))
+        return foreign.Bridge().absorb(
+            now.flow.attempt(function, *exported[0], **dict(exported[1]))
+        )
     result = python_numbers.apply(function, exported[0], dict(exported[1]))
-    return tuple(map(arrays.from_operand, result)) if isinstance(result, tuple) else arrays.from_operand(result)
+    return (
+        tuple(map(arrays.from_operand, result))
+        if isinstance(result, tuple)
+        else arrays.from_operand(result)
+    )
 
 
 def _on_arrays(function: Any, name: str, *operands: Any) -> Any:
@@ -140,7 +155,9 @@ def _on_arrays(function: Any, name: str, *operands: Any) -> Any:
     if function not in _IN_PLACE or not isinstance(operands[0], NDArray):
         return numpy_calls.call(_UFUNCS[name], operands, {})
     arrays.require_writeable(operands[0])
-    return numpy_calls.call(np.power if name == "pow" else _UFUNCS[name], operands, {"out": operands[0]})
+    return numpy_calls.call(
+        np.power if name == "pow" else _UFUNCS[name], operands, {"out": operands[0]}
+    )
 
 
 def _by_methods(function: Any, name: str, a: Any, b: Any = UNBOUND) -> Any:
@@ -172,26 +189,57 @@ def _by_method(name: str, owner: Any, method_name: str, other: Any) -> Any:
         return NotImplemented
     native = getattr(getattr(method, "__func__", None), "__objclass__", None)
     if native is object:
-        return calls.call(prelude.not_equal, owner, other) if name == "ne" and not attributes.is_native(owner, "__eq__") else NotImplemented
+        return (
+            calls.call(prelude.not_equal, owner, other)
+            if name == "ne" and not attributes.is_native(owner, "__eq__")
+            else NotImplemented
+        )
     if name in _MIRRORED and native in (tuple, *containers.SEQUENCES):
         compare = _PLAIN[method_name.strip("_")]
-        return calls.call(prelude.compare_sequences, compare, owner, other) if isinstance(other, native) else NotImplemented
+        return (
+            calls.call(prelude.compare_sequences, compare, owner, other)
+            if isinstance(other, native)
+            else NotImplemented
+        )
     if name in _MIRRORED and native and issubclass(native, dict):
         if not isinstance(other, dict) or name not in ("eq", "ne"):
             return NotImplemented
         equal = calls.call(prelude.equal_mappings, owner, other)
         return equal if name == "eq" else not_(equal)
-    if native in (tuple, *containers.SEQUENCES) and name == "add" and method_name == "__add__" and not isinstance(other, native):
+    if (
+        native in (tuple, *containers.SEQUENCES)
+        and name == "add"
+        and method_name == "__add__"
+        and not isinstance(other, native)
+    ):
         return NotImplemented
-    if native and native not in (tuple, *storage.CONTAINERS) and (anatomy.is_object(other) or name in ("eq", "ne") and isinstance(other, Record)):
+    if (
+        native
+        and native not in (tuple, *storage.CONTAINERS)
+        and (anatomy.is_object(other) or name in ("eq", "ne") and isinstance(other, Record))
+    ):
         return NotImplemented
     return calls.call(method, other)
 
 
 def _unsupported(name: str, *operands: Any) -> Any:
-    opaque = [x for x in operands if not (isinstance(x, Record) or is_jax(x) or anatomy.is_object(x) or type(x) in _SIMPLE or isinstance(x, tuple))]
+    opaque = [
+        x
+        for x in operands
+        if not (
+            isinstance(x, Record)
+            or is_jax(x)
+            or anatomy.is_object(x)
+            or type(x) in _SIMPLE
+            or isinstance(x, tuple)
+        )
+    ]
     if opaque or any(isinstance(x, NDArray) for x in operands):
-        raise Refusal(f"the operator `{name}` on these types", "Convert both sides to arrays or numbers.", operands)
+        raise Refusal(
+            f"the operator `{name}` on these types",
+            "Convert both sides to arrays or numbers.",
+            operands,
+        )
     kinds = " and ".join(repr(type_of(x).__name__) for x in operands)
     now.flow.throw(TypeError(f"unsupported operand type(s) for {name}: {kinds}"))
 
@@ -268,7 +316,9 @@ def contains(container: Any, item: Any) -> Any:
     if isinstance(container, containers.View) and container.part == "keys":
         container = container.mapping
     if isinstance(container, NDArray) or is_jax(container):
-        return boolean(truth(calls.call(attributes.load(apply(operator.eq, container, item), "any"))))
+        return boolean(
+            truth(calls.call(attributes.load(apply(operator.eq, container, item), "any")))
+        )
     is_run_time = isinstance(now.flow.narrow(item), Record) or is_jax(item)
     if is_run_time and isinstance(container, (range, frozenset)):
         method = None
@@ -302,7 +352,9 @@ def index(value: Any) -> Index:
         if not data.ndim and (data.dtype.kind in "iu" or type_of(value) is bool):
             return numbers.as_index(arrays.read(value) if isinstance(value, NDArray) else data)
     if (method := attributes.special(value, "__index__")) is None:
-        now.flow.throw(TypeError(f"{type_of(value).__name__!r} object cannot be interpreted as an integer"))
+        now.flow.throw(
+            TypeError(f"{type_of(value).__name__!r} object cannot be interpreted as an integer")
+        )
     return index(calls.call(method))
 
 
@@ -336,8 +388,12 @@ def _get_item(value: Any, key: Any) -> Any:
         return seq.get(containers.position_of(key, seq.length(), "index out of range"))
     if type(value) is type(np.r_) or type(value) is type(np.c_):
         return numpy_calls.concatenated_by(value, key)
-    if isinstance(value, type) or type(value).__module__.startswith("numpy"):
-        return foreign.call(operator.getitem, (value, key), {}, "keep" if value is np.s_ else "constant")
+    if isinstance(value, type) or (
+        libraries.package_of(type(value)) == "numpy" and not isinstance(value, tuple)
+    ):
+        return foreign.call(
+            operator.getitem, (value, key), {}, "keep" if value is np.s_ else "constant"
+        )
     if (method := attributes.special(value, "__getitem__")) is None:
         now.flow.throw(TypeError(f"{type_of(value).__name__!r} object is not subscriptable"))
     return calls.call(method, key)
@@ -353,7 +409,9 @@ def _set_item(value: Any, key: Any, item: Any) -> None:
         return subscripts.put(value if isinstance(value, NDArray) else value.view, key, item)
     method = attributes.special(value, "__delitem__" if item is UNBOUND else "__setitem__")
     if method is None:
-        now.flow.throw(TypeError(f"{type_of(value).__name__!r} object does not support item assignment"))
+        now.flow.throw(
+            TypeError(f"{type_of(value).__name__!r} object does not support item assignment")
+        )
     calls.call(method, key, *([] if item is UNBOUND else [item]))
 
 

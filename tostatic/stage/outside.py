@@ -83,7 +83,9 @@ class Outside:
 
     def require_settings(self, count: int, keywords: tuple[str, ...]) -> None:
         self._same("len(args)", count, "the number of arguments")
-        self.guards.require("not kwargs" if not keywords else f"tuple(kwargs) == {keywords!r}", "the keywords")
+        self.guards.require(
+            "not kwargs" if not keywords else f"tuple(kwargs) == {keywords!r}", "the keywords"
+        )
         self._same(f"{self.guards.constant(jax.enable_x64)}.value", now.x64, "JAX's x64 setting")
 
     def note_write(self, place: Place) -> None:
@@ -121,7 +123,9 @@ class Outside:
             place = now.heap.place(items, CONTENTS)
             if not place.is_outside or place.initial is not UNREAD or not isinstance(items, list):
                 return None
-            if now.heap.twins.get(id(items)) or not now.guess(Guess("unread", self.found[id(items)].path)):
+            if now.heap.twins.get(id(items)) or not now.guess(
+                Guess("unread", self.found[id(items)].path)
+            ):
                 return None
             self.tails[id(items)] = items, []
         self.has_changed_objects = True
@@ -220,7 +224,11 @@ class Outside:
             return False
         if isinstance(value, types.BuiltinMethodType):
             return isinstance(value.__self__, _SINGULAR)
-        if libraries.is_fixed(value) or libraries.is_sentinel(value) or id(value) in libraries.RULES:
+        if (
+            libraries.is_fixed(value)
+            or libraries.is_sentinel(value)
+            or id(value) in libraries.RULES
+        ):
             return True
         if isinstance(value, types.FunctionType) or libraries.is_ours(value):
             return False
@@ -257,7 +265,9 @@ class Outside:
     def bring_cells(self, function: types.FunctionType) -> None:
         """Make the variables that an outside function closes over into outside places."""
         found = self.found[id(function)]
-        for i, (name, cell) in enumerate(zip(function.__code__.co_freevars, function.__closure__ or ())):
+        for i, (name, cell) in enumerate(
+            zip(function.__code__.co_freevars, function.__closure__ or ())
+        ):
             if id(function) not in self.opened:
                 self.bring(cell, f"{found.name}.__closure__[{i}]", f"{found.path}.{name}")
         self.opened.add(id(function))
@@ -315,7 +325,10 @@ class Outside:
             self._same(f"{name}.strides", value.strides, f"the strides of {path}")
         tracer = self._input(Type(value.shape, value.dtype), name, path)
         array = arrays.new_array(tracer, writeable=value.flags.writeable)
-        if all(stride % value.itemsize == 0 for stride in value.strides) and not value.flags.c_contiguous:
+        if (
+            all(stride % value.itemsize == 0 for stride in value.strides)
+            and not value.flags.c_contiguous
+        ):
             array.buffer.strides = tuple(stride // value.itemsize for stride in value.strides)
         return self._with_origin(array, self.found[id(value)], tracer)
 
@@ -329,14 +342,20 @@ class Outside:
     def distinct_objects(self) -> list[str]:
         """The guards' variables for objects that the program takes to be different ones."""
         found = [self.found[key] for key in self.staged if key in self.found]
-        mutable = (x for x in found if anatomy.is_object(x.value) or isinstance(x.value, np.ndarray))
+        mutable = (
+            x for x in found if anatomy.is_object(x.value) or isinstance(x.value, np.ndarray)
+        )
         return [x.name for x in mutable]
 
 
 def is_stream(value: Any) -> bool:
     """Whether it is a source of random numbers, which each run draws from on the host."""
     kinds = {f"{base.__module__}.{base.__name__}" for base in type(value).__mro__}
-    names = ("numpy.random._generator.Generator", "numpy.random.mtrand.RandomState", "random.Random")
+    names = (
+        "numpy.random._generator.Generator",
+        "numpy.random.mtrand.RandomState",
+        "random.Random",
+    )
     return not kinds.isdisjoint(names)
 
 

@@ -144,14 +144,16 @@ def all_(iterable: Any, /) -> bool:
 
 
 def extreme(beats: Any, iterable: Any, key: Any = None, default: Any = _NOTHING) -> Any:
-    best = score = _NOTHING
+    best = None
     for item in iterable:
-        value = item if key is None else key(item)
-        if score is _NOTHING or beats(value, score):
-            best, score = item, value
-    if best is _NOTHING and default is _NOTHING:
+        score = item if key is None else key(item)
+        if best is None or beats(score, best[0]):
+            best = score, item
+    if best is not None:
+        return best[1]
+    if default is _NOTHING:
         raise ValueError(f"{'min' if beats is operator.lt else 'max'}() arg is an empty sequence")
-    return default if best is _NOTHING else best
+    return default
 
 
 @serves(functools.reduce)
@@ -516,7 +518,10 @@ def hasattr_(owner: Any, name: str) -> bool:
 
 def getter(description: Any, owner: Any) -> Any:
     kind, keys = description
-    values = [owner[key] if kind is operator.itemgetter else reduce(getattr, key.split("."), owner) for key in keys]
+    values = [
+        owner[key] if kind is operator.itemgetter else reduce(getattr, key.split("."), owner)
+        for key in keys
+    ]
     return values[0] if len(keys) == 1 else tuple(values)
 
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import collections
 import dataclasses
 import functools
-import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,15 +12,21 @@ import numpy as np
 
 from tostatic.checks import Failure
 from tostatic.errors import Refusal
-from tostatic.stage import anatomy, arrays, containers, flow, iteration, libraries, storage, tracebacks
+from tostatic.stage import (
+    anatomy,
+    arrays,
+    containers,
+    flow,
+    iteration,
+    storage,
+    tracebacks,
+)
 from tostatic.stage.arrays import Buffer, NDArray
 from tostatic.stage.rows import Rows
 from tostatic.stage.state import now
-from tostatic.stage.storage import CONTENTS, Items
+from tostatic.stage.storage import Items
 from tostatic.stage.values import (
     PYTHON_DTYPES,
-    UNBOUND,
-    UNREAD,
     Choice,
     Poison,
     Ragged,
@@ -118,19 +122,33 @@ class Recipe:
     def _twins(self, value: Any) -> list[tuple[Build, Build]]:
         found = []
         for twin in now.heap.live_twins(value) if self.is_live and not self.as_jax else ():
-            is_outside = twin in now.outside or getattr(twin, "__dict__", {}).get("origin") and isinstance(twin, Buffer)
+            is_outside = (
+                twin in now.outside
+                or getattr(twin, "__dict__", {}).get("origin")
+                and isinstance(twin, Buffer)
+            )
             if is_outside or id(twin) in self.builds:
                 flag = now.flow.same_object(value, twin)
-                if isinstance(flag, Poison) and any(getattr(x, "kind", "") == "copy" for x in flag.needs):
+                if isinstance(flag, Poison) and any(
+                    getattr(x, "kind", "") == "copy" for x in flag.needs
+                ):
                     raise flag.refusal()
                 if not isinstance(flag, Poison):
-                    found.append((self.output(flag), self._buffer(twin) if isinstance(twin, Buffer) else self.of(twin)))
+                    found.append(
+                        (
+                            self.output(flag),
+                            self._buffer(twin) if isinstance(twin, Buffer) else self.of(twin),
+                        )
+                    )
         return found
 
     def _object(self, value: Any) -> Build:
         key, blank = len(self.builds) - 1, anatomy.blank_maker(value)
         if isinstance(value, functools.partial):
-            kind, parts = type(value), self.of(tuple(now.heap.read(value, x) for x in ("func", "args", "keywords")))
+            kind, parts = (
+                type(value),
+                self.of(tuple(now.heap.read(value, x) for x in ("func", "args", "keywords"))),
+            )
             return lambda run: (lambda f, args, named: kind(f, *args, **named))(*parts(run))
         fields = [(name, self.field(value, name)) for name in anatomy.fields(value)]
         start = self.of(now.heap.read(value, "args")) if isinstance(value, BaseException) else None
@@ -189,7 +207,13 @@ class Recipe:
     def _numpy_array(self, array: NDArray) -> Build:
         if self.as_jax:
             contents = arrays.read(array)
-            return self.of(arrays.ragged(now.trace.stage_value(contents) if isinstance(contents, np.ndarray) else contents))
+            return self.of(
+                arrays.ragged(
+                    now.trace.stage_value(contents)
+                    if isinstance(contents, np.ndarray)
+                    else contents
+                )
+            )
         if not self.is_live:
             array = arrays.new_array(arrays.read(array))
         buffer, windows = self._buffer(array.buffer), self.of(array.windows)
@@ -210,7 +234,9 @@ class Recipe:
 
     def _choice(self, choice: Choice) -> Build:
         options = [(self.output(flag), self.of(x)) for flag, x in now.flow.possible(choice)]
-        return lambda run: next((x for flag, x in options if on_host(flag(run))), options[0][1])(run)
+        return lambda run: next((x for flag, x in options if on_host(flag(run))), options[0][1])(
+            run
+        )
 
     def _text(self, text: Text) -> Build:
         render, parts = text.render, self.of(text.parts)
@@ -218,7 +244,11 @@ class Recipe:
 
     def _rows(self, rows: Rows) -> Build:
         rows.token.data  # noqa: B018
-        columns, ends, plan = list(map(self.output, rows.data)), self.of((rows.start, rows.length)), rows.plan
+        columns, ends, plan = (
+            list(map(self.output, rows.data)),
+            self.of((rows.start, rows.length)),
+            rows.plan,
+        )
         layout, kinds = plan.layout, [column.kind for column in plan.columns]
 
         def build(run: Run) -> Items:
@@ -226,10 +256,14 @@ class Recipe:
             leaves = []
             for column, kind in zip(columns, kinds):
                 data = on_host(column(run))
-                leaves.append(_as_list(np.roll(data, -start, 0)[:length] if start else data[:length], kind))
+                leaves.append(
+                    _as_list(np.roll(data, -start, 0)[:length] if start else data[:length], kind)
+                )
             if layout.assemble is None:
                 return Items(leaves[0])
-            return Items([layout.build(iter(row)) for row in (zip(*leaves) if leaves else [()] * length)])
+            return Items(
+                [layout.build(iter(row)) for row in (zip(*leaves) if leaves else [()] * length)]
+            )
 
         return build
 
@@ -297,7 +331,10 @@ _RULES = _Rules()
 
 def on_samples(build: Build, recipe: Recipe) -> Any:
     """What `build` gives if every run-time value is one."""
-    samples = [np.ones(data.shape, data.dtype if isinstance(data.dtype, np.dtype) else int) for data in recipe.outputs]
+    samples = [
+        np.ones(data.shape, data.dtype if isinstance(data.dtype, np.dtype) else int)
+        for data in recipe.outputs
+    ]
     with now.suspended():
         return build(Run(samples))
 

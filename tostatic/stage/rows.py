@@ -24,7 +24,16 @@ from tostatic.stage.numbers import Index, add, compare, sub
 from tostatic.stage.state import now
 from tostatic.stage.storage import CONTENTS, Items
 from tostatic.stage.trace import DATA
-from tostatic.stage.values import UNBOUND, Poison, Record, Scalar, is_number, is_tracer, record, type_of
+from tostatic.stage.values import (
+    UNBOUND,
+    Poison,
+    Record,
+    Scalar,
+    is_number,
+    is_tracer,
+    record,
+    type_of,
+)
 
 if TYPE_CHECKING:
     from tostatic.stage.join import Join, Path, Source

@@ -100,7 +100,9 @@ def get(array: NDArray, key: Any) -> Any:
         view = array.indexed(index.entries)
         if index.is_element:
             return arrays.element(view)
-        return arrays.new_array(arrays.read(view), views.is_c_ordered(view)) if index.copies else view
+        return (
+            arrays.new_array(arrays.read(view), views.is_c_ordered(view)) if index.copies else view
+        )
     data, rest = arrays.read(_sliced(array, index)), index.rest
     if isinstance(data, np.ndarray) and _is_constant(rest):
         return foreign.Bridge().absorb(now.flow.attempt(data.__getitem__, rest))

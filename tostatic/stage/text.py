@@ -6,7 +6,15 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from tostatic.stage import anatomy, attributes, calls, classes, foreign, iteration, libraries, recipes
+from tostatic.stage import (
+    anatomy,
+    attributes,
+    calls,
+    classes,
+    iteration,
+    libraries,
+    recipes,
+)
 from tostatic.stage.state import now
 from tostatic.stage.values import Record, Text, is_jax
 
@@ -51,7 +59,10 @@ def render(function: Callable[..., str], /, *parts: Any, **named: Any) -> Any:
     build = recipe.of(text)
     if not recipe.outputs and not recipe.uses_outside:
         return now.flow.attempt(recipes.on_samples, build, recipe)
-    if all(isinstance(part, (str, Record)) or is_jax(part) for part in parts) and not recipe.uses_outside:
+    if (
+        all(isinstance(part, (str, Record)) or is_jax(part) for part in parts)
+        and not recipe.uses_outside
+    ):
         # A format that does not suit the type is an error whatever the value.
         now.flow.attempt(recipes.on_samples, build, recipe)
     return text
@@ -67,7 +78,9 @@ def _by_method(function: Any, name: str) -> Callable[..., Any]:
             if method == "__str__" and attributes.find(type(value), method) is object.__str__:
                 method = "__repr__"
             if not attributes.is_native(value, method):
-                return calls.call(attributes.special(value, method), *(args or [""] * (method == "__format__")))
+                return calls.call(
+                    attributes.special(value, method), *(args or [""] * (method == "__format__"))
+                )
         return render(function, value, *args)
 
     return libraries.serves(function)(rule)

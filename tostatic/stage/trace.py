@@ -85,8 +85,9 @@ class Builder(jax.core.Trace):
     captured: tracers of other traces that were used here, with the inputs that stand for them.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, most_ops: int = limits.OPS) -> None:
         super().__init__()
+        self.most_ops = most_ops
         self.requires_low = False
         self.root = self.scope = Scope(None)
         self.inputs: list[Traced] = []
@@ -164,7 +165,7 @@ class Builder(jax.core.Trace):
 
     def append(self, op: Op) -> Op:
         self.recorded += 1
-        if self.recorded > limits.OPS:
+        if self.recorded > self.most_ops:
             raise limits.exceeded("OPS")
         op.location = op.location or state.here()
         self.scope.block.ops.append(op)

@@ -20,7 +20,9 @@ def caller_at(location: Location, name: str | None = None) -> Callable[..., Any]
         node.lineno = node.end_lineno = location.line  # type: ignore[attr-defined]
         node.col_offset, node.end_col_offset = location.columns or (-1, -1)  # type: ignore[attr-defined]
     code = eval(compile(tree, location.file, "eval")).__code__
-    return FunctionType(code.replace(co_name=name or location.function), {"__name__": location.file})
+    return FunctionType(
+        code.replace(co_name=name or location.function), {"__name__": location.file}
+    )
 
 
 @functools.lru_cache(maxsize=4096)

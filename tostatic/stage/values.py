@@ -14,11 +14,13 @@ from typing import Any, ClassVar, NoReturn, TypeVar, dataclass_transform
 import jax
 import numpy as np
 
+from tostatic import jax_internals
 from tostatic.errors import Refusal
 from tostatic.stage.state import now
 
 PYTHON_NUMBERS = (bool, int, float, complex)
 PYTHON_DTYPES: dict[type, np.dtype[Any]] = {kind: np.dtype(kind) for kind in PYTHON_NUMBERS}
+JAX_ARRAY = jax_internals.ARRAY_CLASS
 T = TypeVar("T", bound=type)
 
 

@@ -71,18 +71,26 @@ def _decode(array: NDArray, dummy: Any, view: Any) -> NDArray:
         index.append(start)
     sources = []
     for size, stride in zip(view.shape, view.strides):
-        k = next(k for k, unit in enumerate(dummy.strides) if unit <= abs(stride)) if size > 1 else None
+        k = (
+            next(k for k, unit in enumerate(dummy.strides) if unit <= abs(stride))
+            if size > 1
+            else None
+        )
         sources.append(k)
         if k is not None:
             step = stride // dummy.strides[k]
             stop = index[k] + step * size
-            ends = (None, None) if size == dummy.shape[k] else (index[k], stop if stop >= 0 else None)
+            ends = (
+                (None, None) if size == dummy.shape[k] else (index[k], stop if stop >= 0 else None)
+            )
             index[k] = slice(*ends, step)
     *before, box = array.indexed(index).windows
     assert isinstance(box, Box)
     axis_of = dict(zip(sorted(k for k in sources if k is not None), box.order))
     order = tuple(None if k is None else axis_of[k] for k in sources)
-    return NDArray(array.buffer, (*before, Box(box.axes, order, box.capacities)), True, array.writeable)
+    return NDArray(
+        array.buffer, (*before, Box(box.axes, order, box.capacities)), True, array.writeable
+    )
 
 
 def strides_of(array: NDArray) -> Strides:
@@ -92,7 +100,9 @@ def strides_of(array: NDArray) -> Strides:
         if strides is None:
             break
         if isinstance(window, Box) and not any(isinstance(x.step, Scalar) for x in window.axes):
-            strides = tuple(0 if k is None else strides[k] * window.axes[k].step for k in window.order)
+            strides = tuple(
+                0 if k is None else strides[k] * window.axes[k].step for k in window.order
+            )
         elif isinstance(window, Lens) and window.function is _reshaped:
             view = _reshaped_dummy(shape, strides, window.sizes)
             strides = None if view is None else view.strides
@@ -147,7 +157,9 @@ def _reshape(function: Any, array: NDArray, *args: Any, **kwargs: Any) -> Any:
 @_serves("asarray asanyarray array ascontiguousarray astype", "astype conj conjugate")
 def _itself(function: Any, array: NDArray, *args: Any, **kwargs: Any) -> Any:
     strides = strides_of(array)
-    flags = _dummy(array.capacity, strides).flags if strides is not None and array.is_fixed else None
+    flags = (
+        _dummy(array.capacity, strides).flags if strides is not None and array.is_fixed else None
+    )
     small = np.zeros((2,) * array.ndim, array.dtype, "F" if flags and flags.fnc else "C")
     if array.ndim and not (flags and flags.forc):
         small = small[::-1]
@@ -205,5 +217,3 @@ RULES[sliding_window_view] = _seen_only
 
 def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if isinstance(value, (list, tuple)) else value
-
-
