@@ -129,10 +129,21 @@ class StaticFunction(Generic[P, R]):
             f", because {self._last_change} changed" if self._last_change else "",
         )
         now.compile, now.run_nested = StaticFunction, run_nested
+
+        def stage(args: Any, kwargs: Any) -> driver.Staged:
+            as_numpy = self._arrays == "numpy"
+            return driver.stage(self.__wrapped__, args, kwargs, lessons, jax_as_numpy=as_numpy)
+
         try:
-            staged = driver.stage(
-                self.__wrapped__, args, kwargs, lessons, jax_as_numpy=self._arrays == "numpy"
-            )
+            if self._input_spec is not None:
+                from tostatic.polymorphic import compile_for
+
+                executable = compile_for(
+                    self.__wrapped__, self._input_spec, args, kwargs, stage, self._device_for
+                )
+                self._lessons = lessons
+                return executable
+            staged = stage(args, kwargs)
         except growth.TooLarge:
             self._lessons.capacities.clear()
             raise RunError(

@@ -1,0 +1,39 @@
+PYTHON ?= $(shell command -v python3.11 || command -v python3)
+# The newest Python on the PATH or in pyenv.
+NEWEST_PYTHON ?= $(shell for minor in 15 14 13 12; do \
+	for python in python3.$$minor $${PYENV_ROOT:-$$HOME/.pyenv}/versions/3.$$minor.*/bin/python; do \
+	$$python -c '' 2>/dev/null && echo $$python && exit; done; done)
+WORKERS ?= 2
+TESTS ?= tests
+
+.PHONY: demo test test-newest test-all lint
+
+demo: .venv/.has-package
+	.venv/bin/python examples/quickstart.py
+
+test: .venv/.has-tests
+	.venv/bin/python -m pytest -n $(WORKERS) $(TESTS)
+
+test-newest: .venv-newest/.has-tests
+	.venv-newest/bin/python -m pytest -n $(WORKERS) $(TESTS)
+
+test-all: test test-newest
+
+lint: .venv/.has-tests
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+.venv/bin/python:
+	$(PYTHON) -m venv .venv
+
+.venv-newest/bin/python:
+	$(or $(NEWEST_PYTHON),$(error set NEWEST_PYTHON to Python 3.12 or later)) -m venv .venv-newest
+
+%/.has-package: pyproject.toml | %/bin/python
+	$*/bin/python -m pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+%/.has-tests: pyproject.toml | %/bin/python
+	$*/bin/python -m pip install --quiet --disable-pip-version-check --editable '.[test]'
+	@touch $@
