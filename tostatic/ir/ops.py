@@ -38,9 +38,13 @@ def _positive(value: int | None, _: Schema) -> str | None:
     return None if value is None or value > 0 else "must be positive"
 
 
+def _is_within(size: Any, total: Any) -> bool:
+    return not (isinstance(size, int) and isinstance(total, int)) or 0 <= size <= total
+
+
 def _fits_array(sizes: tuple[int, ...], op: Any) -> str | None:
     shape = op.array.shape
-    fits = len(sizes) == len(shape) and all(n is m or 0 <= n <= m for n, m in zip(sizes, shape))
+    fits = len(sizes) == len(shape) and all(map(_is_within, sizes, shape))
     return None if fits else f"does not fit in the shape {shape}"
 
 

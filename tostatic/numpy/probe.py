@@ -15,7 +15,7 @@ import numpy as np
 from tostatic.errors import Refusal
 from tostatic.numpy.nests import leaves, map_leaves, operands
 from tostatic.numpy.operand import Operand, ProgramError
-from tostatic.sizes.padded import Padded
+from tostatic.sizes.padded import Padded, parts
 
 Fill = Callable[[tuple[int, ...]], np.ndarray]
 
@@ -78,7 +78,7 @@ def probe(function: Callable[..., Any], args: Any, kwargs: Any, shrink: bool = T
     # Each scale maps real sizes to the dummies'. Shrinking keeps their order and equalities.
     scales: list[dict[int | None, int]] = [{}]
     if padded:
-        capacities = [size for x in padded for size in x.data.data.shape]  # type: ignore[union-attr]
+        capacities = [n for x in padded for n in parts(x.data)[0].shape if isinstance(n, int)]
         scales = [{None: size} for size in dict.fromkeys([2, *fixed, 1, *capacities])]
     elif shrink and max(map(math.prod, shapes), default=0) > _LARGE:  # type: ignore[arg-type]
         large = [size for size in fixed if size > _KEPT]

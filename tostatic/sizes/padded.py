@@ -53,6 +53,11 @@ def with_x64(function: Callable[_P, _T]) -> Callable[_P, _T]:
     return wrapper
 
 
+def is_fixed(size: Any) -> bool:
+    """Whether a size is part of the array's type, so that there is no padding."""
+    return isinstance(size, int) or jax.export.is_symbolic_dim(size)
+
+
 def parts(value: Any) -> tuple[jax.Array, tuple[Size, ...]]:
     """The buffer and the sizes of an array, padded or not."""
     return (value.data, value.sizes) if isinstance(value, Padded) else (value, np.shape(value))
@@ -61,12 +66,12 @@ def parts(value: Any) -> tuple[jax.Array, tuple[Size, ...]]:
 def sized(data: jax.Array, sizes: Iterable[Size]) -> jax.Array | Padded:
     """The inverse of `parts`: a plain array when every size is fixed."""
     sizes = tuple(sizes)
-    return data if all(isinstance(size, int) for size in sizes) else Padded(data, sizes)
+    return data if all(map(is_fixed, sizes)) else Padded(data, sizes)
 
 
 def same(a: Size, b: Size) -> bool:
     """Whether two sizes are known to be equal without running anything."""
-    return a is b or (isinstance(a, int) and isinstance(b, int) and a == b)
+    return a is b or (is_fixed(a) and is_fixed(b) and a == b)
 
 
 @with_x64
@@ -89,7 +94,7 @@ def valid(sizes: Sequence[Size], shape: Sequence[int]) -> jax.Array:
     masks = [
         lax.lt(lax.broadcasted_iota(np.int64, shape, axis), size)
         for axis, size in enumerate(sizes)
-        if not isinstance(size, int)
+        if not is_fixed(size)
     ]
     return functools.reduce(lax.bitwise_and, masks) if masks else jnp.ones(shape, bool)
 
@@ -107,6 +112,8 @@ def filled(value: jax.Array | Padded, fill: Any = 0) -> jax.Array:
 def stretch(data: jax.Array, axis: int, size: Size, capacity: int) -> jax.Array:
     """Give an axis a new capacity, repeating its item if `size` is 1, as broadcasting does."""
     shape = (*data.shape[:axis], capacity, *data.shape[axis + 1 :])
+    if jax.export.is_symbolic_dim(size) or jax.export.is_symbolic_dim(capacity):
+        return jnp.broadcast_to(data, shape)
     if isinstance(size, int) and size != 1:
         return pad_to(data, shape)
     first = jnp.broadcast_to(pad_to(data, (*shape[:axis], 1, *shape[axis + 1 :])), shape)
@@ -117,7 +124,7 @@ def stretch(data: jax.Array, axis: int, size: Size, capacity: int) -> jax.Array:
 def broadcast_size(sizes: Sequence[Size]) -> tuple[Size, Any]:
     """The size that `sizes` broadcast to, and whether they do."""
     sizes = [size for size in sizes if not same(size, 1)] or [1]
-    common = next((size for size in sizes if isinstance(size, int)), sizes[0])
+    common = next((size for size in sizes if is_fixed(size)), sizes[0])
     ok: Any = True
     for size in {id(size): size for size in sizes if not same(size, common)}.values():
         if not isinstance(common, int):

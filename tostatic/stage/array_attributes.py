@@ -24,6 +24,7 @@ from tostatic.stage import (
     prelude,
     rows,
     subscripts,
+    symbols,
 )
 from tostatic.stage.arrays import NDArray
 from tostatic.stage.state import now
@@ -72,7 +73,7 @@ def _of_python_number(value: Scalar, name: str) -> Any:
 
 def _of_array(value: Any, name: str) -> Any:
     data = value.data if isinstance(value, (Scalar, Ragged)) else value
-    shape = value.sizes if isinstance(value, Ragged) else data.shape
+    shape = () if isinstance(value, Scalar) else arrays.shape_of(value)
     match name:
         case "shape" | "ndim":
             return shape if name == "shape" else len(shape)
@@ -116,7 +117,7 @@ def _jax_method(name: str) -> Callable[..., Any]:
         return array if name == "block_until_ready" else getattr(array, name)(*args, **kwargs)
 
     native.__name__ = name
-    return lambda *args, **kwargs: foreign.call(native, args, kwargs)
+    return lambda *args, **kwargs: calls.call_jax(native, args, kwargs)
 
 
 def as_numpy(value: Any) -> NDArray:
@@ -167,7 +168,7 @@ def tolist(value: Any) -> Any:
     contents = arrays.read(array)
     if isinstance(contents, np.ndarray):
         return foreign.Bridge().absorb(contents.tolist())
-    if array.ndim == 1 and (not array.is_fixed or array.shape[0] > 16):
+    if array.ndim == 1 and (not array.is_fixed or symbols.sample(array.shape)[0] > 16):
         data, kind = _widened(padded.filled(contents))
         return containers.new(list, rows.from_array(data, array.shape[0], kind))
     return calls.call(prelude.collect, calls.call(map, tolist, array))

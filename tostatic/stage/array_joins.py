@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tostatic.ir.program import Type
-from tostatic.stage import arrays, growth, numbers, state, windows
+from tostatic.stage import arrays, growth, numbers, state, symbols, windows
 from tostatic.stage.arrays import VALUE, Buffer, NDArray
 from tostatic.stage.state import Guess, now
 from tostatic.stage.values import PYTHON_DTYPES, Poison, Ragged, Scalar, is_jax, type_of
@@ -139,13 +139,18 @@ def _merge_padded(
 ) -> tuple[Any, tuple[Any, ...]]:
     """Give the merged data and sizes. shapes: the sizes and the capacity of each source."""
     columns = list(zip(*(capacity for _, capacity in shapes)))
+    if any(len(set(column)) > 1 for column in columns):
+        symbols.require_none(
+            [n for column in columns for n in column], "a size that differs by path"
+        )
     capacity = [_capacity(join, column) for column in columns]
     if any(limit != max(column) for limit, column in zip(capacity, columns)):
         growth.require_memory(math.prod(capacity) * dtype.itemsize)
 
     def convert(pair: tuple[Any, Sequence[Any]]) -> Any:
         for size, limit in zip(pair[1], capacity):
-            growth.check(size, limit, join.loop and join.loop.site)
+            if not symbols.is_symbol(limit):
+                growth.check(size, limit, join.loop and join.loop.site)
         return windows.resized(read(pair[0]), capacity)
 
     pairs = [s.having((s.value, sizes)) for s, (sizes, _) in zip(sources, shapes)]

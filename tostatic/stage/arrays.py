@@ -15,9 +15,10 @@ from tostatic.numpy import casts
 from tostatic.numpy.operand import Operand
 from tostatic.sizes import padded
 from tostatic.sizes.padded import Padded
-from tostatic.stage import numbers, windows
+from tostatic.stage import numbers, symbols, windows
 from tostatic.stage.numbers import Index
 from tostatic.stage.state import now
+from tostatic.stage.trace import Traced
 from tostatic.stage.values import PYTHON_DTYPES, Poison, Ragged, Scalar, Symbolic, record
 from tostatic.stage.windows import Box, Lens, Window
 
@@ -30,6 +31,7 @@ Strides = tuple[int, ...] | None
 
 
 def c_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    shape = symbols.sample(shape)
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
@@ -111,7 +113,13 @@ class NDArray(Symbolic):
 
 
 def size_of(shape: Sequence[Index]) -> Index:
-    return functools.reduce(numbers.mul, shape, 1)
+    return functools.reduce(numbers.mul, map(symbols.as_number, shape), 1)
+
+
+def shape_of(value: Any) -> tuple[Index, ...]:
+    """The shape of a NumPy or JAX array, as the user's code sees it."""
+    shape = value.sizes if isinstance(value, Ragged) else value.shape
+    return tuple(map(symbols.as_number, shape))
 
 
 def raw_sizes(sizes: Sequence[Index]) -> list[Any]:
@@ -200,6 +208,8 @@ def store(array: NDArray, value: Any, is_element: bool = False) -> None:
 
 
 def _fitted(value: Any, array: NDArray, is_element: bool) -> Any:
+    if symbols.any_in((*array.capacity, *padded.parts(value)[1])):
+        return jnp.broadcast_to(value, array.capacity)
     if array.is_fixed and not isinstance(value, Padded):
         # Let NumPy word the error, on arrays that take no memory.
         target, source = np.empty(array.shape, "V0"), np.empty(value.shape, "V0")
@@ -226,6 +236,8 @@ def replace(array: NDArray, value: Any) -> None:
         )
 
     now.heap.update(own, VALUE, stored)
+    if isinstance(own.value, Traced):
+        own.value.var.name = own.value.var.name or now.flow.names.get(id(own))
 
 
 def require_writeable(array: NDArray) -> None:
@@ -244,6 +256,7 @@ def maybe_sharing(result: NDArray, sources: Sequence[NDArray], what: str) -> NDA
 
 
 def require_fixed(array: Any, what: str) -> None:
+    symbols.require_none(array.shape, what)
     if sizes := [size for size in array.shape if isinstance(size, Scalar)]:
         advice = "Use an array of a fixed size, with a mask."
         raise Refusal(f"{what} of an array whose size is known only at run time", advice, sizes[0])

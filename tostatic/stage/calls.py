@@ -30,6 +30,7 @@ from tostatic.stage import (
     operators,
     prelude,
     storage,
+    symbols,
     text,
 )
 from tostatic.stage.state import now
@@ -167,8 +168,9 @@ def _call_listed(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     if function is jax.enable_x64:
         raise Refusal("a change of JAX's x64 setting", "Change it around the call instead.")
     if package in libraries.TRACED or libraries.is_ours(function):
-        keeps = libraries.module_of(function) in ("jax._src.tree", "jax._src.tree_util")
-        return foreign.call(function, args, kwargs, "keep" if keeps else "jax")
+        if libraries.module_of(function) in ("jax._src.tree", "jax._src.tree_util"):
+            return foreign.call(function, args, kwargs, "keep")
+        return call_jax(function, args, kwargs)
     if package in libraries.NUMPY or isinstance(function, np.ufunc):
         return numpy_calls.call(function, args, kwargs)
     if isinstance(function, (operator.itemgetter, operator.attrgetter)):
@@ -184,6 +186,18 @@ def _call_listed(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         mode: Any = "keep" if package in ("itertools", "inspect") else "constant"
         return foreign.call(function, args, kwargs, mode)
     raise refusal(function)
+
+
+def call_jax(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """JAX takes a size that may be anything as a symbolic dimension, and may give one back."""
+    if not now.outside.has_symbols:
+        return foreign.call(function, args, kwargs)
+    if getattr(function, "__name__", "") == "squeeze" and not args[1:] and not kwargs:
+        symbols.require_none(args[0].shape, "`squeeze` with no `axis`")
+    named = {name: symbols.as_dimension(value) for name, value in kwargs.items()}
+    result = foreign.call(function, symbols.as_dimension(args), named)
+    is_shape = type(result) is tuple
+    return tuple(map(symbols.as_number, result)) if is_shape else symbols.as_number(result)
 
 
 def refusal(function: Any) -> Refusal:

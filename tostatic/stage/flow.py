@@ -72,12 +72,13 @@ class Trial:
 
     def __enter__(self) -> Trial:
         self.moment, self.jumps = now.heap.moment(), now.flow.jumps_so_far()
-        self.scope, self.is_kept = now.trace.open(), True
+        self.scope, self.is_kept, self.notes = now.trace.open(), True, len(now.flow.notes)
         return self
 
     def abandon(self) -> None:
         now.heap.restore(self.moment)
         now.flow.forget_jumps(self.jumps)
+        del now.flow.notes[self.notes :]
         self.is_kept = False
 
     def __exit__(self, *_: Any) -> None:
@@ -121,6 +122,11 @@ class Flow:
         self.consumer: Any = None  # for the generator that is about to start
         self.notes: list[tuple[Any, str]] = []  # what became of each branch and loop
         self.unrolled = 1
+
+    def note(self, text: str) -> None:
+        """Say what became of the construct that the user's code is at."""
+        if where := state.here(directly=True):
+            self.notes.append((where, text))
 
     # Targets
 

@@ -26,6 +26,7 @@ from tostatic.stage import (
     state,
     text,
 )
+from tostatic.stage.arrays import NDArray
 from tostatic.stage.state import now
 from tostatic.stage.storage import CELL
 from tostatic.stage.trace import Traced
@@ -57,18 +58,8 @@ class Scope(plain.Scope):
         return attributes.if_bound(now.heap.read(*self._place(name)), bound)
 
     def store(self, name: str, value: Any) -> None:
-        data = (
-            value.data
-            if isinstance(value, Scalar)
-            else getattr(value, "__dict__", {}).get("buffer", value)
-        )
-        data = (
-            getattr(data, "__dict__", {}).get("value", data)
-            if data is not value and not isinstance(data, Traced)
-            else data
-        )
-        if isinstance(data, Traced) and data.var.name is None and not self.is_ours:
-            data.var.name = name
+        if not self.is_ours:
+            _name_variable(value, name)
         now.heap.write(*self._place(name), value)
 
     def delete(self, name: str) -> None:
@@ -80,6 +71,16 @@ class Scope(plain.Scope):
             name: now.flow.narrow(now.heap.read(cell, CELL)) for name, cell in self.cells.items()
         }
         return {k: x for k, x in values.items() if x is not UNBOUND and not k.startswith("_ts")}
+
+
+def _name_variable(value: Any, name: str) -> None:
+    """So that a printed Program reads like the function."""
+    if isinstance(value, NDArray) and not value.is_view:
+        now.flow.names.setdefault(id(value.buffer), name)
+        value = value.buffer.value
+    data = value.data if isinstance(value, Scalar) else value
+    if isinstance(data, Traced) and data.var.name is None:
+        data.var.name = name
 
 
 class On:
@@ -182,7 +183,9 @@ class Frame(plain.Frame):
     # Branches and loops
 
     def if_(self, test: Any, then: Thunk, otherwise: Thunk | None) -> Any:
-        return now.flow.branch(operators.truth(test), then, otherwise)
+        condition = operators.truth(test)
+        now.flow.note("run time" if now.flow.known(condition) is None else "folded")
+        return now.flow.branch(condition, then, otherwise)
 
     def _loop(self, repeat: Callable[[Any], None], body: Any, otherwise: Thunk | None) -> None:
         def whole(after: flow.Target) -> None:

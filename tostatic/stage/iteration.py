@@ -39,7 +39,6 @@ from tostatic.stage.values import (
     Choice,
     Marker,
     Poison,
-    Ragged,
     Record,
     Scalar,
     is_jax,
@@ -146,7 +145,7 @@ def seq_of(value: Any, natively: bool = False) -> Seq | None:
     if isinstance(value, (range, Range)):
         return _over_range(value)
     if isinstance(value, arrays.NDArray) or is_jax(value):
-        shape = value.sizes if isinstance(value, Ragged) else value.shape
+        shape = arrays.shape_of(value)
         if not shape:
             now.flow.throw(TypeError("iteration over a 0-d array"))
         return Seq(lambda: shape[0], functools.partial(operators.get_item, value))
@@ -367,7 +366,7 @@ def unpack(value: Any, shape: tuple[Any, ...]) -> list[Any]:
 def length(value: Any) -> Index:
     value = now.flow.single(value)
     is_array = isinstance(value, arrays.NDArray) or is_jax(value)
-    if is_array and not (value.sizes if isinstance(value, Ragged) else value.shape):
+    if is_array and not arrays.shape_of(value):
         now.flow.throw(TypeError("len() of unsized object"))
     if is_array or isinstance(value, (Range, containers.View, subscripts.Flat)):
         return seq_of(value).length()  # type: ignore[union-attr]

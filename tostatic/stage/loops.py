@@ -106,7 +106,7 @@ def while_loop(loop: Loop, test: Callable[[], Any], body: Callable[[], None]) ->
         while not loop.options.max_steps:
             going = now.flow.known(condition := test())
             if going is False:
-                return
+                return now.flow.note("unrolled")
             if going is None and not (trips and may_roll):
                 return roll_while(loop, condition, test, body)
             if going is None or (may_roll and trips and _has_cost(trial, trips)):
@@ -146,12 +146,13 @@ def for_loop(loop: Loop, count: int | Scalar, body: Callable[[Any], None], rolls
         unrollable = count <= limits.UNROLLED_TRIPS
         short = count * now.flow.unrolled <= SHORT or count <= 1 or not rolls
         if count <= (limit or count) and (short or guess in now.lessons.dropped):
+            now.flow.note("unrolled")
             with _unrolling(count):
                 for i in range(count):
                     body(i)
             return
         if count <= min(FREE, limit or FREE) and _runs_for_free(count, body):
-            return
+            return now.flow.note("folded")
         if unrollable and now.guess(guess):
             loop.needs = frozenset([guess])
     elif DATA.isdisjoint(getattr(count.data, "needs", DATA)):
@@ -204,7 +205,8 @@ def _has_cost(trial: Trial, trips: int) -> bool:
 def _roll(loop: Loop, count: Any, first: Any, trip: Callable[[Any], Any]) -> None:
     """`trip` stages the body, and tells whether to go on."""
     heap, trace, flow = now.heap, now.trace, now.flow
-    start, jumps = heap.moment(), flow.jumps_so_far()
+    flow.note("run time")
+    start, jumps, notes = heap.moment(), flow.jumps_so_far(), len(flow.notes)
     before = Block(ops=[Op("exit")])
     paths = [Path(before, start, _going(first))]
     loop.varying = _recall(loop)
@@ -225,6 +227,7 @@ def _roll(loop: Loop, count: Any, first: Any, trip: Callable[[Any], Any]) -> Non
             break
         header = again
         flow.forget_jumps(jumps)
+        del flow.notes[notes:]
     else:
         raise limits.exceeded("TYPE_CHANGES")
     again.scope.is_open, header.scope.into = False, trace.scope

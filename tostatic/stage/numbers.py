@@ -13,7 +13,7 @@ from jax import lax
 
 from tostatic.ir.ops import INT
 from tostatic.ir.program import Type
-from tostatic.stage import state
+from tostatic.stage import state, symbols
 from tostatic.stage.state import Guess, now
 from tostatic.stage.trace import Traced, constant_of
 from tostatic.stage.values import PYTHON_DTYPES, Scalar, is_number, is_tracer, type_of
@@ -109,6 +109,9 @@ def _key(value: Any) -> Any:
 def _apply(function: Any, primitive: Callable[..., Any], a: Index, b: Index) -> Index:
     if not isinstance(a, Scalar) and not isinstance(b, Scalar):
         return function(int(a), int(b))
+    exact = operator.floordiv if primitive is lax.div else function
+    if (size := symbols.combined(exact, a, b)) is not None:
+        return size
     limits, form = result_bounds(function, a, b), linear_form(function, a, b)
     if form and form[1] == 0:
         return (form[2] - LOWEST) % 2**64 + LOWEST
@@ -133,6 +136,10 @@ def divide(a: Index, b: Index) -> Index:
 
 
 def _surely(name: str, a: Index, b: Index) -> bool | None:
+    if symbols.is_symbol(size := symbols.as_dimension(a)) and symbols.is_symbol(
+        other := symbols.as_dimension(b)
+    ):
+        a, b = symbols.as_number(size - other), 0
     form = linear_form(operator.sub, a, b)
     (a_low, a_high), (b_low, b_high) = bounds(a), bounds(b)
     low, high = a_low - b_high, a_high - b_low
@@ -272,6 +279,14 @@ def merge(join: Join, sources: Sequence[Source]) -> Any:
 def merge_index(join: Join, sources: Sequence[Source], most: int, least: int = 0) -> Index:
     """Merge sizes or positions, which lie from `least` to `most`."""
     first = sources[0].value
+    size = symbols.as_dimension(first)
+    if symbols.is_symbol(size):
+        others = [symbols.as_dimension(source.value) for source in sources]
+        if all(symbols.is_symbol(other) and other == size for other in others):
+            return join.constant(
+                [sources[0].having(first if join.outlives(first) else symbols.as_number(size))]
+            )
     if all(_key(s.value) == _key(first) for s in sources) and join.outlives(first):
         return join.constant(sources)
+    symbols.require_none([most], "a size that differs by path")
     return bounded(Scalar(join.phi(INT, sources, data), int), least, most)

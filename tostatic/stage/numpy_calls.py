@@ -13,7 +13,7 @@ from tostatic.errors import Refusal
 from tostatic.numpy import apply, nests
 from tostatic.numpy.operand import Operand
 from tostatic.sizes import padded, replay
-from tostatic.stage import arrays, containers, foreign, iteration, views
+from tostatic.stage import arrays, calls, containers, foreign, iteration, symbols, views
 from tostatic.stage.arrays import NDArray
 from tostatic.stage.rows import Rows
 from tostatic.stage.state import now
@@ -87,7 +87,10 @@ def _as_one_array(item: Any, columns: Any) -> Any:
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     first = now.flow.single(args[0]) if args else None
     if is_jax(first) and function in _TO_METHOD:
-        return foreign.call(function, args, kwargs)
+        return calls.call_jax(function, args, kwargs)
+    if now.outside.has_symbols and function in symbols.SHAPED:
+        if (made := _with_symbols(function, args, kwargs)) is not None:
+            return made
     if function in views.RULES and isinstance(first, NDArray):
         try:
             constants, named = foreign.Bridge("constant").export((args[1:], tuple(kwargs.items())))
@@ -112,6 +115,18 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if known.has_rows and isinstance(nest[0][0], Operand) and function in _JOINS:
         return _join_rows(function, *nest[0], **nest[1])
     return _by_tables(function, known, *nest)
+
+
+def _with_symbols(function: Any, args: Any, kwargs: dict[str, Any]) -> NDArray | None:
+    known = Arguments()
+    nest = known.export(symbols.as_dimension((args, tuple(kwargs.values()))))
+    sizes = [n for x in nests.leaves(nest) for n in getattr(getattr(x, "data", 0), "shape", [x])]
+    if not symbols.any_in(sizes):
+        return None
+    args, values = nests.map_leaves(lambda x: x.data if isinstance(x, Operand) else x, nest)
+    made = arrays.new_array(symbols.SHAPED[function](*args, **dict(zip(kwargs, values))))
+    shared = [array for array, _ in known.arrays.values() if function in views.RULES]
+    return arrays.maybe_sharing(made, shared, f"`{function.__name__}`") if shared else made
 
 
 def _recorded(value: Any) -> Any:

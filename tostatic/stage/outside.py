@@ -23,14 +23,15 @@ from typing import Any
 import jax
 import numpy as np
 
+from tostatic import jax_internals
 from tostatic.errors import Refusal
 from tostatic.guards import GuardWriter
 from tostatic.ir.program import Type
-from tostatic.stage import anatomy, arrays, libraries, storage
+from tostatic.stage import anatomy, arrays, libraries, storage, symbols
 from tostatic.stage.heap import Place
 from tostatic.stage.state import Guess, now
 from tostatic.stage.storage import CONTENTS, Items
-from tostatic.stage.values import PYTHON_DTYPES, UNBOUND, UNREAD, Renewed, Scalar
+from tostatic.stage.values import JAX_ARRAY, PYTHON_DTYPES, UNBOUND, UNREAD, Renewed, Scalar
 
 _EQUAL_MEANS_SAME = (
     str, bytes, range, frozenset, np.dtype, np.str_, re.Pattern, pathlib.PurePath,
@@ -49,6 +50,15 @@ class Found:
     path: str
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Placeholder:
+    """Stands for any array of this type. Its shape may hold JAX's symbolic dimensions."""
+
+    shape: tuple[Any, ...]
+    dtype: Any
+    library: str
+
+
 class Outside:
     """jax_as_numpy: JAX arrays come in as NumPy arrays, and NumPy's go out as JAX's."""
 
@@ -65,7 +75,8 @@ class Outside:
         self.opened: set[int] = set()
         self.written: dict[Place, None] = {}
         self.has_changed_objects = False
-        self.identity_matters = self.uses_jax = False
+        self.identity_matters = self.uses_jax = self.has_symbols = False
+        self.sizes: dict[Any, str] = {}
         self.wants_constants = False
         self._reading: tuple[int, Hashable] = (0, None)
         self._root = now.trace
@@ -197,6 +208,8 @@ class Outside:
         if id(value) in self.staged:
             guards.require(f"{name} is {self.found[id(value)].name}", f"the identity of {path}")
             return self.staged[id(value)]
+        if kind is Placeholder:
+            return self._placeholder(value, name, path)
         if isinstance(value, (jax.Array, jax.core.Tracer)):
             return self._jax_array(value, name, path)
         guards.require(f"type({name}) is {guards.constant(kind)}", f"the type of {path}")
@@ -307,6 +320,28 @@ class Outside:
             return self._with_origin(arrays.new_array(tracer), Found(value, name, path), tracer)
         return tracer
 
+    def _placeholder(self, value: Placeholder, name: str, path: str) -> Any:
+        is_numpy, guards = value.library == "numpy", self.guards
+        kind = guards.constant(np.ndarray if is_numpy else JAX_ARRAY)
+        guards.require(f"type({name}) is {kind}", f"the type of {path}")
+        self._same(f"({name}.ndim, {name}.dtype)", (len(value.shape), value.dtype), path)
+        for axis, size in enumerate(value.shape):
+            code = f"{name}.shape[{axis}]"
+            if symbols.is_symbol(size):
+                self.has_symbols = True
+                guards.require(f"not {guards.constant(jax_internals.is_tracing)}()", "the trace")
+                size = f"{self.sizes.setdefault(size, code)} > 0"
+            guards.require(f"{code} == {size}", f"the shape of {path}")
+        tracer = self._input(Type(value.shape, np.dtype(value.dtype)), name, path)
+        self.uses_jax |= not is_numpy
+        if not is_numpy and not self.jax_as_numpy:
+            return tracer
+        if is_numpy:
+            self._same(f"{name}.flags.num & {_FLAGS}", _FLAGS, f"the flags of {path}")
+        found = self.found[id(value)] = Found(np.empty(0) if is_numpy else None, name, path)
+        self.staged[id(value)] = self._with_origin(arrays.new_array(tracer), found, tracer)
+        return self.staged[id(value)]
+
     def _numpy_array(self, value: Any, name: str, path: str) -> Any:
         if type(value) is not np.ndarray and not isinstance(value, np.memmap):
             raise Refusal(
@@ -334,6 +369,7 @@ class Outside:
 
     def _with_origin(self, array: arrays.NDArray, found: Found, tracer: Any) -> arrays.NDArray:
         array.buffer.origin = found
+        now.flow.names[id(array.buffer)] = tracer.var.name
         self.buffers.append((array.buffer, tracer))
         # It is older than the call, wherever it was first read.
         del now.heap.births[id(array.buffer)]

@@ -18,7 +18,7 @@ import numpy as np
 
 from tostatic.errors import Refusal
 from tostatic.ir.program import Type
-from tostatic.stage import anatomy, array_joins, arrays, growth, numbers, windows
+from tostatic.stage import anatomy, array_joins, arrays, growth, numbers, symbols, windows
 from tostatic.stage.arrays import VALUE, Buffer, NDArray
 from tostatic.stage.numbers import Index, add, compare, sub
 from tostatic.stage.state import now
@@ -366,7 +366,9 @@ def _sized(join: Join, values: Sequence[Any], plan: Plan) -> Plan:
     seen = next(carried, len(values))
     gain = max(mosts[:seen]) - mosts[0] if math.isfinite(mosts[0]) else math.inf
     capacity = max(loop.capacity(capacities[0], gain), *capacities[:seen], 1)
-    size = sum(math.prod(column.shape) * column.dtype.itemsize for column in plan.columns)
+    size = sum(
+        math.prod(symbols.sample(column.shape)) * column.dtype.itemsize for column in plan.columns
+    )
     growth.require_memory(capacity * size)
     most = mosts[0] + gain * (loop.trips or math.inf) if gain else mosts[0]
     return plan._replace(capacity=capacity, most=most, loop=loop)

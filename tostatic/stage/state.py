@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import itertools
+import functools
 import os
 import sys
 import threading
@@ -129,16 +129,22 @@ def site() -> Site:
     return tuple((id(frame.f_code), frame.f_lasti) for frame in _frames())
 
 
-def here() -> Location | None:
-    """The user's line that is being staged."""
+def here(directly: bool = False) -> Location | None:
+    """The user's line that is being staged. directly: unless it is in a builtin just now."""
     for frame in _frames():
         if not frame.f_code.co_filename.startswith(_PACKAGE):
             return locate(frame.f_code, frame.f_lasti)
+        if directly:
+            break
     return None
 
 
+@functools.lru_cache(maxsize=1024)
+def _positions(code: CodeType, _: int) -> list[Any]:
+    return list(code.co_positions())
+
+
 def locate(code: CodeType, instruction: int) -> Location:
-    positions = itertools.islice(code.co_positions(), instruction // 2, None)
-    line, last_line, start, end = next(positions)
+    line, last_line, start, end = _positions(code, id(code))[instruction // 2]
     columns = None if start is None or end is None or line != last_line else (start, end)
     return Location(code.co_filename, line or code.co_firstlineno, code.co_name, columns)

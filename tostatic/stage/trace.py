@@ -49,17 +49,30 @@ class Traced(jax.core.Tracer):
 
     needs: why it is no constant: `DATA`, or guesses that could be dropped.
     bounds: for an integer, its least and greatest value.
+    dimension: for an integer, the symbolic size that it is.
     linear: for an integer, `(base, factor, offset)` where it equals `base * factor + offset`.
     implies: for a bool, what else is known once it is known to be true, or false.
     """
 
-    __slots__ = ("bounds", "implies", "linear", "needs", "op", "origin", "scope", "value", "var")
+    __slots__ = (
+        "bounds",
+        "dimension",
+        "implies",
+        "linear",
+        "needs",
+        "op",
+        "origin",
+        "scope",
+        "value",
+        "var",
+    )
 
     def __init__(self, trace: Builder, var: Var, scope: Scope, needs: frozenset[Any]) -> None:
         super().__init__(trace, var.type)
         self.var, self.scope, self.needs = var, scope, needs
         self.op: tuple[Op, Sequence[Any]] | None = None
         self.value: Any = None
+        self.dimension: Any = None
         self.origin: Location | None = None
         self.bounds: tuple[int, int] | None = None
         self.linear: tuple[Traced, int, int] | None = None
@@ -193,7 +206,12 @@ class Builder(jax.core.Trace):
     ) -> list[Traced]:
         attrs = {"primitive": primitive, "params": params, "effects": bool(effects)}
         op = Op("primitive", list(map(self.atom, inputs)), list(map(Var, types)), attrs)
-        results = self._results(self.append(op), inputs, DATA if effects else frozenset())
+        sizes = [
+            params.get("dim"),
+            *(size for type in types for size in getattr(type, "shape", ())),
+        ]
+        varies = effects or any(map(jax.export.is_symbolic_dim, sizes))
+        results = self._results(self.append(op), inputs, DATA if varies else frozenset())
         for result in results:
             result.op = None if result.needs else (op, inputs)
         return results

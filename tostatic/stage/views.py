@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from tostatic.errors import Refusal
-from tostatic.stage import arrays
+from tostatic.stage import arrays, symbols
 from tostatic.stage.arrays import NDArray, Strides
 from tostatic.stage.state import now
 from tostatic.stage.values import Scalar
@@ -19,7 +19,6 @@ from tostatic.stage.windows import Box, Lens
 
 # Each takes the function, the array and constants, and gives NotImplemented if NumPy would copy.
 RULES: dict[Any, Callable[..., Any]] = {}
-_ANY_SIZE = 5
 
 
 def _serves(functions: str, methods: str = "") -> Callable[[Any], Any]:
@@ -33,7 +32,7 @@ def _serves(functions: str, methods: str = "") -> Callable[[Any], Any]:
 
 def _dummy(shape: Sequence[int], strides: Sequence[int]) -> Any:
     """An array with no memory behind it, which must never be read."""
-    return as_strided(np.zeros(1, np.uint8), shape, strides)
+    return as_strided(np.zeros(1, np.uint8), symbols.sample(shape), strides)
 
 
 def _address(array: Any) -> int:
@@ -49,9 +48,10 @@ def _rearrange(function: Any, array: NDArray, *args: Any, **kwargs: Any) -> Any:
     """Let NumPy make the views of a dummy, and read off their strides what they see."""
     if function.__name__.startswith("atleast") and args or 0 in array.capacity:
         return NotImplemented
-    if "split" in function.__name__ or function.__name__ in ("squeeze", "unstack"):
+    needs_sizes = function.__name__ == "squeeze" and not args and not kwargs
+    if needs_sizes or "split" in function.__name__ or function.__name__ == "unstack":
         arrays.require_fixed(array, f"`{function.__name__}`")
-    shape = [_ANY_SIZE if isinstance(size, Scalar) else size for size in array.shape]
+    shape = symbols.sample(array.shape)
     dummy = _dummy(shape, arrays.c_strides([2 * size + 1 for size in shape]))
     made = now.flow.attempt(function, dummy, *args, **kwargs)
     if isinstance(made, (list, tuple)):
@@ -115,7 +115,7 @@ def strides_of(array: NDArray) -> Strides:
 def is_c_ordered(array: NDArray) -> bool:
     """Whether NumPy surely gives C order to what it computes from this array."""
     strides = strides_of(array)
-    steps = [abs(stride) for stride, size in zip(strides or (), array.capacity) if size > 1]
+    steps = [abs(stride) for stride, size in zip(strides or (), array.capacity) if size != 1]
     return array.ndim < 2 or (strides is not None and steps == sorted(steps, reverse=True))
 
 
@@ -203,7 +203,11 @@ def _read_only(array: Any, function: Any, args: Any, kwargs: Any) -> Any:
 
 @_serves("diagonal diag broadcast_to", "diagonal")
 def _seen_only(function: Any, array: NDArray, *args: Any, **kwargs: Any) -> Any:
-    if not array.is_fixed or (function is np.diag and array.ndim != 2):
+    if (
+        not array.is_fixed
+        or symbols.any_in(array.shape)
+        or (function is np.diag and array.ndim != 2)
+    ):
         return NotImplemented
     if kwargs.get("writeable") or kwargs.get("subok"):
         raise Refusal(f"`{function.__name__}` with these options", "Leave them out.")

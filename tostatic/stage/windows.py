@@ -8,13 +8,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from tostatic.checks import Failure
 from tostatic.sizes.padded import pad_to
-from tostatic.stage import numbers
+from tostatic.stage import numbers, symbols
 from tostatic.stage.numbers import Index, add, compare, maximum, minimum, mul, select, sub
 from tostatic.stage.state import now
 from tostatic.stage.values import Record, Scalar, is_tracer, record
@@ -39,12 +40,13 @@ class Box(Record):
 
     @staticmethod
     def whole(sizes: Sequence[Index], capacities: Sequence[int]) -> Box:
-        axes = tuple(Axis(0, 1, size) for size in sizes)
+        axes = tuple(Axis(0, 1, symbols.as_number(size)) for size in sizes)
         return Box(axes, tuple(range(len(axes))), tuple(capacities))
 
     @property
     def sizes(self) -> tuple[Index, ...]:
-        return tuple(1 if k is None else self.axes[k].length for k in self.order)
+        lengths = tuple(1 if k is None else self.axes[k].length for k in self.order)
+        return symbols.as_dimension(lengths) if symbols.any_in(self.capacities) else lengths
 
     @property
     def capacity(self) -> tuple[int, ...]:
@@ -127,6 +129,12 @@ class _Span:
             self.first, self.size, self.is_tight = 0, total, False
             return
         reach = (capacity - 1) * abs(step) + 1
+        if symbols.any_in([reach, total]):
+            if isinstance(symbols.as_dimension(length), Scalar):
+                symbols.require_none([reach, total], "a slice with run-time bounds")
+            self.first = start if step > 0 else sub(start, symbols.as_number(reach - 1))
+            self.size, self.is_tight = jax.core.max_dim(reach, 0), True
+            return
         self.size = min(reach, total)
         lowest = start if step > 0 else sub(start, reach - 1)
         low, high = numbers.bounds(lowest)
@@ -145,7 +153,7 @@ class _Span:
         """The inverse of `pick`, and a mask of the positions that it fills, unless that is all."""
         start, step, length = self.axis
         is_dense = self.is_tight and abs(step) == 1
-        if is_dense and not isinstance(length, Scalar):
+        if is_dense and not isinstance(symbols.as_dimension(length), Scalar):
             return (lax.rev(value, [position]) if step < 0 else value), None
         offsets = lax.iota(np.int64, self.size) - numbers.data(sub(start, self.first))
         if is_dense and step == 1:
@@ -251,7 +259,7 @@ def sliced(entry: slice, length: Index, capacity: int) -> tuple[Axis, int]:
     def clip(end: Index | None, default: Index) -> Index:
         if end is None:
             return default
-        if not isinstance(end, Scalar):
+        if not isinstance(end, Scalar) and not symbols.is_symbol(capacity):
             end = max(min(end, capacity), -capacity - 1)
         negative = compare("lt", end, 0)
         inside = minimum(maximum(end, 0), high)
@@ -261,6 +269,9 @@ def sliced(entry: slice, length: Index, capacity: int) -> tuple[Axis, int]:
 
     start = clip(entry.start, select(backward, high, low))
     size = numbers.count(start, clip(entry.stop, select(backward, low, high)), step)
+    if symbols.is_symbol(capacity):
+        most = symbols.as_dimension(size)
+        return Axis(start, step, size), capacity if isinstance(most, Scalar) else most
     most = min(numbers.bounds(size)[1], capacity)
     if entry.start is not None and entry.stop is not None and not is_tracer(backward):
         ends = (entry.start, entry.stop) if backward else (entry.stop, entry.start)
