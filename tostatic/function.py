@@ -1,35 +1,41 @@
-"""The decorator, the cache of programs, and one call from end to end."""
+"""The decorator, and one call from end to end."""
 
 from __future__ import annotations
 
+import copy
 import functools
-import logging
-import threading
-import time
+import sys
 import types
-import warnings
 from collections.abc import Callable
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 import jax
 
-from tostatic import jax_internals, limits, reports, switch
-from tostatic.errors import Refusal, RunError
-from tostatic.executable import Executable, History, Outgrown
+from tostatic import explanation, jax_internals, reports, switch
+from tostatic.cache import Cache
+from tostatic.errors import Refusal
+from tostatic.executable import History, Outgrown
 from tostatic.ir.program import Program
-from tostatic.stage import callbacks, driver, foreign, growth
-from tostatic.stage.state import Lessons, now
+from tostatic.stage import callbacks, debugger, foreign  # noqa: F401
+from tostatic.stage.state import now
 from tostatic.transformed import run_nested, run_traced
 
 P = ParamSpec("P")
+Q = ParamSpec("Q")
 R = TypeVar("R")
-log = logging.getLogger("tostatic")
+_NEVER_BOUND = (types.MethodType, functools.partial) if sys.version_info < (3, 14) else ()
 
 
 class StaticFunction(Generic[P, R]):
-    """A function that is compiled when it is first called with arguments of a new kind."""
+    """A function that is compiled when it is first called with arguments of a new kind.
+
+    Attributes that it does not have itself are those of the function or object inside.
+    """
 
     __wrapped__: Callable[P, R]
+    __name__: str
+    __qualname__: str
+    _static: Cache
 
     def __init__(
         self,
@@ -42,151 +48,51 @@ class StaticFunction(Generic[P, R]):
     ) -> None:
         if not callable(function):
             raise TypeError(f"to_static needs something to call, not a {type(function).__name__}")
+        if not isinstance(input_spec, list | tuple | None):
+            raise TypeError(f"input_spec must be a list, one for each argument, not {input_spec!r}")
+        if not isinstance(full_graph, bool):
+            raise TypeError(f"full_graph must be True or False, not {full_graph!r}")
+        if not isinstance(device, str | jax.Device | None):
+            raise TypeError(f"device must be a name such as 'gpu', or a JAX device, not {device!r}")
         if arrays not in (None, "numpy"):
             raise ValueError(f"arrays must be None or 'numpy', not {arrays!r}")
         function = function.__wrapped__ if isinstance(function, StaticFunction) else function
-        functools.update_wrapper(self, function, updated=())
-        self._input_spec, self._full_graph, self._device, self._arrays = (
-            input_spec,
-            full_graph,
-            device,
-            arrays,
-        )
-        self._lock = threading.RLock()
-        self._forget()
+        kept = (*functools.WRAPPER_ASSIGNMENTS, "__isabstractmethod__")
+        functools.update_wrapper(self, function, kept, updated=())
+        options = {"input_spec": input_spec, "device": device, "arrays": arrays}
+        self._static = Cache(function, options | {"full_graph": full_graph})
 
-    def _forget(self) -> None:
-        self._executables: tuple[Executable, ...] = ()
-        self._lessons = Lessons()
-        self._warned: set[str] = set()
-        self._last_change: str | None = None
-
+    @reports.hiding_our_frames
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        cache = self._static
         if not switch.state.enabled:
-            return self.__wrapped__(*args, **kwargs)
+            return cache.function(*args, **kwargs)
         is_traced = jax_internals.is_tracing()
         if is_traced and now.active:
-            return callbacks.call_back(self.__wrapped__, foreign.Bridge(), args, kwargs)
+            return callbacks.call_back(cache.function, foreign.Bridge(), args, kwargs)
         history = None
         try:
             while True:
-                executable, (inputs, kept) = self._find(args, kwargs)
+                executable, (inputs, kept) = cache.find(args, kwargs)
                 if is_traced:
                     return run_traced(executable, inputs, kept)
                 history = history or (History() if executable.calls_host else None)
                 try:
                     return executable.run(inputs, kept, history)
                 except Outgrown as outgrown:
-                    self._grow(executable, outgrown)
+                    cache.grow(executable, outgrown)
         except Refusal as refusal:
-            error = reports.conversion_error(refusal, self.__wrapped__)
-        if self._full_graph:
-            raise error
-        self._warn_once("plain", f"{self._name} runs as plain Python: {error}")
-        return self.__wrapped__(*args, **kwargs)
-
-    @property
-    def _name(self) -> str:
-        return getattr(self.__wrapped__, "__name__", type(self.__wrapped__).__name__)
-
-    def _warn_once(self, topic: str, message: str) -> None:
-        if topic not in self._warned:
-            self._warned.add(topic)
-            warnings.warn(message, stacklevel=3)
-
-    def _find(self, args: Any, kwargs: Any) -> tuple[Executable, Any]:
-        for executable in self._executables:
-            found = executable.match(self.__wrapped__, args, kwargs)
-            if type(found) is tuple:
-                return executable, found
-        with self._lock:
-            changes = [
-                executable.match(self.__wrapped__, args, kwargs) for executable in self._executables
-            ]
-            for executable, found in zip(self._executables, changes):
-                if type(found) is tuple:
-                    return executable, found
-            self._last_change = str(changes[0]) if changes else None
-            executable = self._compile(args, kwargs)
-            if type(found := executable.match(self.__wrapped__, args, kwargs)) is not tuple:
-                raise Refusal(
-                    f"a function that reads `{found}`, which changes each time it is read",
-                    "Read it before the call, and pass its value.",
-                )
-            if len(self._executables) >= limits.PROGRAMS:
-                self._warn_once(
-                    "eviction",
-                    f"{self._name} keeps recompiling, because {self._last_change} keeps changing",
-                )
-            self._executables = (executable, *self._executables[: limits.PROGRAMS - 1])
-            return executable, found
-
-    def _compile(self, args: Any, kwargs: Any) -> Executable:
-        lessons, start = self._lessons.copy(), time.perf_counter()
-        log.info(
-            "%s: staging%s",
-            self._name,
-            f", because {self._last_change} changed" if self._last_change else "",
-        )
-        now.compile, now.run_nested = StaticFunction, run_nested
-
-        def stage(args: Any, kwargs: Any) -> driver.Staged:
-            as_numpy = self._arrays == "numpy"
-            return driver.stage(self.__wrapped__, args, kwargs, lessons, jax_as_numpy=as_numpy)
-
-        try:
-            if self._input_spec is not None:
-                from tostatic.polymorphic import compile_for
-
-                executable = compile_for(
-                    self.__wrapped__, self._input_spec, args, kwargs, stage, self._device_for
-                )
-                self._lessons = lessons
-                return executable
-            staged = stage(args, kwargs)
-        except growth.TooLarge:
-            self._lessons.capacities.clear()
-            raise RunError(
-                f"a list or array would grow past the limit of {limits.GROWTH_BYTES:,} bytes"
-            ) from None
-        log.info("%s: staged in %.3f s", self._name, time.perf_counter() - start)
-        self._lessons = lessons
-        return Executable(staged, self._device_for(staged))
-
-    def _device_for(self, staged: driver.Staged) -> Any:
-        if self._device is None:
-            is_default = staged.uses_jax or jax.default_backend() == "cpu"
-            return None if is_default else jax.local_devices(backend="cpu")[0]
-        if not isinstance(self._device, str):
-            return self._device
-        try:
-            return jax.local_devices(backend=self._device.lower())[0]
-        except RuntimeError:
-            present = sorted({"cpu", jax.default_backend()})
-            raise Refusal(
-                f"for the device {self._device!r}, which JAX does not find here",
-                f"Choose one of {present}, or install JAX's support for it.",
-            ) from None
-
-    def _grow(self, executable: Executable, outgrown: Outgrown) -> None:
-        site, factor = outgrown.overflow.site, 4
-        while factor * outgrown.overflow.capacity < outgrown.needed:
-            factor *= 2
-        with self._lock:
-            if executable in self._executables:
-                self._executables = tuple(x for x in self._executables if x is not executable)
-                self._lessons.capacities[site] = self._lessons.capacities.get(site, 1) * factor
-
-    def _found(self, args: Any, kwargs: Any) -> tuple[Executable, Any]:
-        try:
-            return self._find(args, kwargs)
-        except Refusal as refusal:
-            error = reports.conversion_error(refusal, self.__wrapped__)
-        raise error
+            # A retry may be refused after the first try has printed: that must not run again.
+            if cache.options["full_graph"] or (history and history.results):
+                raise
+            error = reports.conversion_error(refusal, cache.function)
+            cache.warn_once("plain", f"runs as plain Python: {error}")
+        return cache.function(*args, **kwargs)
 
     # Looking inside
 
     @property
+    @reports.hiding_our_frames
     def code(self) -> str:
         """The source as the transpiler has rewritten it."""
         return reports.source_of(self.__wrapped__)
@@ -194,29 +100,81 @@ class StaticFunction(Generic[P, R]):
     @property
     def programs(self) -> list[Program]:
         """The programs that are kept now, oldest first."""
-        return [executable.program for executable in reversed(self._executables)]
+        return [executable.program for executable in reversed(self._static.executables)]
 
+    @reports.hiding_our_frames
     def get_program(self, /, *args: P.args, **kwargs: P.kwargs) -> Program:
         """The Program for a call with these arguments. Nothing runs."""
-        return self._found(args, kwargs)[0].program
+        return self._static.find(args, kwargs)[0].program
 
+    @reports.hiding_our_frames
     def lower(self, /, *args: P.args, **kwargs: P.kwargs) -> jax.stages.Lowered:
         """JAX's lowered form of the program for these arguments."""
-        executable, (inputs, _) = self._found(args, kwargs)
+        executable, (inputs, _) = self._static.find(args, kwargs)
         return executable.lower(inputs)
+
+    @reports.hiding_our_frames
+    def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
+        """The source, marked with what the compiler makes of it for these arguments."""
+        return explanation.explain(self._static.find(args, kwargs)[0], self._static)
 
     def rollback(self) -> Callable[P, R]:
         """Drop the programs, and give back the undecorated function or object."""
-        with self._lock:
-            self._forget()
+        self._static = Cache(self.__wrapped__, self._static.options)
         return self.__wrapped__
 
+    # Standing in for what is inside
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(
+        self: StaticFunction[Concatenate[Any, Q], R], instance: object, owner: type | None = None
+    ) -> StaticFunction[Q, R]: ...
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        is_function = isinstance(self.__wrapped__, types.FunctionType)
-        return BoundFunction(self, instance) if instance is not None and is_function else self
+        return self if instance is None or not binds(self) else BoundFunction(self, instance)
+
+    def __getattr__(self, name: str) -> Any:
+        return (
+            object.__getattribute__(self, name)
+            if _is_own(name)
+            else getattr(self.__wrapped__, name)
+        )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if _is_own(name):
+            vars(self)[name] = value
+        else:
+            setattr(self.__wrapped__, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        object.__delattr__(self, name) if _is_own(name) else delattr(self.__wrapped__, name)
+
+    def __reduce__(self) -> Any:
+        """By name where it has one, as a function is. Programs do not travel."""
+        found: Any = sys.modules.get(self.__module__)
+        for name in getattr(self, "__qualname__", "").split("."):
+            found = getattr(found, name, None)
+        if found is self:
+            return self.__qualname__
+        return functools.partial(StaticFunction, **self._static.options), (self.__wrapped__,)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        inner = copy.deepcopy(self.__wrapped__, memo)
+        return self if inner is self.__wrapped__ else StaticFunction(inner, **self._static.options)
 
     def __repr__(self) -> str:
-        return f"<StaticFunction {self._name}>"
+        return f"<StaticFunction {self._static.name}>"
+
+
+def _is_own(name: str) -> bool:
+    return name == "_static" or name.startswith("__")
+
+
+def binds(function: StaticFunction[..., Any]) -> bool:
+    """Whether, found on a class, it takes the instance as its first argument."""
+    inner = function.__wrapped__
+    return hasattr(type(inner), "__get__") and not isinstance(inner, _NEVER_BOUND)
 
 
 class BoundFunction:
@@ -224,20 +182,34 @@ class BoundFunction:
 
     def __init__(self, function: StaticFunction[..., Any], instance: Any) -> None:
         self.__func__, self.__self__ = function, instance
-        functools.update_wrapper(self, types.MethodType(function.__wrapped__, instance), updated=())
+        self.__wrapped__ = types.MethodType(function.__wrapped__, instance)
+        self.__doc__ = function.__doc__
 
+    @reports.hiding_our_frames
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.__func__(self.__self__, *args, **kwargs)
 
+    def rollback(self) -> Any:
+        return types.MethodType(self.__func__.rollback(), self.__self__)
+
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
+        if name.startswith("__") and name not in functools.WRAPPER_ASSIGNMENTS:
             raise AttributeError(name)
         value = getattr(self.__func__, name)
-        return (
-            functools.partial(value, self.__self__)
-            if name in ("get_program", "lower", "explain")
-            else value
-        )
+        takes_arguments = name in ("get_program", "lower", "explain")
+        return functools.partial(value, self.__self__) if takes_arguments else value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, BoundFunction) and self.__wrapped__ == other.__wrapped__
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+    def __reduce__(self) -> Any:
+        return BoundFunction, (self.__func__, self.__self__)
+
+    def __repr__(self) -> str:
+        return f"<bound StaticFunction {self.__func__._static.name} of {self.__self__!r}>"
 
 
 @overload
@@ -281,3 +253,7 @@ def to_static(
         )
 
     return decorate if function is None else decorate(function)
+
+
+# Staging calls on these two, and does not import the parts that come after it.
+type(now).compile, type(now).run_nested = StaticFunction, staticmethod(run_nested)

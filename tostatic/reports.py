@@ -5,15 +5,20 @@ from __future__ import annotations
 import functools
 import linecache
 import logging
+import os
+import sys
 import types
+import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
-from tostatic.errors import ConversionError, Refusal
+from tostatic.errors import ConversionError, Refusal, ToStaticError
 from tostatic.ir.program import Location
 from tostatic.stage.state import is_users, locate
+from tostatic.transpile.plain import scope_of
 from tostatic.transpile.printing import rewritten_source
 
+F = TypeVar("F", bound=Callable[..., Any])
 _MOST_CALLS = 8
 
 
@@ -30,15 +35,54 @@ def function_inside(function: Any) -> tuple[Any, Callable[[Any], Any]]:
 
 
 def source_of(function: Any) -> str:
-    inner = function_inside(function)[0]
-    try:
-        if not isinstance(inner, types.FunctionType):
-            raise Refusal(
-                f"`{inner!r}`, which has no Python source", "Wrap it in a function of your own."
-            )
-        return rewritten_source(inner)
-    except Refusal as refusal:
-        raise conversion_error(refusal, inner) from None
+    return rewritten_source(python_function(function)[0])
+
+
+def python_function(function: Any) -> tuple[types.FunctionType, Callable[[Any], Any]]:
+    inner, wrap = function_inside(function)
+    if not isinstance(inner, types.FunctionType):
+        what = f"`{inner!r}`, which has no Python source"
+        raise Refusal(what, "Wrap it in a function of your own.")
+    return inner, wrap
+
+
+def hiding_our_frames(method: F) -> F:
+    """For a method of a compiled function: report refusals, and keep tracebacks the user's."""
+
+    @functools.wraps(method)
+    def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            try:
+                return method(self, *args, **kwargs)
+            except Refusal as refusal:
+                error = conversion_error(refusal, self.__wrapped__)
+            raise error
+        except Exception as raised:
+            error, entry = None, raised.__traceback__  # type: ignore[assignment]
+            while entry and _is_ours(entry.tb_frame):
+                entry = entry.tb_next
+            if (entry or isinstance(raised, ToStaticError)) and not _is_verbose():
+                raised.__traceback__ = entry
+            raise  # A bare `raise` adds no frame.
+
+    return wrapper  # type: ignore[return-value]
+
+
+def warn(message: str) -> None:
+    """Warn at the user's call."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and _is_ours(frame):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
+
+
+def _is_ours(frame: types.FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(os.path.dirname(__file__) + os.sep)
+
+
+def _is_verbose() -> bool:
+    """Whether `set_verbosity` asked for it. An application that logs everything has not."""
+    return 0 < logging.getLogger("tostatic").level <= logging.DEBUG
 
 
 def conversion_error(refusal: Refusal, function: Any) -> ConversionError:
@@ -47,7 +91,7 @@ def conversion_error(refusal: Refusal, function: Any) -> ConversionError:
     if refusal.origin and refusal.origin not in calls[-1:]:
         lines += ["The value is known only at run time, from here on:", *_show(refusal.origin)]
     error = ConversionError("\n".join([*lines, refusal.advice]))
-    if logging.getLogger("tostatic").isEnabledFor(logging.DEBUG):
+    if _is_verbose():
         error.__cause__ = refusal
     return error
 
@@ -59,13 +103,8 @@ def _calls(refusal: Refusal) -> list[Location]:
     while entry:
         frame = entry.tb_frame
         if is_users(frame.f_code):
-            # The closures of one call share its frame object, and only the innermost counts.
-            owner = next(
-                (x for x in frame.f_locals.values() if type(x).__name__ == "Variables"), None
-            ) or next(
-                (x.variables for x in frame.f_locals.values() if type(x).__name__ == "Frame"), None
-            )
-            if owner is last:
+            # The closures of one call share its scope, and only the innermost counts.
+            if (owner := scope_of(frame) or last) and owner is last:
                 calls.pop()
             calls.append(locate(frame.f_code, entry.tb_lasti))
             last = owner

@@ -40,12 +40,12 @@ class ProgramTranslator:
 
     def get_func(self, function: F) -> F:
         """The rewritten function. On plain values it behaves exactly like `function`."""
-        inner, bound = reports.function_inside(_compiled(function).__wrapped__)
+        original = _compiled(function).__wrapped__
         try:
-            rewritten = functools.update_wrapper(convert(inner, plain.Frame), inner)
+            inner, bound = reports.python_function(original)
+            return bound(functools.update_wrapper(convert(inner, plain.Frame), inner))
         except Refusal as refusal:
-            raise reports.conversion_error(refusal, inner) from None
-        return bound(rewritten)
+            raise reports.conversion_error(refusal, original) from None
 
     def get_program(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Program:
         return _compiled(function).get_program(*args, **kwargs)
@@ -59,21 +59,17 @@ ProgramTranslator._instance = object.__new__(ProgramTranslator)
 
 
 def _compiled(function: Any) -> Any:
-    is_compiled = isinstance(function, (StaticFunction, BoundFunction))
-    return function if is_compiled else _remembered(function)
+    if isinstance(function, (StaticFunction, BoundFunction)):
+        return function
+    if isinstance(function, types.MethodType):
+        return BoundFunction(_compiled(function.__func__), function.__self__)
+    is_function = isinstance(function, types.FunctionType)
+    return _for_function(function) if is_function else StaticFunction(function)
 
 
 @functools.lru_cache(maxsize=32)
 def _for_function(function: types.FunctionType) -> StaticFunction[..., Any]:
     return StaticFunction(function)
-
-
-def _remembered(function: Any) -> Any:
-    return (
-        _for_function(function)
-        if isinstance(function, types.FunctionType)
-        else StaticFunction(function)
-    )
 
 
 @overload

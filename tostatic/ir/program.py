@@ -101,5 +101,19 @@ class Program:
 
         return print_program(self)
 
+    def to_dot(self) -> str:
+        """Its graph, in Graphviz's language."""
+        from tostatic.ir import drawing
+
+        return drawing.to_dot(self)
+
+    def to_svg(self) -> str:
+        """Its picture, which is also what a notebook shows."""
+        from tostatic.ir import drawing
+
+        return drawing.to_svg(self)
+
+    _repr_svg_ = to_svg
+
     def __repr__(self) -> str:
         return f"<Program {self.name}: {sum(1 for _ in self.body.walk())} ops>"

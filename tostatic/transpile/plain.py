@@ -6,11 +6,11 @@ import operator
 import re
 import sys
 from collections.abc import Callable, Iterable
-from types import CellType, FunctionType, MethodType
+from types import CellType, FrameType, FunctionType, MethodType
 from typing import Any, NoReturn
 
 from tostatic.transpile import matching
-from tostatic.transpile.convert import convert, is_nested
+from tostatic.transpile.convert import convert, is_generated, is_nested
 
 Thunk = Callable[[], Any]
 Handler = tuple[Thunk | None, str | None, Thunk]
@@ -298,3 +298,11 @@ class Frame:
 
         looks_around = any(function is f for f in (locals, vars, dir, eval, exec))
         return with_scope if looks_around else self.call(function)
+
+
+def scope_of(frame: FrameType) -> Scope | None:
+    """The call that a frame of converted code belongs to. All its closures give the same."""
+    for value in list(frame.f_locals.values()) if is_generated(frame.f_code) else ():
+        if issubclass(type(value), (Frame, Variables)):
+            return object.__getattribute__(value, "scope")
+    return None
