@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import types
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +20,7 @@ from tostatic.stage import (
     containers,
     foreign,
     iteration,
+    libraries,
     numbers,
     numpy_calls,
     prelude,
@@ -50,6 +52,8 @@ def load(value: Any, name: str) -> Any:
         return getattr(value, name)
     if not hasattr(JAX_ARRAY if is_jax(value) else kind, name):
         now.flow.throw(AttributeError(f"{kind.__name__!r} object has no attribute {name!r}"))
+    if name.startswith("__") and id(function := getattr(operator, name, None)) in libraries.RULES:
+        return types.MethodType(function, value)
     if isinstance(value, (Text, Stream)) or (
         kind in PYTHON_DTYPES and callable(getattr(kind, name))
     ):

@@ -70,8 +70,8 @@ def regroup(join: Join, sources: Sequence[Source], kinds: list[Any]) -> list[Any
             join.loop.unroll_if_short()
         for i in members:
             kinds[i] = kinds[i][:-1] + (len(kinds[i][-1]),) if pads else kinds[i]
-        if isinstance(values[0], NDArray) and _is_best_copied(values, {kinds[i] for i in members}):
-            for i in members if pads or _guess() not in now.lessons.dropped else ():
+        if isinstance(values[0], NDArray):
+            for i in _best_copied({i: sources[i].value for i in members}, kinds):
                 kinds[i] = _merge_copies, family, kinds[i][-1]
     return _with_jax_numbers(sources, kinds)
 
@@ -80,10 +80,13 @@ def _guess() -> Guess:
     return Guess("copy", state.site())
 
 
-def _is_best_copied(values: Sequence[NDArray], kinds: set[Any]) -> bool:
+def _best_copied(values: dict[int, NDArray], kinds: Sequence[Any]) -> list[int]:
     """Views of one buffer merge as views. Any others would carry whole buffers along."""
-    one_buffer = all(value.buffer is values[0].buffer for value in values)
-    return len(kinds) > 1 or (not one_buffer and any(value.is_view for value in values))
+    owners = [i for i, value in values.items() if not value.is_view]
+    one_buffer = len({id(value.buffer) for value in values.values()}) == 1
+    if len(owners) < len(values) and not one_buffer and _guess() not in now.lessons.dropped:
+        return list(values)
+    return owners if len({kinds[i] for i in owners}) > 1 else []
 
 
 def _with_jax_numbers(sources: Sequence[Source], kinds: list[Any]) -> list[Any]:

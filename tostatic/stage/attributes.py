@@ -7,7 +7,17 @@ import types
 from typing import Any
 
 from tostatic.errors import Refusal
-from tostatic.stage import anatomy, array_attributes, calls, foreign, libraries, prelude, storage
+from tostatic.stage import (
+    anatomy,
+    array_attributes,
+    calls,
+    foreign,
+    libraries,
+    operators,
+    prelude,
+    storage,
+)
+from tostatic.stage.arrays import NDArray
 from tostatic.stage.state import now
 from tostatic.stage.values import UNBOUND, Choice, Record, is_jax, record, type_of
 
@@ -193,6 +203,8 @@ def _from_closed(owner: Any, name: str, found: Any, fallback: Any) -> Any:
 def store(owner: Any, name: str, value: Any) -> None:
     """With UNBOUND, delete."""
     owner = now.flow.single(owner)
+    if isinstance(owner, NDArray) and name in ("real", "imag") and value is not UNBOUND:
+        return operators.set_item(load(owner, name), ..., value)
     hook = (
         None
         if isinstance(owner, Record)

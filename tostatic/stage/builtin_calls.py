@@ -246,6 +246,10 @@ serves(jax.block_until_ready)(lambda value: value)
 # For the prelude
 
 
+def refuse(what: str, advice: str) -> None:
+    raise Refusal(what, advice)
+
+
 def is_same_object(a: Any, b: Any) -> bool:
     """The shortcut that containers take before they compare two items."""
     return a is b

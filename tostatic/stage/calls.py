@@ -29,6 +29,7 @@ from tostatic.stage import (
     numpy_calls,
     operators,
     prelude,
+    prelude_library,
     storage,
     symbols,
     text,
@@ -38,11 +39,12 @@ from tostatic.stage.values import Record, is_jax, type_of
 from tostatic.transpile import matching
 from tostatic.transpile.convert import convert
 
-_CONVERTED = (prelude.__name__, matching.__name__)
+_CONVERTED = ("tostatic.stage.prelude", "tostatic.stage.prelude_library", matching.__name__)
 _PURE_BUILTINS = {
     bin, hex, oct, chr, ord, hash, issubclass, bytes, frozenset, slice, property, staticmethod,
     classmethod, object, dir, collections.namedtuple,
 }  # fmt: skip
+_REARRANGING = "combinations combinations_with_replacement permutations zip_longest batched".split()  # noqa: SIM905
 _PURE_TYPES = {"builtins", "datetime", "decimal", "re"}
 _IMMUTABLE = (str, bytes, int, float, complex, range, frozenset, slice, property, type, object)
 
@@ -149,7 +151,11 @@ def _unbound(method: Any) -> Any:
     if name == "__new__":
         return classes.blank
     if name in ("fromkeys", "from_iterable") and isinstance(owner, type):
-        return prelude.from_keys if name == "fromkeys" else lambda _, x: call(prelude.chain_from, x)
+        return (
+            prelude.from_keys
+            if name == "fromkeys"
+            else lambda _, x: call(prelude_library.chain_from, x)
+        )
     if owner is None or isinstance(owner, (type, types.ModuleType)):
         return None
     return getattr(type(owner), name, None)
@@ -171,8 +177,16 @@ def _call_listed(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         if libraries.module_of(function) in ("jax._src.tree", "jax._src.tree_util"):
             return foreign.call(function, args, kwargs, "keep")
         return call_jax(function, args, kwargs)
+    if isinstance(function, np.vectorize):
+        settings = [attributes.load(function, name) for name in ("pyfunc", "otypes", "signature")]
+        return call(call(np.vectorize, settings[0], settings[1], signature=settings[2]), *args)
     if package in libraries.NUMPY or isinstance(function, np.ufunc):
         return numpy_calls.call(function, args, kwargs)
+    if package == "itertools" and function.__name__ in _REARRANGING:
+        count = len(args) if function.__name__ == "zip_longest" else 1
+        pools = [tuple(iteration.items_of(pool)) for pool in args[:count]]
+        rest = foreign.Bridge("constant").export(args[count:])
+        return iteration.cursor_of(tuple(now.flow.attempt(function, *pools, *rest, **kwargs)))
     if isinstance(function, (operator.itemgetter, operator.attrgetter)):
         return call(prelude.getter, function.__reduce__(), *args)
     if function in python_numbers.RULES:
@@ -183,8 +197,7 @@ def _call_listed(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         or function in _PURE_BUILTINS
         or getattr(function, "__self__", None) in _IMMUTABLE
     ):
-        mode: Any = "keep" if package in ("itertools", "inspect") else "constant"
-        return foreign.call(function, args, kwargs, mode)
+        return foreign.call(function, args, kwargs, "keep" if package == "inspect" else "constant")
     raise refusal(function)
 
 
@@ -211,6 +224,8 @@ def refusal(function: Any) -> Refusal:
 
 def _call_native_method(method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     base, name, owner = method.__objclass__, method.__name__, now.flow.single(args[0])
+    if name in ("__next__", "send"):  # It would change an object that the journal cannot restore.
+        raise refusal(method)
     if method is object.__init__ and not anatomy.is_object(owner):
         return None
     if base is collections.defaultdict and name in ("__init__", "__missing__"):

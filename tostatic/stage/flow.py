@@ -45,8 +45,7 @@ class Target:
     """Something to jump to.
 
     takes: "exceptions" for a `try`; "everything" for a `finally`; "checks" beneath one of JAX's
-    transformations, where an exception can only leave as a check; "nothing" for a handler in
-    code that stays Python's own, which a run-time exception could not reach.
+    transformations, where an exception can only leave as a check.
     """
 
     op: Op
@@ -188,11 +187,6 @@ class Flow:
         raise AssertionError("a jump has outlived its target")
 
     def _arrive(self, target: Target | None, value: Any) -> None:
-        if target and target.takes == "nothing":
-            raise Refusal(
-                "an exception that depends on run-time values, inside a generator's `try` or `with`",
-                "Iterate over the generator with a plain `for` loop, or move the handler out.",
-            )
         if target and target.takes == "checks" and isinstance(value, Leaving):
             self.split(value.value, lambda error: self.fail(np.False_, self.failure_of(error)))
             value = ABORTED

@@ -60,6 +60,8 @@ class Scope(plain.Scope):
     def store(self, name: str, value: Any) -> None:
         if not self.is_ours:
             _name_variable(value, name)
+        if isinstance(value, iteration.Generator):
+            value.is_named = True
         now.heap.write(*self._place(name), value)
 
     def delete(self, name: str) -> None:
@@ -324,7 +326,7 @@ class Frame(plain.Frame):
     def with_(self, manager: Any, body: Callable[[Any], Any]) -> None:
         def enter(manager: Any) -> None:
             if isinstance(manager, builtin_calls.Managed):
-                self._with_generator(manager.generator, body)
+                iteration.run_inside(manager.generator, body, is_context=True)
             elif libraries.is_scope_of_jax(manager):
                 with manager as value:
                     body(value)
@@ -332,24 +334,6 @@ class Frame(plain.Frame):
                 calls.call(prelude.with_, manager, lambda value: body(value))
 
         now.flow.split(manager, enter)
-
-    def _with_generator(self, generator: iteration.Generator, body: Callable[[Any], Any]) -> None:
-        """The body runs in place of the `yield`. Its jumps wait until the generator has ended."""
-        held = now.heap.born(loops.Counter(None))
-
-        def consume(value: Any) -> None:
-            def note(leaving: flow.Leaving | None) -> None:
-                if leaving and leaving.target is None:
-                    now.flow.resume(leaving)
-                now.heap.write(held, "value", leaving)
-
-            now.flow.split(now.flow.block(lambda _: body(value), "everything"), note)
-
-        now.flow.consumer = consume
-        generator.start(True)
-        now.flow.split(
-            now.heap.read(held, "value"), lambda leaving: leaving and now.flow.resume(leaving)
-        )
 
     def manager(self, value: Any) -> Any:  # type: ignore[override]
         raise Refusal(

@@ -47,9 +47,11 @@ class Place:
         return value
 
     def set(self, value: Any) -> None:
-        if self.is_outside or self.key in (KNOWN, CONTENTS):
-            self.held = value
-        if self.is_outside or self.key is KNOWN:
+        # An exception's own fields accept only real tuples and exceptions.
+        is_apart = self.is_outside or self.key in (KNOWN, "__cause__")
+        is_apart |= self.key == "args" and type(value) is not tuple
+        self.held = value if is_apart or self.key is CONTENTS else UNREAD
+        if is_apart:
             return
         if self.key is CONTENTS and not isinstance(value, Items):
             storage.spoil(self.owner)

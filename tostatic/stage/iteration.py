@@ -94,7 +94,16 @@ class Generator(Cursor):
     def __init__(self, function: types.FunctionType, start: Callable[[bool], Any]) -> None:
         self.function, self.start, self.position, self.steps = function, start, 0, 0
         self.running: Any = None
+        self.is_named = False  # If so, it lives on after a loop over it is left.
         now.heap.born(self)
+
+    def send(self, value: Any) -> Any:
+        return _resume(self, lambda: now.flow.throw(StopIteration()), value)
+
+    def throw(self, *_: Any) -> None:
+        raise Refusal("`throw` or `close` of a generator", "Let it run to its end.")
+
+    close = throw
 
 
 def _over_range(value: Any) -> Seq:
@@ -182,7 +191,7 @@ def _may_take(value: Any) -> bool:
     if not isinstance(value, Cursor) or Guess("fuse", state.site()) in now.lessons.dropped:
         return False
     if isinstance(value, Generator):
-        return value.running is None and not conversion(value.function, True).has_handlers
+        return value.running is None
     return True
 
 
@@ -213,6 +222,8 @@ def each(value: Any, body: Callable[[Any], None], cells: dict[str, Any] | None =
     def over(value: Any) -> None:
         if isinstance(value, Generator) and _may_take(value):
             _take(value)
+            if conversion(value.function, True).has_handlers:
+                return run_inside(value, body, is_context=False)
             now.flow.consumer = body
             value.start(True)
         elif Guess("fuse", state.site()) not in now.lessons.dropped and (
@@ -228,6 +239,38 @@ def each(value: Any, body: Callable[[Any], None], cells: dict[str, Any] | None =
             each(iterator, body, cells)
 
     now.flow.deciding(lambda: over(now.flow.single(value)))
+
+
+def run_inside(generator: Generator, body: Callable[[Any], Any], is_context: bool) -> None:
+    """Run `body` in place of each `yield`. Its jumps wait until the generator has cleaned up.
+
+    A context manager is sent the body's exception. Any other generator is closed.
+    """
+    held, closing = now.heap.born(loops.Counter(None)), now.heap.born(GeneratorExit())
+
+    def note(leaving: flow.Leaving | None) -> None:
+        if leaving and is_context and leaving.target is None:
+            now.flow.resume(leaving)
+        now.heap.write(held, "value", leaving)
+        if leaving and not is_context:
+            if generator.is_named:
+                what = "leaving a loop over a generator that has `try` or `with`, and lives on"
+                raise Refusal(what, "Make the generator in the `for` statement itself.")
+            now.flow.throw(closing)
+
+    def consume(value: Any) -> None:
+        now.flow.split(now.flow.block(lambda _: body(value), "everything"), note)
+
+    def run(_: flow.Target) -> None:
+        now.flow.consumer = consume
+        generator.start(True)
+
+    def finish(leaving: flow.Leaving | None) -> None:
+        if leaving:
+            now.flow.split(leaving.value, lambda x: type(x) is GeneratorExit or now.flow.throw(x))
+        now.flow.split(now.heap.read(held, "value"), lambda jump: jump and now.flow.resume(jump))
+
+    now.flow.split(now.flow.block(run, None if is_context else "exceptions"), finish)
 
 
 def _count_through(seq: Seq, body: Callable[[Any], None], loop: loops.Loop) -> None:
@@ -291,29 +334,21 @@ def _first(generator: Generator, end: Callable[[], Any]) -> Any:
     return now.flow.block(search)
 
 
-def _resume(
-    generator: Generator, end: Callable[[], Any], how: str = "send", value: Any = None
-) -> Any:
+def _resume(generator: Generator, end: Callable[[], Any], value: Any = None) -> Any:
     position = _position(generator)
     if isinstance(position, Scalar) or position != generator.steps:
         raise Refusal(*_IRREGULAR, position)
+    if conversion(generator.function).has_handlers:
+        what = "a generator that has `try` or `with`, and is advanced step by step"
+        raise Refusal(what, _IRREGULAR[1])
     generator.running = generator.running or generator.start(False)
     generator.steps += 1
     now.heap.write(generator, POSITION, generator.steps)
-
-    def step(_: flow.Target) -> Any:
-        try:
-            return getattr(generator.running, how)(value)
-        except StopIteration:
-            return END
-
-    has_handlers = conversion(generator.function).has_handlers
-    item = now.flow.block(step, takes="nothing" if has_handlers else None)
-    return end() if item is END else item
-
-
-def send(generator: Generator, value: Any) -> Any:
-    return _resume(generator, lambda: now.flow.throw(StopIteration()), "send", value)
+    try:
+        return generator.running.send(value)
+    except StopIteration:
+        pass
+    return end()
 
 
 def pull(value: Any) -> Iterator[Any]:

@@ -13,8 +13,10 @@ import decimal
 import enum
 import fractions
 import functools
+import io
 import math
 import pathlib
+import random
 import re
 import types
 from collections.abc import Hashable, Iterator
@@ -268,7 +270,7 @@ class Outside:
                 guards.require_identity(name, value, path)
         elif isinstance(value, functools.partial):
             pass
-        elif not anatomy.is_object(value) and not is_stream(value) and not libraries.is_ours(value):
+        elif not (anatomy.is_object(value) or is_stream(value) or libraries.is_ours(value)):
             # Its state is hidden, so only calls that are known to be pure can use it.
             guards.require_identity(name, value, path)
         elif libraries.package_of(type(value)) == "collections" and hasattr(value, "maxlen"):
@@ -385,14 +387,8 @@ class Outside:
 
 
 def is_stream(value: Any) -> bool:
-    """Whether it is a source of random numbers, which each run draws from on the host."""
-    kinds = {f"{base.__module__}.{base.__name__}" for base in type(value).__mro__}
-    names = (
-        "numpy.random._generator.Generator",
-        "numpy.random.mtrand.RandomState",
-        "random.Random",
-    )
-    return not kinds.isdisjoint(names)
+    """Whether it is a file or a source of random numbers, which each run uses on the host."""
+    return isinstance(value, (np.random.Generator, np.random.RandomState, random.Random, io.IOBase))
 
 
 def _same_kind(a: str, b: str) -> bool:

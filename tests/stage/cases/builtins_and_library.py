@@ -321,7 +321,7 @@ def generator_with_a_finally_is_run_to_its_end(x):
     return [w.sum() for w in windows(x, 2)]
 
 
-@case(vectors, may_refuse=True)
+@case(vectors)
 def generator_with_a_finally_is_left_early(x):
     for w in windows(x, 2):
         if w.sum() < 0:
@@ -361,14 +361,14 @@ def list_of_run_time_length_made_by_repeating(x):
     return seen
 
 
-@case(integers)
+@case(integers, may_refuse=True)
 def pairs_taken_apart_by_zip(x):
     pairs = [(v, v * 0.5) for v in x if v > 1]
     firsts, halves = zip(*pairs)
     return sum(firsts), np.array(halves), len(firsts)
 
 
-@case(integers)
+@case(integers, may_refuse=True)
 def set_of_run_time_numbers(x):
     seen, n = set(), x[0]
     while n not in seen:
@@ -377,7 +377,7 @@ def set_of_run_time_numbers(x):
     return n, len(seen)
 
 
-@case(integers)
+@case(integers, may_refuse=True)
 def dict_keyed_by_run_time_numbers(x):
     counts = {}
     for v in x:

@@ -1,0 +1,93 @@
+"""Generated programs, compiled and plain. For a long run: `python test_generated.py 5000 [seed]`."""
+
+import collections
+import os
+import sys
+import tempfile
+import types
+from pathlib import Path
+
+import hypothesis
+import jax
+import numpy as np
+import programs
+
+import tostatic
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "conformance"))
+
+import harness  # noqa: E402
+
+
+def observations(module, function):
+    rng = np.random.default_rng(0)
+    state = types.SimpleNamespace(total=np.float64(0.5), count=0, buffer=np.zeros(6), log=[])
+    spec = harness.Case(list, watch=lambda: module.HITS)
+    for n in (2, 0, 5, -1):
+        x, m = rng.integers(-12, 13, 6) / 4, rng.integers(-12, 13, (3, 4)) / 4
+        args = x, m, rng.integers(-2, 6, 5, dtype=np.int32), np.int64(n), state
+        yield harness.observe(function, args, spec)
+
+
+def verdict(source, folder):
+    """One of "pass", "refused" and "wrong", with the reason."""
+    path = Path(tempfile.mkdtemp(dir=folder)) / "generated.py"
+    path.write_text(source)
+    plain, static = harness.load(path, "plain"), harness.load(path, "static")
+    with np.errstate(all="ignore"):
+        expected = list(observations(plain, plain.f))
+    for (want, _), (got, error) in zip(
+        expected, observations(static, tostatic.to_static(static.f))
+    ):
+        if isinstance(error, tostatic.ToStaticError):
+            return "wrong" if "compiler failed" in str(error) else "refused", str(error)
+        for difference in harness.differences(want, got, "call", None):
+            return "wrong", f"{difference} {error!r}"
+    return "pass", ""
+
+
+def for_programs(count, seed, check):
+    options = {"database": None, "deadline": None, "phases": [hypothesis.Phase.generate]}
+    settings = hypothesis.settings(
+        max_examples=count, suppress_health_check=list(hypothesis.HealthCheck), **options
+    )
+    hypothesis.seed(seed)(settings(hypothesis.given(programs.sources())(check)))()
+
+
+def test_compiled_and_plain_agree(tmp_path, monkeypatch):
+    monkeypatch.setenv("TOSTATIC_PASSES", "verify")
+    counts = collections.Counter()
+
+    def check(source):
+        kind, reason = verdict(source, tmp_path)
+        assert kind != "wrong", f"{reason}\n{source}"
+        counts[kind] += 1
+
+    for_programs(25, 0, check)
+    assert counts["pass"] > 4 * counts["refused"]
+
+
+def long_run(count, seed):
+    os.environ.setdefault("TOSTATIC_PASSES", "verify")
+    counts, seen = collections.Counter(), set()
+
+    def check(source):
+        if source in seen:
+            return
+        seen.add(source)
+        kind, reason = verdict(source, folder)
+        counts[kind] += 1
+        if kind != "pass":
+            print(f"## {kind}: {reason}\n{source[len(programs.PRELUDE) :]}", flush=True)
+        if not len(seen) % 50:
+            jax.clear_caches()
+            print("## so far", dict(counts), flush=True)
+
+    with tempfile.TemporaryDirectory() as folder:
+        for_programs(count, seed, check)
+    print("## total", dict(counts))
+    return counts["wrong"]
+
+
+if __name__ == "__main__":
+    sys.exit(bool(long_run(int(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 1)))

@@ -1,0 +1,224 @@
+"""More of the prelude: itertools, heapq, bisect, and NumPy's functions that call Python."""
+
+from __future__ import annotations
+
+import bisect
+import collections
+import heapq
+import itertools
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tostatic.stage import builtin_calls
+from tostatic.stage.libraries import serves
+from tostatic.stage.values import Marker
+
+_NOTHING: Any = Marker("NOTHING")
+
+
+@serves(collections._count_elements)  # type: ignore[attr-defined]
+def count_elements(counts: Any, iterable: Any) -> None:
+    for item in iterable:
+        counts[item] = counts.get(item, 0) + 1
+
+
+@serves(itertools.count)
+def count(start: Any = 0, step: Any = 1) -> Iterator[Any]:
+    while True:
+        yield start
+        start = start + step
+
+
+@serves(itertools.repeat)
+def repeat(object: Any, times: int | None = None) -> Iterator[Any]:
+    return (object for _ in (count() if times is None else range(times)))
+
+
+@serves(itertools.cycle)
+def cycle(iterable: Any) -> Iterator[Any]:
+    items = list(iterable)
+    while items:
+        yield from items
+
+
+@serves(itertools.chain)
+def chain(*iterables: Any) -> Iterator[Any]:
+    return chain_from(iterables)
+
+
+def chain_from(iterables: Any) -> Iterator[Any]:
+    for iterable in iterables:
+        yield from iterable
+
+
+@serves(itertools.islice)
+def islice(iterable: Any, *ends: Any) -> Iterator[Any]:
+    part = slice(*ends)
+    start, step = part.start or 0, part.step or 1
+    for i, item in enumerate(() if part.stop == 0 else iterable):
+        if i >= start and (i - start) % step == 0:
+            yield item
+        if part.stop is not None and i + 1 >= part.stop:
+            return
+
+
+@serves(itertools.accumulate)
+def accumulate(iterable: Any, func: Any = operator.add, *, initial: Any = None) -> Iterator[Any]:
+    if initial is not None:
+        yield initial
+    for item in iterable:
+        initial = item if initial is None else func(initial, item)
+        yield initial
+
+
+@serves(itertools.pairwise)
+def pairwise(iterable: Any) -> Iterator[Any]:
+    previous = _NOTHING
+    for item in iterable:
+        if previous is not _NOTHING:
+            yield previous, item
+        previous = item
+
+
+@serves(itertools.takewhile)
+def takewhile(test: Any, iterable: Any) -> Iterator[Any]:
+    for item in iterable:
+        if not test(item):
+            return
+        yield item
+
+
+@serves(itertools.starmap)
+def starmap(function: Any, iterable: Any) -> Iterator[Any]:
+    return (function(*row) for row in iterable)
+
+
+@serves(itertools.product)
+def cartesian(*iterables: Any, repeat: int = 1) -> Iterator[Any]:
+    return _product([x if isinstance(x, range) else list(x) for x in iterables] * repeat)
+
+
+def _product(pools: Any) -> Iterator[Any]:
+    if not pools:
+        yield ()
+        return
+    for head in _product(pools[:-1]):
+        for item in pools[-1]:
+            yield (*head, item)
+
+
+@serves(heapq.heappush)
+def heappush(heap: Any, item: Any) -> None:
+    heap.append(item)
+    _rise(heap, item, len(heap) - 1, 0)
+
+
+def _rise(heap: Any, item: Any, hole: int, top: int) -> None:
+    while hole > top and item < heap[(hole - 1) >> 1]:
+        heap[hole] = heap[(hole - 1) >> 1]
+        hole = (hole - 1) >> 1
+    heap[hole] = item
+
+
+def _sink(heap: Any, item: Any, top: int) -> None:
+    """As CPython does, so that the list is the same: down to a leaf, and then back up."""
+    hole = top
+    while (child := 2 * hole + 1) < len(heap):
+        if child + 1 < len(heap) and not heap[child] < heap[child + 1]:
+            child += 1
+        heap[hole], hole = heap[child], child
+    _rise(heap, item, hole, top)
+
+
+@serves(heapq.heappop)
+def heappop(heap: Any) -> Any:
+    last = heap.pop()
+    return heapreplace(heap, last) if heap else last
+
+
+@serves(heapq.heapreplace)
+def heapreplace(heap: Any, item: Any) -> Any:
+    least = heap[0]
+    _sink(heap, item, 0)
+    return least
+
+
+@serves(heapq.heappushpop)
+def heappushpop(heap: Any, item: Any) -> Any:
+    return heapreplace(heap, item) if heap and heap[0] < item else item
+
+
+@serves(heapq.heapify)
+def heapify(heap: Any) -> None:
+    for top in reversed(range(len(heap) // 2)):
+        _sink(heap, heap[top], top)
+
+
+def _bisect(is_after: Any, a: Any, x: Any, lo: int = 0, hi: Any = None, *, key: Any = None) -> int:
+    hi = len(a) if hi is None else hi
+    while lo < hi:
+        middle = (lo + hi) // 2
+        if is_after(x, a[middle] if key is None else key(a[middle])):
+            lo = middle + 1
+        else:
+            hi = middle
+    return lo
+
+
+@serves(bisect.bisect_left)
+def bisect_left(*args: Any, **kwargs: Any) -> int:
+    return _bisect(lambda x, item: item < x, *args, **kwargs)
+
+
+@serves(bisect.bisect_right)
+def bisect_right(*args: Any, **kwargs: Any) -> int:
+    return _bisect(lambda x, item: not x < item, *args, **kwargs)
+
+
+# NumPy's functions that call Python
+
+
+@serves(np.ndindex)
+def ndindex(*shape: Any) -> Iterator[Any]:
+    return _product([range(n) for n in (shape[0] if isinstance(shape[0], tuple) else shape)])
+
+
+@serves(np.ndenumerate)
+def ndenumerate(array: Any) -> Iterator[Any]:
+    return ((index, array[index]) for index in ndindex(array.shape))
+
+
+@serves(np.fromfunction)
+def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
+    return function(*np.indices(shape, dtype), **kwargs)
+
+
+@serves(np.fromiter)
+def fromiter(iterable: Any, dtype: Any) -> Any:
+    return np.array(list(iterable), dtype)
+
+
+@serves(np.apply_along_axis)
+def apply_along_axis(function: Any, axis: int, array: Any, *args: Any, **kwargs: Any) -> Any:
+    lines = np.moveaxis(np.asarray(array), axis, -1)
+    results = np.array([function(lines[i], *args, **kwargs) for i in ndindex(lines.shape[:-1])])
+    extra, axis = results.ndim - 1, axis % lines.ndim
+    results = results.reshape(lines.shape[:-1] + results.shape[1:])
+    return np.moveaxis(results, tuple(range(-extra, 0)), tuple(range(axis, axis + extra)))
+
+
+@serves(np.vectorize)
+def vectorize(function: Any, otypes: Any = None, *, signature: Any = None) -> Any:
+    def each(*args: Any) -> Any:
+        if signature is not None:
+            builtin_calls.refuse("`np.vectorize` with a `signature`", "Write it as a loop.")
+        zero = np.zeros(np.broadcast_shapes(*[np.shape(arg) for arg in args]))
+        columns = [np.broadcast_to(arg, zero.shape).flatten() for arg in args]
+        first = otypes[0] if otypes else np.asarray(function(*[x[0] for x in columns])).dtype
+        results = [function(*[x[i].item() for x in columns]) for i in range(zero.size)]
+        return np.array(results).astype(first).reshape(zero.shape)
+
+    return each

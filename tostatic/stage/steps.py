@@ -1,0 +1,172 @@
+"""The steps that recipes are made of.
+
+A `Build` is `functools.partial(step, *operands)`: as quick to call as a closure, and yet data, which
+`save` writes to a file. Old files name these steps, so none may change its operands or its meaning.
+"""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from tostatic.errors import Refusal
+from tostatic.ir.program import Location
+from tostatic.stage import storage, tracebacks, windows
+from tostatic.stage.storage import Items
+from tostatic.stage.values import PYTHON_DTYPES, is_tracer
+
+
+@dataclasses.dataclass(slots=True)
+class Run:
+    """values: the program's arrays. kept: outside objects. streams: generators that it made."""
+
+    values: Sequence[Any]
+    kept: Any = ()
+    streams: Sequence[Any] = ()
+    made: dict[int, Any] = dataclasses.field(default_factory=dict)
+
+
+Build = Callable[[Run], Any]
+Builds = Sequence[Build]
+_native_base = functools.cache(storage.native_base)
+
+
+def _on_host(value: Any) -> Any:
+    if is_tracer(value):
+        raise Refusal(
+            "a result whose kind, size or text depends on values, beneath a JAX transformation",
+            "Return arrays of one shape on every path.",
+        )
+    return np.asarray(value)
+
+
+def constant(value: Any, run: Run) -> Any:
+    return value
+
+
+def output(position: int, run: Run) -> Any:
+    return run.values[position]
+
+
+def kept(position: int, run: Run) -> Any:
+    return run.kept[position]
+
+
+def stream(number: Build, run: Run) -> Any:
+    return run.streams[int(_on_host(number(run)))]
+
+
+def apply(function: Callable[..., Any], parts: Builds, run: Run) -> Any:
+    return function(*[part(run) for part in parts])
+
+
+def choice(options: Sequence[tuple[Build, Build]], run: Run) -> Any:
+    """The first option whose flag is true, or else the first."""
+    return next((x for flag, x in options if _on_host(flag(run))), options[0][1])(run)
+
+
+def once(key: int, twins: Sequence[tuple[Build, Build]], make: Builds, run: Run) -> Any:
+    """One object for each run: a twin whose flag is true, or else what `make[0]` gives."""
+    if key not in run.made:
+        same = (twin for flag, twin in twins if not is_tracer(flag(run)) and flag(run))
+        run.made[key] = (next(same, make[0]) if twins else make[0])(run)
+    return run.made[key]
+
+
+def number(is_python: bool, data: Build, run: Run) -> Any:
+    if is_tracer(array := data(run)):
+        return array
+    return np.asarray(array).item() if is_python else np.asarray(array)[()]
+
+
+def numpy_array(data: Build, run: Run) -> Any:
+    return array if is_tracer(array := data(run)) else np.array(array)
+
+
+def ragged(data: Build, sizes: Builds, run: Run) -> Any:
+    # Slicing on the device would compile once for each size.
+    index = tuple(slice(int(_on_host(size(run)))) for size in sizes)
+    return jax.device_put(_on_host(data(run))[index])
+
+
+def box(
+    data: Build, axes: Sequence[Builds], order: tuple[int | None, ...], is_view: bool, run: Run
+) -> Any:
+    """A view. Each axis is a start, a step and a length. Padding is cut only if there is some."""
+    array = data(run)
+    spans = tuple(windows.Axis(start(run), step(run), size(run)) for start, step, size in axes)
+    window = windows.Box(spans, order, ())
+    return array if not is_view and array.shape == window.sizes else window.on_host(array)
+
+
+def read_only(data: Build, run: Run) -> Any:
+    if isinstance(array := data(run), np.ndarray):
+        array.flags.writeable = False
+    return array
+
+
+def tuple_of(kind: type, parts: Builds, run: Run) -> Any:
+    return tuple.__new__(kind, [part(run) for part in parts])
+
+
+def items(like: Any, parts: Builds, run: Run) -> Items:
+    """The contents of a container with the type and the keys of `like`."""
+    return Items(like).with_values([part(run) for part in parts])
+
+
+def rows(
+    columns: Sequence[tuple[Build, type]], start: Build, length: Build, item: Build, run: Run
+) -> Items:
+    """Contents of run-time length, from ring buffers. `item` gets one row as its outputs."""
+    first, count = int(_on_host(start(run))), int(_on_host(length(run)))
+    lists = []
+    for column, kind in columns:
+        data = _on_host(column(run))
+        lists.append(_as_list((np.roll(data, -first, 0) if first else data)[:count], kind))
+    if getattr(item, "func", None) is output:
+        return Items(lists[0])
+    return Items([item(Run(row)) for row in (zip(*lists) if lists else [()] * count)])
+
+
+def _as_list(data: Any, kind: type) -> list[Any]:
+    if kind in PYTHON_DTYPES:
+        return data.tolist()
+    if kind is jax.Array:
+        return jax.device_put(list(data))
+    return [np.array(row) for row in data] if kind is np.ndarray else list(data)
+
+
+def instance(
+    key: int, kind: type, maxlen: int | None, fields: Sequence[tuple[Any, Build]], run: Run
+) -> Any:
+    """An object, made without running any of its class's code. Its fields may lead back to it."""
+    base: Any = _native_base(kind)
+    made = run.made[key] = base.__new__(kind)
+    if maxlen is not None:
+        collections.deque.__init__(made, (), maxlen)
+    for name, field in fields:
+        storage.store(made, name, field(run))
+    return made
+
+
+def exception(
+    key: int, kind: type, args: Build, fields: Sequence[tuple[Any, Build]], run: Run
+) -> Any:
+    base: Any = _native_base(kind)
+    made = run.made[key] = base.__new__(kind, *args(run))
+    base.__init__(made, *args(run))
+    for name, field in fields:
+        # Setting a cause, even None, would hide the exception's context.
+        if (value := field(run)) is not None or name != "__cause__":
+            storage.store(made, name, value)
+    return made
+
+
+def traceback(location: Location | None, run: Run) -> Any:
+    return tracebacks.maker(location)()
