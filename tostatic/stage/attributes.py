@@ -170,7 +170,7 @@ def load_plainly(owner: Any, name: str, fallback: Any = None) -> Any:
             return _bind(found, owner, kind)
         return _absent(owner, name) if fallback is None else calls.call(fallback, name)
 
-    if not is_slot and not hasattr(owner, "__dict__"):
+    if not is_slot and not storage.has_dict(owner):
         return finish(UNBOUND)
     return if_bound(now.heap.read(owner, name), finish)
 
@@ -233,7 +233,7 @@ def store_plainly(owner: Any, name: str, value: Any) -> None:
     if not is_open or name in ("__class__", "__dict__"):
         what = f"an assignment to the attribute `{name}` of a {type_of(owner).__name__}"
         raise Refusal(what, "Do it before the call, or make a new object.")
-    if not isinstance(found, storage.SLOTS) and not hasattr(owner, "__dict__"):
+    if not isinstance(found, storage.SLOTS) and not storage.has_dict(owner):
         _absent(owner, name)
     store_directly(owner, name, value)
 

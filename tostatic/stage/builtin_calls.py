@@ -92,7 +92,6 @@ serves(spec.loop_options)(
         **spec.checked_options(*_constant(args), **dict(_constant(tuple(kwargs.items()))))
     )
 )
-serves(breakpoint)(lambda *args, **kwargs: now.flow.debugger(*args, **kwargs))
 
 for _kind in (property, staticmethod, classmethod, functools.cached_property):
     serves(_kind)(lambda *args, _kind=_kind, **kwargs: now.heap.born(_kind(*args, **kwargs)))

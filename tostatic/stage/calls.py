@@ -58,7 +58,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         function, args = function.__func__, (function.__self__, *args)
     function = libraries.RULES.get(id(function), function)
     if type(function) is types.FunctionType and _is_converted(function):
-        return _call_converted(function, args, kwargs)
+        return call_converted(function, args, kwargs)
     return now.flow.deciding(lambda: _call_other(function, args, kwargs))
 
 
@@ -66,12 +66,12 @@ def _is_converted(function: types.FunctionType) -> bool:
     if libraries.is_ours(function):
         return libraries.module_of(function) in _CONVERTED
     if libraries.is_library(function):
-        return function.__qualname__ == "Sequential.__call__"
+        return False
     is_special = libraries.is_untouched(function) or classes.is_generated(function)
     return not (is_special or effects.serves(function) or hasattr(function, "registry"))
 
 
-def _call_converted(function: types.FunctionType, args: Any, kwargs: dict[str, Any]) -> Any:
+def call_converted(function: types.FunctionType, args: Any, kwargs: dict[str, Any]) -> Any:
     flags = function.__code__.co_flags
     if flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         what = f"`{function.__name__}`, which is an `async def`"

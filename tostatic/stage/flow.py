@@ -7,6 +7,7 @@ does is recorded as an `exit`, and its path waits at the target until that const
 from __future__ import annotations
 
 import dataclasses
+import textwrap
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -104,7 +105,9 @@ class Located:
     late: bool
 
     def __str__(self) -> str:
-        return str(self.failure)
+        if not isinstance(self.failure, Failure):
+            return str(self.failure)
+        return f"{self.failure.error.__name__}: {textwrap.shorten(self.failure.message, 44)}"
 
 
 class Flow:
@@ -120,6 +123,7 @@ class Flow:
         self.names: dict[int, str] = {}  # of variables, by the ids of their cells
         self.consumer: Any = None  # for the generator that is about to start
         self.notes: list[tuple[Any, str]] = []  # what became of each branch and loop
+        self.unbounded: set[Any] = set()  # the sites whose capacity is a mere guess
         self.unrolled = 1
 
     def note(self, text: str) -> None:

@@ -58,6 +58,7 @@ def reserve(data: Any) -> int:
         now.lessons.drop(*pinned)
     if (most := numbers.bounds(size)[1]) < 2**20:
         return max(most, 0)
+    now.flow.unbounded.add(state.site())
     capacity = scaled(FIRST_CAPACITY, state.site())
     require_memory(capacity * 8)
     check(size, capacity, state.site())

@@ -58,6 +58,7 @@ class Loop:
         """For something of `first` items that gains this many on a trip."""
         most = first + gain * (self.trips or math.inf) if gain else first
         if most > _RESERVED and not self.exact and not self.options.max_steps or most == math.inf:
+            now.flow.unbounded.add(self.site)
             most = max(growth.FIRST_CAPACITY, 2 * first)
         return growth.scaled(max(int(most), 1), self.site)
 

@@ -70,6 +70,7 @@ class Outside:
         self.found: dict[int, Found] = {}
         self.staged: dict[int, Any] = {}
         self.sources: dict[int, str] = {}  # id of an input's tracer -> the code that gives it
+        self.paths: dict[int, str] = {}  # id of an input's tracer -> how the user would name it
         self.numbers: dict[str, str] = {}
         self.constant_numbers: dict[tuple[int, Hashable], list[str]] = {}
         self.tails: dict[int, tuple[Any, list[Any]]] = {}
@@ -126,7 +127,7 @@ class Outside:
             code = f"{found.name}.__dict__.get({key!r}, {absent})"
             if not isinstance(owner, type) and storage.slot(type(owner), key):
                 code = f"{self.guards.constant(storage.load)}({found.name}, {key!r})"
-            elif not storage.namespace(owner) and not hasattr(owner, "__dict__"):
+            elif not storage.namespace(owner) and not storage.has_dict(owner):
                 return UNBOUND
         return self.bring(storage.load(owner, key), code, path)
 
@@ -165,7 +166,7 @@ class Outside:
 
     def attribute_names(self, owner: Any) -> tuple[str, ...]:
         names, found = tuple(storage.namespace(owner)), self.found[id(owner)]
-        if names or hasattr(owner, "__dict__"):
+        if names or storage.has_dict(owner):
             self._same(f"tuple({found.name}.__dict__)", names, f"the attributes of {found.path}")
         return names
 
@@ -290,7 +291,7 @@ class Outside:
     def _input(self, type: Type, code: str, path: str, *needs: Any) -> Any:
         label = re.sub(r"\W+", "_", path).strip("_")
         tracer = self._root.input(type, label, *needs)
-        self.sources[id(tracer)] = code
+        self.sources[id(tracer)], self.paths[id(tracer)] = code, path
         return tracer
 
     def _python_number(self, value: Any, name: str, path: str) -> Any:

@@ -86,6 +86,11 @@ def slot(kind: type, name: Hashable) -> Any:
     return None
 
 
+def has_dict(owner: Any) -> bool:
+    """`hasattr` would be fooled by a `__getattr__` that forwards."""
+    return bool(type(owner).__dictoffset__)
+
+
 def namespace(owner: Any) -> Any:
     """The dict that holds the attributes of `owner`. A module's globals are their own owner."""
     if type(owner) is dict:

@@ -17,7 +17,7 @@ from tostatic.errors import Refusal
 from tostatic.ir.ops import carried
 from tostatic.ir.program import Atom, Block, Const, Location, Op, Type, Var
 from tostatic.ir.schema import build
-from tostatic.stage import state
+from tostatic.stage import state, surfacing
 
 DATA: frozenset[Any] = frozenset(["data"])
 # A jitted function this short is inlined, so that the passes see what it does.
@@ -234,6 +234,8 @@ class Builder(jax.core.Trace):
             with jax.extend.core.set_current_trace(self):
                 return _evaluate(params["jaxpr"], inputs, None)
         types, effects = primitive.abstract_eval(*map(jax.typeof, inputs), **params)
+        if effects and (found := surfacing.restage(self, primitive, inputs, params)) is not None:
+            return found
         if primitive.multiple_results:
             return self._leaf(primitive, inputs, params, types, effects)
         return self._leaf(primitive, inputs, params, [types], effects)[0]
