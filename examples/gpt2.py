@@ -146,7 +146,7 @@ def main():
         weights, prompt, decode = random_weights(Config()), list(options.prompt.encode()), str
     else:
         weights, tokenizer = published_weights(), published_tokenizer()
-        prompt, decode = tokenizer.encode(options.prompt).ids, tokenizer.decode_tokens
+        prompt, decode = tokenizer.encode(options.prompt).ids, tokenizer.decode
     key = jax.random.key(options.seed) if options.temperature else None
     new = generate(weights, Config(), jnp.array(prompt), options.tokens, key, options.temperature)
     print(decode(prompt + new))

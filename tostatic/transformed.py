@@ -11,10 +11,10 @@ import numpy as np
 from tostatic.checks import check_p
 from tostatic.errors import Refusal
 from tostatic.executable import Executable
+from tostatic.interop import flax_nnx
 from tostatic.ir.program import Program
 from tostatic.lower import emit, nested
 from tostatic.passes.pipeline import optimise
-from tostatic.stage import libraries
 from tostatic.stage.recipes import Run
 from tostatic.stage.values import is_tracer
 
@@ -52,7 +52,7 @@ def run_nested(program: Program, inputs: Sequence[Any]) -> list[Any]:
 def run_traced(executable: Executable, inputs: list[Any], kept: list[Any]) -> Any:
     staged = executable.staged
     for write in staged.writes:
-        if not libraries.may_write_while_tracing(kept[write.owner]):
+        if not flax_nnx.is_carried(kept[write.owner]):
             raise Refusal(
                 f"a write to `{write.path}` beneath your own `jit`, `grad` or `vmap`, which would "
                 "lose it",

@@ -6,6 +6,7 @@ lowered on the spot. So our own ops need no rules for differentiation or batchin
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable
@@ -13,8 +14,9 @@ from typing import Any
 
 import jax
 
+from tostatic import interop
 from tostatic.ir.program import Block, Op, Program
-from tostatic.stage import calls, flow, foreign, join
+from tostatic.stage import calls, flow, foreign, join, unconverted
 from tostatic.stage.state import now
 from tostatic.stage.trace import Builder, finish_block
 
@@ -34,6 +36,14 @@ def wrap(function: Any, bridge: foreign.Bridge) -> Callable[..., Any]:
 
 
 def call_back(function: Any, bridge: foreign.Bridge, args: Any, kwargs: dict[str, Any]) -> Any:
+    if function not in now.outside:  # The library has found it by itself.
+        function = foreign.adopt(function, getattr(function, "__qualname__", "function"))
+    linen = interop.linen()
+    with unconverted.paused(), linen.converted_code() if linen else contextlib.nullcontext():
+        return _staged(function, bridge, args, kwargs)
+
+
+def _staged(function: Any, bridge: foreign.Bridge, args: Any, kwargs: dict[str, Any]) -> Any:
     is_flat = now.trace.is_current()
     bridge.visited.clear()
     positional, named = bridge.absorb((args, tuple(kwargs.items())))

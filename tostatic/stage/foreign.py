@@ -6,6 +6,7 @@ The user's functions reach it as callbacks, which stage them.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import types
@@ -16,6 +17,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tostatic import interop
 from tostatic.checks import check
 from tostatic.errors import Refusal
 from tostatic.numpy.casts import DTYPES
@@ -34,6 +36,7 @@ from tostatic.stage import (
     numpy_calls,
     prelude,
     storage,
+    unconverted,
 )
 from tostatic.stage.arrays import NDArray
 from tostatic.stage.rows import Rows
@@ -73,6 +76,7 @@ class Bridge:
     """The correspondence between our objects and those of one call.
 
     seen: for each of theirs, what its fields held when the two last agreed.
+    classes: those of the user's whose methods the library could call.
     """
 
     def __init__(self, mode: Mode = "jax") -> None:
@@ -80,6 +84,7 @@ class Bridge:
         self.theirs: dict[int, Any] = {}
         self.ours: dict[int, tuple[Any, Any]] = {}
         self.seen: dict[int, dict[Hashable, Any]] = {}
+        self.classes: dict[type, None] = {}
         self.numbers: list[Scalar] = []
         self.new_arrays: list[tuple[Any, NDArray]] = []
         self.has_callbacks = self.has_padding = False
@@ -118,6 +123,9 @@ class Bridge:
                 ),
                 value,
             )
+        self._note_class(value if isinstance(value, type) else type(value))
+        if interop.is_handle(value):
+            return self._handle(value)
         if found := anatomy.parts(value):
             return found.assemble(list(map(self.export, found.children)))
         if anatomy.is_object(value) and not libraries.is_sentinel(value):
@@ -127,22 +135,35 @@ class Bridge:
             return clone
         return value
 
+    def _note_class(self, kind: type) -> None:
+        if storage.is_python_class(kind) and unconverted.is_users(kind):
+            self.classes[kind] = None
+
+    def _handle(self, handle: Any) -> Any:
+        if handle in now.outside:
+            raise Refusal(
+                f"`{now.outside.found[id(handle)].path}`, a linen module that is bound already",
+                "Compile the function that calls its `apply` or `bind`.",
+            )
+        self.has_callbacks = True
+        return handle
+
     def callable(self, value: Any) -> Any:
         """Export something that will be called."""
         value = now.flow.single(value)
         is_users = anatomy.is_object(value) and not libraries.is_library(type(value).__call__)
-        return (
-            callbacks.wrap(value, self)
-            if is_users and type(value) is not functools.partial
-            else self.export(value)
-        )
+        if is_users and type(value) is not functools.partial:
+            return callbacks.wrap(value, self)
+        return self.export(value)
 
     def _function(self, function: Any) -> Any:
         if libraries.is_fixed(function) and not libraries.is_ours(function):
             return function
         if not isinstance(function, types.FunctionType) or not libraries.is_library(function):
             return self.stands_for(callbacks.wrap(function, self), function)
-        if function not in now.outside or not function.__closure__:
+        # Linen's methods are converted when they are called.
+        is_linens = hasattr(function, "method_handler_wrapped")
+        if function not in now.outside or not function.__closure__ or is_linens:
             return function
         # A library's closure may hold the user's functions, arrays or settings.
         now.outside.bring_cells(function)
@@ -197,6 +218,9 @@ class Bridge:
             return self.ours[id(value)][1]
         if isinstance(value, Record) or id(value) in now.heap.births:
             return value
+        if (linen := interop.linen()) and linen.is_handle(value):
+            linen.follow(value)
+            return value
         if isinstance(value, np.ndarray):
             return self._new_array(value)
         if isinstance(value, Padded):
@@ -244,6 +268,7 @@ class Bridge:
                 now.heap.write(ours, key, value)
 
     def pull_all(self) -> None:
+        self.visited.clear()
         for theirs, _ in list(self.ours.values()):
             self._pull(theirs)
 
@@ -272,52 +297,51 @@ def _narrowed(data: Any, weak: bool = False, number: Scalar | None = None) -> An
     return numbers.converted(data, dtype, weak and dtype.kind != "b")
 
 
-@functools.cache
-def _function_parameters(code: Any) -> frozenset[int | str]:
-    """The parameters that, by their names, take something to call."""
-    names = code.co_varnames[: code.co_argcount]
-    found = {
-        name
-        for name in names
+def _function_parameters(function: Any) -> set[int | str]:
+    """The names and positions of the parameters that, by their names, take something to call."""
+    is_known = libraries.is_fixed(function)
+    code = getattr(inspect.unwrap(function), "__code__", None) if is_known else None
+    return {
+        key
+        for position, name in enumerate(code.co_varnames[: code.co_argcount] if code else ())
         if name in ("f", "fun", "fn", "func") or name.endswith(("_fun", "_fn"))
+        for key in (position, name)
     }
-    return frozenset(found | {names.index(name) for name in found})
 
 
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], mode: Mode = "jax") -> Any:
-    bridge = Bridge(mode)
     if (joined := _with_rows(function, args, kwargs)) is not None:
         return joined
-    code = (
-        getattr(inspect.unwrap(function), "__code__", None)
-        if libraries.is_fixed(function)
-        else None
-    )
-    called = _function_parameters(code) if code else frozenset()
-    target = (
-        function
-        if libraries.is_ours(function) or libraries.is_untouched(function)
-        else bridge.export(function)
-    )
-    positional = [
-        (bridge.callable if i in called else bridge.export)(x) for i, x in enumerate(args)
-    ]
+    bridge, called = Bridge(mode), _function_parameters(function)
+    is_kept = libraries.is_ours(function) or libraries.is_untouched(function)
+    target = function if is_kept else bridge.export(function)
+    given = [(bridge.callable if i in called else bridge.export)(x) for i, x in enumerate(args)]
     named = {k: (bridge.callable if k in called else bridge.export)(x) for k, x in kwargs.items()}
+    if bridge.classes and libraries.is_layer(function):
+        return calls.call_converted(function, args, kwargs)
+    if bridge.classes and libraries.is_layer(method := type(function).__call__):
+        return calls.call_converted(method, (function, *args), kwargs)
+    run = functools.partial(replay.call_jax, target) if bridge.has_padding else target
     try:
-        with jax.enable_x64(now.x64):
-            if bridge.has_padding:
-                result = replay.call_jax(target, *positional, **named)
-            else:
-                result = target(*positional, **named)
+        with _library_code(function, bridge), jax.enable_x64(now.x64):
+            result = run(*given, **named)
     except Exception as error:
-        if id(error) not in now.flow.genuine:
-            _blame(error, function, bridge, (target, positional, named))
-            bridge.pull_all()
+        bridge.pull_all()
+        if id(error) not in now.flow.genuine and not isinstance(error, ProgramError):
+            if not _is_the_programs(error, bridge, target, given, named):
+                raise _refusal(error, function, bridge) from None
+            now.flow.genuine[id(error)] = error
         raise
-    bridge.visited.clear()
-    result = bridge.absorb(result)
     bridge.pull_all()
-    return result
+    return bridge.absorb(result)
+
+
+@contextlib.contextmanager
+def _library_code(function: Any, bridge: Bridge) -> Iterator[None]:
+    linen = interop.linen()
+    with linen.library_code() if linen else contextlib.nullcontext():  # noqa: SIM117
+        with unconverted.watching(function, bridge.classes):
+            yield
 
 
 def _with_rows(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -339,39 +363,35 @@ def _with_rows(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     return arrays.ragged(numpy_calls.join_rows(join, data, *args[1:], **kwargs))
 
 
-def _blame(error: Exception, function: Any, bridge: Bridge, given: Any) -> None:
-    """Take an error for the program's own only if real arrays would cause it too."""
-    target, positional, named = given
-    leaves, tree = jax.tree.flatten((positional, named))
-    if isinstance(error, ProgramError):
-        return
-    if bridge.mode == "constant" and not bridge.has_callbacks:
-        now.flow.genuine[id(error)] = error
-        return
-    if (
-        not bridge.has_callbacks
-        and not bridge.has_padding
-        and not bridge.numbers
-        and bridge.mode == "jax"
-    ):
-        try:
-            with jax.core.eval_context(), jax.enable_x64(now.x64):
-                samples = [jnp.ones(x.shape, x.dtype) if is_tracer(x) else x for x in leaves]
-                positional, named = jax.tree.unflatten(tree, samples)
-                target(*positional, **named)
-        except Exception as again:
-            if type(again) is type(error) and not isinstance(error, jax.errors.JAXTypeError):
-                now.flow.genuine[id(error)] = error
-                return
+def _is_the_programs(error: Exception, bridge: Bridge, target: Any, *arguments: Any) -> bool:
+    """Whether real arrays would cause this error too."""
+    if bridge.has_callbacks:
+        return False
+    if bridge.mode == "constant":
+        return True
+    is_repeatable = bridge.mode == "jax" and not bridge.classes and not bridge.has_padding
+    if not is_repeatable or bridge.numbers or isinstance(error, jax.errors.JAXTypeError):
+        return False
+    try:
+        with now.suspended():
+            given, named = jax.tree.map(
+                lambda x: jnp.ones(x.shape, x.dtype) if is_tracer(x) else x, arguments
+            )
+            target(*given, **named)
+    except Exception as again:
+        return type(again) is type(error)
+    return False
+
+
+def _refusal(error: Exception, function: Any, bridge: Bridge) -> Refusal:
     name = getattr(function, "__name__", type(function).__name__)
-    needs_values = (
-        isinstance(error, (jax.errors.JAXTypeError, jax.errors.JAXIndexError)) or bridge.numbers
-    )
-    reason = (
-        "needs the value of an argument that is known only at run time" if needs_values else "fails"
-    )
-    raise Refusal(
-        f"a call of `{name}`, which {reason} ({type(error).__name__}: {str(error).splitlines()[0][:200] if str(error) else ''})",
-        "Pass sizes, axes and flags as Python constants, and keep run-time branches in your own functions.",
+    reason = "fails"
+    if bridge.numbers or isinstance(error, (jax.errors.JAXTypeError, jax.errors.JAXIndexError)):
+        reason = "needs the value of an argument that is known only at run time"
+    message = str(error).partition("\n")[0][:200]
+    return Refusal(
+        f"a call of `{name}`, which {reason} ({type(error).__name__}: {message})",
+        "Pass sizes, axes and flags as Python constants, and keep run-time branches in your own "
+        "functions.",
         tuple(bridge.numbers) or None,
-    ) from None
+    )

@@ -11,6 +11,9 @@ from typing import Any, TypeVar
 
 import jax
 
+from tostatic.interop import flax_nnx
+from tostatic.transpile.convert import is_nested
+
 # Traced as they are: they work on JAX's tracers, and are pure apart from their arguments.
 TRACED = {"jax", "jaxlib", "flax", "equinox", "optax", "chex", "jaxtyping", "einops", "ml_dtypes"}
 NUMPY = {"numpy", "scipy"}
@@ -21,8 +24,9 @@ PURE = {
     "itertools", "_bisect", "binascii", "_statistics", "inspect", "textwrap", "posixpath",
 }  # fmt: skip
 
+_LAYERS = ("flax.nnx.nn.", "flax.nnx.helpers", "equinox.nn.")
 _HANDLES = {
-    "logging", "threading", "random", "flax.core.scope", "tostatic.function", "tostatic.stage.iteration",
+    "logging", "threading", "random", "tostatic.function", "tostatic.stage.iteration",
     "tostatic.stage.values", "tostatic.spec",
 }  # fmt: skip
 
@@ -58,13 +62,17 @@ def package_of(value: Any) -> str:
 
 def is_untouched(function: Any) -> bool:
     """Whether the user has promised that this is pure, and wants it left as it is."""
-    module = module_of(function)
-    return (isinstance(function, FunctionType) and function in _untouched) or any(
-        module == name or module.startswith(f"{name}.") for name in _ignored_modules
-    )
+    is_marked = isinstance(function, FunctionType) and function in _untouched
+    return is_marked or is_ignored(module_of(function))
+
+
+def is_ignored(module: str) -> bool:
+    return any(module == name or module.startswith(f"{name}.") for name in _ignored_modules)
 
 
 def is_library(value: Any) -> bool:
+    if isinstance(value, FunctionType) and is_nested(value.__code__):
+        return False  # Made by a converted layer, and so converted too.
     package = package_of(value)
     return package in TRACED or package in NUMPY or package in PURE
 
@@ -111,16 +119,14 @@ def is_scope_of_jax(manager: Any) -> bool:
     return package_of(inner) in ("jax", "jaxlib")
 
 
-def may_write_while_tracing(owner: Any) -> bool:
-    """Whether the transformation in progress carries this object's state, as NNX's do."""
-    state = getattr(owner, "_trace_state", None) or getattr(
-        getattr(owner, "_pytree__state", None), "trace_state", None
-    )
-    return is_renewed(type(state)) and state.is_valid()  # type: ignore[union-attr]
-
-
 def is_renewed(kind: type) -> bool:
-    return kind.__name__ == "TraceState" and package_of(kind) == "flax"
+    """Whether instances note the current trace, and so are made anew wherever they are needed."""
+    return flax_nnx.is_trace_state(kind)
+
+
+def is_layer(function: Any) -> bool:
+    """Whether it is a method of a library's layer, which may hold the user's own layers."""
+    return isinstance(function, FunctionType) and module_of(function).startswith(_LAYERS)
 
 
 def is_opaque_class(kind: type) -> bool:

@@ -1,0 +1,16 @@
+"""NNX's objects note the trace that they were made under, and allow writes only there."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+def is_trace_state(kind: type) -> bool:
+    return kind.__name__ == "TraceState" and kind.__module__.startswith("flax.")
+
+
+def is_carried(owner: Any) -> bool:
+    """Whether the transformation in progress carries this object's state, as NNX's do."""
+    holder = getattr(owner, "_pytree__state", None)
+    state: Any = getattr(owner, "_trace_state", None) or getattr(holder, "trace_state", None)
+    return is_trace_state(type(state)) and state.is_valid()
