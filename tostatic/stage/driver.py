@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -13,9 +13,12 @@ from tostatic import limits
 from tostatic.errors import Refusal
 from tostatic.guards import Matcher
 from tostatic.ir.program import Block, Op, Program
+from tostatic.numpy.operand import Operand
 from tostatic.numpy.probe import quiet
 from tostatic.sizes.capacity import reserving
+from tostatic.sizes.padded import Padded
 from tostatic.stage import anatomy, calls, flow, growth, join, loops, recipes
+from tostatic.stage.arrays import Buffer
 from tostatic.stage.heap import Heap
 from tostatic.stage.outside import Outside
 from tostatic.stage.recipes import Build
@@ -62,17 +65,25 @@ class Staged:
 
 
 def stage(
-    function: Any, args: Sequence[Any], kwargs: dict[str, Any], lessons: Lessons, **options: Any
+    function: Any,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    lessons: Lessons,
+    jax_as_numpy: bool = False,
+    observe: Callable[[list[Any]], None] | None = None,
 ) -> Staged:
-    """Adds to `lessons`. A failure is a `Refusal`, whose traceback shows the user's calls."""
+    """Adds to `lessons`. A failure is a `Refusal`, whose traceback shows the user's calls.
+
+    observe: is given the staged arguments at the end, while `now` still tells what was read.
+    """
     first: Refusal | None = None
     while True:
         with now.staging(lessons):
             try:
                 # Once we are only hoping that unrolling helps, it must help soon.
-                return _attempt(
-                    function, args, kwargs, limits.OPS // (20 if first else 1), **options
-                )
+                now.trace = Builder(limits.OPS // (20 if first else 1))
+                now.heap, now.flow, now.outside = Heap(), flow.Flow(), Outside(jax_as_numpy)
+                return _attempt(function, args, kwargs, observe)
             except Restage:
                 continue
             except (Refusal, Exception) as error:
@@ -95,36 +106,35 @@ def _as_refusal(error: BaseException) -> Refusal:
         advice = "Write this step another way, or move it into `tostatic.host_call`."
         refusal = Refusal(f"this step, on which the compiler failed ({problem})", advice)
         refusal.__context__ = error
-    tracers = [
-        leaf
-        for leaf in anatomy.leaves(
-            getattr(refusal.culprit, "data", refusal.culprit)
-            if type(refusal.culprit).__name__ == "Operand"
-            else refusal.culprit
-        )
-    ]
-    refusal.origin = next(
-        filter(None, (getattr(x, "origin", None) for x in tracers if is_tracer(x))), None
-    )
+    origins = (getattr(x, "origin", None) for x in _causes(refusal) if is_tracer(x))
+    refusal.origin = next(filter(None, origins), None)
     return refusal.with_traceback(error.__traceback__)
 
 
-def _needs(value: Any) -> frozenset[Any]:
-    if isinstance(value, Poison) or is_tracer(value):
-        return getattr(value, "needs", frozenset())
-    found = anatomy.parts(value)
-    children = found.children if found else ()
-    if type(value).__name__ in ("Operand", "Padded"):
-        children = (value.data, getattr(value, "sizes", None))
-    elif type(value).__name__ == "Buffer":
-        children = (value.value,)
-    return frozenset().union(*map(_needs, children))
+def _causes(refusal: Refusal) -> list[Any]:
+    """The tracers and poisons that the culprit is made of."""
+    found, pending = [], [refusal.culprit]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, Poison) or is_tracer(value):
+            found.append(value)
+        elif isinstance(value, (Operand, Padded)):
+            pending += getattr(value, "sizes", None), value.data
+        elif isinstance(value, Buffer):
+            pending.append(value.value)
+        elif parts := anatomy.parts(value):
+            pending += reversed(parts.children)
+    return found
+
+
+def _needs(refusal: Refusal) -> frozenset[Any]:
+    return frozenset().union(*(getattr(x, "needs", ()) for x in _causes(refusal)))
 
 
 def _blamed(refusal: Refusal) -> list[Guess]:
     """The guesses without which the culprit would have been a constant."""
-    needs = _needs(refusal.culprit)
-    if DATA <= needs and not isinstance(refusal.culprit, Poison):
+    needs = _needs(refusal)
+    if needs >= DATA and not isinstance(refusal.culprit, Poison):
         return []
     return list(needs - DATA - now.lessons.dropped)
 
@@ -133,7 +143,7 @@ def _suspects(refusal: Refusal) -> list[Guess]:
     """The guesses without which the refusal might not come: the nearest loop, or all short ones."""
     if refusal.is_limit:
         return []
-    most = loops.HANDFUL if DATA <= _needs(refusal.culprit) else limits.UNROLLED_TRIPS
+    most = loops.HANDFUL if _needs(refusal) >= DATA else limits.UNROLLED_TRIPS
     made = [x for x in now.guesses if x.kind in ("roll", "number", "merge") and x.trips <= most]
     for site in refusal.loops:
         if around := [guess for guess in made if guess.kind == "roll" and guess.subject == site]:
@@ -141,14 +151,11 @@ def _suspects(refusal: Refusal) -> list[Guess]:
     return [guess for guess in made if guess.trips <= loops.HANDFUL]
 
 
-def _attempt(
-    function: Any, args: Sequence[Any], kwargs: dict[str, Any], ops: int, jax_as_numpy: bool
-) -> Staged:
-    now.trace, now.heap, now.flow = Builder(ops), Heap(), flow.Flow()
-    outside = now.outside = Outside(jax_as_numpy)
+def _attempt(function: Any, args: Sequence[Any], kwargs: dict[str, Any], observe: Any) -> Staged:
+    outside = now.outside
     outside.require_settings(len(args), tuple(kwargs))
     with now.trace.current(), reserving(growth.reserve), quiet():
-        names = _parameter_names(function, len(args))
+        names = parameter_names(function, len(args))
         positional = [outside.bring(x, f"args[{i}]", names[i]) for i, x in enumerate(args)]
         named = {name: outside.bring(x, f"kwargs[{name!r}]", name) for name, x in kwargs.items()}
         callee = outside.bring(function, "function", getattr(function, "__name__", "self"))
@@ -160,10 +167,13 @@ def _attempt(
             now.lessons.varying |= changing
             raise Restage
         now.lessons.numbers.update(outside.numbers)
-        return _finish(getattr(function, "__name__", type(function).__name__), value)
+        staged = _finish(getattr(function, "__name__", type(function).__name__), value)
+        if observe:
+            observe([*positional, *named.values()])
+        return staged
 
 
-def _parameter_names(function: Any, count: int) -> list[str]:
+def parameter_names(function: Any, count: int) -> list[str]:
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
@@ -215,11 +225,8 @@ def _endings(value: Any, flag: Any, recipe: recipes.Recipe) -> list[Ending]:
         ]
     if isinstance(value, flow.Leaving):
         if isinstance(error := value.value, Choice):
-            return _endings(
-                Choice(tuple((own, flow.Leaving(None, x)) for own, x in error.options)),
-                flag,
-                recipe,
-            )
+            options = tuple((own, flow.Leaving(None, x)) for own, x in error.options)
+            return _endings(Choice(options), flag, recipe)
         return [Ending(recipe.output(flag), recipe.of(error), recipes.fixed_failure(error))]
     return [] if value is flow.ABORTED else [Ending(recipe.output(flag), recipe.of(value))]
 
@@ -231,14 +238,8 @@ def _writes(recipe: recipes.Recipe) -> list[Write]:
             if outside.jax_as_numpy and not hasattr(buffer.origin.value, "flags"):
                 what = f"a write to `{buffer.origin.path}`, which is a JAX array and cannot change"
                 raise Refusal(what, "Write to a `.copy()` of it, and return that.")
-            writes.append(
-                Write(
-                    outside.guards.keep(buffer.origin.name),
-                    ...,
-                    recipe.output(data),
-                    buffer.origin.path,
-                )
-            )
+            target = outside.guards.keep(buffer.origin.name)
+            writes.append(Write(target, ..., recipe.output(data), buffer.origin.path))
     places = [
         (x.owner, x.key, recipe.field(x.owner, x.key))
         for x in outside.written

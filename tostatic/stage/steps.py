@@ -1,7 +1,7 @@
 """The steps that recipes are made of.
 
-A `Build` is `functools.partial(step, *operands)`: as quick to call as a closure, and yet data, which
-`save` writes to a file. Old files name these steps, so none may change its operands or its meaning.
+A `Build` is `functools.partial(step, *operands)`: as quick to call as a closure, and yet data,
+which `save` writes down. Old files name these steps, so none may change its operands or meaning.
 """
 
 from __future__ import annotations
