@@ -20,6 +20,11 @@ from tostatic.transpile.printing import rewritten_source
 
 F = TypeVar("F", bound=Callable[..., Any])
 _MOST_CALLS = 8
+_ABOUT_THE_CALL = (
+    ToStaticError,
+    TypeError,
+    ValueError,
+)  # Any other keeps its frames if all are ours.
 
 
 def function_inside(function: Any) -> tuple[Any, Callable[[Any], Any]]:
@@ -61,7 +66,7 @@ def hiding_our_frames(method: F) -> F:
             error, entry = None, raised.__traceback__  # type: ignore[assignment]
             while entry and _is_ours(entry.tb_frame):
                 entry = entry.tb_next
-            if (entry or isinstance(raised, ToStaticError)) and not _is_verbose():
+            if (entry or isinstance(raised, _ABOUT_THE_CALL)) and not _is_verbose():
                 raised.__traceback__ = entry
             raise  # A bare `raise` adds no frame.
 
@@ -87,7 +92,11 @@ def _is_verbose() -> bool:
 
 def conversion_error(refusal: Refusal, function: Any) -> ConversionError:
     calls = _calls(refusal) or _definition(function)
-    lines = [f"cannot compile {refusal.what}.", *(line for call in calls for line in _show(call))]
+    distinct = list(dict.fromkeys(reversed(calls)))[::-1]  # A recursion shows each line once.
+    shown = [_show(call) for call in distinct]
+    if (extra := len(shown) - _MOST_CALLS) > 0:
+        shown[2 : 2 + extra] = [[f"  [{extra} more calls]"]]
+    lines = [f"cannot compile {refusal.what}.", *(line for call in shown for line in call)]
     if refusal.origin and refusal.origin not in calls[-1:]:
         lines += ["The value is known only at run time, from here on:", *_show(refusal.origin)]
     error = ConversionError("\n".join([*lines, refusal.advice]))
@@ -109,7 +118,7 @@ def _calls(refusal: Refusal) -> list[Location]:
             calls.append(locate(frame.f_code, entry.tb_lasti))
             last = owner
         entry = entry.tb_next
-    return calls if len(calls) <= _MOST_CALLS else calls[:2] + calls[2 - _MOST_CALLS :]
+    return calls
 
 
 def _definition(function: Any) -> list[Location]:

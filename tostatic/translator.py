@@ -36,11 +36,11 @@ class ProgramTranslator:
 
     def get_code(self, function: Callable[..., Any]) -> str:
         """The rewritten source of `function`."""
-        return _compiled(function).code
+        return compiled(function).code
 
     def get_func(self, function: F) -> F:
         """The rewritten function. On plain values it behaves exactly like `function`."""
-        original = _compiled(function).__wrapped__
+        original = compiled(function).__wrapped__
         try:
             inner, bound = reports.python_function(original)
             return bound(functools.update_wrapper(convert(inner, plain.Frame), inner))
@@ -48,21 +48,22 @@ class ProgramTranslator:
             raise reports.conversion_error(refusal, original) from None
 
     def get_program(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Program:
-        return _compiled(function).get_program(*args, **kwargs)
+        return compiled(function).get_program(*args, **kwargs)
 
     def get_output(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call `function` compiled, or plain if the switch is off."""
-        return _compiled(function)(*args, **kwargs)
+        return compiled(function)(*args, **kwargs)
 
 
 ProgramTranslator._instance = object.__new__(ProgramTranslator)
 
 
-def _compiled(function: Any) -> Any:
+def compiled(function: Any) -> Any:
+    """`function` under `to_static`, if it is not already."""
     if isinstance(function, (StaticFunction, BoundFunction)):
         return function
     if isinstance(function, types.MethodType):
-        return BoundFunction(_compiled(function.__func__), function.__self__)
+        return BoundFunction(compiled(function.__func__), function.__self__)
     is_function = isinstance(function, types.FunctionType)
     return _for_function(function) if is_function else StaticFunction(function)
 

@@ -27,9 +27,9 @@ class Unknown(str):
 
 def _shown(value: Any, depth: int = 4) -> Any:
     """A copy, so that nothing typed at the prompt can change the program."""
-    if isinstance(value, arrays.NDArray) and isinstance(value.buffer.data, np.ndarray):
-        if not value.windows:
-            return value.buffer.data.copy()
+    is_whole = isinstance(value, arrays.NDArray) and not value.windows
+    if is_whole and isinstance(data := now.heap.read(value.buffer, arrays.VALUE), np.ndarray):
+        return data.copy()
     if isinstance(value, arrays.NDArray) or is_tracer(value):
         sizes = ", ".join("?" if isinstance(n, Scalar) else str(n) for n in value.shape)
         return Unknown(f"<run-time {value.dtype}[{sizes}]>")

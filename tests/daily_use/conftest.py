@@ -1,0 +1,37 @@
+import logging
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs a script in a new interpreter, in a folder of its own, and gives what it printed."""
+
+    def run(source, *, typed="", environment=None, options=()):
+        (tmp_path / "script.py").write_text(textwrap.dedent(source), encoding="utf-8")
+        done = subprocess.run(
+            [sys.executable, *options, "script.py"],
+            cwd=tmp_path,
+            env={**os.environ, **(environment or {})},
+            input=typed,
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    return run
+
+
+@pytest.fixture
+def logged(caplog):
+    """The messages of tostatic's logger, whose level is put back afterwards."""
+    logger = logging.getLogger("tostatic")
+    level = logger.level
+    yield lambda: [record.getMessage() for record in caplog.records if record.name == "tostatic"]
+    logger.setLevel(level)
