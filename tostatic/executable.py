@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 
 from tostatic.errors import Refusal, RunError
 from tostatic.lower import emit, host
+from tostatic.passes.checks import SOMETHING
 from tostatic.passes.dead_code import drop_dead_code
 from tostatic.passes.pipeline import optimise
 from tostatic.stage import storage, tracebacks
@@ -60,24 +62,33 @@ class History:
 
 
 class Executable:
-    def __init__(self, staged: Staged, device: Any) -> None:
+    def __init__(self, staged: Staged, device: Any, is_exact: bool = False) -> None:
         self.staged, self.match, self.device = staged, staged.match, device
         self.program = drop_dead_code(staged.program)
-        self.final = optimise(self.program, is_final=True)
+        self.final = optimise(self.program, is_final=True, may_blur=not is_exact)
         self.failures = emit.failures_of(self.final)
         self.calls_host = any(op.name == "host_call" for op in self.failures)
         checks = [op.attrs["failure"] for op in self.failures if op.name == "check"]
+        checks = [check for check in checks if check is not SOMETHING]
         self.may_outgrow = any(isinstance(check.failure, Overflow) for check in checks)
         self.tracebacks = {check.location: tracebacks.maker(check.location) for check in checks}
         self.is_wide = emit.has_64_bits(self.final)
+        self.for_cpu = (device.platform if device else jax.default_backend()) == "cpu"
+        self.jitted = self._jit()
+        self.transformable: Any = None  # Made when a transformation first needs it.
 
+    def _jit(self) -> Any:
         def run(*inputs: Any) -> Any:
             call = inputs[-1] if self.calls_host else None
-            return emit.evaluate(self.final, inputs, True, call)
+            return emit.evaluate(self.final, inputs, True, call, for_cpu=self.for_cpu)
 
         run.__name__ = self.program.name
-        self.jitted = jax.jit(run)
-        self.transformable: Any = None  # Made when a transformation first needs it.
+        return jax.jit(run)
+
+    @functools.cached_property
+    def exact(self) -> Executable:
+        """The slower twin that tells how a run fails. It is compiled when one first does."""
+        return Executable(self.staged, self.device, is_exact=True)
 
     @contextlib.contextmanager
     def settings(self) -> Any:
@@ -118,12 +129,10 @@ class Executable:
             status, values = self._launch(inputs)
         run = Run(values, kept, history.streams if history else ())
         if status is not None and (status := np.asarray(status).item()):
-            self._fail(
-                self.failures[status % 2**emit.CODE_BITS - 1],
-                status >> emit.CODE_BITS,
-                run,
-                history,
-            )
+            op = self.failures[status % 2**emit.CODE_BITS - 1]
+            if op.attrs.get("failure") is SOMETHING:
+                return self.exact.run(inputs, kept, history)
+            self._fail(op, status >> emit.CODE_BITS, run, history)
         return self.end(run)
 
     def _require_apart(self, kept: list[Any]) -> None:

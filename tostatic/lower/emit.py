@@ -7,7 +7,6 @@ in the higher bits. Once it is set, loops end and the host is not called.
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,10 +17,12 @@ from jax import lax
 
 from tostatic.ir.ops import LOOPS
 from tostatic.ir.program import Atom, Block, Const, Op, Program
-from tostatic.lower import host, reversible
+from tostatic.lower import host, in_place, kernels, reversible
+from tostatic.passes.rewriting import never_breaks, number
 
 CODE_BITS = 20
 _STATUS_OPS = ("check", "host_call")
+_WIDE = ("int64", "uint64", "float64", "complex128")
 
 
 def failures_of(program: Program) -> list[Op]:
@@ -30,36 +31,41 @@ def failures_of(program: Program) -> list[Op]:
 
 
 def has_64_bits(program: Program) -> bool:
+    """The status and the counters of loops have 64 bits too."""
     ops = list(program.body.walk())
-    types = [atom.type for op in ops for atom in (*op.inputs, *op.outputs)]
-    wide = any(str(type.dtype) in ("int64", "uint64", "float64", "complex128") for type in types)
-    return (
-        wide
-        or any(op.name in (*_STATUS_OPS, *LOOPS) for op in ops)
-        or any(
-            x.type.dtype.itemsize >= 8 for x in program.inputs if isinstance(x.type.dtype, np.dtype)
-        )
-    )
+    atoms = [*program.inputs, *(atom for op in ops for atom in (*op.inputs, *op.outputs))]
+    dtypes = {atom.type.dtype for atom in atoms}
+    counts = any(op.name in (*_STATUS_OPS, *LOOPS) for op in ops)
+    return counts or any(str(dtype) in _WIDE for dtype in dtypes)
 
 
 def evaluate(
-    program: Program, inputs: Sequence[Any], is_final: bool, call: Any = None
+    program: Program,
+    inputs: Sequence[Any],
+    is_final: bool,
+    call: Any = None,
+    *,
+    for_cpu: bool = False,
 ) -> tuple[Any, list[Any]]:
     """The status, or None if nothing can fail, and the results.
 
     is_final: whether nothing will differentiate or batch this. call: the host's number for the run.
+    for_cpu: whether only this process's CPU will run it, so that loops can be single kernels.
     """
     codes = {op: code for code, op in enumerate(failures_of(program), 1)}
     emitter = _Emitter(dict(zip(program.inputs, inputs)), codes, is_final, call)
-    return emitter.block(program.body, _State(np.int64(0) if codes else None, True))
+    state = _State(np.int64(0) if codes else None, wants_kernels=for_cpu)
+    return emitter.block(program.body, state)
 
 
 @dataclasses.dataclass
 class _State:
-    """active: under `vmap` both arms of a branch run, and a loop must not start in the wrong one."""
+    """active: under `vmap` both arms of a branch run, and no loop may start in the wrong one."""
 
     status: Any
-    active: Any
+    active: Any = True
+    is_in_loop: bool = False
+    wants_kernels: bool = False
 
     @property
     def sound(self) -> Any:
@@ -79,12 +85,9 @@ class _Emitter:
         type, value = atom.type, atom.value
         if value is None:
             return jnp.zeros(type.shape, type.dtype)
-        if (
-            isinstance(value, np.ndarray)
-            and value.size > 1
-            and value.tobytes() == value.flat[0].tobytes() * value.size
-        ):
-            return lax.full(type.shape, value.flat[0], type.dtype)
+        if isinstance(value, np.ndarray) and value.size > 1:  # noqa: SIM102
+            if value.tobytes() == np.full_like(value, value.flat[0]).tobytes():
+                return lax.full(type.shape, value.flat[0], type.dtype)
         return value
 
     def exact(self, atoms: Sequence[Atom], like: Sequence[Any]) -> list[Any]:
@@ -93,19 +96,26 @@ class _Emitter:
 
     def block(self, block: Block, state: _State) -> tuple[Any, list[Any]]:
         *ops, exit = block.ops
+        fences = in_place.fences(block) if self.is_final and state.is_in_loop else {}
+        outer = {atom: self.values.get(atom) for atoms in fences.values() for atom in atoms}
         for op in ops:
+            if atoms := fences.get(op):
+                self.values[in_place.STATUS] = state.status
+                self.values.update(zip(atoms, in_place.fence_p.bind(*map(self.read, atoms))))
+                state.status = self.values[in_place.STATUS]
             results = getattr(self, f"_{op.name}")(op, state)
             self.values.update(zip(op.outputs, results or ()))
-        return state.status, self.exact(exit.inputs, exit.attrs["target"].outputs)
+        results = self.exact(exit.inputs, exit.attrs["target"].outputs)
+        self.values.update(outer)
+        return state.status, results
 
     def _can_fail(self, op: Op) -> bool:
         return any(inner in self.codes for block in op.blocks for inner in block.walk())
 
     def _primitive(self, op: Op, state: _State) -> list[Any]:
         primitive = op.attrs["primitive"]
-        results = primitive.bind(
-            *map(self.read, op.inputs), **primitive.get_bind_params(op.attrs["params"])
-        )
+        params = primitive.get_bind_params(op.attrs["params"])
+        results = primitive.bind(*map(self.read, op.inputs), **params)
         return results if primitive.multiple_results else [results]
 
     def _get(self, op: Op, state: _State) -> list[Any]:
@@ -127,71 +137,63 @@ class _Emitter:
         state.status = lax.select(state.sound & ~jnp.asarray(ok), failed, state.status)
 
     def _host_call(self, op: Op, state: _State) -> list[Any]:
-        enabled = state.sound & state.active
-        ok, results = host.call(
-            op.attrs["function"],
-            self.call,
-            enabled,
-            list(map(self.read, op.inputs)),
-            op.attrs["types"],
-        )
+        enabled, arrays = state.sound & state.active, list(map(self.read, op.inputs))
+        ok, results = host.call(op.attrs["function"], self.call, enabled, arrays, op.attrs["types"])
         state.status = lax.select(enabled & ~ok, np.int64(self.codes[op]), state.status)
         return results
 
     def _if(self, op: Op, state: _State) -> list[Any]:
         condition, can_fail = self.read(op.inputs[0]), self._can_fail(op)
 
-        def arm(block: Block, taken: Any) -> Any:
-            active = True if self.is_final else taken & state.active
-            status, results = self.block(block, _State(state.status, active))
+        def arm(is_first: bool) -> Any:
+            active = self.is_final or (jnp.asarray(condition) == is_first) & state.active
+            inner = dataclasses.replace(state, active=active)
+            status, results = self.block(op.blocks[not is_first], inner)
             return status if can_fail else None, results
 
-        then = functools.partial(arm, op.blocks[0], condition)
-        otherwise = functools.partial(arm, op.blocks[1], self.is_final or ~jnp.asarray(condition))
-        status, results = lax.cond(condition, lambda: then(), lambda: otherwise())
+        status, results = lax.cond(condition, lambda: arm(True), lambda: arm(False))
         state.status = status if can_fail else state.status
         return results
 
     def _while(self, op: Op, state: _State) -> list[Any]:
+        if state.wants_kernels and kernels.fits_one_kernel(op):
+            inner = dataclasses.replace(state, wants_kernels=False)
+            status, results = kernels.as_one_kernel(lambda: self._loop(op, inner))
+        else:
+            status, results = self._loop(op, state)
+        state.status = state.status if status is None else status
+        return results
+
+    _for = _while
+
+    def _loop(self, op: Op, state: _State) -> tuple[Any, list[Any]]:
         body, counted, can_fail = op.blocks[0], op.name == "for", self._can_fail(op)
-        count = self.read(op.inputs[0]) if counted else None
-        always = counted and all(
-            isinstance(x, Const) and x.value for x in (op.inputs[1], body.ops[-1].inputs[0])
-        )
+        count, always = self.read(op.inputs[0]) if counted else None, never_breaks(op)
+
+        def state_with(status: Any) -> _State:
+            status = status if can_fail else state.status
+            return dataclasses.replace(state, status=status, is_in_loop=True)
 
         def trip(carry: Any) -> Any:
             i, status, values = carry
             self.values.update(zip(body.params, [i] * counted + values))
-            status, values = self.block(
-                body, _State(status if can_fail else state.status, state.active)
-            )
+            status, values = self.block(body, state_with(status))
             return i + 1 if counted else None, status if can_fail else None, values
 
         def goes_on(carry: Any) -> Any:
             i, status, values = carry
             going = (i < count) & (always or values[0]) if counted else values[0]
-            return going & _State(status if can_fail else state.status, True).sound & state.active
+            return going & state_with(status).sound & state.active
 
-        carry = (
-            np.int64(0) if counted else None,
-            state.status if can_fail else None,
-            self.exact(op.inputs[counted:], op.outputs),
-        )
-        if always and isinstance(op.inputs[0], Const):
-            carry, _ = lax.scan(
-                lambda carry, _: (trip(carry), None),
-                carry,
-                length=int(count),
-                unroll=op.attrs.get("unroll") or 1,
-            )
+        initial = self.exact(op.inputs[counted:], op.outputs)
+        carry = np.int64(0) if counted else None, state.status if can_fail else None, initial
+        unroll = op.attrs.get("unroll")
+        if always and (length := number(op.inputs[0])) is not None and (unroll or not self.is_final):
+            carry, _ = lax.scan(lambda x, _: (trip(x), None), carry, None, length, unroll=unroll or 1)
         else:
-            carry = (lax.while_loop if self.is_final else reversible.while_loop)(
-                goes_on, trip, carry
-            )
-        state.status = carry[1] if can_fail else state.status
-        return carry[2]
-
-    _for = _while
+            run = lax.while_loop if self.is_final else reversible.while_loop
+            carry = run(goes_on, trip, carry)
+        return carry[1], carry[2]
 
 
 def _as_type(value: Any, type: Any) -> Any:

@@ -10,12 +10,10 @@ import dataclasses
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
-import numpy as np
-
-from tostatic.ir.ops import BOOL, LOOPS, carried
+from tostatic.ir.ops import LOOPS, carried
 from tostatic.ir.program import Atom, Block, Const, Op, Program, Var
+from tostatic.passes.rewriting import FALSE, TRUE
 
-TRUE, FALSE = Const(BOOL, np.True_), Const(BOOL, np.False_)
 _LONG_CHAIN = 12  # More early exits in a row than this are split in halves, to nest less deeply.
 
 

@@ -10,6 +10,11 @@ from collections.abc import Callable
 
 from tostatic.ir.program import Block, Op, Program
 from tostatic.ir.verify import verify
+from tostatic.passes.branches import flatten_branches
+from tostatic.passes.checks import blur_checks, merge_checks, settle_soundness
+from tostatic.passes.last_trips import sink_last_trips
+from tostatic.passes.ranges import use_ranges
+from tostatic.passes.repeats import drop_repeats, hoist_invariants
 from tostatic.passes.dead_code import drop_dead_code
 from tostatic.passes.exits import remove_exits
 from tostatic.passes.simplify import simplify
@@ -19,18 +24,23 @@ log = logging.getLogger("tostatic")
 
 # What lowering cannot do without.
 REQUIRED: list[Pass] = [drop_dead_code, remove_exits, simplify, drop_dead_code]
+TIDY: list[Pass] = [drop_repeats, simplify, drop_dead_code]
 # For any program.
-GENERAL: list[Pass] = []
+GENERAL: list[Pass] = [sink_last_trips, *REQUIRED, use_ranges, settle_soundness, *TIDY]
 # Only for a program that no transformation of JAX's will see: a select would let the NaN of a
 # branch that is not taken into a gradient.
-FINAL: list[Pass] = []
+FINAL: list[Pass] = [flatten_branches, *TIDY, hoist_invariants, merge_checks]
 
 
-def optimise(program: Program, is_final: bool) -> Program:
-    """A new Program, ready for lowering. `TOSTATIC_PASSES` may be "off" or "verify"."""
+def optimise(program: Program, is_final: bool, may_blur: bool = False) -> Program:
+    """A new Program, ready for lowering. `TOSTATIC_PASSES` may be "off" or "verify".
+
+    may_blur: whether the caller will make an exact run, if this program says only that it failed.
+    """
     mode = os.environ.get("TOSTATIC_PASSES", "").split(",")
     program = copy_of(program)
-    for step in REQUIRED + ([] if "off" in mode else GENERAL + FINAL * is_final):
+    steps = GENERAL + [blur_checks] * may_blur + FINAL * is_final
+    for step in REQUIRED if "off" in mode else steps:
         start = time.perf_counter()
         program = step(program)
         log.debug("%s: %s took %.3f s", program.name, step.__name__, time.perf_counter() - start)

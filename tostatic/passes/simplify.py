@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-import numpy as np
-
-from tostatic.ir.ops import LOOPS, carried
+from tostatic.ir.ops import LOOPS
 from tostatic.ir.program import Atom, Block, Const, Op, Program
+from tostatic.passes.rewriting import Renaming, is_undefined, number, origins, rename, slots
 
 
 def simplify(program: Program) -> Program:
@@ -15,26 +12,14 @@ def simplify(program: Program) -> Program:
     return program
 
 
-def _is_undefined(atom: Atom) -> bool:
-    return isinstance(atom, Const) and atom.value is None
-
-
 def _equal(a: Atom, b: Atom) -> bool:
-    if (
-        not (isinstance(a, Const) and isinstance(b, Const))
-        or a.type.shape
-        or _is_undefined(a)
-        or _is_undefined(b)
-    ):
-        return a is b
-    return (
-        isinstance(a.type.dtype, np.dtype)
-        and np.asarray(a.value).tobytes() == np.asarray(b.value).tobytes()
-    )
+    return a is b or (number(a) is not None and repr(number(a)) == repr(number(b)))
 
 
-def _simplify(block: Block, renamed: dict[Atom, Atom]) -> None:
+def _simplify(block: Block, renamed: Renaming) -> None:
     ops: list[Op] = []
+    opposites: Renaming = {}
+    branches: dict[Atom, Op] = {}
     for op in block.ops:
         op.inputs = [renamed.get(atom, atom) for atom in op.inputs]
         if op.name in LOOPS:
@@ -45,40 +30,74 @@ def _simplify(block: Block, renamed: dict[Atom, Atom]) -> None:
             ops += taken.ops
             continue
         elif op.name == "if":
+            if op.inputs[0] in opposites:
+                op.inputs, op.blocks = [opposites[op.inputs[0]]], op.blocks[::-1]
+            if earlier := branches.get(op.inputs[0]):
+                _use_latest_arrays(op, earlier, renamed)
+            branches[op.inputs[0]] = op
             _simplify_branch(op, renamed)
+            for output, *values in zip(op.outputs, *(arm.ops[-1].inputs for arm in op.blocks)):
+                if number(values[0]) is False and number(values[1]) is True:
+                    opposites[output] = op.inputs[0]
         ops.append(op)
     block.ops = ops
 
 
-def _simplify_branch(op: Op, renamed: dict[Atom, Atom]) -> None:
+def _use_latest_arrays(op: Op, earlier: Op, renamed: Renaming) -> None:
+    """An array that an earlier branch on the same condition passed on need not be kept apart."""
+    for arm, before in zip(op.blocks, earlier.blocks):
+        passed = zip(before.ops[-1].inputs, earlier.outputs)
+        latest = {old: new for old, new in passed if new.type.shape and new not in renamed}
+        if latest:
+            rename(arm.ops, renamed)
+            rename(arm.ops, {**latest})
+
+
+def _simplify_branch(op: Op, renamed: Renaming) -> None:
     for arm in op.blocks:
         _simplify(arm, renamed)
     inside = {var for arm in op.blocks for inner in arm.ops for var in inner.outputs}
-    seen: dict[tuple[int, int], Atom] = {}
-    for output, a, b in zip(op.outputs, *(arm.ops[-1].inputs for arm in op.blocks)):
-        if (_equal(a, b) or _is_undefined(b)) and a not in inside:
+    ends = [arm.ops[-1].inputs for arm in op.blocks]
+    if any(is_undefined(atom) and atom.type.shape for atom in ends[0] + ends[1]):
+        _fill_arrays(op, inside)
+    seen: dict[tuple[Atom, Atom], Atom] = {}
+    for output, a, b in zip(op.outputs, *ends):
+        if (_equal(a, b) or is_undefined(b)) and a not in inside:
             renamed[output] = a
-        elif _is_undefined(a) and b not in inside:
+        elif is_undefined(a) and b not in inside:
             renamed[output] = b
-        elif output.type.dtype == bool and not output.type.shape and _are((a, b), (True, False)):
+        elif number(a) is True and number(b) is False:
             renamed[output] = op.inputs[0]
-        elif seen.setdefault((id(a), id(b)), output) is not output:
-            renamed[output] = seen[id(a), id(b)]
+        elif seen.setdefault((a, b), output) is not output:
+            renamed[output] = seen[a, b]
 
 
-def _are(atoms: Sequence[Atom], values: Sequence[bool]) -> bool:
-    return all(
-        isinstance(x, Const) and x.value is not None and bool(x.value) == v
-        for x, v in zip(atoms, values)
-    )
+def _fill_arrays(op: Op, inside: set[Atom]) -> None:
+    """Where one arm's value is not read, give its own state of the other's array: one buffer."""
+    ends = [arm.ops[-1].inputs for arm in op.blocks]
+    starts = [origins(arm) for arm in op.blocks]
+    latest = [{start.get(x, x): x for x in end} for start, end in zip(starts, ends)]
+    for this, other in ((0, 1), (1, 0)):
+        for position, atom in enumerate(ends[other]):
+            origin = starts[other].get(atom, atom)
+            if atom.type.shape and is_undefined(ends[this][position]) and origin not in inside:
+                ends[this][position] = latest[this].get(origin, origin)
 
 
-def _simplify_loop(op: Op, renamed: dict[Atom, Atom]) -> None:
-    body, params = op.blocks[0], carried(op)
+def _simplify_loop(op: Op, renamed: Renaming) -> None:
+    body = op.blocks[0]
     _simplify(body, renamed)
-    initial, fixed = op.inputs[op.name == "for" :], dict[Atom, Atom]()
-    for position, (param, first, last) in enumerate(zip(params, initial, body.ops[-1].inputs)):
-        if position and (last is param or _equal(last, first) or _is_undefined(last)):
-            fixed[param] = renamed[op.outputs[position]] = first
+    inside = {*body.params, *(var for inner in body.ops for var in inner.outputs)}
+    fixed: Renaming = {}
+    twins: dict[Atom, tuple[Atom, Atom, Atom]] = {}
+    for param, first, last, output in sorted([*slots(op)][1:], key=lambda s: is_undefined(s[1])):
+        if last is param or _equal(last, first) or is_undefined(last):
+            fixed[param] = renamed[output] = first
+        elif is_undefined(first) and last not in inside:
+            fixed[param] = renamed[output] = last
+        elif last in twins and (is_undefined(first) or _equal(first, twins[last][0])):
+            _, fixed[param], renamed[output] = twins[last]
+        else:
+            twins[last] = first, param, output
     if fixed:
         _simplify(body, fixed)

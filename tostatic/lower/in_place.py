@@ -1,0 +1,72 @@
+"""Keeps XLA's CPU compiler from copying an array that a loop updates.
+
+XLA fuses a read of an array into the ops that use it. If one of those comes after a store, it
+needs the old contents, and copies them on every trip. A fence is a call that it cannot see into:
+what passes through one together with the array has been read before the store.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from jax.extend.core import Primitive
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import func
+from jax.interpreters import mlir
+
+from tostatic.ir.ops import INT, LOOPS
+from tostatic.ir.program import Atom, Block, Op, Var
+from tostatic.passes.rewriting import is_numeric, is_update, reads, size
+
+fence_p = Primitive("fence")
+fence_p.multiple_results = True
+fence_p.def_impl(lambda *values: values)
+fence_p.def_abstract_eval(lambda *types: types)
+_SMALL = 8  # Copying this many elements costs no more than the fusion that a fence prevents.
+STATUS = Var(INT, "status")  # Stands for the status, which checks compute from what they read.
+
+
+def _opaque_call(context: Any, *values: Any) -> Any:
+    types, module = [value.type for value in values], context.module_context
+    with ir.InsertionPoint(module.module.body):
+        identity = func.FuncOp("fence", (types, types), visibility="private")
+    module.symbol_table.insert(identity)
+    with ir.InsertionPoint(identity.add_entry_block()):
+        func.ReturnOp(list(identity.arguments))
+    call = func.CallOp(types, ir.FlatSymbolRefAttr.get(identity.name.value), list(values))
+    attributes = {"inlineable": ir.StringAttr.get("false")}
+    call.attributes["mhlo.frontend_attributes"] = ir.DictAttr.get(attributes)
+    return call.results
+
+
+mlir.register_lowering(fence_p, lambda context, *values: values)
+mlir.register_lowering(fence_p, _opaque_call, platform="cpu")
+
+
+def fences(block: Block) -> dict[Op, list[Atom]]:
+    """What passes through a fence before each op that overwrites an array."""
+    inputs = [reads(op) for op in block.ops]
+    last_use = {atom: position for position, atoms in enumerate(inputs) for atom in atoms}
+    sources: dict[Atom, frozenset[Atom]] = {}  # for each live value, the arrays it was read from
+    found = {}
+    for position, op in enumerate(block.ops):
+        arrays = _overwritten(op)
+        pending = [x for x, read in sources.items() if not read.isdisjoint(arrays)] if arrays else []
+        if pending := [x for x in pending if is_numeric(x) and x not in arrays]:
+            found[op] = [*arrays, *pending]
+            sources.update(dict.fromkeys(found[op], frozenset()))
+        read = frozenset(x for x in inputs[position] if size(x) > _SMALL and x not in arrays)
+        read = read.union(*(sources.get(x, ()) for x in inputs[position]))
+        sources.update({x: read for x in op.outputs if x in last_use and read})
+        for atom in inputs[position]:
+            if last_use[atom] == position:
+                sources.pop(atom, None)
+        if op.name == "check":
+            sources[STATUS] = sources.get(STATUS, frozenset()) | read
+    return found
+
+
+def _overwritten(op: Op) -> list[Atom]:
+    arrays = op.inputs if op.name in LOOPS else op.inputs[:1] if is_update(op) else []
+    large = (x for x in arrays if isinstance(x, Var) and is_numeric(x) and size(x) > _SMALL)
+    return list(dict.fromkeys(large))

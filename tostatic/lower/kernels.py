@@ -1,0 +1,72 @@
+"""Has XLA's CPU compiler make one kernel of a whole loop nest.
+
+Otherwise its runtime dispatches each fused op of each trip on its own, at about 50 ns. XLA does
+this itself only for loops that touch under a kilobyte.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend.core import jaxprs_in_params
+
+from tostatic.ir.program import Op, Var
+from tostatic.lower.in_place import fence_p
+from tostatic.passes.rewriting import MOVES, QUICK, REDUCTIONS, SLOW, is_numeric, kind, size
+
+# From these sizes on, an op goes to a library or to several threads, which a kernel cannot do.
+_ELEMENTWISE, _REDUCED, _MATRIX = 100_000, 4096, 2**16
+_STRUCTURE = frozenset(
+    "check cond custom_jvp_call custom_vjp_call exit for if jit lax.while scan sound while".split()  # noqa: SIM905
+)
+
+
+def fits_one_kernel(loop: Op) -> bool:
+    return all(_fits(*step) for op in loop.blocks[0].walk() for step in _steps(op))
+
+
+def _steps(op: Op) -> Iterator[tuple[str, list[Any], list[Any]]]:
+    yield kind(op), op.inputs, op.outputs
+    for jaxpr in jaxprs_in_params(op.attrs.get("params", {})):
+        for eqn in jaxpr.eqns:
+            inputs, outputs = ([Var(x.aval) for x in xs] for xs in (eqn.invars, eqn.outvars))
+            attrs = {"primitive": eqn.primitive, "params": eqn.params}
+            yield from _steps(Op("primitive", [*inputs], outputs, attrs))
+
+
+def _fits(name: str, inputs: list[Any], outputs: list[Any]) -> bool:
+    if not all(map(is_numeric, outputs)):
+        return False
+    if name in ("set", "dynamic_update_slice"):
+        return size(inputs[1]) <= _ELEMENTWISE
+    if name.startswith("scatter"):  # With one index, XLA makes it a plain store.
+        return inputs[1].type.ndim == 1 and size(inputs[2]) <= _ELEMENTWISE
+    if name == "dot_general":
+        return min(x.type.ndim for x in inputs) <= 1 and max(map(size, inputs)) <= _MATRIX
+    if name in REDUCTIONS:
+        return size(inputs[0]) < _REDUCED
+    if name in QUICK or name in SLOW or name in MOVES or name == "gather":
+        return max(map(size, outputs)) <= _ELEMENTWISE
+    return name in _STRUCTURE
+
+
+def as_one_kernel(run: Callable[[], Any]) -> Any:
+    """XLA aborts on a kernel with an unused parameter, and it puts constants in the place of
+    parameters. The first two fences rule out both; the last makes every result the call's own.
+    """
+    closed, outline = jax.make_jaxpr(run, return_shape=True)()
+
+    def kernel(*inputs: Any) -> Any:
+        return _fenced(jax.core.eval_jaxpr(closed.jaxpr, _fenced(inputs)))
+
+    results = jax.jit(kernel)(*_fenced(closed.consts))
+    results = set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")
+    return jax.tree.structure(outline).unflatten(results)
+
+
+def _fenced(values: Sequence[Any]) -> list[Any]:
+    return fence_p.bind(*values, np.int32(0))[:-1]

@@ -1,0 +1,167 @@
+"""Finds the range of each integer and bool, and drops the tests and checks that it decides.
+
+A branch's condition holds in its arm, and a loop's in its body. A check's holds after it: once
+one has failed, nothing that is computed later reaches the caller.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+import numpy as np
+
+from tostatic.ir.ops import LOOPS
+from tostatic.ir.program import Atom, Block, Op, Program, Var
+from tostatic.passes import intervals
+from tostatic.passes.intervals import Range, hull, meet, whole
+from tostatic.passes.rewriting import FALSE, TRUE, Renaming, kind, number, rename, slots
+
+_MOST_TRIPS = 2**56  # Two years, at a nanosecond each. So a counter cannot overflow.
+_DEEPEST_SEARCH = 4  # Each nested search for a loop's ranges multiplies the time.
+
+
+def use_ranges(program: Program) -> Program:
+    analysis = _Analysis({var: op for op in program.body.walk() for var in op.outputs})
+    analysis.block(program.body, is_sure=True)
+    rename(program.body.ops, analysis.renamed)
+    return program
+
+
+class _Analysis:
+    """`is_sure` is false while the ranges of some loop's parameters are only a guess."""
+
+    def __init__(self, definers: dict[Atom, Op]) -> None:
+        self.definers = definers
+        self.known: dict[Atom, Range] = {}
+        self.trail: list[tuple[Atom, Range]] = []
+        self.renamed: Renaming = {}
+        self.searches = 0
+
+    def of(self, atom: Atom) -> Range:
+        if isinstance(value := number(atom), int):
+            return int(value), int(value)
+        return self.known.get(atom) or whole(atom)
+
+    def note(self, atom: Atom, range: Range) -> None:
+        self.trail.append((atom, self.of(atom)))
+        self.known[atom] = range
+
+    @contextlib.contextmanager
+    def given(self, condition: Atom, truth: int = 1) -> Iterator[None]:
+        mark = len(self.trail)
+        self.assume(condition, (truth, truth))
+        yield
+        while len(self.trail) > mark:
+            atom, self.known[atom] = self.trail.pop()
+
+    def assume(self, atom: Atom, range: Range) -> None:
+        pending = [(atom, range)]
+        while pending:
+            atom, range = pending.pop()
+            old = self.of(atom)
+            if not isinstance(atom, Var) or not intervals.is_tracked(atom):
+                continue
+            if (new := meet(old, range)) == old or new[0] > new[1]:
+                continue
+            self.note(atom, new)
+            if (op := self.definers.get(atom)) and op.name == "if":
+                ends = [arm.ops[-1].inputs[op.outputs.index(atom)] for arm in op.blocks]
+                for taken, end, other in ((1, *ends), (0, *ends[::-1])):
+                    if isinstance(value := number(other), int) and not new[0] <= value <= new[1]:
+                        pending += [(end, new), (op.inputs[0], (taken, taken))]
+            elif op and all(map(intervals.is_tracked, op.inputs)):
+                pending += zip(op.inputs, intervals.backward(op, new, [*map(self.of, op.inputs)]))
+
+    def block(self, block: Block, is_sure: bool) -> None:
+        passed = set()
+        for op in block.ops:
+            if op.name == "check":
+                passed |= {op} if self.of(op.inputs[0]) == (1, 1) else set()
+                self.assume(op.inputs[0], (1, 1))
+            elif op.name == "if":
+                self.branch(op, is_sure)
+            elif op.name in LOOPS:
+                self.loop(op, is_sure)
+            elif op.name == "primitive" and all(map(intervals.is_tracked, op.inputs + op.outputs)):
+                self.leaf(op, is_sure)
+        if is_sure:
+            block.ops = [op for op in block.ops if op not in passed]
+
+    def leaf(self, op: Op, is_sure: bool) -> None:
+        ranges = [*map(self.of, op.inputs)]
+        if (result := intervals.forward(op, ranges)) is None:
+            return
+        self.note(output := op.outputs[0], result)
+        if not is_sure:
+            return
+        if output.type.dtype == np.bool_ and result[0] == result[1]:
+            self.renamed[output] = TRUE if result[0] else FALSE
+        elif (which := intervals.chosen(op, ranges)) is not None:
+            self.renamed[output] = self.renamed.get(op.inputs[which], op.inputs[which])
+
+    def branch(self, op: Op, is_sure: bool) -> None:
+        ends = []
+        for arm, truth in zip(op.blocks, (1, 0)):
+            with self.given(op.inputs[0], truth):
+                self.block(arm, is_sure)
+                ends.append([*map(self.of, arm.ops[-1].inputs)])
+        for output, a, b in zip(op.outputs, *ends):
+            self.note(output, hull(a, b))
+
+    def loop(self, op: Op, is_sure: bool) -> None:
+        body, params = op.blocks[0], [slot[0] for slot in slots(op)]
+        trips = max(self.of(op.inputs[0])[1], 1) if op.name == "for" else _MOST_TRIPS
+        initial = op.inputs[op.name == "for" :]
+        limits = [self.drift(*slot[:3], trips) for slot in slots(op)]
+        with self.given(initial[0]):
+            first = [*map(self.of, initial)]
+
+        def trip(ranges: list[Range], is_sure: bool) -> tuple[list[Range], list[Range]]:
+            """The ranges as any trip starts, and as one ends."""
+            with self.given(params[0]):
+                if op.name == "for":
+                    self.note(body.params[0], (0, trips - 1))
+                for param, range in zip(params[1:], ranges[1:]):
+                    self.note(param, range)
+                self.block(body, is_sure)
+                values = body.ops[-1].inputs
+                last = [*map(self.of, values)]
+                self.assume(values[0], (1, 1))
+                return [*map(meet, map(hull, first, map(self.of, values)), limits)], last
+
+        ranges = limits
+        if self.searches < _DEEPEST_SEARCH and any(map(intervals.is_tracked, params[1:])):
+            self.searches += 1
+            ranges, found = first, trip(first, False)[0]
+            while (wider := [*map(intervals.widen, ranges, found, limits)]) != ranges:
+                ranges, found = wider, trip(wider, False)[0]
+            ranges = found
+            self.searches -= 1
+        for output, start, end in zip(op.outputs, initial, trip(ranges, is_sure)[1]):
+            self.note(output, hull(self.of(start), end))
+
+    def drift(self, param: Var, first: Atom, last: Atom, trips: int) -> Range:
+        """How far a counter can get before the last trip."""
+        if not intervals.is_tracked(param) or not (step := self.step(param, last, 6)):
+            return whole(param)
+        low, high = self.of(first)
+        reach = low + min(step[0], 0) * (trips - 1), high + max(step[1], 0) * (trips - 1)
+        return intervals.unless_wrapped(reach, param)
+
+    def step(self, param: Var, atom: Atom, depth: int) -> Range | None:
+        """The range of `atom - param`."""
+        if atom is param:
+            return 0, 0
+        if not depth or not (op := self.definers.get(atom)):
+            return None
+        sources, change = [], 0
+        if op.name == "if":
+            sources = [arm.ops[-1].inputs[op.outputs.index(atom)] for arm in op.blocks]  # type: ignore[arg-type]
+        elif kind(op) in ("add", "sub") and (change := number(op.inputs[1])) is not None:
+            sources, change = op.inputs[:1], change if kind(op) == "add" else -change
+        steps = [step for x in sources if (step := self.step(param, x, depth - 1))]
+        if not steps or len(steps) < len(sources):
+            return None
+        low, high = hull(steps[0], steps[-1])
+        return low + change, high + change

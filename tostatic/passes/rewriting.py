@@ -1,0 +1,185 @@
+"""What passes ask about ops, and how they make new ones."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+from jax.extend.core import Literal
+
+from tostatic.ir.ops import BOOL, INT, LOOPS, carried
+from tostatic.ir.program import Atom, Block, Const, Op, Type, Var
+
+Renaming = dict[Atom, Atom]
+TRUE, FALSE = Const(BOOL, np.True_), Const(BOOL, np.False_)
+
+# Primitives that take about a cycle for an element, and those that take tens of cycles.
+QUICK = frozenset(
+    """abs add add_any and clamp convert_element_type eq ge gt integer_pow is_finite le lt max min
+    mul ne neg not or select_n shift_left shift_right_arithmetic shift_right_logical sign square
+    sub xor ceil floor round stop_gradient bitcast_convert_type real imag complex conj""".split()  # noqa: SIM905
+)
+SLOW = frozenset(
+    """acos asin atan atan2 cbrt cos cosh div erf exp exp2 expm1 log log1p logistic pow rem rsqrt
+    sin sinh sqrt tan tanh""".split()  # noqa: SIM905
+)
+MOVES = frozenset(
+    """broadcast_in_dim concatenate copy dynamic_slice get iota pad reshape rev slice split squeeze
+    stack transpose""".split()  # noqa: SIM905
+)
+REDUCTIONS = frozenset(
+    "argmax argmin reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum".split()  # noqa: SIM905
+)
+# None of these has an effect, can fail, or takes a time that depends on values.
+PLAIN = QUICK | SLOW | MOVES | REDUCTIONS
+
+
+def kind(op: Op | None) -> str:
+    """The name of the op, or of its primitive. JAX's own `while` is told apart from ours."""
+    if op is None or op.name != "primitive":
+        return op.name if op else ""
+    name = op.attrs["primitive"].name
+    return "lax.while" if name == "while" else name
+
+
+def size(atom: Atom) -> float:
+    """The number of elements. One that is not known until export's caller gives it is endless."""
+    shape = atom.type.shape
+    return math.prod(shape) if all(isinstance(n, int) for n in shape) else math.inf
+
+
+def is_undefined(atom: Atom) -> bool:
+    return isinstance(atom, Const) and atom.value is None
+
+
+def is_numeric(atom: Atom) -> bool:
+    return isinstance(atom.type.dtype, np.dtype)
+
+
+def number(atom: Atom) -> Any:
+    """The value of a scalar constant, as Python's; otherwise None."""
+    if isinstance(atom, Var) or atom.type.shape or atom.value is None or not is_numeric(atom):
+        return None
+    return np.asarray(atom.value).item()
+
+
+def integer(value: int) -> Const:
+    return Const(INT, np.int64(value))
+
+
+def is_update(op: Op) -> bool:
+    """Whether the op gives its first input with a part changed, which XLA can do in place."""
+    return kind(op).startswith(("scatter", "dynamic_update_slice")) or op.name == "set"
+
+
+def never_breaks(op: Op) -> bool:
+    return op.name == "for" and all(map(number, (op.inputs[1], op.blocks[0].ops[-1].inputs[0])))
+
+
+def slots(loop: Op) -> Iterator[tuple[Var, Atom, Atom, Var]]:
+    """For each value that a loop carries: the parameter, its first and next value, the output."""
+    first = loop.inputs[loop.name == "for" :]
+    return zip(carried(loop), first, loop.blocks[0].ops[-1].inputs, loop.outputs)
+
+
+def origins(block: Block) -> Renaming:
+    """For each array that the block makes by updates alone, the array that it started as."""
+    found: Renaming = {}
+    for op in block.ops:
+        pairs: list[tuple[Atom, Atom]] = []
+        if is_update(op):
+            pairs = [(op.outputs[0], op.inputs[0])]
+        elif op.blocks and any(var.type.shape for var in op.outputs):
+            ends = [
+                [inner.get(atom, atom) for atom in part.ops[-1].inputs]
+                for part, inner in zip(op.blocks, map(origins, op.blocks))
+            ]
+            if op.name in LOOPS:
+                pairs = [(s[3], s[1]) for s, end in zip(slots(op), ends[0]) if end is s[0]]
+            elif op.name == "if":
+                pairs = [(output, a) for output, a, b in zip(op.outputs, *ends) if a is b]
+        found.update({new: found.get(old, old) for new, old in pairs if new.type.shape})
+    return found
+
+
+def defined_in(block: Block) -> set[Atom]:
+    ops = list(block.walk())
+    params = [var for op in ops for inner in op.blocks for var in inner.params]
+    return {*block.params, *params, *(var for op in ops for var in op.outputs)}
+
+
+def reads(op: Op) -> list[Atom]:
+    """The inputs of the op and of all ops inside it."""
+    return op.inputs + [atom for block in op.blocks for x in block.walk() for atom in x.inputs]
+
+
+def rename(ops: list[Op], renamed: Renaming) -> None:
+    for op in Block(ops=ops).walk():
+        op.inputs = [renamed.get(atom, atom) for atom in op.inputs]
+
+
+def fresh(atom: Atom) -> Var:
+    return dataclasses.replace(atom) if isinstance(atom, Var) else Var(atom.type)
+
+
+def each_block(block: Block, depth: int = 0) -> Iterator[tuple[Block, int]]:
+    """Every block with the number of loops around it, each after the blocks inside it."""
+    for op in block.ops:
+        for inner in op.blocks:
+            yield from each_block(inner, depth + (op.name in LOOPS))
+    yield block, depth
+
+
+def close(op: Op, block: Block, values: Sequence[Atom]) -> None:
+    block.ops.append(Op("exit", list(values), attrs={"target": op}))
+
+
+class Writer:
+    """Collects new ops."""
+
+    def __init__(self) -> None:
+        self.ops: list[Op] = []
+
+    def add(self, name: str, inputs: Sequence[Atom], type: Type, **attrs: Any) -> Var:
+        self.ops.append(Op(name, list(inputs), [Var(type)], attrs))
+        return self.ops[-1].outputs[0]
+
+    def apply(self, primitive: Any, *inputs: Atom) -> Atom:
+        """A primitive that has no parameters."""
+        type, _ = primitive.abstract_eval(*(atom.type for atom in inputs))
+        return self.add("primitive", inputs, type, primitive=primitive, params={}, effects=False)
+
+    def both(self, a: Atom, b: Atom) -> Atom:
+        return b if number(a) else a if number(b) else self.apply(lax.and_p, a, b)
+
+    def select(self, condition: Atom, a: Atom, b: Atom) -> Atom:
+        if a is b or is_undefined(a) or is_undefined(b):
+            return b if is_undefined(a) else a
+        if number(a) is False and number(b) is True:
+            return self.apply(lax.not_p, condition)
+        if number(b) is False:
+            return self.both(condition, a)
+        return self.apply(lax.select_n_p, condition, b, a)
+
+    def trace(self, function: Callable[..., Any], *inputs: Atom) -> list[Atom]:
+        """Whatever a JAX function does."""
+        with jax.core.eval_context(), jax.enable_x64(True):
+            closed = jax.make_jaxpr(function)(*(atom.type for atom in inputs))
+        jaxpr = closed.jaxpr
+        constants = [Const(var.aval, x) for var, x in zip(jaxpr.constvars, closed.consts)]
+        atoms: dict[Any, Atom] = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *inputs]))
+
+        def read(values: Sequence[Any]) -> list[Atom]:
+            return [Const(x.aval, x.val) if isinstance(x, Literal) else atoms[x] for x in values]
+
+        for eqn in jaxpr.eqns:
+            outputs = [Var(var.aval) for var in eqn.outvars]
+            attrs = {"primitive": eqn.primitive, "params": eqn.params, "effects": False}
+            self.ops.append(Op("primitive", read(eqn.invars), outputs, attrs))
+            atoms.update(zip(eqn.outvars, outputs))
+        return read(jaxpr.outvars)
