@@ -80,12 +80,14 @@ FORMS = {
     ),
 }  # fmt: skip
 SIMPLE = [
-    "a = {F}", "b = {F}", "a += {F}", "a, b = {F}, a", "i = {I}", "j = {I}", "j += 1", "flag = bool({B})",
-    "maybe = {F}", "maybe = None", "y = {V}", "y += {F}", "y -= {V}", "x[{P}] = {F}", "x[{I}] += 1",
+    "a = {F}", "b = {F}", "a += {F}", "a, b = {F}, a", "i = {I}", "j = {I}", "j += 1",
+    "flag = bool({B})", "maybe = {F}",
+    "maybe = None", "y = {V}", "y += {F}", "y -= {V}", "x[{P}] = {F}", "x[{I}] += 1",
     "y[{P}], y[0] = y[0], y[{P}]", "m[{P}, {P}] = {F}", "m[{P}] += {F}", "m.T[{P}][1:] = {F}",
     "row = m[{P}]", "row = x[1:5]", "row = row + 1", "row[{P}] = {F}", "row *= -1", "x[:{I}] = {F}",
-    "y[{I}:] += 1", "x[1:] = x[:-1]", "x[x > {F}] = {F}", "y[k[:2] % 6] = {F}", "k[{P}] = {I} % 100",
-    "k += 1", "small[{P}] = {F}", "small += row", "state.total += {F}", "state.count += 1",
+    "y[{I}:] += 1", "x[1:] = x[:-1]", "x[x > {F}] = {F}", "y[k[:2] % 6] = {F}",
+    "k[{P}] = {I} % 100", "k += 1",
+    "small[{P}] = {F}", "small += row", "state.total += {F}", "state.count += 1",
     "state.buffer[{P}] = {F}", "state.buffer = {V} + 0", "state.log.append(float({F}))",
     "items.append({F})", "a = items.pop()", "items[0] = {F}", "items = [v for v in {R} if v > 0]",
     "print('at', int({I}), float({F}) + 0.0)", "assert {B}, 'asserted'",
@@ -126,7 +128,7 @@ class Writer:
         return f"({self.fill(self.pick(forms), depth - 1)})"
 
     def block(self, depth, in_loop, most=3):
-        count = self.draw(st.integers(1 + (not depth), most))
+        count = self.draw(st.integers(1 + 2 * (not depth), most))
         return ["    " + line for _ in range(count) for line in self.statement(depth, in_loop)]
 
     def statement(self, depth, in_loop):

@@ -1,4 +1,4 @@
-"""Generated programs, compiled and plain. For a long run: `python test_generated.py 5000 [seed]`."""
+"""Generated programs, compiled and plain. A long run: `python test_generated.py 5000 [seed]`."""
 
 import collections
 import os

@@ -20,6 +20,7 @@ from tostatic.stage import (
     containers,
     foreign,
     iteration,
+    jax_calls,
     libraries,
     numbers,
     numpy_calls,
@@ -92,6 +93,8 @@ def _of_array(value: Any, name: str) -> Any:
     if is_jax(value):
         if name in _FUNCTIONS:
             return foreign.call(getattr, (value, name), {})
+        if name in ("nonzero", "repeat"):
+            return types.MethodType(getattr(jnp, name), value)
         if name == "at":
             return subscripts.At(value)
         if name in ("weak_type", "aval"):
@@ -121,7 +124,7 @@ def _jax_method(name: str) -> Callable[..., Any]:
         return array if name == "block_until_ready" else getattr(array, name)(*args, **kwargs)
 
     native.__name__ = name
-    return lambda *args, **kwargs: calls.call_jax(native, args, kwargs)
+    return lambda *args, **kwargs: jax_calls.call(native, args, kwargs)
 
 
 def as_numpy(value: Any) -> NDArray:

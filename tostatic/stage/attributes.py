@@ -78,6 +78,8 @@ def _bind(found: Any, owner: Any, kind: type) -> Any:
     """Python's `__get__`. `owner` is None for the class itself."""
     if isinstance(found, Record) or not hasattr(type(found), "__get__"):
         return found
+    if calls.is_compiled(found) and found.__get__(kind) is found:
+        return found
     if isinstance(found, _METHODS) or calls.is_compiled(found):
         return found if owner is None else types.MethodType(found, owner)
     if type(found) in (staticmethod, classmethod):
@@ -111,8 +113,15 @@ def _is_data_descriptor(found: Any) -> bool:
     return hasattr(type(found), "__set__") or hasattr(type(found), "__delete__")
 
 
-def load(owner: Any, name: str, default: Any = UNBOUND) -> Any:
+def _holder(owner: Any, name: str) -> Any:
+    """A compiled function keeps its attributes on what it wraps."""
     owner = now.flow.single(owner)
+    is_own = not calls.is_compiled(owner) or name.startswith("__") or hasattr(type(owner), name)
+    return owner if is_own else load(owner, "__wrapped__")
+
+
+def load(owner: Any, name: str, default: Any = UNBOUND) -> Any:
+    owner = _holder(owner, name)
     if default is not UNBOUND:
         return calls.call(prelude.attribute_or, owner, name, default)
     if isinstance(owner, Super):
@@ -189,9 +198,9 @@ def _from_closed(owner: Any, name: str, found: Any, fallback: Any) -> Any:
     """From an object whose state we cannot see."""
     if isinstance(found, _METHODS):
         return types.MethodType(found, owner)
-    if found is UNBOUND and fallback is not None and not libraries.is_library(fallback.__func__):
-        if name not in storage.namespace(owner):
-            return calls.call(fallback, name)
+    is_users = fallback is not None and not libraries.is_library(fallback.__func__)
+    if found is UNBOUND and is_users and name not in storage.namespace(owner):
+        return calls.call(fallback, name)
     value = now.flow.attempt(getattr, owner, name)
     if owner in now.outside and not isinstance(owner, type):
         return now.outside.attribute(owner, name, value)
@@ -202,7 +211,7 @@ def _from_closed(owner: Any, name: str, found: Any, fallback: Any) -> Any:
 
 def store(owner: Any, name: str, value: Any) -> None:
     """With UNBOUND, delete."""
-    owner = now.flow.single(owner)
+    owner = _holder(owner, name)
     if isinstance(owner, NDArray) and name in ("real", "imag") and value is not UNBOUND:
         return operators.set_item(load(owner, name), ..., value)
     hook = (

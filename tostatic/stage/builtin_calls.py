@@ -41,6 +41,7 @@ from tostatic.stage.values import (
     Scalar,
     Text,
     is_jax,
+    is_tracer,
     needs_constant,
     record,
     type_of,
@@ -135,35 +136,15 @@ def _list(items: Any = ()) -> Any:
 def _to_number(function: Any, method: str) -> None:
     def rule(*args: Any, **kwargs: Any) -> Any:
         args = tuple(map(now.flow.single, args))
-        if args and isinstance(args[0], Text):
-            raise needs_constant(args[0], "is a string that is read as a number")
-        if (
-            args
-            and anatomy.is_object(args[0])
-            and (own := attributes.special(args[0], method)) is not None
-        ):
+        value = args[0] if args else None
+        if isinstance(value, Text):
+            raise needs_constant(value, "is a string that is read as a number")
+        if anatomy.is_object(value) and (own := attributes.special(value, method)) is not None:
             return calls.call(own, *args[1:], **kwargs)
-        if function is round and is_jax(args[0]):
+        if function is round and is_jax(value):
             return foreign.call(round, args, kwargs)
-        is_index = (
-            function is int
-            and len(args) == 1
-            and isinstance(args[0], Scalar)
-            or function is int
-            and len(args) == 1
-            and is_jax(args[0])
-            and not isinstance(args[0], Record)
-        )
-        if (
-            is_index
-            and (
-                data := getattr(args[0], "data", args[0])
-                if isinstance(args[0], Scalar)
-                else args[0]
-            ).dtype.kind
-            in "bi"
-            and not data.ndim
-        ):
+        data = value.data if isinstance(value, Scalar) else value
+        if function is int and is_tracer(data) and not data.ndim and data.dtype.kind in "bi":
             return numbers.as_index(data)
         return operators.on_python_numbers(function, *args, **kwargs)
 
@@ -187,20 +168,12 @@ def _extreme(beats: Any, of_indices: Any) -> Any:
     def rule(*args: Any, **kwargs: Any) -> Any:
         values = list(map(now.flow.narrow, args))
         kinds = set(map(type_of, values))
-        if (
-            len(args) > 1
-            and not kwargs
-            and kinds <= {int, np.int64}
-            and any(isinstance(x, Scalar) for x in values)
-        ):
-            result = functools.reduce(of_indices, map(operators.index, values))
-            kind = numbers.kind_of_sum(list(kinds))
-            return (
-                Scalar(result.data, kind)
-                if isinstance(result, Scalar)
-                else next(x for x in values if not isinstance(x, Scalar) and x == result)
-            )
-        return calls.call(prelude.extreme, beats, args[0] if len(args) == 1 else args, **kwargs)
+        are_indices = kinds <= {int, np.int64} and all(numbers.fits(x, int) for x in values)
+        if len(args) < 2 or kwargs or not are_indices or Scalar not in map(type, values):
+            return calls.call(prelude.extreme, beats, args[0] if len(args) == 1 else args, **kwargs)
+        # Unlike a branch, this keeps what is known of the bounds.
+        result = functools.reduce(of_indices, map(operators.index, values))
+        return numbers.scalar(numbers.data(result), numbers.kind_of_sum(list(kinds)))
 
     return rule
 

@@ -186,9 +186,9 @@ def _list_method(name: str, container: Any, *args: Any) -> Any:
         return container if name == "__iadd__" else None
     held = contents(container)
     key = now.flow.single(args[0]) if args and name not in _HOLDING else None
-    if name in ("__mul__", "__rmul__") and isinstance(count := operators.index(key), Scalar):
-        if DATA <= count.data.needs:
-            return calls.call(prelude.repeated, container, count)
+    count = operators.index(key) if name in ("__mul__", "__rmul__") else None
+    if isinstance(count, Scalar) and count.data.needs >= DATA:
+        return calls.call(prelude.repeated, container, count)
     if name == "__add__":
         is_alike = isinstance(key, storage.container_base(type(container)))
         return calls.call(prelude.joined, container, key) if is_alike else NotImplemented

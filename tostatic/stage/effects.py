@@ -47,6 +47,19 @@ _MAKERS = {
     np.random.default_rng: np.random.Generator,
     np.random.RandomState: np.random.RandomState,
     random.Random: random.Random,
+    **{
+        kind: kind
+        for name in (
+            "Generator",
+            "SeedSequence",
+            "PCG64",
+            "PCG64DXSM",
+            "MT19937",
+            "Philox",
+            "SFC64",
+        )
+        for kind in [getattr(np.random, name)]
+    },
 }
 _DRAWS = {
     id(function)

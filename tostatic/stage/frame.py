@@ -299,7 +299,7 @@ class Frame(plain.Frame):
         def catch(error: BaseException) -> None:
             for kinds, name, handler in handlers:
                 if kinds is None or now.flow.attempt(matching.catches, kinds(), error):
-                    return self._run_handler(handler, name, error)
+                    return self._run_except(handler, name, error)
             now.flow.throw(error)
 
         def finish(leaving: flow.Leaving | None) -> None:
@@ -310,7 +310,7 @@ class Frame(plain.Frame):
 
         now.flow.split(now.flow.block(lambda _: body(), "exceptions" if handlers else None), finish)
 
-    def _run_handler(self, handler: Thunk, name: str | None, error: BaseException) -> None:
+    def _run_except(self, handler: Thunk, name: str | None, error: BaseException) -> None:
         def run() -> None:
             # A bare `raise` needs the exception to be the current one for real.
             try:

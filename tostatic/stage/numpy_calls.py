@@ -13,7 +13,17 @@ from tostatic.errors import Refusal
 from tostatic.numpy import apply, nests
 from tostatic.numpy.operand import Operand
 from tostatic.sizes import padded, replay
-from tostatic.stage import arrays, calls, containers, foreign, iteration, symbols, views
+from tostatic.stage import (
+    arrays,
+    calls,
+    containers,
+    foreign,
+    iteration,
+    jax_calls,
+    libraries,
+    symbols,
+    views,
+)
 from tostatic.stage.arrays import NDArray
 from tostatic.stage.rows import Rows
 from tostatic.stage.state import now
@@ -26,6 +36,16 @@ _DISPATCHING = """sum prod mean std var max min amax amin any all argmax argmin 
     transpose squeeze swapaxes clip round around take repeat argsort searchsorted real imag shape
     ndim size"""
 _TO_METHOD = {getattr(np, name) for name in _DISPATCHING.split()}
+_PURE_MODULES = tuple(
+    """numpy.linalg numpy.fft numpy.lib numpy.polynomial numpy._core numpy.testing scipy.special
+    scipy.linalg scipy.signal scipy.fft scipy.ndimage scipy.spatial.distance""".split()  # noqa: SIM905
+)
+_IMPURE = """loadtxt genfromtxt fromregex savez_compressed open_memmap seterr geterr seterrcall
+    setbufsize info show_config datetime64 nested_iters""".split()  # noqa: SIM905
+_VALUES = (
+    int, float, complex, str, bytes, range, slice, type, np.ndarray, np.generic, np.dtype, np.ufunc,
+    np.finfo, np.iinfo, type(np._NoValue),  # type: ignore[attr-defined]
+)  # fmt: skip
 _GIVE_C_ORDER = {np.ndarray.copy, np.ndarray.flatten, np.ascontiguousarray, np.dot, np.matmul}
 _MAY_BE_VIEWS = {np.reshape, np.ravel, np.ndarray.reshape, np.ndarray.ravel, np.ascontiguousarray}
 
@@ -87,7 +107,7 @@ def _as_one_array(item: Any, columns: Any) -> Any:
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     first = now.flow.single(args[0]) if args else None
     if is_jax(first) and function in _TO_METHOD:
-        return calls.call_jax(function, args, kwargs)
+        return jax_calls.call(function, args, kwargs)
     if now.outside.has_symbols and function in symbols.SHAPED:
         if (made := _with_symbols(function, args, kwargs)) is not None:
             return made
@@ -136,10 +156,30 @@ def _recorded(value: Any) -> Any:
     return value
 
 
+def _is_pure(function: Any) -> bool:
+    if function in apply.IMPURE or getattr(function, "__name__", "") in _IMPURE:
+        return False
+    if (
+        apply.supports(function)
+        or isinstance(function, np.ufunc)
+        or hasattr(function, "__objclass__")
+    ):
+        return True
+    home = getattr(function, "__module__", None) or ""
+    is_value_class = isinstance(function, type) and issubclass(function, _VALUES)
+    is_value_class &= function not in (np.matrix, np.memmap)
+    is_function = not isinstance(function, type) and libraries.is_fixed(function)
+    return is_value_class or (is_function and (home == "numpy" or home.startswith(_PURE_MODULES)))
+
+
+def _is_plain_value(value: Any) -> bool:
+    """Any other object could hide state that no guard watches."""
+    return value is None or value is Ellipsis or isinstance(value, _VALUES)
+
+
 def _on_constants(function: Any, known: Arguments, args: Any, kwargs: Any) -> Any:
-    if function in apply.IMPURE:
-        what = f"`{apply.name_of(function)}`, which uses a file or the print options"
-        raise Refusal(what, "Call it outside, or through `tostatic.host_call`.")
+    if not _is_pure(function) or not all(map(_is_plain_value, nests.leaves((args, kwargs)))):
+        raise calls.refusal(function)
     copies = {id(data): _writable_copy(array, data) for array, data in known.arrays.values()}
     args, kwargs = nests.map_leaves(lambda x: copies.get(id(x), x), (args, kwargs))
     with jax.core.eval_context():
@@ -179,7 +219,7 @@ def _by_tables(function: Any, known: Arguments, args: Any, kwargs: Any) -> Any:
     is_c_ordered &= (
         kwargs.get("order", "C") in "CKA" and function not in views.RULES.keys() - _KEEP_ORDER
     )
-    shared = list(filter(lambda x: x is not None, map(known.original, outcome.shares)))
+    shared = [array for array, x in known.arrays.values() if any(x is y for y in outcome.shares)]
     shared = given[:1] if function in _MAY_BE_VIEWS else shared
 
     def absorb(value: Any) -> Any:
@@ -194,7 +234,7 @@ def _by_tables(function: Any, known: Arguments, args: Any, kwargs: Any) -> Any:
             return foreign.Bridge().absorb(value)
         result = arrays.from_operand(value, is_c_ordered)
         if shared and isinstance(result, NDArray):
-            arrays.maybe_sharing(result, shared, f"`{function.__name__}`")  # type: ignore[arg-type]
+            arrays.maybe_sharing(result, shared, f"`{function.__name__}`")
         return result
 
     return absorb(outcome.result)

@@ -72,36 +72,30 @@ def apply(function: Any, *operands: Any) -> Any:
 
 
 def _apply(function: Any, *operands: Any) -> Any:
-    name = _NAMES[function]
+    name, first = _NAMES[function], operands[0]
     if all(map(is_number, operands)):
         return _on_numbers(name, *operands)
-    numeric = [is_number(x) or isinstance(x, NDArray) or is_jax(x) for x in operands]
-    if all(numeric):
+    others = [x for x in operands if not (is_number(x) or isinstance(x, NDArray) or is_jax(x))]
+    if not others or _reads_as_array(function, others, operands):
         return _on_arrays(function, name, *operands)
-    if isinstance(operands[0], Text) or (type(operands[0]) is str and name in ("mod", "add")):
-        if name in ("add", "mod", "mul"):
-            return text.render(_PLAIN[name], *operands)
-    other = operands[numeric.index(False)]
-    is_array = any(
-        isinstance(x, NDArray) or is_jax(x) or issubclass(type_of(x), np.generic) for x in operands
-    )
-    is_sequence = isinstance(other, (tuple, range, iteration.Range, *containers.SEQUENCES))
-    repeats = name == "mul" and any(map(is_number, operands))
-    if (
-        is_array
-        and is_sequence
-        and not repeats
-        and not isinstance(operands[0], list if function is operator.iadd else ())
-    ):
-        return _on_arrays(function, name, *operands)
-    if any(numeric) and name in ("eq", "ne") and (other is None or isinstance(other, (str, Text))):
-        array = next((x for x in operands if isinstance(x, NDArray)), None)
-        if array is None:
-            return name == "ne"
-        return numpy_calls.call(np.full, (array.shape, name == "ne"), {})
+    if type_of(first) is str and name in ("add", "mod", "mul"):
+        return text.render(_PLAIN[name], *operands)
+    if name in ("eq", "ne") and len(others) == 1 and type_of(others[0]) in (str, type(None)):
+        shapes = [arrays.shape_of(x) for x in operands if isinstance(x, NDArray)]
+        return numpy_calls.call(np.full, (*shapes, name == "ne"), {}) if shapes else name == "ne"
     if any(isinstance(x, (Text, iteration.Range)) for x in operands):
         raise needs_constant(operands, "is a string or a range that is compared")
-    return _by_methods(function, name, *(_as_set(x) for x in operands))
+    return _by_methods(function, name, *map(_as_set, operands))
+
+
+def _reads_as_array(function: Any, others: list[Any], operands: tuple[Any, ...]) -> bool:
+    """Whether an array meets a sequence, unless that is being repeated or extended."""
+    if len(others) == len(operands) or (function is operator.iadd and others[0] is operands[0]):
+        return False
+    array = operands[operands[0] is others[0]]
+    repeats = _NAMES[function] == "mul" and is_number(array)
+    is_sequence = issubclass(type_of(others[0]), (tuple, range, *containers.SEQUENCES))
+    return is_sequence and not repeats and type_of(array) not in PYTHON_DTYPES
 
 
 def _as_set(value: Any) -> Any:
@@ -185,61 +179,36 @@ def _by_methods(function: Any, name: str, a: Any, b: Any = UNBOUND) -> Any:
 
 def _by_method(name: str, owner: Any, method_name: str, other: Any) -> Any:
     method = attributes.special(owner, method_name)
-    if method is None:
+    native: Any = getattr(getattr(method, "__func__", None), "__objclass__", None)
+    if native is object and name == "ne" and not attributes.is_native(owner, "__eq__"):
+        return calls.call(prelude.not_equal, owner, other)
+    if method is None or native is object or (native and not _accepts(native, method_name, other)):
         return NotImplemented
-    native = getattr(getattr(method, "__func__", None), "__objclass__", None)
-    if native is object:
-        return (
-            calls.call(prelude.not_equal, owner, other)
-            if name == "ne" and not attributes.is_native(owner, "__eq__")
-            else NotImplemented
-        )
     if name in _MIRRORED and native in (tuple, *containers.SEQUENCES):
-        compare = _PLAIN[method_name.strip("_")]
-        return (
-            calls.call(prelude.compare_sequences, compare, owner, other)
-            if isinstance(other, native)
-            else NotImplemented
-        )
-    if name in _MIRRORED and native and issubclass(native, dict):
-        if not isinstance(other, dict) or name not in ("eq", "ne"):
-            return NotImplemented
+        return calls.call(prelude.compare_sequences, _PLAIN[method_name.strip("_")], owner, other)
+    if name in ("eq", "ne") and native and issubclass(native, dict):
         equal = calls.call(prelude.equal_mappings, owner, other)
         return equal if name == "eq" else not_(equal)
-    if (
-        native in (tuple, *containers.SEQUENCES)
-        and name == "add"
-        and method_name == "__add__"
-        and not isinstance(other, native)
-    ):
-        return NotImplemented
-    if (
-        native
-        and native not in (tuple, *storage.CONTAINERS)
-        and (anatomy.is_object(other) or name in ("eq", "ne") and isinstance(other, Record))
-    ):
-        return NotImplemented
     return calls.call(method, other)
 
 
+def _accepts(native: type, method_name: str, other: Any) -> bool:
+    """Whether a builtin type's operator would take `other`, and not leave it its turn."""
+    if native in (tuple, *containers.SEQUENCES) and "mul" in method_name:
+        return not anatomy.is_object(other)
+    if native in (tuple, *storage.CONTAINERS):
+        kind = dict if issubclass(native, dict) else (set, frozenset) if native is set else native
+        return method_name in ("__iadd__", "__ior__") or isinstance(other, kind)
+    if native is frozenset:
+        return isinstance(other, (set, frozenset))
+    is_equality = method_name in ("__eq__", "__ne__")
+    return not anatomy.is_object(other) and not (is_equality and isinstance(other, Record))
+
+
 def _unsupported(name: str, *operands: Any) -> Any:
-    opaque = [
-        x
-        for x in operands
-        if not (
-            isinstance(x, Record)
-            or is_jax(x)
-            or anatomy.is_object(x)
-            or type(x) in _SIMPLE
-            or isinstance(x, tuple)
-        )
-    ]
-    if opaque or any(isinstance(x, NDArray) for x in operands):
-        raise Refusal(
-            f"the operator `{name}` on these types",
-            "Convert both sides to arrays or numbers.",
-            operands,
-        )
+    if any(isinstance(x, NDArray) or is_jax(x) or libraries.is_library(x) for x in operands):
+        advice = "Convert both sides to arrays or numbers."
+        raise Refusal(f"the operator `{name}` on these types", advice, operands)
     kinds = " and ".join(repr(type_of(x).__name__) for x in operands)
     now.flow.throw(TypeError(f"unsupported operand type(s) for {name}: {kinds}"))
 
@@ -300,11 +269,21 @@ def _is(a: Any, b: Any) -> Any:
         return boolean(truth(apply(operator.eq, a, b)))
     if isinstance(a, NDArray) and not a.is_view and not b.is_view:
         a, b = a.buffer, b.buffer
+    elif _may_be_rebuilt(a, b):
+        what = "`is` between two tuples, views or JAX arrays, whose identity we do not keep"
+        raise Refusal(what, "Keep a flag that says which one it is.")
     now.outside.identity_matters |= anatomy.is_object(a)
     if a in now.outside and b in now.outside and not anatomy.is_object(a):
-        now.outside.require_identity(a), now.outside.require_identity(b)
+        now.outside.require_identity(a)
+        now.outside.require_identity(b)
     same = now.flow.same_object(a, b)
     return boolean(now.flow.single(same))
+
+
+def _may_be_rebuilt(a: Any, b: Any) -> bool:
+    if isinstance(a, NDArray):
+        return a.is_view and b.is_view and now.flow.same_object(a.buffer, b.buffer) is not False
+    return is_jax(a) or (isinstance(a, tuple) and len(a) == len(b))
 
 
 def is_not(a: Any, b: Any) -> Any:

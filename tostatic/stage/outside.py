@@ -26,14 +26,14 @@ import jax
 import numpy as np
 
 from tostatic import jax_internals
-from tostatic.errors import Refusal
 from tostatic.guards import GuardWriter
 from tostatic.ir.program import Type
+from tostatic.numpy.casts import DTYPES
 from tostatic.stage import anatomy, arrays, libraries, storage, symbols
 from tostatic.stage.heap import Place
 from tostatic.stage.state import Guess, now
 from tostatic.stage.storage import CONTENTS, Items
-from tostatic.stage.values import JAX_ARRAY, PYTHON_DTYPES, UNBOUND, UNREAD, Renewed, Scalar
+from tostatic.stage.values import JAX_ARRAY, PYTHON_DTYPES, UNBOUND, UNREAD, Poison, Renewed, Scalar
 
 _EQUAL_MEANS_SAME = (
     str, bytes, range, frozenset, np.dtype, np.str_, re.Pattern, pathlib.PurePath,
@@ -346,18 +346,14 @@ class Outside:
         return self.staged[id(value)]
 
     def _numpy_array(self, value: Any, name: str, path: str) -> Any:
-        if type(value) is not np.ndarray and not isinstance(value, np.memmap):
-            raise Refusal(
-                f"`{path}`, which is a {type(value).__name__} and no plain NumPy array",
-                "Pass `np.asarray` of it, if its subclass makes no difference.",
-            )
-        if value.dtype.kind not in "biufc" or not value.dtype.isnative or value.dtype.char in "gG":
-            raise Refusal(
-                f"`{path}`, an array of dtype {value.dtype}, which XLA does not have",
-                "Use bools, integers, floats or complex numbers, in the machine's byte order.",
-            )
-        self._same(f"{name}.shape", value.shape, f"the shape of {path}")
         self._same(f"{name}.dtype", value.dtype, f"the dtype of {path}")
+        if type(value) is not np.ndarray and not isinstance(value, np.memmap):
+            what = f"`{path}`, which is a {type(value).__name__} and no plain NumPy array"
+            return Poison(what, "Pass `np.asarray` of it, if its subclass makes no difference.")
+        if value.dtype not in DTYPES:
+            what = f"`{path}`, an array of dtype {value.dtype}, which XLA does not have"
+            return Poison(what, "Use bools or numbers, in the machine's own byte order.")
+        self._same(f"{name}.shape", value.shape, f"the shape of {path}")
         self._same(f"{name}.flags.num & {_FLAGS}", value.flags.num & _FLAGS, f"the flags of {path}")
         if not value.flags.c_contiguous:
             self._same(f"{name}.strides", value.strides, f"the strides of {path}")

@@ -46,10 +46,10 @@ def cycle(iterable: Any) -> Iterator[Any]:
 
 @serves(itertools.chain)
 def chain(*iterables: Any) -> Iterator[Any]:
-    return chain_from(iterables)
+    return chain_from(None, iterables)
 
 
-def chain_from(iterables: Any) -> Iterator[Any]:
+def chain_from(_: Any, iterables: Any) -> Iterator[Any]:
     for iterable in iterables:
         yield from iterable
 

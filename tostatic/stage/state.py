@@ -91,7 +91,7 @@ class _Now(threading.local):
     def staging(self, lessons: Lessons) -> Iterator[None]:
         saved = dict(vars(self))
         self.active, self.lessons, self.guesses = True, lessons, {}
-        self.x64 = jax.config.jax_enable_x64
+        self.x64 = jax.enable_x64.value
         try:
             yield
         finally:

@@ -1,9 +1,115 @@
-"""Turns JAX's control flow into our own where it hides a check or a call of the host."""
+"""Turns JAX's control flow into our own where it hides a check or a call of the host.
+
+Otherwise those could leave the program only by callback: out of order, and with an exception
+wrapped in JAX's own.
+"""
 
 from __future__ import annotations
 
+import dataclasses
+import types
+from collections.abc import Sequence
 from typing import Any
 
+import jax
+import jax.numpy as jnp
+from jax import lax
 
-def restage(builder: Any, primitive: Any, inputs: Any, params: Any) -> list[Any] | None:
-    return None
+from tostatic import checks, jax_internals
+from tostatic.stage.state import now
+
+_CALLS = ("jit", "checkpoint", "remat2", "closed_call", "custom_jvp_call", "custom_vjp_call")
+
+
+def restage(builder: Any, primitive: Any, inputs: Any, params: Any) -> Sequence[Any] | None:
+    """The results, or None if the primitive is to be recorded as it is."""
+    if primitive is checks.report_p:
+        with builder.current():
+            now.flow.branch(inputs[0], lambda: call_host(params["function"], inputs[1:]))
+        return []
+    bodies = tuple(params.values())
+    if not checks.contains(bodies, checks.check_p.name, checks.report_p.name):
+        return None
+    with builder.current():
+        if primitive.name in ("with_x64", "reversible_while"):
+            return primitive.impl(*inputs, **params)
+        if primitive.name in _RULES:
+            return _RULES[primitive.name](list(inputs), params)
+        if primitive.name not in _CALLS or checks.contains(bodies, "io_callback", "swap"):
+            return None
+        # Inlining would lose its custom derivative or its shardings, so the checks run beside it.
+        if not params.get("differentiated"):
+            _run(params.get("jaxpr") or params["call_jaxpr"], inputs)
+        quiet = {name: checks.silenced(value) for name, value in params.items()}
+        return primitive.bind(*inputs, **primitive.get_bind_params(quiet))
+
+
+def call_host(function: Any, arrays: Sequence[Any]) -> list[Any]:
+    """Record here a call of the host that was staged beneath a transformation."""
+    function = dataclasses.replace(function, late=now.outside.has_changed_objects)
+    results = now.trace.emit("host_call", arrays, function=function, types=tuple(function.types))
+    if function.late:
+        now.flow.leave_if_failed()
+    return results
+
+
+def _run(body: Any, inputs: Sequence[Any]) -> tuple[Any, ...]:
+    results = jax.core.eval_jaxpr(
+        getattr(body, "jaxpr", body), getattr(body, "consts", ()), *inputs
+    )
+    return _staged(results)
+
+
+def _staged(values: Sequence[Any]) -> tuple[Any, ...]:
+    """A literal would merge as a Python number."""
+    return tuple(map(now.trace.stage_value, values))
+
+
+def _cond(inputs: list[Any], params: Any) -> Any:
+    index, *operands = inputs
+    options = [(jnp.equal(index, i), body) for i, body in enumerate(params["branches"])]
+    return now.flow.switch(options, lambda body: _run(body, operands))
+
+
+def _while(inputs: list[Any], params: Any) -> Any:
+    from tostatic.stage import loops
+
+    i, j = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+    state = now.heap.born(types.SimpleNamespace(carry=_staged(inputs[j:])))
+
+    def test() -> Any:
+        return _run(params["cond_jaxpr"], [*inputs[:i], *state.carry])[0]
+
+    def body() -> None:
+        now.heap.write(state, "carry", _run(params["body_jaxpr"], [*inputs[i:j], *state.carry]))
+
+    if params["cond_jaxpr"].out_avals[0].shape:  # Under `vmap`, each lane has its own answer.
+        return None
+    with loops.staging_loop({}) as loop:
+        loops.roll_while(loop, test(), test, body)
+    return state.carry
+
+
+def _scan(inputs: list[Any], params: Any) -> Any:
+    from tostatic.stage import loops, numbers
+
+    (i, n), length = jax_internals.scan_counts(params), params["length"]
+    if not isinstance(length, int):
+        return None
+    stacks = [jnp.zeros((length, *x.shape), x.dtype) for x in params["jaxpr"].out_avals[n:]]
+    state = now.heap.born(types.SimpleNamespace(carry=_staged([*inputs[i : i + n], *stacks])))
+
+    def body(trip: Any) -> None:
+        at = length - 1 - numbers.data(trip) if params["reverse"] else numbers.data(trip)
+        rows = [lax.dynamic_index_in_dim(x, at, keepdims=False) for x in inputs[i + n :]]
+        results = _run(params["jaxpr"], [*inputs[:i], *state.carry[:n], *rows])
+        pairs = zip(state.carry[n:], results[n:])
+        stacks = [lax.dynamic_update_index_in_dim(stack, row, at, 0) for stack, row in pairs]
+        now.heap.write(state, "carry", (*results[:n], *stacks))
+
+    with loops.staging_loop({}) as loop:
+        loops.for_loop(loop, length, body, rolls=True)
+    return state.carry
+
+
+_RULES = {"cond": _cond, "while": _while, "scan": _scan}

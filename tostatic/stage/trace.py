@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Literal, Primitive, take_current_trace
+from jax.extend.core import Literal, Primitive, set_current_trace, take_current_trace
 
 from tostatic import limits
 from tostatic.checks import check_p
@@ -63,7 +63,7 @@ class Traced(jax.core.Tracer):
         "op",
         "origin",
         "scope",
-        "value",
+        "constant",
         "var",
     )
 
@@ -71,7 +71,7 @@ class Traced(jax.core.Tracer):
         super().__init__(trace, var.type)
         self.var, self.scope, self.needs = var, scope, needs
         self.op: tuple[Op, Sequence[Any]] | None = None
-        self.value: Any = None
+        self.constant: Any = None
         self.dimension: Any = None
         self.origin: Location | None = None
         self.bounds: tuple[int, int] | None = None
@@ -80,7 +80,7 @@ class Traced(jax.core.Tracer):
 
     def to_concrete_value(self) -> Any:
         if self.needs or self.op is None:
-            return self.value
+            return self.constant
         (op, inputs), self.op = self.op, None
         values = [x.to_concrete_value() if isinstance(x, Traced) else x for x in inputs]
         if any(value is None for value in values):
@@ -88,8 +88,10 @@ class Traced(jax.core.Tracer):
         primitive = op.attrs["primitive"]
         with jax.core.eval_context(), jax.enable_x64(True):
             results = primitive.bind(*values, **primitive.get_bind_params(op.attrs["params"]))
-        self.value = results[op.outputs.index(self.var)] if primitive.multiple_results else results
-        return self.value
+        self.constant = (
+            results[op.outputs.index(self.var)] if primitive.multiple_results else results
+        )
+        return self.constant
 
 
 class Builder(jax.core.Trace):
@@ -231,7 +233,7 @@ class Builder(jax.core.Trace):
                 state.now.flow.check(inputs[0], params["failure"], inputs[1])
             return []
         if primitive.name == "jit" and _worth_inlining(params):
-            with jax.extend.core.set_current_trace(self):
+            with set_current_trace(self):
                 return _evaluate(params["jaxpr"], inputs, None)
         types, effects = primitive.abstract_eval(*map(jax.typeof, inputs), **params)
         if effects and (found := surfacing.restage(self, primitive, inputs, params)) is not None:
@@ -250,6 +252,11 @@ class Builder(jax.core.Trace):
                 return rule(primitive, *args[:at], list(inputs), *args[at + 1 :], **options)
 
         def record(eqn: Any, inputs: Sequence[Any]) -> Any:
+            found = (
+                surfacing.restage(self, eqn.primitive, inputs, eqn.params) if eqn.effects else None
+            )
+            if found is not None:
+                return found
             types = [var.aval for var in eqn.outvars]
             return self._leaf(eqn.primitive, inputs, eqn.params, types, eqn.effects)
 
@@ -262,7 +269,7 @@ class Builder(jax.core.Trace):
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
-        with jax.extend.core.set_current_trace(self), jax.enable_x64(True):
+        with set_current_trace(self), jax.enable_x64(True):
             yield
 
     def is_current(self) -> bool:

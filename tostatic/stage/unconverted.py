@@ -172,7 +172,9 @@ class _Watch:
                 written.append(path)
             elif place not in guards.names:
                 guards.names[place] = path
-                guards.require(f"{guards.constant(_holds)}({place}, {guards.constant(value)})", path)
+                guards.require(
+                    f"{guards.constant(_holds)}({place}, {guards.constant(value)})", path
+                )
         if written:
             raise self._refusal(f"changes `{written[0]}`")
 

@@ -1,0 +1,84 @@
+"""Calls into JAX and its libraries, where sizes may be known only at run time."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tostatic.errors import Refusal
+from tostatic.numpy import nests
+from tostatic.numpy.operand import Operand
+from tostatic.sizes import padded
+from tostatic.stage import (
+    array_attributes,
+    arrays,
+    foreign,
+    libraries,
+    numbers,
+    numpy_calls,
+    symbols,
+)
+from tostatic.stage.state import now
+from tostatic.stage.trace import DATA
+from tostatic.stage.values import is_jax, is_tracer
+
+# JAX cannot trace these if what decides their size is no constant, so NumPy's rules serve.
+# With each, the positions of the arguments that decide.
+_SIZED: dict[int, tuple[Any, slice]] = {
+    id(getattr(jnp, name)): (getattr(np, name), deciding)
+    for names, deciding in [
+        ("nonzero where flatnonzero argwhere unique compress extract bincount", slice(1)),
+        ("trim_zeros zeros ones empty full identity", slice(1)),
+        ("setdiff1d union1d intersect1d eye", slice(2)),
+        ("delete repeat", slice(1, 2)),
+        ("arange", slice(3)),
+        ("linspace", slice(2, 3)),
+    ]
+    for name in names.split()
+}
+
+
+def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if function is jax.enable_x64:
+        raise Refusal("a change of JAX's x64 setting", "Change it around the call instead.")
+    if libraries.module_of(function) in ("jax._src.tree", "jax._src.tree_util"):
+        return foreign.call(function, args, kwargs, "keep")
+    if now.outside.has_symbols:
+        args, kwargs = _with_dimensions(function, args, kwargs)
+    if id(function) in _SIZED and _size_varies(function, args, kwargs):
+        args = tuple(array_attributes.as_numpy(x) if is_jax(x) else x for x in args)
+        return _as_jax(numpy_calls.call(_SIZED[id(function)][0], args, kwargs))
+    result = foreign.call(function, args, kwargs)
+    if now.outside.has_symbols and type(result) is tuple:
+        return tuple(map(symbols.as_number, result))
+    return symbols.as_number(result)
+
+
+def _with_dimensions(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    if getattr(function, "__name__", "") == "squeeze" and not args[1:] and not kwargs:
+        symbols.require_none(args[0].shape, "`squeeze` with no `axis`")
+    return symbols.as_dimension(args), {k: symbols.as_dimension(x) for k, x in kwargs.items()}
+
+
+def _size_varies(function: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    is_fixed = kwargs.keys() & {"size", "length", "total_repeat_length"}
+    if is_fixed or (function is jnp.where and len(args) + len(kwargs) > 1):
+        return False
+    deciding = numpy_calls.Arguments().export(args[_SIZED[id(function)][1]])
+    found = [padded.parts(operand.data)[0] for operand in nests.operands(deciding)]
+    # A size that is open only by a guess is better made a constant again, by a refusal.
+    return any(is_tracer(data) and getattr(data, "needs", DATA) >= DATA for data in found)
+
+
+def _as_jax(result: Any) -> Any:
+    if isinstance(result, tuple):
+        return tuple(map(_as_jax, result))
+    operand = arrays.to_operand(result)
+    data, sizes = padded.parts(operand.data if isinstance(operand, Operand) else operand)
+    with jax.enable_x64(now.x64):
+        dtype = jax.dtypes.canonicalize_dtype(data.dtype)
+    data = jnp.asarray(numbers.converted(data, dtype))
+    return arrays.ragged(padded.sized(data, sizes))

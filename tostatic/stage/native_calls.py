@@ -1,0 +1,125 @@
+"""Calls of functions and methods that are not converted. All but the listed ones are refused."""
+
+from __future__ import annotations
+
+import collections
+import inspect
+import operator
+import types
+from typing import Any
+
+import numpy as np
+
+from tostatic.numpy import python_numbers
+from tostatic.stage import (
+    anatomy,
+    array_attributes,
+    attributes,
+    calls,
+    classes,
+    containers,
+    foreign,
+    iteration,
+    jax_calls,
+    libraries,
+    numpy_calls,
+    operators,
+    prelude,
+    prelude_library,
+    storage,
+    text,
+)
+from tostatic.stage.state import now
+from tostatic.stage.values import Record
+
+_PURE_BUILTINS = {bin, hex, oct, chr, ord, hash, issubclass, bytes, object, dir}
+_PURE_BUILTINS |= {collections.namedtuple}
+_PURE_TYPES = (
+    str, bytes, bool, int, float, complex, range, frozenset, slice, property, type, object,
+    types.NoneType, types.MappingProxyType,
+)  # fmt: skip
+# They look at the file system, the stack or a setting, though their packages are otherwise pure.
+_IMPURE = """abspath realpath relpath islink lexists ismount expanduser expandvars currentframe
+    stack getsource getcontext setcontext localcontext cycle tee""".split()  # noqa: SIM905
+# These only move items around, whatever those are.
+_REARRANGING = ("combinations", "combinations_with_replacement", "permutations", "batched")
+
+
+def is_listed(kind: type) -> bool:
+    return kind in _PURE_BUILTINS or libraries.is_library(kind) or kind.__module__ == "datetime"
+
+
+def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    is_bound = type(function) in (types.BuiltinMethodType, types.MethodWrapperType)
+    if is_bound and (unbound := _unbound(function)):
+        return calls.call(unbound, function.__self__, *args, **kwargs)
+    if hasattr(function, "__objclass__") and args:
+        return _call_method(function, args, kwargs)
+    package, name = libraries.package_of(function), getattr(function, "__name__", "")
+    if package in libraries.TRACED or libraries.is_ours(function):
+        return jax_calls.call(function, args, kwargs)
+    if isinstance(function, np.vectorize):
+        inner, otypes, core = (
+            attributes.load(function, x) for x in ("pyfunc", "otypes", "signature")
+        )
+        return calls.call(calls.call(np.vectorize, inner, otypes, signature=core), *args, **kwargs)
+    if package in libraries.NUMPY or isinstance(function, np.ufunc):
+        return numpy_calls.call(function, args, kwargs)
+    if package == "itertools" and name in (*_REARRANGING, "zip_longest"):
+        count = 1 if name in _REARRANGING else len(args)
+        pools = [tuple(iteration.items_of(pool)) for pool in args[:count]]
+        rest = foreign.Bridge("constant").export(args[count:])
+        return iteration.cursor_of(tuple(now.flow.attempt(function, *pools, *rest, **kwargs)))
+    if isinstance(function, (operator.itemgetter, operator.attrgetter)):
+        return calls.call(prelude.getter, function.__reduce__(), *args)
+    if function in python_numbers.RULES:
+        return operators.on_python_numbers(function, *args, **kwargs)
+    is_pure = package in libraries.PURE or getattr(function, "__self__", None) in _PURE_TYPES
+    is_address = function is hash and type(args[0]).__hash__ is object.__hash__
+    if name in _IMPURE or is_address or not (is_pure or is_listed(function)):
+        raise calls.refusal(function)
+    return foreign.call(function, args, kwargs, "keep" if package == "inspect" else "constant")
+
+
+def _unbound(method: Any) -> Any:
+    owner, name = method.__self__, method.__name__
+    if isinstance(owner, type):
+        return {
+            "__new__": classes.blank,
+            "fromkeys": prelude.from_keys,
+            "from_iterable": prelude_library.chain_from,
+        }.get(name)
+    is_free = owner is None or inspect.ismodule(owner)
+    return None if is_free else getattr(type(owner), name, None)
+
+
+def _call_method(method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    base, name, owner = method.__objclass__, method.__name__, now.flow.single(args[0])
+    is_open = anatomy.is_object(owner) or isinstance(owner, type)
+    if method is object.__init__ and not is_open:
+        return None
+    if base is collections.defaultdict and name in ("__init__", "__missing__"):
+        rule: Any = prelude.default_item if name == "__missing__" else prelude.fill_with_default
+        return calls.call(rule, *args, **kwargs)
+    is_text = base is str and name in text.STRING_METHODS
+    if is_text or name in ("__repr__", "__str__", "__format__"):
+        return text.render(method, *args, **kwargs)
+    if container := (tuple if base is tuple else storage.container_base(base)):
+        return containers.method(container, name, owner, *args[1:], **kwargs)
+    if base is np.ufunc:
+        return numpy_calls.call(getattr(owner, name), args[1:], kwargs)
+    if base is np.ndarray or issubclass(base, np.generic):
+        if name in ("item", "tolist") and isinstance(owner, Record):
+            return getattr(array_attributes, name)(*args)
+        return numpy_calls.call(method, args, kwargs)
+    if is_open and name in classes.NATIVE_METHODS:
+        return classes.NATIVE_METHODS[name](owner, *args[1:], **kwargs)
+    if method in python_numbers.RULES:
+        return operators.on_python_numbers(method, *args, **kwargs)
+    package = libraries.package_of(base)
+    is_pure = base in _PURE_TYPES or is_listed(base)
+    is_numpys = package in libraries.NUMPY and not isinstance(owner, np.dtype)
+    # `__next__` would change an object that the journal cannot restore.
+    if not is_pure or is_numpys or name == "__next__":
+        raise calls.refusal(method)
+    return foreign.call(method, args, kwargs, "jax" if package in libraries.TRACED else "constant")
