@@ -165,7 +165,7 @@ def _reason(misses: list[tuple[list[str], Any]]) -> str | None:
 
 
 def _kind_of_call(args: Any, kwargs: Any) -> Hashable:
-    def kind(value: Any) -> Hashable:
+    def kind(value: Any) -> Any:
         if type(value) in (bool, str):
             return value
         return type(value), (value.shape, value.dtype) if isinstance(value, _ARRAYS) else None

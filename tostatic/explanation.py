@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import inspect
 import linecache
+import re
 import textwrap
 from collections.abc import Iterator
 from types import CodeType
@@ -34,7 +35,7 @@ def explain(executable: Executable, cache: Cache) -> str:
         "",
         *_listed("Inputs", [f"{x.name}: {print_type(x.type)}" for x in program.inputs if x.name]),
         *_listed("Writes", [write.path for write in staged.writes]),
-        *_listed("Compiles again on a change of", staged.guards),
+        *_listed("Guards", _grouped(staged.guards)),
         f"Programs kept: {len(cache.executables)}.",
     ]
     if cache.reason:
@@ -71,6 +72,16 @@ def _source(code: CodeType | None, marks: dict[Line, list[str]]) -> Iterator[str
             yield "  ..."
         text, previous = linecache.getline(*line).rstrip(), line
         yield f"{line[1]:5} {', '.join(marks.get(line, ())):>10} | {text}".rstrip()
+
+
+def _grouped(guards: list[str]) -> list[str]:
+    """Each name once, with what is checked of it. The call's own form is left out."""
+    aspects: dict[str, dict[str, None]] = collections.defaultdict(dict)
+    for guard in guards:
+        found = re.fullmatch(r"the (\w+|shape or dtype) of (?!arguments$)(.+)|(\S+)", guard)
+        if found:
+            aspects[found[2] or found[3]][found[1] or "value"] = None
+    return [f"{name} ({', '.join(checked)})" for name, checked in aspects.items()]
 
 
 def _listed(title: str, names: list[str]) -> list[str]:

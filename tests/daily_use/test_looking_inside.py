@@ -58,7 +58,7 @@ def test_explain_names_inputs_writes_and_guards_and_runs_nothing():
     text = " ".join(to_static(walk).explain(x, out).split())
     assert "Inputs: x: float64[50]; out: float64[1]; SCALE: float64[1]." in text
     assert "Writes: out." in text
-    assert re.search(r"on a change of: .*the shape of x;.* halved[;.]", text)
+    assert re.search(r"Guards: x \([^)]*shape.* halved \(type, value\)", text)
     assert "because" not in text
     assert out[0] == 0
 

@@ -86,7 +86,7 @@ class Debugger(pdb.Pdb):
     def user_call(self, frame: FrameType, _: Any) -> None:
         pass
 
-    user_exception = user_call
+    user_exception = user_call  # type: ignore[assignment]
 
     def _talk(self, frame: FrameType) -> None:
         if not now.active:
@@ -98,7 +98,7 @@ class Debugger(pdb.Pdb):
         with now.suspended():
             self.interaction(frame, None)
 
-    def set_next(self, frame: FrameType, _: Any = None) -> None:
+    def set_next(self, frame: FrameType, lineno: int | None = None) -> None:
         self.deepest = len(self.get_stack(frame, None)[0])
         self.set_step()
 
@@ -120,7 +120,8 @@ def stop(*args: Any, **kwargs: Any) -> None:
     frame: Any = sys._getframe()
     while not state.is_users(frame.f_code):
         frame = frame.f_back
-    is_default = sys.breakpointhook is sys.__breakpointhook__ and pdb.set_trace is _SET_TRACE
+    # pytest and Jupyter put their own in place of `pdb.set_trace`.
+    is_default = sys.breakpointhook is sys.__breakpointhook__ and pdb.set_trace.__module__ == "pdb"
     if is_default and os.environ.get("PYTHONBREAKPOINT", "") in ("", "pdb.set_trace"):
         return Debugger(frame).set_trace(frame)
     call = tracebacks.caller_at(state.locate(frame.f_code, frame.f_lasti))
@@ -129,5 +130,4 @@ def stop(*args: Any, **kwargs: Any) -> None:
         call(sys.breakpointhook, args, kwargs)
 
 
-_SET_TRACE = pdb.set_trace
 libraries.serves(breakpoint, pdb.set_trace)(stop)
