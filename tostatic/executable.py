@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import itertools
+import logging
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,15 +15,16 @@ import numpy as np
 
 from tostatic.errors import Refusal, RunError
 from tostatic.lower import emit, host
-from tostatic.passes.checks import SOMETHING
 from tostatic.passes.dead_code import drop_dead_code
 from tostatic.passes.pipeline import optimise
+from tostatic.passes.rewriting import size
 from tostatic.stage import storage, tracebacks
 from tostatic.stage.driver import Staged, Write
 from tostatic.stage.growth import Overflow
 from tostatic.stage.recipes import Run
 from tostatic.stage.values import UNREAD
 
+log = logging.getLogger("tostatic")
 _numbers = itertools.count(1)
 
 
@@ -62,18 +64,18 @@ class History:
 
 
 class Executable:
-    def __init__(self, staged: Staged, device: Any, is_exact: bool = False) -> None:
+    def __init__(self, staged: Staged, device: Any) -> None:
         self.staged, self.match, self.device = staged, staged.match, device
         self.program = drop_dead_code(staged.program)
-        self.final = optimise(self.program, is_final=True, may_blur=not is_exact)
+        self.final = optimise(self.program, is_final=True)
         self.failures = emit.failures_of(self.final)
         self.calls_host = any(op.name == "host_call" for op in self.failures)
         checks = [op.attrs["failure"] for op in self.failures if op.name == "check"]
-        checks = [check for check in checks if check is not SOMETHING]
         self.may_outgrow = any(isinstance(check.failure, Overflow) for check in checks)
         self.tracebacks = {check.location: tracebacks.maker(check.location) for check in checks}
         self.is_wide = emit.has_64_bits(self.final)
-        self.for_cpu = (device.platform if device else jax.default_backend()) == "cpu"
+        platform = device.platform if device else jax.default_backend()
+        self.for_cpu = platform == "cpu" and all(size(x) < math.inf for x in self.final.inputs)
         self.jitted = self._jit()
         self.transformable: Any = None  # Made when a transformation first needs it.
 
@@ -85,32 +87,42 @@ class Executable:
         run.__name__ = self.program.name
         return jax.jit(run)
 
-    @functools.cached_property
-    def exact(self) -> Executable:
-        """The slower twin that tells how a run fails. It is compiled when one first does."""
-        return Executable(self.staged, self.device, is_exact=True)
-
     @contextlib.contextmanager
     def settings(self) -> Any:
         with contextlib.ExitStack() as stack:
-            stack.enter_context(jax.enable_x64(True)) if self.is_wide else None
-            stack.enter_context(jax.default_device(self.device)) if self.device else None
+            if self.is_wide:
+                stack.enter_context(jax.enable_x64(True))
+            if self.device:
+                stack.enter_context(jax.default_device(self.device))
             yield
 
     def lower(self, inputs: list[Any]) -> Any:
         with self.settings():
-            return self.jitted.lower(
-                *inputs, *self.staged.captured, *[np.int32(0)] * self.calls_host
-            )
+            call = [np.int32(0)] * self.calls_host
+            return self.jitted.lower(*inputs, *self.staged.captured, *call)
 
     def _launch(self, inputs: Sequence[Any]) -> Any:
-        if self.device:
-            with self.settings():
-                return self.jitted(*jax.device_put(inputs, self.device))
-        if not self.is_wide:
-            return self.jitted(*inputs)
-        with jax.enable_x64(True):
-            return self.jitted(*inputs)
+        try:
+            if self.device:
+                with self.settings():
+                    return self.jitted(*jax.device_put(inputs, self.device))
+            if not self.is_wide:
+                return self.jitted(*inputs)
+            with jax.enable_x64(True):
+                return self.jitted(*inputs)
+        except jax.errors.JaxRuntimeError:
+            if not self.for_cpu or self._compiles(inputs):
+                raise
+        log.info("%s: XLA could not make single kernels of its loops", self.program.name)
+        self.for_cpu = False
+        self.jitted = self._jit()
+        return self._launch(inputs)
+
+    def _compiles(self, inputs: Sequence[Any]) -> bool:
+        with self.settings(), contextlib.suppress(jax.errors.JaxRuntimeError):
+            self.jitted.lower(*inputs).compile()
+            return True
+        return False
 
     def run(self, inputs: list[Any], kept: list[Any], history: History | None) -> Any:
         staged = self.staged
@@ -130,8 +142,6 @@ class Executable:
         run = Run(values, kept, history.streams if history else ())
         if status is not None and (status := np.asarray(status).item()):
             op = self.failures[status % 2**emit.CODE_BITS - 1]
-            if op.attrs.get("failure") is SOMETHING:
-                return self.exact.run(inputs, kept, history)
             self._fail(op, status >> emit.CODE_BITS, run, history)
         return self.end(run)
 
@@ -141,11 +151,11 @@ class Executable:
             return
         for write in self.staged.writes:
             target = kept[write.owner]
-            if write.key is ... and any(
-                x is not target and np.shares_memory(x, target) for x in arrays
-            ):
+            others = (x for x in arrays if x is not target)
+            if write.key is ... and any(np.shares_memory(x, target) for x in others):
                 raise Refusal(
-                    f"a write to `{write.path}`, which shares memory with another array that the function uses",
+                    f"a write to `{write.path}`, which shares memory with another array that "
+                    "the function uses",
                     "Pass the whole array once and slice it inside, or pass a copy.",
                 )
 
@@ -160,9 +170,8 @@ class Executable:
         self.write(run, self.values(run, check.late))
         error = check.failure.exception(detail)
         if isinstance(error, RunError) and (where := check.location):
-            error = RunError(
-                f'{error}\n  File "{where.file}", line {where.line}, in {where.function}'
-            )
+            frame = f'File "{where.file}", line {where.line}, in {where.function}'
+            error = RunError(f"{error}\n  {frame}")
         raise error.with_traceback(self.tracebacks[check.location]())
 
     def end(self, run: Run) -> Any:

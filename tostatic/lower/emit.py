@@ -18,7 +18,7 @@ from jax import lax
 from tostatic.ir.ops import LOOPS
 from tostatic.ir.program import Atom, Block, Const, Op, Program
 from tostatic.lower import host, in_place, kernels, reversible
-from tostatic.passes.rewriting import never_breaks, number
+from tostatic.passes.rewriting import is_sharded, never_breaks, number
 
 CODE_BITS = 20
 _STATUS_OPS = ("check", "host_call")
@@ -53,7 +53,10 @@ def evaluate(
     for_cpu: whether only this process's CPU will run it, so that loops can be single kernels.
     """
     codes = {op: code for code, op in enumerate(failures_of(program), 1)}
-    emitter = _Emitter(dict(zip(program.inputs, inputs)), codes, is_final, call)
+    has_fences = is_final and not is_sharded(program)
+    for_cpu = for_cpu and has_fences
+    values = dict(zip(program.inputs, inputs))
+    emitter = _Emitter(values, codes, is_final, has_fences, for_cpu, call)
     state = _State(np.int64(0) if codes else None, wants_kernels=for_cpu)
     return emitter.block(program.body, state)
 
@@ -66,10 +69,17 @@ class _State:
     active: Any = True
     is_in_loop: bool = False
     wants_kernels: bool = False
+    checks: tuple[tuple[Any, Any], ...] = ()  # conditions and statuses that wait to be combined
 
     @property
     def sound(self) -> Any:
         return np.True_ if self.status is None else self.status == 0
+
+    def combine_checks(self) -> None:
+        first: Any = np.int64(0)
+        for ok, failed in reversed(self.checks):
+            first = lax.select(ok, first, failed)
+        self.status, self.checks = lax.select(self.sound, first, self.status), ()
 
 
 @dataclasses.dataclass
@@ -77,6 +87,8 @@ class _Emitter:
     values: dict[Any, Any]
     codes: dict[Op, int]
     is_final: bool
+    has_fences: bool
+    for_cpu: bool
     call: Any
 
     def read(self, atom: Atom) -> Any:
@@ -96,15 +108,17 @@ class _Emitter:
 
     def block(self, block: Block, state: _State) -> tuple[Any, list[Any]]:
         *ops, exit = block.ops
-        fences = in_place.fences(block) if self.is_final and state.is_in_loop else {}
+        fences = in_place.fences(block) if self.has_fences and state.is_in_loop else {}
         outer = {atom: self.values.get(atom) for atoms in fences.values() for atom in atoms}
-        for op in ops:
+        for op, following in zip(ops, block.ops[1:]):
             if atoms := fences.get(op):
                 self.values[in_place.STATUS] = state.status
                 self.values.update(zip(atoms, in_place.fence_p.bind(*map(self.read, atoms))))
                 state.status = self.values[in_place.STATUS]
             results = getattr(self, f"_{op.name}")(op, state)
             self.values.update(zip(op.outputs, results or ()))
+            if op.name == "check" and following.name != "check":
+                state.combine_checks()
         results = self.exact(exit.inputs, exit.attrs["target"].outputs)
         self.values.update(outer)
         return state.status, results
@@ -118,13 +132,20 @@ class _Emitter:
         results = primitive.bind(*map(self.read, op.inputs), **params)
         return results if primitive.multiple_results else [results]
 
+    def _starts(self, atoms: list[Atom]) -> list[Any]:
+        """XLA clamps every start, and an unsigned one at one end only."""
+        starts = list(map(self.read, atoms))
+        if not self.for_cpu or any(atom.type.dtype != np.int64 for atom in atoms):
+            return starts
+        return [lax.convert_element_type(start, np.uint64) for start in starts]
+
     def _get(self, op: Op, state: _State) -> list[Any]:
-        array, *starts = map(self.read, op.inputs)
+        array, starts = self.read(op.inputs[0]), self._starts(op.inputs[1:])
         box = lax.dynamic_slice(array, starts, op.attrs["sizes"], allow_negative_indices=False)
         return [lax.reshape(box, op.outputs[0].type.shape)]
 
     def _set(self, op: Op, state: _State) -> list[Any]:
-        array, value, *starts = map(self.read, op.inputs)
+        (array, value), starts = map(self.read, op.inputs[:2]), self._starts(op.inputs[2:])
         box = lax.reshape(value, op.attrs["sizes"])
         return [lax.dynamic_update_slice(array, box, starts, allow_negative_indices=False)]
 
@@ -133,8 +154,7 @@ class _Emitter:
 
     def _check(self, op: Op, state: _State) -> None:
         ok, detail = map(self.read, op.inputs)
-        failed = jnp.asarray((detail << CODE_BITS) | self.codes[op], np.int64)
-        state.status = lax.select(state.sound & ~jnp.asarray(ok), failed, state.status)
+        state.checks += ((ok, jnp.asarray((detail << CODE_BITS) | self.codes[op], np.int64)),)
 
     def _host_call(self, op: Op, state: _State) -> list[Any]:
         enabled, arrays = state.sound & state.active, list(map(self.read, op.inputs))
@@ -169,6 +189,8 @@ class _Emitter:
     def _loop(self, op: Op, state: _State) -> tuple[Any, list[Any]]:
         body, counted, can_fail = op.blocks[0], op.name == "for", self._can_fail(op)
         count, always = self.read(op.inputs[0]) if counted else None, never_breaks(op)
+        length, unroll = number(op.inputs[0]), op.attrs.get("unroll")
+        is_scan = always and length is not None and (unroll or not self.is_final)
 
         def state_with(status: Any) -> _State:
             status = status if can_fail else state.status
@@ -177,7 +199,10 @@ class _Emitter:
         def trip(carry: Any) -> Any:
             i, status, values = carry
             self.values.update(zip(body.params, [i] * counted + values))
-            status, values = self.block(body, state_with(status))
+            inner = state_with(status)
+            if self.codes and self.is_final and not is_scan:
+                inner.status = np.int64(0)  # Or else the trip would not have started.
+            status, values = self.block(body, inner)
             return i + 1 if counted else None, status if can_fail else None, values
 
         def goes_on(carry: Any) -> Any:
@@ -187,9 +212,10 @@ class _Emitter:
 
         initial = self.exact(op.inputs[counted:], op.outputs)
         carry = np.int64(0) if counted else None, state.status if can_fail else None, initial
-        unroll = op.attrs.get("unroll")
-        if always and (length := number(op.inputs[0])) is not None and (unroll or not self.is_final):
-            carry, _ = lax.scan(lambda x, _: (trip(x), None), carry, None, length, unroll=unroll or 1)
+        if is_scan:
+            carry, _ = lax.scan(
+                lambda x, _: (trip(x), None), carry, None, length, unroll=unroll or 1
+            )
         else:
             run = lax.while_loop if self.is_final else reversible.while_loop
             carry = run(goes_on, trip, carry)

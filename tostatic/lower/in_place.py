@@ -51,7 +51,9 @@ def fences(block: Block) -> dict[Op, list[Atom]]:
     found = {}
     for position, op in enumerate(block.ops):
         arrays = _overwritten(op)
-        pending = [x for x, read in sources.items() if not read.isdisjoint(arrays)] if arrays else []
+        pending = (
+            [x for x, read in sources.items() if not read.isdisjoint(arrays)] if arrays else []
+        )
         if pending := [x for x in pending if is_numeric(x) and x not in arrays]:
             found[op] = [*arrays, *pending]
             sources.update(dict.fromkeys(found[op], frozenset()))

@@ -29,7 +29,9 @@ def _sink(loop: Op) -> Op:
         if not any(is_update(op) and op.inputs[0] not in inside for op in tail.walk()):
             continue
         earlier = inside - defined_in(tail)
-        passed: list[Atom] = [*dict.fromkeys(x for op in tail.ops for x in reads(op) if x in earlier)]
+        passed: list[Atom] = [
+            *dict.fromkeys(x for op in tail.ops for x in reads(op) if x in earlier)
+        ]
         way_out = Op("block", [], [*map(fresh, passed)], blocks=[Block(ops=[result])])
         around = Op("block", [], result.outputs, blocks=[Block(ops=[way_out, *tail.ops])])
         result.outputs = [*map(fresh, result.outputs)]

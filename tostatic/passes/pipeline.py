@@ -11,13 +11,18 @@ from collections.abc import Callable
 from tostatic.ir.program import Block, Op, Program
 from tostatic.ir.verify import verify
 from tostatic.passes.branches import flatten_branches
-from tostatic.passes.checks import blur_checks, merge_checks, settle_soundness
-from tostatic.passes.last_trips import sink_last_trips
-from tostatic.passes.ranges import use_ranges
-from tostatic.passes.repeats import drop_repeats, hoist_invariants
+from tostatic.passes.checks import gather_checks, settle_soundness
 from tostatic.passes.dead_code import drop_dead_code
 from tostatic.passes.exits import remove_exits
+from tostatic.passes.last_trips import sink_last_trips
+from tostatic.passes.prefixes import shorten_sums
+from tostatic.passes.ranges import use_ranges
+from tostatic.passes.repeats import drop_repeats, hoist_invariants
+from tostatic.passes.rewriting import is_sharded
 from tostatic.passes.simplify import simplify
+from tostatic.passes.stores import delay_stores
+from tostatic.passes.unroll import unroll_loops
+from tostatic.passes.vectorise import vectorise_loops
 
 Pass = Callable[[Program], Program]
 log = logging.getLogger("tostatic")
@@ -29,17 +34,17 @@ TIDY: list[Pass] = [drop_repeats, simplify, drop_dead_code]
 GENERAL: list[Pass] = [sink_last_trips, *REQUIRED, use_ranges, settle_soundness, *TIDY]
 # Only for a program that no transformation of JAX's will see: a select would let the NaN of a
 # branch that is not taken into a gradient.
-FINAL: list[Pass] = [flatten_branches, *TIDY, hoist_invariants, merge_checks]
+FINAL: list[Pass] = [
+    flatten_branches, *TIDY, vectorise_loops, *TIDY, shorten_sums, hoist_invariants, unroll_loops,
+    delay_stores, *TIDY, gather_checks,
+]  # fmt: skip
 
 
-def optimise(program: Program, is_final: bool, may_blur: bool = False) -> Program:
-    """A new Program, ready for lowering. `TOSTATIC_PASSES` may be "off" or "verify".
-
-    may_blur: whether the caller will make an exact run, if this program says only that it failed.
-    """
+def optimise(program: Program, is_final: bool) -> Program:
+    """A new Program, ready for lowering. `TOSTATIC_PASSES` may be "off" or "verify"."""
     mode = os.environ.get("TOSTATIC_PASSES", "").split(",")
     program = copy_of(program)
-    steps = GENERAL + [blur_checks] * may_blur + FINAL * is_final
+    steps = GENERAL + FINAL * (is_final and not is_sharded(program))
     for step in REQUIRED if "off" in mode else steps:
         start = time.perf_counter()
         program = step(program)

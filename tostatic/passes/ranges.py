@@ -15,28 +15,38 @@ from tostatic.ir.ops import LOOPS
 from tostatic.ir.program import Atom, Block, Op, Program, Var
 from tostatic.passes import intervals
 from tostatic.passes.intervals import Range, hull, meet, whole
-from tostatic.passes.rewriting import FALSE, TRUE, Renaming, kind, number, rename, slots
+from tostatic.passes.rewriting import FALSE, TRUE, Renaming, each_block, kind, number, rename, slots
 
 _MOST_TRIPS = 2**56  # Two years, at a nanosecond each. So a counter cannot overflow.
 _DEEPEST_SEARCH = 4  # Each nested search for a loop's ranges multiplies the time.
 
 
 def use_ranges(program: Program) -> Program:
-    analysis = _Analysis({var: op for op in program.body.walk() for var in op.outputs})
-    analysis.block(program.body, is_sure=True)
+    analysis = _Analysis(program, trusts_checks=True)
     rename(program.body.ops, analysis.renamed)
+    for block, _ in each_block(program.body):
+        block.ops = [op for op in block.ops if op not in analysis.passed]
     return program
+
+
+def find_ranges(program: Program) -> dict[Atom, Range]:
+    """Ranges that hold even after a failure."""
+    return _Analysis(program, trusts_checks=False).defined
 
 
 class _Analysis:
     """`is_sure` is false while the ranges of some loop's parameters are only a guess."""
 
-    def __init__(self, definers: dict[Atom, Op]) -> None:
-        self.definers = definers
+    def __init__(self, program: Program, trusts_checks: bool) -> None:
+        self.trusts_checks = trusts_checks
+        self.definers: dict[Atom, Op] = {x: op for op in program.body.walk() for x in op.outputs}
+        self.defined: dict[Atom, Range] = {}  # what holds wherever a variable can be read
+        self.passed: set[Op] = set()
         self.known: dict[Atom, Range] = {}
         self.trail: list[tuple[Atom, Range]] = []
         self.renamed: Renaming = {}
         self.searches = 0
+        self.block(program.body, is_sure=True)
 
     def of(self, atom: Atom) -> Range:
         if isinstance(value := number(atom), int):
@@ -74,10 +84,11 @@ class _Analysis:
                 pending += zip(op.inputs, intervals.backward(op, new, [*map(self.of, op.inputs)]))
 
     def block(self, block: Block, is_sure: bool) -> None:
-        passed = set()
+        self.defined |= {var: self.of(var) for var in block.params}
         for op in block.ops:
-            if op.name == "check":
-                passed |= {op} if self.of(op.inputs[0]) == (1, 1) else set()
+            if op.name == "check" and self.trusts_checks:
+                if is_sure and self.of(op.inputs[0]) == (1, 1):
+                    self.passed.add(op)
                 self.assume(op.inputs[0], (1, 1))
             elif op.name == "if":
                 self.branch(op, is_sure)
@@ -85,8 +96,7 @@ class _Analysis:
                 self.loop(op, is_sure)
             elif op.name == "primitive" and all(map(intervals.is_tracked, op.inputs + op.outputs)):
                 self.leaf(op, is_sure)
-        if is_sure:
-            block.ops = [op for op in block.ops if op not in passed]
+            self.defined |= {var: self.of(var) for var in op.outputs}
 
     def leaf(self, op: Op, is_sure: bool) -> None:
         ranges = [*map(self.of, op.inputs)]

@@ -70,7 +70,7 @@ def hoist_invariants(program: Program) -> Program:
 
 
 def _invariants(loop: Op) -> list[Op]:
-    if loop.name not in LOOPS:
+    if loop.name not in LOOPS or number(loop.blocks[0].ops[-1].inputs[0]) is False:
         return []
     body, hoisted, kept = loop.blocks[0], list[Op](), list[Op]()
     varying = defined_in(body)

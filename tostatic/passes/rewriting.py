@@ -13,7 +13,7 @@ from jax import lax
 from jax.extend.core import Literal
 
 from tostatic.ir.ops import BOOL, INT, LOOPS, carried
-from tostatic.ir.program import Atom, Block, Const, Op, Type, Var
+from tostatic.ir.program import Atom, Block, Const, Op, Program, Type, Var
 
 Renaming = dict[Atom, Atom]
 TRUE, FALSE = Const(BOOL, np.True_), Const(BOOL, np.False_)
@@ -70,6 +70,11 @@ def number(atom: Atom) -> Any:
 
 def integer(value: int) -> Const:
     return Const(INT, np.int64(value))
+
+
+def is_sharded(program: Program) -> bool:
+    atoms = [*program.inputs, *(x for op in program.body.walk() for x in op.inputs + op.outputs)]
+    return any(not atom.type.sharding.mesh.empty for atom in atoms)
 
 
 def is_update(op: Op) -> bool:

@@ -89,8 +89,9 @@ def _simplify_loop(op: Op, renamed: Renaming) -> None:
     _simplify(body, renamed)
     inside = {*body.params, *(var for inner in body.ops for var in inner.outputs)}
     fixed: Renaming = {}
-    twins: dict[Atom, tuple[Atom, Atom, Atom]] = {}
-    for param, first, last, output in sorted([*slots(op)][1:], key=lambda s: is_undefined(s[1])):
+    (going, first, last, output), *others = slots(op)
+    twins = {last: (first, going, output)}
+    for param, first, last, output in sorted(others, key=lambda slot: is_undefined(slot[1])):
         if last is param or _equal(last, first) or is_undefined(last):
             fixed[param] = renamed[output] = first
         elif is_undefined(first) and last not in inside:

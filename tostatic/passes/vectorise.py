@@ -1,0 +1,279 @@
+"""Does all the trips of a loop at once, where none depends on another.
+
+Each trip becomes a lane: a position along a new first axis. Trips are independent if all that the
+loop carries is sums that it only adds to, and arrays of which each trip touches only its own slice.
+Views and index arrays need no care here: a view's accesses are those of its buffer, and an index
+that was read from an array is not linear in the counter.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from tostatic.ir.ops import INT
+from tostatic.ir.program import Atom, Block, Const, Op, Program, Type, Var
+from tostatic.passes import rewriting
+from tostatic.passes.indices import Indices, Linear, starts
+from tostatic.passes.rewriting import Renaming, Writer, integer, kind, number, size, slots
+
+_FEWEST_LANES, _MOST_ELEMENTS = 16, 2**21
+_MOST_WASTED_TRIPS = 128  # Lanes that have left an inner loop wait for the last one.
+
+
+class _Dependent(Exception):
+    """The loop must stay as it is."""
+
+
+def vectorise_loops(program: Program) -> Program:
+    if not any(map(_is_candidate, program.body.walk())):
+        return program
+    indices = Indices(program)
+    renamed: Renaming = {}
+    for block, _ in rewriting.each_block(program.body):
+        ops: list[Op] = []
+        for op in block.ops:
+            rewriting.rename([op] if renamed else [], renamed)
+            try:
+                ops += _Lanes(op, indices).replace(renamed) if _is_candidate(op) else [op]
+            except _Dependent:
+                ops.append(op)
+        block.ops = ops
+    return program
+
+
+def _is_candidate(op: Op) -> bool:
+    is_counted = rewriting.never_breaks(op) and not op.attrs.get("unroll")
+    return is_counted and _FEWEST_LANES <= (number(op.inputs[0]) or 0) <= _MOST_ELEMENTS
+
+
+def _require(holds: Any) -> None:
+    if not holds:
+        raise _Dependent
+
+
+class _Lanes:
+    """wide: values that differ by lane. first: their value in lane 0, for linear indices.
+
+    sums, arrays: each state of a carried sum or array, with the parameter that it started as.
+    """
+
+    def __init__(self, loop: Op, indices: Indices) -> None:
+        self.loop, self.indices, self.out = loop, indices, Writer()
+        self.count, self.counter = number(loop.inputs[0]), loop.blocks[0].params[0]
+        self.inside = rewriting.defined_in(loop.blocks[0])
+        self.new: Renaming = {}
+        self.first: Renaming = {self.counter: integer(0)}
+        self.wide: set[Atom] = {self.counter}
+        self.sums: Renaming = {}
+        self.arrays: Renaming = {}
+        self.checks: list[Op] = []
+        self.slices: dict[Atom, tuple[int, Linear]] = {}
+
+    def replace(self, renamed: Renaming) -> list[Op]:
+        body, carried = self.loop.blocks[0], [*slots(self.loop)][1:]
+        origins = rewriting.origins(body)
+        self.inside |= renamed.keys()  # Linear forms may still name the outputs of vanished loops.
+        for param, first, last, _ in carried:
+            _require(rewriting.is_numeric(param) and size(param) < np.inf)
+            if origins.get(last) is param:
+                self.arrays[param], self.new[param] = param, first
+            else:
+                # Narrower floats would show the new order of the additions.
+                _require(param.type.dtype.kind in "iu" or param.type.dtype == np.float64)
+                _require(not param.type.shape)
+                self.sums[param] = param
+                self.new[param] = Const(param.type, param.type.dtype.type(0))
+        (self.new[self.counter],) = self.out.trace(lambda: lax.iota(np.int64, self.count))
+        self.new[body.params[1]] = rewriting.TRUE
+        results: Renaming = {self.loop.outputs[0]: rewriting.TRUE}
+        self.block(body)
+        if self.checks:
+            self.fail_first_lane()
+        for param, first, last, output in carried:
+            _require((self.sums | self.arrays).get(last) is param)
+            results[output] = self.new[last]
+            if param in self.sums:
+                (results[output],) = self.out.trace(_total, first, self.widened(last))
+        renamed |= results
+        return self.out.ops
+
+    def fail_first_lane(self) -> None:
+        _require(all(op.name != "sound" for op in self.loop.blocks[0].walk()))
+        lanes = [self.widened(atom) for op in self.checks for atom in op.inputs]
+        picked = iter(self.out.trace(_of_first_failure, *lanes))
+        for op in self.checks:
+            self.copy(op, [next(picked), next(picked)])
+
+    def read(self, atoms: list[Atom]) -> list[Atom]:
+        return [self.new.get(atom, atom) for atom in atoms]
+
+    def widened(self, atom: Atom) -> Atom:
+        _require(size(atom) * self.count <= _MOST_ELEMENTS and rewriting.is_numeric(atom))
+        if atom in self.wide:
+            return self.new[atom]
+        return self.out.trace(lambda x: lax.broadcast(x, [self.count]), *self.read([atom]))[0]
+
+    def block(self, block: Block) -> None:
+        for op in block.ops[:-1]:
+            if op.name == "for":
+                self.inner_loop(op)
+                continue
+            is_access = op.name in ("get", "set")
+            _require(self.arrays.keys().isdisjoint(op.inputs[is_access:]))
+            if not self.sums.keys().isdisjoint(op.inputs):
+                self.add_to_sum(op)
+            if op.name == "check":
+                _require(block is self.loop.blocks[0])
+                self.checks.append(op)
+            elif is_access and op.inputs[0] in self.arrays:
+                _require(found := self.own_slice(op))
+                _require(self.slices.setdefault(self.arrays[op.inputs[0]], found) == found)
+                self.slice(op, found[0])
+            elif op.name == "get" and (found := self.own_slice(op)):
+                self.slice(op, found[0])
+            else:
+                self.leaf(op)
+
+    def add_to_sum(self, op: Op) -> None:
+        roots = [self.sums.get(atom) for atom in op.inputs]
+        root = next(filter(None, roots))
+        allowed = {"add": ([root, None], [None, root]), "sub": ([root, None],)}
+        _require(roots in (allowed | {"select_n": ([None, root, root],)}).get(kind(op), ()))
+        self.sums[op.outputs[0]] = root
+
+    def leaf(self, op: Op) -> None:
+        _require(kind(op) in rewriting.PLAIN or kind(op) in ("dot_general", "gather", "sound"))
+        if self.wide.isdisjoint(op.inputs):
+            self.new.update(zip(op.outputs, self.copy(op, self.read(op.inputs))))
+            return
+        _require(all(size(x) * self.count <= _MOST_ELEMENTS for x in op.outputs))
+        axes = [0 if atom in self.wide else None for atom in op.inputs]
+        function = jax.vmap(functools.partial(_evaluate, op), axes)
+        self.new.update(zip(op.outputs, self.out.trace(function, *self.read(op.inputs))))
+        self.wide.update(op.outputs)
+        if op.outputs[0] in self.indices.forms and self.wide & {*op.inputs} <= self.first.keys():
+            (self.first[op.outputs[0]],) = self.copy(op, self.in_first_lane(op.inputs))
+
+    def in_first_lane(self, atoms: list[Atom]) -> list[Atom]:
+        return [self.first.get(old, new) for old, new in zip(atoms, self.read(atoms))]
+
+    def copy(self, op: Op, inputs: list[Atom]) -> list[Var]:
+        outputs = [*map(rewriting.fresh, op.outputs)]
+        self.out.ops.append(dataclasses.replace(op, inputs=inputs, outputs=outputs))
+        self.indices.learn(self.out.ops[-1])
+        ranges = self.indices.ranges
+        ranges.update({new: ranges[old] for old, new in zip(op.outputs, outputs) if old in ranges})
+        return outputs
+
+    def own_slice(self, op: Op) -> Any:
+        """The one axis along which the access steps with the counter, and its index there."""
+        moving = [axis for axis, start in enumerate(starts(op)) if start in self.wide]
+        if len(moving) != 1 or op.inputs[0] in self.wide or starts(op)[moving[0]] not in self.first:
+            return None
+        (axis,) = moving
+        form = self.indices.form(starts(op)[axis])
+        is_own = form.terms.get(self.counter) == 1 and op.attrs["sizes"][axis] == 1
+        is_fixed = op.inputs[0] not in self.arrays or len(self.inside & form.terms.keys()) == 1
+        return (axis, form) if is_own and is_fixed and self.indices.is_inside(op, axis) else None
+
+    def slice(self, op: Op, axis: int) -> None:
+        sizes, (array,) = op.attrs["sizes"], self.read(op.inputs[:1])
+        box = (*sizes[:axis], self.count, *sizes[axis + 1 :])
+        lanes = (self.count, *sizes[:axis], *sizes[axis + 1 :])
+        corner, (output,) = self.in_first_lane(starts(op)), op.outputs
+        _require(size(op.inputs[1] if op.name == "set" else output) * self.count <= _MOST_ELEMENTS)
+        if op.name == "set":
+            arrange = lambda x: jnp.moveaxis(lax.reshape(x, lanes), 0, axis)  # noqa: E731
+            inputs = [array, *self.out.trace(arrange, self.widened(op.inputs[1])), *corner]
+            self.new[output] = self.out.add("set", inputs, array.type, sizes=box, drop=())
+            self.arrays[output] = self.arrays[op.inputs[0]]
+            return
+        value = self.out.add(
+            "get", [array, *corner], Type(box, array.type.dtype), sizes=box, drop=()
+        )
+        shape = (self.count, *output.type.shape)
+        (self.new[output],) = self.out.trace(
+            lambda x: jnp.moveaxis(x, axis, 0).reshape(shape), value
+        )
+        self.wide.add(output)
+
+    def inner_loop(self, op: Op) -> None:
+        old, outer, carried = op.blocks[0], self.out, [*slots(op)]
+        breaks = not rewriting.never_breaks(op)
+        _require(op.inputs[0] not in self.wide and op.inputs[0] not in self.sums)
+        if breaks:
+            _require((number(op.inputs[0]) or np.inf) <= _MOST_WASTED_TRIPS)
+            _require(all(not x.type.shape and x not in self.sums for x in op.inputs))
+            _require(all(kind(x) in rewriting.PLAIN for x in old.ops[:-1]))
+        carried = carried[not breaks :]
+        shared = [first in self.arrays for _, first, _, _ in carried]
+        initial = [
+            self.new[s[1]] if keep else self.widened(s[1]) for s, keep in zip(carried, shared)
+        ]
+        params, outputs = ([Var(x.type) for x in (rewriting.TRUE, *initial)] for _ in range(2))
+        counter = self.new[old.params[0]] = Var(INT)
+        self.indices.ranges[counter] = self.indices.ranges[old.params[0]]
+        self.new[old.params[1]] = self.new[op.outputs[0]] = rewriting.TRUE
+        for (param, first, _, output), new_param, new_output in zip(
+            carried, params[1:], outputs[1:]
+        ):
+            self.new |= {param: new_param, output: new_output}
+            self.wide |= set() if first in self.arrays else {param, output}
+            for roots in (self.sums, self.arrays):
+                roots |= dict.fromkeys((param, output), roots[first]) if first in roots else {}
+        self.out = Writer()
+        self.block(old)
+        for param, _, last, _ in carried:
+            _require(all(roots.get(last) is roots.get(param) for roots in (self.sums, self.arrays)))
+        values = [
+            self.new[s[2]] if keep else self.widened(s[2]) for s, keep in zip(carried, shared)
+        ]
+        going: Atom = rewriting.TRUE
+        if breaks:
+            read = {*rewriting.reads(self.loop)}
+            for i, (*_, output) in enumerate(carried):
+                if not i or output in read:  # A lane that has left keeps its last value.
+                    values[i] = self.out.select(params[1], values[i], params[1 + i])
+            (going,) = self.out.trace(_any, values[0])
+        inputs = [*self.read(op.inputs[:1]), rewriting.TRUE, *initial]
+        body = Block([counter, *params], self.out.ops)
+        outer.ops.append(dataclasses.replace(op, inputs=inputs, outputs=outputs, blocks=[body]))
+        rewriting.close(outer.ops[-1], body, [going, *values])
+        self.out = outer
+
+
+def _evaluate(op: Op, *inputs: Any) -> list[Any]:
+    if op.name == "get":
+        box = lax.dynamic_slice(
+            inputs[0], inputs[1:], op.attrs["sizes"], allow_negative_indices=False
+        )
+        return [lax.reshape(box, op.outputs[0].type.shape)]
+    primitive = op.attrs["primitive"]
+    results = primitive.bind(*inputs, **primitive.get_bind_params(op.attrs["params"]))
+    return results if primitive.multiple_results else [results]
+
+
+def _of_first_failure(*lanes: Any) -> list[Any]:
+    """lanes: the condition and the detail of each check, in turn."""
+    lane = lax.argmin(functools.reduce(lax.bitwise_and, lanes[::2]), 0, np.int64)
+    return [
+        lax.dynamic_index_in_dim(x, lane, 0, False, allow_negative_indices=False) for x in lanes
+    ]
+
+
+def _any(lanes: Any) -> Any:
+    """XLA would look at the elements one after the other."""
+    while len(lanes) > _FEWEST_LANES:
+        lanes = lanes[: (len(lanes) + 1) // 2] | lanes[len(lanes) // 2 :]
+    return lax.reduce_or(lanes, [0])
+
+
+def _total(start: Any, lanes: Any) -> Any:
+    return start + lax.reduce_sum(lanes, [0])
