@@ -1,6 +1,10 @@
 """Compile ordinary NumPy and JAX code, with its own control flow, to XLA."""
 
+from tostatic import ops
+from tostatic.custom_ops import register_op
 from tostatic.errors import ArtifactError, ConversionError, RunError, ToStaticError
+from tostatic.export.loading import LoadedProgram, load
+from tostatic.export.saving import save
 from tostatic.function import StaticFunction, to_static
 from tostatic.ir.program import Program
 from tostatic.spec import InputSpec, host_call, loop_options
@@ -11,6 +15,7 @@ __all__ = [
     "ArtifactError",
     "ConversionError",
     "InputSpec",
+    "LoadedProgram",
     "Program",
     "ProgramTranslator",
     "RunError",
@@ -19,8 +24,12 @@ __all__ = [
     "enable_to_static",
     "host_call",
     "ignore_module",
+    "load",
     "loop_options",
     "not_to_static",
+    "ops",
+    "register_op",
+    "save",
     "set_verbosity",
     "to_static",
 ]

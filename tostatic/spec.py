@@ -15,11 +15,12 @@ class InputSpec:
     """The shape and dtype of an array.
 
     In `shape`, None or -1 is any size, and a string names a size that several arrays share.
-    `library` is "numpy" or "jax": whose array it is.
+    `library` is "numpy" or "jax": whose array it is. A key of `jax.random` has the dtype
+    "key<fry>".
     """
 
     shape: tuple[int | str | None, ...]
-    dtype: np.dtype[Any]
+    dtype: Any
     name: str | None
     stop_gradient: bool
     library: str
@@ -36,7 +37,11 @@ class InputSpec:
             raise TypeError(f"shape must be a list or a tuple, not {shape!r}")
         if library not in ("numpy", "jax"):
             raise ValueError(f"library must be 'numpy' or 'jax', not {library!r}")
-        values = tuple(map(_size, shape)), np.dtype(dtype), name, bool(stop_gradient), library
+        if str(dtype).startswith("key<"):
+            dtype, library = _key_dtype(str(dtype)), "jax"
+        else:
+            dtype = np.dtype(dtype)
+        values = tuple(map(_size, shape)), dtype, name, bool(stop_gradient), library
         for field, value in zip(dataclasses.fields(self), values):
             object.__setattr__(self, field.name, value)
 
@@ -47,12 +52,8 @@ class InputSpec:
     @classmethod
     def from_tensor(cls, array: Any, name: str | None = None) -> InputSpec:
         """The spec of a JAX array, or of a NumPy one."""
-        return cls(
-            array.shape,
-            array.dtype,
-            name,
-            library="jax" if isinstance(array, jax.Array) else "numpy",
-        )
+        library = "jax" if isinstance(array, jax.Array) else "numpy"
+        return cls(array.shape, array.dtype, name, library=library)
 
     def batch(self, size: int | str | None) -> InputSpec:
         """With one more axis in front."""
@@ -63,6 +64,13 @@ class InputSpec:
         if not self.shape:
             raise ValueError("a spec with no axes has no batch to remove")
         return dataclasses.replace(self, shape=self.shape[1:])
+
+
+def _key_dtype(name: str) -> Any:
+    kinds = {"key<fry>": "threefry2x32", "key<rbg>": "rbg", "key<urbg>": "unsafe_rbg"}
+    if name not in kinds:
+        raise TypeError(f"the dtype of a key must be one of {list(kinds)}, not {name!r}")
+    return jax.eval_shape(lambda: jax.random.key(0, impl=kinds[name])).dtype
 
 
 def _size(size: Any) -> int | str | None:

@@ -1,0 +1,56 @@
+"""A judge for the conformance runner: saves a case, loads it, and compares with plain Python.
+
+PYTHONPATH=tests/export python tests/conformance/run.py --judge round_trip:judge -v
+"""
+
+import tempfile
+from pathlib import Path
+
+import harness
+
+import tostatic
+
+
+def judge(path, name):
+    """Give pass, refused (by `save`), rejected (arguments that overlap), crash or wrong."""
+    plain, function = (getattr(harness.load(path, label), name) for label in ("plain", "saved"))
+    spec, loaded = function.case, None
+    rtol = spec.rtol or (harness.TOLERANCE[4] if path.name.startswith("jax_") else None)
+    for index, (theirs, ours) in enumerate(zip(plain.case.calls(), spec.calls())):
+        if not (loaded and fits(loaded, ours)):
+            try:
+                loaded = saved_and_loaded(function, ours)
+            except tostatic.ConversionError as error:
+                return "refused" if ".py" in str(error) else "crash", str(error)
+        want, expected = harness.observe(plain, theirs, plain.case)
+        got, error = harness.observe(loaded, ours, spec)
+        if error and any(x in str(error) for x in ("must not share", "must be writable and")):
+            return "rejected", str(error)
+        if isinstance(error, tostatic.RunError) and spec.may_refuse:
+            return "rejected", str(error)
+        if error and not isinstance(expected, type(error)):
+            return "crash", f"call {index}: {error!r}"
+        if expected and harness.written_by_user(expected):
+            want["message"], got["message"] = str(expected), str(error)
+        for seen in (want, got):
+            seen.update(raised=bool(seen["raised"]), watched=None)
+        for difference in harness.differences(want, got, f"call {index}", rtol):
+            return "wrong", difference
+        # A saved program has its own state, and does not see later changes to the outside.
+        if spec.watch or path.parent.name == "state":
+            break
+    return "pass", ""
+
+
+def fits(loaded, args):
+    try:
+        next(iter(loaded.entries.values())).find(args, {})
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def saved_and_loaded(function, args):
+    with tempfile.TemporaryDirectory() as folder:
+        tostatic.save(function, Path(folder) / "case", args, platforms=["cpu"])
+        return tostatic.load(Path(folder) / "case")

@@ -1,0 +1,1 @@
+"""Saved programs: `saving` writes them, and `loading` runs them without their source."""

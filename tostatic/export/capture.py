@@ -1,0 +1,171 @@
+"""Stages one entry point for export, and refuses what only a live process could run."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import linecache
+import types
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from tostatic import jax_internals, reports
+from tostatic.errors import ConversionError, Refusal
+from tostatic.export.patterns import ANY_SIZE
+from tostatic.function import BoundFunction, StaticFunction
+from tostatic.ir.program import Location, Program
+from tostatic.lower import emit
+from tostatic.passes.dead_code import drop_dead_code
+from tostatic.passes.pipeline import optimise
+from tostatic.spec import InputSpec
+from tostatic.stage import driver, growth, symbols
+from tostatic.stage.outside import Placeholder
+from tostatic.stage.state import Lessons, now
+
+
+def map_nest(use: Callable[[Any], Any], nest: Any) -> Any:
+    """Unlike `jax.tree.map`, it keeps the order of a dict, and leaves other objects whole."""
+    if isinstance(nest, tuple):
+        return tuple.__new__(type(nest), [map_nest(use, part) for part in nest])
+    if not isinstance(nest, (list, dict)):
+        return use(nest)
+    made = copy.copy(nest)
+    for key in nest if isinstance(nest, dict) else range(len(nest)):
+        made[key] = map_nest(use, nest[key])
+    return made
+
+
+def _as_spec(leaf: Any) -> Any:
+    is_array = type(leaf) in (np.ndarray, np.memmap) and leaf.dtype.kind in "biufc"
+    return InputSpec.from_tensor(leaf) if is_array or isinstance(leaf, jax.Array) else leaf
+
+
+class Source:
+    """A function, and the arguments that it is exported for.
+
+    specs: a nest for each argument, by name. The first `positional` are passed by position.
+    """
+
+    def __init__(self, function: Any, input_spec: Any) -> None:
+        compiled = function.__func__ if isinstance(function, BoundFunction) else function
+        self.jax_as_numpy = False
+        if isinstance(compiled, StaticFunction):
+            options, function = compiled._static.options, function.__wrapped__
+            input_spec = options["input_spec"] if input_spec is None else input_spec
+            self.jax_as_numpy = options["arrays"] == "numpy"
+        if not callable(function):
+            raise TypeError(f"save needs something to call, not a {type(function).__name__}")
+        self.function, self.name = function, getattr(function, "__name__", type(function).__name__)
+        is_named = isinstance(input_spec, Mapping)
+        if not is_named and not isinstance(input_spec, (list, tuple, types.NoneType)):
+            raise TypeError(f"input_spec must be a list or a dict, not {input_spec!r:.60}")
+        bind = inspect.signature(function).bind
+        try:
+            bound = bind(**input_spec) if is_named else bind(*input_spec or ())
+        except TypeError as error:
+            raise TypeError(f"input_spec does not fit `{self.name}`: {error}") from None
+        self.positional = len(bound.args)
+        names = driver.parameter_names(function, self.positional)
+        self.specs = map_nest(_as_spec, {**dict(zip(names, bound.args)), **bound.kwargs})
+
+    def arguments(self, make: Callable[[InputSpec], Any]) -> tuple[list[Any], dict[str, Any]]:
+        given = map_nest(lambda x: make(x) if isinstance(x, InputSpec) else x, self.specs)
+        pairs = list(given.items())
+        return [x for _, x in pairs[: self.positional]], dict(pairs[self.positional :])
+
+    def error(self, refusal: Refusal, where: Location | None = None) -> ConversionError:
+        """The refusal, at `where` or else at the line that it came from."""
+        lines = str(reports.conversion_error(refusal, self.function)).split("\n")
+        if where:
+            lines[1:-1] = [f'  File "{where.file}", line {where.line}, in {where.function}']
+            lines.insert(2, f"    {linecache.getline(where.file, where.line).strip()}")
+        return ConversionError("\n".join(lines).replace("cannot compile", "cannot export", 1))
+
+
+class Capture:
+    """One staging, with the notes that it took of the outside world.
+
+    values: the staged arguments. probes: real arrays in place of the specs, in their order.
+    inputs, kept: what a call with the probes gives the program and the recipes.
+    """
+
+    def __init__(self, source: Source, lessons: Lessons, is_final: bool) -> None:
+        if jax_internals.is_tracing():
+            what = "a function from inside a compiled one or a JAX transformation"
+            raise source.error(Refusal(what, "Save it outside."))
+        self.source, self.lessons, self.is_final = source, lessons, is_final
+        self.scope, self.open_sizes = jax.export.SymbolicScope(), 0
+        self.probes: list[tuple[Any, InputSpec]] = []
+        args, kwargs = source.arguments(self._placeholder)
+        try:
+            self.staged = driver.stage(
+                source.function, args, kwargs, lessons, source.jax_as_numpy, self._observe
+            )
+        except Refusal as refusal:
+            raise source.error(refusal) from None
+        self.program: Program = optimise(drop_dead_code(self.staged.program), is_final)
+        self.checks = emit.failures_of(self.program)
+        self._require_self_contained()
+        self.args, self.kwargs = source.arguments(self._probe)
+        found = self.staged.match(source.function, tuple(self.args), self.kwargs)
+        if isinstance(found, str):
+            what = f"a function that reads `{found}`, which changes each time it is read"
+            raise source.error(Refusal(what, "Pass its value as an argument."))
+        self.inputs, self.kept = found
+
+    def _observe(self, values: list[Any]) -> None:
+        self.values, self.outside, self.heap = values, now.outside, now.heap
+        self.tracers, self.unbounded = now.trace.inputs, now.flow.unbounded
+
+    def _placeholder(self, spec: InputSpec) -> Placeholder:
+        return Placeholder(tuple(map(self._size, spec.shape)), spec.dtype, spec.library)
+
+    def _size(self, size: int | str | None) -> Any:
+        if isinstance(size, int):
+            return size
+        self.open_sizes += 1
+        name = size or f"{ANY_SIZE}{self.open_sizes}"
+        return jax.export.symbolic_shape(name, scope=self.scope)[0]
+
+    def _probe(self, spec: InputSpec) -> Any:
+        shape = [size if isinstance(size, int) else symbols.STAND_IN for size in spec.shape]
+        with jax.enable_x64(True):
+            probe = (np if spec.library == "numpy" else jax.numpy).zeros(shape, spec.dtype)
+        self.probes.append((probe, spec))
+        return probe
+
+    def _require_self_contained(self) -> None:
+        for op in self.checks:
+            if op.name == "host_call":
+                what = f"a call of `{op.attrs['function']}`, which needs Python at run time"
+                advice = (
+                    "Return the values and call it outside. For random numbers, pass a key of "
+                    "`jax.random` or the numbers themselves."
+                )
+                raise self.source.error(Refusal(what, advice), op.location)
+            check = op.attrs["failure"]
+            if isinstance(check.failure, growth.Overflow) and check.failure.site in self.unbounded:
+                advice = (
+                    "Start the loop's body with `tostatic.loop_options(max_steps=...)`, or limit "
+                    "the size with `min(size, most)`."
+                )
+                what = "a list or an array whose size has no bound"
+                raise self.source.error(Refusal(what, advice), check.location)
+
+    def evaluate(self, inputs: Any) -> tuple[Any, Any, list[Any]]:
+        """The number of the check that failed or zero, its detail, and the program's outputs."""
+        status, outputs = emit.evaluate(self.program, inputs, self.is_final)
+        status = jax.numpy.asarray(np.int64(0) if status is None else status)
+        code = (status & (2**emit.CODE_BITS - 1)).astype(np.int32)
+        return code, status >> emit.CODE_BITS, outputs
+
+    def lowering_error(self, error: Exception, target: str, advice: str) -> ConversionError:
+        for op in self.program.body.walk():
+            if op.attrs.get("effects") or "callback" in str(op.attrs.get("primitive")):
+                what = "a callback or a print of JAX's, which needs Python at run time"
+                return self.source.error(Refusal(what, "Return the values instead."), op.location)
+        problem = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]:.300}"
+        return self.source.error(Refusal(f"this function {target} ({problem})", advice))

@@ -1,0 +1,259 @@
+"""Python values, recipes and patterns as JSON. See docs/export.md.
+
+A file can refer only to what the tables here list: reading one imports nothing and runs no step.
+"""
+
+from __future__ import annotations
+
+import builtins
+import collections
+import dataclasses
+import functools
+import inspect
+import operator
+import types
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from tostatic.errors import Refusal, RunError
+from tostatic.export import patterns
+from tostatic.export.container import DTYPES
+from tostatic.ir.program import Location
+from tostatic.spec import InputSpec
+from tostatic.stage import anatomy, flow, steps, storage, text, views
+from tostatic.stage.storage import CONTENTS, Items
+from tostatic.stage.values import UNBOUND, UNREAD
+
+_RECIPE_STEPS = """constant output kept apply choice once number numpy_array ragged box read_only
+    tuple_of items rows instance exception traceback"""
+STEPS = {name: getattr(steps, name) for name in _RECIPE_STEPS.split()} | {
+    f"fit_{name}": getattr(patterns, f"fit_{name}")
+    for name in ("array", "number", "constant", "object")
+}
+_STR_METHODS = """format join strip lstrip rstrip ljust rjust center zfill upper lower title
+    capitalize replace __add__ __mod__ __str__ __repr__ __format__"""
+_TEXT: dict[str, Any] = {
+    **{f"str.{name}": getattr(str, name) for name in _STR_METHODS.split()},
+    **{x.__name__: x for x in (str, repr, ascii, format)},
+    **{name: getattr(operator, name) for name in ("add", "mod", "mul", "getitem")},
+    "concatenate": text.concatenate,
+    "fill": flow._fill,
+}
+_BASES = (types.SimpleNamespace, tuple, collections.defaultdict, *storage.CONTAINERS)
+_CLASSES = (bool, int, float, complex, slice, range, RunError, Location, *_BASES)
+NAMES: dict[str, Any] = {
+    **_TEXT,
+    **{kind.__name__: kind for kind in _CLASSES},
+    **{
+        kind.__name__: kind
+        for kind in vars(builtins).values()
+        if isinstance(kind, type) and issubclass(kind, BaseException)
+    },
+    **{f"numpy.{name}": dtype.type for name, dtype in DTYPES.items()},
+    **{f"numpy.{x}": getattr(np, x) for x in ("ndarray", "diag", "diagonal", "broadcast_to")},
+    "numpy.ndarray.diagonal": np.ndarray.diagonal,
+    "numpy.sliding_window_view": np.lib.stride_tricks.sliding_window_view,
+    "numpy.LinAlgError": np.linalg.LinAlgError,
+    "jax.Array": jax.Array,
+    "reshaped": views._reshaped,
+    "complex_part": views._part,
+    "view_by": views._read_only,
+    "contents": CONTENTS,
+    "unbound": UNBOUND,
+    "unchanged": UNREAD,
+    "ellipsis": ...,
+}
+_NAME_OF = {id(value): name for name, value in NAMES.items()}
+_STEP_NAMES = {step: name for name, step in STEPS.items()}
+_PLAIN = (
+    "Arguments, results and state may be arrays, numbers, strings and None, in tuples, containers "
+    "and simple objects. Bind any other argument with `functools.partial`."
+)
+
+
+def nearest(kind: type) -> Any:
+    """The first of its bases that a file can name."""
+    return next((x for x in kind.__mro__ if id(x) in _NAME_OF), types.SimpleNamespace)
+
+
+def _worded(key: int, kind: type, args: Any, fields: Any) -> tuple[Any, ...]:
+    """An exception whose class words its message can be saved if that message is fixed."""
+    try:
+        message = str(steps.exception(key, kind, args, fields, steps.Run(())))
+    except IndexError:  # It has asked for one of the program's outputs.
+        return key, kind, args, fields
+    where = [(name, field) for name, field in fields if name == "__traceback__"]
+    return key, nearest(kind), functools.partial(steps.constant, (message,)), where
+
+
+class Encoder:
+    """arrays, steps: the tables that encoded values point into. kept: what recipes have used."""
+
+    def __init__(self) -> None:
+        self.arrays: list[Any] = []
+        self.steps: list[Any] = []
+        self.kept: set[int] = set()
+        self._known: dict[int, tuple[Any, Any]] = {}
+        self._open: set[int] = set()
+        self._in_text = False
+
+    def each(self, values: Any) -> list[Any]:
+        return list(map(self.encode, values))
+
+    def encode(self, value: Any) -> Any:
+        if value is None or type(value) in (bool, int, str):
+            return value
+        if id(value) in _NAME_OF:
+            return {"name": _NAME_OF[id(value)]}
+        if id(value) in self._open:
+            raise Refusal("an object that contains itself", "Break the cycle.")
+        if id(value) in self._known:
+            return self._known[id(value)][1]
+        self._open.add(id(value))
+        encoded = self._encode(value)
+        self._open.remove(id(value))
+        if isinstance(value, (functools.partial, np.ndarray, jax.Array)):
+            self._known[id(value)] = value, encoded
+        return encoded
+
+    def _encode(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is list:
+            return self.each(value)
+        if kind in (float, bytes):
+            return {kind.__name__: value.hex()}
+        if kind is complex:
+            return {"complex": self.each((value.real, value.imag))}
+        if kind in (tuple, frozenset):
+            return {kind.__name__: self.each(value)}
+        if kind in (range, slice):
+            return {kind.__name__: self.each((value.start, value.stop, value.step))}
+        if isinstance(value, np.dtype) and DTYPES.get(value.name) == value:
+            return {"dtype": value.name}
+        if kind in (np.ndarray, np.memmap) or isinstance(value, (np.generic, jax.Array)):
+            if not isinstance(value.dtype, np.dtype) or value.dtype in DTYPES.values():
+                self.arrays.append(value)
+                return {
+                    "scalar" if isinstance(value, np.generic) else "array": len(self.arrays) - 1
+                }
+        elif kind is InputSpec:
+            fields = (getattr(value, field.name) for field in dataclasses.fields(value))
+            return {"spec": self.each(x if x is not value.dtype else str(x) for x in fields)}
+        elif kind is functools.partial and value.func in _STEP_NAMES:
+            return self._step(value.func, value.args)
+        elif kind is text._WithKeywords:
+            return {"keywords": self.each((value.function, value.names))}
+        elif isinstance(value, tuple):
+            return {"record": [self.kind(kind), self.each(value)]}
+        elif anatomy.is_object(value) and not callable(value) and kind is not types.CellType:
+            return {"object": self._object(value)}
+        name = getattr(value, "__qualname__", None)
+        raise Refusal(f"`{name}`" if name else f"a value of type {kind.__name__}", _PLAIN)
+
+    def _object(self, value: Any) -> list[Any]:
+        fields = {key: storage.load(value, key) for key in anatomy.own_fields(value)}
+        data = fields.pop(CONTENTS, Items(())).data
+        contents = map(list, data.items()) if isinstance(data, dict) else data
+        named = [[key, self.encode(field)] for key, field in fields.items()]
+        return [self.kind(type(value)), getattr(data, "maxlen", None), self.each(contents), named]
+
+    def _step(self, step: Any, operands: Sequence[Any]) -> Any:
+        if step is steps.exception and operands[1].__str__ is not nearest(operands[1]).__str__:
+            operands = _worded(*operands)
+        makes_class = step in (steps.tuple_of, steps.instance, steps.exception)
+        before = self._in_text
+        self._in_text |= step is steps.apply and operands[0] not in (slice, range)
+        encoded = [
+            self.kind(x) if makes_class and isinstance(x, type) else self.encode(x)
+            for x in operands
+        ]
+        self._in_text = before
+        self.kept.update(operands if step is steps.kept else ())
+        self.steps.append([_STEP_NAMES[step], *encoded])
+        return {"step": len(self.steps) - 1}
+
+    def kind(self, kind: type) -> Any:
+        """A class that the file cannot name becomes its nearest builtin, or a bare stand-in."""
+        if id(kind) in _NAME_OF:
+            return self.encode(kind)
+        base, is_error = nearest(kind), issubclass(kind, BaseException)
+        if self._in_text or (is_error and kind.__str__ is not base.__str__):
+            raise Refusal(
+                f"text that the class `{kind.__name__}` makes at run time",
+                "Write the text with an f-string of numbers and arrays.",
+            )
+        if is_error:
+            return self.encode(base)
+        if base not in _BASES or callable(vars(kind).get("__missing__")):
+            raise Refusal(f"a value of type {kind.__name__}", _PLAIN)
+        fields = list(getattr(kind, "_fields", ())) if base is tuple else []
+        return {"class": [kind.__name__, self.encode(base), fields]}
+
+
+class Decoder:
+    """Raises any builtin exception for what is malformed."""
+
+    def __init__(self, arrays: Sequence[Any], table: Sequence[Any]) -> None:
+        self.arrays, self.steps = arrays, list[Any]()
+        self._classes = functools.cache(_stand_in)
+        for name, *operands in table:
+            step = STEPS[name]
+            if len(operands) + 1 + name.startswith("fit_") != _arity(step):
+                raise ValueError(f"the step {name} has {len(operands)} operands")
+            self.steps.append(functools.partial(step, *self.decode(operands)))
+
+    def decode(self, data: Any) -> Any:
+        if isinstance(data, list):
+            return list(map(self.decode, data))
+        if not isinstance(data, dict):
+            return data
+        [(tag, payload)] = data.items()
+        match tag, self.decode(payload):
+            case "name", str(name):
+                return NAMES[name]
+            case "float", str(digits):
+                return float.fromhex(digits)
+            case "bytes", str(digits):
+                return bytes.fromhex(digits)
+            case "tuple" | "frozenset", list(items):
+                return tuple(items) if tag == "tuple" else frozenset(items)
+            case "complex" | "range" | "slice", list(parts):
+                return NAMES[tag](*parts)
+            case "dtype", str(name):
+                return DTYPES[name]
+            case "array", int(position):
+                return self.arrays[position]
+            case "scalar", int(position) if not self.arrays[position].shape:
+                return self.arrays[position][()]
+            case "step", int(position):
+                return self.steps[position]
+            case "spec", [shape, str(dtype), *rest] if dtype in DTYPES or dtype.startswith("key<"):
+                return InputSpec(shape, dtype, *rest)
+            case "keywords", [function, names]:
+                return text._WithKeywords(function, names)
+            case "class", [str(name), base, list(fields)] if base in _BASES and len(fields) < 999:
+                return self._classes(name, base, *fields)
+            case "record", [kind, list(items)]:
+                return tuple.__new__(kind, items)
+            case "object", [kind, maxlen, list(contents), list(fields)]:
+                made = steps.instance(0, kind, maxlen, (), steps.Run(()))
+                if storage.container_base(kind):
+                    storage.fill(made, dict(contents) if isinstance(made, dict) else contents)
+                for name, value in fields:
+                    storage.store(made, name, value)
+                return made
+        raise ValueError(f"a value tagged {tag!r:.40} is malformed")
+
+
+@functools.cache
+def _arity(step: Any) -> int:
+    return len(inspect.signature(step).parameters)
+
+
+def _stand_in(name: str, base: type, *fields: str) -> type:
+    if fields:
+        return collections.namedtuple(name, fields, rename=True)
+    return type(name, (base,), {})

@@ -1,0 +1,290 @@
+"""`load`, and the programs that it gives."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import dataclasses
+import functools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from tostatic import jax_internals
+from tostatic.checks import Failure, check_p
+from tostatic.errors import ArtifactError, ConversionError, Refusal, RunError
+from tostatic.export import codec, container, patterns
+from tostatic.stage import storage, tracebacks
+from tostatic.stage.steps import Run
+from tostatic.stage.values import UNBOUND, UNREAD, is_tracer
+
+
+@dataclasses.dataclass
+class Saved:
+    """One entry point, as the manifest has it. docs/export.md describes each field."""
+
+    input_spec: dict
+    positional: int
+    arguments: list
+    weights: list
+    distinct: bool
+    uses_jax: bool
+    program: np.ndarray
+    checks: list
+    endings: list
+    writes: list
+
+
+def encoded(entries: dict[str, Saved], weights: dict[str, Any]) -> tuple[dict[str, Any], list[Any]]:
+    encoder = codec.Encoder()
+    manifest = {
+        "weights": {name: encoder.encode(value) for name, value in weights.items()},
+        "entries": {
+            name: {field: encoder.encode(value) for field, value in vars(saved).items()}
+            for name, saved in entries.items()
+        },
+    }
+    return {"jax": jax.__version__, **manifest, "steps": encoder.steps}, encoder.arrays
+
+
+def decoded(manifest: dict[str, Any], arrays: list[Any]) -> tuple[Any, ...]:
+    decode = codec.Decoder(arrays, manifest["steps"]).decode
+    entries = {
+        name: Saved(**{field: decode(value) for field, value in fields.items()})
+        for name, fields in manifest["entries"].items()
+    }
+    return entries, {name: decode(x) for name, x in manifest["weights"].items()}, manifest["jax"]
+
+
+def write(path: str | os.PathLike[str], entries: dict[str, Saved], weights: dict[str, Any]) -> None:
+    container.write(path, *encoded(entries, weights))
+
+
+def load(path: str | os.PathLike[str]) -> LoadedProgram:
+    """Read a file that `save` wrote. Nothing in it runs until the result is called."""
+    name = os.fspath(path)
+    with open(path, "rb") as file:
+        try:
+            return LoadedProgram(*decoded(*container.read(file, name)))
+        except (ArtifactError, OSError, MemoryError):
+            raise
+        except Exception as error:
+            problem = f"{type(error).__name__}: {error!s:.200}"
+            raise ArtifactError(f"{name} is malformed, though whole ({problem})") from error
+
+
+def store(owner: Any, key: Any, value: Any) -> None:
+    if key is ...:
+        np.copyto(owner, np.asarray(value))
+    elif key is None:
+        list.extend(owner, value.data)
+    elif value is not UNREAD:
+        storage.store(owner, key, value)
+
+
+class Weights(Mapping[str, Any]):
+    """The weights and the state, by name. An array can be replaced by another of its type."""
+
+    def __init__(self, state: dict[str, Any]) -> None:
+        self._state = state
+
+    def __getitem__(self, name: str) -> Any:
+        return self._state[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._state)
+
+    def __len__(self) -> int:
+        return len(self._state)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if isinstance(old := self._state[name], (np.ndarray, jax.Array)):
+            is_numpy = isinstance(old, np.ndarray)
+            found, library = patterns.Found([None], {}), "numpy" if is_numpy else "jax"
+            dtype = old.dtype if isinstance(old.dtype, np.dtype) else str(old.dtype)
+            patterns.fit_array(name, dtype, old.shape, library, 0, 0, value, found)
+            value = found.kept[0]
+            value = np.require(value, requirements="CW") if type(value) is np.ndarray else value
+        self._state[name] = value
+
+    def update(self, weights: Mapping[str, Any]) -> None:
+        """Replace several. If one does not fit, none is replaced."""
+        trial = Weights(dict(self._state))
+        for name, value in weights.items():
+            trial[name] = value
+        self._state.update(trial)
+
+
+class LoadedProgram:
+    """Calling it calls its first entry point. `program[name]` gives any of them."""
+
+    def __init__(self, entries: dict[str, Saved], state: dict[str, Any], jax_version: str) -> None:
+        self.state, self.weights, self.jax_version = state, Weights(state), jax_version
+        self.entries = {name: Entry(name, x, state, jax_version) for name, x in entries.items()}
+        self._first, *_ = self.entries
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.entries[self._first](*args, **kwargs)
+
+    def __getitem__(self, name: str) -> Entry:
+        if name not in self.entries:
+            raise KeyError(f"there is no entry point {name!r}, only {list(self.entries)}")
+        return self.entries[name]
+
+    def with_weights(self, weights: Mapping[str, Any]) -> LoadedProgram:
+        """The same program with these weights replaced. They may be tracers, as in `jax.grad`."""
+        other = copy.copy(self)
+        other.weights = Weights(state := dict(self.state))
+        other.weights.update(weights)
+        other.state, other.entries = state, {k: copy.copy(x) for k, x in self.entries.items()}
+        for entry in other.entries.values():
+            entry.state = state
+        return other
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write it again, with its weights and state as they are now."""
+        try:
+            manifest, arrays = encoded({k: x.saved for k, x in self.entries.items()}, self.state)
+        except Refusal as refusal:
+            raise ConversionError(f"cannot export {refusal.what}. {refusal.advice}") from None
+        container.write(path, {**manifest, "jax": self.jax_version}, arrays)
+
+    def __repr__(self) -> str:
+        return f"<LoadedProgram {', '.join(self.entries)}: {len(self.state)} weights>"
+
+
+class Entry:
+    """One function of a loaded program. input_spec: what it was saved for, by parameter."""
+
+    def __init__(self, name: str, saved: Saved, state: dict[str, Any], jax_version: str) -> None:
+        self.name, self.saved, self.state, self._jax_version = name, saved, state, jax_version
+        self.input_spec, self._patterns = dict(saved.input_spec), dict(saved.arguments)
+        self._positional = list(self._patterns)[: saved.positional]
+        program = bytearray(saved.program.data)
+        with self._reading():
+            self._exported = jax.export.deserialize(program)
+            self.platforms, self.has_gradients = self._exported.platforms, self._exported.has_vjp()
+        self._jitted = jax.jit(self._exported.call)
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise ArtifactError(
+                f"`{self.name}` was saved with JAX {self._jax_version!s:.40}, and the installed "
+                f"JAX {jax.__version__} cannot read it ({type(error).__name__}: {error!s:.200})"
+            ) from error
+
+    @functools.cached_property
+    def _device(self) -> Any:
+        """As for a compiled function, a program with only NumPy's arrays runs on the CPU."""
+        here = jax.export.default_export_platform()
+        if here in self.platforms and (self.saved.uses_jax or here == "cpu"):
+            return None
+        if "cpu" in self.platforms:
+            return jax.local_devices(backend="cpu")[0]
+        if here not in self.platforms:
+            raise RunError(
+                f"`{self.name}` was saved for {list(self.platforms)}, and this is {here}"
+            )
+
+    def find(
+        self, args: Sequence[Any], kwargs: dict[str, Any], with_weights: bool = True
+    ) -> patterns.Found:
+        """The program's inputs for a call, or an error that says what does not fit."""
+        given = dict(zip(self._positional, args), **kwargs)
+        if given.keys() != self._patterns.keys() or len(given) != len(args) + len(kwargs):
+            raise TypeError(
+                f"`{self.name}` takes {list(self._patterns)}, but was given {len(args)} by "
+                f"position and {list(kwargs)} by keyword"
+            )
+        found = patterns.Found([None] * len(self._exported.in_avals), {})
+        for name, pattern in self._patterns.items():
+            pattern(given[name], found)
+        try:
+            for name, pattern in self.saved.weights if with_weights else ():
+                pattern(self.state.get(name, UNBOUND), found)
+        except (TypeError, ValueError) as error:
+            raise RunError(f"the state no longer fits the saved program: {error}") from error
+        return found
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        found, saved = self.find(args, kwargs), self.saved
+        if saved.writes or saved.distinct:
+            self._require_apart(found)
+        if jax_internals.is_tracing():
+            return self._traced(found)
+        code, detail, *outputs = self._launch(found.inputs)
+        run = Run(outputs, found.kept)
+        if saved.checks and (code := int(np.asarray(code))):
+            error, message, where, is_late = saved.checks[code - 1]
+            self._write(run, [x for x in saved.writes if is_late or x[1] is ...])
+            if error is RunError and where:
+                message += f'\n  File "{where.file}", line {where.line}, in {where.function}'
+            failure = Failure(error, message).exception(int(np.asarray(detail)))
+            raise failure.with_traceback(tracebacks.maker(where)())
+        endings = saved.endings
+        _, build, failure = (
+            endings[0] if len(endings) == 1 else next(x for x in endings if x[0](run))
+        )
+        result = build(run)
+        self._write(run, saved.writes)
+        if failure:
+            raise result
+        return result
+
+    def _launch(self, inputs: list[Any]) -> Any:
+        with jax.enable_x64(True):
+            inputs = inputs if self._device is None else jax.device_put(inputs, self._device)
+            try:
+                return self._jitted(*inputs)
+            except Exception:
+                # JAX reads the module only now.
+                with self._reading():
+                    self._exported.mlir_module()
+                raise
+
+    def _write(self, run: Run, writes: Sequence[Any]) -> None:
+        for owner, key, value in [(owner, key, build(run)) for owner, key, build in writes]:
+            store(self.state if owner is None else run.kept[owner], key, value)
+
+    def _require_apart(self, found: patterns.Found) -> None:
+        """The program was staged for objects that are distinct, and arrays in C's order."""
+        written = {id(found.kept[owner]) for owner, _, _ in self.saved.writes if owner is not None}
+        for position, (target, path) in enumerate(found.mutable):
+            is_filled = id(target) in written and type(target) is np.ndarray
+            if is_filled and not (target.flags.c_contiguous and target.flags.writeable):
+                raise ValueError(f"`{path}` is written to, so it must be writable and C-contiguous")
+            if id(target) in written or self.saved.distinct:
+                for other, name in found.mutable[:position] + found.mutable[position + 1 :]:
+                    overlaps = is_filled and type(other) is np.ndarray
+                    if other is target or (overlaps and np.shares_memory(other, target)):
+                        raise ValueError(f"`{path}` must not share memory with `{name}`")
+
+    def _traced(self, found: patterns.Found) -> Any:
+        """Beneath the caller's `jit` or `grad`, a failure is a `check`, and nothing is written."""
+        saved = self.saved
+        returning = [build for _, build, failure in saved.endings if not failure]
+        if saved.writes or len(returning) != 1:
+            raise ConversionError(
+                f"cannot transform `{self.name}`, which writes to its arguments or state, or "
+                "returns values of several kinds. Save an entry point that only returns arrays."
+            )
+        with jax.enable_x64(True):
+            code, detail, *outputs = self._jitted(*found.inputs)
+            detail = detail.astype(np.int32)
+        run = Run(outputs, found.kept)
+        for number, (error, message, _, _) in enumerate(saved.checks, 1):
+            check_p.bind(code != number, detail, failure=Failure(error, message))
+        for flag, _, failure in saved.endings:
+            if failure:
+                ok = ~raised if is_tracer(raised := flag(run)) else np.bool_(not raised)
+                check_p.bind(ok, np.int32(0), failure=Failure(*failure))
+        try:
+            return returning[0](run)
+        except Refusal as refusal:
+            raise ConversionError(f"cannot compile {refusal.what}. {refusal.advice}") from None

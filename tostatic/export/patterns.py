@@ -1,0 +1,152 @@
+"""What a saved program demands of an argument or a weight, and what it takes from it.
+
+These stand in for the guards of a compiled function. Like a recipe, a pattern is a partial of one
+of these steps, and old files name them. `input` is a position among the program's inputs, `keep`
+one among the objects that recipes and writes refer to, and either may be None.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from tostatic.stage import storage
+from tostatic.stage.values import PYTHON_DTYPES, UNBOUND, is_tracer
+
+ANY_SIZE = "any_size_"  # How the name of a size that no other array shares begins.
+
+
+@dataclasses.dataclass(slots=True)
+class Found:
+    """sizes: each named size, and who had it first. mutable: each such value, with its path."""
+
+    inputs: list[Any]
+    kept: dict[int | None, Any]
+    sizes: dict[str, tuple[int, str]] = dataclasses.field(default_factory=dict)
+    mutable: list[tuple[Any, str]] = dataclasses.field(default_factory=list)
+
+
+Pattern = Callable[[Any, Found], None]
+
+
+def type_text(dtype: Any, shape: Sequence[Any]) -> str:
+    sizes = ("None" if str(size).startswith(ANY_SIZE) else str(size) for size in shape)
+    return f"{dtype}[{', '.join(sizes)}]"
+
+
+def describe(value: Any) -> str:
+    if isinstance(value, (np.ndarray, jax.Array)):
+        return type_text(value.dtype, value.shape)
+    return "missing" if value is UNBOUND else f"{type(value).__name__} {value!r:.60}"
+
+
+def _misfit(path: str, wanted: str, value: Any, more: str = "") -> str:
+    return f"`{path}` must be {wanted}, but is {describe(value)}{more}"
+
+
+def fit_array(
+    path: str,
+    dtype: Any,
+    shape: tuple[int | str, ...],
+    library: str,
+    input: int,
+    keep: int | None,
+    value: Any,
+    found: Found,
+) -> None:
+    """dtype: a key's is its name."""
+    if type(value) in PYTHON_DTYPES or isinstance(value, (np.generic, np.memmap)):
+        value = np.asarray(value)
+    is_numpy = type(value) is np.ndarray
+    if not (is_numpy or isinstance(value, jax.Array)) or dtype != (
+        str(value.dtype) if type(dtype) is str else value.dtype
+    ):
+        raise TypeError(_misfit(path, type_text(dtype, shape), value))
+    if value.shape != shape and (problem := _sizes_differ(path, shape, value.shape, found)):
+        raise ValueError(_misfit(path, type_text(dtype, shape), value, problem.rstrip()))
+    found.inputs[input] = value
+    if is_numpy:
+        found.mutable.append((value, path))
+    if keep is not None and is_numpy != (library == "numpy") and not is_tracer(value):
+        with jax.enable_x64(True):
+            value = jax.numpy.array(value) if is_numpy else np.asarray(value)
+    found.kept[keep] = value
+
+
+def _sizes_differ(path: str, wanted: Sequence[Any], shape: Sequence[int], found: Found) -> str:
+    """What to add to the message, or nothing if the shape fits."""
+    if len(shape) != len(wanted) or any(type(a) is int and a != b for a, b in zip(wanted, shape)):
+        return " "
+    for name, size in zip(wanted, shape):
+        if type(name) is str:
+            first, owner = found.sizes.setdefault(name, (size, path))
+            if first != size:
+                return f", and `{owner}` has {name}={first}"
+            if not size:
+                return ", and a size that is left open must be at least 1"
+    return ""
+
+
+def fit_number(path: str, kind: type, input: int, value: Any, found: Found) -> None:
+    if type(value) is not kind and not (is_tracer(value) and not value.shape):
+        raise TypeError(_misfit(path, f"of type {kind.__name__}", value))
+    if type(value) is int and not -(2**63) <= value < 2**63:
+        raise ValueError(_misfit(path, "an int of 64 bits", value))
+    with jax.enable_x64(True):
+        found.inputs[input] = value.astype(kind) if is_tracer(value) else np.asarray(value, kind)
+
+
+def fit_constant(path: str, wanted: Any, value: Any, found: Found) -> None:
+    # Only its text tells -0.0 from 0.0, and finds NaN equal to itself.
+    shown = repr if isinstance(wanted, (float, complex)) else lambda x: x
+    if type(value) is not type(wanted) or shown(value) != shown(wanted):
+        error = ValueError if type(value) is type(wanted) else TypeError
+        raise error(_misfit(path, f"{describe(wanted)}, as when it was saved", value))
+
+
+def fit_object(
+    path: str,
+    kind: str,
+    keep: int | None,
+    layout: Any,
+    names: tuple[str, ...] | None,
+    items: Sequence[Pattern],
+    fields: Sequence[tuple[str, Pattern]],
+    value: Any,
+    found: Found,
+) -> None:
+    """A tuple, a container or an instance. Only what the program has read is demanded.
+
+    kind: its class's name. layout: its length or keys, and `maxlen`. names: all its attributes.
+    """
+    if type(value).__name__ != kind:
+        raise TypeError(_misfit(path, f"of type {kind}", value))
+    if not isinstance(value, tuple):
+        found.kept[keep] = value
+        found.mutable.append((value, path))
+    if names is not None and tuple(storage.namespace(value)) != names:
+        raise TypeError(_misfit(path, f"a {kind} with just the attributes {list(names)}", value))
+    if layout is not None:
+        data = value if isinstance(value, tuple) else storage.copy_of(value)
+        if (own := layout_of(data)) != layout:
+            raise TypeError(f"`{path}` must have {_layout_text(*layout)}, not {_layout_text(*own)}")
+        for item, part in zip(items, storage.Items(data).values):
+            item(part, found)
+    for name, field in fields:
+        field(storage.load(value, name), found)
+
+
+def layout_of(data: Any) -> tuple[Any, int | None]:
+    # The program may have gone through a dict, so the order of its keys counts.
+    keys = [(type(key).__name__, key) for key in data] if isinstance(data, (dict, set)) else None
+    return len(data) if keys is None else keys, getattr(data, "maxlen", None)
+
+
+def _layout_text(keys: Any, maxlen: int | None) -> str:
+    if isinstance(keys, list):
+        return f"the keys {[key for _, key in keys]} in that order"
+    return f"{keys} items" + ("" if maxlen is None else f" and maxlen={maxlen}")

@@ -1,0 +1,173 @@
+"""`save`: from functions to a file."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from tostatic.errors import ConversionError, Refusal, RunError
+from tostatic.export import codec, loading, targets
+from tostatic.export.capture import Capture, Source, map_nest
+from tostatic.export.loading import LoadedProgram, Saved
+from tostatic.export.state import Binding, State
+from tostatic.spec import InputSpec
+from tostatic.stage import anatomy, growth, symbols
+from tostatic.stage.state import Lessons
+from tostatic.stage.steps import Run
+
+PLATFORMS = ("cpu", "cuda", "tpu")
+
+
+def save(
+    function: Any,
+    path: str | os.PathLike[str],
+    input_spec: Any = None,
+    *,
+    platforms: Sequence[str] | None = None,
+    gradients: bool = False,
+    format: str = "tostatic",
+) -> None:
+    """Write `function`, and the weights that it reads, to one file that runs without its source.
+
+    function: something to call, or a dict of such entry points. `input_spec` is then a dict too.
+    input_spec: a list of the arguments, or a dict of them by name. Each is a nest of `InputSpec`s,
+        example arrays and plain values. By default, the one given to `to_static`.
+    platforms: of "cpu", "cuda", "rocm" and "tpu". By default, all but "rocm".
+    gradients: also save what `jax.grad` of the loaded program needs.
+    format: "tostatic", which `load` reads, or "stablehlo" or "onnx", for other runtimes.
+    """
+    if format not in ("tostatic", *targets.WRITERS):
+        raise ValueError(f"format must be 'tostatic', 'stablehlo' or 'onnx', not {format!r}")
+    if platforms is not None and not (platforms and set(platforms) <= {*PLATFORMS, "rocm"}):
+        raise ValueError(f"platforms must be a list of cpu, cuda, rocm and tpu, not {platforms!r}")
+    sources = _sources(function, input_spec)
+    if format != "tostatic":
+        if len(sources) > 1 or gradients or len(platforms or ()) > 1:
+            raise ValueError(f"{format} holds one entry point, for one platform, without gradients")
+        capture = Capture(*sources.values(), Lessons(), is_final=False)  # type: ignore[call-arg]
+        return targets.write(capture, path, format, (platforms or PLATFORMS)[0])
+    platforms = tuple(platforms or PLATFORMS)
+    captures = [Capture(source, Lessons(), not gradients) for source in sources.values()]
+    state = State(captures)
+    captures = [_with_open_numbers(x, state.constant_numbers(x)) for x in captures]
+    state = State(captures)
+    entries = {name: _entry(x, state, platforms, gradients) for name, x in zip(sources, captures)}
+    try:
+        _require_steady_state(captures, entries, state.weights)
+        loading.write(path, entries, state.weights)
+    except Refusal as refusal:
+        raise captures[0].source.error(refusal) from None
+
+
+def _sources(function: Any, input_spec: Any) -> dict[str, Source]:
+    if not isinstance(function, Mapping):
+        source = Source(function, input_spec)
+        return {source.name: source}
+    specs = {} if input_spec is None else input_spec
+    if not function or not all(isinstance(name, str) for name in function):
+        raise TypeError("the entry points must be a dict from names to functions, and not empty")
+    if not isinstance(specs, Mapping) or specs.keys() - function.keys():
+        raise TypeError(f"input_spec must be a dict whose keys are among {list(function)}")
+    return {name: Source(entry, specs.get(name)) for name, entry in function.items()}
+
+
+def _with_open_numbers(capture: Capture, paths: set[str]) -> Capture:
+    """Python numbers in arguments and state become inputs, if the program can do with that."""
+    if paths:
+        lessons = capture.lessons.copy()
+        lessons.varying |= paths
+        with contextlib.suppress(ConversionError):
+            return Capture(capture.source, lessons, capture.is_final)
+    return capture
+
+
+def _entry(capture: Capture, state: State, platforms: Sequence[str], gradients: bool) -> Saved:
+    staged, source, encoder = capture.staged, capture.source, codec.Encoder()
+    endings = [(x.flag, x.build, x.failure and _failure(x.failure)) for x in staged.endings]
+    try:
+        binding = Binding(capture, state)
+        encoder.encode([endings, binding.arguments, binding.weights, binding.writes])
+        for position in encoder.kept - binding.kept:
+            found = capture.outside.found.get(id(capture.kept[position]))
+            what = f"a result or a write that holds `{found.path if found else 'an array'}` itself"
+            raise Refusal(what, "Use the arrays in it, or a copy.")
+    except Refusal as refusal:
+        raise source.error(refusal) from None
+    checks = [op.attrs["failure"] for op in capture.checks]
+    return Saved(
+        input_spec=map_nest(_shown, source.specs),
+        positional=source.positional,
+        arguments=binding.arguments,
+        weights=binding.weights,
+        distinct=capture.outside.identity_matters,
+        uses_jax=staged.uses_jax,
+        program=_serialised(capture, platforms, gradients),
+        checks=[(*_failure(x.failure), x.location, x.late) for x in checks],
+        endings=endings,
+        writes=binding.writes,
+    )
+
+
+def _shown(leaf: Any) -> Any:
+    is_object = anatomy.is_object(leaf) and not isinstance(leaf, InputSpec)
+    return f"<{type(leaf).__name__}>" if is_object else leaf
+
+
+def _failure(failure: Any) -> tuple[type, str]:
+    if isinstance(failure, growth.Overflow):
+        return RunError, f"a list or array outgrew the {failure.capacity} items it was saved with"
+    return codec.nearest(failure.error), failure.message
+
+
+def _serialised(capture: Capture, platforms: Sequence[str], gradients: bool) -> np.ndarray:
+    stopped = {id(probe) for probe, spec in capture.probes if spec.stop_gradient}
+    stops = [id(value) in stopped for value in capture.inputs]
+
+    def run(*inputs: Any) -> Any:
+        inputs = tuple(jax.lax.stop_gradient(x) if stop else x for x, stop in zip(inputs, stops))
+        code, detail, outputs = capture.evaluate(inputs)
+        return code, detail, *outputs
+
+    run.__name__ = capture.program.name
+    types = [jax.ShapeDtypeStruct(x.type.shape, x.type.dtype) for x in capture.program.inputs]
+    try:
+        with jax.enable_x64(True):
+            exported = jax.export.export(jax.jit(run), platforms=platforms)(*types)
+            return np.frombuffer(exported.serialize(vjp_order=int(gradients)), np.uint8)
+    except Exception as error:
+        target = f"for {', '.join(platforms)}" + " with gradients" * gradients
+        advice = "Name only the `platforms` that have this operation, or give the sizes."
+        raise capture.lowering_error(error, target, advice) from error
+
+
+def _require_steady_state(
+    captures: Sequence[Capture], entries: dict[str, Saved], weights: dict[str, Any]
+) -> None:
+    """A compiled function would stage again for state of a new type. A saved one cannot."""
+    for capture, name in zip(captures, entries):
+        if all(key is ... for _, key, _ in entries[name].writes):
+            continue
+        trial = LoadedProgram(*loading.decoded(*loading.encoded(entries, weights)))
+        entry = trial[name]
+        found = entry.find(capture.args, capture.kwargs)
+        arguments = entry.find(capture.args, capture.kwargs, with_weights=False).kept
+        types = [(symbols.sample(x.type.shape), x.type.dtype) for x in capture.program.outputs]
+        with jax.enable_x64(True):
+            run = Run([jax.numpy.ones(*type) for type in types], found.kept)
+        for owner, key, build in entry.saved.writes:
+            # The arguments may be the user's own objects.
+            if key is not ... and (owner is None or owner not in arguments):
+                loading.store(trial.state if owner is None else found.kept[owner], key, build(run))
+        try:
+            for other, capture in zip(entries, captures):
+                trial[other].find(capture.args, capture.kwargs)
+        except RunError as error:
+            raise Refusal(
+                f"state that changes its type or a constant in `{name}`: {error.__cause__}",
+                "Give it the type that it will have, or call the function once before saving.",
+            ) from None

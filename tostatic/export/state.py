@@ -1,0 +1,196 @@
+"""Sorts what the entry points read and write into arguments, state and fixed weights.
+
+State is a place that some entry point writes. Arguments and state, with all that they hold, are
+*moving*: each call finds them anew, through patterns. Any other array is the same on every call.
+"""
+
+from __future__ import annotations
+
+import collections
+import re
+from collections.abc import Hashable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from tostatic.errors import Refusal
+from tostatic.export import patterns
+from tostatic.export.capture import Capture
+from tostatic.stage import anatomy, storage, symbols
+from tostatic.stage.arrays import NDArray
+from tostatic.stage.storage import CONTENTS, Items
+from tostatic.stage.values import UNBOUND, UNREAD, Scalar, is_tracer
+
+Key = tuple[int, Hashable]  # The id of a place's owner, and its key there.
+_APART = "Give each its own copy."
+
+
+def _objects(value: Any) -> Iterator[Any]:
+    """The real, mutable objects in a staged value."""
+    if isinstance(value, (tuple, Items)):
+        for part in value.values if isinstance(value, Items) else value:
+            yield from _objects(part)
+    elif isinstance(value, NDArray):
+        yield from [value.buffer.origin.value] if value.buffer.origin else ()
+    elif anatomy.is_object(value):
+        yield value
+
+
+def _reads(capture: Capture, owner: int) -> dict[Hashable, Any]:
+    places = capture.heap.places.get(owner, {}).values()
+    return {x.key: x.initial for x in places if x.is_outside and x.initial is not UNREAD}
+
+
+class State:
+    """weights: by name, the fixed arrays and the state. slots: the name of each written place."""
+
+    def __init__(self, captures: Sequence[Capture]) -> None:
+        self.weights: dict[str, Any] = {}
+        self.slots: dict[Key, str] = {}
+        self._arrays: dict[int, str] = {}
+        self._names: set[str] = set()
+        held: dict[int, dict[Hashable, list[Any]]] = collections.defaultdict(dict)
+        written: dict[Key, tuple[Any, str]] = {}
+        for capture in captures:
+            for owner in capture.heap.places:
+                held[owner] |= {k: list(_objects(x)) for k, x in _reads(capture, owner).items()}
+            for write in capture.staged.writes:
+                if write.key is not ...:
+                    owner = capture.kept[write.owner]
+                    written[id(owner), write.key or CONTENTS] = owner, write.path
+        pending = [x for capture in captures for x in _objects(tuple(capture.values))]
+        arguments = set(map(id, pending))
+        pending += [x for owner, key in written for x in held[owner].get(key, ())]
+        self.moving: set[int] = set()
+        while pending:
+            if id(value := pending.pop()) not in self.moving:
+                self.moving.add(id(value))
+                pending += [x for objects in held[id(value)].values() for x in objects]
+        holders = collections.Counter(
+            id(x) for places in held.values() for objects in places.values() for x in objects
+        )
+        self.shared = {x for x in self.moving if holders[x] + (x in arguments) > 1}
+        self.owners: dict[int, Any] = {}
+        for (owner_id, key), (owner, path) in written.items():
+            if owner_id not in self.moving:
+                self.owners[owner_id], self.slots[owner_id, key] = owner, self._name(path)
+                if (value := owner if key is CONTENTS else storage.load(owner, key)) is not UNBOUND:
+                    self.weights[self.slots[owner_id, key]] = value
+
+    def _name(self, path: str) -> str:
+        path = re.sub(r"^\w+\.__self__", "self", path)
+        name = path = re.sub(r"\._?raw_value$", "", path)
+        while name in self._names:
+            name += "'"
+        self._names.add(name)
+        return name
+
+    def array_name(self, array: Any, path: str) -> str:
+        if id(array) not in self._arrays:
+            self._arrays[id(array)] = self._name(path)
+            self.weights[self._arrays[id(array)]] = array
+        return self._arrays[id(array)]
+
+    def constant_numbers(self, capture: Capture) -> set[str]:
+        """The paths of the moving numbers that this staging has taken as constants."""
+        return {
+            path
+            for key, paths in capture.outside.constant_numbers.items()
+            if not key[0] or key[0] in self.moving or key in self.slots
+            for path in paths
+        }
+
+
+class Binding:
+    """How one entry point finds its inputs, and where its writes go.
+
+    arguments, weights: a pattern for each, by name. writes: the position of the owner among the
+    kept objects, or None for a weight; the key or the weight's name; and the recipe.
+    """
+
+    def __init__(self, capture: Capture, state: State) -> None:
+        self.capture, self.state, self.outside = capture, state, capture.outside
+        self.positions = {var: i for i, var in enumerate(capture.program.inputs)}
+        self.buffers = {id(buffer): tracer for buffer, tracer in self.outside.buffers}
+        self.kept: set[int | None] = set()
+        named = zip(capture.source.specs, capture.values)
+        self.arguments = [(name, self._pattern(value, name)) for name, value in named]
+        self.weights: list[tuple[str, Any]] = []
+        for (owner, key), name in state.slots.items():
+            if key is CONTENTS and owner in self.outside.found:
+                self.weights.append((name, self._object(state.owners[owner], name)))
+            elif key in (reads := _reads(capture, owner)):
+                self.weights.append((name, self._pattern(reads[key], name)))
+        for tracer in capture.tracers:
+            if tracer.var in self.positions:
+                self._fixed(tracer, capture.inputs[self.positions[tracer.var]])
+        self.writes = list(map(self._write, capture.staged.writes))
+
+    def _write(self, write: Any) -> tuple[int | None, Any, Any]:
+        owner = self.capture.kept[write.owner]
+        if isinstance(write.key, str) and (name := self.state.slots.get((id(owner), write.key))):
+            return None, name, write.build
+        is_held = write.key is ... and any(
+            x is not owner and np.may_share_memory(x, owner) and np.shares_memory(x, owner)
+            for x in self.state.weights.values()
+            if isinstance(x, np.ndarray)
+        )
+        if is_held or write.owner not in self.kept:
+            raise Refusal(f"a write to `{write.path}`, which is also held elsewhere", _APART)
+        return write.owner, write.key, write.build
+
+    def _keep(self, name: str) -> int | None:
+        self.kept.add(position := self.outside.guards.kept.get(name))
+        return position
+
+    def _fixed(self, tracer: Any, value: Any) -> None:
+        if id(value) in self.state.moving:
+            self._refuse_shared(self.outside.paths[id(tracer)])
+        name = self.state.array_name(value, self.outside.paths[id(tracer)])
+        library = "jax" if isinstance(value, jax.Array) else "numpy"
+        self.weights.append((name, self._array(tracer, name, library)))
+
+    def _array(self, tracer: Any, path: str, library: str) -> Any:
+        dtype = tracer.dtype if isinstance(tracer.dtype, np.dtype) else str(tracer.dtype)
+        shape = tuple(str(size) if symbols.is_symbol(size) else size for size in tracer.shape)
+        places = self.positions.pop(tracer.var), self._keep(self.outside.sources[id(tracer)])
+        return partial(patterns.fit_array, path, dtype, shape, library, *places)
+
+    def _refuse_shared(self, path: str) -> None:
+        raise Refusal(f"`{path}`, which may be replaced, and is also held elsewhere", _APART)
+
+    def _pattern(self, value: Any, path: str) -> Any:
+        if not isinstance(value, tuple) and self.state.shared & set(map(id, _objects(value))):
+            self._refuse_shared(path)
+        if is_tracer(value):
+            return self._array(value, path, "jax")
+        if isinstance(value, NDArray):
+            tracer = self.buffers[id(value.buffer)]
+            is_jax = isinstance(self.capture.inputs[self.positions[tracer.var]], jax.Array)
+            return self._array(tracer, path, "jax" if is_jax else "numpy")
+        if isinstance(value, Scalar):
+            position = self.positions.pop(value.data.var)
+            return partial(patterns.fit_number, path, value.kind, position)
+        if isinstance(value, tuple) or anatomy.is_object(value):
+            return self._object(value, path)
+        return partial(patterns.fit_constant, path, value)
+
+    def _object(self, value: Any, path: str) -> Any:
+        keep, names, reads = None, None, {CONTENTS: Items(value)}
+        if not isinstance(value, tuple):
+            found = self.outside.found[id(value)]
+            keep, reads = self._keep(found.name), _reads(self.capture, id(value))  # type: ignore[assignment]
+            if f"the attributes of {found.path}" in self.outside.guards.described:
+                names = tuple(storage.namespace(value))
+        layout, items = None, []
+        if contents := reads.pop(CONTENTS, None):
+            data, layout = contents.data, patterns.layout_of(contents.data)
+            keys = data if isinstance(data, dict) else range(len(data))
+            items = [self._pattern(x, f"{path}[{key!r}]") for key, x in zip(keys, contents.values)]
+        # An attribute of a fixed container may be state of its own.
+        reads = {k: x for k, x in reads.items() if (id(value), k) not in self.state.slots}
+        fields = [(key, self._pattern(x, f"{path}.{key}")) for key, x in reads.items()]
+        kind = type(value).__name__
+        return partial(patterns.fit_object, path, kind, keep, layout, names, items, fields)
