@@ -1,14 +1,18 @@
-"""`check`: how JAX code inside the compiler raises an exception that depends on values."""
+"""Effects that go through JAX's transformations, for the outermost Program to carry out.
+
+`check` raises an exception that depends on values. `report` calls the host, for no result.
+"""
 
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Primitive
+from jax.extend.core import ClosedJaxpr, Jaxpr, Primitive
 from jax.interpreters import batching, mlir
 
 from tostatic import jax_internals
@@ -25,8 +29,9 @@ class Failure:
         return self.error(self.message.replace("{}", str(detail), 1))
 
 
-check_p = Primitive("check")
-check_p.multiple_results = True
+check_p, report_p = Primitive("check"), Primitive("report")
+check_p.multiple_results = report_p.multiple_results = True
+_SILENCED = {check_p.name, report_p.name, "debug_callback", "debug_print"}
 _RAISES = jax_internals.new_effect("Raises")
 
 
@@ -44,8 +49,9 @@ def _raise_now(ok: Any, detail: Any, *, failure: Failure) -> list[Any]:
     return []
 
 
+@report_p.def_effectful_abstract_eval
 @check_p.def_effectful_abstract_eval
-def _abstract(ok: Any, detail: Any, *, failure: Failure) -> tuple[list[Any], set[Any]]:
+def _abstract(*types: Any, **params: Any) -> tuple[list[Any], set[Any]]:
     return [], {_RAISES}
 
 
@@ -67,3 +73,37 @@ def _by_callback(ok: Any, detail: Any, *, failure: Failure) -> list[Any]:
 
 batching.primitive_batchers[check_p] = _batched
 mlir.register_lowering(check_p, mlir.lower_fun(_by_callback))
+
+
+def _jaxprs(param: Any) -> Iterator[Any]:
+    if isinstance(param, (ClosedJaxpr, Jaxpr)):
+        yield getattr(param, "jaxpr", param)
+    for part in param if type(param) is tuple else ():
+        yield from _jaxprs(part)
+
+
+def contains(param: Any, *names: str) -> bool:
+    """Whether a jaxpr, or a tuple that holds some, uses one of these primitives at any depth."""
+    return any(
+        eqn.primitive.name in names or contains(tuple(eqn.params.values()), *names)
+        for jaxpr in _jaxprs(param)
+        for eqn in jaxpr.eqns
+    )
+
+
+def silenced(param: Any) -> Any:
+    """A jaxpr, or any parameter of a primitive, without its checks and prints."""
+    if not contains(param, *_SILENCED):
+        return param
+    if type(param) is tuple:
+        return tuple(map(silenced, param))
+    if not isinstance(param, Jaxpr):  # Before JAX 0.11, a closed jaxpr wraps an open one.
+        return param.replace(jaxpr=silenced(param.jaxpr))
+    eqns = []
+    for eqn in param.eqns:
+        if eqn.primitive.name not in _SILENCED:
+            params = {name: silenced(value) for name, value in eqn.params.items()}
+            inner = list(_jaxprs(tuple(params.values())))
+            left = {e for e in eqn.effects if not inner or any(e in j.effects for j in inner)}
+            eqns.append(eqn.replace(params=params, effects=left))
+    return param.replace(eqns=eqns, effects={e for eqn in eqns for e in eqn.effects})

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from jax._src import array, core, effects
-from jax._src.interpreters import ad, batching
+from jax._src.interpreters import ad, batching, partial_eval
 
 ARRAY_CLASS: type = array.ArrayImpl
 
@@ -41,3 +41,32 @@ def is_tracing() -> bool:
     """Whether any of JAX's transformations is in progress on this thread."""
     trace = core.trace_ctx.trace
     return trace is not core.eval_trace and trace is not None
+
+
+def transformations() -> list[str]:
+    """The class names of the traces in progress, innermost first."""
+    names, trace = [], core.trace_ctx.trace
+    while trace is not None:
+        names.append(type(trace).__name__)
+        trace = getattr(trace, "parent_trace", None)
+    return names
+
+
+def scan_counts(params: Any) -> tuple[int, int]:
+    """How many inputs of a `scan` are constants, and how many are carried."""
+    if "num_consts" in params:
+        return params["num_consts"], params["num_carry"]
+    constants, carried, _ = params["ft_in"].unpack()
+    return len(constants), len(carried)
+
+
+def on_partial_evaluation(primitive: Any, rule: Any) -> None:
+    """Have `rule(*inputs, **params)` stand in for the primitive where some inputs are unknown."""
+
+    def split(trace: Any, *inputs: Any, **params: Any) -> Any:
+        if all(trace.to_jaxpr_tracer(x).is_known() for x in inputs):
+            return trace.default_process_primitive(primitive, inputs, params)
+        with core.set_current_trace(trace):
+            return rule(*inputs, **params)
+
+    partial_eval.custom_partial_eval_rules[primitive] = split

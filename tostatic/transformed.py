@@ -2,34 +2,36 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from tostatic.checks import check_p
+from tostatic import jax_internals
+from tostatic.checks import check_p, report_p
 from tostatic.errors import Refusal
 from tostatic.executable import Executable
 from tostatic.interop import flax_nnx
-from tostatic.ir.program import Program
-from tostatic.lower import emit, nested
+from tostatic.ir.program import Const, Op, Program
+from tostatic.lower import emit, host, nested
 from tostatic.passes.pipeline import optimise
+from tostatic.stage import surfacing
 from tostatic.stage.recipes import Run
+from tostatic.stage.state import now
 from tostatic.stage.values import is_tracer
+
+_DIFFERENTIATING = {"JVPTrace", "LinearizeTrace", "JaxprTrace", "EvalTrace", "Builder"}
 
 
 class Transformable:
     """A program lowered so that it can be differentiated and batched."""
 
     def __init__(self, program: Program, is_reused: bool) -> None:
-        program = optimise(program, is_final=False)
+        self.program = program = optimise(program, is_final=False)
         self.failures = emit.failures_of(program)
-        if any(op.name == "host_call" for op in self.failures):
-            raise Refusal(
-                "printing, a random draw or a `host_call` beneath one of JAX's transformations",
-                "Use `jax.debug.print` and `jax.random`, or move it out of the transformation.",
-            )
+        self.host_calls = [op for op in self.failures if op.name == "host_call"]
 
         def run(*inputs: Any) -> Any:
             return nested.evaluate(program, inputs)
@@ -39,10 +41,78 @@ class Transformable:
         is_wide = any(str(var.type.dtype).endswith(("64", "128")) for var in program.inputs)
         self.run = jax.jit(run) if is_reused and (jax.config.jax_enable_x64 or not is_wide) else run
 
-    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
-        status, results = self.run(*inputs)
+    def __call__(self, inputs: Sequence[Any], kept: list[Any] | None = None) -> list[Any]:
+        """kept: the outside objects, if no Program around this one will call the host for it."""
+        if self.host_calls:
+            status, results = self._with_host(inputs, kept)
+        else:
+            status, results = self.run(*inputs)
         nested.raise_by_checks(status, self.failures)
         return results
+
+    def _with_host(self, inputs: Sequence[Any], kept: list[Any] | None) -> Any:
+        """Calls that come first and get no transformed value are made before all else.
+
+        The others can give no result, since a derivative may run their code again.
+        """
+        values = {
+            var: value
+            for var, value in zip(self.program.inputs, inputs)
+            if not is_tracer(value) or (kept is None and now.trace.owns(value))
+        }
+        early = self._early_calls(set(values))
+        _require_supported([op for op in self.host_calls if op not in early])
+        made: dict[Any, list[Any]] = {}
+        streams: list[Any] = []
+
+        def call_now(function: Any, arrays: list[Any]) -> list[Any]:
+            if kept is not None:
+                with jax.core.eval_context():
+                    return function(Run(arrays, kept, streams))
+            with now.trace.current():
+                return surfacing.call_host(function, arrays)
+
+        def call_later(function: Any, enabled: Any, arrays: list[Any]) -> list[Any]:
+            if function not in made and kept is None:
+                report_p.bind(enabled, *map(jax.lax.stop_gradient, arrays), function=function)
+            elif function not in made:
+                host.notify(functools.partial(call_now, function), enabled, arrays)
+            return made.get(function, [])
+
+        for op in early:
+            arrays = [x.value if isinstance(x, Const) else values[x] for x in op.inputs]
+            made[op.attrs["function"]] = results = call_now(op.attrs["function"], arrays)
+            values.update(zip(op.outputs, results))
+        outcome = nested.evaluate(self.program, inputs, call_later)
+        if kept is not None:
+            jax.effects_barrier()
+        return outcome
+
+    def _early_calls(self, known: set[Any]) -> list[Op]:
+        calls, outermost = [], set(self.program.body.ops)
+        for op in self.failures:
+            is_ready = all(isinstance(x, Const) or x in known for x in op.inputs)
+            if op.name != "host_call" or op not in outermost or not is_ready:
+                break
+            calls.append(op)
+            known.update(op.outputs)
+        return calls
+
+
+def _require_supported(late_calls: list[Op]) -> None:
+    others = set(jax_internals.transformations()) - _DIFFERENTIATING
+    if others - {"BatchTrace"}:
+        what = "beneath `jit`, `scan` or the like, which would run it only while tracing"
+    elif others and late_calls:
+        what = "that depends on values beneath `vmap`"
+    elif any(op.outputs for op in late_calls):
+        what = "whose result is used, in a branch, in a loop or on values beneath `grad`"
+    else:
+        return
+    raise Refusal(
+        f"printing, a random draw or a `host_call` {what}",
+        "Use `jax.debug.print` and `jax.random`, or move it out of the transformation.",
+    )
 
 
 def run_nested(program: Program, inputs: Sequence[Any]) -> list[Any]:
@@ -59,7 +129,7 @@ def run_traced(executable: Executable, inputs: list[Any], kept: list[Any]) -> An
                 "Return the new value, or apply the transformation inside the compiled function.",
             )
     executable.transformable = executable.transformable or Transformable(executable.program, True)
-    run = Run(executable.transformable([*inputs, *staged.captured]), kept)
+    run = Run(executable.transformable([*inputs, *staged.captured], kept), kept)
     if not any(is_tracer(ending.flag(run)) for ending in staged.endings):
         return executable.end(run)
     returning = [ending for ending in staged.endings if not ending.failure]

@@ -7,13 +7,16 @@ next. So a branch, a loop or an abandoned trial restores and merges them like an
 
 from __future__ import annotations
 
+import collections
 import contextlib
+import copy
 import functools
 import types
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import jax
 from flax import linen
 from flax.core import scope as scopes
 from flax.linen.module import _global_interceptor_stack
@@ -21,7 +24,7 @@ from flax.linen.module import _global_interceptor_stack
 from tostatic.errors import Refusal
 from tostatic.stage import anatomy, callbacks, foreign, libraries
 from tostatic.stage.state import now
-from tostatic.stage.values import UNBOUND, Poison, Record
+from tostatic.stage.values import UNBOUND, Poison, Record, is_tracer
 
 # Each gives the kind of state, the path to a dict that holds some of it, and that dict.
 Tables = Callable[[], Iterator[tuple[str, str, dict[Any, Any]]]]
@@ -56,14 +59,14 @@ class Mirror:
     """Keeps the entries of some of linen's dicts as places.
 
     agreed: by place, its kind, path and key, and what the place and the dict last held.
-    setups: where a `setup` has changed them. It never runs again, so that cannot be undone.
+    setups: by the scope in which a `setup` has run, what to do once its results are gone.
     """
 
     def __init__(self, subject: Any, tables: Tables) -> None:
         self.subject, self.tables = subject, tables
         self.owner = now.heap.born(types.SimpleNamespace())
         self.agreed: dict[str, tuple[str, str, Any, Any, Any]] = {}
-        self.setups: list[Any] = []
+        self.setups: dict[Any, list[Callable[[], None]]] = collections.defaultdict(list)
         self.pull()
 
     def pull(self) -> None:
@@ -76,8 +79,9 @@ class Mirror:
                     now.heap.write(self.owner, place, value)
 
     def push(self) -> None:
-        if not all(scope.alive for scope in self.setups):
-            raise Refusal(*_UNKNOWN["value"])
+        for scope in [scope for scope in self.setups if not scope.alive]:
+            for action in self.setups.pop(scope):
+                action()
         tables = {path: table for _, path, table in self.tables()}
         for place, (kind, path, key, before, _) in self.agreed.items():
             ours = theirs = now.flow.narrow(now.heap.read(self.owner, place))
@@ -198,18 +202,32 @@ def _intercept(proceed: Any, args: Any, kwargs: Any, context: Any) -> Any:
         code = f"getattr({guards.constant(kind)}, {context.method_name!r}, None)"
         guards.require_identity(code, published, f"{kind.__name__}.{context.method_name}")
     if context.method_name != "setup":
-        return callbacks.call_back(method, foreign.Bridge(), (module, *args), kwargs)
+        return callbacks.stage_call(method, foreign.Bridge(), (module, *args), kwargs)
     return _set_up(module, method)
 
 
 def _set_up(module: Any, setup: Any) -> None:
-    """A `setup` runs when its module is first used, wherever that is, and only once."""
+    """A `setup` runs when its module is first used, though that may be in a branch or a loop."""
+    attributes, stage = dict(vars(module)), module._state.setup_called
+    names = copy.deepcopy(module.scope.reservations)
+
+    def undo() -> None:
+        vars(module).clear()
+        vars(module).update(attributes)
+        module._state.setup_called, module.scope.reservations = stage, names
+
+    def refuse() -> None:
+        raise Refusal(*_UNKNOWN["value"])
+
     with converted_code():
         root, start = follow(module), now.heap.moment()
         _mirror(vars(module), _tables_of_setup, module)
-        callbacks.call_back(setup, foreign.Bridge(), (module,), {})
-        if root and any(place.owner is root.owner for place in now.heap.changed(start)):
-            root.setups.append(now.trace.scope)
+        callbacks.stage_call(setup, foreign.Bridge(), (module,), {})
+        assert root
+        if any(place.owner is root.owner for place in now.heap.changed(start)):
+            root.setups[now.trace.scope].append(refuse)
+        elif any(map(is_tracer, jax.tree.leaves(list(vars(module).values())))):
+            root.setups[now.trace.scope].append(undo)
 
 
 def _tables_of_setup(module: Any) -> Iterator[Any]:

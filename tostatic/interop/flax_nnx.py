@@ -14,3 +14,8 @@ def is_carried(owner: Any) -> bool:
     holder = getattr(owner, "_pytree__state", None)
     state: Any = getattr(owner, "_trace_state", None) or getattr(holder, "trace_state", None)
     return is_trace_state(type(state)) and state.is_valid()
+
+
+def is_jitted(kind: type) -> bool:
+    """What `nnx.jit` gives finds its state by its own identity, so a clone would not do."""
+    return kind.__module__ == "flax.nnx.transforms.compilation" and callable(vars(kind).get("__call__"))

@@ -20,7 +20,7 @@ def _is_wide(dtype: Any) -> bool:
 
 
 def _packed(value: Any) -> Any:
-    """A callback may run on a thread where x64 is off, so 64-bit values travel as pairs of words."""
+    """A callback may run on a thread with x64 off, so 64-bit values travel as pairs of words."""
     value = lax.stop_gradient(jnp.asarray(value))
     if not isinstance(value.dtype, np.dtype):
         return jax.random.key_data(value)
@@ -37,7 +37,7 @@ def _unpacked(words: Any, type: Any) -> Any:
     return lax.complex(parts[..., 0], parts[..., 1]) if type.dtype.kind == "c" else parts
 
 
-def _from_words(words: Any, type: Any, is_jax: bool = False) -> Any:
+def _from_words(words: Any, type: Any) -> Any:
     if not isinstance(type.dtype, np.dtype):
         return jax.random.wrap_key_data(words, impl=jax.random.key_impl(jnp.zeros((), type.dtype)))
     if not _is_wide(type.dtype):
@@ -48,12 +48,14 @@ def _from_words(words: Any, type: Any, is_jax: bool = False) -> Any:
 def call(
     function: Any, run: Any, enabled: Any, arrays: list[Any], types: Sequence[Any]
 ) -> tuple[Any, list[Any]]:
-    """Whether the call went well, and its results."""
+    """Whether the call went well, and its results.
+
+    run: the number of the run, or beneath a transformation, what stands in for the host.
+    """
+    if callable(run):
+        return np.True_, run(function, enabled, arrays)
     given = [jax.typeof(array) for array in arrays]
-    shapes = [
-        jax.eval_shape(_packed, type)
-        for type in (jax.ShapeDtypeStruct(t.shape, t.dtype) for t in types)
-    ]
+    shapes = [jax.eval_shape(_packed, jax.ShapeDtypeStruct(t.shape, t.dtype)) for t in types]
 
     def on_host(run: Any, enabled: Any, *words: Any) -> Any:
         results = (
@@ -69,3 +71,14 @@ def call(
     outline = jax.ShapeDtypeStruct((), bool), shapes
     ok, words = io_callback(on_host, outline, run, enabled, *map(_packed, arrays), ordered=True)
     return ok, list(map(_unpacked, words, types))
+
+
+def notify(function: Callable[[list[Any]], Any], enabled: Any, arrays: list[Any]) -> None:
+    """Call for no result, in a way that can be differentiated."""
+    given = [jax.typeof(array) for array in arrays]
+
+    def on_host(enabled: Any, *words: Any) -> None:
+        if enabled:
+            function(list(map(_from_words, words, given)))
+
+    jax.debug.callback(on_host, enabled, *map(_packed, arrays), ordered=True)

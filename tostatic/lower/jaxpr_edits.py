@@ -1,16 +1,15 @@
-"""Making, searching and editing the jaxprs that the differentiable primitives hold."""
+"""Making and editing the jaxprs that the differentiable primitives hold."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax.extend.core import ClosedJaxpr, Jaxpr, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
+from tostatic.checks import contains, silenced
 from tostatic.errors import ConversionError
-
-_REPORTS = {"check", "debug_callback", "debug_print"}
 
 
 def trace(function: Callable[..., Any], types: Sequence[Any]) -> ClosedJaxpr:
@@ -27,21 +26,6 @@ def put(values: Sequence[Any], mask: Sequence[bool], new: Sequence[Any]) -> list
     return [next(rest) if chosen else value for value, chosen in zip(values, mask)]
 
 
-def _inner(param: Any) -> Iterator[Any]:
-    for value in param if type(param) is tuple else (param,):
-        if isinstance(value, (ClosedJaxpr, Jaxpr)):
-            yield getattr(value, "jaxpr", value)
-
-
-def contains(jaxpr: Any, *names: str) -> bool:
-    """Whether a primitive with one of the names is used, at any depth."""
-    return any(
-        eqn.primitive.name in names
-        or any(contains(inner, *names) for param in eqn.params.values() for inner in _inner(param))
-        for eqn in jaxpr.eqns
-    )
-
-
 def repeatable(closed: ClosedJaxpr) -> ClosedJaxpr:
     """The jaxpr without its checks and prints, which the first run has dealt with."""
     if contains(closed, "io_callback"):
@@ -49,24 +33,7 @@ def repeatable(closed: ClosedJaxpr) -> ClosedJaxpr:
             "cannot differentiate code that calls the host, because the derivative runs it again. "
             "Move the call out of the differentiated function."
         )
-    return _silenced(closed)
-
-
-def _silenced(param: Any) -> Any:
-    if type(param) is tuple:
-        return tuple(map(_silenced, param))
-    if not any(contains(jaxpr, *_REPORTS) for jaxpr in _inner(param)):
-        return param
-    if not isinstance(param, Jaxpr):  # Before JAX 0.11, a closed jaxpr wraps an open one.
-        return param.replace(jaxpr=_silenced(param.jaxpr))
-    eqns = []
-    for eqn in param.eqns:
-        if eqn.primitive.name not in _REPORTS:
-            params = {name: _silenced(value) for name, value in eqn.params.items()}
-            inner = [jaxpr for value in params.values() for jaxpr in _inner(value)]
-            left = {e for e in eqn.effects if not inner or any(e in j.effects for j in inner)}
-            eqns.append(eqn.replace(params=params, effects=left))
-    return param.replace(eqns=eqns, effects={e for eqn in eqns for e in eqn.effects})
+    return silenced(closed)
 
 
 def restricted(

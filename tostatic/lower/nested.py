@@ -8,8 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from tostatic.checks import Failure, check_p
-from tostatic.errors import RunError
+from tostatic.checks import check_p
 from tostatic.ir.program import Op, Program
 from tostatic.lower import emit, wide
 
@@ -17,12 +16,8 @@ from tostatic.lower import emit, wide
 def raise_by_checks(status: Any, failures: Sequence[Op]) -> None:
     """Hand the first failure on to whoever is tracing."""
     for code, op in enumerate(failures, 1):
-        failure = (
-            op.attrs["failure"].failure
-            if op.name == "check"
-            else Failure(RunError, f"`{op.attrs['function']}` has failed")
-        )
-        check_p.bind(status[0] != code, status[1], failure=failure)
+        if op.name == "check":
+            check_p.bind(status[0] != code, status[1], failure=op.attrs["failure"].failure)
 
 
 def evaluate(program: Program, inputs: Sequence[Any], call: Any = None) -> tuple[Any, list[Any]]:

@@ -18,10 +18,10 @@ from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun, primitives
 from jax.interpreters import ad, batching, mlir
 
 from tostatic import jax_internals
+from tostatic.checks import contains
 from tostatic.lower import checkpoints, lanes, linear_map
 from tostatic.lower.checkpoints import Record, State
 from tostatic.lower.jaxpr_edits import (
-    contains,
     forward_pass,
     pick,
     put,

@@ -80,5 +80,7 @@ def _batched(axis: Any, args: Any, axes: Any, *, jaxpr: ClosedJaxpr) -> tuple[li
 
 
 mlir.register_lowering(wide_p, _lower)
+# A `custom_jvp` rule mixes values with tangents, which reverse mode must be able to part.
+jax_internals.on_partial_evaluation(wide_p, _run)
 ad.primitive_jvps[wide_p] = _jvp
 batching.fancy_primitive_batchers[wide_p] = _batched

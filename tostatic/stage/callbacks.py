@@ -14,7 +14,7 @@ from typing import Any
 
 import jax
 
-from tostatic import interop
+from tostatic import interop, jax_internals
 from tostatic.ir.program import Block, Op, Program
 from tostatic.stage import calls, flow, foreign, join, unconverted
 from tostatic.stage.state import now
@@ -28,7 +28,7 @@ def wrap(function: Any, bridge: foreign.Bridge) -> Callable[..., Any]:
         if not now.active or now.heap is not heap:
             # JAX calls a custom derivative only when it needs it, which may be much later.
             return now.compile(function)(*args, **kwargs)
-        return call_back(function, bridge, args, kwargs)
+        return stage_call(function, bridge, args, kwargs)
 
     if inspect.isfunction(function) or calls.is_compiled(function):
         functools.update_wrapper(callback, function, updated=())
@@ -36,6 +36,19 @@ def wrap(function: Any, bridge: foreign.Bridge) -> Callable[..., Any]:
 
 
 def call_back(function: Any, bridge: foreign.Bridge, args: Any, kwargs: dict[str, Any]) -> Any:
+    """A call of a compiled function by code that is not converted."""
+    if "DynamicJaxprTrace" not in jax_internals.transformations():
+        return stage_call(function, bridge, args, kwargs)
+    # `jit` keeps what it traces for later calls, so nothing of this staging may get into it.
+    now.active = False
+    try:
+        with unconverted.paused():
+            return now.compile(function)(*args, **kwargs)
+    finally:
+        now.active = True
+
+
+def stage_call(function: Any, bridge: foreign.Bridge, args: Any, kwargs: dict[str, Any]) -> Any:
     if function not in now.outside:  # The library has found it by itself.
         function = foreign.adopt(function, getattr(function, "__qualname__", "function"))
     linen = interop.linen()
@@ -67,7 +80,8 @@ def _as_a_program(run: Callable[[], Any], name: str) -> Any:
     root, now.trace = Op("block"), inner
     try:
         with inner.current():
-            value = now.flow.block(lambda _: run(), takes="checks")
+            # The outer block tells the inner one's join that a failed check gives no value.
+            value = now.flow.block(lambda _: now.flow.block(lambda _: run(), "checks"), "checks")
             if isinstance(value, flow.Leaving):
                 now.flow.resume(value)
             inner.append(Op("exit", attrs={"target": root}))

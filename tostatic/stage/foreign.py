@@ -57,6 +57,7 @@ from tostatic.stage.values import (
 
 # What becomes of run-time values: JAX arrays, our own wrappers, or a refusal.
 Mode = Literal["jax", "keep", "constant"]
+_RULES = ("jvp", "fwd", "bwd")
 _TAKE_LISTS_AS_ARRAYS = (jnp.array, jnp.asarray)
 
 
@@ -132,6 +133,9 @@ class Bridge:
             clone = self.stands_for(anatomy.blank_maker(value)(), value)
             self.seen[id(clone)] = {}
             self._fill(clone, value, anatomy.fields(value))
+            if isinstance(value, (jax.custom_jvp, jax.custom_vjp)):
+                # JAX may first call the rules when staging is over.
+                unconverted.guard_reads([now.heap.read(value, key) for key in _RULES])
             return clone
         return value
 
@@ -149,14 +153,16 @@ class Bridge:
         return handle
 
     def callable(self, value: Any) -> Any:
-        """Export something that will be called."""
+        """Export something that will be called, perhaps after its state has changed."""
         value = now.flow.single(value)
-        is_users = anatomy.is_object(value) and not libraries.is_library(type(value).__call__)
-        if is_users and type(value) is not functools.partial:
+        owner = value.__self__ if type(value) is types.MethodType else value
+        if anatomy.is_object(owner) and type(owner) is not functools.partial:
             return callbacks.wrap(value, self)
         return self.export(value)
 
     def _function(self, function: Any) -> Any:
+        if libraries.is_layer(function) and function.__name__ == "<lambda>":
+            return self.stands_for(callbacks.wrap(function, self), function)
         if libraries.is_fixed(function) and not libraries.is_ours(function):
             return function
         if not isinstance(function, types.FunctionType) or not libraries.is_library(function):
@@ -231,11 +237,12 @@ class Bridge:
             return iteration.Cursor(iteration.seq_of(self.absorb(tuple(_limited(value)))))  # type: ignore[arg-type]
         if not isinstance(value, types.FunctionType) and (found := anatomy.parts(value)):
             return found.assemble(list(map(self.absorb, found.children)))
-        if (
-            anatomy.is_object(value)
-            and not libraries.is_sentinel(value)
-            and not isinstance(value, functools.partial)
-        ):
+        if type(value) is functools.partial:
+            function, args, named = self.absorb((value.func, value.args, value.keywords))
+            return calls.call(functools.partial, function, *args, **containers.as_items(named).data)
+        if anatomy.is_object(value) and not libraries.is_sentinel(value):
+            if isinstance(value, functools.partial):
+                return value
             copy = now.heap.born(anatomy.blank_maker(value)())
             self.seen[id(self.stands_for(value, copy))] = {}
             self._pull(value)
@@ -314,13 +321,12 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], mode: Mod
         return joined
     bridge, called = Bridge(mode), _function_parameters(function)
     is_kept = libraries.is_ours(function) or libraries.is_untouched(function)
+    is_kept = is_kept or libraries.is_layer(function)
     target = function if is_kept else bridge.export(function)
     given = [(bridge.callable if i in called else bridge.export)(x) for i, x in enumerate(args)]
     named = {k: (bridge.callable if k in called else bridge.export)(x) for k, x in kwargs.items()}
-    if bridge.classes and libraries.is_layer(function):
-        return calls.call_converted(function, args, kwargs)
-    if bridge.classes and libraries.is_layer(method := type(function).__call__):
-        return calls.call_converted(method, (function, *args), kwargs)
+    if bridge.classes and (layer := _as_layer(function, args)):
+        return calls.call_converted(*layer, kwargs)
     run = functools.partial(replay.call_jax, target) if bridge.has_padding else target
     try:
         with _library_code(function, bridge), jax.enable_x64(now.x64):
@@ -334,6 +340,14 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], mode: Mod
         raise
     bridge.pull_all()
     return bridge.absorb(result)
+
+
+def _as_layer(function: Any, args: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]] | None:
+    """The method to convert, with its arguments, so that the user's layers in it are converted."""
+    if not isinstance(function, types.FunctionType):
+        function, args = type(function).__call__, (function, *args)
+    method = inspect.unwrap(function)  # Equinox names a scope around each.
+    return (method, args) if libraries.is_layer(method) else None
 
 
 @contextlib.contextmanager

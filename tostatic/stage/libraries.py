@@ -136,7 +136,7 @@ def is_opaque_class(kind: type) -> bool:
     if any(base.__module__ in _HANDLES for base in kind.__mro__):
         return True
     package = package_of(kind)
-    return package in NUMPY | PURE or package in ("jax", "jaxlib")
+    return flax_nnx.is_jitted(kind) or package in NUMPY | PURE or package in ("jax", "jaxlib")
 
 
 def serves(*functions: Any) -> Callable[[F], F]:

@@ -20,7 +20,7 @@ import jax
 import numpy as np
 
 from tostatic.errors import Refusal
-from tostatic.stage import anatomy, effects, libraries, outside, storage
+from tostatic.stage import anatomy, calls, effects, libraries, outside, storage
 from tostatic.stage.state import now
 from tostatic.stage.values import Record
 from tostatic.transpile.convert import is_generated
@@ -53,6 +53,16 @@ def watching(function: Any, classes: Iterable[type]) -> Iterator[None]:
         watch.finish()
 
 
+def guard_reads(functions: list[Any]) -> None:
+    """For functions that will be converted, but too late to add guards of their own."""
+    watch = _Watch([], allows_effects=True)
+    for function in functions:
+        if isinstance(function, FunctionType):
+            watch.name, watch.packages = function.__qualname__, {libraries.package_of(function)}
+            watch.visit(function, watch.name, ())
+    watch.finish()
+
+
 def paused() -> contextlib.AbstractContextManager[None]:
     """Around converted code."""
     hook = sys.gettrace()
@@ -72,8 +82,8 @@ def _tracing(hook: Any) -> Iterator[None]:
 class _Watch:
     """read: each place that the code can reach, with its owner, its name and what it held."""
 
-    def __init__(self, classes: list[type]) -> None:
-        self.classes, self.before = classes, sys.gettrace()
+    def __init__(self, classes: list[type], allows_effects: bool = False) -> None:
+        self.classes, self.allows_effects, self.before = classes, allows_effects, sys.gettrace()
         self.packages = set(map(libraries.package_of, classes))
         self.read: dict[tuple[int, Hashable], tuple[Any, str, Any]] = {}
         self.seen: set[Hashable] = set()
@@ -87,10 +97,10 @@ class _Watch:
             return
         self.name = code.co_qualname
         for kind in self.classes:
-            self._visit(kind, kind.__name__, (code.co_name,))
+            self.visit(kind, kind.__name__, (code.co_name,))
         if id(code) not in self.seen:  # It is no method, and a frame does not know its function.
             for holder in gc.get_referrers(code):
-                self._visit(holder, self.name, ()) if type(holder) is FunctionType else None
+                self.visit(holder, self.name, ()) if type(holder) is FunctionType else None
 
     def _refusal(self, what: str) -> Refusal:
         return Refusal(f"`{self.name}`, which is not converted here, and {what}", _ADVICE)
@@ -103,20 +113,20 @@ class _Watch:
             if step.opname.endswith("_GLOBAL"):
                 self._place(namespace, step.argval, step.argval, names)
                 if step.argval == "print" and "print" not in namespace:
-                    self._visit(print, "print", ())
+                    self.visit(print, "print", ())
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
             self._place(cell, storage.CELL, name, names)
         for default in (function.__defaults__, function.__kwdefaults__):
-            self._visit(default, f"a default of {function.__name__}", names)
+            self.visit(default, f"a default of {function.__name__}", names)
         for kind in self.classes:
-            self._visit(kind, kind.__name__, names)
+            self.visit(kind, kind.__name__, names)
 
-    def _visit(self, value: Any, path: str, names: tuple[str, ...]) -> None:
+    def visit(self, value: Any, path: str, names: tuple[str, ...]) -> None:
         """names: the attributes that the code mentions."""
         if isinstance(value, (Record, jax.Array)) or (id(value), names) in self.seen:
             return
         self.seen.add((id(value), names))
-        if effects.serves(value) or outside.is_stream(value):
+        if not self.allows_effects and (effects.serves(value) or outside.is_stream(value)):
             raise self._refusal(f"uses `{path}`")
         if isinstance(value, (type, ModuleType)):
             for owner in value.__mro__ if isinstance(value, type) else [value]:
@@ -127,7 +137,9 @@ class _Watch:
         elif isinstance(value, (tuple, MethodType, property, staticmethod, classmethod)):
             parts = [getattr(value, name, None) for name in ("__func__", "__self__", "fget")]
             for part in value if isinstance(value, tuple) else parts:
-                self._visit(part, path, names)
+                self.visit(part, path, names)
+        elif calls.is_compiled(value):
+            self.visit(value.__wrapped__, path, names)
         elif isinstance(value, np.ndarray):
             self._place(value, ..., path, names)
         elif anatomy.is_object(value):
@@ -152,7 +164,7 @@ class _Watch:
             elif name in vars(owner) and not is_class:
                 member = vars(owner)[name]
                 if isinstance(member, ModuleType) or effects.serves(member):
-                    self._visit(member, f"{path}.{name}", names)
+                    self.visit(member, f"{path}.{name}", names)
 
     def _place(self, owner: Any, key: Hashable, path: str, names: tuple[str, ...]) -> None:
         value = _snapshot(owner, key)
@@ -161,7 +173,7 @@ class _Watch:
                 raise self._refusal(f"reads `{path}`, which the compiled code has changed")
             self.read.setdefault((id(owner), key), (owner, path, value))
         for part in value.values if key is storage.CONTENTS else [] if key is ... else [value]:
-            self._visit(part, path, names)
+            self.visit(part, path, names)
 
     def finish(self) -> None:
         guards, written = now.outside.guards, []

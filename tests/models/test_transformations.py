@@ -1,0 +1,116 @@
+"""JAX's transformations around compiled functions and inside them, against eager JAX."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from tostatic import to_static
+
+POINTS = jnp.array([0.3, 2.0, 50.0])
+
+
+def newton(a):
+    x = a
+    while abs(x**3 - a) > 1e-5 * a:
+        x = x - (x**3 - a) / (3 * x**2)
+    return x
+
+
+def guarded(x):
+    y = jnp.sqrt(x - 1) if x > 1 else x * jax.lax.stop_gradient(x)
+    for _ in range(9):
+        if y > 3:
+            break
+        y = y * 1.2
+    return y
+
+
+@jax.custom_vjp
+def clipped(x):
+    return x if x < 10 else 10 + jnp.log(x)
+
+
+clipped.defvjp(lambda x: (clipped(x), x), lambda x, g: (g * 3 if x > 1 else -g,))
+
+TRANSFORMS = {
+    "value_and_grad": jax.value_and_grad,
+    "hessian": jax.hessian,
+    "jvp": lambda f: lambda x: jax.jvp(f, (x,), (jnp.float32(2),)),
+    "vjp": lambda f: lambda x: jax.vjp(f, x)[1](jnp.float32(2)),
+}
+
+
+def assert_same(got, want):
+    np.testing.assert_allclose(np.array(got), np.array(want), rtol=2e-3, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+@pytest.mark.parametrize("function", [newton, guarded])
+def test_derivatives_around_and_inside(function, name):
+    transform = TRANSFORMS[name]
+    around = jax.jit(transform(to_static(function)))
+    inside = to_static(lambda x: transform(function)(x))
+    for x in POINTS[:2]:
+        want = transform(function)(x)
+        assert_same(around(x), want)
+        assert_same(inside(x), want)
+
+
+@pytest.mark.parametrize("function", [newton, guarded, lambda x: clipped(x) ** 2])
+def test_jit_of_vmap_of_grad(function):
+    want = [jax.grad(function)(x) for x in POINTS]
+    assert_same(jax.jit(jax.vmap(jax.grad(to_static(function))))(POINTS), want)
+    assert_same(to_static(lambda xs: jax.vmap(jax.grad(function))(xs))(POINTS), want)
+
+
+def test_checkpoint_and_eager_grad_of_a_python_float():
+    want = jax.grad(newton)(2.0)
+    assert_same(jax.grad(to_static(newton))(2.0), want)
+    assert_same(jax.grad(jax.checkpoint(to_static(newton)))(POINTS[1]), want)
+    assert_same(to_static(lambda x: jax.grad(jax.checkpoint(newton))(x))(POINTS[1]), want)
+
+
+def relax(field, rate):
+    field = field.copy()
+    while np.abs(np.diff(field)).max() > 0.5:
+        for i in range(1, len(field) - 1):
+            field[i] += rate * (field[i - 1] - 2 * field[i] + field[i + 1])
+        field[0], field[-1] = field[1], field[-2]
+    return np.sum(field**2)
+
+
+def test_numpy_code_with_writes_is_differentiated_and_mapped():
+    compiled, field = to_static(relax, arrays="numpy"), np.array([0, 3, 1, 4, 0.0])
+    steps = 1e-6 * np.eye(5)
+    want = [(relax(field + step, 0.3) - relax(field - step, 0.3)) / 2e-6 for step in steps]
+    assert_same(jax.grad(compiled)(jnp.asarray(field), 0.3), want)
+    fields = np.stack([field, field[::-1], field / 10])
+    got = jax.vmap(compiled, (0, None))(jnp.asarray(fields), 0.3)
+    assert_same(got, [relax(row, 0.3) for row in fields])
+
+
+def test_a_loop_that_is_not_differentiated_is_a_plain_while():
+    ours = jax.jit(to_static(newton)).lower(POINTS[0]).as_text()
+    assert ours.count("stablehlo.while") == 1 and "dynamic_update_slice" not in ours
+
+
+def test_a_jitted_compiled_function_inside_compiled_code():
+    scale = {"by": jnp.float32(2)}
+    inner = jax.jit(to_static(lambda x: newton(x) * scale["by"]))
+    assert_same(to_static(lambda x: inner(x) + 1)(POINTS[1]), 2 * newton(POINTS[1]) + 1)
+    assert_same(to_static(lambda x: inner(x) + 2)(POINTS[1]), 2 * newton(POINTS[1]) + 2)
+    assert_same(inner(POINTS[1]), 2 * newton(POINTS[1]))
+
+
+def test_what_a_custom_rule_reads_is_guarded():
+    settings = {"gain": 2.0}
+    boosted = jax.custom_vjp(lambda x: x)
+    boosted.defvjp(lambda x: (x, None), lambda _, g: (settings["gain"] * g,))
+
+    def function(x):
+        return boosted(newton(x))
+
+    inside, around = to_static(lambda x: jax.grad(function)(x)), jax.grad(to_static(function))
+    for settings["gain"] in (2.0, 5.0):  # noqa: B020
+        assert_same([inside(POINTS[1]), around(POINTS[1])], [jax.grad(function)(POINTS[1])] * 2)

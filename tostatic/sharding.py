@@ -1,0 +1,47 @@
+"""Under explicit mesh axes a sharding is part of an array's type, so paths must agree on it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+
+
+def _is_split(type: Any) -> bool:
+    return any(axes is not None for axes in type.sharding.spec)
+
+
+def _varying(type: Any) -> frozenset[Any]:
+    """The axes of an enclosing `shard_map` along which the value differs."""
+    return type.manual_axis_type.varying
+
+
+def joined(type: Any, values: Iterable[Any]) -> Any:
+    """`type`, sharded like the first of these arrays that is, and varying as any does."""
+    for found in (jax.typeof(value) for value in values if isinstance(value, jax.core.Tracer)):
+        if found.ndim == type.ndim and _is_split(found) and not _is_split(type):
+            type = type.update(sharding=found.sharding)
+        if not _varying(found) <= _varying(type):
+            both = found.manual_axis_type.update(varying=_varying(found) | _varying(type))
+            type = type.update(sharding=type.sharding.update(mesh=found.sharding.mesh))
+            type = type.update(manual_axis_type=both)
+    return type
+
+
+def key(type: Any) -> Any:
+    return type.sharding.spec, _varying(type)
+
+
+def like(value: Any, type: Any) -> Any:
+    """`value`, sharded as an array of `type` is."""
+    if not type.sharding.mesh.explicit_axes and not _varying(type):
+        return value
+    own = jax.typeof(value)
+    if missing := _varying(type) - _varying(own):
+        return jax.lax.pcast(value, tuple(missing), to="varying")
+    return (
+        value
+        if own.sharding.spec == type.sharding.spec
+        else jax.sharding.reshard(value, type.sharding)
+    )
