@@ -29,14 +29,16 @@ def notebook(tmp_path):
     home = {"IPYTHONDIR": str(tmp_path), "JUPYTER_RUNTIME_DIR": str(tmp_path)}
     manager, client = start_new_kernel(cwd=tmp_path, env={**os.environ, **home})
 
-    def run(cell):
+    def run(cell, typed=()):
+        answers = iter(typed)
         outputs = {"stream": ""}
 
         def note(message):
             kind, content = message["msg_type"], message["content"]
             outputs[kind] = outputs[kind] + content["text"] if kind == "stream" else content
 
-        client.execute_interactive(cell, output_hook=note, timeout=90)
+        hooks = {"output_hook": note, "stdin_hook": lambda _: client.input(next(answers))}
+        client.execute_interactive(cell, allow_stdin=True, timeout=90, **hooks)
         return outputs
 
     yield run
@@ -64,6 +66,9 @@ def test_a_jupyter_notebook(notebook):
     assert "x = x * 5" in picture["image/svg+xml"]
     explanation = notebook("f.explain(np.int64(1))")["execute_result"]["data"]["text/plain"]
     assert "run time |     while x < 100:\n" in explanation
+
+    stopping = "import pdb\n@to_static\ndef h(x):\n    pdb.set_trace()\nh(np.ones(3))"
+    assert "<run-time float64[3]>" in notebook(stopping, ["p x", "continue"])["stream"]
 
     error = notebook("@to_static\ndef g(x):\n    return os.getpid()\ng(1)")["error"]
     assert error["ename"] == "ConversionError"

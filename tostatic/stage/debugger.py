@@ -115,19 +115,26 @@ class Debugger(pdb.Pdb):
             raise KeyboardInterrupt from None
 
 
-def stop(*args: Any, **kwargs: Any) -> None:
-    """Another debugger than pdb gets a frame at the user's line that holds the variables."""
+@libraries.serves(breakpoint)
+def _breakpoint(*args: Any, **kwargs: Any) -> None:
+    is_unset = os.environ.get("PYTHONBREAKPOINT", "") in ("", "pdb.set_trace")
+    is_default = is_unset and sys.breakpointhook is sys.__breakpointhook__
+    _stop(pdb.set_trace if is_default else sys.breakpointhook, args, kwargs)
+
+
+@libraries.serves(pdb.set_trace)
+def _set_trace(*args: Any, **kwargs: Any) -> None:
+    _stop(pdb.set_trace, args, kwargs)
+
+
+def _stop(hook: Any, args: Any, kwargs: Any) -> None:
+    """Any other debugger than pdb's own gets a frame at the user's line, with the variables."""
     frame: Any = sys._getframe()
     while not state.is_users(frame.f_code):
         frame = frame.f_back
-    # pytest and Jupyter put their own in place of `pdb.set_trace`.
-    is_default = sys.breakpointhook is sys.__breakpointhook__ and pdb.set_trace.__module__ == "pdb"
-    if is_default and os.environ.get("PYTHONBREAKPOINT", "") in ("", "pdb.set_trace"):
+    if hook is pdb.set_trace and hook.__module__ == "pdb":  # pytest and Jupyter replace it.
         return Debugger(frame).set_trace(frame)
     call = tracebacks.caller_at(state.locate(frame.f_code, frame.f_lasti))
     call.__globals__.update({**frame.f_globals, **_variables(frame)})
     with now.suspended():
-        call(sys.breakpointhook, args, kwargs)
-
-
-libraries.serves(breakpoint, pdb.set_trace)(stop)
+        call(hook, args, kwargs)
