@@ -138,7 +138,8 @@ class Executable:
             finally:
                 del host.RUNS[number]
         else:
-            status, values = self._launch(inputs)
+            # A kernel needs an input to hold on to.
+            status, values = self._launch(inputs or [np.int32(0)])
         run = Run(values, kept, history.streams if history else ())
         if status is not None and (status := np.asarray(status).item()):
             op = self.failures[status % 2**emit.CODE_BITS - 1]

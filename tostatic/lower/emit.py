@@ -54,10 +54,11 @@ def evaluate(
     """
     codes = {op: code for code, op in enumerate(failures_of(program), 1)}
     has_fences = is_final and not is_sharded(program)
-    for_cpu = for_cpu and has_fences
+    plain = [x for x in inputs if isinstance(x.dtype, np.dtype)] if for_cpu and has_fences else []
+    anchor = min((x for x in plain if x.size), key=lambda x: x.size, default=None)
     values = dict(zip(program.inputs, inputs))
-    emitter = _Emitter(values, codes, is_final, has_fences, for_cpu, call)
-    state = _State(np.int64(0) if codes else None, wants_kernels=for_cpu)
+    emitter = _Emitter(values, codes, is_final, has_fences, anchor, call)
+    state = _State(np.int64(0) if codes else None, wants_kernels=anchor is not None)
     return emitter.block(program.body, state)
 
 
@@ -88,7 +89,7 @@ class _Emitter:
     codes: dict[Op, int]
     is_final: bool
     has_fences: bool
-    for_cpu: bool
+    anchor: Any  # What kernels need. It is None unless this is for the CPU.
     call: Any
 
     def read(self, atom: Atom) -> Any:
@@ -135,7 +136,7 @@ class _Emitter:
     def _starts(self, atoms: list[Atom]) -> list[Any]:
         """XLA clamps every start, and an unsigned one at one end only."""
         starts = list(map(self.read, atoms))
-        if not self.for_cpu or any(atom.type.dtype != np.int64 for atom in atoms):
+        if self.anchor is None or any(atom.type.dtype != np.int64 for atom in atoms):
             return starts
         return [lax.convert_element_type(start, np.uint64) for start in starts]
 
@@ -178,7 +179,7 @@ class _Emitter:
     def _while(self, op: Op, state: _State) -> list[Any]:
         if state.wants_kernels and kernels.fits_one_kernel(op):
             inner = dataclasses.replace(state, wants_kernels=False)
-            status, results = kernels.as_one_kernel(lambda: self._loop(op, inner))
+            status, results = kernels.as_one_kernel(lambda: self._loop(op, inner), self.anchor)
         else:
             status, results = self._loop(op, state)
         state.status = state.status if status is None else status

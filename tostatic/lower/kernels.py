@@ -6,11 +6,10 @@ this itself only for loops that touch under a kilobyte.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
-import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import jaxprs_in_params
 
@@ -39,7 +38,7 @@ def _steps(op: Op) -> Iterator[tuple[str, list[Any], list[Any]]]:
 
 
 def _fits(name: str, inputs: list[Any], outputs: list[Any]) -> bool:
-    if not all(map(is_numeric, outputs)):
+    if not all(map(is_numeric, inputs + outputs)):
         return False
     if name in ("set", "dynamic_update_slice"):
         return size(inputs[1]) <= _ELEMENTWISE
@@ -54,19 +53,19 @@ def _fits(name: str, inputs: list[Any], outputs: list[Any]) -> bool:
     return name in _STRUCTURE
 
 
-def as_one_kernel(run: Callable[[], Any]) -> Any:
-    """XLA aborts on a kernel with an unused parameter, and it puts constants in the place of
-    parameters. The first two fences rule out both; the last makes every result the call's own.
+def as_one_kernel(run: Callable[[], Any], anchor: Any) -> Any:
+    """anchor: any input of the whole program.
+
+    XLA aborts on a kernel with an unused parameter, which it would make by putting constants in
+    the place of parameters or by dropping dead code. So all values pass through fences, with the
+    anchor, which keeps a fence from being computed while compiling or from being dropped.
     """
     closed, outline = jax.make_jaxpr(run, return_shape=True)()
 
     def kernel(*inputs: Any) -> Any:
-        return _fenced(jax.core.eval_jaxpr(closed.jaxpr, _fenced(inputs)))
+        *consts, anchor = fence_p.bind(*inputs)
+        return fence_p.bind(*jax.core.eval_jaxpr(closed.jaxpr, consts), anchor)[:-1]
 
-    results = jax.jit(kernel)(*_fenced(closed.consts))
+    results = jax.jit(kernel)(*fence_p.bind(*closed.consts, anchor))
     results = set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")
     return jax.tree.structure(outline).unflatten(results)
-
-
-def _fenced(values: Sequence[Any]) -> list[Any]:
-    return fence_p.bind(*values, np.int32(0))[:-1]
