@@ -98,7 +98,7 @@ def _arguments(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> It
 def compile_for(
     function: Any,
     input_spec: Sequence[Any],
-    args: Sequence[Any],
+    args: tuple[Any, ...],
     kwargs: dict[str, Any],
     stage: Callable[[Any, Any], Staged],
     device: Callable[[Staged], Any],

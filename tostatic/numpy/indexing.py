@@ -251,7 +251,7 @@ class _Target:
             error = IndexError if self.library == "numpy" else ValueError
             check(ok, error, "shape mismatch: indexing arrays could not be broadcast together")
             capacities = [buffers[at].shape[axis] for at in present]
-            capacity = size if is_fixed(size) else max(capacities)
+            capacity: Any = size if is_fixed(size) else max(capacities)
             for at in present:
                 own = 0 if arrays[at][1][axis] is size else arrays[at][1][axis]
                 buffers[at] = stretch(buffers[at], axis % buffers[at].ndim, own, capacity)

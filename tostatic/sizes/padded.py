@@ -71,7 +71,7 @@ def sized(data: jax.Array, sizes: Iterable[Size]) -> jax.Array | Padded:
 
 def same(a: Size, b: Size) -> bool:
     """Whether two sizes are known to be equal without running anything."""
-    return a is b or (is_fixed(a) and is_fixed(b) and a == b)
+    return a is b or (is_fixed(a) and is_fixed(b) and bool(a == b))
 
 
 @with_x64
@@ -109,7 +109,7 @@ def filled(value: jax.Array | Padded, fill: Any = 0) -> jax.Array:
 
 
 @with_x64
-def stretch(data: jax.Array, axis: int, size: Size, capacity: int) -> jax.Array:
+def stretch(data: jax.Array, axis: int, size: Any, capacity: Any) -> jax.Array:
     """Give an axis a new capacity, repeating its item if `size` is 1, as broadcasting does."""
     shape = (*data.shape[:axis], capacity, *data.shape[axis + 1 :])
     if jax.export.is_symbolic_dim(size) or jax.export.is_symbolic_dim(capacity):

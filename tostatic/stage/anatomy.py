@@ -36,7 +36,7 @@ _NATIVE_FIELDS: dict[type, tuple[str, ...]] = {
 class Parts(NamedTuple):
     """An immutable value's children. Values of equal `layout` differ only in those."""
 
-    layout: Hashable
+    layout: Any
     children: Sequence[Any]
     assemble: Callable[[Sequence[Any]], Any]
 
@@ -62,7 +62,7 @@ def parts(value: Any) -> Parts | None:
     return None
 
 
-@functools.cache
+@storage.per_class
 def _variable_fields(kind: Any) -> list[str]:
     return [field.name for field in dataclasses.fields(kind) if field.name not in kind.static]
 
@@ -100,7 +100,7 @@ def is_object(value: Any) -> bool:
     return has_open_instances(type(value))
 
 
-@functools.cache
+@storage.per_class
 def has_open_instances(kind: type) -> bool:
     if issubclass(kind, (Record, enum.Enum, Items, jax.core.Tracer)) or kind is object:
         return False
@@ -110,7 +110,7 @@ def has_open_instances(kind: type) -> bool:
     return base in _OPEN_BASES or base is collections.defaultdict or issubclass(base, BaseException)
 
 
-@functools.cache
+@storage.per_class
 def slot_names(kind: type) -> tuple[str, ...]:
     names: list[str] = []
     for base in kind.__mro__:

@@ -52,9 +52,10 @@ def load(value: Any, name: str) -> Any:
     if isinstance(value, iteration.Range) and name in ("start", "stop", "step"):
         return getattr(value, name)
     if not hasattr(JAX_ARRAY if is_jax(value) else kind, name):
-        now.flow.throw(AttributeError(f"{kind.__name__!r} object has no attribute {name!r}"))
-    if name.startswith("__") and id(function := getattr(operator, name, None)) in libraries.RULES:
-        return types.MethodType(function, value)
+        label = f"{kind.__module__}.{kind.__name__}".removeprefix("builtins.")
+        now.flow.throw(AttributeError(f"{label!r} object has no attribute {name!r}"))
+    if name.startswith("__") and id(getattr(operator, name, None)) in libraries.RULES:
+        return types.MethodType(getattr(operator, name), value)
     if isinstance(value, (Text, Stream)) or (
         kind in PYTHON_DTYPES and callable(getattr(kind, name))
     ):

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 def join_kind(value: Any) -> tuple[Any, ...] | None:
     if isinstance(value, NDArray):
-        *inner, last = value.windows or [None]
+        inner, last = value.windows[:-1], value.windows and value.windows[-1]
         layout = (*((_layout(window), window.capacity) for window in inner), _layout(last))
         buffer = value.buffer.shape, value.buffer.dtype
         return _merge_views, layout, buffer, value.is_view, value.writeable, _extent(value)

@@ -75,25 +75,26 @@ def _own_hook(value: Any, name: str) -> Any:
 
 
 def _bind(found: Any, owner: Any, kind: type) -> Any:
-    """Python's `__get__`. `owner` is None for the class itself."""
+    """Python's `__get__`. `owner` is UNBOUND for the class itself."""
     if isinstance(found, Record) or not hasattr(type(found), "__get__"):
         return found
     if calls.is_compiled(found) and found.__get__(kind) is found:
         return found
     if isinstance(found, _METHODS) or calls.is_compiled(found):
-        return found if owner is None else types.MethodType(found, owner)
+        return found if owner is UNBOUND else types.MethodType(found, owner)
     if type(found) in (staticmethod, classmethod):
         function = _inside(found, "__func__")
         return function if type(found) is staticmethod else types.MethodType(function, kind)
-    if owner is not None and type(found).__get__ is property.__get__:
+    if owner is not UNBOUND and type(found).__get__ is property.__get__:
         if found.fget is None:
             now.flow.throw(AttributeError("property has no getter"))
         return calls.call(_inside(found, "fget"), owner)
-    if owner is not None and type(found) is functools.cached_property:
+    if owner is not UNBOUND and type(found) is functools.cached_property:
         store_directly(owner, found.attrname, value := calls.call(_inside(found, "func"), owner))
         return value
-    if type(found) is functools._lru_cache_wrapper and owner is not None:
+    if type(found) is functools._lru_cache_wrapper and owner is not UNBOUND:
         return types.MethodType(found, owner)
+    owner = None if owner is UNBOUND else owner
     if storage.is_python_class(type(found)) and (hook := _own_hook(found, "__get__")) is not None:
         return calls.call(hook, owner, kind)
     return now.flow.attempt(found.__get__, owner, kind)
@@ -132,7 +133,7 @@ def load(owner: Any, name: str, default: Any = UNBOUND) -> Any:
         return (
             _absent(owner, name)
             if found is UNBOUND
-            else _bind(found, None if is_class else target, kind)
+            else _bind(found, UNBOUND if is_class else target, kind)
         )
     if name == "__class__":
         return type_of(owner)
@@ -163,7 +164,7 @@ def load_plainly(owner: Any, name: str, fallback: Any = None) -> Any:
     if isinstance(owner, type) and not _is_data_descriptor(found):
         own = find(owner, name)
         if own is not UNBOUND and not isinstance(own, types.ClassMethodDescriptorType):
-            return _bind(own, None, owner)
+            return _bind(own, UNBOUND, owner)
     if isinstance(owner, types.MethodType) and found is UNBOUND:
         return load(owner.__func__, name)
     is_slot = isinstance(found, storage.SLOTS)
@@ -239,11 +240,12 @@ def store_plainly(owner: Any, name: str, value: Any) -> None:
     is_open = anatomy.is_object(owner) or isinstance(
         owner, (types.FunctionType, types.ModuleType, type)
     )
+    has_room = isinstance(found, storage.SLOTS) or storage.has_dict(owner)
+    if not has_room and (is_open or type(owner).__module__ == "builtins"):
+        _absent(owner, name)
     if not is_open or name in ("__class__", "__dict__"):
         what = f"an assignment to the attribute `{name}` of a {type_of(owner).__name__}"
         raise Refusal(what, "Do it before the call, or make a new object.")
-    if not isinstance(found, storage.SLOTS) and not storage.has_dict(owner):
-        _absent(owner, name)
     store_directly(owner, name, value)
 
 

@@ -143,7 +143,7 @@ def _to_number(function: Any, method: str) -> None:
             return calls.call(own, *args[1:], **kwargs)
         if function is round and is_jax(value):
             return foreign.call(round, args, kwargs)
-        data = value.data if isinstance(value, Scalar) else value
+        data: Any = value.data if isinstance(value, Scalar) else value
         if function is int and is_tracer(data) and not data.ndim and data.dtype.kind in "bi":
             return numbers.as_index(data)
         return operators.on_python_numbers(function, *args, **kwargs)

@@ -109,7 +109,8 @@ def _call_other(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
         return call(chosen, *args, **kwargs)
     if is_class and not native_calls.is_listed(function):
         return classes.instantiate(function, args, kwargs)
-    if not is_class and storage.is_python_class(kind) and not libraries.is_library(kind.__call__):
+    is_librarys = libraries.is_library(kind) and libraries.is_library(kind.__call__)
+    if not is_class and storage.is_python_class(kind) and not is_librarys:
         return call(attributes.special(function, "__call__"), *args, **kwargs)
     return native_calls.call(function, args, kwargs)
 

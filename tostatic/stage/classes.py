@@ -30,7 +30,7 @@ from tostatic.stage import (
 from tostatic.stage.arrays import NDArray
 from tostatic.stage.state import now
 from tostatic.stage.storage import CONTENTS
-from tostatic.stage.values import UNBOUND, Record
+from tostatic.stage.values import UNBOUND, Record, type_of
 
 _GENERATED = ("<string>", "<dataclass")
 
@@ -38,11 +38,8 @@ _GENERATED = ("<string>", "<dataclass")
 def instantiate(kind: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if isinstance(kind, enum.EnumMeta):
         return foreign.call(kind, args, kwargs, "constant")
-    if (
-        libraries.has_library_base(kind)
-        or libraries.is_ours(kind)
-        and kind.__module__ != "tostatic.stage.prelude"
-    ):
+    is_public = libraries.is_ours(kind) and not kind.__module__.startswith("tostatic.stage")
+    if (libraries.has_library_base(kind) or is_public) and not issubclass(kind, BaseException):
         return foreign.call(kind, args, kwargs)
     if not attributes.is_native(kind, "__call__"):
         return calls.call(attributes.special(kind, "__call__"), *args, **kwargs)
@@ -93,10 +90,10 @@ def _initialise(owner: Any, /, *args: Any, **kwargs: Any) -> None:
 NATIVE_METHODS: dict[str, Callable[..., Any]] = {
     "__init__": _initialise,
     "__call__": construct,
-    "__getattribute__": lambda owner, name: attributes.load_plainly(owner, name),
-    "__setattr__": lambda owner, name, value: attributes.store_plainly(owner, name, value),
-    "__delattr__": lambda owner, name: attributes.store_plainly(owner, name, UNBOUND),
-    "with_traceback": lambda error, _: error,
+    "__getattribute__": lambda *args: attributes.load_plainly(*args),
+    "__setattr__": lambda *args: attributes.store_plainly(*args),
+    "__delattr__": lambda *args: attributes.store_plainly(args[0], args[1], UNBOUND),
+    "with_traceback": lambda *args: args[0],
 }
 
 
@@ -216,7 +213,7 @@ def _own_copier(value: Any, name: str) -> Any:
         return None
     if value in now.outside and not anatomy.is_object(value) and not callable(value):
         raise calls.refusal(copy.deepcopy)
-    is_custom = anatomy.is_object(value) and not libraries.has_library_base(type(value))
+    is_custom = anatomy.is_object(value) and not libraries.has_library_base(type_of(value))
     if (
         is_custom
         and not all(attributes.is_native(value, hook) for hook in ("__getstate__", "__setstate__"))

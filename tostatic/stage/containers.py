@@ -185,7 +185,7 @@ def _list_method(name: str, container: Any, *args: Any) -> Any:
         calls.call(prelude.extend, container, *args, name == "extendleft")
         return container if name == "__iadd__" else None
     held = contents(container)
-    key = now.flow.single(args[0]) if args and name not in _HOLDING else None
+    key: Any = now.flow.single(args[0]) if args and name not in _HOLDING else None
     count = operators.index(key) if name in ("__mul__", "__rmul__") else None
     if isinstance(count, Scalar) and count.data.needs >= DATA:
         return calls.call(prelude.repeated, container, count)
@@ -211,7 +211,7 @@ def _list_method(name: str, container: Any, *args: Any) -> Any:
     return _natively(name, container, *args)
 
 
-def _set_item(container: Any, held: Items | Rows, position: Index, value: Any) -> None:
+def _set_item(container: Any, held: Any, position: Index, value: Any) -> None:
     if isinstance(held, Items) and isinstance(position, Scalar):
         loops.unroll_if_short(position.data.needs)
         table = rows.from_items([*held.data, now.flow.single(value)], numbers_only=True)
@@ -231,14 +231,14 @@ def _decided(value: Any) -> Any:
     return value
 
 
-def _run_time_slice(held: Items | Rows, key: slice) -> Rows | None:
+def _run_time_slice(held: Any, key: slice) -> Rows | None:
     key = operators.slice_of_indices(key)
     if isinstance(held, Items):
         if not (ends := [x for x in (key.start, key.stop, key.step) if isinstance(x, Scalar)]):
             return None
         loops.unroll_if_short(ends[0].data.needs)
-        held = rows.from_items(held.data)  # type: ignore[assignment]
-    return held and held.sliced(key)  # type: ignore[union-attr]
+        held = rows.from_items(held.data)
+    return held and held.sliced(key)
 
 
 def _rows_method(name: str, container: Any, held: Rows, *args: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What the host does while the program runs: printing, logging, random draws, clocks, `host_call`."""
+"""What the host does during a run: printing, logging, random draws, clocks and `host_call`."""
 
 from __future__ import annotations
 
@@ -92,9 +92,8 @@ class HostFunction:
         results = self.flatten(self.caller(function, args, dict(named)), run)
         for result, type in zip(results, self.types, strict=True):
             if result.shape != type.shape or not np.can_cast(result.dtype, type.dtype, "same_kind"):
-                raise RunError(
-                    f"`{self.name}` gave {result.dtype}{list(result.shape)}, where {type.str_short()} was expected"
-                )
+                came, wanted = f"{result.dtype}{list(result.shape)}", type.str_short()
+                raise RunError(f"`{self.name}` gave {came}, where {wanted} was expected")
         return [result.astype(type.dtype) for result, type in zip(results, self.types)]
 
 
@@ -111,6 +110,7 @@ def _emit(function: Any, args: Any, kwargs: Any, types: Sequence[Type], flatten:
 
 def _like(example: Any, function: Any, args: Any, kwargs: Any) -> Any:
     """Call on the host, for a result that is a nest like `example`."""
+    tree: Any
     leaves, tree = jax.tree.flatten(example)
     types = [
         Type(np.shape(leaf), np.asarray(leaf).dtype)

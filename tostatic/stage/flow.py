@@ -156,7 +156,7 @@ class Flow:
             now.trace.splice(scope)
             return value
         target.op.blocks.append(scope.block)
-        return self._join(now.trace.append(target.op), start, target.paths)
+        return self._join(now.trace.append(target.op), start, target.paths, takes)
 
     def path(self, body: Thunk, target: Target, scope: Scope) -> None:
         """Run `body` as the rest of `scope`, and end that with an exit to wherever it goes."""
@@ -200,10 +200,10 @@ class Flow:
         now.trace.append(Op("exit", attrs={"target": target.op}))
         target.paths.append(Path(now.trace.scope.block, now.heap.moment(), value))
 
-    def _join(self, op: Op, start: int, paths: Sequence[Path]) -> Any:
-        beneath = any(target.takes == "checks" for target in self.targets)
-        real = [path for path in paths if path.value is not ABORTED or not beneath] or paths
-        merged = Join(start, real)
+    def _join(self, op: Op, start: int, paths: Sequence[Path], takes: str | None = None) -> Any:
+        # Beneath a transformation, nobody sees the state that a failed check leaves.
+        real = [path for path in paths if path.value is not ABORTED or takes != "checks"]
+        merged = Join(start, real or paths)
         merged.connect(op, paths)
         merged.apply()
         return merged.value

@@ -134,15 +134,19 @@ for _name in (*BINARY, *(f"i{name}" for name in BINARY), "neg", "pos", "invert")
     setattr(On, f"__{_name}__", _forward(getattr(operator, f"__{_name}__")))
 
 
+def _converted(function: Callable[..., Any]) -> Any:
+    return staticmethod(lambda *args: calls.call(function, *args))
+
+
 def _hook(function: Callable[..., Any]) -> Any:
     return staticmethod(lambda *args: now.flow.deciding(lambda: function(*args)))
 
 
 class Frame(plain.Frame):
     on, updating = On, Updating  # type: ignore[assignment]
-    match_sequence = staticmethod(lambda *args: calls.call(matching.match_sequence, *args))
-    match_mapping = staticmethod(lambda *args: calls.call(matching.match_mapping, *args))
-    match_class = staticmethod(lambda *args: calls.call(matching.match_class, *args))
+    match_sequence = _converted(matching.match_sequence)
+    match_mapping = _converted(matching.match_mapping)
+    match_class = _converted(matching.match_class)
     iter = _hook(lambda value: iteration.iterator_of(value))
     spread = staticmethod(lambda value: now.flow.decided(lambda: tuple(iteration.items_of(value))))
     pull = staticmethod(lambda value: iteration.pull(value))
@@ -241,9 +245,15 @@ class Frame(plain.Frame):
 
         is_open = now.flow.known(condition) is None
         result = now.flow.branch(condition, *((stop, rest) if stop_at else (rest, stop)))
-        if as_bool and is_open and isinstance(result, Scalar) and isinstance(result.data, Traced):
-            if result.data is not condition and all(result.data is not x for x, _ in implied):
-                result.data.implies = {not stop_at: [(condition, not stop_at), *implied]}
+        data: Any = result.data if isinstance(result, Scalar) else None
+        facts = [(condition, not stop_at), *implied]
+        if (
+            as_bool
+            and is_open
+            and isinstance(data, Traced)
+            and all(x is not data for x, _ in facts)
+        ):
+            data.implies = {not stop_at: facts}
         return result
 
     def and_(self, *operands: Thunk) -> Any:

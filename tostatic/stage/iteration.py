@@ -112,21 +112,20 @@ def _over_range(value: Any) -> Seq:
 
 
 def _over_sequence(value: Any) -> Seq:
-    def get(i: Index) -> Any:
-        held = value if isinstance(value, tuple) else containers.contents(value)
-        if isinstance(held, rows.Rows):
-            return held.get(i)
-        return containers.pick(getattr(held, "data", held), i)
+    def held() -> Any:
+        contents = value if isinstance(value, tuple) else containers.contents(value)
+        return contents.data if isinstance(contents, storage.Items) else contents
 
-    if isinstance(value, tuple):
-        items, size = value, lambda: len(value)
-    else:
-        held = containers.contents(value)
-        items, size = getattr(held, "values", None), lambda: containers.length(value)  # type: ignore[assignment]
-    kinds = {type_of(item) if is_number(item) else None for item in items or ()}
-    return Seq(
-        size, get, items is None or (len(items) > _LONG and len(kinds) == 1 and None not in kinds)
-    )
+    def size() -> Index:
+        return items.length if isinstance(items := held(), rows.Rows) else len(items)
+
+    def get(i: Index) -> Any:
+        return items.get(i) if isinstance(items := held(), rows.Rows) else containers.pick(items, i)
+
+    if isinstance(items := held(), rows.Rows):
+        return Seq(size, get)
+    kinds = {type_of(item) if is_number(item) else None for item in items}
+    return Seq(size, get, len(items) > _LONG and len(kinds) == 1 and None not in kinds)
 
 
 def _over_mapping(mapping: Any, part: str) -> Seq:

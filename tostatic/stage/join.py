@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tostatic import sharding
 from tostatic.ir.ops import BOOL
 from tostatic.ir.program import Block, Const, Op, Type
 from tostatic.stage import anatomy, array_joins, arrays, numbers, rows, state
@@ -86,7 +87,7 @@ class Join:
         self.phis: list[Phi] = []
         self.flags: dict[Hashable, Any] = {}
         self.objects: dict[Hashable, Merged] = {}
-        self.outline: list[Hashable] = []  # equal for two joins whose results correspond
+        self.outline: list[Any] = []  # equal for two joins whose results correspond
         self.writes: dict[Place, Any] = {}
         self.op: Op | None = None
         self.place: Place | None = None
@@ -275,7 +276,9 @@ class Join:
     # Variables
 
     def phi(self, type: Type, sources: Sequence[Source], convert: Callable[[Any], Any]) -> Any:
-        self.outline.append((type.shape, type.dtype, type.weak_type))
+        arrays = (x for source in sources for x in anatomy.leaves(source.value))
+        type = sharding.joined(type, arrays)
+        self.outline.append((type.shape, type.dtype, type.weak_type, sharding.key(type)))
         if self.given:
             tracer = next(self.given)
         else:
@@ -338,7 +341,7 @@ class Join:
             for source in merged.sources:
                 holders.setdefault((source.path, id(source.value)), []).append(position)
         for position, merged in enumerate(everyone):
-            older, siblings = {}, set()
+            older, siblings = {}, set[int]()
             for source in merged.sources:
                 for other in (source.value, *heap.twins.get(id(source.value), {}).values()):
                     siblings.update(holders.get((source.path, id(other)), ()))
@@ -371,10 +374,10 @@ def _operand(phi: Phi, sources: list[Source]) -> Any:
         return Const(type)
     unconditional = next((i for i, source in enumerate(sources) if not source.flags), -1)
     *others, last = sources[: unconditional + 1] or sources
-    data = phi.convert(last.value)
+    data = sharding.like(phi.convert(last.value), type)
     for source in reversed(others):
         taken = functools.reduce(jnp.logical_and, source.flags)
-        data = jax.lax.select(taken, phi.convert(source.value), data)
+        data = jax.lax.select(taken, sharding.like(phi.convert(source.value), type), data)
     return now.trace.atom(data)
 
 

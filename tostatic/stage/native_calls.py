@@ -45,8 +45,11 @@ _IMPURE = """abspath realpath relpath islink lexists ismount expanduser expandva
 _REARRANGING = ("combinations", "combinations_with_replacement", "permutations", "batched")
 
 
-def is_listed(kind: type) -> bool:
-    return kind in _PURE_BUILTINS or libraries.is_library(kind) or kind.__module__ == "datetime"
+def is_listed(kind: Any) -> bool:
+    if isinstance(kind, type) and issubclass(kind, BaseException):
+        return False
+    home = getattr(kind, "__module__", None)
+    return kind in _PURE_BUILTINS or libraries.is_library(kind) or home == "datetime"
 
 
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -72,7 +75,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return iteration.cursor_of(tuple(now.flow.attempt(function, *pools, *rest, **kwargs)))
     if isinstance(function, (operator.itemgetter, operator.attrgetter)):
         return calls.call(prelude.getter, function.__reduce__(), *args)
-    if function in python_numbers.RULES:
+    if type(function) is types.BuiltinFunctionType and function in python_numbers.RULES:
         return operators.on_python_numbers(function, *args, **kwargs)
     is_pure = package in libraries.PURE or getattr(function, "__self__", None) in _PURE_TYPES
     is_address = function is hash and type(args[0]).__hash__ is object.__hash__

@@ -32,9 +32,9 @@ from tostatic.stage.trace import constant_of
 from tostatic.stage.values import Ragged, Scalar, is_jax, is_number
 
 # Given a JAX array, these call its method of the same name, and so give a JAX array.
-_DISPATCHING = """sum prod mean std var max min amax amin any all argmax argmin cumsum cumprod reshape
-    transpose squeeze swapaxes clip round around take repeat argsort searchsorted real imag shape
-    ndim size"""
+_DISPATCHING = """sum prod mean std var max min amax amin any all argmax argmin cumsum cumprod
+    reshape transpose squeeze swapaxes clip round around take repeat argsort searchsorted real
+    imag shape ndim size"""
 _TO_METHOD = {getattr(np, name) for name in _DISPATCHING.split()}
 _PURE_MODULES = tuple(
     """numpy.linalg numpy.fft numpy.lib numpy.polynomial numpy._core numpy.testing scipy.special
@@ -108,9 +108,9 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     first = now.flow.single(args[0]) if args else None
     if is_jax(first) and function in _TO_METHOD:
         return jax_calls.call(function, args, kwargs)
-    if now.outside.has_symbols and function in symbols.SHAPED:
-        if (made := _with_symbols(function, args, kwargs)) is not None:
-            return made
+    takes_symbols = now.outside.has_symbols and function in symbols.SHAPED
+    if takes_symbols and (made := _with_symbols(function, args, kwargs)) is not None:
+        return made
     if function in views.RULES and isinstance(first, NDArray):
         try:
             constants, named = foreign.Bridge("constant").export((args[1:], tuple(kwargs.items())))
@@ -224,10 +224,9 @@ def _by_tables(function: Any, known: Arguments, args: Any, kwargs: Any) -> Any:
 
     def absorb(value: Any) -> Any:
         if isinstance(value, (list, tuple)):
+            kind: Any = type(value)
             items = list(map(absorb, value))
-            return (
-                now.heap.born(items) if type(value) is list else tuple.__new__(type(value), items)
-            )
+            return now.heap.born(items) if type(value) is list else tuple.__new__(kind, items)
         if (original := known.original(value)) is not None:
             return original
         if not isinstance(value, Operand):

@@ -223,6 +223,8 @@ def truth(value: Any) -> Any:
     if isinstance(value, Scalar) and value.data.dtype == bool:
         return value.data
     result = now.flow.deciding(lambda: boolean(_truth(now.flow.single(value))))
+    if isinstance(result, Choice):  # Of True and False, which were not to be merged.
+        return next(flag for flag, option in result.options if option)
     return result.data if isinstance(result, Scalar) else result
 
 

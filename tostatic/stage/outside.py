@@ -220,7 +220,7 @@ class Outside:
             return self._python_number(value, name, path)
         if isinstance(value, (np.number, np.bool_)) and value.dtype.kind in "biufc":
             return Scalar(self._input(Type((), value.dtype), name, path), kind)
-        if isinstance(value, _EQUAL_MEANS_SAME) and (kind is not frozenset or len(value) < 999):
+        if isinstance(value, _EQUAL_MEANS_SAME):
             self._same(name, value, path)
             return value
         if kind is types.BuiltinMethodType and not isinstance(value.__self__, _SINGULAR):
@@ -319,7 +319,9 @@ class Outside:
         type, self.uses_jax = jax.typeof(value), True
         self.guards.require_jax_array(name, value, f"the shape or dtype of {path}")
         tracer = self._input(type, name, path)
-        if self.jax_as_numpy and isinstance(type.dtype, np.dtype):
+        if self.jax_as_numpy and type.dtype in DTYPES:
+            if not type.shape:
+                return Scalar(tracer, type.dtype.type)
             return self._with_origin(arrays.new_array(tracer), Found(value, name, path), tracer)
         return tracer
 
@@ -335,9 +337,9 @@ class Outside:
                 guards.require(f"not {guards.constant(jax_internals.is_tracing)}()", "the trace")
                 size = f"{self.sizes.setdefault(size, code)} > 0"
             guards.require(f"{code} == {size}", f"the shape of {path}")
-        tracer = self._input(Type(value.shape, np.dtype(value.dtype)), name, path)
+        tracer = self._input(Type(value.shape, value.dtype), name, path)
         self.uses_jax |= not is_numpy
-        if not is_numpy and not self.jax_as_numpy:
+        if not is_numpy and not (self.jax_as_numpy and value.dtype in DTYPES):
             return tracer
         if is_numpy:
             self._same(f"{name}.flags.num & {_FLAGS}", _FLAGS, f"the flags of {path}")

@@ -278,7 +278,7 @@ def equal_mappings(a: Any, b: Any) -> bool:
 
 
 def not_equal(a: Any, b: Any) -> Any:
-    answer = type(a).__eq__(a, b)
+    answer = a.__eq__(b)
     return answer if answer is NotImplemented else not answer
 
 

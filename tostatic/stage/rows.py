@@ -380,7 +380,7 @@ def _merge_rows(join: Join, sources: Sequence[Source]) -> Rows:
     plan = _sized(join, [source.value for source in sources], plan)
     join.outline.append((plan.layout.outline, plan.columns))
     needs = join.loop.needs if join.loop else DATA
-    makers, starts, lengths, tokens = [], [], [], []
+    makers, starts, lengths, tokens = (list[Any]() for _ in range(4))
     for source in sources:
         if isinstance(rows := source.value, Rows):
             make = functools.partial(_fitted_column, rows, plan)

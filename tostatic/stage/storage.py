@@ -5,11 +5,12 @@ from __future__ import annotations
 import collections
 import functools
 import types
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
 from tostatic.stage.values import UNBOUND, Marker, Poison
 
+T = TypeVar("T")
 CONTENTS = Marker("CONTENTS")  # the key for everything in a list, deque, dict or set
 CELL = "cell_contents"
 CONTAINERS = (collections.OrderedDict, dict, list, collections.deque, set)
@@ -36,7 +37,7 @@ class Items:
         return list(self.data.values() if isinstance(self.data, dict) else self.data)
 
     @property
-    def layout(self) -> Hashable:
+    def layout(self) -> Any:
         data = self.data
         if isinstance(data, (dict, set)):
             return type(data), tuple((type(key), key) for key in data)
@@ -51,7 +52,12 @@ class Items:
         return self if isinstance(data, set) else Items(values)
 
 
-@functools.cache
+def per_class(function: Callable[[Any], T]) -> Callable[[Any], T]:
+    """Remembers an answer for each of the classes that were asked about lately."""
+    return functools.lru_cache(maxsize=1024)(function)
+
+
+@per_class
 def container_base(kind: type) -> Any:
     return next((base for base in CONTAINERS if issubclass(kind, base)), None)
 

@@ -77,7 +77,7 @@ SHAPED: dict[Any, Callable[..., Any]] = {
     np.full: lambda shape, fill_value, dtype=None: jnp.full(
         shape, fill_value, dtype or np.result_type(fill_value)
     ),
-    np.arange: lambda *ends, dtype=np.int64: jnp.arange(*map(_whole, ends), dtype=dtype),
+    np.arange: lambda *ends, dtype=np.int64: jnp.arange(*map(_whole, ends)).astype(dtype),
     np.eye: lambda N, M=None, k=0, dtype=float: jnp.eye(N, M, k, dtype),
     np.tile: lambda A, reps: jnp.tile(A, reps),
     np.repeat: lambda a, repeats, axis=None: jnp.repeat(a, repeats, axis),

@@ -16,7 +16,7 @@ from tostatic.stage import (
     recipes,
 )
 from tostatic.stage.state import now
-from tostatic.stage.values import Record, Text, is_jax
+from tostatic.stage.values import Record, Text, is_jax, type_of
 
 # Those that give a string.
 STRING_METHODS = """format join strip lstrip rstrip ljust rjust center zfill upper lower title
@@ -71,8 +71,8 @@ def render(function: Callable[..., str], /, *parts: Any, **named: Any) -> Any:
 def _by_method(function: Any, name: str) -> Callable[..., Any]:
     def rule(value: Any = "", /, *args: Any) -> Any:
         value = now.flow.narrow(value)
-        method = name
-        if anatomy.is_object(value) and not libraries.has_library_base(type(value)):
+        method, kind = name, type_of(value)
+        if anatomy.is_object(value) and not libraries.has_library_base(kind):
             if name == "__format__" and attributes.is_native(value, name) and args in ((), ("",)):
                 method, args = "__str__", ()
             if method == "__str__" and attributes.find(type(value), method) is object.__str__:

@@ -246,10 +246,13 @@ class Builder(jax.core.Trace):
         """Let JAX turn a call that holds Python functions into equations, and record those."""
         at = next(i for i, arg in enumerate(args) if isinstance(arg, (list, tuple)))
 
+        given: list[Any] = []
+
         def bind(*inputs: Any) -> Any:
             with take_current_trace() as trace:
                 rule = getattr(trace, method)
-                return rule(primitive, *args[:at], list(inputs), *args[at + 1 :], **options)
+                given.append(rule(primitive, *args[:at], list(inputs), *args[at + 1 :], **options))
+                return list(given[0])
 
         def record(eqn: Any, inputs: Sequence[Any]) -> Any:
             found = (
@@ -260,7 +263,8 @@ class Builder(jax.core.Trace):
             types = [var.aval for var in eqn.outvars]
             return self._leaf(eqn.primitive, inputs, eqn.params, types, eqn.effects)
 
-        return _evaluate(jax.make_jaxpr(bind)(*args[at]), args[at], record)
+        results = _evaluate(jax.make_jaxpr(bind)(*args[at]), args[at], record)
+        return given[0].update(results) if method == "process_shard_map" else results
 
     process_call = functools.partialmethod(_process_call, "process_call")
     process_shard_map = functools.partialmethod(_process_call, "process_shard_map")

@@ -40,4 +40,4 @@ def maker(location: Location | None) -> Callable[..., TracebackType | None]:
     thread = threading.Thread(target=caller_at(location), args=(note, (), {}))
     thread.start()
     thread.join()
-    return lambda *_: TracebackType(None, *made, location.line)
+    return lambda *_: TracebackType(None, made[0], made[1], location.line)

@@ -71,19 +71,13 @@ def _decode(array: NDArray, dummy: Any, view: Any) -> NDArray:
         index.append(start)
     sources = []
     for size, stride in zip(view.shape, view.strides):
-        k = (
-            next(k for k, unit in enumerate(dummy.strides) if unit <= abs(stride))
-            if size > 1
-            else None
-        )
-        sources.append(k)
+        axes = (k for k, unit in enumerate(dummy.strides) if unit <= abs(stride) and size > 1)
+        sources.append(k := next(axes, None))
         if k is not None:
             step = stride // dummy.strides[k]
             stop = index[k] + step * size
-            ends = (
-                (None, None) if size == dummy.shape[k] else (index[k], stop if stop >= 0 else None)
-            )
-            index[k] = slice(*ends, step)
+            part = slice(index[k], stop if stop >= 0 else None, step)
+            index[k] = slice(None, None, step) if size == dummy.shape[k] else part
     *before, box = array.indexed(index).windows
     assert isinstance(box, Box)
     axis_of = dict(zip(sorted(k for k in sources if k is not None), box.order))

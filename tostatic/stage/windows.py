@@ -248,7 +248,7 @@ def checked(index: Index, length: Index, message: str) -> Index:
     return position
 
 
-def sliced(entry: slice, length: Index, capacity: int) -> tuple[Axis, int]:
+def sliced(entry: slice, length: Index, capacity: Any) -> tuple[Axis, Any]:
     """What `slice.indices` does, and the most items that the slice can have."""
     step = 1 if entry.step is None else entry.step
     now.flow.check(compare("ne", step, 0), Failure(ValueError, "slice step cannot be zero"))
