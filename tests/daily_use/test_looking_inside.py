@@ -53,6 +53,19 @@ def test_explain_marks_each_branch_and_loop():
     }
 
 
+def test_explain_tells_a_vectorised_loop_from_one_whose_trips_depend_on_each_other():
+    @to_static
+    def f(x):
+        out = np.zeros(len(x))
+        for i in range(len(x)):
+            out[i] = x[i] * 2
+        for i in range(1, len(x)):
+            out[i] = np.sin(out[i - 1]) + out[i]
+        return out
+
+    assert list(marks(f.explain(np.ones(100))).values()) == ["vectorised", "run time"]
+
+
 def test_explain_names_inputs_writes_and_guards_and_runs_nothing():
     x, out = arguments()
     text = " ".join(to_static(walk).explain(x, out).split())
