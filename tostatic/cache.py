@@ -40,7 +40,7 @@ class Cache:
         self._warned: set[str] = set()
         self._lock = threading.RLock()
 
-    def find(self, args: Any, kwargs: Any) -> tuple[Executable, Any]:
+    def find(self, args: Any, kwargs: Any, may_run_plain: bool = False) -> tuple[Executable, Any]:
         """The program for this call, with its inputs and the outside objects that it needs."""
         for executable in self.executables:
             found = executable.match(self.function, args, kwargs)
@@ -53,7 +53,15 @@ class Cache:
                 if type(found) is tuple and executable is not self._outgrown:
                     return executable, found  # Another thread has just made it.
                 misses.append((executable.staged.guards, found))
-            return self._add(args, kwargs, _reason(misses))
+            kind = _kind_of_call(args, kwargs)
+            if may_run_plain and (kind in self.refused or len(self.refused) >= limits.PROGRAMS):
+                raise Refusal("a kind of call that was refused before", "Ask `explain` why.")
+            try:
+                return self._add(args, kwargs, _reason(misses))
+            except Refusal:
+                if may_run_plain:
+                    self.refused.add(kind)
+                raise
 
     def grow(self, executable: Executable, outgrown: Outgrown) -> None:
         """Drop a program whose capacity was too small, so that the next has more."""
@@ -74,22 +82,14 @@ class Cache:
             reports.warn(f"{self.name} {message}")
 
     def _add(self, args: Any, kwargs: Any, reason: str | None) -> tuple[Executable, Any]:
-        kind = _kind_of_call(args, kwargs)
-        if kind in self.refused or len(self.refused) >= limits.PROGRAMS:
-            raise Refusal("a kind of call that was refused before", "See the first warning.")
         if reason:
             log.info("%s: compiling again, because %s", self.name, reason)
-        try:
-            executable = self._compile(args, kwargs)
-            if type(found := executable.match(self.function, args, kwargs)) is not tuple:
-                raise Refusal(
-                    f"a function that reads `{found}`, which changes each time it is read",
-                    "Read it before the call, and pass its value.",
-                )
-        except Refusal:
-            if not self.options["full_graph"]:
-                self.refused.add(kind)
-            raise
+        executable = self._compile(args, kwargs)
+        if type(found := executable.match(self.function, args, kwargs)) is not tuple:
+            raise Refusal(
+                f"a function that reads `{found}`, which changes each time it is read",
+                "Read it before the call, and pass its value.",
+            )
         if log.isEnabledFor(logging.INFO) and not jax_internals.is_tracing():
             # The first run would do both, and finds them in JAX's caches.
             with self._step("lowering"):

@@ -70,10 +70,10 @@ class StaticFunction(Generic[P, R]):
         is_traced = jax_internals.is_tracing()
         if is_traced and now.active:
             return callbacks.call_back(cache.function, foreign.Bridge(), args, kwargs)
-        history = None
+        history, may_run_plain = None, not cache.options["full_graph"]
         try:
             while True:
-                executable, (inputs, kept) = cache.find(args, kwargs)
+                executable, (inputs, kept) = cache.find(args, kwargs, may_run_plain)
                 if is_traced:
                     return run_traced(executable, inputs, kept)
                 history = history or (History() if executable.calls_host else None)
@@ -83,7 +83,7 @@ class StaticFunction(Generic[P, R]):
                     cache.grow(executable, outgrown)
         except Refusal as refusal:
             # A retry may be refused after the first try has printed: that must not run again.
-            if cache.options["full_graph"] or (history and history.results):
+            if not may_run_plain or (history and history.results):
                 raise
             error = reports.conversion_error(refusal, cache.function)
             cache.warn_once("plain", f"runs as plain Python: {error}")

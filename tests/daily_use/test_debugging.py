@@ -105,6 +105,8 @@ def test_without_full_graph_a_refusal_is_one_warning_and_one_staging(logged):
     assert re.search(r"(?s)runs as plain Python.*return os.getpid\(\)", str(warning.message))
     assert f(np.ones(2), log, False).tolist() == [2, 2]
     assert len(f.programs) == 1
+    with pytest.raises(tostatic.ConversionError, match="getpid"):
+        f.explain(np.full(2, 0), log, True)
 
 
 def test_without_full_graph_the_programs_own_exception_runs_nothing_twice(capsys):

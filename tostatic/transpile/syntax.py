@@ -9,7 +9,6 @@ import gast
 
 Node = Any
 FUNCTIONS = (gast.FunctionDef, gast.AsyncFunctionDef, gast.Lambda)
-COMPREHENSIONS = (gast.ListComp, gast.SetComp, gast.DictComp, gast.GeneratorExp)
 LOOPS = (gast.For, gast.AsyncFor, gast.While)
 _POSITION = ("lineno", "col_offset", "end_lineno", "end_col_offset")
 
