@@ -132,7 +132,12 @@ def inputs():
         "knapsack": (integers(1, 100, 100), random(100)),
         "floyd_warshall": (random((60, 60)),),
         "n_body": (random((150, 3)), random(150)),
-        "sparse_product": (starts, integers(0, 10000, starts[-1]), random(starts[-1]), random(10000)),
+        "sparse_product": (
+            starts,
+            integers(0, 10000, starts[-1]),
+            random(starts[-1]),
+            random(10000),
+        ),
         "sieve": (np.ones(300000, bool),),
         "lorenz": (np.ones(3),),
     }
