@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tostatic import to_static
+from tostatic import loop_options, to_static
 
 MODEL = "distilbert/distilgpt2"
 
@@ -80,6 +80,7 @@ def generate(weights, config, prompt, max_new, key=None, temperature=1.0):
     logits = next_logits(weights, caches, prompt, 0)
     tokens = []
     while len(tokens) < max_new:
+        loop_options(max_steps=max_new)  # Only `tostatic.save` needs the bound.
         if key is None:
             token = jnp.argmax(logits)
         else:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from jax._src import array, core, effects
+from jax._src import array, config, core, effects
 from jax._src.interpreters import ad, batching, partial_eval
 
 ARRAY_CLASS: type = array.ArrayImpl
@@ -70,3 +70,8 @@ def on_partial_evaluation(primitive: Any, rule: Any) -> None:
             return rule(*inputs, **params)
 
     partial_eval.custom_partial_eval_rules[primitive] = split
+
+
+def without_locations() -> Any:
+    """A context in which lowering leaves this machine's file names out of the module."""
+    return config.traceback_in_locations_limit(0)

@@ -86,7 +86,10 @@ custom_root.defjvp(lambda x, dx: (jnp.sqrt(*x), 7 * dx[0]))
 
 HIDING = {
     "scan": (lambda x: lax.scan(lambda c, y: (c + root(y), c), x, jnp.stack([x] * 9))[1][-1], 20),
-    "reversed scan": (lambda x: lax.scan(lambda c, y: (root(y), c), x, x[None], reverse=True)[0], 2),
+    "reversed scan": (
+        lambda x: lax.scan(lambda c, y: (root(y), c), x, x[None], reverse=True)[0],
+        2,
+    ),
     "while": (lambda x: lax.while_loop(lambda y: y != 2, lambda y: 0 * root(y) + 2, x), 2),
     "cond": (lambda x: lax.cond(x != 0, root, lambda y: y, x), 2),
     "jit": (lambda x: jax.jit(root)(x), 2),

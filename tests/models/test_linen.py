@@ -174,7 +174,11 @@ class SowsByPath(nn.Module):
 
 @pytest.mark.parametrize(
     ("model", "reason"),
-    [(DrawsInAWhile(), "random draw"), (NamesByPath(), "automatic name"), (SowsByPath(), "creates")],
+    [
+        (DrawsInAWhile(), "random draw"),
+        (NamesByPath(), "automatic name"),
+        (SowsByPath(), "creates"),
+    ],
 )
 def test_state_that_differs_by_path_is_refused(model, reason):
     variables = {"params": model.init(KEY, X).get("params", {})}

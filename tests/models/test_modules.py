@@ -74,7 +74,9 @@ def test_a_training_loop_with_the_optimizer_in_a_while():
 
     def make():
         model = Net(nnx.Rngs(0))
-        rule = optax.chain(optax.clip_by_global_norm(1), optax.sgd(lambda n: 0.1 if n < 2 else 0.01))
+        rule = optax.chain(
+            optax.clip_by_global_norm(1), optax.sgd(lambda n: 0.1 if n < 2 else 0.01)
+        )
         return model, nnx.Optimizer(model, rule, wrt=nnx.Param)
 
     agree(train, with_inputs(make))

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from tostatic import to_static
+from tostatic import ConversionError, to_static
 
 POINTS = jnp.array([0.3, 2.0, 50.0])
 
@@ -114,3 +114,41 @@ def test_what_a_custom_rule_reads_is_guarded():
     inside, around = to_static(lambda x: jax.grad(function)(x)), jax.grad(to_static(function))
     for settings["gain"] in (2.0, 5.0):  # noqa: B020
         assert_same([inside(POINTS[1]), around(POINTS[1])], [jax.grad(function)(POINTS[1])] * 2)
+
+
+def test_linearize_and_a_partial_that_is_a_pytree():
+    def function(scaled, x):
+        return jax.linearize(scaled, x)[1](x)
+
+    compiled = to_static(function)
+    for gain in POINTS[:2]:
+        scaled = jax.tree_util.Partial(lambda gain, x: gain * guarded(x), gain)
+        assert_same(compiled(scaled, POINTS[1]), function(scaled, POINTS[1]))
+
+
+def test_a_ref_is_refused():
+    count = jax.new_ref(jnp.zeros(()))
+
+    def bump():
+        count[...] += 1
+
+    with pytest.raises(ConversionError, match="jax.Ref"):
+        to_static(bump)()
+    assert count[...] == 0
+
+
+def test_a_backward_rule_closes_over_a_run_time_value_and_raises():
+    def gradient(x, limit):
+        def backward(_, g):
+            if limit < 0:
+                raise KeyError("limit")
+            return (jnp.clip(g, -limit, limit),)
+
+        clip = jax.custom_vjp(lambda x: x)
+        clip.defvjp(lambda x: (x, None), backward)
+        return jax.grad(lambda x: 9 * clip(newton(x)))(x)
+
+    compiled = to_static(gradient)
+    assert_same(compiled(POINTS[1], POINTS[0]), gradient(POINTS[1], POINTS[0]))
+    with pytest.raises(KeyError, match="limit"):
+        compiled(POINTS[1], -POINTS[0])

@@ -18,4 +18,6 @@ def is_carried(owner: Any) -> bool:
 
 def is_jitted(kind: type) -> bool:
     """What `nnx.jit` gives finds its state by its own identity, so a clone would not do."""
-    return kind.__module__ == "flax.nnx.transforms.compilation" and callable(vars(kind).get("__call__"))
+    return kind.__module__ == "flax.nnx.transforms.compilation" and callable(
+        vars(kind).get("__call__")
+    )

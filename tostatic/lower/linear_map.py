@@ -140,7 +140,13 @@ def _transpose(cotangents: Any, *args: Any, map: LinearMap) -> list[Any]:
             out_types=[x.aval if ad.is_undefined_primal(x) else jax.typeof(x) for x in vector],
             transposed=not map.transposed,
         )
-        results = swapped(*hints, *point, *(ad.instantiate_zeros(x) for x in cotangents))
+        given = *hints, *point, *(ad.instantiate_zeros(x) for x in cotangents)
+        constants = swapped.traced(tuple(jax.typeof(x) for x in given)).consts
+        if any(isinstance(x, jax.core.Tracer) for x in constants):
+            # The backward rule of a `custom_vjp` closes over them, which a primitive cannot hold.
+            results = swapped.forward(Mode(reversed=True, in_lanes=True), *swapped.split(given))
+        else:
+            results = swapped(*given)
     wanted = [result if ad.is_undefined_primal(x) else None for x, result in zip(vector, results)]
     return [None] * len(hints + point) + wanted
 

@@ -28,7 +28,8 @@ def wrap(function: Any, bridge: foreign.Bridge) -> Callable[..., Any]:
         if not now.active or now.heap is not heap:
             # JAX calls a custom derivative only when it needs it, which may be much later.
             return now.compile(function)(*args, **kwargs)
-        return stage_call(function, bridge, args, kwargs)
+        enter = call_back if id(function) in bridge.rules else stage_call
+        return enter(function, bridge, args, kwargs)
 
     if inspect.isfunction(function) or calls.is_compiled(function):
         functools.update_wrapper(callback, function, updated=())
@@ -36,7 +37,7 @@ def wrap(function: Any, bridge: foreign.Bridge) -> Callable[..., Any]:
 
 
 def call_back(function: Any, bridge: foreign.Bridge, args: Any, kwargs: dict[str, Any]) -> Any:
-    """A call of a compiled function by code that is not converted."""
+    """A call of a compiled function, or a custom derivative, by code that is not converted."""
     if "DynamicJaxprTrace" not in jax_internals.transformations():
         return stage_call(function, bridge, args, kwargs)
     # `jit` keeps what it traces for later calls, so nothing of this staging may get into it.

@@ -27,6 +27,7 @@ from tostatic.sizes.padded import Padded
 from tostatic.stage import (
     anatomy,
     arrays,
+    attributes,
     callbacks,
     calls,
     containers,
@@ -57,7 +58,6 @@ from tostatic.stage.values import (
 
 # What becomes of run-time values: JAX arrays, our own wrappers, or a refusal.
 Mode = Literal["jax", "keep", "constant"]
-_RULES = ("jvp", "fwd", "bwd")
 _TAKE_LISTS_AS_ARRAYS = (jnp.array, jnp.asarray)
 
 
@@ -78,6 +78,7 @@ class Bridge:
 
     seen: for each of theirs, what its fields held when the two last agreed.
     classes: those of the user's whose methods the library could call.
+    rules: the ids of custom derivatives that are older than the call.
     """
 
     def __init__(self, mode: Mode = "jax") -> None:
@@ -86,6 +87,7 @@ class Bridge:
         self.ours: dict[int, tuple[Any, Any]] = {}
         self.seen: dict[int, dict[Hashable, Any]] = {}
         self.classes: dict[type, None] = {}
+        self.rules: set[int] = set()
         self.numbers: list[Scalar] = []
         self.new_arrays: list[tuple[Any, NDArray]] = []
         self.has_callbacks = self.has_padding = False
@@ -99,6 +101,7 @@ class Bridge:
 
     def export(self, value: Any) -> Any:
         value = now.flow.narrow(value) if self.mode == "keep" else now.flow.single(value)
+        _require_no_ref(value)
         if id(value) in self.theirs:
             return self.theirs[id(value)]
         if is_tracer(value) and self.mode == "constant":
@@ -132,16 +135,20 @@ class Bridge:
         if anatomy.is_object(value) and not libraries.is_sentinel(value):
             clone = self.stands_for(anatomy.blank_maker(value)(), value)
             self.seen[id(clone)] = {}
-            self._fill(clone, value, anatomy.fields(value))
             if isinstance(value, (jax.custom_jvp, jax.custom_vjp)):
-                # JAX may first call the rules when staging is over.
-                unconverted.guard_reads([now.heap.read(value, key) for key in _RULES])
+                self._note_rules([now.heap.read(value, key) for key in ("jvp", "fwd", "bwd")])
+            self._fill(clone, value, anatomy.fields(value))
             return clone
         return value
 
     def _note_class(self, kind: type) -> None:
         if storage.is_python_class(kind) and unconverted.is_users(kind):
             self.classes[kind] = None
+
+    def _note_rules(self, rules: list[Any]) -> None:
+        """JAX may call a custom derivative when staging is over, or keep what it has traced."""
+        self.rules.update(id(rule) for rule in rules if rule in now.outside)
+        unconverted.guard_reads(rules)
 
     def _handle(self, handle: Any) -> Any:
         if handle in now.outside:
@@ -156,7 +163,8 @@ class Bridge:
         """Export something that will be called, perhaps after its state has changed."""
         value = now.flow.single(value)
         owner = value.__self__ if type(value) is types.MethodType else value
-        if anatomy.is_object(owner) and type(owner) is not functools.partial:
+        has_state = anatomy.is_object(owner) or isinstance(owner, jax.tree_util.Partial)
+        if has_state and type(owner) is not functools.partial:
             return callbacks.wrap(value, self)
         return self.export(value)
 
@@ -219,6 +227,7 @@ class Bridge:
     # In
 
     def absorb(self, value: Any) -> Any:
+        _require_no_ref(value)
         if id(value) in self.ours:
             self._pull(value)
             return self.ours[id(value)][1]
@@ -278,6 +287,13 @@ class Bridge:
         self.visited.clear()
         for theirs, _ in list(self.ours.values()):
             self._pull(theirs)
+
+
+def _require_no_ref(value: Any) -> None:
+    if issubclass(type(value), (jax.Ref, jax.core.Tracer)) and isinstance(value, jax.Ref):
+        raise Refusal(
+            "a `jax.Ref`", "Keep an array in a variable or an attribute, and assign to it."
+        )
 
 
 def _unchanged(old: Any, new: Any) -> bool:
@@ -356,6 +372,15 @@ def _library_code(function: Any, bridge: Bridge) -> Iterator[None]:
     with linen.library_code() if linen else contextlib.nullcontext():  # noqa: SIM117
         with unconverted.watching(function, bridge.classes):
             yield
+
+
+@libraries.serves(functools.partial.__call__)
+def _call_partial(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """For a subclass, such as the one that `jax.linearize` gives."""
+    if function not in now.outside:
+        return call(function, args, kwargs)
+    inner, first, named = (attributes.load(function, x) for x in ("func", "args", "keywords"))
+    return calls.call(inner, *first, *args, **{**containers.as_items(named).data, **kwargs})
 
 
 def _with_rows(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -18,6 +18,7 @@ from jax import lax
 from tostatic import checks, jax_internals
 from tostatic.stage.state import now
 
+_OURS = ("with_x64", "reversible_while", "linear_map")
 _CALLS = ("jit", "checkpoint", "remat2", "closed_call", "custom_jvp_call", "custom_vjp_call")
 
 
@@ -28,10 +29,12 @@ def restage(builder: Any, primitive: Any, inputs: Any, params: Any) -> Sequence[
             now.flow.branch(inputs[0], lambda: call_host(params["function"], inputs[1:]))
         return []
     bodies = tuple(params.values())
+    if primitive.name == "linear_map":
+        bodies = (params["map"].traced(tuple(map(jax.typeof, inputs))),)
     if not checks.contains(bodies, checks.check_p.name, checks.report_p.name):
         return None
     with builder.current():
-        if primitive.name in ("with_x64", "reversible_while"):
+        if primitive.name in _OURS:
             return primitive.impl(*inputs, **params)
         if primitive.name in _RULES:
             return _RULES[primitive.name](list(inputs), params)

@@ -1,0 +1,79 @@
+"""Choosing a device, sharded arrays, several processes, and lowering for accelerators."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from tostatic import ConversionError, to_static
+from tostatic.lower import emit
+from tostatic.passes.pipeline import optimise
+
+HERE = Path(__file__).parent
+
+
+def start(script, *args, devices):
+    flags = f"--xla_force_host_platform_device_count={devices}"
+    environment = os.environ | {"XLA_FLAGS": flags, "JAX_PLATFORMS": "cpu"}
+    command = [sys.executable, str(script), *map(str, args)]
+    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
+
+
+def last_lines(*processes):
+    try:
+        outputs = [process.communicate(timeout=200)[0] for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    assert [process.returncode for process in processes] == [0] * len(processes)
+    return [output.splitlines()[-1] for output in outputs]
+
+
+def test_sharded_arrays_with_auto_and_explicit_axes():
+    assert last_lines(start(HERE / "sharded_programs.py", devices=4)) == ["all agree"]
+
+
+def test_two_processes_train_as_one_does():
+    example = HERE.parents[1] / "examples/data_parallel.py"
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        options = "--coordinator", f"127.0.0.1:{free.getsockname()[1]}", "--processes", 2
+    pair = [start(example, *options, "--index", index, devices=1) for index in (0, 1)]
+    first, second = map(json.loads, last_lines(*pair))
+    [alone] = map(json.loads, last_lines(start(example, devices=1)))
+    assert first == second and (first["devices"], alone["devices"]) == (2, 1)
+    assert 10 < first["steps"] == alone["steps"] < 2000
+    np.testing.assert_allclose(first["weights"], alone["weights"], atol=1e-4)
+
+
+def halve(x):
+    while x.sum() > 1:
+        x = x / 2
+        if x[int(x[0])] < 0:
+            raise ValueError("negative")
+    return x
+
+
+def test_a_device_that_is_absent_is_a_clear_error():
+    assert to_static(halve, device="cpu")(jnp.ones(3)).devices() == {jax.devices("cpu")[0]}
+    with pytest.raises(ConversionError, match="'tpu', which JAX does not find"):
+        to_static(halve, device="tpu")(jnp.ones(3))
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_lowering_for_accelerators(platform):
+    def step(x):
+        return halve(x) + jax.grad(lambda x: halve(x).sum())(x)
+
+    program = optimise(to_static(step).get_program(jnp.ones(3)), is_final=True)
+    with jax.enable_x64(True):
+        traced = jax.jit(lambda x: emit.evaluate(program, [x], True)).trace(np.ones(3, "float32"))
+        text = traced.lower(lowering_platforms=(platform,)).as_text()
+    assert "stablehlo.while" in text and "callback" not in text
