@@ -34,11 +34,10 @@ def verdict(source, folder):
     path = Path(tempfile.mkdtemp(dir=folder)) / "generated.py"
     path.write_text(source)
     plain, static = harness.load(path, "plain"), harness.load(path, "static")
+    compiled = tostatic.to_static(static.f, device=os.environ.get("TOSTATIC_TEST_DEVICE"))
     with np.errstate(all="ignore"):
         expected = list(observations(plain, plain.f))
-    for (want, _), (got, error) in zip(
-        expected, observations(static, tostatic.to_static(static.f))
-    ):
+    for (want, _), (got, error) in zip(expected, observations(static, compiled)):
         if isinstance(error, tostatic.ToStaticError):
             return "wrong" if "compiler failed" in str(error) else "refused", str(error)
         for difference in harness.differences(want, got, "call", None):

@@ -56,7 +56,8 @@ def parts(value: Any) -> Parts | None:
     elif kind is slice:
         return Parts(kind, (value.start, value.stop, value.step), lambda new: slice(*new))
     elif kind is types.MethodType:
-        return Parts(kind, (value.__func__, value.__self__), lambda new: kind(*new))
+        layout = kind, id(getattr(value.__func__, "__code__", value.__func__))
+        return Parts(layout, (value.__func__, value.__self__), lambda new: kind(*new))
     elif kind is types.FunctionType and id(value) in now.heap.births:
         return _function_parts(value)
     return None

@@ -15,7 +15,7 @@ from tostatic.numpy import casts
 from tostatic.numpy.operand import Operand
 from tostatic.sizes import padded
 from tostatic.sizes.padded import Padded
-from tostatic.stage import numbers, symbols, windows
+from tostatic.stage import growth, numbers, symbols, windows
 from tostatic.stage.numbers import Index
 from tostatic.stage.state import now
 from tostatic.stage.trace import Traced
@@ -127,6 +127,7 @@ def raw_sizes(sizes: Sequence[Index]) -> list[Any]:
 
 
 def staged_sizes(value: Padded) -> tuple[Index, ...]:
+    growth.require_memory(math.prod(symbols.sample(value.data.shape)) * value.dtype.itemsize)
     return tuple(
         size if isinstance(size, int) else numbers.bounded(Scalar(size, int), 0, capacity)
         for size, capacity in zip(value.sizes, value.data.shape)

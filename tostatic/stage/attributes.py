@@ -63,7 +63,7 @@ def is_native(value: Any, name: str) -> bool:
 
 def special(value: Any, name: str) -> Any:
     """The bound method that Python's own syntax would call, or None."""
-    if isinstance(value, Record) or is_jax(value):
+    if value is None or isinstance(value, Record) or is_jax(value):
         return None
     found = find(type(value), name)
     return None if found is UNBOUND or found is None else _bind(found, value, type(value))

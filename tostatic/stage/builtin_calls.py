@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import operator
+import sys
 import types
 from typing import Any
 
@@ -197,6 +198,12 @@ def _managed(function: Any, args: Any, kwargs: Any) -> Managed:
     return Managed(calls.call(function, *args, **containers.as_items(kwargs).data))
 
 
+@serves(sys.exc_info)
+def _exc_info() -> tuple[Any, ...]:
+    caught = now.flow.caught
+    return (type(caught[-1]), caught[-1], None) if caught else (None, None, None)
+
+
 @serves(np.errstate)
 def _errstate(**modes: Any) -> Any:
     if any(mode not in ("ignore", "warn", None) for mode in modes.values()):
@@ -248,10 +255,7 @@ def sorting_order(keys: Any, reverse: Any) -> Any:
     held = containers.contents(keys)
     table = held if isinstance(held, rows.Rows) else rows.from_items(held.data, numbers_only=True)
     if table is None or any(column.shape for column in table.plan.columns):
-        raise Refusal(
-            "sorting by run-time keys that are not numbers, or tuples of numbers",
-            "Use `np.argsort`.",
-        )
+        return sorting_order(calls.call(prelude.ranks, keys), reverse)
     # Stable sorts, from the last key to the first. A reverse sort is that of the reversed list.
     step = slice(None, None, -1 if reverse else 1)
     order = operators.get_item(numpy_calls.call(np.arange, (table.length,), {}), step)

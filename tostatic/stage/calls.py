@@ -71,7 +71,7 @@ def call_converted(function: types.FunctionType, args: Any, kwargs: dict[str, An
         now.flow.depth += 1
         try:
             if now.flow.depth > limits.NESTING:
-                raise limits.exceeded("NESTING")
+                raise now.flow.too_deep()
             return converted(*args, **kwargs)
         except TypeError as error:
             if error.__traceback__ and not error.__traceback__.tb_next:  # The arguments do not fit.

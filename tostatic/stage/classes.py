@@ -23,6 +23,7 @@ from tostatic.stage import (
     iteration,
     libraries,
     operators,
+    prelude,
     storage,
     text,
     views,
@@ -30,13 +31,19 @@ from tostatic.stage import (
 from tostatic.stage.arrays import NDArray
 from tostatic.stage.state import now
 from tostatic.stage.storage import CONTENTS
-from tostatic.stage.values import UNBOUND, Record, type_of
+from tostatic.stage.values import UNBOUND, Record, Scalar, type_of
 
 _GENERATED = ("<string>", "<dataclass")
 
 
 def instantiate(kind: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if isinstance(kind, enum.EnumMeta):
+        if (
+            args
+            and isinstance(now.flow.single(args[0]), Scalar)
+            and not issubclass(kind, enum.Flag)
+        ):
+            return calls.call(prelude.member, tuple(kind), *args)
         return foreign.call(kind, args, kwargs, "constant")
     is_public = libraries.is_ours(kind) and not kind.__module__.startswith("tostatic.stage")
     if (libraries.has_library_base(kind) or is_public) and not issubclass(kind, BaseException):
@@ -83,7 +90,7 @@ def _initialise(owner: Any, /, *args: Any, **kwargs: Any) -> None:
     elif isinstance(owner, types.SimpleNamespace):
         for name, value in kwargs.items():
             now.heap.write(owner, name, value)
-    elif args or kwargs:
+    elif (args or kwargs) and type(owner).__new__ is object.__new__:
         now.flow.throw(TypeError(f"{type(owner).__name__}() takes no arguments"))
 
 

@@ -79,6 +79,7 @@ class HostFunction:
     types: Sequence[Type]
     location: Location | None
     late: bool
+    is_handled: bool
 
     def __post_init__(self) -> None:
         where = self.location or Location("<compiled>", 1, "")
@@ -89,7 +90,16 @@ class HostFunction:
 
     def __call__(self, run: recipes.Run) -> list[Any]:
         function, args, named = self.build(run)
-        results = self.flatten(self.caller(function, args, dict(named)), run)
+        try:
+            result = self.caller(function, args, dict(named))
+        except Exception as error:
+            if self.is_handled:
+                problem = f"`{self.name}` raised {error!r} on the host"
+                raise RunError(
+                    f"{problem}, where no compiled `try` or `with` can see it"
+                ) from error
+            raise
+        results = self.flatten(result, run)
         for result, type in zip(results, self.types, strict=True):
             if result.shape != type.shape or not np.can_cast(result.dtype, type.dtype, "same_kind"):
                 came, wanted = f"{result.dtype}{list(result.shape)}", type.str_short()
@@ -101,7 +111,15 @@ def _emit(function: Any, args: Any, kwargs: Any, types: Sequence[Type], flatten:
     recipe = recipes.Recipe(is_live=False)
     build = recipe.of((function, args, tuple(kwargs.items())))
     name = getattr(function, "__name__", "function")
-    host = HostFunction(name, build, flatten, types, state.here(), now.outside.has_changed_objects)
+    host = HostFunction(
+        name,
+        build,
+        flatten,
+        types,
+        state.here(),
+        now.outside.has_changed_objects,
+        now.flow.is_handling,
+    )
     results = now.trace.emit("host_call", recipe.outputs, function=host, types=tuple(types))
     if now.outside.has_changed_objects:
         now.flow.leave_if_failed()

@@ -124,12 +124,20 @@ class Flow:
         self.consumer: Any = None  # for the generator that is about to start
         self.notes: list[tuple[Any, str]] = []  # what became of each branch and loop
         self.unbounded: set[Any] = set()  # the sites whose capacity is a mere guess
+        self.caught: list[BaseException] = []  # by the handlers that are running
+        self.last_condition: Any = None  # of a run-time branch
         self.unrolled = 1
 
     def note(self, text: str) -> None:
         """Say what became of the construct that the user's code is at."""
         if where := state.here(directly=True):
             self.notes.append((where, text))
+
+    def too_deep(self) -> Refusal:
+        """Recursion that is endless only by a guess shows that in its last branch."""
+        refusal = limits.exceeded("NESTING")
+        refusal.culprit = self.last_condition
+        return refusal
 
     # Targets
 
@@ -163,7 +171,7 @@ class Flow:
         self.depth += 1
         try:
             if self.depth > limits.NESTING:
-                raise limits.exceeded("NESTING")
+                raise self.too_deep()
             try:
                 destination, value = target, body()
             except BaseException as signal:
@@ -229,7 +237,7 @@ class Flow:
         known = self.known(condition)
         if known is not None:
             return arms[known]()
-        heap, trace = now.heap, now.trace
+        heap, trace, self.last_condition = now.heap, now.trace, condition
         target, start = Target(Op("if", [trace.atom(condition)])), heap.moment()
         scopes = []
         for value, arm in arms.items():

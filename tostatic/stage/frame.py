@@ -284,7 +284,9 @@ class Frame(plain.Frame):
         value = now.flow.narrow(value)
         if isinstance(value, flow.Choice):
             now.flow.split(value, lambda error: now.flow.throw(self.exception(error)))
-        return calls.call(value) if isinstance(value, type) else value
+        value = calls.call(value) if isinstance(value, type) else value
+        is_valid = isinstance(value, BaseException)
+        return value if is_valid else TypeError("exceptions must derive from BaseException")
 
     def assert_(self, test: Any, *message: Thunk) -> None:
         def fail() -> None:
@@ -326,7 +328,11 @@ class Frame(plain.Frame):
             try:
                 now.flow.throw(error)
             except BaseException:
-                handler()
+                now.flow.caught.append(error)
+                try:
+                    handler()
+                finally:
+                    now.flow.caught.pop()
 
         if name is None:
             return run()

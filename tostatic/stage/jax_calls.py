@@ -58,6 +58,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 def _with_dimensions(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    symbols.require_no_comparison(function)
     if getattr(function, "__name__", "") == "squeeze" and not args[1:] and not kwargs:
         symbols.require_none(args[0].shape, "`squeeze` with no `axis`")
     return symbols.as_dimension(args), {k: symbols.as_dimension(x) for k, x in kwargs.items()}

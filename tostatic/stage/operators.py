@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import enum
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -72,6 +74,8 @@ def apply(function: Any, *operands: Any) -> Any:
 
 
 def _apply(function: Any, *operands: Any) -> Any:
+    if any(isinstance(x, (Scalar, NDArray)) or is_jax(x) for x in operands):
+        operands = tuple(int(x) if isinstance(x, enum.IntEnum) else x for x in operands)
     name, first = _NAMES[function], operands[0]
     if all(map(is_number, operands)):
         return _on_numbers(name, *operands)
@@ -130,6 +134,9 @@ def _on_numbers(name: str, *operands: Any) -> Any:
 
 
 def on_python_numbers(function: Any, *args: Any, **kwargs: Any) -> Any:
+    if function not in (math.floor, math.ceil, math.trunc):
+        hooks = [anatomy.is_object(x) and attributes.special(x, "__float__") for x in args]
+        args = tuple(calls.call(hook) if hook else x for hook, x in zip(hooks, args))
     exported = numpy_calls.Arguments().export((args, tuple(kwargs.items())))
     if not any(isinstance(x, Operand) for x in (*exported[0], *dict(exported[1]).values())):
         return foreign.Bridge().absorb(
@@ -225,10 +232,14 @@ def truth(value: Any) -> Any:
     result = now.flow.deciding(lambda: boolean(_truth(now.flow.single(value))))
     if isinstance(result, Choice):  # Of True and False, which were not to be merged.
         return next(flag for flag, option in result.options if option)
+    if isinstance(value, Choice) and isinstance(result, Scalar) and not result.data.implies:
+        result.data.implies = {True: [(flag, False) for flag, x in value.options if x is None]}
     return result.data if isinstance(result, Scalar) else result
 
 
 def _truth(value: Any) -> Any:
+    if value is None:
+        return False
     if isinstance(value, (Scalar, NDArray)) or is_jax(value):
         ambiguous = "The truth value of an array with more or less than one element is ambiguous"
         data = array_attributes.only_element(value, Failure(ValueError, ambiguous))

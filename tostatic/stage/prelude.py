@@ -256,6 +256,11 @@ def sequence_sort(items: Any, *, key: Any = None, reverse: bool = False) -> None
     builtin_calls.replace_contents(items, ordered)
 
 
+def ranks(keys: Any) -> list[int]:
+    """Numbers that sort as `keys` do."""
+    return [sum(1 for other in keys if other < key) for key in keys]
+
+
 @serves(sorted)
 def sorted_(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> list[Any]:
     items = list(iterable)
@@ -358,3 +363,10 @@ def shuffle(stream: Any, items: Any) -> None:
 def choose(method: Any, stream: Any, items: Any, *args: Any, **kwargs: Any) -> Any:
     chosen = method(stream, range(len(items)), *args, **kwargs)
     return [items[i] for i in chosen] if isinstance(chosen, list) else items[chosen]
+
+
+def member(members: Any, value: Any) -> Any:
+    for candidate in members:
+        if candidate.value == value:
+            return candidate
+    raise ValueError(f"{value!r} is not a valid {type(members[0]).__qualname__}")

@@ -65,6 +65,14 @@ def require_none(shape: Sequence[Any], what: str) -> None:
         raise Refusal(f"{what}, along an axis that may have any size", advice)
 
 
+def require_no_comparison(function: Any) -> None:
+    """These take two symbolic dimensions to differ, without a look at the sizes."""
+    if now.outside.has_symbols and getattr(function, "__name__", "").startswith("array_equ"):
+        raise Refusal(
+            f"`{function.__name__}` where a size may be anything", "Use `(a == b).all()`."
+        )
+
+
 def _filled(value: Any) -> Callable[..., Any]:
     return lambda shape, dtype=float: jnp.full(shape, value, dtype)
 
