@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -78,6 +79,28 @@ def as_items(container: Any) -> Items:
     items = [held.get(i) for i in range(held.length)]
     is_deque = isinstance(container, collections.deque)
     return Items(collections.deque(items, container.maxlen) if is_deque else items)
+
+
+def with_empty_apart(
+    args: tuple[Any, ...], use: Callable[[tuple[Any, ...]], Any], default: Any
+) -> Any:
+    """`use(args)`, with a branch for each list that may be empty, if its array would then differ.
+
+    An empty list gives an array of one axis and the `default` dtype, whatever its items would be.
+    """
+    for position, value in enumerate(map(now.flow.narrow, args)):
+        held = contents(value) if type(value) in SEQUENCES else None
+        if (
+            not isinstance(held, Rows)
+            or now.flow.known(is_empty := compare("eq", held.length, 0)) is False
+        ):
+            continue
+        is_flat = held.plan.layout.assemble is None and not held.plan.columns[0].shape
+        if not is_flat or held.plan.columns[0].dtype != default:
+            emptied = (*args[:position], new_list([]), *args[position + 1 :])
+            arms = (functools.partial(with_empty_apart, x, use, default) for x in (emptied, args))
+            return now.flow.branch(is_empty, *arms)
+    return use(args)
 
 
 def pick(items: Sequence[Any], position: Index) -> Any:
@@ -204,6 +227,9 @@ def _list_method(name: str, container: Any, *args: Any) -> Any:
         and (result := _rows_method(name, container, held, *args)) is not UNBOUND
     ):
         return result
+    if name in ("insert", "pop", "__delitem__") and isinstance(key, Scalar):
+        loops.unroll_if_short(key.data.needs)
+        return calls.call(prelude.insert if name == "insert" else prelude.pop, container, *args)
     if name == "__setitem__":
         args = key, iteration.items_of(args[1])
     if name not in _HOLDING and args:

@@ -15,6 +15,7 @@ from tostatic.sizes import padded
 from tostatic.stage import (
     array_attributes,
     arrays,
+    containers,
     foreign,
     libraries,
     numbers,
@@ -51,6 +52,11 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if id(function) in _SIZED and _size_varies(function, args, kwargs):
         args = tuple(array_attributes.as_numpy(x) if is_jax(x) else x for x in args)
         return _as_jax(numpy_calls.call(_SIZED[id(function)][0], args, kwargs))
+    if function is jnp.array or function is jnp.asarray:
+        default = np.float64 if now.x64 else np.float32
+        return containers.with_empty_apart(
+            args, lambda x: foreign.call(function, x, kwargs), default
+        )
     result = foreign.call(function, args, kwargs)
     if now.outside.has_symbols and type(result) is tuple:
         return tuple(map(symbols.as_number, result))

@@ -105,6 +105,10 @@ def _as_one_array(item: Any, columns: Any) -> Any:
 
 
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return containers.with_empty_apart(args, lambda args: _call(function, args, kwargs), np.float64)
+
+
+def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     symbols.require_no_comparison(function)
     first = now.flow.single(args[0]) if args else None
     if is_jax(first) and function in _TO_METHOD:

@@ -33,7 +33,7 @@ from tostatic.stage import anatomy, arrays, libraries, storage, symbols
 from tostatic.stage.heap import Place
 from tostatic.stage.state import Guess, now
 from tostatic.stage.storage import CONTENTS, Items
-from tostatic.stage.values import JAX_ARRAY, PYTHON_DTYPES, UNBOUND, UNREAD, Poison, Renewed, Scalar
+from tostatic.stage.values import PYTHON_DTYPES, UNBOUND, UNREAD, Poison, Renewed, Scalar
 
 _EQUAL_MEANS_SAME = (
     str, bytes, range, frozenset, np.dtype, np.str_, re.Pattern, pathlib.PurePath,
@@ -327,8 +327,9 @@ class Outside:
 
     def _placeholder(self, value: Placeholder, name: str, path: str) -> Any:
         is_numpy, guards = value.library == "numpy", self.guards
-        kind = guards.constant(np.ndarray if is_numpy else JAX_ARRAY)
-        guards.require(f"type({name}) is {kind}", f"the type of {path}")
+        kind = guards.constant(np.ndarray if is_numpy else jax.Array)
+        is_kind = f"type({name}) is {kind}" if is_numpy else f"isinstance({name}, {kind})"
+        guards.require(is_kind, f"the type of {path}")
         self._same(f"({name}.ndim, {name}.dtype)", (len(value.shape), value.dtype), path)
         for axis, size in enumerate(value.shape):
             code = f"{name}.shape[{axis}]"

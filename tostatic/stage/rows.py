@@ -397,7 +397,9 @@ def _merge_rows(join: Join, sources: Sequence[Source]) -> Rows:
         for i, c in enumerate(plan.columns)
     )
     start = numbers.merge_index(join, starts, plan.capacity)
-    length = numbers.merge_index(join, lengths, plan.capacity)
+    least = int(all(numbers.bounds(source.value)[0] > 0 for source in lengths))
+    join.outline.append(least)
+    length = numbers.merge_index(join, lengths, plan.capacity, least)
     forced, join.forced = join.forced, False
     token, join.forced = join.by_value(tokens), forced
     now.heap.vague[id(token)] = Poison(*_SHARED, needs)

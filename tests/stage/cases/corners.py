@@ -276,3 +276,18 @@ def empty_arrays(x, n):
     for v in none:
         n += v
     return none.sum(), np.concatenate([none, x])[n % 4], none[:n], np.zeros((0, 3)).T, n
+
+
+@case(vector_and_count)
+def empty_list_gives_an_array_of_floats_with_one_axis(x, n):
+    found = [i for i in range(n) if x[i % 4] > 0]
+    pairs = [(i, x[i % 4]) for i in found]
+    return np.array(found), np.array(pairs), np.sum(found), np.array(found, int), x[found[:1]]
+
+
+@case(vector_and_count)
+def fixed_list_is_edited_at_a_run_time_position(x, n):
+    items = [1.0, x[0], 3.0, x[1]]
+    items.insert(n, 9.0)
+    items.remove(max(items))
+    return items.pop(n % 3), items

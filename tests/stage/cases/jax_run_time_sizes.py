@@ -65,3 +65,8 @@ def numpy_and_jax_mixed(x, n):
     for i in range(n):
         counts[i] += float(x[i])
     return x + counts, np.sum(x), counts[int(jnp.argmax(x))], jnp.where(counts > 0, 1, x)
+
+
+@case(vectors)
+def empty_list_gives_an_array_of_floats(x, n):
+    return jnp.array([i for i in range(n) if x[i] > 0]), jnp.asarray([x * i for i in range(n)])
