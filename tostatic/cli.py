@@ -167,7 +167,7 @@ def _converted(value: Any, wanted: Any) -> Any:
         return value.item() if isinstance(value, np.ndarray) and not value.shape else value
     if not isinstance(wanted.dtype, np.dtype):
         kind = jax.random.key_impl(jax.numpy.zeros((), wanted.dtype))
-        return jax.random.wrap_key_data(np.asarray(value, np.uint32), impl=kind)
+        return jax.random.wrap_key_data(jax.numpy.asarray(value, np.uint32), impl=kind)
     fits = np.can_cast(np.asarray(value).dtype, wanted.dtype, "same_kind")
     return np.asarray(value, wanted.dtype) if fits and not isinstance(value, np.ndarray) else value
 

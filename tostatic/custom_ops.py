@@ -51,7 +51,7 @@ class Operator:
     def __init__(self, kind: type[OpSchema]) -> None:
         self.kind, self.name = kind, kind.op_name
         self.operands = [name for name, x in kind.fields.items() if x.role == "input"]
-        parameters, empty = [], inspect.Parameter.empty
+        parameters, empty = list[inspect.Parameter](), inspect.Parameter.empty
         for name, field in kind.fields.items():
             is_rest = field.role == "input" and field.many
             follows_rest = any(x.kind is x.VAR_POSITIONAL for x in parameters)
@@ -68,7 +68,7 @@ class Operator:
             given = self.signature.bind(*args, **kwargs).arguments
         except TypeError as error:
             raise TypeError(f"{self.name}: {error}") from None
-        operands = []
+        operands: list[Any] = []
         for name in self.operands:
             operands += given.pop(name, ()) if self.kind.fields[name].many else [given.pop(name)]
         return operands, given
@@ -96,7 +96,7 @@ class Operator:
         types = [self.type_of(*pair) for pair in enumerate(operands)]
         self.checked(types, attrs)
         is_jax = any(isinstance(x, jax.Array) for x in operands)
-        results = self.evaluate(operands, attrs, jax.config.jax_enable_x64 or not is_jax)
+        results = self.evaluate(operands, attrs, jax.enable_x64.value or not is_jax)
         return jax.tree.map(lambda x: x if is_jax or is_tracer(x) else np.array(x), results)
 
     def evaluate(self, operands: Sequence[Any], attrs: dict[str, Any], x64: bool) -> Any:

@@ -34,6 +34,8 @@ class Equal(OpSchema):
     out: ArrayType = result()
 
     def infer(self) -> list[ArrayType]:
+        is_python_complex = self.y.weak_type and self.y.dtype == np.complex128
+        self.require(not is_python_complex, "y must be an array or a real number, not a complex")
         return [ArrayType(jnp.broadcast_shapes(self.x.shape, self.y.shape), np.dtype(bool))]
 
     def compute(self, x: jax.Array, y: jax.Array) -> jax.Array:

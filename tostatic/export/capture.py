@@ -106,6 +106,8 @@ class Capture:
             )
         except Refusal as refusal:
             raise source.error(refusal) from None
+        # NNX notes on each module which trace it belongs to. A saved program has no modules.
+        self.staged.writes = [x for x in self.staged.writes if x.key != "_pytree__state"]
         self.program: Program = optimise(drop_dead_code(self.staged.program), is_final)
         self.checks = emit.failures_of(self.program)
         self._require_self_contained()
@@ -154,13 +156,6 @@ class Capture:
                 )
                 what = "a list or an array whose size has no bound"
                 raise self.source.error(Refusal(what, advice), check.location)
-
-    def evaluate(self, inputs: Any) -> tuple[Any, Any, list[Any]]:
-        """The number of the check that failed or zero, its detail, and the program's outputs."""
-        status, outputs = emit.evaluate(self.program, inputs, self.is_final)
-        status = jax.numpy.asarray(np.int64(0) if status is None else status)
-        code = (status & (2**emit.CODE_BITS - 1)).astype(np.int32)
-        return code, status >> emit.CODE_BITS, outputs
 
     def lowering_error(self, error: Exception, target: str, advice: str) -> ConversionError:
         for op in self.program.body.walk():

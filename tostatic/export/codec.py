@@ -11,6 +11,7 @@ import dataclasses
 import functools
 import inspect
 import operator
+import os
 import types
 from collections.abc import Sequence
 from typing import Any
@@ -129,8 +130,6 @@ class Encoder:
             return {"complex": self.each((value.real, value.imag))}
         if kind in (tuple, frozenset):
             return {kind.__name__: self.each(value)}
-        if kind in (range, slice):
-            return {kind.__name__: self.each((value.start, value.stop, value.step))}
         if isinstance(value, np.dtype) and DTYPES.get(value.name) == value:
             return {"dtype": value.name}
         if kind in (np.ndarray, np.memmap) or isinstance(value, (np.generic, jax.Array)):
@@ -147,6 +146,8 @@ class Encoder:
         elif kind is text._WithKeywords:
             return {"keywords": self.each((value.function, value.names))}
         elif isinstance(value, tuple):
+            if isinstance(value, Location):
+                value = value._replace(file=os.path.basename(value.file))
             return {"record": [self.kind(kind), self.each(value)]}
         elif anatomy.is_object(value) and not callable(value) and kind is not types.CellType:
             return {"object": self._object(value)}
@@ -161,6 +162,10 @@ class Encoder:
         return [self.kind(type(value)), getattr(data, "maxlen", None), self.each(contents), named]
 
     def _step(self, step: Any, operands: Sequence[Any]) -> Any:
+        if step is steps.constant and type(span := operands[0]) is range:
+            # As a value, a range would let a few bytes of a file ask for any amount of memory.
+            ends = [functools.partial(step, x) for x in (span.start, span.stop, span.step)]
+            step, operands = steps.apply, (range, ends)
         if step is steps.exception and operands[1].__str__ is not nearest(operands[1]).__str__:
             operands = _worded(*operands)
         makes_class = step in (steps.tuple_of, steps.instance, steps.exception)
@@ -220,8 +225,8 @@ class Decoder:
                 return bytes.fromhex(digits)
             case "tuple" | "frozenset", list(items):
                 return tuple(items) if tag == "tuple" else frozenset(items)
-            case "complex" | "range" | "slice", list(parts):
-                return NAMES[tag](*parts)
+            case "complex", [float(real), float(imaginary)]:
+                return complex(real, imaginary)
             case "dtype", str(name):
                 return DTYPES[name]
             case "array", int(position):
@@ -230,22 +235,33 @@ class Decoder:
                 return self.arrays[position][()]
             case "step", int(position):
                 return self.steps[position]
-            case "spec", [shape, str(dtype), *rest] if dtype in DTYPES or dtype.startswith("key<"):
-                return InputSpec(shape, dtype, *rest)
+            case "spec", [tuple(shape), str(dtype), name, bool(stops), str(library)] if _plain(
+                shape
+            ):
+                return InputSpec(shape, DTYPES.get(dtype, dtype), name, stops, library)
             case "keywords", [function, names]:
                 return text._WithKeywords(function, names)
-            case "class", [str(name), base, list(fields)] if base in _BASES and len(fields) < 999:
+            case "class", [str(name), base, list(fields)] if base in _BASES and _plain(fields):
                 return self._classes(name, base, *fields)
             case "record", [kind, list(items)]:
                 return tuple.__new__(kind, items)
             case "object", [kind, maxlen, list(contents), list(fields)]:
                 made = steps.instance(0, kind, maxlen, (), steps.Run(()))
                 if storage.container_base(kind):
-                    storage.fill(made, dict(contents) if isinstance(made, dict) else contents)
-                for name, value in fields:
-                    storage.store(made, name, value)
+                    storage.fill(made, pairs(contents) if isinstance(made, dict) else contents)
+                for name, value in pairs(fields).items():
+                    storage.store(made, str.__str__(name), value)
                 return made
         raise ValueError(f"a value tagged {tag!r:.40} is malformed")
+
+
+def pairs(items: Any) -> dict[Any, Any]:
+    """Unlike `dict`, it reads no further than the third part of an item that is too long."""
+    return {key: value for key, value in items}  # noqa: C416
+
+
+def _plain(items: Sequence[Any]) -> bool:
+    return len(items) < 999 and all(isinstance(item, int | str | None) for item in items)
 
 
 @functools.cache

@@ -56,6 +56,8 @@ def decoded(manifest: dict[str, Any], arrays: list[Any]) -> tuple[Any, ...]:
         name: Saved(**{field: decode(value) for field, value in fields.items()})
         for name, fields in manifest["entries"].items()
     }
+    if len({id(saved.program) for saved in entries.values()}) < len(entries):
+        raise ValueError("two entry points have one program")
     return entries, {name: decode(x) for name, x in manifest["weights"].items()}, manifest["jax"]
 
 
@@ -107,7 +109,8 @@ class Weights(Mapping[str, Any]):
             dtype = old.dtype if isinstance(old.dtype, np.dtype) else str(old.dtype)
             patterns.fit_array(name, dtype, old.shape, library, 0, 0, value, found)
             value = found.kept[0]
-            value = np.require(value, requirements="CW") if type(value) is np.ndarray else value
+            if type(value) is np.ndarray:
+                value = np.require(value, requirements=["C", "W"])
         self._state[name] = value
 
     def update(self, weights: Mapping[str, Any]) -> None:
@@ -161,9 +164,9 @@ class Entry:
 
     def __init__(self, name: str, saved: Saved, state: dict[str, Any], jax_version: str) -> None:
         self.name, self.saved, self.state, self._jax_version = name, saved, state, jax_version
-        self.input_spec, self._patterns = dict(saved.input_spec), dict(saved.arguments)
+        self.input_spec, self._patterns = saved.input_spec, codec.pairs(saved.arguments)
         self._positional = list(self._patterns)[: saved.positional]
-        program = bytearray(saved.program.data)
+        program = bytearray(memoryview(saved.program))  # type: ignore[arg-type]
         with self._reading():
             self._exported = jax.export.deserialize(program)
             self.platforms, self.has_gradients = self._exported.platforms, self._exported.has_vjp()

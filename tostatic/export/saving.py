@@ -10,11 +10,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from tostatic import jax_internals
 from tostatic.errors import ConversionError, Refusal, RunError
 from tostatic.export import codec, loading, targets
 from tostatic.export.capture import Capture, Source, map_nest
 from tostatic.export.loading import LoadedProgram, Saved
 from tostatic.export.state import Binding, State
+from tostatic.lower import emit
 from tostatic.spec import InputSpec
 from tostatic.stage import anatomy, growth, symbols
 from tostatic.stage.state import Lessons
@@ -49,7 +51,7 @@ def save(
     if format != "tostatic":
         if len(sources) > 1 or gradients or len(platforms or ()) > 1:
             raise ValueError(f"{format} holds one entry point, for one platform, without gradients")
-        capture = Capture(*sources.values(), Lessons(), is_final=False)  # type: ignore[call-arg]
+        capture = Capture(next(iter(sources.values())), Lessons(), is_final=True)
         return targets.write(capture, path, format, (platforms or PLATFORMS)[0])
     platforms = tuple(platforms or PLATFORMS)
     captures = [Capture(source, Lessons(), not gradients) for source in sources.values()]
@@ -130,13 +132,15 @@ def _serialised(capture: Capture, platforms: Sequence[str], gradients: bool) -> 
 
     def run(*inputs: Any) -> Any:
         inputs = tuple(jax.lax.stop_gradient(x) if stop else x for x, stop in zip(inputs, stops))
-        code, detail, outputs = capture.evaluate(inputs)
-        return code, detail, *outputs
+        status, outputs = emit.evaluate(capture.program, inputs, capture.is_final)
+        status = jax.numpy.asarray(np.int64(0) if status is None else status)
+        code = (status & (2**emit.CODE_BITS - 1)).astype(np.int32)
+        return code, status >> emit.CODE_BITS, *outputs
 
     run.__name__ = capture.program.name
     types = [jax.ShapeDtypeStruct(x.type.shape, x.type.dtype) for x in capture.program.inputs]
     try:
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), jax_internals.without_locations():
             exported = jax.export.export(jax.jit(run), platforms=platforms)(*types)
             return np.frombuffer(exported.serialize(vjp_order=int(gradients)), np.uint8)
     except Exception as error:

@@ -178,10 +178,11 @@ class Binding:
         return partial(patterns.fit_constant, path, value)
 
     def _object(self, value: Any, path: str) -> Any:
-        keep, names, reads = None, None, {CONTENTS: Items(value)}
+        keep, names = None, None
+        reads: dict[Any, Any] = {CONTENTS: Items(value)}
         if not isinstance(value, tuple):
             found = self.outside.found[id(value)]
-            keep, reads = self._keep(found.name), _reads(self.capture, id(value))  # type: ignore[assignment]
+            keep, reads = self._keep(found.name), _reads(self.capture, id(value))
             if f"the attributes of {found.path}" in self.outside.guards.described:
                 names = tuple(storage.namespace(value))
         layout, items = None, []

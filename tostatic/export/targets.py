@@ -12,17 +12,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import jaxpr_as_fun
 
+from tostatic import jax_internals
 from tostatic.errors import Refusal
 from tostatic.export import container
 from tostatic.export.capture import Capture
+from tostatic.ir.ops import INT
+from tostatic.ir.program import Const
+from tostatic.lower import emit
 from tostatic.stage import growth
 from tostatic.stage.steps import Run
-
-_FIXED = Refusal(
-    "a result that is not a nest of arrays and numbers of fixed size, in this format",
-    "Return a whole buffer and a count, or a copy of a view. Or save in tostatic's own format.",
-)
 
 
 class _Flat:
@@ -30,14 +30,15 @@ class _Flat:
 
     def __init__(self, capture: Capture) -> None:
         self.capture, staged = capture, capture.staged
-        self.probes = [id(probe) for probe, _ in capture.probes]
-        by_value = {id(x): var for x, var in zip(capture.inputs, capture.program.inputs)}
-        variables = [by_value[x] for x in self.probes if x in by_value]
-        self.names = [
-            spec.name or by_value[id(x)].name for x, spec in capture.probes if id(x) in by_value
-        ]
-        self.probes = [x for x in self.probes if x in by_value]
-        self.types = [jax.ShapeDtypeStruct(x.type.shape, x.type.dtype) for x in variables]
+        variables = dict(zip(map(id, capture.inputs), capture.program.inputs))
+        read = [(id(x), spec) for x, spec in capture.probes if id(x) in variables]
+        self.probes = [probe for probe, _ in read]
+        self.names = [spec.name or variables[probe].name for probe, spec in read]
+        types = [variables[probe].type for probe in self.probes]
+        self.types = [jax.ShapeDtypeStruct(type.shape, type.dtype) for type in types]
+        for op in capture.checks:
+            # With no detail in its higher bits, the status is just the number of the check.
+            op.inputs[1] = Const(INT, np.int64(0))
         failures = [op.attrs["failure"].failure for op in capture.checks]
         failures += [ending.failure for ending in staged.endings if ending.failure]
         self.statuses = {str(code): _text(failure) for code, failure in enumerate(failures, 1)}
@@ -48,7 +49,9 @@ class _Flat:
 
     def __call__(self, *arrays: Any) -> list[Any]:
         capture, staged, given = self.capture, self.capture.staged, dict(zip(self.probes, arrays))
-        status, _, values = capture.evaluate([given.get(id(x), x) for x in capture.inputs])
+        inputs = [given.get(id(x), x) for x in capture.inputs]
+        status, values = emit.evaluate(capture.program, inputs, is_final=True, portable=True)
+        status = jnp.asarray(0 if status is None else status).astype(np.int32)
         values, kept = list(map(jnp.asarray, values)), [given.get(id(x), x) for x in capture.kept]
         run, code = Run(values, kept), len(capture.checks)
         outputs = {}
@@ -63,7 +66,10 @@ class _Flat:
             [result] = (ending.build(run) for ending in staged.endings if not ending.failure)
             results = {f"result{i}": jnp.asarray(x) for i, x in enumerate(jax.tree.leaves(result))}
         except (Refusal, TypeError, ValueError, IndexError):
-            raise _FIXED from None
+            raise Refusal(
+                "a result that is not a nest of arrays and numbers of fixed size, in this format",
+                "Return a whole buffer and a count, or a copy of a view.",
+            ) from None
         outputs = {**results, **outputs, "status": status}
         self.outputs = list(outputs)
         return list(outputs.values())
@@ -87,22 +93,26 @@ def _stablehlo(flat: _Flat, platform: str) -> bytes:
 
 def _onnx(flat: _Flat, platform: str) -> bytes:
     import jax2onnx
+    import onnx
 
     # jax2onnx patches `jnp` while it traces, so it gets primitives that were traced without it.
-    closed = jax.make_jaxpr(flat)(*flat.types)
-    types = [
-        jax.ShapeDtypeStruct([n if isinstance(n, int) else str(n) for n in x.shape], x.dtype)
-        for x in flat.types
-    ]
-    model = jax2onnx.to_onnx(
-        flat,
-        types,
-        model_name=flat.capture.program.name,
-        enable_double_precision=True,
-        input_names=flat.names,
-        output_names=flat.outputs,
-    )
+    closed, program = jax.make_jaxpr(flat)(*flat.types), flat.capture.program
+    atoms = [*program.inputs, *(x for op in program.body.walk() for x in op.outputs)]
+    setting = jax.enable_x64.get_global()
+    try:
+        model = jax2onnx.to_onnx(
+            jaxpr_as_fun(closed),
+            flat.types,
+            model_name=program.name,
+            enable_double_precision=any(x.type.dtype == np.float64 for x in atoms),
+            input_names=flat.names,
+            output_names=flat.outputs,
+        )
+    finally:
+        # It sets x64 for the whole process, and puts back this thread's value.
+        jax.config.update("jax_enable_x64", setting)
     model.metadata_props.add(key="status", value=json.dumps(flat.statuses))
+    onnx.checker.check_model(model, full_check=True)
     return model.SerializeToString()
 
 
@@ -111,7 +121,7 @@ WRITERS = {"stablehlo": _stablehlo, "onnx": _onnx}
 
 def write(capture: Capture, path: str | os.PathLike[str], format: str, platform: str) -> None:
     try:
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), jax_internals.without_locations():
             data = WRITERS[format](_Flat(capture), platform)
     except Refusal as refusal:
         raise capture.source.error(refusal) from None

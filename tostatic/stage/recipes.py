@@ -84,7 +84,7 @@ class Recipe:
             return self._once(value, self._object)
         leaves, tree = jax.tree.flatten(value)
         if any(map(is_tracer, leaves)):
-            return self._apply(tree.unflatten, tuple(leaves))
+            return self._apply(partial(jax.tree.unflatten, tree), tuple(leaves))
         return partial(steps.constant, value)
 
     def field(self, owner: Any, key: Any) -> Build:

@@ -1,0 +1,180 @@
+"""Old files stay readable, and damaged ones are an `ArtifactError`."""
+
+import contextlib
+import copy
+import hashlib
+import json
+import pickle
+import random
+import struct
+import sys
+import tracemalloc
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import version1
+
+import tostatic
+from tostatic import ArtifactError
+from tostatic.export import codec
+
+KEPT = Path(__file__).with_name("version1.tostatic")
+WHOLE = KEPT.read_bytes()
+
+
+def taken_apart(data):
+    """As docs/export.md describes it."""
+    magic, version, length, total = struct.unpack_from("<8sIQQ", data)
+    assert (magic, version, total) == (b"\x89TOSTAT\n", 1, len(data))
+    return json.loads(data[60 : 60 + length]), data[60 + length :]
+
+
+def put_together(manifest, arrays, version=1):
+    text = manifest if isinstance(manifest, bytes) else json.dumps(manifest).encode()
+    header = struct.pack("<8sIQQ", WHOLE[:8], version, len(text), 60 + len(text) + len(arrays))
+    return header + hashlib.sha256(header + text).digest() + text + arrays
+
+
+@pytest.fixture
+def load(tmp_path):
+    def from_bytes(data):
+        (tmp_path / "file").write_bytes(data)
+        return tostatic.load(tmp_path / "file")
+
+    return from_bytes
+
+
+def test_the_version_1_file_still_runs():
+    loaded, plain = tostatic.load(KEPT), version1.Model()
+    x = np.arange(6.0).reshape(3, 2)
+    np.testing.assert_allclose(loaded(x), plain.settle(x), rtol=1e-14)
+    with pytest.raises(ValueError, match="^-5.0 is negative$"):
+        loaded(-x)
+    ours, theirs = np.arange(4.0), np.arange(4.0)
+    for at in (3, 1):
+        got, want = loaded["describe"](ours, at, "plain"), plain.describe(theirs, at, "plain")
+        assert repr(got) == repr(want) and ours.tolist() == theirs.tolist()
+    assert np.shares_memory(got.rest[1], ours) and not got.rest[2].flags.writeable
+    with pytest.raises(IndexError, match="index 4 is out of bounds"):
+        loaded["describe"](ours, 4, "plain")
+    assert repr(loaded.weights["self.seen"]) == repr(plain.seen)
+    x = jnp.asarray(x)
+    np.testing.assert_allclose(jax.grad(loaded["loss"])(x), jax.grad(plain.loss)(x))
+
+
+def test_the_version_1_file_uses_every_step():
+    assert {name for name, *_ in taken_apart(WHOLE)[0]["steps"]} == set(codec.STEPS)
+
+
+def test_every_name_of_version_1_is_still_known():
+    assert set(KEPT.with_suffix(".names").read_text().split()) - set(codec.NAMES) == set()
+
+
+def test_a_file_names_no_folder(tmp_path):
+    tostatic.save(version1.Model().settle, tmp_path / "file", version1.SPECS["settle"])
+    for folder in (KEPT.parent, *tostatic.__path__):
+        assert str(folder).encode() not in (tmp_path / "file").read_bytes()
+
+
+def test_every_truncation_is_called_so(load):
+    for length in [*range(1, 70), *range(70, len(WHOLE), 211), len(WHOLE) - 1]:
+        with pytest.raises(ArtifactError, match="is truncated"):
+            load(WHOLE[:length])
+
+
+def test_every_changed_bit_is_noticed(load):
+    rng = random.Random(0)
+    for position in [*range(8, 60), *(rng.randrange(60, len(WHOLE)) for _ in range(300))]:
+        data = bytearray(WHOLE)
+        data[position] ^= 1 << rng.randrange(8)
+        with pytest.raises(ArtifactError, match="is altered"):
+            load(data)
+    with pytest.raises(ArtifactError, match="is altered: 1 bytes follow"):
+        load(WHOLE + b"\0")
+
+
+@pytest.mark.parametrize("data", [b"", b"PK\3\4" * 30, b"{}", pickle.dumps(print)])
+def test_a_foreign_file(load, data):
+    with pytest.raises(ArtifactError, match="is not a tostatic file"):
+        load(data)
+
+
+def test_a_newer_format(load):
+    with pytest.raises(ArtifactError, match="too new: its format is version 2.* version 1"):
+        load(put_together(b"anything", b"", version=2))
+
+
+@pytest.mark.parametrize("part", ["envelope", "module"])
+def test_a_program_that_this_jax_cannot_read(load, part):
+    manifest, arrays = taken_apart(WHOLE)
+    number = manifest["entries"]["settle"]["program"]["array"]
+    sizes = [int(np.prod(x["shape"])) * np.dtype(x["dtype"]).itemsize for x in manifest["arrays"]]
+    start, end = sum(sizes[:number]), sum(sizes[: number + 1])
+    program = arrays[start:end].replace(b"StableHLO_v1", b"StableHLO_v9").replace(b"_v1", b"_v9")
+    program = program if part == "module" else b"\xff" * len(program)
+    manifest["jax"] = "9.9.9"
+    manifest["arrays"][number]["sha256"] = hashlib.sha256(program).hexdigest()
+    with pytest.raises(ArtifactError, match=f"JAX 9.9.9, and the installed JAX {jax.__version__}"):
+        load(put_together(manifest, arrays[:start] + program + arrays[end:]))(np.ones((1, 2)))
+
+
+def places(node):
+    for key, child in node.items() if isinstance(node, dict) else enumerate(node):
+        yield node, key
+        if isinstance(child, (dict, list)):
+            yield from places(child)
+
+
+ODD = [
+    None, -1, 2**40, 2**70, 1e300, "", "os.system", [], {}, [2**40, 2**40], [0, 2**62],
+    {"step": 9999}, {"step": 0}, {"name": "eval"}, {"name": "antigravity"}, {"array": 10**6},
+    {"range": [0, 10**15, 1]}, {"dtype": "(99999,99999)f8"}, {"tuple": 10**15},
+    {"class": ["import antigravity", {"name": "tuple"}, ["x=print(1)"]]},
+    {"object": [{"name": "SimpleNamespace"}, None, [], [["data", 10**15]]]},
+    {"object": [{"name": "numpy.ndarray"}, 10**15, [], []]},
+    {"spec": [{"tuple": [10**15]}, "(99999,99999)f8", None, False, "jax"]},
+]  # fmt: skip
+
+
+def test_a_manifest_of_any_content_loads_or_is_refused_in_bounded_memory(load, capsys):
+    """Its checksum is right, so this reaches the code behind that check."""
+    load(WHOLE)
+    (whole, arrays), rng, modules = taken_apart(WHOLE), random.Random(0), set(sys.modules)
+    refused = 0
+    for trial in range(600):
+        manifest = copy.deepcopy(whole)
+        part = rng.choice([manifest, manifest["arrays"], manifest["entries"], manifest["weights"]])
+        node, key = rng.choice(list(places(part)))
+        node[key] = ODD[trial % len(ODD)]
+        if trial % 7 == 0:
+            del node[key]
+        data = put_together(manifest, arrays)
+        tracemalloc.start() if trial % 5 == 0 else None
+        refused += 1
+        try:
+            with contextlib.suppress(ArtifactError):
+                load(data)
+                refused -= 1
+            assert tracemalloc.get_traced_memory()[1] < 2**22
+        finally:
+            tracemalloc.stop()
+    assert 300 < refused < 600
+    assert set(sys.modules) == modules and not capsys.readouterr().out
+
+
+def test_a_manifest_that_is_too_deep_or_too_long(load):
+    with pytest.raises(ArtifactError, match="malformed"):
+        load(put_together(b"[" * 10**5, b""))
+    with pytest.raises(ArtifactError):
+        load(put_together(b" " * (2**24 + 1), b""))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint64", "float16", "complex128", "bfloat16"])
+def test_weights_keep_their_bits(through_a_file, dtype):
+    library = jnp if dtype == "bfloat16" else np
+    weights = library.arange(6).reshape(2, 3).astype(dtype).T, library.zeros((0, 2), dtype)
+    for got, want in zip(through_a_file(lambda: weights)(), weights):
+        assert (type(got), got.dtype, got.tolist()) == (type(want), want.dtype, want.tolist())

@@ -1,0 +1,46 @@
+import functools
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import jax.numpy as jnp
+import pytest
+
+import tostatic
+
+# It may import only what tostatic itself depends on.
+LOADER = """
+import json, sys
+sys.modules.update(dict.fromkeys(["examples", "gpt2", "flax", "optax", "safetensors", "psutil"]))
+import jax.numpy as jnp, tostatic
+
+def kilobytes(name):
+    return int(dict(line.split(":") for line in open("/proc/self/status"))[name].split()[0])
+
+prompt, is_linux = jnp.array([5, 9, 2]), sys.platform == "linux"
+before = is_linux and kilobytes("VmRSS")
+generate = tostatic.load("gpt2")
+added = is_linux and 1024 * (kilobytes("VmHWM") - before)
+print(json.dumps([generate(prompt), added]))
+"""
+
+
+@pytest.fixture
+def gpt2(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
+    import gpt2
+
+    return gpt2
+
+
+def test_it_generates_the_same_tokens_without_its_source(gpt2, tmp_path):
+    config = gpt2.Config(vocabulary=50_000, positions=32, width=256, heads=4, layers=2)
+    weights, prompt = gpt2.random_weights(config), jnp.array([5, 9, 2])
+    generate = functools.partial(gpt2.generate.__wrapped__, weights, config, max_new=6)
+    tostatic.save(generate, tmp_path / "gpt2", [prompt])
+    run = subprocess.run([sys.executable, "-c", LOADER], cwd=tmp_path, capture_output=True)
+    assert run.returncode == 0, run.stderr.decode()
+    tokens, added = json.loads(run.stdout)
+    assert tokens == generate(prompt) and len(tokens) == 6
+    assert added <= 1.5 * sum(weight.nbytes for weight in weights.values())
