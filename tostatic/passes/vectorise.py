@@ -1,7 +1,7 @@
 """Does all the trips of a loop at once, where none depends on another.
 
 Each trip becomes a lane: a position along a new first axis. Trips are independent if all that the
-loop carries is sums that it only adds to, and arrays of which each trip touches only its own slice.
+loop carries is sums and arrays that it only adds to, and arrays of which each trip has a slice.
 Views and index arrays need no care here: a view's accesses are those of its buffer, and an index
 that was read from an array is not linear in the counter.
 """
@@ -24,6 +24,7 @@ from tostatic.passes.indices import Indices, Linear, starts
 from tostatic.passes.rewriting import Renaming, Writer, integer, kind, number, size, slots
 
 _FEWEST_LANES, _MOST_ELEMENTS = 16, 2**21
+_FEWEST_SCATTERED = 1024  # A scatter keeps the loops around it from being one kernel.
 _MOST_WASTED_TRIPS = 128  # Lanes that have left an inner loop wait for the last one.
 
 
@@ -74,7 +75,8 @@ class _Lanes:
         self.sums: Renaming = {}
         self.arrays: Renaming = {}
         self.checks: list[Op] = []
-        self.slices: dict[Atom, tuple[int, Linear]] = {}
+        self.slices: dict[Atom, tuple[int, Linear] | None] = {}
+        self.elements: dict[Atom | None, Op] = {}  # the reads that start a sum
 
     def replace(self, renamed: Renaming) -> list[Op]:
         body, carried = self.loop.blocks[0], [*slots(self.loop)][1:]
@@ -85,31 +87,36 @@ class _Lanes:
             if origins.get(last) is param:
                 self.arrays[param], self.new[param] = param, first
             else:
-                # Narrower floats would show the new order of the additions.
-                _require(param.type.dtype.kind in "iu" or param.type.dtype == np.float64)
-                _require(not param.type.shape)
-                self.sums[param] = param
-                self.new[param] = Const(param.type, param.type.dtype.type(0))
+                self.start_sum(param)
         (self.new[self.counter],) = self.out.trace(lambda: lax.iota(np.int64, self.count))
         self.new[body.params[1]] = rewriting.TRUE
         results: Renaming = {self.loop.outputs[0]: rewriting.TRUE}
         self.block(body)
-        if self.checks:
-            self.fail_first_lane()
         for param, first, last, output in carried:
             _require((self.sums | self.arrays).get(last) is param)
             results[output] = self.new[last]
             if param in self.sums:
                 (results[output],) = self.out.trace(_total, first, self.widened(last))
+        if self.checks:
+            self.fail_first_lane()
         renamed |= results
         return self.out.ops
 
     def fail_first_lane(self) -> None:
-        _require(all(op.name != "sound" for op in self.loop.blocks[0].walk()))
-        lanes = [self.widened(atom) for op in self.checks for atom in op.inputs]
-        picked = iter(self.out.trace(_of_first_failure, *lanes))
-        for op in self.checks:
-            self.copy(op, [next(picked), next(picked)])
+        """Make the checks of one trip as they stand: the first that fails, or else the last."""
+        body = self.loop.blocks[0]
+        _require(all(op.name != "sound" for op in body.walk()))
+        (lane,) = self.out.trace(_first_failure, *(self.widened(x.inputs[0]) for x in self.checks))
+        ops: list[Op] = []
+        needed: set[Atom] = set()
+        for op in reversed(body.ops):
+            if op.name == "check" or not needed.isdisjoint(op.outputs):
+                ops.append(op)
+                needed.update(rewriting.reads(op))
+        _require(needed.isdisjoint(self.arrays) and not any(op.blocks for op in ops))
+        self.new[self.counter] = lane
+        for op in reversed(ops):
+            self.new.update(zip(op.outputs, self.copy(op, self.read(op.inputs))))
 
     def read(self, atoms: list[Atom]) -> list[Atom]:
         return [self.new.get(atom, atom) for atom in atoms]
@@ -127,19 +134,42 @@ class _Lanes:
                 continue
             is_access = op.name in ("get", "set")
             _require(self.arrays.keys().isdisjoint(op.inputs[is_access:]))
-            if not self.sums.keys().isdisjoint(op.inputs):
+            if not self.sums.keys().isdisjoint(op.inputs) and not self.ends_sum(op):
                 self.add_to_sum(op)
             if op.name == "check":
                 _require(block is self.loop.blocks[0])
                 self.checks.append(op)
             elif is_access and op.inputs[0] in self.arrays:
-                _require(found := self.own_slice(op))
+                found = self.own_slice(op)
                 _require(self.slices.setdefault(self.arrays[op.inputs[0]], found) == found)
-                self.slice(op, found[0])
+                self.slice(op, found[0]) if found else self.scatter(op)
             elif op.name == "get" and (found := self.own_slice(op)):
                 self.slice(op, found[0])
             else:
                 self.leaf(op)
+
+    def start_sum(self, var: Var) -> None:
+        """Each lane finds what it adds. Narrower floats would show the new order of additions."""
+        dtype = var.type.dtype
+        _require(not var.type.shape and (dtype.kind in "iu" or dtype == np.float64))
+        self.sums[var], self.new[var] = var, Const(var.type, dtype.type(-0.0))
+
+    def ends_sum(self, op: Op) -> bool:
+        """Whether it stores an element back, after adding to it."""
+        read = self.elements.get(self.sums.get(op.inputs[1])) if op.name == "set" else None
+        return read is not None and read.inputs == [op.inputs[0], *starts(op)]
+
+    def scatter(self, op: Op) -> None:
+        """`a[k] += x` for any `k`, where nothing else touches `a`."""
+        _require(self.count >= _FEWEST_SCATTERED and self.sums.keys().isdisjoint(starts(op)))
+        if op.name == "get":
+            self.start_sum(op.outputs[0])
+            self.elements[op.outputs[0]] = op
+            return
+        _require(self.ends_sum(op))
+        inputs = [self.new[op.inputs[0]], *map(self.widened, op.inputs[1:])]
+        (self.new[op.outputs[0]],) = self.out.trace(_add_at, *inputs)
+        self.arrays[op.outputs[0]] = self.arrays[op.inputs[0]]
 
     def add_to_sum(self, op: Op) -> None:
         roots = [self.sums.get(atom) for atom in op.inputs]
@@ -260,12 +290,11 @@ def _evaluate(op: Op, *inputs: Any) -> list[Any]:
     return results if primitive.multiple_results else [results]
 
 
-def _of_first_failure(*lanes: Any) -> list[Any]:
-    """lanes: the condition and the detail of each check, in turn."""
-    lane = lax.argmin(functools.reduce(lax.bitwise_and, lanes[::2]), 0, np.int64)
-    return [
-        lax.dynamic_index_in_dim(x, lane, 0, False, allow_negative_indices=False) for x in lanes
-    ]
+def _first_failure(*conditions: Any) -> Any:
+    """A minimum of floats is twice as fast as `argmin`, and lanes are few enough to be exact."""
+    ok = functools.reduce(lax.bitwise_and, conditions)
+    lanes = jnp.where(ok, np.float32(len(ok) - 1), lax.iota(np.float32, len(ok)))
+    return lanes.min().astype(np.int64)
 
 
 def _any(lanes: Any) -> Any:
@@ -273,6 +302,11 @@ def _any(lanes: Any) -> Any:
     while len(lanes) > _FEWEST_LANES:
         lanes = lanes[: (len(lanes) + 1) // 2] | lanes[len(lanes) // 2 :]
     return lax.reduce_or(lanes, [0])
+
+
+def _add_at(array: Any, values: Any, *indices: Any) -> Any:
+    indices = tuple(x.astype(np.int32) for x in indices) if array.size < 2**31 else indices
+    return array.at[indices].add(values, mode="drop", wrap_negative_indices=False)
 
 
 def _total(start: Any, lanes: Any) -> Any:

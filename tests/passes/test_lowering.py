@@ -1,0 +1,156 @@
+"""What XLA makes of our loops."""
+
+import os
+import re
+import subprocess
+import sys
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from outlines import agrees
+
+from tostatic import to_static
+from tostatic.lower import kernels
+
+X = np.arange(1000.0) * 7 % 11
+
+
+def swaps(x):
+    a = x.copy()
+    for i in range(999):
+        if a[i] > a[i + 1]:
+            a[i], a[i + 1] = a[i + 1], a[i]
+    return a
+
+
+def swaps_far_apart(x):
+    for i in range(999):
+        j = int(x[i]) * 9
+        x[i], x[j] = x[j], x[i]
+
+
+def rotates_until_it_returns(x):
+    a, i = x.copy(), 0
+    while i < 998:
+        if a[i] > 50:
+            return a
+        a[i], a[i + 1], a[i + 2] = a[i + 2], a[i], a[i + 1]
+        i += 1
+    return -a
+
+
+def keeps_a_read_across_an_inner_loop(x):
+    a = x.copy()
+    for i in range(1, 1000):
+        key, j = a[i], i - 1
+        while j >= 0 and a[j] > key:
+            a[j + 1] = a[j]
+            j -= 1
+        a[j + 1] = key
+    return a
+
+
+def updates_in_a_costly_arm(x):
+    a = x.copy()
+    for i in range(990):
+        if a[i] > 9:
+            for j in range(i, i + int(x[i]) // 2):
+                a[j] -= 1
+    return a
+
+
+def swaps_in_jax(x):
+    for i in range(999):
+        if x[i] > x[i + 1]:
+            x = x.at[i].set(x[i + 1]).at[i + 1].set(x[i])
+    return x
+
+
+def compiled_text(function, *args):
+    return to_static(function).lower(*args).compile().as_text()
+
+
+def copies_in_loops(text):
+    """Copies of a whole array, in any computation that a loop's body reaches."""
+    computations = dict(re.findall(r"^(%\S+) \((.*?)^}", text, re.S | re.M))
+    reached, pending = set(), re.findall(r"body=(%[\w.-]+)", text)
+    assert pending
+    while pending:
+        reached.add(name := pending.pop())
+        pending += set(re.findall(r"%[\w.-]+", computations[name])) & computations.keys() - reached
+    return [name for name in reached if re.search(r"\[1000\]\S* copy\(", computations[name])]
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        swaps,
+        swaps_far_apart,
+        rotates_until_it_returns,
+        keeps_a_read_across_an_inner_loop,
+        updates_in_a_costly_arm,
+    ],
+)
+def test_no_loop_copies_its_array(f):
+    assert not copies_in_loops(compiled_text(f, X))
+    agrees(f, X)
+
+
+def test_nor_does_one_in_jax_numpy():
+    assert not copies_in_loops(compiled_text(swaps_in_jax, jnp.asarray(X)))
+    np.testing.assert_array_equal(to_static(swaps_in_jax)(jnp.asarray(X)), swaps(X))
+
+
+def test_without_the_passes_a_swap_does_copy(monkeypatch):
+    monkeypatch.setenv("TOSTATIC_PASSES", "off")
+    monkeypatch.setattr("tostatic.lower.in_place.fences", lambda block: {})
+    assert copies_in_loops(compiled_text(swaps, X))
+
+
+def sorts(x):
+    for _ in range(9):
+        x = np.sort(x % 7) * 3
+    return x
+
+
+def test_a_nest_is_one_kernel_unless_it_needs_the_runtime():
+    assert to_static(keeps_a_read_across_an_inner_loop).lower(X).as_text().count("small_call") == 1
+    assert "small_call" not in to_static(sorts).lower(X).as_text()
+
+
+def test_a_kernel_that_xla_cannot_compile_is_given_up(monkeypatch):
+    def f(x):
+        for _ in range(9):
+            x = np.fft.fft(x).real / 30
+        return x
+
+    monkeypatch.setattr(kernels, "fits_one_kernel", lambda loop: True)
+    np.testing.assert_allclose(to_static(f)(X), f(X), atol=1e-9)
+
+
+def test_kernels_of_constants_alone():
+    def f():
+        a = np.ones(5000)
+        a[0] = 2
+        for i in range(1, 5000):
+            a[i] += a[i - 1]
+        return a
+
+    agrees(f)
+
+
+def test_a_second_process_finds_the_program_in_the_persistent_cache(tmp_path):
+    script = "import test_lowering as t; t.to_static(t.rotates_until_it_returns)(t.X)"
+    settings = {
+        "JAX_COMPILATION_CACHE_DIR": str(tmp_path),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+    entries = []
+    for seed in "12":
+        environment = os.environ | settings | {"PYTHONHASHSEED": seed}
+        folder = os.path.dirname(__file__)
+        subprocess.run([sys.executable, "-c", script], env=environment, cwd=folder, check=True)
+        entries.append(sorted(tmp_path.glob("*rotates*-cache")))
+    assert len(entries[0]) == 1
+    assert entries[1] == entries[0]
