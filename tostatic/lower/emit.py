@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from tostatic import sharding
 from tostatic.ir.ops import LOOPS
 from tostatic.ir.program import Atom, Block, Const, Op, Program
 from tostatic.lower import host, in_place, kernels, reversible
@@ -46,14 +47,16 @@ def evaluate(
     call: Any = None,
     *,
     for_cpu: bool = False,
+    portable: bool = False,
 ) -> tuple[Any, list[Any]]:
     """The status, or None if nothing can fail, and the results.
 
     is_final: whether nothing will differentiate or batch this. call: the host's number for the run.
     for_cpu: whether only this process's CPU will run it, so that loops can be single kernels.
+    portable: whether to bind none of our own primitives, which other converters do not know.
     """
     codes = {op: code for code, op in enumerate(failures_of(program), 1)}
-    has_fences = is_final and not is_sharded(program)
+    has_fences = is_final and not portable and not is_sharded(program)
     plain = [x for x in inputs if isinstance(x.dtype, np.dtype)] if for_cpu and has_fences else []
     anchor = min((x for x in plain if x.size), key=lambda x: x.size, default=None)
     values = dict(zip(program.inputs, inputs))
@@ -95,13 +98,7 @@ class _Emitter:
     def read(self, atom: Atom) -> Any:
         if not isinstance(atom, Const):
             return self.values[atom]
-        type, value = atom.type, atom.value
-        if value is None:
-            return jnp.zeros(type.shape, type.dtype)
-        if isinstance(value, np.ndarray) and value.size > 1:  # noqa: SIM102
-            if value.tobytes() == np.full_like(value, value.flat[0]).tobytes():
-                return lax.full(type.shape, value.flat[0], type.dtype)
-        return value
+        return sharding.like(_constant(atom), atom.type)
 
     def exact(self, atoms: Sequence[Atom], like: Sequence[Any]) -> list[Any]:
         """JAX wants both arms, and every trip, to agree on which values are weakly typed."""
@@ -147,7 +144,7 @@ class _Emitter:
 
     def _set(self, op: Op, state: _State) -> list[Any]:
         (array, value), starts = map(self.read, op.inputs[:2]), self._starts(op.inputs[2:])
-        box = lax.reshape(value, op.attrs["sizes"])
+        box = sharding.like(lax.reshape(value, op.attrs["sizes"]), jax.typeof(array))
         return [lax.dynamic_update_slice(array, box, starts, allow_negative_indices=False)]
 
     def _sound(self, op: Op, state: _State) -> list[Any]:
@@ -221,6 +218,16 @@ class _Emitter:
             run = lax.while_loop if self.is_final else reversible.while_loop
             carry = run(goes_on, trip, carry)
         return carry[1], carry[2]
+
+
+def _constant(atom: Const) -> Any:
+    type, value = atom.type, atom.value
+    if value is None:
+        return jnp.zeros(type.shape, type.dtype)
+    is_array = isinstance(value, np.ndarray) and value.size > 1
+    if is_array and value.tobytes() == value.flat[0].tobytes() * value.size:
+        return lax.full(type.shape, value.flat[0], type.dtype)
+    return value
 
 
 def _as_type(value: Any, type: Any) -> Any:

@@ -29,12 +29,12 @@ STATUS = Var(INT, "status")  # Stands for the status, which checks compute from 
 def _opaque_call(context: Any, *values: Any) -> Any:
     types, module = [value.type for value in values], context.module_context
     with ir.InsertionPoint(module.module.body):
-        identity = func.FuncOp("fence", (types, types), visibility="private")
+        identity: Any = func.FuncOp("fence", (types, types), visibility="private")  # type: ignore[call-arg]
     module.symbol_table.insert(identity)
     with ir.InsertionPoint(identity.add_entry_block()):
         func.ReturnOp(list(identity.arguments))
     call = func.CallOp(types, ir.FlatSymbolRefAttr.get(identity.name.value), list(values))
-    attributes = {"inlineable": ir.StringAttr.get("false")}
+    attributes: Any = {"inlineable": ir.StringAttr.get("false")}
     call.attributes["mhlo.frontend_attributes"] = ir.DictAttr.get(attributes)
     return call.results
 

@@ -30,6 +30,7 @@ def fits_one_kernel(loop: Op) -> bool:
 
 def _steps(op: Op) -> Iterator[tuple[str, list[Any], list[Any]]]:
     yield kind(op), op.inputs, op.outputs
+    jaxpr: Any
     for jaxpr in jaxprs_in_params(op.attrs.get("params", {})):
         for eqn in jaxpr.eqns:
             inputs, outputs = ([Var(x.aval) for x in xs] for xs in (eqn.invars, eqn.outvars))
@@ -68,4 +69,4 @@ def as_one_kernel(run: Callable[[], Any], anchor: Any) -> Any:
 
     results = jax.jit(kernel)(*fence_p.bind(*closed.consts, anchor))
     results = set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")
-    return jax.tree.structure(outline).unflatten(results)
+    return jax.tree.unflatten(jax.tree.structure(outline), results)

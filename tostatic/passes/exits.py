@@ -184,10 +184,10 @@ def _halved(ops: list[Op]) -> list[Op]:
     first, second = ops[: early[len(early) // 2]], ops[early[len(early) // 2] :]
     defined = {var for op in first for var in op.outputs}
     readers = list(Block(ops=second).walk())
-    passed = list(dict.fromkeys(x for op in readers for x in op.inputs if x in defined))
-    renamed = {var: dataclasses.replace(var, home=None) for var in passed}  # type: ignore[type-var, call-arg]
+    passed = [x for op in readers for x in op.inputs if isinstance(x, Var) and x in defined]
+    renamed: dict[Atom, Var] = {var: dataclasses.replace(var, home=None) for var in passed}
     for op in readers:
         op.inputs = [renamed.get(atom, atom) for atom in op.inputs]
-    block = Op("block", [], list(renamed.values()))  # type: ignore[arg-type]
-    block.blocks = [Block(ops=[*first, Op("exit", passed, attrs={"target": block})])]
+    block = Op("block", [], list(renamed.values()))
+    block.blocks = [Block(ops=[*first, Op("exit", [*renamed], attrs={"target": block})])]
     return [block, *second]

@@ -77,7 +77,7 @@ class _Analysis:
             self.note(atom, new)
             if (op := self.definers.get(atom)) and op.name == "if":
                 ends = [arm.ops[-1].inputs[op.outputs.index(atom)] for arm in op.blocks]
-                for taken, end, other in ((1, *ends), (0, *ends[::-1])):
+                for taken, end, other in zip((1, 0), ends, ends[::-1]):
                     if isinstance(value := number(other), int) and not new[0] <= value <= new[1]:
                         pending += [(end, new), (op.inputs[0], (taken, taken))]
             elif op and all(map(intervals.is_tracked, op.inputs)):

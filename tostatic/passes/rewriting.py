@@ -175,7 +175,7 @@ class Writer:
         """Whatever a JAX function does."""
         with jax.core.eval_context(), jax.enable_x64(True):
             closed = jax.make_jaxpr(function)(*(atom.type for atom in inputs))
-        jaxpr = closed.jaxpr
+        jaxpr: Any = closed.jaxpr
         constants = [Const(var.aval, x) for var, x in zip(jaxpr.constvars, closed.consts)]
         atoms: dict[Any, Atom] = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *inputs]))
 

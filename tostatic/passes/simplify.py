@@ -56,7 +56,7 @@ def _use_latest_arrays(op: Op, earlier: Op, renamed: Renaming) -> None:
 def _simplify_branch(op: Op, renamed: Renaming) -> None:
     for arm in op.blocks:
         _simplify(arm, renamed)
-    inside = {var for arm in op.blocks for inner in arm.ops for var in inner.outputs}
+    inside: set[Atom] = {var for arm in op.blocks for inner in arm.ops for var in inner.outputs}
     ends = [arm.ops[-1].inputs for arm in op.blocks]
     if any(is_undefined(atom) and atom.type.shape for atom in ends[0] + ends[1]):
         _fill_arrays(op, inside)
