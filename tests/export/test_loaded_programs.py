@@ -220,6 +220,7 @@ def test_an_nnx_model_trains_on_without_flax_objects(through_a_file):
     loaded, plain = through_a_file(functools.partial(step, *parts()), [x]), parts()
     for _ in range(3):
         np.testing.assert_allclose(loaded(x), step(*plain, x), rtol=1e-3)
+    assert loaded.weights["optimizer.step"] == 3
 
 
 def test_random_keys_as_arguments_results_and_state(through_a_file):

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import copy
+import functools
 import inspect
 import linecache
+import re
 import types
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -58,7 +60,8 @@ class Source:
             self.jax_as_numpy = options["arrays"] == "numpy"
         if not callable(function):
             raise TypeError(f"save needs something to call, not a {type(function).__name__}")
-        self.function, self.name = function, getattr(function, "__name__", type(function).__name__)
+        inner = function.func if isinstance(function, functools.partial) else function
+        self.function, self.name = function, getattr(inner, "__name__", type(inner).__name__)
         is_named = isinstance(input_spec, Mapping)
         if not is_named and not isinstance(input_spec, (list, tuple, types.NoneType)):
             raise TypeError(f"input_spec must be a list or a dict, not {input_spec!r:.60}")
@@ -75,6 +78,14 @@ class Source:
         given = map_nest(lambda x: make(x) if isinstance(x, InputSpec) else x, self.specs)
         pairs = list(given.items())
         return [x for _, x in pairs[: self.positional]], dict(pairs[self.positional :])
+
+    def readable(self, path: str) -> str:
+        """A weight's path, as the function's own code would write it."""
+        if isinstance(self.function, functools.partial):
+            names = driver.parameter_names(self.function.func, len(self.function.args))
+            path = re.sub(r"^self\.args\[(\d+)\]", lambda found: names[int(found[1])], path)
+            path = re.sub(r"^self\.keywords\['(\w+)'\]", r"\1", path)
+        return re.sub(r"\._?raw_value$", "", re.sub(r"^[\w.]+\.__self__", "self", path))
 
     def error(self, refusal: Refusal, where: Location | None = None) -> ConversionError:
         """The refusal, at `where` or else at the line that it came from."""

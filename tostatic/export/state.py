@@ -7,7 +7,6 @@ State is a place that some entry point writes. Arguments and state, with all tha
 from __future__ import annotations
 
 import collections
-import re
 from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -59,7 +58,10 @@ class State:
             for write in capture.staged.writes:
                 if write.key is not ...:
                     owner = capture.kept[write.owner]
-                    written[id(owner), write.key or CONTENTS] = owner, write.path
+                    written[id(owner), write.key or CONTENTS] = (
+                        owner,
+                        capture.source.readable(write.path),
+                    )
         pending = [x for capture in captures for x in _objects(tuple(capture.values))]
         arguments = set(map(id, pending))
         pending += [x for owner, key in written for x in held[owner].get(key, ())]
@@ -79,9 +81,7 @@ class State:
                 if (value := owner if key is CONTENTS else storage.load(owner, key)) is not UNBOUND:
                     self.weights[self.slots[owner_id, key]] = value
 
-    def _name(self, path: str) -> str:
-        path = re.sub(r"^\w+\.__self__", "self", path)
-        name = path = re.sub(r"\._?raw_value$", "", path)
+    def _name(self, name: str) -> str:
         while name in self._names:
             name += "'"
         self._names.add(name)
@@ -146,9 +146,10 @@ class Binding:
         return position
 
     def _fixed(self, tracer: Any, value: Any) -> None:
+        path = self.capture.source.readable(self.outside.paths[id(tracer)])
         if id(value) in self.state.moving:
-            self._refuse_shared(self.outside.paths[id(tracer)])
-        name = self.state.array_name(value, self.outside.paths[id(tracer)])
+            self._refuse_shared(path)
+        name = self.state.array_name(value, path)
         library = "jax" if isinstance(value, jax.Array) else "numpy"
         self.weights.append((name, self._array(tracer, name, library)))
 
