@@ -34,13 +34,6 @@ def _placeholder_maker() -> Callable[[InputSpec, str], Placeholder]:
     return lambda spec, library: Placeholder(tuple(map(dimension, spec.shape)), spec.dtype, library)
 
 
-def placeholders(specs: Any) -> Any:
-    """The nest `specs`, with a `Placeholder` for each spec or example array."""
-    make = _placeholder_maker()
-    specs = jax.tree.map(_as_spec, specs)
-    return jax.tree.map(lambda x: make(x, x.library) if isinstance(x, InputSpec) else x, specs)
-
-
 def _paired(spec: Any, value: Any, path: str, use: Callable[[InputSpec, Any, str], Any]) -> Any:
     """`value`, with `use(spec, array, path)` in place of each array that has a spec."""
     if isinstance(spec := _as_spec(spec), InputSpec):

@@ -260,7 +260,11 @@ def stored_names(owner: Any) -> tuple[str, ...]:
 
 
 def store_directly(owner: Any, name: Any, value: Any) -> None:
-    owner = vars(owner) if isinstance(owner, types.ModuleType) else owner
+    is_module = isinstance(owner, types.ModuleType)
+    if (is_module and owner.__name__ in ("sys", "builtins")) or libraries.is_fixed(owner):
+        what = f"an assignment to `{owner.__name__}.{name}`, which a library would not see in time"
+        raise Refusal(what, "Do it around the call.")
+    owner = vars(owner) if is_module else owner
     if value is UNBOUND:
         if_bound(stored(owner, name), lambda old: _absent(owner, name) if old is UNBOUND else None)
     now.heap.write(owner, name, value)

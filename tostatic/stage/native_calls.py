@@ -123,6 +123,7 @@ def _call_method(method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     is_pure = base in _PURE_TYPES or is_listed(base)
     is_numpys = package in libraries.NUMPY and not isinstance(owner, np.dtype)
     # `__next__` would change an object that the journal cannot restore.
-    if not is_pure or is_numpys or name == "__next__":
+    is_live_view = base is types.MappingProxyType and owner in now.outside
+    if not is_pure or is_numpys or is_live_view or name == "__next__":
         raise calls.refusal(method)
     return foreign.call(method, args, kwargs, "jax" if package in libraries.TRACED else "constant")

@@ -316,6 +316,9 @@ class Outside:
         return value
 
     def _jax_array(self, value: Any, name: str, path: str) -> Any:
+        if not self.uses_jax:
+            precision = self.guards.constant(jax.default_matmul_precision)
+            self._same(f"{precision}.value", jax.default_matmul_precision.value, "JAX's precision")
         type, self.uses_jax = jax.typeof(value), True
         self.guards.require_jax_array(name, value, f"the shape or dtype of {path}")
         tracer = self._input(type, name, path)

@@ -38,7 +38,7 @@ def as_number(size: Any) -> Any:
     data = now.trace.once(("size", size), (), lambda: jnp.asarray(size, np.int64).astype(np.int64))
     data.dimension, data.bounds = size, (-(2**40), 2**40)
     for least in (0, 1):
-        with contextlib.suppress(jax.core.InconclusiveDimensionOperation):
+        with contextlib.suppress(jax.errors.InconclusiveDimensionOperation):
             data.bounds = (least, 2**40) if size >= least else data.bounds
     return Scalar(data, int)
 

@@ -126,7 +126,7 @@ class _Watch:
         if isinstance(value, (Record, jax.Array)) or (id(value), names) in self.seen:
             return
         self.seen.add((id(value), names))
-        if not self.allows_effects and (effects.serves(value) or outside.is_stream(value)):
+        if not self.allows_effects and _is_effect(value):
             raise self._refusal(f"uses `{path}`")
         if isinstance(value, (type, ModuleType)):
             for owner in value.__mro__ if isinstance(value, type) else [value]:
@@ -163,7 +163,7 @@ class _Watch:
                 self._place(owner if is_class else vars(owner), name, f"{path}.{name}", names)
             elif name in vars(owner) and not is_class:
                 member = vars(owner)[name]
-                if isinstance(member, ModuleType) or effects.serves(member):
+                if isinstance(member, ModuleType) or _is_effect(member):
                     self.visit(member, f"{path}.{name}", names)
 
     def _place(self, owner: Any, key: Hashable, path: str, names: tuple[str, ...]) -> None:
@@ -189,6 +189,10 @@ class _Watch:
                 )
         if written:
             raise self._refusal(f"changes `{written[0]}`")
+
+
+def _is_effect(value: Any) -> bool:
+    return outside.is_stream(value) or (callable(value) and effects.serves(value))
 
 
 def _is_local(module: ModuleType) -> bool:

@@ -1,6 +1,8 @@
 """State that is easy to freeze by mistake. Each must be followed, or else refused."""
 
+import contextlib
 import datetime
+import io
 import itertools
 import logging
 import os
@@ -161,3 +163,28 @@ def entry_goes_from_none_to_an_array_and_is_deleted(registry, x):
     registry["scratch"] = 1
     del registry["scratch"]
     return x[int(x[0])]
+
+
+CAPTURED = io.StringIO()
+
+
+@case(vectors, may_refuse=True, watch=CAPTURED.getvalue)
+def output_redirected_inside(x):
+    with contextlib.redirect_stdout(CAPTURED):
+        print(x[0])
+    return x
+
+
+RATES = {"step": 1.0}
+FROZEN_RATES = types.MappingProxyType(RATES)
+
+
+def changed_rates():
+    for args in vectors():
+        yield args
+        RATES["step"] += 1
+
+
+@case(changed_rates, may_refuse=True)
+def read_only_view_of_a_dict_that_changes(x):
+    return x * FROZEN_RATES["step"]
