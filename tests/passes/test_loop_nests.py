@@ -41,7 +41,7 @@ class Nest:
         return self.pick([data, data, f"{i} + 1 < 20", f"{i} > n", f"{i} < 17 and {data}"])
 
     def lines(self, depth):
-        simple = ["store", "store", "add", "sum", "swap", "count"]
+        simple = ["store", "store", "add", "sum", "swap", "count", "whole"]
         match self.pick(simple + ["if", "if", "for", "for", "while", "jump"] * (depth < 3)):
             case "store":
                 return [f"{self.element('ab', 'm')} = {self.value()}"]
@@ -51,6 +51,8 @@ class Nest:
                 return [f"t {self.pick('+-')}= {self.element('x', 'y')}"]
             case "count":
                 return [self.pick(["c += 1", "c -= 1", f"c = {self.pick(self.counters)}"])]
+            case "whole":
+                return [f"{self.pick('ab')}[:] = np.sort({self.pick('abx')}) - 1"]
             case "swap":
                 a, b = self.element("ab", "m"), self.element("ab", "m")
                 return [f"{a}, {b} = {b}, {a}"]
@@ -78,7 +80,8 @@ class Nest:
 
     def source(self):
         lines = ["b, m, t, c = x * 2, y + 1, 0.0, 0", *self.loop(0), "return a, b, m, t, c"]
-        return "def f(a, x, y, p, n):\n" + "".join(f"    {line}\n" for line in lines)
+        head = "import numpy as np\ndef f(a, x, y, p, n):\n"
+        return head + "".join(f"    {line}\n" for line in lines)
 
 
 def outcome(function, n):

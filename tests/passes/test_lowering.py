@@ -154,3 +154,17 @@ def test_a_second_process_finds_the_program_in_the_persistent_cache(tmp_path):
         entries.append(sorted(tmp_path.glob("*rotates*-cache")))
     assert len(entries[0]) == 1
     assert entries[1] == entries[0]
+
+
+@pytest.mark.parametrize("bad", [5, 5000])
+def test_a_branch_made_into_loops_still_passes_arrays_on_after_a_failure(bad):
+    def f(x, y, bad):
+        for i in range(9):
+            y[i] = y[bad * (i // 4)]
+            if y[i] > 3:
+                x[:] = np.sort(x) + 1
+            else:
+                x[:] = np.sort(-x)
+                y[:500] = x[500:]
+
+    agrees(f, X, X + 1, np.int64(bad))

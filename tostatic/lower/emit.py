@@ -190,6 +190,9 @@ class _Emitter:
         length, unroll = number(op.inputs[0]), op.attrs.get("unroll")
         is_scan = always and length is not None and (unroll or not self.is_final)
 
+        # A loop of one trip stands for a branch, which passes its values on even after a failure.
+        is_branch = number(body.ops[-1].inputs[0]) is False
+
         def state_with(status: Any) -> _State:
             status = status if can_fail else state.status
             return dataclasses.replace(state, status=status, is_in_loop=True)
@@ -198,7 +201,7 @@ class _Emitter:
             i, status, values = carry
             self.values.update(zip(body.params, [i] * counted + values))
             inner = state_with(status)
-            if self.codes and self.is_final and not is_scan:
+            if self.codes and self.is_final and not (is_scan or is_branch):
                 inner.status = np.int64(0)  # Or else the trip would not have started.
             status, values = self.block(body, inner)
             return i + 1 if counted else None, status if can_fail else None, values
@@ -206,7 +209,7 @@ class _Emitter:
         def goes_on(carry: Any) -> Any:
             i, status, values = carry
             going = (i < count) & (always or values[0]) if counted else values[0]
-            return going & state_with(status).sound & state.active
+            return going & (is_branch or state_with(status).sound) & state.active
 
         initial = self.exact(op.inputs[counted:], op.outputs)
         carry = np.int64(0) if counted else None, state.status if can_fail else None, initial
