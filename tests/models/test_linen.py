@@ -196,6 +196,18 @@ def test_bound_modules_neither_enter_nor_leave():
 def test_the_callers_interceptor_is_not_ignored():
     compiled, (args, _) = to_static(apply), inputs(Gated())()
     compiled(*args)
-    with nn.intercept_methods(lambda proceed, args, kwargs, _: 2 * proceed(*args, **kwargs)):
-        with pytest.raises(ConversionError, match="intercept_methods"):
-            compiled(*args)
+    doubling = nn.intercept_methods(lambda proceed, args, kwargs, _: 2 * proceed(*args, **kwargs))
+    with doubling, pytest.raises(ConversionError, match="intercept_methods"):
+        compiled(*args)
+
+
+class Jitted(nn.Module):
+    @nn.jit
+    def __call__(self, x):
+        return x * X
+
+
+def test_staging_leaves_nothing_in_the_cache_of_nn_jit():
+    for _ in range(2):
+        assert jnp.allclose(to_static(lambda x: Jitted().apply({}, x))(X), X * X)
+    assert jnp.allclose(Jitted().apply({}, X), X * X)

@@ -283,3 +283,18 @@ def test_a_refusal_leaves_the_model_as_it_was():
         return open(str(model(x)))  # noqa: SIM115
 
     refuses(step, Net(nnx.Rngs(0)), 9 * X, match="open")
+
+
+def test_an_expert_chosen_at_run_time():
+    def route(experts, x):
+        return experts[int(x.sum() > 5)](x)
+
+    agree(route, with_inputs(lambda: (nnx.List([nnx.Linear(3, 3, rngs=nnx.Rngs(0)), Clip()]),)))
+
+
+def test_the_contents_of_a_closure_are_guarded():
+    settings, table = {"gain": 1.0}, np.ones(3)
+    inner = not_to_static(lambda x: x * settings["gain"] * table)
+    compiled = to_static(lambda x: inner(x))
+    for settings["gain"], table[:] in ((1.0, 1), (2.0, 1), (2.0, 3)):  # noqa: B020
+        np.testing.assert_allclose(compiled(X), inner(X))

@@ -11,6 +11,8 @@ import collections
 import contextlib
 import copy
 import functools
+import sys
+import traceback
 import types
 import weakref
 from collections.abc import Callable, Iterator
@@ -18,6 +20,7 @@ from typing import Any
 
 import jax
 from flax import linen
+from flax.core import lift
 from flax.core import scope as scopes
 from flax.linen.module import _global_interceptor_stack
 
@@ -195,7 +198,7 @@ def _intercept(proceed: Any, args: Any, kwargs: Any, context: Any) -> Any:
     if not now.active:
         return proceed(*args, **kwargs)
     _require_no_interceptors()
-    if libraries.is_library(method) or libraries.is_ours(method):
+    if libraries.is_library(method) or libraries.is_ours(method) or _is_jitted():
         return proceed(*args, **kwargs)
     kind, guards = type(module), now.outside.guards
     if (published := getattr(kind, context.method_name, None)) is not None:
@@ -204,6 +207,12 @@ def _intercept(proceed: Any, args: Any, kwargs: Any, context: Any) -> Any:
     if context.method_name != "setup":
         return callbacks.stage_call(method, foreign.Bridge(), (module, *args), kwargs)
     return _set_up(module, method)
+
+
+def _is_jitted() -> bool:
+    """`nn.jit` keeps what it traces for later calls, so nothing of this staging may get into it."""
+    codes = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
+    return any(code.co_name == "jitted" and code.co_filename == lift.__file__ for code in codes)
 
 
 def _set_up(module: Any, setup: Any) -> None:

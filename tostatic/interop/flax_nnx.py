@@ -21,3 +21,8 @@ def is_jitted(kind: type) -> bool:
     return kind.__module__ == "flax.nnx.transforms.compilation" and callable(
         vars(kind).get("__call__")
     )
+
+
+def is_list_lookup(function: Any) -> bool:
+    is_helper = getattr(function, "__module__", None) == "flax.nnx.helpers"
+    return is_helper and getattr(function, "__qualname__", None) == "List.__getitem__"

@@ -20,6 +20,7 @@ import numpy as np
 from tostatic import interop
 from tostatic.checks import check
 from tostatic.errors import Refusal
+from tostatic.interop import flax_nnx
 from tostatic.numpy.casts import DTYPES
 from tostatic.numpy.operand import ProgramError
 from tostatic.sizes import replay
@@ -35,6 +36,7 @@ from tostatic.stage import (
     libraries,
     numbers,
     numpy_calls,
+    operators,
     prelude,
     storage,
     unconverted,
@@ -335,6 +337,8 @@ def _function_parameters(function: Any) -> set[int | str]:
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], mode: Mode = "jax") -> Any:
     if (joined := _with_rows(function, args, kwargs)) is not None:
         return joined
+    if flax_nnx.is_list_lookup(function) and isinstance(args[1], Scalar):
+        return operators.get_item(tuple(iteration.items_of(args[0])), args[1])
     bridge, called = Bridge(mode), _function_parameters(function)
     is_kept = libraries.is_ours(function) or libraries.is_untouched(function)
     is_kept = is_kept or libraries.is_layer(function)
