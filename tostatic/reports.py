@@ -92,8 +92,8 @@ def _is_verbose() -> bool:
 
 def conversion_error(refusal: Refusal, function: Any) -> ConversionError:
     calls = _calls(refusal) or _definition(function)
-    distinct = list(dict.fromkeys(reversed(calls)))[::-1]  # A recursion shows each line once.
-    shown = [_show(call) for call in distinct]
+    last = {call[:3]: i for i, call in enumerate(calls)}  # A recursion shows each line once.
+    shown = [_show(calls[i]) for i in sorted(last.values())]
     if (extra := len(shown) - _MOST_CALLS) > 0:
         shown[2 : 2 + extra] = [[f"  [{extra} more calls]"]]
     lines = [f"cannot compile {refusal.what}.", *(line for call in shown for line in call)]

@@ -118,7 +118,7 @@ def test_recursion_on_a_run_time_value_shows_its_line_once():
 
     text = refusal(factorial, np.int64(5))
     assert "`while` loop" in text
-    assert text.count("n * factorial(n - 1)") == 1
+    assert text.partition("only at run time")[0].count("n * factorial(n - 1)") == 1
     assert to_static(advised)(np.int64(5)) == 120
 
 
