@@ -24,6 +24,8 @@ def settle(x, column, counts):
         x = x @ MIXING
         steps += 1
         counts[steps % 2] += 1
+        if x[0, 0] < -1 or steps > 99:
+            break
     if steps % 2:
         x = -x
     return {"a": x + 1e-12, "b": (steps, x[0, column])}
@@ -39,7 +41,9 @@ def in_iree(path):
     inputs, outputs, statuses = (json.loads(x.partition(": ")[2]) for x in text.split("\n")[:3])
 
     def run(**arrays):
-        return dict(zip(outputs, map(np.array, module.main(*map(arrays.get, inputs)))))
+        return dict(
+            zip(outputs, (x.to_host().copy() for x in module.main(*map(arrays.get, inputs))))
+        )
 
     return run, statuses
 

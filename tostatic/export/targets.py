@@ -19,7 +19,7 @@ from tostatic.errors import Refusal
 from tostatic.export import container
 from tostatic.export.capture import Capture
 from tostatic.ir.ops import INT
-from tostatic.ir.program import Const
+from tostatic.ir.program import Block, Const, Op, Var
 from tostatic.lower import emit
 from tostatic.stage import growth
 from tostatic.stage.steps import Run
@@ -91,10 +91,38 @@ def _stablehlo(flat: _Flat, platform: str) -> bytes:
     return "".join([*lines, exported.mlir_module()]).encode()
 
 
+def _call(function: Any, inputs: list[Any], output: Var) -> Op:
+    [call] = jax.make_jaxpr(jax.jit(function))(*(atom.type for atom in inputs)).eqns
+    return Op("primitive", inputs, [output], {"primitive": call.primitive, "params": call.params})
+
+
+def _suit_onnx(block: Block) -> None:
+    """XLA moves a box that is out of bounds back inside, as after a failed check; ONNX does not.
+
+    And onnxruntime cannot select between bools, as every `break` does.
+    """
+    ops = []
+    for op in block.ops:
+        for inner in op.blocks:
+            _suit_onnx(inner)
+        sizes = op.attrs["sizes"] if op.name in ("get", "set") else ()
+        for axis, size in enumerate(sizes, -len(sizes)):
+            if isinstance(start := op.inputs[axis], Var):
+                last, inside = op.inputs[0].type.shape[axis] - size, Var(start.type)
+                ops.append(_call(lambda x, n=last: x.clip(0, n).astype(x.dtype), [start], inside))
+                op.inputs[axis] = inside
+        is_select = op.attrs.get("primitive") is jax.lax.select_n_p and len(op.inputs) == 3
+        if is_select and all(atom.type.dtype == np.bool_ for atom in op.inputs):
+            op = _call(lambda flag, a, b: ~flag & a | flag & b, op.inputs, *op.outputs)
+        ops.append(op)
+    block.ops = ops
+
+
 def _onnx(flat: _Flat, platform: str) -> bytes:
     import jax2onnx
     import onnx
 
+    _suit_onnx(flat.capture.program.body)
     # jax2onnx patches `jnp` while it traces, so it gets primitives that were traced without it.
     closed, program = jax.make_jaxpr(flat)(*flat.types), flat.capture.program
     atoms = [*program.inputs, *(x for op in program.body.walk() for x in op.outputs)]
