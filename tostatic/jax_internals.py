@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from jax._src import array, config, core, effects
+from jax._src import array, config, core, dtypes, effects
 from jax._src.interpreters import ad, batching, partial_eval
 
 ARRAY_CLASS: type = array.ArrayImpl
@@ -61,10 +61,14 @@ def scan_counts(params: Any) -> tuple[int, int]:
 
 
 def on_partial_evaluation(primitive: Any, rule: Any) -> None:
-    """Have `rule(*inputs, **params)` stand in for the primitive where some inputs are unknown."""
+    """Have `rule` stand in for a call of a `jaxpr`, where only some of its floats are known."""
 
     def split(trace: Any, *inputs: Any, **params: Any) -> Any:
-        if all(trace.to_jaxpr_tracer(x).is_known() for x in inputs):
+        closed, unknown = params["jaxpr"], [not trace.to_jaxpr_tracer(x).is_known() for x in inputs]
+        with config.enable_x64(True):
+            hidden = partial_eval.partial_eval_jaxpr_nounits(closed, tuple(unknown), False)[2]
+        floats = {x for x, y in zip(hidden, closed.out_avals) if "float" in y.dtype.name}
+        if len(floats) < 2:
             return trace.default_process_primitive(primitive, inputs, params)
         with core.set_current_trace(trace):
             return rule(*inputs, **params)
@@ -75,3 +79,8 @@ def on_partial_evaluation(primitive: Any, rule: Any) -> None:
 def without_locations() -> Any:
     """A context in which lowering leaves this machine's file names out of the module."""
     return config.traceback_in_locations_limit(0)
+
+
+def as_jax_sees(array: Any) -> Any:
+    """JAX remembers its narrowed copy of a NumPy array for as long as any program holds that."""
+    return dtypes.canonicalize_value(array)

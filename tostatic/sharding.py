@@ -40,8 +40,6 @@ def like(value: Any, type: Any) -> Any:
     own = jax.typeof(value)
     if missing := _varying(type) - _varying(own):
         return jax.lax.pcast(value, tuple(missing), to="varying")
-    return (
-        value
-        if own.sharding.spec == type.sharding.spec
-        else jax.sharding.reshard(value, type.sharding)
-    )
+    if own.sharding.spec == type.sharding.spec:
+        return value
+    return jax.sharding.reshard(value, type.sharding)

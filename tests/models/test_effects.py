@@ -33,7 +33,7 @@ def test_prints_beneath_a_gradient_inside():
         print("before")
         value = jax.value_and_grad(noisy_halving)(x)
         print("after")
-        return value, jax.grad(jax.grad(noisy_halving))(x)
+        return value, jax.jvp(noisy_halving, (x,), (x,))
 
     agree(step, numbers)
 

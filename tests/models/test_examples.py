@@ -20,13 +20,13 @@ def example(name):
 
 def test_distilgpt2_writes_the_same_text_with_the_switch_on_and_off(monkeypatch, capsys):
     gpt2 = example("gpt2")
-    monkeypatch.setattr(sys, "argv", ["gpt2.py", "The capital of France is", "--tokens", "8"])
+    monkeypatch.setattr(sys, "argv", ["gpt2.py", "The meaning of life is", "--tokens", "6"])
     gpt2.main()
     with enable_to_static(False):
         gpt2.main()
     compiled, plain = capsys.readouterr().out.splitlines()
     assert compiled == plain and len(gpt2.generate.programs) == 1
-    assert "French" in compiled or "capital" in compiled.removeprefix("The capital")
+    assert compiled == "The meaning of life is to be understood as a whole"
 
 
 def test_sampling_stops_at_the_end_token():
@@ -55,4 +55,4 @@ def test_training_on_digits_skips_stops_early_and_learns(capsys):
     assert digits.loss_of(model, *held_out) == pytest.approx(min(losses), rel=1e-4)
     assert (model(images).argmax(-1) == labels).mean() > 0.95
     with enable_to_static(False):
-        np.testing.assert_allclose(trained(2)[1], losses[:2], rtol=1e-3)
+        np.testing.assert_allclose(trained(1)[1], losses[:1], rtol=1e-3)

@@ -1,5 +1,6 @@
 """NNX, Equinox and Optax, used as a researcher would, against eager JAX."""
 
+import contextlib
 import dataclasses
 
 import equinox as eqx
@@ -293,8 +294,18 @@ def test_an_expert_chosen_at_run_time():
 
 
 def test_the_contents_of_a_closure_are_guarded():
-    settings, table = {"gain": 1.0}, np.ones(3)
+    settings, table = {"gain": 1.0}, np.ones(3, np.float32)
     inner = not_to_static(lambda x: x * settings["gain"] * table)
     compiled = to_static(lambda x: inner(x))
     for settings["gain"], table[:] in ((1.0, 1), (2.0, 1), (2.0, 3)):  # noqa: B020
         np.testing.assert_allclose(compiled(X), inner(X))
+
+
+def test_a_float64_table_that_changes_is_never_stale():
+    table = np.ones(3)
+    inner = not_to_static(lambda x: x * table)
+    compiled = to_static(lambda x: inner(x))
+    compiled(X)
+    table[:] = 3
+    with contextlib.suppress(ConversionError):  # Whether JAX keeps a copy depends on its version.
+        np.testing.assert_allclose(compiled(X), 3 * X)

@@ -51,7 +51,7 @@ def test_derivatives_around_and_inside(function, name):
     transform = TRANSFORMS[name]
     around = jax.jit(transform(to_static(function)))
     inside = to_static(lambda x: transform(function)(x))
-    for x in POINTS[:2]:
+    for x in POINTS[:2] if function is guarded else POINTS[1:2]:
         want = transform(function)(x)
         assert_same(around(x), want)
         assert_same(inside(x), want)

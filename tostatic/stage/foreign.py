@@ -60,6 +60,7 @@ from tostatic.stage.values import (
 
 # What becomes of run-time values: JAX arrays, our own wrappers, or a refusal.
 Mode = Literal["jax", "keep", "constant"]
+_NAMED_SCOPES = "jax._src.source_info_util"
 _TAKE_LISTS_AS_ARRAYS = (jnp.array, jnp.asarray)
 
 
@@ -366,8 +367,9 @@ def _as_layer(function: Any, args: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...
     """The method to convert, with its arguments, so that the user's layers in it are converted."""
     if not isinstance(function, types.FunctionType):
         function, args = type(function).__call__, (function, *args)
-    method = inspect.unwrap(function)  # Equinox names a scope around each.
-    return (method, args) if libraries.is_layer(method) else None
+    if libraries.module_of(function) == _NAMED_SCOPES:  # Equinox puts one around each layer.
+        function = getattr(function, "__wrapped__", function)
+    return (function, args) if libraries.is_layer(function) else None
 
 
 @contextlib.contextmanager

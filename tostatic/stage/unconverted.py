@@ -19,7 +19,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from tostatic import jax_internals
 from tostatic.errors import Refusal
+from tostatic.numpy.casts import DTYPES
 from tostatic.stage import anatomy, calls, effects, libraries, outside, storage
 from tostatic.stage.state import now
 from tostatic.stage.values import Record
@@ -141,6 +143,8 @@ class _Watch:
         elif calls.is_compiled(value):
             self.visit(value.__wrapped__, path, names)
         elif isinstance(value, np.ndarray):
+            if _is_stale(value):
+                raise self._refusal(f"reads `{path}`, which has changed since JAX copied it")
             self._place(value, ..., path, names)
         elif anatomy.is_object(value):
             for key in anatomy.own_fields(value):
@@ -189,6 +193,13 @@ class _Watch:
                 )
         if written:
             raise self._refusal(f"changes `{written[0]}`")
+
+
+def _is_stale(array: Any) -> bool:
+    if type(array) is not np.ndarray or array.dtype not in DTYPES:
+        return False
+    seen = np.asarray(jax_internals.as_jax_sees(array))
+    return seen.tobytes() != array.astype(seen.dtype).tobytes()
 
 
 def _is_effect(value: Any) -> bool:
