@@ -2,9 +2,9 @@
 
 import functools
 
-import gpt2
 import jax
 import jax.numpy as jnp
+from gpt2 import gpt2
 from jax import lax
 
 

@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-sys.path += [str(ROOT / "benchmarks" / "speed"), str(ROOT / "examples")]
+sys.path.append(str(ROOT / "benchmarks" / "speed"))
 
 import jax  # noqa: E402
 import kernels  # noqa: E402
@@ -78,8 +78,8 @@ def programs(module, rounds):
 
 def gpt2_row(rounds):
     """32 greedy tokens from a model of distilgpt2's size, with random weights."""
-    import gpt2
     import gpt2_port
+    from gpt2 import gpt2
 
     config = gpt2.Config()
     args = gpt2.random_weights(config), config, jax.numpy.arange(8), 32

@@ -21,7 +21,7 @@ def fastest(calls, rounds, repeats=1):
             start = time.perf_counter()
             for _ in range(repeats):
                 result = call()
-            jax.block_until_ready(result) if isinstance(result, jax.Array) else None
+            jax.block_until_ready(result)
             best[position] = min(best[position], (time.perf_counter() - start) / repeats)
     return best
 
@@ -109,9 +109,8 @@ def appending():
             points.append(x)
         return np.array(points)
 
-    return [
-        (to_static(orbit), (np.float64(0.3), np.int64(n))) for n in (1_000_000, 100_000)
-    ]  # Each keeps a capacity of its own.
+    # Each size has its own compiled function, and so its own capacity.
+    return [(to_static(orbit), (np.float64(0.3), np.int64(n))) for n in (1_000_000, 100_000)]
 
 
 def append_time():

@@ -10,7 +10,6 @@ from typing import Any
 import jax
 import numpy as np
 from jax import lax
-from jax.extend.core import Literal
 
 from tostatic.ir.ops import BOOL, INT, LOOPS, carried
 from tostatic.ir.program import Atom, Block, Const, Op, Program, Type, Var
@@ -174,13 +173,13 @@ class Writer:
     def trace(self, function: Callable[..., Any], *inputs: Atom) -> list[Atom]:
         """Whatever a JAX function does."""
         with jax.core.eval_context(), jax.enable_x64(True):
-            closed = jax.make_jaxpr(function)(*(atom.type for atom in inputs))
-        jaxpr: Any = closed.jaxpr
+            closed: Any = jax.make_jaxpr(function)(*(atom.type for atom in inputs))
+        jaxpr = closed.jaxpr
         constants = [Const(var.aval, x) for var, x in zip(jaxpr.constvars, closed.consts)]
         atoms: dict[Any, Atom] = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *inputs]))
 
         def read(values: Sequence[Any]) -> list[Atom]:
-            return [Const(x.aval, x.val) if isinstance(x, Literal) else atoms[x] for x in values]
+            return [Const(x.aval, x.val) if hasattr(x, "val") else atoms[x] for x in values]
 
         for eqn in jaxpr.eqns:
             outputs = [Var(var.aval) for var in eqn.outvars]

@@ -87,7 +87,7 @@ class _Lanes:
             if origins.get(last) is param:
                 self.arrays[param], self.new[param] = param, first
             else:
-                self.start_sum(param)
+                self.start_sum(param, 0.0)
         (self.new[self.counter],) = self.out.trace(lambda: lax.iota(np.int64, self.count))
         self.new[body.params[1]] = rewriting.TRUE
         results: Renaming = {self.loop.outputs[0]: rewriting.TRUE}
@@ -148,11 +148,11 @@ class _Lanes:
             else:
                 self.leaf(op)
 
-    def start_sum(self, var: Var) -> None:
+    def start_sum(self, var: Var, zero: float) -> None:
         """Each lane finds what it adds. Narrower floats would show the new order of additions."""
         dtype = var.type.dtype
         _require(not var.type.shape and (dtype.kind in "iu" or dtype == np.float64))
-        self.sums[var], self.new[var] = var, Const(var.type, dtype.type(-0.0))
+        self.sums[var], self.new[var] = var, Const(var.type, dtype.type(zero))
 
     def ends_sum(self, op: Op) -> bool:
         """Whether it stores an element back, after adding to it."""
@@ -163,7 +163,7 @@ class _Lanes:
         """`a[k] += x` for any `k`, where nothing else touches `a`."""
         _require(self.count >= _FEWEST_SCATTERED and self.sums.keys().isdisjoint(starts(op)))
         if op.name == "get":
-            self.start_sum(op.outputs[0])
+            self.start_sum(op.outputs[0], -0.0)  # Adding it changes no element, not even -0.0.
             self.elements[op.outputs[0]] = op
             return
         _require(self.ends_sum(op))
