@@ -141,13 +141,17 @@ def _leaf_data(leaf: Any, column: Column) -> Any:
 
 
 class Plan(NamedTuple):
-    """most: a guess at the greatest length. loop: the loop that has fixed the capacity."""
+    """most: a guess at the greatest length. loop: the loop that has fixed the capacity.
+
+    grown_for: that loop, if the capacity allows for what its trips add.
+    """
 
     layout: Layout
     columns: tuple[Column, ...]
     capacity: int
     most: float
     loop: Any = None
+    grown_for: Any = None
 
 
 @record
@@ -357,13 +361,13 @@ def _sized(join: Join, values: Sequence[Any], plan: Plan) -> Plan:
     loop = join.loop
     for outer in plans:
         if outer.loop and outer.loop.is_open and outer.loop is not loop:
-            return plan._replace(capacity=outer.capacity, most=max(mosts), loop=outer.loop)
+            return outer._replace(columns=plan.columns, most=max(mosts))
     capacities = [x.plan.capacity if isinstance(x, Rows) else len(x.data) for x in values]
     if not loop:
         return plan._replace(capacity=max(capacities), most=max(mosts))
-    # Only the attempts before the rows were carried show how much one trip adds.
-    carried = (i for i, x in enumerate(values) if isinstance(x, Rows) and x.plan.loop is loop)
-    seen = next(carried, len(values))
+    # Only attempts that began with no room for growth show how much one trip adds.
+    grown = (i for i, x in enumerate(values) if getattr(x, "plan", plan).grown_for is loop)
+    seen = next(grown, len(values))
     gain = max(mosts[:seen]) - mosts[0] if math.isfinite(mosts[0]) else math.inf
     capacity = max(loop.capacity(capacities[0], gain), *capacities[:seen], 1)
     size = sum(
@@ -371,14 +375,14 @@ def _sized(join: Join, values: Sequence[Any], plan: Plan) -> Plan:
     )
     growth.require_memory(capacity * size)
     most = mosts[0] + gain * (loop.trips or math.inf) if gain else mosts[0]
-    return plan._replace(capacity=capacity, most=most, loop=loop)
+    return plan._replace(capacity=capacity, most=most, loop=loop, grown_for=loop if gain else None)
 
 
 def _merge_rows(join: Join, sources: Sequence[Source]) -> Rows:
     plan = _plan(*_parts_of(sources))
     assert plan
     plan = _sized(join, [source.value for source in sources], plan)
-    join.outline.append((plan.layout.outline, plan.columns))
+    join.outline.append((plan.layout.outline, plan.columns, plan.grown_for))
     needs = join.loop.needs if join.loop else DATA
     makers, starts, lengths, tokens = (list[Any]() for _ in range(4))
     for source in sources:
