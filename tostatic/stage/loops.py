@@ -68,7 +68,8 @@ class Loop:
 
 def unroll_if_short(needs: frozenset[Any]) -> None:
     """If a value is a run-time one only because short loops were kept, start again without."""
-    if needs and all(x != "data" and x.kind == "roll" and x.trips <= HANDFUL for x in needs):
+    trips = [x.trips or 1 if x != "data" and x.kind == "roll" else math.inf for x in needs]
+    if needs and max(trips) <= HANDFUL and math.prod(trips) * now.flow.unrolled <= FREE:
         now.lessons.drop(*needs)
 
 

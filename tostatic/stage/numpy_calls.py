@@ -18,9 +18,11 @@ from tostatic.stage import (
     calls,
     containers,
     foreign,
+    growth,
     iteration,
     jax_calls,
     libraries,
+    numbers,
     symbols,
     views,
 )
@@ -110,12 +112,17 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     symbols.require_no_comparison(function)
-    first = now.flow.single(args[0]) if args else None
+    first: Any = now.flow.single(args[0]) if args else None
     if is_jax(first) and function in _TO_METHOD:
         return jax_calls.call(function, args, kwargs)
     takes_symbols = now.outside.has_symbols and function in symbols.SHAPED
     if takes_symbols and (made := _with_symbols(function, args, kwargs)) is not None:
         return made
+    if function is np.arange and len(args) + len(kwargs) == 1 and _is_run_time_index(first):
+        # Unlike the tables, this keeps what is known of the length: its bound, and its identity.
+        size = numbers.maximum(Scalar(first.data, int), 0)
+        items = jnp.arange(growth.reserve(numbers.data(size)))
+        return arrays.new_array(arrays.with_sizes(items, [size]))
     if function in views.RULES and isinstance(first, NDArray):
         try:
             constants, named = foreign.Bridge("constant").export((args[1:], tuple(kwargs.items())))
@@ -140,6 +147,12 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if known.has_rows and isinstance(nest[0][0], Operand) and function in _JOINS:
         return _join_rows(function, *nest[0], **nest[1])
     return _by_tables(function, known, *nest)
+
+
+def _is_run_time_index(value: Any) -> bool:
+    return (
+        isinstance(value, Scalar) and value.data.dtype == np.int64 and numbers.bounds(value)[1] > 0
+    )
 
 
 def _with_symbols(function: Any, args: Any, kwargs: dict[str, Any]) -> NDArray | None:
