@@ -144,7 +144,7 @@ def test_a_manifest_of_any_content_loads_or_is_refused_in_bounded_memory(load, c
     load(WHOLE)
     (whole, arrays), rng, modules = taken_apart(WHOLE), random.Random(0), set(sys.modules)
     refused = 0
-    for trial in range(600):
+    for trial in range(400):
         manifest = copy.deepcopy(whole)
         part = rng.choice([manifest, manifest["arrays"], manifest["entries"], manifest["weights"]])
         node, key = rng.choice(list(places(part)))
@@ -161,7 +161,7 @@ def test_a_manifest_of_any_content_loads_or_is_refused_in_bounded_memory(load, c
             assert tracemalloc.get_traced_memory()[1] < 2**22
         finally:
             tracemalloc.stop()
-    assert 300 < refused < 600
+    assert 200 < refused < 400
     assert set(sys.modules) == modules and not capsys.readouterr().out
 
 

@@ -37,10 +37,10 @@ def gpt2(monkeypatch):
 def test_it_generates_the_same_tokens_without_its_source(gpt2, tmp_path):
     config = gpt2.Config(vocabulary=50_000, positions=32, width=256, heads=4, layers=2)
     weights, prompt = gpt2.random_weights(config), jnp.array([5, 9, 2])
-    generate = functools.partial(gpt2.generate.__wrapped__, weights, config, max_new=6)
+    generate = functools.partial(gpt2.generate, weights, config, max_new=6)
     tostatic.save(generate, tmp_path / "gpt2", [tostatic.InputSpec([None], "int32", library="jax")])
     run = subprocess.run([sys.executable, "-c", LOADER], cwd=tmp_path, capture_output=True)
     assert run.returncode == 0, run.stderr.decode()
     tokens, added = json.loads(run.stdout)
-    assert tokens == generate(prompt) and len(tokens) == 6
+    assert tokens == gpt2.generate.__wrapped__(weights, config, prompt, 6) and len(tokens) == 6
     assert added <= 1.5 * sum(weight.nbytes for weight in weights.values())
