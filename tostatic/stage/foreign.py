@@ -198,7 +198,8 @@ class Bridge:
         return clone
 
     def _fill(self, clone: Any, owner: Any, keys: Any) -> None:
-        with now.outside.as_constants(libraries.has_library_base(type(owner))):
+        kind: Any = type(owner)
+        with now.outside.as_constants(libraries.has_library_base(kind)):
             for key in keys:
                 held = containers.as_items(owner) if key is CONTENTS else now.heap.read(owner, key)
                 if key != now.flow.RAISED_AT:
