@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import os
 import sys
 import threading
@@ -15,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 import jax
 
 from tostatic.ir.program import Location
-from tostatic.transpile.convert import is_generated
+from tostatic.transpile.convert import CodeMap, is_generated
 
 if TYPE_CHECKING:
     from tostatic.stage.flow import Flow
@@ -24,6 +23,7 @@ if TYPE_CHECKING:
     from tostatic.stage.trace import Builder
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_POSITIONS: CodeMap[list[Any]] = CodeMap()
 Site = tuple[tuple[int, int], ...]
 
 
@@ -139,12 +139,8 @@ def here(directly: bool = False) -> Location | None:
     return None
 
 
-@functools.lru_cache(maxsize=1024)
-def _positions(code: CodeType, _: int) -> list[Any]:
-    return list(code.co_positions())
-
-
 def locate(code: CodeType, instruction: int) -> Location:
-    line, last_line, start, end = _positions(code, id(code))[instruction // 2]
+    positions = _POSITIONS.get(code) or _POSITIONS.put(code, list(code.co_positions()))
+    line, last_line, start, end = positions[instruction // 2]
     columns = None if start is None or end is None or line != last_line else (start, end)
     return Location(code.co_filename, line or code.co_firstlineno, code.co_name, columns)
