@@ -39,7 +39,7 @@ class Transformable:
         run.__name__ = program.name
         # With x64 off, `jit` would narrow a 64-bit input.
         is_wide = any(str(var.type.dtype).endswith(("64", "128")) for var in program.inputs)
-        self.run = jax.jit(run) if is_reused and (jax.config.jax_enable_x64 or not is_wide) else run
+        self.run = jax.jit(run) if is_reused and (jax.enable_x64.value or not is_wide) else run
 
     def __call__(self, inputs: Sequence[Any], kept: list[Any] | None = None) -> list[Any]:
         """kept: the outside objects, if no Program around this one will call the host for it."""

@@ -124,8 +124,8 @@ class Binding:
             elif key in (reads := _reads(capture, owner)):
                 self.weights.append((name, self._pattern(reads[key], name)))
         for tracer in capture.tracers:
-            if tracer.var in self.positions:
-                self._fixed(tracer, capture.inputs[self.positions[tracer.var]])
+            if tracer.ssa in self.positions:
+                self._fixed(tracer, capture.inputs[self.positions[tracer.ssa]])
         self.writes = list(map(self._write, capture.staged.writes))
 
     def _write(self, write: Any) -> tuple[int | None, Any, Any]:
@@ -156,7 +156,7 @@ class Binding:
     def _array(self, tracer: Any, path: str, library: str) -> Any:
         dtype = tracer.dtype if isinstance(tracer.dtype, np.dtype) else str(tracer.dtype)
         shape = tuple(str(size) if symbols.is_symbol(size) else size for size in tracer.shape)
-        places = self.positions.pop(tracer.var), self._keep(self.outside.sources[id(tracer)])
+        places = self.positions.pop(tracer.ssa), self._keep(self.outside.sources[id(tracer)])
         return partial(patterns.fit_array, path, dtype, shape, library, *places)
 
     def _refuse_shared(self, path: str) -> None:
@@ -169,10 +169,10 @@ class Binding:
             return self._array(value, path, "jax")
         if isinstance(value, NDArray):
             tracer = self.buffers[id(value.buffer)]
-            is_jax = isinstance(self.capture.inputs[self.positions[tracer.var]], jax.Array)
+            is_jax = isinstance(self.capture.inputs[self.positions[tracer.ssa]], jax.Array)
             return self._array(tracer, path, "jax" if is_jax else "numpy")
         if isinstance(value, Scalar):
-            position = self.positions.pop(value.data.var)
+            position = self.positions.pop(value.data.ssa)
             return partial(patterns.fit_number, path, value.kind, position)
         if isinstance(value, tuple) or anatomy.is_object(value):
             return self._object(value, path)

@@ -30,6 +30,6 @@ def evaluate(program: Program, inputs: Sequence[Any], call: Any = None) -> tuple
         parts = status & (2**emit.CODE_BITS - 1), status >> emit.CODE_BITS
         return [jax.numpy.asarray(part).astype(np.int32) for part in parts], results
 
-    if jax.config.jax_enable_x64 or not emit.has_64_bits(program):
+    if jax.enable_x64.value or not emit.has_64_bits(program):
         return run(*inputs)
     return wide.call_with_x64(run, *inputs)

@@ -238,7 +238,7 @@ def replace(array: NDArray, value: Any) -> None:
 
     now.heap.update(own, VALUE, stored)
     if isinstance(own.value, Traced):
-        own.value.var.name = own.value.var.name or now.flow.names.get(id(own))
+        own.value.ssa.name = own.value.ssa.name or now.flow.names.get(id(own))
 
 
 def require_writeable(array: NDArray) -> None:

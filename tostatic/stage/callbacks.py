@@ -95,7 +95,7 @@ def _as_a_program(run: Callable[[], Any], name: str) -> Any:
         now.trace = outer
     root.blocks = [inner.root.block]
     finish_block(Block(ops=[root]), {})
-    program = Program(name, [tracer.var for tracer in inner.inputs], root)
+    program = Program(name, [tracer.ssa for tracer in inner.inputs], root)
     with jax.enable_x64(now.x64):
         results = now.run_nested(program, [value for value, _ in inner.captured.values()])
     merged = join.Join(start, paths, given=iter(results))

@@ -36,7 +36,7 @@ from tostatic.stage.values import UNBOUND, Record, Scalar, type_of
 _GENERATED = ("<string>", "<dataclass")
 
 
-def instantiate(kind: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def instantiate(kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if isinstance(kind, enum.EnumMeta):
         if (
             args

@@ -196,12 +196,12 @@ def _finish(name: str, value: Any) -> Staged:
     ]
     root = Op("block", blocks=[trace.root.block])
     trace.append(Op("exit", list(map(trace.atom, recipe.outputs)), attrs={"target": root}))
-    root.outputs = [trace.variable(jax.typeof(x), frozenset()).var for x in recipe.outputs]
+    root.outputs = [trace.variable(jax.typeof(x), frozenset()).ssa for x in recipe.outputs]
     join.settle_identities(trace)
     finish_block(Block(ops=[root]), {})
     inputs = [tracer for tracer in trace.inputs if id(tracer) in outside.sources]
     captured = list(trace.captured.values())
-    program = Program(name, [x.var for x in (*inputs, *(x for _, x in captured))], root)
+    program = Program(name, [x.ssa for x in (*inputs, *(x for _, x in captured))], root)
     match = outside.guards.finish([outside.sources[id(tracer)] for tracer in inputs])
     return Staged(
         program,

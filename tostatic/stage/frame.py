@@ -81,8 +81,8 @@ def _name_variable(value: Any, name: str) -> None:
         now.flow.names.setdefault(id(value.buffer), name)
         value = value.buffer.value
     data = value.data if isinstance(value, Scalar) else value
-    if isinstance(data, Traced) and data.var.name is None:
-        data.var.name = name
+    if isinstance(data, Traced) and data.ssa.name is None:
+        data.ssa.name = name
 
 
 class On:

@@ -285,9 +285,9 @@ class Join:
             tracer = now.trace.variable(type, self.loop.needs if self.loop else DATA, self.scope)
             tracer.origin = self.origin
             if self.place:
-                tracer.var.name = now.flow.names.get(id(self.place.owner), self.place.key)
-                tracer.var.name = tracer.var.name if isinstance(tracer.var.name, str) else None
-                tracer.var.home = self.place.serial
+                tracer.ssa.name = now.flow.names.get(id(self.place.owner), self.place.key)
+                tracer.ssa.name = tracer.ssa.name if isinstance(tracer.ssa.name, str) else None
+                tracer.ssa.home = self.place.serial
         self.phis.append(Phi(tracer, sources, convert))
         return tracer
 
@@ -320,7 +320,7 @@ class Join:
     def define(self, phis: Sequence[Phi]) -> None:
         assert self.op
         (self.op.blocks[0].params if self.loop else self.op.outputs).extend(
-            phi.tracer.var for phi in phis
+            phi.tracer.ssa for phi in phis
         )
         by_path: dict[Path, list[list[Source]]] = {path: [[] for _ in phis] for path in self.paths}
         for position, phi in enumerate(phis):
@@ -369,7 +369,7 @@ def _distinguishing(value: Any) -> Hashable:
 
 
 def _operand(phi: Phi, sources: list[Source]) -> Any:
-    type = phi.tracer.var.type
+    type = phi.tracer.ssa.type
     if not sources:
         return Const(type)
     unconditional = next((i for i, source in enumerate(sources) if not source.flags), -1)

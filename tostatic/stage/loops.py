@@ -233,10 +233,10 @@ def _roll(loop: Loop, count: Any, first: Any, trip: Callable[[Any], Any]) -> Non
     else:
         raise limits.exceeded("TYPE_CHANGES")
     again.scope.is_open, header.scope.into = False, trace.scope
-    header.value.var.name, op = "going", target.op
+    header.value.ssa.name, op = "going", target.op
     op.blocks = [scope.block]
     if count is not None:
-        op.inputs, scope.block.params = [trace.atom(numbers.data(count))], [counter.var]
+        op.inputs, scope.block.params = [trace.atom(numbers.data(count))], [counter.ssa]
     header.connect(trace.append(op), [paths[0], *target.paths], like=again)
     _remember(loop, header)
     heap.restore(at_header)

@@ -374,7 +374,7 @@ class Outside:
 
     def _with_origin(self, array: arrays.NDArray, found: Found, tracer: Any) -> arrays.NDArray:
         array.buffer.origin = found
-        now.flow.names[id(array.buffer)] = tracer.var.name
+        now.flow.names[id(array.buffer)] = tracer.ssa.name
         self.buffers.append((array.buffer, tracer))
         # It is older than the call, wherever it was first read.
         del now.heap.births[id(array.buffer)]

@@ -14,6 +14,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from tostatic import interop
 from tostatic.checks import Failure
 from tostatic.errors import Refusal
 from tostatic.stage import anatomy, arrays, containers, flow, iteration, steps, symbols, tracebacks
@@ -76,6 +77,9 @@ class Recipe:
         for kind, rule in _rules():
             if isinstance(value, kind):
                 return rule(self, value)
+        if interop.is_handle(value):
+            what = "a bound linen module that outlives the compiled function"
+            raise Refusal(what, "Return its `variables`.")
         if found := anatomy.parts(value):
             if isinstance(value, tuple):
                 return partial(steps.tuple_of, type(value), self._each(value))

@@ -47,6 +47,7 @@ class Scope:
 class Traced(jax.core.Tracer):
     """A variable of the Program, with what staging knows about it.
 
+    ssa: the variable itself. JAX's arrays have a method `var` already.
     needs: why it is no constant: `DATA`, or guesses that could be dropped.
     bounds: for an integer, its least and greatest value.
     dimension: for an integer, the symbolic size that it is.
@@ -64,12 +65,12 @@ class Traced(jax.core.Tracer):
         "origin",
         "scope",
         "constant",
-        "var",
+        "ssa",
     )
 
     def __init__(self, trace: Builder, var: Var, scope: Scope, needs: frozenset[Any]) -> None:
         super().__init__(trace, var.type)
-        self.var, self.scope, self.needs = var, scope, needs
+        self.ssa, self.scope, self.needs = var, scope, needs
         self.op: tuple[Op, Sequence[Any]] | None = None
         self.constant: Any = None
         self.dimension: Any = None
@@ -89,7 +90,7 @@ class Traced(jax.core.Tracer):
         with jax.core.eval_context(), jax.enable_x64(True):
             results = primitive.bind(*values, **primitive.get_bind_params(op.attrs["params"]))
         self.constant = (
-            results[op.outputs.index(self.var)] if primitive.multiple_results else results
+            results[op.outputs.index(self.ssa)] if primitive.multiple_results else results
         )
         return self.constant
 
@@ -119,7 +120,7 @@ class Builder(jax.core.Trace):
 
     def input(self, type: Type, name: str | None, needs: frozenset[Any] = DATA) -> Traced:
         tracer = self.variable(type, needs, self.root)
-        tracer.var.name = name
+        tracer.ssa.name = name
         self.inputs.append(tracer)
         return tracer
 
@@ -133,11 +134,11 @@ class Builder(jax.core.Trace):
                     "a value that left its run-time branch or loop inside an opaque object",
                     "Keep it in a variable, a list, a dict or an attribute instead.",
                 )
-            return value.var
+            return value.ssa
         if isinstance(value, jax.core.Tracer):
             if id(value) not in self.captured:
                 self.captured[id(value)] = value, self.input(jax.typeof(value), None)
-            return self.captured[id(value)][1].var
+            return self.captured[id(value)][1].ssa
         return Const(jax.typeof(value), value)
 
     def once(self, key: Hashable, operands: Any, compute: Callable[[], Any]) -> Any:

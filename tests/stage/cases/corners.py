@@ -205,7 +205,7 @@ def closure_made_on_each_trip(x, n):
 
     for i in range(n):
 
-        def shift(v, by=x[i % 4]):
+        def shift(v, by=x[i % 4]):  # noqa: F811
             return v + by
 
     return shift(1.0)
