@@ -106,7 +106,8 @@ _LIKE = "-dtype -order -subok shape"
 _SPLIT = "=ary indices_or_sections"
 _ByLayout = partial(AnySize, by_layout=True)
 
-RULES: dict[Any, Rule] = {
+# mypy takes minutes to join these functions' types as keys, unless told what a key is.
+RULES: dict[object, Rule] = {
     np.array: _ByLayout(_array, "?object dtype copy -order -subok ndmin"),
     np.asarray: _ByLayout(_array, "?a dtype -order copy"),
     np.asanyarray: _ByLayout(_array, "?a dtype -order copy"),

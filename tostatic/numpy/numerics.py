@@ -246,7 +246,8 @@ def _transform(function: Any, x: Array, **kwargs: Any) -> Array:
 _CLOSE = "?a ?b @rtol @atol equal_nan"
 _GRID = "%start %stop num endpoint"
 
-RULES: dict[Any, Rule] = {
+# mypy takes minutes to join these functions' types as keys, unless told what a key is.
+RULES: dict[object, Rule] = {
     np.clip: AnySize(_clip, "=a ?a_min ?a_max out ?min ?max"),
     np.ndarray.clip: AnySize(_clip, "=self ?min ?max out"),
     **dict.fromkeys([np.round, np.around], AnySize(_round, "=a decimals out")),

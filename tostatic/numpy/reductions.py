@@ -340,7 +340,8 @@ _SPREAD = "a axis dtype out @ddof keepdims @where @mean @correction"
 _MEDIAN = "%a axis out overwrite_input=False keepdims"
 _QUANTILE = "@a @q axis out overwrite_input=False method keepdims"
 
-RULES: dict[Any, Rule] = {
+# mypy takes minutes to join these functions' types as keys, unless told what a key is.
+RULES: dict[object, Rule] = {
     np.sum: AnySize(_sum, _TOTAL),
     np.prod: AnySize(partial(reduce, np.multiply), _TOTAL),
     np.nansum: AnySize(_without_nan(_sum, 0), _NAN_TOTAL),

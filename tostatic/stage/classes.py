@@ -38,12 +38,13 @@ _GENERATED = ("<string>", "<dataclass")
 
 def instantiate(kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if isinstance(kind, enum.EnumMeta):
+        members: Any = tuple(kind.__members__.values())
         if (
             args
             and isinstance(now.flow.single(args[0]), Scalar)
             and not issubclass(kind, enum.Flag)
         ):
-            return calls.call(prelude.member, tuple(kind), *args)
+            return calls.call(prelude.member, members, *args)
         return foreign.call(kind, args, kwargs, "constant")
     is_public = libraries.is_ours(kind) and not kind.__module__.startswith("tostatic.stage")
     if (libraries.has_library_base(kind) or is_public) and not issubclass(kind, BaseException):

@@ -285,8 +285,8 @@ class Join:
             tracer = now.trace.variable(type, self.loop.needs if self.loop else DATA, self.scope)
             tracer.origin = self.origin
             if self.place:
-                tracer.ssa.name = now.flow.names.get(id(self.place.owner), self.place.key)
-                tracer.ssa.name = tracer.ssa.name if isinstance(tracer.ssa.name, str) else None
+                key = self.place.key if isinstance(self.place.key, str) else None
+                tracer.ssa.name = now.flow.names.get(id(self.place.owner), key)
                 tracer.ssa.home = self.place.serial
         self.phis.append(Phi(tracer, sources, convert))
         return tracer
