@@ -18,4 +18,5 @@ CASES = list(run.find_cases([HERE / "cases"], ""))
 @pytest.mark.parametrize(("path", "name"), CASES, ids=[name for _, name in CASES])
 def test_compiled_does_what_plain_does(path, name, monkeypatch):
     monkeypatch.setenv("TOSTATIC_PASSES", "verify")
-    assert harness.judge(path, name) == ("pass", "")
+    verdict, reason = harness.judge(path, name)
+    assert verdict == "pass", reason
