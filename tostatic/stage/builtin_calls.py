@@ -8,6 +8,7 @@ import functools
 import operator
 import sys
 import types
+import typing
 from typing import Any
 
 import jax
@@ -78,6 +79,7 @@ def _type(value: Any, *rest: Any) -> Any:
     return JAX_ARRAY if is_jax(value := now.flow.single(value)) else type_of(value)
 
 
+serves(typing.cast)(lambda _, value: value)
 serves(callable)(lambda value: callable(now.flow.single(value)))
 serves(getattr)(
     lambda owner, name, default=UNBOUND: attributes.load(owner, _constant(name), default)

@@ -16,6 +16,7 @@ from tostatic.transpile.convert import is_nested
 
 # Traced as they are: they work on JAX's tracers, and are pure apart from their arguments.
 TRACED = {"jax", "jaxlib", "flax", "equinox", "optax", "chex", "jaxtyping", "einops", "ml_dtypes"}
+TRACED.add("jax2onnx")  # Once imported, it stands in for some of JAX's functions.
 NUMPY = {"numpy", "scipy"}
 # Called as they are, on constants only.
 PURE = {

@@ -247,7 +247,13 @@ def complex_numbers_escape(x):
 def constants_of_other_types(x):
     third = fractions.Fraction(1, 3) + 1
     words = "a b c".upper().split()
-    return x * float(third), words[int(x[0] > 0)], b"ab"[1], 10**30 % 7, operator.neg(x[0])
+    return (
+        x * float(third),
+        words[int(x[0] > 0)],
+        b"ab"[1],
+        10**30 % 7,
+        typing.cast(float, operator.neg(x[0])),
+    )
 
 
 @case(vectors)
