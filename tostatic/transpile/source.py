@@ -70,7 +70,8 @@ def find_source(code: CodeType, namespace: dict[str, Any]) -> Source:
                 known = _fingerprints(text, code.co_flags & FUTURE_FLAGS, statement, pytest)
                 if source := _fingerprint(code) in known and _index(text).find(code):
                     return source
-    if has_text:
+    # All code from `exec` and `eval` shares this name with the text of `python -c`.
+    if has_text and code.co_filename != "<string>":
         raise Refusal(
             f"`{code.co_qualname}`, because {code.co_filename} has changed since it was loaded",
             "Reload the module, or restart Python. If an import hook rewrites it, turn that off.",
