@@ -19,7 +19,7 @@ import version1
 
 import tostatic
 from tostatic import ArtifactError
-from tostatic.export import codec
+from tostatic.export import vocabulary
 
 KEPT = Path(__file__).with_name("version1.tostatic")
 WHOLE = KEPT.read_bytes()
@@ -66,11 +66,11 @@ def test_the_version_1_file_still_runs():
 
 
 def test_the_version_1_file_uses_every_step():
-    assert {name for name, *_ in taken_apart(WHOLE)[0]["steps"]} == set(codec.STEPS)
+    assert {name for name, *_ in taken_apart(WHOLE)[0]["steps"]} == set(vocabulary.STEPS)
 
 
-def test_every_name_of_version_1_is_still_known():
-    assert set(KEPT.with_suffix(".names").read_text().split()) - set(codec.NAMES) == set()
+def test_the_vocabulary_is_frozen():
+    assert version1.vocabulary() == KEPT.with_suffix(".names").read_text().splitlines()
 
 
 def test_a_file_names_no_folder(tmp_path):

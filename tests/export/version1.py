@@ -6,6 +6,7 @@ files that users have: never write it again.
 
 import collections
 import dataclasses
+import inspect
 import sys
 
 import jax
@@ -14,6 +15,8 @@ import numpy as np
 
 import tostatic
 from tostatic import InputSpec
+from tostatic.export.loading import Saved
+from tostatic.export.vocabulary import NAMES, STEPS
 
 Ends = collections.namedtuple("Ends", "first last")
 
@@ -60,6 +63,19 @@ SPECS = {
     "describe": [InputSpec([4], "float64"), 1, "plain"],
     "loss": [InputSpec(["batch", 2], library="jax")],
 }
+
+
+def vocabulary():
+    """The lines of version1.names: each name, with the parameters of what is tostatic's own."""
+    lines = []
+    for name, value in sorted({**STEPS, **NAMES, "spec": InputSpec, "entry": Saved}.items()):
+        is_ours = callable(value) and getattr(value, "__module__", "").startswith("tostatic")
+        has_parameters = is_ours and value is not tostatic.RunError
+        lines.append(
+            " ".join([name, *(inspect.signature(value).parameters if has_parameters else ())])
+        )
+    return lines
+
 
 if __name__ == "__main__":
     model = Model()

@@ -1,16 +1,14 @@
 """Python values, recipes and patterns as JSON. See docs/export.md.
 
-A file can refer only to what the tables here list: reading one imports nothing and runs no step.
+A file can refer only to what `vocabulary` lists: reading one imports nothing and runs no step.
 """
 
 from __future__ import annotations
 
-import builtins
 import collections
 import dataclasses
 import functools
 import inspect
-import operator
 import os
 import types
 from collections.abc import Sequence
@@ -19,54 +17,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from tostatic.errors import Refusal, RunError
-from tostatic.export import patterns
+from tostatic.errors import Refusal
 from tostatic.export.container import DTYPES
+from tostatic.export.vocabulary import BASES, NAMES, STEPS
 from tostatic.ir.program import Location
 from tostatic.spec import InputSpec
-from tostatic.stage import anatomy, flow, steps, storage, text, views
+from tostatic.stage import anatomy, steps, storage
 from tostatic.stage.storage import CONTENTS, Items
-from tostatic.stage.values import UNBOUND, UNREAD
 
-_RECIPE_STEPS = """constant output kept apply choice once number numpy_array ragged box read_only
-    tuple_of items rows instance exception traceback"""
-STEPS = {name: getattr(steps, name) for name in _RECIPE_STEPS.split()} | {
-    f"fit_{name}": getattr(patterns, f"fit_{name}")
-    for name in ("array", "number", "constant", "object")
-}
-_STR_METHODS = """format join strip lstrip rstrip ljust rjust center zfill upper lower title
-    capitalize replace __add__ __mod__ __str__ __repr__ __format__"""
-_TEXT: dict[str, Any] = {
-    **{f"str.{name}": getattr(str, name) for name in _STR_METHODS.split()},
-    **{x.__name__: x for x in (str, repr, ascii, format)},
-    **{name: getattr(operator, name) for name in ("add", "mod", "mul", "getitem")},
-    "concatenate": text.concatenate,
-    "fill": flow._fill,
-}
-_BASES = (types.SimpleNamespace, tuple, collections.defaultdict, *storage.CONTAINERS)
-_CLASSES = (bool, int, float, complex, slice, range, RunError, Location, *_BASES)
-NAMES: dict[str, Any] = {
-    **_TEXT,
-    **{kind.__name__: kind for kind in _CLASSES},
-    **{
-        kind.__name__: kind
-        for kind in vars(builtins).values()
-        if isinstance(kind, type) and issubclass(kind, BaseException)
-    },
-    **{f"numpy.{name}": dtype.type for name, dtype in DTYPES.items()},
-    **{f"numpy.{x}": getattr(np, x) for x in ("ndarray", "diag", "diagonal", "broadcast_to")},
-    "numpy.ndarray.diagonal": np.ndarray.diagonal,
-    "numpy.sliding_window_view": np.lib.stride_tricks.sliding_window_view,
-    "numpy.LinAlgError": np.linalg.LinAlgError,
-    "jax.Array": jax.Array,
-    "reshaped": views._reshaped,
-    "complex_part": views._part,
-    "view_by": views._read_only,
-    "contents": CONTENTS,
-    "unbound": UNBOUND,
-    "unchanged": UNREAD,
-    "ellipsis": ...,
-}
 _NAME_OF = {id(value): name for name, value in NAMES.items()}
 _STEP_NAMES = {step: name for name, step in STEPS.items()}
 _PLAIN = (
@@ -143,7 +101,7 @@ class Encoder:
             return {"spec": self.each(x if x is not value.dtype else str(x) for x in fields)}
         elif kind is functools.partial and value.func in _STEP_NAMES:
             return self._step(value.func, value.args)
-        elif kind is text._WithKeywords:
+        elif kind is steps.WithKeywords:
             return {"keywords": self.each((value.function, value.names))}
         elif isinstance(value, tuple):
             if isinstance(value, Location):
@@ -192,7 +150,7 @@ class Encoder:
             )
         if is_error:
             return self.encode(base)
-        if base not in _BASES or callable(vars(kind).get("__missing__")):
+        if base not in BASES or callable(vars(kind).get("__missing__")):
             raise Refusal(f"a value of type {kind.__name__}", _PLAIN)
         fields = list(getattr(kind, "_fields", ())) if base is tuple else []
         return {"class": [kind.__name__, self.encode(base), fields]}
@@ -240,8 +198,8 @@ class Decoder:
             ):
                 return InputSpec(shape, DTYPES.get(dtype, dtype), name, stops, library)
             case "keywords", [function, names]:
-                return text._WithKeywords(function, names)
-            case "class", [str(name), base, list(fields)] if base in _BASES and _plain(fields):
+                return steps.WithKeywords(function, names)
+            case "class", [str(name), base, list(fields)] if base in BASES and _plain(fields):
                 return self._classes(name, base, *fields)
             case "record", [kind, list(items)]:
                 return tuple.__new__(kind, items)

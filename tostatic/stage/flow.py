@@ -19,7 +19,7 @@ from tostatic.checks import Failure
 from tostatic.errors import Refusal, RunError
 from tostatic.ir.program import Op
 from tostatic.numpy.operand import ProgramError
-from tostatic.stage import growth, join, state
+from tostatic.stage import growth, join, state, steps
 from tostatic.stage.heap import KNOWN
 from tostatic.stage.join import Join, Path
 from tostatic.stage.state import now
@@ -447,12 +447,8 @@ class RaisedAt(Record):
         return hash(self.location)
 
 
-def _fill(message: str, detail: int) -> str:
-    return message.replace("{}", str(detail), 1)
-
-
 def _exception(failure: Failure, detail: Any) -> BaseException:
     if "{}" not in failure.message or not is_tracer(detail):
         return failure.exception(0 if is_tracer(detail) else int(detail))
     number = Scalar(jax.lax.convert_element_type(detail, np.int64), int)
-    return failure.error(Text(_fill, (failure.message, number)))
+    return failure.error(Text(steps.fill, (failure.message, number)))

@@ -24,6 +24,7 @@ from tostatic.stage import (
     operators,
     prelude,
     state,
+    steps,
     text,
 )
 from tostatic.stage.arrays import NDArray
@@ -395,7 +396,7 @@ class Frame(plain.Frame):
         self.scope.store(name, attributes.load(home, attribute))
 
     def text(self, *parts: Any) -> Any:
-        return parts[0] if len(parts) == 1 else text.render(text.concatenate, *parts)
+        return parts[0] if len(parts) == 1 else text.render(steps.concatenate, *parts)
 
     def field(self, value: Any, conversion: str, spec: Any) -> Any:
         value = calls.call(plain.CONVERSIONS[conversion], value) if conversion else value

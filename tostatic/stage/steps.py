@@ -1,7 +1,8 @@
-"""The steps that recipes are made of.
+"""The steps that recipes are made of, and the functions of ours that `apply` may be given.
 
 A `Build` is `functools.partial(step, *operands)`: as quick to call as a closure, and yet data,
-which `save` writes down. Old files name these steps, so none may change its operands or meaning.
+which `save` writes down. Files name these, through `export/vocabulary.py`, so none may change its
+operands or its meaning.
 """
 
 from __future__ import annotations
@@ -13,7 +14,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from tostatic.errors import Refusal
 from tostatic.ir.program import Location
@@ -170,3 +173,41 @@ def exception(
 
 def traceback(location: Location | None, run: Run) -> Any:
     return tracebacks.maker(location)()
+
+
+def reshaped(array: Any, shape: tuple[int, ...]) -> Any:
+    return array.reshape(shape)
+
+
+def complex_part(array: Any, name: str) -> Any:
+    return {"real": np.real, "imag": np.imag}[name](array)
+
+
+def view_by(array: Any, function: Any, args: Any, kwargs: Any) -> Any:
+    """What a function of NumPy's that gives a read-only view sees of either library's array."""
+    if isinstance(array, np.ndarray):
+        return function(array, *args, **dict(kwargs))
+    if function is sliding_window_view:
+        positions = np.arange(array.size).reshape(array.shape)
+        return array.ravel()[function(positions, *args, **dict(kwargs))]
+    return getattr(jnp, function.__name__)(array, *args, **dict(kwargs))
+
+
+def concatenate(*parts: str) -> str:
+    return "".join(parts)
+
+
+def fill(message: str, detail: int) -> str:
+    return message.replace("{}", str(detail), 1)
+
+
+@dataclasses.dataclass(frozen=True)
+class WithKeywords:
+    """`function`, with its last arguments passed by these names."""
+
+    function: Callable[..., str]
+    names: tuple[str, ...]
+
+    def __call__(self, *parts: Any) -> str:
+        count = len(parts) - len(self.names)
+        return self.function(*parts[:count], **dict(zip(self.names, parts[count:])))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +13,7 @@ from tostatic.stage import (
     iteration,
     libraries,
     recipes,
+    steps,
 )
 from tostatic.stage.state import now
 from tostatic.stage.values import Record, Text, is_jax, type_of
@@ -21,16 +21,6 @@ from tostatic.stage.values import Record, Text, is_jax, type_of
 # Those that give a string.
 STRING_METHODS = """format join strip lstrip rstrip ljust rjust center zfill upper lower title
     capitalize replace __add__ __mod__""".split()  # noqa: SIM905
-
-
-@dataclasses.dataclass(frozen=True)
-class _WithKeywords:
-    function: Callable[..., str]
-    names: tuple[str, ...]
-
-    def __call__(self, *parts: Any) -> str:
-        count = len(parts) - len(self.names)
-        return self.function(*parts[:count], **dict(zip(self.names, parts[count:])))
 
 
 def frozen(value: Any) -> Any:
@@ -51,7 +41,7 @@ def render(function: Callable[..., str], /, *parts: Any, **named: Any) -> Any:
     if function is str.join:
         parts = parts[0], calls.call(list, parts[1])
     if named:
-        function, parts = _WithKeywords(function, tuple(named)), (*parts, *named.values())
+        function, parts = steps.WithKeywords(function, tuple(named)), (*parts, *named.values())
     if all(type(part) in (str, int, float, bool) for part in parts):
         return now.flow.attempt(function, *parts)
     text = Text(function, frozen(parts))
@@ -89,7 +79,3 @@ def _by_method(function: Any, name: str) -> Callable[..., Any]:
 as_str, as_repr = _by_method(str, "__str__"), _by_method(repr, "__repr__")
 formatted = _by_method(format, "__format__")
 libraries.serves(ascii)(lambda value: render(ascii, value))
-
-
-def concatenate(*parts: str) -> str:
-    return "".join(parts)

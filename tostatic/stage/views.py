@@ -6,12 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from tostatic.errors import Refusal
-from tostatic.stage import arrays, symbols
+from tostatic.stage import arrays, steps, symbols
 from tostatic.stage.arrays import NDArray, Strides
 from tostatic.stage.state import now
 from tostatic.stage.values import Scalar
@@ -97,7 +96,7 @@ def strides_of(array: NDArray) -> Strides:
             strides = tuple(
                 0 if k is None else strides[k] * window.axes[k].step for k in window.order
             )
-        elif isinstance(window, Lens) and window.function is _reshaped:
+        elif isinstance(window, Lens) and window.function is steps.reshaped:
             view = _reshaped_dummy(shape, strides, window.sizes)
             strides = None if view is None else view.strides
         else:
@@ -109,8 +108,8 @@ def strides_of(array: NDArray) -> Strides:
 def is_c_ordered(array: NDArray) -> bool:
     """Whether NumPy surely gives C order to what it computes from this array."""
     strides = strides_of(array)
-    steps = [abs(stride) for stride, size in zip(strides or (), array.capacity) if size != 1]
-    return array.ndim < 2 or (strides is not None and steps == sorted(steps, reverse=True))
+    jumps = [abs(stride) for stride, size in zip(strides or (), array.capacity) if size != 1]
+    return array.ndim < 2 or (strides is not None and jumps == sorted(jumps, reverse=True))
 
 
 def _reshaped_dummy(shape: Any, strides: Any, new_shape: Any) -> Any:
@@ -120,16 +119,12 @@ def _reshaped_dummy(shape: Any, strides: Any, new_shape: Any) -> Any:
         return None
 
 
-def _reshaped(array: Any, shape: tuple[int, ...]) -> Any:
-    return array.reshape(shape)
-
-
 def _unreshaped(old: Any, new: Any) -> Any:
     return new.reshape(old.shape)
 
 
 def in_shape(array: NDArray, shape: tuple[int, ...]) -> NDArray:
-    return array.through(Lens(_reshaped, (shape,), _unreshaped, shape, array.dtype))
+    return array.through(Lens(steps.reshaped, (shape,), _unreshaped, shape, array.dtype))
 
 
 @_serves("reshape ravel", "reshape ravel")
@@ -167,10 +162,6 @@ def _view(function: Any, array: NDArray, *args: Any, **kwargs: Any) -> Any:
     return array.indexed([slice(None)] * array.ndim)
 
 
-def _part(array: Any, name: str) -> Any:
-    return getattr(array, name)
-
-
 _UNDO_PART = {
     "real": lambda old, new: jax.lax.complex(new, old.imag),
     "imag": lambda old, new: jax.lax.complex(old.real, new),
@@ -183,16 +174,7 @@ def _complex_part(function: Any, array: NDArray) -> Any:
     if array.dtype.kind != "c" or not array.is_fixed:
         return array if name == "real" and array.dtype.kind != "c" else NotImplemented
     dtype = np.zeros(0, array.dtype).real.dtype
-    return array.through(Lens(_part, (name,), _UNDO_PART[name], array.shape, dtype))
-
-
-def _read_only(array: Any, function: Any, args: Any, kwargs: Any) -> Any:
-    if isinstance(array, np.ndarray):
-        return function(array, *args, **dict(kwargs))
-    if function is sliding_window_view:
-        positions = np.arange(array.size).reshape(array.shape)
-        return array.ravel()[function(positions, *args, **dict(kwargs))]
-    return getattr(jnp, function.__name__)(array, *args, **dict(kwargs))
+    return array.through(Lens(steps.complex_part, (name,), _UNDO_PART[name], array.shape, dtype))
 
 
 @_serves("diagonal diag broadcast_to", "diagonal")
@@ -207,7 +189,7 @@ def _seen_only(function: Any, array: NDArray, *args: Any, **kwargs: Any) -> Any:
         raise Refusal(f"`{function.__name__}` with these options", "Leave them out.")
     shape = now.flow.attempt(function, np.empty(array.shape, "V0"), *args, **kwargs).shape
     arguments = function, _frozen(args), _frozen(list(kwargs.items()))
-    return array.through(Lens(_read_only, arguments, None, shape, array.dtype), writeable=False)
+    return array.through(Lens(steps.view_by, arguments, None, shape, array.dtype), writeable=False)
 
 
 RULES[sliding_window_view] = _seen_only
