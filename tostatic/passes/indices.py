@@ -2,55 +2,24 @@
 
 from __future__ import annotations
 
-import dataclasses
-
-import numpy as np
-
 from tostatic.ir.program import Atom, Op, Program
+from tostatic.passes.linear import Forms
 from tostatic.passes.ranges import find_ranges
-from tostatic.passes.rewriting import kind, number
-
-
-@dataclasses.dataclass(frozen=True)
-class Linear:
-    """A constant plus multiples of variables."""
-
-    terms: dict[Atom, int]
-    offset: int = 0
-
-    def plus(self, other: Linear, factor: int) -> Linear:
-        terms = {x: self.terms.get(x, 0) + factor * n for x, n in other.terms.items()}
-        terms = {x: n for x, n in (self.terms | terms).items() if n}
-        return Linear(terms, self.offset + factor * other.offset)
+from tostatic.passes.rewriting import number
 
 
 def starts(access: Op) -> list[Atom]:
     return access.inputs[1 + (access.name == "set") :]
 
 
-class Indices:
+class Indices(Forms):
+    """Its forms may wrap around, as the indices do."""
+
     def __init__(self, program: Program) -> None:
+        super().__init__()
         self.ranges = find_ranges(program)
-        self.forms: dict[Atom, Linear] = {}
         for op in program.body.walk():
             self.learn(op)
-
-    def form(self, atom: Atom) -> Linear:
-        value = number(atom)
-        return Linear({}, value) if type(value) is int else self.forms.get(atom, Linear({atom: 1}))
-
-    def learn(self, op: Op) -> None:
-        name = kind(op)
-        if name not in ("add", "sub", "mul") or op.outputs[0].type.shape:
-            return
-        a, b = map(self.form, op.inputs)
-        if op.outputs[0].type.dtype != np.int64 or len(a.terms) + len(b.terms) > 8:
-            return
-        if name != "mul":
-            self.forms[op.outputs[0]] = a.plus(b, 1 if name == "add" else -1)
-        elif not (a.terms and b.terms):
-            a, b = (a, b) if a.terms else (b, a)
-            self.forms[op.outputs[0]] = Linear({}).plus(a, b.offset)
 
     def is_inside(self, access: Op, axis: int) -> bool:
         """An access that runs for nothing may lie outside. XLA then moves it, onto another."""

@@ -46,10 +46,11 @@ def meet(a: Range, b: Range) -> Range:
     return max(a[0], b[0]), min(a[1], b[1])
 
 
-def widen(old: Range, new: Range, limit: Range) -> Range:
-    """An end that has moved goes all the way, or to -1, where searches that go down stop."""
+def widen(old: Range, new: Range, limit: Range, stop: int) -> Range:
+    """An end that has moved goes all the way, or to where searches stop: at -1, or at `stop`."""
     low = old[0] if new[0] >= old[0] else max(limit[0], -1) if new[0] >= -1 else limit[0]
-    return low, old[1] if new[1] <= old[1] else limit[1]
+    high = old[1] if new[1] <= old[1] else min(limit[1], stop) if new[1] <= stop else limit[1]
+    return low, high
 
 
 def unless_wrapped(range: Range, atom: Atom) -> Range:

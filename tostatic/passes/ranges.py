@@ -7,6 +7,7 @@ one has failed, nothing that is computed later reaches the caller.
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator
 
 import numpy as np
@@ -15,6 +16,7 @@ from tostatic.ir.ops import LOOPS
 from tostatic.ir.program import Atom, Block, Op, Program, Var
 from tostatic.passes import intervals
 from tostatic.passes.intervals import Range, hull, meet, whole
+from tostatic.passes.linear import Forms, Linear
 from tostatic.passes.rewriting import FALSE, TRUE, Renaming, each_block, kind, number, rename, slots
 
 _MOST_TRIPS = 2**56  # Two years, at a nanosecond each. So a counter cannot overflow.
@@ -34,11 +36,16 @@ def find_ranges(program: Program) -> dict[Atom, Range]:
     return _Analysis(program, trusts_checks=False).defined
 
 
-class _Analysis:
-    """`is_sure` is false while the ranges of some loop's parameters are only a guess."""
+class _Analysis(Forms):
+    """`is_sure` is false while the ranges of some loop's parameters are only a guess.
+
+    Only what cannot wrap around has a linear form.
+    """
 
     def __init__(self, program: Program, trusts_checks: bool) -> None:
+        super().__init__()
         self.trusts_checks = trusts_checks
+        self.spare: dict[Atom, Linear] = {}  # for each counter, the trips that follow this one
         self.definers: dict[Atom, Op] = {x: op for op in program.body.walk() for x in op.outputs}
         self.defined: dict[Atom, Range] = {}  # what holds wherever a variable can be read
         self.passed: set[Op] = set()
@@ -100,15 +107,37 @@ class _Analysis:
 
     def leaf(self, op: Op, is_sure: bool) -> None:
         ranges = [*map(self.of, op.inputs)]
+        if kind(op) in ("lt", "le", "gt", "ge") and op.inputs[0].type.dtype == np.int64:
+            gap = meet(
+                self.bounds(self.form(op.inputs[0]).plus(self.form(op.inputs[1]), -1)),
+                (ranges[0][0] - ranges[1][1], ranges[0][1] - ranges[1][0]),
+            )
+            ranges = [gap, (0, 0)]
         if (result := intervals.forward(op, ranges)) is None:
             return
-        self.note(output := op.outputs[0], result)
+        self.forms.pop(output := op.outputs[0], None)
+        if result != whole(output):
+            self.learn(op)
+        if form := self.forms.get(output):
+            result = meet(result, self.bounds(form))
+        self.note(output, result)
         if not is_sure:
             return
         if output.type.dtype == np.bool_ and result[0] == result[1]:
             self.renamed[output] = TRUE if result[0] else FALSE
         elif (which := intervals.chosen(op, ranges)) is not None:
             self.renamed[output] = self.renamed.get(op.inputs[which], op.inputs[which])
+
+    def bounds(self, form: Linear) -> Range:
+        return -self.most(Linear({}).plus(form, -1)), self.most(form)
+
+    def most(self, form: Linear) -> int:
+        """Bounding a counter by its count shows that `start + i < stop`, whatever `start` is."""
+        most = form.offset + sum(n * self.of(x)[n > 0] for x, n in form.terms.items())
+        for counter in reversed(self.spare):
+            if (n := form.terms.get(counter, 0)) > 0:
+                return min(most, self.most(form.plus(self.spare[counter], n)))
+        return most
 
     def branch(self, op: Op, is_sure: bool) -> None:
         ends = []
@@ -126,6 +155,12 @@ class _Analysis:
         limits = [self.drift(*slot[:3], trips) for slot in slots(op)]
         with self.given(initial[0]):
             first = [*map(self.of, initial)]
+        stop = max(high for _, high in first)
+        if op.name == "for":
+            count, source = op.inputs[0], self.definers.get(op.inputs[0])
+            if source and kind(source) == "max" and number(source.inputs[1]) == 0:
+                count = source.inputs[0]
+            self.spare[body.params[0]] = self.form(count).plus(Linear({body.params[0]: 1}, 1), -1)
 
         def trip(ranges: list[Range], is_sure: bool) -> tuple[list[Range], list[Range]]:
             """The ranges as any trip starts, and as one ends."""
@@ -144,12 +179,14 @@ class _Analysis:
         if self.searches < _DEEPEST_SEARCH and any(map(intervals.is_tracked, params[1:])):
             self.searches += 1
             ranges, found = first, trip(first, False)[0]
-            while (wider := [*map(intervals.widen, ranges, found, limits)]) != ranges:
+            widen = functools.partial(intervals.widen, stop=stop)
+            while (wider := [*map(widen, ranges, found, limits)]) != ranges:
                 ranges, found = wider, trip(wider, False)[0]
             ranges = found
             self.searches -= 1
         for output, start, end in zip(op.outputs, initial, trip(ranges, is_sure)[1]):
             self.note(output, hull(self.of(start), end))
+        self.spare.pop(body.params[0], None)
 
     def drift(self, param: Var, first: Atom, last: Atom, trips: int) -> Range:
         """How far a counter can get before the last trip."""

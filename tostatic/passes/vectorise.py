@@ -20,7 +20,8 @@ from jax import lax
 from tostatic.ir.ops import INT
 from tostatic.ir.program import Atom, Block, Const, Op, Program, Type, Var
 from tostatic.passes import rewriting
-from tostatic.passes.indices import Indices, Linear, starts
+from tostatic.passes.indices import Indices, starts
+from tostatic.passes.linear import Linear
 from tostatic.passes.rewriting import Renaming, Writer, integer, kind, number, size, slots
 
 _FEWEST_LANES, _MOST_ELEMENTS = 16, 2**21
