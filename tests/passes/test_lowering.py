@@ -60,6 +60,22 @@ def updates_in_a_costly_arm(x):
     return a
 
 
+def sweeps_two_arrays(x):
+    a, b = x + 1, x.copy()
+    for i in range(1, 1000, 2):
+        for j in (i - 1, i):
+            a[j] = max(a[j - 1], b[j])
+            b[j] -= min(a[j], b[j - 1])
+    return a, b
+
+
+def reads_one_element_twice(x):
+    a = x.copy()
+    for i in range(1, 1000):
+        a[i] = min(a[i - 1], a[i], a[i // 2]) + 1
+    return a
+
+
 def swaps_in_jax(x):
     for i in range(999):
         if x[i] > x[i + 1]:
@@ -90,6 +106,8 @@ def copies_in_loops(text):
         rotates_until_it_returns,
         keeps_a_read_across_an_inner_loop,
         updates_in_a_costly_arm,
+        sweeps_two_arrays,
+        reads_one_element_twice,
     ],
 )
 def test_no_loop_copies_its_array(f):
@@ -106,6 +124,36 @@ def test_without_the_passes_a_swap_does_copy(monkeypatch):
     monkeypatch.setenv("TOSTATIC_PASSES", "off")
     monkeypatch.setattr("tostatic.lower.in_place.fences", lambda block: {})
     assert copies_in_loops(compiled_text(swaps, X))
+
+
+@pytest.mark.parametrize("f", [swaps, keeps_a_read_across_an_inner_loop, reads_one_element_twice])
+def test_an_innermost_loop_copies_not_even_a_scalar(f):
+    """One copy would keep all of its scalars in memory."""
+    text = compiled_text(f, X)
+    innermost = re.search(r"body=(%[\w.-]+)", text)[1]
+    assert " copy(" not in re.search(rf"^{innermost} \(.*?^}}", text, re.S | re.M)[0]
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "float16", "float64", "complex64"])
+def test_scalars_that_trade_places(dtype):
+    def f(x, n):
+        a, b, c, d = x[0], x[1], x[2], x[3]
+        for i in range(n):
+            a, b, c, d = b, a, d, x[i % 4] * c
+            x[i % 5] = a
+        return a, b, c, d
+
+    for n in (-1, 0, 1, 2, 7):
+        agrees(f, np.array([1, 0, 2, 1, 3]).astype(dtype), np.int64(n))
+
+
+def test_a_scalar_that_takes_the_old_value_of_another():
+    def gcd(x, y):
+        while y:
+            x, y = y, x % y
+        return x
+
+    agrees(gcd, np.int64(1071), np.int64(462))
 
 
 def sorts(x):

@@ -97,6 +97,40 @@ def test_a_condition_that_is_one_too_weak_proves_nothing():
     assert around(use_ranges, f, X)[1] == "get while(if(check get)())"
 
 
+@pytest.mark.parametrize(("end", "checks"), [(20, 0), (21, 1)])
+def test_a_counter_stays_below_its_stop_wherever_it_starts(end, checks):
+    def f(x):
+        for i in range(20):
+            for j in range(i + 1, end):
+                x[i] -= x[j]
+
+    assert around(use_ranges, f, X)[1].count("check") == checks
+
+
+@pytest.mark.parametrize("start", [-21, -3, 5, 2**63 - 1])
+def test_a_start_that_could_wrap_proves_nothing(start):
+    def f(x, start):
+        for j in range(start, 20):
+            x[j] += 1
+
+    agrees(f, X, np.int64(start))
+
+
+@pytest.mark.parametrize(("end", "is_checked"), [(20, False), (21, True)])
+def test_a_bisection_stays_between_its_ends(end, is_checked):
+    def f(x):
+        low, high = 0, end
+        while low < high:
+            middle = (low + high) // 2
+            if x[middle] < 99:
+                low = middle + 1
+            else:
+                high = middle
+        return low
+
+    assert ("check" in around(use_ranges, f, X)[1]) == is_checked
+
+
 def test_a_large_step_can_overflow():
     def f(x):
         total = 0
@@ -260,17 +294,15 @@ def test_a_store_that_may_lie_outside_is_not_passed():
     assert around(delay_stores, f, X)[1] == "for(set get get set)"
 
 
-@pytest.mark.parametrize("trips", [-3, 0, 3, 4, 9])
-def test_a_small_loop_does_four_trips_at_once(trips):
+def test_only_a_short_loop_is_written_out():
     def f(y, n):
-        for i in range(n):
-            y = abs(y) * 2 - i
+        for _ in range(n):
+            for i in range(6):
+                y = abs(y) * 2 - i
         return y
 
-    assert around(unroll_loops, f, np.float64(1), np.int64(trips), shown=("for", "abs")) == (
-        "for(abs)",
-        "for(abs abs abs abs) for(abs)",
-    )
+    before, after = around(unroll_loops, f, np.float64(1), N, shown=("for", "abs"))
+    assert (before, after) == ("for(for(abs))", "for(abs abs abs abs abs abs)")
 
 
 def test_a_loop_over_arrays_is_not_unrolled():

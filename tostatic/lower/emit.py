@@ -18,7 +18,7 @@ from jax import lax
 from tostatic import sharding
 from tostatic.ir.ops import LOOPS
 from tostatic.ir.program import Atom, Block, Const, Op, Program
-from tostatic.lower import host, in_place, kernels, reversible
+from tostatic.lower import host, in_place, kernels, registers, reversible
 from tostatic.passes.rewriting import is_sharded, never_breaks, number
 
 CODE_BITS = 20
@@ -61,7 +61,7 @@ def evaluate(
     anchor = min((x for x in plain if x.size), key=lambda x: x.size, default=None)
     values = dict(zip(program.inputs, inputs))
     emitter = _Emitter(values, codes, is_final, has_fences, anchor, call)
-    state = _State(np.int64(0) if codes else None, wants_kernels=anchor is not None)
+    state = _State(np.int64(0) if codes else None)
     return emitter.block(program.body, state)
 
 
@@ -72,7 +72,7 @@ class _State:
     status: Any
     active: Any = True
     is_in_loop: bool = False
-    wants_kernels: bool = False
+    is_in_kernel: bool = False
     checks: tuple[tuple[Any, Any], ...] = ()  # conditions and statuses that wait to be combined
 
     @property
@@ -111,7 +111,7 @@ class _Emitter:
         for op, following in zip(ops, block.ops[1:]):
             if atoms := fences.get(op):
                 self.values[in_place.STATUS] = state.status
-                self.values.update(zip(atoms, in_place.fence_p.bind(*map(self.read, atoms))))
+                self.values.update(zip(atoms, in_place.fence(*map(self.read, atoms))))
                 state.status = self.values[in_place.STATUS]
             results = getattr(self, f"_{op.name}")(op, state)
             self.values.update(zip(op.outputs, results or ()))
@@ -174,8 +174,8 @@ class _Emitter:
         return results
 
     def _while(self, op: Op, state: _State) -> list[Any]:
-        if state.wants_kernels and kernels.fits_one_kernel(op):
-            inner = dataclasses.replace(state, wants_kernels=False)
+        if self.anchor is not None and not state.is_in_kernel and kernels.fits_one_kernel(op):
+            inner = dataclasses.replace(state, is_in_kernel=True)
             status, results = kernels.as_one_kernel(lambda: self._loop(op, inner), self.anchor)
         else:
             status, results = self._loop(op, state)
@@ -192,6 +192,7 @@ class _Emitter:
 
         # A loop of one trip stands for a branch, which passes its values on even after a failure.
         is_branch = number(body.ops[-1].inputs[0]) is False
+        in_registers = state.is_in_kernel and not (is_branch or any(x.blocks for x in body.ops))
 
         def state_with(status: Any) -> _State:
             status = status if can_fail else state.status
@@ -208,7 +209,8 @@ class _Emitter:
 
         def goes_on(carry: Any) -> Any:
             i, status, values = carry
-            going = (i < count) & (always or values[0]) if counted else values[0]
+            below: Any = registers.is_below if in_registers else jnp.less
+            going = below(i, count) & (always or values[0]) if counted else values[0]
             return going & (is_branch or state_with(status).sound) & state.active
 
         initial = self.exact(op.inputs[counted:], op.outputs)
@@ -219,7 +221,7 @@ class _Emitter:
             )
         else:
             run = lax.while_loop if self.is_final else reversible.while_loop
-            carry = run(goes_on, trip, carry)
+            carry = (registers.while_loop if in_registers else run)(goes_on, trip, carry)
         return carry[1], carry[2]
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 from jax.extend.core import Primitive
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import func
@@ -18,29 +19,40 @@ from tostatic.ir.ops import INT, LOOPS
 from tostatic.ir.program import Atom, Block, Op, Var
 from tostatic.passes.rewriting import is_numeric, is_update, reads, size
 
-fence_p = Primitive("fence")
-fence_p.multiple_results = True
-fence_p.def_impl(lambda *values: values)
-fence_p.def_abstract_eval(lambda *types: types)
 _SMALL = 8  # Copying this many elements costs no more than the fusion that a fence prevents.
 STATUS = Var(INT, "status")  # Stands for the status, which checks compute from what they read.
 
+after_p = Primitive("after")
+after_p.def_impl(lambda value, *others: value)
+after_p.def_abstract_eval(lambda type, *others: type)
 
-def _opaque_call(context: Any, *values: Any) -> Any:
+
+def after(value: Any, *others: Any) -> Any:
+    """`value`, once it and the others have been computed. It costs nothing in a kernel."""
+    return after_p.bind(value, *others)
+
+
+def fence(*values: Any) -> list[Any]:
+    """One call for each value, because a call that gave them all would store a tuple."""
+    token = after(np.True_, *values)
+    return [after(value, token) for value in values]
+
+
+def opaque_call(context: Any, *values: Any) -> Any:
     types, module = [value.type for value in values], context.module_context
     with ir.InsertionPoint(module.module.body):
-        identity: Any = func.FuncOp("fence", (types, types), visibility="private")  # type: ignore[call-arg]
+        identity: Any = func.FuncOp("after", (types, types[:1]), visibility="private")  # type: ignore[call-arg]
     module.symbol_table.insert(identity)
     with ir.InsertionPoint(identity.add_entry_block()):
-        func.ReturnOp(list(identity.arguments))
-    call = func.CallOp(types, ir.FlatSymbolRefAttr.get(identity.name.value), list(values))
+        func.ReturnOp([identity.arguments[0]])
+    call = func.CallOp(types[:1], ir.FlatSymbolRefAttr.get(identity.name.value), list(values))
     attributes: Any = {"inlineable": ir.StringAttr.get("false")}
     call.attributes["mhlo.frontend_attributes"] = ir.DictAttr.get(attributes)
     return call.results
 
 
-mlir.register_lowering(fence_p, lambda context, *values: values)
-mlir.register_lowering(fence_p, _opaque_call, platform="cpu")
+mlir.register_lowering(after_p, lambda context, value, *others: [value])
+mlir.register_lowering(after_p, opaque_call, platform="cpu")
 
 
 def fences(block: Block) -> dict[Op, list[Atom]]:
@@ -56,7 +68,7 @@ def fences(block: Block) -> dict[Op, list[Atom]]:
         )
         if pending := [x for x in pending if is_numeric(x) and x not in arrays]:
             found[op] = [*arrays, *pending]
-            sources.update(dict.fromkeys(found[op], frozenset()))
+            sources.update({x: sources[x].difference(arrays) for x in pending})
         read = frozenset(x for x in inputs[position] if size(x) > _SMALL and x not in arrays)
         read = read.union(*(sources.get(x, ()) for x in inputs[position]))
         sources.update({x: read for x in op.outputs if x in last_use and read})

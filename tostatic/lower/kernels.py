@@ -14,7 +14,7 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import jaxprs_in_params
 
 from tostatic.ir.program import Op, Var
-from tostatic.lower.in_place import fence_p
+from tostatic.lower.in_place import fence
 from tostatic.passes.rewriting import MOVES, QUICK, REDUCTIONS, SLOW, is_numeric, kind, size
 
 # From these sizes on, an op goes to a library or to several threads, which a kernel cannot do.
@@ -64,9 +64,9 @@ def as_one_kernel(run: Callable[[], Any], anchor: Any) -> Any:
     closed, outline = jax.make_jaxpr(run, return_shape=True)()
 
     def kernel(*inputs: Any) -> Any:
-        *consts, anchor = fence_p.bind(*inputs)
-        return fence_p.bind(*jax.core.eval_jaxpr(closed.jaxpr, consts), anchor)[:-1]
+        *consts, anchor = fence(*inputs)
+        return fence(*jax.core.eval_jaxpr(closed.jaxpr, consts), anchor)[:-1]
 
-    results = jax.jit(kernel)(*fence_p.bind(*closed.consts, anchor))
+    results = jax.jit(kernel)(*fence(*closed.consts, anchor))
     results = set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")
     return jax.tree.unflatten(jax.tree.structure(outline), results)

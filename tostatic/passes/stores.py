@@ -13,15 +13,14 @@ def delay_stores(program: Program) -> Program:
     """A read of what was just stored takes that value, and a store that is overwritten goes."""
     if any(op.name == "set" for op in program.body.walk()):
         indices = Indices(program)
-        renamed: Renaming = {}
         for block, depth in each_block(program.body):
             if depth:
-                _delay(block, indices, renamed)
-        rename(program.body.ops, renamed)
+                _delay(block, indices)
     return program
 
 
-def _delay(block: Block, indices: Indices, renamed: Renaming) -> None:
+def _delay(block: Block, indices: Indices) -> None:
+    renamed: Renaming = {}
     waiting: dict[Atom, Op] = {}
     ops: list[Op] = []
     for op in block.ops:
@@ -44,3 +43,4 @@ def _delay(block: Block, indices: Indices, renamed: Renaming) -> None:
         else:
             ops.append(op)
     block.ops = ops
+    rename(ops, renamed)
