@@ -46,8 +46,8 @@ def _store(states: State, slot: Any, state: State) -> State:
     return [_write(array, slot, value) for array, value in zip(states, state)]
 
 
-def _repeat(loop: While, count: Any, step: Callable[[Any, Any], Any], start: Any) -> Any:
-    return loop(lambda c: c[0] < count, lambda c: (c[0] + 1, step(*c)), (_ZERO, start))[1]
+def _repeat(loop: While, count: Any, step: Callable[[Any], Any], start: Any) -> Any:
+    return loop(lambda c: c[0] < count, lambda c: (c[0] + 1, step(c[1])), (_ZERO, start))[1]
 
 
 def sweep(
@@ -102,43 +102,22 @@ def unwind(
     last = len(record.times) - 1
     times, slots = lax.sort_key_val(record.times, lax.iota(np.int32, last + 1))
 
-    def stretch(carry: Any) -> Any:
+    def reverse_one(carry: Any) -> Any:
         end, level, times, states, total = carry
 
-        def too_long(carry: Any) -> Any:
-            return end - carry[0] > last - carry[1] + 1
-
-        def split(carry: Any) -> Any:
+        def advance(carry: Any) -> Any:
             time, level, x, times, states = carry
             stride = _binomial_stride(end - time, last - level)
-            time, level, x = (
-                time + stride,
-                level + 1,
-                _repeat(loop, stride, lambda _, x: step(x), x),
-            )
-            return (
-                time,
-                level,
-                x,
-                _write(times, level, time),
-                _store(states, _read(slots, level), x),
-            )
+            x = _repeat(loop, stride, step, x)
+            time, level = time + stride, level + 1
+            times, states = _write(times, level, time), _store(states, _read(slots, level), x)
+            return time, level, x, times, states
 
-        def load(states: State, level: Any) -> State:
-            return [_read(array, _read(slots, level)) for array in states]
-
-        start = _read(times, level), level, load(states, level), times, states
-        time, level, x, times, states = loop(too_long, split, start)
-
-        def fill(i: Any, carry: Any) -> Any:
-            x = step(carry[0])
-            return x, _store(carry[1], _read(slots, level + 1 + i), x)
-
-        span = end - time
-        _, states = _repeat(loop, span - 1, fill, (x, states))
-        top = level + span - 1
-        total = _repeat(loop, span, lambda i, total: pull(load(states, top - i), total), total)
-        return time, level - 1, times, states, total
+        x = [_read(array, _read(slots, level)) for array in states]
+        start = _read(times, level), level, x, times, states
+        time, level, x, times, states = loop(lambda c: c[0] < end - 1, advance, start)
+        return time, level - 1, times, states, pull(x, total)
 
     level = jnp.sum(times < record.trips, dtype=np.int32) - 1
-    return loop(lambda c: c[0] > 0, stretch, (record.trips, level, times, record.states, total))[-1]
+    start = record.trips, level, times, record.states, total
+    return loop(lambda c: c[0] > 0, reverse_one, start)[-1]
