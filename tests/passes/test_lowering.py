@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -118,6 +119,37 @@ def test_no_loop_copies_its_array(f):
 def test_nor_does_one_in_jax_numpy():
     assert not copies_in_loops(compiled_text(swaps_in_jax, jnp.asarray(X)))
     np.testing.assert_array_equal(to_static(swaps_in_jax)(jnp.asarray(X)), swaps(X))
+
+
+def test_nor_does_one_beneath_the_callers_jit():
+    f, x = to_static(rotates_until_it_returns, arrays="numpy"), jnp.asarray(X)
+    assert not copies_in_loops(jax.jit(f).lower(x).compile().as_text())
+    np.testing.assert_array_equal(jax.jit(f)(x), rotates_until_it_returns(X))
+
+
+def test_a_jit_that_is_differentiated_later_keeps_its_branches():
+    def f(x):
+        for i in range(20):
+            if x[i] > 0:
+                x = x.at[i].set(jnp.sqrt(x[i]))
+        return x.sum()
+
+    jitted, x = jax.jit(to_static(f)), jnp.arange(20.0) - 4
+    np.testing.assert_allclose(jitted(x), f(x), rtol=1e-6)
+    np.testing.assert_allclose(jax.grad(jitted)(x), jax.grad(f)(x), rtol=1e-6)
+
+
+@pytest.mark.parametrize(("position", "message"), [(4, "size 4"), (3, "size 3")])
+def test_beneath_jit_the_check_that_failed_is_the_one_raised(position, message):
+    @to_static(arrays="numpy")
+    def f(a, b, p):
+        total = a[0]
+        for i in range(3):
+            total += a[p[i]] + b[p[i]]
+        return total
+
+    with pytest.raises(Exception, match=f"index {position} is out of bounds .* {message}"):
+        jax.jit(f)(jnp.ones(4), jnp.ones(3), jnp.array([0, 1, position])).block_until_ready()
 
 
 def test_without_the_passes_a_swap_does_copy(monkeypatch):

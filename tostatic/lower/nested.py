@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from tostatic.checks import check_p
 from tostatic.ir.program import Op, Program
 from tostatic.lower import emit, wide
+from tostatic.passes.pipeline import finalise
 
 
 def raise_by_checks(status: Any, failures: Sequence[Op]) -> None:
@@ -24,12 +26,25 @@ def evaluate(program: Program, inputs: Sequence[Any], call: Any = None) -> tuple
     """The number and the detail of the failure, as 32-bit values, and the results."""
 
     def run(*inputs: Any) -> Any:
-        status, results = emit.evaluate(program, inputs, False, call)
-        if status is None:
+        return _narrowed(*emit.evaluate(program, inputs, False, call))
+
+    def run_final(*inputs: Any) -> Any:
+        final = finalise(program, has_kernels=False)
+        status, results = _narrowed(*emit.evaluate(final, inputs, True))
+        if not (failures := [id(op.attrs["failure"]) for op in emit.failures_of(program)]):
             return None, results
-        parts = status & (2**emit.CODE_BITS - 1), status >> emit.CODE_BITS
-        return [jax.numpy.asarray(part).astype(np.int32) for part in parts], results
+        # The passes drop, copy and move checks, which changes their numbers.
+        codes = [failures.index(id(op.attrs["failure"])) + 1 for op in emit.failures_of(final)]
+        code, detail = status or [np.int32(0)] * 2
+        return [jnp.array([0, *codes], np.int32)[code], detail], results
 
     if jax.enable_x64.value or not emit.has_64_bits(program):
         return run(*inputs)
-    return wide.call_with_x64(run, *inputs)
+    return wide.call_with_x64(run, *inputs, direct=None if call else run_final)
+
+
+def _narrowed(status: Any, results: list[Any]) -> tuple[Any, list[Any]]:
+    if status is None:
+        return None, results
+    parts = status & (2**emit.CODE_BITS - 1), status >> emit.CODE_BITS
+    return [jnp.asarray(part).astype(np.int32) for part in parts], results

@@ -18,47 +18,64 @@ from tostatic import jax_internals
 from tostatic.lower import linear_map
 from tostatic.lower.jaxpr_edits import forward_pass, pick, put, repeatable, trace
 
+Function = Callable[..., Any]
 _NARROWED = (jnp.int32, jnp.uint32, jnp.float32, jnp.complex64)
 
 wide_p = Primitive("with_x64")
 wide_p.multiple_results = True
 
 
-def call_with_x64(function: Callable[..., Any], *args: Any) -> Any:
-    """`function(*args)` with x64 on. It may close over tracers, and return any nest of arrays."""
+def call_with_x64(function: Function, *args: Any, direct: Function | None = None) -> Any:
+    """`function(*args)` with x64 on. It may close over tracers, and return any nest of arrays.
+
+    direct: a faster equal, which is lowered instead for one device, unless a rule has applied.
+    """
+    given = [isinstance(x, jax.core.Tracer) for x in args]
+    constants = put(args, given, [None] * len(args))
     with jax.enable_x64(True):
-        closed, shapes = jax.make_jaxpr(lambda: function(*args), return_shape=True)()
+        closed, shapes = jax.make_jaxpr(
+            lambda *xs: function(*put(constants, given, xs)), return_shape=True
+        )(*pick(args, given))
         # Only tracers become operands: the caller's trace would narrow a 64-bit constant.
         traced = [isinstance(value, jax.core.Tracer) for value in closed.consts]
 
     def run(*operands: Any) -> Any:
-        return jax.core.eval_jaxpr(closed.jaxpr, put(closed.consts, traced, operands))
+        consts = put(closed.consts, traced, operands[sum(given) :])
+        return jax.core.eval_jaxpr(closed.jaxpr, consts, *operands[: sum(given)])
+
+    def run_direct(*operands: Any) -> Any:
+        return jax.tree.leaves((direct or function)(*put(constants, given, operands)))
 
     # Under an eager `grad`, a 32-bit tracer may stand for a Python float or a 64-bit NumPy array
     # that is yet to be narrowed. Any operation under the caller's own setting does that.
-    operands = [jnp.copy(x) if x.dtype in _NARROWED else x for x in pick(closed.consts, traced)]
+    operands = pick([*args, *closed.consts], given + traced)
+    operands = [jnp.copy(x) if x.dtype in _NARROWED else x for x in operands]
     with jax.enable_x64(True):
-        results = wide_p.bind(*operands, jaxpr=trace(run, [jax.typeof(x) for x in operands]))
+        jaxpr = trace(run, [jax.typeof(x) for x in operands])
+        is_direct = direct and not jaxpr.effects and not any(traced)
+        results = wide_p.bind(*operands, jaxpr=jaxpr, direct=run_direct if is_direct else None)
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
 @wide_p.def_impl
-def _run(*args: Any, jaxpr: ClosedJaxpr) -> list[Any]:
+def _run(*args: Any, jaxpr: ClosedJaxpr, **_: Any) -> list[Any]:
     with jax.enable_x64(True):
         return jaxpr_as_fun(jaxpr)(*args)
 
 
 @wide_p.def_effectful_abstract_eval
-def _abstract(*types: Any, jaxpr: ClosedJaxpr) -> tuple[list[Any], Any]:
+def _abstract(*types: Any, jaxpr: ClosedJaxpr, **_: Any) -> tuple[list[Any], Any]:
     return jaxpr.out_avals, jaxpr.effects
 
 
-def _lower(context: Any, *args: Any, jaxpr: ClosedJaxpr) -> Any:
+def _lower(context: Any, *args: Any, jaxpr: ClosedJaxpr, direct: Function | None = None) -> Any:
+    is_alone = getattr(context.module_context.axis_context, "num_devices", None) == 1
     with jax.enable_x64(True):
-        return mlir.lower_fun(jaxpr_as_fun(jaxpr))(context, *args)
+        function = direct if direct and is_alone else jaxpr_as_fun(jaxpr)
+        return mlir.lower_fun(function)(context, *args)
 
 
-def _jvp(args: Any, tangents: Any, *, jaxpr: ClosedJaxpr) -> tuple[list[Any], list[Any]]:
+def _jvp(args: Any, tangents: Any, *, jaxpr: ClosedJaxpr, **_: Any) -> tuple[list[Any], list[Any]]:
     """The derivative runs the function again, so no 64-bit residual is left to the caller."""
     with jax.enable_x64(True):
         active = [not linear_map.is_zero(tangent) for tangent in tangents]
@@ -71,7 +88,9 @@ def _jvp(args: Any, tangents: Any, *, jaxpr: ClosedJaxpr) -> tuple[list[Any], li
         return results, put(zeros, moving, linear(*args, *pick(tangents, active)))
 
 
-def _batched(axis: Any, args: Any, axes: Any, *, jaxpr: ClosedJaxpr) -> tuple[list[Any], list[Any]]:
+def _batched(
+    axis: Any, args: Any, axes: Any, *, jaxpr: ClosedJaxpr, **_: Any
+) -> tuple[list[Any], list[Any]]:
     with jax.enable_x64(True):
         args = [jnp.moveaxis(x, at, 0) if at else x for x, at in zip(args, axes)]
         batched, unforced = [at is not None for at in axes], [False] * len(jaxpr.out_avals)

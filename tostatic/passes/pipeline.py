@@ -42,14 +42,28 @@ FINAL: list[Pass] = [
 
 def optimise(program: Program, is_final: bool) -> Program:
     """A new Program, ready for lowering. `TOSTATIC_PASSES` may be "off" or "verify"."""
-    mode = os.environ.get("TOSTATIC_PASSES", "").split(",")
-    program = copy_of(program)
-    steps = GENERAL + FINAL * (is_final and not is_sharded(program))
-    for step in REQUIRED if "off" in mode else steps:
+    program = _run(copy_of(program), REQUIRED if "off" in _mode() else GENERAL)
+    return finalise(program) if is_final else program
+
+
+def finalise(program: Program, has_kernels: bool = True) -> Program:
+    """A faster Program, from one that was optimised for transformations."""
+    if "off" in _mode() or is_sharded(program):
+        return program
+    # Outside a kernel, a loop over chunks costs more than the whole sum.
+    return _run(copy_of(program), [x for x in FINAL if has_kernels or x is not shorten_sums])
+
+
+def _mode() -> list[str]:
+    return os.environ.get("TOSTATIC_PASSES", "").split(",")
+
+
+def _run(program: Program, steps: list[Pass]) -> Program:
+    for step in steps:
         start = time.perf_counter()
         program = step(program)
         log.debug("%s: %s took %.3f s", program.name, step.__name__, time.perf_counter() - start)
-        if "verify" in mode:
+        if "verify" in _mode():
             verify(program)
     return program
 
