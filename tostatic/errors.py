@@ -30,11 +30,13 @@ class Refusal(BaseException):
     what: completes the sentence "cannot compile ...".
     advice: a way out, in whole sentences.
     culprit: the value that had to be a constant and was not, if there is one.
+    location: the user's line, for when none of the user's calls is running.
     """
 
-    def __init__(self, what: str, advice: str, culprit: Any = None) -> None:
+    def __init__(self, what: str, advice: str, culprit: Any = None, location: Any = None) -> None:
         super().__init__(what)
         self.what, self.advice, self.culprit = what, advice, culprit
         self.is_limit = False
         self.origin: Any = None  # Where the culprit became a run-time value.
+        self.location = location
         self.loops: list[Any] = []  # The loops that it has left, innermost first.

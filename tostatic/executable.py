@@ -13,6 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from tostatic import sharding
 from tostatic.errors import Refusal, RunError
 from tostatic.lower import emit, host
 from tostatic.passes.dead_code import drop_dead_code
@@ -53,7 +54,7 @@ class History:
                 location, results = self.results[self.position - 1]
                 if location != function.location:
                     raise RunError("a retry with more capacity took another path through the code")
-                return results
+                return function.fitted(results)
             results = function(Run(arrays, self.kept, self.streams))
         except BaseException as error:
             self.error = error
@@ -82,7 +83,8 @@ class Executable:
     def _jit(self) -> Any:
         def run(*inputs: Any) -> Any:
             call = inputs[-1] if self.calls_host else None
-            return emit.evaluate(self.final, inputs, True, call, for_cpu=self.for_cpu)
+            with sharding.mesh_of(inputs):
+                return emit.evaluate(self.final, inputs, True, call, for_cpu=self.for_cpu)
 
         run.__name__ = self.program.name
         return jax.jit(run)
@@ -158,21 +160,19 @@ class Executable:
                     f"a write to `{write.path}`, which shares memory with another array that "
                     "the function uses",
                     "Pass the whole array once and slice it inside, or pass a copy.",
+                    location=write.location,
                 )
 
     def _fail(self, op: Any, detail: int, run: Run, history: History | None) -> None:
         if op.name == "host_call":
             assert history and history.error
             self.write(run, self.values(run, op.attrs["function"].late))
-            raise history.error
+            raise _located(history.error, op.location)
         check = op.attrs["failure"]
         if isinstance(check.failure, Overflow):
             raise Outgrown(check.failure, detail)
         self.write(run, self.values(run, check.late))
-        error = check.failure.exception(detail)
-        if isinstance(error, RunError) and (where := check.location):
-            frame = f'File "{where.file}", line {where.line}, in {where.function}'
-            error = RunError(f"{error}\n  {frame}")
+        error = _located(check.failure.exception(detail), check.location)
         raise error.with_traceback(self.tracebacks[check.location]())
 
     def end(self, run: Run) -> Any:
@@ -200,3 +200,9 @@ class Executable:
                 list.extend(owner, value.data)
             elif value is not UNREAD:
                 storage.store(owner, write.key, value)
+
+
+def _located(error: BaseException, where: Any) -> BaseException:
+    if isinstance(error, RunError) and where:
+        error.args = (f'{error}\n  File "{where.file}", line {where.line}, in {where.function}',)
+    return error

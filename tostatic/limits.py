@@ -8,6 +8,7 @@ OPS = 200_000
 NESTING = 100
 UNROLLED_TRIPS = 2_000
 TYPE_CHANGES = 16
+STRINGS = 128
 PROGRAMS = 64
 GROWTH_BYTES = 2**32
 
@@ -22,7 +23,7 @@ _PROBLEMS = {
         "Write the recursion as a `while` loop, with a list for its stack if it needs one.",
     ),
     "UNROLLED_TRIPS": (
-        f"a loop that must be unrolled, and has more than {UNROLLED_TRIPS:,} trips",
+        f"a loop that must be unrolled, and has over {UNROLLED_TRIPS:,} trips or no end in sight",
         "Keep the shapes and types of its variables the same from trip to trip.",
     ),
     "TYPE_CHANGES": (

@@ -91,7 +91,7 @@ def _is_verbose() -> bool:
 
 
 def conversion_error(refusal: Refusal, function: Any) -> ConversionError:
-    calls = _calls(refusal) or _definition(function)
+    calls = _calls(refusal) or ([refusal.location] if refusal.location else _definition(function))
     last = {call[:3]: i for i, call in enumerate(calls)}  # A recursion shows each line once.
     shown = [_show(calls[i]) for i in sorted(last.values())]
     if (extra := len(shown) - _MOST_CALLS) > 0:

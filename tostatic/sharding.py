@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -43,3 +44,11 @@ def like(value: Any, type: Any) -> Any:
     if own.sharding.spec == type.sharding.spec:
         return value
     return jax.sharding.reshard(value, type.sharding)
+
+
+def mesh_of(arrays: Iterable[Any]) -> Any:
+    """A context in which new arrays can meet these, even if the caller has set no mesh."""
+    meshes = [mesh for x in arrays if (mesh := jax.typeof(x).sharding.mesh).explicit_axes]
+    if meshes and jax.sharding.get_abstract_mesh().empty:
+        return jax.sharding.use_abstract_mesh(meshes[0])
+    return contextlib.nullcontext()

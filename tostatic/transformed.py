@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -41,14 +41,12 @@ class Transformable:
         is_wide = any(str(var.type.dtype).endswith(("64", "128")) for var in program.inputs)
         self.run = jax.jit(run) if is_reused and (jax.enable_x64.value or not is_wide) else run
 
-    def __call__(self, inputs: Sequence[Any], kept: list[Any] | None = None) -> list[Any]:
-        """kept: the outside objects, if no Program around this one will call the host for it."""
-        if self.host_calls:
-            status, results = self._with_host(inputs, kept)
-        else:
-            status, results = self.run(*inputs)
-        nested.raise_by_checks(status, self.failures)
-        return results
+    def __call__(self, inputs: Sequence[Any], kept: list[Any] | None = None) -> tuple[Any, Any]:
+        """The status and the results.
+
+        kept: the outside objects, if no Program around this one will call the host for it.
+        """
+        return self._with_host(inputs, kept) if self.host_calls else self.run(*inputs)
 
     def _with_host(self, inputs: Sequence[Any], kept: list[Any] | None) -> Any:
         """Calls that come first and get no transformed value are made before all else.
@@ -115,8 +113,11 @@ def _require_supported(late_calls: list[Op]) -> None:
     )
 
 
-def run_nested(program: Program, inputs: Sequence[Any]) -> list[Any]:
-    return Transformable(program, is_reused=False)(inputs)
+def run_nested(program: Program, inputs: Sequence[Any], take: Callable[[Any], None]) -> None:
+    transformable = Transformable(program, is_reused=False)
+    status, results = transformable(inputs)
+    take(results)
+    nested.raise_by_checks(status, transformable.failures)
 
 
 def run_traced(executable: Executable, inputs: list[Any], kept: list[Any]) -> Any:
@@ -127,9 +128,12 @@ def run_traced(executable: Executable, inputs: list[Any], kept: list[Any]) -> An
                 f"a write to `{write.path}` beneath your own `jit`, `grad` or `vmap`, which would "
                 "lose it",
                 "Return the new value, or apply the transformation inside the compiled function.",
+                location=write.location,
             )
     executable.transformable = executable.transformable or Transformable(executable.program, True)
-    run = Run(executable.transformable([*inputs, *staged.captured], kept), kept)
+    status, results = executable.transformable([*inputs, *staged.captured], kept)
+    nested.raise_by_checks(status, executable.transformable.failures)
+    run = Run(results, kept)
     if not any(is_tracer(ending.flag(run)) for ending in staged.endings):
         return executable.end(run)
     returning = [ending for ending in staged.endings if not ending.failure]

@@ -89,18 +89,28 @@ def test_a_numpy_function_that_is_not_covered():
     assert to_static(advised)(X) == unknown(X)
 
 
-def test_a_run_time_key():
-    def f(x):
-        counts = {}
+def test_a_run_time_key_in_an_outside_dict():
+    def f(counts, x):
         counts[int(x[0])] = 1
 
-    def advised(x):
-        counts = np.zeros(5)
-        counts[int(x[0])] = 1
-        return counts
+    text = refusal(f, {}, X)
+    assert re.search(r"(?s)key.*counts\[int\(x\[0\]\)\] = 1.*use an array", text)
+    to_static(f)(counts := np.zeros(5), X)
+    assert counts[int(X[0])] == 1
 
-    assert re.search(r"(?s)key.*counts\[int\(x\[0\]\)\] = 1.*Use an array", refusal(f, X))
-    assert_compiles(advised, X)
+
+def test_a_refusal_after_the_end_names_the_return_or_the_write():
+    def returns(x):
+        x = x * 2
+        return iter(x)
+
+    def writes(a, b):
+        a += 1
+        return b.sum()
+
+    assert "return iter(x)" in refusal(returns, X)
+    whole = np.arange(4.0)
+    assert "a += 1" in refusal(writes, whole[:3], whole[1:])
 
 
 def test_recursion_on_a_run_time_value_shows_its_line_once():

@@ -2,6 +2,7 @@
 
 x: float64[6]. m: float64[3, 4]. k: int32[5]. n: np.int64. state: an object with `total`, `count`,
 `buffer` and `log`. Floats stay multiples of a quarter, so that rounding cannot change a branch.
+The sign of a zero follows XLA, so none is printed.
 """
 
 from hypothesis import strategies as st
@@ -27,8 +28,9 @@ def f(x, m, k, n, state):
     a, b, i, j = x[0], 1.5, n, 2
     y, row, small = x * 1, m[1], np.zeros(4, np.float32)
     items, flag, maybe = [0.5], False, None
+    seen, sums, words = set(), {}, []
 """
-RESULT = "return a, b, i, j, y, row, small, items, flag, maybe"
+RESULT = "return a, b, i, j, y, row, small, items, flag, maybe, seen, sums, words"
 
 # `F`, `I`, `B`, `V` and `R` in braces stand for a float, an int, a bool, a vector of six and one of
 # any length. `P` is an int that is a valid position in any of the arrays.
@@ -59,7 +61,7 @@ FORMS = {
         [
             "({F} < {F})", "({I} == {I})", "({I} >= {I})", "({B} and {B})", "({B} or {B})",
             "(not {B})", "({F} < {F} <= {F})", "({V} > {F}).any()", "({I} in (0, 2))",
-            "bool(items)", "all(v < {F} for v in row)", "(y is x)",
+            "bool(items)", "all(v < {F} for v in row)", "(y is x)", "({I} in seen)", "('up' in words)",
         ],
     ),
     "V": (
@@ -90,7 +92,9 @@ SIMPLE = [
     "small[{P}] = {F}", "small += row", "state.total += {F}", "state.count += 1",
     "state.buffer[{P}] = {F}", "state.buffer = {V} + 0", "state.log.append(float({F}))",
     "items.append({F})", "a = items.pop()", "items[0] = {F}", "items = [v for v in {R} if v > 0]",
-    "print('at', int({I}), float({F}) + 0.0)", "assert {B}, 'asserted'",
+    "print('at', int({I}), float({F}) or 0.0)", "assert {B}, 'asserted'",
+    "seen.add(int({I}))", "seen.discard({I})", "sums[int({I})] = sums.get(int({I}), 0.0) + {F}",
+    "words.append('up' if {B} else 'down')", "items[{I}:] = [{F}]",
 ]  # fmt: skip
 ERRORS = [
     "IndexError",

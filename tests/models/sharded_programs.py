@@ -51,6 +51,8 @@ def check(kind):
     by_shard = np.concatenate([accumulate(jnp.asarray(shard)) for shard in shards])
     with jax.set_mesh(mesh) if kind is AxisType.Explicit else contextlib.nullcontext():
         pairs = [(to_static(f)(x), f(x)) for f in (accumulate, descend, history)]
+        pairs.append((each(x), by_shard))
+    pairs.append((to_static(history)(x), history(x)))
     for got, want in [*pairs, (each(x), by_shard)]:
         np.testing.assert_allclose(got, want, rtol=1e-4)
         assert got.sharding.is_equivalent_to(x.sharding, 2), got.sharding

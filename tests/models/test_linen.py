@@ -157,6 +157,26 @@ class DrawsInAWhile(nn.Module):
         return x
 
 
+class DropsOnSomeSteps(nn.Module):
+    def setup(self):
+        self.dropout = nn.Dropout(0.5, deterministic=self.is_initializing())
+
+    def __call__(self, x):
+        while 0 < x.sum() < 80:
+            x = self.dropout(x) + 1 if x[0, 0] < 3 else x * 2
+        return self.dropout(x)
+
+
+@pytest.mark.parametrize("model", [DrawsInAWhile(), DropsOnSomeSteps()])
+def test_draws_that_differ_by_path_follow_linens_stream(model):
+    agree(apply, lambda: [(model, {}, scale * X) for scale in (0.1, -2.0, 20.0)])
+
+
+def test_a_new_instance_of_a_module_compiles_nothing():
+    variables, models = Gated().init(KEY, X), [Gated(), Gated()]
+    agree(apply, lambda: [(model, variables, X) for model in models])
+
+
 class NamesByPath(nn.Module):
     @nn.compact
     def __call__(self, x):
@@ -175,7 +195,6 @@ class SowsByPath(nn.Module):
 @pytest.mark.parametrize(
     ("model", "reason"),
     [
-        (DrawsInAWhile(), "random draw"),
         (NamesByPath(), "automatic name"),
         (SowsByPath(), "creates"),
     ],

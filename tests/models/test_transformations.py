@@ -90,6 +90,14 @@ def test_numpy_code_with_writes_is_differentiated_and_mapped():
     assert_same(got, [relax(row, 0.3) for row in fields])
 
 
+def test_numpy_code_is_differentiated_inside_compiled_code():
+    compiled, field = to_static(relax, arrays="numpy"), jnp.array([0, 3, 1, 4, 0.0])
+    value, slope = to_static(lambda x: (compiled(x, 0.3), jax.grad(compiled)(x, 0.3)))(field)
+    assert isinstance(value, jax.Array)
+    assert_same(value, relax(np.array(field), 0.3))
+    assert_same(slope, jax.grad(compiled)(field, 0.3))
+
+
 def test_a_loop_that_is_not_differentiated_is_a_plain_while():
     ours = jax.jit(to_static(newton)).lower(POINTS[0]).as_text()
     assert ours.count("stablehlo.while") == 1 and "dynamic_update_slice" not in ours

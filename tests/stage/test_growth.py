@@ -135,10 +135,10 @@ def test_an_exception_in_a_host_call_does_not_pass_a_handler_unnoticed():
     def guarded(x):
         try:
             return host_call(int, str(x[0]), result=InputSpec((), "int64"))
-        except ValueError:
-            return -1
+        except ValueError as error:
+            return len(error.args)
 
-    with pytest.raises(RunError, match="no compiled `try`") as raised:
+    with pytest.raises(RunError, match=r"(?s)no compiled `try`.*test_growth.py") as raised:
         to_static(guarded)(np.array([1.5]))
     assert isinstance(raised.value.__cause__, ValueError)
 

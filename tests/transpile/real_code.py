@@ -9,7 +9,7 @@ import warnings
 from types import CellType, FunctionType
 
 from tostatic.errors import Refusal
-from tostatic.transpile.convert import conversion, convert, is_generated, is_nested
+from tostatic.transpile.convert import conversion, convert, is_generated, is_nested, rewrite
 from tostatic.transpile.plain import Frame
 from tostatic.transpile.printing import rewritten_source
 
@@ -65,7 +65,7 @@ def check_printing(function):
     """The printed source must parse back to the very tree that was compiled."""
     with warnings.catch_warnings(action="ignore"):
         (printed,) = ast.parse(rewritten_source(function)).body
-        tree = conversion(function).tree
+        tree = rewrite(function)[1]
         printed.name = tree.name
         assert ast.unparse(printed) == ast.unparse(tree), function
 

@@ -58,6 +58,8 @@ NAMES: dict[str, Any] = {
     **_from(operator, "add mod mul getitem"),
     **_from(str, "format join strip lstrip rstrip ljust rjust center zfill upper lower", "str."),
     **_from(str, "title capitalize replace __add__ __mod__ __str__ __repr__ __format__", "str."),
+    # Containers.
+    **_from(steps, "looked_up table"),
     # Views.
     **_from(steps, "reshaped complex_part view_by"),
     **_from(np, "diag diagonal broadcast_to", "numpy."),

@@ -19,3 +19,8 @@ def is_handle(value: Any) -> bool:
     """Whether it is part of a library's call in progress, and so is never cloned."""
     adapter = linen()
     return adapter is not None and adapter.is_handle(value)
+
+
+def is_serial_number(kind: type) -> bool:
+    """Whether instances only tell one linen module from another."""
+    return (kind.__module__, kind.__name__) == ("flax.ids", "FlaxId")

@@ -25,18 +25,15 @@ from flax.core import scope as scopes
 from flax.linen.module import _global_interceptor_stack
 
 from tostatic.errors import Refusal
+from tostatic.interop import linen_streams
 from tostatic.stage import anatomy, callbacks, foreign, libraries
 from tostatic.stage.state import now
-from tostatic.stage.values import UNBOUND, Poison, Record, is_tracer
+from tostatic.stage.values import UNBOUND, Choice, Poison, Record, Scalar, is_tracer
 
 # Each gives the kind of state, the path to a dict that holds some of it, and that dict.
 Tables = Callable[[], Iterator[tuple[str, str, dict[Any, Any]]]]
 
 _UNKNOWN = {
-    "count": (
-        "a linen random draw, whose key depends on how many draws ran before it",
-        "Call `self.make_rng` before the branch or loop, and split that key inside.",
-    ),
     "number": (
         "a linen submodule, whose automatic name depends on a run-time branch or loop",
         "Make the submodule before the branch or loop, or give it a `name`.",
@@ -90,7 +87,9 @@ class Mirror:
             ours = theirs = now.flow.narrow(now.heap.read(self.owner, place))
             if ours is before:
                 continue
-            if isinstance(ours, Record) or (kind == "value" and _has_records(ours)):
+            if kind == "count" and isinstance(ours, (Scalar, Choice)):
+                theirs = _as_count(ours)
+            elif isinstance(ours, Record) or (kind == "value" and _has_records(ours)):
                 theirs = Poison(*_UNKNOWN[kind])
                 if kind == "value":  # Even whether it exists can be asked for.
                     raise theirs.refusal()
@@ -105,6 +104,10 @@ def _settled(kind: str, held: Any) -> Any:
     if kind == "count" and type(held) is int and held == 0:
         return UNBOUND
     return frozenset(held) if kind == "name" and type(held) is set else held
+
+
+def _as_count(value: Any) -> Any:
+    return now.flow.split(value, lambda count: 0 if count is UNBOUND else count)
 
 
 def _as_linen_has_it(value: Any) -> Any:
@@ -158,9 +161,8 @@ def follow(handle: Any) -> Mirror | None:
     scope = handle if isinstance(handle, scopes.Scope) else handle.scope
     if scope is None:
         return None
-    if isinstance(handle, linen.Module) and (
-        handle._state.in_compact_method or handle._state.in_setup
-    ):
+    state = handle._state if isinstance(handle, linen.Module) else None
+    if state and (state.in_compact_method or state.in_setup):
         _mirror(handle, _tables_of_module, handle)
     return _mirror(scope.root._variables, _tables_of_root, scope.root)
 
@@ -198,6 +200,8 @@ def _intercept(proceed: Any, args: Any, kwargs: Any, context: Any) -> Any:
     if not now.active:
         return proceed(*args, **kwargs)
     _require_no_interceptors()
+    if module.scope is not None:
+        module.scope.make_rng = functools.partial(linen_streams.make_rng, module.scope)
     if libraries.is_library(method) or libraries.is_ours(method) or _is_jitted():
         return proceed(*args, **kwargs)
     kind, guards = type(module), now.outside.guards

@@ -26,3 +26,12 @@ def is_jitted(kind: type) -> bool:
 def is_list_lookup(function: Any) -> bool:
     is_helper = getattr(function, "__module__", None) == "flax.nnx.helpers"
     return is_helper and getattr(function, "__qualname__", None) == "List.__getitem__"
+
+
+def is_module(value: Any) -> bool:
+    return any(base.__module__ == "flax.nnx.pytreelib" for base in type(value).__mro__)
+
+
+def is_static(owner: Any, name: Any) -> bool:
+    """Whether NNX takes this attribute for part of a module's structure, and not for an array."""
+    return is_module(owner) and not vars(owner).get("_pytree__nodes", {}).get(name)

@@ -12,7 +12,6 @@ import numpy as np
 
 from tostatic.errors import Refusal
 from tostatic.numpy import arrangement, linalg, lookup, numerics, reductions, scipy_rules
-from tostatic.numpy.casts import cast_for_store
 from tostatic.numpy.kernels import KERNELS
 from tostatic.numpy.nests import operands
 from tostatic.numpy.operand import Operand, Outcome
@@ -22,7 +21,7 @@ from tostatic.numpy.selections import SELECTIONS
 from tostatic.numpy.ufuncs import call_power, call_ufunc
 from tostatic.sizes.padded import Padded
 
-__all__ = ["IMPURE", "apply", "cast_for_store", "name_of", "supports"]
+__all__ = ["IMPURE", "SELECTIONS", "apply", "name_of", "supports"]
 
 
 def _named(owner: Any, names: str) -> list[Any]:

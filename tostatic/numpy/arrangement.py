@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from tostatic.numpy.casts import DTYPES, as_array, as_stored, cast, dtype_of
-from tostatic.numpy.nests import map_leaves
+from tostatic.numpy.nests import leaves, map_leaves
 from tostatic.numpy.operand import Operand
 from tostatic.numpy.rules import AnySize, Rule, Unsupported
 
@@ -58,7 +58,7 @@ def _full_like(a: Array, fill_value: Array, shape: Any = None) -> Array:
 
 
 def _block(arrays: Any) -> Array:
-    dtype = dtype_of(arrays)
+    dtype = np.result_type(*map(dtype_of, leaves(arrays)))
     return jnp.block(map_leaves(lambda x: as_array(x, dtype), arrays))
 
 

@@ -98,7 +98,7 @@ def _entries(index: tuple[Any, ...], library: Library) -> list[Any]:
     entries = []
     for entry in index:
         if not (entry is None or entry is Ellipsis or isinstance(entry, slice)):
-            entry = _as_array(entry)
+            entry = as_index_array(entry)
             if entry.dtype.kind not in "biu":
                 error = IndexError if library == "numpy" else TypeError
                 raise ProgramError(error("arrays used as indices must be of integer or bool type"))
@@ -108,14 +108,14 @@ def _entries(index: tuple[Any, ...], library: Library) -> list[Any]:
     return entries
 
 
-def _as_array(entry: Any) -> Any:
+def as_index_array(entry: Any) -> Any:
     if isinstance(entry, Operand):
         return entry.data
     if isinstance(entry, (jax.Array, Padded, np.ndarray)):
         return entry
     if not isinstance(entry, (list, tuple, range)):
         return np.asarray(entry)
-    items = [_as_array(item) for item in entry]
+    items = [as_index_array(item) for item in entry]
     if any(isinstance(item, Padded) for item in items):
         raise Refusal(
             "an index that is a list of arrays whose sizes are known only at run time",

@@ -6,6 +6,7 @@ import math
 from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -13,9 +14,14 @@ from jax.scipy.linalg import lu_solve
 from numpy.linalg import LinAlgError
 
 from tostatic.numpy.casts import as_array, cast, dtype_of
+from tostatic.numpy.operand import Operand
+from tostatic.numpy.probe import probe
 from tostatic.numpy.reductions import reduce
 from tostatic.numpy.rules import AnySize, Rule, Unsupported, check_all
 from tostatic.sizes.padded import Padded
+
+# Whether this NumPy gives real arrays for real eigenvalues.
+_REAL_EIG = np.linalg.eigvals(np.eye(1)).dtype.kind != "c"
 
 
 def _exact(product: Any) -> Any:
@@ -70,13 +76,26 @@ def _eigh(a: Array, UPLO: str = "L") -> tuple[Array, Array]:
 
 
 def _eig(function: Any, a: Array) -> Any:
-    if a.dtype.kind != "c" and np.linalg.eigvals(np.eye(1)).dtype.kind != "c":
-        raise Unsupported(
-            "of a real matrix, whose values decide whether the result is complex "
-            "(`eigh`, or a complex matrix, compiles)"
-        )
+    if a.dtype.kind != "c" and _REAL_EIG:
+        raise Unsupported("of a real matrix that is given as a list or by keyword")
     check_all(jnp.isfinite(a), LinAlgError, "Array must not contain infs or NaNs")
     return function(double(a))
+
+
+def may_be_complex(function: Any, args: Any, kwargs: Any) -> bool:
+    """Whether this call gives real arrays if the eigenvalues are real, and else complex ones."""
+    if function not in (np.linalg.eig, np.linalg.eigvals) or kwargs or len(args) != 1:
+        return False
+    data = args[0].data if isinstance(args[0], Operand) else None
+    return _REAL_EIG and isinstance(data, Array) and data.dtype.kind != "c"
+
+
+def complex_eig(function: Any, a: Any) -> Any:
+    model = probe(function, (a,), {}).result
+    dtype = np.result_type(jax.tree.leaves(model)[0].dtype, np.complex64)
+    check_all(jnp.isfinite(a.data), LinAlgError, "Array must not contain infs or NaNs")
+    found = jax.tree.leaves(getattr(jnp.linalg, function.__name__)(cast(a.data, np.float64)))
+    return jax.tree.unflatten(jax.tree.structure(model), [x.astype(dtype) for x in found])
 
 
 def _finite(a: Array, message: str = "SVD did not converge") -> Array:

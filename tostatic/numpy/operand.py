@@ -15,10 +15,12 @@ class Operand:
     """A run-time `np.ndarray`, NumPy scalar, or Python bool, int, float or complex.
 
     A Python number has 64 bits (128 if complex), and is weak in NumPy's promotion.
+    is_c_ordered: for a result, whether NumPy gives it C order if the arguments have that.
     """
 
     data: jax.Array | Padded
     kind: Literal["array", "scalar", "python"]
+    is_c_ordered: bool = True
 
 
 @dataclasses.dataclass(frozen=True)

@@ -218,7 +218,7 @@ def _conform(model: Any, value: Any, to_scale: bool) -> Any:
     if data.ndim != np.ndim(model) or not shaped:
         raise Unsupported("with these shapes")
     if isinstance(model, np.ndarray):
-        return Operand(data, "array")
+        return Operand(data, "array", model.flags.c_contiguous)
     return Operand(data, "scalar" if isinstance(model, np.generic) else "python")
 
 

@@ -26,7 +26,7 @@ _OPEN_BASES = (
 )
 _NATIVE_FIELDS: dict[type, tuple[str, ...]] = {
     types.CellType: (CELL,),
-    BaseException: ("args", "__cause__"),
+    BaseException: ("args", "__cause__", "__context__", "__suppress_context__"),
     StopIteration: ("value",),
     SystemExit: ("code",),
     collections.defaultdict: ("default_factory",),
@@ -105,7 +105,7 @@ def is_object(value: Any) -> bool:
 def has_open_instances(kind: type) -> bool:
     if issubclass(kind, (Record, enum.Enum, Items, jax.core.Tracer)) or kind is object:
         return False
-    if libraries.is_opaque_class(kind):
+    if libraries.is_opaque_class(kind) or issubclass(kind, BaseExceptionGroup):
         return False
     base = storage.native_base(kind)
     return base in _OPEN_BASES or base is collections.defaultdict or issubclass(base, BaseException)

@@ -160,6 +160,11 @@ def new_array(value: Any, is_c_ordered: bool = True, writeable: bool = True) -> 
     return NDArray(buffer, padding, False, writeable)
 
 
+def seen_by_numpy(array: Any) -> NDArray:
+    """NumPy's view of a JAX array, which is read-only."""
+    return new_array(unragged(array), writeable=False)
+
+
 def read(array: NDArray) -> Any:
     """The contents now: a constant, a tracer or a `Padded`."""
     data = array.buffer.data
@@ -179,7 +184,7 @@ def to_operand(value: Any) -> Any:
 def from_operand(operand: Operand, is_c_ordered: bool = True) -> Any:
     data = operand.data
     if operand.kind == "array":
-        return new_array(data, is_c_ordered)
+        return new_array(data, is_c_ordered and operand.is_c_ordered)
     is_python = operand.kind == "python"
     return numbers.scalar(data, type(data.dtype.type(0).item()) if is_python else data.dtype.type)
 

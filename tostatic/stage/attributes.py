@@ -6,7 +6,10 @@ import functools
 import types
 from typing import Any
 
+import numpy as np
+
 from tostatic.errors import Refusal
+from tostatic.interop import flax_nnx
 from tostatic.stage import (
     anatomy,
     array_attributes,
@@ -19,7 +22,7 @@ from tostatic.stage import (
 )
 from tostatic.stage.arrays import NDArray
 from tostatic.stage.state import now
-from tostatic.stage.values import UNBOUND, Choice, Record, is_jax, record, type_of
+from tostatic.stage.values import UNBOUND, Choice, Ragged, Record, Scalar, is_jax, record, type_of
 
 _METHODS = (types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
 
@@ -43,22 +46,17 @@ def find(kind: type, name: str, after: type | None = None) -> Any:
             found = now.flow.single(now.heap.read(base, name))
         else:
             found = vars(base).get(name, UNBOUND)
-            found = (
-                found if _is_descriptor(found) else foreign.adopt(found, f"{base.__name__}.{name}")
-            )
+            if found is not UNBOUND and not hasattr(type(found), "__get__"):
+                found = foreign.adopt(found, f"{base.__name__}.{name}")
         if found is not UNBOUND:
             return found
     return UNBOUND
 
 
-def _is_descriptor(value: Any) -> bool:
-    return value is UNBOUND or hasattr(type(value), "__get__")
-
-
 def is_native(value: Any, name: str) -> bool:
     """Whether the type of `value` has no Python code for this method."""
     found = find(type(value), name)
-    return found is UNBOUND or isinstance(found, _METHODS[1:])
+    return found is UNBOUND or (isinstance(found, _METHODS[1:]) and found.__name__ == name)
 
 
 def special(value: Any, name: str) -> Any:
@@ -103,11 +101,8 @@ def _bind(found: Any, owner: Any, kind: type) -> Any:
 def _inside(holder: Any, name: str) -> Any:
     """A part of a descriptor, which cannot be changed."""
     value = getattr(holder, name)
-    return (
-        value
-        if id(holder) in now.heap.births
-        else foreign.adopt(value, getattr(value, "__name__", name))
-    )
+    is_new = id(holder) in now.heap.births
+    return value if is_new else foreign.adopt(value, getattr(value, "__name__", name))
 
 
 def _is_data_descriptor(found: Any) -> bool:
@@ -130,11 +125,9 @@ def load(owner: Any, name: str, default: Any = UNBOUND) -> Any:
         is_class = isinstance(target, type) and issubclass(target, owner.after)
         kind = target if is_class else type(target)
         found = find(kind, name, owner.after)
-        return (
-            _absent(owner, name)
-            if found is UNBOUND
-            else _bind(found, UNBOUND if is_class else target, kind)
-        )
+        if found is UNBOUND:
+            return _absent(owner, name)
+        return _bind(found, UNBOUND if is_class else target, kind)
     if name == "__class__":
         return type_of(owner)
     if isinstance(owner, Record) or is_jax(owner):
@@ -182,7 +175,7 @@ def load_plainly(owner: Any, name: str, fallback: Any = None) -> Any:
 
     if not is_slot and not storage.has_dict(owner):
         return finish(UNBOUND)
-    return if_bound(now.heap.read(owner, name), finish)
+    return if_bound(stored(owner, name), finish)
 
 
 def if_bound(value: Any, use: Any) -> Any:
@@ -205,9 +198,8 @@ def _from_closed(owner: Any, name: str, found: Any, fallback: Any) -> Any:
     value = now.flow.attempt(getattr, owner, name)
     if owner in now.outside and not isinstance(owner, type):
         return now.outside.attribute(owner, name, value)
-    return (
-        value if isinstance(owner, (slice, types.MethodType)) else foreign.adopt(value, name, owner)
-    )
+    is_staged = isinstance(owner, (slice, types.MethodType))
+    return value if is_staged else foreign.adopt(value, name, owner)
 
 
 def store(owner: Any, name: str, value: Any) -> None:
@@ -215,14 +207,23 @@ def store(owner: Any, name: str, value: Any) -> None:
     owner = _holder(owner, name)
     if isinstance(owner, NDArray) and name in ("real", "imag") and value is not UNBOUND:
         return operators.set_item(load(owner, name), ..., value)
-    hook = (
-        None
-        if isinstance(owner, Record)
-        else _own_hook(owner, "__delattr__" if value is UNBOUND else "__setattr__")
-    )
+    method = "__delattr__" if value is UNBOUND else "__setattr__"
+    hook = None if isinstance(owner, Record) else _own_hook(owner, method)
     if hook is None:
         return store_plainly(owner, name, value)
+    is_nnx = flax_nnx.is_module(owner) and libraries.is_library(hook.__func__)
+    if is_nnx and value is not UNBOUND and not _is_data_descriptor(find(type(owner), name)):
+        return _store_in_module(hook.__func__, owner, name, now.flow.single(value))
     calls.call(hook, name, *([] if value is UNBOUND else [value]))
+
+
+def _store_in_module(setter: Any, module: Any, name: str, value: Any) -> None:
+    """NNX only looks at what kind of value it is given, and knows none of ours."""
+    is_array = isinstance(value, (NDArray, Ragged))
+    sample = np.zeros(0) if is_array else value.kind(1) if isinstance(value, Scalar) else value
+    foreign.call(setter, (module, name, sample), {}, "keep")
+    if sample is not value:
+        store_directly(module, name, value)
 
 
 def store_plainly(owner: Any, name: str, value: Any) -> None:
@@ -237,9 +238,8 @@ def store_plainly(owner: Any, name: str, value: Any) -> None:
         if isinstance(owner, tuple):
             now.flow.throw(AttributeError("can't set attribute"))
         return calls.call(special(found, "__set__" if values else "__delete__"), owner, *values)
-    is_open = anatomy.is_object(owner) or isinstance(
-        owner, (types.FunctionType, types.ModuleType, type)
-    )
+    is_namespace = isinstance(owner, (types.FunctionType, types.ModuleType, type))
+    is_open = is_namespace or anatomy.is_object(owner)
     has_room = isinstance(found, storage.SLOTS) or storage.has_dict(owner)
     if not has_room and (is_open or type(owner).__module__ == "builtins"):
         _absent(owner, name)
@@ -250,7 +250,14 @@ def store_plainly(owner: Any, name: str, value: Any) -> None:
 
 
 def stored(owner: Any, name: str) -> Any:
+    if _is_its_own_namespace(owner):
+        return calls.call(dict.get, owner, name, UNBOUND)
     return now.heap.read(owner, name)
+
+
+def _is_its_own_namespace(owner: Any) -> bool:
+    """After `self.__dict__ = self`, a dict's items are its attributes."""
+    return isinstance(owner, dict) and storage.namespace(owner) is owner
 
 
 def stored_names(owner: Any) -> tuple[str, ...]:
@@ -261,9 +268,12 @@ def stored_names(owner: Any) -> tuple[str, ...]:
 
 def store_directly(owner: Any, name: Any, value: Any) -> None:
     is_module = isinstance(owner, types.ModuleType)
-    if (is_module and owner.__name__ in ("sys", "builtins")) or libraries.is_fixed(owner):
+    is_fixed = libraries.is_fixed(owner) and id(owner) not in now.heap.births
+    if is_fixed or (is_module and owner.__name__ in ("sys", "builtins")):
         what = f"an assignment to `{owner.__name__}.{name}`, which a library would not see in time"
         raise Refusal(what, "Do it around the call.")
+    if _is_its_own_namespace(owner):
+        return operators.set_item(owner, name, value)
     owner = vars(owner) if is_module else owner
     if value is UNBOUND:
         if_bound(stored(owner, name), lambda old: _absent(owner, name) if old is UNBOUND else None)

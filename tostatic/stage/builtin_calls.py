@@ -12,33 +12,41 @@ import typing
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from tostatic import spec
 from tostatic.checks import Failure
 from tostatic.errors import Refusal, RunError
+from tostatic.sizes import padded
 from tostatic.stage import (
     anatomy,
-    array_attributes,
     arrays,
     attributes,
     calls,
     containers,
+    effects,
+    flow,
     foreign,
     iteration,
+    libraries,
     loops,
     numbers,
-    numpy_calls,
     operators,
     prelude,
     rows,
+    state,
+    tables,
+    tracebacks,
 )
 from tostatic.stage.libraries import serves
 from tostatic.stage.state import now
 from tostatic.stage.storage import CONTENTS
 from tostatic.stage.values import (
+    CAUGHT_TYPE,
     JAX_ARRAY,
     UNBOUND,
+    Caught,
     Record,
     Scalar,
     Text,
@@ -55,47 +63,45 @@ def _constant(value: Any) -> Any:
 
 
 @serves(isinstance)
-def _isinstance(value: Any, kinds: Any) -> bool:
+def _isinstance(value: Any, kinds: Any) -> Any:
     value = now.flow.single(value)
-    if isinstance(value, (Record, prelude.Namespace)):
-        return now.flow.attempt(
-            issubclass, dict if isinstance(value, prelude.Namespace) else type_of(value), kinds
-        )
-    if isinstance(value, iteration.Generator) and now.flow.attempt(
-        issubclass, types.GeneratorType, kinds
-    ):
-        return True
-    return (
-        now.flow.attempt(isinstance, value, kinds)
-        if not is_jax(value)
-        else now.flow.attempt(issubclass, JAX_ARRAY, kinds)
-    )
+    if isinstance(value, Caught):
+        return effects.ask(isinstance, value, kinds)
+    posing: dict[type, type] = {prelude.Namespace: dict, iteration.Generator: types.GeneratorType}
+    kind = JAX_ARRAY if is_jax(value) else posing.get(type(value))
+    if kind is None and not isinstance(value, Record):
+        return now.flow.attempt(isinstance, value, kinds)
+    return now.flow.attempt(issubclass, kind or type_of(value), kinds)
 
 
 @serves(type)
 def _type(value: Any, *rest: Any) -> Any:
     if rest:
         raise calls.refusal(type)
-    return JAX_ARRAY if is_jax(value := now.flow.single(value)) else type_of(value)
+    if isinstance(value := now.flow.single(value), Caught):
+        return CAUGHT_TYPE
+    if isinstance(value, iteration.Cursor):
+        raise Refusal("`type` of an iterator", "Use `isinstance` with `collections.abc.Iterator`.")
+    return JAX_ARRAY if is_jax(value) else type_of(value)
 
 
 serves(typing.cast)(lambda _, value: value)
 serves(callable)(lambda value: callable(now.flow.single(value)))
-serves(getattr)(
-    lambda owner, name, default=UNBOUND: attributes.load(owner, _constant(name), default)
-)
+serves(getattr)(lambda owner, name, *default: attributes.load(owner, _constant(name), *default))
 serves(setattr)(lambda owner, name, value: attributes.store(owner, _constant(name), value))
 serves(delattr)(lambda owner, name: attributes.store(owner, _constant(name), UNBOUND))
 serves(vars)(lambda owner: attributes.load(owner, "__dict__"))
 serves(super)(lambda kind, owner: attributes.Super(kind, owner))
 serves(slice)(lambda *ends: slice(*ends))
-serves(tuple)(lambda items=(): tuple(iteration.items_of(items)))
-serves(frozenset)(lambda items=(): frozenset(map(containers.as_key, iteration.items_of(items))))
-serves(spec.loop_options)(
-    lambda *args, **kwargs: loops.set_options(
-        **spec.checked_options(*_constant(args), **dict(_constant(tuple(kwargs.items()))))
-    )
-)
+serves(tuple)(lambda items=(): iteration.tuple_of(items))
+serves(frozenset)(lambda items=(): frozenset(map(tables.as_key, iteration.items_of(items))))
+
+
+@serves(spec.loop_options)
+def _loop_options(*args: Any, **kwargs: Any) -> None:
+    named = {name: _constant(value) for name, value in kwargs.items()}
+    loops.set_options(**spec.checked_options(*_constant(args), **named))
+
 
 for _kind in (property, staticmethod, classmethod, functools.cached_property):
     serves(_kind)(lambda *args, _kind=_kind, **kwargs: now.heap.born(_kind(*args, **kwargs)))
@@ -160,11 +166,9 @@ for _function in (int, float, complex, round):
 
 @serves(pow)
 def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
-    return (
-        operators.apply(operator.pow, base, exp)
-        if mod is None
-        else operators.on_python_numbers(pow, base, exp, mod)
-    )
+    if mod is None:
+        return operators.apply(operator.pow, base, exp)
+    return operators.on_python_numbers(pow, base, exp, mod)
 
 
 def _extreme(beats: Any, of_indices: Any) -> Any:
@@ -196,14 +200,27 @@ class Managed(Record):
 
 
 @serves(contextlib._GeneratorContextManager)  # type: ignore[attr-defined]
-def _managed(function: Any, args: Any, kwargs: Any) -> Managed:
-    return Managed(calls.call(function, *args, **containers.as_items(kwargs).data))
+def _managed(function: Any, args: Any, kwargs: Any) -> Any:
+    named = containers.as_items(kwargs).data
+    if not libraries.is_library(function):
+        return Managed(calls.call(function, *args, **named))
+    if libraries.package_of(function) not in ("jax", "jaxlib"):
+        raise calls.refusal(function)
+    return contextlib.contextmanager(function)(*_constant(args), **_constant(kwargs))
 
 
 @serves(sys.exc_info)
 def _exc_info() -> tuple[Any, ...]:
-    caught = now.flow.caught
-    return (type(caught[-1]), caught[-1], None) if caught else (None, None, None)
+    error = _exception()
+    return (None, None, None) if error is None else (_type(error), error, traceback_here())
+
+
+@serves(sys.exception)
+def _exception() -> Any:
+    return flow.as_seen(now.flow.caught[-1]) if now.flow.caught else None
+
+
+serves(sys.exit)(lambda *code: now.flow.throw(calls.call(SystemExit, *code)))
 
 
 @serves(np.errstate)
@@ -216,9 +233,7 @@ def _errstate(**modes: Any) -> Any:
 
 @serves(jax.device_get)
 def _device_get(value: Any) -> Any:
-    return calls.call(
-        jax.tree.map, lambda x: array_attributes.as_numpy(x) if is_jax(x) else x, value
-    )
+    return calls.call(jax.tree.map, lambda x: arrays.seen_by_numpy(x) if is_jax(x) else x, value)
 
 
 serves(jax.block_until_ready)(lambda value: value)
@@ -229,6 +244,10 @@ serves(jax.block_until_ready)(lambda value: value)
 
 def refuse(what: str, advice: str) -> None:
     raise Refusal(what, advice)
+
+
+def traceback_here() -> Any:
+    return tracebacks.maker(state.here())()
 
 
 def is_same_object(a: Any, b: Any) -> bool:
@@ -248,28 +267,15 @@ def sorting_order(keys: Any, reverse: Any) -> Any:
     except Refusal:
         pass
     else:
+        positions, key = range(len(constants)), constants.__getitem__
         with now.suspended():
-            return tuple(
-                now.flow.attempt(
-                    sorted, range(len(constants)), key=constants.__getitem__, reverse=reverse
-                )
-            )
+            return tuple(now.flow.attempt(sorted, positions, key=key, reverse=reverse))
     held = containers.contents(keys)
     table = held if isinstance(held, rows.Rows) else rows.from_items(held.data, numbers_only=True)
-    if table is None or any(column.shape for column in table.plan.columns):
+    if table is None or not table.data or any(x.shape or x.tags for x in table.plan.columns):
         return sorting_order(calls.call(prelude.ranks, keys), reverse)
-    # Stable sorts, from the last key to the first. A reverse sort is that of the reversed list.
-    step = slice(None, None, -1 if reverse else 1)
-    order = operators.get_item(numpy_calls.call(np.arange, (table.length,), {}), step)
-    for column in map(arrays.new_array, reversed(table.stacked())):
-        has_nan = operators.truth(
-            numpy_calls.call(np.any, (numpy_calls.call(np.isnan, (column,), {}),), {})
-        )
-        now.flow.check(
-            now.flow.negate(has_nan), Failure(RunError, "a NaN has no place in a sorted list")
-        )
-        ranks = numpy_calls.call(
-            np.argsort, (operators.get_item(column, order),), {"kind": "stable"}
-        )
-        order = operators.get_item(order, ranks)
-    return operators.get_item(order, step)
+    columns = table.stacked()
+    for data in columns:
+        has_nan = jnp.isnan(padded.filled(data)).any()
+        now.flow.check(~has_nan, Failure(RunError, "a NaN has no place in a sorted list"))
+    return calls.call(prelude.stable_order, tuple(map(arrays.new_array, columns)), reverse)

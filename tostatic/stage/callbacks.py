@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -68,12 +68,23 @@ def _staged(function: Any, bridge: foreign.Bridge, args: Any, kwargs: dict[str, 
         if is_flat or bridge.mode != "jax":
             return result
         arrays = foreign.Bridge()
-        return now.flow.deciding(lambda: arrays.absorb(arrays.export(result)))
+        return now.flow.deciding(lambda: arrays.absorb(_exported(result, arrays, bridge.has_aux)))
 
     with jax.enable_x64(True):
         result = run() if is_flat else _as_a_program(run, getattr(function, "__name__", "function"))
         bridge.push(start)
+        return _exported(result, bridge, bridge.has_aux)
+
+
+def _exported(result: Any, bridge: foreign.Bridge, has_aux: bool) -> Any:
+    """A derivative hands its auxiliary result back untouched, so a Python number stays one."""
+    if not has_aux or type(result) is not tuple or len(result) != 2:
         return bridge.export(result)
+    first, bridge.keeps_numbers = bridge.export(result[0]), True
+    try:
+        return first, bridge.export(result[1])
+    finally:
+        bridge.keeps_numbers = False
 
 
 def _as_a_program(run: Callable[[], Any], name: str) -> Any:
@@ -96,8 +107,15 @@ def _as_a_program(run: Callable[[], Any], name: str) -> Any:
     root.blocks = [inner.root.block]
     finish_block(Block(ops=[root]), {})
     program = Program(name, [tracer.ssa for tracer in inner.inputs], root)
+    inputs, merged = [value for value, _ in inner.captured.values()], list[join.Join]()
+
+    def take(results: Sequence[Any]) -> None:
+        """The writes stand even if a check then fails, so they come first."""
+        with jax.enable_x64(True):
+            merged.append(join.Join(start, paths, given=iter(results)))
+            merged[0].apply()
+
+    now.heap.restore(start)
     with jax.enable_x64(now.x64):
-        results = now.run_nested(program, [value for value, _ in inner.captured.values()])
-    merged = join.Join(start, paths, given=iter(results))
-    merged.apply()
-    return merged.value
+        now.run_nested(program, inputs, take)
+    return merged[0].value

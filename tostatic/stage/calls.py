@@ -8,6 +8,8 @@ import logging
 import types
 from typing import Any
 
+import jax
+
 from tostatic import limits
 from tostatic.errors import Refusal
 from tostatic.stage import (
@@ -18,16 +20,19 @@ from tostatic.stage import (
     foreign,
     frame,
     iteration,
+    jax_calls,
     libraries,
     native_calls,
+    prelude_library,
     storage,
+    tables,
 )
 from tostatic.stage.state import now
-from tostatic.stage.values import Record, is_jax, type_of
+from tostatic.stage.values import Record, Spread, is_jax, type_of
 from tostatic.transpile import matching
 from tostatic.transpile.convert import convert
 
-_CONVERTED = ("tostatic.stage.prelude", "tostatic.stage.prelude_library", matching.__name__)
+_CONVERTED = ("tostatic.stage.prelude", matching.__name__)
 
 
 def is_compiled(value: Any) -> bool:
@@ -37,15 +42,30 @@ def is_compiled(value: Any) -> bool:
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     while type(function) is types.MethodType:
         function, args = function.__func__, (function.__self__, *args)
+    if args and type(args[-1]) is Spread:
+        return _call_spread(function, args, kwargs)
     function = libraries.RULES.get(id(function), function)
     if type(function) is types.FunctionType and _is_converted(function):
         return call_converted(function, args, kwargs)
     return now.flow.deciding(lambda: _call_other(function, args, kwargs))
 
 
+def _call_spread(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    *first, items = *args[:-1], args[-1].items
+    if function is zip and not first:
+        return iteration.transposed(items)
+    if function in (jax.tree.map, jax.tree_util.tree_map) and len(first) == 1 and not kwargs:
+        return call(prelude_library.map_trees, *first, items)
+    if type(function) is types.FunctionType and _is_converted(function):
+        code = function.__code__
+        if code.co_flags & inspect.CO_VARARGS and code.co_argcount == len(first):
+            return call_converted(function, args, kwargs)  # Its scope takes them as they are.
+    return call(function, *first, *iteration.items_of(items), **kwargs)
+
+
 def _is_converted(function: types.FunctionType) -> bool:
     if libraries.is_ours(function):
-        return libraries.module_of(function) in _CONVERTED
+        return libraries.module_of(function).startswith(_CONVERTED)
     if libraries.is_library(function):
         return False
     is_special = libraries.is_untouched(function) or classes.is_generated(function)
@@ -65,9 +85,8 @@ def call_converted(function: types.FunctionType, args: Any, kwargs: dict[str, An
         if len(args) < function.__code__.co_argcount:
             converted.__defaults__ = now.heap.read(function, "__defaults__")
         if function.__kwdefaults__:
-            converted.__kwdefaults__ = containers.as_items(
-                now.heap.read(function, "__kwdefaults__")
-            ).data
+            defaults = now.heap.read(function, "__kwdefaults__")
+            converted.__kwdefaults__ = containers.as_items(defaults).data
         now.flow.depth += 1
         try:
             if now.flow.depth > limits.NESTING:
@@ -90,7 +109,10 @@ def _call_other(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     if isinstance(function, Record) or is_jax(function) or not callable(function):
         now.flow.throw(TypeError(f"{type_of(function).__name__!r} object is not callable"))
     if is_compiled(function):
-        return call(attributes.load(function, "__wrapped__"), *args, **kwargs)
+        inner = attributes.load(function, "__wrapped__")
+        if getattr(function, "__func__", function)._static.options["arrays"] == "numpy":
+            return jax_calls.call_as_numpy(inner, args, kwargs)
+        return call(inner, *args, **kwargs)
     if libraries.module_of(function).startswith("tostatic.stage.") and not is_class:
         return function(*args, **kwargs)
     if effects.serves(function):
@@ -130,12 +152,8 @@ def parts_of_partial(function: Any) -> tuple[Any, Any, Any]:
 
 def _call_untouched(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """It is traced: on JAX's tracers if it gets any JAX array, and otherwise on our wrappers."""
-    leaves = [
-        leaf
-        for value in (*args, *kwargs.values())
-        for leaf in (value if isinstance(value, tuple) else [value])
-    ]
-    uses_jax = any(is_jax(now.flow.single(leaf)) for leaf in leaves)
+    given = [x if isinstance(x, tuple) else (x,) for x in (*args, *kwargs.values())]
+    uses_jax = any(is_jax(now.flow.single(leaf)) for leaves in given for leaf in leaves)
     return foreign.call(function, args, kwargs, "jax" if uses_jax else "keep")
 
 
@@ -146,7 +164,7 @@ def _logger(*name: Any) -> Any:
 
 def _call_memoised(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """It is called now and again by the guards, so its cache decides what the program sees."""
-    keys = tuple(map(containers.as_key, args)), {k: containers.as_key(x) for k, x in kwargs.items()}
+    keys = tuple(map(tables.as_key, args)), {k: tables.as_key(x) for k, x in kwargs.items()}
     ask = functools.partial(function, *keys[0], **keys[1])
     with now.suspended():
         value = now.flow.attempt(ask)

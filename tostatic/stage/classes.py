@@ -13,6 +13,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from tostatic.errors import Refusal
 from tostatic.stage import (
     anatomy,
     arrays,
@@ -39,11 +40,8 @@ _GENERATED = ("<string>", "<dataclass")
 def instantiate(kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if isinstance(kind, enum.EnumMeta):
         members: Any = tuple(kind.__members__.values())
-        if (
-            args
-            and isinstance(now.flow.single(args[0]), Scalar)
-            and not issubclass(kind, enum.Flag)
-        ):
+        is_run_time = bool(args) and isinstance(now.flow.single(args[0]), Scalar)
+        if is_run_time and not issubclass(kind, enum.Flag):
             return calls.call(prelude.member, members, *args)
         return foreign.call(kind, args, kwargs, "constant")
     is_public = libraries.is_ours(kind) and not kind.__module__.startswith("tostatic.stage")
@@ -57,15 +55,17 @@ def instantiate(kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
 def construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     if inspect.isabstract(kind):
         now.flow.attempt(object.__new__, kind)
+    if hasattr(kind, "__del__") and not libraries.is_library(kind.__del__):
+        what = f"making a `{kind.__name__}`, whose `__del__` would not run on every call"
+        raise Refusal(what, "Make it before the call, or clean up in `__exit__`.")
 
     def initialise(made: Any) -> Any:
         if isinstance(made, kind):
             calls.call(attributes.special(made, "__init__"), *args, **kwargs)
         return made
 
-    return now.flow.split(
-        calls.call(attributes.load(kind, "__new__"), kind, *args, **kwargs), initialise
-    )
+    made = calls.call(attributes.load(kind, "__new__"), kind, *args, **kwargs)
+    return now.flow.split(made, initialise)
 
 
 def blank(base: Any, kind: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -88,6 +88,10 @@ def blank(base: Any, kind: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _initialise(owner: Any, /, *args: Any, **kwargs: Any) -> None:
     if isinstance(owner, BaseException):
         now.heap.write(owner, "args", args)
+        if args and isinstance(owner, StopIteration):
+            now.heap.write(owner, "value", args[0])
+        if args and isinstance(owner, SystemExit):
+            now.heap.write(owner, "code", args if args[1:] else args[0])
     elif isinstance(owner, types.SimpleNamespace):
         for name, value in kwargs.items():
             now.heap.write(owner, name, value)
@@ -101,28 +105,19 @@ NATIVE_METHODS: dict[str, Callable[..., Any]] = {
     "__getattribute__": lambda *args: attributes.load_plainly(*args),
     "__setattr__": lambda *args: attributes.store_plainly(*args),
     "__delattr__": lambda *args: attributes.store_plainly(args[0], args[1], UNBOUND),
+    "add_note": lambda *args: calls.call(prelude.add_note, *args),
     "with_traceback": lambda *args: args[0],
 }
 
 
 def is_generated(function: types.FunctionType) -> bool:
     """Whether it is a method that `dataclass` or `namedtuple` has made."""
-    code = (
-        inspect.unwrap(function).__code__ if function.__name__ == "__repr__" else function.__code__
-    )
-    return (
-        code.co_filename.startswith(_GENERATED)
-        and function.__name__.startswith("__")
-        and "." in function.__qualname__
-        and _is_method(function)
-    )
-
-
-def _is_method(function: types.FunctionType) -> bool:
-    return (
-        "_tuple_new" in function.__globals__
-        or "__create_fn__" in inspect.unwrap(function).__code__.co_qualname
-    )
+    if not function.__name__.startswith("__") or "." not in function.__qualname__:
+        return False
+    inner = getattr(inspect.unwrap(function), "__code__", function.__code__)
+    code = inner if function.__name__ == "__repr__" else function.__code__
+    is_method = "_tuple_new" in function.__globals__ or "__create_fn__" in inner.co_qualname
+    return is_method and code.co_filename.startswith(_GENERATED)
 
 
 def call_generated(method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -131,9 +126,8 @@ def call_generated(method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         return now.flow.attempt(method, *args, **kwargs)
     kind: Any = next(base for base in type(owner).__mro__ if vars(base).get(name) is method)
     if name == "__init__":
-        return _initialise_dataclass(
-            kind, owner, now.flow.attempt(inspect.signature(method).bind, *args, **kwargs).arguments
-        )
+        bound = now.flow.attempt(inspect.signature(method).bind, *args, **kwargs)
+        return _initialise_dataclass(kind, owner, bound.arguments)
     if name == "__repr__":
         return text.render(method, owner)
     if name in ("__setattr__", "__delattr__"):
@@ -154,13 +148,12 @@ def _initialise_dataclass(kind: Any, owner: Any, given: dict[str, Any]) -> None:
     store = attributes.store_plainly if kind.__dataclass_params__.frozen else attributes.store
     parameters = inspect.signature(kind.__init__).parameters
     for name, field in kind.__dataclass_fields__.items():
+        is_set = name in parameters or (name in real and hasattr(kind, "__slots__"))
         if name in given:
             value = given[name]
         elif field.default_factory is not dataclasses.MISSING:
             value = calls.call(foreign.adopt(field.default_factory, name))
-        elif field.default is not dataclasses.MISSING and (
-            name in parameters or name in real and hasattr(kind, "__slots__")
-        ):
+        elif field.default is not dataclasses.MISSING and is_set:
             value = foreign.adopt(field.default, name)
         else:
             continue
@@ -177,22 +170,20 @@ def copied(value: Any, copy_part: Callable[[Any], Any], memo: dict[int, Any]) ->
     if id(value) in memo:
         return memo[id(value)]
     if isinstance(value, NDArray):
-        return memo.setdefault(
-            id(value), arrays.new_array(arrays.read(value), views.is_c_ordered(value))
-        )
+        memo[id(value)] = arrays.new_array(arrays.read(value), views.is_c_ordered(value))
+        return memo[id(value)]
     if anatomy.is_object(value) and not isinstance(value, functools.partial):
         made = memo[id(value)] = now.heap.born(anatomy.blank_maker(value)())
         for key in anatomy.fields(value):
             held = now.heap.read(value, key)
-            is_open = key is CONTENTS and isinstance(held, storage.Items)
-            held = (
-                held.with_values(list(map(copy_part, held.values))) if is_open else copy_part(held)
-            )
+            if key is CONTENTS and isinstance(held, storage.Items):
+                held = held.with_values(list(map(copy_part, held.values)))
+            else:
+                held = copy_part(held)
             now.heap.place(made, key).set(held)
         return made
-    found = (
-        None if isinstance(value, (types.FunctionType, containers.Rows)) else anatomy.parts(value)
-    )
+    is_shared = isinstance(value, (types.FunctionType, containers.Rows))
+    found = None if is_shared else anatomy.parts(value)
     return found.assemble(list(map(copy_part, found.children))) if found else value
 
 
@@ -221,15 +212,11 @@ def _own_copier(value: Any, name: str) -> Any:
         return None
     if value in now.outside and not anatomy.is_object(value) and not callable(value):
         raise calls.refusal(copy.deepcopy)
-    is_custom = anatomy.is_object(value) and not libraries.has_library_base(type_of(value))
-    if (
-        is_custom
-        and not all(attributes.is_native(value, hook) for hook in ("__getstate__", "__setstate__"))
-        and not dataclasses.is_dataclass(value)
-    ):
+    if not anatomy.is_object(value) or libraries.has_library_base(type_of(value)):
+        return None
+    if not attributes.is_native(value, name):
+        return attributes.special(value, name)
+    is_plain = all(attributes.is_native(value, hook) for hook in ("__getstate__", "__setstate__"))
+    if not is_plain and not dataclasses.is_dataclass(value):
         raise calls.refusal(copy.deepcopy)
-    return (
-        attributes.special(value, name)
-        if is_custom and not attributes.is_native(value, name)
-        else None
-    )
+    return None

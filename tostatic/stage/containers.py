@@ -1,11 +1,10 @@
-"""Lists, deques, dicts, sets and tuples. What compares their items is in the prelude."""
+"""Lists, deques and tuples. What compares their items is in the prelude."""
 
 from __future__ import annotations
 
 import collections
 import dataclasses
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,6 +21,7 @@ from tostatic.stage import (
     prelude,
     rows,
     storage,
+    tables,
     windows,
 )
 from tostatic.stage.numbers import Index, compare, sub
@@ -31,25 +31,20 @@ from tostatic.stage.storage import CONTENTS, Items
 from tostatic.stage.trace import DATA
 from tostatic.stage.values import (
     UNBOUND,
-    UNREAD,
-    Record,
+    LongTuple,
     Scalar,
-    Symbolic,
-    is_jax,
     is_number,
-    record,
     type_of,
 )
 
 SEQUENCES = (list, collections.deque)
 _COMPARING = {"index", "count", "remove", "__contains__", "sort"}
 _READING = {"__getitem__", "__len__", "__contains__", "get", "copy"}
-_BY_KEY = {"__getitem__", "__setitem__", "__delitem__", "__contains__", "get", "pop", "setdefault"}
-_BY_KEY |= {"move_to_end", "add", "discard", "remove"}
-_HOLDING = {"append", "appendleft", "clear", "reverse", "popleft", "popitem", "copy", "__len__"}
+HOLDING = {"append", "appendleft", "clear", "reverse", "popleft", "popitem", "copy", "__len__"}
 
 
-def contents(container: Any) -> Items | Rows:
+def contents(container: Any) -> Any:
+    """`Items`, or else `Rows` for a list and a `Table` for a dict or a set."""
     return now.flow.single(now.heap.read(container, CONTENTS))
 
 
@@ -63,9 +58,21 @@ def new_list(items: Sequence[Any]) -> list[Any]:
     return now.heap.born(list(items))
 
 
+def listed(value: Any) -> Any:
+    return value.items if isinstance(value, LongTuple) else value
+
+
 def length(container: Any) -> Index:
-    held = contents(container)
+    return count(contents(container))
+
+
+def count(held: Any) -> Index:
+    held = now.flow.single(held.keys) if isinstance(held, storage.Table) else held
     return held.length if isinstance(held, Rows) else len(held.data)
+
+
+def item_at(held: Items | Rows, position: Index) -> Any:
+    return held.get(position) if isinstance(held, Rows) else pick(held.data, position)
 
 
 def as_items(container: Any) -> Items:
@@ -73,6 +80,9 @@ def as_items(container: Any) -> Items:
     held = contents(container)
     if isinstance(held, Items):
         return held
+    if isinstance(held, storage.Table):
+        what = "this use of a dict or a set whose keys are known only at run time"
+        raise Refusal(what, "Use an array that the key indexes.", held)
     if isinstance(held.length, Scalar):
         what = "this use of a list whose length is known only at run time"
         raise Refusal(what, "Turn the list into an array first.", held.length)
@@ -88,15 +98,14 @@ def with_empty_apart(
 
     An empty list gives an array of one axis and the `default` dtype, whatever its items would be.
     """
-    for position, value in enumerate(map(now.flow.narrow, args)):
+    for position, value in enumerate(map(listed, map(now.flow.narrow, args))):
         held = contents(value) if type(value) in SEQUENCES else None
-        if (
-            not isinstance(held, Rows)
-            or now.flow.known(is_empty := compare("eq", held.length, 0)) is False
-        ):
+        if not isinstance(held, Rows):
             continue
+        is_empty = compare("eq", held.length, 0)
         is_flat = held.plan.layout.assemble is None and not held.plan.columns[0].shape
-        if not is_flat or held.plan.columns[0].dtype != default:
+        is_alike = is_flat and held.plan.columns[0].dtype == default
+        if not is_alike and now.flow.known(is_empty) is not False:
             emptied = (*args[:position], new_list([]), *args[position + 1 :])
             arms = (functools.partial(with_empty_apart, x, use, default) for x in (emptied, args))
             return now.flow.branch(is_empty, *arms)
@@ -126,38 +135,15 @@ def method(base: type, name: str, container: Any, *args: Any, **kwargs: Any) -> 
         return calls.call(prelude.fill, base, container, *args, **kwargs)
     if name in ("__iter__", "__reversed__"):
         return iteration.cursor_of(container, backward=name == "__reversed__")
+    if base in (*SEQUENCES, tuple) and name in _COMPARING:
+        rule = getattr(prelude, f"sequence_{name.strip('_')}")
+        return calls.call(rule, container, *args, **kwargs)
     if base in (*SEQUENCES, tuple):
-        if name in _COMPARING:
-            return calls.call(
-                getattr(prelude, f"sequence_{name.strip('_')}"), container, *args, **kwargs
-            )
-        return (
-            _tuple_method(name, container, *args)
-            if base is tuple
-            else _list_method(name, container, *args)
-        )
-    if name in ("keys", "values", "items"):
-        return View(container, name)
-    if issubclass(base, dict) and name in ("update", "__ior__"):
-        calls.call(prelude.update, container, *args, **kwargs)
-        return container if name == "__ior__" else None
-    if name in _BY_KEY and args:
-        return _keyed_method(name, container, *args, **kwargs)
-    if issubclass(base, dict) and name in ("__or__", "__ror__") and isinstance(args[0], dict):
-        args = (as_items(args[0]).data,)
-    elif name not in _HOLDING:
-        args = tuple(_as_keys(arg, name) for arg in args)
-    return _natively(name, container, *args, **kwargs)
+        return (_tuple_method if base is tuple else _list_method)(name, container, *args)
+    return tables.method(base, name, container, *args, **kwargs)
 
 
-def _as_keys(value: Any, name: str) -> Any:
-    value = now.flow.single(value)
-    if name.startswith("__") and not isinstance(value, (set, frozenset)):
-        return value
-    return set(map(as_key, iteration.items_of(value)))
-
-
-def _natively(name: str, container: Any, *args: Any, **kwargs: Any) -> Any:
+def natively(name: str, container: Any, *args: Any, **kwargs: Any) -> Any:
     """Run the real method on a copy. It must only move its items around."""
     data = as_items(container).data
     data = data if name in _READING else storage.copy_of(data)
@@ -208,10 +194,10 @@ def _list_method(name: str, container: Any, *args: Any) -> Any:
         calls.call(prelude.extend, container, *args, name == "extendleft")
         return container if name == "__iadd__" else None
     held = contents(container)
-    key: Any = now.flow.single(args[0]) if args and name not in _HOLDING else None
-    count = operators.index(key) if name in ("__mul__", "__rmul__") else None
-    if isinstance(count, Scalar) and count.data.needs >= DATA:
-        return calls.call(prelude.repeated, container, count)
+    key: Any = now.flow.single(args[0]) if args and name not in HOLDING else None
+    times = operators.index(key) if name in ("__mul__", "__rmul__") else None
+    if isinstance(times, Scalar) and times.data.needs >= DATA:
+        return calls.call(prelude.repeated, container, times)
     if name == "__add__":
         is_alike = isinstance(key, storage.container_base(type(container)))
         return calls.call(prelude.joined, container, key) if is_alike else NotImplemented
@@ -219,22 +205,24 @@ def _list_method(name: str, container: Any, *args: Any) -> Any:
         position = position_of(key, length(container), "list index out of range")
         if name == "__setitem__":
             return _set_item(container, held, position, args[1])
-        return held.get(position) if isinstance(held, Rows) else pick(held.data, position)
+        return item_at(held, position)
     if name == "__getitem__" and (part := _run_time_slice(held, key)) is not None:
         return new(list, part)
-    if (
-        isinstance(held, Rows)
-        and (result := _rows_method(name, container, held, *args)) is not UNBOUND
-    ):
+    if isinstance(key, slice) and name != "__getitem__" and _is_run_time_cut(held, key, *args[1:]):
+        return calls.call(prelude.replace_slice, container, key, *args[1:])
+    if name == "rotate" and (isinstance(held, Rows) or isinstance(key, Scalar)):
+        return calls.call(prelude.rotate, container, *args)
+    result = _rows_method(name, container, held, *args) if isinstance(held, Rows) else UNBOUND
+    if result is not UNBOUND:
         return result
     if name in ("insert", "pop", "__delitem__") and isinstance(key, Scalar):
         loops.unroll_if_short(key.data.needs)
         return calls.call(prelude.insert if name == "insert" else prelude.pop, container, *args)
     if name == "__setitem__":
         args = key, iteration.items_of(args[1])
-    if name not in _HOLDING and args:
+    if name not in HOLDING and args:
         args = _constant_index(key), *args[1:]
-    return _natively(name, container, *args)
+    return natively(name, container, *args)
 
 
 def _set_item(container: Any, held: Any, position: Index, value: Any) -> None:
@@ -242,12 +230,11 @@ def _set_item(container: Any, held: Any, position: Index, value: Any) -> None:
         loops.unroll_if_short(position.data.needs)
         table = rows.from_items([*held.data, now.flow.single(value)], numbers_only=True)
         if table is None:
-            return _at_each(
-                len(held.data), position, lambda i: _natively("__setitem__", container, i, value)
-            )
+            store = functools.partial(natively, "__setitem__", container)
+            return _at_each(len(held.data), position, lambda i: store(i, value))
         held = rows.from_items(held.data)
     if isinstance(held, Items):
-        return _natively("__setitem__", container, position, value)
+        return natively("__setitem__", container, position, value)
     now.heap.write(container, CONTENTS, held.put(position, _decided(value)))
 
 
@@ -267,6 +254,13 @@ def _run_time_slice(held: Any, key: slice) -> Rows | None:
     return held and held.sliced(key)
 
 
+def _is_run_time_cut(held: Any, key: slice, values: Any = ()) -> bool:
+    """Whether assigning to this slice, or deleting it, leaves a length that is no constant."""
+    key, values = operators.slice_of_indices(key), now.flow.single(values)
+    sizes = [count(held), key.start, key.stop, length(values) if type(values) is list else 0]
+    return key.step is None and any(isinstance(size, Scalar) for size in sizes)
+
+
 def _rows_method(name: str, container: Any, held: Rows, *args: Any) -> Any:
     def write(value: Any) -> None:
         now.heap.write(container, CONTENTS, value)
@@ -275,20 +269,16 @@ def _rows_method(name: str, container: Any, held: Rows, *args: Any) -> Any:
     if name == "__len__":
         return held.length
     if name == "copy":
-        return (
-            new(list, held)
-            if isinstance(container, list)
-            else new(collections.deque, held, (), limit)
-        )
+        is_list = isinstance(container, list)
+        return new(list, held) if is_list else new(collections.deque, held, (), limit)
     if name == "clear":
         return write(dataclasses.replace(held, start=0, length=0))
     if name == "reverse":
         return write(held.sliced(slice(None, None, -1)))
     if name in ("append", "appendleft") and limit != 0:
         at_front, item = name == "appendleft", _decided(args[0])
-        held = (
-            held if limit is None else held.shrunk(not at_front, compare("ge", held.length, limit))
-        )
+        if limit is not None:
+            held = held.shrunk(not at_front, compare("ge", held.length, limit))
         return write(held.grown(at_front).put(0 if at_front else held.length, item))
     if name == "insert":
         return calls.call(prelude.insert, container, *args)
@@ -303,68 +293,3 @@ def _rows_method(name: str, container: Any, held: Rows, *args: Any) -> Any:
     item = held.get(sub(held.length, 1) if key else 0)
     write(held.shrunk(at_front=not key))
     return item
-
-
-# Dicts and sets
-
-
-def as_key(key: Any) -> Any:
-    """A key is hashed for real, so all that its hash can see must be constant."""
-    key = now.flow.single(key)
-    if isinstance(key, tuple):
-        return tuple.__new__(type(key), map(as_key, key))
-    if key in now.outside and anatomy.is_object(key):
-        now.outside.require_identity(key)
-    if type(key).__hash__ is object.__hash__ and not isinstance(key, Record):
-        return key
-    exported = foreign.Bridge("constant").export(key)
-    return key if anatomy.is_object(key) else exported
-
-
-def _is_run_time(key: Any) -> bool:
-    key = now.flow.single(key)
-    return (
-        any(map(_is_run_time, key))
-        if isinstance(key, tuple)
-        else isinstance(key, Symbolic) or is_jax(key)
-    )
-
-
-def _keyed_method(name: str, container: Any, key: Any, *args: Any, **kwargs: Any) -> Any:
-    data = as_items(container).data
-    missing = attributes.special(container, "__missing__") if name == "__getitem__" else None
-
-    def absent(key: Any) -> Any:
-        if name in ("__setitem__", "setdefault", "add") and _is_run_time(key):
-            what = "a new key that is known only at run time, in a dict or a set"
-            raise Refusal(what, "Use an array that the key indexes.", key)
-        if missing is not None:
-            return calls.call(missing, key)
-        if name in ("__getitem__", "__delitem__", "remove") or (name == "pop" and not args):
-            now.flow.throw(KeyError(key))
-        return _natively(name, container, UNREAD if _is_run_time(key) else key, *args, **kwargs)
-
-    def present(key: Any) -> Any:
-        return _natively(name, container, key, *args, **kwargs)
-
-    if not _is_run_time(key):
-        key = as_key(key)
-        return present(key) if now.flow.attempt(data.__contains__, key) else absent(key)
-    tests = [(operators.truth(operators.apply(operator.eq, key, known)), known) for known in data]
-    options = [*tests, (True, UNBOUND)]
-    return now.flow.switch(
-        options, lambda found: absent(key) if found is UNBOUND else present(found)
-    )
-
-
-@record
-class View(Record):
-    """`mapping.keys()`, `values()` or `items()`."""
-
-    mapping: Any
-    part: str
-    static = ("part",)
-
-    @property
-    def python_type(self) -> type:
-        return type(getattr({}, self.part)())

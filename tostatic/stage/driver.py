@@ -18,11 +18,12 @@ from tostatic.numpy.probe import quiet
 from tostatic.sizes.capacity import reserving
 from tostatic.sizes.padded import Padded
 from tostatic.stage import anatomy, calls, flow, growth, join, loops, recipes
-from tostatic.stage.arrays import Buffer
+from tostatic.stage.arrays import VALUE, Buffer
 from tostatic.stage.heap import Heap
 from tostatic.stage.outside import Outside
 from tostatic.stage.recipes import Build
 from tostatic.stage.state import Guess, Lessons, Restage, now
+from tostatic.stage.storage import CONTENTS
 from tostatic.stage.trace import DATA, Builder, finish_block
 from tostatic.stage.values import UNREAD, Choice, Poison, is_tracer
 
@@ -44,6 +45,7 @@ class Write:
     key: Any
     build: Build
     path: str
+    location: Any = None
 
 
 @dataclasses.dataclass
@@ -92,7 +94,7 @@ def stage(
                     first = first or refusal
                     guesses = _suspects(refusal)
                 if not guesses:
-                    raise first or refusal from None
+                    raise first or refusal  # noqa: B904 (it has its own cause)
                 lessons.dropped.update(guesses)
 
 
@@ -108,6 +110,7 @@ def _as_refusal(error: BaseException) -> Refusal:
         refusal.__context__ = error
     origins = (getattr(x, "origin", None) for x in _causes(refusal) if is_tracer(x))
     refusal.origin = next(filter(None, origins), None)
+    refusal.location = refusal.location or now.flow.last_line
     return refusal.with_traceback(error.__traceback__)
 
 
@@ -234,23 +237,21 @@ def _endings(value: Any, flag: Any, recipe: recipes.Recipe) -> list[Ending]:
 def _writes(recipe: recipes.Recipe) -> list[Write]:
     outside, writes = now.outside, []
     for buffer, first in outside.buffers:
-        if buffer.origin and (data := buffer.data) is not first:
-            if outside.jax_as_numpy and not hasattr(buffer.origin.value, "flags"):
-                what = f"a write to `{buffer.origin.path}`, which is a JAX array and cannot change"
-                raise Refusal(what, "Write to a `.copy()` of it, and return that.")
-            target = outside.guards.keep(buffer.origin.name)
-            writes.append(Write(target, ..., recipe.output(data), buffer.origin.path))
-    places = [
-        (x.owner, x.key, recipe.field(x.owner, x.key))
-        for x in outside.written
-        if x.get() is not UNREAD
-    ]
-    places += [
-        (items, None, recipe.of(now.heap.read(tail, join.CONTENTS)))
-        for items, tail in outside.tails.values()
-    ]
-    for owner, key, build in places:
+        if not buffer.origin or buffer.value is first:
+            continue
+        line, path = outside.write_lines.get((id(buffer), VALUE)), buffer.origin.path
+        now.flow.last_line = line
+        if outside.jax_as_numpy and not hasattr(buffer.origin.value, "flags"):
+            what = f"a write to `{path}`, which is a JAX array and cannot change"
+            raise Refusal(what, "Write to a `.copy()` of it, and return that.")
+        target = outside.guards.keep(buffer.origin.name)
+        writes.append(Write(target, ..., recipe.output(buffer.data), path, line))
+    places = [(x.owner, x.key) for x in outside.written if x.get() is not UNREAD]
+    for owner, key in [*places, *((items, None) for items, _ in outside.tails.values())]:
+        now.flow.last_line = line = outside.write_lines.get((id(owner), key))
+        holder, field = (outside.tails[id(owner)][1], CONTENTS) if key is None else (owner, key)
         found = outside.found[id(owner)]
         path = f"{found.path}.{key}".lstrip(".") if isinstance(key, str) else found.path
-        writes.append(Write(outside.guards.keep(found.name), key, build, path))
+        build = recipe.field(holder, field)
+        writes.append(Write(outside.guards.keep(found.name), key, build, path, line))
     return writes

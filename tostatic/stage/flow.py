@@ -19,7 +19,7 @@ from tostatic.checks import Failure
 from tostatic.errors import Refusal, RunError
 from tostatic.ir.program import Op
 from tostatic.numpy.operand import ProgramError
-from tostatic.stage import growth, join, state, steps
+from tostatic.stage import growth, join, numbers, state, steps
 from tostatic.stage.heap import KNOWN
 from tostatic.stage.join import Join, Path
 from tostatic.stage.state import now
@@ -27,6 +27,7 @@ from tostatic.stage.trace import Scope, Traced, constant_of
 from tostatic.stage.values import (
     UNBOUND,
     Choice,
+    HostError,
     Marker,
     Poison,
     Record,
@@ -67,6 +68,11 @@ class Undecided(BaseException):
     """A step needs to know which option of a `Choice` is the real one."""
 
 
+def signals() -> tuple[type[BaseException], ...]:
+    """What staging raises for its own ends."""
+    return Refusal, state.Restage, growth.TooLarge, Jump, Dead, Undecided
+
+
 class Trial:
     """Staging that may be abandoned, as if it had never begun."""
 
@@ -74,6 +80,10 @@ class Trial:
         self.moment, self.jumps = now.heap.moment(), now.flow.jumps_so_far()
         self.scope, self.is_kept, self.notes = now.trace.open(), True, len(now.flow.notes)
         return self
+
+    @property
+    def has_jumps(self) -> bool:
+        return self.jumps != now.flow.jumps_so_far()
 
     def abandon(self) -> None:
         now.heap.restore(self.moment)
@@ -126,6 +136,9 @@ class Flow:
         self.unbounded: set[Any] = set()  # the sites whose capacity is a mere guess
         self.caught: list[BaseException] = []  # by the handlers that are running
         self.last_condition: Any = None  # of a run-time branch
+        self.last_line: Any = None  # of a `return` or a write, for a refusal after the end
+        self.tagged: list[Any] = []  # what lists of run-time length hold by number
+        self.tags: dict[str | int, int] = {}
         self.unrolled = 1
 
     def note(self, text: str) -> None:
@@ -209,9 +222,9 @@ class Flow:
         target.paths.append(Path(now.trace.scope.block, now.heap.moment(), value))
 
     def _join(self, op: Op, start: int, paths: Sequence[Path], takes: str | None = None) -> Any:
-        # Beneath a transformation, nobody sees the state that a failed check leaves.
+        # Beneath a transformation, a failed check leaves its writes but gives no value.
         real = [path for path in paths if path.value is not ABORTED or takes != "checks"]
-        merged = Join(start, real or paths)
+        merged = Join(start, paths, with_values=real)
         merged.connect(op, paths)
         merged.apply()
         return merged.value
@@ -354,10 +367,7 @@ class Flow:
 
     def is_genuine(self, error: BaseException) -> bool:
         """Whether the plain function would raise this too. If so, note where."""
-        if isinstance(
-            error,
-            (Refusal, state.Restage, growth.TooLarge, Undecided, RecursionError, KeyboardInterrupt),
-        ):
+        if isinstance(error, (*signals(), RecursionError, KeyboardInterrupt)):
             return False
         entries, entry = [], error.__traceback__
         while entry:
@@ -370,6 +380,8 @@ class Flow:
             users = [entry for entry in entries if state.is_users(entry.tb_frame.f_code)]
             at = users and state.locate(users[-1].tb_frame.f_code, users[-1].tb_lasti)
             vars(error)[self.RAISED_AT] = RaisedAt(at or state.here())
+            handled = [other for other in self.caught if other is not error]
+            now.heap.place(error, "__context__").set(handled[-1] if handled else None)
         if id(error) not in now.heap.births and error not in now.outside:
             now.heap.born(error)
         return True
@@ -410,11 +422,7 @@ class Flow:
     def fail(self, ok: Any, failure: Any, detail: Any = 0) -> None:
         late = now.outside.has_changed_objects and not now.trace.patching
         ok = ok if isinstance(ok, jax.core.Tracer) else np.bool_(ok)
-        detail = (
-            jax.lax.convert_element_type(detail, np.int64)
-            if is_tracer(detail)
-            else np.int64(detail)
-        )
+        detail = numbers.converted(detail, np.dtype(np.int64))
         now.trace.emit("check", [ok, detail], failure=Located(failure, state.here(), late))
         if late:
             self.leave_if_failed()
@@ -445,6 +453,11 @@ class RaisedAt(Record):
 
     def __hash__(self) -> int:
         return hash(self.location)
+
+
+def as_seen(error: BaseException) -> Any:
+    """What the user's code gets for an exception that it has caught."""
+    return now.heap.read(error, "args")[0] if isinstance(error, HostError) else error
 
 
 def _exception(failure: Failure, detail: Any) -> BaseException:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import operator
 import types
 from collections.abc import Hashable, Iterator
 from typing import Any, Literal
@@ -39,6 +40,7 @@ from tostatic.stage import (
     operators,
     prelude,
     storage,
+    tables,
     unconverted,
 )
 from tostatic.stage.arrays import NDArray
@@ -61,14 +63,14 @@ from tostatic.stage.values import (
 # What becomes of run-time values: JAX arrays, our own wrappers, or a refusal.
 Mode = Literal["jax", "keep", "constant"]
 _NAMED_SCOPES = "jax._src.source_info_util"
+_FILTERS = "equinox._filters"  # These tell arrays from Python's numbers.
 _TAKE_LISTS_AS_ARRAYS = (jnp.array, jnp.asarray)
 
 
 def adopt(value: Any, path: str, holder: Any = None) -> Any:
     """The staged form of something that a library holds."""
-    if isinstance(value, (np.ndarray, list, dict, set)) or (
-        holder is not None and isinstance(value, tuple)
-    ):
+    is_held_tuple = holder is not None and isinstance(value, tuple)
+    if is_held_tuple or isinstance(value, (np.ndarray, list, dict, set)):
         return Bridge().absorb(value)
     is_function = isinstance(value, types.FunctionType) and not libraries.is_fixed(value)
     if id(value) not in now.heap.births and (is_function or anatomy.is_object(value)):
@@ -93,7 +95,7 @@ class Bridge:
         self.rules: set[int] = set()
         self.numbers: list[Scalar] = []
         self.new_arrays: list[tuple[Any, NDArray]] = []
-        self.has_callbacks = self.has_padding = False
+        self.has_callbacks = self.has_padding = self.has_aux = self.keeps_numbers = False
         self.visited: set[int] = set()
 
     def stands_for(self, theirs: Any, ours: Any) -> Any:
@@ -112,10 +114,11 @@ class Bridge:
                 raise needs_constant(value, "is passed to a function that needs a constant")
             return value.to_concrete_value()
         if isinstance(value, Symbolic):
-            return value if self.mode == "keep" else self._array(value)
+            is_kept = self.mode == "keep" or (self.keeps_numbers and _is_python_number(value))
+            return value if is_kept else self._array(value)
         if isinstance(value, Renewed):
             return value.kind()
-        if isinstance(value, (iteration.Cursor, containers.View, iteration.Range)):
+        if isinstance(value, (iteration.Cursor, tables.View, iteration.Range)):
             items = list(map(self.export, iteration.items_of(value)))
             return iter(items) if isinstance(value, iteration.Cursor) else items
         if isinstance(value, prelude.Namespace):
@@ -123,13 +126,9 @@ class Bridge:
         if isinstance(value, types.FunctionType) or calls.is_compiled(value):
             return self._function(value)
         if type(value) is functools.partial:
-            function, args, keywords = calls.parts_of_partial(value)
-            return self.stands_for(
-                functools.partial(
-                    self.callable(function), *self.export(args), **self.export(keywords)
-                ),
-                value,
-            )
+            function, args, named = calls.parts_of_partial(value)
+            function, args, named = self.callable(function), self.export(args), self.export(named)
+            return self.stands_for(functools.partial(function, *args, **named), value)
         self._note_class(value if isinstance(value, type) else type(value))
         if interop.is_handle(value):
             return self._handle(value)
@@ -192,19 +191,25 @@ class Bridge:
         self.stands_for(functools.update_wrapper(clone, function), function)
         with now.outside.as_constants():
             for cell, original in zip(cells, function.__closure__):
-                storage.store(
-                    cell, storage.CELL, self.export(now.heap.read(original, storage.CELL))
-                )
+                held = now.heap.read(original, storage.CELL)
+                storage.store(cell, storage.CELL, self.export(held))
         return clone
 
     def _fill(self, clone: Any, owner: Any, keys: Any) -> None:
         kind: Any = type(owner)
         with now.outside.as_constants(libraries.has_library_base(kind)):
             for key in keys:
-                held = containers.as_items(owner) if key is CONTENTS else now.heap.read(owner, key)
-                if key != now.flow.RAISED_AT:
-                    self.seen[id(clone)][key] = value = self.export(held)
-                    storage.store(clone, key, value)
+                held: Any = (
+                    containers.as_items(owner) if key is CONTENTS else now.heap.read(owner, key)
+                )
+                if _is_python_number(held) and flax_nnx.is_static(owner, key):
+                    self.numbers.append(held)
+                elif key != now.flow.RAISED_AT:
+                    held = self.export(held)
+                else:
+                    continue
+                self.seen[id(clone)][key] = held
+                storage.store(clone, key, held)
 
     def _array(self, value: Symbolic) -> Any:
         if isinstance(value, NDArray) and isinstance(data := arrays.read(value), np.ndarray):
@@ -278,11 +283,8 @@ class Bridge:
         seen, ours = self.seen[id(theirs)], self.ours[id(theirs)][1]
         for key in dict.fromkeys([*anatomy.own_fields(theirs), *seen]):
             new, old = storage.load(theirs, key), seen.get(key, UNBOUND)
-            value = (
-                self.absorb(new)
-                if key is CONTENTS or new is not old or id(new) in self.seen
-                else None
-            )
+            may_differ = key is CONTENTS or new is not old or id(new) in self.seen
+            value = self.absorb(new) if may_differ else None
             if not _unchanged(old, new):
                 seen[key] = new
                 now.heap.write(ours, key, value)
@@ -291,6 +293,10 @@ class Bridge:
         self.visited.clear()
         for theirs, _ in list(self.ours.values()):
             self._pull(theirs)
+
+
+def _is_python_number(value: Any) -> bool:
+    return isinstance(value, Scalar) and value.kind in PYTHON_DTYPES
 
 
 def _require_no_ref(value: Any) -> None:
@@ -341,7 +347,15 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], mode: Mod
         return joined
     if flax_nnx.is_list_lookup(function) and isinstance(args[1], Scalar):
         return operators.get_item(tuple(iteration.items_of(args[0])), args[1])
+    for name, value in kwargs.items() if mode == "jax" else ():
+        if isinstance(value, Scalar) and value.kind is bool:  # A library will branch on `train=`.
+            arms = [{**kwargs, name: answer} for answer in (True, False)]
+            return now.flow.branch(
+                value.data, *[functools.partial(call, function, args, x) for x in arms]
+            )
     bridge, called = Bridge(mode), _function_parameters(function)
+    bridge.keeps_numbers = libraries.module_of(function) == _FILTERS
+    bridge.has_aux = kwargs.get("has_aux") is True and function in (jax.grad, jax.value_and_grad)
     is_kept = libraries.is_ours(function) or libraries.is_untouched(function)
     is_kept = is_kept or libraries.is_layer(function)
     target = function if is_kept else bridge.export(function)
@@ -349,7 +363,11 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], mode: Mod
     named = {k: (bridge.callable if k in called else bridge.export)(x) for k, x in kwargs.items()}
     if bridge.classes and (layer := _as_layer(function, args)):
         return calls.call_converted(*layer, kwargs)
-    run = functools.partial(replay.call_jax, target) if bridge.has_padding else target
+    run = (
+        functools.partial(replay.call_jax, _changing_nothing(target))
+        if bridge.has_padding
+        else target
+    )
     try:
         with _library_code(function, bridge), jax.enable_x64(now.x64):
             result = run(*given, **named)
@@ -357,11 +375,28 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], mode: Mod
         bridge.pull_all()
         if id(error) not in now.flow.genuine and not isinstance(error, ProgramError):
             if not _is_the_programs(error, bridge, target, given, named):
-                raise _refusal(error, function, bridge) from None
+                raise _refusal(error, function, bridge) from error
             now.flow.genuine[id(error)] = error
         raise
     bridge.pull_all()
     return bridge.absorb(result)
+
+
+def _changing_nothing(function: Any) -> Any:
+    """Replaying on padded arrays works on copies of the arguments, so a write would be lost."""
+
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        layout: Any
+        before, layout = jax.tree.flatten((args, kwargs))
+        result = function(*args, **kwargs)
+        after, new_layout = jax.tree.flatten((args, kwargs))
+        if layout != new_layout or any(map(operator.is_not, before, after)):
+            what = "a library's write to an object, in a call with an array of run-time size"
+            raise Refusal(what, "Give it an array of a fixed size, with a mask.")
+        return result
+
+    checked.__name__ = getattr(function, "__name__", "")
+    return checked
 
 
 def _as_layer(function: Any, args: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]] | None:
@@ -395,7 +430,7 @@ def _with_rows(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     is_join = any(function is known for known in numpy_calls.JAX_JOINS)
     if not args or not (is_join or any(function is known for known in _TAKE_LISTS_AS_ARRAYS)):
         return None
-    items = now.flow.single(args[0])
+    items = containers.listed(now.flow.single(args[0]))
     if type(items) is not list or not isinstance(rows := containers.contents(items), Rows):
         return None
     stacked = numpy_calls.Arguments().stacked(rows)
@@ -411,10 +446,11 @@ def _with_rows(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
 
 def _is_the_programs(error: Exception, bridge: Bridge, target: Any, *arguments: Any) -> bool:
     """Whether real arrays would cause this error too."""
-    if bridge.has_callbacks:
-        return False
-    if bridge.mode == "constant":
+    has_none = any(value is None for value in arguments[0])
+    if has_none and isinstance(error, (AttributeError, TypeError)) and "'NoneType'" in str(error):
         return True
+    if bridge.has_callbacks or bridge.mode == "constant":
+        return not bridge.has_callbacks
     is_repeatable = bridge.mode == "jax" and not bridge.classes and not bridge.has_padding
     if not is_repeatable or bridge.numbers or isinstance(error, jax.errors.JAXTypeError):
         return False

@@ -17,7 +17,6 @@ from tostatic.stage import (
     calls,
     containers,
     flow,
-    growth,
     iteration,
     libraries,
     loops,
@@ -25,13 +24,24 @@ from tostatic.stage import (
     prelude,
     state,
     steps,
+    storage,
+    tables,
     text,
 )
 from tostatic.stage.arrays import NDArray
 from tostatic.stage.state import now
 from tostatic.stage.storage import CELL
 from tostatic.stage.trace import Traced
-from tostatic.stage.values import BINARY, UNBOUND, Scalar, boolean, needs_constant
+from tostatic.stage.values import (
+    BINARY,
+    UNBOUND,
+    Caught,
+    HostError,
+    Scalar,
+    Spread,
+    boolean,
+    needs_constant,
+)
 from tostatic.transpile import matching, plain
 
 Thunk = Callable[[], Any]
@@ -43,6 +53,9 @@ class Scope(plain.Scope):
         self.is_ours = libraries.is_ours(own)
         for name, cell in self.own.items():
             now.flow.names[id(now.heap.born(cell))] = name
+            given = storage.load(cell, CELL)
+            if type(given) is tuple and given and type(given[0]) is Spread:
+                cell.cell_contents = given[0].items
 
     def _place(self, name: str) -> tuple[Any, str]:
         return (self.cells[name], CELL) if name in self.cells else (self.globals, name)
@@ -143,6 +156,12 @@ def _hook(function: Callable[..., Any]) -> Any:
     return staticmethod(lambda *args: now.flow.deciding(lambda: function(*args)))
 
 
+def _catches(kinds: Any, error: BaseException) -> Any:
+    if isinstance(error, HostError) and kinds not in (Exception, BaseException):
+        return operators.truth(calls.call(isinstance, flow.as_seen(error), kinds))
+    return now.flow.attempt(matching.catches, kinds, error)
+
+
 class Frame(plain.Frame):
     on, updating = On, Updating  # type: ignore[assignment]
     match_sequence = _converted(matching.match_sequence)
@@ -150,6 +169,7 @@ class Frame(plain.Frame):
     match_class = _converted(matching.match_class)
     iter = _hook(lambda value: iteration.iterator_of(value))
     spread = staticmethod(lambda value: now.flow.decided(lambda: tuple(iteration.items_of(value))))
+    spread_last = staticmethod(lambda value: now.flow.decided(lambda: iteration.spread_last(value)))
     pull = staticmethod(lambda value: iteration.pull(value))
     not_ = staticmethod(lambda value: operators.not_(value))
 
@@ -161,7 +181,7 @@ class Frame(plain.Frame):
 
     @property
     def signals(self) -> Any:  # type: ignore[override]
-        return Refusal, state.Restage, growth.TooLarge, flow.Jump, flow.Dead, flow.Undecided
+        return flow.signals()
 
     # Jumps
 
@@ -173,6 +193,7 @@ class Frame(plain.Frame):
         return now.flow.block(run)
 
     def return_(self, value: Any) -> NoReturn:
+        now.flow.last_line = state.here()
         raise flow.Jump(self.exit, value)
 
     def break_(self) -> NoReturn:
@@ -184,8 +205,8 @@ class Frame(plain.Frame):
     def emit(self, value: Any) -> None:
         self.consumer(value)
 
-    def emit_all(self, items: Any) -> None:
-        iteration.each(items, self.consumer)
+    def emit_all(self, items: Any) -> Any:
+        return iteration.each(items, self.consumer)
 
     # Branches and loops
 
@@ -232,29 +253,22 @@ class Frame(plain.Frame):
         value = operands[0]()
         if not operands[1:]:
             return boolean(operators.truth(value)) if as_bool else value
-        condition, implied = operators.truth(value), []
+        condition = operators.truth(value)
+        facts = [(condition, not stop_at)]  # What holds if the chain has not stopped.
 
         def rest() -> Any:
             result = self._chain(stop_at, operands[1:], as_bool)
-            implied.extend(
-                [(result.data, not stop_at)] if isinstance(result, Scalar) and as_bool else []
-            )
+            if isinstance(result, Scalar):
+                facts.append((result.data, not stop_at))
             return result
 
         def stop() -> Any:
             return stop_at if as_bool else value
 
-        is_open = now.flow.known(condition) is None
+        is_open = as_bool and now.flow.known(condition) is None
         result = now.flow.branch(condition, *((stop, rest) if stop_at else (rest, stop)))
-        data: Any = result.data if isinstance(result, Scalar) else None
-        facts = [(condition, not stop_at), *implied]
-        if (
-            as_bool
-            and is_open
-            and isinstance(data, Traced)
-            and all(x is not data for x, _ in facts)
-        ):
-            data.implies = {not stop_at: facts}
+        if is_open and isinstance(result, Scalar) and all(x is not result.data for x, _ in facts):
+            result.data.implies = {not stop_at: facts}
         return result
 
     def and_(self, *operands: Thunk) -> Any:
@@ -285,9 +299,15 @@ class Frame(plain.Frame):
         value = now.flow.narrow(value)
         if isinstance(value, flow.Choice):
             now.flow.split(value, lambda error: now.flow.throw(self.exception(error)))
-        value = calls.call(value) if isinstance(value, type) else value
+        value = calls.call(value) if isinstance(value, type) else self.cause(value)
         is_valid = isinstance(value, BaseException)
         return value if is_valid else TypeError("exceptions must derive from BaseException")
+
+    def cause(self, value: Any) -> Any:  # type: ignore[override]
+        value = now.flow.narrow(value)
+        if isinstance(value, (flow.Choice, flow.Poison)):
+            raise needs_constant(value, "is the cause of an exception")
+        return now.heap.born(HostError(value)) if isinstance(value, Caught) else value
 
     def assert_(self, test: Any, *message: Thunk) -> None:
         def fail() -> None:
@@ -309,11 +329,13 @@ class Frame(plain.Frame):
         now.flow.split(outcome, lambda leaving: leaving and now.flow.resume(leaving))
 
     def _handle(self, body: Thunk, handlers: list[plain.Handler], otherwise: Thunk | None) -> None:
-        def catch(error: BaseException) -> None:
-            for kinds, name, handler in handlers:
-                if kinds is None or now.flow.attempt(matching.catches, kinds(), error):
-                    return self._run_except(handler, name, error)
-            now.flow.throw(error)
+        def catch(error: BaseException, rest: list[plain.Handler] = handlers) -> None:
+            if not rest:
+                now.flow.throw(error)
+            kinds, name, handler = rest[0]
+            is_taken = kinds is None or _catches(kinds(), error)
+            run = functools.partial(self._run_except, handler, name, error)
+            now.flow.branch(is_taken, run, lambda: catch(error, rest[1:]))
 
         def finish(leaving: flow.Leaving | None) -> None:
             if leaving:
@@ -331,13 +353,13 @@ class Frame(plain.Frame):
             except BaseException:
                 now.flow.caught.append(error)
                 try:
-                    handler()
+                    now.flow.block(lambda _: handler())  # It notes what is raised, and in what.
                 finally:
                     now.flow.caught.pop()
 
         if name is None:
             return run()
-        self.scope.store(name, error)
+        self.scope.store(name, flow.as_seen(error))
         self.try_(run, [], None, lambda: self.scope.store(name, UNBOUND))
 
     def with_(self, manager: Any, body: Callable[[Any], Any]) -> None:
@@ -367,10 +389,16 @@ class Frame(plain.Frame):
 
     def new(self, value: Any) -> Any:  # type: ignore[override]
         for key in value if isinstance(value, (dict, set)) else ():
-            containers.as_key(key)
+            tables.as_key(key)
         if isinstance(value, types.FunctionType) and value.__kwdefaults__:
             now.heap.born(value.__kwdefaults__)
         return now.heap.born(value)
+
+    def set_of(self, *members: Any) -> Any:
+        return calls.call(set, members)
+
+    def dict_of(self, *pairs: Any) -> Any:
+        return calls.call(dict, pairs)
 
     def mapping(self, value: Any) -> Any:  # type: ignore[override]
         value = value if type(value) is dict else calls.call(dict, value)

@@ -14,7 +14,7 @@ import bisect
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tostatic.stage import anatomy, storage
+from tostatic.stage import anatomy, arrays, state, storage
 from tostatic.stage.state import now
 from tostatic.stage.storage import CONTENTS, Items
 from tostatic.stage.values import UNBOUND, UNREAD, Choice, Marker, Poison
@@ -48,7 +48,7 @@ class Place:
 
     def set(self, value: Any) -> None:
         # An exception's own fields accept only real tuples and exceptions.
-        is_apart = self.is_outside or self.key in (KNOWN, "__cause__")
+        is_apart = self.is_outside or self.key in (KNOWN, "__cause__", "__context__")
         is_apart |= self.key == "args" and type(value) is not tuple
         self.held = value if is_apart or self.key is CONTENTS else UNREAD
         if is_apart:
@@ -151,6 +151,8 @@ class Heap:
         place = self.place(owner, key)
         if place.is_outside:
             now.outside.note_write(place)
+        if place.is_outside or (isinstance(owner, arrays.Buffer) and owner.origin):
+            now.outside.write_lines[id(owner), key] = state.here()
         self.assign(place, compute(owner))
 
     def live_twins(self, owner: Any) -> list[Any]:

@@ -10,7 +10,7 @@ import collections.abc
 import functools
 import operator
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tostatic import limits
@@ -31,16 +31,19 @@ from tostatic.stage import (
     state,
     storage,
     subscripts,
+    tables,
+    windows,
 )
 from tostatic.stage.numbers import Index, add, compare, mul, sub
 from tostatic.stage.state import Guess, now
 from tostatic.stage.values import (
     UNBOUND,
     Choice,
-    Marker,
+    LongTuple,
     Poison,
     Record,
     Scalar,
+    Spread,
     is_jax,
     is_number,
     needs_constant,
@@ -49,7 +52,6 @@ from tostatic.stage.values import (
 )
 from tostatic.transpile.convert import conversion
 
-END = Marker("END")
 POSITION = "position"
 _LONG = 16  # A list of more numbers than this is looped over, not unrolled.
 _IRREGULAR = (
@@ -67,6 +69,10 @@ class Range(Record):
     @property
     def python_type(self) -> type:
         return range
+
+
+class _End(NamedTuple):
+    result: Any = None
 
 
 class Seq(NamedTuple):
@@ -98,7 +104,7 @@ class Generator(Cursor):
         now.heap.born(self)
 
     def send(self, value: Any) -> Any:
-        return _resume(self, lambda: now.flow.throw(StopIteration()), value)
+        return _resume(self, lambda *result: now.flow.throw(StopIteration(*result)), value)
 
     def throw(self, *_: Any) -> None:
         raise Refusal("`throw` or `close` of a generator", "Let it run to its end.")
@@ -113,43 +119,43 @@ def _over_range(value: Any) -> Seq:
 
 def _over_sequence(value: Any) -> Seq:
     def held() -> Any:
-        contents = value if isinstance(value, tuple) else containers.contents(value)
-        return contents.data if isinstance(contents, storage.Items) else contents
+        return storage.Items(value) if isinstance(value, tuple) else containers.contents(value)
 
-    def size() -> Index:
-        return items.length if isinstance(items := held(), rows.Rows) else len(items)
-
-    def get(i: Index) -> Any:
-        return items.get(i) if isinstance(items := held(), rows.Rows) else containers.pick(items, i)
-
-    if isinstance(items := held(), rows.Rows):
-        return Seq(size, get)
-    kinds = {type_of(item) if is_number(item) else None for item in items}
-    return Seq(size, get, len(items) > _LONG and len(kinds) == 1 and None not in kinds)
+    rolls = isinstance(first := held(), rows.Rows)
+    if not rolls and len(first.data) > _LONG:
+        kinds = {type_of(item) if is_number(item) else None for item in first.data}
+        rolls = len(kinds) == 1 and None not in kinds
+    return Seq(lambda: containers.count(held()), lambda i: containers.item_at(held(), i), rolls)
 
 
 def _over_mapping(mapping: Any, part: str) -> Seq:
-    keys = list(containers.as_items(mapping).data)
+    first = containers.contents(mapping)
+    count, keys = containers.length(mapping), tables.columns(first)[0]
+    if isinstance(first, storage.Table) and isinstance(mapping, set):
+        what = "the order of a set whose members are known only at run time"
+        raise Refusal(what, "Iterate over `sorted` of it.", first)
 
-    def size() -> int:
-        if containers.length(mapping) != len(keys):
-            now.flow.throw(RuntimeError(f"{type(mapping).__name__} changed size during iteration"))
-        return len(keys)
-
-    def item(key: Any) -> Any:
-        value = None if part == "keys" else containers.as_items(mapping).data[key]
-        return {"keys": key, "values": value, "items": (key, value)}[part]
+    def size() -> Index:
+        problem = Failure(RuntimeError, f"{type(mapping).__name__} changed size during iteration")
+        now.flow.check(compare("eq", containers.length(mapping), count), problem)
+        return count
 
     def get(i: Index) -> Any:
-        return containers.pick(list(map(item, keys)), i) if isinstance(i, Scalar) else item(keys[i])
+        key = containers.item_at(keys, i) if part != "values" else None
+        if part == "keys":
+            return key
+        value = containers.item_at(tables.columns(containers.contents(mapping))[1], i)
+        return value if part == "values" else (key, value)
 
-    return Seq(size, get, False)
+    return Seq(size, get, isinstance(keys, rows.Rows))
 
 
 def seq_of(value: Any, natively: bool = False) -> Seq | None:
     """natively: even if a subclass has an `__iter__` of its own."""
     if isinstance(value, subscripts.Flat):
         value = value.view
+    if isinstance(value, LongTuple):
+        value = value.items
     if isinstance(value, (range, Range)):
         return _over_range(value)
     if isinstance(value, arrays.NDArray) or is_jax(value):
@@ -157,18 +163,15 @@ def seq_of(value: Any, natively: bool = False) -> Seq | None:
         if not shape:
             now.flow.throw(TypeError("iteration over a 0-d array"))
         return Seq(lambda: shape[0], functools.partial(operators.get_item, value))
-    if isinstance(value, containers.View):
+    if isinstance(value, tables.View):
         return _over_mapping(value.mapping, value.part)
     if type(value) in (str, bytes, frozenset):
         return _over_sequence(tuple(value))
     base = tuple if isinstance(value, tuple) else storage.container_base(type(value))
     if base is None or not (natively or attributes.is_native(value, "__iter__")):
         return None
-    return (
-        _over_sequence(value)
-        if base in (tuple, *containers.SEQUENCES)
-        else _over_mapping(value, "keys")
-    )
+    is_sequence = base in (tuple, *containers.SEQUENCES)
+    return _over_sequence(value) if is_sequence else _over_mapping(value, "keys")
 
 
 def _backward(seq: Seq) -> Seq:
@@ -186,23 +189,25 @@ def _position(cursor: Cursor) -> Any:
     return now.flow.single(now.heap.read(cursor, POSITION))
 
 
-def _may_take(value: Any) -> bool:
-    if not isinstance(value, Cursor) or Guess("fuse", state.site()) in now.lessons.dropped:
-        return False
-    if isinstance(value, Generator):
-        return value.running is None
-    return True
+def _may_fuse() -> bool:
+    return Guess("fuse", state.site()) not in now.lessons.dropped
 
 
-def _take(cursor: Cursor) -> Seq:
-    """The rest of an iterator, which is then of no more use."""
+def _may_take(cursor: Cursor) -> bool:
+    return _may_fuse() and getattr(cursor, "running", None) is None
+
+
+def _take(cursor: Cursor) -> Index:
+    """Give the position of an iterator, which is then of no more use."""
     start, guess = _position(cursor), Guess("fuse", state.site())
     now.guess(guess)
     now.heap.write(cursor, POSITION, Poison(*_IRREGULAR, frozenset([guess])))
-    seq = getattr(cursor, "seq", None)
-    return seq and Seq(
-        lambda: sub(seq.length(), start), lambda i: seq.get(add(start, i)), seq.rolls
-    )  # type: ignore[return-value]
+    return start
+
+
+def _rest(cursor: Cursor) -> Seq:
+    seq, start = cursor.seq, _take(cursor)
+    return Seq(lambda: sub(seq.length(), start), lambda i: seq.get(add(start, i)), seq.rolls)
 
 
 def indexable(values: Sequence[Any]) -> list[Seq] | None:
@@ -212,22 +217,20 @@ def indexable(values: Sequence[Any]) -> list[Seq] | None:
     seqs = [None if isinstance(value, Cursor) else seq_of(value) for value in values]
     if len(set(map(id, cursors))) != seqs.count(None):
         return None
-    return [seq or _take(value) for seq, value in zip(seqs, values)]
+    return [seq or _rest(value) for seq, value in zip(seqs, values)]
 
 
-def each(value: Any, body: Callable[[Any], None], cells: dict[str, Any] | None = None) -> None:
-    """`for item in value: body(item)`."""
+def each(value: Any, body: Callable[[Any], None], cells: dict[str, Any] | None = None) -> Any:
+    """`for item in value: body(item)`. It gives what a generator returns."""
 
-    def over(value: Any) -> None:
+    def over(value: Any) -> Any:
         if isinstance(value, Generator) and _may_take(value):
             _take(value)
-            if conversion(value.function, True).has_handlers:
+            if conversion(value.function, True).has_handlers or _may_stop(value.function):
                 return run_inside(value, body, is_context=False)
             now.flow.consumer = body
-            value.start(True)
-        elif Guess("fuse", state.site()) not in now.lessons.dropped and (
-            seqs := indexable([value])
-        ):
+            return value.start(True)
+        if _may_fuse() and (seqs := indexable([value])):
             with loops.staging_loop(cells or {}) as loop:
                 _count_through(seqs[0], body, loop)
         elif isinstance(value, Cursor) or attributes.special(value, "__next__") is not None:
@@ -235,24 +238,31 @@ def each(value: Any, body: Callable[[Any], None], cells: dict[str, Any] | None =
         elif type(iterator := iterator_of(value)) is Cursor:
             calls.call(prelude.drive, iterator, body)
         else:
-            each(iterator, body, cells)
+            return each(iterator, body, cells)
+        return None
 
-    now.flow.deciding(lambda: over(now.flow.single(value)))
+    return now.flow.deciding(lambda: over(now.flow.single(value)))
 
 
-def run_inside(generator: Generator, body: Callable[[Any], Any], is_context: bool) -> None:
+def _may_stop(function: types.FunctionType) -> bool:
+    is_named = not {"next", "StopIteration"}.isdisjoint(function.__code__.co_names)
+    return is_named and not libraries.is_ours(function)
+
+
+def run_inside(generator: Generator, body: Callable[[Any], Any], is_context: bool) -> Any:
     """Run `body` in place of each `yield`. Its jumps wait until the generator has cleaned up.
 
     A context manager is sent the body's exception. Any other generator is closed.
     """
-    held, closing = now.heap.born(loops.Counter(None)), now.heap.born(GeneratorExit())
+    held, result = now.heap.born(loops.Counter(None)), now.heap.born(loops.Counter(None))
+    closing = now.heap.born(GeneratorExit())
 
     def note(leaving: flow.Leaving | None) -> None:
         if leaving and is_context and leaving.target is None:
             now.flow.resume(leaving)
         now.heap.write(held, "value", leaving)
         if leaving and not is_context:
-            if generator.is_named:
+            if generator.is_named and conversion(generator.function, True).has_handlers:
                 what = "leaving a loop over a generator that has `try` or `with`, and lives on"
                 raise Refusal(what, "Make the generator in the `for` statement itself.")
             now.flow.throw(closing)
@@ -262,14 +272,21 @@ def run_inside(generator: Generator, body: Callable[[Any], Any], is_context: boo
 
     def run(_: flow.Target) -> None:
         now.flow.consumer = consume
-        generator.start(True)
+        now.heap.write(result, "value", generator.start(True))
+
+    def escape(error: BaseException) -> None:
+        if isinstance(error, StopIteration):
+            error = RuntimeError("generator raised StopIteration")
+        if type(error) is not GeneratorExit:
+            now.flow.throw(error)
 
     def finish(leaving: flow.Leaving | None) -> None:
         if leaving:
-            now.flow.split(leaving.value, lambda x: type(x) is GeneratorExit or now.flow.throw(x))
+            now.flow.split(leaving.value, escape)
         now.flow.split(now.heap.read(held, "value"), lambda jump: jump and now.flow.resume(jump))
 
     now.flow.split(now.flow.block(run, None if is_context else "exceptions"), finish)
+    return now.heap.read(result, "value")
 
 
 def _count_through(seq: Seq, body: Callable[[Any], None], loop: loops.Loop) -> None:
@@ -301,8 +318,8 @@ def iterator_of(value: Any) -> Any:
 def advance(iterator: Any, default: Any = UNBOUND) -> Any:
     """`next(iterator, default)`."""
 
-    def end() -> Any:
-        return now.flow.throw(StopIteration()) if default is UNBOUND else default
+    def end(*result: Any) -> Any:
+        return now.flow.throw(StopIteration(*result)) if default is UNBOUND else default
 
     iterator = now.flow.single(iterator)
     if isinstance(iterator, Generator):
@@ -317,23 +334,22 @@ def advance(iterator: Any, default: Any = UNBOUND) -> Any:
         return now.flow.branch(compare("lt", position, iterator.seq.length()), step, end)
     if (method := attributes.special(iterator, "__next__")) is None:
         now.flow.throw(TypeError(f"{type_of(iterator).__name__!r} object is not an iterator"))
-    return (
-        calls.call(method) if default is UNBOUND else calls.call(prelude.next_or, method, default)
-    )
+    if default is UNBOUND:
+        return calls.call(method)
+    return calls.call(prelude.next_or, method, default)
 
 
-def _first(generator: Generator, end: Callable[[], Any]) -> Any:
+def _first(generator: Generator, end: Callable[..., Any]) -> Any:
     def search(found: flow.Target) -> Any:
         def leave(item: Any) -> None:
             raise flow.Jump(found, item)
 
-        each(generator, leave)
-        return end()
+        return _ended(end, each(generator, leave))
 
     return now.flow.block(search)
 
 
-def _resume(generator: Generator, end: Callable[[], Any], value: Any = None) -> Any:
+def _resume(generator: Generator, end: Callable[..., Any], value: Any = None) -> Any:
     position = _position(generator)
     if isinstance(position, Scalar) or position != generator.steps:
         raise Refusal(*_IRREGULAR, position)
@@ -345,22 +361,26 @@ def _resume(generator: Generator, end: Callable[[], Any], value: Any = None) -> 
     now.heap.write(generator, POSITION, generator.steps)
     try:
         return generator.running.send(value)
-    except StopIteration:
-        pass
-    return end()
+    except StopIteration as stop:
+        result = stop.value
+    return _ended(end, result)
 
 
-def pull(value: Any) -> Iterator[Any]:
-    """A real iterator, for a loop that stays Python's own."""
+def _ended(end: Callable[..., Any], result: Any) -> Any:
+    return end() if result is None else end(result)
+
+
+def pull(value: Any) -> Any:
+    """A real generator, for a loop that stays Python's own."""
     iterator = now.flow.deciding(lambda: iterator_of(value))
     for _ in range(100 * limits.UNROLLED_TRIPS):
         if isinstance(iterator, Generator):
-            item = _resume(iterator, lambda: END)
+            item = _resume(iterator, _End)
         else:
-            item = now.flow.narrow(now.flow.deciding(lambda: advance(iterator, END)))
-        if item is END:
-            return
-        if isinstance(item, Choice) and any(option is END for _, option in item.options):
+            item = now.flow.narrow(now.flow.deciding(lambda: advance(iterator, _End())))
+        if type(item) is _End:
+            return item.result
+        if isinstance(item, Choice) and any(type(option) is _End for _, option in item.options):
             raise Refusal(*_IRREGULAR)
         yield item
     raise limits.exceeded("UNROLLED_TRIPS")
@@ -377,21 +397,36 @@ def items_of(value: Any) -> list[Any]:
     return list(containers.as_items(calls.call(prelude.collect, value)).data)
 
 
+def tuple_of(value: Any) -> tuple[Any, ...] | LongTuple:
+    if isinstance(value := now.flow.single(value), LongTuple) or type(value) is tuple:
+        return value
+    if (seq := seq_of(value)) and not isinstance(seq.length(), Scalar):
+        return tuple(items_of(value))
+    items = calls.call(list, value)
+    if not isinstance(size := containers.length(items), Scalar):
+        return tuple(containers.as_items(items).data)
+    loops.unroll_if_short(size.data.needs)
+    return LongTuple(items)
+
+
+def spread_last(value: Any) -> tuple[Any, ...]:
+    items = tuple_of(value)
+    return (Spread(items),) if isinstance(items, LongTuple) else items
+
+
 def unpack(value: Any, shape: tuple[Any, ...]) -> list[Any]:
     """The items for a target such as `a, (b, c), *d`. Python itself then counts them."""
     value = now.flow.single(value)
-    seq = None if "*" in shape or type(value) is tuple else seq_of(value)
-    if seq and isinstance(size := seq.length(), Scalar):
+    seqs = None if "*" in shape or type(value) is tuple else indexable([value])
+    if seqs and isinstance(size := seqs[0].length(), Scalar):
         message = f"wrong number of values to unpack (expected {len(shape)}, got {{}})"
         now.flow.check(compare("eq", size, len(shape)), Failure(ValueError, message), size.data)
-        items = list(map(seq.get, range(len(shape))))
-    else:
-        items = items_of(value)
+        size = len(shape)
+    items = list(map(seqs[0].get, range(size))) if seqs else items_of(value)
     star = shape.index("*") if "*" in shape else len(shape)
-    for position, inner in enumerate(
-        shape if len(items) >= len(shape) - (star < len(shape)) else ()
-    ):
-        if isinstance(inner, tuple):
+    is_enough = len(items) >= len(shape) - ("*" in shape)
+    for position, inner in enumerate(shape):
+        if is_enough and isinstance(inner, tuple):
             at = position if position < star else position - len(shape)
             items[at] = tuple(unpack(items[at], inner))
     return items
@@ -402,7 +437,7 @@ def length(value: Any) -> Index:
     is_array = isinstance(value, arrays.NDArray) or is_jax(value)
     if is_array and not arrays.shape_of(value):
         now.flow.throw(TypeError("len() of unsized object"))
-    if is_array or isinstance(value, (Range, containers.View, subscripts.Flat)):
+    if is_array or isinstance(value, (Range, LongTuple, tables.View, subscripts.Flat)):
         return seq_of(value).length()  # type: ignore[union-attr]
     if isinstance(value, Record) and not is_number(value):
         raise needs_constant(value, "whose length is asked for")
@@ -421,6 +456,13 @@ def _range(*args: Any) -> Any:
     return Range(start, stop, step)
 
 
+def sliced_range(whole: Range, key: slice) -> Range:
+    size = length(whole)
+    part = windows.sliced(key, size, numbers.bounds(size)[1])[0]
+    start, step = add(whole.start, mul(part.start, whole.step)), mul(part.step, whole.step)
+    return Range(start, add(start, mul(part.length, step)), step)
+
+
 @libraries.serves(zip)
 def _zip(*values: Any, strict: bool = False) -> Any:
     if not values or not (seqs := indexable(values)):
@@ -432,9 +474,17 @@ def _zip(*values: Any, strict: bool = False) -> Any:
     def size() -> Index:
         return functools.reduce(numbers.minimum, [seq.length() for seq in seqs])
 
-    return Cursor(
-        Seq(size, lambda i: tuple(seq.get(i) for seq in seqs), all(seq.rolls for seq in seqs))
-    )
+    rolls = all(seq.rolls for seq in seqs)
+    return Cursor(Seq(size, lambda i: tuple(seq.get(i) for seq in seqs), rolls))
+
+
+def transposed(items: LongTuple) -> Cursor:
+    """`zip(*items)`."""
+    held = containers.contents(items.items)
+    width = len(items_of(held.sample()))
+    columns = [LongTuple(calls.call(prelude.column, items, k)) for k in range(width)]
+    size = numbers.select(compare("gt", held.length, 0), width, 0)
+    return Cursor(Seq(lambda: size, functools.partial(containers.pick, columns), False))
 
 
 @libraries.serves(enumerate)

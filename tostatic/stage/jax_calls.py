@@ -15,6 +15,7 @@ from tostatic.sizes import padded
 from tostatic.stage import (
     array_attributes,
     arrays,
+    calls,
     containers,
     foreign,
     libraries,
@@ -24,7 +25,7 @@ from tostatic.stage import (
 )
 from tostatic.stage.state import now
 from tostatic.stage.trace import DATA
-from tostatic.stage.values import is_jax, is_tracer
+from tostatic.stage.values import is_jax, is_tracer, type_of
 
 # JAX cannot trace these if what decides their size is no constant, so NumPy's rules serve.
 # With each, the positions of the arguments that decide.
@@ -78,6 +79,31 @@ def _size_varies(function: Any, args: Any, kwargs: dict[str, Any]) -> bool:
     found = [padded.parts(operand.data)[0] for operand in nests.operands(deciding)]
     # A size that is open only by a guess is better made a constant again, by a refusal.
     return any(is_tracer(data) and getattr(data, "needs", DATA) >= DATA for data in found)
+
+
+def call_as_numpy(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A call of a function that is compiled with `arrays="numpy"`."""
+    given: list[tuple[arrays.NDArray, Any]] = []
+
+    def as_numpy(value: Any) -> Any:
+        if not is_jax(value) or not isinstance(arrays.unragged(value).dtype, np.dtype):
+            return value
+        array = array_attributes.as_numpy(value)
+        given.append((array, array.buffer.data))
+        return array if array.ndim else arrays.element(array)
+
+    def as_jax(value: Any) -> Any:
+        is_numpy = issubclass(type_of(value), (np.ndarray, np.generic))
+        return _as_jax(value) if is_numpy else value
+
+    new_args, named = calls.call(jax.tree.map, as_numpy, (args, now.heap.born(kwargs)))
+    if not given:
+        return calls.call(function, *args, **kwargs)
+    result = calls.call(function, *new_args, **containers.as_items(named).data)
+    if any(array.buffer.data is not data for array, data in given):
+        what = "a write to an argument that is a JAX array, and cannot change"
+        raise Refusal(what, "Write to a `.copy()` of it, and return that.")
+    return calls.call(jax.tree.map, as_jax, result)
 
 
 def _as_jax(result: Any) -> Any:

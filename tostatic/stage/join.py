@@ -15,15 +15,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tostatic import sharding
+from tostatic import limits, sharding
 from tostatic.ir.ops import BOOL
 from tostatic.ir.program import Block, Const, Op, Type
-from tostatic.stage import anatomy, array_joins, arrays, numbers, rows, state
+from tostatic.stage import anatomy, array_joins, arrays, container_joins, numbers, state
 from tostatic.stage.heap import KNOWN, Place
 from tostatic.stage.state import now
 from tostatic.stage.storage import CONTENTS
 from tostatic.stage.trace import DATA, Scope, Traced
-from tostatic.stage.values import UNBOUND, UNREAD, Choice, Poison, Record
+from tostatic.stage.values import UNBOUND, UNREAD, Choice, Poison, Record, type_of
 
 
 @dataclasses.dataclass(eq=False)
@@ -72,6 +72,7 @@ class Join:
     """start: the moment at which the paths parted.
     loop: the loop whose header this is. Its first path is the entry.
     given: values to use for the variables, in place of new ones.
+    with_values: the paths that give a value, if not all do.
     """
 
     def __init__(
@@ -80,6 +81,7 @@ class Join:
         paths: Sequence[Path],
         loop: Any = None,
         given: Iterator[Any] | None = None,
+        with_values: Sequence[Path] = (),
     ) -> None:
         self.start, self.paths, self.loop, self.given = start, paths, loop, given
         # A header's variables hold for one trip, until the loop is complete.
@@ -95,7 +97,7 @@ class Join:
         self.origin = state.here()
 
         varying = loop.varying if loop else {}
-        values = [Source(path, (), path.value) for path in paths]
+        values = [Source(path, (), path.value) for path in with_values or paths]
         self.value = self.phi(BOOL, values, lambda going: going) if loop else self.merge(values)
         for place in {**varying, **dict.fromkeys(now.heap.changed(start))}:
             if place.key is not KNOWN:
@@ -145,6 +147,9 @@ class Join:
             return first
         sources = [option for source in sources for option in self.options(source)]
         groups = self.group(sources)
+        # Building a string doubles its options at each branch.
+        if sum(type_of(group[0].value) is str for _, group in groups) > limits.STRINGS:
+            return self.too_many()
         self.outline.append(len(groups))
         if len(groups) == 1:
             return groups[0][0](groups[0][1])
@@ -174,7 +179,7 @@ class Join:
             return [(self.constant, poisoned)]
         groups: dict[Hashable, tuple[Any, list[Source]]] = {}
         kinds = [self.kind(source.value) for source in sources]
-        for refine in (numbers.regroup, array_joins.regroup, rows.regroup, Join.regroup):
+        for refine in (numbers.regroup, array_joins.regroup, container_joins.regroup, Join.regroup):
             kinds = refine(self, sources, kinds)
         for source, (combine, *kind) in zip(sources, kinds):
             key = (combine, *kind)
@@ -215,6 +220,12 @@ class Join:
         what = f"a {type(sources[0].value).__name__} that is made on one trip of a run-time loop"
         advice = "Make it before the loop, or again where it is used."
         return Poison(f"{what} and used after that trip", advice, self.loop.needs)
+
+    def too_many(self) -> Poison:
+        self.outline.append("too many")
+        what = f"a value that may be any of over {limits.STRINGS} strings, by the path taken"
+        advice = "Collect the pieces of a string in a list, and join that at the end."
+        return Poison(what, advice, self.loop.needs if self.loop else DATA)
 
     def part_by_part(self, sources: Sequence[Source]) -> Any:
         found = [anatomy.parts(source.value) for source in sources]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 import weakref
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from typing import Any, TypeVar
 import jax
 
 from tostatic.interop import flax_nnx
+from tostatic.stage.storage import per_class
 from tostatic.transpile.convert import is_nested
 
 # Traced as they are: they work on JAX's tracers, and are pure apart from their arguments.
@@ -101,7 +101,7 @@ def _is_published(value: Any) -> bool:
     return owner is value
 
 
-@functools.cache
+@per_class
 def has_library_base(kind: type) -> bool:
     return any(package_of(base) in TRACED for base in kind.__mro__)
 

@@ -19,7 +19,7 @@ from tostatic.checks import Failure
 from tostatic.errors import Refusal, RunError
 from tostatic.ir.ops import INT
 from tostatic.ir.program import Block, Op
-from tostatic.stage import growth, numbers, rows, state
+from tostatic.stage import container_joins, growth, numbers, state
 from tostatic.stage.flow import Dead, Target, Trial
 from tostatic.stage.heap import Place
 from tostatic.stage.join import Join, Path
@@ -40,7 +40,10 @@ class LoopOptions(NamedTuple):
 
 @dataclasses.dataclass(eq=False)
 class Loop:
-    """trips: the most that it can make, if known. varying: places known to change."""
+    """trips: the most that it can make, if known. varying: places known to change.
+
+    start: the moment at which it began to be recorded as a loop.
+    """
 
     site: state.Site
     cells: dict[str, Any]
@@ -48,6 +51,7 @@ class Loop:
     trips: int | None = None
     exact: bool = False
     is_open: bool = True
+    start: int | None = None
     varying: dict[Place, None] = dataclasses.field(default_factory=dict)
 
     @property
@@ -103,7 +107,7 @@ def set_options(max_steps: int | None = None, unroll: int | None = None) -> None
 def while_loop(loop: Loop, test: Callable[[], Any], body: Callable[[], None]) -> None:
     """`test` gives a bool or a tracer."""
     guess = Guess("roll", loop.site)
-    may_roll, trips = guess not in now.lessons.dropped, 0
+    may_roll, trips, recorded = guess not in now.lessons.dropped, 0, now.trace.recorded
     with Trial() as trial:
         while not loop.options.max_steps:
             going = now.flow.known(condition := test())
@@ -113,11 +117,13 @@ def while_loop(loop: Loop, test: Callable[[], Any], body: Callable[[], None]) ->
                 return roll_while(loop, condition, test, body)
             if going is None or (may_roll and trips and _has_cost(trial, trips)):
                 break
-            if trips >= limits.UNROLLED_TRIPS:
+            # One that has exits may end only by those, and so never while staging.
+            is_long = now.trace.recorded - recorded > limits.OPS // 20
+            if trips >= limits.UNROLLED_TRIPS or (is_long and trial.has_jumps):
                 raise limits.exceeded("UNROLLED_TRIPS")
             body()
             trips += 1
-        is_counted = trips and going is not None and trial.jumps == now.flow.jumps_so_far()
+        is_counted = trips and going is not None and not trial.has_jumps
         trial.abandon()
     if now.guess(guess):
         loop.needs = frozenset([guess]) | (frozenset() if is_counted else DATA)
@@ -200,7 +206,7 @@ def _runs_for_free(count: int, body: Callable[[Any], None]) -> bool:
 
 def _has_cost(trial: Trial, trips: int) -> bool:
     if trial.scope.block.ops:
-        return trial.jumps != now.flow.jumps_so_far() or trips * now.flow.unrolled >= SHORT
+        return trial.has_jumps or trips * now.flow.unrolled >= SHORT
     return trips >= FREE
 
 
@@ -211,7 +217,7 @@ def _roll(loop: Loop, count: Any, first: Any, trip: Callable[[Any], Any]) -> Non
     start, jumps, notes = heap.moment(), flow.jumps_so_far(), len(flow.notes)
     before = Block(ops=[Op("exit")])
     paths = [Path(before, start, _going(first))]
-    loop.varying = _recall(loop)
+    loop.start, loop.varying = start, _recall(loop)
     header = Join(start, paths, loop)
     for _ in range(limits.TYPE_CHANGES):
         header.apply()
@@ -242,7 +248,7 @@ def _roll(loop: Loop, count: Any, first: Any, trip: Callable[[Any], Any]) -> Non
     heap.restore(at_header)
     if count is None and all(path.value is np.True_ for path in header.paths):
         raise Dead
-    rows.after_loop(loop, header, target.paths)
+    container_joins.after_loop(loop, header, target.paths)
 
 
 def _going(condition: Any) -> Any:

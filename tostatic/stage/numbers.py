@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 Index = Any  # An int, or a `Scalar` whose data is an int64.
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
+_WIDEN = Guess("widen", None)
 
 
 def scalar(value: Any, kind: type) -> Any:
@@ -241,10 +242,25 @@ def regroup(join: Join, sources: Sequence[Source], kinds: list[Any]) -> list[Any
     found = {i: value for i, value in found.items() if not is_bool(value)}
     if len({kinds[i] for i in found}) < 2:
         return kinds
+    if not may_widen([type_of(value) for value in found.values()]):
+        return kinds
     wide = kind_of_sum([type_of(value) for value in found.values()])
     return [
         (merge, wide) if i in found and fits(found[i], wide) else k for i, k in enumerate(kinds)
     ]
+
+
+def may_widen(kinds: Sequence[type]) -> bool:
+    are_whole = {dtype_of(kind).kind in "iu" for kind in kinds}
+    return len(are_whole) < 2 or now.guess(_WIDEN)
+
+
+def require_unwidened(*values: Any) -> None:
+    """Before a float fails for not being an int: in the plain function it may be one."""
+    if _WIDEN in now.guesses and any(
+        isinstance(x, Scalar) and x.data.dtype.kind == "f" for x in values
+    ):
+        now.lessons.drop(_WIDEN)
 
 
 def _guess() -> Guess:

@@ -10,11 +10,13 @@ import numpy as np
 
 from tostatic.checks import Failure
 from tostatic.errors import Refusal
-from tostatic.numpy import apply, nests
+from tostatic.numpy import apply, linalg, nests
 from tostatic.numpy.operand import Operand
 from tostatic.sizes import padded, replay
 from tostatic.stage import (
+    anatomy,
     arrays,
+    attributes,
     calls,
     containers,
     foreign,
@@ -31,11 +33,11 @@ from tostatic.stage.rows import Rows
 from tostatic.stage.state import now
 from tostatic.stage.storage import container_base
 from tostatic.stage.trace import constant_of
-from tostatic.stage.values import Ragged, Scalar, is_jax, is_number
+from tostatic.stage.values import LongTuple, Ragged, Scalar, is_jax, is_number
 
 # Given a JAX array, these call its method of the same name, and so give a JAX array.
 _DISPATCHING = """sum prod mean std var max min amax amin any all argmax argmin cumsum cumprod
-    reshape transpose squeeze swapaxes clip round around take repeat argsort searchsorted real
+    reshape transpose squeeze swapaxes moveaxis flip round around take repeat searchsorted real
     imag shape ndim size"""
 _TO_METHOD = {getattr(np, name) for name in _DISPATCHING.split()}
 _PURE_MODULES = tuple(
@@ -48,6 +50,7 @@ _VALUES = (
     int, float, complex, str, bytes, range, slice, type, np.ndarray, np.generic, np.dtype, np.ufunc,
     np.finfo, np.iinfo, type(np._NoValue),  # type: ignore[attr-defined]
 )  # fmt: skip
+_HOOKS = {"__array_ufunc__", "__array_function__"}
 _GIVE_C_ORDER = {np.ndarray.copy, np.ndarray.flatten, np.ascontiguousarray, np.dot, np.matmul}
 _MAY_BE_VIEWS = {np.reshape, np.ravel, np.ndarray.reshape, np.ndarray.ravel, np.ascontiguousarray}
 
@@ -67,6 +70,8 @@ class Arguments:
             return self.arrays[id(value)][1]
         if isinstance(value, Scalar):
             return arrays.to_operand(value)
+        if isinstance(value, LongTuple):
+            return self.export(value.items)
         if is_jax(value):
             constant = None if isinstance(value, Ragged) else constant_of(value)
             return Operand(arrays.unragged(value), "array") if constant is None else constant
@@ -79,6 +84,12 @@ class Arguments:
             return tuple(map(self.export, value))
         if isinstance(value, iteration.Range):
             return self.export(call(np.arange, (value.start, value.stop, value.step), {}))
+        if anatomy.is_object(value) and not libraries.has_library_base(type(value)):
+            if _HOOKS & set(dir(type(value))):
+                what = f"a NumPy call that a `{type(value).__name__}` would take over"
+                raise Refusal(what, "Pass the array that it holds.")
+            if (convert := attributes.special(value, "__array__")) is not None:
+                return self.export(calls.call(convert))
         return foreign.Bridge("constant").export(value)
 
     def stacked(self, rows: Rows) -> Operand | None:
@@ -115,6 +126,8 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     first: Any = now.flow.single(args[0]) if args else None
     if is_jax(first) and function in _TO_METHOD:
         return jax_calls.call(function, args, kwargs)
+    if is_jax(first) and function in (np.asarray, np.asanyarray) and len(args) + len(kwargs) == 1:
+        return arrays.seen_by_numpy(first)
     takes_symbols = now.outside.has_symbols and function in symbols.SHAPED
     if takes_symbols and (made := _with_symbols(function, args, kwargs)) is not None:
         return made
@@ -144,15 +157,24 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         what = f"`{name}` of run-time values: it is not among the NumPy functions that we know"
         advice = "Write it with other NumPy functions, or call it through `tostatic.host_call`."
         raise Refusal(what, advice, (args, tuple(kwargs.values())))
+    if linalg.may_be_complex(function, *nest):
+        return _real_if_possible(linalg.complex_eig(function, *nest[0]))
     if known.has_rows and isinstance(nest[0][0], Operand) and function in _JOINS:
         return _join_rows(function, *nest[0], **nest[1])
     return _by_tables(function, known, *nest)
 
 
 def _is_run_time_index(value: Any) -> bool:
-    return (
-        isinstance(value, Scalar) and value.data.dtype == np.int64 and numbers.bounds(value)[1] > 0
-    )
+    is_index = isinstance(value, Scalar) and value.data.dtype == np.int64
+    return is_index and numbers.bounds(value)[1] > 0
+
+
+def _real_if_possible(result: Any) -> Any:
+    def as_arrays(convert: Any) -> Any:
+        return jax.tree.map(lambda x: arrays.new_array(convert(x), False), result)
+
+    is_real = jnp.all(jax.tree.leaves(result)[0].imag == 0)
+    return now.flow.branch(is_real, lambda: as_arrays(jnp.real), lambda: as_arrays(jnp.asarray))
 
 
 def _with_symbols(function: Any, args: Any, kwargs: dict[str, Any]) -> NDArray | None:
@@ -177,11 +199,8 @@ def _recorded(value: Any) -> Any:
 def _is_pure(function: Any) -> bool:
     if function in apply.IMPURE or getattr(function, "__name__", "") in _IMPURE:
         return False
-    if (
-        apply.supports(function)
-        or isinstance(function, np.ufunc)
-        or hasattr(function, "__objclass__")
-    ):
+    is_method = hasattr(function, "__objclass__")
+    if is_method or isinstance(function, np.ufunc) or apply.supports(function):
         return True
     home = getattr(function, "__module__", None) or ""
     is_value_class = isinstance(function, type) and issubclass(function, _VALUES)
@@ -210,10 +229,8 @@ def _on_constants(function: Any, known: Arguments, args: Any, kwargs: Any) -> An
             arrays.store(array, copy)
     staged = bridge.absorb(result)
     for made, array in bridge.new_arrays:
-        shared = [
-            x for x, data in known.arrays.values() if np.may_share_memory(made, copies[id(data)])
-        ]
-        if shared:
+        given = known.arrays.values()
+        if shared := [x for x, data in given if np.may_share_memory(made, copies[id(data)])]:
             arrays.maybe_sharing(array, shared, f"`{function.__name__}`")
     return staged
 
@@ -234,9 +251,8 @@ def _by_tables(function: Any, known: Arguments, args: Any, kwargs: Any) -> Any:
         arrays.replace(target, padded.pad_to(padded.parts(data)[0], target.capacity))
     given = [array for array, _ in known.arrays.values()]
     is_c_ordered = function in _GIVE_C_ORDER or all(map(views.is_c_ordered, given))
-    is_c_ordered &= (
-        kwargs.get("order", "C") in "CKA" and function not in views.RULES.keys() - _KEEP_ORDER
-    )
+    is_c_ordered &= kwargs.get("order", "C") in "CKA" and function not in apply.SELECTIONS
+    is_c_ordered &= function in _KEEP_ORDER or function not in views.RULES
     shared = [array for array, x in known.arrays.values() if any(x is y for y in outcome.shares)]
     shared = given[:1] if function in _MAY_BE_VIEWS else shared
 
@@ -314,9 +330,8 @@ def concatenated_by(maker: Any, key: Any) -> Any:
     if not nests.operands(Arguments().export(tuple(parts))) or any(type(x) is str for x in parts):
         return foreign.call(maker.__getitem__, (key,), {}, "constant")
     parts = [concatenated_by(np.r_, x) if isinstance(x, slice) else x for x in parts]
-    dtype = call(
-        np.result_type, tuple(x if is_number(x) else call(np.asarray, (x,), {}) for x in parts), {}
-    )
+    typed = tuple(x if is_number(x) else call(np.asarray, (x,), {}) for x in parts)
+    dtype = call(np.result_type, typed, {})
     parts = [call(np.asarray, (part, dtype), {}) for part in parts]
     if maker is np.c_:
         return call(np.column_stack, (tuple(parts),), {})
@@ -327,9 +342,8 @@ def concatenated_by(maker: Any, key: Any) -> Any:
 
 
 def on_ufunc(_: Any, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-    return on_function(
-        _, ufunc if method == "__call__" else getattr(ufunc, method), (), args, kwargs
-    )
+    function = ufunc if method == "__call__" else getattr(ufunc, method)
+    return on_function(_, function, (), args, kwargs)
 
 
 def on_function(_: Any, function: Any, types: Any, args: Any, kwargs: Any) -> Any:

@@ -27,8 +27,10 @@ from tostatic.stage import (
     numbers,
     numpy_calls,
     prelude,
+    prelude_tables,
     storage,
     subscripts,
+    tables,
     text,
 )
 from tostatic.stage.arrays import NDArray
@@ -39,6 +41,7 @@ from tostatic.stage.values import (
     PYTHON_DTYPES,
     UNBOUND,
     Choice,
+    LongTuple,
     Ragged,
     Record,
     Scalar,
@@ -87,8 +90,8 @@ def _apply(function: Any, *operands: Any) -> Any:
     if name in ("eq", "ne") and len(others) == 1 and type_of(others[0]) in (str, type(None)):
         shapes = [arrays.shape_of(x) for x in operands if isinstance(x, NDArray)]
         return numpy_calls.call(np.full, (*shapes, name == "ne"), {}) if shapes else name == "ne"
-    if any(isinstance(x, (Text, iteration.Range)) for x in operands):
-        raise needs_constant(operands, "is a string or a range that is compared")
+    if any(isinstance(x, (Text, LongTuple, iteration.Range)) for x in operands):
+        raise needs_constant(operands, "is a string, tuple or range that an operator takes")
     return _by_methods(function, name, *map(_as_set, operands))
 
 
@@ -103,12 +106,14 @@ def _reads_as_array(function: Any, others: list[Any], operands: tuple[Any, ...])
 
 
 def _as_set(value: Any) -> Any:
-    return calls.call(set, value) if isinstance(value, containers.View) else value
+    return calls.call(set, value) if isinstance(value, tables.View) else value
 
 
 def _on_numbers(name: str, *operands: Any) -> Any:
     if not any(isinstance(operand, Scalar) for operand in operands):
         return now.flow.attempt(_PLAIN[name], *operands)
+    if name in ("and", "or", "xor", "lshift", "rshift", "invert"):
+        numbers.require_unwidened(*operands)
     kinds = set(map(type_of, operands))
     are_indices = kinds <= {int, np.int64} and all(numbers.fits(x, int) for x in operands)
     kind = np.int64 if np.int64 in kinds else int
@@ -125,11 +130,11 @@ def _on_numbers(name: str, *operands: Any) -> Any:
         result = on_python_numbers(_PLAIN[name], *operands)
     else:
         result = numpy_calls.call(_UFUNCS[name], operands, {})
-    if are_indices and name in ("mod", "floordiv") and numbers.bounds(operands[1])[0] > 0:
-        limits = numbers.result_bounds(operator.floordiv, *operands)
-        numbers.bounded(
-            result, *(limits if name == "floordiv" else (0, numbers.bounds(operands[1])[1] - 1))
-        )  # type: ignore[misc]
+    low, high = numbers.bounds(operands[-1]) if are_indices else (0, 0)
+    if low > 0 and name == "mod":
+        numbers.bounded(result, 0, high - 1)
+    if low > 0 and name == "floordiv" and (ends := numbers.result_bounds(_PLAIN[name], *operands)):
+        numbers.bounded(result, *ends)
     return result
 
 
@@ -191,6 +196,8 @@ def _by_method(name: str, owner: Any, method_name: str, other: Any) -> Any:
         return calls.call(prelude.not_equal, owner, other)
     if method is None or native is object or (native and not _accepts(native, method_name, other)):
         return NotImplemented
+    if native is set and not method_name.startswith("__r") and tables.is_among(owner, other):
+        return calls.call(prelude_tables.set_operator, method_name, owner, other)
     if name in _MIRRORED and native in (tuple, *containers.SEQUENCES):
         return calls.call(prelude.compare_sequences, _PLAIN[method_name.strip("_")], owner, other)
     if name in ("eq", "ne") and native and issubclass(native, dict):
@@ -248,7 +255,7 @@ def _truth(value: Any) -> Any:
         raise needs_constant(value, "is a string whose truth is asked for")
     if (method := attributes.special(value, "__bool__")) is not None:
         return truth(calls.call(method))
-    if isinstance(value, Record) and not isinstance(value, (iteration.Range, containers.View)):
+    if isinstance(value, Record) and not hasattr(type_of(value), "__len__"):
         return True
     if isinstance(value, Record) or attributes.special(value, "__len__") is not None:
         return numbers.compare("gt", iteration.length(value), 0)
@@ -305,7 +312,7 @@ def is_not(a: Any, b: Any) -> Any:
 
 def contains(container: Any, item: Any) -> Any:
     container = now.flow.single(container)
-    if isinstance(container, containers.View) and container.part == "keys":
+    if isinstance(container, tables.View) and container.part == "keys":
         container = container.mapping
     if isinstance(container, NDArray) or is_jax(container):
         return boolean(
@@ -344,9 +351,9 @@ def index(value: Any) -> Index:
         if not data.ndim and (data.dtype.kind in "iu" or type_of(value) is bool):
             return numbers.as_index(arrays.read(value) if isinstance(value, NDArray) else data)
     if (method := attributes.special(value, "__index__")) is None:
-        now.flow.throw(
-            TypeError(f"{type_of(value).__name__!r} object cannot be interpreted as an integer")
-        )
+        numbers.require_unwidened(value)
+        kind = type_of(value).__name__
+        now.flow.throw(TypeError(f"{kind!r} object cannot be interpreted as an integer"))
     return index(calls.call(method))
 
 
@@ -373,7 +380,13 @@ def _get_item(value: Any, key: Any) -> Any:
         return subscripts.get(array_attributes.as_numpy(value), key)
     if isinstance(value, Text):
         return text.render(operator.getitem, value, key)
-    is_position = isinstance(now.flow.single(key), Record) or is_jax(key)
+    key = now.flow.single(key)
+    if isinstance(value, LongTuple):
+        part = _get_item(value.items, key)
+        return iteration.tuple_of(part) if isinstance(key, slice) else part
+    if isinstance(value, iteration.Range) and isinstance(key, slice):
+        return iteration.sliced_range(value, slice_of_indices(key))
+    is_position = isinstance(key, Record) or is_jax(key)
     if isinstance(value, iteration.Range) or (is_position and type(value) in (range, str)):
         seq = iteration.seq_of(value)
         assert seq

@@ -12,7 +12,6 @@ import datetime
 import decimal
 import enum
 import fractions
-import functools
 import io
 import math
 import pathlib
@@ -25,15 +24,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from tostatic import jax_internals
+from tostatic import interop, jax_internals
 from tostatic.guards import GuardWriter
+from tostatic.ir.ops import INT
 from tostatic.ir.program import Type
 from tostatic.numpy.casts import DTYPES
-from tostatic.stage import anatomy, arrays, libraries, storage, symbols
+from tostatic.stage import anatomy, arrays, libraries, numbers, rows, state, storage, symbols
 from tostatic.stage.heap import Place
 from tostatic.stage.state import Guess, now
 from tostatic.stage.storage import CONTENTS, Items
-from tostatic.stage.values import PYTHON_DTYPES, UNBOUND, UNREAD, Poison, Renewed, Scalar
+from tostatic.stage.values import PYTHON_DTYPES, UNBOUND, UNREAD, Poison, Renewed, Scalar, is_number
 
 _EQUAL_MEANS_SAME = (
     str, bytes, range, frozenset, np.dtype, np.str_, re.Pattern, pathlib.PurePath,
@@ -77,6 +77,7 @@ class Outside:
         self.buffers: list[tuple[arrays.Buffer, Any]] = []
         self.opened: set[int] = set()
         self.written: dict[Place, None] = {}
+        self.write_lines: dict[tuple[int, Hashable], Any] = {}
         self.has_changed_objects = False
         self.identity_matters = self.uses_jax = self.has_symbols = False
         self.sizes: dict[Any, str] = {}
@@ -137,11 +138,10 @@ class Outside:
             place = now.heap.place(items, CONTENTS)
             if not place.is_outside or place.initial is not UNREAD or not isinstance(items, list):
                 return None
-            if now.heap.twins.get(id(items)) or not now.guess(
-                Guess("unread", self.found[id(items)].path)
-            ):
+            guess = Guess("unread", self.found[id(items)].path)
+            if now.heap.twins.get(id(items)) or not now.guess(guess):
                 return None
-            self.tails[id(items)] = items, []
+            self.tails[id(items)], self.write_lines[id(items), None] = (items, []), state.here()
         self.has_changed_objects = True
         return self.tails[id(items)][1]
 
@@ -157,7 +157,7 @@ class Outside:
 
     @contextlib.contextmanager
     def as_constants(self, enabled: bool = True) -> Iterator[None]:
-        """Libraries read the numbers in their own objects, so those never become inputs."""
+        """Libraries read the numbers in their own objects, so only a write makes those inputs."""
         before, self.wants_constants = self.wants_constants, self.wants_constants or enabled
         try:
             yield
@@ -170,9 +170,11 @@ class Outside:
             self._same(f"tuple({found.name}.__dict__)", names, f"the attributes of {found.path}")
         return names
 
-    def _contents(self, found: Found) -> Items:
+    def _contents(self, found: Found) -> Items | rows.Rows:
         if id(found.value) in self.tails:
             now.lessons.drop(Guess("unread", found.path))
+        if type(found.value) is list and (held := self._list_of_any_length(found)):
+            return held
         items, name, path = Items(storage.copy_of(found.value)), found.name, found.path
         reading, data = self._reading, items.data
         if type(found.value) is not type(data):
@@ -191,6 +193,35 @@ class Outside:
             values.append(self.bring(value, f"{name}[{code}]", f"{path}[{label}]"))
         return items.with_values(values)
 
+    def _list_of_any_length(self, found: Found) -> rows.Rows | None:
+        """A list of numbers whose length changes between calls comes in as a padded array."""
+        items, name, path = found.value, found.name, f"the length of {found.path}"
+        kinds, guess = set(map(type, items)), Guess("number", path)
+        self.numbers[path] = text = str(len(items))
+        varies = path in now.lessons.varying or now.lessons.numbers.get(path, text) != text
+        if not varies or self.wants_constants or now.is_transformed:
+            return None
+        if len(kinds) != 1 or not is_number(items[0]) or not _fit(items) or not now.guess(guess):
+            return None
+        now.lessons.varying.add(path)
+        kind, constant = type(items[0]), self.guards.constant
+        dtype, capacity = numbers.dtype_of(kind), 2 ** max(len(items).bit_length() + 1, 6)
+        self.guards.require(f"len({name}) <= {capacity}", path)
+        self.guards.require(f"{{*map(type, {name})}} <= {constant(kinds)}", found.path)
+        self.guards.require(f"{constant(_fit)}({name})", found.path)
+        self.guards.require(f"not {constant(jax_internals.is_tracing)}()", "the trace")
+        needs, code = (
+            frozenset([guess]),
+            f"{constant(_padded)}({name}, {capacity}, {constant(dtype)})",
+        )
+        data = self._input(Type((capacity,), dtype), code, found.path, needs)
+        size = self._input(INT, f"{constant(np.int64)}(len({name}))", path, needs)
+        held = rows.from_array(data, numbers.bounded(Scalar(size, int), 0, capacity), kind)
+        del now.heap.births[
+            id(held.token)
+        ]  # It is older than the call, wherever it was first read.
+        return held
+
     def _same(self, code: str, value: Any, what: str) -> None:
         self.guards.require(f"{code} == {self.guards.constant(value)}", what)
 
@@ -202,6 +233,9 @@ class Outside:
         guards, kind = self.guards, type(value)
         if libraries.is_renewed(kind):
             return Renewed(kind)
+        if interop.is_serial_number(kind):
+            self.identity_matters = True
+            return value
         name = guards.bind(code)
         if self._is_singular(value):
             guards.require(f"{name} is {guards.constant(value)}", path)
@@ -240,11 +274,8 @@ class Outside:
             return False
         if isinstance(value, types.BuiltinMethodType):
             return isinstance(value.__self__, _SINGULAR)
-        if (
-            libraries.is_fixed(value)
-            or libraries.is_sentinel(value)
-            or id(value) in libraries.RULES
-        ):
+        has_rule = id(value) in libraries.RULES
+        if has_rule or libraries.is_fixed(value) or libraries.is_sentinel(value):
             return True
         if isinstance(value, types.FunctionType) or libraries.is_ours(value):
             return False
@@ -269,8 +300,6 @@ class Outside:
             guards.require(f"{name}.__globals__ is {guards.constant(value.__globals__)}", path)
             if libraries.is_untouched(value):
                 guards.require_identity(name, value, path)
-        elif isinstance(value, functools.partial):
-            pass
         elif not (anatomy.is_object(value) or is_stream(value) or libraries.is_ours(value)):
             # Its state is hidden, so only calls that are known to be pure can use it.
             guards.require_identity(name, value, path)
@@ -281,11 +310,9 @@ class Outside:
     def bring_cells(self, function: types.FunctionType) -> None:
         """Make the variables that an outside function closes over into outside places."""
         found = self.found[id(function)]
-        for i, (name, cell) in enumerate(
-            zip(function.__code__.co_freevars, function.__closure__ or ())
-        ):
-            if id(function) not in self.opened:
-                self.bring(cell, f"{found.name}.__closure__[{i}]", f"{found.path}.{name}")
+        cells = () if id(function) in self.opened else function.__closure__ or ()
+        for i, (name, cell) in enumerate(zip(function.__code__.co_freevars, cells)):
+            self.bring(cell, f"{found.name}.__closure__[{i}]", f"{found.path}.{name}")
         self.opened.add(id(function))
 
     def _input(self, type: Type, code: str, path: str, *needs: Any) -> Any:
@@ -298,9 +325,10 @@ class Outside:
         kind, guess, text = type(value), Guess("number", path), repr(value)
         self.numbers[path] = text
         before = now.lessons.numbers.get(path, text)
-        varies = path in now.lessons.varying or (before != text and _same_kind(before, text))
+        has_changed = before != text and _same_kind(before, text) and not self.wants_constants
+        varies = has_changed or path in now.lessons.varying
         fits = kind is not int or -(2**63) <= value < 2**63
-        if varies and fits and not self.wants_constants and now.guess(guess):
+        if varies and fits and now.guess(guess):
             now.lessons.varying.add(path)
             if kind is int:
                 self.guards.require(f"{-(2**63)} <= {name} < {2**63}", path)
@@ -311,7 +339,7 @@ class Outside:
             self._same(name, value, path)
         else:
             self._same(f"repr({name})", text, path)
-        if fits and not self.wants_constants and guess not in now.lessons.dropped:
+        if fits and guess not in now.lessons.dropped:
             self.constant_numbers.setdefault(self._reading, []).append(path)
         return value
 
@@ -365,11 +393,9 @@ class Outside:
             self._same(f"{name}.strides", value.strides, f"the strides of {path}")
         tracer = self._input(Type(value.shape, value.dtype), name, path)
         array = arrays.new_array(tracer, writeable=value.flags.writeable)
-        if (
-            all(stride % value.itemsize == 0 for stride in value.strides)
-            and not value.flags.c_contiguous
-        ):
-            array.buffer.strides = tuple(stride // value.itemsize for stride in value.strides)
+        if not value.flags.c_contiguous:
+            steps, rests = np.divmod(value.strides, value.itemsize)
+            array.buffer.strides = None if rests.any() else tuple(steps.tolist())
         return self._with_origin(array, self.found[id(value)], tracer)
 
     def _with_origin(self, array: arrays.NDArray, found: Found, tracer: Any) -> arrays.NDArray:
@@ -382,16 +408,25 @@ class Outside:
 
     def distinct_objects(self) -> list[str]:
         """The guards' variables for objects that the program takes to be different ones."""
-        found = [self.found[key] for key in self.staged if key in self.found]
-        mutable = (
-            x for x in found if anatomy.is_object(x.value) or isinstance(x.value, np.ndarray)
-        )
-        return [x.name for x in mutable]
+        known = [self.found[key] for key in self.staged if key in self.found]
+        return [
+            x.name for x in known if anatomy.is_object(x.value) or isinstance(x.value, np.ndarray)
+        ]
 
 
 def is_stream(value: Any) -> bool:
     """Whether it is a file or a source of random numbers, which each run uses on the host."""
     return isinstance(value, (np.random.Generator, np.random.RandomState, random.Random, io.IOBase))
+
+
+def _fit(items: list[Any]) -> bool:
+    return not items or type(items[0]) is not int or -(2**63) <= min(items) <= max(items) < 2**63
+
+
+def _padded(items: list[Any], capacity: int, dtype: Any) -> Any:
+    array = np.zeros(capacity, dtype)
+    array[: len(items)] = items
+    return array
 
 
 def _same_kind(a: str, b: str) -> bool:

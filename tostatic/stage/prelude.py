@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tostatic.stage import attributes, builtin_calls, effects
+from tostatic.stage import attributes, builtin_calls, draws, tables
 from tostatic.stage.libraries import serves
 from tostatic.stage.values import UNBOUND, Marker
 
@@ -96,7 +96,7 @@ def filter_(function: Any, iterable: Any) -> Iterator[Any]:
 
 @serves(sum)
 def sum_(iterable: Any, /, start: Any = 0) -> Any:
-    for item in iterable:
+    for item in tables.in_any_order(iterable):
         start = start + item
     return start
 
@@ -142,7 +142,7 @@ def all_(iterable: Any, /) -> bool:
 
 def extreme(beats: Any, iterable: Any, key: Any = None, default: Any = _NOTHING) -> Any:
     best = None
-    for item in iterable:
+    for item in tables.in_any_order(iterable) if key is None else iterable:
         score = item if key is None else key(item)
         if best is None or beats(score, best[0]):
             best = score, item
@@ -230,6 +230,21 @@ def pop(items: Any, position: int) -> Any:
     return item
 
 
+def replace_slice(items: Any, key: slice, values: Any = ()) -> None:
+    start = 0 if key.start is None else len(items[: key.start])
+    stop = max(start, len(items[: key.stop]))
+    builtin_calls.replace_contents(items, items[:start] + list(values) + items[stop:])
+
+
+def rotate(items: Any, count: int = 1) -> None:
+    for _ in range(count % len(items) if items else 0):
+        items.appendleft(items.pop())
+
+
+def column(rows: Any, position: int) -> list[Any]:
+    return [row[position] for row in rows]
+
+
 def sequence_contains(items: Any, wanted: Any) -> bool:
     return any(builtin_calls.is_same_object(item, wanted) or item == wanted for item in items)
 
@@ -256,6 +271,15 @@ def sequence_sort(items: Any, *, key: Any = None, reverse: bool = False) -> None
     builtin_calls.replace_contents(items, ordered)
 
 
+def stable_order(columns: Any, reverse: bool) -> Any:
+    """A reverse sort is that of the reversed list, reversed."""
+    step = -1 if reverse else 1
+    order = np.arange(len(columns[0]))[::step]
+    for keys in reversed(columns):
+        order = order[np.argsort(keys[order], kind="stable")]
+    return order[::step]
+
+
 def ranks(keys: Any) -> list[int]:
     """Numbers that sort as `keys` do."""
     return [sum(1 for other in keys if other < key) for key in keys]
@@ -263,7 +287,7 @@ def ranks(keys: Any) -> list[int]:
 
 @serves(sorted)
 def sorted_(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> list[Any]:
-    items = list(iterable)
+    items = list(tables.in_any_order(iterable) if key is None else iterable)
     items.sort(key=key, reverse=reverse)
     return items
 
@@ -310,6 +334,12 @@ class Namespace(MutableMapping[str, Any]):
     def __len__(self) -> int:
         return len(attributes.stored_names(self.owner))
 
+    def copy(self) -> dict[str, Any]:
+        return dict(self)
+
+    def __or__(self, other: Any) -> dict[str, Any]:
+        return dict(self) | other
+
 
 def with_(manager: Any, body: Any) -> None:
     if not hasattr(type(manager), "__enter__") or not hasattr(type(manager), "__exit__"):
@@ -319,7 +349,7 @@ def with_(manager: Any, body: Any) -> None:
         body(value)
     except BaseException as error:
         failed = True
-        if not manager.__exit__(type(error), error, None):
+        if not manager.__exit__(type(error), error, builtin_calls.traceback_here()):
             raise
     finally:
         if not failed:
@@ -352,8 +382,9 @@ def fill_with_default(mapping: Any, factory: Any = None, /, *args: Any, **kwargs
     update(mapping, *args, **kwargs)
 
 
-def shuffle(stream: Any, items: Any) -> None:
-    order = effects.shuffled_order(stream, len(items))
+def shuffle(stream: Any, x: Any, axis: int = 0) -> None:
+    items = np.swapaxes(x, 0, axis) if axis else x
+    order = draws.shuffled_order(stream, len(items))
     if isinstance(items, np.ndarray):
         items[:] = items[order]
     else:
@@ -370,3 +401,7 @@ def member(members: Any, value: Any) -> Any:
         if candidate.value == value:
             return candidate
     raise ValueError(f"{value!r} is not a valid {type(members[0]).__qualname__}")
+
+
+def add_note(error: Any, note: str) -> None:
+    error.__notes__ = [*getattr(error, "__notes__", ()), note]

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import bisect
 import collections
+import functools
 import heapq
 import itertools
 import operator
 from collections.abc import Iterator
 from typing import Any
 
+import jax
 import numpy as np
 
 from tostatic.stage import builtin_calls
@@ -25,23 +27,65 @@ def count_elements(counts: Any, iterable: Any) -> None:
         counts[item] = counts.get(item, 0) + 1
 
 
+@serves(functools._lru_cache_wrapper)
+def memoised(function: Any, maxsize: int | None, typed: bool, _: Any) -> Any:
+    """For a function that is decorated inside compiled code, and so forgets at each call."""
+    known: dict[Any, Any] = {}
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        key = (*args, *kwargs.items(), *map(type, (*args, *kwargs.values()) if typed else ()))
+        if key not in known:
+            known[key] = function(*args, **kwargs)
+        if maxsize is None:
+            return known[key]
+        known[key] = value = known.pop(key)
+        if len(known) > maxsize:
+            del known[next(iter(known))]
+        return value
+
+    return wrapper
+
+
+def map_trees(function: Any, trees: Any) -> Any:
+    """`jax.tree.map(function, *trees)`, for any number of trees."""
+    if not trees:
+        raise TypeError("tree_map() missing 1 required positional argument: 'tree'")
+    first, structure = jax.tree.flatten(trees[0])
+    columns = [[jax.tree.leaves(tree)[k] for tree in trees] for k in range(len(first))]
+    return jax.tree.unflatten(structure, [function(*column) for column in columns])
+
+
+# These are classes, so that `next` can step them inside a run-time loop.
+
+
 @serves(itertools.count)
-def count(start: Any = 0, step: Any = 1) -> Iterator[Any]:
-    while True:
-        yield start
-        start = start + step
+class Count:
+    def __init__(self, start: Any = 0, step: Any = 1) -> None:
+        self.coming, self.step = start, step
+
+    def __iter__(self) -> Count:
+        return self
+
+    def __next__(self) -> Any:
+        item, self.coming = self.coming, self.coming + self.step
+        return item
+
+
+@serves(itertools.cycle)
+class Cycle(Count):
+    def __init__(self, iterable: Any) -> None:
+        self.items, self.coming = list(iterable), 0
+
+    def __next__(self) -> Any:
+        if not self.items:
+            raise StopIteration
+        item, self.coming = self.items[self.coming], (self.coming + 1) % len(self.items)
+        return item
 
 
 @serves(itertools.repeat)
 def repeat(object: Any, times: int | None = None) -> Iterator[Any]:
-    return (object for _ in (count() if times is None else range(times)))
-
-
-@serves(itertools.cycle)
-def cycle(iterable: Any) -> Iterator[Any]:
-    items = list(iterable)
-    while items:
-        yield from items
+    return Cycle((object,)) if times is None else (object for _ in range(times))
 
 
 @serves(itertools.chain)
@@ -89,6 +133,18 @@ def takewhile(test: Any, iterable: Any) -> Iterator[Any]:
         if not test(item):
             return
         yield item
+
+
+@serves(itertools.groupby)
+def groupby(iterable: Any, key: Any = None) -> Iterator[Any]:
+    items, start = list(iterable), 0
+    keys = items if key is None else [key(item) for item in items]
+    for stop in range(1, len(items) + 1):
+        if stop == len(items) or not (keys[stop] == keys[start]):  # noqa: SIM201
+            group = items[start:stop]
+            yield keys[start], iter(group)
+            group.clear()  # A group is empty once the next one is asked for.
+            start = stop
 
 
 @serves(itertools.starmap)
@@ -176,6 +232,16 @@ def bisect_left(*args: Any, **kwargs: Any) -> int:
 @serves(bisect.bisect_right)
 def bisect_right(*args: Any, **kwargs: Any) -> int:
     return _bisect(lambda x, item: not x < item, *args, **kwargs)
+
+
+@serves(bisect.insort_left)
+def insort_left(a: Any, x: Any, *args: Any, key: Any = None) -> None:
+    a.insert(bisect_left(a, x if key is None else key(x), *args, key=key), x)
+
+
+@serves(bisect.insort_right)
+def insort_right(a: Any, x: Any, *args: Any, key: Any = None) -> None:
+    a.insert(bisect_right(a, x if key is None else key(x), *args, key=key), x)
 
 
 # NumPy's functions that call Python

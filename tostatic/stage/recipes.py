@@ -17,15 +17,28 @@ import numpy as np
 from tostatic import interop
 from tostatic.checks import Failure
 from tostatic.errors import Refusal
-from tostatic.stage import anatomy, arrays, containers, flow, iteration, steps, symbols, tracebacks
+from tostatic.stage import (
+    anatomy,
+    arrays,
+    flow,
+    iteration,
+    prelude,
+    prelude_library,
+    steps,
+    symbols,
+    tables,
+    tracebacks,
+)
 from tostatic.stage.arrays import Buffer, NDArray
-from tostatic.stage.rows import Rows
+from tostatic.stage.rows import Column, Rows
 from tostatic.stage.state import now
 from tostatic.stage.steps import Build, Run
-from tostatic.stage.storage import Items
+from tostatic.stage.storage import Items, Table
 from tostatic.stage.values import (
     PYTHON_DTYPES,
     Choice,
+    HostError,
+    LongTuple,
     Poison,
     Ragged,
     Renewed,
@@ -170,7 +183,7 @@ class Recipe:
         if not self.is_live:
             array = arrays.new_array(arrays.read(array))
         data = self._buffer(array.buffer)
-        if not array.windows:
+        if not array.windows and (array.writeable or array.buffer.origin):
             return data
         for window in array.windows:
             if isinstance(window, Box):
@@ -188,9 +201,19 @@ class Recipe:
 
     def _rows(self, rows: Rows) -> Build:
         rows.token.data  # noqa: B018 (refuses if an item has been written to)
-        columns = [(self.output(x), column.kind) for x, column in zip(rows.data, rows.plan.columns)]
+        columns = list(map(self._column, rows.data, rows.plan.columns))
         item = Recipe(is_live=False).of(rows.plan.layout.build(map(_Column, itertools.count())))
         return partial(steps.rows, columns, self.of(rows.start), self.of(rows.length), item)
+
+    def _column(self, data: Any, column: Column) -> tuple[Build, type]:
+        if not column.tags:
+            return self.output(data), column.kind
+        options = tuple(now.flow.tagged[tag] for tag in column.tags)
+        parts = [self.output(data), self.of(column.tags), self.of(options)]
+        return partial(steps.apply, steps.looked_up, parts), list
+
+    def _table(self, table: Table) -> Build:
+        return self._apply(steps.table, table.keys, table.values)
 
     def _stream(self, stream: Stream) -> Build:
         self.uses_outside = True
@@ -217,7 +240,10 @@ def _rules() -> list[tuple[Any, Callable[[Recipe, Any], Build]]]:
         (Choice, Recipe._choice),
         (Ragged, Recipe._ragged),
         (Rows, Recipe._rows),
+        (Table, Recipe._table),
+        (LongTuple, lambda recipe, x: recipe._apply(tuple, x.items)),
         (Stream, Recipe._stream),
+        (HostError, lambda recipe, x: recipe.of(now.heap.read(x, "args")[0])),
         (flow.RaisedAt, Recipe._raised_at),
         (_Column, lambda _, x: partial(steps.output, x.position)),
         (Text, lambda recipe, x: recipe._apply(x.render, *x.parts)),
@@ -225,10 +251,11 @@ def _rules() -> list[tuple[Any, Callable[[Recipe, Any], Build]]]:
         (slice, lambda recipe, x: recipe._apply(slice, x.start, x.stop, x.step)),
         (iteration.Range, lambda recipe, x: recipe._apply(range, x.start, x.stop, x.step)),
         (
-            containers.View,
+            tables.View,
             lambda recipe, x: recipe._apply(operator.methodcaller(x.part), x.mapping),
         ),
-        ((Poison, iteration.Cursor), Recipe._refuse),
+        (prelude.Namespace, lambda recipe, x: recipe._apply(vars, x.owner)),
+        ((Poison, iteration.Cursor, prelude_library.Count), Recipe._refuse),
     ]
 
 

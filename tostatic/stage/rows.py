@@ -5,12 +5,10 @@ Its items all have one layout, and each of their leaves has a column: a ring buf
 
 from __future__ import annotations
 
-import collections
 import dataclasses
 import functools
-import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,30 +16,29 @@ import numpy as np
 
 from tostatic.errors import Refusal
 from tostatic.ir.program import Type
-from tostatic.stage import anatomy, array_joins, arrays, growth, numbers, symbols, windows
+from tostatic.stage import anatomy, array_joins, arrays, growth, numbers, windows
 from tostatic.stage.arrays import VALUE, Buffer, NDArray
 from tostatic.stage.numbers import Index, add, compare, sub
-from tostatic.stage.state import now
-from tostatic.stage.storage import CONTENTS, Items
+from tostatic.stage.state import Guess, now
 from tostatic.stage.trace import DATA
 from tostatic.stage.values import (
-    UNBOUND,
+    Choice,
     Poison,
     Record,
     Scalar,
+    Text,
+    is_jax,
     is_number,
     is_tracer,
     record,
     type_of,
 )
 
-if TYPE_CHECKING:
-    from tostatic.stage.join import Join, Path, Source
-
-_UNLIKE = (
+UNLIKE = (
     "a list whose length is known only at run time, and whose items differ in shape or kind",
-    "Make every item a number, an array of one shape and dtype, or a tuple of those.",
+    "Make every item a number, a string, an array of one shape and dtype, or a tuple of those.",
 )
+_COPY_ITEMS = Guess("items", None)
 _SHARED = (
     "a list whose length is known only at run time, after a write to one of its items",
     "Append a `.copy()`, and replace an item in place of changing it.",
@@ -49,16 +46,19 @@ _SHARED = (
 
 
 class Column(NamedTuple):
-    """kind: the Python type of its items: a number's, `np.ndarray` or `jax.Array`."""
+    """kind: the Python type of its items: a number's, `np.ndarray` or `jax.Array`. Or `Choice`,
+    if each is one of some constants or older objects: it then holds one of their `tags`.
+    """
 
     kind: type
     shape: tuple[int, ...]
     dtype: Any
     weak: bool = False
+    tags: tuple[int, ...] = ()
 
 
 class Layout(NamedTuple):
-    """How an item is put together. With no children, it is a constant or else a column's."""
+    """How an item is put together. With nothing to assemble it, it is a column's."""
 
     key: Hashable
     children: tuple[Layout, ...] = ()
@@ -93,25 +93,53 @@ class Flat:
             self.leaves.append((value, data))
         elif isinstance(value, jax.Array) or is_tracer(value) or is_number(value):
             self.leaves.append(value)
-        elif isinstance(value, Record) or any(value is seen for seen in self.mutable):
+        elif isinstance(value, Choice):
+            options = now.flow.possible(value, self.moment)
+            self.is_valid &= all(_is_held_by_tag(option) for _, option in options)
+            self.leaves.append(Choice(tuple(options)))
+        elif _is_held_by_tag(value):
+            self.leaves.append(Choice(((True, value),)))
+        elif isinstance(value, Record) and not isinstance(value, Text):
             self.is_valid = False
         elif found := anatomy.parts(value):
             return Layout(found.layout, tuple(map(self._visit, found.children)), found.assemble)
-        elif anatomy.is_object(value) and id(value) in now.heap.births:
+        elif any(value is seen for seen in self.mutable):
+            self.is_valid = False
+        else:
             self.mutable.append(value)
             names = anatomy.fields(value)
             held = tuple(self._visit(now.heap.place(value, name).at(self.moment)) for name in names)
             assemble = functools.partial(anatomy.assembled, anatomy.blank_maker(value), names)
             return Layout((type(value), *names), held, assemble)
-        else:
-            self.is_valid &= value not in now.outside
-            return Layout(value if type(value) is str else id(value), (), lambda _: value)
         return Layout(None)
+
+
+def _is_held_by_tag(value: Any) -> bool:
+    """An object that is made on each trip of a loop is many at run time, so it must be copied."""
+    if is_number(value) or is_jax(value) or isinstance(value, Record) or anatomy.parts(value):
+        return False
+    if not anatomy.is_object(value) or id(value) not in now.heap.births:
+        return True
+    starts = [loop.start for loop in now.flow.loops if loop.start is not None]
+    is_single = not starts or not now.heap.is_fresh(value, starts[0])
+    return is_single and not now.guess(_COPY_ITEMS)
+
+
+def _tag(value: Any) -> int:
+    """Tags hold for the whole staging, so that merging two lists need not renumber them."""
+    key = value if type(value) is str else id(value)
+    if key not in now.flow.tags:
+        now.flow.tags[key] = len(now.flow.tagged)
+        now.flow.tagged.append(value)
+    return now.flow.tags[key]
 
 
 def _column_of(leaf: Any) -> Column:
     if isinstance(leaf, tuple):
         return Column(np.ndarray, leaf[0].shape, leaf[0].dtype)
+    if isinstance(leaf, Choice):
+        tags = sorted({_tag(option) for _, option in leaf.options})
+        return Column(Choice, (), np.dtype(np.int64), tags=tuple(tags))
     if is_number(leaf):
         return Column(type_of(leaf), (), numbers.dtype_of(type_of(leaf)))
     return Column(jax.Array, leaf.shape, leaf.dtype, jax.typeof(leaf).weak_type)
@@ -122,14 +150,18 @@ def _widest(columns: Sequence[Column]) -> Column | None:
     if not others:
         return first
     if all(column[:3] == first[:3] for column in others):
-        return first._replace(weak=False)
-    if any(c.shape or c.kind is np.ndarray or not isinstance(c.dtype, np.dtype) for c in columns):
+        tags = sorted({tag for column in columns for tag in column.tags})
+        return first._replace(weak=False, tags=tuple(tags))
+    if any(c.shape or c.tags or c.kind is np.ndarray for c in columns):
+        return None
+    if not all(isinstance(column.dtype, np.dtype) for column in columns):
         return None
     if len({column.dtype.kind == "b" for column in columns}) > 1:
         return None
     kinds = [column.kind for column in columns if column.kind is not jax.Array]
     if len(kinds) == len(columns):
-        return Column(kind := numbers.kind_of_sum(kinds), (), numbers.dtype_of(kind))
+        kind = numbers.kind_of_sum(kinds)
+        return Column(kind, (), numbers.dtype_of(kind)) if numbers.may_widen(kinds) else None
     types = [Type((), c.dtype, weak_type=c.weak) for c in columns if c.kind is jax.Array]
     return Column(jax.Array, (), *array_joins.sum_type(types, kinds))
 
@@ -137,6 +169,11 @@ def _widest(columns: Sequence[Column]) -> Column | None:
 def _leaf_data(leaf: Any, column: Column) -> Any:
     if isinstance(leaf, tuple):
         return windows.read(leaf[0].windows, leaf[1])
+    if isinstance(leaf, Choice):
+        tag: Any = np.int64(_tag(leaf.options[0][1]))
+        for flag, option in leaf.options[1:]:
+            tag = jax.lax.select(flag, np.int64(_tag(option)), tag)
+        return tag
     return numbers.converted(leaf, column.dtype) if isinstance(column.dtype, np.dtype) else leaf
 
 
@@ -192,11 +229,11 @@ class Rows(Record):
 
     def put(self, position: Index, item: Any) -> Rows:
         flat = Flat(item, now.heap.moment())
-        plan = _plan([self], [flat])
+        plan = plan_for([self], [flat])
         if plan is None:
-            raise Refusal(*_UNLIKE, self.length)
+            raise Refusal(*UNLIKE, self.length)
         rows = self.fitted(self.plan._replace(columns=plan.columns))
-        now.heap.entangle(self.token, flat.mutable, now.heap.vague[id(self.token)])
+        now.heap.entangle(self.token, flat.mutable, spoiled(now.heap.vague[id(self.token)].needs))
         parts = zip(rows._boxes(position), rows.data, flat.leaves, plan.columns)
         data = tuple(box.write(old, _leaf_data(leaf, column)) for box, old, leaf, column in parts)
         return dataclasses.replace(rows, data=data)
@@ -255,11 +292,16 @@ class Rows(Record):
     def sample(self) -> Any:
         """An item, of which only the layout and the types may be used."""
         types = [Type(column.shape, column.dtype) for column in self.plan.columns]
-        leaves = [now.trace.variable(type, DATA) for type in types]
+        leaves: list[Any] = [now.trace.variable(type, DATA) for type in types]
+        leaves = [np.int64(c.tags[0]) if c.tags else x for c, x in zip(self.plan.columns, leaves)]
         return self.plan.layout.build(iter(map(_leaf, leaves, self.plan.columns)))
 
 
 def _leaf(data: Any, column: Column) -> Any:
+    if column.tags:
+        tag = numbers.scalar(data, int) if column.tags[1:] else column.tags[0]
+        options = [(compare("eq", tag, known), now.flow.tagged[known]) for known in column.tags]
+        return now.flow.narrow(Choice(tuple(options)))
     if column.kind is np.ndarray:
         return arrays.new_array(data, is_c_ordered=False)
     if column.kind is not jax.Array:
@@ -268,7 +310,7 @@ def _leaf(data: Any, column: Column) -> Any:
     return numbers.converted(data, column.dtype, weak=True) if column.weak else data
 
 
-def _plan(rows: Sequence[Rows], flats: Sequence[Flat]) -> Plan | None:
+def plan_for(rows: Sequence[Rows], flats: Sequence[Flat]) -> Plan | None:
     layouts = [x.plan.layout for x in rows] + [flat.layout for flat in flats]
     if len({layout.outline for layout in layouts}) != 1 or not all(x.is_valid for x in flats):
         return None
@@ -283,13 +325,17 @@ def _plan(rows: Sequence[Rows], flats: Sequence[Flat]) -> Plan | None:
     return Plan(layouts[0], columns, 0, 0)  # type: ignore[arg-type]
 
 
-def _token(sources: Sequence[Any], needs: frozenset[Any]) -> Buffer:
+def new_token(sources: Sequence[Any], needs: frozenset[Any]) -> Buffer:
     token = now.heap.born(Buffer(np.zeros(0), (0,), np.dtype(float), None))
-    now.heap.entangle(token, sources, Poison(*_SHARED, needs))
+    now.heap.entangle(token, sources, spoiled(needs))
     return token
 
 
-def _stack(flats: Sequence[Flat], plan: Plan, position: int) -> Any:
+def spoiled(needs: frozenset[Any]) -> Poison:
+    return Poison(*_SHARED, needs | {_COPY_ITEMS} if _COPY_ITEMS in now.guesses else needs)
+
+
+def stack(flats: Sequence[Flat], plan: Plan, position: int) -> Any:
     column = plan.columns[position]
     items = [_leaf_data(flat.leaves[position], column) for flat in flats]
     if not items:
@@ -299,131 +345,20 @@ def _stack(flats: Sequence[Flat], plan: Plan, position: int) -> Any:
 
 
 def from_items(items: Sequence[Any], numbers_only: bool = False) -> Rows | None:
-    """numbers_only: only if nothing in the items is mutable, and no number changes its type."""
+    """numbers_only: only if the items differ in their numbers alone, and none is mutable."""
     flats = [Flat(item, now.heap.moment()) for item in items]
-    plan = _plan([], flats)
+    plan = plan_for([], flats)
     if plan is None:
         return None
     mutable = [part for flat in flats for part in flat.mutable]
-    if numbers_only and mutable:
+    if numbers_only and (mutable or any(column.tags[1:] for column in plan.columns)):
         return None
     plan = plan._replace(capacity=len(items), most=len(items))
-    data = tuple(_stack(flats, plan, position) for position in range(len(plan.columns)))
-    return Rows(data, 0, len(items), _token(mutable, DATA), plan)
+    data = tuple(stack(flats, plan, position) for position in range(len(plan.columns)))
+    return Rows(data, 0, len(items), new_token(mutable, DATA), plan)
 
 
 def from_array(data: Any, length: Index, kind: type) -> Rows:
     column = Column(kind, data.shape[1:], data.dtype)
     plan = Plan(Layout(None), (column,), len(data), len(data))
-    return Rows((data,), 0, length, _token([], DATA), plan)
-
-
-# Merging
-
-
-def _is_sequence(value: Any) -> bool:
-    is_items = isinstance(value, Items) and isinstance(value.data, (list, collections.deque))
-    return is_items or isinstance(value, Rows)
-
-
-def regroup(join: Join, sources: Sequence[Source], kinds: list[Any]) -> list[Any]:
-    """Lists of different lengths become rows if they can."""
-    members = [source for source in sources if _is_sequence(source.value)]
-    lengths = {len(s.value.data) if isinstance(s.value, Items) else None for s in members}
-    if len(lengths) < 2 and None not in lengths:
-        return kinds
-    plan = _plan(*_parts_of(members))
-    if plan is None and not join.loop:
-        apart = [(_merge_rows, i) for i in range(len(kinds))]
-        return [own if isinstance(s.value, Rows) else k for s, k, own in zip(sources, kinds, apart)]
-    kind = (_merge_rows if plan else _unlike,)
-    return [kind if _is_sequence(source.value) else k for source, k in zip(sources, kinds)]
-
-
-def _flats(source: Source) -> list[Flat]:
-    items = source.value.values if isinstance(source.value, Items) else []
-    return [Flat(item, source.path.moment) for item in items]
-
-
-def _parts_of(sources: Sequence[Source]) -> tuple[list[Rows], list[Flat]]:
-    rows = [source.value for source in sources if isinstance(source.value, Rows)]
-    return rows, [flat for source in sources for flat in _flats(source)]
-
-
-def _unlike(join: Join, sources: Sequence[Source]) -> Poison:
-    join.outline.append("unlike")
-    return Poison(*_UNLIKE, join.loop.needs)
-
-
-def _sized(join: Join, values: Sequence[Any], plan: Plan) -> Plan:
-    plans = [value.plan for value in values if isinstance(value, Rows)]
-    mosts = [x.plan.most if isinstance(x, Rows) else len(x.data) for x in values]
-    loop = join.loop
-    for outer in plans:
-        if outer.loop and outer.loop.is_open and outer.loop is not loop:
-            return outer._replace(columns=plan.columns, most=max(mosts))
-    capacities = [x.plan.capacity if isinstance(x, Rows) else len(x.data) for x in values]
-    if not loop:
-        return plan._replace(capacity=max(capacities), most=max(mosts))
-    # Only attempts that began with no room for growth show how much one trip adds.
-    grown = (i for i, x in enumerate(values) if getattr(x, "plan", plan).grown_for is loop)
-    seen = next(grown, len(values))
-    gain = max(mosts[:seen]) - mosts[0] if math.isfinite(mosts[0]) else math.inf
-    capacity = max(loop.capacity(capacities[0], gain), *capacities[:seen], 1)
-    size = sum(
-        math.prod(symbols.sample(column.shape)) * column.dtype.itemsize for column in plan.columns
-    )
-    growth.require_memory(capacity * size)
-    most = mosts[0] + gain * (loop.trips or math.inf) if gain else mosts[0]
-    return plan._replace(capacity=capacity, most=most, loop=loop, grown_for=loop if gain else None)
-
-
-def _merge_rows(join: Join, sources: Sequence[Source]) -> Rows:
-    plan = _plan(*_parts_of(sources))
-    assert plan
-    plan = _sized(join, [source.value for source in sources], plan)
-    join.outline.append((plan.layout.outline, plan.columns, plan.grown_for))
-    needs = join.loop.needs if join.loop else DATA
-    makers, starts, lengths, tokens = (list[Any]() for _ in range(4))
-    for source in sources:
-        if isinstance(rows := source.value, Rows):
-            make = functools.partial(_fitted_column, rows, plan)
-            start = rows.start if rows.plan.capacity == plan.capacity else 0
-            length, token = rows.length, rows.token
-        else:
-            flats = _flats(source)
-            make, start, length = functools.partial(_stack, flats, plan), 0, len(flats)
-            token = _token([part for flat in flats for part in flat.mutable], needs)
-        for column, value in zip((makers, starts, lengths, tokens), (make, start, length, token)):
-            column.append(source.having(value))
-    data = tuple(
-        join.phi(Type((plan.capacity, *c.shape), c.dtype), makers, lambda make, i=i: make(i))  # type: ignore[misc]
-        for i, c in enumerate(plan.columns)
-    )
-    start = numbers.merge_index(join, starts, plan.capacity)
-    least = int(all(numbers.bounds(source.value)[0] > 0 for source in lengths))
-    join.outline.append(least)
-    length = numbers.merge_index(join, lengths, plan.capacity, least)
-    forced, join.forced = join.forced, False
-    token, join.forced = join.by_value(tokens), forced
-    now.heap.vague[id(token)] = Poison(*_SHARED, needs)
-    return Rows(data, start, length, token, plan)
-
-
-def _fitted_column(rows: Rows, plan: Plan, position: int) -> Any:
-    return rows.fitted(plan).data[position]
-
-
-def after_loop(loop: Any, header: Join, ends: Sequence[Path]) -> None:
-    """A counted loop that appends as many items on each trip leaves a length that is known."""
-    owners = [place.owner for place in header.writes if place.key is CONTENTS]
-    for place in (now.heap.place(owner, CONTENTS) for owner in owners if loop.exact and ends):
-        rows, first = place.get(), place.at(header.start)
-        before = len(first.data) if isinstance(first, Items) else getattr(first, "length", UNBOUND)
-        last = [place.at(end.moment) for end in ends]
-        if isinstance(before, int) and all(isinstance(x, Rows) for x in (rows, *last)):
-            gains = {numbers.difference(x.length, rows.length) for x in last}
-            if len(gains) == 1 and (gain := gains.pop()) is not None:
-                length = before + gain * loop.trips
-                if 0 <= length <= rows.plan.capacity:
-                    now.heap.assign(place, dataclasses.replace(rows, length=length))
+    return Rows((data,), 0, length, new_token([], DATA), plan)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import jax
 
+from tostatic import jax_internals
 from tostatic.ir.program import Location
 from tostatic.transpile.convert import CodeMap, is_generated
 
@@ -30,9 +31,16 @@ Site = tuple[tuple[int, int], ...]
 class Guess(NamedTuple):
     """A choice that makes a better program, but may make it impossible.
 
-    kind: "roll" a loop of `trips` trips, make a "number" an input, "merge" constants into a
-    run-time number, "copy" a view where paths join, "fuse" an iterator into the loop over it, or
-    leave a list "unread" while appending to it.
+    Its kinds:
+        roll     keep a loop of `trips` trips as a loop
+        number   make an outside number an input
+        merge    make a run-time number of constants that differ by path
+        widen    make a float of a number that is an int on some paths
+        copy     copy a view where paths join
+        items    copy objects into a list of run-time length
+        fuse     take the whole of an iterator into the loop over it
+        unread   append to an outside list without reading it
+        catch    hand an exception from the host to compiled handlers
     """
 
     kind: str
@@ -76,6 +84,7 @@ class _Now(threading.local):
     lessons: Lessons
     guesses: dict[Guess, None]
     x64: bool
+    is_transformed: bool  # by the caller's own `jit`, `grad` or the like
     # Given by the later stages, which this one does not import.
     compile: Any
     run_nested: Any
@@ -91,7 +100,7 @@ class _Now(threading.local):
     def staging(self, lessons: Lessons) -> Iterator[None]:
         saved = dict(vars(self))
         self.active, self.lessons, self.guesses = True, lessons, {}
-        self.x64 = jax.enable_x64.value
+        self.x64, self.is_transformed = jax.enable_x64.value, jax_internals.is_tracing()
         try:
             yield
         finally:

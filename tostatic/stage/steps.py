@@ -175,6 +175,19 @@ def traceback(location: Location | None, run: Run) -> Any:
     return tracebacks.maker(location)()
 
 
+def looked_up(column: Any, tags: Sequence[int], values: Sequence[Any]) -> Any:
+    """An array of the values that the tags in `column` stand for."""
+    objects = np.empty(max(tags) + 1, object)
+    for tag, value in zip(tags, values):
+        objects[tag] = value
+    return objects.take(_on_host(column), mode="clip")
+
+
+def table(keys: Items, values: Items | None) -> Items:
+    """The contents of a dict, or with no values of a set."""
+    return Items(set(keys.data) if values is None else dict(zip(keys.data, values.data)))
+
+
 def reshaped(array: Any, shape: tuple[int, ...]) -> Any:
     return array.reshape(shape)
 

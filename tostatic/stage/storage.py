@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
-from tostatic.stage.values import UNBOUND, Marker, Poison
+from tostatic.stage.values import UNBOUND, Marker, Poison, Record, record
 
 T = TypeVar("T")
 CONTENTS = Marker("CONTENTS")  # the key for everything in a list, deque, dict or set
@@ -50,6 +50,23 @@ class Items:
         if isinstance(data, collections.deque):
             return Items(collections.deque(values, data.maxlen))
         return self if isinstance(data, set) else Items(values)
+
+
+@record
+class Table(Record):
+    """The contents of a dict or a set whose keys are known only at run time.
+
+    The keys and the values are each a list's contents. A set has None for its values.
+    """
+
+    keys: Any
+    values: Any
+
+
+def as_table(held: Items | Table) -> Table:
+    if isinstance(held, Table):
+        return held
+    return Table(Items(list(held.data)), None if isinstance(held.data, set) else Items(held.values))
 
 
 def per_class(function: Callable[[Any], T]) -> Callable[[Any], T]:

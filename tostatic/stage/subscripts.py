@@ -14,7 +14,7 @@ from tostatic.numpy import casts, indexing
 from tostatic.numpy.nests import operands
 from tostatic.numpy.operand import Operand
 from tostatic.sizes import padded
-from tostatic.stage import arrays, foreign, numbers, numpy_calls, operators, views, windows
+from tostatic.stage import anatomy, arrays, foreign, numbers, numpy_calls, operators, views, windows
 from tostatic.stage.arrays import NDArray
 from tostatic.stage.state import now
 from tostatic.stage.values import Ragged, Record, Scalar, is_jax, is_tracer, record, type_of
@@ -38,15 +38,16 @@ def _entry(entry: Any) -> Any:
     entry = now.flow.single(entry)
     if isinstance(entry, slice):
         return operators.slice_of_indices(entry)
-    if _is_integer(entry):
+    if _is_integer(entry) or (anatomy.is_object(entry) and hasattr(type(entry), "__index__")):
         return operators.index(entry)
     if entry is None or entry is Ellipsis:
         return entry
     if issubclass(type_of(entry), (float, complex, np.inexact, str)):
+        numbers.require_unwidened(entry)
         now.flow.throw(IndexError(_INVALID))
     entry = numpy_calls.Arguments().export(entry)
     is_simple = isinstance(entry, (Operand, np.ndarray))
-    return entry if is_simple else indexing._as_array(entry)
+    return entry if is_simple else indexing.as_index_array(entry)
 
 
 def _is_basic(entry: Any) -> bool:
@@ -100,9 +101,9 @@ def get(array: NDArray, key: Any) -> Any:
         view = array.indexed(index.entries)
         if index.is_element:
             return arrays.element(view)
-        return (
-            arrays.new_array(arrays.read(view), views.is_c_ordered(view)) if index.copies else view
-        )
+        if index.copies:
+            return arrays.new_array(arrays.read(view), views.is_c_ordered(view))
+        return view
     data, rest = arrays.read(_sliced(array, index)), index.rest
     if isinstance(data, np.ndarray) and _is_constant(rest):
         return foreign.Bridge().absorb(now.flow.attempt(data.__getitem__, rest))

@@ -12,11 +12,13 @@ from tostatic.stage import (
     classes,
     iteration,
     libraries,
+    numbers,
     recipes,
     steps,
 )
+from tostatic.stage.arrays import Buffer
 from tostatic.stage.state import now
-from tostatic.stage.values import Record, Text, is_jax, type_of
+from tostatic.stage.values import Record, Text, is_jax
 
 # Those that give a string.
 STRING_METHODS = """format join strip lstrip rstrip ljust rjust center zfill upper lower title
@@ -47,30 +49,32 @@ def render(function: Callable[..., str], /, *parts: Any, **named: Any) -> Any:
     text = Text(function, frozen(parts))
     recipe = recipes.Recipe(is_live=False)
     build = recipe.of(text)
-    if not recipe.outputs and not recipe.uses_outside:
+    # An array's text depends on print options, which may change between calls.
+    has_arrays = any(isinstance(leaf, Buffer) for leaf in anatomy.leaves(text))
+    if not (recipe.outputs or recipe.uses_outside or has_arrays):
         return now.flow.attempt(recipes.on_samples, build, recipe)
-    if (
-        all(isinstance(part, (str, Record)) or is_jax(part) for part in parts)
-        and not recipe.uses_outside
-    ):
-        # A format that does not suit the type is an error whatever the value.
-        now.flow.attempt(recipes.on_samples, build, recipe)
+    is_plain = all(isinstance(part, (str, Record)) or is_jax(part) for part in parts)
+    if is_plain and not recipe.uses_outside:
+        try:  # A format that does not suit the type is an error whatever the value.
+            now.flow.attempt(recipes.on_samples, build, recipe)
+        except (TypeError, ValueError):
+            numbers.require_unwidened(*parts)
+            raise
     return text
 
 
 def _by_method(function: Any, name: str) -> Callable[..., Any]:
     def rule(value: Any = "", /, *args: Any) -> Any:
         value = now.flow.narrow(value)
-        method, kind = name, type_of(value)
-        if anatomy.is_object(value) and not libraries.has_library_base(kind):
+        method = name
+        if anatomy.is_object(value) and not libraries.has_library_base(type(value)):
             if name == "__format__" and attributes.is_native(value, name) and args in ((), ("",)):
                 method, args = "__str__", ()
             if method == "__str__" and attributes.find(type(value), method) is object.__str__:
                 method = "__repr__"
             if not attributes.is_native(value, method):
-                return calls.call(
-                    attributes.special(value, method), *(args or [""] * (method == "__format__"))
-                )
+                args = args or ("",) * (method == "__format__")
+                return calls.call(attributes.special(value, method), *args)
         return render(function, value, *args)
 
     return libraries.serves(function)(rule)

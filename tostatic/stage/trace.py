@@ -55,18 +55,7 @@ class Traced(jax.core.Tracer):
     implies: for a bool, what else is known once it is known to be true, or false.
     """
 
-    __slots__ = (
-        "bounds",
-        "dimension",
-        "implies",
-        "linear",
-        "needs",
-        "op",
-        "origin",
-        "scope",
-        "constant",
-        "ssa",
-    )
+    __slots__ = "ssa scope needs op constant dimension origin bounds linear implies".split()  # noqa: SIM905
 
     def __init__(self, trace: Builder, var: Var, scope: Scope, needs: frozenset[Any]) -> None:
         super().__init__(trace, var.type)
@@ -80,7 +69,8 @@ class Traced(jax.core.Tracer):
         self.implies: dict[bool, list[tuple[Traced, bool]]] = {}
 
     def to_concrete_value(self) -> Any:
-        if self.needs or self.op is None:
+        # Inside `shard_map`, even a constant has a sharding that only the run can give it.
+        if self.needs or self.op is None or jax.sharding.get_abstract_mesh().manual_axes:
             return self.constant
         (op, inputs), self.op = self.op, None
         values = [x.to_concrete_value() if isinstance(x, Traced) else x for x in inputs]
@@ -89,9 +79,8 @@ class Traced(jax.core.Tracer):
         primitive = op.attrs["primitive"]
         with jax.core.eval_context(), jax.enable_x64(True):
             results = primitive.bind(*values, **primitive.get_bind_params(op.attrs["params"]))
-        self.constant = (
-            results[op.outputs.index(self.ssa)] if primitive.multiple_results else results
-        )
+        results = results if primitive.multiple_results else [results]
+        self.constant = results[op.outputs.index(self.ssa)]
         return self.constant
 
 
@@ -209,11 +198,8 @@ class Builder(jax.core.Trace):
     ) -> list[Traced]:
         attrs = {"primitive": primitive, "params": params, "effects": bool(effects)}
         op = Op("primitive", list(map(self.atom, inputs)), list(map(Var, types)), attrs)
-        sizes = [
-            params.get("dim"),
-            *(size for type in types for size in getattr(type, "shape", ())),
-        ]
-        varies = effects or any(map(jax.export.is_symbolic_dim, sizes))
+        sizes = [size for type in types for size in getattr(type, "shape", ())]
+        varies = effects or any(map(jax.export.is_symbolic_dim, [params.get("dim"), *sizes]))
         results = self._results(self.append(op), inputs, DATA if varies else frozenset())
         for result in results:
             result.op = None if result.needs else (op, inputs)
@@ -235,13 +221,17 @@ class Builder(jax.core.Trace):
             return []
         if primitive.name == "jit" and _worth_inlining(params):
             with set_current_trace(self):
-                return _evaluate(params["jaxpr"], inputs, None)
+                body = params["jaxpr"]
+                results = jax.core.eval_jaxpr(body.jaxpr, body.consts, *inputs)
+            return list(map(self.stage_value, results))  # A literal would pass for a Python number.
         types, effects = primitive.abstract_eval(*map(jax.typeof, inputs), **params)
-        if effects and (found := surfacing.restage(self, primitive, inputs, params)) is not None:
-            return found
         if primitive.multiple_results:
-            return self._leaf(primitive, inputs, params, types, effects)
+            return self._record(primitive, inputs, params, types, effects)
         return self._leaf(primitive, inputs, params, [types], effects)[0]
+
+    def _record(self, primitive: Any, inputs: Any, params: Any, types: Any, effects: Any) -> Any:
+        found = surfacing.restage(self, primitive, inputs, params) if effects else None
+        return self._leaf(primitive, inputs, params, types, effects) if found is None else found
 
     def _process_call(self, method: str, primitive: Any, *args: Any, **options: Any) -> Any:
         """Let JAX turn a call that holds Python functions into equations, and record those."""
@@ -256,13 +246,8 @@ class Builder(jax.core.Trace):
                 return list(given[0])
 
         def record(eqn: Any, inputs: Sequence[Any]) -> Any:
-            found = (
-                surfacing.restage(self, eqn.primitive, inputs, eqn.params) if eqn.effects else None
-            )
-            if found is not None:
-                return found
             types = [var.aval for var in eqn.outvars]
-            return self._leaf(eqn.primitive, inputs, eqn.params, types, eqn.effects)
+            return self._record(eqn.primitive, inputs, eqn.params, types, eqn.effects)
 
         results = _evaluate(jax.make_jaxpr(bind)(*args[at]), args[at], record)
         return given[0].update(results) if method == "process_shard_map" else results
@@ -290,8 +275,6 @@ def _worth_inlining(params: Any) -> bool:
 
 
 def _evaluate(closed: Any, inputs: Sequence[Any], record: Any) -> list[Any]:
-    if record is None:
-        return jax.core.eval_jaxpr(closed.jaxpr, closed.consts, *inputs)
     jaxpr = closed.jaxpr
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *inputs]))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import functools
 import sys
 import threading
@@ -20,9 +21,8 @@ def caller_at(location: Location, name: str | None = None) -> Callable[..., Any]
         node.lineno = node.end_lineno = location.line  # type: ignore[attr-defined]
         node.col_offset, node.end_col_offset = location.columns or (-1, -1)  # type: ignore[attr-defined]
     code = eval(compile(tree, location.file, "eval")).__code__
-    return FunctionType(
-        code.replace(co_name=name or location.function), {"__name__": location.file}
-    )
+    namespace = {"__name__": location.file, "__builtins__": builtins}  # C code imports by them.
+    return FunctionType(code.replace(co_name=name or location.function), namespace)
 
 
 @functools.lru_cache(maxsize=4096)

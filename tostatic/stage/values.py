@@ -16,7 +16,7 @@ import numpy as np
 
 from tostatic import jax_internals
 from tostatic.errors import Refusal
-from tostatic.stage.state import now
+from tostatic.stage.state import Guess, now
 
 PYTHON_NUMBERS = (bool, int, float, complex)
 PYTHON_DTYPES: dict[type, np.dtype[Any]] = {kind: np.dtype(kind) for kind in PYTHON_NUMBERS}
@@ -70,8 +70,8 @@ def _operator(function: Any, reflected: bool = False) -> Callable[..., Any]:
     return (lambda a, b: apply(b, a)) if reflected else apply
 
 
-BINARY = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow")
-BINARY += ("lshift", "rshift", "and", "or", "xor")  # type: ignore[assignment]
+_ARITHMETIC = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow")
+BINARY = (*_ARITHMETIC, "lshift", "rshift", "and", "or", "xor")
 
 
 class Symbolic(Record):
@@ -154,8 +154,26 @@ class Text(Symbolic):
 
 
 @record
+class LongTuple(Symbolic):
+    """A tuple whose length is known only at run time. items: a list that nothing else holds."""
+
+    items: list[Any]
+
+    @property
+    def python_type(self) -> type:
+        return tuple
+
+
+@record
+class Spread(Record):
+    """`*items` as the last argument of a call, where their number is known only at run time."""
+
+    items: LongTuple
+
+
+@record
 class Stream(Symbolic):
-    """A random generator that the run has made on the host. data: its number among those."""
+    """A random generator or the like, which stays on the host. data: its number among those."""
 
     data: Any
     kind: type
@@ -164,6 +182,19 @@ class Stream(Symbolic):
     @property
     def python_type(self) -> type:
         return self.kind
+
+
+@record
+class Caught(Stream):
+    """An exception that the host has raised. It can be shown and raised, but not looked into."""
+
+    @property
+    def python_type(self) -> type:
+        raise CAUGHT_TYPE.refusal()
+
+
+class HostError(Exception):
+    """Carries a `Caught` to a handler."""
 
 
 @record
@@ -192,6 +223,14 @@ class Poison(Symbolic):
 
     def refusal(self) -> Refusal:
         return Refusal(self.what, self.advice, self)
+
+
+CATCH = Guess("catch", None)
+CAUGHT_TYPE = Poison(
+    "this use of an exception that the host has raised",
+    "Catch it in the function that the host calls.",
+    frozenset([CATCH]),
+)
 
 
 def needs_constant(value: Any, why: str) -> Refusal:

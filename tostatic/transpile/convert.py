@@ -44,9 +44,8 @@ class CodeMap(Generic[T]):
 
 @dataclasses.dataclass(frozen=True)
 class Converted:
-    """tree: the rewritten function. has_handlers: whether the original has `try` or `with`."""
+    """has_handlers: whether the original has `try` or `with`."""
 
-    tree: ast.AST
     code: CodeType
     prefix: str
     has_handlers: bool
@@ -87,9 +86,14 @@ def conversion(function: FunctionType, pushing: bool = False) -> Converted:
     if found := cache.get(code):
         return found
     with _LOCK:
-        source = _NESTED.get(code) or find_source(code, function.__globals__)
-        make = functools.partial(_compile, code, source, pushing)
-        return cache.get(code) or cache.put(code, with_deep_stack(make, code))
+        return cache.get(code) or cache.put(code, rewrite(function, pushing)[0])
+
+
+def rewrite(function: FunctionType, pushing: bool = False) -> tuple[Converted, ast.AST]:
+    """The conversion and its tree, which is too large to keep."""
+    code = function.__code__
+    source = _NESTED.get(code) or find_source(code, function.__globals__)
+    return with_deep_stack(lambda: _compile(code, source, pushing), code)
 
 
 def with_deep_stack(work: Callable[[], T], code: CodeType) -> T:
@@ -108,7 +112,7 @@ def with_deep_stack(work: Callable[[], T], code: CodeType) -> T:
             sys.setrecursionlimit(limit)
 
 
-def _compile(original: CodeType, source: Source, pushing: bool) -> Converted:
+def _compile(original: CodeType, source: Source, pushing: bool) -> tuple[Converted, ast.AST]:
     function = _bare_function(gast.ast_to_gast(source.node))
     has_handlers = syntax.contains(function.body, (gast.Try, gast.TryStar, gast.With))
     prefix = _unused_prefix(function)
@@ -121,8 +125,10 @@ def _compile(original: CodeType, source: Source, pushing: bool) -> Converted:
     wrappers = f"class {source.class_name or '_'}:\n def {prefix}_scope({free}): BODY"
     module = gast.Module(syntax.statements(wrappers, function, BODY=[function]), [])
     tree = ast.fix_missing_locations(gast.gast_to_ast(module))
+    name = function.name
+    del function, module, rewriter  # Or the garbage collector would walk both trees.
     compiled = sources.compile_quietly(tree, original.co_flags & sources.FUTURE_FLAGS)
-    code = next(code for code in nested_code(compiled) if code.co_name == function.name)
+    code = next(code for code in nested_code(compiled) if code.co_name == name)
     if code.co_flags & inspect.CO_GENERATOR:  # `types.coroutine` may have made it awaitable.
         code = code.replace(
             co_flags=code.co_flags | original.co_flags & inspect.CO_ITERABLE_COROUTINE
@@ -130,7 +136,7 @@ def _compile(original: CodeType, source: Source, pushing: bool) -> Converted:
     rewritten = tree.body[0].body[0].body[0]  # type: ignore[attr-defined]
     index = SourceIndex(rewritten, source.class_name)
     code = _Finisher(original, code.co_qualname, prefix, index).finish(code, generated=True)
-    return Converted(rewritten, code, prefix, has_handlers)
+    return Converted(code, prefix, has_handlers), rewritten
 
 
 def _bare_function(node: Any) -> Any:

@@ -142,6 +142,8 @@ class ExpressionRewriter(gast.NodeTransformer):
             node.lineno = node.func.end_lineno  # as Python does, for a chain over many lines
             node.col_offset = max(0, node.func.end_col_offset - len(node.func.attr))
         self.generic_visit(node)
+        if node.args and isinstance(node.args[-1], gast.Starred):
+            node.args[-1].value.func.attr = "spread_last"  # A call can take any number of these.
         if not is_hook:
             hook = "call_here" if looks_around else "call"
             node.func = self.expression(f"TS.{hook}(F)", node, F=node.func)
@@ -161,10 +163,17 @@ class ExpressionRewriter(gast.NodeTransformer):
         loads = isinstance(getattr(node, "ctx", gast.Load()), gast.Load)
         return self.expression("TS.new(X)", node, X=node) if loads else node
 
-    visit_Set = visit_List
+    def visit_Set(self, node: Node) -> Node:
+        if all(isinstance(member, gast.Constant) for member in node.elts):
+            return self.visit_List(node)
+        return self.expression("TS.set_of(X)", node, X=list(map(self.visit, node.elts)))
 
     def visit_Dict(self, node: Node) -> Node:
         pairs = list(zip(node.keys, node.values))
+        if all(node.keys) and not all(isinstance(key, gast.Constant) for key in node.keys):
+            # Python would hash a key that may be known only at run time.
+            made = [self.expression("K, X", k, K=self.visit(k), X=self.visit(x)) for k, x in pairs]
+            return self.expression("TS.dict_of(PAIRS)", node, PAIRS=made)
         node.values = [self.visit(v) if key else self.hook("mapping", v) for key, v in pairs]
         node.keys = [key and self.visit(key) for key, _ in pairs]
         return self.expression("TS.new(X)", node, X=node)

@@ -119,8 +119,8 @@ class Frame:
     """One call of a converted function."""
 
     signals = ()  # what no handler of the user's may catch
-    on = updating = new = spread = mapping = pull = staticmethod(_same)
-    known = manager = exception = unconverted = staticmethod(_same)
+    on = updating = new = spread = spread_last = mapping = pull = staticmethod(_same)
+    known = manager = exception = cause = unconverted = staticmethod(_same)
     iter = staticmethod(builtins.iter)
     not_ = staticmethod(operator.not_)
     match_sequence = staticmethod(matching.match_sequence)
@@ -268,6 +268,12 @@ class Frame:
 
     def imported(self, name: str, module: str, attribute: str) -> None:
         """`from module import attribute as name` has just run."""
+
+    def set_of(self, *members: Any) -> Any:
+        return set(members)
+
+    def dict_of(self, *pairs: Any) -> Any:
+        return dict(pairs)
 
     def text(self, *parts: str) -> str:
         return parts[0] if len(parts) == 1 else "".join(parts)

@@ -9,7 +9,7 @@ from typing import Any
 
 import astor
 
-from tostatic.transpile.convert import conversion, with_deep_stack
+from tostatic.transpile.convert import rewrite, with_deep_stack
 
 # astor fails on these, or changes their meaning.
 _UNPARSED_EXPRESSIONS = ("Constant", "JoinedStr", "TemplateStr", "NamedExpr", "Subscript")
@@ -33,7 +33,7 @@ class _Generator(astor.SourceGenerator):
 
 
 def rewritten_source(function: FunctionType) -> str:
-    tree: Any = copy.copy(conversion(function).tree)
+    tree: Any = rewrite(function)[1]
     name = function.__code__.co_name
     tree.name = name if name.isidentifier() else name.strip("<>") + "_"
 

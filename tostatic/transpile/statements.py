@@ -187,7 +187,7 @@ class FunctionRewriter(ExpressionRewriter):
 
     def visit_Raise(self, node: Node) -> Node:
         node.exc = node.exc and self.hook("exception", node.exc)
-        node.cause = node.cause and self.visit(node.cause)
+        node.cause = node.cause and self.hook("cause", node.cause)
         return node
 
     def visit_Assert(self, node: Node) -> Any:

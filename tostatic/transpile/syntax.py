@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ import gast
 Node = Any
 FUNCTIONS = (gast.FunctionDef, gast.AsyncFunctionDef, gast.Lambda)
 LOOPS = (gast.For, gast.AsyncFor, gast.While)
+_NAME_FIELDS = {gast.Name: "id", gast.Attribute: "attr", gast.FunctionDef: "name"}
 _POSITION = ("lineno", "col_offset", "end_lineno", "end_col_offset")
 
 
@@ -72,13 +74,7 @@ def statements(template: str, at: Node, **parts: Any) -> list[Node]:
 
     A part is a node, a list of nodes to splice in, or a string that renames.
     """
-    tree = gast.parse(template)
-    for node in gast.walk(tree):
-        place(node, at)
-        if isinstance(node, gast.Attribute) and at.lineno != at.end_lineno:
-            # Python puts a method call on the line where the method's name ends.
-            node.end_lineno, node.end_col_offset = at.lineno, at.col_offset
-    return _Substitute(parts).visit(tree).body
+    return _instance(_parsed(template), at, parts)
 
 
 def expression(template: str, at: Node, **parts: Any) -> Node:
@@ -97,25 +93,27 @@ def place(node: Node, at: Node) -> Node:
     return node
 
 
-class _Substitute(gast.NodeTransformer):
-    def __init__(self, parts: dict[str, Any]) -> None:
-        self.parts = parts
+@functools.lru_cache(maxsize=1024)
+def _parsed(template: str) -> list[Node]:
+    return gast.parse(template).body
 
-    def visit_Name(self, node: Node) -> Any:
-        part = self.parts.get(node.id, node)
-        if isinstance(part, str):
-            node.id = part
-            return node
+
+def _instance(model: Any, at: Node, parts: dict[str, Any]) -> Any:
+    """A copy of a template's node, list or field, with the parts put in."""
+    if isinstance(model, list):
+        made = [_instance(item, at, parts) for item in model]
+        return [node for item in made for node in (item if isinstance(item, list) else [item])]
+    if not isinstance(model, gast.AST):
+        return model
+    inner = model.value if isinstance(model, gast.Expr) else model
+    part = parts.get(inner.id) if isinstance(inner, gast.Name) else None
+    if isinstance(part, list) or (isinstance(part, gast.AST) and inner is model):
         return part
-
-    def visit_Attribute(self, node: Node) -> Node:
-        node.attr = self.parts.get(node.attr, node.attr)
-        return self.generic_visit(node)
-
-    def visit_FunctionDef(self, node: Node) -> Node:
-        node.name = self.parts.get(node.name, node.name)
-        return self.generic_visit(node)
-
-    def visit_Expr(self, node: Node) -> Any:
-        spliced = isinstance(node.value, gast.Name) and self.parts.get(node.value.id)
-        return spliced if isinstance(spliced, list) else self.generic_visit(node)
+    node = type(model)(*[_instance(getattr(model, name), at, parts) for name in model._fields])
+    if field := _NAME_FIELDS.get(type(node)):
+        setattr(node, field, parts.get(getattr(node, field), getattr(node, field)))
+    place(node, at)
+    if isinstance(node, gast.Attribute) and at.lineno != at.end_lineno:
+        # Python puts a method call on the line where the method's name ends.
+        node.end_lineno, node.end_col_offset = at.lineno, at.col_offset
+    return node

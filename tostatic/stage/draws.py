@@ -1,0 +1,96 @@
+"""Random draws. The host makes them, and trials on a scratch generator tell their types."""
+
+from __future__ import annotations
+
+import random
+from typing import Any
+
+import jax
+import numpy as np
+
+from tostatic.errors import Refusal
+from tostatic.ir.program import Type
+from tostatic.stage import arrays, calls, effects, growth, numbers, prelude, recipes
+from tostatic.stage.state import now
+from tostatic.stage.values import Scalar, type_of
+
+
+def draw(function: Any, stream: Any, args: Any, kwargs: Any) -> Any:
+    kind, name = type_of(stream), function.__name__
+    is_index = bool(args) and type_of(now.flow.single(args[0])) is range
+    if name == "shuffle":
+        return calls.call(prelude.shuffle, stream, *args, **kwargs)
+    if issubclass(kind, random.Random) and name in ("choice", "choices", "sample") and not is_index:
+        return calls.call(prelude.choose, function, stream, *args, **kwargs)
+    recipe = recipes.Recipe(is_live=False)
+    build = recipe.of((args, tuple(kwargs.items())))
+    call = effects.Call(function, (stream, *args), kwargs, may_raise=bool(recipe.outputs))
+    (first, given), (second, others) = (_trial(call, build, recipe.outputs, n) for n in (0, 1))
+    is_numeric = all(np.asarray(x).dtype.kind in "biufc" for x in jax.tree.leaves(first))
+    if is_numeric and "state" not in name:
+        if jax.tree.map(np.shape, first) == jax.tree.map(np.shape, second):
+            return effects.like(first, call)
+        # A size that differs between the trials is the argument that differs in the same way.
+        pairs = zip(given, others, recipe.outputs)
+        known = {(int(a), int(b)): x for a, b, x in pairs if not x.ndim and x.dtype.kind in "iu"}
+        seen = list(zip(first.shape, second.shape)) if isinstance(first, np.ndarray) else []
+        if seen and all(a == b or (a, b) in known for a, b in seen):
+            sizes = [a if a == b else numbers.as_index(known[a, b]) for a, b in seen]
+            return _with_sizes(call, first.dtype, sizes)
+    what = f"`{name}` of a random generator, whose result has no known shape and dtype"
+    raise Refusal(what, "Draw a fixed number of values, or use `tostatic.host_call`.", args)
+
+
+def _with_sizes(call: effects.Call, dtype: Any, sizes: list[Any]) -> arrays.NDArray:
+    shape = tuple(growth.reserve(n.data) if isinstance(n, Scalar) else n for n in sizes)
+    (data,) = effects.emit(call, [Type(shape, dtype)], lambda drawn, _: [drawn], is_padded=True)
+    return arrays.new_array(arrays.with_sizes(data, [numbers.maximum(n, 0) for n in sizes]))
+
+
+def _trial(call: effects.Call, build: Any, outputs: list[Any], turn: int) -> tuple[Any, list[Any]]:
+    """What the call gives on stand-ins for its run-time values, and those stand-ins."""
+    kind, errors = type_of(call.args[0]), []
+    for style in ("in bounds", "rising", "equal", "identity"):
+        values = [_stand_in(data, style, position, turn) for position, data in enumerate(outputs)]
+        scratch = np.random.default_rng(0) if kind is np.random.Generator else kind(0)
+        try:
+            with now.suspended():
+                args, named = build(recipes.Run(values))
+                drawn = call.function(scratch, *args, **dict(named))
+        except Exception as error:
+            errors.append(error)
+            continue
+        if isinstance(drawn, np.ndarray) and any(
+            drawn is x for x in (*args, *dict(named).values())
+        ):
+            raise Refusal("a random draw with `out=`", "Assign what it gives: `out[...] = ...`.")
+        return drawn, values
+    if not outputs:
+        now.flow.throw(errors[0])
+    what = f"`{call.function.__name__}` with these run-time arguments ({errors[0]})"
+    raise Refusal(what, "Use `tostatic.host_call`.")
+
+
+def _stand_in(data: Any, style: str, position: int, turn: int) -> Any:
+    """Rising values suit bounds and sizes, equal ones probabilities, an identity a covariance."""
+    shape, rising = data.shape, 10 * (position + 1) * (turn + 1)
+    if style == "in bounds" and getattr(data, "bounds", None):
+        return np.full(shape, min(rising, data.bounds[1] - 1 + turn), data.dtype)
+    if style in ("in bounds", "rising"):
+        return np.full(shape, rising, data.dtype)
+    if style == "identity" and len(shape) == 2:
+        return np.eye(*shape, dtype=data.dtype)
+    return np.full(shape, 1 / shape[-1] if shape and data.dtype.kind == "f" else 1, data.dtype)
+
+
+def shuffled_order(stream: Any, count: Any) -> Any:
+    """The order in which `stream.shuffle` would leave this many items."""
+    call = effects.Call(_shuffled_order, (stream, count), {})
+    if isinstance(count, Scalar):
+        return _with_sizes(call, np.dtype(np.int64), [count])
+    return effects.like(np.arange(count), call)
+
+
+def _shuffled_order(stream: Any, count: int) -> Any:
+    stream.shuffle(order := list(range(count)))
+    return np.array(order, np.int64)
