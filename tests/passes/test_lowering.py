@@ -77,6 +77,18 @@ def reads_one_element_twice(x):
     return a
 
 
+def stores_before_a_nested_continue(x):
+    a, total = x.copy(), 0.0
+    for i in range(1, 1000):
+        if x[i] > 6:
+            total += 1
+        elif x[i] > 2:
+            a[i] = a[i - 1]
+            continue
+        total *= 0.5
+    return a, total
+
+
 def swaps_in_jax(x):
     for i in range(999):
         if x[i] > x[i + 1]:
@@ -108,6 +120,7 @@ def copies_in_loops(text):
         keeps_a_read_across_an_inner_loop,
         updates_in_a_costly_arm,
         sweeps_two_arrays,
+        stores_before_a_nested_continue,
         reads_one_element_twice,
     ],
 )

@@ -4,7 +4,16 @@ from __future__ import annotations
 
 from tostatic.ir.ops import LOOPS
 from tostatic.ir.program import Atom, Block, Const, Op, Program
-from tostatic.passes.rewriting import Renaming, is_undefined, number, origins, rename, slots
+from tostatic.passes.rewriting import (
+    FALSE,
+    TRUE,
+    Renaming,
+    is_undefined,
+    number,
+    origins,
+    rename,
+    slots,
+)
 
 
 def simplify(program: Program) -> Program:
@@ -19,7 +28,7 @@ def _equal(a: Atom, b: Atom) -> bool:
 def _simplify(block: Block, renamed: Renaming) -> None:
     ops: list[Op] = []
     opposites: Renaming = {}
-    branches: dict[Atom, Op] = {}
+    branches: dict[Atom, Op] = {}  # for a flag, the last branch that tested it or gave it
     for op in block.ops:
         op.inputs = [renamed.get(atom, atom) for atom in op.inputs]
         if op.name in LOOPS:
@@ -34,7 +43,7 @@ def _simplify(block: Block, renamed: Renaming) -> None:
                 op.inputs, op.blocks = [opposites[op.inputs[0]]], op.blocks[::-1]
             if earlier := branches.get(op.inputs[0]):
                 _use_latest_arrays(op, earlier, renamed)
-            branches[op.inputs[0]] = op
+            branches |= dict.fromkeys(op.inputs + op.outputs, op)
             _simplify_branch(op, renamed)
             for output, *values in zip(op.outputs, *(arm.ops[-1].inputs for arm in op.blocks)):
                 if number(values[0]) is False and number(values[1]) is True:
@@ -44,13 +53,25 @@ def _simplify(block: Block, renamed: Renaming) -> None:
 
 
 def _use_latest_arrays(op: Op, earlier: Op, renamed: Renaming) -> None:
-    """An array that an earlier branch on the same condition passed on need not be kept apart."""
-    for arm, before in zip(op.blocks, earlier.blocks):
-        passed = zip(before.ops[-1].inputs, earlier.outputs)
-        latest = {old: new for old, new in passed if new.type.shape and new not in renamed}
-        if latest:
+    """An array that an earlier branch passed on, on every path to an arm, is not kept apart."""
+    for arm, truth in zip(op.blocks, (True, False)):
+        arrays = (x for x in earlier.outputs if x.type.shape and x not in renamed)
+        if latest := {_value_if(x, op.inputs[0], truth, [earlier]): x for x in arrays}:
             rename(arm.ops, renamed)
             rename(arm.ops, {**latest})
+
+
+def _value_if(atom: Atom, flag: Atom, truth: bool, ops: list[Op]) -> Atom:
+    """What the output of a branch among `ops` surely is, if `flag` equals `truth`."""
+    op = next((x for x in ops if x.name == "if" and atom in x.outputs), None)
+    if op is None or flag not in op.inputs + op.outputs:
+        return atom
+    values = set()
+    for arm, taken in zip(op.blocks, (TRUE, FALSE)):
+        ends: Renaming = {op.inputs[0]: taken, **dict(zip(op.outputs, arm.ops[-1].inputs))}
+        if number(ends[flag]) in (None, truth):
+            values.add(_value_if(ends[atom], ends[flag], truth, arm.ops))
+    return values.pop() if len(values) == 1 else atom
 
 
 def _simplify_branch(op: Op, renamed: Renaming) -> None:
