@@ -7,7 +7,6 @@ import ast
 import functools
 import importlib.util
 import os
-import re
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -50,7 +49,7 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument(
         "specs",
         nargs="*",
-        type=_spec,
+        type=show.argument,
         metavar="ARGUMENT",
         help="an array's type, as float64[None,3] or jax:int32[batch], or a Python literal "
         "(default: the input_spec given to to_static)",
@@ -70,7 +69,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     run.add_argument("--entry", help="the entry point (default: the first)")
     run.add_argument("-o", "--output", help="a .npy or .npz file for the results (default: print)")
-    show.add_arguments(add("show", _show, "print a function as the compiler sees it", False))
+    about = "print a function as the compiler sees it"
+    show.add_arguments(add("show", lambda x: show.run(_function(*x.target), x), about, False))
     return parser
 
 
@@ -89,22 +89,6 @@ def _function(path: str, name: str) -> Any:
     sys.modules.setdefault(spec.name, module)
     spec.loader.exec_module(module)
     return functools.reduce(getattr, name.split("."), module)
-
-
-def _spec(text: str) -> Any:
-    try:
-        if not (found := re.fullmatch(r"(jax:)?([\w<>]+)\[([-\w, ]*)\]", text)):
-            return ast.literal_eval(text)
-        words = re.findall(r"[-\w]+", found[3])
-        shape = [x if x.isidentifier() and x != "None" else ast.literal_eval(x) for x in words]
-        return InputSpec(shape, found[2], library="jax" if found[1] else "numpy")
-    except (SyntaxError, TypeError, ValueError):
-        problem = f"{text!r} is neither an array's type, as float64[None,3], nor a Python literal"
-        raise argparse.ArgumentTypeError(problem) from None
-
-
-def _show(options: argparse.Namespace) -> None:
-    show.run(_function(*options.target), options)
 
 
 def _export(options: argparse.Namespace) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -13,30 +14,31 @@ import numpy as np
 from tostatic import jax_internals
 from tostatic.errors import Refusal
 from tostatic.executable import Executable
-from tostatic.spec import InputSpec
+from tostatic.spec import ANY_SIZE, InputSpec
 from tostatic.stage.driver import Staged
 from tostatic.stage.outside import Placeholder
 
 log = logging.getLogger("tostatic")
 
 
-def _as_spec(leaf: Any) -> Any:
-    return InputSpec.from_tensor(leaf) if isinstance(leaf, (np.ndarray, jax.Array)) else leaf
+def as_spec(leaf: Any) -> Any:
+    is_array = type(leaf) in (np.ndarray, np.memmap) and leaf.dtype.kind in "biufc"
+    return InputSpec.from_tensor(leaf) if is_array or isinstance(leaf, jax.Array) else leaf
 
 
-def _placeholder_maker() -> Callable[[InputSpec, str], Placeholder]:
+def placeholders() -> Callable[[InputSpec], Placeholder]:
     scope, unnamed = jax.export.SymbolicScope(), itertools.count()
 
     def dimension(size: Any) -> Any:
-        name = f"any{next(unnamed)}" if size is None else size
+        name = f"{ANY_SIZE}{next(unnamed)}" if size is None else size
         return size if isinstance(size, int) else jax.export.symbolic_shape(name, scope=scope)[0]
 
-    return lambda spec, library: Placeholder(tuple(map(dimension, spec.shape)), spec.dtype, library)
+    return lambda x: Placeholder(tuple(map(dimension, x.shape)), x.dtype, x.library)
 
 
 def _paired(spec: Any, value: Any, path: str, use: Callable[[InputSpec, Any, str], Any]) -> Any:
     """`value`, with `use(spec, array, path)` in place of each array that has a spec."""
-    if isinstance(spec := _as_spec(spec), InputSpec):
+    if isinstance(spec := as_spec(spec), InputSpec):
         return use(spec, value, path)
     if not isinstance(spec, (list, tuple, dict)):
         return value
@@ -101,13 +103,13 @@ def compile_for(
     listed = [(s, n, key) for s, (n, key) in zip(input_spec, _arguments(function, args, kwargs))]
     listed = [entry for entry in listed if entry[2] in given]
     require_fit([x[0] for x in listed], [given[x[2]] for x in listed], [x[1] for x in listed])
-    make, made = _placeholder_maker(), list[Placeholder]()
+    make, made = placeholders(), list[Placeholder]()
 
     def replace(spec: InputSpec, value: Any, _: str) -> Any:
         is_numpy = isinstance(value, np.ndarray)
         if spec.shape == value.shape or not value.size or (is_numpy and not value.flags.carray):
             return value
-        made.append(make(spec, "numpy" if is_numpy else "jax"))
+        made.append(make(dataclasses.replace(spec, library="numpy" if is_numpy else "jax")))
         return made[-1]
 
     for spec, name, key in listed:

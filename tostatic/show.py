@@ -11,6 +11,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from tostatic.spec import InputSpec
 from tostatic.translator import compiled
 
 _FORMS: dict[str, Callable[..., object]] = {
@@ -27,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "examples",
         nargs="*",
-        type=_example,
+        type=lambda text: argument(text, is_example=True),
         metavar="ARGUMENT",
         help="an array's type, as float64[3,4] or jax:float32[8], or a Python literal",
     )
@@ -41,12 +42,16 @@ def run(function: Any, options: argparse.Namespace) -> None:
     print(str(_FORMS[form](compiled(function), *options.examples)).rstrip())
 
 
-def _example(text: str) -> Any:
+def argument(text: str, is_example: bool = False) -> Any:
+    """A Python literal, or an array's type: as a spec, or as zeros if it is to be an example."""
     try:
-        if not (found := re.fullmatch(r"(jax:)?(\w+)\[([\d, ]*)\]", text)):
+        if not (found := re.fullmatch(r"(jax:)?([\w<>]+)\[([-\w, ]*)\]", text)):
             return ast.literal_eval(text)
-        zeros = jnp.zeros if found[1] else np.zeros
-        return zeros([int(size) for size in re.findall(r"\d+", found[3])], np.dtype(found[2]))[()]
+        words = re.findall(r"[-\w]+", found[3])
+        shape = [x if x.isidentifier() and x != "None" else ast.literal_eval(x) for x in words]
+        spec = InputSpec(shape, found[2], library="jax" if found[1] else "numpy")
+        zeros: Any = jnp.zeros if found[1] else np.zeros
+        return zeros(spec.shape, spec.dtype)[()] if is_example else spec
     except (SyntaxError, TypeError, ValueError):
         problem = f"{text!r} is neither an array's type, as float64[3,4], nor a Python literal"
         raise argparse.ArgumentTypeError(problem) from None

@@ -9,6 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
+ANY_SIZE = "any_size_"  # How the name of a size that no other array shares begins.
+
 
 @dataclasses.dataclass(frozen=True, init=False)
 class InputSpec:
@@ -46,14 +48,12 @@ class InputSpec:
             object.__setattr__(self, field.name, value)
 
     @classmethod
-    def from_numpy(cls, array: np.ndarray, name: str | None = None) -> InputSpec:
-        return cls(array.shape, array.dtype, name)
-
-    @classmethod
     def from_tensor(cls, array: Any, name: str | None = None) -> InputSpec:
         """The spec of a JAX array, or of a NumPy one."""
         library = "jax" if isinstance(array, jax.Array) else "numpy"
         return cls(array.shape, array.dtype, name, library=library)
+
+    from_numpy = from_tensor
 
     def batch(self, size: int | str | None) -> InputSpec:
         """With one more axis in front."""

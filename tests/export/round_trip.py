@@ -12,7 +12,7 @@ import tostatic
 
 
 def judge(path, name):
-    """Give pass, refused (by `save`), rejected (arguments that overlap), crash or wrong."""
+    """Give pass, refused (by `save`), overflow (of an int, as when compiled), crash or wrong."""
     plain, function = (getattr(harness.load(path, label), name) for label in ("plain", "saved"))
     spec, loaded = function.case, None
     rtol = spec.rtol or (harness.TOLERANCE[4] if path.name.startswith("jax_") else None)
@@ -24,10 +24,8 @@ def judge(path, name):
                 return "refused" if ".py" in str(error) else "crash", str(error)
         want, expected = harness.observe(plain, theirs, plain.case)
         got, error = harness.observe(loaded, ours, spec)
-        if error and any(x in str(error) for x in ("must not share", "must be writable and")):
-            return "rejected", str(error)
-        if isinstance(error, tostatic.RunError) and spec.may_refuse:
-            return "rejected", str(error)
+        if isinstance(error, tostatic.RunError) and spec.may_refuse and "64 bits" in str(error):
+            return "overflow", str(error)
         if error and not isinstance(expected, type(error)):
             return "crash", f"call {index}: {error!r}"
         if expected and harness.written_by_user(expected):

@@ -18,5 +18,5 @@ def test_cases(part, monkeypatch):
     cases = list(run.find_cases([CONFORMANCE / "cases"], ""))
     random.Random(0).shuffle(cases)
     verdicts = list(run.verdicts(cases[part::16], "round_trip:judge", 90))
-    assert [x for x in verdicts if x[2] not in ("pass", "refused", "rejected")] == []
+    assert [x for x in verdicts if x[2] not in ("pass", "refused", "overflow")] == []
     assert sum(x[2] == "pass" for x in verdicts) > len(verdicts) / 2

@@ -20,6 +20,7 @@ import version1
 import tostatic
 from tostatic import ArtifactError
 from tostatic.export import vocabulary
+from tostatic.stage import steps
 
 KEPT = Path(__file__).with_name("version1.tostatic")
 WHOLE = KEPT.read_bytes()
@@ -61,12 +62,24 @@ def test_the_version_1_file_still_runs():
     with pytest.raises(IndexError, match="index 4 is out of bounds"):
         loaded["describe"](ours, 4, "plain")
     assert repr(loaded.weights["self.seen"]) == repr(plain.seen)
+    ours, theirs = np.eye(2) * 1j, np.eye(2) * 1j
+    for at in (0, 7):
+        got, want = loaded["refer"](ours, at), plain.refer(theirs, at)
+        np.testing.assert_equal([*got, ours], [*want, theirs])
+    with pytest.raises(ValueError, match="`z` must be C-contiguous"):
+        loaded["refer"](ours.T, 0)
     x = jnp.asarray(x)
     np.testing.assert_allclose(jax.grad(loaded["loss"])(x), jax.grad(plain.loss)(x))
 
 
 def test_the_version_1_file_uses_every_step():
-    assert {name for name, *_ in taken_apart(WHOLE)[0]["steps"]} == set(vocabulary.STEPS)
+    manifest = taken_apart(WHOLE)[0]
+    assert {name for name, *_ in manifest["steps"]} == set(vocabulary.STEPS)
+    ours = {k for k, x in vocabulary.NAMES.items() if getattr(x, "__module__", 0) == steps.__name__}
+    assert ours <= {node[key] for node, key in places(manifest) if key == "name"}
+    tags = """float bytes complex tuple frozenset array scalar step dtype spec name class record
+        object keywords"""
+    assert set(tags.split()) <= {key for node, key in places(manifest) if len(node) == 1}
 
 
 def test_the_vocabulary_is_frozen():

@@ -279,6 +279,24 @@ def test_state_is_not_written_beneath_a_transformation(through_a_file):
     assert loaded.weights["self.count"] == 0
 
 
+def test_arguments_of_any_layout(through_a_file):
+    def f(x):
+        if x[0, 0] < 0:
+            x[0] = x.reshape(-1)[3:].copy()
+        return x.sum(0)
+
+    def arguments(first):
+        whole = np.arange(12.0).reshape(2, 6) + first
+        return whole[:, ::2], np.asfortranarray(whole[:, :3]), whole[::-1, 2::-1]
+
+    loaded = through_a_file(f, [np.ones((2, 3))])
+    for ours, theirs in zip(arguments(-20), arguments(-20)):
+        np.testing.assert_equal([loaded(ours), ours], [f(theirs), theirs])
+    assert loaded(np.broadcast_to(1.0, (2, 3))).tolist() == [2, 2, 2]
+    with pytest.raises(ValueError, match="read-only"):
+        loaded(np.broadcast_to([[-1.0], [2.0]], (2, 3)))
+
+
 def shifted(x, rest):
     x[0] = rest["y"][0] + rest["z"]
 
@@ -303,7 +321,6 @@ X, Y = np.ones((2, 3)), np.ones(2)
         ([X, [Y, 1]], TypeError, "`rest` must be of type dict"),
         ([X], TypeError, r"takes \['x', 'rest'\], but was given 1"),
         ([X, {"y": X[:, 0], "z": 1}], ValueError, r"`x` must not share memory with `rest\['y'\]`"),
-        ([np.ones((3, 2)).T, {"y": Y, "z": 1}], ValueError, "`x` .* C-contiguous"),
     ],
 )
 def test_an_argument_that_does_not_fit(loaded_shifted, args, error, message):

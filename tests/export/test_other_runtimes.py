@@ -107,3 +107,37 @@ def counts_calls(x):
 def test_what_has_no_flat_form_is_refused(tmp_path, function, message):
     with pytest.raises(ConversionError, match=message):
         tostatic.save(function, tmp_path / "f", [np.ones(3)], format="stablehlo")
+
+
+def at_the_edges(x, n):
+    box = jax.lax.dynamic_slice(jnp.arange(5), [jnp.asarray(n)[0]], [2])
+    return x.max(), x.argmin(), box, -n // 7, (n - 9) % 4, x, x
+
+
+def test_onnx_agrees_where_jax2onnx_alone_would_not(tmp_path):
+    x, n = np.array([np.nan, 1.0, -2.0, 3.0, 5.0]), np.array([99, 1, 0])
+    tostatic.save(at_the_edges, tmp_path / "f", [x, n], format="onnx")
+    got = in_onnxruntime(tmp_path / "f")[0](x=x, n=n)
+    for ours, theirs in zip(got.values(), [*at_the_edges(x, n), 0], strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+
+
+def test_onnx_keeps_a_reshape_between_open_sizes(tmp_path):
+    spec = InputSpec([None, 2], library="jax")
+    tostatic.save(lambda x: x.ravel().reshape(2, -1), tmp_path / "f", [spec], format="onnx")
+    assert in_onnxruntime(tmp_path / "f")[0](x=np.ones((3, 2), "f4"))["result0"].shape == (2, 3)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: x.astype("float32") + 1, "float32 beside float64"),
+        (lambda x: x.astype("float16"), "float16"),
+        (lambda x: np.arctan2(x, 2), "`atan2`"),
+        (lambda x: np.sort(x), "`sort`"),
+        (lambda x: np.einsum("ki,kj->ij", x[None], x[None]), "`dot_general`"),
+    ],
+)
+def test_what_onnx_would_compute_otherwise_is_refused(tmp_path, function, message):
+    with pytest.raises(ConversionError, match=message):
+        tostatic.save(function, tmp_path / "f", [np.ones(3)], format="onnx")

@@ -107,6 +107,22 @@ def test_refused_with_a_line_and_the_old_file_stays(tmp_path, function, words):
     assert os.listdir(tmp_path) == ["model"] and path.read_text() == "old"
 
 
+def fills_a_reshape(x, y):
+    x.reshape(-1)[0] = y[0, 0]
+
+
+@pytest.mark.parametrize(
+    ("function", "examples", "message"),
+    [
+        (fills_a_reshape, [np.ones((2, 3), order="F"), np.ones((2, 3))], "must be C-contiguous"),
+        (fills_a_reshape, [np.ones((2, 3))] * 2, "must not share memory"),
+    ],
+)
+def test_examples_that_no_file_can_serve(tmp_path, function, examples, message):
+    with pytest.raises(ConversionError, match=message):
+        tostatic.save(function, tmp_path / "model", examples, platforms=["cpu"])
+
+
 def test_the_ways_out_work(through_a_file):
     totals, x = Totals(), np.array([3.0, 0, 0, 0])
     totals.add(x)

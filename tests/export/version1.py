@@ -54,6 +54,22 @@ class Model:
         text = "{a} of {b}".format(a=at, b=mode)  # noqa: UP032
         return Report(text, (*views, *sized, *constants, jax.random.key_data(key)))
 
+    def refer(self, z, at):
+        flat = z.reshape(-1)
+        flat[0] += 2
+        try:
+            item = flat[at]
+        except IndexError as error:
+            item = error.args
+        views = z.imag, z.diagonal(), np.lib.stride_tricks.sliding_window_view(flat, 2)
+        text = f"{at:03d} and {at!r}".upper() + "%d" % at  # noqa: UP031
+        counts, names = {}, []
+        for value in flat.real:
+            counts[int(value)] = counts.get(int(value), 0) + 1
+            if value < 3:
+                names.append("high" if value > 1 else "low")
+        return item, *views, text, counts, names
+
     def loss(self, x):
         return ((x - self.bias) ** 2).sum()
 
@@ -61,6 +77,7 @@ class Model:
 SPECS = {
     "settle": [InputSpec([None, 2], "float64")],
     "describe": [InputSpec([4], "float64"), 1, "plain"],
+    "refer": [InputSpec([2, 2], "complex128"), 1],
     "loss": [InputSpec(["batch", 2], library="jax")],
 }
 

@@ -14,9 +14,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from tostatic import jax_internals, reports
+from tostatic import jax_internals, polymorphic, reports
 from tostatic.errors import ConversionError, Refusal
-from tostatic.export.patterns import ANY_SIZE
 from tostatic.function import BoundFunction, StaticFunction
 from tostatic.ir.program import Location, Program
 from tostatic.lower import emit
@@ -24,8 +23,7 @@ from tostatic.passes.dead_code import drop_dead_code
 from tostatic.passes.pipeline import optimise
 from tostatic.spec import InputSpec
 from tostatic.stage import driver, growth, symbols
-from tostatic.stage.outside import Placeholder
-from tostatic.stage.state import Lessons, now
+from tostatic.stage.state import Guess, Lessons, now
 
 
 def map_nest(use: Callable[[Any], Any], nest: Any) -> Any:
@@ -38,11 +36,6 @@ def map_nest(use: Callable[[Any], Any], nest: Any) -> Any:
     for key in nest if isinstance(nest, dict) else range(len(nest)):
         made[key] = map_nest(use, nest[key])
     return made
-
-
-def _as_spec(leaf: Any) -> Any:
-    is_array = type(leaf) in (np.ndarray, np.memmap) and leaf.dtype.kind in "biufc"
-    return InputSpec.from_tensor(leaf) if is_array or isinstance(leaf, jax.Array) else leaf
 
 
 class Source:
@@ -72,10 +65,11 @@ class Source:
             raise TypeError(f"input_spec does not fit `{self.name}`: {error}") from None
         self.positional = len(bound.args)
         names = driver.parameter_names(function, self.positional)
-        self.specs = map_nest(_as_spec, {**dict(zip(names, bound.args)), **bound.kwargs})
+        self.given = {**dict(zip(names, bound.args)), **bound.kwargs}
+        self.specs = map_nest(polymorphic.as_spec, self.given)
 
-    def arguments(self, make: Callable[[InputSpec], Any]) -> tuple[list[Any], dict[str, Any]]:
-        given = map_nest(lambda x: make(x) if isinstance(x, InputSpec) else x, self.specs)
+    def arguments(self, make: Callable[[InputSpec], Any], nest: Any = None) -> tuple[Any, Any]:
+        given = map_nest(lambda x: make(x) if isinstance(x, InputSpec) else x, nest or self.specs)
         pairs = list(given.items())
         return [x for _, x in pairs[: self.positional]], dict(pairs[self.positional :])
 
@@ -108,9 +102,8 @@ class Capture:
             what = "a function from inside a compiled one or a JAX transformation"
             raise source.error(Refusal(what, "Save it outside."))
         self.source, self.lessons, self.is_final = source, lessons, is_final
-        self.scope, self.open_sizes = jax.export.SymbolicScope(), 0
         self.probes: list[tuple[Any, InputSpec]] = []
-        args, kwargs = source.arguments(self._placeholder)
+        args, kwargs = source.arguments(polymorphic.placeholders())
         try:
             self.staged = driver.stage(
                 source.function, args, kwargs, lessons, source.jax_as_numpy, self._observe
@@ -122,28 +115,29 @@ class Capture:
         self.program: Program = optimise(drop_dead_code(self.staged.program), is_final)
         self.checks = emit.failures_of(self.program)
         self._require_self_contained()
-        self.args, self.kwargs = source.arguments(self._probe)
+        self.args, self.kwargs = source.arguments(self.probe)
         found = self.staged.match(source.function, tuple(self.args), self.kwargs)
         if isinstance(found, str):
             what = f"a function that reads `{found}`, which changes each time it is read"
             raise source.error(Refusal(what, "Pass its value as an argument."))
         self.inputs, self.kept = found
 
+    def depends_on_layout(self) -> bool:
+        """Whether it writes to what NumPy makes a view only of a C-contiguous array."""
+        source, lessons = self.source, self.lessons.copy()
+        lessons.dropped.add(Guess("layout", None))
+        args, kwargs = source.arguments(polymorphic.placeholders())
+        try:
+            driver.stage(source.function, args, kwargs, lessons, source.jax_as_numpy)
+        except Refusal:
+            return True
+        return False
+
     def _observe(self, values: list[Any]) -> None:
         self.values, self.outside, self.heap = values, now.outside, now.heap
         self.tracers, self.unbounded = now.trace.inputs, now.flow.unbounded
 
-    def _placeholder(self, spec: InputSpec) -> Placeholder:
-        return Placeholder(tuple(map(self._size, spec.shape)), spec.dtype, spec.library)
-
-    def _size(self, size: int | str | None) -> Any:
-        if isinstance(size, int):
-            return size
-        self.open_sizes += 1
-        name = size or f"{ANY_SIZE}{self.open_sizes}"
-        return jax.export.symbolic_shape(name, scope=self.scope)[0]
-
-    def _probe(self, spec: InputSpec) -> Any:
+    def probe(self, spec: InputSpec) -> Any:
         shape = [size if isinstance(size, int) else symbols.STAND_IN for size in spec.shape]
         with jax.enable_x64(True):
             probe = (np if spec.library == "numpy" else jax.numpy).zeros(shape, spec.dtype)

@@ -8,7 +8,6 @@ from __future__ import annotations
 import collections
 import dataclasses
 import functools
-import inspect
 import os
 import types
 from collections.abc import Sequence
@@ -164,7 +163,7 @@ class Decoder:
         self._classes = functools.cache(_stand_in)
         for name, *operands in table:
             step = STEPS[name]
-            if len(operands) + 1 + name.startswith("fit_") != _arity(step):
+            if len(operands) + 1 + name.startswith("fit_") != step.__code__.co_argcount:
                 raise ValueError(f"the step {name} has {len(operands)} operands")
             self.steps.append(functools.partial(step, *self.decode(operands)))
 
@@ -220,11 +219,6 @@ def pairs(items: Any) -> dict[Any, Any]:
 
 def _plain(items: Sequence[Any]) -> bool:
     return len(items) < 999 and all(isinstance(item, int | str | None) for item in items)
-
-
-@functools.cache
-def _arity(step: Any) -> int:
-    return len(inspect.signature(step).parameters)
 
 
 def _stand_in(name: str, base: type, *fields: str) -> type:

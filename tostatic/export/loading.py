@@ -31,6 +31,7 @@ class Saved:
     arguments: list
     weights: list
     distinct: bool
+    c_order: bool
     uses_jax: bool
     program: np.ndarray
     checks: list
@@ -61,10 +62,6 @@ def decoded(manifest: dict[str, Any], arrays: list[Any]) -> tuple[Any, ...]:
     return entries, {name: decode(x) for name, x in manifest["weights"].items()}, manifest["jax"]
 
 
-def write(path: str | os.PathLike[str], entries: dict[str, Saved], weights: dict[str, Any]) -> None:
-    container.write(path, *encoded(entries, weights))
-
-
 def load(path: str | os.PathLike[str]) -> LoadedProgram:
     """Read a file that `save` wrote. Nothing in it runs until the result is called."""
     name = os.fspath(path)
@@ -80,7 +77,9 @@ def load(path: str | os.PathLike[str]) -> LoadedProgram:
 
 def store(owner: Any, key: Any, value: Any) -> None:
     if key is ...:
-        np.copyto(owner, np.asarray(value))
+        # A read-only array is an error only on a path that writes to it.
+        if owner.flags.writeable or owner.tobytes() != np.asarray(value).tobytes():
+            np.copyto(owner, np.asarray(value))
     elif key is None:
         list.extend(owner, value.data)
     elif value is not UNREAD:
@@ -155,9 +154,6 @@ class LoadedProgram:
             raise ConversionError(f"cannot export {refusal.what}. {refusal.advice}") from None
         container.write(path, {**manifest, "jax": self.jax_version}, arrays)
 
-    def __repr__(self) -> str:
-        return f"<LoadedProgram {', '.join(self.entries)}: {len(self.state)} weights>"
-
 
 class Entry:
     """One function of a loaded program. input_spec: what it was saved for, by parameter."""
@@ -191,9 +187,7 @@ class Entry:
         if "cpu" in self.platforms:
             return jax.local_devices(backend="cpu")[0]
         if here not in self.platforms:
-            raise RunError(
-                f"`{self.name}` was saved for {list(self.platforms)}, and this is {here}"
-            )
+            raise RunError(f"`{self.name}` was saved for {list(self.platforms)}, not for {here}")
 
     def find(
         self, args: Sequence[Any], kwargs: dict[str, Any], with_weights: bool = True
@@ -208,17 +202,23 @@ class Entry:
         found = patterns.Found([None] * len(self._exported.in_avals), {})
         for name, pattern in self._patterns.items():
             pattern(given[name], found)
+        for value, path in found.mutable if self.saved.c_order else ():
+            if type(value) is np.ndarray and not value.flags.c_contiguous:
+                raise ValueError(
+                    f"`{path}` must be C-contiguous, because `{self.name}` writes to an array that "
+                    "is a view or a copy, depending on the order in memory"
+                )
         try:
             for name, pattern in self.saved.weights if with_weights else ():
                 pattern(self.state.get(name, UNBOUND), found)
         except (TypeError, ValueError) as error:
             raise RunError(f"the state no longer fits the saved program: {error}") from error
+        if self.saved.writes or self.saved.distinct:
+            self._require_apart(found)
         return found
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         found, saved = self.find(args, kwargs), self.saved
-        if saved.writes or saved.distinct:
-            self._require_apart(found)
         if jax_internals.is_tracing():
             return self._traced(found)
         code, detail, *outputs = self._launch(found.inputs)
@@ -256,12 +256,10 @@ class Entry:
             store(self.state if owner is None else run.kept[owner], key, value)
 
     def _require_apart(self, found: patterns.Found) -> None:
-        """The program was staged for objects that are distinct, and arrays in C's order."""
-        written = {id(found.kept[owner]) for owner, _, _ in self.saved.writes if owner is not None}
+        """The program was staged for objects that are distinct."""
+        written = {id(found.kept.get(x)) for x, _, _ in self.saved.writes if x is not None}
         for position, (target, path) in enumerate(found.mutable):
             is_filled = id(target) in written and type(target) is np.ndarray
-            if is_filled and not (target.flags.c_contiguous and target.flags.writeable):
-                raise ValueError(f"`{path}` is written to, so it must be writable and C-contiguous")
             if id(target) in written or self.saved.distinct:
                 for other, name in found.mutable[:position] + found.mutable[position + 1 :]:
                     overlaps = is_filled and type(other) is np.ndarray

@@ -14,10 +14,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from tostatic.spec import ANY_SIZE
 from tostatic.stage import storage
 from tostatic.stage.values import PYTHON_DTYPES, UNBOUND, is_tracer
-
-ANY_SIZE = "any_size_"  # How the name of a size that no other array shares begins.
 
 
 @dataclasses.dataclass(slots=True)
@@ -128,7 +127,7 @@ def fit_object(
     if not isinstance(value, tuple):
         found.kept[keep] = value
         found.mutable.append((value, path))
-    if names is not None and tuple(storage.namespace(value)) != names:
+    if names is not None and set(storage.namespace(value)) != set(names):
         raise TypeError(_misfit(path, f"a {kind} with just the attributes {list(names)}", value))
     if layout is not None:
         data = value if isinstance(value, tuple) else storage.copy_of(value)

@@ -12,7 +12,7 @@ import numpy as np
 
 from tostatic import jax_internals
 from tostatic.errors import ConversionError, Refusal, RunError
-from tostatic.export import codec, loading, targets
+from tostatic.export import codec, container, loading, targets
 from tostatic.export.capture import Capture, Source, map_nest
 from tostatic.export.loading import LoadedProgram, Saved
 from tostatic.export.state import Binding, State
@@ -60,8 +60,8 @@ def save(
     state = State(captures)
     entries = {name: _entry(x, state, platforms, gradients) for name, x in zip(sources, captures)}
     try:
-        _require_steady_state(captures, entries, state.weights)
-        loading.write(path, entries, state.weights)
+        _rehearse(captures, entries, state.weights)
+        container.write(path, *loading.encoded(entries, state.weights))
     except Refusal as refusal:
         raise captures[0].source.error(refusal) from None
 
@@ -107,6 +107,7 @@ def _entry(capture: Capture, state: State, platforms: Sequence[str], gradients: 
         arguments=binding.arguments,
         weights=binding.weights,
         distinct=capture.outside.identity_matters,
+        c_order=bool(capture.outside.buffers) and capture.depends_on_layout(),
         uses_jax=staged.uses_jax,
         program=_serialised(capture, platforms, gradients),
         checks=[(*_failure(x.failure), x.location, x.late) for x in checks],
@@ -149,17 +150,21 @@ def _serialised(capture: Capture, platforms: Sequence[str], gradients: bool) -> 
         raise capture.lowering_error(error, target, advice) from error
 
 
-def _require_steady_state(
+def _rehearse(
     captures: Sequence[Capture], entries: dict[str, Saved], weights: dict[str, Any]
 ) -> None:
-    """A compiled function would stage again for state of a new type. A saved one cannot."""
+    """A compiled function would stage again for what does not fit. A saved one cannot."""
     for capture, name in zip(captures, entries):
-        if all(key is ... for _, key, _ in entries[name].writes):
-            continue
         trial = LoadedProgram(*loading.decoded(*loading.encoded(entries, weights)))
-        entry = trial[name]
+        entry, examples = trial[name], capture.source.arguments(capture.probe, capture.source.given)
+        try:
+            arguments = entry.find(*examples, with_weights=False).kept
+        except (TypeError, ValueError) as error:
+            what = f"`{name}` for these examples, which the loaded program would not take: {error}"
+            raise Refusal(what, "Give a `.copy()` of each array, or an `InputSpec`.") from None
+        if all(key is ... for _, key, _ in entry.saved.writes):
+            continue
         found = entry.find(capture.args, capture.kwargs)
-        arguments = entry.find(capture.args, capture.kwargs, with_weights=False).kept
         types = [(symbols.sample(x.type.shape), x.type.dtype) for x in capture.program.outputs]
         with jax.enable_x64(True):
             run = Run([jax.numpy.ones(*type) for type in types], found.kept)

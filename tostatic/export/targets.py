@@ -16,10 +16,10 @@ from jax.extend.core import jaxpr_as_fun
 
 from tostatic import jax_internals
 from tostatic.errors import Refusal
-from tostatic.export import container
+from tostatic.export import container, onnx_rules
 from tostatic.export.capture import Capture
 from tostatic.ir.ops import INT
-from tostatic.ir.program import Block, Const, Op, Var
+from tostatic.ir.program import Const
 from tostatic.lower import emit
 from tostatic.stage import growth
 from tostatic.stage.steps import Run
@@ -91,54 +91,33 @@ def _stablehlo(flat: _Flat, platform: str) -> bytes:
     return "".join([*lines, exported.mlir_module()]).encode()
 
 
-def _call(function: Any, inputs: list[Any], output: Var) -> Op:
-    [call] = jax.make_jaxpr(jax.jit(function))(*(atom.type for atom in inputs)).eqns
-    return Op("primitive", inputs, [output], {"primitive": call.primitive, "params": call.params})
-
-
-def _suit_onnx(block: Block) -> None:
-    """XLA moves a box that is out of bounds back inside, as after a failed check; ONNX does not.
-
-    And onnxruntime cannot select between bools, as every `break` does.
-    """
-    ops = []
-    for op in block.ops:
-        for inner in op.blocks:
-            _suit_onnx(inner)
-        sizes = op.attrs["sizes"] if op.name in ("get", "set") else ()
-        for axis, size in enumerate(sizes, -len(sizes)):
-            if isinstance(start := op.inputs[axis], Var):
-                last, inside = op.inputs[0].type.shape[axis] - size, Var(start.type)
-                ops.append(_call(lambda x, n=last: x.clip(0, n).astype(x.dtype), [start], inside))
-                op.inputs[axis] = inside
-        is_select = op.attrs.get("primitive") is jax.lax.select_n_p and len(op.inputs) == 3
-        if is_select and all(atom.type.dtype == np.bool_ for atom in op.inputs):
-            op = _call(lambda flag, a, b: ~flag & a | flag & b, op.inputs, *op.outputs)
-        ops.append(op)
-    block.ops = ops
+def _name_outputs(graph: Any, names: list[str]) -> None:
+    """If a branch gives one value twice, onnxruntime leaves garbage in one of the two outputs."""
+    for inner in (x.g for node in graph.node for x in node.attribute if x.HasField("g")):
+        _name_outputs(inner, [f"{x.name}.{i}" for i, x in enumerate(inner.output)])
+    for output, name in zip(graph.output, names):
+        graph.node.add(op_type="Identity", input=[output.name], output=[name])
+        output.name = name
 
 
 def _onnx(flat: _Flat, platform: str) -> bytes:
+    from unittest import mock
+
     import jax2onnx
     import onnx
 
-    _suit_onnx(flat.capture.program.body)
     # jax2onnx patches `jnp` while it traces, so it gets primitives that were traced without it.
-    closed, program = jax.make_jaxpr(flat)(*flat.types), flat.capture.program
-    atoms = [*program.inputs, *(x for op in program.body.walk() for x in op.outputs)]
-    setting = jax.enable_x64.get_global()
+    closed, is_double = onnx_rules.checked(jax.make_jaxpr(flat)(*flat.types))
+    options: Any = {"enable_double_precision": is_double, "input_names": flat.names}
+    setting, name = jax.enable_x64.get_global(), flat.capture.program.name
     try:
-        model = jax2onnx.to_onnx(
-            jaxpr_as_fun(closed),
-            flat.types,
-            model_name=program.name,
-            enable_double_precision=any(x.type.dtype == np.float64 for x in atoms),
-            input_names=flat.names,
-            output_names=flat.outputs,
-        )
+        # Its optimiser takes any two open sizes to be equal, and drops reshapes between them.
+        with mock.patch("jax2onnx.converter.conversion_api.optimize_graph"):
+            model = jax2onnx.to_onnx(jaxpr_as_fun(closed), flat.types, model_name=name, **options)
     finally:
         # It sets x64 for the whole process, and puts back this thread's value.
         jax.config.update("jax_enable_x64", setting)
+    _name_outputs(model.graph, flat.outputs)
     model.metadata_props.add(key="status", value=json.dumps(flat.statuses))
     onnx.checker.check_model(model, full_check=True)
     return model.SerializeToString()
@@ -156,7 +135,6 @@ def write(capture: Capture, path: str | os.PathLike[str], format: str, platform:
     except ImportError as error:
         raise ImportError(f"{error}. Install it with `pip install 'tostatic[onnx]'`.") from error
     except Exception as error:
-        advice = "Write that step another way, or save in tostatic's own format."
-        raise capture.lowering_error(error, f"as {format}", advice) from error
+        raise capture.lowering_error(error, f"as {format}", onnx_rules.ADVICE) from error
     with container.replacing(path) as file:
         file.write(data)

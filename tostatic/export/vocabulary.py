@@ -7,9 +7,9 @@ To add to it is to make a new version of the format.
 from __future__ import annotations
 
 import builtins
-import collections
 import operator
-import types
+from collections import OrderedDict, defaultdict, deque
+from types import SimpleNamespace
 from typing import Any
 
 import jax
@@ -47,10 +47,7 @@ STEPS = {
     **_from(patterns, "fit_array fit_number fit_constant fit_object"),
 }
 # The classes that a stand-in may derive from.
-BASES = (
-    *(types.SimpleNamespace, tuple, list, dict, set),
-    *(collections.defaultdict, collections.OrderedDict, collections.deque),
-)
+BASES = (SimpleNamespace, tuple, list, dict, set, defaultdict, OrderedDict, deque)
 NAMES: dict[str, Any] = {
     # Text.
     **_from(steps, "concatenate fill"),
@@ -61,8 +58,8 @@ NAMES: dict[str, Any] = {
     # Containers.
     **_from(steps, "looked_up table"),
     # Views.
-    **_from(steps, "reshaped complex_part view_by"),
-    **_from(np, "diag diagonal broadcast_to", "numpy."),
+    **_from(steps, "view_by"),
+    **_from(np, "reshape real imag diag diagonal broadcast_to", "numpy."),
     "numpy.ndarray.diagonal": np.ndarray.diagonal,
     "numpy.sliding_window_view": np.lib.stride_tricks.sliding_window_view,
     # Classes.

@@ -400,6 +400,8 @@ class Outside:
 
     def _with_origin(self, array: arrays.NDArray, found: Found, tracer: Any) -> arrays.NDArray:
         array.buffer.origin = found
+        if Guess("layout", None) in now.lessons.dropped:  # `save` tries for any memory order.
+            array.buffer.strides = None
         now.flow.names[id(array.buffer)] = tracer.ssa.name
         self.buffers.append((array.buffer, tracer))
         # It is older than the call, wherever it was first read.

@@ -49,8 +49,6 @@ from tostatic.stage.values import (
 )
 from tostatic.stage.windows import Box
 
-__all__ = ["Build", "Recipe", "Run", "fixed_failure", "on_samples"]
-
 
 @dataclasses.dataclass(frozen=True)
 class _Column:

@@ -188,14 +188,6 @@ def table(keys: Items, values: Items | None) -> Items:
     return Items(set(keys.data) if values is None else dict(zip(keys.data, values.data)))
 
 
-def reshaped(array: Any, shape: tuple[int, ...]) -> Any:
-    return array.reshape(shape)
-
-
-def complex_part(array: Any, name: str) -> Any:
-    return {"real": np.real, "imag": np.imag}[name](array)
-
-
 def view_by(array: Any, function: Any, args: Any, kwargs: Any) -> Any:
     """What a function of NumPy's that gives a read-only view sees of either library's array."""
     if isinstance(array, np.ndarray):

@@ -96,7 +96,7 @@ def strides_of(array: NDArray) -> Strides:
             strides = tuple(
                 0 if k is None else strides[k] * window.axes[k].step for k in window.order
             )
-        elif isinstance(window, Lens) and window.function is steps.reshaped:
+        elif isinstance(window, Lens) and window.function is np.reshape:
             view = _reshaped_dummy(shape, strides, window.sizes)
             strides = None if view is None else view.strides
         else:
@@ -124,7 +124,7 @@ def _unreshaped(old: Any, new: Any) -> Any:
 
 
 def in_shape(array: NDArray, shape: tuple[int, ...]) -> NDArray:
-    return array.through(Lens(steps.reshaped, (shape,), _unreshaped, shape, array.dtype))
+    return array.through(Lens(np.reshape, (shape,), _unreshaped, shape, array.dtype))
 
 
 @_serves("reshape ravel", "reshape ravel")
@@ -174,7 +174,7 @@ def _complex_part(function: Any, array: NDArray) -> Any:
     if array.dtype.kind != "c" or not array.is_fixed:
         return array if name == "real" and array.dtype.kind != "c" else NotImplemented
     dtype = np.zeros(0, array.dtype).real.dtype
-    return array.through(Lens(steps.complex_part, (name,), _UNDO_PART[name], array.shape, dtype))
+    return array.through(Lens(function, (), _UNDO_PART[name], array.shape, dtype))
 
 
 @_serves("diagonal diag broadcast_to", "diagonal")
