@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from flax import nnx
+from flax import linen, nnx
 
 import tostatic
 from tostatic import ConversionError, InputSpec, RunError
@@ -221,6 +221,12 @@ def test_an_nnx_model_trains_on_without_flax_objects(through_a_file):
     for _ in range(3):
         np.testing.assert_allclose(loaded(x), step(*plain, x), rtol=1e-3)
     assert loaded.weights["optimizer.step"] == 3
+
+
+def test_a_linen_module_as_an_argument_is_refused(through_a_file):
+    x, weights = jnp.ones(2), {"params": {"kernel": jnp.eye(2), "bias": jnp.ones(2)}}
+    with pytest.raises(ConversionError, match="functools.partial"):
+        through_a_file(lambda m, w, x: m.apply(w, x), [linen.Dense(2), weights, x])
 
 
 def test_random_keys_as_arguments_results_and_state(through_a_file):

@@ -180,8 +180,8 @@ class Binding:
 
     def _object(self, value: Any, path: str) -> Any:
         keep, names = None, None
-        reads: dict[Any, Any] = {CONTENTS: Items(value)}
-        if not isinstance(value, tuple):
+        reads: dict[Any, Any] = {CONTENTS: Items(value)} if isinstance(value, tuple) else {}
+        if not reads and value in self.outside:  # No guard watches a library's serial numbers.
             found = self.outside.found[id(value)]
             keep, reads = self._keep(found.name), _reads(self.capture, id(value))
             if f"the attributes of {found.path}" in self.outside.guards.described:
