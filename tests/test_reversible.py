@@ -135,11 +135,6 @@ def test_forward_mode_keeps_no_checkpoints():
     assert "f32[128]" not in compiled.as_text()
 
 
-def test_max_steps_never_stops_the_loop():
-    power = lambda a: while_loop(lambda x: x < 1000, lambda x: x * a, 1.0, max_steps=2)  # noqa: E731
-    assert jax.value_and_grad(power)(2.0) == (1024, 5120)
-
-
 def countdown(scale, x):
     def body(c):
         check(c[0] > 0, ValueError, "ran on")

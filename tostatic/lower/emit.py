@@ -19,7 +19,7 @@ from tostatic import sharding
 from tostatic.ir.ops import LOOPS
 from tostatic.ir.program import Atom, Block, Const, Op, Program
 from tostatic.lower import host, in_place, kernels, registers, reversible
-from tostatic.passes.rewriting import is_sharded, never_breaks, number
+from tostatic.passes.rewriting import bind, is_sharded, never_breaks, number
 
 CODE_BITS = 20
 _STATUS_OPS = ("check", "host_call")
@@ -111,7 +111,8 @@ class _Emitter:
         for op, following in zip(ops, block.ops[1:]):
             if atoms := fences.get(op):
                 self.values[in_place.STATUS] = state.status
-                self.values.update(zip(atoms, in_place.fence(*map(self.read, atoms))))
+                fenced = in_place.fence(*map(self.read, atoms), is_in_kernel=state.is_in_kernel)
+                self.values.update(zip(atoms, fenced))
                 state.status = self.values[in_place.STATUS]
             results = getattr(self, f"_{op.name}")(op, state)
             self.values.update(zip(op.outputs, results or ()))
@@ -125,10 +126,7 @@ class _Emitter:
         return any(inner in self.codes for block in op.blocks for inner in block.walk())
 
     def _primitive(self, op: Op, state: _State) -> list[Any]:
-        primitive = op.attrs["primitive"]
-        params = primitive.get_bind_params(op.attrs["params"])
-        results = primitive.bind(*map(self.read, op.inputs), **params)
-        return results if primitive.multiple_results else [results]
+        return bind(op.attrs["primitive"], op.attrs["params"], *map(self.read, op.inputs))
 
     def _starts(self, atoms: list[Atom]) -> list[Any]:
         """XLA clamps every start, and an unsigned one at one end only."""

@@ -22,37 +22,40 @@ from tostatic.passes.rewriting import is_numeric, is_update, reads, size
 _SMALL = 8  # Copying this many elements costs no more than the fusion that a fence prevents.
 STATUS = Var(INT, "status")  # Stands for the status, which checks compute from what they read.
 
-after_p = Primitive("after")
-after_p.def_impl(lambda value, *others: value)
-after_p.def_abstract_eval(lambda type, *others: type)
+fence_p = Primitive("fence")
+fence_p.multiple_results = True
+fence_p.def_impl(lambda *values, count: values[:count])
+fence_p.def_abstract_eval(lambda *types, count: types[:count])
 
 
 def after(value: Any, *others: Any) -> Any:
-    """`value`, once it and the others have been computed. It costs nothing in a kernel."""
-    return after_p.bind(value, *others)
+    """`value`, once it and the others have been computed."""
+    return fence_p.bind(value, *others, count=1)[0]
 
 
-def fence(*values: Any) -> list[Any]:
-    """One call for each value, because a call that gave them all would store a tuple."""
+def fence(*values: Any, is_in_kernel: bool = False) -> list[Any]:
+    """The runtime pays for each call. A kernel pays only for the tuple of one that gives many."""
+    if not is_in_kernel:
+        return fence_p.bind(*values, count=len(values))
     token = after(np.True_, *values)
     return [after(value, token) for value in values]
 
 
-def opaque_call(context: Any, *values: Any) -> Any:
+def opaque_call(context: Any, *values: Any, count: int = 1) -> Any:
     types, module = [value.type for value in values], context.module_context
     with ir.InsertionPoint(module.module.body):
-        identity: Any = func.FuncOp("after", (types, types[:1]), visibility="private")  # type: ignore[call-arg]
+        identity: Any = func.FuncOp("fence", (types, types[:count]), visibility="private")  # type: ignore[call-arg]
     module.symbol_table.insert(identity)
     with ir.InsertionPoint(identity.add_entry_block()):
-        func.ReturnOp([identity.arguments[0]])
-    call = func.CallOp(types[:1], ir.FlatSymbolRefAttr.get(identity.name.value), list(values))
+        func.ReturnOp(list(identity.arguments)[:count])
+    call = func.CallOp(types[:count], ir.FlatSymbolRefAttr.get(identity.name.value), list(values))
     attributes: Any = {"inlineable": ir.StringAttr.get("false")}
     call.attributes["mhlo.frontend_attributes"] = ir.DictAttr.get(attributes)
     return call.results
 
 
-mlir.register_lowering(after_p, lambda context, value, *others: [value])
-mlir.register_lowering(after_p, opaque_call, platform="cpu")
+mlir.register_lowering(fence_p, lambda context, *values, count: values[:count])
+mlir.register_lowering(fence_p, opaque_call, platform="cpu")
 
 
 def fences(block: Block) -> dict[Op, list[Atom]]:

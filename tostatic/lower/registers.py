@@ -20,7 +20,8 @@ from jax.extend.core import Primitive, Var
 from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 
-from tostatic.lower.in_place import after, after_p, opaque_call
+from tostatic.lower.in_place import after, fence_p, opaque_call
+from tostatic.passes.rewriting import bind
 
 _MOST_STORED = 48  # LLVM gives up on a loop with many more loads and stores than these make.
 
@@ -31,7 +32,6 @@ def while_loop(test: Callable[[Any], Any], body: Callable[[Any], Any], init: Any
     asks: Any = jax.make_jaxpr(test)(init)
     steps: Any = jax.make_jaxpr(lambda x: jax.tree.map(_as_result, body(x)))(init)
     consts, stored = {id(x): x for x in (*asks.consts, *steps.consts)}, _stored(steps.jaxpr)
-
     if len(stored) > _MOST_STORED:
         return lax.while_loop(test, body, init)
 
@@ -69,10 +69,9 @@ def _stored(jaxpr: Any) -> dict[Any, None]:
     """The scalars to give buffers: those that are fenced, and those that XLA might not fuse."""
     uses = Counter[Var]()
     for eqn in jaxpr.eqns:
-        uses.update(
-            [x for x in eqn.invars if isinstance(x, Var)] * (1 + (eqn.primitive is after_p))
-        )
-    made = (x for eqn in jaxpr.eqns if eqn.primitive is not after_p for x in eqn.outvars)
+        reads = [x for x in eqn.invars if isinstance(x, Var)]
+        uses.update(reads * 2 if eqn.primitive is fence_p else reads)
+    made = (x for eqn in jaxpr.eqns if eqn.primitive is not fence_p for x in eqn.outvars)
     return dict.fromkeys(x for x in made if uses[x] > 1 and not x.aval.shape)
 
 
@@ -85,14 +84,12 @@ def _run(jaxpr: Any, inputs: list[Any], stored: dict[Any, None]) -> tuple[list[A
         return [values[x] if isinstance(x, Var) else x.val for x in atoms]
 
     for eqn in jaxpr.eqns:
-        primitive = eqn.primitive
-        results = primitive.bind(*read(eqn.invars), **primitive.get_bind_params(eqn.params))
-        for var, x in zip(eqn.outvars, results if primitive.multiple_results else [results]):
+        for var, x in zip(eqn.outvars, bind(eqn.primitive, eqn.params, *read(eqn.invars))):
             if var in stored:
                 yes = after(yes)  # A new one each time, or XLA would merge equal temporaries.
                 buffers.append(_copy(yes, x))
             values[var] = after(buffers[-1]) if var in stored else x
-            if var in stored or (primitive is after_p and not x.shape):
+            if var in stored or (eqn.primitive is fence_p and not x.shape):
                 fenced.append(values[var])
     return read(jaxpr.outvars), buffers, fenced
 

@@ -54,16 +54,10 @@ class Loop(NamedTuple):
 
 
 def while_loop(
-    test: Callable[[Carry], Any],
-    body: Callable[[Carry], Carry],
-    init: Carry,
-    *,
-    max_steps: int | None = None,
-    slots: int | None = None,
+    test: Callable[[Carry], Any], body: Callable[[Carry], Carry], init: Carry, slots: int = 0
 ) -> Carry:
     """`lax.while_loop`, with reverse mode.
 
-    max_steps: the most trips to expect. It only saves memory, and never stops the loop.
     slots: how many states reverse mode keeps; by default 128, or down to 16 if they are large.
     """
     if jax.config.values["jax_disable_jit"]:
@@ -75,12 +69,11 @@ def while_loop(
         types = [atom.aval for atom in eqn.invars]
         i = eqn.params["cond_nconsts"]
         j = i + eqn.params["body_nconsts"]
-        count = slots or min(_default_slots(types[j:]), (max_steps or _MANY_SLOTS) + 2)
         loop = Loop(
             trace(lambda *xs: jaxpr_as_fun(eqn.params["cond_jaxpr"])(*xs[:i], *xs[j:]), types),
             trace(lambda *xs: jaxpr_as_fun(eqn.params["body_jaxpr"])(*xs[i:]), types),
             const_count=j,
-            slots=max(count, checkpoints.FEWEST),
+            slots=max(slots or _default_slots(types[j:]), checkpoints.FEWEST),
         )
         return eqn.replace(primitive=loop_p, params=loop._asdict())
 

@@ -143,6 +143,11 @@ def close(op: Op, block: Block, values: Sequence[Atom]) -> None:
     block.ops.append(Op("exit", list(values), attrs={"target": op}))
 
 
+def bind(primitive: Any, params: Any, *inputs: Any) -> list[Any]:
+    results = primitive.bind(*inputs, **primitive.get_bind_params(params))
+    return results if primitive.multiple_results else [results]
+
+
 class Writer:
     """Collects new ops."""
 

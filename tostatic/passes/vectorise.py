@@ -286,9 +286,7 @@ def _evaluate(op: Op, *inputs: Any) -> list[Any]:
             inputs[0], inputs[1:], op.attrs["sizes"], allow_negative_indices=False
         )
         return [lax.reshape(box, op.outputs[0].type.shape)]
-    primitive = op.attrs["primitive"]
-    results = primitive.bind(*inputs, **primitive.get_bind_params(op.attrs["params"]))
-    return results if primitive.multiple_results else [results]
+    return rewriting.bind(op.attrs["primitive"], op.attrs["params"], *inputs)
 
 
 def _first_failure(*conditions: Any) -> Any:
