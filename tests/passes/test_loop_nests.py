@@ -1,4 +1,4 @@
-"""Random loop nests, long enough to be vectorised and unrolled, compiled and plain.
+"""Random loop nests, long enough to be vectorised, compiled and plain.
 
 A long run: `python test_loop_nests.py 1000 [first seed]`.
 """
@@ -105,6 +105,7 @@ def compare(seed, folder):
 @pytest.mark.parametrize("seed", range(25))
 def test_compiled_and_plain_agree(seed, tmp_path, monkeypatch):
     monkeypatch.setattr("tostatic.passes.vectorise._FEWEST_SCATTERED", 16)
+    monkeypatch.setattr("tostatic.passes.vectorise._FEWEST_LANES", 4)
     compare(seed, tmp_path)
 
 

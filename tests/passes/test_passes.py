@@ -23,7 +23,7 @@ from tostatic.passes.repeats import drop_repeats, hoist_invariants
 from tostatic.passes.rewriting import Writer, kind
 from tostatic.passes.stores import delay_stores
 from tostatic.passes.unroll import unroll_loops
-from tostatic.passes.vectorise import vectorise_loops
+from tostatic.passes.vectorise import vectorise_by_chunks, vectorise_loops
 
 X = np.arange(20.0) * 7 % 11 - 4
 N = np.int64(7)
@@ -129,6 +129,19 @@ def test_a_bisection_stays_between_its_ends(end, is_checked):
         return low
 
     assert ("check" in around(use_ranges, f, X)[1]) == is_checked
+
+
+@pytest.mark.parametrize(("step", "checks"), [(1, 0), (2**40, 1)])
+def test_a_count_over_nested_loops_cannot_overflow(step, checks):
+    def f(x):
+        count = 0
+        for i in range(20):
+            for j in range(i):
+                if x[j] > x[i]:
+                    count += step
+        return count
+
+    assert around(use_ranges, f, X)[1].count("check") == checks
 
 
 def test_a_large_step_can_overflow():
@@ -312,6 +325,31 @@ def test_a_loop_over_arrays_is_not_unrolled():
         return x
 
     assert is_left_alone(unroll_loops, f, X, N, shown=("for", "abs"))
+
+
+def test_a_loop_of_changing_length_goes_by_chunks():
+    def f(x):
+        out, total = np.zeros((70, 70)), 0.0
+        for i in range(70):
+            for j in range(i + 2, 70):
+                out[i, j] = x[j] - i
+                if x[j] > 0:
+                    total += x[j] * j
+        return out, total
+
+    before, after = around(vectorise_by_chunks, f, np.arange(70.0) * 7 % 11 - 4, shown=("for",))
+    assert (before, after) == ("for(for())", "for(for() for())")
+
+
+def test_but_not_if_a_trip_needs_the_one_before():
+    def f(x):
+        total = 0.0
+        for i in range(70):
+            for j in range(i):
+                total = x[j] - total
+        return total
+
+    assert is_left_alone(vectorise_by_chunks, f, np.arange(70.0))
 
 
 def test_an_independent_nest_loses_its_loops():

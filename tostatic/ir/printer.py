@@ -100,9 +100,7 @@ class Printer:
                 name = op.attrs["params"].get("name") or op.attrs["primitive"].name
                 if name in _INFIX and len(inputs) == 2:
                     return f" {_INFIX[name]} ".join(inputs)
-                return (
-                    f"{'convert' if name == 'convert_element_type' else name}({', '.join(inputs)})"
-                )
+                return f"{name.removesuffix('_element_type')}({', '.join(inputs)})"
         attrs = [f"{key}={value!r}" for key, value in op.attrs.items()]
         return f"{op.name}({', '.join(inputs + attrs)})"
 

@@ -214,9 +214,7 @@ class _Emitter:
         initial = self.exact(op.inputs[counted:], op.outputs)
         carry = np.int64(0) if counted else None, state.status if can_fail else None, initial
         if is_scan:
-            carry, _ = lax.scan(
-                lambda x, _: (trip(x), None), carry, None, length, unroll=unroll or 1
-            )
+            carry, _ = lax.scan(lambda x, _: (trip(x), ()), carry, None, length, unroll=unroll or 1)
         else:
             run = lax.while_loop if self.is_final else reversible.while_loop
             carry = (registers.while_loop if in_registers else run)(goes_on, trip, carry)

@@ -66,10 +66,8 @@ def fences(block: Block) -> dict[Op, list[Atom]]:
     found = {}
     for position, op in enumerate(block.ops):
         arrays = _overwritten(op)
-        pending = (
-            [x for x, read in sources.items() if not read.isdisjoint(arrays)] if arrays else []
-        )
-        if pending := [x for x in pending if is_numeric(x) and x not in arrays]:
+        readers = (x for x, read in sources.items() if not read.isdisjoint(arrays))
+        if pending := arrays and [x for x in readers if is_numeric(x) and x not in arrays]:
             found[op] = [*arrays, *pending]
             sources.update({x: sources[x].difference(arrays) for x in pending})
         read = frozenset(x for x in inputs[position] if size(x) > _SMALL and x not in arrays)

@@ -12,7 +12,7 @@ from collections.abc import Hashable, Sequence
 
 from tostatic.ir.ops import LOOPS, carried
 from tostatic.ir.program import Atom, Block, Const, Op, Program, Var
-from tostatic.passes.rewriting import FALSE, TRUE
+from tostatic.passes.rewriting import FALSE, TRUE, fresh
 
 _LONG_CHAIN = 12  # More early exits in a row than this are split in halves, to nest less deeply.
 
@@ -124,21 +124,13 @@ class _Remover:
         inner = self.rewrite(op.blocks[0].ops, body)
         self.loops.pop()
         leaves = [target for target in inner.targets if target is not op]
-        extra = [key for key in inner.slots if key not in own and leaves] + [op] * (
-            op not in inner.slots and bool(leaves)
-        )
+        extra = [key for key in {**inner.slots, op: None} if key not in own] if leaves else []
         values = [*_values(inner, op), *(inner.slots.get(key, FALSE) for key in extra)]
-        initial = [
-            TRUE if key is op else _absent(key, atom)
-            for key, atom in zip(extra, values[len(own) :])
-        ]
-        params = op.blocks[0].params + [
-            Var(atom.type, getattr(atom, "name", None)) for atom in initial
-        ]
-        outputs = [Var(var.type, var.name, var.home) for var in params[counted:]]
-        loop = Op(
-            op.name, op.inputs + initial, outputs, op.attrs, [Block(params, body)], op.location
-        )
+        added = dict(zip(extra, values[len(own) :]))
+        initial = [TRUE if key is op else _absent(key, atom) for key, atom in added.items()]
+        block = Block([*op.blocks[0].params, *(Var(atom.type) for atom in initial)], body)
+        outputs = [*map(fresh, block.params[counted:])]
+        loop = Op(op.name, op.inputs + initial, outputs, op.attrs, [block], op.location)
         body.append(Op("exit", values, attrs={"target": loop}))
         out.append(loop)
         return Outcome([op, *leaves], {op: TRUE, **dict(zip(own + extra, outputs))})
@@ -154,15 +146,8 @@ def _merge(
     origin: Op, condition: Atom, arms: list[list[Op]], outcomes: list[Outcome], out: list[Op]
 ) -> Outcome:
     slots = outcomes[0].slots | outcomes[1].slots
-    hints = dict(zip(_keys(origin), origin.outputs))
-    outputs = [
-        Var(
-            atom.type,
-            getattr(hints.get(key, atom), "name", None),
-            getattr(hints.get(key, atom), "home", None),
-        )
-        for key, atom in slots.items()
-    ]
+    hints = slots | dict(zip(_keys(origin), origin.outputs))
+    outputs = [dataclasses.replace(fresh(hints[key]), type=x.type) for key, x in slots.items()]
     op = Op("if", [condition], outputs, {}, [Block(ops=arm) for arm in arms], origin.location)
     for block, outcome in zip(op.blocks, outcomes):
         values = [outcome.slots.get(key) or _absent(key, atom) for key, atom in slots.items()]

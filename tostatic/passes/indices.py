@@ -24,9 +24,8 @@ class Indices(Forms):
     def is_inside(self, access: Op, axis: int) -> bool:
         """An access that runs for nothing may lie outside. XLA then moves it, onto another."""
         start, length = starts(access)[axis], access.inputs[0].type.shape[axis]
-        low, high = (
-            self.ranges.get(start, (-1, -1)) if number(start) is None else [number(start)] * 2
-        )
+        known = number(start)
+        low, high = self.ranges.get(start, (-1, -1)) if known is None else (known, known)
         return isinstance(length, int) and 0 <= low <= high <= length - access.attrs["sizes"][axis]
 
     def same(self, a: Op, b: Op) -> bool:

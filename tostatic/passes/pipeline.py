@@ -22,7 +22,7 @@ from tostatic.passes.rewriting import is_sharded
 from tostatic.passes.simplify import simplify
 from tostatic.passes.stores import delay_stores
 from tostatic.passes.unroll import unroll_loops
-from tostatic.passes.vectorise import vectorise_loops
+from tostatic.passes.vectorise import vectorise_by_chunks, vectorise_loops
 
 Pass = Callable[[Program], Program]
 log = logging.getLogger("tostatic")
@@ -35,8 +35,8 @@ GENERAL: list[Pass] = [sink_last_trips, *REQUIRED, use_ranges, settle_soundness,
 # Only for a program that no transformation of JAX's will see: a select would let the NaN of a
 # branch that is not taken into a gradient.
 FINAL: list[Pass] = [
-    flatten_branches, *TIDY, vectorise_loops, *TIDY, shorten_sums, hoist_invariants, unroll_loops,
-    delay_stores, *TIDY, gather_checks,
+    flatten_branches, *TIDY, vectorise_loops, *TIDY, vectorise_by_chunks, shorten_sums,
+    hoist_invariants, unroll_loops, delay_stores, *TIDY, gather_checks,
 ]  # fmt: skip
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from jax import lax
 
-from tostatic.ir.ops import BOOL, INT
+from tostatic.ir.ops import BOOL, INT, same_type
 from tostatic.ir.program import Atom, Block, Op, Program, Type, Var
 from tostatic.passes import rewriting
 from tostatic.passes.rewriting import TRUE, Renaming, Writer, integer, kind, number, size
@@ -55,9 +55,7 @@ def _length(op: Op, definers: dict[Atom, Op]) -> Atom | None:
             return None
         lengths.add(mask.inputs[1])
     length = lengths.pop()
-    return (
-        length if not lengths and not length.type.shape and length.type.dtype == np.int64 else None
-    )
+    return length if not lengths and same_type(length.type, INT) else None
 
 
 def _by_chunks(op: Op, length: Atom, definers: dict[Atom, Op], out: Writer) -> Atom:
@@ -96,13 +94,8 @@ def _by_chunks(op: Op, length: Atom, definers: dict[Atom, Op], out: Writer) -> A
 
     factors = [chunk(definers[atom].inputs[2]) for atom in op.inputs]
     (total,) = body.trace(add, params[2], start, wanted, length, *factors)
-    count, zeros = out.trace(
-        lambda n: (
-            lax.div(lax.clamp(0, n, whole) + _CHUNK - 1, _CHUNK),
-            lax.full([_CHUNK], 0, dtype),
-        ),
-        length,
-    )
+    (count,) = out.trace(lambda n: lax.div(lax.clamp(0, n, whole) + _CHUNK - 1, _CHUNK), length)
+    (zeros,) = out.trace(lambda: lax.full([_CHUNK], 0, dtype))
     outputs = [*map(rewriting.fresh, params[1:])]
     loop = Op("for", [count, TRUE, zeros], outputs, {"unroll": None}, [Block(params, body.ops)])
     rewriting.close(loop, loop.blocks[0], [TRUE, total])

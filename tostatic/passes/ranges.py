@@ -108,11 +108,8 @@ class _Analysis(Forms):
     def leaf(self, op: Op, is_sure: bool) -> None:
         ranges = [*map(self.of, op.inputs)]
         if kind(op) in ("lt", "le", "gt", "ge") and op.inputs[0].type.dtype == np.int64:
-            gap = meet(
-                self.bounds(self.form(op.inputs[0]).plus(self.form(op.inputs[1]), -1)),
-                (ranges[0][0] - ranges[1][1], ranges[0][1] - ranges[1][0]),
-            )
-            ranges = [gap, (0, 0)]
+            ((a, b), (c, d)), (left, right) = ranges, map(self.form, op.inputs)
+            ranges = [meet(self.bounds(left.plus(right, -1)), (a - d, b - c)), (0, 0)]
         if (result := intervals.forward(op, ranges)) is None:
             return
         self.forms.pop(output := op.outputs[0], None)
@@ -192,16 +189,21 @@ class _Analysis(Forms):
         """How far a counter can get before the last trip."""
         if not intervals.is_tracked(param) or not (step := self.step(param, last, 6)):
             return whole(param)
-        low, high = self.of(first)
-        reach = low + min(step[0], 0) * (trips - 1), high + max(step[1], 0) * (trips - 1)
+        # However loops nest, all their trips together take time.
+        (low, high), times = self.of(first), _MOST_TRIPS if step[2] else trips - 1
+        reach = low + min(step[0], 0) * times, high + max(step[1], 0) * times
         return intervals.unless_wrapped(reach, param)
 
-    def step(self, param: Var, atom: Atom, depth: int) -> Range | None:
-        """The range of `atom - param`."""
+    def step(self, param: Var, atom: Atom, depth: int) -> tuple[int, int, bool] | None:
+        """The range of `atom - param`, and whether an inner loop may repeat that step."""
         if atom is param:
-            return 0, 0
+            return 0, 0, False
         if not depth or not (op := self.definers.get(atom)):
             return None
+        if op.name in LOOPS:
+            inner, first, last, _ = next(slot for slot in slots(op) if slot[3] is atom)
+            step = self.step(inner, last, depth - 1) if first is param else None
+            return step and (step[0], step[1], True)
         sources, change = [], 0
         if op.name == "if":
             sources = [arm.ops[-1].inputs[op.outputs.index(atom)] for arm in op.blocks]  # type: ignore[arg-type]
@@ -210,5 +212,5 @@ class _Analysis(Forms):
         steps = [step for x in sources if (step := self.step(param, x, depth - 1))]
         if not steps or len(steps) < len(sources):
             return None
-        low, high = hull(steps[0], steps[-1])
-        return low + change, high + change
+        (low, high), repeats = hull(steps[0][:2], steps[-1][:2]), steps[0][2] or steps[-1][2]
+        return None if repeats and change else (low + change, high + change, repeats)

@@ -27,7 +27,6 @@ def _equal(a: Atom, b: Atom) -> bool:
 
 def _simplify(block: Block, renamed: Renaming) -> None:
     ops: list[Op] = []
-    opposites: Renaming = {}
     branches: dict[Atom, Op] = {}  # for a flag, the last branch that tested it or gave it
     for op in block.ops:
         op.inputs = [renamed.get(atom, atom) for atom in op.inputs]
@@ -39,15 +38,10 @@ def _simplify(block: Block, renamed: Renaming) -> None:
             ops += taken.ops
             continue
         elif op.name == "if":
-            if op.inputs[0] in opposites:
-                op.inputs, op.blocks = [opposites[op.inputs[0]]], op.blocks[::-1]
             if earlier := branches.get(op.inputs[0]):
                 _use_latest_arrays(op, earlier, renamed)
             branches |= dict.fromkeys(op.inputs + op.outputs, op)
             _simplify_branch(op, renamed)
-            for output, *values in zip(op.outputs, *(arm.ops[-1].inputs for arm in op.blocks)):
-                if number(values[0]) is False and number(values[1]) is True:
-                    opposites[output] = op.inputs[0]
         ops.append(op)
     block.ops = ops
 

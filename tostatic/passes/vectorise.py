@@ -8,6 +8,7 @@ that was read from an array is not linear in the counter.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 from typing import Any
@@ -50,9 +51,43 @@ def vectorise_loops(program: Program) -> Program:
     return program
 
 
+def vectorise_by_chunks(program: Program) -> Program:
+    """An innermost loop with a run-time count leaves only its last few trips to do one by one."""
+    indices = functools.cache(lambda: Indices(program))
+    for block, _ in rewriting.each_block(program.body):
+        for op in filter(_is_counted, [*block.ops]):
+            is_plain = not any(x.blocks or x.name == "check" for x in op.blocks[0].ops)
+            if is_plain and number(op.inputs[0]) is None:
+                with contextlib.suppress(_Dependent):
+                    block.ops[(at := block.ops.index(op)) : at] = _whole_chunks(op, indices())
+    return program
+
+
+def _whole_chunks(loop: Op, indices: Indices) -> list[Op]:
+    """The ops to put before the loop, which is changed to start where they end."""
+    (count, *initial), body, out = loop.inputs, loop.blocks[0], Writer()
+    _require(indices.ranges[body.params[0]][1] >= 4 * _FEWEST_LANES)
+    # What is read from an array and stored back would go through memory, which costs the gain.
+    _require(not any(op.name == "get" and op.inputs[0] in body.params for op in body.ops))
+    params, between = ([*map(rewriting.fresh, xs)] for xs in (body.params, loop.outputs))
+    lanes = _Lanes(dataclasses.replace(loop, inputs=[integer(_FEWEST_LANES), *params[1:]]), indices)
+    lanes.first[lanes.counter] = lanes.out.apply(lax.mul_p, params[0], integer(_FEWEST_LANES))
+    chunk = Block(params, lanes.replace(results := {}))
+    chunks, done, loop.inputs[0] = out.trace(_divided, count)
+    out.ops.append(Op("for", [chunks, *initial], between, loop.attrs, [chunk], loop.location))
+    rewriting.close(out.ops[-1], chunk, [results[x] for x in loop.outputs])
+    loop.inputs[2:], body.params[0], head = between[1:], Var(INT), Writer()
+    rewriting.rename(body.ops, {lanes.counter: head.apply(lax.add_p, body.params[0], done)})
+    body.ops[:0] = head.ops
+    return out.ops
+
+
+def _is_counted(op: Op) -> bool:
+    return rewriting.never_breaks(op) and not op.attrs.get("unroll")
+
+
 def _is_candidate(op: Op) -> bool:
-    is_counted = rewriting.never_breaks(op) and not op.attrs.get("unroll")
-    return is_counted and _FEWEST_LANES <= (number(op.inputs[0]) or 0) <= _MOST_ELEMENTS
+    return _is_counted(op) and _FEWEST_LANES <= (number(op.inputs[0]) or 0) <= _MOST_ELEMENTS
 
 
 def _require(holds: Any) -> None:
@@ -89,7 +124,8 @@ class _Lanes:
                 self.arrays[param], self.new[param] = param, first
             else:
                 self.start_sum(param, 0.0)
-        (self.new[self.counter],) = self.out.trace(lambda: lax.iota(np.int64, self.count))
+        (offsets,) = self.out.trace(lambda: lax.iota(np.int64, self.count))
+        (self.new[self.counter],) = self.out.trace(lax.add, offsets, self.first[self.counter])
         self.new[body.params[1]] = rewriting.TRUE
         results: Renaming = {self.loop.outputs[0]: rewriting.TRUE}
         self.block(body)
@@ -127,6 +163,9 @@ class _Lanes:
         if atom in self.wide:
             return self.new[atom]
         return self.out.trace(lambda x: lax.broadcast(x, [self.count]), *self.read([atom]))[0]
+
+    def to_carry(self, atom: Atom) -> Atom:
+        return self.new[atom] if atom in self.arrays else self.widened(atom)
 
     def block(self, block: Block) -> None:
         for op in block.ops[:-1]:
@@ -226,13 +265,9 @@ class _Lanes:
             self.new[output] = self.out.add("set", inputs, array.type, sizes=box, drop=())
             self.arrays[output] = self.arrays[op.inputs[0]]
             return
-        value = self.out.add(
-            "get", [array, *corner], Type(box, array.type.dtype), sizes=box, drop=()
-        )
-        shape = (self.count, *output.type.shape)
-        (self.new[output],) = self.out.trace(
-            lambda x: jnp.moveaxis(x, axis, 0).reshape(shape), value
-        )
+        type, shape = Type(box, array.type.dtype), (self.count, *output.type.shape)
+        x = self.out.add("get", [array, *corner], type, sizes=box, drop=())
+        (self.new[output],) = self.out.trace(lambda x: jnp.moveaxis(x, axis, 0).reshape(shape), x)
         self.wide.add(output)
 
     def inner_loop(self, op: Op) -> None:
@@ -244,18 +279,13 @@ class _Lanes:
             _require(all(not x.type.shape and x not in self.sums for x in op.inputs))
             _require(all(kind(x) in rewriting.PLAIN for x in old.ops[:-1]))
         carried = carried[not breaks :]
-        shared = [first in self.arrays for _, first, _, _ in carried]
-        initial = [
-            self.new[s[1]] if keep else self.widened(s[1]) for s, keep in zip(carried, shared)
-        ]
+        initial = [self.to_carry(first) for _, first, _, _ in carried]
         params, outputs = ([Var(x.type) for x in (rewriting.TRUE, *initial)] for _ in range(2))
         counter = self.new[old.params[0]] = Var(INT)
         self.indices.ranges[counter] = self.indices.ranges[old.params[0]]
         self.new[old.params[1]] = self.new[op.outputs[0]] = rewriting.TRUE
-        for (param, first, _, output), new_param, new_output in zip(
-            carried, params[1:], outputs[1:]
-        ):
-            self.new |= {param: new_param, output: new_output}
+        for (param, first, _, output), *new in zip(carried, params[1:], outputs[1:]):
+            self.new.update(zip((param, output), new))
             self.wide |= set() if first in self.arrays else {param, output}
             for roots in (self.sums, self.arrays):
                 roots |= dict.fromkeys((param, output), roots[first]) if first in roots else {}
@@ -263,9 +293,7 @@ class _Lanes:
         self.block(old)
         for param, _, last, _ in carried:
             _require(all(roots.get(last) is roots.get(param) for roots in (self.sums, self.arrays)))
-        values = [
-            self.new[s[2]] if keep else self.widened(s[2]) for s, keep in zip(carried, shared)
-        ]
+        values = [self.to_carry(last) for _, _, last, _ in carried]
         going: Atom = rewriting.TRUE
         if breaks:
             read = {*rewriting.reads(self.loop)}
@@ -282,11 +310,15 @@ class _Lanes:
 
 def _evaluate(op: Op, *inputs: Any) -> list[Any]:
     if op.name == "get":
-        box = lax.dynamic_slice(
-            inputs[0], inputs[1:], op.attrs["sizes"], allow_negative_indices=False
-        )
+        (array, *corner), sizes = inputs, op.attrs["sizes"]
+        box = lax.dynamic_slice(array, corner, sizes, allow_negative_indices=False)
         return [lax.reshape(box, op.outputs[0].type.shape)]
     return rewriting.bind(op.attrs["primitive"], op.attrs["params"], *inputs)
+
+
+def _divided(count: Any) -> tuple[Any, Any, Any]:
+    chunks = lax.div(jnp.maximum(count, 0), np.int64(_FEWEST_LANES))
+    return chunks, (done := chunks * _FEWEST_LANES), count - done
 
 
 def _first_failure(*conditions: Any) -> Any:
