@@ -72,7 +72,8 @@ def _whole_chunks(loop: Op, indices: Indices) -> list[Op]:
     params, between = ([*map(rewriting.fresh, xs)] for xs in (body.params, loop.outputs))
     lanes = _Lanes(dataclasses.replace(loop, inputs=[integer(_FEWEST_LANES), *params[1:]]), indices)
     lanes.first[lanes.counter] = lanes.out.apply(lax.mul_p, params[0], integer(_FEWEST_LANES))
-    chunk = Block(params, lanes.replace(results := {}))
+    results: Renaming = {}
+    chunk = Block(params, lanes.replace(results))
     chunks, done, loop.inputs[0] = out.trace(_divided, count)
     out.ops.append(Op("for", [chunks, *initial], between, loop.attrs, [chunk], loop.location))
     rewriting.close(out.ops[-1], chunk, [results[x] for x in loop.outputs])
