@@ -201,6 +201,26 @@ def test_a_scalar_that_takes_the_old_value_of_another():
     agrees(gcd, np.int64(1071), np.int64(462))
 
 
+def test_a_divisor_that_xla_finds_to_be_zero():
+    def f(x, n):
+        j = 2
+        for _ in x[1:][::-1]:
+            j += 1
+        return 7 // int(j % 7 * (n % 5))
+
+    with pytest.raises(ZeroDivisionError):
+        to_static(f)(np.ones(6), np.int64(3))
+
+
+@pytest.mark.parametrize("dtype", ["int32", "uint8"])
+def test_jax_keeps_its_own_answers_for_a_zero_divisor(dtype):
+    def f(x, y):
+        return jax.lax.div(x, y), jax.lax.rem(x, y)
+
+    x, y = jnp.array([7, 7], dtype), jnp.array([0, 2], dtype)
+    np.testing.assert_array_equal(to_static(f)(x, y), f(x, y), strict=True)
+
+
 def sorts(x):
     for _ in range(9):
         x = np.sort(x % 7) * 3

@@ -7,6 +7,7 @@ in the higher bits. Once it is set, loops end and the host is not called.
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,7 +20,7 @@ from tostatic import sharding
 from tostatic.ir.ops import LOOPS
 from tostatic.ir.program import Atom, Block, Const, Op, Program
 from tostatic.lower import host, in_place, kernels, registers, reversible
-from tostatic.passes.rewriting import bind, is_sharded, never_breaks, number
+from tostatic.passes.rewriting import bind, is_sharded, kind, never_breaks, number
 
 CODE_BITS = 20
 _STATUS_OPS = ("check", "host_call")
@@ -126,7 +127,14 @@ class _Emitter:
         return any(inner in self.codes for block in op.blocks for inner in block.walk())
 
     def _primitive(self, op: Op, state: _State) -> list[Any]:
-        return bind(op.attrs["primitive"], op.attrs["params"], *map(self.read, op.inputs))
+        run = functools.partial(bind, op.attrs["primitive"], op.attrs["params"])
+        divides = kind(op) in ("div", "rem") and op.inputs[1].type.dtype.kind in "iu"
+        if not divides or number(op.inputs[1]):
+            return run(*map(self.read, op.inputs))
+        # StableHLO kills the process if it folds a division by zero. XLA's answers are kept.
+        x, y = map(self.read, op.inputs)
+        (result,) = run(x, jnp.where(y == 0, 1, y))
+        return [jnp.where(y == 0, x if kind(op) == "rem" else ~jnp.zeros_like(result), result)]
 
     def _starts(self, atoms: list[Atom]) -> list[Any]:
         """XLA clamps every start, and an unsigned one at one end only."""
