@@ -341,6 +341,19 @@ def test_a_loop_of_changing_length_goes_by_chunks():
     assert (before, after) == ("for(for())", "for(for() for())")
 
 
+def test_chunks_cover_each_trip_once():
+    def f(x, n):
+        total = x[0]
+        for i in range(min(n, 70)):
+            total += x[i]
+        return total
+
+    x = np.arange(70.0) ** 2
+    assert around(vectorise_by_chunks, f, x, N, shown=("for",))[1] == "for() for()"
+    for n in (-17, 0, 15, 16, 17, 64, 99):
+        agrees(f, x, np.int64(n))
+
+
 def test_but_not_if_a_trip_needs_the_one_before():
     def f(x):
         total = 0.0

@@ -70,11 +70,12 @@ def _whole_chunks(loop: Op, indices: Indices) -> list[Op]:
     # What is read from an array and stored back would go through memory, which costs the gain.
     _require(not any(op.name == "get" and op.inputs[0] in body.params for op in body.ops))
     params, between = ([*map(rewriting.fresh, xs)] for xs in (body.params, loop.outputs))
-    lanes = _Lanes(dataclasses.replace(loop, inputs=[integer(_FEWEST_LANES), *params[1:]]), indices)
-    lanes.first[lanes.counter] = lanes.out.apply(lax.mul_p, params[0], integer(_FEWEST_LANES))
+    width = integer(_FEWEST_LANES)
+    lanes = _Lanes(dataclasses.replace(loop, inputs=[width, *params[1:]]), indices)
+    lanes.first[lanes.counter] = lanes.out.apply(lax.mul_p, params[0], width)
     results: Renaming = {}
     chunk = Block(params, lanes.replace(results))
-    chunks, done, loop.inputs[0] = out.trace(_divided, count)
+    chunks, done, loop.inputs[0] = out.trace(_divided, count, width)
     out.ops.append(Op("for", [chunks, *initial], between, loop.attrs, [chunk], loop.location))
     rewriting.close(out.ops[-1], chunk, [results[x] for x in loop.outputs])
     loop.inputs[2:], body.params[0], head = between[1:], Var(INT), Writer()
@@ -317,9 +318,9 @@ def _evaluate(op: Op, *inputs: Any) -> list[Any]:
     return rewriting.bind(op.attrs["primitive"], op.attrs["params"], *inputs)
 
 
-def _divided(count: Any) -> tuple[Any, Any, Any]:
-    chunks = lax.div(jnp.maximum(count, 0), np.int64(_FEWEST_LANES))
-    return chunks, (done := chunks * _FEWEST_LANES), count - done
+def _divided(count: Any, width: Any) -> tuple[Any, Any, Any]:
+    chunks = lax.div(jnp.maximum(count, 0), width)
+    return chunks, (done := chunks * width), count - done
 
 
 def _first_failure(*conditions: Any) -> Any:
