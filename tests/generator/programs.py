@@ -61,7 +61,8 @@ FORMS = {
         [
             "({F} < {F})", "({I} == {I})", "({I} >= {I})", "({B} and {B})", "({B} or {B})",
             "(not {B})", "({F} < {F} <= {F})", "({V} > {F}).any()", "({I} in (0, 2))",
-            "bool(items)", "all(v < {F} for v in row)", "(y is x)", "({I} in seen)", "('up' in words)",
+            "bool(items)", "all(v < {F} for v in row)", "(y is x)",
+            "({I} in seen)", "('up' in words)",
         ],
     ),
     "V": (

@@ -143,6 +143,15 @@ def test_an_exception_in_a_host_call_does_not_pass_a_handler_unnoticed():
     assert isinstance(raised.value.__cause__, ValueError)
 
 
+def test_a_host_call_that_changes_its_copy_of_an_argument_says_so():
+    def lossy(x):
+        host_call(np.ndarray.fill, y := x * 2, 7.0)
+        return y
+
+    with pytest.raises(RunError, match="changed an argument"):
+        to_static(lossy)(np.ones(2))
+
+
 def test_padding_reaches_no_gradient():
     @to_static
     def loss(x, n):

@@ -144,13 +144,13 @@ RULES: dict[object, Rule] = {
         lambda a, repeats, axis=None: jnp.repeat(a, np.asarray(repeats), axis), "=a repeats axis"
     ),
     np.resize: Rule(jnp.resize, "=a new_shape"),
-    np.roll: Rule(_roll, "=a ?shift axis"),
-    np.meshgrid: Rule(jnp.meshgrid, "@*xi copy=True sparse indexing"),
-    np.ix_: Rule(jnp.ix_, "@*args"),
-    np.diag: Rule(jnp.diag, "=v k"),
+    np.roll: AnySize(_roll, "=a ?shift axis"),
+    np.meshgrid: AnySize(jnp.meshgrid, "@*xi copy=True sparse indexing"),
+    np.ix_: AnySize(jnp.ix_, "@*args"),
+    np.diag: AnySize(jnp.diag, "=v k"),
     np.diagflat: Rule(jnp.diagflat, "=v k"),
-    np.tril: Rule(lambda m, k=0: jnp.tril(_square_if_vector(m), k), "=m k"),
-    np.triu: Rule(lambda m, k=0: jnp.triu(_square_if_vector(m), k), "=m k"),
+    np.tril: AnySize(lambda m, k=0: jnp.tril(_square_if_vector(m), k), "=m k"),
+    np.triu: AnySize(lambda m, k=0: jnp.triu(_square_if_vector(m), k), "=m k"),
     np.packbits: Rule(
         lambda a, **kwargs: jnp.packbits(cast(a, bool), **kwargs), "@a axis bitorder"
     ),

@@ -280,7 +280,7 @@ RULES: dict[Any, Rule] = {
     np.where: AnySize(lambda c, x, y: jnp.where(cast(c, bool), x, y), "@condition =x =y"),
     np.select: AnySize(jnp.select, "@condlist[] =choicelist[] =default"),
     np.choose: Rule(_choose, "@a =choices[] out mode"),
-    np.take: Rule(_take, "=a @indices axis out mode"),
+    np.take: AnySize(_take, "=a @indices axis out mode"),
     np.take_along_axis: Rule(_take_along_axis, "=arr @indices axis"),
     np.ravel_multi_index: Rule(_ravel_multi_index, "@multi_index[] dims mode order"),
     np.unravel_index: AnySize(_unravel_index, "@indices shape order='C'"),

@@ -8,6 +8,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -39,6 +40,7 @@ from tostatic.stage.values import (
     Stream,
     Text,
     is_jax,
+    is_tracer,
     type_of,
 )
 
@@ -88,6 +90,8 @@ def _of_array(value: Any, name: str) -> Any:
         case "size" | "nbytes":
             return numbers.mul(arrays.size_of(shape), 1 if name == "size" else data.dtype.itemsize)
         case "item" | "tolist":
+            if is_tracer(value):  # JAX's own take the value out of any derivative.
+                value = jax.lax.stop_gradient(value)
             return types.MethodType(item if name == "item" else tolist, value)
         case "flat":
             return subscripts.Flat(as_numpy(value))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import types
 from typing import Any
@@ -150,8 +151,11 @@ def load_plainly(owner: Any, name: str, fallback: Any = None) -> Any:
         if value is UNBOUND:
             return foreign.adopt(now.flow.attempt(getattr, owner, name), f"{owner.__name__}.{name}")
         return value
+    if isinstance(owner, enum.Enum) and name == "value" and anatomy.is_object(owner._value_):
+        return now.outside.adopt(owner._value_, f"{owner}.value")
     is_open = anatomy.is_object(owner) or kind is types.FunctionType
-    if name == "__dict__" and is_open:
+    is_outside_class = isinstance(owner, type) and _is_watched(owner) and owner in now.outside
+    if name == "__dict__" and (is_open or is_outside_class):
         return calls.call(prelude.Namespace, owner)
     found = find(kind, name)
     if isinstance(owner, type) and not _is_data_descriptor(found):
@@ -195,9 +199,14 @@ def _from_closed(owner: Any, name: str, found: Any, fallback: Any) -> Any:
     is_users = fallback is not None and not libraries.is_library(fallback.__func__)
     if found is UNBOUND and is_users and name not in storage.namespace(owner):
         return calls.call(fallback, name)
+    is_watched = owner in now.outside and not isinstance(owner, type)
+    if is_watched and not hasattr(owner, name):
+        now.outside.require_absent(owner, name)
     value = now.flow.attempt(getattr, owner, name)
-    if owner in now.outside and not isinstance(owner, type):
+    if is_watched:
         return now.outside.attribute(owner, name, value)
+    if isinstance(owner, enum.Enum) and (anatomy.is_object(value) or type(value) is np.ndarray):
+        return now.outside.adopt(value, f"{owner}.{name}")
     is_staged = isinstance(owner, (slice, types.MethodType))
     return value if is_staged else foreign.adopt(value, name, owner)
 

@@ -67,6 +67,8 @@ def _isinstance(value: Any, kinds: Any) -> Any:
     value = now.flow.single(value)
     if isinstance(value, Caught):
         return effects.ask(isinstance, value, kinds)
+    if kinds in (int, float, np.integer, np.floating):
+        numbers.require_unwidened(value)
     posing: dict[type, type] = {prelude.Namespace: dict, iteration.Generator: types.GeneratorType}
     kind = JAX_ARRAY if is_jax(value) else posing.get(type(value))
     if kind is None and not isinstance(value, Record):

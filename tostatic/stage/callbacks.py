@@ -60,6 +60,7 @@ def stage_call(function: Any, bridge: foreign.Bridge, args: Any, kwargs: dict[st
 def _staged(function: Any, bridge: foreign.Bridge, args: Any, kwargs: dict[str, Any]) -> Any:
     is_flat = now.trace.is_current()
     bridge.visited.clear()
+    bridge.marks, bridge.restores = bridge.marks or is_flat, True
     positional, named = bridge.absorb((args, tuple(kwargs.items())))
     start = now.heap.moment()
 
@@ -77,14 +78,15 @@ def _staged(function: Any, bridge: foreign.Bridge, args: Any, kwargs: dict[str, 
 
 
 def _exported(result: Any, bridge: foreign.Bridge, has_aux: bool) -> Any:
-    """A derivative hands its auxiliary result back untouched, so a Python number stays one."""
+    """A derivative hands its auxiliary result back untouched, so NumPy's and Python's stay so."""
     if not has_aux or type(result) is not tuple or len(result) != 2:
         return bridge.export(result)
-    first, bridge.keeps_numbers = bridge.export(result[0]), True
+    first, mode = bridge.export(result[0]), bridge.mode
     try:
+        bridge.mode = "keep"
         return first, bridge.export(result[1])
     finally:
-        bridge.keeps_numbers = False
+        bridge.mode = mode
 
 
 def _as_a_program(run: Callable[[], Any], name: str) -> Any:

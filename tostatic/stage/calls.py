@@ -54,6 +54,8 @@ def _call_spread(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     *first, items = *args[:-1], args[-1].items
     if function is zip and not first:
         return iteration.transposed(items)
+    if function is print:
+        return effects.print_all(tuple(first), items, kwargs)
     if function in (jax.tree.map, jax.tree_util.tree_map) and len(first) == 1 and not kwargs:
         return call(prelude_library.map_trees, *first, items)
     if type(function) is types.FunctionType and _is_converted(function):
@@ -94,6 +96,9 @@ def call_converted(function: types.FunctionType, args: Any, kwargs: dict[str, An
             return converted(*args, **kwargs)
         except TypeError as error:
             if error.__traceback__ and not error.__traceback__.tb_next:  # The arguments do not fit.
+                if libraries.is_ours(function):
+                    what = f"these arguments of a builtin or a library function ({error})"
+                    raise Refusal(what, "Pass only the usual ones, by position.") from None
                 now.flow.genuine[id(error)] = error
             raise
         finally:

@@ -78,8 +78,10 @@ def _sized(join: Join, values: Sequence[Any], plan: Plan) -> Plan:
         return plan._replace(capacity=max(capacities), most=max(mosts))
     # Only attempts that began with no room for growth show how much one trip adds.
     grown = (i for i, x in enumerate(values) if getattr(x, "plan", plan).grown_for is loop)
-    seen = next(grown, len(values))
+    seen = min(next(grown, len(values)), loop.growing.get(join.place, len(values)))
     gain = max(mosts[:seen]) - mosts[0] if math.isfinite(mosts[0]) else math.inf
+    if gain and join.place and len(set(capacities)) > 3:  # It is made anew, longer, on each trip.
+        loop.growing[join.place] = seen
     capacity = max(loop.capacity(capacities[0], gain), *capacities[:seen], 1)
     size = sum(
         math.prod(symbols.sample(column.shape)) * column.dtype.itemsize for column in plan.columns

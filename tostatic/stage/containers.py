@@ -244,11 +244,13 @@ def _decided(value: Any) -> Any:
     return value
 
 
-def _run_time_slice(held: Any, key: slice) -> Rows | None:
+def _run_time_slice(held: Any, key: slice) -> Items | Rows | None:
     key = operators.slice_of_indices(key)
     if isinstance(held, Items):
         if not (ends := [x for x in (key.start, key.stop, key.step) if isinstance(x, Scalar)]):
             return None
+        if not held.data and key.step is None:
+            return held
         loops.unroll_if_short(ends[0].data.needs)
         held = rows.from_items(held.data)
     return held and held.sliced(key)

@@ -32,7 +32,8 @@ def draw(function: Any, stream: Any, args: Any, kwargs: Any) -> Any:
             return effects.like(first, call)
         # A size that differs between the trials is the argument that differs in the same way.
         pairs = zip(given, others, recipe.outputs)
-        known = {(int(a), int(b)): x for a, b, x in pairs if not x.ndim and x.dtype.kind in "iu"}
+        ints = [((int(a), int(b)), x) for a, b, x in pairs if not x.ndim and x.dtype.kind in "iu"]
+        known = {pair: x for pair, x in ints if [other for other, _ in ints].count(pair) == 1}
         seen = list(zip(first.shape, second.shape)) if isinstance(first, np.ndarray) else []
         if seen and all(a == b or (a, b) in known for a, b in seen):
             sizes = [a if a == b else numbers.as_index(known[a, b]) for a, b in seen]
@@ -50,7 +51,7 @@ def _with_sizes(call: effects.Call, dtype: Any, sizes: list[Any]) -> arrays.NDAr
 def _trial(call: effects.Call, build: Any, outputs: list[Any], turn: int) -> tuple[Any, list[Any]]:
     """What the call gives on stand-ins for its run-time values, and those stand-ins."""
     kind, errors = type_of(call.args[0]), []
-    for style in ("in bounds", "rising", "equal", "identity"):
+    for style in ("in bounds", "rising", "falling", "equal", "identity"):
         values = [_stand_in(data, style, position, turn) for position, data in enumerate(outputs)]
         scratch = np.random.default_rng(0) if kind is np.random.Generator else kind(0)
         try:
@@ -72,12 +73,14 @@ def _trial(call: effects.Call, build: Any, outputs: list[Any], turn: int) -> tup
 
 
 def _stand_in(data: Any, style: str, position: int, turn: int) -> Any:
-    """Rising values suit bounds and sizes, equal ones probabilities, an identity a covariance."""
+    """Ordered values suit bounds and sizes, equal ones probabilities, an identity a covariance."""
     shape, rising = data.shape, 10 * (position + 1) * (turn + 1)
     if style == "in bounds" and getattr(data, "bounds", None):
         return np.full(shape, min(rising, data.bounds[1] - 1 + turn), data.dtype)
     if style in ("in bounds", "rising"):
         return np.full(shape, rising, data.dtype)
+    if style == "falling" or (not shape and data.dtype.kind in "iu"):
+        return np.full(shape, 120 // (position + 1) - turn, data.dtype)
     if style == "identity" and len(shape) == 2:
         return np.eye(*shape, dtype=data.dtype)
     return np.full(shape, 1 / shape[-1] if shape and data.dtype.kind == "f" else 1, data.dtype)

@@ -169,6 +169,7 @@ def _attempt(function: Any, args: Sequence[Any], kwargs: dict[str, Any], observe
         if changing := outside.numbers_also_written():
             now.lessons.varying |= changing
             raise Restage
+        outside.require_lists_unchanged_in_kind()
         now.lessons.numbers.update(outside.numbers)
         staged = _finish(getattr(function, "__name__", type(function).__name__), value)
         if observe:
@@ -204,6 +205,9 @@ def _finish(name: str, value: Any) -> Staged:
     finish_block(Block(ops=[root]), {})
     inputs = [tracer for tracer in trace.inputs if id(tracer) in outside.sources]
     captured = list(trace.captured.values())
+    if captured and not now.is_transformed:
+        what = "a write from inside `lax.scan`, `jit` or the like to an object outside it"
+        raise Refusal(what, "Return the new value from there.")
     program = Program(name, [x.ssa for x in (*inputs, *(x for _, x in captured))], root)
     match = outside.guards.finish([outside.sources[id(tracer)] for tracer in inputs])
     return Staged(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import logging
 import random
@@ -28,10 +29,12 @@ from tostatic.stage import (
     numbers,
     recipes,
     state,
+    storage,
     text,
     tracebacks,
 )
 from tostatic.stage.state import now
+from tostatic.stage.storage import CELL
 from tostatic.stage.values import CATCH, Caught, HostError, Stream
 
 _LOG = ("debug", "info", "warning", "error", "critical", "exception", "log")
@@ -54,6 +57,7 @@ _MAKERS: dict[Any, type] = {
     warnings.catch_warnings: warnings.catch_warnings,
     **{kind: kind for kind in (*_STREAM_CLASSES, *(getattr(np.random, name) for name in _SEEDS))},
 }
+_LISTED = set(map(id, (*_RESULTS, *_MAKERS)))
 _DRAWS = {
     id(function)
     for kind in (*_STREAM_CLASSES, random.Random.__base__)
@@ -63,12 +67,16 @@ _DRAWS = {
 
 
 class Call(NamedTuple):
-    """may_raise: whether a handler around it is worth the branch that it takes to reach it."""
+    """may_raise: whether a handler around it is worth the branch that it takes to reach it.
+
+    is_users: whether the function is the user's own, and so may write to its arguments.
+    """
 
     function: Any
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     may_raise: bool = False
+    is_users: bool = False
 
 
 @dataclasses.dataclass(eq=False)
@@ -89,6 +97,8 @@ class HostFunction:
     is_handled: bool
     catches: bool
     is_padded: bool
+    is_users: bool
+    x64: bool
 
     def __post_init__(self) -> None:
         where = self.location or Location("<compiled>", 1, "")
@@ -98,9 +108,10 @@ class HostFunction:
         return self.name
 
     def __call__(self, run: recipes.Run) -> list[Any]:
-        function, args, named = self.build(run)
+        function, args, named = given = self.build(run)
         try:
-            result = self.caller(function, args, dict(named))
+            with jax.enable_x64(self.x64):
+                result = self.caller(function, args, dict(named))
         except Exception as error:
             if self.catches:
                 return [*(np.zeros(x.shape, x.dtype) for x in self.types[:-1]), *_kept(error, run)]
@@ -108,6 +119,12 @@ class HostFunction:
                 raise
             problem = f"`{self.name}` raised {error!r} on the host"
             raise RunError(f"{problem}, where no compiled `try` or `with` can see it") from error
+        again = recipes.Run(run.values, run.kept, run.streams)
+        if self.is_users and _differ(given, self.build(again), set()):
+            raise RunError(
+                f"`{self.name}` changed an argument, of which `host_call` gives it a copy. "
+                "Have it return the new value."
+            )
         return self.fitted(self.flatten(result, run) + [np.asarray(-1)] * self.catches)
 
     def fitted(self, results: list[Any]) -> list[Any]:
@@ -119,7 +136,35 @@ class HostFunction:
             if result.shape != type.shape or not np.can_cast(result.dtype, type.dtype, "same_kind"):
                 came, wanted = f"{result.dtype}{list(result.shape)}", type.str_short()
                 raise RunError(f"`{self.name}` gave {came}, where {wanted} was expected")
+            if type.dtype.kind in "iu" and (result.astype(type.dtype) != result).any():
+                raise RunError(f"`{self.name}` gave an integer that does not fit {type.dtype}")
         return [result.astype(type.dtype) for result, type in zip(results, self.types)]
+
+
+def _differ(a: Any, b: Any, seen: set[int]) -> bool:
+    """Whether one of two copies has been changed."""
+    if a is b or type(a) is not type(b):
+        return a is not b
+    if isinstance(a, np.ndarray):
+        return a.tobytes() != b.tobytes()
+    if isinstance(a, (set, int, float, str)):
+        return repr(a) != repr(b)
+    if id(a) in seen:
+        return False
+    seen.add(id(a))
+    ours, theirs = _held(a), _held(b)
+    return len(ours) != len(theirs) or any(_differ(x, y, seen) for x, y in zip(ours, theirs))
+
+
+def _held(value: Any) -> list[Any]:
+    if isinstance(value, types.MethodType):
+        return [value.__self__]
+    if isinstance(value, types.FunctionType):
+        return [storage.load(cell, CELL) for cell in value.__closure__ or ()]
+    if isinstance(value, (list, tuple, collections.deque)):
+        return list(value)
+    items = value if isinstance(value, dict) else storage.namespace(value)
+    return [*items, *items.values()]
 
 
 def _kept(value: Any, run: Any) -> list[Any]:
@@ -133,9 +178,8 @@ def emit(call: Call, types: Sequence[Type], flatten: Any, is_padded: bool = Fals
     name, is_handled = getattr(call.function, "__name__", "function"), now.flow.is_handling
     catches = call.may_raise and is_handled and now.guess(CATCH)
     types = (*types, *[INT] * catches)
-    host = HostFunction(
-        name, build, flatten, types, state.here(), late, is_handled, catches, is_padded
-    )
+    flags = late, is_handled, catches, is_padded, call.is_users, now.x64
+    host = HostFunction(name, build, flatten, types, state.here(), *flags)
     results = now.trace.emit("host_call", recipe.outputs, function=host, types=types)
     if late:
         now.flow.leave_if_failed()
@@ -161,7 +205,19 @@ def like(example: Any, call: Call) -> Any:
         return arrays.new_array(data) if is_array else numbers.scalar(data, type(leaf))
 
     results = emit(call, [Type(x.shape, x.dtype) for x in described], flatten)
-    return foreign.Bridge().absorb(tree.unflatten(list(map(staged, leaves, results))))
+    made = tree.unflatten(list(map(staged, leaves, results)))
+    return foreign.Bridge().absorb(
+        {key: made[key] for key in example} if type(made) is dict else made
+    )
+
+
+def print_all(first: Any, items: Any, kwargs: dict[str, Any]) -> None:
+    """`print(*first, *items)`, for any number of items."""
+    like(None, Call(_print_all, text.frozen((first, items), {}), kwargs))
+
+
+def _print_all(first: Any, items: Any, **kwargs: Any) -> None:
+    print(*first, *items, **kwargs)
 
 
 def ask(test: Callable[..., bool], *args: Any) -> Any:
@@ -175,7 +231,7 @@ def _host_call(function: Any, /, *args: Any, result: Any = None) -> Any:
         if not isinstance(leaf, spec.InputSpec) or not all(isinstance(n, int) for n in leaf.shape):
             what = "a `host_call` whose `result` is not made of `InputSpec`s of fixed shape"
             raise Refusal(what, "Give the shape and dtype of each array that the function returns.")
-    return like(result, Call(function, args, {}, may_raise=True))
+    return like(result, Call(function, args, {}, may_raise=True, is_users=True))
 
 
 def _is_stream_method(function: Any) -> bool:
@@ -189,10 +245,7 @@ def _is_file_method(function: Any) -> bool:
 
 
 def serves(function: Any) -> bool:
-    is_hashable = isinstance(function, (types.FunctionType, types.BuiltinFunctionType, type))
-    is_hashable |= libraries.package_of(function) == "numpy"
-    is_listed = is_hashable and (function in _RESULTS or function in _MAKERS)
-    return is_listed or _is_stream_method(function) or _is_file_method(function)
+    return id(function) in _LISTED or _is_stream_method(function) or _is_file_method(function)
 
 
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -206,7 +259,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             args = args[0], *(calls.call(list, lines) for lines in args[1:])
         if kwargs.get("exc_info", function.__name__ == "exception") is True:
             kwargs["exc_info"] = calls.call(sys.exception) if now.flow.caught else True
-        return like(example, Call(function, text.frozen(args), kwargs))
+        return like(example, Call(function, text.frozen(args, {}), kwargs))
     if id(function) not in _DRAWS:
         stream = now.outside.adopt(function.__self__, "the global generator")
         function, args = getattr(type(stream), function.__name__), (stream, *args)

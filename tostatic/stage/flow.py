@@ -137,6 +137,7 @@ class Flow:
         self.caught: list[BaseException] = []  # by the handlers that are running
         self.last_condition: Any = None  # of a run-time branch
         self.last_line: Any = None  # of a `return` or a write, for a refusal after the end
+        self.marked: dict[int, tuple[Any, Any]] = {}  # tracers, and what each stands for
         self.tagged: list[Any] = []  # what lists of run-time length hold by number
         self.tags: dict[str | int, int] = {}
         self.unrolled = 1

@@ -51,6 +51,7 @@ from tostatic.stage.trace import constant_of
 from tostatic.stage.values import (
     PYTHON_DTYPES,
     UNBOUND,
+    Choice,
     Ragged,
     Record,
     Renewed,
@@ -64,6 +65,9 @@ from tostatic.stage.values import (
 Mode = Literal["jax", "keep", "constant"]
 _NAMED_SCOPES = "jax._src.source_info_util"
 _FILTERS = "equinox._filters"  # These tell arrays from Python's numbers.
+TREES = ("jax._src.tree", "jax._src.tree_util")
+_TRANSFORMED = ("jax._src.api", "jax._src.traceback_util")  # What `grad` and the like give.
+_WITH_AUX = ("grad", "value_and_grad", "vjp", "jacrev")
 _TAKE_LISTS_AS_ARRAYS = (jnp.array, jnp.asarray)
 
 
@@ -84,6 +88,8 @@ class Bridge:
     seen: for each of theirs, what its fields held when the two last agreed.
     classes: those of the user's whose methods the library could call.
     rules: the ids of custom derivatives that are older than the call.
+    marks, restores: what a library only holds or passes on stays NumPy's or Python's. So the
+    tracer that stands for it is marked on the way out, and replaced by it on the way in.
     """
 
     def __init__(self, mode: Mode = "jax") -> None:
@@ -95,7 +101,8 @@ class Bridge:
         self.rules: set[int] = set()
         self.numbers: list[Scalar] = []
         self.new_arrays: list[tuple[Any, NDArray]] = []
-        self.has_callbacks = self.has_padding = self.has_aux = self.keeps_numbers = False
+        self.has_callbacks = self.has_padding = self.has_aux = False
+        self.is_filter = self.is_tree = self.marks = self.restores = False
         self.visited: set[int] = set()
 
     def stands_for(self, theirs: Any, ours: Any) -> Any:
@@ -105,7 +112,9 @@ class Bridge:
     # Out
 
     def export(self, value: Any) -> Any:
-        value = now.flow.narrow(value) if self.mode == "keep" else now.flow.single(value)
+        value = now.flow.narrow(value)
+        if self.mode != "keep" or (self.is_tree and _may_be_a_node(value)):
+            value = now.flow.single(value)
         _require_no_ref(value)
         if id(value) in self.theirs:
             return self.theirs[id(value)]
@@ -114,8 +123,9 @@ class Bridge:
                 raise needs_constant(value, "is passed to a function that needs a constant")
             return value.to_concrete_value()
         if isinstance(value, Symbolic):
-            is_kept = self.mode == "keep" or (self.keeps_numbers and _is_python_number(value))
-            return value if is_kept else self._array(value)
+            if self.mode == "keep" or (self.is_filter and _is_python_number(value)):
+                return value
+            return self._marked(self._array(value), value)
         if isinstance(value, Renewed):
             return value.kind()
         if isinstance(value, (iteration.Cursor, tables.View, iteration.Range)):
@@ -227,6 +237,14 @@ class Bridge:
             return data if isinstance(value, Ragged) else Padded(_narrowed(data.data), data.sizes)
         return _narrowed(data)
 
+    def _marked(self, data: Any, value: Symbolic) -> Any:
+        if not self.marks or not is_tracer(data) or isinstance(value, Ragged):
+            return data
+        params = {"new_dtype": data.dtype, "weak_type": data.weak_type, "sharding": None}
+        own = jax.lax.convert_element_type_p.bind(data, **params)
+        now.flow.marked[id(own)] = own, value
+        return own
+
     def push(self, since: int) -> None:
         """Let their objects see what ours have had written to them."""
         for place in now.heap.changed(since):
@@ -237,6 +255,10 @@ class Bridge:
 
     def absorb(self, value: Any) -> Any:
         _require_no_ref(value)
+        if id(value) in now.flow.marked:
+            if self.restores:
+                return now.flow.marked[id(value)][1]
+            del now.flow.marked[id(value)]  # It has become a JAX array for good.
         if id(value) in self.ours:
             self._pull(value)
             return self.ours[id(value)][1]
@@ -293,6 +315,11 @@ class Bridge:
         self.visited.clear()
         for theirs, _ in list(self.ours.values()):
             self._pull(theirs)
+
+
+def _may_be_a_node(value: Any) -> bool:
+    options = [option for _, option in value.options] if isinstance(value, Choice) else []
+    return any(x is None or isinstance(x, tuple) or anatomy.is_object(x) for x in options)
 
 
 def _is_python_number(value: Any) -> bool:
@@ -354,8 +381,14 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], mode: Mod
                 value.data, *[functools.partial(call, function, args, x) for x in arms]
             )
     bridge, called = Bridge(mode), _function_parameters(function)
-    bridge.keeps_numbers = libraries.module_of(function) == _FILTERS
-    bridge.has_aux = kwargs.get("has_aux") is True and function in (jax.grad, jax.value_and_grad)
+    module = libraries.module_of(function)
+    bridge.is_filter, bridge.is_tree = module == _FILTERS, module in TREES
+    # A class would run the user's `__init__`, where `jnp.asarray` gives back the very tracer.
+    home = "" if isinstance(function, type) else getattr(function, "__module__", None) or ""
+    only_holds = home.startswith(("flax.", "equinox."))
+    bridge.marks = only_holds or module in _TRANSFORMED
+    is_derivative = getattr(function, "__name__", "").removeprefix("filter_") in _WITH_AUX
+    bridge.has_aux = is_derivative and kwargs.get("has_aux", args[2:] and args[2]) is True
     is_kept = libraries.is_ours(function) or libraries.is_untouched(function)
     is_kept = is_kept or libraries.is_layer(function)
     target = function if is_kept else bridge.export(function)
@@ -378,6 +411,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], mode: Mod
                 raise _refusal(error, function, bridge) from error
             now.flow.genuine[id(error)] = error
         raise
+    bridge.restores = only_holds
     bridge.pull_all()
     return bridge.absorb(result)
 

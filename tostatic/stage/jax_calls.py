@@ -25,7 +25,7 @@ from tostatic.stage import (
 )
 from tostatic.stage.state import now
 from tostatic.stage.trace import DATA
-from tostatic.stage.values import is_jax, is_tracer, type_of
+from tostatic.stage.values import Scalar, is_jax, is_tracer, type_of
 
 # JAX cannot trace these if what decides their size is no constant, so NumPy's rules serve.
 # With each, the positions of the arguments that decide.
@@ -46,8 +46,11 @@ _SIZED: dict[int, tuple[Any, slice]] = {
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if function is jax.enable_x64:
         raise Refusal("a change of JAX's x64 setting", "Change it around the call instead.")
-    if libraries.module_of(function) in ("jax._src.tree", "jax._src.tree_util"):
+    if libraries.module_of(function) in foreign.TREES:
         return foreign.call(function, args, kwargs, "keep")
+    if any(function is x for x in (jax.random.key, jax.random.PRNGKey, jax.random.fold_in)):
+        now.outside.require_setting(jax.default_prng_impl)
+        args = tuple(map(_as_seed, args))
     if now.outside.has_symbols:
         args, kwargs = _with_dimensions(function, args, kwargs)
     if id(function) in _SIZED and _size_varies(function, args, kwargs):
@@ -62,6 +65,12 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if now.outside.has_symbols and type(result) is tuple:
         return tuple(map(symbols.as_number, result))
     return symbols.as_number(result)
+
+
+def _as_seed(value: Any) -> Any:
+    """JAX keeps the low bits of a seed, where any other large Python int is an error."""
+    is_int = isinstance(value, Scalar) and value.kind is int
+    return Scalar(value.data, np.int64) if is_int else value
 
 
 def _with_dimensions(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:

@@ -23,7 +23,7 @@ from tostatic.stage.heap import KNOWN, Place
 from tostatic.stage.state import now
 from tostatic.stage.storage import CONTENTS
 from tostatic.stage.trace import DATA, Scope, Traced
-from tostatic.stage.values import UNBOUND, UNREAD, Choice, Poison, Record, type_of
+from tostatic.stage.values import UNBOUND, UNREAD, Choice, Poison, Record, Text
 
 
 @dataclasses.dataclass(eq=False)
@@ -148,7 +148,7 @@ class Join:
         sources = [option for source in sources for option in self.options(source)]
         groups = self.group(sources)
         # Building a string doubles its options at each branch.
-        if sum(type_of(group[0].value) is str for _, group in groups) > limits.STRINGS:
+        if sum(isinstance(group[0].value, (str, Text)) for _, group in groups) > limits.STRINGS:
             return self.too_many()
         self.outline.append(len(groups))
         if len(groups) == 1:

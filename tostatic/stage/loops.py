@@ -43,6 +43,7 @@ class Loop:
     """trips: the most that it can make, if known. varying: places known to change.
 
     start: the moment at which it began to be recorded as a loop.
+    growing: for a place that holds a growing list, how many of its values set the capacity.
     """
 
     site: state.Site
@@ -52,6 +53,7 @@ class Loop:
     exact: bool = False
     is_open: bool = True
     start: int | None = None
+    growing: dict[Place | None, int] = dataclasses.field(default_factory=dict)
     varying: dict[Place, None] = dataclasses.field(default_factory=dict)
 
     @property

@@ -40,7 +40,7 @@ _PURE_TYPES = (
 )  # fmt: skip
 # They look at the file system, the stack or a setting, though their packages are otherwise pure.
 _IMPURE = """abspath realpath relpath islink lexists ismount expanduser expandvars currentframe
-    stack getsource getcontext setcontext localcontext cycle tee""".split()  # noqa: SIM905
+    stack getsource getcontext setcontext localcontext tee __subclasses__""".split()  # noqa: SIM905
 # These only move items around, whatever those are.
 _REARRANGING = ("combinations", "combinations_with_replacement", "permutations", "batched")
 
@@ -53,6 +53,8 @@ def is_listed(kind: Any) -> bool:
 
 
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if type(function).__hash__ is None and not libraries.has_library_base(type(function)):
+        raise calls.refusal(function)
     is_bound = type(function) in (types.BuiltinMethodType, types.MethodWrapperType)
     if is_bound and (unbound := _unbound(function)):
         return calls.call(unbound, function.__self__, *args, **kwargs)
@@ -124,6 +126,6 @@ def _call_method(method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     is_numpys = package in libraries.NUMPY and not isinstance(owner, np.dtype)
     # `__next__` would change an object that the journal cannot restore.
     is_live_view = base is types.MappingProxyType and owner in now.outside
-    if not is_pure or is_numpys or is_live_view or name == "__next__":
+    if not is_pure or is_numpys or is_live_view or name in ("__next__", *_IMPURE):
         raise calls.refusal(method)
     return foreign.call(method, args, kwargs, "jax" if package in libraries.TRACED else "constant")

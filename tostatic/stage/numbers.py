@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -13,6 +14,7 @@ from jax import lax
 
 from tostatic.ir.ops import INT
 from tostatic.ir.program import Type
+from tostatic.numpy.operand import Operand, ProgramError
 from tostatic.stage import state, symbols
 from tostatic.stage.state import Guess, now
 from tostatic.stage.trace import Traced, constant_of
@@ -257,10 +259,18 @@ def may_widen(kinds: Sequence[type]) -> bool:
 
 def require_unwidened(*values: Any) -> None:
     """Before a float fails for not being an int: in the plain function it may be one."""
-    if _WIDEN in now.guesses and any(
-        isinstance(x, Scalar) and x.data.dtype.kind == "f" for x in values
-    ):
+    found = [x.data for x in values if isinstance(x, (Scalar, Operand))]
+    if _WIDEN in now.guesses and any(not x.ndim and x.dtype.kind == "f" for x in found):
         now.lessons.drop(_WIDEN)
+
+
+@contextlib.contextmanager
+def blaming_widening(*values: Any) -> Iterator[None]:
+    try:
+        yield
+    except (ProgramError, TypeError, ValueError):
+        require_unwidened(*values)
+        raise
 
 
 def _guess() -> Guess:

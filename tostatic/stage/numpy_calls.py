@@ -243,7 +243,8 @@ def _writable_copy(array: NDArray, data: Any) -> Any:
 
 def _by_tables(function: Any, known: Arguments, args: Any, kwargs: Any) -> Any:
     args, kwargs = _with_targets(function, known, args, kwargs)
-    outcome = apply.apply(function, args, kwargs)
+    with numbers.blaming_widening(*nests.operands((args, kwargs))):
+        outcome = apply.apply(function, args, kwargs)
     for operand, data in outcome.writes:
         target = known.original(operand)
         if target is None:

@@ -112,8 +112,6 @@ def _as_set(value: Any) -> Any:
 def _on_numbers(name: str, *operands: Any) -> Any:
     if not any(isinstance(operand, Scalar) for operand in operands):
         return now.flow.attempt(_PLAIN[name], *operands)
-    if name in ("and", "or", "xor", "lshift", "rshift", "invert"):
-        numbers.require_unwidened(*operands)
     kinds = set(map(type_of, operands))
     are_indices = kinds <= {int, np.int64} and all(numbers.fits(x, int) for x in operands)
     kind = np.int64 if np.int64 in kinds else int
@@ -147,7 +145,8 @@ def on_python_numbers(function: Any, *args: Any, **kwargs: Any) -> Any:
         return foreign.Bridge().absorb(
             now.flow.attempt(function, *exported[0], **dict(exported[1]))
         )
-    result = python_numbers.apply(function, exported[0], dict(exported[1]))
+    with numbers.blaming_widening(*args):
+        result = python_numbers.apply(function, exported[0], dict(exported[1]))
     return (
         tuple(map(arrays.from_operand, result))
         if isinstance(result, tuple)

@@ -35,7 +35,7 @@ from tostatic.stage.state import Guess, now
 from tostatic.stage.storage import CONTENTS, Items
 from tostatic.stage.values import PYTHON_DTYPES, UNBOUND, UNREAD, Poison, Renewed, Scalar, is_number
 
-_EQUAL_MEANS_SAME = (
+_COMPARED = (
     str, bytes, range, frozenset, np.dtype, np.str_, re.Pattern, pathlib.PurePath,
     fractions.Fraction, decimal.Decimal, datetime.date, datetime.timedelta,
 )  # fmt: skip
@@ -103,6 +103,13 @@ class Outside:
         )
         self._same(f"{self.guards.constant(jax.enable_x64)}.value", now.x64, "JAX's x64 setting")
 
+    def require_setting(self, setting: Any) -> None:
+        self._same(f"{self.guards.constant(setting)}.value", setting.value, setting.name)
+
+    def require_absent(self, owner: Any, name: str) -> None:
+        found = self.found[id(owner)]
+        self.guards.require(f"not hasattr({found.name}, {name!r})", f"{found.path}.{name}")
+
     def note_write(self, place: Place) -> None:
         self.written[place] = None
         self.has_changed_objects = True
@@ -111,6 +118,14 @@ class Outside:
         """Numbers that were taken as constants, though the program changes their places."""
         keys = ((id(place.owner), place.key) for place in self.written)
         return {path for key in keys for path in self.constant_numbers.get(key, ())}
+
+    def require_lists_unchanged_in_kind(self) -> None:
+        """A list that came in as an array must not go back with its old items widened."""
+        for place in self.written:
+            if isinstance(first := place.initial, rows.Rows):
+                plan = getattr(place.get(), "plan", first.plan)
+                if plan.columns != first.plan.columns:
+                    now.lessons.drop(*first.length.data.needs)
 
     def adopt(self, value: Any, path: str) -> Any:
         """Bring in an object that later calls find by its identity alone."""
@@ -181,8 +196,7 @@ class Outside:
             name = self.guards.bind(f"{self.guards.constant(storage.copy_of)}({name})")
         if isinstance(data, (dict, set)):
             self._same(f"tuple({name})", tuple(data), f"the keys of {path}")
-            if any(type(key) is not str for key in data):
-                self._same(f"tuple(map(type, {name}))", tuple(map(type, data)), f"keys of {path}")
+            self._bring_keys(data, name, path)
             steps = [(self.guards.constant(key), repr(key)) for key in data]
         else:
             self._same(f"len({name})", len(data), f"the length of {path}")
@@ -192,6 +206,18 @@ class Outside:
             self._reading = reading
             values.append(self.bring(value, f"{name}[{code}]", f"{path}[{label}]"))
         return items.with_values(values)
+
+    def _bring_keys(self, keys: Any, name: str, path: str) -> None:
+        """Equal keys may differ in type, and an object that is a key may change."""
+        if all(type(key) is str for key in keys):
+            return
+        listed, path = self.guards.bind(f"tuple({name})"), f"the keys of {path}"
+        self._same(f"tuple(map(type, {listed}))", tuple(map(type, keys)), path)
+        with self.as_constants():
+            for i, key in enumerate(keys):
+                if not isinstance(key, (str, int, np.generic)):
+                    self._reading = 0, None
+                    self.bring(key, f"{listed}[{i}]", f"{path}[{i}]")
 
     def _list_of_any_length(self, found: Found) -> rows.Rows | None:
         """A list of numbers whose length changes between calls comes in as a padded array."""
@@ -254,9 +280,15 @@ class Outside:
             return self._python_number(value, name, path)
         if isinstance(value, (np.number, np.bool_)) and value.dtype.kind in "biufc":
             return Scalar(self._input(Type((), value.dtype), name, path), kind)
-        if isinstance(value, _EQUAL_MEANS_SAME):
+        if isinstance(value, _COMPARED) and not getattr(value, "__dict__", None):
             self._same(name, value, path)
+            if isinstance(value, (range, decimal.Decimal)):
+                self._same(f"repr({name})", repr(value), path)
+            if isinstance(value, frozenset):
+                self._bring_keys(value, name, path)
             return value
+        if isinstance(value, np.void):
+            return Poison(f"`{path}`, a record of a structured array", "Pass its fields.")
         if kind is types.BuiltinMethodType and not isinstance(value.__self__, _SINGULAR):
             self._same(f"{name}.__name__", value.__name__, path)
             self.bring(value.__self__, f"{name}.__self__", f"{path}.__self__")
@@ -345,8 +377,7 @@ class Outside:
 
     def _jax_array(self, value: Any, name: str, path: str) -> Any:
         if not self.uses_jax:
-            precision = self.guards.constant(jax.default_matmul_precision)
-            self._same(f"{precision}.value", jax.default_matmul_precision.value, "JAX's precision")
+            self.require_setting(jax.default_matmul_precision)
         type, self.uses_jax = jax.typeof(value), True
         self.guards.require_jax_array(name, value, f"the shape or dtype of {path}")
         tracer = self._input(type, name, path)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+from collections import OrderedDict
 from collections.abc import Iterator, MutableMapping
 from typing import Any
 
@@ -215,6 +216,8 @@ def repeated(items: Any, count: int) -> Any:
 
 
 def insert(items: Any, position: int, item: Any) -> None:
+    if len(items) == getattr(items, "maxlen", -1):
+        raise IndexError("deque already at its maximum size")
     position = max(position + len(items), 0) if position < 0 else min(position, len(items))
     items.append(item)
     for i in range(len(items) - 1, position, -1):
@@ -303,6 +306,8 @@ def compare_sequences(compare: Any, a: Any, b: Any) -> Any:
 
 
 def equal_mappings(a: Any, b: Any) -> bool:
+    if isinstance(a, OrderedDict) and isinstance(b, OrderedDict) and list(a) != list(b):
+        return False
     return len(a) == len(b) and all(key in b and (a[key],) == (b[key],) for key in a)
 
 
@@ -391,15 +396,18 @@ def shuffle(stream: Any, x: Any, axis: int = 0) -> None:
         builtin_calls.replace_contents(items, [items[i] for i in order])
 
 
-def choose(method: Any, stream: Any, items: Any, *args: Any, **kwargs: Any) -> Any:
-    chosen = method(stream, range(len(items)), *args, **kwargs)
-    return [items[i] for i in chosen] if isinstance(chosen, list) else items[chosen]
+def choose(method: Any, stream: Any, /, population: Any, *args: Any, **kwargs: Any) -> Any:
+    chosen = method(stream, range(len(population)), *args, **kwargs)
+    return [population[i] for i in chosen] if isinstance(chosen, list) else population[chosen]
 
 
 def member(members: Any, value: Any) -> Any:
     for candidate in members:
         if candidate.value == value:
             return candidate
+    missing = type(members[0])._missing_
+    if missing.__module__ != "enum" and (found := missing(value)) is not None:
+        return found
     raise ValueError(f"{value!r} is not a valid {type(members[0]).__qualname__}")
 
 

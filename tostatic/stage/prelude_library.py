@@ -14,7 +14,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from tostatic.stage import builtin_calls
+from tostatic.stage import builtin_calls, numbers
 from tostatic.stage.libraries import serves
 from tostatic.stage.values import Marker
 
@@ -43,6 +43,10 @@ def memoised(function: Any, maxsize: int | None, typed: bool, _: Any) -> Any:
             del known[next(iter(known))]
         return value
 
+    def cache_info() -> None:
+        builtin_calls.refuse("`cache_info`", "Count the calls yourself.")
+
+    vars(wrapper).update(cache_clear=known.clear, cache_info=cache_info)
     return wrapper
 
 
@@ -71,7 +75,6 @@ class Count:
         return item
 
 
-@serves(itertools.cycle)
 class Cycle(Count):
     def __init__(self, iterable: Any) -> None:
         self.items, self.coming = list(iterable), 0
@@ -81,6 +84,19 @@ class Cycle(Count):
             raise StopIteration
         item, self.coming = self.items[self.coming], (self.coming + 1) % len(self.items)
         return item
+
+
+@serves(itertools.cycle)
+def cycle(iterable: Any) -> Iterator[Any]:
+    return _cycle_lazily(iterable) if isinstance(iterable, Iterator) else Cycle(iterable)
+
+
+def _cycle_lazily(iterator: Any) -> Iterator[Any]:
+    seen = []
+    for item in iterator:
+        seen.append(item)
+        yield item
+    yield from Cycle(seen)
 
 
 @serves(itertools.repeat)
@@ -110,11 +126,11 @@ def islice(iterable: Any, *ends: Any) -> Iterator[Any]:
 
 
 @serves(itertools.accumulate)
-def accumulate(iterable: Any, func: Any = operator.add, *, initial: Any = None) -> Iterator[Any]:
+def accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Iterator[Any]:
     if initial is not None:
         yield initial
     for item in iterable:
-        initial = item if initial is None else func(initial, item)
+        initial = item if initial is None else (func or operator.add)(initial, item)
         yield initial
 
 
@@ -214,6 +230,8 @@ def heapify(heap: Any) -> None:
 
 
 def _bisect(is_after: Any, a: Any, x: Any, lo: int = 0, hi: Any = None, *, key: Any = None) -> int:
+    if lo < 0:
+        raise ValueError("lo must be non-negative")
     hi = len(a) if hi is None else hi
     while lo < hi:
         middle = (lo + hi) // 2
@@ -249,7 +267,7 @@ def insort_right(a: Any, x: Any, *args: Any, key: Any = None) -> None:
 
 @serves(np.ndindex)
 def ndindex(*shape: Any) -> Iterator[Any]:
-    return _product([range(n) for n in (shape[0] if isinstance(shape[0], tuple) else shape)])
+    return _product([range(n) for n in (shape[0] if shape and type(shape[0]) is tuple else shape)])
 
 
 @serves(np.ndenumerate)
@@ -276,6 +294,13 @@ def apply_along_axis(function: Any, axis: int, array: Any, *args: Any, **kwargs:
     return np.moveaxis(results, tuple(range(-extra, 0)), tuple(range(axis, axis + extra)))
 
 
+def _dtype_of_first(result: Any) -> Any:
+    if isinstance(result, tuple):
+        builtin_calls.refuse("`np.vectorize` with several results", "Write it as a loop.")
+    numbers.require_unwidened(result)
+    return np.asarray(result).dtype
+
+
 @serves(np.vectorize)
 def vectorize(function: Any, otypes: Any = None, *, signature: Any = None) -> Any:
     def each(*args: Any) -> Any:
@@ -283,7 +308,7 @@ def vectorize(function: Any, otypes: Any = None, *, signature: Any = None) -> An
             builtin_calls.refuse("`np.vectorize` with a `signature`", "Write it as a loop.")
         zero = np.zeros(np.broadcast_shapes(*[np.shape(arg) for arg in args]))
         columns = [np.broadcast_to(arg, zero.shape).flatten() for arg in args]
-        first = otypes[0] if otypes else np.asarray(function(*[x[0] for x in columns])).dtype
+        first = otypes[0] if otypes else _dtype_of_first(function(*[x[0] for x in columns]))
         results = [function(*[x[i].item() for x in columns]) for i in range(zero.size)]
         return np.array(results).astype(first).reshape(zero.shape)
 

@@ -10,9 +10,14 @@ from tostatic.stage.values import Marker
 _NOTHING: Any = Marker("NOTHING")
 
 
+def is_same_key(a: Any, b: Any) -> Any:
+    """A NumPy scalar would compare with each item of a tuple."""
+    return isinstance(a, tuple) == isinstance(b, tuple) and a == b
+
+
 def _find(keys: Any, wanted: Any) -> int:
     for position, key in enumerate(keys):
-        if key == wanted:
+        if is_same_key(key, wanted):
             return position
     return -1
 

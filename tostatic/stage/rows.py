@@ -103,7 +103,7 @@ class Flat:
             self.is_valid = False
         elif found := anatomy.parts(value):
             return Layout(found.layout, tuple(map(self._visit, found.children)), found.assemble)
-        elif any(value is seen for seen in self.mutable):
+        elif isinstance(value, functools.partial) or any(value is x for x in self.mutable):
             self.is_valid = False
         else:
             self.mutable.append(value)

@@ -39,6 +39,7 @@ class Guess(NamedTuple):
         copy     copy a view where paths join
         items    copy objects into a list of run-time length
         fuse     take the whole of an iterator into the loop over it
+        layout   take an array of any layout for one in C order
         unread   append to an outside list without reading it
         catch    hand an exception from the host to compiled handlers
     """

@@ -14,10 +14,29 @@ from tostatic.numpy import casts, indexing
 from tostatic.numpy.nests import operands
 from tostatic.numpy.operand import Operand
 from tostatic.sizes import padded
-from tostatic.stage import anatomy, arrays, foreign, numbers, numpy_calls, operators, views, windows
+from tostatic.stage import (
+    anatomy,
+    arrays,
+    foreign,
+    iteration,
+    numbers,
+    numpy_calls,
+    operators,
+    views,
+    windows,
+)
 from tostatic.stage.arrays import NDArray
 from tostatic.stage.state import now
-from tostatic.stage.values import Ragged, Record, Scalar, is_jax, is_tracer, record, type_of
+from tostatic.stage.values import (
+    LongTuple,
+    Ragged,
+    Record,
+    Scalar,
+    is_jax,
+    is_tracer,
+    record,
+    type_of,
+)
 
 _ALL = slice(None)
 _INVALID = (
@@ -67,6 +86,8 @@ class _Index:
 
     def __init__(self, index: Any, ndim: int) -> None:
         index = now.flow.single(index)
+        if isinstance(index, LongTuple):
+            index = tuple(iteration.items_of(index))
         given = index if isinstance(index, tuple) else (index,)
         self.whole = list(map(_entry, given))
         dots = [i for i, entry in enumerate(self.whole) if entry is Ellipsis]

@@ -19,6 +19,7 @@ from tostatic import checks, jax_internals
 from tostatic.stage.state import now
 
 _OURS = ("with_x64", "reversible_while", "linear_map")
+_CALLBACKS = ("debug_callback", "debug_print", "io_callback")
 _CALLS = ("jit", "checkpoint", "remat2", "closed_call", "custom_jvp_call", "custom_vjp_call")
 
 
@@ -28,6 +29,9 @@ def restage(builder: Any, primitive: Any, inputs: Any, params: Any) -> Sequence[
         with builder.current():
             now.flow.branch(inputs[0], lambda: call_host(params["function"], inputs[1:]))
         return []
+    if primitive.name in _CALLBACKS and builder is now.trace and not builder.patching:
+        with builder.current():
+            now.flow.leave_if_failed()  # JAX's own effects know nothing of a failed check.
     bodies = tuple(params.values())
     if primitive.name == "linear_map":
         bodies = (params["map"].traced(tuple(map(jax.typeof, inputs))),)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from typing import Any
 
 from tostatic.errors import Refusal
@@ -120,7 +119,7 @@ def _keyed_method(name: str, container: Any, key: Any, *args: Any, **kwargs: Any
     if not is_run_time:
         key = as_key(key)
         return present(key) if now.flow.attempt(data.__contains__, key) else absent()
-    tests = [(operators.truth(operators.apply(operator.eq, key, known)), known) for known in data]
+    tests = [(operators.truth(calls.call(prelude_tables.is_same_key, key, x)), x) for x in data]
     options = tests if _is_covered(key, data) else [*tests, (True, UNBOUND)]
     return now.flow.switch(options, lambda found: absent() if found is UNBOUND else present(found))
 

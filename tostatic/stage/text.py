@@ -15,19 +15,18 @@ from tostatic.stage import (
     numbers,
     recipes,
     steps,
+    storage,
 )
-from tostatic.stage.arrays import Buffer
 from tostatic.stage.state import now
-from tostatic.stage.values import Record, Text, is_jax
+from tostatic.stage.values import LongTuple, Record, Text, is_jax
 
 # Those that give a string.
 STRING_METHODS = """format join strip lstrip rstrip ljust rjust center zfill upper lower title
     capitalize replace __add__ __mod__""".split()  # noqa: SIM905
 
 
-def frozen(value: Any) -> Any:
-    """A copy that shows what `value` shows now."""
-    memo: dict[int, Any] = {}
+def frozen(value: Any, memo: dict[int, Any]) -> Any:
+    """A copy that shows what `value` shows now. memo: gets the copies of its mutable parts."""
 
     def visit(part: Any) -> Any:
         if isinstance(part, iteration.Cursor):
@@ -46,21 +45,23 @@ def render(function: Callable[..., str], /, *parts: Any, **named: Any) -> Any:
         function, parts = steps.WithKeywords(function, tuple(named)), (*parts, *named.values())
     if all(type(part) in (str, int, float, bool) for part in parts):
         return now.flow.attempt(function, *parts)
-    text = Text(function, frozen(parts))
+    copies: dict[int, Any] = {}
+    text = Text(function, frozen(parts, copies))
     recipe = recipes.Recipe(is_live=False)
     build = recipe.of(text)
-    # An array's text depends on print options, which may change between calls.
-    has_arrays = any(isinstance(leaf, Buffer) for leaf in anatomy.leaves(text))
-    if not (recipe.outputs or recipe.uses_outside or has_arrays):
+    # Print options, and whatever a `__repr__` reads, may change between calls.
+    is_settled = all(type(x) in storage.CONTAINERS or _is_builtin_error(x) for x in copies.values())
+    if is_settled and not (recipe.outputs or recipe.uses_outside):
         return now.flow.attempt(recipes.on_samples, build, recipe)
     is_plain = all(isinstance(part, (str, Record)) or is_jax(part) for part in parts)
-    if is_plain and not recipe.uses_outside:
-        try:  # A format that does not suit the type is an error whatever the value.
+    if is_plain and LongTuple not in map(type, parts) and not recipe.uses_outside:
+        with numbers.blaming_widening(*parts):  # A format that does not suit the type always fails.
             now.flow.attempt(recipes.on_samples, build, recipe)
-        except (TypeError, ValueError):
-            numbers.require_unwidened(*parts)
-            raise
     return text
+
+
+def _is_builtin_error(value: Any) -> bool:
+    return isinstance(value, BaseException) and attributes.is_native(value, "__str__")
 
 
 def _by_method(function: Any, name: str) -> Callable[..., Any]:
@@ -77,9 +78,9 @@ def _by_method(function: Any, name: str) -> Callable[..., Any]:
                 return calls.call(attributes.special(value, method), *args)
         return render(function, value, *args)
 
-    return libraries.serves(function)(rule)
+    return rule
 
 
-as_str, as_repr = _by_method(str, "__str__"), _by_method(repr, "__repr__")
-formatted = _by_method(format, "__format__")
+for _function in (str, repr, format):
+    libraries.serves(_function)(_by_method(_function, f"__{_function.__name__}__"))
 libraries.serves(ascii)(lambda value: render(ascii, value))

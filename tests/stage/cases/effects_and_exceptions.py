@@ -169,3 +169,22 @@ def reshape_of_a_fortran_array_is_a_copy(x, n):
     table = np.asfortranarray(np.outer(x, x[:3]))
     table.reshape(-1)[0] = 9
     return table
+
+
+@case(vector_and_count)
+def exception_of_the_host_may_pass_the_handler(x, n):
+    try:
+        host_call(root, x[0])
+    except ValueError:
+        x = x * 3
+    return -x
+
+
+@case(vector_and_count)
+def sample_of_a_run_time_size_from_a_run_time_range(x, n):
+    return np.random.default_rng(0).choice(n + 3, size=n, replace=False)
+
+
+@case(vector_and_count, may_refuse=True)
+def random_bits_do_not_wrap(x, n):
+    return x * (random.Random(0).getrandbits(64) > 0), random.Random(5).getrandbits(64) % 10

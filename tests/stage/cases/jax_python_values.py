@@ -103,3 +103,34 @@ def libraries_see_python_numbers_as_such(x):
     with jax.named_scope("part"):
         y = SCALED(x, double=count > 1)
     return y, jnp.isfinite(count).all(), eqx.is_array(count), np.clip(x, 0, 1), np.asarray(x)
+
+
+@case(vectors)
+def item_is_a_constant_to_the_gradient(x):
+    return jax.grad(lambda w: (w**2).sum() / (w**2).sum().item())(x)
+
+
+@case(lambda: [(x, np.arange(3.0) * v, np.float64(v)) for v, (x,) in enumerate(vectors())])
+def numpy_values_pass_through_libraries_as_they_are(x, table, rate):
+    def loss(x, table):
+        table[0] += 1
+        return (x * table).sum(), table * rate
+
+    kept = eqx.combine(*eqx.partition({"table": table, "rate": rate}, eqx.is_array))
+    return jax.grad(loss, has_aux=True)(x, table.copy()), kept
+
+
+@case(vectors)
+def structure_of_a_tree_differs_by_path(x):
+    return jax.tree.map(lambda leaf: leaf * 2, {"a": x, "b": x if x[0] > 0.5 else None})
+
+
+@case(vectors)
+def large_seed(x):
+    return jax.random.uniform(jax.random.key(int(x[0]) + 2**33))
+
+
+@case(vectors)
+def debug_print_does_not_follow_a_failure(x):
+    share = 1 / float(x[0] - 1)
+    jax.debug.print("{}", share)

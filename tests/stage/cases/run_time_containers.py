@@ -94,6 +94,7 @@ def mean_of(*values):
 
 @case(vector_and_count)
 def any_number_of_arguments(x, n):
+    print(n, *x[:n], sep=" -> ")
     return mean_of(*(v for v in x if v > 0))
 
 
@@ -143,6 +144,7 @@ def slices_are_assigned_and_deleted(x, n):
     items = x.tolist()
     items[1:n] = items[:n][::-1]
     del items[-2:]
+    items += [][:n]
     ring = collections.deque(items)
     ring.rotate(n)
     ordered = []
@@ -193,3 +195,47 @@ def string_of_many_paths(x, n):
     for v in x[:n]:
         text += "+" if v > 0 else "-"
     return text
+
+
+@case(vector_and_count)
+def numpy_functions_on_a_history(x, n):
+    times, values = np.arange(n + 1.0), x[: n + 1]
+    grid = np.roll(values, n + 2), np.diag(values)
+    return grid, np.triu(np.outer(values, x)), np.meshgrid(times, values), np.take(values, [0])
+
+
+@case(vector_and_count)
+def list_is_rebuilt_longer_on_each_trip(x, n):
+    row = [1]
+    for _ in range(n):
+        row = [a + b for a, b in zip([0] + row, row + [0])]
+    return row
+
+
+@case(labels)
+def a_numpy_scalar_is_no_tuple_key(k):
+    edges = {(k[0], k[1]): 1}
+    return k[0] in edges, {(1, 2): 1, 5: 2}.get(k[0], -1)
+
+
+@case(labels, may_refuse=True)
+def tuple_of_run_time_length_is_no_list_index(k):
+    return np.arange(4).reshape(2, 2)[tuple(v % 2 for v in k[:2].tolist() if v >= 0)]
+
+
+class Node:
+    weight = 1.0
+
+
+GRAPH = {Node(): []}
+
+
+def nodes_that_change():
+    for weight in (1.0, 6.0, 7.0):
+        next(iter(GRAPH)).weight = weight
+        yield (np.ones(2),)
+
+
+@case(nodes_that_change, programs=2)
+def object_that_is_a_key_is_watched(x):
+    return x * sum(node.weight for node in GRAPH)
