@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
+import functools
 import itertools
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -26,14 +26,21 @@ def as_spec(leaf: Any) -> Any:
     return InputSpec.from_tensor(leaf) if is_array or isinstance(leaf, jax.Array) else leaf
 
 
-def placeholders() -> Callable[[InputSpec], Placeholder]:
-    scope, unnamed = jax.export.SymbolicScope(), itertools.count()
+def placeholders(has_one_batch: bool, sample: int | None = None) -> Callable[..., Placeholder]:
+    """has_one_batch: whether the open first axes are all equal. sample: fixes every open size."""
+    scope, unnamed = jax.export.SymbolicScope(), itertools.count(1)
 
-    def dimension(size: Any) -> Any:
-        name = f"{ANY_SIZE}{next(unnamed)}" if size is None else size
-        return size if isinstance(size, int) else jax.export.symbolic_shape(name, scope=scope)[0]
+    def dimension(axis: int, size: Any) -> Any:
+        if isinstance(size, int):
+            return size
+        name = size or ("batch" if has_one_batch and not axis else f"{ANY_SIZE}{next(unnamed)}")
+        return sample or jax.export.symbolic_shape(name, scope=scope)[0]
 
-    return lambda x: Placeholder(tuple(map(dimension, x.shape)), x.dtype, x.library)
+    def make(spec: InputSpec, library: str | None = None) -> Placeholder:
+        shape = tuple(itertools.starmap(dimension, enumerate(spec.shape)))
+        return Placeholder(shape, spec.dtype, library or spec.library)
+
+    return make
 
 
 def _paired(spec: Any, value: Any, path: str, use: Callable[[InputSpec, Any, str], Any]) -> Any:
@@ -103,22 +110,23 @@ def compile_for(
     listed = [(s, n, key) for s, (n, key) in zip(input_spec, _arguments(function, args, kwargs))]
     listed = [entry for entry in listed if entry[2] in given]
     require_fit([x[0] for x in listed], [given[x[2]] for x in listed], [x[1] for x in listed])
-    make, made = placeholders(), list[Placeholder]()
 
-    def replace(spec: InputSpec, value: Any, _: str) -> Any:
+    def replace(make: Any, spec: InputSpec, value: Any, _: str) -> Any:
         is_numpy = isinstance(value, np.ndarray)
         if spec.shape == value.shape or not value.size or (is_numpy and not value.flags.carray):
             return value
-        made.append(make(dataclasses.replace(spec, library="numpy" if is_numpy else "jax")))
+        made.append(make(spec, "numpy" if is_numpy else "jax"))
         return made[-1]
 
-    for spec, name, key in listed:
-        given[key] = _paired(spec, given[key], name, replace)
-    if made and not jax_internals.is_tracing():
+    # Most often the first axes that are left open are one batch, which the code takes for granted.
+    for has_one_batch in () if jax_internals.is_tracing() else (False, True):
+        made, use = list[Placeholder](), functools.partial(replace, placeholders(has_one_batch))
+        new = given | {key: _paired(spec, given[key], name, use) for spec, name, key in listed}
         try:
-            staged = stage([given[i] for i in range(len(args))], {k: given[k] for k in kwargs})
-            if type(staged.match(function, args, kwargs)) is tuple:
-                return _for_any_size(Executable(staged, device(staged)))
+            if len(made) > has_one_batch:
+                staged = stage([new[i] for i in range(len(args))], {k: new[k] for k in kwargs})
+                if type(staged.match(function, args, kwargs)) is tuple:
+                    return _for_any_size(Executable(staged, device(staged)))
         except Refusal as refusal:
             log.info("staging for one size only, because of %s", refusal.what)
     staged = stage(args, kwargs)

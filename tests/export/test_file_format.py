@@ -62,12 +62,13 @@ def test_the_version_1_file_still_runs():
     with pytest.raises(IndexError, match="index 4 is out of bounds"):
         loaded["describe"](ours, 4, "plain")
     assert repr(loaded.weights["self.seen"]) == repr(plain.seen)
-    ours, theirs = np.eye(2) * 1j, np.eye(2) * 1j
+    ours, theirs, rest = np.eye(2) * 1j, np.eye(2) * 1j, (version1.Doubler(), version1.Mode.FAST)
     for at in (0, 7):
-        got, want = loaded["refer"](ours, at), plain.refer(theirs, at)
-        np.testing.assert_equal([*got, ours], [*want, theirs])
+        got, want = loaded["refer"](ours, at, *rest), plain.refer(theirs, at, *rest)
+        np.testing.assert_equal([*got[:5], ours], [*want[:5], theirs])
+        assert got[5:] == want[5:] and got[5] is want[5]
     with pytest.raises(ValueError, match="`z` must be C-contiguous"):
-        loaded["refer"](ours.T, 0)
+        loaded["refer"](ours.T, 0, *rest)
     x = jnp.asarray(x)
     np.testing.assert_allclose(jax.grad(loaded["loss"])(x), jax.grad(plain.loss)(x))
 
@@ -78,7 +79,7 @@ def test_the_version_1_file_uses_every_step():
     ours = {k for k, x in vocabulary.NAMES.items() if getattr(x, "__module__", 0) == steps.__name__}
     assert ours <= {node[key] for node, key in places(manifest) if key == "name"}
     tags = """float bytes complex tuple frozenset array scalar step dtype spec name class record
-        object keywords"""
+        object keywords code method"""
     assert set(tags.split()) <= {key for node, key in places(manifest) if len(node) == 1}
 
 

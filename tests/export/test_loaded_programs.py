@@ -6,6 +6,7 @@ import functools
 import subprocess
 import sys
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -223,10 +224,10 @@ def test_an_nnx_model_trains_on_without_flax_objects(through_a_file):
     assert loaded.weights["optimizer.step"] == 3
 
 
-def test_a_linen_module_as_an_argument_is_refused(through_a_file):
+def test_a_linen_module_as_an_argument(through_a_file):
     x, weights = jnp.ones(2), {"params": {"kernel": jnp.eye(2), "bias": jnp.ones(2)}}
-    with pytest.raises(ConversionError, match="functools.partial"):
-        through_a_file(lambda m, w, x: m.apply(w, x), [linen.Dense(2), weights, x])
+    loaded = through_a_file(lambda m, w, x: m.apply(w, x), [linen.Dense(2), weights, x])
+    assert loaded(linen.Dense(2), weights, x).tolist() == [2, 2]
 
 
 def test_random_keys_as_arguments_results_and_state(through_a_file):
@@ -301,6 +302,45 @@ def test_arguments_of_any_layout(through_a_file):
     assert loaded(np.broadcast_to(1.0, (2, 3))).tolist() == [2, 2, 2]
     with pytest.raises(ValueError, match="read-only"):
         loaded(np.broadcast_to([[-1.0], [2.0]], (2, 3)))
+
+
+def test_open_first_axes_are_one_batch_if_they_must_be(through_a_file):
+    def f(x, y, scale=2.0):
+        return (x - y) * scale
+
+    loaded, compiled = through_a_file(f, [VECTOR, VECTOR, 1.0]), tostatic.to_static(f, [VECTOR] * 2)
+    for x in np.arange(1.0), np.arange(3.0):
+        np.testing.assert_equal([loaded(x, -x), compiled(x, -x)], [4 * x] * 2)
+    assert len(compiled.programs) == 1
+    with pytest.raises(ValueError, match="`x` has batch=3"):
+        loaded(x, x[:2])
+
+
+def test_a_function_as_an_argument_must_be_the_one_that_was_saved(through_a_file):
+    def times(factor):
+        return lambda x: x * factor
+
+    loaded = through_a_file(lambda f, g, x: f(g(x)), [times(2), np.negative, FOUR])
+    assert loaded(times(2), np.negative, np.ones(4))[0] == -2
+    assert loaded(**{**loaded["<lambda>"].input_spec, "x": np.ones(4)})[0] == -2
+    for others in (times(3), np.negative), (lambda x: x + 2, np.negative), (times(2), jnp.negative):
+        with pytest.raises(TypeError, match="as when it was saved"):
+            loaded(*others, np.ones(4))
+    with pytest.raises(ConversionError, match="holding a ndarray"):
+        through_a_file(lambda f, x: f(x), [times(np.ones(4)), FOUR])
+
+
+def test_an_equinox_model_as_state(through_a_file):
+    state = {"model": eqx.nn.MLP(2, "scalar", 3, 1, key=jax.random.key(0))}
+
+    def step(x):
+        value, change = eqx.filter_value_and_grad(lambda model: model(x))(state["model"])
+        state["model"] = eqx.apply_updates(state["model"], change)
+        return value
+
+    loaded = through_a_file(step, [x := jnp.ones(2)], platforms=["cpu"])
+    for _ in range(2):
+        np.testing.assert_allclose(loaded(x), step(x), rtol=1e-5)
 
 
 def shifted(x, rest):

@@ -110,16 +110,21 @@ def test_what_has_no_flat_form_is_refused(tmp_path, function, message):
 
 
 def at_the_edges(x, n):
-    box = jax.lax.dynamic_slice(jnp.arange(5), [jnp.asarray(n)[0]], [2])
-    return x.max(), x.argmin(), box, -n // 7, (n - 9) % 4, x, x
+    square = x[1:].reshape(2, 2)
+    with_nan = x.max(), x.argmin(), np.sort(x)
+    small = np.log1p(x[1] * 1e-12), np.expm1(x[1] * 1e-12)
+    rows = jax.vmap(lambda row, i: row[i])(jnp.arange(8).reshape(2, 2, 2), jnp.asarray(n[1:]))
+    return *with_nan, *small, np.einsum("ki,kj->ij", square, square), n.sum(), n // n[2], rows, x, x
 
 
 def test_onnx_agrees_where_jax2onnx_alone_would_not(tmp_path):
-    x, n = np.array([np.nan, 1.0, -2.0, 3.0, 5.0]), np.array([99, 1, 0])
+    x, n = np.array([np.nan, 1.0, -2.0, 3.0, 5.0]), np.array([2**60 + 1, 1, 0])
     tostatic.save(at_the_edges, tmp_path / "f", [x, n], format="onnx")
     got = in_onnxruntime(tmp_path / "f")[0](x=x, n=n)
-    for ours, theirs in zip(got.values(), [*at_the_edges(x, n), 0], strict=True):
-        np.testing.assert_array_equal(ours, theirs)
+    with np.errstate(divide="ignore"):
+        for ours, theirs in zip(got.values(), [*at_the_edges(x, n), np.int32(0)], strict=True):
+            np.testing.assert_allclose(ours, theirs, rtol=1e-14, strict=True)
+    assert got["result6"] == n.sum()
 
 
 def test_onnx_keeps_a_reshape_between_open_sizes(tmp_path):
@@ -134,8 +139,6 @@ def test_onnx_keeps_a_reshape_between_open_sizes(tmp_path):
         (lambda x: x.astype("float32") + 1, "float32 beside float64"),
         (lambda x: x.astype("float16"), "float16"),
         (lambda x: np.arctan2(x, 2), "`atan2`"),
-        (lambda x: np.sort(x), "`sort`"),
-        (lambda x: np.einsum("ki,kj->ij", x[None], x[None]), "`dot_general`"),
     ],
 )
 def test_what_onnx_would_compute_otherwise_is_refused(tmp_path, function, message):

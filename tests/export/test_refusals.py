@@ -1,6 +1,5 @@
 """What no file can hold is refused by `save`, which then leaves the old file as it was."""
 
-import enum
 import os
 
 import jax
@@ -46,17 +45,9 @@ def returns_a_function(x):
     return lambda: x
 
 
-def returns_an_enum(x):
-    return Mode.FAST
-
-
 def writes_to_a_view_of_a_weight(x):
     HALF[:] = x
     return TABLE.sum()
-
-
-class Mode(enum.Enum):
-    FAST = 1
 
 
 class Worded(Exception):
@@ -92,7 +83,6 @@ class Totals:
         (sized_by_a_value, ["no bound", "np.zeros(", "min(size, most)"]),
         (returns_an_outside_object, ["`SETTINGS` itself"]),
         (returns_a_function, ["cannot export"]),
-        (returns_an_enum, ["Mode"]),
         (writes_to_a_view_of_a_weight, ["`HALF`", "also held elsewhere"]),
         (raises_its_own_wording, ["`Worded`"]),
         (Totals().add, ["`self.total` must be of type int", "call the function once"]),
@@ -116,6 +106,7 @@ def fills_a_reshape(x, y):
     [
         (fills_a_reshape, [np.ones((2, 3), order="F"), np.ones((2, 3))], "must be C-contiguous"),
         (fills_a_reshape, [np.ones((2, 3))] * 2, "must not share memory"),
+        (lambda x: x[x > 0], [InputSpec([None])], "Give fixed sizes"),
     ],
 )
 def test_examples_that_no_file_can_serve(tmp_path, function, examples, message):

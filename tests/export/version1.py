@@ -6,6 +6,7 @@ files that users have: never write it again.
 
 import collections
 import dataclasses
+import enum
 import inspect
 import sys
 
@@ -21,16 +22,28 @@ from tostatic.export.vocabulary import NAMES, STEPS
 Ends = collections.namedtuple("Ends", "first last")
 
 
+Mode = enum.Enum("Mode", "FAST EXACT")
+
+
 @dataclasses.dataclass
 class Report:
     text: str
     rest: tuple
 
 
+class Doubler:
+    def __init__(self):
+        self.after = np.negative
+
+    def double(self, x):
+        return 2 * x
+
+
 class Model:
     def __init__(self):
         self.mixing, self.scale = np.array([[0.5, 0.1], [0.2, 0.3]]), np.float32(2)
         self.bias, self.key = jnp.array([1.0, -1.0]), jax.random.key(7)
+        self.doubled = Doubler().double
         self.seen = {"calls": 0, "last": Ends(0.5, 1.5), "sums": collections.deque([0.0], 1)}
 
     def settle(self, x):
@@ -54,9 +67,10 @@ class Model:
         text = "{a} of {b}".format(a=at, b=mode)  # noqa: UP032
         return Report(text, (*views, *sized, *constants, jax.random.key_data(key)))
 
-    def refer(self, z, at):
-        flat = z.reshape(-1)
-        flat[0] += 2
+    def refer(self, z, at, function, mode, shift=1.0):
+        flat, method = z.reshape(-1), self.doubled
+        self.doubled = method
+        flat[0] += function.after(method(shift))
         try:
             item = flat[at]
         except IndexError as error:
@@ -68,7 +82,7 @@ class Model:
             counts[int(value)] = counts.get(int(value), 0) + 1
             if value < 3:
                 names.append("high" if value > 1 else "low")
-        return item, *views, text, counts, names
+        return item, *views, text, mode, Mode.EXACT, method(at), function.after, counts, names
 
     def loss(self, x):
         return ((x - self.bias) ** 2).sum()
@@ -77,7 +91,7 @@ class Model:
 SPECS = {
     "settle": [InputSpec([None, 2], "float64")],
     "describe": [InputSpec([4], "float64"), 1, "plain"],
-    "refer": [InputSpec([2, 2], "complex128"), 1],
+    "refer": [InputSpec([2, 2], "complex128"), 1, Doubler(), Mode.FAST, 1.0],
     "loss": [InputSpec(["batch", 2], library="jax")],
 }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import inspect
@@ -25,6 +26,8 @@ from tostatic.spec import InputSpec
 from tostatic.stage import driver, growth, symbols
 from tostatic.stage.state import Guess, Lessons, now
 
+_PLAIN = (bool, int, float, str, types.NoneType)
+
 
 def map_nest(use: Callable[[Any], Any], nest: Any) -> Any:
     """Unlike `jax.tree.map`, it keeps the order of a dict, and leaves other objects whole."""
@@ -46,7 +49,7 @@ class Source:
 
     def __init__(self, function: Any, input_spec: Any) -> None:
         compiled = function.__func__ if isinstance(function, BoundFunction) else function
-        self.jax_as_numpy = False
+        self.jax_as_numpy = self.has_one_batch = False
         if isinstance(compiled, StaticFunction):
             options, function = compiled._static.options, function.__wrapped__
             input_spec = options["input_spec"] if input_spec is None else input_spec
@@ -65,13 +68,24 @@ class Source:
             raise TypeError(f"input_spec does not fit `{self.name}`: {error}") from None
         self.positional = len(bound.args)
         names = driver.parameter_names(function, self.positional)
+        defaults = {k: x.default for k, x in bound.signature.parameters.items()}
         self.given = {**dict(zip(names, bound.args)), **bound.kwargs}
         self.specs = map_nest(polymorphic.as_spec, self.given)
+        self.defaults = {k: defaults[k] for k in self.given if type(defaults.get(k, ...)) in _PLAIN}
 
     def arguments(self, make: Callable[[InputSpec], Any], nest: Any = None) -> tuple[Any, Any]:
         given = map_nest(lambda x: make(x) if isinstance(x, InputSpec) else x, nest or self.specs)
         pairs = list(given.items())
         return [x for _, x in pairs[: self.positional]], dict(pairs[self.positional :])
+
+    def stage(self, lessons: Lessons, observe: Any = None, make: Any = None) -> driver.Staged:
+        args, kwargs = self.arguments(make or polymorphic.placeholders(self.has_one_batch))
+        return driver.stage(self.function, args, kwargs, lessons, self.jax_as_numpy, observe)
+
+    def can_stage(self, lessons: Lessons, make: Any = None) -> bool:
+        with contextlib.suppress(Refusal):
+            return bool(self.stage(lessons.copy(), make=make))
+        return False
 
     def readable(self, path: str) -> str:
         """A weight's path, as the function's own code would write it."""
@@ -103,13 +117,7 @@ class Capture:
             raise source.error(Refusal(what, "Save it outside."))
         self.source, self.lessons, self.is_final = source, lessons, is_final
         self.probes: list[tuple[Any, InputSpec]] = []
-        args, kwargs = source.arguments(polymorphic.placeholders())
-        try:
-            self.staged = driver.stage(
-                source.function, args, kwargs, lessons, source.jax_as_numpy, self._observe
-            )
-        except Refusal as refusal:
-            raise source.error(refusal) from None
+        self.staged = self._stage()
         # NNX notes on each module which trace it belongs to. A saved program has no modules.
         self.staged.writes = [x for x in self.staged.writes if x.key != "_pytree__state"]
         self.program: Program = optimise(drop_dead_code(self.staged.program), is_final)
@@ -122,16 +130,24 @@ class Capture:
             raise source.error(Refusal(what, "Pass its value as an argument."))
         self.inputs, self.kept = found
 
+    def _stage(self) -> driver.Staged:
+        source, lessons = self.source, self.lessons.copy()
+        try:
+            return source.stage(self.lessons, self._observe)
+        except Refusal as refusal:
+            if not source.can_stage(lessons, polymorphic.placeholders(False, symbols.STAND_IN)):
+                raise source.error(refusal) from None
+            if source.has_one_batch:
+                refusal.advice = "Give fixed sizes in `input_spec`, or one name to equal sizes."
+                raise source.error(refusal) from None
+        source.has_one_batch, self.lessons = True, lessons
+        return self._stage()
+
     def depends_on_layout(self) -> bool:
         """Whether it writes to what NumPy makes a view only of a C-contiguous array."""
-        source, lessons = self.source, self.lessons.copy()
+        lessons = self.lessons.copy()
         lessons.dropped.add(Guess("layout", None))
-        args, kwargs = source.arguments(polymorphic.placeholders())
-        try:
-            driver.stage(source.function, args, kwargs, lessons, source.jax_as_numpy)
-        except Refusal:
-            return True
-        return False
+        return bool(self.outside.buffers) and not self.source.can_stage(lessons)
 
     def _observe(self, values: list[Any]) -> None:
         self.values, self.outside, self.heap = values, now.outside, now.heap

@@ -17,6 +17,7 @@ import jax
 import numpy as np
 
 from tostatic.errors import Refusal
+from tostatic.export import patterns
 from tostatic.export.container import DTYPES
 from tostatic.export.vocabulary import BASES, NAMES, STEPS
 from tostatic.ir.program import Location
@@ -106,7 +107,13 @@ class Encoder:
             if isinstance(value, Location):
                 value = value._replace(file=os.path.basename(value.file))
             return {"record": [self.kind(kind), self.each(value)]}
-        elif anatomy.is_object(value) and not callable(value) and kind is not types.CellType:
+        elif kind is types.MethodType:
+            return {"method": self.each((value.__func__, value.__self__))}
+        elif patterns.is_code(value) and not self._in_text:
+            return {"code": patterns.code_name(value)}
+        elif anatomy.is_object(value) and not isinstance(
+            value, (functools.partial, types.CellType)
+        ):
             return {"object": self._object(value)}
         name = getattr(value, "__qualname__", None)
         raise Refusal(f"`{name}`" if name else f"a value of type {kind.__name__}", _PLAIN)
@@ -125,9 +132,11 @@ class Encoder:
             step, operands = steps.apply, (range, ends)
         if step is steps.exception and operands[1].__str__ is not nearest(operands[1]).__str__:
             operands = _worded(*operands)
+        if step is steps.constant and patterns.is_code(x := operands[0]) and id(x) not in _NAME_OF:
+            step = patterns.given
         makes_class = step in (steps.tuple_of, steps.instance, steps.exception)
         before = self._in_text
-        self._in_text |= step is steps.apply and operands[0] not in (slice, range)
+        self._in_text |= step is steps.apply and operands[0] not in (slice, range, types.MethodType)
         encoded = [
             self.kind(x) if makes_class and isinstance(x, type) else self.encode(x)
             for x in operands
@@ -196,6 +205,10 @@ class Decoder:
                 shape
             ):
                 return InputSpec(shape, DTYPES.get(dtype, dtype), name, stops, library)
+            case "code", str(name):
+                return patterns.Code(name)
+            case "method", [function, owner]:
+                return types.MethodType(function, owner)
             case "keywords", [function, names]:
                 return steps.WithKeywords(function, names)
             case "class", [str(name), base, list(fields)] if base in BASES and _plain(fields):

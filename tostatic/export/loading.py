@@ -28,6 +28,7 @@ class Saved:
 
     input_spec: dict
     positional: int
+    defaults: dict
     arguments: list
     weights: list
     distinct: bool
@@ -194,7 +195,8 @@ class Entry:
     ) -> patterns.Found:
         """The program's inputs for a call, or an error that says what does not fit."""
         given = dict(zip(self._positional, args), **kwargs)
-        if given.keys() != self._patterns.keys() or len(given) != len(args) + len(kwargs):
+        is_each_once, given = len(given) == len(args) + len(kwargs), self.saved.defaults | given
+        if given.keys() != self._patterns.keys() or not is_each_once:
             raise TypeError(
                 f"`{self.name}` takes {list(self._patterns)}, but was given {len(args)} by "
                 f"position and {list(kwargs)} by keyword"

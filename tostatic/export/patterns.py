@@ -8,15 +8,21 @@ one among the objects that recipes and writes refer to, and either may be None.
 from __future__ import annotations
 
 import dataclasses
+import enum
+import hashlib
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
+from tostatic.errors import Refusal, RunError
 from tostatic.spec import ANY_SIZE
 from tostatic.stage import storage
 from tostatic.stage.values import PYTHON_DTYPES, UNBOUND, is_tracer
+
+_CONSTANTS = (np.dtype, types.NoneType, types.EllipsisType, types.ModuleType, type(UNBOUND))
 
 
 @dataclasses.dataclass(slots=True)
@@ -24,12 +30,57 @@ class Found:
     """sizes: each named size, and who had it first. mutable: each such value, with its path."""
 
     inputs: list[Any]
-    kept: dict[int | None, Any]
+    kept: dict[int | str | None, Any]
     sizes: dict[str, tuple[int, str]] = dataclasses.field(default_factory=dict)
     mutable: list[tuple[Any, str]] = dataclasses.field(default_factory=list)
 
 
 Pattern = Callable[[Any, Found], None]
+
+
+@dataclasses.dataclass(frozen=True)
+class Code:
+    """Stands for a function, a class or an enum's member, of which a file holds only the name."""
+
+    name: str
+
+    def __eq__(self, other: object) -> bool:
+        return is_code(other) and code_name(other) == self.name
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise RunError(f"the saved file has only the name of `{self.name}`")
+
+
+def is_code(value: Any) -> bool:
+    return isinstance(value, (Code, enum.Enum)) or (callable(value) and hasattr(value, "__name__"))
+
+
+def code_name(value: Any, outer: tuple[int, ...] = ()) -> str:
+    """A lambda or an inner function is known by its code, and by the values that it holds."""
+
+    def names(*parts: Any) -> str:
+        return ",".join(code_name(x, (*outer, id(value))) for x in parts if id(x) not in outer)
+
+    match value:
+        case Code() | enum.Enum():
+            return value.name if type(value) is Code else f"{type(value).__name__}.{value.name}"
+        case types.FunctionType(__code__=code) if "<" in code.co_qualname:
+            cells = [storage.load(cell, storage.CELL) for cell in value.__closure__ or ()]
+            text = names(code, value.__defaults__, value.__kwdefaults__, cells)
+            return f"{code.co_qualname}:{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+        case types.CodeType():
+            return names(value.co_code, value.co_names, value.co_consts)
+        case tuple() | list() | dict():
+            return f"({names(*value.items() if isinstance(value, dict) else value)})"
+        case object(__wrapped__=inner):
+            return names(inner)
+        case _ if is_code(value) and not isinstance(value, types.MethodType):
+            package = str(getattr(value, "__module__", None)).partition(".")[0]
+            return f"{package}.{getattr(value, '__qualname__', value.__name__)}"
+    if not (np.isscalar(value) or isinstance(value, _CONSTANTS)):
+        what = f"an argument or state that is a function holding a {type(value).__name__}"
+        raise Refusal(what, "Bind it with `functools.partial`, so that what it holds is weights.")
+    return repr(value)
 
 
 def type_text(dtype: Any, shape: Sequence[Any]) -> str:
@@ -99,12 +150,21 @@ def fit_number(path: str, kind: type, input: int, value: Any, found: Found) -> N
         found.inputs[input] = value.astype(kind) if is_tracer(value) else np.asarray(value, kind)
 
 
-def fit_constant(path: str, wanted: Any, value: Any, found: Found) -> None:
+def fit_constant(path: str, wanted: Any, keep: int | None, value: Any, found: Found) -> None:
+    found.kept[keep] = value
+    if type(wanted) is Code and wanted == value:
+        found.kept[wanted.name] = value
+        return
     # Only its text tells -0.0 from 0.0, and finds NaN equal to itself.
     shown = repr if isinstance(wanted, (float, complex)) else lambda x: x
     if type(value) is not type(wanted) or shown(value) != shown(wanted):
         error = ValueError if type(value) is type(wanted) else TypeError
         raise error(_misfit(path, f"{describe(wanted)}, as when it was saved", value))
+
+
+def given(code: Code, run: Any) -> Any:
+    """A recipe: what this call has passed under that name, or else the stand-in."""
+    return run.kept.get(code.name, code)
 
 
 def fit_object(
@@ -124,7 +184,7 @@ def fit_object(
     """
     if type(value).__name__ != kind:
         raise TypeError(_misfit(path, f"of type {kind}", value))
-    if not isinstance(value, tuple):
+    if not isinstance(value, (tuple, types.MethodType)):
         found.kept[keep] = value
         found.mutable.append((value, path))
     if names is not None and set(storage.namespace(value)) != set(names):

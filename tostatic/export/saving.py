@@ -104,10 +104,11 @@ def _entry(capture: Capture, state: State, platforms: Sequence[str], gradients: 
     return Saved(
         input_spec=map_nest(_shown, source.specs),
         positional=source.positional,
+        defaults=source.defaults,
         arguments=binding.arguments,
         weights=binding.weights,
         distinct=capture.outside.identity_matters,
-        c_order=bool(capture.outside.buffers) and capture.depends_on_layout(),
+        c_order=capture.depends_on_layout(),
         uses_jax=staged.uses_jax,
         program=_serialised(capture, platforms, gradients),
         checks=[(*_failure(x.failure), x.location, x.late) for x in checks],

@@ -7,6 +7,7 @@ State is a place that some entry point writes. Arguments and state, with all tha
 from __future__ import annotations
 
 import collections
+import types
 from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -23,6 +24,7 @@ from tostatic.stage.storage import CONTENTS, Items
 from tostatic.stage.values import UNBOUND, UNREAD, Scalar, is_tracer
 
 Key = tuple[int, Hashable]  # The id of a place's owner, and its key there.
+_METHOD = ("__func__", "__self__")
 _APART = "Give each its own copy."
 
 
@@ -31,9 +33,11 @@ def _objects(value: Any) -> Iterator[Any]:
     if isinstance(value, (tuple, Items)):
         for part in value.values if isinstance(value, Items) else value:
             yield from _objects(part)
+    elif isinstance(value, types.MethodType):
+        yield from _objects(value.__self__)
     elif isinstance(value, NDArray):
         yield from [value.buffer.origin.value] if value.buffer.origin else ()
-    elif anatomy.is_object(value):
+    elif anatomy.is_object(value) and not patterns.is_code(value):
         yield value
 
 
@@ -174,9 +178,14 @@ class Binding:
         if isinstance(value, Scalar):
             position = self.positions.pop(value.data.ssa)
             return partial(patterns.fit_number, path, value.kind, position)
-        if isinstance(value, tuple) or anatomy.is_object(value):
+        if isinstance(value, types.MethodType):
+            fields = [(x, self._pattern(getattr(value, x), f"{path}.{x}")) for x in _METHOD]
+            return partial(patterns.fit_object, path, "method", None, None, None, [], fields)
+        if isinstance(value, tuple) or (anatomy.is_object(value) and not patterns.is_code(value)):
             return self._object(value, path)
-        return partial(patterns.fit_constant, path, value)
+        found = self.outside.found.get(id(value))
+        keep = self._keep(found.name) if found else None
+        return partial(patterns.fit_constant, path, value, keep)
 
     def _object(self, value: Any, path: str) -> Any:
         keep, names = None, None

@@ -12,7 +12,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import jaxpr_as_fun
 
 from tostatic import jax_internals
 from tostatic.errors import Refusal
@@ -101,22 +100,10 @@ def _name_outputs(graph: Any, names: list[str]) -> None:
 
 
 def _onnx(flat: _Flat, platform: str) -> bytes:
-    from unittest import mock
-
-    import jax2onnx
     import onnx
 
-    # jax2onnx patches `jnp` while it traces, so it gets primitives that were traced without it.
-    closed, is_double = onnx_rules.checked(jax.make_jaxpr(flat)(*flat.types))
-    options: Any = {"enable_double_precision": is_double, "input_names": flat.names}
-    setting, name = jax.enable_x64.get_global(), flat.capture.program.name
-    try:
-        # Its optimiser takes any two open sizes to be equal, and drops reshapes between them.
-        with mock.patch("jax2onnx.converter.conversion_api.optimize_graph"):
-            model = jax2onnx.to_onnx(jaxpr_as_fun(closed), flat.types, model_name=name, **options)
-    finally:
-        # It sets x64 for the whole process, and puts back this thread's value.
-        jax.config.update("jax_enable_x64", setting)
+    closed, name = jax.make_jaxpr(flat)(*flat.types), flat.capture.program.name
+    model = onnx_rules.convert(closed, model_name=name, input_names=flat.names)
     _name_outputs(model.graph, flat.outputs)
     model.metadata_props.add(key="status", value=json.dumps(flat.statuses))
     onnx.checker.check_model(model, full_check=True)

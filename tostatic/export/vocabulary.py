@@ -7,9 +7,9 @@ To add to it is to make a new version of the format.
 from __future__ import annotations
 
 import builtins
+import collections
 import operator
-from collections import OrderedDict, defaultdict, deque
-from types import SimpleNamespace
+import types
 from typing import Any
 
 import jax
@@ -44,10 +44,13 @@ _EXCEPTIONS = """ArithmeticError AssertionError AttributeError BaseException Bas
 STEPS = {
     **_from(steps, "constant output kept apply choice once number numpy_array ragged box"),
     **_from(steps, "read_only tuple_of items rows instance exception traceback"),
-    **_from(patterns, "fit_array fit_number fit_constant fit_object"),
+    **_from(patterns, "fit_array fit_number fit_constant fit_object given"),
 }
 # The classes that a stand-in may derive from.
-BASES = (SimpleNamespace, tuple, list, dict, set, defaultdict, OrderedDict, deque)
+BASES = (
+    *(types.SimpleNamespace, tuple, list, dict, set),
+    *(collections.defaultdict, collections.OrderedDict, collections.deque),
+)
 NAMES: dict[str, Any] = {
     # Text.
     **_from(steps, "concatenate fill"),
@@ -69,6 +72,7 @@ NAMES: dict[str, Any] = {
     **_from(builtins, _EXCEPTIONS),
     "numpy.ndarray": np.ndarray,
     "numpy.LinAlgError": np.linalg.LinAlgError,
+    "method": types.MethodType,
     "jax.Array": jax.Array,
     # Markers.
     "contents": CONTENTS,

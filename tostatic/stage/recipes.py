@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import itertools
 import operator
+import types
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -48,6 +49,8 @@ from tostatic.stage.values import (
     is_tracer,
 )
 from tostatic.stage.windows import Box
+
+__all__ = ["Build", "Recipe", "Run", "fixed_failure", "on_samples"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -246,6 +249,7 @@ def _rules() -> list[tuple[Any, Callable[[Recipe, Any], Build]]]:
         (_Column, lambda _, x: partial(steps.output, x.position)),
         (Text, lambda recipe, x: recipe._apply(x.render, *x.parts)),
         (Renewed, lambda recipe, x: recipe._apply(x.kind)),
+        (types.MethodType, lambda recipe, x: recipe._apply(type(x), x.__func__, x.__self__)),
         (slice, lambda recipe, x: recipe._apply(slice, x.start, x.stop, x.step)),
         (iteration.Range, lambda recipe, x: recipe._apply(range, x.start, x.stop, x.step)),
         (
