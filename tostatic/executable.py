@@ -17,7 +17,7 @@ from tostatic import sharding
 from tostatic.errors import Refusal, RunError
 from tostatic.lower import emit, host
 from tostatic.passes.dead_code import drop_dead_code
-from tostatic.passes.pipeline import optimise
+from tostatic.passes.pipeline import finalise, optimise
 from tostatic.passes.rewriting import size
 from tostatic.stage import storage, tracebacks
 from tostatic.stage.driver import Staged, Write
@@ -68,15 +68,15 @@ class Executable:
     def __init__(self, staged: Staged, device: Any) -> None:
         self.staged, self.match, self.device = staged, staged.match, device
         self.program = drop_dead_code(staged.program)
-        self.final = optimise(self.program, is_final=True)
+        platform = device.platform if device else jax.default_backend()
+        self.for_cpu = platform == "cpu" and all(size(x) < math.inf for x in self.program.inputs)
+        self.final = finalise(optimise(self.program, is_final=False), has_kernels=platform == "cpu")
         self.failures = emit.failures_of(self.final)
         self.calls_host = any(op.name == "host_call" for op in self.failures)
         checks = [op.attrs["failure"] for op in self.failures if op.name == "check"]
         self.may_outgrow = any(isinstance(check.failure, Overflow) for check in checks)
         self.tracebacks = {check.location: tracebacks.maker(check.location) for check in checks}
         self.is_wide = emit.has_64_bits(self.final)
-        platform = device.platform if device else jax.default_backend()
-        self.for_cpu = platform == "cpu" and all(size(x) < math.inf for x in self.final.inputs)
         self.jitted = self._jit()
         self.transformable: Any = None  # Made when a transformation first needs it.
 

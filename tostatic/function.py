@@ -16,7 +16,7 @@ from tostatic.cache import Cache
 from tostatic.errors import Refusal
 from tostatic.executable import History, Outgrown
 from tostatic.ir.program import Program
-from tostatic.stage import callbacks, debugger, foreign  # noqa: F401
+from tostatic.stage import bridges, callbacks, debugger, foreign  # noqa: F401
 from tostatic.stage.state import now
 from tostatic.transformed import run_nested, run_traced
 
@@ -69,7 +69,7 @@ class StaticFunction(Generic[P, R]):
             return cache.function(*args, **kwargs)
         is_traced = jax_internals.is_tracing()
         if is_traced and now.active:
-            return callbacks.call_back(cache.function, foreign.Bridge(), args, kwargs)
+            return callbacks.call_back(cache.function, bridges.Bridge(), args, kwargs)
         history, may_run_plain = None, not cache.options["full_graph"]
         try:
             while True:
@@ -135,11 +135,9 @@ class StaticFunction(Generic[P, R]):
         return self if instance is None or not binds(self) else BoundFunction(self, instance)
 
     def __getattr__(self, name: str) -> Any:
-        return (
-            object.__getattribute__(self, name)
-            if _is_own(name)
-            else getattr(self.__wrapped__, name)
-        )
+        if _is_own(name):
+            return object.__getattribute__(self, name)
+        return getattr(self.__wrapped__, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if _is_own(name):

@@ -232,10 +232,8 @@ class Entry:
                 message += f'\n  File "{where.file}", line {where.line}, in {where.function}'
             failure = Failure(error, message).exception(int(np.asarray(detail)))
             raise failure.with_traceback(tracebacks.maker(where)())
-        endings = saved.endings
-        _, build, failure = (
-            endings[0] if len(endings) == 1 else next(x for x in endings if x[0](run))
-        )
+        reached = (x for x in saved.endings if len(saved.endings) == 1 or x[0](run))
+        _, build, failure = next(reached)
         result = build(run)
         self._write(run, saved.writes)
         if failure:

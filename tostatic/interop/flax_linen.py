@@ -26,7 +26,7 @@ from flax.linen.module import _global_interceptor_stack
 
 from tostatic.errors import Refusal
 from tostatic.interop import linen_streams
-from tostatic.stage import anatomy, callbacks, foreign, libraries
+from tostatic.stage import anatomy, bridges, callbacks, libraries
 from tostatic.stage.state import now
 from tostatic.stage.values import UNBOUND, Choice, Poison, Record, Scalar, is_tracer
 
@@ -111,7 +111,9 @@ def _as_count(value: Any) -> Any:
 
 
 def _as_linen_has_it(value: Any) -> Any:
-    return 0 if value is UNBOUND else set(value) if type(value) is frozenset else value
+    if value is UNBOUND:
+        return 0
+    return set(value) if type(value) is frozenset else value
 
 
 def _is_same(a: Any, b: Any) -> bool:
@@ -209,7 +211,7 @@ def _intercept(proceed: Any, args: Any, kwargs: Any, context: Any) -> Any:
         code = f"getattr({guards.constant(kind)}, {context.method_name!r}, None)"
         guards.require_identity(code, published, f"{kind.__name__}.{context.method_name}")
     if context.method_name != "setup":
-        return callbacks.stage_call(method, foreign.Bridge(), (module, *args), kwargs)
+        return callbacks.stage_call(method, bridges.Bridge(), (module, *args), kwargs)
     return _set_up(module, method)
 
 
@@ -235,7 +237,7 @@ def _set_up(module: Any, setup: Any) -> None:
     with converted_code():
         root, start = follow(module), now.heap.moment()
         _mirror(vars(module), _tables_of_setup, module)
-        callbacks.stage_call(setup, foreign.Bridge(), (module,), {})
+        callbacks.stage_call(setup, bridges.Bridge(), (module,), {})
         assert root
         if any(place.owner is root.owner for place in now.heap.changed(start)):
             root.setups[now.trace.scope].append(refuse)

@@ -25,7 +25,7 @@ _FIRST_DRAWS = 4096
 def make_rng(scope: Scope, name: str = "params") -> Any:
     name = name if scope.has_rng(name) or not scope.has_rng("params") else "params"
     if not now.active or not isinstance(count := scope.rng_counters.get(name), Scalar):
-        return Scope.make_rng(scope, name)
+        return type(scope).make_rng(scope, name)
     stream, capacity = LazyRng.create(scope.rngs[name]), growth.scaled(_FIRST_DRAWS, state.site())
     _require_same_hash(stream.suffix)
     with jax.enable_x64(True):

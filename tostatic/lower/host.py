@@ -58,9 +58,9 @@ def call(
     shapes = [jax.eval_shape(_packed, jax.ShapeDtypeStruct(t.shape, t.dtype)) for t in types]
 
     def on_host(run: Any, enabled: Any, *words: Any) -> Any:
-        results = (
-            RUNS[int(run)](function, list(map(_from_words, words, given))) if enabled else None
-        )
+        results = None
+        if enabled:
+            results = RUNS[int(run)](function, list(map(_from_words, words, given)))
         if results is None:
             return np.False_, [np.zeros(shape.shape, shape.dtype) for shape in shapes]
         return np.True_, [

@@ -369,5 +369,6 @@ def _compare_with_constant(name: str, a: Number, b: Number) -> Any:
         # No value of a's type lies between `near` and the constant.
         if name in ("eq", "ne"):
             return name == "ne"
-        name = ("le" if near < b else "lt") if name[0] == "l" else ("gt" if near < b else "ge")
+        below, above = ("le", "gt") if near < b else ("lt", "ge")
+        name = below if name in ("lt", "le") else above
     return getattr(lax, name)(a, near)

@@ -60,7 +60,9 @@ def _sample(value: Any) -> Any:
         return value
     data: Any = value.data
     one = np.broadcast_to(np.ones((), data.dtype), data.shape)
-    return one if value.kind == "array" else one[()] if value.kind == "scalar" else one.item()
+    if value.kind == "array":
+        return one
+    return one[()] if value.kind == "scalar" else one.item()
 
 
 def _number(function: Any, value: Any) -> Number:

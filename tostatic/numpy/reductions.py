@@ -19,9 +19,9 @@ from tostatic.numpy.rules import AnySize, Rule, Unsupported, check_all
 
 
 def _axes(x: Array, axis: Any) -> tuple[int, ...]:
-    return (
-        tuple(range(x.ndim)) if axis is None or not x.ndim else normalize_axis_tuple(axis, x.ndim)
-    )
+    if axis is None or not x.ndim:
+        return tuple(range(x.ndim))
+    return normalize_axis_tuple(axis, x.ndim)
 
 
 def _count(x: Array, axis: Any) -> Any:

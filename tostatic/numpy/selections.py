@@ -267,9 +267,9 @@ def _intersect1d(
     found, at = _find(a, b)
     where = true_positions(found & valid(a.sizes, found.shape))
     both = _pick(_promoted(a, b)[0], where)
-    return (
-        (both, _pick(a_index, where), _pick(b_index, _pick(at, where))) if return_indices else both
-    )
+    if return_indices:
+        return both, _pick(a_index, where), _pick(b_index, _pick(at, where))
+    return both
 
 
 @_serves(np.union1d)

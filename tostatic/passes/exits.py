@@ -93,10 +93,10 @@ class _Remover:
                     outcomes[i] = self._continue(op, outcomes[i], rest, arms[i])
                     return _merge(op, op.inputs[0], arms, outcomes, out)
                 outcome = _merge(op, op.inputs[0], arms, outcomes, out)
+            elif op.name in LOOPS:
+                outcome = self._loop(op, out)
             else:
-                outcome = (
-                    self._loop(op, out) if op.name in LOOPS else self.rewrite(op.blocks[0].ops, out)
-                )
+                outcome = self.rewrite(op.blocks[0].ops, out)
             if outcome.targets != [op]:
                 return self._continue(op, outcome, rest, out)
             self.renamed.update(zip(op.outputs, _values(outcome, op)))

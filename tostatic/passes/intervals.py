@@ -48,8 +48,11 @@ def meet(a: Range, b: Range) -> Range:
 
 def widen(old: Range, new: Range, limit: Range, stop: int) -> Range:
     """An end that has moved goes all the way, or to where searches stop: at -1, or at `stop`."""
-    low = old[0] if new[0] >= old[0] else max(limit[0], -1) if new[0] >= -1 else limit[0]
-    high = old[1] if new[1] <= old[1] else min(limit[1], stop) if new[1] <= stop else limit[1]
+    low, high = old
+    if new[0] < low:
+        low = max(limit[0], -1) if new[0] >= -1 else limit[0]
+    if new[1] > high:
+        high = min(limit[1], stop) if new[1] <= stop else limit[1]
     return low, high
 
 
@@ -66,8 +69,8 @@ def forward(op: Op, ranges: list[Range]) -> Range | None:
         corners = [(a,), (b,)] if len(ranges) == 1 else [(a, c), (a, d), (b, c), (b, d)]
         values = [int(function(*corner)) for corner in corners]
     elif name in ("eq", "ne"):
-        equal = [True] if a == b == c == d else [False] if b < c or d < a else [False, True]
-        values = [int(x == (name == "eq")) for x in equal]
+        must_be_equal, may_be_equal = a == b == c == d, c <= b and a <= d
+        values = [int(x == (name == "eq")) for x in (must_be_equal, may_be_equal)]
     elif name == "select_n" and is_bool:
         values = [end for case in ranges[1 + a : 2 + b] for end in case]
     elif name == "and" and max(a, c) >= 0:
@@ -102,9 +105,11 @@ def backward(op: Op, result: Range, ranges: list[Range]) -> list[Range]:
         name, ((a, b), (c, d)) = name if low else _OPPOSITES[name], ranges
         if name == "ne":
             return [(a + (a == c == d), b - (b == c == d))]
+        if name == "eq":
+            return ranges[::-1]
         gap = int(name in ("lt", "gt"))
         below, above = [(a, d - gap), (a + gap, d)], [(c + gap, b), (c, b - gap)]
-        return ranges[::-1] if name == "eq" else below if name in ("lt", "le") else above
+        return below if name in ("lt", "le") else above
     if op.outputs and op.outputs[0].type.dtype == np.bool_:
         if name == "not":
             return [(1 - high, 1 - low)]

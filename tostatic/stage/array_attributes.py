@@ -17,16 +17,17 @@ from tostatic.errors import Refusal, RunError
 from tostatic.sizes import padded
 from tostatic.stage import (
     arrays,
+    bridges,
     calls,
     containers,
     foreign,
-    iteration,
     jax_calls,
     libraries,
     numbers,
     numpy_calls,
     prelude,
     rows,
+    sequences,
     subscripts,
     symbols,
 )
@@ -51,7 +52,7 @@ def load(value: Any, name: str) -> Any:
     kind = type_of(value)
     if isinstance(value, subscripts.At):
         return types.MethodType(_at_method(name), value)
-    if isinstance(value, iteration.Range) and name in ("start", "stop", "step"):
+    if isinstance(value, sequences.Range) and name in ("start", "stop", "step"):
         return getattr(value, name)
     if not hasattr(JAX_ARRAY if is_jax(value) else kind, name):
         label = f"{kind.__module__}.{kind.__name__}".removeprefix("builtins.")
@@ -179,7 +180,7 @@ def tolist(value: Any) -> Any:
         return item(array)
     contents = arrays.read(array)
     if isinstance(contents, np.ndarray):
-        return foreign.Bridge().absorb(contents.tolist())
+        return bridges.Bridge().absorb(contents.tolist())
     if array.ndim == 1 and (not array.is_fixed or symbols.sample(array.shape)[0] > 16):
         data, kind = _widened(padded.filled(contents))
         return containers.new(list, rows.from_array(data, array.shape[0], kind))

@@ -14,6 +14,7 @@ from tostatic.interop import flax_nnx
 from tostatic.stage import (
     anatomy,
     array_attributes,
+    bridges,
     calls,
     foreign,
     libraries,
@@ -48,7 +49,7 @@ def find(kind: type, name: str, after: type | None = None) -> Any:
         else:
             found = vars(base).get(name, UNBOUND)
             if found is not UNBOUND and not hasattr(type(found), "__get__"):
-                found = foreign.adopt(found, f"{base.__name__}.{name}")
+                found = bridges.adopt(found, f"{base.__name__}.{name}")
         if found is not UNBOUND:
             return found
     return UNBOUND
@@ -103,7 +104,7 @@ def _inside(holder: Any, name: str) -> Any:
     """A part of a descriptor, which cannot be changed."""
     value = getattr(holder, name)
     is_new = id(holder) in now.heap.births
-    return value if is_new else foreign.adopt(value, getattr(value, "__name__", name))
+    return value if is_new else bridges.adopt(value, getattr(value, "__name__", name))
 
 
 def _is_data_descriptor(found: Any) -> bool:
@@ -149,7 +150,7 @@ def load_plainly(owner: Any, name: str, fallback: Any = None) -> Any:
     if isinstance(owner, types.ModuleType):
         value = UNBOUND if libraries.is_fixed(owner) else now.heap.read(vars(owner), name)
         if value is UNBOUND:
-            return foreign.adopt(now.flow.attempt(getattr, owner, name), f"{owner.__name__}.{name}")
+            return bridges.adopt(now.flow.attempt(getattr, owner, name), f"{owner.__name__}.{name}")
         return value
     if isinstance(owner, enum.Enum) and name == "value" and anatomy.is_object(owner._value_):
         return now.outside.adopt(owner._value_, f"{owner}.value")
@@ -208,7 +209,7 @@ def _from_closed(owner: Any, name: str, found: Any, fallback: Any) -> Any:
     if isinstance(owner, enum.Enum) and (anatomy.is_object(value) or type(value) is np.ndarray):
         return now.outside.adopt(value, f"{owner}.{name}")
     is_staged = isinstance(owner, (slice, types.MethodType))
-    return value if is_staged else foreign.adopt(value, name, owner)
+    return value if is_staged else bridges.adopt(value, name, owner)
 
 
 def store(owner: Any, name: str, value: Any) -> None:

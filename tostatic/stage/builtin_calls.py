@@ -23,6 +23,7 @@ from tostatic.stage import (
     anatomy,
     arrays,
     attributes,
+    bridges,
     calls,
     containers,
     effects,
@@ -59,7 +60,7 @@ from tostatic.stage.values import (
 
 
 def _constant(value: Any) -> Any:
-    return foreign.Bridge("constant").export(value)
+    return bridges.Bridge("constant").export(value)
 
 
 @serves(isinstance)

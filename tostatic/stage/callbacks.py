@@ -16,12 +16,12 @@ import jax
 
 from tostatic import interop, jax_internals
 from tostatic.ir.program import Block, Op, Program
-from tostatic.stage import calls, flow, foreign, join, unconverted
+from tostatic.stage import bridges, calls, flow, join, unconverted
 from tostatic.stage.state import now
 from tostatic.stage.trace import Builder, finish_block
 
 
-def wrap(function: Any, bridge: foreign.Bridge) -> Callable[..., Any]:
+def wrap(function: Any, bridge: bridges.Bridge) -> Callable[..., Any]:
     heap, bridge.has_callbacks = now.heap, True
 
     def callback(*args: Any, **kwargs: Any) -> Any:
@@ -36,7 +36,7 @@ def wrap(function: Any, bridge: foreign.Bridge) -> Callable[..., Any]:
     return callback
 
 
-def call_back(function: Any, bridge: foreign.Bridge, args: Any, kwargs: dict[str, Any]) -> Any:
+def call_back(function: Any, bridge: bridges.Bridge, args: Any, kwargs: dict[str, Any]) -> Any:
     """A call of a compiled function, or a custom derivative, by code that is not converted."""
     if "DynamicJaxprTrace" not in jax_internals.transformations():
         return stage_call(function, bridge, args, kwargs)
@@ -49,15 +49,15 @@ def call_back(function: Any, bridge: foreign.Bridge, args: Any, kwargs: dict[str
         now.active = True
 
 
-def stage_call(function: Any, bridge: foreign.Bridge, args: Any, kwargs: dict[str, Any]) -> Any:
+def stage_call(function: Any, bridge: bridges.Bridge, args: Any, kwargs: dict[str, Any]) -> Any:
     if function not in now.outside:  # The library has found it by itself.
-        function = foreign.adopt(function, getattr(function, "__qualname__", "function"))
+        function = bridges.adopt(function, getattr(function, "__qualname__", "function"))
     linen = interop.linen()
     with unconverted.paused(), linen.converted_code() if linen else contextlib.nullcontext():
         return _staged(function, bridge, args, kwargs)
 
 
-def _staged(function: Any, bridge: foreign.Bridge, args: Any, kwargs: dict[str, Any]) -> Any:
+def _staged(function: Any, bridge: bridges.Bridge, args: Any, kwargs: dict[str, Any]) -> Any:
     is_flat = now.trace.is_current()
     bridge.visited.clear()
     bridge.marks, bridge.restores = bridge.marks or is_flat, True
@@ -68,7 +68,7 @@ def _staged(function: Any, bridge: foreign.Bridge, args: Any, kwargs: dict[str, 
         result = calls.call(function, *positional, **dict(named))
         if is_flat or bridge.mode != "jax":
             return result
-        arrays = foreign.Bridge()
+        arrays = bridges.Bridge()
         return now.flow.deciding(lambda: arrays.absorb(_exported(result, arrays, bridge.has_aux)))
 
     with jax.enable_x64(True):
@@ -77,7 +77,7 @@ def _staged(function: Any, bridge: foreign.Bridge, args: Any, kwargs: dict[str, 
         return _exported(result, bridge, bridge.has_aux)
 
 
-def _exported(result: Any, bridge: foreign.Bridge, has_aux: bool) -> Any:
+def _exported(result: Any, bridge: bridges.Bridge, has_aux: bool) -> Any:
     """A derivative hands its auxiliary result back untouched, so NumPy's and Python's stay so."""
     if not has_aux or type(result) is not tuple or len(result) != 2:
         return bridge.export(result)

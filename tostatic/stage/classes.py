@@ -18,6 +18,7 @@ from tostatic.stage import (
     anatomy,
     arrays,
     attributes,
+    bridges,
     calls,
     containers,
     foreign,
@@ -81,7 +82,7 @@ def blank(base: Any, kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     made = now.heap.born(base.__new__(kind))
     if base is collections.deque:
         limit = now.flow.single(args[1] if args[1:] else kwargs.get("maxlen"))
-        base.__init__(made, (), foreign.Bridge("constant").export(limit))
+        base.__init__(made, (), bridges.Bridge("constant").export(limit))
     return made
 
 
@@ -152,9 +153,9 @@ def _initialise_dataclass(kind: Any, owner: Any, given: dict[str, Any]) -> None:
         if name in given:
             value = given[name]
         elif field.default_factory is not dataclasses.MISSING:
-            value = calls.call(foreign.adopt(field.default_factory, name))
+            value = calls.call(bridges.adopt(field.default_factory, name))
         elif field.default is not dataclasses.MISSING and is_set:
-            value = foreign.adopt(field.default, name)
+            value = bridges.adopt(field.default, name)
         else:
             continue
         store(owner, name, value) if name in real else extras.append(value)

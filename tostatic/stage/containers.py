@@ -13,8 +13,8 @@ from tostatic.errors import Refusal
 from tostatic.stage import (
     anatomy,
     attributes,
+    bridges,
     calls,
-    foreign,
     iteration,
     loops,
     operators,
@@ -184,7 +184,7 @@ def _tuple_method(name: str, items: tuple[Any, ...], *args: Any) -> Any:
 def _constant_index(key: Any) -> Any:
     key = now.flow.single(key)
     key = operators.slice_of_indices(key) if isinstance(key, slice) else operators.index(key)
-    return foreign.Bridge("constant").export(key)
+    return bridges.Bridge("constant").export(key)
 
 
 def _list_method(name: str, container: Any, *args: Any) -> Any:

@@ -22,9 +22,9 @@ from tostatic.ir.ops import INT
 from tostatic.ir.program import Location, Type
 from tostatic.stage import (
     arrays,
+    bridges,
     calls,
     draws,
-    foreign,
     libraries,
     numbers,
     recipes,
@@ -206,7 +206,7 @@ def like(example: Any, call: Call) -> Any:
 
     results = emit(call, [Type(x.shape, x.dtype) for x in described], flatten)
     made = tree.unflatten(list(map(staged, leaves, results)))
-    return foreign.Bridge().absorb(
+    return bridges.Bridge().absorb(
         {key: made[key] for key in example} if type(made) is dict else made
     )
 
@@ -226,7 +226,7 @@ def ask(test: Callable[..., bool], *args: Any) -> Any:
 
 @libraries.serves(spec.host_call)
 def _host_call(function: Any, /, *args: Any, result: Any = None) -> Any:
-    result = foreign.Bridge("constant").export(result)
+    result = bridges.Bridge("constant").export(result)
     for leaf in jax.tree.leaves(result):
         if not isinstance(leaf, spec.InputSpec) or not all(isinstance(n, int) for n in leaf.shape):
             what = "a `host_call` whose `result` is not made of `InputSpec`s of fixed shape"

@@ -17,7 +17,6 @@ from tostatic import limits
 from tostatic.checks import Failure
 from tostatic.errors import Refusal
 from tostatic.stage import (
-    arrays,
     attributes,
     calls,
     containers,
@@ -27,14 +26,10 @@ from tostatic.stage import (
     numbers,
     operators,
     prelude,
-    rows,
+    sequences,
     state,
-    storage,
-    subscripts,
-    tables,
-    windows,
 )
-from tostatic.stage.numbers import Index, add, compare, mul, sub
+from tostatic.stage.numbers import Index, add, compare, sub
 from tostatic.stage.state import Guess, now
 from tostatic.stage.values import (
     UNBOUND,
@@ -44,49 +39,27 @@ from tostatic.stage.values import (
     Record,
     Scalar,
     Spread,
-    is_jax,
     is_number,
     needs_constant,
-    record,
     type_of,
 )
 from tostatic.transpile.convert import conversion
 
 POSITION = "position"
-_LONG = 16  # A list of more numbers than this is looped over, not unrolled.
 _IRREGULAR = (
     "a generator that is advanced step by step, inside a run-time branch or loop",
     "Iterate over it with a plain `for` loop, or make a list of it first.",
 )
 
 
-@record
-class Range(Record):
-    start: Index
-    stop: Index
-    step: Index
-
-    @property
-    def python_type(self) -> type:
-        return range
-
-
 class _End(NamedTuple):
     result: Any = None
-
-
-class Seq(NamedTuple):
-    """rolls: whether `get` is cheap for a position that is known only at run time."""
-
-    length: Callable[[], Index]
-    get: Callable[[Index], Any]
-    rolls: bool = True
 
 
 class Cursor(collections.abc.Iterator[Any]):
     """An iterator over something that can be indexed."""
 
-    def __init__(self, seq: Seq) -> None:
+    def __init__(self, seq: sequences.Seq) -> None:
         self.seq, self.position = seq, 0
         now.heap.born(self)
 
@@ -112,77 +85,10 @@ class Generator(Cursor):
     close = throw
 
 
-def _over_range(value: Any) -> Seq:
-    size = numbers.count(value.start, value.stop, value.step)
-    return Seq(lambda: size, lambda i: add(value.start, mul(i, value.step)))
-
-
-def _over_sequence(value: Any) -> Seq:
-    def held() -> Any:
-        return storage.Items(value) if isinstance(value, tuple) else containers.contents(value)
-
-    rolls = isinstance(first := held(), rows.Rows)
-    if not rolls and len(first.data) > _LONG:
-        kinds = {type_of(item) if is_number(item) else None for item in first.data}
-        rolls = len(kinds) == 1 and None not in kinds
-    return Seq(lambda: containers.count(held()), lambda i: containers.item_at(held(), i), rolls)
-
-
-def _over_mapping(mapping: Any, part: str) -> Seq:
-    first = containers.contents(mapping)
-    count, keys = containers.length(mapping), tables.columns(first)[0]
-    if isinstance(first, storage.Table) and isinstance(mapping, set):
-        what = "the order of a set whose members are known only at run time"
-        raise Refusal(what, "Iterate over `sorted` of it.", first)
-
-    def size() -> Index:
-        problem = Failure(RuntimeError, f"{type(mapping).__name__} changed size during iteration")
-        now.flow.check(compare("eq", containers.length(mapping), count), problem)
-        return count
-
-    def get(i: Index) -> Any:
-        key = containers.item_at(keys, i) if part != "values" else None
-        if part == "keys":
-            return key
-        value = containers.item_at(tables.columns(containers.contents(mapping))[1], i)
-        return value if part == "values" else (key, value)
-
-    return Seq(size, get, isinstance(keys, rows.Rows))
-
-
-def seq_of(value: Any, natively: bool = False) -> Seq | None:
-    """natively: even if a subclass has an `__iter__` of its own."""
-    if isinstance(value, subscripts.Flat):
-        value = value.view
-    if isinstance(value, LongTuple):
-        value = value.items
-    if isinstance(value, (range, Range)):
-        return _over_range(value)
-    if isinstance(value, arrays.NDArray) or is_jax(value):
-        shape = arrays.shape_of(value)
-        if not shape:
-            now.flow.throw(TypeError("iteration over a 0-d array"))
-        return Seq(lambda: shape[0], functools.partial(operators.get_item, value))
-    if isinstance(value, tables.View):
-        return _over_mapping(value.mapping, value.part)
-    if type(value) in (str, bytes, frozenset):
-        return _over_sequence(tuple(value))
-    base = tuple if isinstance(value, tuple) else storage.container_base(type(value))
-    if base is None or not (natively or attributes.is_native(value, "__iter__")):
-        return None
-    is_sequence = base in (tuple, *containers.SEQUENCES)
-    return _over_sequence(value) if is_sequence else _over_mapping(value, "keys")
-
-
-def _backward(seq: Seq) -> Seq:
-    size = seq.length()
-    return Seq(lambda: size, lambda i: seq.get(sub(sub(size, 1), i)), seq.rolls)
-
-
 def cursor_of(value: Any, backward: bool = False) -> Cursor:
-    seq = seq_of(value, natively=True)
+    seq = sequences.seq_of(value, natively=True)
     assert seq
-    return Cursor(_backward(seq) if backward else seq)
+    return Cursor(sequences.backward(seq) if backward else seq)
 
 
 def _position(cursor: Cursor) -> Any:
@@ -205,16 +111,18 @@ def _take(cursor: Cursor) -> Index:
     return start
 
 
-def _rest(cursor: Cursor) -> Seq:
+def _rest(cursor: Cursor) -> sequences.Seq:
     seq, start = cursor.seq, _take(cursor)
-    return Seq(lambda: sub(seq.length(), start), lambda i: seq.get(add(start, i)), seq.rolls)
+    return sequences.Seq(
+        lambda: sub(seq.length(), start), lambda i: seq.get(add(start, i)), seq.rolls
+    )
 
 
-def indexable(values: Sequence[Any]) -> list[Seq] | None:
+def indexable(values: Sequence[Any]) -> list[sequences.Seq] | None:
     """A `Seq` for each of `values`, or None if one has none."""
     values = list(map(now.flow.single, values))
     cursors = [value for value in values if type(value) is Cursor and _may_take(value)]
-    seqs = [None if isinstance(value, Cursor) else seq_of(value) for value in values]
+    seqs = [None if isinstance(value, Cursor) else sequences.seq_of(value) for value in values]
     if len(set(map(id, cursors))) != seqs.count(None):
         return None
     return [seq or _rest(value) for seq, value in zip(seqs, values)]
@@ -289,7 +197,7 @@ def run_inside(generator: Generator, body: Callable[[Any], Any], is_context: boo
     return now.heap.read(result, "value")
 
 
-def _count_through(seq: Seq, body: Callable[[Any], None], loop: loops.Loop) -> None:
+def _count_through(seq: sequences.Seq, body: Callable[[Any], None], loop: loops.Loop) -> None:
     size = seq.length()
 
     def trip(i: Index) -> None:
@@ -304,7 +212,7 @@ def _count_through(seq: Seq, body: Callable[[Any], None], loop: loops.Loop) -> N
 def iterator_of(value: Any) -> Any:
     if isinstance(value := now.flow.single(value), Cursor):
         return value
-    if seq := seq_of(value):
+    if seq := sequences.seq_of(value):
         return Cursor(seq)
     if (method := attributes.special(value, "__iter__")) is not None:
         return calls.call(method)
@@ -400,7 +308,7 @@ def items_of(value: Any) -> list[Any]:
 def tuple_of(value: Any) -> tuple[Any, ...] | LongTuple:
     if isinstance(value := now.flow.single(value), LongTuple) or type(value) is tuple:
         return value
-    if (seq := seq_of(value)) and not isinstance(seq.length(), Scalar):
+    if (seq := sequences.seq_of(value)) and not isinstance(seq.length(), Scalar):
         return tuple(items_of(value))
     items = calls.call(list, value)
     if not isinstance(size := containers.length(items), Scalar):
@@ -432,37 +340,6 @@ def unpack(value: Any, shape: tuple[Any, ...]) -> list[Any]:
     return items
 
 
-def length(value: Any) -> Index:
-    value = now.flow.single(value)
-    is_array = isinstance(value, arrays.NDArray) or is_jax(value)
-    if is_array and not arrays.shape_of(value):
-        now.flow.throw(TypeError("len() of unsized object"))
-    if is_array or isinstance(value, (Range, LongTuple, tables.View, subscripts.Flat)):
-        return seq_of(value).length()  # type: ignore[union-attr]
-    if isinstance(value, Record) and not is_number(value):
-        raise needs_constant(value, "whose length is asked for")
-    if (method := attributes.special(value, "__len__")) is None:
-        now.flow.throw(TypeError(f"object of type {type_of(value).__name__!r} has no len()"))
-    return now.flow.split(calls.call(method), operators.index)
-
-
-@libraries.serves(range)
-def _range(*args: Any) -> Any:
-    ends = list(map(operators.index, args))
-    if not any(isinstance(end, Scalar) for end in ends):
-        return now.flow.attempt(range, *ends)
-    start, stop, step = [0, *ends, 1] if len(ends) == 1 else [*ends, 1][:3]
-    now.flow.check(compare("ne", step, 0), Failure(ValueError, "range() arg 3 must not be zero"))
-    return Range(start, stop, step)
-
-
-def sliced_range(whole: Range, key: slice) -> Range:
-    size = length(whole)
-    part = windows.sliced(key, size, numbers.bounds(size)[1])[0]
-    start, step = add(whole.start, mul(part.start, whole.step)), mul(part.step, whole.step)
-    return Range(start, add(start, mul(part.length, step)), step)
-
-
 @libraries.serves(zip)
 def _zip(*values: Any, strict: bool = False) -> Any:
     if not values or not (seqs := indexable(values)):
@@ -475,7 +352,7 @@ def _zip(*values: Any, strict: bool = False) -> Any:
         return functools.reduce(numbers.minimum, [seq.length() for seq in seqs])
 
     rolls = all(seq.rolls for seq in seqs)
-    return Cursor(Seq(size, lambda i: tuple(seq.get(i) for seq in seqs), rolls))
+    return Cursor(sequences.Seq(size, lambda i: tuple(seq.get(i) for seq in seqs), rolls))
 
 
 def transposed(items: LongTuple) -> Cursor:
@@ -484,7 +361,7 @@ def transposed(items: LongTuple) -> Cursor:
     width = len(items_of(held.sample()))
     columns = [LongTuple(calls.call(prelude.column, items, k)) for k in range(width)]
     size = numbers.select(compare("gt", held.length, 0), width, 0)
-    return Cursor(Seq(lambda: size, functools.partial(containers.pick, columns), False))
+    return Cursor(sequences.Seq(lambda: size, functools.partial(containers.pick, columns), False))
 
 
 @libraries.serves(enumerate)
@@ -498,8 +375,8 @@ def _enumerate(iterable: Any, start: Any = 0) -> Any:
 
 @libraries.serves(reversed)
 def _reversed(value: Any) -> Any:
-    if seq := seq_of(value := now.flow.single(value)):
-        return Cursor(_backward(seq))
+    if seq := sequences.seq_of(value := now.flow.single(value)):
+        return Cursor(sequences.backward(seq))
     method = attributes.special(value, "__reversed__")
     return calls.call(prelude.by_index_backward, value) if method is None else calls.call(method)
 
@@ -510,4 +387,3 @@ def _iter(value: Any, sentinel: Any = UNBOUND) -> Any:
 
 
 libraries.serves(next)(advance)
-libraries.serves(len)(length)

@@ -15,6 +15,7 @@ from tostatic.stage import (
     anatomy,
     array_attributes,
     attributes,
+    bridges,
     calls,
     classes,
     containers,
@@ -73,7 +74,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if package == "itertools" and name in (*_REARRANGING, "zip_longest"):
         count = 1 if name in _REARRANGING else len(args)
         pools = [tuple(iteration.items_of(pool)) for pool in args[:count]]
-        rest = foreign.Bridge("constant").export(args[count:])
+        rest = bridges.Bridge("constant").export(args[count:])
         return iteration.cursor_of(tuple(now.flow.attempt(function, *pools, *rest, **kwargs)))
     if isinstance(function, (operator.itemgetter, operator.attrgetter)):
         return calls.call(prelude.getter, function.__reduce__(), *args)

@@ -85,9 +85,8 @@ def bounded(value: Index, low: int, high: int) -> Index:
 def result_bounds(function: Any, a: Index, b: Index) -> tuple[int, int] | None:
     """The bounds of a result, for a function that is monotonic in each; None if it may wrap."""
     corners = [function(x, y) for x in bounds(a) for y in bounds(b)]
-    return (
-        (min(corners), max(corners)) if min(corners) >= LOWEST and max(corners) <= HIGHEST else None
-    )
+    low, high = min(corners), max(corners)
+    return (low, high) if low >= LOWEST and high <= HIGHEST else None
 
 
 def _linear(value: Index) -> tuple[Any, int, int]:

@@ -17,6 +17,7 @@ from tostatic.stage import (
     anatomy,
     arrays,
     attributes,
+    bridges,
     calls,
     containers,
     foreign,
@@ -25,6 +26,7 @@ from tostatic.stage import (
     jax_calls,
     libraries,
     numbers,
+    sequences,
     symbols,
     views,
 )
@@ -82,7 +84,7 @@ class Arguments:
             return list(map(self.export, iteration.items_of(value)))
         if isinstance(value, tuple):
             return tuple(map(self.export, value))
-        if isinstance(value, iteration.Range):
+        if isinstance(value, sequences.Range):
             return self.export(call(np.arange, (value.start, value.stop, value.step), {}))
         if anatomy.is_object(value) and not libraries.has_library_base(type(value)):
             if _HOOKS & set(dir(type(value))):
@@ -90,7 +92,7 @@ class Arguments:
                 raise Refusal(what, "Pass the array that it holds.")
             if (convert := attributes.special(value, "__array__")) is not None:
                 return self.export(calls.call(convert))
-        return foreign.Bridge("constant").export(value)
+        return bridges.Bridge("constant").export(value)
 
     def stacked(self, rows: Rows) -> Operand | None:
         if not isinstance(rows.length, Scalar) and rows.length <= 16:
@@ -138,7 +140,7 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return arrays.new_array(arrays.with_sizes(items, [size]))
     if function in views.RULES and isinstance(first, NDArray):
         try:
-            constants, named = foreign.Bridge("constant").export((args[1:], tuple(kwargs.items())))
+            constants, named = bridges.Bridge("constant").export((args[1:], tuple(kwargs.items())))
         except Refusal:
             pass  # The tables may know what to do with a run-time argument.
         else:
@@ -221,7 +223,7 @@ def _on_constants(function: Any, known: Arguments, args: Any, kwargs: Any) -> An
     args, kwargs = nests.map_leaves(lambda x: copies.get(id(x), x), (args, kwargs))
     with jax.core.eval_context():
         result = now.flow.attempt(function, *args, **kwargs)
-    bridge = foreign.Bridge()
+    bridge = bridges.Bridge()
     for array, data in known.arrays.values():
         copy = copies[id(data)]
         bridge.stands_for(copy, array)
@@ -265,7 +267,7 @@ def _by_tables(function: Any, known: Arguments, args: Any, kwargs: Any) -> Any:
         if (original := known.original(value)) is not None:
             return original
         if not isinstance(value, Operand):
-            return foreign.Bridge().absorb(value)
+            return bridges.Bridge().absorb(value)
         result = arrays.from_operand(value, is_c_ordered)
         if shared and isinstance(result, NDArray):
             arrays.maybe_sharing(result, shared, f"`{function.__name__}`")
@@ -348,5 +350,5 @@ def on_ufunc(_: Any, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) ->
 
 
 def on_function(_: Any, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-    args, named = foreign.Bridge().absorb((tuple(args), tuple(kwargs.items())))
+    args, named = bridges.Bridge().absorb((tuple(args), tuple(kwargs.items())))
     return now.flow.deciding(lambda: call(function, args, dict(named)))

@@ -19,6 +19,7 @@ from tostatic.stage import (
     array_attributes,
     arrays,
     attributes,
+    bridges,
     calls,
     containers,
     foreign,
@@ -28,6 +29,7 @@ from tostatic.stage import (
     numpy_calls,
     prelude,
     prelude_tables,
+    sequences,
     storage,
     subscripts,
     tables,
@@ -90,7 +92,7 @@ def _apply(function: Any, *operands: Any) -> Any:
     if name in ("eq", "ne") and len(others) == 1 and type_of(others[0]) in (str, type(None)):
         shapes = [arrays.shape_of(x) for x in operands if isinstance(x, NDArray)]
         return numpy_calls.call(np.full, (*shapes, name == "ne"), {}) if shapes else name == "ne"
-    if any(isinstance(x, (Text, LongTuple, iteration.Range)) for x in operands):
+    if any(isinstance(x, (Text, LongTuple, sequences.Range)) for x in operands):
         raise needs_constant(operands, "is a string, tuple or range that an operator takes")
     return _by_methods(function, name, *map(_as_set, operands))
 
@@ -142,16 +144,14 @@ def on_python_numbers(function: Any, *args: Any, **kwargs: Any) -> Any:
         args = tuple(calls.call(hook) if hook else x for hook, x in zip(hooks, args))
     exported = numpy_calls.Arguments().export((args, tuple(kwargs.items())))
     if not any(isinstance(x, Operand) for x in (*exported[0], *dict(exported[1]).values())):
-        return foreign.Bridge().absorb(
+        return bridges.Bridge().absorb(
             now.flow.attempt(function, *exported[0], **dict(exported[1]))
         )
     with numbers.blaming_widening(*args):
         result = python_numbers.apply(function, exported[0], dict(exported[1]))
-    return (
-        tuple(map(arrays.from_operand, result))
-        if isinstance(result, tuple)
-        else arrays.from_operand(result)
-    )
+    if isinstance(result, tuple):
+        return tuple(map(arrays.from_operand, result))
+    return arrays.from_operand(result)
 
 
 def _on_arrays(function: Any, name: str, *operands: Any) -> Any:
@@ -257,7 +257,7 @@ def _truth(value: Any) -> Any:
     if isinstance(value, Record) and not hasattr(type_of(value), "__len__"):
         return True
     if isinstance(value, Record) or attributes.special(value, "__len__") is not None:
-        return numbers.compare("gt", iteration.length(value), 0)
+        return numbers.compare("gt", sequences.length(value), 0)
     return True
 
 
@@ -383,11 +383,11 @@ def _get_item(value: Any, key: Any) -> Any:
     if isinstance(value, LongTuple):
         part = _get_item(value.items, key)
         return iteration.tuple_of(part) if isinstance(key, slice) else part
-    if isinstance(value, iteration.Range) and isinstance(key, slice):
-        return iteration.sliced_range(value, slice_of_indices(key))
+    if isinstance(value, sequences.Range) and isinstance(key, slice):
+        return sequences.sliced_range(value, slice_of_indices(key))
     is_position = isinstance(key, Record) or is_jax(key)
-    if isinstance(value, iteration.Range) or (is_position and type(value) in (range, str)):
-        seq = iteration.seq_of(value)
+    if isinstance(value, sequences.Range) or (is_position and type(value) in (range, str)):
+        seq = sequences.seq_of(value)
         assert seq
         return seq.get(containers.position_of(key, seq.length(), "index out of range"))
     if type(value) is type(np.r_) or type(value) is type(np.c_):

@@ -25,6 +25,7 @@ from tostatic.stage import (
     iteration,
     prelude,
     prelude_library,
+    sequences,
     steps,
     symbols,
     tables,
@@ -251,7 +252,7 @@ def _rules() -> list[tuple[Any, Callable[[Recipe, Any], Build]]]:
         (Renewed, lambda recipe, x: recipe._apply(x.kind)),
         (types.MethodType, lambda recipe, x: recipe._apply(type(x), x.__func__, x.__self__)),
         (slice, lambda recipe, x: recipe._apply(slice, x.start, x.stop, x.step)),
-        (iteration.Range, lambda recipe, x: recipe._apply(range, x.start, x.stop, x.step)),
+        (sequences.Range, lambda recipe, x: recipe._apply(range, x.start, x.stop, x.step)),
         (
             tables.View,
             lambda recipe, x: recipe._apply(operator.methodcaller(x.part), x.mapping),

@@ -7,7 +7,7 @@ from typing import Any
 
 from tostatic.sizes import replay
 from tostatic.sizes.padded import Padded
-from tostatic.stage import arrays, foreign, numbers, symbols
+from tostatic.stage import arrays, bridges, numbers, symbols
 from tostatic.stage.arrays import NDArray
 from tostatic.stage.state import now
 from tostatic.stage.values import PYTHON_DTYPES, Scalar, is_jax, type_of
@@ -17,7 +17,7 @@ def rule_for(operator: Any) -> Callable[..., Any]:
     def rule(*args: Any, **kwargs: Any) -> Any:
         operands, attrs = now.flow.attempt(operator.split, args, kwargs)
         operands = list(map(now.flow.single, operands))
-        attrs = {name: foreign.Bridge("constant").export(x) for name, x in attrs.items()}
+        attrs = {name: bridges.Bridge("constant").export(x) for name, x in attrs.items()}
         data, uses_jax = list(map(_data, operands)), any(map(is_jax, operands))
         if not any(isinstance(x, Padded) for x in data):
             types = [now.flow.attempt(operator.type_of, *pair) for pair in enumerate(data)]

@@ -17,6 +17,7 @@ from tostatic.sizes import padded
 from tostatic.stage import (
     anatomy,
     arrays,
+    bridges,
     foreign,
     iteration,
     numbers,
@@ -127,7 +128,7 @@ def get(array: NDArray, key: Any) -> Any:
         return view
     data, rest = arrays.read(_sliced(array, index)), index.rest
     if isinstance(data, np.ndarray) and _is_constant(rest):
-        return foreign.Bridge().absorb(now.flow.attempt(data.__getitem__, rest))
+        return bridges.Bridge().absorb(now.flow.attempt(data.__getitem__, rest))
     data = indexing.take(_on_device(data), rest, library="numpy")
     is_c_ordered = len(rest) == 1 and views.is_c_ordered(array)
     return arrays.from_operand(Operand(data, "array" if data.ndim else "scalar"), is_c_ordered)
@@ -241,7 +242,7 @@ def jax_update(name: str, at: At, *values: Any, **options: Any) -> Any:
         raise Refusal("`.at[...].apply` with a run-time size", "Use `.at[...].set`.")
     data, box, index = _jax_window(array, key)
     part = arrays.with_sizes(_on_device(box.read(data)), box.sizes)
-    values, options = foreign.Bridge().export((values, tuple(options.items())))
+    values, options = bridges.Bridge().export((values, tuple(options.items())))
     part = indexing.update_at(part, index.rest, name, *values, **dict(options))
     if name == "get":
         return arrays.ragged(part)

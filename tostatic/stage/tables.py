@@ -9,9 +9,9 @@ from tostatic.stage import (
     anatomy,
     arrays,
     attributes,
+    bridges,
     calls,
     containers,
-    foreign,
     iteration,
     numbers,
     operators,
@@ -79,7 +79,7 @@ def as_key(key: Any) -> Any:
         now.outside.require_identity(key)
     if type(key).__hash__ is object.__hash__ and not isinstance(key, Record):
         return key
-    exported = foreign.Bridge("constant").export(key)
+    exported = bridges.Bridge("constant").export(key)
     return key if anatomy.is_object(key) else exported
 
 

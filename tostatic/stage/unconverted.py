@@ -176,8 +176,9 @@ class _Watch:
             if _is_written(owner, key):
                 raise self._refusal(f"reads `{path}`, which the compiled code has changed")
             self.read.setdefault((id(owner), key), (owner, path, value))
-        for part in value.values if key is storage.CONTENTS else [] if key is ... else [value]:
-            self.visit(part, path, names)
+        if key is not ...:
+            for part in value.values if key is storage.CONTENTS else [value]:
+                self.visit(part, path, names)
 
     def finish(self) -> None:
         guards, written = now.outside.guards, []

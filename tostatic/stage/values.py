@@ -92,7 +92,7 @@ class Symbolic(Record):
         return iter(_forward("iteration", "items_of")(self))
 
     def __len__(self) -> int:
-        return operator.index(_forward("iteration", "length")(self))
+        return operator.index(_forward("sequences", "length")(self))
 
     def _needs_value(self, *_: Any, **__: Any) -> NoReturn:
         raise needs_constant(self, "is used by code that we do not convert, or as a key")

@@ -146,9 +146,9 @@ def _reshape(function: Any, array: NDArray, *args: Any, **kwargs: Any) -> Any:
 @_serves("asarray asanyarray array ascontiguousarray astype", "astype conj conjugate")
 def _itself(function: Any, array: NDArray, *args: Any, **kwargs: Any) -> Any:
     strides = strides_of(array)
-    flags = (
-        _dummy(array.capacity, strides).flags if strides is not None and array.is_fixed else None
-    )
+    flags = None
+    if strides is not None and array.is_fixed:
+        flags = _dummy(array.capacity, strides).flags
     small = np.zeros((2,) * array.ndim, array.dtype, "F" if flags and flags.fnc else "C")
     if array.ndim and not (flags and flags.forc):
         small = small[::-1]
