@@ -48,6 +48,12 @@ A name in **bold** takes only arrays of a fixed size. The others also take one w
 only at run time, such as `x[mask]`, unless the call needs a factorisation or an iterative method
 (`np.linalg.norm(m, 2)`, `scipy.special.exp1`), and is then refused.
 
+Many of NumPy's functions are written in Python. If the tables do not serve a call of one, its
+source is compiled like your own, and the call is refused only if that fails. So `np.piecewise`,
+`np.split` at run-time positions and the functions of `np.polynomial` compile too. `reshape`,
+`insert` and `pad` take a run-time shape, position or width. The `assert_` functions of `np.testing`
+run on the host, on every call.
+
 {supported}
 
 Ufuncs take `out=`, `where=`, `dtype=` and `casting=`. NumPy's also have `reduce`, `accumulate`,
@@ -55,8 +61,8 @@ Ufuncs take `out=`, `where=`, `dtype=` and `casting=`. NumPy's also have `reduce
 
 ## Refused
 
-These take no run-time argument, and nor does any function that this page does not name. Call them
-through `tostatic.host_call`, or outside the compiled function.
+The tables do not serve these, or any function that this page does not name. Unless its Python
+source compiles, call one through `tostatic.host_call`, or outside the compiled function.
 
 | a function... | names |
 | --- | --- |

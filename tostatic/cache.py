@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from tostatic import jax_internals, limits, polymorphic, reports
+from tostatic.collector import few_full_collections
 from tostatic.errors import Refusal, RunError
 from tostatic.executable import Executable, Outgrown
 from tostatic.stage import driver, growth
@@ -105,6 +106,7 @@ class Cache:
             self.warn_once("eviction", f"{problem} Its oldest programs are dropped. {advice}")
         return executable, found
 
+    @few_full_collections()
     def _compile(self, args: Any, kwargs: Any) -> Executable:
         lessons = self._lessons.copy()  # A refusal must teach nothing.
         as_numpy, specs = self.options["arrays"] == "numpy", self.options["input_spec"]

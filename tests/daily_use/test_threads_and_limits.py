@@ -54,6 +54,14 @@ def check_one_call(function, rng, size):
     assert stats.total == 1 + expected[-1]
 
 
+def test_compiling_puts_back_the_collectors_threshold():
+    before = gc.get_threshold()
+    in_threads(lambda n: check_one_call(to_static(running_peak), np.random.default_rng(n), 3), 4)
+    with pytest.raises(ConversionError):
+        to_static(lambda: open(__file__))()  # noqa: SIM115
+    assert gc.get_threshold() == before
+
+
 def test_threads_share_one_program_for_each_kind_of_call():
     f = to_static(running_peak)
 

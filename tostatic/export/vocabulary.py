@@ -54,7 +54,7 @@ BASES = (
 NAMES: dict[str, Any] = {
     # Text.
     **_from(steps, "concatenate fill"),
-    **_from(builtins, "str repr ascii format"),
+    **_from(builtins, "str repr ascii format chr bin oct hex"),
     **_from(operator, "add mod mul getitem"),
     **_from(str, "format join strip lstrip rstrip ljust rjust center zfill upper lower", "str."),
     **_from(str, "title capitalize replace __add__ __mod__ __str__ __repr__ __format__", "str."),

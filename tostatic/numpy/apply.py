@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 import operator
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tostatic.errors import Refusal
-from tostatic.numpy import arrangement, linalg, lookup, numerics, reductions, scipy_rules
+from tostatic.numpy import arrangement, embedded, linalg, lookup, numerics, reductions, scipy_rules
 from tostatic.numpy.kernels import KERNELS
 from tostatic.numpy.nests import operands
 from tostatic.numpy.operand import Operand, Outcome
@@ -72,6 +73,8 @@ ROWS: dict[Any, Any] = {
     **reductions.RULES,
     **{function: row for row, functions in REFUSED.items() for function in functions},
 }
+for _function, _compute in embedded.RULES.items():
+    ROWS[_function] = dataclasses.replace(ROWS[_function], any_size=True, on_padded=_compute)
 _AS_THE_FUNCTION = """all any argmax argmin argpartition argsort choose copy cumprod cumsum diagonal
     dot max mean min prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var"""
 for _method in _named(np.ndarray, _AS_THE_FUNCTION):

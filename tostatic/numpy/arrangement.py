@@ -135,12 +135,12 @@ RULES: dict[object, Rule] = {
     np.dstack: AnySize(jnp.dstack, "=tup[]"),
     np.column_stack: AnySize(jnp.column_stack, "=tup[]"),
     np.append: AnySize(jnp.append, "=arr =values axis"),
-    np.block: Rule(_block, "?arrays"),
+    np.block: AnySize(_block, "?arrays"),
     np.insert: Rule(_insert, "=arr obj ?values axis"),
     np.eye: Rule(lambda N, M=None, k=0: jnp.eye(N, M, k), "N M @k -dtype -order"),
-    np.pad: Rule(_pad, "=array pad_width mode =constant_values reflect_type='even'"),
-    np.tile: Rule(jnp.tile, "=A reps"),
-    np.repeat: Rule(
+    np.pad: AnySize(_pad, "=array pad_width mode =constant_values reflect_type='even'"),
+    np.tile: AnySize(jnp.tile, "=A reps"),
+    np.repeat: AnySize(
         lambda a, repeats, axis=None: jnp.repeat(a, np.asarray(repeats), axis), "=a repeats axis"
     ),
     np.resize: Rule(jnp.resize, "=a new_shape"),

@@ -68,7 +68,7 @@ def cholesky(a: Array, upper: bool = False) -> Array:
     return factor.mT.conj() if upper else factor
 
 
-def _eigh(a: Array, UPLO: str = "L") -> tuple[Array, Array]:
+def eigh(a: Array, UPLO: str = "L") -> tuple[Array, Array]:
     lower = UPLO.upper() == "L"
     a = hermitian(double(a), lower)
     vectors, values = lax.linalg.eigh(a, lower=lower, symmetrize_input=False)
@@ -108,7 +108,7 @@ def svd(a: Array, full_matrices: bool = True, compute_uv: bool = True) -> Any:
     return jnp.linalg.svd(_finite(a), full_matrices=full_matrices, compute_uv=compute_uv)
 
 
-def _pinv(a: Array, rcond: Any = None, **kwargs: Any) -> Array:
+def pinv(a: Array, rcond: Any = None, **kwargs: Any) -> Array:
     if rcond is None:
         rcond = kwargs.get("rtol", 1e-15)
         rcond = max(a.shape[-2:]) * np.finfo(a.dtype).eps if rcond is None else rcond
@@ -213,9 +213,9 @@ RULES: dict[Any, Rule] = {
     np.vecdot: AnySize(_exact(jnp.vecdot), "=x1 =x2 out axis -dtype"),
     np.tensordot: AnySize(_exact(jnp.tensordot), "=a =b axes"),
     np.einsum: AnySize(_einsum, "?*operands out dtype -optimize -order -casting"),
-    np.kron: Rule(jnp.kron, "=a =b"),
+    np.kron: AnySize(jnp.kron, "=a =b"),
     np.cross: Rule(jnp.cross, "=a =b axisa axisb axisc axis"),
-    np.trace: Rule(jnp.trace, "=a offset axis1 axis2 -dtype out"),
+    np.trace: AnySize(jnp.trace, "=a offset axis1 axis2 -dtype out"),
     np.linalg.matmul: AnySize(_matmul, "=x1 =x2"),
     np.linalg.outer: AnySize(jnp.outer, "=x1 =x2"),
     np.linalg.vecdot: AnySize(_exact(jnp.vecdot), "=x1 =x2 axis"),
@@ -237,13 +237,13 @@ RULES: dict[Any, Rule] = {
     np.linalg.det: Rule(_in_double(jnp.linalg.det), "=a"),
     np.linalg.slogdet: Rule(_in_double(jnp.linalg.slogdet), "=a"),
     np.linalg.qr: Rule(_in_double(jnp.linalg.qr), "=a mode"),
-    np.linalg.eigh: Rule(_eigh, "%a UPLO"),
-    np.linalg.eigvalsh: Rule(lambda a, UPLO="L": _eigh(a, UPLO)[0], "%a UPLO"),
+    np.linalg.eigh: Rule(eigh, "%a UPLO"),
+    np.linalg.eigvalsh: Rule(lambda a, UPLO="L": eigh(a, UPLO)[0], "%a UPLO"),
     np.linalg.eig: Rule(partial(_eig, jnp.linalg.eig), "%a"),
     np.linalg.eigvals: Rule(partial(_eig, jnp.linalg.eigvals), "%a"),
     np.linalg.svd: Rule(svd, "%a full_matrices compute_uv hermitian=False"),
     np.linalg.svdvals: Rule(partial(svd, compute_uv=False), "%x"),
-    np.linalg.pinv: Rule(_pinv, "=a @rcond hermitian=False @rtol"),
+    np.linalg.pinv: Rule(pinv, "=a @rcond hermitian=False @rtol"),
     np.linalg.lstsq: Rule(lstsq, "=a =b @rcond"),
     np.linalg.matrix_rank: Rule(_matrix_rank, "%A @tol hermitian=False @rtol"),
     np.linalg.cond: Rule(_cond, "%x p"),

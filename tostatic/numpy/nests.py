@@ -33,7 +33,7 @@ def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
     return function(nest)
 
 
-def unpadded(function: Callable[..., Any], *args: Any) -> Any:
+def unpadded(function: Callable[..., Any], *args: Any, name: str = "") -> Any:
     """`function(*args)`, where `function` sees a symbolic dimension for each run-time size."""
     found = operands(args)
     if not any(isinstance(operand.data, Padded) for operand in found):
@@ -41,10 +41,11 @@ def unpadded(function: Callable[..., Any], *args: Any) -> Any:
 
     from tostatic.sizes import replay
 
-    def _traced(*arrays: Any) -> Any:
+    def traced(*arrays: Any) -> Any:
         new = {old: Operand(data, old.kind) for old, data in zip(found, arrays)}
         return function(*map_leaves(lambda x: new[x] if isinstance(x, Operand) else x, args))
 
+    traced.__name__ = name  # For a refusal.
     # The constants are passed for their shapes, which a run-time size may have to match.
     constants = [leaf for leaf in leaves(args) if isinstance(leaf, np.ndarray)]
-    return replay.call(_traced, *(operand.data for operand in found), *constants)
+    return replay.call(traced, *(operand.data for operand in found), *constants)

@@ -86,6 +86,8 @@ def _gradient(f: Array, *spacing: Array, axis: Any = None, edge_order: int = 1) 
 
 def _slope(f: Array, axis: int, step: Array, edge_order: int) -> Array:
     f = jnp.moveaxis(f, axis, -1)
+    if f.shape[-1] <= edge_order:  # For a run-time size, the replay makes a check of this.
+        raise ValueError("Shape of array too small to calculate a numerical gradient")
     gaps = jnp.diff(step) if step.ndim else jnp.full(f.shape[-1] - 1, step)
     rises, before, after = jnp.diff(f) / gaps, gaps[:-1], gaps[1:]
     first, last, bends = rises[..., :1], rises[..., -1:], jnp.diff(rises) / (before + after)
@@ -119,7 +121,7 @@ def _unwrap(p: Array, discont: Any = None, axis: int = -1, period: Any = 2 * np.
     return p + jnp.cumulative_sum(shifts, axis=axis, include_initial=True)
 
 
-def _interp(
+def interp(
     x: Array, xp: Array, fp: Array, left: Any = None, right: Any = None, period: Any = None
 ) -> Array:
     x, xp = cast(x, float), cast(xp, float)
@@ -139,12 +141,19 @@ def _interp(
     return jnp.where(jnp.isnan(x), x, y) if len(xp) > 1 else y
 
 
+def kept_by_mode(mode: str, longer: Any, shorter: Any, late: Any) -> tuple[Any, Any]:
+    """The start and the size of the part of a full convolution that NumPy gives."""
+    if mode == "full":
+        return 0, longer + shorter - 1
+    if mode == "same":
+        return (shorter - 1 + late) // 2, longer
+    return shorter - 1, longer - shorter + 1
+
+
 def _convolve(a: Array, v: Array, mode: str = "full", late: bool = False) -> Array:
     a, v = sorted((jnp.atleast_1d(a), jnp.atleast_1d(v)), key=len, reverse=True)
     n, m = len(a), len(v)
-    start, size = {"full": (0, n + m - 1), "same": ((m - 1 + late) // 2, n)}.get(
-        mode, (m - 1, n - m + 1)
-    )
+    start, size = kept_by_mode(mode, n, m, late)
 
     def add_term(i: Array, total: Array) -> Array:
         part = lax.dynamic_slice(total, [i], [n]) + a * v[i]
@@ -220,7 +229,7 @@ def _vander(x: Array, N: int | None = None, increasing: bool = False) -> Array:
     return powers if increasing else powers[:, ::-1]
 
 
-def _polyfit(x: Array, y: Array, deg: int, rcond: Any = None, w: Any = None) -> Array:
+def polyfit(x: Array, y: Array, deg: int, rcond: Any = None, w: Any = None) -> Array:
     eps = np.finfo(x.dtype if x.dtype.kind in "fc" else float).eps
     powers, y = _vander(double(x), deg + 1), double(y)
     if w is not None:
@@ -266,11 +275,11 @@ RULES: dict[object, Rule] = {
     np.array_equal: AnySize(_array_equal, "~a1 ~a2 equal_nan"),
     np.array_equiv: Rule(_array_equiv, "~a1 ~a2"),
     np.diff: AnySize(_diff, "=a n axis =prepend =append"),
-    np.ediff1d: Rule(jnp.ediff1d, "=ary =to_end =to_begin"),
-    np.gradient: Rule(_gradient, "=f @*varargs axis edge_order"),
+    np.ediff1d: AnySize(jnp.ediff1d, "=ary =to_end =to_begin"),
+    np.gradient: AnySize(_gradient, "=f @*varargs axis edge_order"),
     np.trapezoid: AnySize(_trapezoid, "@y @x ?dx axis"),
-    np.unwrap: Rule(_unwrap, "@p discont axis period"),
-    np.interp: Rule(_interp, "@x @xp =fp =left =right period"),
+    np.unwrap: AnySize(_unwrap, "@p discont axis period"),
+    np.interp: Rule(interp, "@x @xp =fp =left =right period"),
     np.convolve: Rule(_convolve, "=a =v mode"),
     np.correlate: Rule(_correlate, "=a =v mode"),
     np.cov: AnySize(_cov, "=m =y rowvar bias ddof -dtype"),
@@ -279,14 +288,14 @@ RULES: dict[object, Rule] = {
     np.logspace: Rule(_logspace, f"{_GRID} @base -dtype axis"),
     np.geomspace: Rule(_geomspace, f"{_GRID} dtype=None axis=0"),
     np.kaiser: Rule(lambda M, beta: jnp.kaiser(M, cast(beta, float)), "M @beta"),
-    np.vander: Rule(_vander, "=x N increasing"),
+    np.vander: AnySize(_vander, "=x N increasing"),
     np.poly: Rule(_poly, "%seq_of_zeros"),
-    np.polyval: Rule(lambda p, x: reduce(lambda y, c: y * x + c, p, jnp.zeros_like(x)), "=p =x"),
+    np.polyval: AnySize(lambda p, x: reduce(lambda y, c: y * x + c, p, jnp.zeros_like(x)), "=p =x"),
     np.polyadd: Rule(lambda *ps: jnp.polyadd(*jnp.atleast_1d(*ps)), "=a1 =a2"),
     np.polysub: Rule(lambda *ps: jnp.polysub(*jnp.atleast_1d(*ps)), "=a1 =a2"),
     np.polyder: Rule(_polyder, "=p m"),
     np.polyint: Rule(jnp.polyint, "=p m k=None"),
-    np.polyfit: Rule(_polyfit, "@x @y deg rcond full=False @w cov=False"),
+    np.polyfit: Rule(polyfit, "@x @y deg rcond full=False @w cov=False"),
     np.fft.fftfreq: Rule(lambda n, d: np.fft.fftfreq(n) / double(d), "n @d"),
     np.fft.rfftfreq: Rule(lambda n, d: np.fft.rfftfreq(n) / double(d), "n @d"),
     np.fft.fftshift: Rule(jnp.fft.fftshift, "=x axes"),

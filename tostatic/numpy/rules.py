@@ -42,6 +42,7 @@ class Rule:
     compute: Callable[..., Any]
     parameters: str
     any_size: bool = False  # Right for every run-time size, zero and one included.
+    on_padded: Callable[..., Any] | None = None  # Takes over if an argument has a run-time size.
     in_place: bool = False  # `compute` gives the new contents of the first argument.
     by_layout: bool = False  # Whether NumPy copies depends on the first argument's strides.
 
@@ -116,7 +117,7 @@ def call_rule(name: str, function: Any, rule: Rule, args: Any, kwargs: Any) -> O
         if weak and narrowed and overflows(function, args, kwargs, value):
             check_fits(value.data, dtype)
     try:
-        value = unpadded(functools.partial(_compute, rule, dtype), bound)
+        value = _compute(name, rule, dtype, bound)
         if rule.in_place:
             return Outcome(same, ((first, cast(value, dtype)),))
         result = _conform(found.result, value, found.to_scale)
@@ -173,7 +174,18 @@ def _bind(name: str, rule: Rule, args: Any, kwargs: dict[str, Any]) -> dict[str,
     return {key: given[key] for key in rule.table if key in given}
 
 
-def _compute(rule: Rule, result: np.dtype, bound: dict[str, Any]) -> Any:
+def _compute(name: str, rule: Rule, result: np.dtype, bound: dict[str, Any]) -> Any:
+    def whole(bound: dict[str, Any]) -> Any:
+        args, kwargs = _arguments(rule, result, bound)
+        return rule.compute(*args, **kwargs)
+
+    if not rule.on_padded or not any(isinstance(x.data, Padded) for x in operands(bound)):
+        return unpadded(whole, bound, name=name)
+    args, kwargs = unpadded(functools.partial(_arguments, rule, result), bound)
+    return rule.on_padded(*args, **kwargs)
+
+
+def _arguments(rule: Rule, result: np.dtype, bound: dict[str, Any]) -> tuple[Any, Any]:
     dtypes = {"=": result, "@": None}
     for mark in "~%":
         marked = [v for key, v in bound.items() if rule.table[key].mark == mark and v is not None]
@@ -205,7 +217,7 @@ def _compute(rule: Rule, result: np.dtype, bound: dict[str, Any]) -> Any:
             args += value if parameter.variadic else [value]
         else:
             kwargs[key] = value
-    return rule.compute(*args, **kwargs)
+    return args, kwargs
 
 
 def _conform(model: Any, value: Any, to_scale: bool) -> Any:

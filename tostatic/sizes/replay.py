@@ -70,7 +70,7 @@ def _call(function: Any, args: Any, kwargs: Any, error: type[Exception] | None) 
     # Every size broadcasts with 1, so a function that accepts 1 need not demand it.
     fixed = sorted({n for shape in shapes for n in shape if isinstance(n, int)} - {1})
     name = getattr(function, "__name__", "")
-    name = f"`{name}`" if name.isidentifier() and name[0] != "_" else "this operation"
+    name = f"`{name}`" if name[:1].isalpha() else "this operation"
     return _Call(on_arrays, list(padded.values()), fixed, name, error).run()
 
 

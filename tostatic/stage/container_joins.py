@@ -11,14 +11,17 @@ from typing import TYPE_CHECKING, Any
 
 from tostatic.ir.program import Type
 from tostatic.stage import growth, numbers, symbols
-from tostatic.stage.rows import UNLIKE, Flat, Plan, Rows, new_token, plan_for, spoiled, stack
-from tostatic.stage.state import now
+from tostatic.stage.rows import Flat, Plan, Rows, new_token, plan_for, spoiled, stack, why_no_rows
+from tostatic.stage.state import Guess, now
 from tostatic.stage.storage import CONTENTS, Items, Table, as_table
 from tostatic.stage.trace import DATA
 from tostatic.stage.values import UNBOUND, Poison
 
 if TYPE_CHECKING:
     from tostatic.stage.join import Join, Path, Source
+
+
+_FEW_KEY_SETS = 4
 
 
 def _is_sequence(value: Any) -> bool:
@@ -28,7 +31,7 @@ def _is_sequence(value: Any) -> bool:
 
 def regroup(join: Join, sources: Sequence[Source], kinds: list[Any]) -> list[Any]:
     """Lists of different lengths become rows if they can. A table on one path is one on all."""
-    if any(isinstance(source.value, Table) for source in sources):
+    if any(isinstance(source.value, Table) for source in sources) or _has_many_key_sets(sources):
         are_held = [isinstance(source.value, (Items, Table)) for source in sources]
         return [(_merge_tables,) if is_held else k for is_held, k in zip(are_held, kinds)]
     members = [source for source in sources if _is_sequence(source.value)]
@@ -47,6 +50,13 @@ def regroup(join: Join, sources: Sequence[Source], kinds: list[Any]) -> list[Any
     return [kind if _is_sequence(source.value) else k for source, k in zip(sources, kinds)]
 
 
+def _has_many_key_sets(sources: Sequence[Source]) -> bool:
+    """As options of a choice, the subsets of a few keys would soon be too many."""
+    held = [source.value for source in sources if isinstance(source.value, Items)]
+    layouts = {items.layout for items in held if isinstance(items.data, (dict, set))}
+    return len(layouts) > _FEW_KEY_SETS and now.guess(Guess("table", None))
+
+
 def _merge_tables(join: Join, sources: Sequence[Source]) -> Table:
     return join.part_by_part([source.having(as_table(source.value)) for source in sources])
 
@@ -63,7 +73,7 @@ def _parts_of(sources: Sequence[Source]) -> tuple[list[Rows], list[Flat]]:
 
 def _unlike(join: Join, sources: Sequence[Source]) -> Poison:
     join.outline.append("unlike")
-    return Poison(*UNLIKE, join.loop.needs if join.loop else DATA)
+    return Poison(*why_no_rows(), join.loop.needs if join.loop else DATA)
 
 
 def _sized(join: Join, values: Sequence[Any], plan: Plan) -> Plan:

@@ -13,19 +13,17 @@ from tostatic import limits
 from tostatic.errors import Refusal
 from tostatic.guards import Matcher
 from tostatic.ir.program import Block, Op, Program
-from tostatic.numpy.operand import Operand
 from tostatic.numpy.probe import quiet
 from tostatic.sizes.capacity import reserving
-from tostatic.sizes.padded import Padded
-from tostatic.stage import anatomy, calls, flow, growth, join, loops, recipes
-from tostatic.stage.arrays import VALUE, Buffer
+from tostatic.stage import blame, calls, flow, growth, join, recipes
+from tostatic.stage.arrays import VALUE
 from tostatic.stage.heap import Heap
 from tostatic.stage.outside import Outside
 from tostatic.stage.recipes import Build
-from tostatic.stage.state import Guess, Lessons, Restage, now
+from tostatic.stage.state import Lessons, Restage, now
 from tostatic.stage.storage import CONTENTS
-from tostatic.stage.trace import DATA, Builder, finish_block
-from tostatic.stage.values import UNREAD, Choice, Poison, is_tracer
+from tostatic.stage.trace import Builder, finish_block
+from tostatic.stage.values import UNREAD, Choice, is_tracer
 
 
 @dataclasses.dataclass
@@ -90,9 +88,9 @@ def stage(
                 continue
             except (Refusal, Exception) as error:
                 refusal = _as_refusal(error)
-                if not (guesses := _blamed(refusal)):
+                if not (guesses := blame.blamed(refusal)):
                     first = first or refusal
-                    guesses = _suspects(refusal)
+                    guesses = blame.suspects(refusal)
                 if not guesses:
                     raise first or refusal  # noqa: B904 (it has its own cause)
                 lessons.dropped.update(guesses)
@@ -108,50 +106,10 @@ def _as_refusal(error: BaseException) -> Refusal:
         advice = "Write this step another way, or move it into `tostatic.host_call`."
         refusal = Refusal(f"this step, on which the compiler failed ({problem})", advice)
         refusal.__context__ = error
-    origins = (getattr(x, "origin", None) for x in _causes(refusal) if is_tracer(x))
+    origins = (getattr(x, "origin", None) for x in blame.causes(refusal) if is_tracer(x))
     refusal.origin = next(filter(None, origins), None)
     refusal.location = refusal.location or now.flow.last_line
     return refusal.with_traceback(error.__traceback__)
-
-
-def _causes(refusal: Refusal) -> list[Any]:
-    """The tracers and poisons that the culprit is made of."""
-    found, pending = [], [refusal.culprit]
-    while pending:
-        value = pending.pop()
-        if isinstance(value, Poison) or is_tracer(value):
-            found.append(value)
-        elif isinstance(value, (Operand, Padded)):
-            pending += getattr(value, "sizes", None), value.data
-        elif isinstance(value, Buffer):
-            pending.append(value.value)
-        elif parts := anatomy.parts(value):
-            pending += reversed(parts.children)
-    return found
-
-
-def _needs(refusal: Refusal) -> frozenset[Any]:
-    return frozenset().union(*(getattr(x, "needs", ()) for x in _causes(refusal)))
-
-
-def _blamed(refusal: Refusal) -> list[Guess]:
-    """The guesses without which the culprit would have been a constant."""
-    needs = _needs(refusal)
-    if needs >= DATA and not isinstance(refusal.culprit, Poison):
-        return []
-    return list(needs - DATA - now.lessons.dropped)
-
-
-def _suspects(refusal: Refusal) -> list[Guess]:
-    """The guesses without which the refusal might not come: the nearest loop, or all short ones."""
-    if refusal.is_limit:
-        return []
-    most = loops.HANDFUL if _needs(refusal) >= DATA else limits.UNROLLED_TRIPS
-    made = [x for x in now.guesses if x.kind in ("roll", "number", "merge") and x.trips <= most]
-    for site in refusal.loops:
-        if around := [guess for guess in made if guess.kind == "roll" and guess.subject == site]:
-            return around
-    return [guess for guess in made if guess.trips <= loops.HANDFUL]
 
 
 def _attempt(function: Any, args: Sequence[Any], kwargs: dict[str, Any], observe: Any) -> Staged:

@@ -244,13 +244,22 @@ def _is_file_method(function: Any) -> bool:
     return base.__module__ == "_io" and function.__name__ in ("write", "writelines", "flush")
 
 
+def _is_assertion(function: Any) -> bool:
+    """Told by its name, because importing `numpy.testing` is slow."""
+    is_testing = libraries.module_of(function).startswith("numpy.testing")
+    return is_testing and getattr(function, "__name__", "").startswith("assert_")
+
+
 def serves(function: Any) -> bool:
-    return id(function) in _LISTED or _is_stream_method(function) or _is_file_method(function)
+    tests = _is_stream_method, _is_file_method, _is_assertion
+    return id(function) in _LISTED or any(test(function) for test in tests)
 
 
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if libraries.package_of(function) in ("warnings", "_py_warnings"):
         _require_no_watch(args, kwargs)
+    if _is_assertion(function):
+        return like(None, Call(function, args, kwargs, may_raise=True))
     if function in _MAKERS:
         return Stream(emit(Call(function, args, kwargs), [INT], _kept)[0], _MAKERS[function])
     if function in _RESULTS or _is_file_method(function):

@@ -293,7 +293,7 @@ class Join:
         if self.given:
             tracer = next(self.given)
         else:
-            tracer = now.trace.variable(type, self.loop.needs if self.loop else DATA, self.scope)
+            tracer = now.trace.variable(type, self.needs_of(sources), self.scope)
             tracer.origin = self.origin
             if self.place:
                 key = self.place.key if isinstance(self.place.key, str) else None
@@ -301,6 +301,13 @@ class Join:
                 tracer.ssa.home = self.place.serial
         self.phis.append(Phi(tracer, sources, convert))
         return tracer
+
+    def needs_of(self, sources: Sequence[Source]) -> frozenset[Any]:
+        """Unrolling a loop makes no constant of what was none when the loop began."""
+        if not self.loop:
+            return DATA
+        first = (x for s in sources if s.path is self.paths[0] for x in anatomy.leaves(s.value))
+        return self.loop.needs.union(*(x.needs for x in first if isinstance(x, Traced)))
 
     def flag(self, sources: Sequence[Source]) -> Any:
         """A bool that tells whether one of `sources` was the real one.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import types
 from typing import Any
 
 import jax
@@ -17,15 +19,18 @@ from tostatic.stage import (
     anatomy,
     arrays,
     attributes,
+    blame,
     bridges,
     calls,
     containers,
+    flow,
     foreign,
     growth,
     iteration,
     jax_calls,
     libraries,
     numbers,
+    prelude_numpy,
     sequences,
     symbols,
     views,
@@ -43,7 +48,7 @@ _DISPATCHING = """sum prod mean std var max min amax amin any all argmax argmin 
     imag shape ndim size"""
 _TO_METHOD = {getattr(np, name) for name in _DISPATCHING.split()}
 _PURE_MODULES = tuple(
-    """numpy.linalg numpy.fft numpy.lib numpy.polynomial numpy._core numpy.testing scipy.special
+    """numpy.linalg numpy.fft numpy.lib numpy.polynomial numpy._core scipy.special
     scipy.linalg scipy.signal scipy.fft scipy.ndimage scipy.spatial.distance""".split()  # noqa: SIM905
 )
 _IMPURE = """loadtxt genfromtxt fromregex savez_compressed open_memmap seterr geterr seterrcall
@@ -87,7 +92,7 @@ class Arguments:
         if isinstance(value, sequences.Range):
             return self.export(call(np.arange, (value.start, value.stop, value.step), {}))
         if anatomy.is_object(value) and not libraries.has_library_base(type(value)):
-            if _HOOKS & set(dir(type(value))):
+            if _takes_over(value):
                 what = f"a NumPy call that a `{type(value).__name__}` would take over"
                 raise Refusal(what, "Pass the array that it holds.")
             if (convert := attributes.special(value, "__array__")) is not None:
@@ -109,6 +114,11 @@ class Arguments:
         return next((array for array, x in self.arrays.values() if x is exported), None)
 
 
+def _takes_over(value: Any) -> bool:
+    value = now.flow.single(value)
+    return anatomy.is_object(value) and not _HOOKS.isdisjoint(dir(type(value)))
+
+
 def _as_one_array(item: Any, columns: Any) -> Any:
     """The array of items such as `item`, each of whose leaves is given as a column."""
     rest = iter(columns)
@@ -120,7 +130,30 @@ def _as_one_array(item: Any, columns: Any) -> Any:
 
 
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return containers.with_empty_apart(args, lambda args: _call(function, args, kwargs), np.float64)
+    def with_arguments(args: tuple[Any, ...]) -> Any:
+        with flow.Trial() as trial:
+            try:
+                return _call(function, args, kwargs)
+            except Refusal as refusal:
+                source, given = _python_source(function), (*args, *kwargs.values())
+                if source is None or blame.blamed(refusal) or any(map(_takes_over, given)):
+                    raise
+                trial.abandon()
+                by_name = refusal
+        # NumPy's own Python often needs only what the tables have. If not, our reason is clearer.
+        with contextlib.suppress(Refusal):
+            return calls.call_converted(bridges.adopt(source, function.__name__), args, kwargs)
+        raise by_name
+
+    return containers.with_empty_apart(args, with_arguments, np.float64)
+
+
+def _python_source(function: Any) -> types.FunctionType | None:
+    if function in prelude_numpy.SOURCES:
+        return prelude_numpy.SOURCES[function]
+    source = getattr(function, "_implementation", function)
+    is_python = isinstance(source, types.FunctionType) and _is_pure(function)
+    return source if is_python and libraries.package_of(source) == "numpy" else None
 
 
 def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -349,6 +382,6 @@ def on_ufunc(_: Any, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) ->
     return on_function(_, function, (), args, kwargs)
 
 
-def on_function(_: Any, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+def on_function(_: Any, function: Any, kinds: Any, args: Any, kwargs: Any) -> Any:
     args, named = bridges.Bridge().absorb((tuple(args), tuple(kwargs.items())))
     return now.flow.deciding(lambda: call(function, args, dict(named)))

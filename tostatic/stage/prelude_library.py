@@ -1,4 +1,4 @@
-"""More of the prelude: itertools, heapq, bisect, and NumPy's functions that call Python."""
+"""More of the prelude: itertools, functools, heapq and bisect."""
 
 from __future__ import annotations
 
@@ -12,9 +12,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
-import numpy as np
 
-from tostatic.stage import builtin_calls, numbers
+from tostatic.stage import builtin_calls
 from tostatic.stage.libraries import serves
 from tostatic.stage.values import Marker
 
@@ -170,14 +169,14 @@ def starmap(function: Any, iterable: Any) -> Iterator[Any]:
 
 @serves(itertools.product)
 def cartesian(*iterables: Any, repeat: int = 1) -> Iterator[Any]:
-    return _product([x if isinstance(x, range) else list(x) for x in iterables] * repeat)
+    return product([x if isinstance(x, range) else list(x) for x in iterables] * repeat)
 
 
-def _product(pools: Any) -> Iterator[Any]:
+def product(pools: Any) -> Iterator[Any]:
     if not pools:
         yield ()
         return
-    for head in _product(pools[:-1]):
+    for head in product(pools[:-1]):
         for item in pools[-1]:
             yield (*head, item)
 
@@ -260,56 +259,3 @@ def insort_left(a: Any, x: Any, *args: Any, key: Any = None) -> None:
 @serves(bisect.insort_right)
 def insort_right(a: Any, x: Any, *args: Any, key: Any = None) -> None:
     a.insert(bisect_right(a, x if key is None else key(x), *args, key=key), x)
-
-
-# NumPy's functions that call Python
-
-
-@serves(np.ndindex)
-def ndindex(*shape: Any) -> Iterator[Any]:
-    return _product([range(n) for n in (shape[0] if shape and type(shape[0]) is tuple else shape)])
-
-
-@serves(np.ndenumerate)
-def ndenumerate(array: Any) -> Iterator[Any]:
-    return ((index, array[index]) for index in ndindex(array.shape))
-
-
-@serves(np.fromfunction)
-def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
-    return function(*np.indices(shape, dtype), **kwargs)
-
-
-@serves(np.fromiter)
-def fromiter(iterable: Any, dtype: Any) -> Any:
-    return np.array(list(iterable), dtype)
-
-
-@serves(np.apply_along_axis)
-def apply_along_axis(function: Any, axis: int, array: Any, *args: Any, **kwargs: Any) -> Any:
-    lines = np.moveaxis(np.asarray(array), axis, -1)
-    results = np.array([function(lines[i], *args, **kwargs) for i in ndindex(lines.shape[:-1])])
-    extra, axis = results.ndim - 1, axis % lines.ndim
-    results = results.reshape(lines.shape[:-1] + results.shape[1:])
-    return np.moveaxis(results, tuple(range(-extra, 0)), tuple(range(axis, axis + extra)))
-
-
-def _dtype_of_first(result: Any) -> Any:
-    if isinstance(result, tuple):
-        builtin_calls.refuse("`np.vectorize` with several results", "Write it as a loop.")
-    numbers.require_unwidened(result)
-    return np.asarray(result).dtype
-
-
-@serves(np.vectorize)
-def vectorize(function: Any, otypes: Any = None, *, signature: Any = None) -> Any:
-    def each(*args: Any) -> Any:
-        if signature is not None:
-            builtin_calls.refuse("`np.vectorize` with a `signature`", "Write it as a loop.")
-        zero = np.zeros(np.broadcast_shapes(*[np.shape(arg) for arg in args]))
-        columns = [np.broadcast_to(arg, zero.shape).flatten() for arg in args]
-        first = otypes[0] if otypes else _dtype_of_first(function(*[x[0] for x in columns]))
-        results = [function(*[x[i].item() for x in columns]) for i in range(zero.size)]
-        return np.array(results).astype(first).reshape(zero.shape)
-
-    return each

@@ -34,7 +34,7 @@ from tostatic.stage.values import (
     type_of,
 )
 
-UNLIKE = (
+_UNLIKE = (
     "a list whose length is known only at run time, and whose items differ in shape or kind",
     "Make every item a number, a string, an array of one shape and dtype, or a tuple of those.",
 )
@@ -231,7 +231,7 @@ class Rows(Record):
         flat = Flat(item, now.heap.moment())
         plan = plan_for([self], [flat])
         if plan is None:
-            raise Refusal(*UNLIKE, self.length)
+            raise Refusal(*why_no_rows(), self.length)
         rows = self.fitted(self.plan._replace(columns=plan.columns))
         now.heap.entangle(self.token, flat.mutable, spoiled(now.heap.vague[id(self.token)].needs))
         parts = zip(rows._boxes(position), rows.data, flat.leaves, plan.columns)
@@ -329,6 +329,11 @@ def new_token(sources: Sequence[Any], needs: frozenset[Any]) -> Buffer:
     token = now.heap.born(Buffer(np.zeros(0), (0,), np.dtype(float), None))
     now.heap.entangle(token, sources, spoiled(needs))
     return token
+
+
+def why_no_rows() -> tuple[str, str]:
+    """Items are held by tag only because a write to a copy was refused, so that is the cause."""
+    return _SHARED if _COPY_ITEMS in now.lessons.dropped else _UNLIKE
 
 
 def spoiled(needs: frozenset[Any]) -> Poison:

@@ -38,6 +38,7 @@ class Guess(NamedTuple):
         widen    make a float of a number that is an int on some paths
         copy     copy a view where paths join
         items    copy objects into a list of run-time length
+        table    make run-time keys of a dict's or a set's, if they differ by path
         fuse     take the whole of an iterator into the loop over it
         layout   take an array of any layout for one in C order
         unread   append to an outside list without reading it

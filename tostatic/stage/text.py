@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from tostatic.checks import Failure
 from tostatic.stage import (
     anatomy,
     attributes,
@@ -13,6 +14,7 @@ from tostatic.stage import (
     iteration,
     libraries,
     numbers,
+    operators,
     recipes,
     steps,
     storage,
@@ -84,3 +86,19 @@ def _by_method(function: Any, name: str) -> Callable[..., Any]:
 for _function in (str, repr, format):
     libraries.serves(_function)(_by_method(_function, f"__{_function.__name__}__"))
 libraries.serves(ascii)(lambda value: render(ascii, value))
+
+
+def _in_base(function: Any) -> Callable[..., Any]:
+    return lambda number, /: render(function, operators.index(number))
+
+
+for _digits in (bin, oct, hex):
+    libraries.serves(_digits)(_in_base(_digits))
+
+
+@libraries.serves(chr)
+def _chr(code: Any) -> Any:
+    code = operators.index(code)
+    is_valid = numbers.both(numbers.compare("ge", code, 0), numbers.compare("lt", code, 0x110000))
+    now.flow.check(is_valid, Failure(ValueError, "chr() arg not in range(0x110000)"))
+    return render(chr, code)

@@ -239,3 +239,40 @@ def nodes_that_change():
 @case(nodes_that_change, programs=2)
 def object_that_is_a_key_is_watched(x):
     return x * sum(node.weight for node in GRAPH)
+
+
+@case(labels)
+def members_leave_a_set_in_any_order(k):
+    waiting, sizes = set(range(6)), []
+    while waiting:
+        size, node = 0, min(waiting)
+        while node in waiting:
+            waiting.remove(node)
+            size, node = size + 1, k[node]
+        sizes.append(size)
+    return sizes
+
+
+@case(labels)
+def few_members_still_iterate_in_order(k):
+    chosen = set()
+    for member in (3, 1, 2):
+        if k[member] < 3:
+            chosen.add(member)
+    return list(chosen)
+
+
+@case(labels)
+def numbers_as_characters_and_digits(k):
+    return "".join(chr(97 + c) for c in k), bin(k[0]), hex(-k[1]), chr(k[0] - 1)
+
+
+@case(vector_and_count)
+def a_population_sorted_on_every_trip(x, n):
+    """Unrolling would make no constant of the order, and would take minutes."""
+    population = [(x * k, x[k]) for k in range(3)]
+    for _ in range(60):
+        population.sort(key=lambda member: member[1])
+        child = (population[0][0] + population[1][0]) / 2
+        population[-1] = child, child[0] - n
+    return population[0]

@@ -1,0 +1,152 @@
+"""Functions that cannot be replayed on padding: their arguments are embedded in larger ones.
+
+Each fills the padding so that the larger problem has the real one's answer in its corner. The
+arguments are those of the function's `Rule`, with a `Padded` for each array of run-time size.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from numpy.linalg import LinAlgError
+
+from tostatic.checks import check
+from tostatic.numpy import linalg, numerics
+from tostatic.numpy.rules import Unsupported
+from tostatic.sizes import replay
+from tostatic.sizes.padded import Padded, Size, filled, pad_to, parts, sized, valid
+
+
+def _sizes(x: Any) -> tuple[Size, ...]:
+    return parts(x)[1]
+
+
+def _corner(data: Array, sizes: tuple[Size, ...]) -> Any:
+    shape = [n if isinstance(n, int) else room for n, room in zip(sizes, data.shape)]
+    return sized(pad_to(data, shape), sizes)
+
+
+def _with_rows(x: Any, count: int) -> Array:
+    data = filled(x)
+    return pad_to(data, (count, *data.shape[1:]))
+
+
+def _block_diagonal(a: Any, diagonal: Any = 1) -> Array:
+    """`a`, and below it a multiple of the identity."""
+    data, sizes = parts(a)
+    check(sizes[-2] == sizes[-1], LinAlgError, "Last 2 dimensions of the array must be square")
+    room = max(*data.shape[-2:], 1)
+    data = pad_to(data, (*data.shape[:-2], room, room))
+    inside = valid([*sizes[:-2], *[jnp.asarray(sizes[-1])] * 2], data.shape)
+    return jnp.where(inside, data, diagonal * jnp.eye(room, dtype=data.dtype))
+
+
+def _of_square(function: Callable[..., Any], a: Any, **options: Any) -> Any:
+    results = function(_block_diagonal(a), **options)
+    return jax.tree.map(lambda x: _corner(x, _sizes(a)[: x.ndim]), results)
+
+
+def _solve(a: Any, b: Any) -> Any:
+    if a.ndim > 2 or b.ndim > 2:
+        raise Unsupported("of a stack of matrices of run-time size")
+    square, (count, *rest) = _block_diagonal(a), _sizes(b)
+    check(count == _sizes(a)[0], ValueError, "solve: the sizes of the operands do not match")
+    return _corner(linalg.solve(square, _with_rows(b, len(square))), (_sizes(a)[0], *rest))
+
+
+def _eigh(a: Any, UPLO: str = "L") -> tuple[Any, Any]:
+    """The padding's eigenvalues are above all the real ones, so they come last."""
+    data = linalg.hermitian(linalg.double(_block_diagonal(a, 0)), UPLO.upper() == "L")
+    bound = lax.stop_gradient(2 * jnp.abs(data).sum(-1).max(-1, keepdims=True)[..., None])
+    # They differ from each other, or the gradient would divide by zero.
+    beyond = jnp.where(bound > 0, bound, 1) * jnp.linspace(1, 2, data.shape[-1])
+    values, vectors = linalg.eigh(_block_diagonal(_corner(data, _sizes(a)), beyond))
+    return _corner(values, _sizes(a)[:-1]), _corner(vectors, _sizes(a))
+
+
+def _pinv(a: Any, rcond: Any = None, **options: Any) -> Any:
+    if options.get("rtol", 0) is None:
+        raise Unsupported("with `rtol=None`, of a matrix of run-time size")
+    *batch, rows, columns = _sizes(a)
+    return _corner(linalg.pinv(filled(a), rcond, **options), (*batch, columns, rows))
+
+
+def _lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Any, ...]:
+    (rows, columns), (count, *rest) = _sizes(a), _sizes(b)
+    check(count == rows, LinAlgError, "Incompatible dimensions")
+    rcond = np.finfo(float).eps * jnp.maximum(rows, columns) if rcond is None else rcond
+    room = max(parts(a)[0].shape) + 1  # Only a tall matrix has residuals.
+    x, squares, rank, s = linalg.lstsq(_with_rows(a, room), _with_rows(b, room), rcond)
+    residuals = jnp.where((rank == columns) & (rows > columns), (*rest, np.int64(1))[0], 0)
+    singular = Padded(s, (jnp.minimum(rows, columns),))
+    return _corner(x, (columns, *rest)), Padded(squares.data, (residuals,)), rank, singular
+
+
+def _polyfit(x: Any, y: Any, deg: int, rcond: Any = None, w: Any = None) -> Any:
+    (count,), room = _sizes(x), len(parts(x)[0])
+    check(count > 0, TypeError, "expected non-empty vector for x")
+    for other in (y, x if w is None else w):
+        check(_sizes(other)[0] == count, TypeError, "expected x, y and w to have the same length")
+    weights = jnp.arange(room) < count if w is None else _with_rows(w, room)
+    eps = np.finfo(x.dtype if x.dtype.kind in "fc" else float).eps
+    rcond = count * float(eps) if rcond is None else rcond
+    fit = numerics.polyfit(filled(x), _with_rows(y, room), deg, rcond, weights)
+    return _corner(fit, (deg + 1, *_sizes(y)[1:]))
+
+
+def _interp(x: Any, xp: Any, fp: Any, *ends: Any, **options: Any) -> Any:
+    """The last sample point is repeated."""
+    (count,), room = _sizes(xp), max(len(parts(xp)[0]), 1)
+    check(_sizes(fp)[0] == count, ValueError, "fp and xp are not of the same length.")
+    is_idle = ~valid(_sizes(x), parts(x)[0].shape).any()
+    check(is_idle | (count > 0), ValueError, "array of sample points is empty")
+    at = jnp.minimum(jnp.arange(room), count - 1)
+    xp, fp = (_with_rows(points, room)[at] for points in (xp, fp))
+    y = numerics.interp(filled(x), xp, fp, *ends, **options)
+    if options.get("period") is None:  # With one sample point, NumPy does not look for NaN.
+        y = jnp.where((count == 1) & jnp.isnan(filled(x)), fp[0], y)
+    return sized(y, _sizes(x))
+
+
+def _convolve(a: Any, v: Any, mode: str = "full", late: Any = False) -> Padded:
+    vectors = [x if x.ndim else x[None] for x in (a, v)]
+    a, v = sorted(vectors, key=lambda x: -len(parts(x)[0]))
+    (n,), (m,), room = _sizes(a), _sizes(v), len(parts(a)[0])
+    check((n > 0) & (m > 0), ValueError, "an operand cannot be empty")
+    items, weights = filled(a), _with_rows(v, max(len(parts(v)[0]), 1))
+
+    def add_term(i: Array, total: Array) -> Array:
+        # Zero would not do for padding: times an infinity, it is NaN.
+        term = jnp.where((jnp.arange(room) < n) & (i < m), items * weights[i], False)
+        return lax.dynamic_update_slice(total, lax.dynamic_slice(total, [i], [room]) + term, [i])
+
+    full = lax.fori_loop(0, len(weights), add_term, jnp.zeros(room + len(weights), a.dtype))
+    start, size = numerics.kept_by_mode(mode, jnp.maximum(n, m), jnp.minimum(n, m), late)
+    return Padded(jnp.roll(full, -start), (size,))
+
+
+def _correlate(a: Any, v: Any, mode: str = "valid") -> Padded:
+    return _convolve(a, replay.call(lambda v: v[::-1].conj(), v), mode, _sizes(v)[0] > _sizes(a)[0])
+
+
+RULES: dict[object, Callable[..., Any]] = {
+    **{
+        function: partial(_of_square, linalg.RULES[function].compute)
+        for function in (np.linalg.inv, np.linalg.cholesky, np.linalg.det, np.linalg.slogdet)
+    },
+    np.linalg.solve: _solve,
+    np.linalg.eigh: _eigh,
+    np.linalg.eigvalsh: lambda a, UPLO="L": _eigh(a, UPLO)[0],
+    np.linalg.pinv: _pinv,
+    np.linalg.lstsq: _lstsq,
+    np.polyfit: _polyfit,
+    np.interp: _interp,
+    np.convolve: _convolve,
+    np.correlate: _correlate,
+}

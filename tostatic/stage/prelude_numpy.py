@@ -1,0 +1,115 @@
+"""More of the prelude: NumPy's functions that call Python, or take a run-time shape."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tostatic.stage import arrays, builtin_calls, numbers, prelude_library
+from tostatic.stage.libraries import serves
+
+
+@serves(np.ndindex)
+def ndindex(*shape: Any) -> Iterator[Any]:
+    sizes = shape[0] if shape and type(shape[0]) is tuple else shape
+    return prelude_library.product([range(n) for n in sizes])
+
+
+@serves(np.ndenumerate)
+def ndenumerate(array: Any) -> Iterator[Any]:
+    return ((index, array[index]) for index in ndindex(array.shape))
+
+
+@serves(np.fromfunction)
+def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
+    return function(*np.indices(shape, dtype), **kwargs)
+
+
+@serves(np.fromiter)
+def fromiter(iterable: Any, dtype: Any) -> Any:
+    return np.array(list(iterable), dtype)
+
+
+@serves(np.apply_along_axis)
+def apply_along_axis(function: Any, axis: int, array: Any, *args: Any, **kwargs: Any) -> Any:
+    lines = np.moveaxis(np.asarray(array), axis, -1)
+    results = np.array([function(lines[i], *args, **kwargs) for i in ndindex(lines.shape[:-1])])
+    extra, axis = results.ndim - 1, axis % lines.ndim
+    results = results.reshape(lines.shape[:-1] + results.shape[1:])
+    return np.moveaxis(results, tuple(range(-extra, 0)), tuple(range(axis, axis + extra)))
+
+
+def _dtype_of_first(result: Any) -> Any:
+    if isinstance(result, tuple):
+        builtin_calls.refuse("`np.vectorize` with several results", "Write it as a loop.")
+    numbers.require_unwidened(result)
+    return np.asarray(result).dtype
+
+
+@serves(np.vectorize)
+def vectorize(function: Any, otypes: Any = None, *, signature: Any = None) -> Any:
+    def each(*args: Any) -> Any:
+        if signature is not None:
+            builtin_calls.refuse("`np.vectorize` with a `signature`", "Write it as a loop.")
+        zero = np.zeros(np.broadcast_shapes(*[np.shape(arg) for arg in args]))
+        columns = [np.broadcast_to(arg, zero.shape).flatten() for arg in args]
+        first = otypes[0] if otypes else _dtype_of_first(function(*[x[0] for x in columns]))
+        results = [function(*[x[i].item() for x in columns]) for i in range(zero.size)]
+        return np.array(results).astype(first).reshape(zero.shape)
+
+    return each
+
+
+def reshape(array: Any, shape: Any) -> Any:
+    items: Any = np.ravel(array)
+    shape = shape if isinstance(shape, (tuple, list)) else (shape,)
+    known, unknown = math.prod(1 if n < 0 else n for n in shape), sum(n < 0 for n in shape)
+    if unknown > 1 or ((not known or len(items) % known) if unknown else known != len(items)):
+        raise ValueError("cannot reshape the array into this shape")
+    positions = np.zeros((), int)
+    for n in shape:
+        size = len(items) // known if n < 0 else n
+        positions = positions[..., None] * size + np.arange(size)
+    return arrays.maybe_sharing(items[positions], (np.asarray(array),), "`reshape`")
+
+
+def reshape_method(array: Any, *shape: Any) -> Any:
+    return reshape(array, shape[0] if len(shape) == 1 else shape)
+
+
+def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
+    if np.ndim(obj) or isinstance(obj, (slice, bool, np.bool_)):
+        builtin_calls.refuse("`np.insert` at several places", "Insert at one.")
+    array = np.moveaxis(np.ravel(arr) if axis is None else np.asarray(arr), axis or 0, 0)
+    if not -len(array) <= obj <= len(array):
+        raise IndexError(f"index {obj} is out of bounds for axis {axis or 0}")
+    given = np.array(values, array.dtype, ndmin=array.ndim)
+    rows = np.full((len(given), *array.shape[1:]), given)
+    return np.moveaxis(np.concatenate([array[:obj], rows, array[obj:]]), 0, axis or 0)
+
+
+def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
+    array, widths = np.asarray(array), np.broadcast_to(pad_width, (np.ndim(array), 2))
+    if mode != "constant" or np.ndim(constant_values):
+        builtin_calls.refuse("`np.pad` with several values", "Pad with one.")
+    if widths.dtype.kind != "i":
+        raise TypeError("`pad_width` must be of integral type.")
+    if (widths < 0).any():
+        raise ValueError("index can't contain negative values")
+    axes = list(zip(array.shape, widths[:, 0], widths[:, 1]))
+    padded = np.empty([before + size + after for size, before, after in axes], array.dtype)
+    padded[...] = constant_values
+    padded[tuple(slice(before, before + size) for size, before, _ in axes)] = array
+    return padded
+
+
+# For a call that the tables refuse.
+SOURCES: dict[object, Any] = {
+    np.reshape: reshape,
+    np.ndarray.reshape: reshape_method,
+    np.insert: insert,
+    np.pad: pad,
+}
