@@ -38,8 +38,9 @@ class GuardWriter:
         return self.names[code]
 
     def require(self, condition: str, what: str) -> None:
-        self.lines[f"if not ({condition}): return {what!r}"] = None
-        self.described.append(what)
+        if (line := f"if not ({condition}): return {what!r}") not in self.lines:
+            self.lines[line] = None
+            self.described.append(what)
 
     def require_identity(self, name: str, value: Any, what: str) -> None:
         try:

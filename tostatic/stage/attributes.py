@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import enum
 import functools
 import types
@@ -40,9 +41,23 @@ def _is_watched(kind: type) -> bool:
     return storage.is_python_class(kind) and not libraries.is_fixed(kind)
 
 
+def bases_of(kind: type) -> tuple[type, ...]:
+    if _is_watched(kind):
+        now.outside.require_bases(kind)
+    return kind.__mro__
+
+
+def guard_subclass(kind: type, parents: Any) -> None:
+    """A class can get other bases, and an abstract class can register it."""
+    bases_of(kind)
+    for parent in parents if isinstance(parents, tuple) else (parents,):
+        if type(parent) is abc.ABCMeta and not issubclass(kind, parent):
+            now.outside.require_no_subclass(kind, parent)
+
+
 def find(kind: type, name: str, after: type | None = None) -> Any:
     """What the classes of `kind` hold under `name`, or UNBOUND."""
-    bases = kind.__mro__
+    bases = bases_of(kind)
     for base in bases[bases.index(after) + 1 :] if after else bases:
         if _is_watched(base):
             found = now.flow.single(now.heap.read(base, name))

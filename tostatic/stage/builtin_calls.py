@@ -73,8 +73,17 @@ def _isinstance(value: Any, kinds: Any) -> Any:
     posing: dict[type, type] = {prelude.Namespace: dict, iteration.Generator: types.GeneratorType}
     kind = JAX_ARRAY if is_jax(value) else posing.get(type(value))
     if kind is None and not isinstance(value, Record):
+        attributes.guard_subclass(type(value), kinds)
         return now.flow.attempt(isinstance, value, kinds)
-    return now.flow.attempt(issubclass, kind or type_of(value), kinds)
+    return _issubclass(kind or type_of(value), kinds)
+
+
+@serves(issubclass)
+def _issubclass(kind: Any, parents: Any) -> bool:
+    kind, parents = _constant((kind, parents))
+    answer = now.flow.attempt(issubclass, kind, parents)
+    attributes.guard_subclass(kind, parents)
+    return answer
 
 
 @serves(type)
@@ -220,7 +229,7 @@ def _exc_info() -> tuple[Any, ...]:
 
 @serves(sys.exception)
 def _exception() -> Any:
-    return flow.as_seen(now.flow.caught[-1]) if now.flow.caught else None
+    return flow.as_seen(caught[-1]) if (caught := now.flow.being_handled()) else None
 
 
 serves(sys.exit)(lambda *code: now.flow.throw(calls.call(SystemExit, *code)))

@@ -267,7 +267,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if function.__name__ == "writelines":
             args = args[0], *(calls.call(list, lines) for lines in args[1:])
         if kwargs.get("exc_info", function.__name__ == "exception") is True:
-            kwargs["exc_info"] = calls.call(sys.exception) if now.flow.caught else True
+            kwargs["exc_info"] = calls.call(sys.exception) if now.flow.being_handled() else True
         return like(example, Call(function, text.frozen(args, {}), kwargs))
     if id(function) not in _DRAWS:
         stream = now.outside.adopt(function.__self__, "the global generator")

@@ -135,6 +135,7 @@ class Flow:
         self.notes: list[tuple[Any, str]] = []  # what became of each branch and loop
         self.unbounded: set[Any] = set()  # the sites whose capacity is a mere guess
         self.caught: list[BaseException] = []  # by the handlers that are running
+        self.blind: list[state.Guess] = []  # of each running `finally` that is shared by outcomes
         self.last_condition: Any = None  # of a run-time branch
         self.last_line: Any = None  # of a `return` or a write, for a refusal after the end
         self.marked: dict[int, tuple[Any, Any]] = {}  # tracers, and what each stands for
@@ -381,11 +382,16 @@ class Flow:
             users = [entry for entry in entries if state.is_users(entry.tb_frame.f_code)]
             at = users and state.locate(users[-1].tb_frame.f_code, users[-1].tb_lasti)
             vars(error)[self.RAISED_AT] = RaisedAt(at or state.here())
-            handled = [other for other in self.caught if other is not error]
+            handled = [other for other in self.being_handled() if other is not error]
             now.heap.place(error, "__context__").set(handled[-1] if handled else None)
         if id(error) not in now.heap.births and error not in now.outside:
             now.heap.born(error)
         return True
+
+    def being_handled(self) -> list[BaseException]:
+        if self.blind:
+            now.lessons.drop(*self.blind)
+        return self.caught
 
     def throw(self, error: BaseException) -> NoReturn:
         """Raise an exception as the program's own."""

@@ -325,8 +325,28 @@ class Frame(plain.Frame):
         if final is None:
             return self._handle(body, handlers, otherwise)
         outcome = now.flow.block(lambda _: self._handle(body, handlers, otherwise), "everything")
-        final()
-        now.flow.split(outcome, lambda leaving: leaving and now.flow.resume(leaving))
+
+        def finish(leaving: flow.Leaving | None) -> None:
+            if leaving and not leaving.target:
+                now.flow.split(leaving.value, functools.partial(self._run_except, final, None))
+            else:
+                final()
+            resume(leaving)
+
+        def resume(leaving: flow.Leaving | None) -> None:
+            if leaving:
+                now.flow.resume(leaving)
+
+        # One copy of the `finally` serves all outcomes, unless it can tell them apart.
+        guess = state.Guess("finally", state.site())
+        if outcome is None or not now.guess(guess):
+            return now.flow.split(outcome, finish)
+        now.flow.blind.append(guess)
+        try:
+            now.flow.block(lambda _: final())  # It notes what is raised.
+        finally:
+            now.flow.blind.pop()
+        now.flow.split(outcome, resume)
 
     def _handle(self, body: Thunk, handlers: list[plain.Handler], otherwise: Thunk | None) -> None:
         def catch(error: BaseException, rest: list[plain.Handler] = handlers) -> None:

@@ -33,7 +33,7 @@ from tostatic.stage import (
 from tostatic.stage.state import now
 from tostatic.stage.values import Record
 
-_PURE_BUILTINS = {ord, hash, issubclass, bytes, object, dir}
+_PURE_BUILTINS = {ord, hash, bytes, object, dir}
 _PURE_BUILTINS |= {collections.namedtuple}
 _PURE_TYPES = (
     str, bytes, bool, int, float, complex, range, frozenset, slice, property, type, object,

@@ -110,6 +110,14 @@ class Outside:
         found = self.found[id(owner)]
         self.guards.require(f"not hasattr({found.name}, {name!r})", f"{found.path}.{name}")
 
+    def require_bases(self, kind: type) -> None:
+        code = f"{self.guards.constant(kind)}.__mro__ is {self.guards.constant(kind.__mro__)}"
+        self.guards.require(code, f"the bases of {kind.__name__}")
+
+    def require_no_subclass(self, kind: type, parent: type) -> None:
+        code = f"not issubclass({self.guards.constant(kind)}, {self.guards.constant(parent)})"
+        self.guards.require(code, f"what {parent.__name__} has registered")
+
     def note_write(self, place: Place) -> None:
         self.written[place] = None
         self.has_changed_objects = True

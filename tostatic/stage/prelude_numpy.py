@@ -64,7 +64,8 @@ def vectorize(function: Any, otypes: Any = None, *, signature: Any = None) -> An
 
 
 def reshape(array: Any, shape: Any) -> Any:
-    items: Any = np.ravel(array)
+    whole: Any = np.asarray(array)
+    items = whole.ravel()
     shape = shape if isinstance(shape, (tuple, list)) else (shape,)
     known, unknown = math.prod(1 if n < 0 else n for n in shape), sum(n < 0 for n in shape)
     if unknown > 1 or ((not known or len(items) % known) if unknown else known != len(items)):
@@ -73,7 +74,7 @@ def reshape(array: Any, shape: Any) -> Any:
     for n in shape:
         size = len(items) // known if n < 0 else n
         positions = positions[..., None] * size + np.arange(size)
-    return arrays.maybe_sharing(items[positions], (np.asarray(array),), "`reshape`")
+    return arrays.maybe_sharing(items[positions], (whole,), "`reshape`")
 
 
 def reshape_method(array: Any, *shape: Any) -> Any:

@@ -42,6 +42,7 @@ class Guess(NamedTuple):
         fuse     take the whole of an iterator into the loop over it
         layout   take an array of any layout for one in C order
         unread   append to an outside list without reading it
+        finally  stage a `finally` once, for all the ways to reach it
         catch    hand an exception from the host to compiled handlers
     """
 

@@ -188,3 +188,25 @@ def sample_of_a_run_time_size_from_a_run_time_range(x, n):
 @case(vector_and_count, may_refuse=True)
 def random_bits_do_not_wrap(x, n):
     return x * (random.Random(0).getrandbits(64) > 0), random.Random(5).getrandbits(64) % 10
+
+
+def signs():
+    return [(np.float64(x),) for x in (1, -1, 0, 2)]
+
+
+@case(signs)
+def a_finally_sees_the_pending_exception(x):
+    seen = []
+    try:
+        try:
+            if x < 0:
+                raise KeyError("first")
+            if x == 0:
+                return seen
+        finally:
+            seen.append(sys.exc_info()[0] is KeyError)
+            if x < 2:
+                raise ValueError("second")
+    except ValueError as error:
+        seen.append(error.__context__ is None)
+    return seen

@@ -1,5 +1,6 @@
 """State that is easy to freeze by mistake. Each must be followed, or else refused."""
 
+import abc
 import contextlib
 import datetime
 import io
@@ -188,3 +189,33 @@ def changed_rates():
 @case(changed_rates, may_refuse=True)
 def read_only_view_of_a_dict_that_changes(x):
     return x * FROZEN_RATES["step"]
+
+
+class Doubling:
+    factor = 2.0
+
+
+class Tripling:
+    factor = 3.0
+
+
+class Scaled(Doubling):
+    pass
+
+
+class Marked(abc.ABC):  # noqa: B024
+    pass
+
+
+def classes_change():
+    x = np.ones(2)
+    yield from [(x, Scaled())] * 2
+    Scaled.__bases__ = (Tripling,)
+    yield x, Scaled()
+    Marked.register(Scaled)
+    yield x, Scaled()
+
+
+@case(classes_change, programs=3)
+def new_bases_and_registrations_are_seen(x, scaled):
+    return x * scaled.factor + isinstance(scaled, Marked)
