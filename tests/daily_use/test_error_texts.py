@@ -29,24 +29,24 @@ def assert_compiles(function, *args):
 
 
 def test_the_whole_text_of_a_refusal():
-    def rows(x, count):
-        return x.reshape(count, -1)
+    def part(x, count):
+        return np.fft.fft(x, count)
 
     def f(x):
         count = x.argmax()
         if x[0] > 0:
-            x = x + rows(x, count).sum()
+            x = x + part(x, count).sum()
         return x
 
-    first = rows.__code__.co_firstlineno
+    first = part.__code__.co_firstlineno
     cause, *middle, advice = refusal(f, X).splitlines()
-    assert re.fullmatch(r"cannot compile .*reshape.* run-time value.*\.", cause)
+    assert re.fullmatch(r"cannot compile .*fft.* run-time value.*\.", cause)
     assert middle == [
         f'  File "{__file__}", line {first + 6}, in f',
-        "    x = x + rows(x, count).sum()",
+        "    x = x + part(x, count).sum()",
         "            ^^^^^^^^^^^^^^",
-        f'  File "{__file__}", line {first + 1}, in rows',
-        "    return x.reshape(count, -1)",
+        f'  File "{__file__}", line {first + 1}, in part',
+        "    return np.fft.fft(x, count)",
         "           ^^^^^^^^^^^^^^^^^^^^",
         "The value is known only at run time, from here on:",
         f'  File "{__file__}", line {first + 4}, in f',
@@ -54,7 +54,7 @@ def test_the_whole_text_of_a_refusal():
         "            ^^^^^^^^^^",
     ]
     assert "before the call" in advice
-    assert_compiles(rows, X, int(X.argmax()))
+    assert_compiles(part, X, int(X.argmax()))
 
 
 def test_the_caret_counts_characters_and_not_bytes():

@@ -162,7 +162,8 @@ class _Emitter:
 
     def _host_call(self, op: Op, state: _State) -> list[Any]:
         enabled, arrays = state.sound & state.active, list(map(self.read, op.inputs))
-        ok, results = host.call(op.attrs["function"], self.call, enabled, arrays, op.attrs["types"])
+        function, types, for_cpu = op.attrs["function"], op.attrs["types"], self.anchor is not None
+        ok, results = host.call(function, self.call, enabled, arrays, types, for_cpu)
         state.status = lax.select(enabled & ~ok, np.int64(self.codes[op]), state.status)
         return results
 

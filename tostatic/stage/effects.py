@@ -85,6 +85,7 @@ class HostFunction:
 
     late: outside objects were changed before it. is_handled: it is inside a `try` or `with`.
     catches: the last result numbers the exception that it has raised, or is -1.
+    jax_arrays: the positions of the arrays that it must get as JAX's.
     is_padded: the first result may be smaller than its type.
     """
 
@@ -92,6 +93,7 @@ class HostFunction:
     build: recipes.Build
     flatten: Callable[[Any, recipes.Run], list[Any]]
     types: Sequence[Type]
+    jax_arrays: set[int]
     location: Location | None
     late: bool
     is_handled: bool
@@ -108,6 +110,8 @@ class HostFunction:
         return self.name
 
     def __call__(self, run: recipes.Run) -> list[Any]:
+        if self.jax_arrays:
+            run = dataclasses.replace(run, values=self._with_jax_arrays(run.values))
         function, args, named = given = self.build(run)
         try:
             with jax.enable_x64(self.x64):
@@ -127,12 +131,18 @@ class HostFunction:
             )
         return self.fitted(self.flatten(result, run) + [np.asarray(-1)] * self.catches)
 
+    def _with_jax_arrays(self, values: Sequence[Any]) -> list[Any]:
+        with jax.enable_x64(True):
+            return [jax.device_put(x) if i in self.jax_arrays else x for i, x in enumerate(values)]
+
     def fitted(self, results: list[Any]) -> list[Any]:
         """A retry with more capacity fits the results of the first try again."""
         if self.is_padded:
             gaps = np.subtract(self.types[0].shape, results[0].shape)
             results = [np.pad(results[0], [(0, gap) for gap in gaps]), *results[1:]]
         for result, type in zip(results, self.types, strict=True):
+            if (result.shape, result.dtype) == (type.shape, type.dtype):
+                continue
             if result.shape != type.shape or not np.can_cast(result.dtype, type.dtype, "same_kind"):
                 came, wanted = f"{result.dtype}{list(result.shape)}", type.str_short()
                 raise RunError(f"`{self.name}` gave {came}, where {wanted} was expected")
@@ -179,7 +189,7 @@ def emit(call: Call, types: Sequence[Type], flatten: Any, is_padded: bool = Fals
     catches = call.may_raise and is_handled and now.guess(CATCH)
     types = (*types, *[INT] * catches)
     flags = late, is_handled, catches, is_padded, call.is_users, now.x64
-    host = HostFunction(name, build, flatten, types, state.here(), *flags)
+    host = HostFunction(name, build, flatten, types, recipe.jax_arrays, state.here(), *flags)
     results = now.trace.emit("host_call", recipe.outputs, function=host, types=types)
     if late:
         now.flow.leave_if_failed()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -122,6 +123,8 @@ def _apply(function: Any, primitive: Callable[..., Any], a: Index, b: Index) -> 
     key = (id(form[0]), *form[1:]) if form else (function, _key(a), _key(b))
     result = now.trace.once(key, (a, b), lambda: primitive(data(a), data(b)))
     result.linear = form
+    if function in (min, max):
+        result.extreme = function, a, b
     return bounded(Scalar(result, int), *(limits or (LOWEST, HIGHEST)))
 
 
@@ -192,6 +195,17 @@ def difference(a: Index, b: Index) -> int | None:
     """`a - b`, if that is a constant."""
     form = linear_form(operator.sub, a, b)
     return form[2] if form and form[1] == 0 else None
+
+
+def greatest_difference(a: Index, b: Index) -> int | None:
+    """A bound on `a - b`, which sees through the clipping in `min(n, i + 3) - max(0, i - 3)`."""
+    pairs = itertools.product(_unclipped(min, a), _unclipped(max, b))
+    return min((x for pair in pairs if (x := difference(*pair)) is not None), default=None)
+
+
+def _unclipped(function: Any, value: Index) -> list[Index]:
+    made_by, *operands = getattr(getattr(value, "data", None), "extreme", None) or (None,)
+    return [value, *operands] if made_by is function else [value]
 
 
 def same(a: Index, b: Index) -> bool:

@@ -69,6 +69,7 @@ class Recipe:
         self.as_jax = is_live and now.outside.jax_as_numpy
         self.outputs: list[Any] = []
         self.positions: dict[int, int] = {}
+        self.jax_arrays: set[int] = set()  # The positions of those that the user knows as JAX's.
         self.builds: dict[int, tuple[Any, Build]] = {}
 
     def output(self, data: Any) -> Build:
@@ -161,7 +162,9 @@ class Recipe:
     def _jax_array(self, value: Any) -> Build:
         if self.is_live and id(value) in now.outside.sources:
             return self.kept(now.outside.sources[id(value)])
-        return self.output(value)
+        build = self.output(value)
+        self.jax_arrays.add(self.positions[id(value)])
+        return build
 
     def _scalar(self, value: Scalar) -> Build:
         data, is_python = self.output(value.data), value.kind in PYTHON_DTYPES

@@ -52,10 +52,11 @@ class Traced(jax.core.Tracer):
     bounds: for an integer, its least and greatest value.
     dimension: for an integer, the symbolic size that it is.
     linear: for an integer, `(base, factor, offset)` where it equals `base * factor + offset`.
+    extreme: for an integer, `(min, a, b)` or `(max, a, b)` if it was made so.
     implies: for a bool, what else is known once it is known to be true, or false.
     """
 
-    __slots__ = "ssa scope needs op constant dimension origin bounds linear implies".split()  # noqa: SIM905
+    __slots__ = "ssa scope needs op constant dimension origin bounds linear extreme implies".split()  # noqa: SIM905
 
     def __init__(self, trace: Builder, var: Var, scope: Scope, needs: frozenset[Any]) -> None:
         super().__init__(trace, var.type)
@@ -66,6 +67,7 @@ class Traced(jax.core.Tracer):
         self.origin: Location | None = None
         self.bounds: tuple[int, int] | None = None
         self.linear: tuple[Traced, int, int] | None = None
+        self.extreme: tuple[Any, Any, Any] | None = None
         self.implies: dict[bool, list[tuple[Traced, bool]]] = {}
 
     def to_concrete_value(self) -> Any:

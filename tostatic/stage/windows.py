@@ -275,6 +275,9 @@ def sliced(entry: slice, length: Index, capacity: Any) -> tuple[Axis, Any]:
     most = min(numbers.bounds(size)[1], capacity)
     if entry.start is not None and entry.stop is not None and not is_tracer(backward):
         ends = (entry.start, entry.stop) if backward else (entry.stop, entry.start)
-        if (width := numbers.difference(*ends)) is not None and width >= 0:
+        # If only the upper end were negative, it would count from the back.
+        is_inside = numbers.bounds(ends[0])[0] >= 0
+        width = (numbers.greatest_difference if is_inside else numbers.difference)(*ends)
+        if width is not None and width >= 0:
             most = min(most, width)
     return Axis(start, step, size if most else 0), most

@@ -179,3 +179,17 @@ def runs_and_moving_windows(x):
         means,
         np.bincount(lengths),
     )
+
+
+def signals():
+    return [(np.random.default_rng(seed).normal(size=30),) for seed in range(3)]
+
+
+@case(signals)
+def windows_clipped_at_both_ends(x):
+    out = np.zeros((len(x), 3))
+    for i in range(len(x)):
+        out[i, 0] = x[max(0, i - 3) : min(len(x), i + 4)].mean()
+        out[i, 1] = x[max(0, i - 3) : i - 1].sum()  # At first the upper end counts from the back.
+        out[i, 2] = x[min(i + 2, 20) : max(0, i - 4) : -1].sum()
+    return out
