@@ -184,7 +184,7 @@ RULES: dict[object, Rule] = {
     np.vsplit: Rule(_split, _SPLIT),
     np.dsplit: Rule(partial(_split, axis=2), _SPLIT),
     np.unstack: Rule(jnp.unstack, "=x axis"),
-    np.diagonal: Rule(jnp.diagonal, "=a offset axis1 axis2"),
+    np.diagonal: AnySize(jnp.diagonal, "=a offset axis1 axis2"),
     np.real: AnySize(jnp.real, "@val"),
     np.imag: AnySize(jnp.imag, "@val"),
 }

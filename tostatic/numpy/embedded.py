@@ -17,7 +17,7 @@ from jax import Array, lax
 from numpy.linalg import LinAlgError
 
 from tostatic.checks import check
-from tostatic.numpy import linalg, numerics
+from tostatic.numpy import linalg, lookup, numerics
 from tostatic.numpy.rules import Unsupported
 from tostatic.sizes import replay
 from tostatic.sizes.padded import Padded, Size, filled, pad_to, parts, sized, valid
@@ -114,6 +114,15 @@ def _interp(x: Any, xp: Any, fp: Any, *ends: Any, **options: Any) -> Any:
     return sized(y, _sizes(x))
 
 
+def _searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
+    """The last item is repeated."""
+    if sorter is not None:
+        raise Unsupported("with `sorter=`, of an array of run-time size")
+    (count,), room = _sizes(a), max(len(parts(a)[0]), 1)
+    table = _with_rows(a, room)[jnp.minimum(jnp.arange(room), count - 1)]
+    return sized(jnp.minimum(lookup.searchsorted(table, filled(v), side), count), _sizes(v))
+
+
 def _convolve(a: Any, v: Any, mode: str = "full", late: Any = False) -> Padded:
     vectors = [x if x.ndim else x[None] for x in (a, v)]
     a, v = sorted(vectors, key=lambda x: -len(parts(x)[0]))
@@ -147,6 +156,7 @@ RULES: dict[object, Callable[..., Any]] = {
     np.linalg.lstsq: _lstsq,
     np.polyfit: _polyfit,
     np.interp: _interp,
+    np.searchsorted: _searchsorted,
     np.convolve: _convolve,
     np.correlate: _correlate,
 }

@@ -47,7 +47,8 @@ def put(data: Array, index: tuple[Any, ...], value: Array, *, library: Library) 
     if library == "jax":
         return update_at(data, index, "set", value)
     entries = _entries(index, library)
-    if len(entries) == 1 and _is_mask(entries[0]) and entries[0].ndim == data.ndim < value.ndim:
+    is_one_mask = len(entries) == 1 and _is_mask(entries[0]) and entries[0].ndim == data.ndim
+    if is_one_mask and value.ndim > 1:
         raise ProgramError(
             TypeError("boolean array assignment requires a 0 or 1-dimensional input")
         )

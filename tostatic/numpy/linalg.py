@@ -222,7 +222,7 @@ RULES: dict[Any, Rule] = {
     np.linalg.tensordot: AnySize(_exact(jnp.tensordot), "=x1 =x2 axes"),
     np.linalg.multi_dot: Rule(_exact(jnp.linalg.multi_dot), "=arrays[] out"),
     np.linalg.cross: Rule(jnp.linalg.cross, "=x1 =x2 axis"),
-    np.linalg.trace: Rule(jnp.linalg.trace, "=x offset -dtype"),
+    np.linalg.trace: AnySize(jnp.linalg.trace, "=x offset -dtype"),
     np.linalg.diagonal: Rule(jnp.linalg.diagonal, "=x offset"),
     np.linalg.matrix_transpose: AnySize(jnp.matrix_transpose, "=x"),
     np.linalg.matrix_power: Rule(_matrix_power, "=a n"),

@@ -16,9 +16,10 @@ from tostatic.numpy.indexing import put, take
 from tostatic.numpy.kernels import KERNELS
 from tostatic.numpy.nests import operands
 from tostatic.numpy.numerics import linspace
-from tostatic.numpy.operand import Operand
+from tostatic.numpy.operand import Operand, ProgramError
 from tostatic.numpy.rules import AnySize, Rule, Unsupported, check_all
 from tostatic.numpy.ufuncs import resolve
+from tostatic.sizes.padded import filled, fit, parts, sized
 
 
 def _sort(x: Array, axis: int | None = -1) -> Array:
@@ -29,7 +30,7 @@ def _argsort(x: Array, axis: int | None = -1) -> Array:
     return jnp.argsort(jnp.atleast_1d(x), axis)
 
 
-def _searchsorted(a: Array, v: Array, side: str = "left", sorter: Any = None) -> Array:
+def searchsorted(a: Array, v: Array, side: str = "left", sorter: Any = None) -> Array:
     if sorter is not None:
         check_all((sorter >= 0) & (sorter < a.size), ValueError, "Sorter index out of range.")
         a = jnp.take(a, sorter, mode="clip")
@@ -40,14 +41,14 @@ def _searchsorted(a: Array, v: Array, side: str = "left", sorter: Any = None) ->
 def _isin(x: Array, tests: Array, invert: bool = False) -> Array:
     if isinstance(x.size * tests.size, int) and tests.size > 256:  # Else the cost is quadratic.
         table = jnp.sort(tests, None)
-        return (jnp.take(table, _searchsorted(table, x), mode="clip") == x) != bool(invert)
+        return (jnp.take(table, searchsorted(table, x), mode="clip") == x) != bool(invert)
     return (x[..., None] == tests.ravel()).any(-1) != bool(invert)
 
 
 def _digitize(x: Array, bins: Array, right: bool = False) -> Array:
     rises, falls = ~jnp.any(bins[1:] < bins[:-1]), ~jnp.any(bins[1:] > bins[:-1])
     check_all(rises | falls, ValueError, "bins must be monotonically increasing or decreasing")
-    places = _searchsorted(jnp.where(rises, bins, bins[::-1]), x, "left" if right else "right")
+    places = searchsorted(jnp.where(rises, bins, bins[::-1]), x, "left" if right else "right")
     return jnp.where(rises, places, bins.size - places)
 
 
@@ -89,7 +90,7 @@ def _counts(columns: list[Array], edges: list[Array], density: Any, weights: Any
     places = []
     for column, edge in zip(columns, edges):
         column, edge = (cast(x, np.result_type(column.dtype, edge.dtype)) for x in (column, edge))
-        places.append(_searchsorted(edge, column, "right") - (column == edge[-1]))
+        places.append(searchsorted(edge, column, "right") - (column == edge[-1]))
     amounts = jnp.ones(columns[0].shape, int) if weights is None else weights.ravel()
     counts = jnp.zeros([edge.size + 1 for edge in edges], amounts.dtype)
     counts = counts.at[tuple(places)].add(amounts)[(slice(1, -1),) * len(edges)]
@@ -224,29 +225,36 @@ _SCATTERS = {np.add: "add", np.subtract: "subtract", np.multiply: "multiply"}
 _SCATTERS |= {np.maximum: "max", np.minimum: "min"}
 
 
-def _at(ufunc: np.ufunc, a: Array, indices: Any, b: Any = None) -> Array:
+def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> Any:
+    """Any of the arrays may have a run-time size. Padding is sent past the end, and dropped."""
+    data, sizes = parts(a)
     index = indices if isinstance(indices, tuple) else (indices,)
-    index = tuple(as_array(i) if operands(i) else i for i in index)
-    if any(isinstance(i, Array) and i.dtype == bool for i in index):
-        raise Unsupported("with a run-time mask (`where=` on the ufunc itself compiles)")
-    at: Any = take(jnp.arange(a.size).reshape(a.shape), index, library="numpy")
+    at = take(sized(jnp.arange(data.size).reshape(data.shape), sizes), index, library="numpy")
+    places, flat = filled(at, data.size), data.ravel()
     loop = resolve(ufunc, (a.dtype, *([] if b is None else [b.dtype]), None), casting="unsafe")
-    rest = [] if b is None else [jnp.broadcast_to(cast(b, loop[1]), at.shape).ravel()]
+    if b is not None and b.ndim > at.ndim:
+        raise ProgramError(ValueError("array is not broadcastable to correct shape"))
+    given = [] if b is None else [fit(cast(b, loop[1]), parts(at)[1], places.shape)]
+    rest = [filled(sized(x, parts(at)[1]), 1).ravel() for x in given]
     alike = a.dtype == loop[0] or a.dtype.kind == loop[0].kind == "f"
-    if ufunc in _SCATTERS and alike and a.dtype.kind in "iuf":
-        scatter = getattr(a.ravel().at[at.ravel()], _SCATTERS[ufunc])
-        return scatter(cast(rest[0], a.dtype)).reshape(a.shape)
 
     def step(flat: Array, item: Any) -> tuple[Array, None]:
         new = KERNELS[ufunc](cast(flat[item[0]], loop[0]), *item[1:])
-        return flat.at[item[0]].set(cast(new, a.dtype)), None
+        return flat.at[item[0]].set(cast(new, a.dtype), mode="drop"), None
 
-    return lax.scan(step, a.ravel(), (at.ravel(), *rest))[0].reshape(a.shape) if at.size else a
+    if ufunc in _SCATTERS and alike and a.dtype.kind in "iuf":
+        scatter = getattr(flat.at[places.ravel()], _SCATTERS[ufunc])
+        flat = scatter(cast(rest[0], a.dtype), mode="drop")
+    elif places.size and flat.size:
+        flat = lax.scan(step, flat, (places.ravel(), *rest))[0]
+    return sized(flat.reshape(data.shape), sizes)
 
 
 def ufunc_at_rule(ufunc: np.ufunc) -> Rule | None:
-    # A check, which an integer power needs, cannot stand inside a scan.
-    return None if ufunc is np.power else _InPlace(partial(_at, ufunc), "=a ?indices @b")
+    if ufunc is np.power:  # A check, which an integer power needs, cannot stand inside a scan.
+        return None
+    compute = partial(_at, ufunc)
+    return _InPlace(compute, "=a ?indices @b", any_size=True, on_padded=compute)
 
 
 def _fill(a: Array, value: Any) -> Array:
@@ -270,7 +278,7 @@ RULES: dict[Any, Rule] = {
     np.argpartition: Rule(_argsort, f"@a {_PARTITION}"),
     np.sort_complex: Rule(_sort, "=a"),
     np.lexsort: AnySize(jnp.lexsort, "@keys[] axis"),
-    np.searchsorted: AnySize(_searchsorted, "~a ~v side @sorter"),
+    np.searchsorted: AnySize(searchsorted, "~a ~v side @sorter"),
     np.digitize: AnySize(_digitize, "~x ~bins right"),
     np.isin: AnySize(_isin, "~element ~test_elements -assume_unique invert -kind"),
     np.histogram: AnySize(_histogram, f"@a {_HISTOGRAM}"),

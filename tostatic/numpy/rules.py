@@ -181,7 +181,7 @@ def _compute(name: str, rule: Rule, result: np.dtype, bound: dict[str, Any]) -> 
 
     if not rule.on_padded or not any(isinstance(x.data, Padded) for x in operands(bound)):
         return unpadded(whole, bound, name=name)
-    args, kwargs = unpadded(functools.partial(_arguments, rule, result), bound)
+    args, kwargs = _arguments(rule, result, bound)
     return rule.on_padded(*args, **kwargs)
 
 
@@ -195,9 +195,9 @@ def _arguments(rule: Rule, result: np.dtype, bound: dict[str, Any]) -> tuple[Any
     def convert(value: Any, mark: str) -> Any:
         if value is None or mark == "?":
             return value
-        return jnp.asarray(
-            as_stored(value, result) if mark == ":" else as_array(value, dtypes[mark])
-        )
+        if mark == ":":
+            return unpadded(lambda x: jnp.asarray(as_stored(x, result)), value)
+        return unpadded(lambda x: jnp.asarray(as_array(x, dtypes[mark])), value)
 
     args: list[Any] = []
     kwargs = {}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -63,6 +64,8 @@ def _run(step: Step, buffers: list[Any], active: Any) -> Any:
         return step.bind(*buffers)
     if name == "custom_jvp_call":
         return _custom_jvp(step, buffers, active)
+    if name == "cond":
+        return _cond(step, buffers, active)
     if name not in RULES:
         raise Refusal(f"JAX's `{name}` on an array of run-time size", ADVICE)
     with jax.enable_x64(True):
@@ -77,6 +80,17 @@ def _run(step: Step, buffers: list[Any], active: Any) -> Any:
                 results if eqn.primitive.multiple_results else [results], eqn.outvars
             )
         ]
+
+
+def _cond(step: Step, buffers: list[Any], active: Any) -> Any:
+    index, *operands = buffers
+    arms = [
+        partial(evaluate, arm, dims=step.dims, active=active) for arm in step.params["branches"]
+    ]
+    platforms = step.params.get("branches_platforms") or ()
+    if None in platforms:  # The arm for any platform will do.
+        return arms[platforms.index(None)](operands)
+    return jax.lax.switch(index, arms, operands)
 
 
 def _custom_jvp(step: Step, buffers: list[Any], active: Any) -> Any:

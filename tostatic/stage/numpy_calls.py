@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import types
 from typing import Any
 
@@ -290,7 +291,8 @@ def _by_tables(function: Any, known: Arguments, args: Any, kwargs: Any) -> Any:
     is_c_ordered &= kwargs.get("order", "C") in "CKA" and function not in apply.SELECTIONS
     is_c_ordered &= function in _KEEP_ORDER or function not in views.RULES
     shared = [array for array, x in known.arrays.values() if any(x is y for y in outcome.shares)]
-    shared = given[:1] if function in _MAY_BE_VIEWS else shared
+    is_read_only = bool(given) and views.is_read_only(function, given[0])
+    shared = given[:1] if function in _MAY_BE_VIEWS or is_read_only else shared
 
     def absorb(value: Any) -> Any:
         if isinstance(value, (list, tuple)):
@@ -303,6 +305,7 @@ def _by_tables(function: Any, known: Arguments, args: Any, kwargs: Any) -> Any:
             return bridges.Bridge().absorb(value)
         result = arrays.from_operand(value, is_c_ordered)
         if shared and isinstance(result, NDArray):
+            result = dataclasses.replace(result, writeable=False) if is_read_only else result
             arrays.maybe_sharing(result, shared, f"`{function.__name__}`")
         return result
 

@@ -219,7 +219,12 @@ def _accepts(native: type, method_name: str, other: Any) -> bool:
 
 
 def _unsupported(name: str, *operands: Any) -> Any:
-    if any(isinstance(x, NDArray) or is_jax(x) or libraries.is_library(x) for x in operands):
+    is_foreign = any(
+        isinstance(x, NDArray) or is_jax(x) or libraries.is_library(x) for x in operands
+    )
+    # An array puts each of its items to None in turn, so only an empty one may not raise.
+    has_items = any(isinstance(x, NDArray) and x.is_fixed and 0 not in x.shape for x in operands)
+    if is_foreign and not (has_items and name != "matmul" and any(x is None for x in operands)):
         advice = "Convert both sides to arrays or numbers."
         raise Refusal(f"the operator `{name}` on these types", advice, operands)
     kinds = " and ".join(repr(type_of(x).__name__) for x in operands)

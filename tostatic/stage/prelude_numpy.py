@@ -92,15 +92,28 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
     return np.moveaxis(np.concatenate([array[:obj], rows, array[obj:]]), 0, axis or 0)
 
 
+def _sources_of_padding(mode: str, size: Any, before: Any, after: Any) -> Any:
+    positions = np.arange(before + size + after) - before
+    if mode == "edge":
+        return np.clip(positions, 0, size - 1)
+    period = max(size if mode == "wrap" else 2 * size - 2 * (mode == "reflect"), 1)
+    positions %= period
+    return np.where(positions < size, positions, period - positions - (mode == "symmetric"))
+
+
 def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
     array, widths = np.asarray(array), np.broadcast_to(pad_width, (np.ndim(array), 2))
-    if mode != "constant" or np.ndim(constant_values):
-        builtin_calls.refuse("`np.pad` with several values", "Pad with one.")
+    if mode not in ("constant", "edge", "wrap", "reflect", "symmetric") or np.ndim(constant_values):
+        builtin_calls.refuse("`np.pad` with computed or several values", "Pad with one.")
     if widths.dtype.kind != "i":
         raise TypeError("`pad_width` must be of integral type.")
     if (widths < 0).any():
         raise ValueError("index can't contain negative values")
     axes = list(zip(array.shape, widths[:, 0], widths[:, 1]))
+    if mode != "constant":
+        if any(size == 0 and before + after > 0 for size, before, after in axes):
+            raise ValueError("can't extend an empty axis with this mode")
+        return array[np.ix_(*[_sources_of_padding(mode, *axis) for axis in axes])]
     padded = np.empty([before + size + after for size, before, after in axes], array.dtype)
     padded[...] = constant_values
     padded[tuple(slice(before, before + size) for size, before, _ in axes)] = array

@@ -177,13 +177,14 @@ def _complex_part(function: Any, array: NDArray) -> Any:
     return array.through(Lens(function, (), _UNDO_PART[name], array.shape, dtype))
 
 
+def is_read_only(function: Any, array: NDArray) -> bool:
+    """Whether NumPy answers this call on `array` with a view that takes no writes."""
+    return RULES.get(function) is _seen_only and (function is not np.diag or array.ndim == 2)
+
+
 @_serves("diagonal diag broadcast_to", "diagonal")
 def _seen_only(function: Any, array: NDArray, *args: Any, **kwargs: Any) -> Any:
-    if (
-        not array.is_fixed
-        or symbols.any_in(array.shape)
-        or (function is np.diag and array.ndim != 2)
-    ):
+    if not array.is_fixed or symbols.any_in(array.shape) or not is_read_only(function, array):
         return NotImplemented
     if kwargs.get("writeable") or kwargs.get("subok"):
         raise Refusal(f"`{function.__name__}` with these options", "Leave them out.")

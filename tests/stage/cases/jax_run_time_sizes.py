@@ -70,3 +70,9 @@ def numpy_and_jax_mixed(x, n):
 @case(vectors)
 def empty_list_gives_an_array_of_floats(x, n):
     return jnp.array([i for i in range(n) if x[i] > 0]), jnp.asarray([x * i for i in range(n)])
+
+
+@case(vectors)
+def diagonal_of_a_selection(x, n):
+    kept = x[x > 0]
+    return jnp.diagonal(jnp.outer(kept, kept + n)), jnp.trace(jnp.outer(kept, kept))

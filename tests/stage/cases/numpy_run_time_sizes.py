@@ -116,3 +116,61 @@ class Overriding:
 @case(vectors, may_refuse=True)
 def an_override_is_not_bypassed(x):
     return x * np.mean(Overriding())
+
+
+@case(vectors)
+def piecewise_of_one_number(x):
+    return np.piecewise(x[0], [x[0] < 0.2], [1, lambda t: t * 2])
+
+
+@case(matrices)
+def a_mask_takes_no_matrix(m):
+    m[m > 0] = np.ones((1, 1))
+
+
+@case(vectors)
+def diagonals(x):
+    kept = x[x > -0.3]
+    table = np.outer(kept, kept + 1)
+    return np.diag(table), table.diagonal(1), np.trace(table), np.diag(kept, -1)
+
+
+@case(vectors)
+def a_sorted_book(x):
+    book = np.sort(x[x > -0.3])
+    places = np.searchsorted(book, [np.nan, 0.0, np.inf]), book.searchsorted(book, "right")
+    for value in x[:3]:
+        book = np.insert(book, np.searchsorted(book, value), value)
+    return book, places
+
+
+@case(vectors)
+def scatters_of_a_selection(x):
+    near, forces, most = x > -0.3, np.zeros((3, 2)), np.ones(3, int)
+    owners = np.arange(9) % 3
+    np.add.at(forces, owners[near], x[near, None])
+    np.bitwise_xor.at(most, owners[near], np.arange(9)[near])
+    np.negative.at(x, near)
+    return forces, most
+
+
+@case(vectors)
+def padded_in_each_mode(x):
+    kept, width = x[x > -0.3], np.argmax(x)
+    modes = "edge", "wrap", "reflect", "symmetric"
+    return [np.pad(kept, (width, 2), mode) for mode in modes], np.pad(np.diag(x), width, "edge")
+
+
+@case(vectors)
+def a_diagonal_takes_no_write(x):
+    kept = x[x > -0.3]
+    np.diag(np.outer(kept, kept))[:] = 0
+
+
+@case(vectors, may_refuse=True)
+def a_diagonal_sees_a_later_write(x):
+    kept = x[x > -0.3]
+    table = np.outer(kept, kept)
+    diagonal = table.diagonal()
+    table += 1
+    return diagonal

@@ -193,3 +193,27 @@ def windows_clipped_at_both_ends(x):
         out[i, 1] = x[max(0, i - 3) : i - 1].sum()  # At first the upper end counts from the back.
         out[i, 2] = x[min(i + 2, 20) : max(0, i - 4) : -1].sum()
     return out
+
+
+class Split:
+    def __init__(self, feature=None, cut=None, left=None, right=None, value=None):
+        self.feature, self.cut, self.value = feature, cut, value
+        self.left, self.right, self.visits = left, right, 0
+
+
+def trees():
+    root = Split(0, 0.0, Split(1, -0.3, Split(value=1.0), Split(value=2.0)), Split(value=3.0))
+    return [(root, signal.reshape(-1, 2)) for (signal,) in signals()]
+
+
+@case(trees)
+def decision_tree(root, rows):
+    """A leaf's `feature` and `cut` are None, on a path that is never taken."""
+    values = np.zeros(len(rows))
+    for i, row in enumerate(rows):
+        node = root
+        while node.value is None:
+            node.visits += 1
+            node = node.left if row[node.feature] <= node.cut else node.right
+        values[i] += node.value
+    return values
