@@ -59,6 +59,17 @@ def divide(x: Any, y: Any) -> Array:
     return lax.div(x, lax.select(lax.eq(witness, witness), y, witness))
 
 
+def grid(first: Any, step: Array, counts: Array) -> Array:
+    """`first + counts * step`, to NumPy's last bit, since values are compared with such points.
+
+    XLA would fuse the two operations. A choice that changes only a NaN keeps them apart.
+    """
+    offsets = counts.astype(step.dtype) * step
+    if offsets.dtype.kind == "f":
+        offsets = lax.select(lax.eq(offsets, offsets), offsets, -offsets)
+    return first + offsets
+
+
 def _int_floor_divide(x: Array, y: Array) -> Array:
     if not _positive(y):
         return jnp.where(y == 0, 0, jnp.floor_divide(x, y))

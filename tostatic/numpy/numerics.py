@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from tostatic.numpy.casts import as_array, as_stored, cast
-from tostatic.numpy.kernels import KERNELS, divide
+from tostatic.numpy.kernels import KERNELS, divide, grid
 from tostatic.numpy.linalg import double, lstsq
 from tostatic.numpy.operand import Operand
 from tostatic.numpy.rules import AnySize, Rule, Unsupported, check_all
@@ -200,8 +200,7 @@ def linspace(
     start, stop = jnp.broadcast_arrays(start, stop)
     gaps = num - bool(endpoint)
     step = divide(stop - start, max(gaps, 1))
-    steps = jnp.arange(num).astype(step.dtype).reshape(num, *[1] * step.ndim)
-    points = steps * step + start
+    points = grid(start, step, jnp.arange(num).reshape(num, *[1] * step.ndim))
     points = points.at[-1].set(stop) if endpoint and num > 1 else points
     points = jnp.floor(points) if np.issubdtype(dtype or float, np.integer) else points
     points = jnp.moveaxis(points, 0, axis)

@@ -17,6 +17,7 @@ import numpy as np
 from tostatic.checks import check
 from tostatic.errors import Refusal
 from tostatic.numpy.indexing import Array, put, take
+from tostatic.numpy.kernels import grid
 from tostatic.numpy.operand import Operand, ProgramError
 from tostatic.sizes import replay
 from tostatic.sizes.capacity import reserve
@@ -375,7 +376,7 @@ def _arange(
     # NumPy steps by the difference of the first two items, as they are stored.
     dtype = np.dtype(dtype or exact)
     first, second = first.astype(dtype), (first + stride).astype(dtype)
-    return Padded(first + jnp.arange(capacity).astype(dtype) * (second - first), (size,))
+    return Padded(grid(first, second - first, jnp.arange(capacity)), (size,))
 
 
 @_serves(np.linspace)
@@ -398,7 +399,7 @@ def _linspace(
     size, capacity = _count(num)
     steps, gaps = jnp.arange(capacity), jnp.asarray(size - bool(endpoint))
     step = (last - first) / jnp.maximum(gaps, 1).astype(exact)
-    points = jnp.where((steps == gaps) & (gaps > 0), last, steps.astype(exact) * step + first)
+    points = jnp.where((steps == gaps) & (gaps > 0), last, grid(first, step, steps))
     points = jnp.floor(points) if np.issubdtype(dtype or exact, np.integer) else points
     result = Padded(points.astype(dtype or exact), (size,))
     return (result, jnp.where(gaps > 0, step, np.nan)) if retstep else result

@@ -174,3 +174,15 @@ def a_diagonal_sees_a_later_write(x):
     diagonal = table.diagonal()
     table += 1
     return diagonal
+
+
+def tenths():
+    return [(np.random.default_rng(seed).integers(-10, 11, 30) / 10,) for seed in range(8)]
+
+
+@case(tenths, programs=2)
+def values_on_the_edges_of_bins(x):
+    """An edge that is off in its last bit moves a count."""
+    low = x[0] - 2
+    grids = np.arange(low, low + 4, 0.1), np.linspace(low, low + 4, 41 - 20 * np.argmax(x[:2]))
+    return np.histogram(x)[0], [np.searchsorted(grid, x) for grid in grids]
