@@ -203,7 +203,7 @@ _OTHER_METHOD = Refused("whose method in JAX gives other results")
 _UNLIKE_SPECIAL = "bernoulli expn hyp1f1 hyp2f1 poch sph_harm_y wofz"
 _UNLIKE_LINALG = """companion dft eigh_tridiagonal fiedler_companion hadamard helmert hilbert
     invhilbert invpascal leslie pascal qr_multiply rsf2csf schur solve_sylvester"""
-_NEWER_SPECIAL = "erfcinv gammainccinv gammaincinv iv jv kn ndtri_exp yn"
+_NEWER_SPECIAL = "betaincinv cosm1 erfcinv gammainccinv gammaincinv iv jv kn ndtri_exp yn"
 _VALUES_DECIDE = Refused("whose values decide whether the result is complex")
 
 ROWS: dict[str, dict[str, Any]] = {
