@@ -210,7 +210,8 @@ def _equation(eqn: Any, dtypes: set[Any], *args: Any) -> Any:
 
 
 def _rewritten(dtypes: set[Any], closed: ClosedJaxpr) -> ClosedJaxpr:
-    return jax.make_jaxpr(partial(_run, closed, dtypes))(*closed.in_avals)
+    with jax.disable_jit():  # Inline `jnp`'s own calls: jax2onnx fails on them with jax 0.12.
+        return jax.make_jaxpr(partial(_run, closed, dtypes))(*closed.in_avals)
 
 
 def convert(closed: ClosedJaxpr, **names: Any) -> Any:
