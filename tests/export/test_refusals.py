@@ -107,6 +107,7 @@ def fills_a_reshape(x, y):
         (fills_a_reshape, [np.ones((2, 3), order="F"), np.ones((2, 3))], "must be C-contiguous"),
         (fills_a_reshape, [np.ones((2, 3))] * 2, "must not share memory"),
         (lambda x: x[x > 0], [InputSpec([None])], "Give fixed sizes"),
+        (lambda x: np.nonzero(x), [InputSpec([None])], "size depends on the data"),
     ],
 )
 def test_examples_that_no_file_can_serve(tmp_path, function, examples, message):

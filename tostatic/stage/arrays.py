@@ -128,6 +128,8 @@ def raw_sizes(sizes: Sequence[Index]) -> list[Any]:
 
 def staged_sizes(value: Padded) -> tuple[Index, ...]:
     growth.require_memory(math.prod(symbols.sample(value.data.shape)) * value.dtype.itemsize)
+    capacities = [n for size, n in zip(value.sizes, value.data.shape) if isinstance(size, Traced)]
+    symbols.require_none(capacities, "a result whose size depends on the data")
     return tuple(
         size if isinstance(size, int) else numbers.bounded(Scalar(size, int), 0, capacity)
         for size, capacity in zip(value.sizes, value.data.shape)
