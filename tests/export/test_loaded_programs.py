@@ -210,7 +210,8 @@ def test_an_nnx_model_trains_on_without_flax_objects(through_a_file):
             nnx.Dropout(0.5, rngs=rngs),
         )
         model = nnx.Sequential(*layers)
-        return model, nnx.Optimizer(model, optax.adam(0.1), wrt=nnx.Param)
+        # Gradients before a BatchNorm are near zero; a small eps turns their rounding into steps.
+        return model, nnx.Optimizer(model, optax.adam(0.1, eps=0.1), wrt=nnx.Param)
 
     def step(model, optimizer, x):
         loss, grads = nnx.value_and_grad(lambda model: (model(x) ** 2).mean())(model)
@@ -220,7 +221,7 @@ def test_an_nnx_model_trains_on_without_flax_objects(through_a_file):
     x = jnp.arange(15.0).reshape(5, 3)
     loaded, plain = through_a_file(functools.partial(step, *parts()), [x]), parts()
     for _ in range(3):
-        np.testing.assert_allclose(loaded(x), step(*plain, x), rtol=1e-3)
+        np.testing.assert_allclose(loaded(x), step(*plain, x), rtol=1e-5)
     assert loaded.weights["optimizer.step"] == 3
 
 
