@@ -12,10 +12,10 @@ demo: .venv/.has-package
 	.venv/bin/python examples/quickstart.py
 
 test: .venv/.has-tests
-	.venv/bin/python -m pytest -n $(WORKERS) $(TESTS)
+	.venv/bin/python -m pytest -n $(WORKERS) --dist worksteal $(TESTS)
 
 test-newest: .venv-newest/.has-tests
-	.venv-newest/bin/python -m pytest -n $(WORKERS) $(TESTS)
+	.venv-newest/bin/python -m pytest -n $(WORKERS) --dist worksteal $(TESTS)
 
 test-all: test test-newest
 

@@ -8,7 +8,7 @@ import pytest
 HERE = Path(__file__).parent
 sys.path.insert(0, str(HERE.parent / "conformance"))
 
-import harness  # noqa: E402
+import quick  # noqa: E402
 import run  # noqa: E402
 
 CASES = list(run.find_cases([HERE / "cases"], ""))
@@ -18,5 +18,5 @@ CASES = list(run.find_cases([HERE / "cases"], ""))
 @pytest.mark.parametrize(("path", "name"), CASES, ids=[name for _, name in CASES])
 def test_compiled_does_what_plain_does(path, name, monkeypatch):
     monkeypatch.setenv("TOSTATIC_PASSES", "verify")
-    verdict, reason = harness.judge(path, name)
+    verdict, reason = quick.judge(path, name)
     assert verdict == "pass", reason

@@ -1,0 +1,21 @@
+"""The harness's verdicts, sooner.
+
+The harness profiles every call, to see whether the function's Python body runs. That slows staging
+several times over, and once the body has been seen there is nothing more to learn.
+"""
+
+import sys
+
+import harness
+
+judge = harness.judge
+_on_frame = harness.Work.on_frame
+
+
+def _until_seen(work, frame, event, argument):
+    _on_frame(work, frame, event, argument)
+    if work.bodies:
+        sys.setprofile(None)
+
+
+harness.Work.on_frame = _until_seen
