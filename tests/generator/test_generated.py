@@ -4,7 +4,6 @@ import collections
 import os
 import sys
 import tempfile
-import types
 from pathlib import Path
 
 import hypothesis
@@ -20,13 +19,20 @@ import harness  # noqa: E402
 
 
 def observations(module, function):
-    rng = np.random.default_rng(0)
-    state = types.SimpleNamespace(total=np.float64(0.5), count=0, buffer=np.zeros(6), log=[])
-    spec = harness.Case(list, watch=lambda: module.HITS)
+    def outside():
+        ticks = module.tick.__closure__[0].cell_contents
+        return module.HITS, module.TABLE, module.State.rate, module.remember.__defaults__, ticks
+
+    rng, state = np.random.default_rng(0), module.State()
     for n in (2, 0, 5, -1):
         x, m = rng.integers(-12, 13, 6) / 4, rng.integers(-12, 13, (3, 4)) / 4
+        if module.BUFFER_IS_X:
+            state.buffer = x
         args = x, m, rng.integers(-2, 6, 5, dtype=np.int32), np.int64(n), state
-        yield harness.observe(function, args, spec)
+        yield harness.observe(function, args, harness.Case(list, watch=outside))
+        module.TABLE["low"] += 0.25
+        if n == 5:
+            module.SCALE = -0.5
 
 
 def verdict(source, folder):
