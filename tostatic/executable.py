@@ -3,30 +3,29 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import itertools
 import logging
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
 
 import jax
 import numpy as np
 
-from tostatic import sharding
+from tostatic import sharding, write_back
 from tostatic.errors import Refusal, RunError
-from tostatic.lower import emit, host
+from tostatic.host_calls import HostCalls, Watch
+from tostatic.lower import emit
 from tostatic.passes.dead_code import drop_dead_code
 from tostatic.passes.pipeline import finalise, optimise
 from tostatic.passes.rewriting import size
-from tostatic.stage import storage, tracebacks
-from tostatic.stage.driver import Staged, Write
+from tostatic.stage import tracebacks
+from tostatic.stage.driver import Ending, Staged
 from tostatic.stage.growth import Overflow
 from tostatic.stage.recipes import Run
 from tostatic.stage.values import UNREAD
 
 log = logging.getLogger("tostatic")
-_numbers = itertools.count(1)
 
 
 class Outgrown(Exception):
@@ -34,34 +33,6 @@ class Outgrown(Exception):
 
     def __init__(self, overflow: Overflow, needed: int) -> None:
         self.overflow, self.needed = overflow, needed
-
-
-@dataclasses.dataclass
-class History:
-    """The host calls of one call. A retry gets their results again, without making them again."""
-
-    results: list[tuple[Any, list[Any]]] = dataclasses.field(default_factory=list)
-    streams: list[Any] = dataclasses.field(default_factory=list)
-    kept: Sequence[Any] = ()
-    position: int = 0
-    is_noted: bool = False
-    error: BaseException | None = None
-
-    def __call__(self, function: Any, arrays: list[Any]) -> list[Any] | None:
-        self.position += 1
-        try:
-            if self.position <= len(self.results):
-                location, results = self.results[self.position - 1]
-                if location != function.location:
-                    raise RunError("a retry with more capacity took another path through the code")
-                return function.fitted(results)
-            results = function(Run(arrays, self.kept, self.streams))
-        except BaseException as error:
-            self.error = error
-            return None
-        if self.is_noted:
-            self.results.append((function.location, results))
-        return results
 
 
 class Executable:
@@ -72,7 +43,8 @@ class Executable:
         self.for_cpu = platform == "cpu" and all(size(x) < math.inf for x in self.program.inputs)
         self.final = finalise(optimise(self.program, is_final=False), has_kernels=platform == "cpu")
         self.failures = emit.failures_of(self.final)
-        self.calls_host = any(op.name == "host_call" for op in self.failures)
+        self.hosted = [op.attrs["function"] for op in self.failures if op.name == "host_call"]
+        self.calls_host = bool(self.hosted)
         checks = [op.attrs["failure"] for op in self.failures if op.name == "check"]
         self.may_outgrow = any(isinstance(check.failure, Overflow) for check in checks)
         self.tracebacks = {check.location: tracebacks.maker(check.location) for check in checks}
@@ -126,26 +98,34 @@ class Executable:
             return True
         return False
 
-    def run(self, inputs: list[Any], kept: list[Any], history: History | None) -> Any:
-        staged = self.staged
-        if staged.arrays:
+    def run(self, inputs: list[Any], kept: list[Any]) -> Any:
+        before = self._prepare(kept) if self.staged.writes else ()
+        # A kernel needs an input to hold on to.
+        status, values = self._launch(inputs or [np.int32(0)])
+        return self._finish(status, Run(values, kept, (), before), None)
+
+    def run_with(
+        self, inputs: list[Any], kept: list[Any], calls: HostCalls, match: Callable[[], Any]
+    ) -> Any:
+        """As `run`, for a program that calls the host. match: runs the guards again."""
+
+        def launch(number: Any) -> Any:
+            return jax.block_until_ready(self._launch([*inputs, number]))
+
+        before, names = self._prepare(kept), self.staged.paths
+        watch = Watch(match, names, inputs) if any(x.is_users for x in self.hosted) else None
+        status, values = calls.during(launch, self.hosted, kept, watch, self.may_outgrow)
+        return self._finish(status, Run(values, kept, calls.streams, before), calls.error)
+
+    def _prepare(self, kept: list[Any]) -> list[Any]:
+        if self.staged.arrays:
             self._require_apart(kept)
-        if self.calls_host:
-            assert history
-            history.kept, history.position, history.is_noted = kept, 0, self.may_outgrow
-            host.RUNS[number := next(_numbers) % 2**31] = history
-            try:
-                status, values = self._launch([*inputs, np.int32(number)])
-                status = np.asarray(status)
-            finally:
-                del host.RUNS[number]
-        else:
-            # A kernel needs an input to hold on to.
-            status, values = self._launch(inputs or [np.int32(0)])
-        run = Run(values, kept, history.streams if history else ())
+        return write_back.snapshot(self.staged.writes, kept)
+
+    def _finish(self, status: Any, run: Run, host_error: BaseException | None) -> Any:
         if status is not None and (status := np.asarray(status).item()):
             op = self.failures[status % 2**emit.CODE_BITS - 1]
-            self._fail(op, status >> emit.CODE_BITS, run, history)
+            self._fail(op, status >> emit.CODE_BITS, run, host_error)
         return self.end(run)
 
     def _require_apart(self, kept: list[Any]) -> None:
@@ -163,11 +143,11 @@ class Executable:
                     location=write.location,
                 )
 
-    def _fail(self, op: Any, detail: int, run: Run, history: History | None) -> None:
+    def _fail(self, op: Any, detail: int, run: Run, host_error: BaseException | None) -> None:
         if op.name == "host_call":
-            assert history and history.error
+            assert host_error
             self.write(run, self.values(run, op.attrs["function"].late))
-            raise _located(history.error, op.location)
+            raise _located(host_error, op.location)
         check = op.attrs["failure"]
         if isinstance(check.failure, Overflow):
             raise Outgrown(check.failure, detail)
@@ -177,7 +157,7 @@ class Executable:
 
     def end(self, run: Run) -> Any:
         endings = self.staged.endings
-        ending = endings[0] if len(endings) == 1 else next(x for x in endings if x.flag(run))
+        ending = endings[0] if len(endings) == 1 else _reached(endings, run)
         if self.staged.writes:
             values = self.values(run, True)
             result = ending.build(run)
@@ -185,21 +165,39 @@ class Executable:
         else:
             result = ending.build(run)
         if ending.failure:
-            raise result
+            _raise_in_its_context(result)
         return result
 
-    def values(self, run: Run, objects_too: bool) -> list[tuple[Write, Any]]:
-        return [(x, x.build(run)) for x in self.staged.writes if objects_too or x.key is ...]
+    def values(self, run: Run, objects_too: bool) -> list[Any]:
+        writes = self.staged.writes
+        return [x.build(run) if objects_too or x.key is ... else UNREAD for x in writes]
 
-    def write(self, run: Run, values: list[tuple[Write, Any]]) -> None:
-        for write, value in values:
-            owner = run.kept[write.owner]
-            if write.key is ...:
-                np.copyto(owner, np.asarray(value))
-            elif write.key is None:
-                list.extend(owner, value.data)
-            elif value is not UNREAD:
-                storage.store(owner, write.key, value)
+    def write(self, run: Run, values: list[Any]) -> None:
+        befores = run.before or itertools.repeat(UNREAD)
+        for write, before, value in zip(self.staged.writes, befores, values):
+            if value is not UNREAD:
+                write_back.store(run.kept[write.owner], write.key, before, value)
+
+
+def _reached(endings: Sequence[Ending], run: Run) -> Ending:
+    for ending in endings:
+        if ending.flag(run):
+            return ending
+    raise RunError("the function has come to a loop that never ends")
+
+
+def _raise_in_its_context(error: BaseException) -> NoReturn:
+    """What the caller is handling belongs at the end of the chain, where `raise` puts it first."""
+    chain = [error]
+    while chain[-1].__context__ is not None and chain[-1].__context__ not in chain:
+        chain.append(chain[-1].__context__)
+    try:
+        raise error
+    finally:
+        if chain[1:] and (handled := error.__context__) is not chain[1]:
+            error.__context__ = chain[1]
+            chain[-1].__context__ = None if handled in chain else handled
+        del error, chain  # The traceback holds this frame.
 
 
 def _located(error: BaseException, where: Any) -> BaseException:

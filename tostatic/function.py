@@ -14,7 +14,8 @@ import jax
 from tostatic import explanation, jax_internals, reports, switch
 from tostatic.cache import Cache
 from tostatic.errors import Refusal
-from tostatic.executable import History, Outgrown
+from tostatic.executable import Outgrown
+from tostatic.host_calls import HostCalls
 from tostatic.ir.program import Program
 from tostatic.stage import bridges, callbacks, debugger, foreign  # noqa: F401
 from tostatic.stage.state import now
@@ -70,20 +71,22 @@ class StaticFunction(Generic[P, R]):
         is_traced = jax_internals.is_tracing()
         if is_traced and now.active:
             return callbacks.call_back(cache.function, bridges.Bridge(), args, kwargs)
-        history, may_run_plain = None, not cache.options["full_graph"]
+        calls, may_run_plain = None, not cache.options["full_graph"]
         try:
             while True:
                 executable, (inputs, kept) = cache.find(args, kwargs, may_run_plain)
                 if is_traced:
                     return run_traced(executable, inputs, kept)
-                history = history or (History() if executable.calls_host else None)
                 try:
-                    return executable.run(inputs, kept, history)
+                    if not executable.calls_host:
+                        return executable.run(inputs, kept)
+                    match = functools.partial(executable.match, cache.function, args, kwargs)
+                    return executable.run_with(inputs, kept, calls := calls or HostCalls(), match)
                 except Outgrown as outgrown:
                     cache.grow(executable, outgrown)
         except Refusal as refusal:
             # A retry may be refused after the first try has printed: that must not run again.
-            if not may_run_plain or (history and history.results):
+            if not may_run_plain or (calls and calls.results):
                 raise
             error = reports.conversion_error(refusal, cache.function)
             cache.warn_once("plain", f"runs as plain Python: {error}")

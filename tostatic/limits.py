@@ -5,6 +5,7 @@ from __future__ import annotations
 from tostatic.errors import Refusal
 
 OPS = 200_000
+STEPS = 1_000_000
 NESTING = 100
 UNROLLED_TRIPS = 2_000
 TYPE_CHANGES = 16
@@ -16,6 +17,10 @@ _PROBLEMS = {
     "OPS": (
         f"a function that unrolls to more than {OPS:,} operations",
         "Loop over an array or a range in place of a long list, so that the loop stays a loop.",
+    ),
+    "STEPS": (
+        f"a function that makes over {STEPS:,} assignments and objects while it is staged",
+        "Compute what depends on no array before the call, or in a memoised function.",
     ),
     "NESTING": (
         f"calls, branches and loops nested more than {NESTING} deep, or recursion whose depth "

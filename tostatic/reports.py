@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import linecache
 import logging
-import os
 import sys
 import types
 import warnings
@@ -14,8 +13,7 @@ from typing import Any, TypeVar
 
 from tostatic.errors import ConversionError, Refusal, ToStaticError
 from tostatic.ir.program import Location
-from tostatic.stage.state import is_users, locate
-from tostatic.transpile.plain import scope_of
+from tostatic.stage.state import is_ours, locate, one_for_each_call
 from tostatic.transpile.printing import rewritten_source
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -64,7 +62,7 @@ def hiding_our_frames(method: F) -> F:
             raise error
         except Exception as raised:
             error, entry = None, raised.__traceback__  # type: ignore[assignment]
-            while entry and _is_ours(entry.tb_frame):
+            while entry and is_ours(entry.tb_frame.f_code):
                 entry = entry.tb_next
             if (entry or isinstance(raised, _ABOUT_THE_CALL)) and not _is_verbose():
                 raised.__traceback__ = entry
@@ -76,13 +74,9 @@ def hiding_our_frames(method: F) -> F:
 def warn(message: str) -> None:
     """Warn at the user's call."""
     frame, level = sys._getframe(), 1
-    while frame.f_back and _is_ours(frame):
+    while frame.f_back and is_ours(frame.f_code):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, stacklevel=level)
-
-
-def _is_ours(frame: types.FrameType) -> bool:
-    return frame.f_code.co_filename.startswith(os.path.dirname(__file__) + os.sep)
 
 
 def _is_verbose() -> bool:
@@ -107,18 +101,12 @@ def conversion_error(refusal: Refusal, function: Any) -> ConversionError:
 
 def _calls(refusal: Refusal) -> list[Location]:
     """The line that each of the user's calls had reached."""
-    calls: list[Location] = []
-    entry, last = refusal.__traceback__, None
+    entries, entry = [], refusal.__traceback__
     while entry:
-        frame = entry.tb_frame
-        if is_users(frame.f_code):
-            # The closures of one call share its scope, and only the innermost counts.
-            if (owner := scope_of(frame) or last) and owner is last:
-                calls.pop()
-            calls.append(locate(frame.f_code, entry.tb_lasti))
-            last = owner
+        entries.append(entry)
         entry = entry.tb_next
-    return calls
+    calls = [entries[i] for i in one_for_each_call([entry.tb_frame for entry in entries])]
+    return [locate(entry.tb_frame.f_code, entry.tb_lasti) for entry in calls]
 
 
 def _definition(function: Any) -> list[Location]:

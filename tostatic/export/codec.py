@@ -99,6 +99,8 @@ class Encoder:
         elif kind is InputSpec:
             fields = (getattr(value, field.name) for field in dataclasses.fields(value))
             return {"spec": self.each(x if x is not value.dtype else str(x) for x in fields)}
+        elif kind is functools.partial and value.func is steps.view_or_copy:
+            return self.encode(value.args[0])
         elif kind is functools.partial and value.func in _STEP_NAMES:
             return self._step(value.func, value.args)
         elif kind is steps.WithKeywords:

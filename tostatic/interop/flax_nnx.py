@@ -32,6 +32,12 @@ def is_module(value: Any) -> bool:
     return any(base.__module__ == "flax.nnx.pytreelib" for base in type(value).__mro__)
 
 
+def has_trace(value: Any) -> bool:
+    """Whether it is a module or a variable, which only the trace that made it may change."""
+    homes = "flax.nnx.pytreelib", "flax.nnx.variablelib"
+    return any(base.__module__ in homes for base in type(value).__mro__)
+
+
 def is_static(owner: Any, name: Any) -> bool:
     """Whether NNX takes this attribute for part of a module's structure, and not for an array."""
     return is_module(owner) and not vars(owner).get("_pytree__nodes", {}).get(name)

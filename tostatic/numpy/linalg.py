@@ -49,10 +49,10 @@ def solve(a: Array, b: Array, message: str = "Singular matrix") -> Array:
     columns = b[:, None] if b.ndim == 1 else b
     batch = jnp.broadcast_shapes(a.shape[:-2], columns.shape[:-2])
     a, columns = (jnp.broadcast_to(double(x), batch + x.shape[-2:]) for x in (a, columns))
-    if columns.size:
+    if a.size:
         lu, pivots, _ = lax.linalg.lu(a)
         check_all(_diagonal(lu) != 0, LinAlgError, message)
-        columns = lu_solve((lu, pivots), columns)
+        columns = lu_solve((lu, pivots), columns) if columns.size else columns
     return columns[..., 0] if b.ndim == 1 else columns
 
 

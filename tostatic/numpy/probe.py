@@ -96,7 +96,12 @@ def probe(function: Callable[..., Any], args: Any, kwargs: Any, shrink: bool = T
     errors.sort(key=lambda error: not isinstance(error, TypeError))  # No dummy's value caused that.
     # Other sizes might do, or a value between the constants of a list (`bins=[5, x, 6]`).
     lists = [x for x in (*args, *kwargs.values()) if isinstance(x, (list, tuple))]
-    unsure = padded or any(not x.data.ndim for x in operands(lists))
+    # If operands can be broadcast at all, they can with every run-time size at one.
+    is_ufunc = (
+        isinstance(function, np.ufunc) and not function.signature and function.nin == len(args)
+    )
+    sizes_matter = padded and not (is_ufunc and not kwargs)
+    unsure = sizes_matter or any(not x.data.ndim for x in operands(lists))
     if unsure and not isinstance(errors[0], (TypeError, OverflowError, np.exceptions.AxisError)):
         raise Refusal(
             f"a NumPy call that fails for each run-time size and value tried ({errors[0]})",

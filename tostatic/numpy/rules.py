@@ -164,7 +164,7 @@ def _bind(name: str, rule: Rule, args: Any, kwargs: dict[str, Any]) -> dict[str,
             )
         if key == "casting" and value == "same_value":  # The one kind that looks at values.
             raise Refusal(f"`{name}` with `casting={value!r}`", "Leave that argument out.")
-        if known and known.only and value != ast.literal_eval(known.only):
+        if known and known.only and not _equals(value, ast.literal_eval(known.only)):
             raise Refusal(f"`{name}` with `{key}={value!r}`", "Leave that argument out.")
         if not rule.any_size and any(isinstance(x.data, Padded) for x in inside):
             raise Refusal(
@@ -172,6 +172,10 @@ def _bind(name: str, rule: Rule, args: Any, kwargs: dict[str, Any]) -> dict[str,
                 "Give it an array of a fixed size, for example by masking with `np.where`.",
             )
     return {key: given[key] for key in rule.table if key in given}
+
+
+def _equals(value: Any, literal: Any) -> bool:
+    return not isinstance(value, (Operand, np.ndarray)) and value == literal
 
 
 def _compute(name: str, rule: Rule, result: np.dtype, bound: dict[str, Any]) -> Any:

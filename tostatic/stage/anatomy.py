@@ -29,6 +29,7 @@ _NATIVE_FIELDS: dict[type, tuple[str, ...]] = {
     BaseException: ("args", "__cause__", "__context__", "__suppress_context__"),
     StopIteration: ("value",),
     SystemExit: ("code",),
+    ImportError: ("name", "path"),
     collections.defaultdict: ("default_factory",),
 }
 

@@ -21,6 +21,7 @@ from tostatic.stage import (
     calls,
     containers,
     foreign,
+    iteration,
     jax_calls,
     libraries,
     numbers,
@@ -95,7 +96,7 @@ def _of_array(value: Any, name: str) -> Any:
                 value = jax.lax.stop_gradient(value)
             return types.MethodType(item if name == "item" else tolist, value)
         case "flat":
-            return subscripts.Flat(as_numpy(value))
+            return iteration.FlatIterator(subscripts.flattened(as_numpy(value)))
     if is_jax(value):
         if name in _FUNCTIONS:
             return foreign.call(getattr, (value, name), {})
@@ -162,11 +163,8 @@ def _widened(data: Any) -> tuple[Any, type]:
 def item(value: Any, *index: Any) -> Any:
     if index:
         array = as_numpy(value)
-        is_flat = len(index) == 1 and not isinstance(index[0], tuple)
-        value = subscripts.get(
-            subscripts.Flat(array).view if is_flat else array,
-            index[0] if len(index) == 1 else index,
-        )
+        index = index[0] if isinstance(index[0], tuple) else index
+        value = subscripts.get(subscripts.flattened(array) if len(index) == 1 else array, index)
         if not isinstance(value, Scalar):
             return value.item()
     failure = Failure(ValueError, "can only convert an array of size 1 to a Python scalar")

@@ -39,7 +39,8 @@ class Buffer:
     """value: a NumPy array that never changes, a tracer, or a `Poison`.
 
     strides: in items, of the memory that NumPy would use, if we know. They decide whether a
-    reshape is a view. origin: the outside array that this stands for.
+    reshape is a view. origin: the outside array that this stands for. made_by: the call that gave
+    it, if NumPy may have given a view. overlaps: whether some of its items share their memory.
     """
 
     __places__ = (VALUE,)
@@ -47,6 +48,8 @@ class Buffer:
     def __init__(self, value: Any, shape: Sequence[int], dtype: Any, strides: Strides) -> None:
         self.value, self.shape, self.dtype, self.strides = value, tuple(shape), dtype, strides
         self.origin: Found | None = None
+        self.made_by: Any = None
+        self.overlaps = False
 
     @staticmethod
     def like(buffers: Sequence[Buffer]) -> Buffer:
@@ -203,13 +206,15 @@ def store(array: NDArray, value: Any, is_element: bool = False) -> None:
     is_constant = isinstance(value, (np.ndarray, np.generic, *PYTHON_DTYPES))
     is_constant &= isinstance(data, np.ndarray) and data.size <= SMALL
     if is_constant and all(getattr(window, "is_constant", False) for window in array.windows):
-        data = data.copy()
+        data = data.copy("K")
         now.flow.attempt(
             windows.read(array.windows, data).__setitem__, () if is_element else ..., value
         )
         if not now.heap.live_twins(array.buffer):
             return now.heap.write(array.buffer, VALUE, data)
-    value = casts.cast_for_store(value, array.dtype)
+    is_sequence, value = isinstance(value, (list, tuple)), casts.cast_for_store(value, array.dtype)
+    if is_sequence and value.ndim > array.ndim and not is_element:
+        now.flow.throw(ValueError("setting an array element with a sequence."))
     if value.ndim or array.ndim:
         value = _fitted(value, array, is_element)
     replace(array, value)
@@ -218,12 +223,13 @@ def store(array: NDArray, value: Any, is_element: bool = False) -> None:
 def _fitted(value: Any, array: NDArray, is_element: bool) -> Any:
     if symbols.any_in((*array.capacity, *padded.parts(value)[1])):
         return jnp.broadcast_to(value, array.capacity)
-    if array.is_fixed and not isinstance(value, Padded):
-        # Let NumPy word the error, on arrays that take no memory.
-        target, source = np.empty(array.shape, "V0"), np.empty(value.shape, "V0")
-        if is_element:
-            target, source = np.empty(()), np.broadcast_to(0.0, value.shape)
-        now.flow.attempt(target.__setitem__, () if is_element else ..., source)
+    # NumPy words the errors, on arrays that take no memory.
+    if is_element:
+        shape = [size if isinstance(size, int) else 1 for size in padded.parts(value)[1]]
+        source = np.broadcast_to(array.dtype.type(0), shape)
+        now.flow.attempt(np.empty((), array.dtype).__setitem__, (), source)
+    elif array.is_fixed and not isinstance(value, Padded):
+        now.flow.attempt(np.empty(array.shape, "V0").__setitem__, ..., np.empty(value.shape, "V0"))
     return padded.fit(value, raw_sizes(array.shape), array.capacity)
 
 
@@ -251,16 +257,40 @@ def replace(array: NDArray, value: Any) -> None:
 def require_writeable(array: NDArray) -> None:
     if not array.writeable:
         now.flow.throw(ValueError("assignment destination is read-only"))
+    if array.buffer.overlaps:
+        raise Refusal("a write to an array whose items share their memory", "Take a `.copy()`.")
+
+
+def may_overlap(array: Any) -> bool:
+    """Whether two items of a real array may lie in one place, as after `as_strided`."""
+    reach = array.itemsize
+    for stride, size in sorted(zip(map(abs, array.strides), array.shape)):
+        if size > 1 and stride < reach and array.size:
+            return True
+        reach += stride * (size - 1)
+    return False
+
+
+@record
+class MaybeView(Poison):
+    """What a write leaves in arrays that NumPy may have made as views of one another."""
 
 
 def maybe_sharing(result: NDArray, sources: Sequence[NDArray], what: str) -> NDArray:
     """Note that NumPy may have made `result` as a view, so that a write spoils the other side."""
-    poison = Poison(
+    poison = MaybeView(
         f"an array that may share memory with another through {what}, after a write to that one",
         "Take a `.copy()`, or do the writes first.",
     )
     now.heap.entangle(result.buffer, [source.buffer for source in sources], poison)
     return result
+
+
+def maybe_viewed(buffer: Buffer) -> list[Buffer]:
+    """The outside arrays of which NumPy may have made this one as a view."""
+    is_doubtful = isinstance(now.heap.vague.get(id(buffer)), MaybeView)
+    twins = now.heap.live_twins(buffer) if is_doubtful else []
+    return [twin for twin in twins if isinstance(twin, Buffer) and twin.origin]
 
 
 def require_fixed(array: Any, what: str) -> None:

@@ -163,10 +163,7 @@ def load_plainly(owner: Any, name: str, fallback: Any = None) -> Any:
     """`object.__getattribute__`, and then `fallback(name)`."""
     kind = type(owner)
     if isinstance(owner, types.ModuleType):
-        value = UNBOUND if libraries.is_fixed(owner) else now.heap.read(vars(owner), name)
-        if value is UNBOUND:
-            return bridges.adopt(now.flow.attempt(getattr, owner, name), f"{owner.__name__}.{name}")
-        return value
+        return _from_module(owner, name)
     if isinstance(owner, enum.Enum) and name == "value" and anatomy.is_object(owner._value_):
         return now.outside.adopt(owner._value_, f"{owner}.value")
     is_open = anatomy.is_object(owner) or kind is types.FunctionType
@@ -181,7 +178,10 @@ def load_plainly(owner: Any, name: str, fallback: Any = None) -> Any:
     if isinstance(owner, types.MethodType) and found is UNBOUND:
         return load(owner.__func__, name)
     is_slot = isinstance(found, storage.SLOTS)
-    if not is_open and (found is UNBOUND or is_slot or libraries.is_opaque_class(kind)):
+    may_be_hidden = owner in now.outside and not isinstance(owner, type)
+    may_be_hidden &= isinstance(found, _METHODS) or not hasattr(type(found), "__get__")
+    is_elsewhere = found is UNBOUND or is_slot or may_be_hidden
+    if not is_open and (is_elsewhere or libraries.is_opaque_class(kind)):
         return _from_closed(owner, name, found, fallback)
     if not is_open or (_is_data_descriptor(found) and not is_slot):
         return _bind(found, owner, kind)
@@ -193,9 +193,34 @@ def load_plainly(owner: Any, name: str, fallback: Any = None) -> Any:
             return _bind(found, owner, kind)
         return _absent(owner, name) if fallback is None else calls.call(fallback, name)
 
+    if is_slot and isinstance(owner, OSError) and _is_from_args(owner, name):
+        return getattr(OSError(*now.heap.read(owner, "args")), name)
     if not is_slot and not storage.has_dict(owner):
         return finish(UNBOUND)
     return if_bound(stored(owner, name), finish)
+
+
+def _is_from_args(error: OSError, name: str) -> bool:
+    """Such fields are no places, so an error that has passed a join has lost them."""
+    is_unset = error not in now.outside and not now.heap.place(error, name).times
+    return name in ("errno", "strerror") and is_unset and getattr(error, name) is None
+
+
+def _from_module(module: types.ModuleType, name: str) -> Any:
+    if libraries.is_fixed(module):
+        value = now.flow.attempt(getattr, module, name)
+        now.outside.require_entry(vars(module), name)
+        return bridges.adopt(value, f"{module.__name__}.{name}")
+    if name == "__dict__":
+        raise Refusal(f"the `__dict__` of the module `{module.__name__}`", "Use `getattr`.")
+    value = now.heap.read(vars(module), name)
+    if value is not UNBOUND:
+        return value
+    return _from_closed(now.outside.adopt(module, module.__name__), name, UNBOUND, None)
+
+
+def _has_own(owner: Any, name: str) -> bool:
+    return name in storage.namespace(owner)
 
 
 def if_bound(value: Any, use: Any) -> Any:
@@ -210,17 +235,25 @@ def if_bound(value: Any, use: Any) -> Any:
 
 def _from_closed(owner: Any, name: str, found: Any, fallback: Any) -> Any:
     """From an object whose state we cannot see."""
-    if isinstance(found, _METHODS):
+    is_watched = owner in now.outside and not isinstance(owner, type)
+    may_be_patched = is_watched and storage.has_dict(owner)
+    if isinstance(found, _METHODS) and not (
+        may_be_patched and now.outside.require_answer(_has_own, owner, name)
+    ):
         return types.MethodType(found, owner)
+    if name == "bit_generator":
+        what = "the `bit_generator` of a random generator, which only the host may look into"
+        raise Refusal(what, "Read or set its state through `tostatic.host_call`.")
     is_users = fallback is not None and not libraries.is_library(fallback.__func__)
     if found is UNBOUND and is_users and name not in storage.namespace(owner):
         return calls.call(fallback, name)
-    is_watched = owner in now.outside and not isinstance(owner, type)
     if is_watched and not hasattr(owner, name):
         now.outside.require_absent(owner, name)
     value = now.flow.attempt(getattr, owner, name)
     if is_watched:
         return now.outside.attribute(owner, name, value)
+    if isinstance(owner, enum.Enum) and name in vars(owner):
+        now.outside.require_entry(vars(owner), name)
     if isinstance(owner, enum.Enum) and (anatomy.is_object(value) or type(value) is np.ndarray):
         return now.outside.adopt(value, f"{owner}.{name}")
     is_staged = isinstance(owner, (slice, types.MethodType))

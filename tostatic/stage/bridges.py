@@ -52,8 +52,8 @@ from tostatic.stage.values import (
     needs_constant,
 )
 
-# What becomes of run-time values: JAX arrays, our own wrappers, or a refusal.
-Mode = Literal["jax", "keep", "constant"]
+# What becomes of run-time values: JAX arrays, our own wrappers, a refusal, or ones of their type.
+Mode = Literal["jax", "keep", "constant", "sample"]
 
 
 def adopt(value: Any, path: str, holder: Any = None) -> Any:
@@ -86,7 +86,7 @@ class Bridge:
         self.rules: set[int] = set()
         self.numbers: list[Scalar] = []
         self.new_arrays: list[tuple[Any, NDArray]] = []
-        self.has_callbacks = self.has_padding = self.has_aux = False
+        self.has_callbacks = self.has_padding = self.has_aux = self.has_numpy = False
         self.is_filter = self.is_tree = self.marks = self.restores = False
         self.visited: set[int] = set()
 
@@ -212,6 +212,9 @@ class Bridge:
             return self.stands_for(data, value)
         if self.mode == "constant" or not isinstance(value, (NDArray, Scalar, Ragged)):
             raise needs_constant(value, "is passed to a function that needs a constant")
+        self.has_numpy = True
+        if self.mode == "sample" and isinstance(value, (Scalar, NDArray)):
+            return value.kind(1) if isinstance(value, Scalar) else np.ones(value.shape, value.dtype)
         if isinstance(value, Scalar):
             self.numbers.append(value)
             return _narrowed(value.data, value.kind in PYTHON_DTYPES, value)
@@ -224,8 +227,7 @@ class Bridge:
     def _marked(self, data: Any, value: Symbolic) -> Any:
         if not self.marks or not is_tracer(data) or isinstance(value, Ragged):
             return data
-        params = {"new_dtype": data.dtype, "weak_type": data.weak_type, "sharding": None}
-        own = jax.lax.convert_element_type_p.bind(data, **params)
+        own = numbers.cast(data, data.dtype, data.weak_type)
         now.flow.marked[id(own)] = own, value
         return own
 
@@ -279,6 +281,7 @@ class Bridge:
             frozen.flags.writeable = False
             return frozen
         array = arrays.new_array(value.copy("K"), writeable=value.flags.writeable)
+        array.buffer.overlaps = arrays.may_overlap(value)
         self.new_arrays.append((self.stands_for(value, array), array))
         return array
 

@@ -9,6 +9,7 @@ import operator
 import sys
 import types
 import typing
+from abc import ABCMeta
 from typing import Any
 
 import jax
@@ -74,8 +75,20 @@ def _isinstance(value: Any, kinds: Any) -> Any:
     kind = JAX_ARRAY if is_jax(value) else posing.get(type(value))
     if kind is None and not isinstance(value, Record):
         attributes.guard_subclass(type(value), kinds)
+        each = kinds if isinstance(kinds, tuple) else (kinds,)
+        if value in now.outside and any(map(_decides_for_itself, each)):
+            return now.flow.attempt(now.outside.require_answer, isinstance, value, kinds)
         return now.flow.attempt(isinstance, value, kinds)
     return _issubclass(kind or type_of(value), kinds)
+
+
+def _decides_for_itself(kind: Any) -> bool:
+    """As a `Protocol` does, by the attributes that an object has just now."""
+    test = getattr(type(kind), "__instancecheck__", None)
+    return isinstance(kind, type) and test not in (
+        type.__instancecheck__,
+        ABCMeta.__instancecheck__,
+    )
 
 
 @serves(issubclass)
@@ -128,6 +141,8 @@ def _partial(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 @serves(functools.update_wrapper)
 def _update_wrapper(wrapper: Any, wrapped: Any, *args: Any, **kwargs: Any) -> Any:
+    if wrapper in now.outside:
+        raise calls.refusal(functools.update_wrapper)
     return functools.update_wrapper(wrapper, now.flow.single(wrapped), updated=())
 
 
@@ -229,7 +244,14 @@ def _exc_info() -> tuple[Any, ...]:
 
 @serves(sys.exception)
 def _exception() -> Any:
-    return flow.as_seen(caught[-1]) if (caught := now.flow.being_handled()) else None
+    if caught := now.flow.being_handled():
+        return flow.as_seen(caught[-1])
+    if now.is_in_handler:
+        raise Refusal("a look at the exception that the caller is handling", "Pass it in.")
+    now.outside.guards.require(
+        f"{now.outside.guards.constant(sys.exception)}() is None", "the error"
+    )
+    return None
 
 
 serves(sys.exit)(lambda *code: now.flow.throw(calls.call(SystemExit, *code)))
@@ -262,9 +284,30 @@ def traceback_here() -> Any:
     return tracebacks.maker(state.here())()
 
 
-def is_same_object(a: Any, b: Any) -> bool:
-    """The shortcut that containers take before they compare two items."""
-    return a is b
+def is_same_object(a: Any, b: Any) -> Any:
+    """The shortcut that containers take before they compare two items, where it would matter."""
+    if a is b:
+        return True
+    if all(_may_hold(x, _is_float) for x in (a, b)):
+        pair = [now.flow.single(a), now.flow.single(b)]
+        if all(map(_is_float, pair)) and any(isinstance(x, (Scalar, jax.Array)) for x in pair):
+            p, q = (operators.truth(operators.apply(operator.ne, x, x)) for x in pair)
+            problem = "two NaNs met in a container, where only their identity tells them apart"
+            now.flow.check(now.flow.negate(numbers.both(p, q)), Failure(RunError, problem))
+    if all(_may_hold(x, lambda x: isinstance(x, arrays.NDArray)) for x in (a, b)):
+        return operators.is_(a, b)
+    return False
+
+
+def _may_hold(value: Any, test: Any) -> bool:
+    options = now.flow.possible(value) if isinstance(value, flow.Choice) else [(True, value)]
+    return any(test(option) for _, option in options)
+
+
+def _is_float(value: Any) -> bool:
+    if is_jax(value):
+        return value.shape == () and jnp.issubdtype(value.dtype, jnp.inexact)
+    return issubclass(type_of(value), (float, complex, np.inexact))
 
 
 def replace_contents(items: Any, other: Any) -> None:

@@ -15,6 +15,8 @@ from typing import Any
 import jax
 
 from tostatic import interop, jax_internals
+from tostatic.errors import Refusal
+from tostatic.interop import flax_nnx
 from tostatic.ir.program import Block, Op, Program
 from tostatic.stage import bridges, calls, flow, join, unconverted
 from tostatic.stage.state import now
@@ -61,6 +63,7 @@ def _staged(function: Any, bridge: bridges.Bridge, args: Any, kwargs: dict[str, 
     is_flat = now.trace.is_current()
     bridge.visited.clear()
     bridge.marks, bridge.restores = bridge.marks or is_flat, True
+    before = now.heap.moment()
     positional, named = bridge.absorb((args, tuple(kwargs.items())))
     start = now.heap.moment()
 
@@ -73,6 +76,9 @@ def _staged(function: Any, bridge: bridges.Bridge, args: Any, kwargs: dict[str, 
 
     with jax.enable_x64(True):
         result = run() if is_flat else _as_a_program(run, getattr(function, "__name__", "function"))
+        if not is_flat and any(flax_nnx.has_trace(x.owner) for x in now.heap.changed(before)):
+            what = "a write beneath a transformation to an NNX object from outside, which Flax bars"
+            raise Refusal(what, "Pass the module as an argument of `nnx.grad` or the like.")
         bridge.push(start)
         return _exported(result, bridge, bridge.has_aux)
 

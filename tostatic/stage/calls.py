@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
 import logging
@@ -9,6 +10,7 @@ import types
 from typing import Any
 
 import jax
+import numpy as np
 
 from tostatic import limits
 from tostatic.errors import Refusal
@@ -41,6 +43,8 @@ def is_compiled(value: Any) -> bool:
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     while type(function) is types.MethodType:
+        if function.__self__ in now.outside and effects.is_write_of_users_file(function):
+            return effects.write_to_users_file(function, args)
         function, args = function.__func__, (function.__self__, *args)
     if args and type(args[-1]) is Spread:
         return _call_spread(function, args, kwargs)
@@ -122,6 +126,9 @@ def _call_other(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
         return function(*args, **kwargs)
     if effects.serves(function):
         return effects.call(function, args, kwargs)
+    if libraries.package_of(function) == "numpy" and (modes := _modes_around(function)):
+        call(np.errstate, **modes)
+        return call(attributes.load(function, "__wrapped__"), *args, **kwargs)
     if libraries.is_untouched(function):
         return _call_untouched(function, args, kwargs)
     if kind is functools.partial:
@@ -134,12 +141,20 @@ def _call_other(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     if kind is types.FunctionType and hasattr(function, "registry"):
         chosen = _call_memoised(function.dispatch, (type_of(now.flow.single(args[0])),), {})
         return call(chosen, *args, **kwargs)
-    if is_class and not native_calls.is_listed(function):
+    if is_class and (not native_calls.is_listed(function) or classes.only_holds(function)):
         return classes.instantiate(function, args, kwargs)
     is_librarys = libraries.is_library(kind) and libraries.is_library(kind.__call__)
     if not is_class and storage.is_python_class(kind) and not is_librarys:
         return call(attributes.special(function, "__call__"), *args, **kwargs)
     return native_calls.call(function, args, kwargs)
+
+
+def _modes_around(function: Any) -> dict[str, Any]:
+    """Those of the `np.errstate` that has decorated this function, if one has."""
+    cells = (cell.cell_contents for cell in getattr(function, "__closure__", None) or ())
+    states = [x for x in cells if isinstance(x, np.errstate)]
+    names = "all", "divide", "over", "under", "invalid"
+    return {name: getattr(state, f"_{name}") for state in states for name in names}
 
 
 def refusal(function: Any) -> Refusal:
@@ -170,9 +185,22 @@ def _logger(*name: Any) -> Any:
 def _call_memoised(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """It is called now and again by the guards, so its cache decides what the program sees."""
     keys = tuple(map(tables.as_key, args)), {k: tables.as_key(x) for k, x in kwargs.items()}
-    ask = functools.partial(function, *keys[0], **keys[1])
+
+    def ask() -> Any:
+        try:
+            return function(*keys[0], **keys[1])
+        except Exception as error:
+            return _Raised(error)
+
     with now.suspended():
-        value = now.flow.attempt(ask)
-    return now.outside.bring(
-        value, f"{now.outside.guards.constant(ask)}()", f"{function.__name__}()"
-    )
+        value = ask()
+    code, path = f"{now.outside.guards.constant(ask)}()", f"{function.__name__}()"
+    if not isinstance(value, _Raised):
+        return now.outside.bring(value, code, path)
+    now.outside.guards.require(f"str({code}) == {str(value)!r}", path)
+    now.flow.throw(value.error.with_traceback(None))
+
+
+@dataclasses.dataclass
+class _Raised:
+    error: Exception

@@ -33,24 +33,43 @@ from tostatic.stage import (
 from tostatic.stage.arrays import NDArray
 from tostatic.stage.state import now
 from tostatic.stage.storage import CONTENTS
-from tostatic.stage.values import UNBOUND, Record, Scalar, type_of
+from tostatic.stage.values import UNBOUND, Record, Scalar, Stream, is_tracer, type_of
 
 _GENERATED = ("<string>", "<dataclass")
+_HELD_BY_DESCRIPTORS: dict[type, tuple[str, ...]] = {
+    property: ("fget", "fset", "fdel"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    functools.cached_property: ("func",),
+}
 
 
 def instantiate(kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if isinstance(kind, enum.EnumMeta):
         members: Any = tuple(kind.__members__.values())
         is_run_time = bool(args) and isinstance(now.flow.single(args[0]), Scalar)
-        if is_run_time and not issubclass(kind, enum.Flag):
+        has_fallback = args and not libraries.is_library(
+            attributes.load(kind, "_missing_").__func__
+        )
+        if (is_run_time or has_fallback) and not issubclass(kind, enum.Flag):
             return calls.call(prelude.member, members, *args)
         return foreign.call(kind, args, kwargs, "constant")
     is_public = libraries.is_ours(kind) and not kind.__module__.startswith("tostatic.stage")
-    if (libraries.has_library_base(kind) or is_public) and not issubclass(kind, BaseException):
+    is_librarys = libraries.has_library_base(kind) and not only_holds(kind)
+    if (is_librarys or is_public) and not issubclass(kind, BaseException):
         return foreign.call(kind, args, kwargs)
     if not attributes.is_native(kind, "__call__"):
         return calls.call(attributes.special(kind, "__call__"), *args, **kwargs)
     return construct(kind, *args, **kwargs)
+
+
+def only_holds(kind: Any) -> bool:
+    """Whether making one runs no code but what `namedtuple` or `dataclass` has generated."""
+    if type(kind).__call__ is not type.__call__ or hasattr(kind, "__post_init__"):
+        return False
+    written = [x for x in (kind.__new__, kind.__init__) if isinstance(x, types.FunctionType)]
+    is_open = issubclass(kind, tuple) or anatomy.has_open_instances(kind)
+    return is_open and bool(written) and all(map(is_generated, written))
 
 
 def construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -89,6 +108,10 @@ def blank(base: Any, kind: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _initialise(owner: Any, /, *args: Any, **kwargs: Any) -> None:
     if isinstance(owner, BaseException):
         now.heap.write(owner, "args", args)
+        for name, value in kwargs.items():
+            if not isinstance(owner, (ImportError, AttributeError, NameError)):
+                now.flow.throw(TypeError(f"{type(owner).__name__}() takes no keyword arguments"))
+            now.heap.write(owner, name, value)
         if args and isinstance(owner, StopIteration):
             now.heap.write(owner, "value", args[0])
         if args and isinstance(owner, SystemExit):
@@ -124,7 +147,9 @@ def is_generated(function: types.FunctionType) -> bool:
 def call_generated(method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     name, owner = method.__name__, now.flow.single(args[0])
     if name == "__new__":
-        return now.flow.attempt(method, *args, **kwargs)
+        staged = types.FunctionType(method.__code__, method.__globals__)
+        staged.__defaults__ = now.heap.read(method, "__defaults__")
+        return now.flow.attempt(staged, *args, **kwargs)
     kind: Any = next(base for base in type(owner).__mro__ if vars(base).get(name) is method)
     if name == "__init__":
         bound = now.flow.attempt(inspect.signature(method).bind, *args, **kwargs)
@@ -163,6 +188,36 @@ def _initialise_dataclass(kind: Any, owner: Any, given: dict[str, Any]) -> None:
         calls.call(finish, *extras)
 
 
+def require_lasting(kind: type) -> None:
+    """A class that is defined inside is made once, so it must not leave with one call's state."""
+    pending: list[Any] = [kind]
+    seen: set[int] = set()
+    while pending:
+        value = pending.pop()
+        is_new = id(value) in now.heap.births
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        if isinstance(value, type):
+            pending += (*value.__bases__, *vars(value).values()) if is_new else ()
+        elif isinstance(value, types.CellType):
+            pending += [storage.load(value, storage.CELL)] if is_new else []
+        elif names := _HELD_BY_DESCRIPTORS.get(type(value)):
+            pending += [getattr(value, name) for name in names]
+        elif _is_state(value, is_new):
+            what = f"the class `{kind.__name__}`, which outlives the call and holds its values"
+            raise Refusal(what, "Define it outside, and keep the values in the instance.")
+        elif isinstance(value, types.FunctionType) and is_new:
+            pending += (*(value.__closure__ or ()), *(value.__defaults__ or ()))
+        elif isinstance(value, tuple):
+            pending += value
+
+
+def _is_state(value: Any, is_new: bool) -> bool:
+    is_mutable = anatomy.is_object(value) and (is_new or value in now.outside)
+    return is_mutable or isinstance(value, Record) or is_tracer(value)
+
+
 # Copies
 
 
@@ -199,6 +254,7 @@ def _copy(value: Any) -> Any:
 @libraries.serves(copy.deepcopy)
 def _deepcopy(value: Any, given: Any = None) -> Any:
     memo: dict[int, Any] = {}
+    now.outside.identity_matters = True
 
     def visit(part: Any) -> Any:
         if (own := _own_copier(part, "__deepcopy__")) is not None:
@@ -209,6 +265,8 @@ def _deepcopy(value: Any, given: Any = None) -> Any:
 
 
 def _own_copier(value: Any, name: str) -> Any:
+    if isinstance(value, Stream):
+        raise Refusal("a copy of a random generator", "Make another from the same seed.")
     if isinstance(value, (Record, type, enum.Enum, storage.Items)):
         return None
     if value in now.outside and not anatomy.is_object(value) and not callable(value):

@@ -14,6 +14,13 @@ from tostatic.stage import arrays, calls, effects, growth, numbers, prelude, rec
 from tostatic.stage.state import now
 from tostatic.stage.values import Scalar, type_of
 
+_SCRATCH: dict[type, Any] = {
+    np.random.Generator: np.random.default_rng,
+    np.random.RandomState: np.random.RandomState,
+    random.SystemRandom: random.SystemRandom,
+    random.Random: random.Random,
+}
+
 
 def draw(function: Any, stream: Any, args: Any, kwargs: Any) -> Any:
     kind, name = type_of(stream), function.__name__
@@ -24,7 +31,7 @@ def draw(function: Any, stream: Any, args: Any, kwargs: Any) -> Any:
         return calls.call(prelude.choose, function, stream, *args, **kwargs)
     recipe = recipes.Recipe(is_live=False)
     build = recipe.of((args, tuple(kwargs.items())))
-    call = effects.Call(function, (stream, *args), kwargs, may_raise=bool(recipe.outputs))
+    call = effects.Call(function, (stream, *args), kwargs, bool(recipe.outputs), is_draw=True)
     (first, given), (second, others) = (_trial(call, build, recipe.outputs, n) for n in (0, 1))
     is_numeric = all(np.asarray(x).dtype.kind in "biufc" for x in jax.tree.leaves(first))
     if is_numeric and "state" not in name:
@@ -53,7 +60,7 @@ def _trial(call: effects.Call, build: Any, outputs: list[Any], turn: int) -> tup
     kind, errors = type_of(call.args[0]), []
     for style in ("in bounds", "rising", "falling", "equal", "identity"):
         values = [_stand_in(data, style, position, turn) for position, data in enumerate(outputs)]
-        scratch = np.random.default_rng(0) if kind is np.random.Generator else kind(0)
+        scratch = next(make(0) for base, make in _SCRATCH.items() if issubclass(kind, base))
         try:
             with now.suspended():
                 args, named = build(recipes.Run(values))
@@ -88,7 +95,7 @@ def _stand_in(data: Any, style: str, position: int, turn: int) -> Any:
 
 def shuffled_order(stream: Any, count: Any) -> Any:
     """The order in which `stream.shuffle` would leave this many items."""
-    call = effects.Call(_shuffled_order, (stream, count), {})
+    call = effects.Call(_shuffled_order, (stream, count), {}, is_draw=True)
     if isinstance(count, Scalar):
         return _with_sizes(call, np.dtype(np.int64), [count])
     return effects.like(np.arange(count), call)

@@ -20,7 +20,7 @@ from tostatic.stage.arrays import VALUE
 from tostatic.stage.heap import Heap
 from tostatic.stage.outside import Outside
 from tostatic.stage.recipes import Build
-from tostatic.stage.state import Lessons, Restage, now
+from tostatic.stage.state import REFER, Lessons, Restage, now
 from tostatic.stage.storage import CONTENTS
 from tostatic.stage.trace import Builder, finish_block
 from tostatic.stage.values import UNREAD, Choice, is_tracer
@@ -51,6 +51,7 @@ class Staged:
     """A Program, with all that the host does before and after it.
 
     arrays: the positions, among the kept objects, of the NumPy arrays that must not overlap.
+    paths: how the user would name each input.
     """
 
     program: Program
@@ -62,6 +63,7 @@ class Staged:
     notes: list[Any]
     guards: list[str]
     uses_jax: bool
+    paths: list[str]
 
 
 def stage(
@@ -88,7 +90,9 @@ def stage(
                 continue
             except (Refusal, Exception) as error:
                 refusal = _as_refusal(error)
-                if not (guesses := blame.blamed(refusal)):
+                # Views in a list may be to blame for anything, and copies may do instead.
+                guesses = [REFER] if REFER in now.guesses else blame.blamed(refusal)
+                if not guesses:
                     first = first or refusal
                     guesses = blame.suspects(refusal)
                 if not guesses:
@@ -128,6 +132,7 @@ def _attempt(function: Any, args: Sequence[Any], kwargs: dict[str, Any], observe
             now.lessons.varying |= changing
             raise Restage
         outside.require_lists_unchanged_in_kind()
+        outside.require_namespaces_apart()
         now.lessons.numbers.update(outside.numbers)
         staged = _finish(getattr(function, "__name__", type(function).__name__), value)
         if observe:
@@ -178,6 +183,7 @@ def _finish(name: str, value: Any) -> Staged:
         now.flow.notes,
         outside.guards.described,
         outside.uses_jax,
+        [outside.paths[id(tracer)] for tracer in inputs],
     )
 
 

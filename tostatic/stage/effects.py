@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import io
 import logging
 import random
 import sys
@@ -21,8 +22,10 @@ from tostatic.errors import Refusal, RunError
 from tostatic.ir.ops import INT
 from tostatic.ir.program import Location, Type
 from tostatic.stage import (
+    anatomy,
     arrays,
     bridges,
+    call_sites,
     calls,
     draws,
     libraries,
@@ -35,14 +38,12 @@ from tostatic.stage import (
 )
 from tostatic.stage.state import now
 from tostatic.stage.storage import CELL
-from tostatic.stage.values import CATCH, Caught, HostError, Stream
+from tostatic.stage.values import CATCH, Caught, HostError, Poison, Stream, type_of
 
-_LOG = ("debug", "info", "warning", "error", "critical", "exception", "log")
 _CLOCKS = "time perf_counter monotonic process_time thread_time"
 # Each with an example of what it gives.
 _RESULTS: dict[Any, Any] = {
-    **dict.fromkeys([print, warnings.warn, time.sleep, np.random.seed]),
-    **dict.fromkeys(getattr(owner, name) for name in _LOG for owner in (logging, logging.Logger)),
+    **dict.fromkeys([print, time.sleep, np.random.seed, *call_sites.SERVED]),
     **{getattr(time, name): 0.0 for name in _CLOCKS.split()},
     **{getattr(time, f"{name}_ns"): 0 for name in _CLOCKS.split()},
     **dict.fromkeys([warnings.simplefilter, warnings.filterwarnings]),
@@ -69,7 +70,8 @@ _DRAWS = {
 class Call(NamedTuple):
     """may_raise: whether a handler around it is worth the branch that it takes to reach it.
 
-    is_users: whether the function is the user's own, and so may write to its arguments.
+    is_users: whether the function is the user's own, and so may write to anything.
+    is_draw: whether it only draws random numbers, which any thread may do.
     """
 
     function: Any
@@ -77,6 +79,7 @@ class Call(NamedTuple):
     kwargs: dict[str, Any]
     may_raise: bool = False
     is_users: bool = False
+    is_draw: bool = False
 
 
 @dataclasses.dataclass(eq=False)
@@ -85,7 +88,7 @@ class HostFunction:
 
     late: outside objects were changed before it. is_handled: it is inside a `try` or `with`.
     catches: the last result numbers the exception that it has raised, or is -1.
-    jax_arrays: the positions of the arrays that it must get as JAX's.
+    jax_arrays: by their positions, the arrays that it must get as JAX's, and whether each is weak.
     is_padded: the first result may be smaller than its type.
     """
 
@@ -93,18 +96,19 @@ class HostFunction:
     build: recipes.Build
     flatten: Callable[[Any, recipes.Run], list[Any]]
     types: Sequence[Type]
-    jax_arrays: set[int]
+    jax_arrays: dict[int, bool]
     location: Location | None
     late: bool
     is_handled: bool
     catches: bool
     is_padded: bool
     is_users: bool
+    is_draw: bool
     x64: bool
 
     def __post_init__(self) -> None:
         where = self.location or Location("<compiled>", 1, "")
-        self.caller = tracebacks.caller_at(where, f"{where.function} (compiled)")
+        self.caller = tracebacks.caller_at(where, where.function + tracebacks.COMPILED)
 
     def __str__(self) -> str:
         return self.name
@@ -116,10 +120,10 @@ class HostFunction:
         try:
             with jax.enable_x64(self.x64):
                 result = self.caller(function, args, dict(named))
-        except Exception as error:
+        except BaseException as error:
             if self.catches:
                 return [*(np.zeros(x.shape, x.dtype) for x in self.types[:-1]), *_kept(error, run)]
-            if not self.is_handled:
+            if not self.is_handled or not isinstance(error, Exception):
                 raise
             problem = f"`{self.name}` raised {error!r} on the host"
             raise RunError(f"{problem}, where no compiled `try` or `with` can see it") from error
@@ -132,8 +136,13 @@ class HostFunction:
         return self.fitted(self.flatten(result, run) + [np.asarray(-1)] * self.catches)
 
     def _with_jax_arrays(self, values: Sequence[Any]) -> list[Any]:
+        values = list(values)
         with jax.enable_x64(True):
-            return [jax.device_put(x) if i in self.jax_arrays else x for i, x in enumerate(values)]
+            for position, is_weak in self.jax_arrays.items():
+                values[position] = array = jax.device_put(values[position])
+                if is_weak:
+                    values[position] = numbers.cast(array, array.dtype, weak=True)
+        return values
 
     def fitted(self, results: list[Any]) -> list[Any]:
         """A retry with more capacity fits the results of the first try again."""
@@ -188,7 +197,7 @@ def emit(call: Call, types: Sequence[Type], flatten: Any, is_padded: bool = Fals
     name, is_handled = getattr(call.function, "__name__", "function"), now.flow.is_handling
     catches = call.may_raise and is_handled and now.guess(CATCH)
     types = (*types, *[INT] * catches)
-    flags = late, is_handled, catches, is_padded, call.is_users, now.x64
+    flags = late, is_handled, catches, is_padded, call.is_users, call.is_draw, now.x64
     host = HostFunction(name, build, flatten, types, recipe.jax_arrays, state.here(), *flags)
     results = now.trace.emit("host_call", recipe.outputs, function=host, types=types)
     if late:
@@ -245,13 +254,28 @@ def _host_call(function: Any, /, *args: Any, result: Any = None) -> Any:
 
 
 def _is_stream_method(function: Any) -> bool:
-    owner = getattr(function, "__self__", None)
+    owner = None if anatomy.is_object(function) else getattr(function, "__self__", None)
     return id(function) in _DRAWS or (owner is not None and isinstance(owner, _STREAM_CLASSES))
 
 
 def _is_file_method(function: Any) -> bool:
-    base = getattr(function, "__objclass__", object)
+    base = function.__objclass__ if isinstance(function, types.MethodDescriptorType) else object
     return base.__module__ == "_io" and function.__name__ in ("write", "writelines", "flush")
+
+
+def is_write_of_users_file(method: types.MethodType) -> bool:
+    """`print` calls these on the host, so a direct call must go there too, to keep their order."""
+    file = method.__self__
+    is_file = isinstance(file, io.IOBase) or file is sys.stdout or file is sys.stderr
+    is_write = getattr(method, "__name__", "") in ("write", "flush")
+    return is_write and is_file and file in now.outside and not _is_file_method(method.__func__)
+
+
+def write_to_users_file(method: types.MethodType, args: tuple[Any, ...]) -> Any:
+    like(None, Call(method, text.frozen(args, {}), {}, may_raise=True, is_users=True))
+    return Poison(
+        f"what `{method.__name__}` of your own file class gives", "Use `len` of the text."
+    )
 
 
 def _is_assertion(function: Any) -> bool:
@@ -270,19 +294,34 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         _require_no_watch(args, kwargs)
     if _is_assertion(function):
         return like(None, Call(function, args, kwargs, may_raise=True))
+    if function is np.random.default_rng and args and type_of(args[0]) is np.random.Generator:
+        return args[0]
     if function in _MAKERS:
-        return Stream(emit(Call(function, args, kwargs), [INT], _kept)[0], _MAKERS[function])
+        is_draw = function is not warnings.catch_warnings
+        return Stream(
+            emit(Call(function, args, kwargs, is_draw=is_draw), [INT], _kept)[0], _MAKERS[function]
+        )
     if function in _RESULTS or _is_file_method(function):
         example = _RESULTS.get(function, 0 if function.__name__ == "write" else None)
         if function.__name__ == "writelines":
             args = args[0], *(calls.call(list, lines) for lines in args[1:])
-        if kwargs.get("exc_info", function.__name__ == "exception") is True:
+        if kwargs.get("exc_info", function.__name__ == "exception") in (True, 1):
             kwargs["exc_info"] = calls.call(sys.exception) if now.flow.being_handled() else True
+        if function in call_sites.SERVED:
+            function, args, kwargs = _located(function, args, kwargs)
         return like(example, Call(function, text.frozen(args, {}), kwargs))
     if id(function) not in _DRAWS:
         stream = now.outside.adopt(function.__self__, "the global generator")
         function, args = getattr(type(stream), function.__name__), (stream, *args)
     return draws.draw(function, now.flow.single(args[0]), args[1:], kwargs)
+
+
+def _located(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    level = kwargs.get("stacklevel", 1)
+    if function is warnings.warn and args[2:]:
+        level, args = args[2], (*args[:2], *args[3:])
+    rest = {name: value for name, value in kwargs.items() if name != "stacklevel"}
+    return call_sites.Located(function, bridges.Bridge("constant").export(level)), args, rest
 
 
 def _require_no_watch(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

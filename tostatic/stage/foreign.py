@@ -73,8 +73,9 @@ def call(
     bridge, called = bridges.Bridge(mode), _function_parameters(function)
     module = libraries.module_of(function)
     bridge.is_filter, bridge.is_tree = module == _FILTERS, module in TREES
-    # A class would run the user's `__init__`, where `jnp.asarray` gives back the very tracer.
-    home = "" if isinstance(function, type) else getattr(function, "__module__", None) or ""
+    # A user's class would run its `__init__`, where `jnp.asarray` gives back the very tracer.
+    is_users = isinstance(function, type) and not libraries.is_fixed(function)
+    home = "" if is_users else getattr(function, "__module__", None) or ""
     only_holds = home.startswith(("flax.", "equinox."))
     bridge.marks = only_holds or module in _TRANSFORMED
     is_derivative = getattr(function, "__name__", "").removeprefix("filter_") in _WITH_AUX
@@ -99,9 +100,30 @@ def call(
                 raise _refusal(error, function, bridge) from error
             now.flow.genuine[id(error)] = error
         raise
+    is_probed = bridge.has_numpy and not only_holds and _may_compute_with_numpy(function, bridge)
+    if is_probed and _gives_numpy(target, args, kwargs, result):
+        return call(function, args, kwargs, "keep")
     bridge.restores = only_holds
     bridge.pull_all()
     return bridge.absorb(result)
+
+
+def _may_compute_with_numpy(function: Any, bridge: bridges.Bridge) -> bool:
+    """JAX's own functions never do, and the user's code must not be staged twice."""
+    is_plain = not (bridge.has_callbacks or bridge.classes or bridge.has_padding)
+    return is_plain and libraries.package_of(function) not in ("jax", "jaxlib", "_operator")
+
+
+def _gives_numpy(target: Any, args: Any, kwargs: dict[str, Any], traced: Any) -> bool:
+    """Whether a library that only uses operators leaves NumPy's and Python's values so."""
+    try:
+        given, named = bridges.Bridge("sample").export((args, tuple(kwargs.items())))
+        with jax.enable_x64(now.x64):
+            leaves = jax.tree.leaves(target(*given, **dict(named)))
+    except Exception:
+        return False
+    pairs = zip(leaves, jax.tree.leaves(traced))
+    return any(is_tracer(ours) and not isinstance(real, jax.Array) for real, ours in pairs)
 
 
 def _changing_nothing(function: Any) -> Any:

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 from tostatic.errors import Refusal
 from tostatic.stage import (
     attributes,
+    bridges,
     builtin_calls,
     calls,
     containers,
@@ -65,8 +66,10 @@ class Scope(plain.Scope):
             return super().load(name)
 
         def bound(value: Any) -> Any:
-            if value is UNBOUND and name not in self.cells and name in self.builtins:
-                return self.builtins[name]
+            if value is UNBOUND and name not in self.cells:
+                now.outside.require_entry(self.builtins, name)
+                if name in self.builtins:
+                    return bridges.adopt(self.builtins[name], name)
             return now.flow.throw(self.unbound(name)) if value is UNBOUND else value
 
         return attributes.if_bound(now.heap.read(*self._place(name)), bound)
@@ -157,7 +160,7 @@ def _hook(function: Callable[..., Any]) -> Any:
 
 
 def _catches(kinds: Any, error: BaseException) -> Any:
-    if isinstance(error, HostError) and kinds not in (Exception, BaseException):
+    if isinstance(error, HostError) and kinds is not BaseException:
         return operators.truth(calls.call(isinstance, flow.as_seen(error), kinds))
     return now.flow.attempt(matching.catches, kinds, error)
 

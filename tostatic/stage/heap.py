@@ -14,6 +14,7 @@ import bisect
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tostatic import limits
 from tostatic.stage import anatomy, arrays, state, storage
 from tostatic.stage.state import now
 from tostatic.stage.storage import CONTENTS, Items
@@ -99,8 +100,13 @@ class Heap:
     def born(self, owner: Any, scope: Scope | None = None) -> Any:
         """Note that `owner` was made just now."""
         self.births[id(owner)] = Birth(owner, len(self.journal), scope or now.trace.scope)
-        self.journal.append(None)
+        self._note(None)
         return owner
+
+    def _note(self, place: Place | None) -> None:
+        if len(self.journal) >= limits.STEPS:
+            raise limits.exceeded("STEPS")
+        self.journal.append(place)
 
     def is_alive(self, owner: Any) -> bool:
         birth = self.births.get(id(owner))
@@ -126,7 +132,7 @@ class Heap:
         """Write to this one place, and not to its twins."""
         place.times.append(len(self.journal))
         place.old_values.append(place.get())
-        self.journal.append(place)
+        self._note(place)
         place.set(value)
 
     def write(self, owner: Any, key: Hashable, value: Any) -> None:

@@ -67,6 +67,14 @@ class Cursor(collections.abc.Iterator[Any]):
         return next(pull(self))
 
 
+class FlatIterator(Cursor):
+    """`array.flat`, which can also be indexed. view: the array, with one axis."""
+
+    def __init__(self, view: Any) -> None:
+        super().__init__(sequences.seq_of(view))  # type: ignore[arg-type]
+        self.view = view
+
+
 class Generator(Cursor):
     """`start(pushing)` calls the converted function. `steps` counts real, irreversible ones."""
 
@@ -83,6 +91,9 @@ class Generator(Cursor):
         raise Refusal("`throw` or `close` of a generator", "Let it run to its end.")
 
     close = throw
+
+
+_INDEXED = Cursor, FlatIterator
 
 
 def cursor_of(value: Any, backward: bool = False) -> Cursor:
@@ -121,7 +132,7 @@ def _rest(cursor: Cursor) -> sequences.Seq:
 def indexable(values: Sequence[Any]) -> list[sequences.Seq] | None:
     """A `Seq` for each of `values`, or None if one has none."""
     values = list(map(now.flow.single, values))
-    cursors = [value for value in values if type(value) is Cursor and _may_take(value)]
+    cursors = [value for value in values if type(value) in _INDEXED and _may_take(value)]
     seqs = [None if isinstance(value, Cursor) else sequences.seq_of(value) for value in values]
     if len(set(map(id, cursors))) != seqs.count(None):
         return None

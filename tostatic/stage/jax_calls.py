@@ -46,6 +46,8 @@ _SIZED: dict[int, tuple[Any, slice]] = {
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if function is jax.enable_x64:
         raise Refusal("a change of JAX's x64 setting", "Change it around the call instead.")
+    if function is type(jax.config).update:
+        raise Refusal("a change of JAX's settings", "Change them before the call instead.")
     if libraries.module_of(function) in foreign.TREES:
         return foreign.call(function, args, kwargs, "keep")
     if any(function is x for x in (jax.random.key, jax.random.PRNGKey, jax.random.fold_in)):

@@ -134,7 +134,7 @@ class Join:
     # Values
 
     def merge_field(self, place: Place, sources: Sequence[Source]) -> Any:
-        if isinstance(place.owner, arrays.Buffer):
+        if isinstance(place.owner, arrays.Buffer) and place.key == arrays.VALUE:
             return self.merge_data(sources)
         if place.initial is not UNREAD:
             sources = [s.having(now.heap.resolve(place, s.value)) for s in sources]
@@ -263,6 +263,9 @@ class Join:
         else:
             owner = anatomy.blank_maker(sources[0].value)()
         names = dict.fromkeys(name for s in sources for name in anatomy.state_of(s.value))
+        is_remade = isinstance(owner, arrays.Buffer) and any(s.value.made_by for s in sources)
+        if is_remade and not self.loop:
+            names["made_by"] = None
         merged = self.new_object(sources, owner, sources)
         for name in names:
             column = []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import decimal
 import inspect
 import operator
 import types
@@ -41,7 +42,7 @@ _PURE_TYPES = (
 )  # fmt: skip
 # They look at the file system, the stack or a setting, though their packages are otherwise pure.
 _IMPURE = """abspath realpath relpath islink lexists ismount expanduser expandvars currentframe
-    stack getsource getcontext setcontext localcontext tee __subclasses__""".split()  # noqa: SIM905
+    stack getsource getcontext setcontext localcontext tee __subclasses__ register""".split()  # noqa: SIM905
 # These only move items around, whatever those are.
 _REARRANGING = ("combinations", "combinations_with_replacement", "permutations", "batched")
 
@@ -84,6 +85,9 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     is_address = function is hash and type(args[0]).__hash__ is object.__hash__
     if name in _IMPURE or is_address or not (is_pure or is_listed(function)):
         raise calls.refusal(function)
+    for given in args if package == "inspect" else ():
+        if given in now.outside:
+            now.outside.require_identity(given)
     return foreign.call(function, args, kwargs, "keep" if package == "inspect" else "constant")
 
 
@@ -129,4 +133,10 @@ def _call_method(method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     is_live_view = base is types.MappingProxyType and owner in now.outside
     if not is_pure or is_numpys or is_live_view or name in ("__next__", *_IMPURE):
         raise calls.refusal(method)
+    if base is decimal.Decimal:
+        now.outside.require_answer(_rounding, None)
     return foreign.call(method, args, kwargs, "jax" if package in libraries.TRACED else "constant")
+
+
+def _rounding(_: None) -> tuple[int, str]:
+    return decimal.getcontext().prec, decimal.getcontext().rounding

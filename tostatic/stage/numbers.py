@@ -13,6 +13,8 @@ import jax
 import numpy as np
 from jax import lax
 
+from tostatic.checks import Failure
+from tostatic.errors import RunError
 from tostatic.ir.ops import INT
 from tostatic.ir.program import Type
 from tostatic.numpy.operand import Operand, ProgramError
@@ -51,15 +53,21 @@ def converted(value: Any, dtype: Any, weak: bool = False) -> Any:
     type = jax.typeof(value := value if is_tracer(value) else np.asarray(value).astype(dtype))
     if type.dtype == dtype and type.weak_type == weak:
         return value
-    convert = functools.partial(lax.convert_element_type_p.bind, sharding=None)
     with jax.enable_x64(True):
         key = ("convert", id(value), dtype, weak)
-        return now.trace.once(key, value, lambda: convert(value, new_dtype=dtype, weak_type=weak))
+        return now.trace.once(key, value, lambda: cast(value, dtype, weak))
+
+
+def cast(array: Any, dtype: Any, weak: bool) -> Any:
+    return lax.convert_element_type_p.bind(array, new_dtype=dtype, weak_type=weak, sharding=None)
 
 
 def as_index(value: Any) -> Index:
     """The Python int for a 0-d array of bools or integers."""
     result = scalar(converted(value, np.dtype(np.int64)), int)
+    if value.dtype == np.uint64:
+        failure = Failure(RunError, "a Python int does not fit in 64 bits")
+        now.flow.check(compare("ge", result, 0), failure)
     if isinstance(result, Scalar) and value.dtype.itemsize < 8:
         info = None if value.dtype == bool else np.iinfo(value.dtype)
         return bounded(result, *((info.min, info.max) if info else (0, 1)))

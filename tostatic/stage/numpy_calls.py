@@ -35,6 +35,7 @@ from tostatic.stage import (
     sequences,
     symbols,
     views,
+    windows,
 )
 from tostatic.stage.arrays import NDArray
 from tostatic.stage.rows import Rows
@@ -58,8 +59,12 @@ _VALUES = (
     int, float, complex, str, bytes, range, slice, type, np.ndarray, np.generic, np.dtype, np.ufunc,
     np.finfo, np.iinfo, type(np._NoValue),  # type: ignore[attr-defined]
 )  # fmt: skip
+_RESHAPE_IN_PLACE = (np.ndarray.resize, np.ndarray.setflags)
 _HOOKS = {"__array_ufunc__", "__array_function__"}
+_ORDERS = ("F", "K", "A")
 _GIVE_C_ORDER = {np.ndarray.copy, np.ndarray.flatten, np.ascontiguousarray, np.dot, np.matmul}
+# With the ranks at which they join along the first axis.
+_END_TO_END = {np.concatenate: range(1, 65), np.hstack: range(1, 2), np.vstack: range(2, 65)}
 _MAY_BE_VIEWS = {np.reshape, np.ravel, np.ndarray.reshape, np.ndarray.ravel, np.ascontiguousarray}
 
 
@@ -80,6 +85,8 @@ class Arguments:
             return arrays.to_operand(value)
         if isinstance(value, LongTuple):
             return self.export(value.items)
+        if isinstance(value, iteration.FlatIterator):
+            return self.export(arrays.new_array(arrays.read(value.view)))
         if is_jax(value):
             constant = None if isinstance(value, Ragged) else constant_of(value)
             return Operand(arrays.unragged(value), "array") if constant is None else constant
@@ -102,6 +109,8 @@ class Arguments:
 
     def stacked(self, rows: Rows) -> Operand | None:
         if not isinstance(rows.length, Scalar) and rows.length <= 16:
+            return None
+        if any(column.tags or column.is_padded for column in rows.plan.columns):
             return None
         columns, item = rows.stacked(), Arguments().export(rows.sample())
         if not len(nests.operands([item])) == len(list(nests.leaves(item))) == len(columns):
@@ -146,7 +155,15 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             return calls.call_converted(bridges.adopt(source, function.__name__), args, kwargs)
         raise by_name
 
-    return containers.with_empty_apart(args, with_arguments, np.float64)
+    start = now.heap.moment()
+    result = containers.with_empty_apart(args, with_arguments, np.float64)
+    for position, array in enumerate(result if type(result) is tuple else (result,)):
+        is_new = isinstance(array, NDArray) and now.heap.is_fresh(array.buffer, start)
+        if is_new and arrays.maybe_viewed(array.buffer):
+            array.buffer.made_by = function, args, tuple(kwargs.items()), position
+        if is_new and function is np.broadcast_arrays:
+            array.buffer.overlaps = True
+    return result
 
 
 def _python_source(function: Any) -> types.FunctionType | None:
@@ -172,6 +189,8 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         size = numbers.maximum(Scalar(first.data, int), 0)
         items = jnp.arange(growth.reserve(numbers.data(size)))
         return arrays.new_array(arrays.with_sizes(items, [size]))
+    if function in _END_TO_END and _rank_if_ragged(first) in _END_TO_END[function]:
+        return calls.call(prelude_numpy.concatenate, *args, **kwargs)
     if function in views.RULES and isinstance(first, NDArray):
         try:
             constants, named = bridges.Bridge("constant").export((args[1:], tuple(kwargs.items())))
@@ -198,6 +217,13 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if known.has_rows and isinstance(nest[0][0], Operand) and function in _JOINS:
         return _join_rows(function, *nest[0], **nest[1])
     return _by_tables(function, known, *nest)
+
+
+def _rank_if_ragged(items: Any) -> int:
+    """Of the arrays in a list of run-time length, if their sizes are known only at run time."""
+    held = containers.contents(items) if type(items) is list else None
+    item = held.sample() if isinstance(held, Rows) else None
+    return item.ndim if isinstance(item, NDArray) and not item.is_fixed else 0
 
 
 def _is_run_time_index(value: Any) -> bool:
@@ -233,9 +259,15 @@ def _recorded(value: Any) -> Any:
 
 
 def _is_pure(function: Any) -> bool:
-    if function in apply.IMPURE or getattr(function, "__name__", "") in _IMPURE:
+    if (
+        function in apply.IMPURE
+        or function in _RESHAPE_IN_PLACE
+        or getattr(function, "__name__", "") in _IMPURE
+    ):
         return False
     is_method = hasattr(function, "__objclass__")
+    if isinstance(function, np.ufunc) and function.__name__.endswith("(vectorized)"):
+        return False  # It calls a Python function.
     if is_method or isinstance(function, np.ufunc) or apply.supports(function):
         return True
     home = getattr(function, "__module__", None) or ""
@@ -253,28 +285,32 @@ def _is_plain_value(value: Any) -> bool:
 def _on_constants(function: Any, known: Arguments, args: Any, kwargs: Any) -> Any:
     if not _is_pure(function) or not all(map(_is_plain_value, nests.leaves((args, kwargs)))):
         raise calls.refusal(function)
-    copies = {id(data): _writable_copy(array, data) for array, data in known.arrays.values()}
-    args, kwargs = nests.map_leaves(lambda x: copies.get(id(x), x), (args, kwargs))
+    # NumPy gets real views of copies of the buffers, since it may look at their strides.
+    buffers = {x.buffer: x.buffer.data.copy("K") for x, data in known.arrays.values() if data.size}
+    seen = {id(data): _real_view(array, data, buffers) for array, data in known.arrays.values()}
+    args, kwargs = nests.map_leaves(lambda x: seen.get(id(x), x), (args, kwargs))
     with jax.core.eval_context():
         result = now.flow.attempt(function, *args, **kwargs)
     bridge = bridges.Bridge()
     for array, data in known.arrays.values():
-        copy = copies[id(data)]
-        bridge.stands_for(copy, array)
-        if copy.tobytes() != data.tobytes():
-            arrays.store(array, copy)
+        bridge.stands_for(view := seen[id(data)], array)
+        if view.tobytes() != data.tobytes():
+            arrays.store(array, view.copy())
     staged = bridge.absorb(result)
     for made, array in bridge.new_arrays:
-        given = known.arrays.values()
-        if shared := [x for x, data in given if np.may_share_memory(made, copies[id(data)])]:
+        given = [x for x, data in known.arrays.values() if data.size]
+        if shared := [x for x in given if np.may_share_memory(made, buffers[x.buffer])]:
             arrays.maybe_sharing(array, shared, f"`{function.__name__}`")
     return staged
 
 
-def _writable_copy(array: NDArray, data: Any) -> Any:
-    copy = data.copy("K")
-    copy.flags.writeable = array.writeable
-    return copy
+def _real_view(array: NDArray, data: Any, buffers: dict[Any, Any]) -> Any:
+    """An empty view is a constant even if its buffer is none."""
+    view = windows.read(array.windows, buffers[array.buffer]) if data.size else data.copy()
+    if not array.writeable:
+        view = view.view()
+        view.flags.writeable = False
+    return view
 
 
 def _by_tables(function: Any, known: Arguments, args: Any, kwargs: Any) -> Any:
@@ -283,15 +319,18 @@ def _by_tables(function: Any, known: Arguments, args: Any, kwargs: Any) -> Any:
         outcome = apply.apply(function, args, kwargs)
     for operand, data in outcome.writes:
         target = known.original(operand)
-        if target is None:
+        if target is None and function is not np.ndarray.fill:  # A scalar's fills a copy.
             now.flow.throw(TypeError("return arrays must be of ArrayType"))
-        arrays.replace(target, padded.pad_to(padded.parts(data)[0], target.capacity))
+        if target is not None:
+            arrays.replace(target, padded.pad_to(padded.parts(data)[0], target.capacity))
     given = [array for array, _ in known.arrays.values()]
-    is_c_ordered = function in _GIVE_C_ORDER or all(map(views.is_c_ordered, given))
-    is_c_ordered &= kwargs.get("order", "C") in "CKA" and function not in apply.SELECTIONS
+    orders = {x for x in (*args[1:], kwargs.get("order")) if type(x) is str and x in _ORDERS}
+    is_c_ordered = function in _GIVE_C_ORDER and not orders
+    is_c_ordered |= all(map(views.is_c_ordered, given))
+    is_c_ordered &= "F" not in orders and function not in apply.SELECTIONS
     is_c_ordered &= function in _KEEP_ORDER or function not in views.RULES
     shared = [array for array, x in known.arrays.values() if any(x is y for y in outcome.shares)]
-    is_read_only = bool(given) and views.is_read_only(function, given[0])
+    is_read_only = function is np.broadcast_to or views.is_read_only(function, *given[:1])
     shared = given[:1] if function in _MAY_BE_VIEWS or is_read_only else shared
 
     def absorb(value: Any) -> Any:
@@ -304,8 +343,9 @@ def _by_tables(function: Any, known: Arguments, args: Any, kwargs: Any) -> Any:
         if not isinstance(value, Operand):
             return bridges.Bridge().absorb(value)
         result = arrays.from_operand(value, is_c_ordered)
+        if is_read_only and isinstance(result, NDArray):
+            result = dataclasses.replace(result, writeable=False)
         if shared and isinstance(result, NDArray):
-            result = dataclasses.replace(result, writeable=False) if is_read_only else result
             arrays.maybe_sharing(result, shared, f"`{function.__name__}`")
         return result
 
@@ -320,6 +360,8 @@ def _with_targets(function: Any, known: Arguments, args: Any, kwargs: Any) -> An
     """An array of constants that may be written to must become an operand."""
     targets = list(nests.leaves(kwargs.get("out")))
     targets += args[function.nin :] if isinstance(function, np.ufunc) else []
+    if "out" in (names := list(getattr(apply.row_of(function), "table", ()))):
+        targets += args[names.index("out") :][:1]
     targets += args[:1] if function.__name__ in _WRITE_FIRST.split() else []
     lifted = {}
     for key, (array, data) in known.arrays.items():
@@ -373,7 +415,8 @@ def concatenated_by(maker: Any, key: Any) -> Any:
     dtype = call(np.result_type, typed, {})
     parts = [call(np.asarray, (part, dtype), {}) for part in parts]
     if maker is np.c_:
-        return call(np.column_stack, (tuple(parts),), {})
+        parts = [x if x.ndim > 1 else call(np.column_stack, ((x,),), {}) for x in parts]
+        return call(np.concatenate, (tuple(parts), -1), {})
     return call(np.concatenate, (tuple(call(np.atleast_1d, (x,), {}) for x in parts),), {})
 
 

@@ -81,6 +81,8 @@ def apply(function: Any, *operands: Any) -> Any:
 def _apply(function: Any, *operands: Any) -> Any:
     if any(isinstance(x, (Scalar, NDArray)) or is_jax(x) for x in operands):
         operands = tuple(int(x) if isinstance(x, enum.IntEnum) else x for x in operands)
+    if any(isinstance(x, iteration.FlatIterator) for x in operands):
+        raise Refusal("an operator on `array.flat`", "Use `array.ravel()`.")
     name, first = _NAMES[function], operands[0]
     if all(map(is_number, operands)):
         return _on_numbers(name, *operands)
@@ -90,7 +92,7 @@ def _apply(function: Any, *operands: Any) -> Any:
     if type_of(first) is str and name in ("add", "mod", "mul"):
         return text.render(_PLAIN[name], *operands)
     if name in ("eq", "ne") and len(others) == 1 and type_of(others[0]) in (str, type(None)):
-        shapes = [arrays.shape_of(x) for x in operands if isinstance(x, NDArray)]
+        shapes = [arrays.shape_of(x) for x in operands if isinstance(x, NDArray) and x.ndim]
         return numpy_calls.call(np.full, (*shapes, name == "ne"), {}) if shapes else name == "ne"
     if any(isinstance(x, (Text, LongTuple, sequences.Range)) for x in operands):
         raise needs_constant(operands, "is a string, tuple or range that an operator takes")
@@ -98,8 +100,8 @@ def _apply(function: Any, *operands: Any) -> Any:
 
 
 def _reads_as_array(function: Any, others: list[Any], operands: tuple[Any, ...]) -> bool:
-    """Whether an array meets a sequence, unless that is being repeated or extended."""
-    if len(others) == len(operands) or (function is operator.iadd and others[0] is operands[0]):
+    """Whether an array meets a sequence, unless that is being repeated."""
+    if len(others) == len(operands):
         return False
     array = operands[operands[0] is others[0]]
     repeats = _NAMES[function] == "mul" and is_number(array)
@@ -114,6 +116,8 @@ def _as_set(value: Any) -> Any:
 def _on_numbers(name: str, *operands: Any) -> Any:
     if not any(isinstance(operand, Scalar) for operand in operands):
         return now.flow.attempt(_PLAIN[name], *operands)
+    if list(map(type_of, operands)) == [complex, np.float64]:  # It is a float, so Python's own.
+        operands = operands[0], calls.call(float, operands[1])
     kinds = set(map(type_of, operands))
     are_indices = kinds <= {int, np.int64} and all(numbers.fits(x, int) for x in operands)
     kind = np.int64 if np.int64 in kinds else int
@@ -160,9 +164,11 @@ def _on_arrays(function: Any, name: str, *operands: Any) -> Any:
     if function not in _IN_PLACE or not isinstance(operands[0], NDArray):
         return numpy_calls.call(_UFUNCS[name], operands, {})
     arrays.require_writeable(operands[0])
-    return numpy_calls.call(
-        np.power if name == "pow" else _UFUNCS[name], operands, {"out": operands[0]}
-    )
+    is_root = name == "pow" and type(operands[1]) is float and operands[1] == 0.5
+    if is_root and operands[0].dtype.kind in "fc":
+        return numpy_calls.call(np.sqrt, operands[:1], {"out": operands[0]})
+    ufunc = np.power if name == "pow" else _UFUNCS[name]
+    return numpy_calls.call(ufunc, operands, {"out": operands[0]})
 
 
 def _by_methods(function: Any, name: str, a: Any, b: Any = UNBOUND) -> Any:
@@ -377,7 +383,7 @@ def _get_item(value: Any, key: Any) -> Any:
         return subscripts.jax_get(value, key)
     if isinstance(value, subscripts.At):
         return subscripts.At(value.array, (key,))
-    if isinstance(value, subscripts.Flat):
+    if isinstance(value, iteration.FlatIterator):
         part = subscripts.get(value.view, key)
         return arrays.new_array(arrays.read(part)) if isinstance(part, NDArray) else part
     if isinstance(value, Scalar) and value.kind not in PYTHON_DTYPES:
@@ -414,8 +420,12 @@ def set_item(value: Any, key: Any, item: Any) -> None:
 
 
 def _set_item(value: Any, key: Any, item: Any) -> None:
-    if isinstance(value, (NDArray, subscripts.Flat)) and item is not UNBOUND:
-        return subscripts.put(value if isinstance(value, NDArray) else value.view, key, item)
+    if isinstance(value, NDArray) and item is UNBOUND:
+        now.flow.throw(ValueError("cannot delete array elements"))
+    if isinstance(value, NDArray):
+        return subscripts.put(value, key, item)
+    if isinstance(value, iteration.FlatIterator) and item is not UNBOUND:
+        return subscripts.put_flat(value.view, key, item)
     method = attributes.special(value, "__delitem__" if item is UNBOUND else "__setitem__")
     if method is None:
         now.flow.throw(

@@ -6,6 +6,8 @@ see whether this program still fits.
 
 from __future__ import annotations
 
+import array
+import collections
 import contextlib
 import dataclasses
 import datetime
@@ -18,13 +20,14 @@ import pathlib
 import random
 import re
 import types
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
 
 from tostatic import interop, jax_internals
+from tostatic.errors import Refusal
 from tostatic.guards import GuardWriter
 from tostatic.ir.ops import INT
 from tostatic.ir.program import Type
@@ -40,6 +43,7 @@ _COMPARED = (
     fractions.Fraction, decimal.Decimal, datetime.date, datetime.timedelta,
 )  # fmt: skip
 _SINGULAR = (type, types.ModuleType, enum.Enum, types.NoneType, types.EllipsisType, bool)
+_CHANGING_UNSEEN = (bytearray, memoryview, array.array, decimal.Context)
 _FLAGS = 0x401  # C_CONTIGUOUS and WRITEABLE, in `ndarray.flags.num`
 
 
@@ -156,10 +160,10 @@ class Outside:
         return self.bring(storage.load(owner, key), code, path)
 
     def tail(self, items: Any) -> list[Any] | None:
-        """What to append to in place of an outside list that is never read, whatever its length."""
+        """What to append to in place of an outside list or deque that is never read."""
         if id(items) not in self.tails:
             place = now.heap.place(items, CONTENTS)
-            if not place.is_outside or place.initial is not UNREAD or not isinstance(items, list):
+            if not place.is_outside or place.initial is not UNREAD:
                 return None
             guess = Guess("unread", self.found[id(items)].path)
             if now.heap.twins.get(id(items)) or not now.guess(guess):
@@ -171,8 +175,38 @@ class Outside:
     def attribute(self, owner: Any, name: str, value: Any) -> Any:
         """Bring in an attribute of an object whose state we cannot see."""
         found = self.found[id(owner)]
-        code = f"getattr({found.name}, {name!r}, None)"
+        code = f"getattr({found.name}, {name!r}, {self.guards.constant(UNBOUND)})"
         return self.bring(value, code, f"{found.path}.{name}")
+
+    def require_entry(self, namespace: dict[str, Any], name: str) -> None:
+        """For what is taken as it is, and is only ever replaced by a test's patch or the like."""
+        constant = self.guards.constant
+        code = f"{constant(namespace)}.get({name!r}) is {constant(namespace.get(name))}"
+        self.guards.require(code, name)
+
+    def require_answer(self, ask: Callable[..., Any], owner: Any, *args: Any) -> Any:
+        """`ask(owner, *args)`, which the guards will ask again."""
+        known = self.found.get(id(owner))
+        given = [known.name if known else self.guards.constant(owner)]
+        code = (
+            f"{self.guards.constant(ask)}({', '.join([*given, *map(self.guards.constant, args)])})"
+        )
+        self._same(code, answer := ask(owner, *args), known.path if known else ask.__name__)
+        return answer
+
+    def require_namespaces_apart(self) -> None:
+        """An object's attributes and the items of its `__dict__` are different places to us."""
+        owners = {key: x for key, x in self.found.items() if key in now.heap.places}
+        for found in list(owners.values()):
+            space = storage.namespace(found.value)
+            if type(space) is not dict or space is found.value or not space:
+                continue
+            other = owners.setdefault(id(space), found)
+            if other is not found and any(
+                x.owner is found.value or x.owner is other.value for x in self.written
+            ):
+                what = f"a write to `{found.path}`, whose `__dict__` is `{other.path}`'s as well"
+                raise Refusal(what, "Reach the attributes in one way only.")
 
     def require_identity(self, value: Any) -> None:
         found = self.found[id(value)]
@@ -196,13 +230,17 @@ class Outside:
     def _contents(self, found: Found) -> Items | rows.Rows:
         if id(found.value) in self.tails:
             now.lessons.drop(Guess("unread", found.path))
-        if type(found.value) is list and (held := self._list_of_any_length(found)):
+        if type(found.value) in (list, collections.deque) and (
+            held := self._list_of_any_length(found)
+        ):
             return held
         items, name, path = Items(storage.copy_of(found.value)), found.name, found.path
         reading, data = self._reading, items.data
         if type(found.value) is not type(data):
             name = self.guards.bind(f"{self.guards.constant(storage.copy_of)}({name})")
-        if isinstance(data, (dict, set)):
+        if isinstance(data, (dict, set)) and any(map(is_identity_key, data)):
+            steps = self._bring_object_keys(data, name, path)
+        elif isinstance(data, (dict, set)):
             self._same(f"tuple({name})", tuple(data), f"the keys of {path}")
             self._bring_keys(data, name, path)
             steps = [(self.guards.constant(key), repr(key)) for key in data]
@@ -214,6 +252,18 @@ class Outside:
             self._reading = reading
             values.append(self.bring(value, f"{name}[{code}]", f"{path}[{label}]"))
         return items.with_values(values)
+
+    def _bring_object_keys(self, keys: Any, name: str, path: str) -> list[tuple[str, str]]:
+        """These are found by position, so that the guards keep none alive."""
+        listed, label = self.guards.bind(f"tuple({name})"), f"the keys of {path}"
+        self._same(f"len({listed})", len(keys), label)
+        self._bring_keys(keys, name, path)
+        for i, key in enumerate(keys):
+            if is_identity_key(key):
+                self.guards.require_identity(f"{listed}[{i}]", key, label)
+            else:
+                self._same(f"{listed}[{i}]", key, label)
+        return [(f"{listed}[{i}]", f"key {i}") for i in range(len(keys))]
 
     def _bring_keys(self, keys: Any, name: str, path: str) -> None:
         """Equal keys may differ in type, and an object that is a key may change."""
@@ -290,11 +340,14 @@ class Outside:
             return Scalar(self._input(Type((), value.dtype), name, path), kind)
         if isinstance(value, _COMPARED) and not getattr(value, "__dict__", None):
             self._same(name, value, path)
-            if isinstance(value, (range, decimal.Decimal)):
+            if isinstance(value, (range, decimal.Decimal, datetime.date)):
                 self._same(f"repr({name})", repr(value), path)
             if isinstance(value, frozenset):
                 self._bring_keys(value, name, path)
             return value
+        if isinstance(value, _CHANGING_UNSEEN):
+            what = f"`{path}`, a `{kind.__name__}`, whose changes we cannot follow"
+            return Poison(what, "Read it before the call, or through `tostatic.host_call`.")
         if isinstance(value, np.void):
             return Poison(f"`{path}`, a record of a structured array", "Pass its fields.")
         if kind is types.BuiltinMethodType and not isinstance(value.__self__, _SINGULAR):
@@ -343,6 +396,8 @@ class Outside:
         elif not (anatomy.is_object(value) or is_stream(value) or libraries.is_ours(value)):
             # Its state is hidden, so only calls that are known to be pure can use it.
             guards.require_identity(name, value, path)
+            if libraries.package_of(value) in ("string", "textwrap"):
+                self._same(f"{name}.__dict__", dict(vars(value)), f"the attributes of {path}")
         elif libraries.package_of(type(value)) == "collections" and hasattr(value, "maxlen"):
             self._same(f"{name}.maxlen", value.maxlen, f"{path}.maxlen")
         return value
@@ -435,6 +490,7 @@ class Outside:
         if not value.flags.c_contiguous:
             steps, rests = np.divmod(value.strides, value.itemsize)
             array.buffer.strides = None if rests.any() else tuple(steps.tolist())
+            array.buffer.overlaps = arrays.may_overlap(value)
         return self._with_origin(array, self.found[id(value)], tracer)
 
     def _with_origin(self, array: arrays.NDArray, found: Found, tracer: Any) -> arrays.NDArray:
@@ -450,9 +506,12 @@ class Outside:
     def distinct_objects(self) -> list[str]:
         """The guards' variables for objects that the program takes to be different ones."""
         known = [self.found[key] for key in self.staged if key in self.found]
-        return [
-            x.name for x in known if anatomy.is_object(x.value) or isinstance(x.value, np.ndarray)
-        ]
+        kinds: Any = np.ndarray, *{type(place.owner) for place in self.written}
+        return [x.name for x in known if anatomy.is_object(x.value) or isinstance(x.value, kinds)]
+
+
+def is_identity_key(key: Any) -> bool:
+    return type(key).__hash__ is object.__hash__ and anatomy.is_object(key)
 
 
 def is_stream(value: Any) -> bool:

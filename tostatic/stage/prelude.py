@@ -403,7 +403,7 @@ def choose(method: Any, stream: Any, /, population: Any, *args: Any, **kwargs: A
 
 def member(members: Any, value: Any) -> Any:
     for candidate in members:
-        if candidate.value == value:
+        if candidate is value or candidate.value == value:
             return candidate
     missing = type(members[0])._missing_
     if missing.__module__ != "enum" and (found := missing(value)) is not None:

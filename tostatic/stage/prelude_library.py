@@ -151,15 +151,50 @@ def takewhile(test: Any, iterable: Any) -> Iterator[Any]:
 
 
 @serves(itertools.groupby)
-def groupby(iterable: Any, key: Any = None) -> Iterator[Any]:
-    items, start = list(iterable), 0
-    keys = items if key is None else [key(item) for item in items]
-    for stop in range(1, len(items) + 1):
-        if stop == len(items) or not (keys[stop] == keys[start]):  # noqa: SIM201
-            group = items[start:stop]
-            yield keys[start], iter(group)
-            group.clear()  # A group is empty once the next one is asked for.
-            start = stop
+class Groups:
+    """ahead: the key and the item that have been read, and that no group has given yet."""
+
+    def __init__(self, iterable: Any, key: Any = None) -> None:
+        self.source, self.key, self.count = iter(iterable), key, 0
+        self.ahead: Any = None
+        self.target: Any = None
+
+    def __iter__(self) -> Groups:
+        return self
+
+    def __next__(self) -> tuple[Any, Group]:
+        self.count += 1
+        while self.ahead is None or self.is_in_group():
+            self.read()
+        self.target = (self.ahead[0],)
+        return self.ahead[0], Group(self)
+
+    def read(self) -> None:
+        item = next(self.source)
+        self.ahead = item if self.key is None else self.key(item), item
+
+    def is_in_group(self) -> bool:
+        return self.target == (self.ahead[0],)
+
+
+class Group:
+    def __init__(self, groups: Groups) -> None:
+        self.groups, self.number = groups, groups.count
+
+    def __iter__(self) -> Group:
+        return self
+
+    def __next__(self) -> Any:
+        groups = self.groups
+        if groups.count == self.number and groups.ahead is None:
+            groups.read()
+        if groups.count != self.number or not groups.is_in_group():
+            raise StopIteration
+        item, groups.ahead = groups.ahead[1], None
+        return item
+
+
+ITERATORS = Count, Groups, Group
 
 
 @serves(itertools.starmap)

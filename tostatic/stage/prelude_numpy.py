@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import operator
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from tostatic.stage import arrays, builtin_calls, numbers, prelude_library
+from tostatic.stage import arrays, builtin_calls, numbers, prelude_library, views
 from tostatic.stage.libraries import serves
 
 
@@ -29,17 +31,99 @@ def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any
 
 
 @serves(np.fromiter)
-def fromiter(iterable: Any, dtype: Any) -> Any:
-    return np.array(list(iterable), dtype)
+def fromiter(iterable: Any, dtype: Any, count: int = -1) -> Any:
+    items = list(iterable if count < 0 else itertools.islice(iterable, count))
+    if len(items) < count:
+        raise ValueError("iterator too short")
+    return np.array(items, dtype)
 
 
 @serves(np.apply_along_axis)
 def apply_along_axis(function: Any, axis: int, array: Any, *args: Any, **kwargs: Any) -> Any:
     lines = np.moveaxis(np.asarray(array), axis, -1)
-    results = np.array([function(lines[i], *args, **kwargs) for i in ndindex(lines.shape[:-1])])
-    extra, axis = results.ndim - 1, axis % lines.ndim
-    results = results.reshape(lines.shape[:-1] + results.shape[1:])
+    if 0 in lines.shape[:-1]:
+        raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
+    first = function(lines[(0,) * (lines.ndim - 1)], *args, **kwargs)
+    numbers.require_unwidened(first)
+    first = np.asarray(first)
+    results = np.full(lines.shape[:-1] + first.shape, first, first.dtype)
+    for index in ndindex(lines.shape[:-1]):
+        if any(index):
+            results[(*index, ...)] = np.asarray(function(lines[index], *args, **kwargs))
+    extra, axis = first.ndim, axis % lines.ndim
     return np.moveaxis(results, tuple(range(-extra, 0)), tuple(range(axis, axis + extra)))
+
+
+@serves(np.nditer)
+class Items:
+    """For one array, in C order."""
+
+    def __init__(self, op: Any, flags: Any = (), op_flags: Any = (), order: str = "K") -> None:
+        modes = [x if isinstance(x, str) else x[0] for x in op_flags]
+        is_plain = {*flags, *modes} <= {"multi_index", "c_index", "readonly", "readwrite"}
+        if not isinstance(op, np.ndarray) or not is_plain or not views.iterates_in_c(op, order):
+            builtin_calls.refuse("this form of `np.nditer`", "Loop over `np.ndindex(x.shape)`.")
+        if not op.size:
+            raise ValueError("Iteration of zero-sized operands is not enabled")
+        self.array: Any = op if "readwrite" in modes else np.broadcast_to(op, op.shape)
+        self.index, self.has_started = 0, False
+
+    def __enter__(self) -> Items:
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        pass
+
+    def __iter__(self) -> Items:
+        return self
+
+    def __next__(self) -> Any:
+        self.index, self.has_started = self.index + self.has_started, True
+        if self.finished:
+            raise StopIteration
+        return self.value
+
+    def __getitem__(self, position: int) -> Any:
+        return (self.value,)[position]
+
+    def __setitem__(self, position: int, value: Any) -> None:
+        self[position][...] = value
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        builtin_calls.refuse(f"`{name}` of `np.nditer`", "Loop over `np.ndindex(x.shape)`.")
+
+    def iternext(self) -> bool:
+        self.index += 1
+        return not self.finished
+
+    @property
+    def finished(self) -> bool:
+        return self.index >= self.array.size
+
+    @property
+    def multi_index(self) -> tuple[int, ...]:
+        if self.finished:
+            raise ValueError("Iterator is past the end")
+        return _unravelled(self.index, self.array.shape)
+
+    @property
+    def value(self) -> Any:
+        return self.array[(*self.multi_index, ...)]
+
+
+def _unravelled(index: Any, shape: Any) -> Any:
+    return tuple(index // math.prod(shape[k + 1 :]) % shape[k] for k in range(len(shape)))
+
+
+def unravel_index(indices: Any, shape: tuple[int, ...]) -> Any:
+    if np.asarray(indices).dtype.kind not in "iub":
+        raise TypeError("only int indices permitted")
+    indices = np.asarray(indices).astype(np.int64)
+    if ((indices < 0) | (indices >= math.prod(shape))).any():
+        raise ValueError("index is out of bounds for an array of this size")
+    return _unravelled(indices, shape)
 
 
 def _dtype_of_first(result: Any) -> Any:
@@ -66,7 +150,7 @@ def vectorize(function: Any, otypes: Any = None, *, signature: Any = None) -> An
 def reshape(array: Any, shape: Any) -> Any:
     whole: Any = np.asarray(array)
     items = whole.ravel()
-    shape = shape if isinstance(shape, (tuple, list)) else (shape,)
+    shape = [operator.index(n) for n in (shape if isinstance(shape, (tuple, list)) else (shape,))]
     known, unknown = math.prod(1 if n < 0 else n for n in shape), sum(n < 0 for n in shape)
     if unknown > 1 or ((not known or len(items) % known) if unknown else known != len(items)):
         raise ValueError("cannot reshape the array into this shape")
@@ -90,6 +174,24 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
     given = np.array(values, array.dtype, ndmin=array.ndim)
     rows = np.full((len(given), *array.shape[1:]), given)
     return np.moveaxis(np.concatenate([array[:obj], rows, array[obj:]]), 0, axis or 0)
+
+
+def concatenate(parts: Any, axis: int | None = 0) -> Any:
+    """For a list whose length, and whose items' lengths, are known only at run time."""
+    if not parts:
+        raise ValueError("need at least one array to concatenate")
+    if axis is None:
+        return concatenate([part.ravel() for part in parts])
+    if axis:
+        return np.moveaxis(concatenate([np.moveaxis(part, axis, 0) for part in parts]), 0, axis)
+    joined = np.empty((sum(len(part) for part in parts), *parts[0].shape[1:]), parts[0].dtype)
+    start = 0
+    for part in parts:
+        if part.shape[1:] != joined.shape[1:]:
+            raise ValueError("all the input array dimensions but the first must match exactly")
+        joined[start : start + len(part)] = part
+        start += len(part)
+    return joined
 
 
 def _sources_of_padding(mode: str, size: Any, before: Any, after: Any) -> Any:
@@ -126,4 +228,5 @@ SOURCES: dict[object, Any] = {
     np.ndarray.reshape: reshape_method,
     np.insert: insert,
     np.pad: pad,
+    np.unravel_index: unravel_index,
 }

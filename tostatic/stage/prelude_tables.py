@@ -12,7 +12,9 @@ _NOTHING: Any = Marker("NOTHING")
 
 def is_same_key(a: Any, b: Any) -> Any:
     """A NumPy scalar would compare with each item of a tuple."""
-    return isinstance(a, tuple) == isinstance(b, tuple) and a == b
+    if isinstance(a, tuple) != isinstance(b, tuple):
+        return False
+    return builtin_calls.is_same_object(a, b) or a == b
 
 
 def _find(keys: Any, wanted: Any) -> int:

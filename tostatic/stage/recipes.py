@@ -21,18 +21,21 @@ from tostatic.errors import Refusal
 from tostatic.stage import (
     anatomy,
     arrays,
+    classes,
     flow,
     iteration,
     prelude,
     prelude_library,
+    prelude_numpy,
     sequences,
     steps,
+    storage,
     symbols,
     tables,
     tracebacks,
 )
 from tostatic.stage.arrays import Buffer, NDArray
-from tostatic.stage.rows import Column, Rows
+from tostatic.stage.rows import COPY_ARRAYS, Column, Rows
 from tostatic.stage.state import now
 from tostatic.stage.steps import Build, Run
 from tostatic.stage.storage import Items, Table
@@ -69,7 +72,7 @@ class Recipe:
         self.as_jax = is_live and now.outside.jax_as_numpy
         self.outputs: list[Any] = []
         self.positions: dict[int, int] = {}
-        self.jax_arrays: set[int] = set()  # The positions of those that the user knows as JAX's.
+        self.jax_arrays: dict[int, bool] = {}  # Of those that the user knows as JAX's: if weak.
         self.builds: dict[int, tuple[Any, Build]] = {}
 
     def output(self, data: Any) -> Build:
@@ -90,6 +93,8 @@ class Recipe:
             return self.builds[id(value)][1]
         if value in now.outside and not isinstance(value, type):
             return self.kept(now.outside.found[id(value)].name)
+        if id(own := value if isinstance(value, type) else type(value)) in now.heap.births:
+            classes.require_lasting(own)
         for kind, rule in _rules():
             if isinstance(value, kind):
                 return rule(self, value)
@@ -138,6 +143,8 @@ class Recipe:
                     )
                 elif any(getattr(x, "kind", "") == "copy" for x in flag.needs):
                     raise flag.refusal()
+                elif is_buffer and COPY_ARRAYS in flag.needs - now.lessons.dropped:
+                    now.lessons.drop(COPY_ARRAYS)
         return found
 
     def _object(self, value: Any) -> Build:
@@ -156,6 +163,8 @@ class Recipe:
         return partial(steps.instance, key, kind, maxlen, fields)
 
     def _items(self, items: Items) -> Build:
+        if isinstance(items.data, (dict, set)) and any(x in now.outside for x in items.data):
+            return self._table(storage.as_table(items))  # Which does not keep the keys alive.
         like = items.with_values([None] * len(items.values)).data
         return partial(steps.items, like, self._each(items.values))
 
@@ -163,7 +172,7 @@ class Recipe:
         if self.is_live and id(value) in now.outside.sources:
             return self.kept(now.outside.sources[id(value)])
         build = self.output(value)
-        self.jax_arrays.add(self.positions[id(value)])
+        self.jax_arrays[self.positions[id(value)]] = jax.typeof(value).weak_type
         return build
 
     def _scalar(self, value: Scalar) -> Build:
@@ -174,9 +183,21 @@ class Recipe:
         return partial(steps.ragged, self.output(value.data), self._each(value.sizes))
 
     def _buffer(self, buffer: Buffer) -> Build:
+        if not self.is_live:
+            return partial(steps.numpy_array, self.output(buffer.data))
         if buffer.origin:
             return self.kept(buffer.origin.name)
-        return self._once(buffer, lambda _: partial(steps.numpy_array, self.output(buffer.data)))
+        return self._once(buffer, self._new_buffer)
+
+    def _new_buffer(self, buffer: Buffer) -> Build:
+        copy = partial(steps.numpy_array, self.output(buffer.data))
+        if not (twins := arrays.maybe_viewed(buffer)):
+            return copy
+        if buffer.made_by is None:
+            what = "a result that may be a view of an array from outside, or may be a copy"
+            raise Refusal(what, "Take a `.copy()` of it.")
+        sources = [self._buffer(twin) for twin in twins]
+        return partial(steps.view_or_copy, copy, self.of(buffer.made_by), sources)
 
     def _numpy_array(self, array: NDArray) -> Build:
         if self.as_jax:
@@ -185,10 +206,11 @@ class Recipe:
             return self.of(
                 now.trace.stage_value(contents) if is_constant else arrays.ragged(contents)
             )
-        if not self.is_live:
+        is_item = isinstance(array.buffer, _Column)
+        if not self.is_live and not is_item:
             array = arrays.new_array(arrays.read(array))
-        data = self._buffer(array.buffer)
-        if not array.windows and (array.writeable or array.buffer.origin):
+        data = self.of(array.buffer)
+        if not array.windows and (array.writeable or is_item or array.buffer.origin):
             return data
         for window in array.windows:
             if isinstance(window, Box):
@@ -206,6 +228,8 @@ class Recipe:
 
     def _rows(self, rows: Rows) -> Build:
         rows.token.data  # noqa: B018 (refuses if an item has been written to)
+        if self.is_live and any(column.is_old for column in rows.plan.columns):
+            now.lessons.drop(COPY_ARRAYS)  # The caller could tell copies from views.
         columns = list(map(self._column, rows.data, rows.plan.columns))
         item = Recipe(is_live=False).of(rows.plan.layout.build(map(_Column, itertools.count())))
         return partial(steps.rows, columns, self.of(rows.start), self.of(rows.length), item)
@@ -241,6 +265,7 @@ def _rules() -> list[tuple[Any, Callable[[Recipe, Any], Build]]]:
         (jax.core.Tracer, Recipe._jax_array),
         (Scalar, Recipe._scalar),
         (NDArray, Recipe._numpy_array),
+        (Buffer, Recipe._buffer),
         (Items, Recipe._items),
         (Choice, Recipe._choice),
         (Ragged, Recipe._ragged),
@@ -261,7 +286,10 @@ def _rules() -> list[tuple[Any, Callable[[Recipe, Any], Build]]]:
             lambda recipe, x: recipe._apply(operator.methodcaller(x.part), x.mapping),
         ),
         (prelude.Namespace, lambda recipe, x: recipe._apply(vars, x.owner)),
-        ((Poison, iteration.Cursor, prelude_library.Count), Recipe._refuse),
+        (
+            (Poison, iteration.Cursor, prelude_numpy.Items, *prelude_library.ITERATORS),
+            Recipe._refuse,
+        ),
     ]
 
 

@@ -16,10 +16,10 @@ import numpy as np
 
 from tostatic.errors import Refusal
 from tostatic.ir.program import Type
-from tostatic.stage import anatomy, array_joins, arrays, growth, numbers, windows
+from tostatic.stage import anatomy, array_items, array_joins, arrays, growth, numbers, windows
 from tostatic.stage.arrays import VALUE, Buffer, NDArray
 from tostatic.stage.numbers import Index, add, compare, sub
-from tostatic.stage.state import Guess, now
+from tostatic.stage.state import REFER, Guess, now
 from tostatic.stage.trace import DATA
 from tostatic.stage.values import (
     Choice,
@@ -38,7 +38,7 @@ _UNLIKE = (
     "a list whose length is known only at run time, and whose items differ in shape or kind",
     "Make every item a number, a string, an array of one shape and dtype, or a tuple of those.",
 )
-_COPY_ITEMS = Guess("items", None)
+_COPY_OBJECTS, COPY_ARRAYS = Guess("items", "objects"), Guess("items", "arrays")
 _SHARED = (
     "a list whose length is known only at run time, after a write to one of its items",
     "Append a `.copy()`, and replace an item in place of changing it.",
@@ -48,6 +48,9 @@ _SHARED = (
 class Column(NamedTuple):
     """kind: the Python type of its items: a number's, `np.ndarray` or `jax.Array`. Or `Choice`,
     if each is one of some constants or older objects: it then holds one of their `tags`.
+
+    is_padded: its arrays may be smaller than `shape`. is_old: they all come from buffers that are
+    older than the loops, so that views of those could stand in for the copies.
     """
 
     kind: type
@@ -55,6 +58,8 @@ class Column(NamedTuple):
     dtype: Any
     weak: bool = False
     tags: tuple[int, ...] = ()
+    is_padded: bool = False
+    is_old: bool = False
 
 
 class Layout(NamedTuple):
@@ -86,12 +91,9 @@ class Flat:
 
     def _visit(self, value: Any) -> Layout:
         value = now.flow.narrow(value, self.moment)
-        if isinstance(value, NDArray) and value.is_fixed:
-            data = now.heap.place(value.buffer, VALUE).at(self.moment)
-            self.is_valid &= not isinstance(data, Poison)
-            self.mutable.append(value.buffer)
-            self.leaves.append((value, data))
-        elif isinstance(value, jax.Array) or is_tracer(value) or is_number(value):
+        if isinstance(value, NDArray):
+            return self._array(value)
+        if isinstance(value, jax.Array) or is_tracer(value) or is_number(value):
             self.leaves.append(value)
         elif isinstance(value, Choice):
             options = now.flow.possible(value, self.moment)
@@ -113,16 +115,40 @@ class Flat:
             return Layout((type(value), *names), held, assemble)
         return Layout(None)
 
+    def _array(self, array: NDArray) -> Layout:
+        is_segment = array.is_view and not array.is_fixed  # Each copy would be as large as all.
+        is_wanted = is_segment or COPY_ARRAYS in now.lessons.dropped
+        if is_wanted and _may_refer(array.buffer) and now.guess(REFER):
+            self.leaves.append(Choice(((True, array.buffer),)))
+        else:
+            data = now.heap.place(array.buffer, VALUE).at(self.moment)
+            self.is_valid &= not isinstance(data, Poison)
+            self.mutable.append(array.buffer)
+            self.leaves.append((array, data))
+            if array.is_fixed:
+                return Layout(None)
+            array = array_items.as_copy(array)
+        outline, ints = array_items.apart(array)
+        self.leaves += ints
+        return Layout(outline, (Layout(None),) * (1 + len(ints)), outline.assemble)
+
+
+def _is_old(value: Any) -> bool:
+    """Whether it is one object at run time. One that a loop makes is another on each trip."""
+    starts = [loop.start for loop in now.flow.loops if loop.start is not None]
+    return not starts or not now.heap.is_fresh(value, starts[0])
+
+
+def _may_refer(buffer: Buffer) -> bool:
+    return _is_old(buffer) and not now.outside.jax_as_numpy and not now.outside.has_symbols
+
 
 def _is_held_by_tag(value: Any) -> bool:
-    """An object that is made on each trip of a loop is many at run time, so it must be copied."""
     if is_number(value) or is_jax(value) or isinstance(value, Record) or anatomy.parts(value):
         return False
     if not anatomy.is_object(value) or id(value) not in now.heap.births:
         return True
-    starts = [loop.start for loop in now.flow.loops if loop.start is not None]
-    is_single = not starts or not now.heap.is_fresh(value, starts[0])
-    return is_single and not now.guess(_COPY_ITEMS)
+    return _is_old(value) and not now.guess(_COPY_OBJECTS)
 
 
 def _tag(value: Any) -> int:
@@ -136,7 +162,10 @@ def _tag(value: Any) -> int:
 
 def _column_of(leaf: Any) -> Column:
     if isinstance(leaf, tuple):
-        return Column(np.ndarray, leaf[0].shape, leaf[0].dtype)
+        array, is_old = leaf[0], _may_refer(leaf[0].buffer) and now.guess(COPY_ARRAYS)
+        return Column(
+            np.ndarray, array.capacity, array.dtype, False, (), not array.is_fixed, is_old
+        )
     if isinstance(leaf, Choice):
         tags = sorted({_tag(option) for _, option in leaf.options})
         return Column(Choice, (), np.dtype(np.int64), tags=tuple(tags))
@@ -149,9 +178,12 @@ def _widest(columns: Sequence[Column]) -> Column | None:
     first, *others = columns = list(dict.fromkeys(columns))
     if not others:
         return first
+    if first.is_padded:  # So are the others, and of the same rank, since their layouts agree.
+        shape = tuple(map(max, *(column.shape for column in columns)))
+        first, *others = columns = [column._replace(shape=shape) for column in columns]
     if all(column[:3] == first[:3] for column in others):
         tags = sorted({tag for column in columns for tag in column.tags})
-        return first._replace(weak=False, tags=tuple(tags))
+        return first._replace(weak=False, tags=tuple(tags), is_old=all(c.is_old for c in columns))
     if any(c.shape or c.tags or c.kind is np.ndarray for c in columns):
         return None
     if not all(isinstance(column.dtype, np.dtype) for column in columns):
@@ -167,8 +199,11 @@ def _widest(columns: Sequence[Column]) -> Column | None:
 
 
 def _leaf_data(leaf: Any, column: Column) -> Any:
+    """Also for a whole column."""
     if isinstance(leaf, tuple):
-        return windows.read(leaf[0].windows, leaf[1])
+        leaf = windows.read(leaf[0].windows, leaf[1])
+    if column.is_padded:
+        return windows.resized(leaf, (*leaf.shape[: -len(column.shape)], *column.shape))
     if isinstance(leaf, Choice):
         tag: Any = np.int64(_tag(leaf.options[0][1]))
         for flag, option in leaf.options[1:]:
@@ -333,11 +368,11 @@ def new_token(sources: Sequence[Any], needs: frozenset[Any]) -> Buffer:
 
 def why_no_rows() -> tuple[str, str]:
     """Items are held by tag only because a write to a copy was refused, so that is the cause."""
-    return _SHARED if _COPY_ITEMS in now.lessons.dropped else _UNLIKE
+    return _SHARED if _COPY_OBJECTS in now.lessons.dropped else _UNLIKE
 
 
 def spoiled(needs: frozenset[Any]) -> Poison:
-    return Poison(*_SHARED, needs | {_COPY_ITEMS} if _COPY_ITEMS in now.guesses else needs)
+    return Poison(*_SHARED, needs | (now.guesses.keys() & {_COPY_OBJECTS, COPY_ARRAYS}))
 
 
 def stack(flats: Sequence[Flat], plan: Plan, position: int) -> Any:

@@ -13,12 +13,12 @@ from tostatic.stage import (
     attributes,
     calls,
     containers,
+    iteration,
     libraries,
     numbers,
     operators,
     rows,
     storage,
-    subscripts,
     tables,
     windows,
 )
@@ -97,8 +97,6 @@ def _over_mapping(mapping: Any, part: str) -> Seq:
 
 def seq_of(value: Any, natively: bool = False) -> Seq | None:
     """natively: even if a subclass has an `__iter__` of its own."""
-    if isinstance(value, subscripts.Flat):
-        value = value.view
     if isinstance(value, LongTuple):
         value = value.items
     if isinstance(value, (range, Range)):
@@ -130,7 +128,9 @@ def length(value: Any) -> Index:
     is_array = isinstance(value, arrays.NDArray) or is_jax(value)
     if is_array and not arrays.shape_of(value):
         now.flow.throw(TypeError("len() of unsized object"))
-    if is_array or isinstance(value, (Range, LongTuple, tables.View, subscripts.Flat)):
+    if isinstance(value, iteration.FlatIterator):
+        return value.seq.length()
+    if is_array or isinstance(value, (Range, LongTuple, tables.View)):
         return seq_of(value).length()  # type: ignore[union-attr]
     if isinstance(value, Record) and not is_number(value):
         raise needs_constant(value, "whose length is asked for")

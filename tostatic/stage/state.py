@@ -7,7 +7,7 @@ import dataclasses
 import os
 import sys
 import threading
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
@@ -16,6 +16,7 @@ import jax
 from tostatic import jax_internals
 from tostatic.ir.program import Location
 from tostatic.transpile.convert import CodeMap, is_generated
+from tostatic.transpile.plain import scope_of
 
 if TYPE_CHECKING:
     from tostatic.stage.flow import Flow
@@ -37,7 +38,8 @@ class Guess(NamedTuple):
         merge    make a run-time number of constants that differ by path
         widen    make a float of a number that is an int on some paths
         copy     copy a view where paths join
-        items    copy objects into a list of run-time length
+        items    copy objects and arrays into a list of run-time length
+        refer    hold arrays in such a list as views of older buffers
         table    make run-time keys of a dict's or a set's, if they differ by path
         fuse     take the whole of an iterator into the loop over it
         layout   take an array of any layout for one in C order
@@ -49,6 +51,9 @@ class Guess(NamedTuple):
     kind: str
     subject: Hashable
     trips: int = 0
+
+
+REFER = Guess("refer", None)
 
 
 class Restage(BaseException):
@@ -88,6 +93,7 @@ class _Now(threading.local):
     guesses: dict[Guess, None]
     x64: bool
     is_transformed: bool  # by the caller's own `jit`, `grad` or the like
+    is_in_handler: bool  # of the caller's
     # Given by the later stages, which this one does not import.
     compile: Any
     run_nested: Any
@@ -104,6 +110,7 @@ class _Now(threading.local):
         saved = dict(vars(self))
         self.active, self.lessons, self.guesses = True, lessons, {}
         self.x64, self.is_transformed = jax.enable_x64.value, jax_internals.is_tracing()
+        self.is_in_handler = sys.exception() is not None
         try:
             yield
         finally:
@@ -124,8 +131,31 @@ class _Now(threading.local):
 now = _Now()
 
 
+def is_ours(code: CodeType) -> bool:
+    return code.co_filename.startswith(_PACKAGE)
+
+
 def is_users(code: CodeType) -> bool:
-    return is_generated(code) and not code.co_filename.startswith(_PACKAGE)
+    return is_generated(code) and not is_ours(code)
+
+
+def one_for_each_call(frames: Sequence[FrameType]) -> list[int]:
+    """The positions of the user's calls in a stack that starts with the outermost frame."""
+    positions, last = list[int](), None
+    for position, frame in enumerate(frames):
+        if is_users(frame.f_code):
+            # The closures of one call share its scope, and only the innermost counts.
+            if (owner := scope_of(frame) or last) and owner is last:
+                positions.pop()
+            positions.append(position)
+            last = owner
+    return positions
+
+
+def calls_to_here() -> list[FrameType]:
+    """The innermost first."""
+    frames = list(_frames())[::-1]
+    return [frames[position] for position in reversed(one_for_each_call(frames))]
 
 
 def _frames() -> Iterator[FrameType]:
@@ -144,7 +174,7 @@ def site() -> Site:
 def here(directly: bool = False) -> Location | None:
     """The user's line that is being staged. directly: unless it is in a builtin just now."""
     for frame in _frames():
-        if not frame.f_code.co_filename.startswith(_PACKAGE):
+        if not is_ours(frame.f_code):
             return locate(frame.f_code, frame.f_lasti)
         if directly:
             break

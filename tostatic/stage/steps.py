@@ -27,11 +27,15 @@ from tostatic.stage.values import PYTHON_DTYPES, is_tracer
 
 @dataclasses.dataclass(slots=True)
 class Run:
-    """values: the program's arrays. kept: outside objects. streams: generators that it made."""
+    """values: the program's arrays. kept: outside objects. streams: generators that it made.
+
+    before: what each place that the program writes to held when it began.
+    """
 
     values: Sequence[Any]
     kept: Any = ()
     streams: Sequence[Any] = ()
+    before: Sequence[Any] = ()
     made: dict[int, Any] = dataclasses.field(default_factory=dict)
 
 
@@ -90,6 +94,17 @@ def number(is_python: bool, data: Build, run: Run) -> Any:
 
 def numpy_array(data: Build, run: Run) -> Any:
     return array if is_tracer(array := data(run)) else np.array(array)
+
+
+def view_or_copy(copy: Build, call: Build, sources: Builds, run: Run) -> Any:
+    """NumPy makes a call again, on the caller's arrays, in case it gives a view. Files hold only
+    the `copy`.
+    """
+    if is_tracer(array := copy(run)) or (made_by := call(run)) is None:
+        return array
+    function, args, named, position = made_by
+    again = jax.tree.leaves(function(*args, **dict(named)))[position]
+    return again if any(np.may_share_memory(again, x(run)) for x in sources) else array
 
 
 def ragged(data: Build, sizes: Builds, run: Run) -> Any:

@@ -34,6 +34,7 @@ from tostatic.stage.values import (
     Record,
     Scalar,
     is_jax,
+    is_number,
     is_tracer,
     record,
     type_of,
@@ -156,6 +157,8 @@ def put(array: NDArray, key: Any, value: Any) -> None:
     if isinstance(data, np.ndarray) and _is_constant(index.rest) and not operands([value]):
         now.flow.attempt((data := data.copy()).__setitem__, index.rest, value)
         return arrays.store(view, data)
+    if isinstance(value, Operand) and value.kind == "scalar":  # Here NumPy casts it, unchecked.
+        value = Operand(value.data, "array")
     value = casts.cast_for_store(value, array.dtype)
     data = indexing.put(_on_device(data), index.rest, _on_device(value), library="numpy")
     arrays.replace(view, padded.parts(data)[0])
@@ -174,20 +177,24 @@ def _is_same_view(view: NDArray, value: Any) -> bool:
     return all(x is y or numbers.same(x, y) for x, y in pairs)
 
 
-@record
-class Flat(Record):
-    """`array.flat`."""
+def flattened(array: NDArray) -> NDArray:
+    """What `array.flat` indexes."""
+    arrays.require_fixed(array, "`flat`")
+    return views.in_shape(array, (int(np.prod(array.shape)),))
 
-    array: NDArray
 
-    @property
-    def python_type(self) -> type:
-        return np.flatiter
-
-    @property
-    def view(self) -> NDArray:
-        arrays.require_fixed(self.array, "`flat`")
-        return views.in_shape(self.array, (int(np.prod(self.array.shape)),))
+def put_flat(view: NDArray, key: Any, value: Any) -> None:
+    """`array.flat[key] = value` repeats the values as needed, where other stores broadcast."""
+    target, value = get(view, key), now.flow.single(value)
+    if isinstance(target, NDArray) and not is_number(value):
+        value = numpy_calls.call(np.ravel, (value,), {})
+        if not numbers.same(arrays.size_of(value.shape), 1):
+            arrays.require_fixed(value, "a store through `flat`")
+            if not value.shape[0]:
+                return
+            arrays.require_fixed(target, "a store through `flat`")
+            value = numpy_calls.call(np.resize, (value, target.shape), {})
+    put(view, key, value)
 
 
 # JAX

@@ -75,7 +75,7 @@ def as_key(key: Any) -> Any:
     key = now.flow.single(key)
     if isinstance(key, tuple):
         return tuple.__new__(type(key), map(as_key, key))
-    if key in now.outside and anatomy.is_object(key):
+    if key in now.outside and not isinstance(key, type):
         now.outside.require_identity(key)
     if type(key).__hash__ is object.__hash__ and not isinstance(key, Record):
         return key

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -22,19 +23,20 @@ from tostatic.stage import (
 from tostatic.stage.state import now
 from tostatic.stage.values import LongTuple, Record, Text, is_jax
 
+_FIELD_WITH_ATTRIBUTE = re.compile(r"\{\w*[.[]")
 # Those that give a string.
 STRING_METHODS = """format join strip lstrip rstrip ljust rjust center zfill upper lower title
     capitalize replace __add__ __mod__""".split()  # noqa: SIM905
 
 
-def frozen(value: Any, memo: dict[int, Any]) -> Any:
+def frozen(value: Any, memo: dict[int, Any], is_looked_into: bool = False) -> Any:
     """A copy that shows what `value` shows now. memo: gets the copies of its mutable parts."""
 
     def visit(part: Any) -> Any:
         if isinstance(part, iteration.Cursor):
             return part
         shows_address = anatomy.is_object(part) and type(part).__repr__ is object.__repr__
-        is_plain = shows_address and type(part).__str__ is object.__str__
+        is_plain = shows_address and type(part).__str__ is object.__str__ and not is_looked_into
         return part if is_plain and part in now.outside else classes.copied(part, visit, memo)
 
     return visit(value)
@@ -48,7 +50,8 @@ def render(function: Callable[..., str], /, *parts: Any, **named: Any) -> Any:
     if all(type(part) in (str, int, float, bool) for part in parts):
         return now.flow.attempt(function, *parts)
     copies: dict[int, Any] = {}
-    text = Text(function, frozen(parts, copies))
+    is_looked_into = type(parts[0]) is str and bool(_FIELD_WITH_ATTRIBUTE.search(parts[0]))
+    text = Text(function, frozen(parts, copies, is_looked_into))
     recipe = recipes.Recipe(is_live=False)
     build = recipe.of(text)
     # Print options, and whatever a `__repr__` reads, may change between calls.

@@ -13,6 +13,8 @@ from typing import Any
 
 from tostatic.ir.program import Location
 
+COMPILED = " (compiled)"  # Ends the name of a frame that stands in for the user's during a run.
+
 
 def caller_at(location: Location, name: str | None = None) -> Callable[..., Any]:
     """A function `(f, args, kwargs)` that calls `f` from the user's file and line."""

@@ -7,10 +7,12 @@ from typing import Any
 
 import jax
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
+from tostatic.checks import Failure
 from tostatic.errors import Refusal
-from tostatic.stage import arrays, steps, symbols
+from tostatic.stage import arrays, numbers, steps, symbols
 from tostatic.stage.arrays import NDArray, Strides
 from tostatic.stage.state import now
 from tostatic.stage.values import Scalar
@@ -50,6 +52,8 @@ def _rearrange(function: Any, array: NDArray, *args: Any, **kwargs: Any) -> Any:
     needs_sizes = function.__name__ == "squeeze" and not args and not kwargs
     if needs_sizes or "split" in function.__name__ or function.__name__ == "unstack":
         arrays.require_fixed(array, f"`{function.__name__}`")
+    elif function.__name__ == "squeeze" and not array.is_fixed:
+        return _squeezed(array, *args, **kwargs)
     shape = symbols.sample(array.shape)
     dummy = _dummy(shape, arrays.c_strides([2 * size + 1 for size in shape]))
     made = now.flow.attempt(function, dummy, *args, **kwargs)
@@ -57,6 +61,16 @@ def _rearrange(function: Any, array: NDArray, *args: Any, **kwargs: Any) -> Any:
         views = type(made)(_decode(array, dummy, view) for view in made)
         return now.heap.born(views) if isinstance(views, list) else views
     return _decode(array, dummy, made) if isinstance(made, np.ndarray) else NotImplemented
+
+
+def _squeezed(array: NDArray, axis: Any) -> NDArray:
+    if axis is None:
+        arrays.require_fixed(array, "`squeeze`")
+    axes = now.flow.attempt(normalize_axis_tuple, axis, array.ndim)
+    failure = Failure(ValueError, "cannot squeeze out an axis whose size is not one")
+    for k in axes:
+        now.flow.check(numbers.compare("eq", array.shape[k], 1), failure)
+    return array.indexed([0 if k in axes else slice(None) for k in range(array.ndim)])
 
 
 def _decode(array: NDArray, dummy: Any, view: Any) -> NDArray:
@@ -112,6 +126,13 @@ def is_c_ordered(array: NDArray) -> bool:
     return array.ndim < 2 or (strides is not None and jumps == sorted(jumps, reverse=True))
 
 
+def iterates_in_c(array: Any, order: str) -> bool:
+    """Whether `np.nditer` surely goes through this array in C order."""
+    strides = strides_of(array)
+    is_forward = strides is not None and all(stride >= 0 for stride in strides)
+    return order == "C" or (order == "K" and is_forward and is_c_ordered(array))
+
+
 def _reshaped_dummy(shape: Any, strides: Any, new_shape: Any) -> Any:
     try:
         return np.reshape(_dummy(shape, strides), new_shape, copy=False)
@@ -130,7 +151,7 @@ def in_shape(array: NDArray, shape: tuple[int, ...]) -> NDArray:
 @_serves("reshape ravel", "reshape ravel")
 def _reshape(function: Any, array: NDArray, *args: Any, **kwargs: Any) -> Any:
     is_ravel, strides = function.__name__ == "ravel", strides_of(array)
-    if kwargs.get("order", "C") != "C" or "copy" in kwargs or any(type(x) is str for x in args):
+    if kwargs.get("order", "C") != "C" or kwargs.get("copy") or any(type(x) is str for x in args):
         return NotImplemented
     if is_ravel and strides == (1,):
         return array.indexed([slice(None)])
@@ -140,6 +161,8 @@ def _reshape(function: Any, array: NDArray, *args: Any, **kwargs: Any) -> Any:
     is_view = _reshaped_dummy(array.shape, strides, shape) is not None
     if is_view and (not is_ravel or _dummy(array.shape, strides).flags.c_contiguous):
         return in_shape(array, shape)
+    if kwargs.get("copy") is False:
+        now.flow.throw(ValueError("Unable to avoid creating a copy while reshaping."))
     return arrays.new_array(arrays.read(array).reshape(shape))
 
 
@@ -171,15 +194,21 @@ _UNDO_PART = {
 @_serves("real imag")
 def _complex_part(function: Any, array: NDArray) -> Any:
     name = function.__name__
+    if array.dtype.kind != "c" and name == "imag":
+        is_fixed = array.is_fixed and not symbols.any_in(array.shape)
+        zeros = np.zeros(array.capacity, array.dtype) if is_fixed else None
+        return NotImplemented if zeros is None else arrays.new_array(zeros, writeable=False)
     if array.dtype.kind != "c" or not array.is_fixed:
-        return array if name == "real" and array.dtype.kind != "c" else NotImplemented
+        return array if array.dtype.kind != "c" else NotImplemented
     dtype = np.zeros(0, array.dtype).real.dtype
     return array.through(Lens(function, (), _UNDO_PART[name], array.shape, dtype))
 
 
-def is_read_only(function: Any, array: NDArray) -> bool:
+def is_read_only(function: Any, array: NDArray | None = None) -> bool:
     """Whether NumPy answers this call on `array` with a view that takes no writes."""
-    return RULES.get(function) is _seen_only and (function is not np.diag or array.ndim == 2)
+    if array is None or RULES.get(function) is not _seen_only:
+        return False
+    return function is not np.diag or array.ndim == 2
 
 
 @_serves("diagonal diag broadcast_to", "diagonal")

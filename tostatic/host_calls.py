@@ -1,0 +1,157 @@
+"""The host's side of one call, while its program runs."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import queue
+import threading
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from tostatic import write_back
+from tostatic.errors import RunError
+from tostatic.lower import host
+from tostatic.stage.recipes import Run
+
+_SMALL = 4096  # Bytes. A larger array is compared once for each run, and not at each `host_call`.
+_numbers = itertools.count(1)
+
+
+class Relay:
+    """XLA calls the host from its own threads, and the user's code needs the caller's: its
+    thread-locals, context variables and locks. So another thread waits for XLA, and hands it work.
+    """
+
+    def __init__(self) -> None:
+        self._asked: queue.SimpleQueue[Callable[[], Any] | None] = queue.SimpleQueue()
+        self._answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+    def ask(self, work: Callable[[], Any]) -> Any:
+        self._asked.put(work)
+        return self._answers.get()
+
+    def serve(self, launch: Callable[[], Any]) -> Any:
+        device, results, errors = jax.default_device.value, [], []
+
+        def wait() -> None:
+            try:
+                with jax.default_device(device):
+                    results.append(launch())
+            except BaseException as error:
+                errors.append(error)
+            self._asked.put(None)
+
+        threading.Thread(target=wait, daemon=True).start()
+        try:
+            while work := self._asked.get():
+                self._answers.put(work())
+        finally:
+            self._answers.put(None)  # After an interrupt, this fails the program's next call.
+        if errors:
+            raise errors.pop()
+        return results[0]
+
+
+class Watch:
+    """A program reads outside state when it begins, so it would miss a change by `host_call`.
+
+    match: runs its guards again. names: those of its inputs.
+    """
+
+    def __init__(self, match: Callable[[], Any], names: Sequence[Any], inputs: Any) -> None:
+        self.match, self.names, self.inputs = match, names, inputs
+        self.large, self.stamp = _fingerprints(inputs, is_large=True), write_back.last
+
+    def call(self, function: Any, run: Run) -> list[Any]:
+        if isinstance(before := self.match(), str):  # Another thread has changed something.
+            return function(run)
+        noted, results = _fingerprints(before[0]), function(run)
+        if isinstance(after := self.match(), str):
+            self._report(function, after)
+        else:
+            self._compare(function, noted, _fingerprints(after[0]))
+        return results
+
+    def finish(self) -> None:
+        self._compare("host_call", self.large, _fingerprints(self.inputs, is_large=True))
+
+    def _compare(self, culprit: Any, before: list[Any], after: list[Any]) -> None:
+        for name, old, new in zip(self.names, before, after):
+            if old != new:
+                self._report(culprit, name)
+
+    def _report(self, culprit: Any, name: str) -> None:
+        """Unless a compiled call on another thread may have done it."""
+        if write_back.last is self.stamp or write_back.last[1] == threading.get_ident():
+            problem = f"`{name}`, which the compiled function reads, changed during `{culprit}`"
+            raise RunError(f"{problem}. Have that return the new value.")
+
+
+def _fingerprints(inputs: Sequence[Any], is_large: bool = False) -> list[int | None]:
+    def of(value: Any) -> int | None:
+        if not isinstance(value, (np.ndarray, np.generic)):
+            return id(value)
+        is_wanted = (value.nbytes > _SMALL) == is_large
+        return zlib.crc32(np.ascontiguousarray(value).data) if is_wanted else None
+
+    return list(map(of, inputs))
+
+
+class HostCalls:
+    """Makes them in order. A retry gets their results again, without making them again."""
+
+    def __init__(self) -> None:
+        self.results: list[tuple[Any, list[Any]]] = []
+        self.streams: list[Any] = []
+        self.error: BaseException | None = None
+
+    def during(
+        self,
+        launch: Callable[[Any], Any],
+        functions: Sequence[Any],
+        kept: Sequence[Any],
+        watch: Watch | None,
+        may_retry: bool,
+    ) -> Any:
+        """Give `launch(number)`, and serve the calls of `functions` that carry that number."""
+        earlier, relay = iter(self.results.copy()), Relay()
+
+        def make(function: Any, arrays: list[Any]) -> list[Any] | None:
+            try:
+                if noted := next(earlier, None):
+                    return _again(function, *noted)
+                run = Run(arrays, kept, self.streams)
+                results = (
+                    watch.call(function, run) if watch and function.is_users else function(run)
+                )
+            except BaseException as error:
+                self.error = error
+                return None
+            if may_retry:
+                self.results.append((function.location, results))
+            return results
+
+        def on_call(function: Any, arrays: list[Any]) -> list[Any] | None:
+            work = functools.partial(make, function, arrays)
+            return work() if function.is_draw else relay.ask(work)
+
+        host.RUNS[number := next(_numbers) % 2**31] = on_call
+        start = functools.partial(launch, np.int32(number))
+        try:
+            outcome = start() if all(x.is_draw for x in functions) else relay.serve(start)
+        finally:
+            del host.RUNS[number]
+        if watch and not self.error:
+            watch.finish()
+        return outcome
+
+
+def _again(function: Any, location: Any, results: list[Any]) -> list[Any]:
+    if location != function.location:
+        raise RunError("a retry with more capacity took another path through the code")
+    return function.fitted(results)

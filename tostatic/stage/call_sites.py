@@ -1,0 +1,77 @@
+"""Logging and warnings ask who has called them. A program has no frames, so we tell them."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import logging
+import sys
+import warnings
+from types import FrameType
+from typing import Any
+
+from tostatic.stage import state, tracebacks
+
+_LEVELS = ("debug", "info", "warning", "error", "critical", "exception", "log")
+_METHODS = [getattr(logging.Logger, name) for name in _LEVELS]
+SERVED = [warnings.warn, *_METHODS, *(getattr(logging, name) for name in _LEVELS)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Site:
+    file: str
+    line: int
+    function: str
+    namespace: dict[str, Any]
+
+    @staticmethod
+    def of(frame: FrameType) -> Site:
+        return Site(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name, frame.f_globals)
+
+
+class Located:
+    """Calls `function` as if from `stacklevel` calls above the line that is being staged."""
+
+    def __init__(self, function: Any, stacklevel: int) -> None:
+        frames = [x for x in state.calls_to_here() if x.f_globals is not vars(logging)]
+        sites = list(map(Site.of, frames))
+        self.function, self.__name__ = function, function.__name__
+        self.above = max(stacklevel - len(sites), 0)
+        self.site = sites[max(stacklevel, 1) - 1] if not self.above else None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        site = self.site or _caller(self.above)
+        if self.function is warnings.warn:
+            return _warn(site, *args, **kwargs)
+        if self.function not in _METHODS:
+            logging.basicConfig()
+            args = logging.root, *args
+        # It shares the logger's state, and differs only in how it finds the caller.
+        logger: Any = object.__new__(_told(args[0].__class__))
+        logger.__dict__ = vars(args[0])
+        getattr(logging.Logger, self.__name__)(logger, *args[1:], **kwargs, stacklevel=site)
+
+
+def _caller(levels: int) -> Site:
+    """The frame this many above the compiled function."""
+    frame = sys._getframe()
+    while frame.f_back and levels:
+        frame = frame.f_back
+        code = frame.f_code
+        levels -= not state.is_ours(code) and not code.co_name.endswith(tracebacks.COMPILED)
+    return Site.of(frame)
+
+
+def _warn(site: Site, message: Any, category: Any = None, source: Any = None) -> None:
+    module = site.namespace.get("__name__", "<string>")
+    shown = site.namespace.setdefault("__warningregistry__", {})
+    category = category or UserWarning
+    warnings.warn_explicit(message, category, site.file, site.line, module, shown, source=source)
+
+
+@functools.cache
+def _told(kind: Any) -> type:
+    def find_caller(self: Any, stack_info: bool, site: Site) -> tuple[Any, ...]:
+        return site.file, site.line, site.function, None
+
+    return type(kind.__name__, (kind,), {"findCaller": find_caller})
