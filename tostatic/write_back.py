@@ -45,7 +45,7 @@ def store(owner: Any, key: Any, before: Any, value: Any) -> None:
         value = np.asarray(value)
         np.copyto(owner, value, where=before is UNREAD or _bits(before) != _bits(value))
     elif key is None:
-        storage.container_base(type(owner)).extend(owner, value.data)
+        storage.add_all(owner, value.data)
     elif key is CONTENTS and before is not UNREAD:
         _patch(owner, before.data, value.data)
     elif not _is_same(before, value):

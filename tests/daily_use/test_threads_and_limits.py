@@ -261,3 +261,13 @@ def test_a_hundred_thousand_warm_calls_do_not_grow_the_process():
     assert (stats.calls, stats.failures) == (105_000, 10_500)
     assert blocks_after - blocks < 1_000
     assert memory_after - memory < 2_000_000
+
+
+def test_too_much_work_on_constants(monkeypatch):
+    def fibonacci(n):
+        return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+    monkeypatch.setattr(limits, "STEPS", 2_000)
+    assert to_static(lambda x: x * fibonacci(8))(np.float64(1)) == 21
+    with pytest.raises(ConversionError, match="assignments and objects"):
+        to_static(lambda x: x * fibonacci(40))(np.float64(1))

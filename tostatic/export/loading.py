@@ -82,7 +82,7 @@ def store(owner: Any, key: Any, value: Any) -> None:
         if owner.flags.writeable or owner.tobytes() != np.asarray(value).tobytes():
             np.copyto(owner, np.asarray(value))
     elif key is None:
-        storage.container_base(type(owner)).extend(owner, value.data)
+        storage.add_all(owner, value.data)
     elif value is not UNREAD:
         storage.store(owner, key, value)
 

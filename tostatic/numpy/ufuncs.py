@@ -74,6 +74,8 @@ def call_power(args: Any, kwargs: dict[str, Any]) -> Outcome:
             return call_ufunc(np.square, KERNELS[np.square], (x,), kwargs)
         if type(y) is float and y == 0.5 and x.data.dtype.kind in "fc":
             return call_ufunc(np.sqrt, KERNELS[np.sqrt], (x,), kwargs)
+        if x.data.dtype.kind == "f" and isinstance(y, Operand) and promotes_as(y) is float:
+            args = Operand(unpadded(_nan_if_no_root, x, y), "array"), y
         if x.data.dtype == bool and isinstance(y, Operand) and promotes_as(y) is int:
             raise Refusal(
                 "a bool array to the power of a run-time int, whose value decides the dtype",
@@ -81,6 +83,11 @@ def call_power(args: Any, kwargs: dict[str, Any]) -> Outcome:
                 culprit=y,
             )
     return call_ufunc(np.power, KERNELS[np.power], args, kwargs)
+
+
+def _nan_if_no_root(x: Operand, exponent: Operand) -> Any:
+    """`sqrt` and `power` differ at minus infinity."""
+    return jnp.where((exponent.data == 0.5) & (x.data == -np.inf), np.nan, x.data)
 
 
 @functools.lru_cache(maxsize=4096)

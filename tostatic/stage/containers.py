@@ -22,6 +22,7 @@ from tostatic.stage import (
     rows,
     storage,
     tables,
+    tails,
     windows,
 )
 from tostatic.stage.numbers import Index, compare, sub
@@ -188,8 +189,13 @@ def _constant_index(key: Any) -> Any:
 
 
 def _list_method(name: str, container: Any, *args: Any) -> Any:
-    if name == "append" and (tail := now.outside.tail(container)) is not None:
-        container = tail
+    if name == "append" and tails.add(container, *args):
+        return None
+    if (
+        name in ("__len__", "__getitem__")
+        and (seen := tails.look(container, name, *args)) is not UNBOUND
+    ):
+        return seen
     if name in ("extend", "extendleft", "__iadd__"):
         calls.call(prelude.extend, container, *args, name == "extendleft")
         return container if name == "__iadd__" else None

@@ -37,7 +37,7 @@ class Ending:
 
 @dataclasses.dataclass
 class Write:
-    """A write to an outside object. A `key` of None appends to a list, and `...` fills an array."""
+    """A write to an outside object. A `key` of None adds a tail, and `...` fills an array."""
 
     owner: int
     key: Any
@@ -215,7 +215,8 @@ def _writes(recipe: recipes.Recipe) -> list[Write]:
         target = outside.guards.keep(buffer.origin.name)
         writes.append(Write(target, ..., recipe.output(buffer.data), path, line))
     places = [(x.owner, x.key) for x in outside.written if x.get() is not UNREAD]
-    for owner, key in [*places, *((items, None) for items, _ in outside.tails.values())]:
+    tails = [(x, None) for x, *_ in outside.tails.values() if (id(x), None) in outside.write_lines]
+    for owner, key in [*places, *tails]:
         now.flow.last_line = line = outside.write_lines.get((id(owner), key))
         holder, field = (outside.tails[id(owner)][1], CONTENTS) if key is None else (owner, key)
         found = outside.found[id(owner)]

@@ -32,11 +32,11 @@ from tostatic.guards import GuardWriter
 from tostatic.ir.ops import INT
 from tostatic.ir.program import Type
 from tostatic.numpy.casts import DTYPES
-from tostatic.stage import anatomy, arrays, libraries, numbers, rows, state, storage, symbols
+from tostatic.stage import anatomy, arrays, libraries, numbers, rows, storage, symbols
 from tostatic.stage.heap import Place
 from tostatic.stage.state import Guess, now
 from tostatic.stage.storage import CONTENTS, Items
-from tostatic.stage.values import PYTHON_DTYPES, UNBOUND, UNREAD, Poison, Renewed, Scalar, is_number
+from tostatic.stage.values import PYTHON_DTYPES, UNBOUND, Poison, Renewed, Scalar, is_number
 
 _COMPARED = (
     str, bytes, range, frozenset, np.dtype, np.str_, re.Pattern, pathlib.PurePath,
@@ -77,7 +77,7 @@ class Outside:
         self.paths: dict[int, str] = {}  # id of an input's tracer -> how the user would name it
         self.numbers: dict[str, str] = {}
         self.constant_numbers: dict[tuple[int, Hashable], list[str]] = {}
-        self.tails: dict[int, tuple[Any, list[Any]]] = {}
+        self.tails: dict[int, tuple[Any, list[Any], Guess]] = {}
         self.buffers: list[tuple[arrays.Buffer, Any]] = []
         self.opened: set[int] = set()
         self.written: dict[Place, None] = {}
@@ -159,19 +159,6 @@ class Outside:
                 return UNBOUND
         return self.bring(storage.load(owner, key), code, path)
 
-    def tail(self, items: Any) -> list[Any] | None:
-        """What to append to in place of an outside list or deque that is never read."""
-        if id(items) not in self.tails:
-            place = now.heap.place(items, CONTENTS)
-            if not place.is_outside or place.initial is not UNREAD:
-                return None
-            guess = Guess("unread", self.found[id(items)].path)
-            if now.heap.twins.get(id(items)) or not now.guess(guess):
-                return None
-            self.tails[id(items)], self.write_lines[id(items), None] = (items, []), state.here()
-        self.has_changed_objects = True
-        return self.tails[id(items)][1]
-
     def attribute(self, owner: Any, name: str, value: Any) -> Any:
         """Bring in an attribute of an object whose state we cannot see."""
         found = self.found[id(owner)]
@@ -229,7 +216,7 @@ class Outside:
 
     def _contents(self, found: Found) -> Items | rows.Rows:
         if id(found.value) in self.tails:
-            now.lessons.drop(Guess("unread", found.path))
+            now.lessons.drop(self.tails[id(found.value)][2])
         if type(found.value) in (list, collections.deque) and (
             held := self._list_of_any_length(found)
         ):

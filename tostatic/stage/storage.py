@@ -157,13 +157,18 @@ def _descriptor(owner: Any, key: Hashable) -> Any:
 
 
 def fill(container: Any, data: Any) -> None:
+    container_base(type(container)).clear(container)
+    add_all(container, data.items() if isinstance(data, dict) else data)
+
+
+def add_all(container: Any, items: Any) -> None:
+    """To a dict, pairs."""
     base = container_base(type(container))
-    base.clear(container)
     if issubclass(base, dict):
-        for key, value in data.items():
+        for key, value in items:
             base.__setitem__(container, key, value)
     else:
-        (base.update if base is set else base.extend)(container, data)
+        (base.update if base is set else base.extend)(container, items)
 
 
 def spoil(container: Any) -> None:

@@ -18,6 +18,7 @@ from tostatic.stage import (
     prelude,
     prelude_tables,
     storage,
+    tails,
 )
 from tostatic.stage.state import now
 from tostatic.stage.storage import CONTENTS, Items, Table, as_table
@@ -99,6 +100,9 @@ def _is_run_time(key: Any) -> bool:
 
 def _keyed_method(name: str, container: Any, key: Any, *args: Any, **kwargs: Any) -> Any:
     is_run_time = _is_run_time(key)
+    is_adding = is_run_time and name in ("__setitem__", "add")
+    if is_adding and tails.add(container, (key, *args) if args else key):
+        return None
     if is_among(container):
         return _table_method(name, container, key, *args, **kwargs)
     data = containers.as_items(container).data

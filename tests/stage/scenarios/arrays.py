@@ -423,3 +423,9 @@ def two_lists_that_are_empty_together(compiled):
         return (x[:, None] - means) / (1 + tops)
 
     return compiled(f)(matrix(), np.array([1, 0, 1]))
+
+
+@scenario
+def a_root_by_a_run_time_exponent(compiled):
+    f = compiled(lambda x, exponent: x**exponent)
+    return [f(np.array([-np.inf, 4.0], np.float32), exponent) for exponent in (0.5, 0.25, 0.5)]

@@ -1064,3 +1064,35 @@ def a_library_that_computes_with_numpy(compiled):
         return optax.incremental_update(x, x * 3, 0.5), optax.ScaleByAdamState(1, x, x * 2)
 
     return compiled(f)(vector())
+
+
+@scenario
+def a_history_whose_end_is_read_needs_few_programs(compiled):
+    history, log, seen, clock = [], {}, set(), SimpleNamespace(step=0)
+
+    def f(x):
+        change = x - history[-1]["x"] if history else x
+        history.append({"x": x * 2, "rose": change.sum() > 0})
+        clock.step += 1
+        log[clock.step] = change.max()
+        seen.add(int(x[0]) % 4)
+        return len(history), [entry["rose"] for entry in history[-3:-1]]
+
+    f = compiled(f)
+    results = [f(vector() * (step % 5)) for step in range(12)]
+    assert len(getattr(f, "programs", ())) <= 4
+    history.clear()
+    return results, f(vector()), history, log, seen
+
+
+@scenario
+def a_history_that_is_read_whole_after_all(compiled):
+    history = []
+
+    def f(x):
+        if x[0] > 1:
+            history.append(x + len(history))
+        return history[-2] if len(history) > 1 else x, sum(history)
+
+    f = compiled(f)
+    return [f(vector() * step) for step in range(5)], history
