@@ -26,7 +26,10 @@ HOMES: dict[str, Any] = {
     "scipy.linalg": scipy.linalg,
 }
 # These take Python functions or give Python objects, so the stager serves them and no table does.
-STAGED = {"np": ["apply_along_axis", "fromfunction", "vectorize"], "ndarray": ["item", "tolist"]}
+STAGED = {
+    "np": ["apply_along_axis", "fromfunction", "nditer", "vectorize"],
+    "ndarray": ["item", "tolist"],
+}
 
 TEXT = """\
 # NumPy and SciPy
@@ -68,9 +71,10 @@ source compiles, call one through `tostatic.host_call`, or outside the compiled 
 | --- | --- |
 {refused}
 
-## Differences
-
-{differences}
+`scipy.special` raises `RunError` outside the range in which JAX's method is right: `beta`, `betaln`
+and `polygamma` need finite arguments above 0, `zeta` needs finite `x > 1` and `q > 0`, `comb` a
+finite `N`, and `gammainc`, `gammaincc` and `betainc` parameters up to 1e5. Its ufuncs refuse
+complex numbers. [Differences from Python](differences.md) says where a result may differ.
 
 ## How this is tested
 
@@ -78,21 +82,6 @@ source compiles, call one through `tostatic.host_call`, or outside the compiled 
 With `TOSTATIC_LONG=1` it runs every call over nine dtypes, empty input and run-time sizes, with
 NaN, infinities and the integers' limits among the values.
 """
-DIFFERENCES = """\
-- Floats follow XLA. Sums are reordered, so the last digits may differ, and so may the point at
-  which a result overflows to an infinity or NaN. Subnormals are flushed to zero.
-- What NumPy leaves open may come out otherwise: ties in an unstable sort, the order within a
-  partition or of `unique_values`, the contents of `empty`, which part of a complex infinity is NaN,
-  the signs of eigenvectors and singular vectors, the unused triangle of `cho_factor`, and a
-  factorisation of NaN or infinity.
-- `np.unique(axis=...)` of `float16` rows sorts NaN last, as for other dtypes; NumPy sorts it first.
-- A matrix that is singular only to within rounding may raise `LinAlgError` in only one of the two.
-- An exception has NumPy's type, but its message may be shorter. If a call is wrong in two ways at
-  once, the exception may be that of the other fault.
-- `scipy.special` raises `RunError` outside the range in which JAX's method is right: `beta`,
-  `betaln` and `polygamma` need finite arguments above 0, `zeta` needs finite `x > 1` and `q > 0`,
-  `comb` a finite `N`, and `gammainc`, `gammaincc` and `betainc` parameters up to 1e5.
-  Its ufuncs refuse complex numbers."""
 
 
 def rows_by_name() -> Iterable[tuple[str, str, Any]]:
@@ -122,7 +111,6 @@ def page() -> str:
             for prefix, names in supported.items()
         ),
         refused="\n".join(f"| {why} | {' '.join(names)} |" for why, names in refused.items()),
-        differences=DIFFERENCES,
     )
 
 

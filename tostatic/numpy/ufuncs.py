@@ -85,7 +85,7 @@ def call_power(args: Any, kwargs: dict[str, Any]) -> Outcome:
     return call_ufunc(np.power, KERNELS[np.power], args, kwargs)
 
 
-def _nan_if_no_root(x: Operand, exponent: Operand) -> Any:
+def _nan_if_no_root(x: Any, exponent: Operand) -> Any:
     """`sqrt` and `power` differ at minus infinity."""
     return jnp.where((exponent.data == 0.5) & (x.data == -np.inf), np.nan, x.data)
 

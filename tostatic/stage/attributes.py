@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import enum
 import functools
+import inspect
 import types
 from typing import Any
 
@@ -145,7 +146,7 @@ def load(owner: Any, name: str, default: Any = UNBOUND) -> Any:
         if found is UNBOUND:
             return _absent(owner, name)
         return _bind(found, UNBOUND if is_class else target, kind)
-    if name == "__class__":
+    if name == "__class__" and not isinstance(inspect.getattr_static(owner, name), property):
         return type_of(owner)
     if isinstance(owner, Record) or is_jax(owner):
         return array_attributes.load(owner, name)

@@ -110,8 +110,14 @@ def _type(value: Any, *rest: Any) -> Any:
     return JAX_ARRAY if is_jax(value) else type_of(value)
 
 
+@serves(callable)
+def _callable(value: Any) -> bool:
+    if anatomy.is_object(value := now.flow.single(value)):
+        return attributes.find(type(value), "__call__") is not UNBOUND
+    return callable(value)
+
+
 serves(typing.cast)(lambda _, value: value)
-serves(callable)(lambda value: callable(now.flow.single(value)))
 serves(getattr)(lambda owner, name, *default: attributes.load(owner, _constant(name), *default))
 serves(setattr)(lambda owner, name, value: attributes.store(owner, _constant(name), value))
 serves(delattr)(lambda owner, name: attributes.store(owner, _constant(name), UNBOUND))

@@ -321,6 +321,8 @@ def _by_tables(function: Any, known: Arguments, args: Any, kwargs: Any) -> Any:
         target = known.original(operand)
         if target is None and function is not np.ndarray.fill:  # A scalar's fills a copy.
             now.flow.throw(TypeError("return arrays must be of ArrayType"))
+        if target is not None and function.__name__ == "dot" and views.has_gaps(target):
+            now.flow.throw(ValueError("output array is not acceptable (must be a C-Array)"))
         if target is not None:
             arrays.replace(target, padded.pad_to(padded.parts(data)[0], target.capacity))
     given = [array for array, _ in known.arrays.values()]

@@ -158,7 +158,7 @@ def _descriptor(owner: Any, key: Hashable) -> Any:
 
 def fill(container: Any, data: Any) -> None:
     container_base(type(container)).clear(container)
-    add_all(container, data.items() if isinstance(data, dict) else data)
+    add_all(container, data.items() if isinstance(container, dict) else data)
 
 
 def add_all(container: Any, items: Any) -> None:

@@ -126,6 +126,12 @@ def is_c_ordered(array: NDArray) -> bool:
     return array.ndim < 2 or (strides is not None and jumps == sorted(jumps, reverse=True))
 
 
+def has_gaps(array: NDArray) -> bool:
+    """Whether it is surely not C-contiguous."""
+    strides = strides_of(array) if array.is_fixed else None
+    return strides is not None and not _dummy(array.shape, strides).flags.c_contiguous
+
+
 def iterates_in_c(array: Any, order: str) -> bool:
     """Whether `np.nditer` surely goes through this array in C order."""
     strides = strides_of(array)

@@ -429,3 +429,8 @@ def two_lists_that_are_empty_together(compiled):
 def a_root_by_a_run_time_exponent(compiled):
     f = compiled(lambda x, exponent: x**exponent)
     return [f(np.array([-np.inf, 4.0], np.float32), exponent) for exponent in (0.5, 0.25, 0.5)]
+
+
+@scenario
+def dot_into_a_strided_array(compiled):
+    return compiled(lambda q, m: np.dot(q, q, out=m[:, :3]))(np.eye(3), matrix())

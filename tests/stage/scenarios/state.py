@@ -1096,3 +1096,34 @@ def a_history_that_is_read_whole_after_all(compiled):
 
     f = compiled(f)
     return [f(vector() * step) for step in range(5)], history
+
+
+@scenario
+def an_object_comes_to_be_callable(compiled):
+    holder = Holder()
+    return around(
+        compiled,
+        lambda x: x * 2 if callable(holder) else x,
+        lambda: setattr(Holder, "__call__", print),
+    )
+
+
+@scenario
+def a_class_property(compiled):
+    class Proxy:
+        __class__ = property(lambda self: int)
+
+    return compiled(lambda proxy, x: proxy.__class__.__name__)(Proxy(), vector())
+
+
+@scenario
+def getattr_is_asked_only_what_python_asks(compiled):
+    class Wrapper:
+        def __getattr__(self, name):
+            print("asked for", name)
+            raise AttributeError(name)
+
+        def __call__(self, x):
+            return x * 2
+
+    return compiled(lambda wrapper, x: wrapper(x))(Wrapper(), vector())
