@@ -73,7 +73,6 @@ def test_compiled_and_plain_agree(tmp_path, monkeypatch):
 
 
 def long_run(count, seed):
-    os.environ.setdefault("TOSTATIC_PASSES", "verify")
     counts, seen = collections.Counter(), set()
 
     def check(source):
@@ -85,8 +84,9 @@ def long_run(count, seed):
         if kind != "pass":
             print(f"## {kind}: {reason}\n{source[len(programs.PRELUDE) :]}", flush=True)
         if not len(seen) % 50:
-            jax.clear_caches()
             print("## so far", dict(counts), flush=True)
+        if not len(seen) % 250:
+            jax.clear_caches()
 
     with tempfile.TemporaryDirectory() as folder:
         for_programs(count, seed, check)
