@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import jax
@@ -47,6 +47,8 @@ class Executable:
         self.calls_host = bool(self.hosted)
         checks = [op.attrs["failure"] for op in self.failures if op.name == "check"]
         self.may_outgrow = any(isinstance(check.failure, Overflow) for check in checks)
+        # A retry reads everything again.
+        self.watched = [x for x in staged.watched if x.is_late or self.may_outgrow]
         self.tracebacks = {check.location: tracebacks.maker(check.location) for check in checks}
         self.is_wide = emit.has_64_bits(self.final)
         self.jitted = self._jit()
@@ -104,16 +106,13 @@ class Executable:
         status, values = self._launch(inputs or [np.int32(0)])
         return self._finish(status, Run(values, kept, (), before), None)
 
-    def run_with(
-        self, inputs: list[Any], kept: list[Any], calls: HostCalls, match: Callable[[], Any]
-    ) -> Any:
-        """As `run`, for a program that calls the host. match: runs the guards again."""
+    def run_with(self, inputs: list[Any], kept: list[Any], calls: HostCalls) -> Any:
+        """As `run`, for a program that calls the host."""
 
         def launch(number: Any) -> Any:
             return jax.block_until_ready(self._launch([*inputs, number]))
 
-        before, names = self._prepare(kept), self.staged.paths
-        watch = Watch(match, names, inputs) if any(x.is_users for x in self.hosted) else None
+        before, watch = self._prepare(kept), Watch(self.watched, kept)
         status, values = calls.during(launch, self.hosted, kept, watch, self.may_outgrow)
         return self._finish(status, Run(values, kept, calls.streams, before), calls.error)
 

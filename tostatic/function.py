@@ -80,8 +80,7 @@ class StaticFunction(Generic[P, R]):
                 try:
                     if not executable.calls_host:
                         return executable.run(inputs, kept)
-                    match = functools.partial(executable.match, cache.function, args, kwargs)
-                    return executable.run_with(inputs, kept, calls := calls or HostCalls(), match)
+                    return executable.run_with(inputs, kept, calls := calls or HostCalls())
                 except Outgrown as outgrown:
                     cache.grow(executable, outgrown)
         except Refusal as refusal:

@@ -6,7 +6,6 @@ import functools
 import itertools
 import queue
 import threading
-import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,8 +16,8 @@ from tostatic import write_back
 from tostatic.errors import RunError
 from tostatic.lower import host
 from tostatic.stage.recipes import Run
+from tostatic.stage.watching import Watched
 
-_SMALL = 4096  # Bytes. A larger array is compared once for each run, and not at each `host_call`.
 _numbers = itertools.count(1)
 
 
@@ -58,48 +57,33 @@ class Relay:
 
 
 class Watch:
-    """A program reads outside state when it begins, so it would miss a change by `host_call`.
+    """A program reads outside state when it begins, so it would miss a change by `host_call`."""
 
-    match: runs its guards again. names: those of its inputs.
-    """
-
-    def __init__(self, match: Callable[[], Any], names: Sequence[Any], inputs: Any) -> None:
-        self.match, self.names, self.inputs = match, names, inputs
-        self.large, self.stamp = _fingerprints(inputs, is_large=True), write_back.last
+    def __init__(self, watched: Sequence[Watched], kept: Sequence[Any]) -> None:
+        self.kept, self.stamp = kept, write_back.last
+        self.small = [entry for entry in watched if not entry.is_large]
+        self.at_start = self._look([entry for entry in watched if entry.is_large])
 
     def call(self, function: Any, run: Run) -> list[Any]:
-        if isinstance(before := self.match(), str):  # Another thread has changed something.
-            return function(run)
-        noted, results = _fingerprints(before[0]), function(run)
-        if isinstance(after := self.match(), str):
-            self._report(function, after)
-        else:
-            self._compare(function, noted, _fingerprints(after[0]))
+        before, results = self._look(self.small), function(run)
+        self._compare(function, before)
         return results
 
     def finish(self) -> None:
-        self._compare("host_call", self.large, _fingerprints(self.inputs, is_large=True))
+        self._compare("host_call", self.at_start)
 
-    def _compare(self, culprit: Any, before: list[Any], after: list[Any]) -> None:
-        for name, old, new in zip(self.names, before, after):
-            if old != new:
-                self._report(culprit, name)
+    def _look(self, entries: Sequence[Watched]) -> list[tuple[Watched, list[Any]]]:
+        return [(entry, entry.look(self.kept[entry.owner])) for entry in entries]
 
-    def _report(self, culprit: Any, name: str) -> None:
-        """Unless a compiled call on another thread may have done it."""
-        if write_back.last is self.stamp or write_back.last[1] == threading.get_ident():
-            problem = f"`{name}`, which the compiled function reads, changed during `{culprit}`"
-            raise RunError(f"{problem}. Have that return the new value.")
-
-
-def _fingerprints(inputs: Sequence[Any], is_large: bool = False) -> list[int | None]:
-    def of(value: Any) -> int | None:
-        if not isinstance(value, (np.ndarray, np.generic)):
-            return id(value)
-        is_wanted = (value.nbytes > _SMALL) == is_large
-        return zlib.crc32(np.ascontiguousarray(value).data) if is_wanted else None
-
-    return list(map(of, inputs))
+    def _compare(self, culprit: Any, before: list[tuple[Watched, list[Any]]]) -> None:
+        for entry, old in before:
+            new = entry.look(self.kept[entry.owner])
+            if len(old) == len(new) and all(map(write_back.is_same, old, new)):
+                continue
+            # A compiled call on another thread may have done it.
+            if write_back.last is self.stamp or write_back.last[1] == threading.get_ident():
+                problem = f"`{entry.path}`, which the compiled function reads, changed during"
+                raise RunError(f"{problem} `{culprit}`. Have that return the new value.")
 
 
 class HostCalls:
@@ -115,7 +99,7 @@ class HostCalls:
         launch: Callable[[Any], Any],
         functions: Sequence[Any],
         kept: Sequence[Any],
-        watch: Watch | None,
+        watch: Watch,
         may_retry: bool,
     ) -> Any:
         """Give `launch(number)`, and serve the calls of `functions` that carry that number."""
@@ -126,9 +110,7 @@ class HostCalls:
                 if noted := next(earlier, None):
                     return _again(function, *noted)
                 run = Run(arrays, kept, self.streams)
-                results = (
-                    watch.call(function, run) if watch and function.is_users else function(run)
-                )
+                results = watch.call(function, run) if function.is_users else function(run)
             except BaseException as error:
                 self.error = error
                 return None
@@ -146,7 +128,7 @@ class HostCalls:
             outcome = start() if all(x.is_draw for x in functions) else relay.serve(start)
         finally:
             del host.RUNS[number]
-        if watch and not self.error:
+        if not self.error:
             watch.finish()
         return outcome
 

@@ -28,13 +28,13 @@ def snapshot(writes: Sequence[Write], kept: Sequence[Any]) -> list[Any]:
     """What each place holds now, or `UNREAD` where that is not worth knowing."""
     is_alone = threading.active_count() == 1
 
-    def held(owner: Any, key: Any) -> Any:
-        if key is ...:
-            return UNREAD if is_alone else owner.copy()
-        is_wanted = key is CONTENTS or (key is not None and not is_alone)
-        return storage.load(owner, key) if is_wanted else UNREAD
+    def held(write: Write) -> Any:
+        if not write.is_read or (is_alone and write.key is not CONTENTS):
+            return UNREAD
+        owner = kept[write.owner]
+        return owner.copy() if write.key is ... else storage.load(owner, write.key)
 
-    return [held(kept[write.owner], write.key) for write in writes]
+    return list(map(held, writes))
 
 
 def store(owner: Any, key: Any, before: Any, value: Any) -> None:
@@ -48,7 +48,7 @@ def store(owner: Any, key: Any, before: Any, value: Any) -> None:
         storage.add_all(owner, value.data)
     elif key is CONTENTS and before is not UNREAD:
         _patch(owner, before.data, value.data)
-    elif not _is_same(before, value):
+    elif not is_same(before, value):
         storage.store(owner, key, value)
 
 
@@ -56,7 +56,7 @@ def _bits(array: Any) -> Any:
     return array.view(f"{'u' if array.itemsize <= 8 else 'V'}{array.itemsize}")
 
 
-def _is_same(a: Any, b: Any) -> bool:
+def is_same(a: Any, b: Any) -> bool:
     if a is b or type(a) is not type(b) or not isinstance(a, _NUMBERS):
         return a is b
     return bool(a == b) and (a != 0 or repr(a) == repr(b))
@@ -64,18 +64,20 @@ def _is_same(a: Any, b: Any) -> bool:
 
 def _patch(owner: Any, old: Any, new: Any) -> None:
     base = storage.container_base(type(owner))
-    if base is set:
+    if base is set and _typed(x for x in old if x in new) == _typed(x for x in new if x in old):
         set.difference_update(owner, old - new)
         set.update(owner, [member for member in new if member not in old])
     elif issubclass(base, dict) and _keeps_order(old, new):
         for key in old.keys() - new.keys():
             base.pop(owner, key, None)
         for key, value in new.items():
-            if key not in old or not _is_same(old[key], value):
+            if key not in old or not is_same(old[key], value):
                 base.__setitem__(owner, key, value)
-    elif not issubclass(base, dict) and len(old) <= min(len(new), base.__len__(owner), _LONG):
+    elif not issubclass(base, (dict, set)) and len(old) <= min(
+        len(new), base.__len__(owner), _LONG
+    ):
         for position, (was, value) in enumerate(zip(old, new)):
-            if not _is_same(was, value):
+            if not is_same(was, value):
                 base.__setitem__(owner, position, value)
         base.extend(owner, itertools.islice(new, len(old), None))
     else:
@@ -84,4 +86,9 @@ def _patch(owner: Any, old: Any, new: Any) -> None:
 
 def _keeps_order(old: Any, new: Any) -> bool:
     staying = [key for key in old if key in new]
-    return list(itertools.islice(new, len(staying))) == staying
+    first = list(itertools.islice(new, len(staying)))
+    return first == staying and list(map(type, first)) == list(map(type, staying))
+
+
+def _typed(members: Any) -> set[Any]:
+    return {(type(member), member) for member in members}

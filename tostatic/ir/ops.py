@@ -59,6 +59,8 @@ class Leaf(Schema):
     effects: bool = attr(bool, default=False)
 
     def infer(self) -> Sequence[Type]:
+        if self.primitive.name == "dim_as_value":  # Its dtype depends on the x64 setting.
+            return [var.type for var in self.op.outputs]
         try:
             types, _ = self.primitive.abstract_eval(*self.operands, **self.params)
         except NotImplementedError:  # A call of a jaxpr has that jaxpr's types.

@@ -237,6 +237,9 @@ def _merge_copies(join: Join, sources: Sequence[Source]) -> Any:
             "Take a `.copy()` of the view.",
             frozenset([_guess()] if now.guess(_guess()) else []),
         )
+    calls = [source.having(source.value.buffer.made_by) for source in sources]
+    if not join.loop and merged.vague is None and any(x.value is not None for x in calls):
+        merged.fields["made_by"] = join.merge(calls)
     is_padded = any(isinstance(size, Scalar) for size in sizes)
     padding = (Box.whole(sizes, data.shape),) if is_padded else ()
     merged.value = NDArray(buffer, padding, False, values[0].writeable)

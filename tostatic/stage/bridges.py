@@ -6,8 +6,10 @@ The user's functions reach it as callbacks, which stage them.
 
 from __future__ import annotations
 
+import decimal
 import functools
 import types
+from array import ArrayType
 from collections.abc import Hashable, Iterator
 from typing import Any, Literal
 
@@ -54,6 +56,7 @@ from tostatic.stage.values import (
 
 # What becomes of run-time values: JAX arrays, our own wrappers, a refusal, or ones of their type.
 Mode = Literal["jax", "keep", "constant", "sample"]
+_CHANGING_UNSEEN = (bytearray, memoryview, ArrayType, decimal.Context)
 
 
 def adopt(value: Any, path: str, holder: Any = None) -> Any:
@@ -124,6 +127,9 @@ class Bridge:
             function, args, named = calls.parts_of_partial(value)
             function, args, named = self.callable(function), self.export(args), self.export(named)
             return self.stands_for(functools.partial(function, *args, **named), value)
+        if isinstance(value, _CHANGING_UNSEEN) and value in now.outside:
+            what = f"a look into a `{type(value).__name__}`, whose changes we cannot follow"
+            raise Refusal(what, "Read it before the call, or through `tostatic.host_call`.")
         self._note_class(value if isinstance(value, type) else type(value))
         if interop.is_handle(value):
             return self._handle(value)

@@ -296,12 +296,17 @@ def is_same_object(a: Any, b: Any) -> Any:
         return True
     if all(_may_hold(x, _is_float) for x in (a, b)):
         pair = [now.flow.single(a), now.flow.single(b)]
-        if all(map(_is_float, pair)) and any(isinstance(x, (Scalar, jax.Array)) for x in pair):
+        if all(map(_is_float, pair)) and numbers.may_be_one_object(*pair):
             p, q = (operators.truth(operators.apply(operator.ne, x, x)) for x in pair)
             problem = "two NaNs met in a container, where only their identity tells them apart"
             now.flow.check(now.flow.negate(numbers.both(p, q)), Failure(RunError, problem))
     if all(_may_hold(x, lambda x: isinstance(x, arrays.NDArray)) for x in (a, b)):
-        return operators.is_(a, b)
+        try:
+            return operators.is_(a, b)
+        except Refusal:
+            problem = "two equal arrays met in a container, where only identity tells them apart"
+            are_equal = operators.truth(calls.call(np.array_equal, a, b))
+            now.flow.check(now.flow.negate(are_equal), Failure(RunError, problem))
     return False
 
 

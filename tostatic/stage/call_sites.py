@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import logging
 import sys
+import traceback
 import warnings
 from types import FrameType
 from typing import Any
@@ -48,8 +49,8 @@ class Located:
             args = logging.root, *args
         # It shares the logger's state, and differs only in how it finds the caller.
         logger: Any = object.__new__(_told(args[0].__class__))
-        logger.__dict__ = vars(args[0])
-        getattr(logging.Logger, self.__name__)(logger, *args[1:], **kwargs, stacklevel=site)
+        logger.__dict__, logger.call_site = vars(args[0]), site
+        getattr(logging.Logger, self.__name__)(logger, *args[1:], **kwargs)
 
 
 def _caller(levels: int) -> Site:
@@ -71,7 +72,11 @@ def _warn(site: Site, message: Any, category: Any = None, source: Any = None) ->
 
 @functools.cache
 def _told(kind: Any) -> type:
-    def find_caller(self: Any, stack_info: bool, site: Site) -> tuple[Any, ...]:
-        return site.file, site.line, site.function, None
+    def find_caller(self: Any, stack_info: bool = False, _: int = 1) -> tuple[Any, ...]:
+        where = self.call_site.file, self.call_site.line, self.call_site.function
+        if not stack_info:
+            return *where, None
+        (entry,) = traceback.format_list([(*where, None)])
+        return *where, f"Stack (most recent call last):\n{entry.rstrip()}"
 
-    return type(kind.__name__, (kind,), {"findCaller": find_caller})
+    return type(kind.__name__, (kind,), {"findCaller": find_caller, "__slots__": ("call_site",)})

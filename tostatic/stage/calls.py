@@ -44,7 +44,7 @@ def is_compiled(value: Any) -> bool:
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     while type(function) is types.MethodType:
         if function.__self__ in now.outside and effects.is_write_of_users_file(function):
-            return effects.write_to_users_file(function, args)
+            return effects.write_to_users_file(function, args, kwargs)
         function, args = function.__func__, (function.__self__, *args)
     if args and type(args[-1]) is Spread:
         return _call_spread(function, args, kwargs)

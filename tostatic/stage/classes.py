@@ -49,7 +49,7 @@ def instantiate(kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
         members: Any = tuple(kind.__members__.values())
         is_run_time = bool(args) and isinstance(now.flow.single(args[0]), Scalar)
         has_fallback = args and not libraries.is_library(
-            attributes.load(kind, "_missing_").__func__
+            getattr(missing := attributes.load(kind, "_missing_"), "__func__", missing)
         )
         if (is_run_time or has_fallback) and not issubclass(kind, enum.Flag):
             return calls.call(prelude.member, members, *args)
@@ -238,8 +238,12 @@ def copied(value: Any, copy_part: Callable[[Any], Any], memo: dict[int, Any]) ->
                 held = copy_part(held)
             now.heap.place(made, key).set(held)
         return made
-    is_shared = isinstance(value, (types.FunctionType, containers.Rows))
-    found = None if is_shared else anatomy.parts(value)
+    if isinstance(value, containers.Rows):
+        return value.with_copies(copy_part)
+    if isinstance(value, arrays.Buffer):
+        memo[id(value)] = arrays.new_array(value.data).buffer
+        return memo[id(value)]
+    found = None if isinstance(value, types.FunctionType) else anatomy.parts(value)
     return found.assemble(list(map(copy_part, found.children))) if found else value
 
 
@@ -265,6 +269,8 @@ def _deepcopy(value: Any, given: Any = None) -> Any:
 
 
 def _own_copier(value: Any, name: str) -> Any:
+    if isinstance(value, arrays.Buffer):
+        raise Refusal("a deep copy of a list of views", "Take a `.copy()` of each.")
     if isinstance(value, Stream):
         raise Refusal("a copy of a random generator", "Make another from the same seed.")
     if isinstance(value, (Record, type, enum.Enum, storage.Items)):

@@ -23,6 +23,7 @@ from tostatic.stage import (
     storage,
     tables,
     tails,
+    watching,
     windows,
 )
 from tostatic.stage.numbers import Index, compare, sub
@@ -41,6 +42,7 @@ from tostatic.stage.values import (
 SEQUENCES = (list, collections.deque)
 _COMPARING = {"index", "count", "remove", "__contains__", "sort"}
 _READING = {"__getitem__", "__len__", "__contains__", "get", "copy"}
+_BY_ONE_KEY = {"__getitem__", "__setitem__", "__contains__", "get"}
 HOLDING = {"append", "appendleft", "clear", "reverse", "popleft", "popitem", "copy", "__len__"}
 
 
@@ -132,6 +134,17 @@ def _at_each(count: int, position: Index, use: Callable[[int], Any]) -> Any:
 
 def method(base: type, name: str, container: Any, *args: Any, **kwargs: Any) -> Any:
     """Call a method of a builtin container."""
+    if container not in now.outside:
+        return _method(base, name, container, *args, **kwargs)
+    is_keyed = (
+        isinstance(container, dict) and name in _BY_ONE_KEY and args and type(args[0]) in (str, int)
+    )
+    part = args[0] if is_keyed else watching.LENGTH if name == "__len__" else watching.WHOLE
+    with now.outside.reads.only(container, part):
+        return _method(base, name, container, *args, **kwargs)
+
+
+def _method(base: type, name: str, container: Any, *args: Any, **kwargs: Any) -> Any:
     if name == "__init__":
         return calls.call(prelude.fill, base, container, *args, **kwargs)
     if name in ("__iter__", "__reversed__"):

@@ -24,6 +24,7 @@ from tostatic.stage.state import REFER, Lessons, Restage, now
 from tostatic.stage.storage import CONTENTS
 from tostatic.stage.trace import Builder, finish_block
 from tostatic.stage.values import UNREAD, Choice, is_tracer
+from tostatic.stage.watching import Watched
 
 
 @dataclasses.dataclass
@@ -44,6 +45,7 @@ class Write:
     build: Build
     path: str
     location: Any = None
+    is_read: bool = True
 
 
 @dataclasses.dataclass
@@ -51,7 +53,6 @@ class Staged:
     """A Program, with all that the host does before and after it.
 
     arrays: the positions, among the kept objects, of the NumPy arrays that must not overlap.
-    paths: how the user would name each input.
     """
 
     program: Program
@@ -63,7 +64,7 @@ class Staged:
     notes: list[Any]
     guards: list[str]
     uses_jax: bool
-    paths: list[str]
+    watched: list[Watched]
 
 
 def stage(
@@ -161,6 +162,7 @@ def _finish(name: str, value: Any) -> Staged:
         for buffer, _ in outside.buffers
         if is_written and buffer.origin
     ]
+    watched = outside.reads.watched()
     root = Op("block", blocks=[trace.root.block])
     trace.append(Op("exit", list(map(trace.atom, recipe.outputs)), attrs={"target": root}))
     root.outputs = [trace.variable(jax.typeof(x), frozenset()).ssa for x in recipe.outputs]
@@ -183,7 +185,7 @@ def _finish(name: str, value: Any) -> Staged:
         now.flow.notes,
         outside.guards.described,
         outside.uses_jax,
-        [outside.paths[id(tracer)] for tracer in inputs],
+        watched,
     )
 
 
@@ -222,5 +224,6 @@ def _writes(recipe: recipes.Recipe) -> list[Write]:
         found = outside.found[id(owner)]
         path = f"{found.path}.{key}".lstrip(".") if isinstance(key, str) else found.path
         build = recipe.field(holder, field)
-        writes.append(Write(outside.guards.keep(found.name), key, build, path, line))
+        is_read = key is not None and now.heap.place(owner, key).initial is not UNREAD
+        writes.append(Write(outside.guards.keep(found.name), key, build, path, line, is_read))
     return writes

@@ -199,6 +199,8 @@ def emit(call: Call, types: Sequence[Type], flatten: Any, is_padded: bool = Fals
     types = (*types, *[INT] * catches)
     flags = late, is_handled, catches, is_padded, call.is_users, call.is_draw, now.x64
     host = HostFunction(name, build, flatten, types, recipe.jax_arrays, state.here(), *flags)
+    if call.is_users:
+        now.outside.reads.note_host_call()
     results = now.trace.emit("host_call", recipe.outputs, function=host, types=types)
     if late:
         now.flow.leave_if_failed()
@@ -271,8 +273,8 @@ def is_write_of_users_file(method: types.MethodType) -> bool:
     return is_write and is_file and file in now.outside and not _is_file_method(method.__func__)
 
 
-def write_to_users_file(method: types.MethodType, args: tuple[Any, ...]) -> Any:
-    like(None, Call(method, text.frozen(args, {}), {}, may_raise=True, is_users=True))
+def write_to_users_file(method: types.MethodType, args: Any, kwargs: dict[str, Any]) -> Any:
+    like(None, Call(method, text.frozen(args, {}), kwargs, may_raise=True, is_users=True))
     return Poison(
         f"what `{method.__name__}` of your own file class gives", "Use `len` of the text."
     )

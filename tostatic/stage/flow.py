@@ -141,6 +141,7 @@ class Flow:
         self.marked: dict[int, tuple[Any, Any]] = {}  # tracers, and what each stands for
         self.tagged: list[Any] = []  # what lists of run-time length hold by number
         self.tags: dict[str | int, int] = {}
+        self.shared: dict[int, Any] = {}  # floats that may be one object with another
         self.unrolled = 1
 
     def note(self, text: str) -> None:

@@ -118,6 +118,10 @@ class Heap:
 
     def read(self, owner: Any, key: Hashable) -> Any:
         place = self.place(owner, key)
+        if place.is_outside:
+            now.outside.reads.note(owner, key)
+        elif type(owner) is arrays.Buffer and owner.origin and owner.origin.value in now.outside:
+            now.outside.reads.note(owner.origin.value, ...)
         return self.resolve(place, place.get())
 
     def resolve(self, place: Place, value: Any) -> Any:

@@ -263,8 +263,8 @@ class Join:
         else:
             owner = anatomy.blank_maker(sources[0].value)()
         names = dict.fromkeys(name for s in sources for name in anatomy.state_of(s.value))
-        is_remade = isinstance(owner, arrays.Buffer) and any(s.value.made_by for s in sources)
-        if is_remade and not self.loop:
+        buffers = [s.value for s in sources if isinstance(owner, arrays.Buffer) and not self.loop]
+        if any(buffer.made_by is not None for buffer in buffers):
             names["made_by"] = None
         merged = self.new_object(sources, owner, sources)
         for name in names:
@@ -302,6 +302,9 @@ class Join:
                 key = self.place.key if isinstance(self.place.key, str) else None
                 tracer.ssa.name = now.flow.names.get(id(self.place.owner), key)
                 tracer.ssa.home = self.place.serial
+        if not type.shape and type.dtype != BOOL.dtype:
+            for value in (tracer, *(source.value for source in sources)):
+                numbers.shared(value)
         self.phis.append(Phi(tracer, sources, convert))
         return tracer
 

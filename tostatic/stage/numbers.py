@@ -62,6 +62,18 @@ def cast(array: Any, dtype: Any, weak: bool) -> Any:
     return lax.convert_element_type_p.bind(array, new_dtype=dtype, weak_type=weak, sharding=None)
 
 
+def shared(value: Any) -> Any:
+    """Note that a number is passing to or from a variable or a list, which forget its identity."""
+    data = value.data if isinstance(value, Scalar) else value
+    now.flow.shared[id(data)] = data
+    return value
+
+
+def may_be_one_object(a: Any, b: Any) -> bool:
+    p, q = (x.data if isinstance(x, Scalar) else x for x in (a, b))
+    return p is q or all(id(x) in now.flow.shared or id(x) in now.outside.sources for x in (p, q))
+
+
 def as_index(value: Any) -> Index:
     """The Python int for a 0-d array of bools or integers."""
     result = scalar(converted(value, np.dtype(np.int64)), int)

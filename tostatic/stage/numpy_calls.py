@@ -34,6 +34,7 @@ from tostatic.stage import (
     prelude_numpy,
     sequences,
     symbols,
+    text,
     views,
     windows,
 )
@@ -160,9 +161,12 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     for position, array in enumerate(result if type(result) is tuple else (result,)):
         is_new = isinstance(array, NDArray) and now.heap.is_fresh(array.buffer, start)
         if is_new and arrays.maybe_viewed(array.buffer):
-            array.buffer.made_by = function, args, tuple(kwargs.items()), position
+            twins = now.heap.live_twins(array.buffer)
+            live = {id(x): x for x in args if isinstance(x, NDArray) and x.buffer in twins}
+            given = text.frozen((args, tuple(kwargs.items())), live)
+            array.buffer.made_by = function, *given, position
         if is_new and function is np.broadcast_arrays:
-            array.buffer.overlaps = True
+            array.buffer.overlaps = array.capacity != getattr(args[position], "capacity", None)
     return result
 
 

@@ -6,7 +6,6 @@ see whether this program still fits.
 
 from __future__ import annotations
 
-import array
 import collections
 import contextlib
 import dataclasses
@@ -36,14 +35,14 @@ from tostatic.stage import anatomy, arrays, libraries, numbers, rows, storage, s
 from tostatic.stage.heap import Place
 from tostatic.stage.state import Guess, now
 from tostatic.stage.storage import CONTENTS, Items
-from tostatic.stage.values import PYTHON_DTYPES, UNBOUND, Poison, Renewed, Scalar, is_number
+from tostatic.stage.values import PYTHON_DTYPES, UNBOUND, UNREAD, Poison, Renewed, Scalar, is_number
+from tostatic.stage.watching import Reads
 
 _COMPARED = (
     str, bytes, range, frozenset, np.dtype, np.str_, re.Pattern, pathlib.PurePath,
     fractions.Fraction, decimal.Decimal, datetime.date, datetime.timedelta,
 )  # fmt: skip
 _SINGULAR = (type, types.ModuleType, enum.Enum, types.NoneType, types.EllipsisType, bool)
-_CHANGING_UNSEEN = (bytearray, memoryview, array.array, decimal.Context)
 _FLAGS = 0x401  # C_CONTIGUOUS and WRITEABLE, in `ndarray.flags.num`
 
 
@@ -69,7 +68,7 @@ class Outside:
     """jax_as_numpy: JAX arrays come in as NumPy arrays, and NumPy's go out as JAX's."""
 
     def __init__(self, jax_as_numpy: bool) -> None:
-        self.guards = GuardWriter()
+        self.guards, self.reads = GuardWriter(), Reads()
         self.jax_as_numpy = jax_as_numpy
         self.found: dict[int, Found] = {}
         self.staged: dict[int, Any] = {}
@@ -124,6 +123,8 @@ class Outside:
 
     def note_write(self, place: Place) -> None:
         self.written[place] = None
+        if place.initial is not UNREAD:  # A write that is not made gives back what was read.
+            self.reads.note(place.owner, place.key)
         self.has_changed_objects = True
 
     def numbers_also_written(self) -> set[str]:
@@ -162,6 +163,7 @@ class Outside:
     def attribute(self, owner: Any, name: str, value: Any) -> Any:
         """Bring in an attribute of an object whose state we cannot see."""
         found = self.found[id(owner)]
+        self.reads.note(owner, name)
         code = f"getattr({found.name}, {name!r}, {self.guards.constant(UNBOUND)})"
         return self.bring(value, code, f"{found.path}.{name}")
 
@@ -332,9 +334,6 @@ class Outside:
             if isinstance(value, frozenset):
                 self._bring_keys(value, name, path)
             return value
-        if isinstance(value, _CHANGING_UNSEEN):
-            what = f"`{path}`, a `{kind.__name__}`, whose changes we cannot follow"
-            return Poison(what, "Read it before the call, or through `tostatic.host_call`.")
         if isinstance(value, np.void):
             return Poison(f"`{path}`, a record of a structured array", "Pass its fields.")
         if kind is types.BuiltinMethodType and not isinstance(value.__self__, _SINGULAR):

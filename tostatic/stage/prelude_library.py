@@ -8,6 +8,7 @@ import functools
 import heapq
 import itertools
 import operator
+import types
 from collections.abc import Iterator
 from typing import Any
 
@@ -155,7 +156,9 @@ class Groups:
     """ahead: the key and the item that have been read, and that no group has given yet."""
 
     def __init__(self, iterable: Any, key: Any = None) -> None:
-        self.source, self.key, self.count = iter(iterable), key, 0
+        is_generator = isinstance(iterable, types.GeneratorType)  # Which no run-time loop can step.
+        self.source, self.key = iter(list(iterable) if is_generator else iterable), key
+        self.count, self.is_in_group = 0, False
         self.ahead: Any = None
         self.target: Any = None
 
@@ -164,17 +167,15 @@ class Groups:
 
     def __next__(self) -> tuple[Any, Group]:
         self.count += 1
-        while self.ahead is None or self.is_in_group():
+        while self.ahead is None or self.is_in_group:
             self.read()
-        self.target = (self.ahead[0],)
+        self.target, self.is_in_group = (self.ahead[0],), True
         return self.ahead[0], Group(self)
 
     def read(self) -> None:
         item = next(self.source)
-        self.ahead = item if self.key is None else self.key(item), item
-
-    def is_in_group(self) -> bool:
-        return self.target == (self.ahead[0],)
+        key = item if self.key is None else self.key(item)
+        self.ahead, self.is_in_group = (key, item), self.target == (key,)
 
 
 class Group:
@@ -188,7 +189,7 @@ class Group:
         groups = self.groups
         if groups.count == self.number and groups.ahead is None:
             groups.read()
-        if groups.count != self.number or not groups.is_in_group():
+        if groups.count != self.number or not groups.is_in_group:
             raise StopIteration
         item, groups.ahead = groups.ahead[1], None
         return item

@@ -191,11 +191,8 @@ class Recipe:
 
     def _new_buffer(self, buffer: Buffer) -> Build:
         copy = partial(steps.numpy_array, self.output(buffer.data))
-        if not (twins := arrays.maybe_viewed(buffer)):
+        if buffer.made_by is None or not (twins := arrays.maybe_viewed(buffer)):
             return copy
-        if buffer.made_by is None:
-            what = "a result that may be a view of an array from outside, or may be a copy"
-            raise Refusal(what, "Take a `.copy()` of it.")
         sources = [self._buffer(twin) for twin in twins]
         return partial(steps.view_or_copy, copy, self.of(buffer.made_by), sources)
 
@@ -218,9 +215,8 @@ class Recipe:
                 data = partial(steps.box, data, axes, window.order, array.is_view)
             else:
                 data = partial(steps.apply, window.function, [data, *self._each(window.arguments)])
-        return self._once(
-            array, lambda _: data if array.writeable else partial(steps.read_only, data)
-        )
+        data = data if array.writeable else partial(steps.read_only, data)
+        return data if is_item else self._once(array, lambda _: data)
 
     def _choice(self, choice: Choice) -> Build:
         options = [(self.output(flag), self.of(x)) for flag, x in now.flow.possible(choice)]

@@ -94,7 +94,7 @@ class Flat:
         if isinstance(value, NDArray):
             return self._array(value)
         if isinstance(value, jax.Array) or is_tracer(value) or is_number(value):
-            self.leaves.append(value)
+            self.leaves.append(numbers.shared(value))
         elif isinstance(value, Choice):
             options = now.flow.possible(value, self.moment)
             self.is_valid &= all(_is_held_by_tag(option) for _, option in options)
@@ -316,6 +316,18 @@ class Rows(Record):
         data = tuple(map(_leaf_data, data, plan.columns))
         return Rows(data, start, self.length, self.token, plan)
 
+    def with_copies(self, copy: Callable[[Any], Any]) -> Rows:
+        """With `copy` of each thing that is held by tag. All else is a copy already."""
+        data, columns = list(self.data), list(self.plan.columns)
+        for i, column in enumerate(columns):
+            tags = [_tag(copy(now.flow.tagged[tag])) for tag in column.tags]
+            for old, new in zip(column.tags, tags):
+                data[i] = data[i] if old == new else jnp.where(self.data[i] == old, new, data[i])
+            columns[i] = column._replace(tags=tuple(sorted(tags)), is_old=False)
+        self.token.data  # noqa: B018
+        plan = self.plan._replace(columns=tuple(columns))
+        return Rows(tuple(data), self.start, self.length, new_token([], DATA), plan)
+
     def stacked(self) -> list[Any]:
         """The columns, each as an array of the list's length, which may be padded."""
         self.token.data  # noqa: B018
@@ -340,9 +352,9 @@ def _leaf(data: Any, column: Column) -> Any:
     if column.kind is np.ndarray:
         return arrays.new_array(data, is_c_ordered=False)
     if column.kind is not jax.Array:
-        return numbers.scalar(data, column.kind)
+        return numbers.shared(numbers.scalar(data, column.kind))
     data = jnp.asarray(data)
-    return numbers.converted(data, column.dtype, weak=True) if column.weak else data
+    return numbers.shared(numbers.converted(data, column.dtype, weak=True) if column.weak else data)
 
 
 def plan_for(rows: Sequence[Rows], flats: Sequence[Flat]) -> Plan | None:

@@ -56,6 +56,7 @@ def look(items: Any, name: str, key: Any = None) -> Any:
         return UNBOUND
     outside, found = now.outside, now.outside.found[id(items)]
     now.lessons.varying.add(path := _length_path(items))
+    outside.reads.note(items, CONTENTS)
     if name == "__len__":
         older = outside.bring(len(items), f"len({found.name})", path)
         return numbers.add(numbers.bounded(older, 0, 2**48), containers.length(tail))

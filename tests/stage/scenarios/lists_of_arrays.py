@@ -1,5 +1,8 @@
 """Lists of run-time length that hold views, or arrays of run-time sizes."""
 
+import copy
+import heapq
+import itertools
 import types
 
 import numpy as np
@@ -16,6 +19,18 @@ def on_each(compiled, f, after=lambda result: None, shape=-1):
             result = type(error).__name__
         seen.append((result, x))
     return seen
+
+
+def numbers():
+    return np.random.default_rng(0).normal(size=30).round(2)
+
+
+def table():
+    return numbers().reshape(10, 3)
+
+
+def positive_rows(m):
+    return [row for row in m if row[0] > 0]
 
 
 def raise_each(arrays):
@@ -150,3 +165,73 @@ def quicksort_with_a_stack_of_views(compiled):
             stack.append(a[k + 1 :])
 
     return on_each(compiled, f)
+
+
+@scenario
+def a_deep_copy_misses_later_writes(compiled):
+
+    def f(m):
+        old = copy.deepcopy(positive_rows(m))
+        m *= 2
+        return old
+
+    return compiled(f)(table())
+
+
+@scenario
+def a_deep_copy_comes_back_apart(compiled):
+    compiled(lambda m: copy.deepcopy(positive_rows(m)))(m := table())[0][:] = 9
+    return m
+
+
+@scenario
+def text_misses_later_writes(compiled):
+
+    def f(x):
+        t = f"{runs_of_one_sign(x)}"
+        x *= 2
+        print(t)
+
+    compiled(f)(numbers())
+
+
+@scenario
+def a_heap_of_tuples_that_hold_rows(compiled):
+
+    def f(m):
+        h = []
+        for i, r in enumerate(m):
+            if r[0] > 0:
+                heapq.heappush(h, (r[1], i, r))
+        return heapq.heappop(h)[2].sum()
+
+    return compiled(f)(table())
+
+
+@scenario
+def a_reshaped_slice_on_one_path(compiled):
+
+    def f(x):
+        n = int(abs(x[2]) * 4)
+        if n == 0:
+            return np.empty((0, 2))
+        return x[: 2 * n].reshape(n, 2)
+
+    return compiled(f)(numbers())
+
+
+@scenario
+def a_shape_that_changes_after_the_reshape(compiled):
+
+    def f(x):
+        shape = [3, 10]
+        y = x.reshape(shape, order="F")
+        shape.reverse()
+        return y
+
+    return compiled(f)(numbers())
+
+
+@scenario
+def groupby_of_a_generator(compiled):
+    return compiled(lambda x: [k for k, g in itertools.groupby(v > 0 for v in x)])(numbers())

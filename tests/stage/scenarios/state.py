@@ -11,6 +11,7 @@ import enum
 import functools
 import gc
 import inspect
+import io
 import itertools
 import logging
 import math
@@ -49,6 +50,13 @@ def outcome(function, *args):
         raise
     except BaseException as error:
         return type(error).__name__
+
+
+def recording(kind):
+    logger, records, handler = kind("recording"), [], logging.Handler()
+    handler.emit = records.append
+    logger.addHandler(handler)
+    return logger, records
 
 
 def around(compiled, f, change, *args):
@@ -1127,3 +1135,159 @@ def getattr_is_asked_only_what_python_asks(compiled):
             return x * 2
 
     return compiled(lambda wrapper, x: wrapper(x))(Wrapper(), vector())
+
+
+@scenario
+def the_host_changes_another_key(compiled):
+    st = {"lr": 0.1, "last": 0.0}
+
+    def cb(v):
+        st["last"] = float(v)
+
+    def f(x):
+        y = x * st["lr"]
+        host_call(cb, y.sum())
+        return y
+
+    return (compiled(f)(np.ones(3)), st)
+
+
+@scenario
+def the_host_fills_an_array_whose_length_is_read(compiled):
+    buf = np.zeros(4)
+
+    def cb(i, v):
+        buf[i] = v
+
+    def f(x):
+        for i in range(len(buf)):
+            host_call(cb, i, x[i])
+
+    compiled(f)(np.ones(4))
+    return buf
+
+
+@scenario
+def the_host_changes_what_was_read_before(compiled):
+    s = types.SimpleNamespace(n=1)
+
+    def cb(v):
+        s.n += 1
+
+    def f(x):
+        y = x * s.n
+        host_call(cb, y)
+        return y
+
+    return (compiled(f)(np.ones(3)), s.n)
+
+
+@refused("changed during `cb`")
+def the_host_changes_what_was_written_before(compiled):
+    s = types.SimpleNamespace(stop=False)
+
+    def cb():
+        s.stop = True
+
+    def f(x):
+        s.stop = False
+        for _ in range(3):
+            x = x * 2
+            host_call(cb)
+            if s.stop:
+                break
+        return x
+
+    return compiled(f)(np.ones(2))
+
+
+@scenario
+def a_fresh_nan_is_in_no_tuple(compiled):
+    return compiled(lambda x: [v in (np.nan, -999.0) for v in x])(np.array([1.0, np.nan]))
+
+
+@scenario
+def fresh_nans_are_distinct_members(compiled):
+    return compiled(lambda x: len(set(x)))(np.array([np.nan, 1.0, np.nan]))
+
+
+@scenario
+def a_logger_that_adds_a_level(compiled):
+
+    class L(logging.Logger):
+        def _log(self, level, msg, args, stacklevel=1, **k):
+            super()._log(level, msg, args, stacklevel=stacklevel + 1, **k)
+
+    lg, got = recording(L)
+    compiled(lambda x: lg.info("a %s", x))(np.ones(2))
+    return len(got)
+
+
+@scenario
+def write_with_a_keyword(compiled):
+
+    class Out(io.TextIOBase):
+        def __init__(self):
+            self.parts = []
+
+        def write(self, t, end=""):
+            self.parts.append(t + end)
+
+    o = Out()
+
+    def f(x):
+        o.write("abc", end="!")
+
+    compiled(f)(1)
+    return o.parts
+
+
+@scenario
+def equal_keys_of_another_type(compiled):
+
+    def f(d):
+        new = {float(k): v for k, v in d.items()}
+        d.clear()
+        d.update(new)
+
+    compiled(f)(d := {1: 2})
+    return repr(d)
+
+
+@scenario
+def a_write_after_the_hosts_stands(compiled):
+    s = types.SimpleNamespace(flag=0)
+
+    def f(x):
+        host_call(lambda: setattr(s, "flag", 2))
+        s.flag = 0
+
+    e = threading.Event()
+    t = threading.Thread(target=e.wait)
+    t.start()
+    try:
+        compiled(f)(1)
+        return s.flag
+    finally:
+        e.set()
+        t.join()
+
+
+@scenario
+def a_bytearray_goes_to_the_host(compiled):
+    seen = []
+    compiled(lambda b: host_call(lambda b: seen.append(bytes(b)), b))(bytearray(b"ab"))
+    return seen
+
+
+@scenario
+def a_static_missing(compiled):
+
+    class G(enum.Enum):
+        a = "a"
+
+        @staticmethod
+        def _missing_(v):
+            return G.a
+
+    return compiled(lambda x: G("a").name)(1)

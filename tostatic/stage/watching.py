@@ -1,0 +1,91 @@
+"""Notes which outside state is read after a `host_call`, since that must not change it.
+
+A program takes in such state when it begins. The host looks at it before and after each call.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import zlib
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tostatic.stage import storage
+from tostatic.stage.state import now
+from tostatic.stage.storage import CONTENTS
+from tostatic.stage.values import UNBOUND, Marker
+
+WHOLE, LENGTH = Marker("WHOLE"), Marker("LENGTH")
+_LARGE = 64  # Items. What has more is looked at once for each run, and not for each call.
+
+
+class Watched(NamedTuple):
+    """owner: its position among the kept objects. look: gives a list of what that holds."""
+
+    owner: int
+    look: Callable[[Any], list[Any]]
+    path: str
+    is_late: bool
+    is_large: bool
+
+
+class Reads:
+    """since: the moment from which a `host_call` may have come first."""
+
+    def __init__(self) -> None:
+        self.since = math.inf
+        self._last: dict[tuple[int, Hashable, Hashable], int] = {}
+        self._part: tuple[Any, Hashable] = (None, WHOLE)
+
+    def note(self, owner: Any, key: Hashable) -> None:
+        """A key of `...` means an array's data."""
+        part = self._part[1] if owner is self._part[0] and key is CONTENTS else WHOLE
+        self._last[id(owner), key, part] = now.heap.moment()
+
+    @contextlib.contextmanager
+    def only(self, container: Any, part: Hashable) -> Iterator[None]:
+        """Meanwhile, a read of the container concerns only this key, or its length."""
+        before, self._part = self._part, (container, part)
+        try:
+            yield
+        finally:
+            self._part = before
+
+    def note_host_call(self) -> None:
+        now.heap.born(Marker("host_call"))  # So that earlier reads have earlier moments.
+        starts = [loop.start for loop in now.flow.loops if loop.start is not None]
+        self.since = min(self.since, now.heap.moment(), *starts)
+
+    def watched(self) -> list[Watched]:
+        if self.since == math.inf:
+            return []
+        entries = []
+        for (owner, key, part), moment in self._last.items():
+            found = now.outside.found[owner]
+            size = found.value.size if key is ... else len(found.value) if key is CONTENTS else 0
+            path = f"{found.path}.{key}".lstrip(".") if isinstance(key, str) else found.path
+            path = path.removesuffix(f".{storage.CELL}")
+            look, position = (
+                functools.partial(_look, key, part),
+                now.outside.guards.keep(found.name),
+            )
+            is_large = part is WHOLE and size > _LARGE
+            entries.append(Watched(position, look, path, moment >= self.since, is_large))
+        return entries
+
+
+def _look(key: Any, part: Any, owner: Any) -> list[Any]:
+    if key is ...:
+        return [zlib.crc32(np.ascontiguousarray(owner).data)]
+    if key is not CONTENTS:
+        return [storage.load(owner, key)]
+    base = storage.container_base(type(owner))
+    if part is LENGTH:
+        return [base.__len__(owner)]
+    if part is not WHOLE:
+        return [dict.get(owner, part, UNBOUND)]
+    return [*base.__iter__(owner), *(dict.values(owner) if isinstance(owner, dict) else ())]
