@@ -11,7 +11,7 @@ from typing import Any
 from tostatic.stage import containers, numbers, state
 from tostatic.stage.state import Guess, now
 from tostatic.stage.storage import CONTENTS, Items
-from tostatic.stage.values import UNBOUND, UNREAD
+from tostatic.stage.values import UNBOUND, UNREAD, is_number
 
 
 def _length_path(container: Any) -> str:
@@ -19,7 +19,9 @@ def _length_path(container: Any) -> str:
 
 
 def _grows(container: Any) -> bool:
-    """Whether earlier calls have seen it at another length."""
+    """Whether earlier calls have seen it at another length. Numbers of one type come in whole."""
+    if len(set(map(type, container))) == 1 and is_number(container[0]):
+        return False
     path, text = _length_path(container), str(len(container))
     return path in now.lessons.varying or now.lessons.numbers.get(path, text) != text
 
