@@ -91,12 +91,12 @@ def test_a_numpy_function_that_is_not_covered():
 
 def test_a_run_time_key_in_an_outside_dict():
     def f(counts, x):
-        counts[int(x[0])] = 1
+        counts[int(x[0])] = len(counts)
 
     text = refusal(f, {}, X)
-    assert re.search(r"(?s)key.*counts\[int\(x\[0\]\)\] = 1.*use an array", text)
+    assert re.search(r"(?s)key.*counts\[int\(x\[0\]\)\] = len.*use an array", text)
     to_static(f)(counts := np.zeros(5), X)
-    assert counts[int(X[0])] == 1
+    assert counts[int(X[0])] == 5
 
 
 def test_a_refusal_after_the_end_names_the_return_or_the_write():
