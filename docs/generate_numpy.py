@@ -27,7 +27,15 @@ HOMES: dict[str, Any] = {
 }
 # These take Python functions or give Python objects, so the stager serves them and no table does.
 STAGED = {
-    "np": ["apply_along_axis", "fromfunction", "nditer", "vectorize"],
+    "np": [
+        "apply_along_axis",
+        "array2string",
+        "array_repr",
+        "array_str",
+        "fromfunction",
+        "nditer",
+        "vectorize",
+    ],
     "ndarray": ["item", "tolist"],
 }
 
@@ -48,14 +56,14 @@ a ufunc.
 ## Supported
 
 A name in **bold** takes only arrays of a fixed size. The others also take one whose size is known
-only at run time, such as `x[mask]`, unless the call needs a factorisation or an iterative method
-(`np.linalg.norm(m, 2)`, `scipy.special.exp1`), and is then refused.
+only at run time, such as `x[mask]`, but for a few calls, which are then refused: the vectors of
+`np.linalg.svd`, a complete `qr`, and iterative methods such as `scipy.special.exp1`.
 
 Many of NumPy's functions are written in Python. If the tables do not serve a call of one, its
 source is compiled like your own, and the call is refused only if that fails. So `np.piecewise`,
-`np.split` at run-time positions and the functions of `np.polynomial` compile too. `reshape`,
-`insert` and `pad` take a run-time shape, position or width. The `assert_` functions of `np.testing`
-run on the host, on every call.
+`np.split` at run-time positions, `np.fft.fft2` of a run-time size and the functions of
+`np.polynomial` compile too. `reshape`, `insert`, `pad` and `fft` take a run-time shape, position,
+width or length. The `assert_` functions of `np.testing` run on the host, on every call.
 
 {supported}
 

@@ -30,7 +30,7 @@ def assert_compiles(function, *args):
 
 def test_the_whole_text_of_a_refusal():
     def part(x, count):
-        return np.fft.fft(x, count)
+        return np.cumsum(x, count)
 
     def f(x):
         count = x.argmax()
@@ -40,21 +40,21 @@ def test_the_whole_text_of_a_refusal():
 
     first = part.__code__.co_firstlineno
     cause, *middle, advice = refusal(f, X).splitlines()
-    assert re.fullmatch(r"cannot compile .*fft.* run-time value.*\.", cause)
+    assert re.fullmatch(r"cannot compile .*cumsum.* run-time value.*\.", cause)
     assert middle == [
         f'  File "{__file__}", line {first + 6}, in f',
         "    x = x + part(x, count).sum()",
         "            ^^^^^^^^^^^^^^",
         f'  File "{__file__}", line {first + 1}, in part',
-        "    return np.fft.fft(x, count)",
-        "           ^^^^^^^^^^^^^^^^^^^^",
+        "    return np.cumsum(x, count)",
+        "           ^^^^^^^^^^^^^^^^^^^",
         "The value is known only at run time, from here on:",
         f'  File "{__file__}", line {first + 4}, in f',
         "    count = x.argmax()",
         "            ^^^^^^^^^^",
     ]
     assert "before the call" in advice
-    assert_compiles(part, X, int(X.argmax()))
+    assert_compiles(part, X.reshape(1, 2, 2), int(X.argmax()))
 
 
 def test_the_caret_counts_characters_and_not_bytes():

@@ -90,6 +90,31 @@ def test_numpy_code_with_writes_is_differentiated_and_mapped():
     assert_same(got, [relax(row, 0.3) for row in fields])
 
 
+ON_PADDING = {
+    "fft": lambda m: np.abs(np.fft.rfft(m[:, 0])),
+    "qr": lambda m: np.linalg.qr(m).R,
+    "wide qr": lambda m: np.linalg.qr(m.T).Q,
+    "svdvals": lambda m: np.linalg.svdvals(m),
+    "pinv": lambda m: np.linalg.pinv(m),
+    "lstsq": lambda m: np.linalg.lstsq(m[:, 1:], m[:, 0])[0],
+    "eigvalsh": lambda m: np.linalg.eigvalsh(m.T @ m),
+    "det": lambda m: np.linalg.det(m.T @ m),
+}
+
+
+@pytest.mark.parametrize("name", ON_PADDING)
+def test_padding_does_not_reach_a_gradient(name):
+    def f(m):
+        return (ON_PADDING[name](m[m[:, 0] > 0][:, m[0] > 0]) ** 3).sum()
+
+    rng = np.random.default_rng(0)
+    m = rng.uniform(0.2, 2, (6, 5)) * np.outer([1, -1, 1, 1, -1, 1], [1, 1, -1, -1, 1])
+    step = 1e-6 * rng.normal(size=m.shape)
+    with jax.enable_x64(True):
+        slope = jnp.vdot(jax.grad(to_static(f))(jnp.asarray(m)), step)
+    np.testing.assert_allclose(slope, (f(m + step) - f(m - step)) / 2, rtol=1e-5)
+
+
 def test_numpy_code_is_differentiated_inside_compiled_code():
     compiled, field = to_static(relax, arrays="numpy"), jnp.array([0, 3, 1, 4, 0.0])
     value, slope = to_static(lambda x: (compiled(x, 0.3), jax.grad(compiled)(x, 0.3)))(field)

@@ -12,7 +12,16 @@ from typing import Any
 import numpy as np
 
 from tostatic.errors import Refusal
-from tostatic.numpy import arrangement, embedded, linalg, lookup, numerics, reductions, scipy_rules
+from tostatic.numpy import (
+    arrangement,
+    embedded,
+    fourier,
+    linalg,
+    lookup,
+    numerics,
+    reductions,
+    scipy_rules,
+)
 from tostatic.numpy.kernels import KERNELS
 from tostatic.numpy.nests import operands
 from tostatic.numpy.operand import Operand, Outcome
@@ -53,7 +62,7 @@ REFUSED: dict[Refused, Any] = {
         *_named(np.ndarray, "byteswap getfield setfield setflags resize tobytes"),
     ],
     Refused("which converts between values and text"): [
-        *_named(np, "array_repr array_str array2string einsum_path fromstring"),
+        *_named(np, "einsum_path fromstring"),
         np.ndarray.dumps,
     ],
     Refused("which uses a file or the print options"): IMPURE,
@@ -67,6 +76,7 @@ REFUSED: dict[Refused, Any] = {
 ROWS: dict[Any, Any] = {
     **KERNELS,
     **arrangement.RULES,
+    **fourier.RULES,
     **linalg.RULES,
     **lookup.RULES,
     **numerics.RULES,

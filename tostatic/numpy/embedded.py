@@ -20,7 +20,7 @@ from tostatic.checks import check
 from tostatic.numpy import linalg, lookup, numerics
 from tostatic.numpy.rules import Unsupported
 from tostatic.sizes import replay
-from tostatic.sizes.padded import Padded, Size, filled, pad_to, parts, sized, valid
+from tostatic.sizes.padded import Padded, Size, filled, is_fixed, pad_to, parts, sized, valid
 
 
 def _sizes(x: Any) -> tuple[Size, ...]:
@@ -75,6 +75,41 @@ def _pinv(a: Any, rcond: Any = None, **options: Any) -> Any:
         raise Unsupported("with `rtol=None`, of a matrix of run-time size")
     *batch, rows, columns = _sizes(a)
     return _corner(linalg.pinv(filled(a), rcond, **options), (*batch, columns, rows))
+
+
+def _shorter(a: Any) -> Size:
+    sides = _sizes(a)[-2:]
+    return min(sides) if all(map(is_fixed, sides)) else jnp.minimum(*sides)
+
+
+def _svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
+    """The padding's singular values are zero, so they come last."""
+    if compute_uv:  # Those of a zero singular value would mix with the padding's.
+        raise Unsupported("with its vectors, of a matrix of run-time size")
+    return _corner(linalg.svd(filled(a), compute_uv=False), (*_sizes(a)[:-2], _shorter(a)))
+
+
+def _matrix_rank(a: Any, tol: Any = None, rtol: Any = None) -> Any:
+    if a.ndim < 2:
+        return jnp.any(filled(a) != 0)
+    if a.ndim > 2:
+        raise Unsupported("of a stack of matrices of run-time size")
+    s = filled(_svd(a, compute_uv=False), -np.inf)
+    return linalg.rank(s, jnp.maximum(*_sizes(a)) * float(np.finfo(a.dtype).eps), tol, rtol)
+
+
+def _qr(a: Any, mode: str = "reduced") -> Any:
+    """Ones in extra rows give full rank, for the gradient. No real reflection touches them."""
+    if mode not in ("reduced", "r"):
+        raise Unsupported(f"with `mode={mode!r}`, of a matrix of run-time size")
+    (*batch, rows, columns), inner, data = _sizes(a), _shorter(a), linalg.double(filled(a))
+    ones = jnp.diag(jnp.arange(data.shape[-1]) >= inner)
+    ones = jnp.broadcast_to(ones, (*data.shape[:-2], *ones.shape))
+    q, r = jnp.linalg.qr(jnp.concatenate([data, ones], -2))
+    room = min(data.shape[-2:])
+    r = _corner(r[..., :room, :], (*batch, inner, columns))
+    q = _corner(q[..., : data.shape[-2], :room], (*batch, rows, inner))
+    return r if mode == "r" else (q, r)
 
 
 def _lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Any, ...]:
@@ -153,6 +188,10 @@ RULES: dict[object, Callable[..., Any]] = {
     np.linalg.eigh: _eigh,
     np.linalg.eigvalsh: lambda a, UPLO="L": _eigh(a, UPLO)[0],
     np.linalg.pinv: _pinv,
+    np.linalg.svd: _svd,
+    np.linalg.svdvals: partial(_svd, compute_uv=False),
+    np.linalg.matrix_rank: _matrix_rank,
+    np.linalg.qr: _qr,
     np.linalg.lstsq: _lstsq,
     np.polyfit: _polyfit,
     np.interp: _interp,

@@ -115,31 +115,48 @@ def pinv(a: Array, rcond: Any = None, **kwargs: Any) -> Array:
     return jnp.linalg.pinv(_finite(a), rcond)
 
 
+@jax.custom_jvp
+def _least_squares(a: Array, b: Array, rcond: Array) -> tuple[Array, Array]:
+    u, s, vh = jnp.linalg.svd(a, full_matrices=False)
+    inverses = jnp.where(s > rcond * s.max(initial=0), 1 / s, 0)
+    return vh.mT.conj() @ (inverses[:, None] * (u.mT.conj() @ b)), s
+
+
+@_least_squares.defjvp
+def _least_squares_jvp(primals: Any, tangents: Any) -> Any:
+    """The SVD's own derivative is NaN if two singular values are equal, as padding makes them."""
+
+    def by_inverse(a: Array, b: Array) -> tuple[Array, Array]:
+        return jnp.linalg.pinv(a, primals[2]) @ b, jnp.linalg.svdvals(a)
+
+    return _least_squares(*primals), jax.jvp(by_inverse, primals[:2], tangents[:2])[1]
+
+
 def lstsq(a: Array, b: Array, rcond: Any = None) -> tuple[Any, ...]:
     rows, columns = a.shape
     eps = np.finfo(float).eps
     rcond = eps * max(rows, columns) if rcond is None else jnp.where(rcond < 0, eps / 2, rcond)
     a, targets = _finite(a, "SVD did not converge in Linear Least Squares"), double(b)
     targets = targets if b.ndim == 2 else targets[:, None]
-    u, s, vh = jnp.linalg.svd(a, full_matrices=False)
+    x, s = _least_squares(a, targets, jnp.asarray(rcond, float))
     kept = s > rcond * s.max(initial=0)
-    x = vh.mT.conj() @ (
-        jnp.where(kept, 1 / jnp.where(kept, s, 1), 0)[:, None] * (u.mT.conj() @ targets)
-    )
     squares: Any = jnp.sum(jnp.abs(targets - a @ x) ** 2, 0)
     if rows > columns:  # The residuals are empty unless the rank is full.
         squares = Padded(squares, (jnp.where(kept.all(), len(squares), np.int64(0)),))
     return x if b.ndim == 2 else x[:, 0], squares if rows > columns else squares[:0], kept.sum(), s
 
 
+def rank(s: Array, noise: Any, tol: Any, rtol: Any) -> Array:
+    """From singular values. noise: the relative tolerance if neither is given."""
+    if tol is None:
+        tol = s.max(-1, initial=0) * (noise if rtol is None else rtol)
+    return jnp.sum(s > jnp.asarray(tol)[..., None], -1)
+
+
 def _matrix_rank(a: Array, tol: Any = None, rtol: Any = None) -> Array:
     if a.ndim < 2:
         return jnp.any(a != 0)
-    s = svd(a, compute_uv=False)
-    if tol is None:
-        rtol = max(a.shape[-2:]) * np.finfo(a.dtype).eps if rtol is None else rtol
-        tol = s.max(-1, initial=0) * rtol
-    return jnp.sum(s > jnp.asarray(tol)[..., None], -1)
+    return rank(svd(a, compute_uv=False), max(a.shape[-2:]) * np.finfo(a.dtype).eps, tol, rtol)
 
 
 def _matrix_power(a: Array, n: int) -> Array:

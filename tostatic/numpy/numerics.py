@@ -1,4 +1,4 @@
-"""Elementwise functions that are no ufuncs, differences, grids, polynomials and the FFT."""
+"""Elementwise functions that are no ufuncs, differences, grids and polynomials."""
 
 from __future__ import annotations
 
@@ -247,10 +247,6 @@ def _poly(roots: Array) -> Array:
     return jnp.poly(roots)
 
 
-def _transform(function: Any, x: Array, **kwargs: Any) -> Array:
-    return function(cast(x, np.promote_types(x.dtype, np.float32)), **kwargs)
-
-
 _CLOSE = "?a ?b @rtol @atol equal_nan"
 _GRID = "%start %stop num endpoint"
 
@@ -295,14 +291,4 @@ RULES: dict[object, Rule] = {
     np.polyder: Rule(_polyder, "=p m"),
     np.polyint: Rule(jnp.polyint, "=p m k=None"),
     np.polyfit: Rule(polyfit, "@x @y deg rcond full=False @w cov=False"),
-    np.fft.fftfreq: Rule(lambda n, d: np.fft.fftfreq(n) / double(d), "n @d"),
-    np.fft.rfftfreq: Rule(lambda n, d: np.fft.rfftfreq(n) / double(d), "n @d"),
-    np.fft.fftshift: Rule(jnp.fft.fftshift, "=x axes"),
-    np.fft.ifftshift: Rule(jnp.fft.ifftshift, "=x axes"),
 }
-for _name in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"):
-    for _suffix, _sizes in {"": "n axis", "2": "s axes", "n": "s axes"}.items():
-        if hasattr(np.fft, _name + _suffix):
-            RULES[getattr(np.fft, _name + _suffix)] = Rule(
-                partial(_transform, getattr(jnp.fft, _name + _suffix)), f"%a {_sizes} norm out"
-            )

@@ -16,6 +16,7 @@ from tostatic.numpy.casts import as_array, cast, dtype_of
 from tostatic.numpy.kernels import KERNELS, divide
 from tostatic.numpy.operand import Operand
 from tostatic.numpy.rules import AnySize, Rule, Unsupported, check_all
+from tostatic.sizes.padded import filled, parts, sized
 
 
 def _axes(x: Array, axis: Any) -> tuple[int, ...]:
@@ -289,18 +290,21 @@ def _quantile(
     return _keep(result, x, axis, keepdims, q.ndim)
 
 
-def _reduceat(ufunc: np.ufunc, x: Array, starts: Array, axis: int = 0) -> Array:
-    x, starts = jnp.moveaxis(x, axis, -1), cast(starts, int)
-    size = x.shape[-1]
-    message = f"index {{}} out-of-bounds in {ufunc.__name__}.reduceat [0, {size})"
-    check_all((starts >= 0) & (starts < size), IndexError, message, starts)
-    lengths = jnp.diff(starts, append=size)
+def _reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0) -> Any:
+    sizes, (count,) = list(parts(array)[1]), parts(indices)[1]
+    size, sizes[axis] = sizes[axis], count
+    x, starts = jnp.moveaxis(filled(array), axis, -1), cast(filled(indices), int)
+    is_used = jnp.arange(starts.size) < count
+    message = f"index {{}} out-of-bounds in {ufunc.__name__}.reduceat"
+    check_all(~is_used | (starts >= 0) & (starts < size), IndexError, message, starts)
+    lengths = jnp.diff(jnp.where(is_used, starts, size), append=size)
 
     def step(i: Array, total: Array) -> Array:
         item = jnp.take(x, starts + i, -1, mode="clip")
         return jnp.where(i < lengths, cast(KERNELS[ufunc](total, item), x.dtype), total)
 
-    return jnp.moveaxis(lax.fori_loop(1, lengths.max(initial=0), step, x[..., starts]), -1, axis)
+    totals = lax.fori_loop(1, jnp.minimum(lengths.max(initial=0), size), step, x[..., starts])
+    return sized(jnp.moveaxis(totals, -1, axis), sizes)
 
 
 def _outer(ufunc: np.ufunc, x: Any, y: Any) -> Any:
@@ -317,7 +321,8 @@ def ufunc_method_rule(ufunc: np.ufunc, method: str) -> Rule | None:
         any_size = ufunc in (np.add, np.multiply, np.maximum, np.minimum)
         return Rule(partial(accumulate, ufunc), "=array axis -dtype out", any_size)
     if method == "reduceat" and ufunc is not np.power:
-        return Rule(partial(_reduceat, ufunc), "=array @indices axis -dtype out")
+        compute = partial(_reduceat, ufunc)
+        return AnySize(compute, "=array @indices axis -dtype out", on_padded=compute)
     return AnySize(partial(_outer, ufunc), "?A ?B out") if method == "outer" else None
 
 

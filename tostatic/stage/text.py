@@ -6,7 +6,10 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from tostatic.checks import Failure
+from tostatic.errors import Refusal
 from tostatic.stage import (
     anatomy,
     attributes,
@@ -97,6 +100,20 @@ def _in_base(function: Any) -> Callable[..., Any]:
 
 for _digits in (bin, oct, hex):
     libraries.serves(_digits)(_in_base(_digits))
+
+
+def _by_numpy(function: Any) -> Callable[..., Any]:
+    def rule(*args: Any, **options: Any) -> Any:
+        if options.get("formatter") is not None or args[7:]:  # The host would call it late.
+            what = f"`np.{function.__name__}` with a `formatter`"
+            raise Refusal(what, "Join the items' f-strings yourself.")
+        return render(function, *args, **options)
+
+    return rule
+
+
+for _formatter in (np.array2string, np.array_repr, np.array_str):
+    libraries.serves(_formatter)(_by_numpy(_formatter))
 
 
 @libraries.serves(chr)
