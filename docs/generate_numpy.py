@@ -61,9 +61,10 @@ only at run time, such as `x[mask]`, but for a few calls, which are then refused
 
 Many of NumPy's functions are written in Python. If the tables do not serve a call of one, its
 source is compiled like your own, and the call is refused only if that fails. So `np.piecewise`,
-`np.split` at run-time positions, `np.fft.fft2` of a run-time size and the functions of
-`np.polynomial` compile too. `reshape`, `insert`, `pad` and `fft` take a run-time shape, position,
-width or length. The `assert_` functions of `np.testing` run on the host, on every call.
+`np.split` at run-time positions and the functions of `np.polynomial` compile too. `reshape`,
+`insert`, `pad` and `fft` take a run-time shape, position, width or length. The usual calls of
+`partition`, `argpartition`, `fill_diagonal`, `tri`, `tril_indices`, `triu_indices` and the rest of
+`np.fft` take a run-time size. The `assert_` functions of `np.testing` run on the host each time.
 
 {supported}
 

@@ -37,27 +37,33 @@ def _with_rows(x: Any, count: int) -> Array:
     return pad_to(data, (count, *data.shape[1:]))
 
 
-def _block_diagonal(a: Any, diagonal: Any = 1) -> Array:
+def _block_diagonal(a: Any, diagonal: Any = 1, error: type[Exception] = LinAlgError) -> Array:
     """`a`, and below it a multiple of the identity."""
     data, sizes = parts(a)
-    check(sizes[-2] == sizes[-1], LinAlgError, "Last 2 dimensions of the array must be square")
+    check(sizes[-2] == sizes[-1], error, "Last 2 dimensions of the array must be square")
     room = max(*data.shape[-2:], 1)
     data = pad_to(data, (*data.shape[:-2], room, room))
     inside = valid([*sizes[:-2], *[jnp.asarray(sizes[-1])] * 2], data.shape)
     return jnp.where(inside, data, diagonal * jnp.eye(room, dtype=data.dtype))
 
 
-def _of_square(function: Callable[..., Any], a: Any, **options: Any) -> Any:
-    results = function(_block_diagonal(a), **options)
-    return jax.tree.map(lambda x: _corner(x, _sizes(a)[: x.ndim]), results)
+def of_square(function: Any, a: Any, error: type[Exception] = LinAlgError, **options: Any) -> Any:
+    """error: what a matrix that is not square raises."""
+
+    def cut(x: Any) -> Any:
+        return _corner(x, _sizes(a)[: x.ndim]) if isinstance(x, Array) else x
+
+    return jax.tree.map(cut, function(_block_diagonal(a, 1, error), **options))
 
 
-def _solve(a: Any, b: Any) -> Any:
-    if a.ndim > 2 or b.ndim > 2:
-        raise Unsupported("of a stack of matrices of run-time size")
-    square, (count, *rest) = _block_diagonal(a), _sizes(b)
+def of_system(
+    function: Any, a: Any, b: Any, error: type[Exception] = LinAlgError, **options: Any
+) -> Any:
+    if a.ndim != 2 or b.ndim not in (1, 2):
+        raise Unsupported("of anything but one matrix of run-time size")
+    square, (count, *rest) = _block_diagonal(a, 1, error), _sizes(b)
     check(count == _sizes(a)[0], ValueError, "solve: the sizes of the operands do not match")
-    return _corner(linalg.solve(square, _with_rows(b, len(square))), (_sizes(a)[0], *rest))
+    return _corner(function(square, _with_rows(b, len(square)), **options), (_sizes(a)[0], *rest))
 
 
 def _eigh(a: Any, UPLO: str = "L") -> tuple[Any, Any]:
@@ -181,10 +187,10 @@ def _correlate(a: Any, v: Any, mode: str = "valid") -> Padded:
 
 RULES: dict[object, Callable[..., Any]] = {
     **{
-        function: partial(_of_square, linalg.RULES[function].compute)
+        function: partial(of_square, linalg.RULES[function].compute)
         for function in (np.linalg.inv, np.linalg.cholesky, np.linalg.det, np.linalg.slogdet)
     },
-    np.linalg.solve: _solve,
+    np.linalg.solve: partial(of_system, linalg.solve),
     np.linalg.eigh: _eigh,
     np.linalg.eigvalsh: lambda a, UPLO="L": _eigh(a, UPLO)[0],
     np.linalg.pinv: _pinv,

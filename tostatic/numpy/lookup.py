@@ -290,7 +290,7 @@ RULES: dict[Any, Rule] = {
     np.choose: Rule(_choose, "@a =choices[] out mode"),
     np.take: AnySize(_take, "=a @indices axis out mode"),
     np.take_along_axis: AnySize(_take_along_axis, "=arr @indices axis"),
-    np.ravel_multi_index: Rule(_ravel_multi_index, "@multi_index[] dims mode order"),
+    np.ravel_multi_index: AnySize(_ravel_multi_index, "@multi_index[] dims mode order"),
     np.unravel_index: AnySize(_unravel_index, "@indices shape order='C'"),
     np.put: _InPlace(_put, "=a @ind :v mode"),
     np.ndarray.put: _InPlace(_put, "=self @indices :values mode"),

@@ -15,11 +15,14 @@ from jax.scipy import special as js
 from numpy.linalg import LinAlgError
 
 from tostatic.errors import Refusal, RunError
-from tostatic.numpy import linalg
+from tostatic.numpy import embedded, linalg
 from tostatic.numpy.casts import as_array, cast
 from tostatic.numpy.kernels import Kernel
+from tostatic.numpy.nests import unpadded
+from tostatic.numpy.operand import Operand
 from tostatic.numpy.reductions import reduce
 from tostatic.numpy.rules import AnySize, Refused, Rule, Unsupported, check_all
+from tostatic.sizes.padded import parts
 
 
 def _special(name: str) -> Kernel:
@@ -183,6 +186,25 @@ def _cho_solve(factor: Any, b: Array, **kwargs: Any) -> Array:
     return solve(jnp.where(lower, c, c.mT.conj()), b, **kwargs)
 
 
+def _embedded(embed: Any, compute: Any, parameters: str, error: Any = ValueError) -> Rule:
+    return AnySize(compute, parameters, on_padded=partial(embed, compute, error=error))
+
+
+def _of_factor(compute: Any, factor: Any, b: Any, **options: Any) -> Any:
+    def solve(c: Array, b: Array, **options: Any) -> Array:
+        return compute((Operand(c, "array"), factor[1]), b, **options)
+
+    return embedded.of_system(solve, unpadded(lambda c: as_array(c), factor[0]), b, **options)
+
+
+def _of_system(compute: Any, a: Any, b: Any, **options: Any) -> Any:
+    """SciPy's `solve` divides any number of items by a matrix of one."""
+    rows, count = (next(iter(parts(x)[1]), 1) for x in (a, b))
+    message = "`scipy.linalg.solve` of a run-time size is compiled only for equal numbers of rows"
+    check_all((rows != 1) | (count == 1), RunError, message)
+    return embedded.of_system(compute, a, b, **options)
+
+
 def _toeplitz(c: Array, r: Any = None) -> Array:
     r = c.conj() if r is None else r
     offsets = np.arange(len(c))[:, None] - np.arange(len(r))
@@ -198,6 +220,7 @@ def _vectors(function: Any) -> Any:
     return compute
 
 
+_Square = partial(_embedded, embedded.of_square)
 _KEEP_A, _KEEP_B = "overwrite_a=False", "overwrite_b=False"
 _OTHER_METHOD = Refused("whose method in JAX gives other results")
 _UNLIKE_SPECIAL = "bernoulli expn hyp1f1 hyp2f1 poch sph_harm_y wofz"
@@ -222,20 +245,24 @@ ROWS: dict[str, dict[str, Any]] = {
     },
     "scipy.linalg": {
         "block_diag": Rule(jl.block_diag, "=*arrs"),
-        "cholesky": Rule(_checked(_cholesky), f"=a lower {_KEEP_A} check_finite"),
-        "cho_factor": Rule(_checked(_cho_factor), f"=a lower {_KEEP_A} check_finite"),
-        "cho_solve": Rule(_cho_solve, f"?c_and_lower =b {_KEEP_B} check_finite"),
-        "det": Rule(_checked(jnp.linalg.det), f"=a {_KEEP_A} check_finite"),
+        "cholesky": _Square(_checked(_cholesky), f"=a lower {_KEEP_A} check_finite"),
+        "cho_factor": _Square(_checked(_cho_factor), f"=a lower {_KEEP_A} check_finite"),
+        "cho_solve": _embedded(_of_factor, _cho_solve, f"?c_and_lower =b {_KEEP_B} check_finite"),
+        "det": _Square(_checked(jnp.linalg.det), f"=a {_KEEP_A} check_finite"),
         "eigh": Rule(_checked(_eigh), "%a b=None lower eigvals_only check_finite"),
-        "expm": Rule(partial(jl.expm, max_squarings=64), "=A"),
-        "inv": Rule(_checked(linalg.inv), f"=a {_KEEP_A} check_finite"),
+        "expm": _Square(partial(jl.expm, max_squarings=64), "=A", LinAlgError),
+        "inv": _Square(_checked(linalg.inv), f"=a {_KEEP_A} check_finite"),
         "lu": Rule(_checked(jl.lu), f"%a permute_l {_KEEP_A} check_finite"),
         "lu_factor": Rule(_checked(jl.lu_factor), f"=a {_KEEP_A} check_finite"),
         "lu_solve": Rule(_lu_solve, f"?lu_and_piv =b trans {_KEEP_B} check_finite"),
         "qr": Rule(_checked(jl.qr), f"=a {_KEEP_A} -lwork mode pivoting=False check_finite"),
-        "solve": Rule(_checked(_solve), f"=a =b lower {_KEEP_A} {_KEEP_B} check_finite assume_a"),
-        "solve_triangular": Rule(
-            _checked(_solve_triangular), f"=a =b trans lower unit_diagonal {_KEEP_B} check_finite"
+        "solve": _embedded(
+            _of_system, _checked(_solve), f"=a =b lower {_KEEP_A} {_KEEP_B} check_finite assume_a"
+        ),
+        "solve_triangular": _embedded(
+            embedded.of_system,
+            _checked(_solve_triangular),
+            f"=a =b trans lower unit_diagonal {_KEEP_B} check_finite",
         ),
         "svd": Rule(_checked(linalg.svd), f"%a full_matrices compute_uv {_KEEP_A} check_finite"),
         "polar": Rule(_checked(partial(jl.polar, method="svd")), "=a side"),

@@ -222,11 +222,55 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: 
     return padded
 
 
+def _require_rank(array: Any, kth: Any, axis: int | None) -> None:
+    size = np.size(array, axis)
+    if np.asarray(kth).dtype.kind not in "iu":
+        builtin_calls.refuse("a partition whose `kth` is no integer", "Convert it with `int`.")
+    if np.size(array) and np.any((np.asarray(kth) < -size) | (np.asarray(kth) >= size)):
+        raise ValueError("kth out of bounds")
+
+
+def partition(a: Any, kth: Any, axis: int | None = -1) -> Any:
+    _require_rank(a, kth, axis)
+    return np.sort(a, axis)
+
+
+def argpartition(a: Any, kth: Any, axis: int | None = -1) -> Any:
+    _require_rank(a, kth, axis)
+    return np.argsort(a, axis, stable=True)
+
+
+def fill_diagonal(a: Any, val: Any) -> None:
+    if a.ndim != 2 or np.ndim(val):
+        builtin_calls.refuse("`np.fill_diagonal` of this shape", "Store into `a[i, i]`.")
+    at = np.arange(min(a.shape))
+    a[at, at] = val
+
+
+def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
+    rows, columns = operator.index(N), operator.index(N if M is None else M)
+    return (np.arange(rows)[:, None] + k >= np.arange(columns)).astype(dtype)
+
+
+def tril_indices(n: Any, k: Any = 0, m: Any = None) -> Any:
+    return np.nonzero(tri(n, m, k, bool))
+
+
+def triu_indices(n: Any, k: Any = 0, m: Any = None) -> Any:
+    return np.nonzero(~tri(n, m, k - 1, bool))
+
+
 # For a call that the tables refuse.
 SOURCES: dict[object, Any] = {
     np.reshape: reshape,
     np.ndarray.reshape: reshape_method,
     np.insert: insert,
     np.pad: pad,
+    np.partition: partition,
+    **dict.fromkeys([np.argpartition, np.ndarray.argpartition], argpartition),
+    np.fill_diagonal: fill_diagonal,
+    np.tri: tri,
+    np.tril_indices: tril_indices,
+    np.triu_indices: triu_indices,
     np.unravel_index: unravel_index,
 }

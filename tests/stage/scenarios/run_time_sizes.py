@@ -1,13 +1,14 @@
 """Transforms, factorisations and text of arrays whose size changes from call to call."""
 
 import numpy as np
+import scipy.linalg
 from scenario import refused, scenario
 
 
 def at_several_sizes(function):
     """Odd and even, tall and wide, full and empty."""
     seen = []
-    for k in (7, 6, 1, 2, 12, 0):
+    for k in (7, 4, 1, 2, 12, 0):
         try:
             seen.append(function(np.random.default_rng(k).normal(size=(12, 4)), np.int64(k)))
         except (ValueError, IndexError, ZeroDivisionError) as error:
@@ -55,6 +56,45 @@ def singular_values_give_a_norm_and_a_rank(compiled):
 @refused("with its vectors")
 def singular_vectors_are_refused(compiled):
     return at_several_sizes(compiled(lambda m, k: np.linalg.svd(m[:k])))
+
+
+@scenario
+def scipy_solves_a_system_of_run_time_size(compiled):
+    def f(m, k):
+        gram = m[:k] @ m[:k].T + np.eye(k)
+        half = scipy.linalg.solve_triangular(gram, m[:k], trans="T", lower=True)
+        return half, scipy.linalg.cho_solve(scipy.linalg.cho_factor(gram), m[:k, 0])
+
+    return at_several_sizes(compiled(f))
+
+
+@scenario
+def scipy_raises_its_own_error_if_a_matrix_is_not_square(compiled):
+    return at_several_sizes(compiled(lambda m, k: scipy.linalg.solve(m[:k], m[:k, 0])))
+
+
+@refused("only for equal numbers of rows")
+def scipys_division_by_a_matrix_of_one_is_refused(compiled):
+    return compiled(lambda m, k: scipy.linalg.solve(m[:k, :k], m[0]))(np.eye(3), np.int64(1))
+
+
+@scenario
+def nearest_neighbours_among_the_first_points(compiled):
+    def f(m, k):
+        gaps = np.linalg.norm(m[:k, None] - m[:k], axis=-1)
+        np.fill_diagonal(gaps, np.inf)
+        nearest = np.sort(gaps.argpartition(2)[:, :2])
+        return nearest, np.partition(gaps[np.triu_indices(k, 1)], k)[k]
+
+    return at_several_sizes(compiled(f))
+
+
+@scenario
+def chosen_rows_are_crossed_and_numbered(compiled):
+    def f(m, k):
+        return np.cross(m[:k, :3], m[0, 1:]), np.ravel_multi_index(np.nonzero(m[:k] > 0), (7, 4))
+
+    return at_several_sizes(compiled(f))
 
 
 @scenario
