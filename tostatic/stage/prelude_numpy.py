@@ -248,7 +248,9 @@ def fill_diagonal(a: Any, val: Any) -> None:
 
 
 def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
-    rows, columns = operator.index(N), operator.index(N if M is None else M)
+    rows, columns = N, N if M is None else M
+    if any(np.asarray(x).dtype.kind != "i" for x in (rows, columns, k)):
+        builtin_calls.refuse("a triangle whose size is no signed integer", "Convert it with `int`.")
     return (np.arange(rows)[:, None] + k >= np.arange(columns)).astype(dtype)
 
 

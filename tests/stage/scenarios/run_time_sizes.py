@@ -89,6 +89,11 @@ def nearest_neighbours_among_the_first_points(compiled):
     return at_several_sizes(compiled(f))
 
 
+@refused("np.tri")
+def a_triangle_of_fractional_size_is_refused(compiled):
+    return compiled(lambda k: np.tri(k / 2))(np.int64(7))
+
+
 @scenario
 def chosen_rows_are_crossed_and_numbered(compiled):
     def f(m, k):
