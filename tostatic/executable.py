@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from tostatic import sharding, write_back
-from tostatic.errors import Refusal, RunError
+from tostatic.errors import RunError
 from tostatic.host_calls import HostCalls, Watch
 from tostatic.lower import emit
 from tostatic.passes.dead_code import drop_dead_code
@@ -101,7 +101,7 @@ class Executable:
         return False
 
     def run(self, inputs: list[Any], kept: list[Any]) -> Any:
-        before = self._prepare(kept) if self.staged.writes else ()
+        before = write_back.snapshot(self.staged.writes, kept) if self.staged.writes else ()
         # A kernel needs an input to hold on to.
         status, values = self._launch(inputs or [np.int32(0)])
         return self._finish(status, Run(values, kept, (), before), None)
@@ -112,35 +112,15 @@ class Executable:
         def launch(number: Any) -> Any:
             return jax.block_until_ready(self._launch([*inputs, number]))
 
-        before, watch = self._prepare(kept), Watch(self.watched, kept)
+        before, watch = write_back.snapshot(self.staged.writes, kept), Watch(self.watched, kept)
         status, values = calls.during(launch, self.hosted, kept, watch, self.may_outgrow)
         return self._finish(status, Run(values, kept, calls.streams, before), calls.error)
-
-    def _prepare(self, kept: list[Any]) -> list[Any]:
-        if self.staged.arrays:
-            self._require_apart(kept)
-        return write_back.snapshot(self.staged.writes, kept)
 
     def _finish(self, status: Any, run: Run, host_error: BaseException | None) -> Any:
         if status is not None and (status := np.asarray(status).item()):
             op = self.failures[status % 2**emit.CODE_BITS - 1]
             self._fail(op, status >> emit.CODE_BITS, run, host_error)
         return self.end(run)
-
-    def _require_apart(self, kept: list[Any]) -> None:
-        arrays = [kept[position] for position in self.staged.arrays]
-        if all(array.base is None for array in arrays):
-            return
-        for write in self.staged.writes:
-            target = kept[write.owner]
-            others = (x for x in arrays if x is not target)
-            if write.key is ... and any(np.shares_memory(x, target) for x in others):
-                raise Refusal(
-                    f"a write to `{write.path}`, which shares memory with another array that "
-                    "the function uses",
-                    "Pass the whole array once and slice it inside, or pass a copy.",
-                    location=write.location,
-                )
 
     def _fail(self, op: Any, detail: int, run: Run, host_error: BaseException | None) -> None:
         if op.name == "host_call":

@@ -222,7 +222,7 @@ def test_a_write_to_arrays_that_overlap():
         return b[0]
 
     x = X.copy()
-    assert "slice it inside" in refusal(f, x[:3], x[1:])
+    assert "slice it inside" in refusal(f, x[:3], np.frombuffer(x.data)[1:])
     assert x[1] == 1
     assert to_static(lambda x: f(x[:3], x[1:]))(x) == 9
 

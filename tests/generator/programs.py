@@ -1,6 +1,7 @@
 """Hypothesis strategies that write the source of a function `f(x, m, k, n, state)`.
 
-x: float64[6]. m: float64[3, 4]. k: int32[5]. n: np.int64. state: a `State`; its buffer may be x.
+x: float64[6]. m: float64[3, 4]. k: int32[5]. n: np.int64. state: a `State`. Its buffer may be x,
+or it, x and m may be overlapping views of one array.
 Floats stay multiples of a quarter, so that rounding cannot change a branch. The sign of a zero
 follows XLA, so none is printed.
 """
@@ -263,5 +264,5 @@ class Writer:
 @st.composite
 def sources(draw):
     body = Writer(draw).block(0, False, most=5)
-    is_shared = draw(st.integers(0, 3)) == 3
-    return PRELUDE + "\n".join([*body, f"    {RESULT}", "", "", f"BUFFER_IS_X = {is_shared}", ""])
+    sharing = draw(st.sampled_from([None, None, "buffer is x", "one base"]))
+    return PRELUDE + "\n".join([*body, f"    {RESULT}", "", "", f"SHARING = {sharing!r}", ""])

@@ -26,8 +26,11 @@ def observations(module, function):
     rng, state = np.random.default_rng(0), module.State()
     for n in (2, 0, 5, -1):
         x, m = rng.integers(-12, 13, 6) / 4, rng.integers(-12, 13, (3, 4)) / 4
-        if module.BUFFER_IS_X:
+        if module.SHARING == "buffer is x":
             state.buffer = x
+        elif module.SHARING == "one base":
+            base, start = np.concatenate([m.ravel(), x]), 9 + n % 3
+            x, m, state.buffer = base[start : start + 6], base[:12].reshape(3, 4), base[::-3]
         args = x, m, rng.integers(-2, 6, 5, dtype=np.int32), np.int64(n), state
         yield harness.observe(function, args, harness.Case(list, watch=outside))
         module.TABLE["low"] += 0.25

@@ -57,7 +57,7 @@ def _step(axis: Axis) -> Hashable:
 def regroup(join: Join, sources: Sequence[Source], kinds: list[Any]) -> list[Any]:
     families: dict[Hashable, list[int]] = {}
     for i, source in enumerate(sources):
-        if isinstance(value := source.value, NDArray):
+        if isinstance(value := source.value, NDArray) and id(value) not in now.outside.views:
             families.setdefault((value.dtype, value.ndim, value.writeable), []).append(i)
         elif is_jax(value):
             families.setdefault((_data(value).dtype, len(_sizes(value))), []).append(i)

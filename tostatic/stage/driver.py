@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
 from tostatic import limits
 from tostatic.errors import Refusal
@@ -15,10 +16,10 @@ from tostatic.guards import Matcher
 from tostatic.ir.program import Block, Op, Program
 from tostatic.numpy.probe import quiet
 from tostatic.sizes.capacity import reserving
-from tostatic.stage import blame, calls, flow, growth, join, recipes
+from tostatic.stage import blame, calls, flow, growth, join, recipes, sharing
 from tostatic.stage.arrays import VALUE
 from tostatic.stage.heap import Heap
-from tostatic.stage.outside import Outside
+from tostatic.stage.outside import Found, Outside
 from tostatic.stage.recipes import Build
 from tostatic.stage.state import REFER, Lessons, Restage, now
 from tostatic.stage.storage import CONTENTS
@@ -50,16 +51,12 @@ class Write:
 
 @dataclasses.dataclass
 class Staged:
-    """A Program, with all that the host does before and after it.
-
-    arrays: the positions, among the kept objects, of the NumPy arrays that must not overlap.
-    """
+    """A Program, with all that the host does before and after it."""
 
     program: Program
     match: Matcher
     endings: list[Ending]
     writes: list[Write]
-    arrays: list[int]
     captured: list[Any]
     notes: list[Any]
     guards: list[str]
@@ -80,12 +77,14 @@ def stage(
     observe: is given the staged arguments at the end, while `now` still tells what was read.
     """
     first: Refusal | None = None
+    shared: dict[int, Any] = {}  # No lesson, because the next call's arrays may lie apart.
     while True:
         with now.staging(lessons):
             try:
                 # Once we are only hoping that unrolling helps, it must help soon.
                 now.trace = Builder(limits.OPS // (20 if first else 1))
-                now.heap, now.flow, now.outside = Heap(), flow.Flow(), Outside(jax_as_numpy)
+                now.heap, now.flow = Heap(), flow.Flow()
+                now.outside = Outside(jax_as_numpy, shared)
                 return _attempt(function, args, kwargs, observe)
             except Restage:
                 continue
@@ -156,12 +155,8 @@ def _finish(name: str, value: Any) -> Staged:
     writes = _writes(recipe)
     if writes or outside.identity_matters:
         outside.guards.require_distinct(outside.distinct_objects())
-    is_written = any(write.key is Ellipsis for write in writes)
-    arrays = [
-        outside.guards.keep(buffer.origin.name)
-        for buffer, _ in outside.buffers
-        if is_written and buffer.origin
-    ]
+    if now.guess(sharing.SHARE):
+        _require_apart()
     watched = outside.reads.watched()
     root = Op("block", blocks=[trace.root.block])
     trace.append(Op("exit", list(map(trace.atom, recipe.outputs)), attrs={"target": root}))
@@ -180,13 +175,31 @@ def _finish(name: str, value: Any) -> Staged:
         match,
         endings,
         writes,
-        arrays,
         [x for x, _ in captured],
         now.flow.notes,
         outside.guards.described,
         outside.uses_jax,
         watched,
     )
+
+
+def _require_apart() -> None:
+    """No array that the program writes to may overlap another of its inputs."""
+    outside, guards = now.outside, now.outside.guards
+    found, targets = list[Found](), []
+    for buffer, first in outside.buffers:
+        if buffer.origin and isinstance(buffer.origin.value, np.ndarray):
+            if buffer.value is not first:
+                line = outside.write_lines.get((id(buffer), VALUE))
+                targets.append(sharing.Target(len(found), buffer.origin.path, line))
+            found.append(buffer.origin)
+    if not targets or len(found) < 2:
+        return
+    if bases := sharing.bases_to_share(targets, [x.value for x in found]):
+        outside.shared.update(bases)
+        raise Restage
+    ask, names = guards.constant(sharing.bases_to_share), ", ".join(x.name for x in found)
+    guards.require(f"not {ask}({guards.constant(targets)}, [{names}])", "which arrays overlap")
 
 
 def _endings(value: Any, flag: Any, recipe: recipes.Recipe) -> list[Ending]:

@@ -188,6 +188,8 @@ class Join:
 
     def kind(self, value: Any) -> tuple[Any, ...]:
         """How to combine values like this one, and what they must have in common."""
+        if id(value) in now.outside.views:  # A merged view would be another object.
+            return Join.constant, id(value)
         if kind := numbers.join_kind(value) or array_joins.join_kind(value):
             return kind
         is_fresh = now.heap.is_fresh(value, self.start)

@@ -31,7 +31,7 @@ from tostatic.guards import GuardWriter
 from tostatic.ir.ops import INT
 from tostatic.ir.program import Type
 from tostatic.numpy.casts import DTYPES
-from tostatic.stage import anatomy, arrays, libraries, numbers, rows, storage, symbols
+from tostatic.stage import anatomy, arrays, libraries, numbers, rows, sharing, storage, symbols
 from tostatic.stage.heap import Place
 from tostatic.stage.state import Guess, now
 from tostatic.stage.storage import CONTENTS, Items
@@ -65,11 +65,15 @@ class Placeholder:
 
 
 class Outside:
-    """jax_as_numpy: JAX arrays come in as NumPy arrays, and NumPy's go out as JAX's."""
+    """jax_as_numpy: JAX arrays come in as NumPy arrays, and NumPy's go out as JAX's.
 
-    def __init__(self, jax_as_numpy: bool) -> None:
+    shared: by their ids, the arrays whose views come in as views.
+    """
+
+    def __init__(self, jax_as_numpy: bool, shared: dict[int, Any]) -> None:
         self.guards, self.reads = GuardWriter(), Reads()
-        self.jax_as_numpy = jax_as_numpy
+        self.jax_as_numpy, self.shared = jax_as_numpy, shared
+        self.views: dict[int, Found] = {}  # id of a staged view -> the outside one
         self.found: dict[int, Found] = {}
         self.staged: dict[int, Any] = {}
         self.sources: dict[int, str] = {}  # id of an input's tracer -> the code that gives it
@@ -471,6 +475,8 @@ class Outside:
         self._same(f"{name}.flags.num & {_FLAGS}", value.flags.num & _FLAGS, f"the flags of {path}")
         if not value.flags.c_contiguous:
             self._same(f"{name}.strides", value.strides, f"the strides of {path}")
+        if id(value.base) in self.shared and (cut := sharing.cut_of(value)):
+            return self._view(self.found[id(value)], *cut)
         tracer = self._input(Type(value.shape, value.dtype), name, path)
         array = arrays.new_array(tracer, writeable=value.flags.writeable)
         if not value.flags.c_contiguous:
@@ -478,6 +484,19 @@ class Outside:
             array.buffer.strides = None if rests.any() else tuple(steps.tolist())
             array.buffer.overlaps = arrays.may_overlap(value)
         return self._with_origin(array, self.found[id(value)], tracer)
+
+    def _view(self, found: Found, cut: sharing.Cut, starts: tuple[int, ...]) -> Any:
+        value, name, path = found.value, found.name, found.path
+        base = self.bring(value.base, f"{name}.base", f"{path}.base")
+        if isinstance(base, Poison):
+            return base
+        now_cut = self.guards.bind(f"{self.guards.constant(sharing.cut_of)}({name})")
+        self._same(f"{now_cut} and {now_cut}[0]", cut, f"the layout of {path}")
+        self._reading = 0, None
+        starts = self.bring(starts, f"{now_cut}[1]", f"the position of {path}")
+        view = sharing.view_of(base, cut, starts, value.flags.writeable)
+        self.views[id(view)] = found
+        return view
 
     def _with_origin(self, array: arrays.NDArray, found: Found, tracer: Any) -> arrays.NDArray:
         array.buffer.origin = found

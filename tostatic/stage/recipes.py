@@ -203,6 +203,8 @@ class Recipe:
             return self.of(
                 now.trace.stage_value(contents) if is_constant else arrays.ragged(contents)
             )
+        if self.is_live and (found := now.outside.views.get(id(array))):
+            return self.kept(found.name)
         is_item = isinstance(array.buffer, _Column)
         if not self.is_live and not is_item:
             array = arrays.new_array(arrays.read(array))

@@ -91,7 +91,7 @@ class Flat:
 
     def _visit(self, value: Any) -> Layout:
         value = now.flow.narrow(value, self.moment)
-        if isinstance(value, NDArray):
+        if isinstance(value, NDArray) and not _is_held_by_tag(value):
             return self._array(value)
         if isinstance(value, jax.Array) or is_tracer(value) or is_number(value):
             self.leaves.append(numbers.shared(value))
@@ -144,6 +144,8 @@ def _may_refer(buffer: Buffer) -> bool:
 
 
 def _is_held_by_tag(value: Any) -> bool:
+    if id(value) in now.outside.views:
+        return True
     if is_number(value) or is_jax(value) or isinstance(value, Record) or anatomy.parts(value):
         return False
     if not anatomy.is_object(value) or id(value) not in now.heap.births:

@@ -43,6 +43,7 @@ class Guess(NamedTuple):
         table    make run-time keys of a dict's or a set's, if they differ by path
         fuse     take the whole of an iterator into the loop over it
         layout   take an array of any layout for one in C order
+        share    take outside arrays that overlap as views of their base
         unread   touch only the end of an outside container
         finally  stage a `finally` once, for all the ways to reach it
         catch    hand an exception from the host to compiled handlers

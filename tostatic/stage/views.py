@@ -36,7 +36,7 @@ def _dummy(shape: Sequence[int], strides: Sequence[int]) -> Any:
     return as_strided(np.zeros(1, np.uint8), symbols.sample(shape), strides)
 
 
-def _address(array: Any) -> int:
+def address(array: Any) -> int:
     return array.__array_interface__["data"][0]
 
 
@@ -78,7 +78,7 @@ def _decode(array: NDArray, dummy: Any, view: Any) -> NDArray:
         return array
     if not view.size:
         return arrays.new_array(np.zeros(view.shape, array.dtype))
-    offset, index = _address(view) - _address(dummy), list[Any]()
+    offset, index = address(view) - address(dummy), list[Any]()
     for stride in dummy.strides:
         start, offset = divmod(offset, stride)
         index.append(start)
