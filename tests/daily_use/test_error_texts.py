@@ -110,7 +110,7 @@ def test_a_refusal_after_the_end_names_the_return_or_the_write():
 
     assert "return iter(x)" in refusal(returns, X)
     whole = np.arange(4.0)
-    assert "a += 1" in refusal(writes, whole[:3], whole[1:])
+    assert "a += 1" in refusal(writes, whole, whole.view(np.int64))
 
 
 def test_recursion_on_a_run_time_value_shows_its_line_once():

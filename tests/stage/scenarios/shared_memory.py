@@ -162,7 +162,7 @@ def a_view_that_one_call_keeps_is_read_by_the_next(compiled):
 def writes_through_views_before_an_error_stand(compiled):
     def f(a, b, i):
         a[1] = 9
-        print(b, tostatic.host_call(np.sum, b, result=np.float64(0)))
+        print(b, tostatic.host_call(np.sum, b, result=tostatic.InputSpec((), "float64")))
         b[i] = a.sum()
         a[0] = 7
 
