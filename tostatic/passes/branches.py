@@ -97,7 +97,8 @@ def _predicate(arm: Block, taken: Atom, out: Writer) -> None:
 
 def _as_loop(arm: Block, taken: Atom, otherwise: list[Atom], out: Writer) -> list[Atom]:
     params, outputs = ([Var(BOOL), *map(rewriting.fresh, otherwise)] for _ in range(2))
-    rename(arm.ops, dict(zip(otherwise, params[1:])))
+    # Numbers stay as they are: an inner loop's FALSE shows that it has one trip.
+    rename(arm.ops, {x: p for x, p in zip(otherwise, params[1:]) if rewriting.number(x) is None})
     body = Block(params, arm.ops[:-1])
     out.ops.append(Op("while", [taken, *otherwise], outputs, {"unroll": None}, [body]))
     rewriting.close(out.ops[-1], body, [FALSE, *arm.ops[-1].inputs])

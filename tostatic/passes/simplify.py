@@ -115,5 +115,6 @@ def _simplify_loop(op: Op, renamed: Renaming) -> None:
             _, fixed[param], renamed[output] = twins[last]
         else:
             twins[last] = first, param, output
-    if fixed:
+    # Going over it again for parameters that are no longer read would double with each level.
+    if fixed and any(atom in fixed for inner in body.walk() for atom in inner.inputs):
         _simplify(body, fixed)

@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from tostatic.stage.join import Join, Source
 
 
+_FEW_SHAPES = 6
+
+
 def join_kind(value: Any) -> tuple[Any, ...] | None:
     if isinstance(value, NDArray):
         inner, last = value.windows[:-1], value.windows and value.windows[-1]
@@ -65,8 +68,10 @@ def regroup(join: Join, sources: Sequence[Source], kinds: list[Any]) -> list[Any
     for family, members in families.items():
         values = [sources[i].value for i in members]
         extents = {_extent(value) for value in values}
-        pads = any(None in extent for extent in extents) or (len(extents) > 1 and bool(join.loop))
-        if pads and join.loop and len(extents) > 1:
+        pads = _are_padded(join, extents)
+        by_path = {(sources[i].path, _extent(sources[i].value)) for i in members}
+        # Unrolling settles a size that differs by trip, but not one that differs within a trip.
+        if join.loop and len(extents) > 1 and len(by_path) == len(dict(by_path)):
             join.loop.unroll_if_short()
         for i in members:
             kinds[i] = kinds[i][:-1] + (len(kinds[i][-1]),) if pads else kinds[i]
@@ -74,6 +79,13 @@ def regroup(join: Join, sources: Sequence[Source], kinds: list[Any]) -> list[Any
             for i in _best_copied({i: sources[i].value for i in members}, kinds):
                 kinds[i] = _merge_copies, family, kinds[i][-1]
     return _with_jax_numbers(sources, kinds)
+
+
+def _are_padded(join: Join, extents: set[tuple[int | None, ...]]) -> bool:
+    if any(None in extent for extent in extents) or (len(extents) > 1 and join.loop):
+        return True
+    # Each use of a choice is staged once for each option, so one that keeps growing is ruinous.
+    return len(extents) > _FEW_SHAPES and now.guess(Guess("pad", None))
 
 
 def _guess() -> Guess:

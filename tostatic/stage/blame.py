@@ -47,7 +47,7 @@ def suspects(refusal: Refusal) -> list[Guess]:
     if refusal.is_limit:
         return []
     most = loops.HANDFUL if _needs(refusal) >= DATA else limits.UNROLLED_TRIPS
-    kinds = "roll", "number", "merge", "table"
+    kinds = "roll", "number", "merge", "table", "pad"
     made = [x for x in now.guesses if x.kind in kinds and x.trips <= most]
     for site in refusal.loops:
         if around := [guess for guess in made if guess.kind == "roll" and guess.subject == site]:

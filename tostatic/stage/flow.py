@@ -129,7 +129,7 @@ class Flow:
         self.genuine: dict[int, BaseException] = {}
         self.identities: dict[tuple[int, int], Traced] = {}
         self.loops: list[Any] = []
-        self.hints: dict[Any, list[Any]] = {}
+        self.hints: dict[state.Site, Any] = {}  # of the loops that have been recorded
         self.names: dict[int, str] = {}  # of variables, by the ids of their cells
         self.consumer: Any = None  # for the generator that is about to start
         self.notes: list[tuple[Any, str]] = []  # what became of each branch and loop

@@ -1,7 +1,9 @@
 """Loops: unrolled when that is short or free, otherwise recorded as loops.
 
 A recorded loop carries the places that its body changes. The body is staged again until the
-merge of the entry with the ends of its trips stops changing.
+merge of the entry with the ends of its trips stops changing. That would multiply with each level
+of a nest, so a loop's first attempt is a draft: loops deep inside it make one attempt each, which
+shows the outer loop what to expect, and the draft is then thrown away.
 """
 
 from __future__ import annotations
@@ -24,12 +26,13 @@ from tostatic.stage.flow import Dead, Target, Trial
 from tostatic.stage.heap import Place
 from tostatic.stage.join import Join, Path
 from tostatic.stage.state import Guess, now
-from tostatic.stage.trace import DATA, Traced
+from tostatic.stage.trace import DATA, Builder, Traced
 from tostatic.stage.values import Scalar
 
 SHORT = 4  # Unrolled loops nested in one another may make this many copies of a body.
 FREE = 256  # A loop on constants alone runs while staging, for up to this many trips.
 HANDFUL = 64  # A loop of this many trips is unrolled if that gives simpler values.
+_DRAFT_DEPTH = 2  # Loops that are less deep than this in a draft are staged in full.
 _RESERVED = 2**16  # Beyond this, a bound that is seldom reached is no good as a capacity.
 
 
@@ -38,12 +41,20 @@ class LoopOptions(NamedTuple):
     unroll: int | None = None
 
 
+class Hint(NamedTuple):
+    """What became of a loop when it was last recorded. varying: places, and locals by name."""
+
+    varying: list[Place | str]
+    needs: frozenset[Any]
+
+
 @dataclasses.dataclass(eq=False)
 class Loop:
     """trips: the most that it can make, if known. varying: places known to change.
 
     start: the moment at which it began to be recorded as a loop.
     growing: for a place that holds a growing list, how many of its values set the capacity.
+    draft: during the first attempt, its trace. is_rough: a loop in that draft was cut short.
     """
 
     site: state.Site
@@ -55,6 +66,9 @@ class Loop:
     start: int | None = None
     growing: dict[Place | None, int] = dataclasses.field(default_factory=dict)
     varying: dict[Place, None] = dataclasses.field(default_factory=dict)
+    has_capacity: bool = False
+    draft: Builder | None = None
+    is_rough: bool = False
 
     @property
     def options(self) -> LoopOptions:
@@ -62,6 +76,7 @@ class Loop:
 
     def capacity(self, first: int, gain: float) -> int:
         """For something of `first` items that gains this many on a trip."""
+        self.has_capacity = True
         most = first + gain * (self.trips or math.inf) if gain else first
         if most > _RESERVED and not self.exact and not self.options.max_steps or most == math.inf:
             now.flow.unbounded.add(self.site)
@@ -110,6 +125,7 @@ def while_loop(loop: Loop, test: Callable[[], Any], body: Callable[[], None]) ->
     """`test` gives a bool or a tracer."""
     guess = Guess("roll", loop.site)
     may_roll, trips, recorded = guess not in now.lessons.dropped, 0, now.trace.recorded
+    hint = now.flow.hints.get(loop.site)
     with Trial() as trial:
         while not loop.options.max_steps:
             going = now.flow.known(condition := test())
@@ -117,7 +133,7 @@ def while_loop(loop: Loop, test: Callable[[], Any], body: Callable[[], None]) ->
                 return now.flow.note("unrolled")
             if going is None and not (trips and may_roll):
                 return roll_while(loop, condition, test, body)
-            if going is None or (may_roll and trips and _has_cost(trial, trips)):
+            if going is None or (may_roll and (_has_cost(trial, trips) if trips else hint)):
                 break
             # One that has exits may end only by those, and so never while staging.
             is_long = now.trace.recorded - recorded > limits.OPS // 20
@@ -125,7 +141,10 @@ def while_loop(loop: Loop, test: Callable[[], Any], body: Callable[[], None]) ->
                 raise limits.exceeded("UNROLLED_TRIPS")
             body()
             trips += 1
-        is_counted = trips and going is not None and not trial.has_jumps
+        if trips:
+            is_counted = going is not None and not trial.has_jumps
+        else:
+            is_counted = hint is not None and DATA.isdisjoint(hint.needs)
         trial.abandon()
     if now.guess(guess):
         loop.needs = frozenset([guess]) | (frozenset() if is_counted else DATA)
@@ -161,7 +180,8 @@ def for_loop(loop: Loop, count: int | Scalar, body: Callable[[Any], None], rolls
                 for i in range(count):
                     body(i)
             return
-        if count <= min(FREE, limit or FREE) and _runs_for_free(count, body):
+        may_be_free = count <= min(FREE, limit or FREE) and loop.site not in now.flow.hints
+        if may_be_free and _runs_for_free(count, body):
             return now.flow.note("folded")
         if unrollable and now.guess(guess):
             loop.needs = frozenset([guess])
@@ -221,7 +241,7 @@ def _roll(loop: Loop, count: Any, first: Any, trip: Callable[[Any], Any]) -> Non
     paths = [Path(before, start, _going(first))]
     loop.start, loop.varying = start, _recall(loop)
     header = Join(start, paths, loop)
-    for _ in range(limits.TYPE_CHANGES):
+    for attempt in range(limits.TYPE_CHANGES):
         header.apply()
         at_header = heap.moment()
         attrs = {"before": before, "unroll": loop.options.unroll}
@@ -229,11 +249,20 @@ def _roll(loop: Loop, count: Any, first: Any, trip: Callable[[Any], Any]) -> Non
         scope = trace.open()
         counter = trace.variable(INT, loop.needs)
         counter.origin = state.here()
-        flow.path(lambda: _going(trip(counter)), target, scope)  # noqa: B023
+        loop.draft, loop.is_rough = None if attempt else trace, False
+        try:
+            flow.path(lambda: _going(trip(counter)), target, scope)  # noqa: B023
+        finally:
+            loop.draft = None
         header.scope.is_open = False
         paths = [*paths, *target.paths]
         again = Join(start, paths, loop)
-        if again.outline == header.outline:
+        if again.outline == header.outline and not loop.is_rough:
+            break
+        if _cuts_short(loop):
+            header.scope.into, header = trace.scope, again
+            header.apply()
+            at_header = heap.moment()
             break
         header = again
         flow.forget_jumps(jumps)
@@ -253,6 +282,15 @@ def _roll(loop: Loop, count: Any, first: Any, trip: Callable[[Any], Any]) -> Non
     container_joins.after_loop(loop, header, target.paths)
 
 
+def _cuts_short(loop: Loop) -> bool:
+    """Whether `loop` is deep in a draft, which is then marked as good for nothing else."""
+    drafts = [outer for outer in now.flow.loops[:-_DRAFT_DEPTH] if outer.draft is now.trace]
+    if not drafts or loop.has_capacity:  # A capacity is worked out from several attempts.
+        return False
+    drafts[0].is_rough = True
+    return True
+
+
 def _going(condition: Any) -> Any:
     known = now.flow.known(condition)
     return condition if known is None else np.bool_(known)
@@ -261,11 +299,12 @@ def _going(condition: Any) -> Any:
 def _remember(loop: Loop, header: Join) -> None:
     """Note what changed, or an inner loop would start afresh on each attempt at the outer."""
     names = {id(cell): name for name, cell in loop.cells.items()}
-    now.flow.hints[loop.site] = [names.get(id(place.owner), place) for place in header.writes]
+    varying = [names.get(id(place.owner), place) for place in header.writes]
+    now.flow.hints[loop.site] = Hint(varying, loop.needs)
 
 
 def _recall(loop: Loop) -> dict[Place, None]:
-    heap, hints = now.heap, now.flow.hints.get(loop.site, ())
+    heap, hints = now.heap, now.flow.hints.get(loop.site, Hint([], DATA)).varying
     places = [
         heap.place(loop.cells[x], "cell_contents") if isinstance(x, str) else x for x in hints
     ]

@@ -41,6 +41,7 @@ class Guess(NamedTuple):
         items    copy objects and arrays into a list of run-time length
         refer    hold arrays in such a list as views of older buffers
         table    make run-time keys of a dict's or a set's, if they differ by path
+        pad      make a run-time size of an array's, if it has many by path
         fuse     take the whole of an iterator into the loop over it
         layout   take an array of any layout for one in C order
         share    take outside arrays that overlap as views of their base
