@@ -144,3 +144,20 @@ def test_onnx_keeps_a_reshape_between_open_sizes(tmp_path):
 def test_what_onnx_would_compute_otherwise_is_refused(tmp_path, function, message):
     with pytest.raises(ConversionError, match=message):
         tostatic.save(function, tmp_path / "f", [np.ones(3)], format="onnx")
+
+
+def shifted(row):
+    if row[0] > -1:
+        row = row.at[1:].set(row[:-1])
+    return row
+
+
+@pytest.mark.parametrize("format", RUNTIMES)
+def test_a_store_that_reads_its_own_array(tmp_path, format):
+    def f(x):
+        return jax.vmap(shifted)(x)
+
+    x = jnp.array([[1.0, 2, 3], [-4, 5, 6]])
+    tostatic.save(f, tmp_path / "shift", [x], format=format)
+    run, _ = RUNTIMES[format](tmp_path / "shift")
+    np.testing.assert_array_equal(run(x=np.asarray(x))["result0"], [[1, 1, 2], [-4, 5, 6]])

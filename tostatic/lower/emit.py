@@ -18,8 +18,8 @@ from jax import lax
 
 from tostatic import sharding
 from tostatic.ir.ops import LOOPS
-from tostatic.ir.program import Atom, Block, Const, Op, Program
-from tostatic.lower import host, in_place, kernels, registers, reversible
+from tostatic.ir.program import Atom, Block, Const, Op, Program, Var
+from tostatic.lower import host, in_place, kernels, overlaps, registers, reversible
 from tostatic.passes.rewriting import bind, is_sharded, kind, never_breaks, number
 
 CODE_BITS = 20
@@ -54,14 +54,15 @@ def evaluate(
 
     is_final: whether nothing will differentiate or batch this. call: the host's number for the run.
     for_cpu: whether only this process's CPU will run it, so that loops can be single kernels.
-    portable: whether to bind none of our own primitives, which other converters do not know.
+    portable: whether to leave out what only serves XLA's speed, which other converters do not know.
     """
     codes = {op: code for code, op in enumerate(failures_of(program), 1)}
     has_fences = is_final and not portable and not is_sharded(program)
     plain = [x for x in inputs if isinstance(x.dtype, np.dtype)] if for_cpu and has_fences else []
     anchor = min((x for x in plain if x.size), key=lambda x: x.size, default=None)
     values = dict(zip(program.inputs, inputs))
-    emitter = _Emitter(values, codes, is_final, has_fences, anchor, call)
+    early_reads = overlaps.early_reads(program)
+    emitter = _Emitter(values, codes, early_reads, is_final, has_fences, anchor, call)
     state = _State(np.int64(0) if codes else None)
     return emitter.block(program.body, state)
 
@@ -91,6 +92,7 @@ class _State:
 class _Emitter:
     values: dict[Any, Any]
     codes: dict[Op, int]
+    early_reads: dict[Op, list[Atom]]
     is_final: bool
     has_fences: bool
     anchor: Any  # What kernels need. It is None unless this is for the CPU.
@@ -115,6 +117,8 @@ class _Emitter:
                 fenced = in_place.fence(*map(self.read, atoms), is_in_kernel=state.is_in_kernel)
                 self.values.update(zip(atoms, fenced))
                 state.status = self.values[in_place.STATUS]
+            if self.early_reads.get(op):
+                op = self._after_reads(op, fences.get(op, []))
             results = getattr(self, f"_{op.name}")(op, state)
             self.values.update(zip(op.outputs, results or ()))
             if op.name == "check" and following.name != "check":
@@ -122,6 +126,16 @@ class _Emitter:
         results = self.exact(exit.inputs, exit.attrs["target"].outputs)
         self.values.update(outer)
         return state.status, results
+
+    def _after_reads(self, store: Op, fenced: list[Atom]) -> Op:
+        """The same store, of finished values. Other ops go on using the ones that it had."""
+        atoms, finish = self.early_reads[store], overlaps.finished_p.bind
+        if self.anchor is not None:
+            atoms, finish = [x for x in atoms if x not in fenced], in_place.after
+        finished = {atom: Var(atom.type) for atom in atoms}
+        self.values.update({finished[x]: finish(self.read(x)) for x in atoms})
+        array, *others = store.inputs
+        return dataclasses.replace(store, inputs=[array, *(finished.get(x, x) for x in others)])
 
     def _can_fail(self, op: Op) -> bool:
         return any(inner in self.codes for block in op.blocks for inner in block.walk())

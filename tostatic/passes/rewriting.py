@@ -29,7 +29,7 @@ SLOW = frozenset(
 )
 MOVES = frozenset(
     """broadcast_in_dim concatenate copy dynamic_slice get iota pad reshape rev slice split squeeze
-    stack transpose""".split()  # noqa: SIM905
+    stack transpose finished""".split()  # noqa: SIM905
 )
 REDUCTIONS = frozenset(
     "argmax argmin reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum".split()  # noqa: SIM905

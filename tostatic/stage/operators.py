@@ -297,6 +297,8 @@ def _is(a: Any, b: Any) -> Any:
         if not numbers.is_bool(a):
             raise needs_constant((a, b), "is a number that is compared with `is`")
         return boolean(truth(apply(operator.eq, a, b)))
+    if id(a) in now.outside.views and id(b) in now.outside.views:
+        return False  # These keep their identity, and the guards hold them to be different.
     if isinstance(a, NDArray) and not a.is_view and not b.is_view:
         a, b = a.buffer, b.buffer
     elif _may_be_rebuilt(a, b):

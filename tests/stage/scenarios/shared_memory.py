@@ -172,6 +172,19 @@ def writes_through_views_before_an_error_stand(compiled):
     return x
 
 
+@scenario
+def views_from_outside_keep_their_identity(compiled):
+    def f(a, b, c, n):
+        a += 1
+        chosen = b if n > 0 else c
+        return a is b, chosen is a, chosen is c
+
+    x, f = np.arange(4.0), compiled(f)
+    a, b, c = x[:3], x[:3], x[1:]
+    calls = (a, b, c), (a, a, c), (a, b, a), (a, b, b), (a, b, c)
+    return [f(*views, np.int64(n)) for views in calls for n in (0, 1)], x
+
+
 @refused("not as slices of one array do")
 def a_write_beneath_a_view_of_another_dtype(compiled):
     x = np.arange(4.0)
