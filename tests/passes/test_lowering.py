@@ -281,3 +281,26 @@ def test_a_branch_made_into_loops_still_passes_arrays_on_after_a_failure(bad):
                 y[:500] = x[500:]
 
     agrees(f, X, X + 1, np.int64(bad))
+
+
+def indexes_a_roll(x, first, second):
+    return jnp.roll(x, first)[second]
+
+
+def slices_a_slice(x, first, second):
+    return jax.lax.dynamic_slice(jax.lax.dynamic_slice(x, [first], [4]), [second], [2])
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32"])
+@pytest.mark.parametrize("function", [indexes_a_roll, slices_a_slice])
+def test_jax_clamps_each_start_as_it_does_eagerly(function, dtype):
+    compiled, x = to_static(function), jnp.arange(9) * 10
+    for starts in jnp.array([[1, 12], [7, 1], [4, 3], [1, -12]]).astype(dtype):
+        np.testing.assert_array_equal(compiled(x, *starts), function(x, *starts))
+
+
+def test_a_start_of_a_type_too_narrow_for_the_length():
+    def f(x, start):
+        return jax.lax.dynamic_slice(x, [start], [2], allow_negative_indices=False)
+
+    np.testing.assert_array_equal(to_static(f)(jnp.arange(300), jnp.int8(127)), [127, 128])
