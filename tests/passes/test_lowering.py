@@ -304,3 +304,13 @@ def test_a_start_of_a_type_too_narrow_for_the_length():
         return jax.lax.dynamic_slice(x, [start], [2], allow_negative_indices=False)
 
     np.testing.assert_array_equal(to_static(f)(jnp.arange(300), jnp.int8(127)), [127, 128])
+
+
+@pytest.mark.parametrize("config", [(-1, 0, 0), (-1, 2, 0), (1, -2, 0), (-1, -3, 1), (-6, 2, 0)])
+def test_a_crop_before_a_padded_window(config):
+    def f(x):
+        cropped = jax.lax.pad(x, 0, [(0, 0, 1), config])
+        return jax.lax.reduce_window(cropped, 0, jax.lax.add, (1, 2), (1, 1), [(0, 0), (1, 1)])
+
+    x = jnp.arange(1, 6)[None]
+    np.testing.assert_array_equal(to_static(f)(x), f(x))

@@ -7,7 +7,6 @@ in the higher bits. Once it is set, loops end and the host is not called.
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,8 +18,8 @@ from jax import lax
 from tostatic import sharding
 from tostatic.ir.ops import LOOPS
 from tostatic.ir.program import Atom, Block, Const, Op, Program, Var
-from tostatic.lower import host, in_place, kernels, overlaps, registers, reversible
-from tostatic.passes.rewriting import bind, is_sharded, is_update, kind, never_breaks, number
+from tostatic.lower import detours, host, in_place, kernels, overlaps, registers, reversible
+from tostatic.passes.rewriting import is_sharded, never_breaks, number
 
 CODE_BITS = 20
 _STATUS_OPS = ("check", "host_call")
@@ -141,27 +140,7 @@ class _Emitter:
         return any(inner in self.codes for block in op.blocks for inner in block.walk())
 
     def _primitive(self, op: Op, state: _State) -> list[Any]:
-        run = functools.partial(bind, op.attrs["primitive"], op.attrs["params"])
-        if kind(op) in ("dynamic_slice", "dynamic_update_slice"):
-            return run(*self._clamped(op))
-        divides = kind(op) in ("div", "rem") and op.inputs[1].type.dtype.kind in "iu"
-        if not divides or number(op.inputs[1]):
-            return run(*map(self.read, op.inputs))
-        # StableHLO kills the process if it folds a division by zero. XLA's answers are kept.
-        x, y = map(self.read, op.inputs)
-        (result,) = run(x, jnp.where(y == 0, 1, y))
-        return [jnp.where(y == 0, x if kind(op) == "rem" else ~jnp.zeros_like(result), result)]
-
-    def _clamped(self, op: Op) -> list[Any]:
-        """XLA merges a slice of a slice without clamping its starts (openxla/xla issue 49121)."""
-        inputs, shape = list(map(self.read, op.inputs)), op.inputs[0].type.shape
-        box = (op.inputs[1] if is_update(op) else op.outputs[0]).type.shape
-        for at, length, taken in zip(range(-len(shape), 0), shape, box):
-            if number(op.inputs[at]) != 0:
-                last, most = length - taken, np.iinfo(op.inputs[at].type.dtype).max
-                last = min(last, most) if isinstance(last, int) else last
-                inputs[at] = jnp.clip(inputs[at], 0, last).astype(op.inputs[at].type.dtype)
-        return inputs
+        return detours.run(op, list(map(self.read, op.inputs)))
 
     def _starts(self, atoms: list[Atom]) -> list[Any]:
         """XLA clamps every start, and an unsigned one at one end only."""

@@ -1,0 +1,63 @@
+"""Primitives that XLA gets right alone, as eager JAX runs them, and wrong in a whole program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from tostatic.ir.program import Op
+from tostatic.passes.rewriting import bind, is_update, kind, number
+
+
+def run(op: Op, inputs: list[Any]) -> list[Any]:
+    """The results of a `primitive` op."""
+    return _DETOURS.get(kind(op), _as_it_is)(op, *inputs)
+
+
+def _as_it_is(op: Op, *inputs: Any) -> list[Any]:
+    return bind(op.attrs["primitive"], op.attrs["params"], *inputs)
+
+
+def _divide(op: Op, x: Any, y: Any) -> list[Any]:
+    """StableHLO kills the process if it folds a division by zero. XLA's answers are kept."""
+    if op.inputs[1].type.dtype.kind not in "iu" or number(op.inputs[1]):
+        return _as_it_is(op, x, y)
+    (result,) = _as_it_is(op, x, jnp.where(y == 0, 1, y))
+    return [jnp.where(y == 0, x if kind(op) == "rem" else ~jnp.zeros_like(result), result)]
+
+
+def _clamp_starts(op: Op, *given: Any) -> list[Any]:
+    """XLA merges a slice of a slice without clamping its starts (openxla/xla issue 49121)."""
+    inputs, shape = list(given), op.inputs[0].type.shape
+    box = (op.inputs[1] if is_update(op) else op.outputs[0]).type.shape
+    for at, length, taken in zip(range(-len(shape), 0), shape, box):
+        if number(op.inputs[at]) != 0:
+            last, dtype = length - taken, op.inputs[at].type.dtype
+            last = min(last, np.iinfo(dtype).max) if isinstance(last, int) else last
+            inputs[at] = jnp.clip(inputs[at], 0, last).astype(dtype)
+    return _as_it_is(op, *inputs)
+
+
+def _crop_by_slicing(op: Op, x: Any, fill: Any) -> list[Any]:
+    """XLA adds negative padding to that of a window which follows (openxla/xla issue 48715)."""
+    config = op.attrs["params"]["padding_config"]
+    ends = [end for low, high, _ in config for end in (low, high)]
+    if not all(isinstance(end, int) for end in ends) or min(ends, default=0) >= 0:
+        return _as_it_is(op, x, fill)
+    padded = lax.pad(x, fill, [(max(low, 0), max(high, 0), gap) for low, high, gap in config])
+    starts = [max(-low, 0) for low, _, _ in config]
+    stops = [start + length for start, length in zip(starts, op.outputs[0].type.shape)]
+    return [lax.slice(padded, starts, stops)]
+
+
+_DETOURS: dict[str, Callable[..., list[Any]]] = {
+    "div": _divide,
+    "rem": _divide,
+    "dynamic_slice": _clamp_starts,
+    "dynamic_update_slice": _clamp_starts,
+    "pad": _crop_by_slicing,
+}
