@@ -31,7 +31,7 @@ def _divide(op: Op, x: Any, y: Any) -> list[Any]:
 
 
 def _clamp_starts(op: Op, *given: Any) -> list[Any]:
-    """XLA merges a slice of a slice without clamping its starts (openxla/xla issue 49121)."""
+    """XLA merges a slice of a slice without clamping its starts."""
     inputs, shape = list(given), op.inputs[0].type.shape
     box = (op.inputs[1] if is_update(op) else op.outputs[0]).type.shape
     for at, length, taken in zip(range(-len(shape), 0), shape, box):
@@ -43,7 +43,7 @@ def _clamp_starts(op: Op, *given: Any) -> list[Any]:
 
 
 def _crop_by_slicing(op: Op, x: Any, fill: Any) -> list[Any]:
-    """XLA adds negative padding to that of a window which follows (openxla/xla issue 48715)."""
+    """XLA adds negative padding to that of a window which follows."""
     config = op.attrs["params"]["padding_config"]
     ends = [end for low, high, _ in config for end in (low, high)]
     if not all(isinstance(end, int) for end in ends) or min(ends, default=0) >= 0:

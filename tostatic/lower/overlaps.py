@@ -2,7 +2,7 @@
 
 XLA fuses the computing of new values into the store, which it makes in place. It looks out for
 reads of the same array, but misses those that a reshape stands between, and it moves reshapes there
-itself (openxla/xla issue 49176). So what may read other parts of the array is finished first.
+itself. So what may read other parts of the array is finished first.
 """
 
 from __future__ import annotations
