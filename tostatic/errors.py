@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 
@@ -11,6 +13,10 @@ class ToStaticError(Exception):
 
 class ConversionError(ToStaticError):
     """The function cannot be compiled. Nothing has run, changed or been printed."""
+
+
+class InternalError(ConversionError):
+    """The compiler failed. The fault is tostatic's, and not the function's."""
 
 
 class RunError(ToStaticError):
@@ -33,6 +39,8 @@ class Refusal(BaseException):
     location: the user's line, for when none of the user's calls is running.
     """
 
+    reported_as: type[ConversionError] = ConversionError
+
     def __init__(self, what: str, advice: str, culprit: Any = None, location: Any = None) -> None:
         super().__init__(what)
         self.what, self.advice, self.culprit = what, advice, culprit
@@ -40,3 +48,33 @@ class Refusal(BaseException):
         self.origin: Any = None  # Where the culprit became a run-time value.
         self.location = location
         self.loops: list[Any] = []  # The loops that it has left, innermost first.
+
+
+class Fault(Refusal):
+    """An exception that the compiler did not mean to raise.
+
+    subject: completes the sentence "cannot compile ...".
+    """
+
+    reported_as = InternalError
+
+    def __init__(self, error: BaseException, subject: str = "this step") -> None:
+        first_line = str(error).strip().partition("\n")[0]
+        super().__init__(
+            f"{subject}, on which the compiler failed ({type(error).__name__}: {first_line:.300})",
+            "The fault is tostatic's, not yours. Please report it, with the traceback that "
+            "`tostatic.set_verbosity(2)` shows. Until it is fixed, write this another way, or move "
+            "it into `tostatic.host_call`.",
+        )
+        self.__context__ = error
+
+
+@contextlib.contextmanager
+def our_fault(subject: str = "this function") -> Iterator[None]:
+    """For work that runs none of the user's code, where any other exception is a `Fault`."""
+    try:
+        yield
+    except (ToStaticError, MemoryError):
+        raise
+    except Exception as error:
+        raise Fault(error, subject) from error

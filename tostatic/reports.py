@@ -93,7 +93,7 @@ def conversion_error(refusal: Refusal, function: Any) -> ConversionError:
     lines = [f"cannot compile {refusal.what}.", *(line for call in shown for line in call)]
     if refusal.origin and refusal.origin not in calls[-1:]:
         lines += ["The value is known only at run time, from here on:", *_show(refusal.origin)]
-    error = ConversionError("\n".join([*lines, refusal.advice]))
+    error = refusal.reported_as("\n".join([*lines, refusal.advice]))
     if _is_verbose():
         error.__cause__ = refusal
     return error

@@ -16,7 +16,7 @@ import jax
 import numpy as np
 
 from tostatic import jax_internals, polymorphic, reports
-from tostatic.errors import ConversionError, Refusal
+from tostatic.errors import ConversionError, Refusal, our_fault
 from tostatic.function import BoundFunction, StaticFunction
 from tostatic.ir.program import Location, Program
 from tostatic.lower import emit
@@ -102,7 +102,7 @@ class Source:
         if where:
             lines[1:-1] = [f'  File "{where.file}", line {where.line}, in {where.function}']
             lines.insert(2, f"    {linecache.getline(where.file, where.line).strip()}")
-        return ConversionError("\n".join(lines).replace("cannot compile", "cannot export", 1))
+        return refusal.reported_as("\n".join(lines).replace("cannot compile", "cannot export", 1))
 
 
 class Capture:
@@ -121,7 +121,11 @@ class Capture:
         self.staged = self._stage()
         # NNX notes on each module which trace it belongs to. A saved program has no modules.
         self.staged.writes = [x for x in self.staged.writes if x.key != "_pytree__state"]
-        self.program: Program = optimise(drop_dead_code(self.staged.program), is_final)
+        try:
+            with our_fault():
+                self.program: Program = optimise(drop_dead_code(self.staged.program), is_final)
+        except Refusal as refusal:
+            raise source.error(refusal) from None
         self.checks = emit.failures_of(self.program)
         self._require_self_contained()
         self.args, self.kwargs = source.arguments(self.probe)

@@ -17,7 +17,7 @@ from typing import Any, Generic, TypeVar
 
 import gast
 
-from tostatic.errors import Refusal
+from tostatic.errors import Refusal, our_fault
 from tostatic.transpile import source as sources
 from tostatic.transpile import syntax
 from tostatic.transpile.source import Source, SourceIndex, find_source, is_thunk, nested_code
@@ -93,7 +93,8 @@ def rewrite(function: FunctionType, pushing: bool = False) -> tuple[Converted, a
     """The conversion and its tree, which is too large to keep."""
     code = function.__code__
     source = _NESTED.get(code) or find_source(code, function.__globals__)
-    return with_deep_stack(lambda: _compile(code, source, pushing), code)
+    with our_fault(f"`{code.co_qualname}`"):
+        return with_deep_stack(lambda: _compile(code, source, pushing), code)
 
 
 def with_deep_stack(work: Callable[[], T], code: CodeType) -> T:

@@ -9,6 +9,7 @@ from typing import Any
 
 import astor
 
+from tostatic.errors import our_fault
 from tostatic.transpile.convert import rewrite, with_deep_stack
 
 # astor fails on these, or changes their meaning.
@@ -41,4 +42,5 @@ def rewritten_source(function: FunctionType) -> str:
         own = copy.deepcopy(tree)  # astor marks the nodes.
         return astor.to_source(own, source_generator_class=_Generator, pretty_source="".join)
 
-    return with_deep_stack(text, function.__code__).lstrip("\n")
+    with our_fault(f"`{function.__code__.co_qualname}`"):
+        return with_deep_stack(text, function.__code__).lstrip("\n")
