@@ -2,7 +2,7 @@
 
 from tostatic import ops
 from tostatic.custom_ops import register_op
-from tostatic.errors import ArtifactError, ConversionError, RunError, ToStaticError
+from tostatic.errors import ArtifactError, ConversionError, InternalError, RunError, ToStaticError
 from tostatic.export.loading import LoadedProgram, load
 from tostatic.export.saving import save
 from tostatic.function import StaticFunction, to_static
@@ -15,6 +15,7 @@ __all__ = [
     "ArtifactError",
     "ConversionError",
     "InputSpec",
+    "InternalError",
     "LoadedProgram",
     "Program",
     "ProgramTranslator",

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from tostatic import limits
-from tostatic.errors import Refusal
+from tostatic.errors import Fault, Refusal
 from tostatic.guards import Matcher
 from tostatic.ir.program import Block, Op, Program
 from tostatic.numpy.probe import quiet
@@ -106,10 +106,7 @@ def _as_refusal(error: BaseException) -> Refusal:
     elif isinstance(error, RecursionError):
         refusal = limits.exceeded("NESTING")
     else:
-        problem = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
-        advice = "Write this step another way, or move it into `tostatic.host_call`."
-        refusal = Refusal(f"this step, on which the compiler failed ({problem})", advice)
-        refusal.__context__ = error
+        refusal = Fault(error)
     origins = (getattr(x, "origin", None) for x in blame.causes(refusal) if is_tracer(x))
     refusal.origin = next(filter(None, origins), None)
     refusal.location = refusal.location or now.flow.last_line
