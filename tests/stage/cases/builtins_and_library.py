@@ -158,7 +158,7 @@ def reduce_partial_map_filter(x):
     return total, math.prod(x), math.fsum(x), math.dist(x[:2], x[2:])
 
 
-@case(vectors, may_refuse=True)
+@case(vectors)
 def statistics_module(x):
     return statistics.fmean(x), statistics.median(x)
 
@@ -361,14 +361,14 @@ def list_of_run_time_length_made_by_repeating(x):
     return seen
 
 
-@case(integers, may_refuse=True)
+@case(integers)
 def pairs_taken_apart_by_zip(x):
     pairs = [(v, v * 0.5) for v in x if v > 1]
     firsts, halves = zip(*pairs)
     return sum(firsts), np.array(halves), len(firsts)
 
 
-@case(integers, may_refuse=True)
+@case(integers)
 def set_of_run_time_numbers(x):
     seen, n = set(), x[0]
     while n not in seen:
@@ -377,7 +377,7 @@ def set_of_run_time_numbers(x):
     return n, len(seen)
 
 
-@case(integers, may_refuse=True)
+@case(integers)
 def dict_keyed_by_run_time_numbers(x):
     counts = {}
     for v in x:

@@ -185,7 +185,7 @@ def sample_of_a_run_time_size_from_a_run_time_range(x, n):
     return np.random.default_rng(0).choice(n + 3, size=n, replace=False)
 
 
-@case(vector_and_count, may_refuse=True)
+@case(vector_and_count)
 def random_bits_do_not_wrap(x, n):
     return x * (random.Random(0).getrandbits(64) > 0), random.Random(5).getrandbits(64) % 10
 

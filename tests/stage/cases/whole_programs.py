@@ -155,7 +155,7 @@ def outliers_clipped_until_none_is_left(x):
         x = x[keep]
 
 
-@case(samples, may_refuse=True)
+@case(samples)
 def least_squares_on_a_growing_support(x):
     a = np.cos(np.outer(np.arange(12), np.arange(1, 7)) / 3)
     support, residual = [], x
