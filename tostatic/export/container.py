@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import json
 import math
 import os
-import secrets
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import IO, Any
 
 import jax
 import numpy as np
 
 from tostatic.errors import ArtifactError
+from tostatic.export.files import replacing
 
 VERSION = 1
 MAGIC = b"\x89TOSTAT\n"
@@ -28,22 +27,6 @@ DTYPES = {
     for name in """bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64
     complex64 complex128 bfloat16 float8_e4m3fn float8_e5m2 int4 uint4""".split()  # noqa: SIM905
 }
-
-
-@contextlib.contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` once it is whole."""
-    path = os.path.realpath(path)
-    draft = f"{path}.{secrets.token_hex(4)}.part"
-    try:
-        with open(draft, "xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, path)
-    finally:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(draft)
 
 
 def write(path: str | os.PathLike[str], manifest: dict[str, Any], arrays: Sequence[Any]) -> None:

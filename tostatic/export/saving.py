@@ -23,6 +23,7 @@ from tostatic.stage.state import Lessons
 from tostatic.stage.steps import Run
 
 PLATFORMS = ("cpu", "cuda", "tpu")
+_FORMATS = {".onnx": "onnx", ".mlir": "stablehlo"}
 
 
 def save(
@@ -32,7 +33,7 @@ def save(
     *,
     platforms: Sequence[str] | None = None,
     gradients: bool = False,
-    format: str = "tostatic",
+    format: str | None = None,
 ) -> None:
     """Write `function`, and the weights that it reads, to one file that runs without its source.
 
@@ -41,8 +42,11 @@ def save(
         example arrays and plain values. By default, the one given to `to_static`.
     platforms: of "cpu", "cuda", "rocm" and "tpu". By default, all but "rocm".
     gradients: also save what `jax.grad` of the loaded program needs.
-    format: "tostatic", which `load` reads, or "stablehlo" or "onnx", for other runtimes.
+    format: "tostatic", which `load` reads, or "stablehlo" or "onnx", for other runtimes. By
+        default, ONNX if `path` ends in .onnx, StableHLO for .mlir, and otherwise "tostatic".
     """
+    if format is None:
+        format = _FORMATS.get(os.path.splitext(path)[1].lower(), "tostatic")
     if format not in ("tostatic", *targets.WRITERS):
         raise ValueError(f"format must be 'tostatic', 'stablehlo' or 'onnx', not {format!r}")
     if platforms is not None and not (platforms and set(platforms) <= {*PLATFORMS, "rocm"}):

@@ -15,7 +15,7 @@ import numpy as np
 
 from tostatic import jax_internals
 from tostatic.errors import Refusal
-from tostatic.export import container, onnx_rules
+from tostatic.export import files, onnx_rules
 from tostatic.export.capture import Capture
 from tostatic.ir.ops import INT
 from tostatic.ir.program import Const
@@ -123,5 +123,5 @@ def write(capture: Capture, path: str | os.PathLike[str], format: str, platform:
         raise ImportError(f"{error}. Install it with `pip install 'tostatic[onnx]'`.") from error
     except Exception as error:
         raise capture.lowering_error(error, f"as {format}", onnx_rules.ADVICE) from error
-    with container.replacing(path) as file:
+    with files.replacing(path) as file:
         file.write(data)
