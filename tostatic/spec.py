@@ -81,13 +81,15 @@ def _size(size: Any) -> int | str | None:
     return None if size == -1 else int(size)
 
 
-def host_call(function: Callable[..., Any], *args: Any, result: Any = None) -> Any:
+def host_call(
+    function: Callable[..., Any], /, *args: Any, result: Any = None, **kwargs: Any
+) -> Any:
     """Call any Python function at run time, in order, with real values.
 
-    result: the `InputSpec`, or nest of them, of what it returns. Without one, the compiled call
-    gives None.
+    result: the `InputSpec`, or nest of them, of what it returns. It may be left out if that is
+    None, or is not used.
     """
-    return function(*args)
+    return function(*args, **kwargs)
 
 
 def loop_options(max_steps: int | None = None, unroll: int | None = None) -> None:

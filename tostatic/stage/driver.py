@@ -95,6 +95,8 @@ def stage(
                 if not guesses:
                     first = first or refusal
                     guesses = blame.suspects(refusal)
+                if not guesses and not refusal.is_limit:  # A list can hold None, but no poison.
+                    guesses = [guess for guess in now.guesses if guess.kind == "unused"]
                 if not guesses:
                     raise first or refusal  # noqa: B904 (it has its own cause)
                 lessons.dropped.update(guesses)

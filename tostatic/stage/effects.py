@@ -246,13 +246,37 @@ def ask(test: Callable[..., bool], *args: Any) -> Any:
 
 
 @libraries.serves(spec.host_call)
-def _host_call(function: Any, /, *args: Any, result: Any = None) -> Any:
+def _host_call(function: Any, /, *args: Any, result: Any = None, **kwargs: Any) -> Any:
+    call = Call(function, args, kwargs, may_raise=True, is_users=True)
+    if result is None:
+        return _without_result(call)
     result = bridges.Bridge("constant").export(result)
     for leaf in jax.tree.leaves(result):
         if not isinstance(leaf, spec.InputSpec) or not all(isinstance(n, int) for n in leaf.shape):
             what = "a `host_call` whose `result` is not made of `InputSpec`s of fixed shape"
             raise Refusal(what, "Give the shape and dtype of each array that the function returns.")
-    return like(result, Call(function, args, {}, may_raise=True, is_users=True))
+    return like(result, call)
+
+
+def _without_result(call: Call) -> Poison | None:
+    """The function may give anything if nothing looks at that. Otherwise it must give None."""
+    unused = state.Guess("unused", state.site())
+    advice = "Describe it with `result=InputSpec(shape, dtype)`."
+    if now.guess(unused):
+        like(None, call)
+        return Poison(
+            "the value of a `host_call` that has no `result`", advice, frozenset([unused])
+        )
+    name = getattr(call.function, "__name__", "function")
+
+    def require_none(value: Any, _: Any) -> list[Any]:
+        if value is not None:
+            problem = f"`{name}` gave `host_call` a value of type {type(value).__name__}"
+            raise RunError(f"{problem}, and the function uses it. {advice}")
+        return []
+
+    emit(call, [], require_none)
+    return None
 
 
 def _is_stream_method(function: Any) -> bool:
