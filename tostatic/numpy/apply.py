@@ -9,6 +9,7 @@ import operator
 import sys
 from typing import Any
 
+import jax
 import numpy as np
 
 from tostatic.errors import Refusal
@@ -140,7 +141,9 @@ def apply(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Outco
         return Outcome(result, shares=tuple(viewed))
     row = row_of(function) or Refused("with these run-time arguments")
     if isinstance(row, Rule):
-        return call_rule(name_of(function), function, row, args, kwargs)
+        # By default a GPU multiplies float32 matrices with ten bits of mantissa.
+        with jax.default_matmul_precision("highest"):
+            return call_rule(name_of(function), function, row, args, kwargs)
     if isinstance(row, Refused):
         culprit = next(iter(operands((args, kwargs))), None) if row is _RUN_TIME_SIZE else None
         raise Refusal(f"`{name_of(function)}`, {row.reason}", row.advice, culprit)

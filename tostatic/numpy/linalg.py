@@ -24,11 +24,6 @@ from tostatic.sizes.padded import Padded
 _REAL_EIG = np.linalg.eigvals(np.eye(1)).dtype.kind != "c"
 
 
-def _exact(product: Any) -> Any:
-    """By default a GPU multiplies float32 matrices with ten bits of mantissa."""
-    return partial(product, precision=lax.Precision.HIGHEST)
-
-
 def double(x: Array) -> Array:
     """NumPy factorises in double precision, whatever it is given."""
     return cast(x, np.promote_types(x.dtype, np.float64))
@@ -212,32 +207,30 @@ def _einsum(*args: Any, dtype: Any = None) -> Array:
     spots = range(1, len(args)) if isinstance(args[0], str) else range(0, len(args) - 1, 2)
     dtype = np.result_type(*(dtype_of(args[i]) for i in spots)) if dtype is None else dtype
     arrays = (as_array(x, dtype) if i in spots else x for i, x in enumerate(args))
-    return _exact(jnp.einsum)(*arrays)
+    return jnp.einsum(*arrays)
 
 
 def _in_double(function: Any) -> Any:
     return lambda a, **kwargs: function(double(a), **kwargs)
 
 
-_matmul = _exact(jnp.matmul)
-
 RULES: dict[Any, Rule] = {
-    np.matmul: AnySize(_matmul, "=x1 =x2 out -dtype"),
-    np.dot: AnySize(_exact(jnp.dot), "=a =b out"),
-    np.vdot: AnySize(_exact(jnp.vdot), "=a =b"),
-    np.inner: AnySize(_exact(jnp.inner), "=a =b"),
+    np.matmul: AnySize(jnp.matmul, "=x1 =x2 out -dtype"),
+    np.dot: AnySize(jnp.dot, "=a =b out"),
+    np.vdot: AnySize(jnp.vdot, "=a =b"),
+    np.inner: AnySize(jnp.inner, "=a =b"),
     np.outer: AnySize(jnp.outer, "=a =b out"),
-    np.vecdot: AnySize(_exact(jnp.vecdot), "=x1 =x2 out axis -dtype"),
-    np.tensordot: AnySize(_exact(jnp.tensordot), "=a =b axes"),
+    np.vecdot: AnySize(jnp.vecdot, "=x1 =x2 out axis -dtype"),
+    np.tensordot: AnySize(jnp.tensordot, "=a =b axes"),
     np.einsum: AnySize(_einsum, "?*operands out dtype -optimize -order -casting"),
     np.kron: AnySize(jnp.kron, "=a =b"),
     np.cross: AnySize(jnp.cross, "=a =b axisa axisb axisc axis"),
     np.trace: AnySize(jnp.trace, "=a offset axis1 axis2 -dtype out"),
-    np.linalg.matmul: AnySize(_matmul, "=x1 =x2"),
+    np.linalg.matmul: AnySize(jnp.matmul, "=x1 =x2"),
     np.linalg.outer: AnySize(jnp.outer, "=x1 =x2"),
-    np.linalg.vecdot: AnySize(_exact(jnp.vecdot), "=x1 =x2 axis"),
-    np.linalg.tensordot: AnySize(_exact(jnp.tensordot), "=x1 =x2 axes"),
-    np.linalg.multi_dot: Rule(_exact(jnp.linalg.multi_dot), "=arrays[] out"),
+    np.linalg.vecdot: AnySize(jnp.vecdot, "=x1 =x2 axis"),
+    np.linalg.tensordot: AnySize(jnp.tensordot, "=x1 =x2 axes"),
+    np.linalg.multi_dot: Rule(jnp.linalg.multi_dot, "=arrays[] out"),
     np.linalg.cross: AnySize(jnp.linalg.cross, "=x1 =x2 axis"),
     np.linalg.trace: AnySize(jnp.linalg.trace, "=x offset -dtype"),
     np.linalg.diagonal: Rule(jnp.linalg.diagonal, "=x offset"),
@@ -266,7 +259,7 @@ RULES: dict[Any, Rule] = {
     np.linalg.cond: Rule(_cond, "%x p"),
 }
 if hasattr(np, "matvec"):  # NumPy 2.2
-    RULES[np.matvec] = AnySize(lambda a, x: _matmul(a, x[..., None])[..., 0], "=x1 =x2 out")
+    RULES[np.matvec] = AnySize(lambda a, x: jnp.matmul(a, x[..., None])[..., 0], "=x1 =x2 out")
     RULES[np.vecmat] = AnySize(
-        lambda x, a: _matmul(x.conj()[..., None, :], a)[..., 0, :], "=x1 =x2 out"
+        lambda x, a: jnp.matmul(x.conj()[..., None, :], a)[..., 0, :], "=x1 =x2 out"
     )

@@ -161,7 +161,7 @@ def _convolve(a: Array, v: Array, mode: str = "full", late: bool = False) -> Arr
 
     # `jnp.convolve` goes through floats, and multiplies its padding by a NaN or infinity in `v`.
     exact = partial(lax.fori_loop, 0, m, add_term, jnp.zeros(n + m - 1, a.dtype))
-    fast = partial(jnp.convolve, a, v, precision=lax.Precision.HIGHEST)
+    fast = partial(jnp.convolve, a, v)
     full = lax.cond(jnp.isfinite(v).all(), fast, exact) if a.dtype.kind in "fc" else exact()
     return full[start : start + size]
 
@@ -175,7 +175,7 @@ def _cov(m: Array, y: Any = None, rowvar: bool = True, bias: bool = False, ddof:
     x = jnp.concatenate(rows)
     x -= x.mean(1, keepdims=True)
     freedom = jnp.maximum(jnp.asarray(x.shape[1]) - (int(not bias) if ddof is None else ddof), 0)
-    product = jnp.matmul(x, x.T.conj(), precision=lax.Precision.HIGHEST)
+    product = jnp.matmul(x, x.T.conj())
     return (product * (1 / cast(freedom, float))).squeeze()
 
 
