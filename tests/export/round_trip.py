@@ -21,7 +21,7 @@ def judge(path, name):
             try:
                 loaded = saved_and_loaded(function, ours)
             except tostatic.ConversionError as error:
-                return "refused" if ".py" in str(error) else "crash", str(error)
+                return refusal(error)
         want, expected = harness.observe(plain, theirs, plain.case)
         got, error = harness.observe(loaded, ours, spec)
         if isinstance(error, tostatic.RunError) and spec.may_refuse and "64 bits" in str(error):
@@ -38,6 +38,21 @@ def judge(path, name):
         if spec.watch or path.parent.name == "state":
             break
     return "pass", ""
+
+
+def saves(path, name):
+    """Only save it, for its first call. XLA, which takes most of the time, compiles nothing."""
+    function = getattr(harness.load(path, "saved"), name)
+    try:
+        saved_and_loaded(function, next(iter(function.case.calls())))
+    except tostatic.ConversionError as error:
+        return refusal(error)
+    return "pass", ""
+
+
+def refusal(error):
+    is_clear = ".py" in str(error) and not isinstance(error, tostatic.InternalError)
+    return "refused" if is_clear else "crash", str(error)
 
 
 def fits(loaded, args):

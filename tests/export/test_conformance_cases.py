@@ -1,22 +1,46 @@
-"""Each conformance case gives the same saved as plain, or is refused with its line."""
+"""Each conformance case gives the same saved as plain, unless `refused_cases.toml` lists it."""
 
 import os
 import random
+import tomllib
 from pathlib import Path
 
 import pytest
 
-CONFORMANCE = Path(__file__).parent.parent / "conformance"
+HERE = Path(__file__).parent
+CONFORMANCE = HERE.parent / "conformance"
 IS_LONG = os.environ.get("TOSTATIC_LONG") == "1"
+CAUSES = tomllib.loads((HERE / "refused_cases.toml").read_text(encoding="utf-8"))
+REFUSED = {case: cause for cause, cases in CAUSES.items() for case in cases}
+FOR_A_LATER_CALL = "the loaded program would not take"
 
 
-@pytest.mark.parametrize("part", range(16 if IS_LONG else 1))
-def test_cases(part, monkeypatch):
+@pytest.fixture
+def run(monkeypatch):
     monkeypatch.syspath_prepend(CONFORMANCE)
     import run
 
+    return run
+
+
+def surprises(run, part, judge, refused):
     cases = list(run.find_cases([CONFORMANCE / "cases"], ""))
+    assert refused.keys() <= {f"{path.stem}::{name}" for path, name in cases}
     random.Random(0).shuffle(cases)
-    verdicts = list(run.verdicts(cases[part::16], "round_trip:judge", 90))
-    assert [x for x in verdicts if x[2] not in ("pass", "refused", "overflow")] == []
-    assert sum(x[2] == "pass" for x in verdicts) > len(verdicts) / 2
+    for path, name, verdict, detail in run.verdicts(cases[part], f"round_trip:{judge}", 90):
+        cause = refused.get(case := f"{path.stem}::{name}")
+        if not (
+            verdict == "refused" and cause in detail if cause else verdict in ("pass", "overflow")
+        ):
+            yield f"{case}: {verdict}, and not {cause or 'pass'!r}. {detail}"
+
+
+@pytest.mark.parametrize("part", range(3))
+def test_just_the_listed_cases_are_refused(run, part):
+    refused = {case: cause for case, cause in REFUSED.items() if cause != FOR_A_LATER_CALL}
+    assert list(surprises(run, slice(part, None, 3), "saves", refused)) == []
+
+
+@pytest.mark.parametrize("part", range(16 if IS_LONG else 1))
+def test_cases(run, part):
+    assert list(surprises(run, slice(part, None, 16), "judge", REFUSED)) == []

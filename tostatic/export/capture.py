@@ -16,7 +16,7 @@ import jax
 import numpy as np
 
 from tostatic import jax_internals, polymorphic, reports
-from tostatic.errors import ConversionError, Refusal, our_fault
+from tostatic.errors import ConversionError, Fault, Refusal, our_fault
 from tostatic.function import BoundFunction, StaticFunction
 from tostatic.ir.program import Location, Program
 from tostatic.lower import emit
@@ -27,6 +27,8 @@ from tostatic.stage import driver, growth, sharing, symbols
 from tostatic.stage.state import Guess, Lessons, now
 
 _PLAIN = (bool, int, float, str, types.NoneType)
+# What a platform, a format or an open size cannot do is never reported as one of these.
+_SLIPS = (AssertionError, AttributeError, LookupError, NameError, RecursionError)
 
 
 def map_nest(use: Callable[[Any], Any], nest: Any) -> Any:
@@ -188,5 +190,7 @@ class Capture:
             if op.attrs.get("effects") or "callback" in str(op.attrs.get("primitive")):
                 what = "a callback or a print of JAX's, which needs Python at run time"
                 return self.source.error(Refusal(what, "Return the values instead."), op.location)
+        if isinstance(error, _SLIPS):
+            return self.source.error(Fault(error, f"this function {target}"))
         problem = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]:.300}"
         return self.source.error(Refusal(f"this function {target} ({problem})", advice))
