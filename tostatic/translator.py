@@ -17,6 +17,9 @@ from tostatic.transpile import plain
 from tostatic.transpile.convert import convert
 
 F = TypeVar("F", bound=Callable[..., Any])
+_logger = logging.getLogger("tostatic")
+# With no level of its own it would take the root's, and fill an application's log with our steps.
+_logger.setLevel(_logger.level or logging.WARNING)
 
 
 class ProgramTranslator:
@@ -100,7 +103,6 @@ def set_verbosity(level: int = 0) -> None:
     """0 is quiet, 1 logs each stage with its time, and 2 each pass and our own frames in errors."""
     if isinstance(level, bool) or not isinstance(level, int) or level < 0:
         raise ValueError(f"the verbosity must be an int from 0 up, not {level!r}")
-    logger = logging.getLogger("tostatic")
-    logger.setLevel([logging.WARNING, logging.INFO, logging.DEBUG][min(level, 2)])
-    if level and not logger.hasHandlers():
-        logger.addHandler(logging.StreamHandler())
+    _logger.setLevel([logging.WARNING, logging.INFO, logging.DEBUG][min(level, 2)])
+    if level and not _logger.hasHandlers():
+        _logger.addHandler(logging.StreamHandler())

@@ -218,3 +218,20 @@ def test_show_rejects_what_is_no_argument(word, capsys):
 def test_show_refuses_what_a_call_would():
     with pytest.raises(tostatic.ConversionError, match="getpid"):
         shown(lambda x: os.getpid(), "1")
+
+
+def test_an_application_that_logs_everything_sees_our_steps_only_if_it_asks(python):
+    printed = python("""
+        import logging, sys
+        import numpy as np
+        import tostatic
+
+        logging.basicConfig(level=logging.INFO, stream=sys.stdout, format="%(name)s %(message)s")
+        double = tostatic.to_static(lambda x: x * 2)
+        double(np.ones(1))
+        print("asking")
+        logging.getLogger("tostatic").setLevel(logging.INFO)
+        double(np.ones(2))
+    """)
+    before, after = printed.split("asking")
+    assert "tostatic" not in before and "tostatic <lambda>: staging" in after
