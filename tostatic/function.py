@@ -11,7 +11,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 import jax
 
-from tostatic import explanation, jax_internals, reports, switch
+from tostatic import explanation, jax_internals, numpy_meaning, reports, switch
 from tostatic.cache import Cache
 from tostatic.errors import Refusal
 from tostatic.executable import Outgrown
@@ -66,8 +66,8 @@ class StaticFunction(Generic[P, R]):
     @reports.hiding_our_frames
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         cache = self._static
-        if not switch.state.enabled:
-            return cache.function(*args, **kwargs)
+        if not switch.state.enabled and not _needs_compiling(cache, args, kwargs):
+            return _run_plain(cache, args, kwargs)
         is_traced = jax_internals.is_tracing()
         if is_traced and now.active:
             return callbacks.call_back(cache.function, bridges.Bridge(), args, kwargs)
@@ -89,7 +89,9 @@ class StaticFunction(Generic[P, R]):
                 raise
             error = reports.conversion_error(refusal, cache.function)
             cache.warn_once("plain", f"runs as plain Python: {error}")
-        return cache.function(*args, **kwargs)
+        if _needs_compiling(cache, args, kwargs):  # Its plain code may do with tracers as they are.
+            return cache.function(*args, **kwargs)
+        return _run_plain(cache, args, kwargs)
 
     # Looking inside
 
@@ -165,6 +167,22 @@ class StaticFunction(Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<StaticFunction {self._static.name}>"
+
+
+def _needs_compiling(cache: Cache, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Only compiled code can take a tracer for a NumPy array."""
+    may_be = cache.options["arrays"] == "numpy" and jax_internals.is_tracing()
+    return may_be and numpy_meaning.reaches_tracer(cache.function, args, kwargs)
+
+
+def _run_plain(cache: Cache, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if cache.options["arrays"] == "numpy":
+        return numpy_meaning.call(cache.function, args, kwargs)
+    token = numpy_meaning.is_nested.set(True)
+    try:
+        return cache.function(*args, **kwargs)
+    finally:
+        numpy_meaning.is_nested.reset(token)
 
 
 def _is_own(name: str) -> bool:
