@@ -24,7 +24,8 @@ from tostatic.transformed import run_nested, run_traced
 P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
-_NEVER_BOUND = (types.MethodType, functools.partial) if sys.version_info < (3, 14) else ()
+# These have a `__get__` on some versions, which gives them back as they are.
+_NEVER_BOUND = (types.MethodType, *([functools.partial] if sys.version_info < (3, 14) else []))
 
 
 class StaticFunction(Generic[P, R]):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import collections
 import dataclasses
 import enum
@@ -17,6 +18,8 @@ from tostatic.stage.state import now
 from tostatic.stage.storage import CELL, CONTENTS, Items
 from tostatic.stage.values import Choice, Record
 
+# Before Python 3.15, a class that has no instances.
+FROZEN_DICT: Any = getattr(builtins, "frozendict", type("frozendict", (), {}))
 _OPEN_BASES = (
     object,
     types.SimpleNamespace,
@@ -54,6 +57,9 @@ def parts(value: Any) -> Parts | None:
         return Parts(kind, flat, lambda new: Choice(tuple(zip(new[::2], new[1::2]))))
     elif isinstance(value, Record):
         return _record_parts(value)
+    elif kind is FROZEN_DICT:
+        keys, items = tuple(value), Items(dict(value))
+        return Parts((kind, items.layout), items.values, lambda new: kind(zip(keys, new)))
     elif kind is slice:
         return Parts(kind, (value.start, value.stop, value.step), lambda new: slice(*new))
     elif kind is types.MethodType:

@@ -27,6 +27,7 @@ from tostatic.stage import (
 from tostatic.stage.arrays import NDArray
 from tostatic.stage.state import now
 from tostatic.stage.values import UNBOUND, Choice, Ragged, Record, Scalar, is_jax, record, type_of
+from tostatic.transpile import plain
 
 _METHODS = (types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
 
@@ -214,10 +215,18 @@ def _from_module(module: types.ModuleType, name: str) -> Any:
         return bridges.adopt(value, f"{module.__name__}.{name}")
     if name == "__dict__":
         raise Refusal(f"the `__dict__` of the module `{module.__name__}`", "Use `getattr`.")
-    value = now.heap.read(vars(module), name)
+    value = variable(vars(module), name)
     if value is not UNBOUND:
         return value
     return _from_closed(now.outside.adopt(module, module.__name__), name, UNBOUND, None)
+
+
+def variable(owner: Any, name: str) -> Any:
+    """What a cell or a module's namespace holds."""
+    if type(owner) is dict and isinstance(owner.get(name), plain.LAZY_IMPORT):
+        with now.suspended():
+            now.flow.attempt(plain.global_value, owner, name)
+    return now.heap.read(owner, name)
 
 
 def _has_own(owner: Any, name: str) -> bool:

@@ -97,6 +97,7 @@ def _unbound(method: Any) -> Any:
         return {
             "__new__": classes.blank,
             "fromkeys": prelude.from_keys,
+            "from_number": prelude_library.from_number,
             "from_iterable": prelude_library.chain_from,
         }.get(name)
     is_free = owner is None or inspect.ismodule(owner)
@@ -116,6 +117,8 @@ def _call_method(method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         return text.render(method, *args, **kwargs)
     if container := (tuple if base is tuple else storage.container_base(base)):
         return containers.method(container, name, owner, *args[1:], **kwargs)
+    if base is anatomy.FROZEN_DICT:
+        return _call_frozen_dict(name, owner, args[1:])
     if base is np.ufunc:
         return numpy_calls.call(getattr(owner, name), args[1:], kwargs)
     if base is np.ndarray or issubclass(base, np.generic):
@@ -136,6 +139,31 @@ def _call_method(method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     if base is decimal.Decimal:
         now.outside.require_answer(_rounding, None)
     return foreign.call(method, args, kwargs, "jax" if package in libraries.TRACED else "constant")
+
+
+def _call_frozen_dict(name: str, owner: Any, args: tuple[Any, ...]) -> Any:
+    """A dict of the same items answers for it."""
+
+    def thawed(value: Any) -> Any:
+        return now.heap.born(dict(value)) if isinstance(value, anatomy.FROZEN_DICT) else value
+
+    if name == "copy":
+        return owner
+    if name == "__hash__":
+        return foreign.call(hash, (owner,), {}, "constant")
+    others = tuple(map(now.flow.single, args))
+    if name in ("__eq__", "__ne__"):
+        return operators.apply(getattr(operator, name), thawed(owner), thawed(*others))
+    if name in ("__or__", "__ror__"):
+        pair = [thawed(x) for x in (owner, *others)][:: 1 if name == "__or__" else -1]
+        union = operators.apply(operator.or_, *pair)
+        return _frozen_dict(union) if name == "__or__" else union
+    return calls.call(getattr(dict, name), thawed(owner), *args)
+
+
+@libraries.serves(anatomy.FROZEN_DICT)
+def _frozen_dict(*args: Any, **kwargs: Any) -> Any:
+    return anatomy.FROZEN_DICT(containers.as_items(calls.call(dict, *args, **kwargs)).data)
 
 
 def _rounding(_: None) -> tuple[int, str]:

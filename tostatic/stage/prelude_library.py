@@ -1,4 +1,4 @@
-"""More of the prelude: itertools, functools, heapq and bisect."""
+"""More of the prelude: itertools, functools, heapq, bisect and the like."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import functools
 import heapq
 import itertools
 import operator
+import sys
 import types
 from collections.abc import Iterator
 from typing import Any
@@ -50,6 +51,13 @@ def memoised(function: Any, maxsize: int | None, typed: bool, _: Any) -> Any:
     return wrapper
 
 
+def from_number(kind: Any, number: Any, /) -> Any:
+    """Of `float` and `complex`."""
+    if isinstance(number, (str, bytes)):
+        raise TypeError(f"must be real number, not {type(number).__name__}")
+    return kind(number)
+
+
 def map_trees(function: Any, trees: Any) -> Any:
     """`jax.tree.map(function, *trees)`, for any number of trees."""
     if not trees:
@@ -57,6 +65,11 @@ def map_trees(function: Any, trees: Any) -> Any:
     first, structure = jax.tree.flatten(trees[0])
     columns = [[jax.tree.leaves(tree)[k] for tree in trees] for k in range(len(first))]
     return jax.tree.unflatten(structure, [function(*column) for column in columns])
+
+
+if sys.version_info >= (3, 14):
+    serves(operator.is_none)(lambda value: value is None)
+    serves(operator.is_not_none)(lambda value: value is not None)
 
 
 # These are classes, so that `next` can step them inside a run-time loop.
@@ -217,51 +230,71 @@ def product(pools: Any) -> Iterator[Any]:
             yield (*head, item)
 
 
-@serves(heapq.heappush)
-def heappush(heap: Any, item: Any) -> None:
+def _serve_heapq(name: str, rule: Any, precedes: Any) -> None:
+    """Max-heaps are public from Python 3.14 on. Before, `nsmallest` and `merge` had their own."""
+    functions = (getattr(heapq, x) for x in (name, f"_{name}") if hasattr(heapq, x))
+    serves(*functions)(lambda *args: rule(precedes, *args))
+
+
+def _less(a: Any, b: Any) -> Any:
+    return a < b
+
+
+def _greater(a: Any, b: Any) -> Any:
+    return b < a  # A heap's items need only `__lt__`.
+
+
+def _push(precedes: Any, heap: Any, item: Any) -> None:
     heap.append(item)
-    _rise(heap, item, len(heap) - 1, 0)
+    _rise(precedes, heap, item, len(heap) - 1, 0)
 
 
-def _rise(heap: Any, item: Any, hole: int, top: int) -> None:
-    while hole > top and item < heap[(hole - 1) >> 1]:
+def _rise(precedes: Any, heap: Any, item: Any, hole: int, top: int) -> None:
+    while hole > top and precedes(item, heap[(hole - 1) >> 1]):
         heap[hole] = heap[(hole - 1) >> 1]
         hole = (hole - 1) >> 1
     heap[hole] = item
 
 
-def _sink(heap: Any, item: Any, top: int) -> None:
+def _sink(precedes: Any, heap: Any, item: Any, top: int) -> None:
     """As CPython does, so that the list is the same: down to a leaf, and then back up."""
     hole = top
     while (child := 2 * hole + 1) < len(heap):
-        if child + 1 < len(heap) and not heap[child] < heap[child + 1]:
+        if child + 1 < len(heap) and not precedes(heap[child], heap[child + 1]):
             child += 1
         heap[hole], hole = heap[child], child
-    _rise(heap, item, hole, top)
+    _rise(precedes, heap, item, hole, top)
 
 
-@serves(heapq.heappop)
-def heappop(heap: Any) -> Any:
+def _pop(precedes: Any, heap: Any) -> Any:
     last = heap.pop()
-    return heapreplace(heap, last) if heap else last
+    return _replace(precedes, heap, last) if heap else last
 
 
-@serves(heapq.heapreplace)
-def heapreplace(heap: Any, item: Any) -> Any:
-    least = heap[0]
-    _sink(heap, item, 0)
-    return least
+def _replace(precedes: Any, heap: Any, item: Any) -> Any:
+    first = heap[0]
+    _sink(precedes, heap, item, 0)
+    return first
 
 
-@serves(heapq.heappushpop)
-def heappushpop(heap: Any, item: Any) -> Any:
-    return heapreplace(heap, item) if heap and heap[0] < item else item
+def _push_pop(precedes: Any, heap: Any, item: Any) -> Any:
+    return _replace(precedes, heap, item) if heap and precedes(heap[0], item) else item
 
 
-@serves(heapq.heapify)
-def heapify(heap: Any) -> None:
+def _heapify(precedes: Any, heap: Any) -> None:
     for top in reversed(range(len(heap) // 2)):
-        _sink(heap, heap[top], top)
+        _sink(precedes, heap, heap[top], top)
+
+
+for _name, _rule in {
+    "heappush": _push,
+    "heappop": _pop,
+    "heapreplace": _replace,
+    "heappushpop": _push_pop,
+    "heapify": _heapify,
+}.items():
+    _serve_heapq(_name, _rule, _less)
+    _serve_heapq(f"{_name}_max", _rule, _greater)
 
 
 def _bisect(is_after: Any, a: Any, x: Any, lo: int = 0, hi: Any = None, *, key: Any = None) -> int:

@@ -8,21 +8,23 @@ import gast
 
 from tostatic.transpile.syntax import Node, constant, expression, own_nodes, place, statements
 
-# How a comprehension starts its result, and what it does with each element.
+# How a comprehension starts its result, what it does with an element, and with one that it unpacks.
 _COLLECT = {
-    gast.ListComp: ("RESULT = []", "RESULT.append(ELEMENT)"),
-    gast.SetComp: ("RESULT = {*()}", "RESULT.add(ELEMENT)"),
-    gast.DictComp: ("RESULT = {}", "RESULT.__setitem__(KEY, ELEMENT)"),
-    gast.GeneratorExp: ("", "yield ELEMENT"),
+    gast.ListComp: ("RESULT = []", "RESULT.append(ELEMENT)", "RESULT.extend(ELEMENT)"),
+    gast.SetComp: ("RESULT = {*()}", "RESULT.add(ELEMENT)", "RESULT.update(ELEMENT)"),
+    gast.DictComp: ("RESULT = {}", "RESULT.__setitem__(KEY, ELEMENT)", "RESULT.update({**KEY})"),
+    gast.GeneratorExp: ("", "yield ELEMENT", "for PART in ELEMENT: yield PART"),
 }
 
 
 def comprehension_function(node: Node, name: str, prefix: str, global_names: set[str]) -> Node:
     """A function from the first iterable to the comprehension's value."""
-    start, add = _COLLECT[type(node)]
+    start, add, add_all = _COLLECT[type(node)]
     result, items = f"{prefix}_result", f"{prefix}_items"
-    parts = {"KEY": node.key, "ELEMENT": node.value} if hasattr(node, "key") else {}
-    body = statements(add, node, RESULT=result, **(parts or {"ELEMENT": node.elt}))
+    key, element = (node.key, node.value) if hasattr(node, "key") else (None, node.elt)
+    if element is None or isinstance(element, gast.Starred):  # `**key`, or `*element`
+        add, element = add_all, element and element.value
+    body = statements(add, node, RESULT=result, KEY=key, ELEMENT=element, PART=f"{prefix}_part")
     for clause in reversed(node.generators):
         for test in reversed(clause.ifs):
             body = statements("if TEST: BODY", test, TEST=test, BODY=body)

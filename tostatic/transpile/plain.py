@@ -5,6 +5,7 @@ import dis
 import operator
 import re
 import sys
+import types
 from collections.abc import Callable, Iterable
 from types import CellType, FrameType, FunctionType, MethodType
 from typing import Any, NoReturn
@@ -21,6 +22,7 @@ COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "in": lambda a, b: a in b, "not in": lambda a, b: a not in b,
 }  # fmt: skip
 CONVERSIONS: dict[str, Callable[[Any], Any]] = {"": lambda x: x, "s": str, "r": repr, "a": ascii}
+LAZY_IMPORT: Any = getattr(types, "LazyImportType", ())  # From Python 3.15 on.
 
 
 class Jump(BaseException):
@@ -55,6 +57,13 @@ class Variables:
         object.__getattribute__(self, "scope").delete(name)
 
 
+def global_value(namespace: dict[str, Any], name: str) -> Any:
+    """Its first use completes a `lazy import`."""
+    if isinstance(namespace[name], LAZY_IMPORT):
+        namespace[name] = namespace[name].resolve()
+    return namespace[name]
+
+
 class Scope:
     """The cells of a call, taken from lambdas that name its own and its free variables."""
 
@@ -81,7 +90,7 @@ class Scope:
             except ValueError:
                 pass
         elif name in self.globals:
-            return self.globals[name]
+            return global_value(self.globals, name)
         elif name in self.builtins:
             return self.builtins[name]
         raise self.unbound(name)
@@ -106,7 +115,7 @@ class Scope:
         for name in dict.fromkeys([*own, *self.cells]):
             if self.cells[name] == CellType():
                 found.pop(name, None)
-            elif not re.fullmatch(r"_tsx*_(part_\d+|items|result)", name):
+            elif not re.fullmatch(r"_tsx*_(part_\d+|items|part|result)", name):
                 found[name] = self.load(name)
         return found
 

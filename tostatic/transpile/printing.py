@@ -13,7 +13,14 @@ from tostatic.errors import our_fault
 from tostatic.transpile.convert import rewrite, with_deep_stack
 
 # astor fails on these, or changes their meaning.
-_UNPARSED_EXPRESSIONS = ("Constant", "JoinedStr", "TemplateStr", "NamedExpr", "Subscript")
+_UNPARSED_EXPRESSIONS = (
+    "Constant",
+    "JoinedStr",
+    "TemplateStr",
+    "NamedExpr",
+    "Subscript",
+    "DictComp",
+)
 _UNPARSED_STATEMENTS = ("Match", "TryStar", "TypeAlias")
 
 
