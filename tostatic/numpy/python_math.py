@@ -7,6 +7,7 @@ import functools
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -73,6 +74,40 @@ def _halves(x: Number) -> tuple[Number, Number]:
     """Two floats that sum to `x`, short enough that products of such halves are exact."""
     high = lax.reduce_precision(x, exponent_bits=11, mantissa_bits=25)
     return high, x - high
+
+
+def _with_error(a: Number, b: Number) -> tuple[Number, Number]:
+    """The rounded sum, and exactly what the rounding has lost."""
+    total = lax.optimization_barrier(a + b)
+    part = total - a
+    return total, (a - (total - part)) + (b - part)
+
+
+@jax.custom_jvp
+def _fused(x: Number, y: Number, z: Number) -> Number:
+    """`x * y + z` with one rounding, by Boldo and Melquiond's rounding to odd."""
+    (p, i), (q, j), (r, k) = map(jnp.frexp, lax.optimization_barrier((x, y, z)))
+    # Scaled, nothing overflows. An addend that is far smaller only decides a tie.
+    r = r * lax.pow(2.0, as_float(jnp.clip(k - i - j, -200, 200)))
+    (a, b), (c, d), product = _halves(p), _halves(q), lax.optimization_barrier(p * q)
+    high, low = _with_error(r, product)
+    low, lost = _with_error(low, a * c - product + a * d + b * c + b * d)
+    is_even = lax.bitcast_convert_type(low, np.int64) & 1 == 0
+    low = jnp.where(is_even & (lost != 0), lax.nextafter(low, lost * math.inf), low)
+    result = jnp.where(k - i - j > 200, z, _scaled(high + low, i + j))
+    factors = lax.is_finite(x) & lax.is_finite(y)
+    result = jnp.where(factors & (x != 0) & (y != 0) & (z != 0), result, x * y + z)
+    return jnp.where(factors & ~lax.is_finite(z), z, result)
+
+
+_fused.defjvps(lambda t, _, x, y, z: t * y, lambda t, _, x, y, z: t * x, lambda t, *_: t)
+
+
+def _fma(*args: Number) -> Number:
+    x, y, z = (jnp.asarray(as_float(arg), np.float64) for arg in args)
+    result = _fused(x, y, z)
+    require((result == result) | (x != x) | (y != y) | (z != z), math.fmod, 1.0, 0.0)
+    return _real(lambda *_: result, overflows=True)(x, y, z)
 
 
 def _round_int(x: Number, unit: int) -> Number:
@@ -145,11 +180,14 @@ def _frexp(x: Number) -> tuple[Number, Number]:
     return mantissa, as_int(exponent)
 
 
-def _ldexp(x: Number, exponent: Number) -> Number:
+def _scaled(x: Number, exponent: Number) -> Number:
     third = jnp.clip(as_int(exponent), -3000, 3000)
     steps = (as_float((third + offset) // 3) for offset in range(3))
-    scale = functools.partial(functools.reduce, lambda x, step: x * lax.pow(2.0, step), steps)
-    return _real(scale, overflows=True)(x)
+    return functools.reduce(lambda x, step: x * lax.pow(2.0, step), steps, x)
+
+
+def _ldexp(x: Number, exponent: Number) -> Number:
+    return _real(lambda x: _scaled(x, exponent), overflows=True)(x)
 
 
 def _isclose(a: Number, b: Number, *, rel_tol: Number = 1e-9, abs_tol: Number = 0.0) -> Number:
@@ -358,3 +396,10 @@ RULES: dict[Any, Rule] = {
     cmath.isnan: _complex(jnp.isnan),
     cmath.isclose: _isclose,
 }
+_RECENT = {
+    "fma": _fma,
+    "fmax": _real(jnp.fmax),
+    "fmin": _real(jnp.fmin),
+    "signbit": _real(jnp.signbit),
+}
+RULES |= {getattr(math, name): rule for name, rule in _RECENT.items() if hasattr(math, name)}

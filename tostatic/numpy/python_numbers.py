@@ -119,15 +119,31 @@ def _same(x: Number) -> Number:
     return x
 
 
+def _part_by_part(function: Rule, otherwise: Rule) -> Rule:
+    """From Python 3.14 on, a real operand is not made complex: its 0j would meet an infinity."""
+
+    def rule(a: Number, b: Number) -> Number:
+        is_left = py.kind_of(a) is complex
+        if is_left == (py.kind_of(b) is complex) or (function is py.quotient and not is_left):
+            return otherwise(a, b)
+        x, imag = as_float(b if is_left else a), py.imag(a if is_left else b)
+        real = function(as_float(py.real(a)), as_float(py.real(b)))
+        if function in (lax.mul, py.quotient):
+            return lax.complex(real, function(imag, x))
+        return lax.complex(real, -imag if function is lax.sub and not is_left else imag)
+
+    return rule if sys.version_info >= (3, 14) else otherwise
+
+
 _floor_divide = by_type(py.floor_divide_ints, py.floor_divide_floats)
 _modulo = by_type(py.modulo_ints, py.modulo_floats)
 _abs = by_type(_abs_int, lax.abs, _abs_complex)
 
 RULES: dict[Any, Rule] = {
-    operator.add: by_type(py.add_ints, lax.add, lax.add),
-    operator.sub: by_type(py.subtract_ints, lax.sub, lax.sub),
-    operator.mul: by_type(py.multiply_ints, lax.mul, lax.mul),
-    operator.truediv: dividing(operator.truediv, py.divide),
+    operator.add: _part_by_part(lax.add, by_type(py.add_ints, lax.add, lax.add)),
+    operator.sub: _part_by_part(lax.sub, by_type(py.subtract_ints, lax.sub, lax.sub)),
+    operator.mul: _part_by_part(lax.mul, by_type(py.multiply_ints, lax.mul, lax.mul)),
+    operator.truediv: dividing(operator.truediv, _part_by_part(py.quotient, py.divide)),
     operator.floordiv: dividing(operator.floordiv, _floor_divide),
     operator.mod: dividing(operator.mod, _modulo),
     divmod: dividing(divmod, lambda a, b: (_floor_divide(a, b), _modulo(a, b))),

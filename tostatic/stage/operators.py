@@ -218,6 +218,8 @@ def _accepts(native: type, method_name: str, other: Any) -> bool:
     if native in (tuple, *storage.CONTAINERS):
         kind = dict if issubclass(native, dict) else (set, frozenset) if native is set else native
         return method_name in ("__iadd__", "__ior__") or isinstance(other, kind)
+    if native is anatomy.FROZEN_DICT:
+        return isinstance(other, (dict, native))
     if native is frozenset:
         return isinstance(other, (set, frozenset))
     is_equality = method_name in ("__eq__", "__ne__")
