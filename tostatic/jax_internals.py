@@ -23,6 +23,17 @@ def new_effect(name: str) -> Any:
     return kind()
 
 
+def primitive_with_jaxprs(name: str) -> Any:
+    """A primitive that holds jaxprs, and whose every rule binds their equations again.
+
+    Newer JAX asks whatever holds `searchsorted`, `einsum` or the like for a form without them.
+    Here that is needless: each expands by itself when a rule binds it.
+    """
+    primitive: Any = core.Primitive(name)
+    primitive.is_high = lambda *types, **params: False
+    return primitive
+
+
 def batch_jaxpr(closed: Any, axis: Any, batched: Any, force: Any) -> tuple[Any, list[bool]]:
     """The jaxpr mapped over axis 0 of the `batched` inputs, and which outputs are then mapped."""
     return batching.batch_jaxpr(closed, axis, tuple(batched), tuple(force))

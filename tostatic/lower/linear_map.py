@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
-from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun, unmapped_aval
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun, unmapped_aval
 from jax.interpreters import ad, batching, mlir
 
 from tostatic import jax_internals
@@ -95,7 +95,7 @@ def derivative(
     return LinearMap(forward, backward, 0, len(active), out_types)
 
 
-linear_p = Primitive("linear_map")
+linear_p = jax_internals.primitive_with_jaxprs("linear_map")
 linear_p.multiple_results = True
 
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun, primitives
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun, primitives
 from jax.interpreters import ad, batching, mlir
 
 from tostatic import jax_internals
@@ -36,7 +36,7 @@ Carry = TypeVar("Carry")
 _CHECKPOINT_BYTES = 32 * 2**20
 _FEW_SLOTS, _MANY_SLOTS = 16, 128
 
-loop_p = Primitive("reversible_while")
+loop_p = jax_internals.primitive_with_jaxprs("reversible_while")
 loop_p.multiple_results = True
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 
 from tostatic import jax_internals
@@ -21,7 +21,7 @@ from tostatic.lower.jaxpr_edits import forward_pass, pick, put, repeatable, trac
 Function = Callable[..., Any]
 _NARROWED = (jnp.int32, jnp.uint32, jnp.float32, jnp.complex64)
 
-wide_p = Primitive("with_x64")
+wide_p = jax_internals.primitive_with_jaxprs("with_x64")
 wide_p.multiple_results = True
 
 

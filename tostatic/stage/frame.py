@@ -72,7 +72,7 @@ class Scope(plain.Scope):
                     return bridges.adopt(self.builtins[name], name)
             return now.flow.throw(self.unbound(name)) if value is UNBOUND else value
 
-        return attributes.if_bound(now.heap.read(*self._place(name)), bound)
+        return attributes.if_bound(attributes.variable(*self._place(name)), bound)
 
     def store(self, name: str, value: Any) -> None:
         if not self.is_ours:
@@ -424,6 +424,8 @@ class Frame(plain.Frame):
         return calls.call(dict, pairs)
 
     def mapping(self, value: Any) -> Any:  # type: ignore[override]
+        if type(value) is not dict and calls.call(hasattr, value, "keys") is False:
+            now.flow.throw(TypeError("only a mapping can be unpacked with **"))
         value = value if type(value) is dict else calls.call(dict, value)
         return now.flow.decided(lambda: containers.as_items(value)).data
 

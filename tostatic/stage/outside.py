@@ -366,6 +366,11 @@ class Outside:
         return type(value) is object or (descriptor and not libraries.is_library(value))
 
     def _children(self, value: Any, children: Any, name: str, path: str) -> list[Any]:
+        if type(value) is anatomy.FROZEN_DICT:
+            self._same(f"tuple({name})", tuple(value), f"the keys of {path}")
+            self._bring_keys(value, name, path)
+            places = ((f"{name}[{self.guards.constant(x)}]", f"{path}[{x!r}]") for x in value)
+            return [self.bring(child, *place) for child, place in zip(children, places)]
         if isinstance(value, tuple):
             self._same(f"len({name})", len(value), f"the length of {path}")
             steps = [f"[{i}]" for i in range(len(value))]
