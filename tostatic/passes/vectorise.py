@@ -2,6 +2,7 @@
 
 Each trip becomes a lane: a position along a new first axis. Trips are independent if all that the
 loop carries is sums and arrays that it only adds to, and arrays of which each trip has a slice.
+A flag that trips can only clear counts as a sum, under `and`.
 Views and index arrays need no care here: a view's accesses are those of its buffer, and an index
 that was read from an array is not linear in the counter.
 """
@@ -132,8 +133,8 @@ class _Lanes:
         results: Renaming = {self.loop.outputs[0]: rewriting.TRUE}
         self.block(body)
         for param, first, last, output in carried:
-            _require((self.sums | self.arrays).get(last) is param)
-            results[output] = self.new[last]
+            _require(self.root(last, param) is param)
+            results[output] = self.new.get(last, last)
             if param in self.sums:
                 (results[output],) = self.out.trace(_total, first, self.widened(last))
         if self.checks:
@@ -193,8 +194,14 @@ class _Lanes:
     def start_sum(self, var: Var, zero: float) -> None:
         """Each lane finds what it adds. Narrower floats would show the new order of additions."""
         dtype = var.type.dtype
-        _require(not var.type.shape and (dtype.kind in "iu" or dtype == np.float64))
-        self.sums[var], self.new[var] = var, Const(var.type, dtype.type(zero))
+        _require(not var.type.shape and (dtype.kind in "biu" or dtype == np.float64))
+        start = np.True_ if dtype.kind == "b" else dtype.type(zero)
+        self.sums[var], self.new[var] = var, Const(var.type, start)
+
+    def root(self, atom: Atom, state: Atom) -> Atom | None:
+        """What `atom` started as. False may be a later state of any flag, such as `state`."""
+        atom = state if number(atom) is False else atom
+        return self.sums.get(atom) or self.arrays.get(atom)
 
     def ends_sum(self, op: Op) -> bool:
         """Whether it stores an element back, after adding to it."""
@@ -204,6 +211,7 @@ class _Lanes:
     def scatter(self, op: Op) -> None:
         """`a[k] += x` for any `k`, where nothing else touches `a`."""
         _require(self.count >= _FEWEST_SCATTERED and self.sums.keys().isdisjoint(starts(op)))
+        _require(op.inputs[0].type.dtype.kind != "b")
         if op.name == "get":
             self.start_sum(op.outputs[0], -0.0)  # Adding it changes no element, not even -0.0.
             self.elements[op.outputs[0]] = op
@@ -217,6 +225,9 @@ class _Lanes:
         roots = [self.sums.get(atom) for atom in op.inputs]
         root = next(filter(None, roots))
         allowed = {"add": ([root, None], [None, root]), "sub": ([root, None],)}
+        if root.type.dtype.kind == "b":
+            roots = [self.root(atom, root) for atom in op.inputs]
+            allowed = {"and": (*allowed["add"], [root, root])}
         _require(roots in (allowed | {"select_n": ([None, root, root],)}).get(kind(op), ()))
         self.sums[op.outputs[0]] = root
 
@@ -294,7 +305,7 @@ class _Lanes:
         self.out = Writer()
         self.block(old)
         for param, _, last, _ in carried:
-            _require(all(roots.get(last) is roots.get(param) for roots in (self.sums, self.arrays)))
+            _require(self.root(last, param) is self.root(param, param))
         values = [self.to_carry(last) for _, _, last, _ in carried]
         going: Atom = rewriting.TRUE
         if breaks:
@@ -343,4 +354,6 @@ def _add_at(array: Any, values: Any, *indices: Any) -> Any:
 
 
 def _total(start: Any, lanes: Any) -> Any:
+    if lanes.dtype.kind == "b":
+        return start & ~_any(~lanes)
     return start + lax.reduce_sum(lanes, [0])
