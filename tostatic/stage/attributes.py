@@ -9,6 +9,7 @@ import inspect
 import types
 from typing import Any
 
+import jax
 import numpy as np
 
 from tostatic.errors import Refusal
@@ -30,6 +31,7 @@ from tostatic.stage.values import UNBOUND, Choice, Ragged, Record, Scalar, is_ja
 from tostatic.transpile import plain
 
 _METHODS = (types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
+_DESCRIBING = ("__name__", "__qualname__", "__module__", "__doc__", "__annotations__")
 
 
 @record
@@ -173,6 +175,8 @@ def load_plainly(owner: Any, name: str, fallback: Any = None) -> Any:
     if name == "__dict__" and (is_open or is_outside_class):
         return calls.call(prelude.Namespace, owner)
     found = find(kind, name)
+    if is_outside_class and name in _DESCRIBING and isinstance(found, storage.SLOTS):
+        return now.outside.attribute(owner, name, now.flow.attempt(getattr, owner, name))
     if isinstance(owner, type) and not _is_data_descriptor(found):
         own = find(owner, name)
         if own is not UNBOUND and not isinstance(own, types.ClassMethodDescriptorType):
@@ -259,7 +263,8 @@ def _from_closed(owner: Any, name: str, found: Any, fallback: Any) -> Any:
         return calls.call(fallback, name)
     if is_watched and not hasattr(owner, name):
         now.outside.require_absent(owner, name)
-    value = now.flow.attempt(getattr, owner, name)
+    with jax.enable_x64(now.x64):  # It may be this very setting, which staging has turned on.
+        value = now.flow.attempt(getattr, owner, name)
     if is_watched:
         return now.outside.attribute(owner, name, value)
     if isinstance(owner, enum.Enum) and name in vars(owner):

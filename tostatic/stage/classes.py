@@ -26,6 +26,7 @@ from tostatic.stage import (
     libraries,
     operators,
     prelude,
+    reflection,
     storage,
     text,
     views,
@@ -173,6 +174,8 @@ def _initialise_dataclass(kind: Any, owner: Any, given: dict[str, Any]) -> None:
     real, extras = {field.name for field in dataclasses.fields(kind)}, []
     store = attributes.store_plainly if kind.__dataclass_params__.frozen else attributes.store
     parameters = inspect.signature(kind.__init__).parameters
+    if id(kind) not in now.heap.births and not libraries.is_fixed(kind):
+        reflection.require_same_defaults(kind.__init__)
     for name, field in kind.__dataclass_fields__.items():
         is_set = name in parameters or (name in real and hasattr(kind, "__slots__"))
         if name in given:
@@ -180,7 +183,8 @@ def _initialise_dataclass(kind: Any, owner: Any, given: dict[str, Any]) -> None:
         elif field.default_factory is not dataclasses.MISSING:
             value = calls.call(bridges.adopt(field.default_factory, name))
         elif field.default is not dataclasses.MISSING and is_set:
-            value = bridges.adopt(field.default, name)
+            default = parameters[name].default if name in parameters else field.default
+            value = bridges.adopt(default, name)
         else:
             continue
         store(owner, name, value) if name in real else extras.append(value)
@@ -199,7 +203,9 @@ def require_lasting(kind: type) -> None:
             continue
         seen.add(id(value))
         if isinstance(value, type):
-            pending += (*value.__bases__, *vars(value).values()) if is_new else ()
+            if is_new:
+                pending += (*value.__bases__, *vars(value).values())
+                reflection.require_as_made(value)
         elif isinstance(value, types.CellType):
             pending += [storage.load(value, storage.CELL)] if is_new else []
         elif names := _HELD_BY_DESCRIPTORS.get(type(value)):

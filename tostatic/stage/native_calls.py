@@ -28,6 +28,7 @@ from tostatic.stage import (
     operators,
     prelude,
     prelude_library,
+    reflection,
     storage,
     text,
 )
@@ -88,6 +89,11 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     for given in args if package == "inspect" else ():
         if given in now.outside:
             now.outside.require_identity(given)
+            reflection.require_same_defaults(given)
+    if function is object:
+        return now.heap.born(now.flow.attempt(object, *args, **kwargs))
+    if function is dir and args:
+        reflection.require_same_names(now.flow.single(args[0]))
     return foreign.call(function, args, kwargs, "keep" if package == "inspect" else "constant")
 
 

@@ -275,6 +275,9 @@ class Frame:
     def binding(self, *names: str) -> None:
         """Python's own `def`, `class` or `import` is about to bind these names."""
 
+    def importing(self, module: str, *names: str) -> None:
+        """`import module`, or `from module import names`, is about to run."""
+
     def imported(self, name: str, module: str, attribute: str) -> None:
         """`from module import attribute as name` has just run."""
 

@@ -313,10 +313,17 @@ class FunctionRewriter(ExpressionRewriter):
         return self._binds_itself(node, [node.name])
 
     def visit_Import(self, node: Node) -> Any:
-        return self._binds_itself(node, syntax.names_bound_by(node))
+        return self._importing(node, [[alias.name] for alias in node.names])
+
+    def _importing(self, node: Node, requests: list[list[str]]) -> list[Node]:
+        notices = "".join(f"TS.importing{tuple(request)}\n" for request in requests)
+        return self.statements(notices, node) + self._binds_itself(
+            node, syntax.names_bound_by(node)
+        )
 
     def visit_ImportFrom(self, node: Node) -> Any:
-        steps, module = self.visit_Import(node), "." * node.level + (node.module or "")
+        module = "." * node.level + (node.module or "")
+        steps = self._importing(node, [[module, *(alias.name for alias in node.names)]])
         for alias in node.names if self.class_scope is None else []:
             name = self.mangled(alias.asname or alias.name)
             steps += self.statements(f"TS.imported({name!r}, {module!r}, {alias.name!r})", node)
