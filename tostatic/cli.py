@@ -121,10 +121,7 @@ def _function(path: str, name: str) -> Any:
 
 
 def _export(options: argparse.Namespace) -> None:
-    sources = [options.target[0]]
-    if os.path.exists(options.output) and os.path.realpath(options.output).endswith(".py"):
-        sources.append(options.output)
-    _require_apart(options.output, sources, "which is source code. Choose another name.")
+    _require_apart(options.output, options.target[:1], "which is source code. Choose another name.")
     settings = {name: getattr(options, name) for name in ("platforms", "gradients", "format")}
     save(_function(*options.target), options.output, options.specs or None, **settings)
 

@@ -253,9 +253,9 @@ def test_export_leaves_source_code_alone(command, output):
     Path("layers.py").write_text("WIDTH = 3\n")
     os.symlink("net.py", "link")
     os.link("net.py", "twin")
-    before = contents()
+    before = Path(output).read_bytes()
     code, message = command(f"export net.py:f float64[2] -o {output}")
-    assert code == 1 and "source code" in message and contents() == before
+    assert code == 1 and "source code" in message and Path(output).read_bytes() == before
 
 
 def test_the_name_gives_the_format_unless_one_is_asked_for(tmp_path):

@@ -28,6 +28,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     if old and not os.access(path, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), os.fspath(path))
     target = os.path.realpath(path)
+    if old and target.endswith(".py"):
+        raise ValueError(f"writing {path} would replace source code. Choose another name.")
     draft = os.path.join(os.path.dirname(target), f".{secrets.token_hex(8)}.part")
     # Whoever opens the draft can read all that comes later, so it is private from the start.
     mode = 0o600 if old else 0o666
