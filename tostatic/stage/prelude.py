@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import sys
 from collections import OrderedDict
 from collections.abc import Iterator, MutableMapping
 from typing import Any
@@ -16,6 +17,8 @@ from tostatic.stage.libraries import serves
 from tostatic.stage.values import UNBOUND, Marker
 
 _NOTHING: Any = Marker("NOTHING")
+_COMPENSATES_FLOATS = sys.version_info >= (3, 12)
+_COMPENSATES_ALL = sys.version_info >= (3, 14)  # Complex numbers, and ints among floats.
 
 # Iteration
 
@@ -97,9 +100,58 @@ def filter_(function: Any, iterable: Any) -> Iterator[Any]:
 
 @serves(sum)
 def sum_(iterable: Any, /, start: Any = 0) -> Any:
+    """Python keeps what rounding loses, until it meets an item for whose type it has no loop."""
+    lost, lost_imag, may_compensate = 0.0, 0.0, _COMPENSATES_FLOATS
     for item in tables.in_any_order(iterable):
-        start = start + item
-    return start
+        if not _COMPENSATES_FLOATS:
+            start = start + item
+        elif _is_float_term(item) and type(start) is float and may_compensate:
+            start, lost = _compensated(start, lost, float(item))
+        elif isinstance(item, int) and type(start) is float and _fits(item):
+            start = start + item
+        elif _is_complex_term(item) and type(start) is complex and may_compensate:
+            real, lost = _compensated(start.real, lost, float(item.real))
+            imag = start.imag
+            if type(item) is complex:
+                imag, lost_imag = _compensated(imag, lost_imag, item.imag)
+            start = complex(real, imag)
+        else:
+            total = _with_lost(start, lost, lost_imag) + item
+            may_compensate = _has_next_loop(start, item, total) and may_compensate
+            start, lost, lost_imag = total, 0.0, 0.0
+    return _with_lost(start, lost, lost_imag)
+
+
+def _is_float_term(item: Any) -> bool:
+    return type(item) is float or (_COMPENSATES_ALL and isinstance(item, int))
+
+
+def _is_complex_term(item: Any) -> bool:
+    return _COMPENSATES_ALL and (type(item) is complex or isinstance(item, (int, float)))
+
+
+def _fits(number: int) -> bool:
+    return -(2**63) <= number < 2**63
+
+
+def _has_next_loop(start: Any, item: Any, total: Any) -> bool:
+    """Python's loops are for ints, floats and complex numbers, in that order."""
+    if type(total) is int:
+        return type(start) is int and type(item) in (int, bool) and _fits(total)
+    if type(total) is float:
+        return type(start) is int and _fits(start)
+    return type(total) is complex and (type(start) is int or type(start) is float)
+
+
+def _compensated(total: float, lost: float, term: float) -> tuple[float, float]:
+    new = total + term
+    return new, lost + ((total - new) + term if abs(total) >= abs(term) else (term - new) + total)
+
+
+def _with_lost(total: Any, lost: float, lost_imag: float = 0.0) -> Any:
+    if _COMPENSATES_ALL and (lost or lost_imag) and type(total) is complex:
+        return complex(_with_lost(total.real, lost), _with_lost(total.imag, lost_imag))
+    return total + lost if lost and type(total) is float and math.isfinite(lost) else total
 
 
 @serves(math.prod)
@@ -113,10 +165,7 @@ def product(iterable: Any, /, *, start: Any = 1) -> Any:
 def fsum(iterable: Any, /) -> float:
     total = lost = 0.0
     for item in iterable:
-        x = float(item)
-        new = total + x
-        lost += (total - new) + x if abs(total) >= abs(x) else (x - new) + total
-        total = new
+        total, lost = _compensated(total, lost, float(item))
     return total + lost if math.isfinite(total) else total
 
 
