@@ -19,7 +19,8 @@ import numpy as np
 
 from tostatic.errors import Refusal, RunError
 from tostatic.spec import ANY_SIZE
-from tostatic.stage import storage
+from tostatic.stage import mixed_inputs, storage
+from tostatic.stage.mixed import Variant
 from tostatic.stage.values import PYTHON_DTYPES, UNBOUND, is_tracer
 
 _CONSTANTS = (np.dtype, types.NoneType, types.EllipsisType, types.ModuleType, type(UNBOUND))
@@ -141,13 +142,26 @@ def _sizes_differ(path: str, wanted: Sequence[Any], shape: Sequence[int], found:
     return ""
 
 
-def fit_number(path: str, kind: type, input: int, value: Any, found: Found) -> None:
+def fit_number(path: str, kind: Any, input: Any, value: Any, found: Found) -> None:
+    """For state whose type differs by path, `kind` and `input` are tuples."""
+    if isinstance(kind, tuple):
+        return _fit_mixed(path, [Variant(*fields) for fields in kind], input, value, found)
     if type(value) is not kind and not (is_tracer(value) and not value.shape):
         raise TypeError(_misfit(path, f"of type {kind.__name__}", value))
     if type(value) is int and not -(2**63) <= value < 2**63:
         raise ValueError(_misfit(path, "an int of 64 bits", value))
     with jax.enable_x64(True):
         found.inputs[input] = value.astype(kind) if is_tracer(value) else np.asarray(value, kind)
+
+
+def _fit_mixed(
+    path: str, variants: Sequence[Variant], inputs: Sequence[int], value: Any, found: Found
+) -> None:
+    if not mixed_inputs.is_among(variants, value):
+        names = " or ".join(variant.kind.__name__ for variant in variants)
+        raise TypeError(_misfit(path, f"of type {names}", value))
+    for position, (_, give) in zip(inputs, mixed_inputs.sources(variants)):
+        found.inputs[position] = give(value)
 
 
 def fit_constant(path: str, wanted: Any, keep: int | None, value: Any, found: Found) -> None:

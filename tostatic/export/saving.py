@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,7 +19,7 @@ from tostatic.export.loading import LoadedProgram, Saved
 from tostatic.export.state import Binding, State
 from tostatic.lower import emit
 from tostatic.spec import InputSpec
-from tostatic.stage import anatomy, growth, symbols
+from tostatic.stage import anatomy, growth, mixed_inputs, symbols
 from tostatic.stage.state import Lessons
 from tostatic.stage.steps import Run
 
@@ -61,6 +62,7 @@ def save(
     captures = [Capture(source, Lessons(), not gradients) for source in sources.values()]
     state = State(captures)
     captures = [_with_open_numbers(x, state.constant_numbers(x)) for x in captures]
+    captures = _with_open_types(captures)
     state = State(captures)
     entries = {name: _entry(x, state, platforms, gradients) for name, x in zip(sources, captures)}
     try:
@@ -90,6 +92,18 @@ def _with_open_numbers(capture: Capture, paths: set[str]) -> Capture:
         with contextlib.suppress(ConversionError):
             return Capture(capture.source, lessons, capture.is_final)
     return capture
+
+
+def _with_open_types(captures: list[Capture]) -> list[Capture]:
+    """State that a call may leave as any of several types must come in as any of them."""
+    while True:
+        taught = captures[0].lessons.copy()
+        for capture in captures:
+            mixed_inputs.foresee(taught, capture.outside)
+        if taught.mixed == captures[0].lessons.mixed:
+            return captures
+        lessons = [dataclasses.replace(x.lessons.copy(), mixed=taught.mixed) for x in captures]
+        captures = [Capture(x.source, own, x.is_final) for x, own in zip(captures, lessons)]
 
 
 def _entry(capture: Capture, state: State, platforms: Sequence[str], gradients: bool) -> Saved:

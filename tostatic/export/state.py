@@ -18,10 +18,10 @@ import numpy as np
 from tostatic.errors import Refusal
 from tostatic.export import patterns
 from tostatic.export.capture import Capture
-from tostatic.stage import anatomy, storage, symbols
+from tostatic.stage import anatomy, mixed, mixed_inputs, storage, symbols
 from tostatic.stage.arrays import NDArray
 from tostatic.stage.storage import CONTENTS, Items
-from tostatic.stage.values import UNBOUND, UNREAD, Scalar, is_tracer
+from tostatic.stage.values import UNBOUND, UNREAD, Mixed, Scalar, is_tracer
 
 Key = tuple[int, Hashable]  # The id of a place's owner, and its key there.
 _METHOD = ("__func__", "__self__")
@@ -178,6 +178,10 @@ class Binding:
         if isinstance(value, Scalar):
             position = self.positions.pop(value.data.ssa)
             return partial(patterns.fit_number, path, value.kind, position)
+        if isinstance(value, Mixed):
+            kinds = tuple(variant[:3] for variant in mixed.variants_of(value))
+            inputs = tuple(self.positions.pop(x.ssa) for x in mixed_inputs.inputs_of(value))
+            return partial(patterns.fit_number, path, kinds, inputs)
         if isinstance(value, types.MethodType):
             fields = [(x, self._pattern(getattr(value, x), f"{path}.{x}")) for x in _METHOD]
             return partial(patterns.fit_object, path, "method", None, None, None, [], fields)

@@ -179,5 +179,11 @@ RULES: dict[Any, Rule] = {
     complex.conjugate: lax.conj,
     **python_math.RULES,
 }
+_ON_INTS = {
+    math.floor, math.ceil, math.trunc, math.gcd, math.lcm, math.isqrt, math.factorial, math.comb,
+    math.perm, math.ldexp,
+}  # fmt: skip
+# These convert an int to a float before all else.
+TAKING_FLOATS = {float, *python_math.RULES} - _ON_INTS
 if sys.version_info >= (3, 12):
     RULES[int.is_integer] = lambda x: True

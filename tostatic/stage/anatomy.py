@@ -186,10 +186,10 @@ def choices(value: Any) -> Iterator[Choice]:
             yield from choices(child)
 
 
-def leaves(value: Any) -> Iterator[Any]:
-    """What an immutable value is made of, down to tracers, constants and objects."""
-    if found := parts(value):
+def leaves(value: Any, whole: tuple[type, ...] = ()) -> Iterator[Any]:
+    """What an immutable value is made of, down to tracers, constants, objects and these types."""
+    if type(value) not in whole and (found := parts(value)):
         for child in found.children:
-            yield from leaves(child)
+            yield from leaves(child, whole)
     else:
         yield value

@@ -24,6 +24,7 @@ from tostatic.stage import (
     iteration,
     jax_calls,
     libraries,
+    mixed,
     numbers,
     numpy_calls,
     prelude,
@@ -181,5 +182,7 @@ def tolist(value: Any) -> Any:
         return bridges.Bridge().absorb(contents.tolist())
     if array.ndim == 1 and (not array.is_fixed or symbols.sample(array.shape)[0] > 16):
         data, kind = _widened(padded.filled(contents))
-        return containers.new(list, rows.from_array(data, array.shape[0], kind))
+        return containers.new(
+            list, rows.from_numbers((data,), array.shape[0], (mixed.of_kind(kind),))
+        )
     return calls.call(prelude.collect, calls.call(map, tolist, array))

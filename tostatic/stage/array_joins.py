@@ -7,14 +7,13 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from tostatic.ir.program import Type
 from tostatic.stage import arrays, growth, numbers, state, symbols, windows
 from tostatic.stage.arrays import VALUE, Buffer, NDArray
 from tostatic.stage.state import Guess, now
-from tostatic.stage.values import PYTHON_DTYPES, Poison, Ragged, Scalar, is_jax, type_of
+from tostatic.stage.values import Poison, Ragged, Scalar, is_jax
 from tostatic.stage.windows import Axis, Box
 
 if TYPE_CHECKING:
@@ -62,7 +61,7 @@ def regroup(join: Join, sources: Sequence[Source], kinds: list[Any]) -> list[Any
     for i, source in enumerate(sources):
         if isinstance(value := source.value, NDArray) and id(value) not in now.outside.views:
             families.setdefault((value.dtype, value.ndim, value.writeable), []).append(i)
-        elif is_jax(value):
+        elif is_jax(value) and _sizes(value):
             families.setdefault((_data(value).dtype, len(_sizes(value))), []).append(i)
     kinds = list(kinds)
     for family, members in families.items():
@@ -78,7 +77,7 @@ def regroup(join: Join, sources: Sequence[Source], kinds: list[Any]) -> list[Any
         if isinstance(values[0], NDArray):
             for i in _best_copied({i: sources[i].value for i in members}, kinds):
                 kinds[i] = _merge_copies, family, kinds[i][-1]
-    return _with_jax_numbers(sources, kinds)
+    return kinds
 
 
 def _are_padded(join: Join, extents: set[tuple[int | None, ...]]) -> bool:
@@ -101,37 +100,12 @@ def _best_copied(values: dict[int, NDArray], kinds: Sequence[Any]) -> list[int]:
     return owners if len({kinds[i] for i in owners}) > 1 else []
 
 
-def _with_jax_numbers(sources: Sequence[Source], kinds: list[Any]) -> list[Any]:
-    """A 0-d JAX array is a number too, and other numbers join it."""
-
-    def family(value: Any, kind: tuple[Any, ...]) -> bool | None:
-        if kind[0] is numbers.merge:
-            return numbers.is_bool(value)
-        is_number = kind[0] is _merge_jax and kind[2] == () and isinstance(kind[1], np.dtype)
-        return kind[1] == np.dtype(bool) if is_number else None
-
-    families = [family(source.value, kind) for source, kind in zip(sources, kinds)]
-    joined = {name for name, kind in zip(families, kinds) if kind[0] is _merge_jax} - {None}
-    return [(_merge_jax, name) if name in joined else kind for name, kind in zip(families, kinds)]
-
-
-def sum_type(types: Sequence[Type], kinds: Sequence[type]) -> tuple[Any, bool]:
-    """The dtype of the sum of JAX arrays and numbers, and whether it is weak."""
-    weak = all(type.weak_type for type in types) and all(kind in PYTHON_DTYPES for kind in kinds)
-    if not kinds and len({type.dtype for type in types}) == 1:
-        return types[0].dtype, weak
-    samples = [np.zeros((), t.dtype).item() if t.weak_type else t.dtype for t in types]
-    with jax.enable_x64(now.x64):
-        return jnp.result_type(*samples, *(kind(0) for kind in kinds)), weak
-
-
 def _merge_jax(join: Join, sources: Sequence[Source]) -> Any:
     values = [source.value for source in sources]
     if all(x is values[0] for x in values) and join.outlives(values[0]) and not join.forced:
         return join.constant(sources)
-    types = [jax.typeof(_data(value)) for value in values if is_jax(value)]
-    dtype, weak = sum_type(types, [type_of(value) for value in values if not is_jax(value)])
-    if not all(map(is_jax, values)) or not _sizes(values[0]):
+    dtype, weak = _data(values[0]).dtype, all(jax.typeof(_data(x)).weak_type for x in values)
+    if not _sizes(values[0]):
         return join.phi(Type((), dtype, weak_type=weak), sources, lambda x: _as_jax(x, dtype, weak))
     shapes = [(_sizes(value), _data(value).shape) for value in values]
     data, sizes = _merge_padded(

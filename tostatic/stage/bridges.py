@@ -45,11 +45,13 @@ from tostatic.stage.values import (
     PYTHON_DTYPES,
     UNBOUND,
     Choice,
+    Mixed,
     Ragged,
     Record,
     Renewed,
     Scalar,
     Symbolic,
+    is_jax,
     is_tracer,
     needs_constant,
 )
@@ -78,6 +80,7 @@ class Bridge:
     rules: the ids of custom derivatives that are older than the call.
     marks, restores: what a library only holds or passes on stays NumPy's or Python's. So the
     tracer that stands for it is marked on the way out, and replaced by it on the way in.
+    widens: beneath a transformation a result has one type, so a `Mixed` goes as its widest.
     """
 
     def __init__(self, mode: Mode = "jax") -> None:
@@ -90,7 +93,7 @@ class Bridge:
         self.numbers: list[Scalar] = []
         self.new_arrays: list[tuple[Any, NDArray]] = []
         self.has_callbacks = self.has_padding = self.has_aux = self.has_numpy = False
-        self.is_filter = self.is_tree = self.marks = self.restores = False
+        self.is_filter = self.is_tree = self.marks = self.restores = self.widens = False
         self.visited: set[int] = set()
 
     def stands_for(self, theirs: Any, ours: Any) -> Any:
@@ -101,6 +104,8 @@ class Bridge:
 
     def export(self, value: Any) -> Any:
         value = now.flow.narrow(value)
+        if isinstance(value, Mixed) and self.widens and (self.mode == "jax" or is_jax(value.wide)):
+            value = value.wide
         if self.mode != "keep" or (self.is_tree and _may_be_a_node(value)):
             value = now.flow.single(value)
         _require_no_ref(value)

@@ -33,6 +33,8 @@ from tostatic.stage import (
     iteration,
     libraries,
     loops,
+    mixed,
+    mixed_sequences,
     numbers,
     operators,
     prelude,
@@ -69,8 +71,6 @@ def _isinstance(value: Any, kinds: Any) -> Any:
     value = now.flow.single(value)
     if isinstance(value, Caught):
         return effects.ask(isinstance, value, kinds)
-    if kinds in (int, float, np.integer, np.floating):
-        numbers.require_unwidened(value)
     posing: dict[type, type] = {prelude.Namespace: dict, iteration.Generator: types.GeneratorType}
     kind = JAX_ARRAY if is_jax(value) else posing.get(type(value))
     if kind is None and not isinstance(value, Record):
@@ -177,7 +177,9 @@ def _list(items: Any = ()) -> Any:
 
 def _to_number(function: Any, method: str) -> None:
     def rule(*args: Any, **kwargs: Any) -> Any:
-        args = tuple(map(now.flow.single, args))
+        if function is int and len(args) == 1:
+            args = (mixed.as_index(args[0]),)
+        args = tuple(map(now.flow.single_or_mixed if function is float else now.flow.single, args))
         value = args[0] if args else None
         if isinstance(value, Text):
             raise needs_constant(value, "is a string that is read as a number")
@@ -205,15 +207,29 @@ def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
 
 
 def _extreme(beats: Any, of_indices: Any) -> Any:
+    def of_two(best: Any, other: Any) -> Any:
+        # Unlike a branch, this keeps what is known of the bounds.
+        data = numbers.data(of_indices(*map(operators.index, (best, other))))
+        if len(variants := mixed.variants_of(best, other)) == 1:
+            return numbers.scalar(data, variants[0].kind)
+        is_beaten = numbers.compare(beats.__name__, *map(operators.index, (other, best)))
+        is_int = mixed.either(
+            numbers.both(is_taken, flag)
+            for value, is_taken in ((other, is_beaten), (best, now.flow.negate(is_beaten)))
+            for flag, option in mixed.options(value)
+            if type_of(option) is int
+        )
+        wide = numbers.scalar(data, np.int64)
+        own = variants[0].number(data) if isinstance(wide, Scalar) else int(wide)
+        return mixed.of([(is_int, own)], wide, wide)
+
     def rule(*args: Any, **kwargs: Any) -> Any:
         values = list(map(now.flow.narrow, args))
-        kinds = set(map(type_of, values))
-        are_indices = kinds <= {int, np.int64} and all(numbers.fits(x, int) for x in values)
-        if len(args) < 2 or kwargs or not are_indices or Scalar not in map(type, values):
+        options = [option for value in values for _, option in mixed.options(value)]
+        are_indices = all(type_of(x) in (int, np.int64) and numbers.fits(x, int) for x in options)
+        if len(args) < 2 or kwargs or not are_indices or Scalar not in map(type, options):
             return calls.call(prelude.extreme, beats, args[0] if len(args) == 1 else args, **kwargs)
-        # Unlike a branch, this keeps what is known of the bounds.
-        result = functools.reduce(of_indices, map(operators.index, values))
-        return numbers.scalar(numbers.data(result), numbers.kind_of_sum(list(kinds)))
+        return functools.reduce(of_two, values)
 
     return rule
 
@@ -295,7 +311,7 @@ def is_same_object(a: Any, b: Any) -> Any:
     if a is b:
         return True
     if all(_may_hold(x, _is_float) for x in (a, b)):
-        pair = [now.flow.single(a), now.flow.single(b)]
+        pair = [mixed.wide_of(now.flow.single_or_mixed(x)) for x in (a, b)]
         if all(map(_is_float, pair)) and numbers.may_be_one_object(*pair):
             p, q = (operators.truth(operators.apply(operator.ne, x, x)) for x in pair)
             problem = "two NaNs met in a container, where only their identity tells them apart"
@@ -312,7 +328,7 @@ def is_same_object(a: Any, b: Any) -> Any:
 
 def _may_hold(value: Any, test: Any) -> bool:
     options = now.flow.possible(value) if isinstance(value, flow.Choice) else [(True, value)]
-    return any(test(option) for _, option in options)
+    return any(test(mixed.wide_of(option)) for _, option in options)
 
 
 def _is_float(value: Any) -> bool:
@@ -338,9 +354,8 @@ def sorting_order(keys: Any, reverse: Any) -> Any:
             return tuple(now.flow.attempt(sorted, positions, key=key, reverse=reverse))
     held = containers.contents(keys)
     table = held if isinstance(held, rows.Rows) else rows.from_items(held.data, numbers_only=True)
-    if table is None or not table.data or any(x.shape or x.tags for x in table.plan.columns):
+    if table is None or (columns := mixed_sequences.sort_keys(table)) is None:
         return sorting_order(calls.call(prelude.ranks, keys), reverse)
-    columns = table.stacked()
     for data in columns:
         has_nan = jnp.isnan(padded.filled(data)).any()
         now.flow.check(~has_nan, Failure(RunError, "a NaN has no place in a sorted list"))

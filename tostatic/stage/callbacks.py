@@ -72,6 +72,7 @@ def _staged(function: Any, bridge: bridges.Bridge, args: Any, kwargs: dict[str, 
         if is_flat or bridge.mode != "jax":
             return result
         arrays = bridges.Bridge()
+        arrays.widens = True
         return now.flow.deciding(lambda: arrays.absorb(_exported(result, arrays, bridge.has_aux)))
 
     with jax.enable_x64(True):
@@ -79,8 +80,12 @@ def _staged(function: Any, bridge: bridges.Bridge, args: Any, kwargs: dict[str, 
         if not is_flat and any(flax_nnx.has_trace(x.owner) for x in now.heap.changed(before)):
             what = "a write beneath a transformation to an NNX object from outside, which Flax bars"
             raise Refusal(what, "Pass the module as an argument of `nnx.grad` or the like.")
-        bridge.push(start)
-        return _exported(result, bridge, bridge.has_aux)
+        widened, bridge.widens = bridge.widens, not is_flat
+        try:
+            bridge.push(start)
+            return _exported(result, bridge, bridge.has_aux)
+        finally:
+            bridge.widens = widened
 
 
 def _exported(result: Any, bridge: bridges.Bridge, has_aux: bool) -> Any:

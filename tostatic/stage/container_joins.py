@@ -119,9 +119,15 @@ def _merge_rows(join: Join, sources: Sequence[Source]) -> Rows:
             token = new_token([part for flat in flats for part in flat.mutable], needs)
         for column, value in zip((makers, starts, lengths, tokens), (make, start, length, token)):
             column.append(source.having(value))
+    makers = [source.having(functools.cache(source.value)) for source in makers]
+
+    def array(i: int, k: int, dtype: Any) -> Any:
+        type = Type((plan.capacity, *plan.columns[i].shape), dtype)
+        return join.phi(type, makers, lambda make: make(i)[k])
+
     data = tuple(
-        join.phi(Type((plan.capacity, *c.shape), c.dtype), makers, lambda make, i=i: make(i))  # type: ignore[misc]
-        for i, c in enumerate(plan.columns)
+        tuple(array(i, k, dtype) for k, dtype in enumerate(column.dtypes))
+        for i, column in enumerate(plan.columns)
     )
     start = numbers.merge_index(join, starts, plan.capacity)
     least = int(all(numbers.bounds(source.value)[0] > 0 for source in lengths))

@@ -17,6 +17,7 @@ from tostatic.stage import (
     calls,
     iteration,
     loops,
+    mixed,
     operators,
     prelude,
     rows,
@@ -188,7 +189,7 @@ def position_of(key: Any, size: Index, message: str) -> Index:
 
 
 def _tuple_method(name: str, items: tuple[Any, ...], *args: Any) -> Any:
-    if name == "__getitem__" and not isinstance(key := now.flow.single(args[0]), slice):
+    if name == "__getitem__" and not isinstance(key := now.flow.single_or_mixed(args[0]), slice):
         return pick(items, position_of(key, len(items), "tuple index out of range"))
     if name in ("__getitem__", "__mul__", "__rmul__"):
         args = (_constant_index(args[0]),)
@@ -213,7 +214,7 @@ def _list_method(name: str, container: Any, *args: Any) -> Any:
         calls.call(prelude.extend, container, *args, name == "extendleft")
         return container if name == "__iadd__" else None
     held = contents(container)
-    key: Any = now.flow.single(args[0]) if args and name not in HOLDING else None
+    key: Any = now.flow.single(mixed.as_index(args[0])) if args and name not in HOLDING else None
     times = operators.index(key) if name in ("__mul__", "__rmul__") else None
     if isinstance(times, Scalar) and times.data.needs >= DATA:
         return calls.call(prelude.repeated, container, times)
@@ -247,7 +248,7 @@ def _list_method(name: str, container: Any, *args: Any) -> Any:
 def _set_item(container: Any, held: Any, position: Index, value: Any) -> None:
     if isinstance(held, Items) and isinstance(position, Scalar):
         loops.unroll_if_short(position.data.needs)
-        table = rows.from_items([*held.data, now.flow.single(value)], numbers_only=True)
+        table = rows.from_items([*held.data, now.flow.single_or_mixed(value)], numbers_only=True)
         if table is None:
             store = functools.partial(natively, "__setitem__", container)
             return _at_each(len(held.data), position, lambda i: store(i, value))
@@ -259,7 +260,7 @@ def _set_item(container: Any, held: Any, position: Index, value: Any) -> None:
 
 def _decided(value: Any) -> Any:
     for leaf in anatomy.choices(value):
-        now.flow.single(leaf)
+        now.flow.single_or_mixed(leaf)
     return value
 
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from tostatic.errors import Refusal
 from tostatic.ir.program import Type
-from tostatic.stage import arrays, calls, effects, growth, numbers, prelude, recipes
+from tostatic.stage import arrays, calls, effects, growth, mixed, numbers, prelude, recipes
 from tostatic.stage.state import now
-from tostatic.stage.values import Scalar, type_of
+from tostatic.stage.values import Mixed, Scalar, type_of
 
 _SCRATCH: dict[type, Any] = {
     np.random.Generator: np.random.default_rng,
@@ -24,6 +24,9 @@ _SCRATCH: dict[type, Any] = {
 
 def draw(function: Any, stream: Any, args: Any, kwargs: Any) -> Any:
     kind, name = type_of(stream), function.__name__
+    keeps_types = issubclass(kind, random.Random) and name not in ("randint", "randrange")
+    args = tuple(_parameter(x, keeps_types) for x in args)
+    kwargs = {key: _parameter(x, keeps_types) for key, x in kwargs.items()}
     is_index = bool(args) and type_of(now.flow.single(args[0])) is range
     if name == "shuffle":
         return calls.call(prelude.shuffle, stream, *args, **kwargs)
@@ -47,6 +50,14 @@ def draw(function: Any, stream: Any, args: Any, kwargs: Any) -> Any:
             return _with_sizes(call, first.dtype, sizes)
     what = f"`{name}` of a random generator, whose result has no known shape and dtype"
     raise Refusal(what, "Draw a fixed number of values, or use `tostatic.host_call`.", args)
+
+
+def _parameter(value: Any, keeps_types: bool) -> Any:
+    """keeps_types: the draw is Python's own arithmetic, whose type follows its parameters'."""
+    if not isinstance(value := now.flow.narrow(value), Mixed):
+        return value
+    has_one_dtype = len({variant.dtype for variant in mixed.variants_of(value)}) == 1
+    return value.wide if has_one_dtype and not keeps_types else now.flow.single(value)
 
 
 def _with_sizes(call: effects.Call, dtype: Any, sizes: list[Any]) -> arrays.NDArray:

@@ -24,7 +24,7 @@ from tostatic.stage.recipes import Build
 from tostatic.stage.state import REFER, Lessons, Restage, now
 from tostatic.stage.storage import CONTENTS
 from tostatic.stage.trace import Builder, finish_block
-from tostatic.stage.values import UNREAD, Choice, is_tracer
+from tostatic.stage.values import UNREAD, Choice, Mixed, is_tracer
 from tostatic.stage.watching import Watched
 
 
@@ -130,7 +130,6 @@ def _attempt(function: Any, args: Sequence[Any], kwargs: dict[str, Any], observe
         if changing := outside.numbers_also_written():
             now.lessons.varying |= changing
             raise Restage
-        outside.require_lists_unchanged_in_kind()
         outside.require_namespaces_apart()
         now.lessons.numbers.update(outside.numbers)
         staged = _finish(getattr(function, "__name__", type(function).__name__), value)
@@ -203,7 +202,7 @@ def _require_apart() -> None:
 
 def _endings(value: Any, flag: Any, recipe: recipes.Recipe) -> list[Ending]:
     value = now.flow.narrow(value)
-    if isinstance(value, Choice):
+    if isinstance(value, Choice) and not isinstance(value, Mixed):
         both = join.numbers.both
         return [
             x for own, option in value.options for x in _endings(option, both(flag, own), recipe)

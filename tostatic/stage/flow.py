@@ -29,6 +29,7 @@ from tostatic.stage.values import (
     Choice,
     HostError,
     Marker,
+    Mixed,
     Poison,
     Record,
     Scalar,
@@ -40,6 +41,12 @@ from tostatic.transpile.convert import is_generated
 
 Thunk = Callable[[], Any]
 ABORTED = Marker("ABORTED")  # what the program gives when a `check` has failed
+
+_MOST_MIXED = 5
+_TOO_MIXED = (
+    "this step takes too many numbers whose type differs by path, and was compiled only for the "
+    "widest type of each. Give each one type, as with `float(x)`."
+)
 
 
 @dataclasses.dataclass(eq=False)
@@ -65,7 +72,10 @@ class Dead(BaseException):
 
 
 class Undecided(BaseException):
-    """A step needs to know which option of a `Choice` is the real one."""
+    """A step needs to know which option is the real one, of the `Choice` that `find` gives."""
+
+    def __init__(self, find: Callable[[], Choice]) -> None:
+        self.find = find
 
 
 def signals() -> tuple[type[BaseException], ...]:
@@ -142,6 +152,8 @@ class Flow:
         self.tagged: list[Any] = []  # what lists of run-time length hold by number
         self.tags: dict[str | int, int] = {}
         self.shared: dict[int, Any] = {}  # floats that may be one object with another
+        self.derived: dict[tuple[int, ...], tuple[Any, Any]] = {}  # choices, with their sources
+        self.insists = False  # A `Mixed` that this step needs decided must be of its widest type.
         self.unrolled = 1
 
     def note(self, text: str) -> None:
@@ -259,7 +271,7 @@ class Flow:
         for value, arm in arms.items():
             heap.restore(start)
             scopes.append(trace.open())
-            self._assume(condition, value)
+            self.assume(condition, value)
             self.path(arm, target, scopes[-1])
         target.op.blocks = [scope.block for scope in scopes]
         trace.append(target.op)
@@ -285,10 +297,10 @@ class Flow:
             fact = constant_of(condition)
         return None if fact is UNBOUND or fact is None else bool(fact)
 
-    def _assume(self, condition: Any, value: bool) -> None:
+    def assume(self, condition: Any, value: bool) -> None:
         now.heap.assign(now.heap.place(condition, KNOWN), value)
         for implied in condition.implies.get(value, ()) if isinstance(condition, Traced) else ():
-            self._assume(*implied)
+            self.assume(*implied)
 
     def negate(self, condition: Any) -> Any:
         if (known := self.known(condition)) is not None:
@@ -301,7 +313,9 @@ class Flow:
         """The options that the branches around us leave open."""
         facts = [(self.known(option[0], moment), option) for option in choice.options]
         certain = [option for fact, option in facts if fact]
-        return certain or [option for fact, option in facts if fact is None] or [choice.options[0]]
+        return (
+            certain[:1] or [option for fact, option in facts if fact is None] or [choice.options[0]]
+        )
 
     def narrow(self, value: Any, moment: int | None = None) -> Any:
         while isinstance(value, Choice) and len(options := self.possible(value, moment)) == 1:
@@ -313,24 +327,61 @@ class Flow:
         value = self.narrow(value)
         if isinstance(value, Poison):
             raise value.refusal()
+        if isinstance(value, Mixed) and self.insists:
+            flag, widest = self.possible(value)[-1]
+            self.check(flag, Failure(RunError, _TOO_MIXED))
+            return widest
         if isinstance(value, Choice):
-            raise Undecided(value)
+            raise Undecided(lambda: value)
         return value
 
-    def deciding(self, step: Thunk) -> Any:
-        """Run `step`, in one branch for each option of every choice that it needs decided."""
+    def single_or_mixed(self, value: Any) -> Any:
+        """As `single`, for a step that has no need to know the type of a number."""
+        return value if isinstance(value := self.narrow(value), Mixed) else self.single(value)
+
+    def single_of(self, sources: Sequence[Any], derive: Thunk) -> Any:
+        """`single(derive())`, where that depends only on the identities of `sources`.
+
+        Its flags go when the step is abandoned, so it is derived again for the next try to find.
+        """
+        key = tuple(map(id, sources))
+
+        def find() -> Any:
+            if key not in self.derived or not self._can_split(self.derived[key][0]):
+                self.derived[key] = derive(), sources
+            return self.derived[key][0]
+
+        if isinstance(value := self.narrow(find()), Choice):
+            raise Undecided(find)
+        return value
+
+    def _can_split(self, value: Any) -> bool:
+        flags = (flag for flag, _ in value.options) if isinstance(value, Choice) else ()
+        return all(flag.scope.alive for flag in flags if isinstance(flag, Traced))
+
+    def deciding(self, step: Thunk, spare: int = _MOST_MIXED) -> Any:
+        """Run `step`, in one branch for each option of every choice that it needs decided.
+
+        spare: how many more numbers it may branch for, since each doubles the copies of the step.
+        """
+        insisted, self.insists = self.insists, not spare
         with Trial() as trial:
             try:
                 return step()
             except Undecided as undecided:
                 trial.abandon()
-                choice = undecided.args[0]
-        if not all(getattr(flag, "scope", now.trace.scope).alive for flag, _ in choice.options):
-            raise Refusal(
-                "this use of a value that is of another kind or shape on each path",
-                "Assign the value to a variable first, and give it one kind and shape.",
-            )
-        return self.split(choice, lambda _: self.deciding(step))
+                find = undecided.find
+            finally:
+                self.insists = insisted
+        is_number = isinstance(choice := find(), Mixed)
+        if self._can_split(choice):
+            return self.split(choice, lambda _: self.deciding(step, spare - is_number))
+        if is_number:
+            return self.deciding(step, 0)
+        raise Refusal(
+            "this use of a value that is of another kind or shape on each path",
+            "Assign the value to a variable first, and give it one kind and shape.",
+        )
 
     def decided(self, step: Thunk) -> Any:
         """As `deciding`, for a result that Python itself goes on to take apart."""

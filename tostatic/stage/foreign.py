@@ -26,6 +26,7 @@ from tostatic.stage import (
     containers,
     iteration,
     libraries,
+    mixed_sequences,
     numpy_calls,
     operators,
     unconverted,
@@ -60,6 +61,8 @@ def _function_parameters(function: Any) -> set[int | str]:
 def call(
     function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], mode: bridges.Mode = "jax"
 ) -> Any:
+    if args and _makes_one_array(function):
+        args = mixed_sequences.unified(args[0], mixed_sequences.by_jax), *args[1:]
     if (joined := _with_rows(function, args, kwargs)) is not None:
         return joined
     if flax_nnx.is_list_lookup(function) and isinstance(args[1], Scalar):
@@ -169,10 +172,13 @@ def _call_partial(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return calls.call(inner, *first, *args, **{**containers.as_items(named).data, **kwargs})
 
 
+def _makes_one_array(function: Any) -> bool:
+    return any(function is known for known in (*numpy_calls.JAX_JOINS, *_TAKE_LISTS_AS_ARRAYS))
+
+
 def _with_rows(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """JAX's functions that make one array of a list can take a list of run-time length."""
-    is_join = any(function is known for known in numpy_calls.JAX_JOINS)
-    if not args or not (is_join or any(function is known for known in _TAKE_LISTS_AS_ARRAYS)):
+    if not args or not _makes_one_array(function):
         return None
     items = containers.listed(now.flow.single(args[0]))
     if type(items) is not list or not isinstance(rows := containers.contents(items), Rows):
@@ -182,7 +188,7 @@ def _with_rows(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         return None
     array = arrays.ragged(stacked.data)
     array = arrays.new_array(stacked.data) if rows.plan.columns[0].kind is not jax.Array else array
-    if not is_join:
+    if function not in numpy_calls.JAX_JOINS:
         return call(function, (array, *args[1:]), kwargs)
     join, data = numpy_calls.JAX_JOINS[function], bridges.Bridge().export(array)
     return arrays.ragged(numpy_calls.join_rows(join, data, *args[1:], **kwargs))

@@ -18,12 +18,20 @@ import numpy as np
 from tostatic import limits, sharding
 from tostatic.ir.ops import BOOL
 from tostatic.ir.program import Block, Const, Op, Type
-from tostatic.stage import anatomy, array_joins, arrays, container_joins, numbers, state
+from tostatic.stage import (
+    anatomy,
+    array_joins,
+    arrays,
+    container_joins,
+    number_joins,
+    numbers,
+    state,
+)
 from tostatic.stage.heap import KNOWN, Place
 from tostatic.stage.state import now
 from tostatic.stage.storage import CONTENTS
 from tostatic.stage.trace import DATA, Scope, Traced
-from tostatic.stage.values import UNBOUND, UNREAD, Choice, Poison, Record, Text
+from tostatic.stage.values import UNBOUND, UNREAD, Choice, Mixed, Poison, Record, Text
 
 
 @dataclasses.dataclass(eq=False)
@@ -170,6 +178,10 @@ class Join:
             yield source
             return
         options = now.flow.possible(source.value, source.path.moment)
+        if isinstance(source.value, Mixed) and options[1:]:
+            is_whole = len(options) == len(source.value.options)
+            yield source if is_whole else source.having(Mixed(tuple(options), source.value.wide))
+            return
         for flag, value in options:
             flags = source.flags if len(options) == 1 else (*source.flags, flag)
             yield from self.options(Source(source.path, flags, value))
@@ -179,8 +191,8 @@ class Join:
             return [(self.constant, poisoned)]
         groups: dict[Hashable, tuple[Any, list[Source]]] = {}
         kinds = [self.kind(source.value) for source in sources]
-        for refine in (numbers.regroup, array_joins.regroup, container_joins.regroup, Join.regroup):
-            kinds = refine(self, sources, kinds)
+        for family in (number_joins, array_joins, container_joins, Join):
+            kinds = family.regroup(self, sources, kinds)
         for source, (combine, *kind) in zip(sources, kinds):
             key = (combine, *kind)
             groups.setdefault(key, (functools.partial(combine, self), []))[1].append(source)
@@ -190,7 +202,7 @@ class Join:
         """How to combine values like this one, and what they must have in common."""
         if id(value) in now.outside.views:  # A merged view would be another object.
             return Join.constant, id(value)
-        if kind := numbers.join_kind(value) or array_joins.join_kind(value):
+        if kind := number_joins.join_kind(value) or array_joins.join_kind(value):
             return kind
         is_fresh = now.heap.is_fresh(value, self.start)
         if (is_fresh or id(value) not in now.heap.births) and (found := anatomy.parts(value)):
@@ -330,6 +342,14 @@ class Join:
         self.outline.append(list(self.flags).index(key))
         return self.flags[key]
 
+    def settle_flags(self, paths: Sequence[Path]) -> None:
+        """Note which flags are known, given that one of `paths` was the real one."""
+        flags = set(map(id, self.flags.values()))
+        for phi in (phi for phi in self.phis if id(phi.tracer) in flags):
+            taken = [s for s in phi.sources if s.value is np.True_ and s.path in paths]
+            if not taken:
+                now.flow.assume(phi.tracer, False)
+
     def connect(self, op: Op, paths: Sequence[Path], like: Join | None = None) -> None:
         """Define the variables on `op`, and give them their values at the end of each path.
 
@@ -403,7 +423,8 @@ def _operand(phi: Phi, sources: list[Source]) -> Any:
     data = sharding.like(phi.convert(last.value), type)
     for source in reversed(others):
         taken = functools.reduce(jnp.logical_and, source.flags)
-        data = jax.lax.select(taken, sharding.like(phi.convert(source.value), type), data)
+        new = sharding.like(phi.convert(source.value), type)
+        data = taken if new is np.True_ and data is np.False_ else jax.lax.select(taken, new, data)
     return now.trace.atom(data)
 
 

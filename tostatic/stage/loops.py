@@ -21,7 +21,7 @@ from tostatic.checks import Failure
 from tostatic.errors import Refusal, RunError
 from tostatic.ir.ops import INT
 from tostatic.ir.program import Block, Op
-from tostatic.stage import container_joins, growth, numbers, state
+from tostatic.stage import container_joins, growth, numbers, rows, state
 from tostatic.stage.flow import Dead, Target, Trial
 from tostatic.stage.heap import Place
 from tostatic.stage.join import Join, Path
@@ -42,9 +42,12 @@ class LoopOptions(NamedTuple):
 
 
 class Hint(NamedTuple):
-    """What became of a loop when it was last recorded. varying: places, and locals by name."""
+    """What became of a loop when it was last recorded.
 
-    varying: list[Place | str]
+    varying: places, and locals by name, each with whether it held numbers of several types.
+    """
+
+    varying: list[tuple[Place | str, bool]]
     needs: frozenset[Any]
 
 
@@ -279,6 +282,8 @@ def _roll(loop: Loop, count: Any, first: Any, trip: Callable[[Any], Any]) -> Non
     heap.restore(at_header)
     if count is None and all(path.value is np.True_ for path in header.paths):
         raise Dead
+    if header.paths[0].value is np.True_ and (count is None or numbers.bounds(count)[0] > 0):
+        header.settle_flags(target.paths)
     container_joins.after_loop(loop, header, target.paths)
 
 
@@ -299,13 +304,20 @@ def _going(condition: Any) -> Any:
 def _remember(loop: Loop, header: Join) -> None:
     """Note what changed, or an inner loop would start afresh on each attempt at the outer."""
     names = {id(cell): name for name, cell in loop.cells.items()}
-    varying = [names.get(id(place.owner), place) for place in header.writes]
+    varying = [
+        (names.get(id(x.owner), x), bool(rows.mixed_types(held)))
+        for x, held in header.writes.items()
+    ]
     now.flow.hints[loop.site] = Hint(varying, loop.needs)
 
 
 def _recall(loop: Loop) -> dict[Place, None]:
     heap, hints = now.heap, now.flow.hints.get(loop.site, Hint([], DATA)).varying
-    places = [
-        heap.place(loop.cells[x], "cell_contents") if isinstance(x, str) else x for x in hints
-    ]
-    return {place: None for place in places if heap.is_alive(place.owner) and not place.is_outside}
+    places: dict[Place, None] = {}
+    for x, was_mixed in hints:
+        place = heap.place(loop.cells[x], "cell_contents") if isinstance(x, str) else x
+        # The 0 that a sum of floats starts from is worth more as a constant.
+        is_start = was_mixed and not rows.mixed_types(place.get())
+        if heap.is_alive(place.owner) and not place.is_outside and not is_start:
+            places[place] = None
+    return places

@@ -1,12 +1,11 @@
-"""Run-time numbers: arithmetic on indices that folds what it can, and how numbers merge."""
+"""Run-time numbers: conversions, and arithmetic on indices that folds what it can."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -16,19 +15,16 @@ from jax import lax
 from tostatic.checks import Failure
 from tostatic.errors import RunError
 from tostatic.ir.ops import INT
-from tostatic.ir.program import Type
-from tostatic.numpy.operand import Operand, ProgramError
-from tostatic.stage import state, symbols
-from tostatic.stage.state import Guess, now
+from tostatic.stage import symbols
+from tostatic.stage.state import now
 from tostatic.stage.trace import Traced, constant_of
-from tostatic.stage.values import PYTHON_DTYPES, Scalar, is_number, is_tracer, type_of
+from tostatic.stage.values import PYTHON_DTYPES, Mixed, Scalar, is_tracer, type_of
 
 if TYPE_CHECKING:
     from tostatic.stage.join import Join, Source
 
 Index = Any  # An int, or a `Scalar` whose data is an int64.
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
-_WIDEN = Guess("widen", None)
 
 
 def scalar(value: Any, kind: type) -> Any:
@@ -64,6 +60,9 @@ def cast(array: Any, dtype: Any, weak: bool) -> Any:
 
 def shared(value: Any) -> Any:
     """Note that a number is passing to or from a variable or a list, which forget its identity."""
+    if isinstance(value, Mixed):
+        for number in (value.wide, *(option for _, option in value.options)):
+            shared(number)
     data = value.data if isinstance(value, Scalar) else value
     now.flow.shared[id(data)] = data
     return value
@@ -240,14 +239,6 @@ def count(start: Index, stop: Index, step: Index) -> Index:
     return divide(maximum(add(distance, sub(stride, 1)), 0), stride)
 
 
-# Merging
-
-
-def kind_of_sum(kinds: Sequence[type]) -> type:
-    with np.errstate(all="ignore"):
-        return type(functools.reduce(operator.add, [kind(0) for kind in dict.fromkeys(kinds)]))
-
-
 def fits(value: Any, kind: type) -> bool:
     """Whether a number keeps its value, rounding apart, as one of type `kind`."""
     dtype = dtype_of(kind)
@@ -260,79 +251,6 @@ def fits(value: Any, kind: type) -> bool:
 
 def is_bool(value: Any) -> bool:
     return type_of(value) in (bool, np.bool_)
-
-
-def join_kind(value: Any) -> tuple[Any, ...] | None:
-    if not is_number(value):
-        return None
-    return (merge, type_of(value)) if fits(value, type_of(value)) else (_as_it_is, repr(value))
-
-
-def regroup(join: Join, sources: Sequence[Source], kinds: list[Any]) -> list[Any]:
-    """Numbers take the type of their sum. Bools stay apart."""
-    found = {i: s.value for i, s in enumerate(sources) if kinds[i][0] is merge}
-    constants = not any(isinstance(value, Scalar) for value in found.values())
-    if len(found) > 1 and constants and not join.loop and _guess() in now.lessons.dropped:
-        return [(_as_it_is, repr(found[i])) if i in found else k for i, k in enumerate(kinds)]
-    found = {i: value for i, value in found.items() if not is_bool(value)}
-    if len({kinds[i] for i in found}) < 2:
-        return kinds
-    if not may_widen([type_of(value) for value in found.values()]):
-        return kinds
-    wide = kind_of_sum([type_of(value) for value in found.values()])
-    return [
-        (merge, wide) if i in found and fits(found[i], wide) else k for i, k in enumerate(kinds)
-    ]
-
-
-def may_widen(kinds: Sequence[type]) -> bool:
-    are_whole = {dtype_of(kind).kind in "iu" for kind in kinds}
-    return len(are_whole) < 2 or now.guess(_WIDEN)
-
-
-def require_unwidened(*values: Any) -> None:
-    """Before a float fails for not being an int: in the plain function it may be one."""
-    found = [x.data for x in values if isinstance(x, (Scalar, Operand))]
-    if _WIDEN in now.guesses and any(not x.ndim and x.dtype.kind == "f" for x in found):
-        now.lessons.drop(_WIDEN)
-
-
-@contextlib.contextmanager
-def blaming_widening(*values: Any) -> Iterator[None]:
-    try:
-        yield
-    except (ProgramError, TypeError, ValueError):
-        require_unwidened(*values)
-        raise
-
-
-def _guess() -> Guess:
-    return Guess("merge", state.site())
-
-
-def _as_it_is(join: Join, sources: Sequence[Source]) -> Any:
-    return join.constant(sources)
-
-
-def merge(join: Join, sources: Sequence[Source]) -> Any:
-    values = [source.value for source in sources]
-    kinds = list(dict.fromkeys(map(type_of, values)))
-    constants = not any(isinstance(value, Scalar) for value in values)
-    identities = {_key(x) if isinstance(x, Scalar) else repr(x) for x in values}
-    if len(kinds) == len(identities) == 1 and join.outlives(values[0]) and not join.forced:
-        return join.constant(sources)
-    kind = kind_of_sum(kinds)
-    dtype = dtype_of(kind)
-    join.outline.append(kind)
-    result = Scalar(join.phi(Type((), dtype), sources, lambda x: converted(x, dtype)), kind)
-    if join.loop or join.given:
-        return result
-    if constants and now.guess(_guess()):
-        result.data.needs = frozenset([_guess()])
-    if dtype == np.int64 and all(dtype_of(kind) == dtype for kind in kinds):
-        ends = [end for value in values for end in bounds(value)]
-        bounded(result, min(ends), max(ends))
-    return result
 
 
 def merge_index(join: Join, sources: Sequence[Source], most: int, least: int = 0) -> Index:

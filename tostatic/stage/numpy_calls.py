@@ -30,6 +30,8 @@ from tostatic.stage import (
     iteration,
     jax_calls,
     libraries,
+    mixed_operators,
+    mixed_sequences,
     numbers,
     prelude_numpy,
     sequences,
@@ -92,6 +94,7 @@ class Arguments:
             constant = None if isinstance(value, Ragged) else constant_of(value)
             return Operand(arrays.unragged(value), "array") if constant is None else constant
         if container_base(type(value)) in containers.SEQUENCES:
+            value = mixed_sequences.unified(value, mixed_sequences.by_numpy)
             contents = containers.contents(value)
             if isinstance(contents, Rows) and (stacked := self.stacked(contents)) is not None:
                 return stacked
@@ -180,6 +183,11 @@ def _python_source(function: Any) -> types.FunctionType | None:
 
 def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     symbols.require_no_comparison(function)
+    if isinstance(function, np.ufunc) and not kwargs:
+        result = mixed_operators.apply(function, args, lambda *x: _call(function, x, {}), False)
+        if result is not None:
+            return result
+    args = _without_mixed(function, args, kwargs)
     first: Any = now.flow.single(args[0]) if args else None
     if is_jax(first) and function in _TO_METHOD:
         return jax_calls.call(function, args, kwargs)
@@ -221,6 +229,16 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if known.has_rows and isinstance(nest[0][0], Operand) and function in _JOINS:
         return _join_rows(function, *nest[0], **nest[1])
     return _by_tables(function, known, *nest)
+
+
+def _without_mixed(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    """The arguments, with each sequence made of numbers of one dtype."""
+    dtype = kwargs.get("dtype", args[1] if args[1:] else None)
+    is_cast = function in (np.array, np.asarray) and dtype is not None
+    if is_cast and args and mixed_sequences.holds_mixed(args[0]):
+        dtype = now.flow.attempt(np.dtype, bridges.Bridge("constant").export(dtype))
+        return mixed_sequences.as_stored(args[0], dtype), *args[1:]
+    return tuple(mixed_sequences.unified(x, mixed_sequences.by_numpy) for x in args)
 
 
 def _rank_if_ragged(items: Any) -> int:
@@ -319,8 +337,7 @@ def _real_view(array: NDArray, data: Any, buffers: dict[Any, Any]) -> Any:
 
 def _by_tables(function: Any, known: Arguments, args: Any, kwargs: Any) -> Any:
     args, kwargs = _with_targets(function, known, args, kwargs)
-    with numbers.blaming_widening(*nests.operands((args, kwargs))):
-        outcome = apply.apply(function, args, kwargs)
+    outcome = apply.apply(function, args, kwargs)
     for operand, data in outcome.writes:
         target = known.original(operand)
         if target is None and function is not np.ndarray.fill:  # A scalar's fills a copy.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -25,6 +26,8 @@ from tostatic.stage import (
     foreign,
     iteration,
     libraries,
+    mixed,
+    mixed_operators,
     numbers,
     numpy_calls,
     prelude,
@@ -44,6 +47,7 @@ from tostatic.stage.values import (
     UNBOUND,
     Choice,
     LongTuple,
+    Mixed,
     Ragged,
     Record,
     Scalar,
@@ -75,7 +79,14 @@ _SIMPLE = {*PYTHON_DTYPES, str, bytes, type(None)}
 def apply(function: Any, *operands: Any) -> Any:
     if all(type(operand) in _SIMPLE for operand in operands):
         return now.flow.attempt(function, *operands)
-    return now.flow.deciding(lambda: _apply(function, *map(now.flow.single, operands)))
+    ufunc = np.power if _NAMES[function] == "pow" else _UFUNCS[_NAMES[function]]
+    compute = functools.partial(_apply, function)
+
+    def step() -> Any:
+        result = mixed_operators.apply(ufunc, operands, compute, is_operator=True)
+        return compute(*map(now.flow.single, operands)) if result is None else result
+
+    return now.flow.deciding(step)
 
 
 def _apply(function: Any, *operands: Any) -> Any:
@@ -146,16 +157,23 @@ def on_python_numbers(function: Any, *args: Any, **kwargs: Any) -> Any:
     if function not in (math.floor, math.ceil, math.trunc):
         hooks = [anatomy.is_object(x) and attributes.special(x, "__float__") for x in args]
         args = tuple(calls.call(hook) if hook else x for hook, x in zip(hooks, args))
+    args = tuple(map(_as_float, args)) if function in python_numbers.TAKING_FLOATS else args
     exported = numpy_calls.Arguments().export((args, tuple(kwargs.items())))
     if not any(isinstance(x, Operand) for x in (*exported[0], *dict(exported[1]).values())):
         return bridges.Bridge().absorb(
             now.flow.attempt(function, *exported[0], **dict(exported[1]))
         )
-    with numbers.blaming_widening(*args):
-        result = python_numbers.apply(function, exported[0], dict(exported[1]))
+    result = python_numbers.apply(function, exported[0], dict(exported[1]))
     if isinstance(result, tuple):
         return tuple(map(arrays.from_operand, result))
     return arrays.from_operand(result)
+
+
+def _as_float(value: Any) -> Any:
+    if not isinstance(value := now.flow.narrow(value), Mixed):
+        return value
+    is_real = mixed.variant_of(value.wide).dtype.kind != "c"
+    return numbers.scalar(mixed.converted(value, PYTHON_DTYPES[float]), float) if is_real else value
 
 
 def _on_arrays(function: Any, name: str, *operands: Any) -> Any:
@@ -189,6 +207,8 @@ def _by_methods(function: Any, name: str, a: Any, b: Any = UNBOUND) -> Any:
             return _unsupported(name, a, b)
         (owner, method, other), *rest = remaining
         result = _by_method(name, owner, method, other)
+        if isinstance(result, Mixed):
+            return result
         return now.flow.split(result, lambda x: attempt(rest) if x is NotImplemented else x)
 
     return attempt(tries)
@@ -246,6 +266,8 @@ def truth(value: Any) -> Any:
     """A bool or a tracer."""
     if type(value) in _SIMPLE:
         return bool(value)
+    if isinstance(value := now.flow.narrow(value), Mixed) and mixed.is_exact(value):
+        value = value.wide
     if isinstance(value, Scalar) and value.data.dtype == bool:
         return value.data
     result = now.flow.deciding(lambda: boolean(_truth(now.flow.single(value))))
@@ -357,7 +379,7 @@ COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
 
 def index(value: Any) -> Index:
     """`operator.index`."""
-    value = now.flow.single(value)
+    value = now.flow.single(mixed.as_index(value))
     if type(value) is int or (isinstance(value, Scalar) and value.kind is int):
         return value
     if isinstance(value, (Scalar, NDArray)) or (is_jax(value) and not isinstance(value, Ragged)):
@@ -365,14 +387,13 @@ def index(value: Any) -> Index:
         if not data.ndim and (data.dtype.kind in "iu" or type_of(value) is bool):
             return numbers.as_index(arrays.read(value) if isinstance(value, NDArray) else data)
     if (method := attributes.special(value, "__index__")) is None:
-        numbers.require_unwidened(value)
         kind = type_of(value).__name__
         now.flow.throw(TypeError(f"{kind!r} object cannot be interpreted as an integer"))
     return index(calls.call(method))
 
 
 def slice_of_indices(key: slice) -> slice:
-    ends = map(now.flow.single, (key.start, key.stop, key.step))
+    ends = map(now.flow.single_or_mixed, (key.start, key.stop, key.step))
     return slice(*(None if end is None else index(end) for end in ends))
 
 
@@ -394,7 +415,7 @@ def _get_item(value: Any, key: Any) -> Any:
         return subscripts.get(array_attributes.as_numpy(value), key)
     if isinstance(value, Text):
         return text.render(operator.getitem, value, key)
-    key = now.flow.single(key)
+    key = now.flow.single_or_mixed(key)
     if isinstance(value, LongTuple):
         part = _get_item(value.items, key)
         return iteration.tuple_of(part) if isinstance(key, slice) else part

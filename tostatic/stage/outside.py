@@ -31,11 +31,31 @@ from tostatic.guards import GuardWriter
 from tostatic.ir.ops import INT
 from tostatic.ir.program import Type
 from tostatic.numpy.casts import DTYPES
-from tostatic.stage import anatomy, arrays, libraries, numbers, rows, sharing, storage, symbols
+from tostatic.stage import (
+    anatomy,
+    arrays,
+    libraries,
+    mixed,
+    mixed_inputs,
+    numbers,
+    rows,
+    sharing,
+    storage,
+    symbols,
+)
 from tostatic.stage.heap import Place
 from tostatic.stage.state import Guess, now
 from tostatic.stage.storage import CONTENTS, Items
-from tostatic.stage.values import PYTHON_DTYPES, UNBOUND, UNREAD, Poison, Renewed, Scalar, is_number
+from tostatic.stage.values import (
+    PYTHON_DTYPES,
+    UNBOUND,
+    UNREAD,
+    Mixed,
+    Poison,
+    Renewed,
+    Scalar,
+    is_number,
+)
 from tostatic.stage.watching import Reads
 
 _COMPARED = (
@@ -135,14 +155,6 @@ class Outside:
         """Numbers that were taken as constants, though the program changes their places."""
         keys = ((id(place.owner), place.key) for place in self.written)
         return {path for key in keys for path in self.constant_numbers.get(key, ())}
-
-    def require_lists_unchanged_in_kind(self) -> None:
-        """A list that came in as an array must not go back with its old items widened."""
-        for place in self.written:
-            if isinstance(first := place.initial, rows.Rows):
-                plan = getattr(place.get(), "plan", first.plan)
-                if plan.columns != first.plan.columns:
-                    now.lessons.drop(*first.length.data.needs)
 
     def adopt(self, value: Any, path: str) -> Any:
         """Bring in an object that later calls find by its identity alone."""
@@ -278,22 +290,24 @@ class Outside:
         varies = path in now.lessons.varying or now.lessons.numbers.get(path, text) != text
         if not varies or self.wants_constants or now.is_transformed:
             return None
-        if len(kinds) != 1 or not is_number(items[0]) or not _fit(items) or not now.guess(guess):
+        is_numeric = items and all(map(is_number, items)) and mixed_inputs.fit(items, kinds)
+        if not is_numeric or not now.guess(guess):
             return None
         now.lessons.varying.add(path)
-        kind, constant = type(items[0]), self.guards.constant
-        dtype, capacity = numbers.dtype_of(kind), 2 ** max(len(items).bit_length() + 1, 6)
+        variants, constant = mixed.united(map(mixed.of_kind, kinds)), self.guards.constant
+        capacity, needs = 2 ** max(len(items).bit_length() + 1, 6), frozenset([guess])
         self.guards.require(f"len({name}) <= {capacity}", path)
-        self.guards.require(f"{{*map(type, {name})}} <= {constant(kinds)}", found.path)
-        self.guards.require(f"{constant(_fit)}({name})", found.path)
+        self.guards.require(f"{constant(mixed_inputs.fit)}({name}, {constant(kinds)})", found.path)
         self.guards.require(f"not {constant(jax_internals.is_tracing)}()", "the trace")
-        needs, code = (
-            frozenset([guess]),
-            f"{constant(_padded)}({name}, {capacity}, {constant(dtype)})",
+        code = f"{constant(mixed_inputs.packed)}({name}, {capacity}, {constant(variants)})"
+        data = tuple(
+            self._input(
+                Type((capacity,), dtype), f"{self.guards.bind(code)}[{i}]", found.path, needs
+            )
+            for i, dtype in enumerate(mixed.packed_dtypes(variants))
         )
-        data = self._input(Type((capacity,), dtype), code, found.path, needs)
         size = self._input(INT, f"{constant(np.int64)}(len({name}))", path, needs)
-        held = rows.from_array(data, numbers.bounded(Scalar(size, int), 0, capacity), kind)
+        held = rows.from_numbers(data, numbers.bounded(Scalar(size, int), 0, capacity), variants)
         del now.heap.births[
             id(held.token)
         ]  # It is older than the call, wherever it was first read.
@@ -324,6 +338,8 @@ class Outside:
             return self.staged[id(value)]
         if kind is Placeholder:
             return self._placeholder(value, name, path)
+        if not self.wants_constants and (variants := mixed_inputs.variants_at(value, path)):
+            return self._mixed_number(variants, name, path)
         if isinstance(value, (jax.Array, jax.core.Tracer)):
             return self._jax_array(value, name, path)
         guards.require(f"type({name}) is {guards.constant(kind)}", f"the type of {path}")
@@ -433,6 +449,18 @@ class Outside:
             self.constant_numbers.setdefault(self._reading, []).append(path)
         return value
 
+    def _mixed_number(self, variants: tuple[mixed.Variant, ...], name: str, path: str) -> Mixed:
+        constant, needs = self.guards.constant, frozenset([Guess("number", path)])
+        self.guards.require(f"not {constant(jax_internals.is_tracing)}()", "the trace")
+        is_among = f"{constant(mixed_inputs.is_among)}({constant(variants)}, {name})"
+        self.guards.require(is_among, f"the type of {path}")
+        self.uses_jax |= variants[-1].kind is jax.Array
+        inputs = [
+            self._input(type, f"{constant(give)}({name})", path, needs)
+            for type, give in mixed_inputs.sources(variants)
+        ]
+        return mixed_inputs.number(variants, inputs)
+
     def _jax_array(self, value: Any, name: str, path: str) -> Any:
         if not self.uses_jax:
             self.require_setting(jax.default_matmul_precision)
@@ -527,16 +555,6 @@ def is_identity_key(key: Any) -> bool:
 def is_stream(value: Any) -> bool:
     """Whether it is a file or a source of random numbers, which each run uses on the host."""
     return isinstance(value, (np.random.Generator, np.random.RandomState, random.Random, io.IOBase))
-
-
-def _fit(items: list[Any]) -> bool:
-    return not items or type(items[0]) is not int or -(2**63) <= min(items) <= max(items) < 2**63
-
-
-def _padded(items: list[Any], capacity: int, dtype: Any) -> Any:
-    array = np.zeros(capacity, dtype)
-    array[: len(items)] = items
-    return array
 
 
 def _same_kind(a: str, b: str) -> bool:

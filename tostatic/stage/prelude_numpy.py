@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tostatic.stage import arrays, builtin_calls, numbers, prelude_library, views
+from tostatic.stage import arrays, builtin_calls, mixed_sequences, prelude_library, views
 from tostatic.stage.libraries import serves
 
 
@@ -38,13 +38,22 @@ def fromiter(iterable: Any, dtype: Any, count: int = -1) -> Any:
     return np.array(items, dtype)
 
 
+def as_element(number: Any, dtype: Any) -> Any:
+    array = np.empty((), dtype)
+    array[()] = number
+    return array[()]
+
+
+def each_as_stored(items: Any, dtype: Any) -> list[Any]:
+    return [mixed_sequences.as_stored(item, dtype) for item in items]
+
+
 @serves(np.apply_along_axis)
 def apply_along_axis(function: Any, axis: int, array: Any, *args: Any, **kwargs: Any) -> Any:
     lines = np.moveaxis(np.asarray(array), axis, -1)
     if 0 in lines.shape[:-1]:
         raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
     first = function(lines[(0,) * (lines.ndim - 1)], *args, **kwargs)
-    numbers.require_unwidened(first)
     first = np.asarray(first)
     results = np.full(lines.shape[:-1] + first.shape, first, first.dtype)
     for index in ndindex(lines.shape[:-1]):
@@ -129,7 +138,6 @@ def unravel_index(indices: Any, shape: tuple[int, ...]) -> Any:
 def _dtype_of_first(result: Any) -> Any:
     if isinstance(result, tuple):
         builtin_calls.refuse("`np.vectorize` with several results", "Write it as a loop.")
-    numbers.require_unwidened(result)
     return np.asarray(result).dtype
 
 

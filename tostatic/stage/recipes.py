@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import dataclasses
 import functools
-import itertools
 import operator
 import types
 from collections.abc import Callable, Sequence
@@ -24,6 +23,8 @@ from tostatic.stage import (
     classes,
     flow,
     iteration,
+    mixed,
+    mixed_inputs,
     prelude,
     prelude_library,
     prelude_numpy,
@@ -35,7 +36,7 @@ from tostatic.stage import (
     tracebacks,
 )
 from tostatic.stage.arrays import Buffer, NDArray
-from tostatic.stage.rows import COPY_ARRAYS, Column, Rows
+from tostatic.stage.rows import COPY_ARRAYS, Arrays, Column, Rows
 from tostatic.stage.state import now
 from tostatic.stage.steps import Build, Run
 from tostatic.stage.storage import Items, Table
@@ -44,6 +45,7 @@ from tostatic.stage.values import (
     Choice,
     HostError,
     LongTuple,
+    Mixed,
     Poison,
     Ragged,
     Renewed,
@@ -62,6 +64,13 @@ class _Column:
     """Stands for the leaf that each item of a list takes from this column."""
 
     position: int
+
+
+@dataclasses.dataclass(frozen=True)
+class _Columns:
+    """Stands for a number that each item takes from the first column whose flag is true."""
+
+    options: Sequence[tuple[_Column | bool, Any]]
 
 
 class Recipe:
@@ -224,13 +233,42 @@ class Recipe:
         options = [(self.output(flag), self.of(x)) for flag, x in now.flow.possible(choice)]
         return partial(steps.choice, options)
 
+    def _mixed(self, number: Mixed) -> Build:
+        if self.is_live:
+            mixed_inputs.note_given(mixed.variants_of(number))
+        *narrow, (_, last) = now.flow.possible(number)
+        options = [(False, number.wide), *narrow, (True, last)]
+        return partial(steps.choice, [(self.output(flag), self.of(x)) for flag, x in options])
+
     def _rows(self, rows: Rows) -> Build:
         rows.token.data  # noqa: B018 (refuses if an item has been written to)
         if self.is_live and any(column.is_old for column in rows.plan.columns):
             now.lessons.drop(COPY_ARRAYS)  # The caller could tell copies from views.
-        columns = list(map(self._column, rows.data, rows.plan.columns))
-        item = Recipe(is_live=False).of(rows.plan.layout.build(map(_Column, itertools.count())))
+        columns: list[tuple[Build, type]] = []
+        leaves = [self._leaf(*pair, columns) for pair in zip(rows.data, rows.plan.columns)]
+        item = Recipe(is_live=False).of(rows.plan.layout.build(iter(leaves)))
         return partial(steps.rows, columns, self.of(rows.start), self.of(rows.length), item)
+
+    def _leaf(self, data: Arrays, column: Column, columns: list[tuple[Build, type]]) -> Any:
+        """What stands for this column in an item. What the host must read is added to `columns`."""
+
+        def added(build: Build, kind: type) -> _Column:
+            columns.append((build, kind))
+            return _Column(len(columns) - 1)
+
+        if not column.variants[1:]:
+            return added(*self._column(data[0], column))
+        if self.is_live:
+            mixed_inputs.note_given(column.variants)
+        options = []
+        for variant, (flags, x) in zip(
+            column.variants, mixed.unpack(data, column.variants).options
+        ):
+            is_last = variant is column.variants[-1]
+            own = mixed.converted(x, variant.dtype)
+            value = x if mixed.is_constant(x) else added(self.output(own), variant.kind)
+            options.append((is_last or added(self.output(flags), bool), value))
+        return _Columns(options)
 
     def _column(self, data: Any, column: Column) -> tuple[Build, type]:
         if not column.tags:
@@ -265,6 +303,7 @@ def _rules() -> list[tuple[Any, Callable[[Recipe, Any], Build]]]:
         (NDArray, Recipe._numpy_array),
         (Buffer, Recipe._buffer),
         (Items, Recipe._items),
+        (Mixed, Recipe._mixed),
         (Choice, Recipe._choice),
         (Ragged, Recipe._ragged),
         (Rows, Recipe._rows),
@@ -274,6 +313,7 @@ def _rules() -> list[tuple[Any, Callable[[Recipe, Any], Build]]]:
         (HostError, lambda recipe, x: recipe.of(now.heap.read(x, "args")[0])),
         (flow.RaisedAt, Recipe._raised_at),
         (_Column, lambda _, x: partial(steps.output, x.position)),
+        (_Columns, lambda recipe, x: partial(steps.choice, list(map(recipe._each, x.options)))),
         (Text, lambda recipe, x: recipe._apply(x.render, *x.parts)),
         (Renewed, lambda recipe, x: recipe._apply(x.kind)),
         (types.MethodType, lambda recipe, x: recipe._apply(type(x), x.__func__, x.__self__)),

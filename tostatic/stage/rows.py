@@ -16,13 +16,15 @@ import numpy as np
 
 from tostatic.errors import Refusal
 from tostatic.ir.program import Type
-from tostatic.stage import anatomy, array_items, array_joins, arrays, growth, numbers, windows
+from tostatic.stage import anatomy, array_items, arrays, growth, mixed, numbers, windows
 from tostatic.stage.arrays import VALUE, Buffer, NDArray
+from tostatic.stage.mixed import Variant
 from tostatic.stage.numbers import Index, add, compare, sub
 from tostatic.stage.state import REFER, Guess, now
 from tostatic.stage.trace import DATA
 from tostatic.stage.values import (
     Choice,
+    Mixed,
     Poison,
     Record,
     Scalar,
@@ -31,7 +33,6 @@ from tostatic.stage.values import (
     is_number,
     is_tracer,
     record,
-    type_of,
 )
 
 _UNLIKE = (
@@ -44,6 +45,8 @@ _SHARED = (
     "Append a `.copy()`, and replace an item in place of changing it.",
 )
 
+Arrays = tuple[Any, ...]  # Those of one column. Only numbers of several types take more than one.
+
 
 class Column(NamedTuple):
     """kind: the Python type of its items: a number's, `np.ndarray` or `jax.Array`. Or `Choice`,
@@ -51,6 +54,7 @@ class Column(NamedTuple):
 
     is_padded: its arrays may be smaller than `shape`. is_old: they all come from buffers that are
     older than the loops, so that views of those could stand in for the copies.
+    variants: if it holds numbers, their types. The other fields then tell of the widest.
     """
 
     kind: type
@@ -60,6 +64,17 @@ class Column(NamedTuple):
     tags: tuple[int, ...] = ()
     is_padded: bool = False
     is_old: bool = False
+    variants: tuple[Variant, ...] = ()
+
+    @staticmethod
+    def of_numbers(variants: tuple[Variant, ...]) -> Column:
+        wide = mixed.widest(variants)
+        return Column(wide.kind, (), wide.dtype, wide.is_weak, variants=variants)
+
+    @property
+    def dtypes(self) -> list[Any]:
+        """Of the arrays that hold it."""
+        return mixed.packed_dtypes(self.variants) if self.variants else [self.dtype]
 
 
 class Layout(NamedTuple):
@@ -94,7 +109,11 @@ class Flat:
         if isinstance(value, NDArray) and not _is_held_by_tag(value):
             return self._array(value)
         if isinstance(value, jax.Array) or is_tracer(value) or is_number(value):
+            self.is_valid &= not is_number(value) or mixed.is_numeric(value)
             self.leaves.append(numbers.shared(value))
+        elif isinstance(value, Mixed):
+            options = now.flow.possible(value, self.moment)
+            self.leaves.append(numbers.shared(Mixed(tuple(options), value.wide)))
         elif isinstance(value, Choice):
             options = now.flow.possible(value, self.moment)
             self.is_valid &= all(_is_held_by_tag(option) for _, option in options)
@@ -168,11 +187,11 @@ def _column_of(leaf: Any) -> Column:
         return Column(
             np.ndarray, array.capacity, array.dtype, False, (), not array.is_fixed, is_old
         )
+    if mixed.is_numeric(leaf):
+        return Column.of_numbers(mixed.variants_of(leaf))
     if isinstance(leaf, Choice):
         tags = sorted({_tag(option) for _, option in leaf.options})
         return Column(Choice, (), np.dtype(np.int64), tags=tuple(tags))
-    if is_number(leaf):
-        return Column(type_of(leaf), (), numbers.dtype_of(type_of(leaf)))
     return Column(jax.Array, leaf.shape, leaf.dtype, jax.typeof(leaf).weak_type)
 
 
@@ -180,38 +199,39 @@ def _widest(columns: Sequence[Column]) -> Column | None:
     first, *others = columns = list(dict.fromkeys(columns))
     if not others:
         return first
+    if all(column.variants for column in columns):
+        return Column.of_numbers(mixed.united(x for column in columns for x in column.variants))
     if first.is_padded:  # So are the others, and of the same rank, since their layouts agree.
         shape = tuple(map(max, *(column.shape for column in columns)))
         first, *others = columns = [column._replace(shape=shape) for column in columns]
     if all(column[:3] == first[:3] for column in others):
         tags = sorted({tag for column in columns for tag in column.tags})
         return first._replace(weak=False, tags=tuple(tags), is_old=all(c.is_old for c in columns))
-    if any(c.shape or c.tags or c.kind is np.ndarray for c in columns):
-        return None
-    if not all(isinstance(column.dtype, np.dtype) for column in columns):
-        return None
-    if len({column.dtype.kind == "b" for column in columns}) > 1:
-        return None
-    kinds = [column.kind for column in columns if column.kind is not jax.Array]
-    if len(kinds) == len(columns):
-        kind = numbers.kind_of_sum(kinds)
-        return Column(kind, (), numbers.dtype_of(kind)) if numbers.may_widen(kinds) else None
-    types = [Type((), c.dtype, weak_type=c.weak) for c in columns if c.kind is jax.Array]
-    return Column(jax.Array, (), *array_joins.sum_type(types, kinds))
+    return None
 
 
-def _leaf_data(leaf: Any, column: Column) -> Any:
-    """Also for a whole column."""
+def _leaf_data(leaf: Any, column: Column) -> list[Any]:
+    if column.variants:
+        return mixed.pack(leaf, column.variants)
     if isinstance(leaf, tuple):
         leaf = windows.read(leaf[0].windows, leaf[1])
-    if column.is_padded:
-        return windows.resized(leaf, (*leaf.shape[: -len(column.shape)], *column.shape))
     if isinstance(leaf, Choice):
         tag: Any = np.int64(_tag(leaf.options[0][1]))
         for flag, option in leaf.options[1:]:
             tag = jax.lax.select(flag, np.int64(_tag(option)), tag)
-        return tag
-    return numbers.converted(leaf, column.dtype) if isinstance(column.dtype, np.dtype) else leaf
+        return [tag]
+    if column.is_padded:
+        return [windows.resized(leaf, (*leaf.shape[: -len(column.shape)], *column.shape))]
+    return [numbers.converted(leaf, column.dtype) if isinstance(column.dtype, np.dtype) else leaf]
+
+
+def _refitted(data: Arrays, old: Column, new: Column) -> Arrays:
+    if not new.variants:
+        return tuple(_leaf_data(data[0], new))
+    if old == new or not new.variants[1:]:
+        return data
+    parts = mixed.pack(mixed.unpack(data, old.variants), new.variants)
+    return tuple(jnp.broadcast_to(part, data[0].shape) for part in parts)
 
 
 class Plan(NamedTuple):
@@ -232,7 +252,7 @@ class Plan(NamedTuple):
 class Rows(Record):
     """token: a buffer that is spoiled by a write to anything that an item was copied from."""
 
-    data: tuple[Any, ...]
+    data: tuple[Arrays, ...]
     start: Index
     length: Index
     token: Buffer
@@ -257,7 +277,7 @@ class Rows(Record):
         self.token.data  # noqa: B018
         moment, leaves = now.heap.moment(), []
         for box, data, column in zip(self._boxes(position), self.data, self.plan.columns):
-            leaves.append(_leaf(box.read(data), column))
+            leaves.append(_leaf(list(map(box.read, data)), column))
         item = self.plan.layout.build(iter(leaves))
         for part in Flat(item, now.heap.moment()).mutable:
             if now.heap.is_fresh(part, moment):
@@ -272,7 +292,9 @@ class Rows(Record):
         rows = self.fitted(self.plan._replace(columns=plan.columns))
         now.heap.entangle(self.token, flat.mutable, spoiled(now.heap.vague[id(self.token)].needs))
         parts = zip(rows._boxes(position), rows.data, flat.leaves, plan.columns)
-        data = tuple(box.write(old, _leaf_data(leaf, column)) for box, old, leaf, column in parts)
+        data = tuple(
+            tuple(map(box.write, old, _leaf_data(leaf, column))) for box, old, leaf, column in parts
+        )
         return dataclasses.replace(rows, data=data)
 
     def grown(self, at_front: bool = False) -> Rows:
@@ -294,28 +316,38 @@ class Rows(Record):
         plan = self.plan._replace(most=self.plan.most - 1)
         return Rows(self.data, start, sub(self.length, count), self.token, plan)
 
-    def sliced(self, key: slice) -> Rows:
-        data = []
-        for column in self.in_order():
-            whole = windows.Box.whole((self.length, *column.shape[1:]), column.shape)
-            box = windows.narrowed(whole, [key, *[slice(None)] * (column.ndim - 1)])
-            data.append(windows.resized(box.read(column), column.shape))
-        length = windows.sliced(key, self.length, self.plan.capacity)[0].length
-        return Rows(tuple(data), 0, length, self.token, self.plan)
+    def _each_array(self, change: Callable[[Any], Any]) -> tuple[Arrays, ...]:
+        return tuple(tuple(map(change, data)) for data in self.in_order())
 
-    def in_order(self) -> tuple[Any, ...]:
+    def sliced(self, key: slice) -> Rows:
+        def part(array: Any) -> Any:
+            whole = windows.Box.whole((self.length, *array.shape[1:]), array.shape)
+            box = windows.narrowed(whole, [key, *[slice(None)] * (array.ndim - 1)])
+            return windows.resized(box.read(array), array.shape)
+
+        length = windows.sliced(key, self.length, self.plan.capacity)[0].length
+        return Rows(self._each_array(part), 0, length, self.token, self.plan)
+
+    def in_order(self) -> tuple[Arrays, ...]:
         """The columns, with the first item first."""
         if numbers.same(self.start, 0):
             return self.data
-        return tuple(jnp.roll(data, -numbers.data(self.start), 0) for data in self.data)
+        return jax.tree.map(lambda x: jnp.roll(x, -numbers.data(self.start), 0), self.data)
+
+    def whole_columns(self) -> list[Any]:
+        """In order. One of numbers is given as if it were one number, whose data are arrays."""
+        pairs = zip(self.in_order(), self.plan.columns)
+        return [
+            mixed.unpack(x, column.variants) if column.variants else x[0] for x, column in pairs
+        ]
 
     def fitted(self, plan: Plan) -> Rows:
         data, start = self.data, self.start
         if plan.capacity != self.plan.capacity:
             growth.check(self.length, plan.capacity, plan.loop and plan.loop.site)
-            data = tuple(windows.resized(x, (plan.capacity, *x.shape[1:])) for x in self.in_order())
+            data = self._each_array(lambda x: windows.resized(x, (plan.capacity, *x.shape[1:])))
             start = 0
-        data = tuple(map(_leaf_data, data, plan.columns))
+        data = tuple(map(_refitted, data, self.plan.columns, plan.columns))
         return Rows(data, start, self.length, self.token, plan)
 
     def with_copies(self, copy: Callable[[Any], Any]) -> Rows:
@@ -324,39 +356,52 @@ class Rows(Record):
         for i, column in enumerate(columns):
             tags = [_tag(copy(now.flow.tagged[tag])) for tag in column.tags]
             for old, new in zip(column.tags, tags):
-                data[i] = data[i] if old == new else jnp.where(self.data[i] == old, new, data[i])
+                if old != new:
+                    data[i] = (jnp.where(self.data[i][0] == old, new, data[i][0]),)
             columns[i] = column._replace(tags=tuple(sorted(tags)), is_old=False)
         self.token.data  # noqa: B018
         plan = self.plan._replace(columns=tuple(columns))
         return Rows(tuple(data), self.start, self.length, new_token([], DATA), plan)
 
     def stacked(self) -> list[Any]:
-        """The columns, each as an array of the list's length, which may be padded."""
+        """The columns, each as an array of the list's length, which may be padded.
+
+        Numbers of several types are given as the widest.
+        """
         self.token.data  # noqa: B018
-        columns = list(map(jnp.asarray, self.in_order()))
+        return self.cut([data[0] for data in self.in_order()])
+
+    def cut(self, columns: Sequence[Any]) -> list[Any]:
+        """Arrays of the list's capacity, as arrays of its length."""
+        columns = list(map(jnp.asarray, columns))
         if not isinstance(self.length, Scalar):
             return [data[: self.length] for data in columns]
         return [arrays.with_sizes(data, (self.length, *data.shape[1:])) for data in columns]
 
     def sample(self) -> Any:
         """An item, of which only the layout and the types may be used."""
-        types = [Type(column.shape, column.dtype) for column in self.plan.columns]
-        leaves: list[Any] = [now.trace.variable(type, DATA) for type in types]
-        leaves = [np.int64(c.tags[0]) if c.tags else x for c, x in zip(self.plan.columns, leaves)]
-        return self.plan.layout.build(iter(map(_leaf, leaves, self.plan.columns)))
+
+        def leaf(column: Column) -> Any:
+            if column.tags:
+                return now.flow.tagged[column.tags[0]]
+            column = column._replace(variants=column.variants and (mixed.widest(column.variants),))
+            return _leaf([now.trace.variable(Type(column.shape, column.dtype), DATA)], column)
+
+        return self.plan.layout.build(map(leaf, self.plan.columns))
 
 
-def _leaf(data: Any, column: Column) -> Any:
+def _leaf(parts: Sequence[Any], column: Column) -> Any:
+    if column.variants:
+        return numbers.shared(mixed.unpack(parts, column.variants))
+    (data,) = parts
     if column.tags:
         tag = numbers.scalar(data, int) if column.tags[1:] else column.tags[0]
         options = [(compare("eq", tag, known), now.flow.tagged[known]) for known in column.tags]
         return now.flow.narrow(Choice(tuple(options)))
     if column.kind is np.ndarray:
         return arrays.new_array(data, is_c_ordered=False)
-    if column.kind is not jax.Array:
-        return numbers.shared(numbers.scalar(data, column.kind))
     data = jnp.asarray(data)
-    return numbers.shared(numbers.converted(data, column.dtype, weak=True) if column.weak else data)
+    return numbers.converted(data, column.dtype, weak=True) if column.weak else data
 
 
 def plan_for(rows: Sequence[Rows], flats: Sequence[Flat]) -> Plan | None:
@@ -365,13 +410,18 @@ def plan_for(rows: Sequence[Rows], flats: Sequence[Flat]) -> Plan | None:
         return None
     found = [x.plan.columns for x in rows] + [list(map(_column_of, x.leaves)) for x in flats]
     columns = tuple(map(_widest, zip(*found)))
-    if None in columns:
-        return None
-    for flat in flats:
-        for leaf, column in zip(flat.leaves, columns):
-            if is_number(leaf) and not numbers.fits(leaf, column.dtype.type):  # type: ignore[union-attr]
-                return None
-    return Plan(layouts[0], columns, 0, 0)  # type: ignore[arg-type]
+    return None if None in columns else Plan(layouts[0], columns, 0, 0)  # type: ignore[arg-type]
+
+
+def mixed_types(value: Any) -> set[Variant]:
+    """The types of the numbers in `value` whose type differs by path or by item."""
+    groups: list[Sequence[Variant]] = []
+    for part in anatomy.leaves(value, (Mixed, Rows)):
+        if isinstance(part, Rows):
+            groups += [column.variants for column in part.plan.columns]
+        elif isinstance(part, Mixed):
+            groups.append(mixed.variants_of(part))
+    return {variant.any_value for group in groups if group[1:] for variant in group}
 
 
 def new_token(sources: Sequence[Any], needs: frozenset[Any]) -> Buffer:
@@ -389,13 +439,17 @@ def spoiled(needs: frozenset[Any]) -> Poison:
     return Poison(*_SHARED, needs | (now.guesses.keys() & {_COPY_OBJECTS, COPY_ARRAYS}))
 
 
-def stack(flats: Sequence[Flat], plan: Plan, position: int) -> Any:
+def stack(flats: Sequence[Flat], plan: Plan, position: int) -> Arrays:
     column = plan.columns[position]
-    items = [_leaf_data(flat.leaves[position], column) for flat in flats]
-    if not items:
-        return jnp.zeros((plan.capacity, *column.shape), column.dtype)
-    stacked = (jnp.stack if any(isinstance(x, jax.Array) for x in items) else np.stack)(items)
-    return windows.resized(stacked, (plan.capacity, *column.shape))
+    shape = plan.capacity, *column.shape
+    if not flats:
+        return tuple(jnp.zeros(shape, dtype) for dtype in column.dtypes)
+
+    def stacked(items: Sequence[Any]) -> Any:
+        library = jnp if any(isinstance(x, jax.Array) for x in items) else np
+        return windows.resized(library.stack(items), shape)
+
+    return tuple(map(stacked, zip(*(_leaf_data(flat.leaves[position], column) for flat in flats))))
 
 
 def from_items(items: Sequence[Any], numbers_only: bool = False) -> Rows | None:
@@ -412,7 +466,6 @@ def from_items(items: Sequence[Any], numbers_only: bool = False) -> Rows | None:
     return Rows(data, 0, len(items), new_token(mutable, DATA), plan)
 
 
-def from_array(data: Any, length: Index, kind: type) -> Rows:
-    column = Column(kind, data.shape[1:], data.dtype)
-    plan = Plan(Layout(None), (column,), len(data), len(data))
+def from_numbers(data: Arrays, length: Index, variants: tuple[Variant, ...]) -> Rows:
+    plan = Plan(Layout(None), (Column.of_numbers(variants),), len(data[0]), len(data[0]))
     return Rows((data,), 0, length, new_token([], DATA), plan)

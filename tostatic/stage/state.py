@@ -21,6 +21,7 @@ from tostatic.transpile.plain import scope_of
 if TYPE_CHECKING:
     from tostatic.stage.flow import Flow
     from tostatic.stage.heap import Heap
+    from tostatic.stage.mixed import Variant
     from tostatic.stage.outside import Outside
     from tostatic.stage.trace import Builder
 
@@ -36,7 +37,6 @@ class Guess(NamedTuple):
         roll     keep a loop of `trips` trips as a loop
         number   make an outside number an input
         merge    make a run-time number of constants that differ by path
-        widen    make a float of a number that is an int on some paths
         copy     copy a view where paths join
         items    copy objects and arrays into a list of run-time length
         refer    hold arrays in such a list as views of older buffers
@@ -67,11 +67,16 @@ class Lessons:
     """What a function's earlier stagings and runs have shown.
 
     numbers: the last value of each outside number, by its path. varying: those that change.
+    types: the last type of each. given_types: those of the function's results whose type differs
+    by path. mixed: for numbers that have gone from one of those to another, the types seen.
     """
 
     dropped: set[Guess] = dataclasses.field(default_factory=set)
     numbers: dict[str, str] = dataclasses.field(default_factory=dict)
     varying: set[str] = dataclasses.field(default_factory=set)
+    types: dict[str, Variant] = dataclasses.field(default_factory=dict)
+    given_types: set[Variant] = dataclasses.field(default_factory=set)
+    mixed: dict[str, frozenset[Variant]] = dataclasses.field(default_factory=dict)
     capacities: dict[Hashable, int] = dataclasses.field(default_factory=dict)
     loop_options: dict[Site, Any] = dataclasses.field(default_factory=dict)
 

@@ -74,8 +74,17 @@ def apply(function: Callable[..., Any], parts: Builds, run: Run) -> Any:
 
 
 def choice(options: Sequence[tuple[Build, Build]], run: Run) -> Any:
-    """The first option whose flag is true, or else the first."""
-    return next((x for flag, x in options if _on_host(flag(run))), options[0][1])(run)
+    """The first option whose flag is true, or else the first.
+
+    A first whose flag is the constant False also serves where a transformation hides the flags.
+    """
+    has_default = options[0][0](run) is False
+    for flag, option in options:
+        if is_tracer(taken := flag(run)) and has_default:
+            break
+        if _on_host(taken):
+            return option(run)
+    return options[0][1](run)
 
 
 def once(key: int, twins: Sequence[tuple[Build, Build]], make: Builds, run: Run) -> Any:

@@ -20,6 +20,8 @@ from tostatic.stage import (
     bridges,
     foreign,
     iteration,
+    mixed,
+    mixed_sequences,
     numbers,
     numpy_calls,
     operators,
@@ -56,7 +58,7 @@ def _is_integer(entry: Any) -> bool:
 
 def _entry(entry: Any) -> Any:
     """An int, a slice of ints, None, Ellipsis, or else an array as the tables take it."""
-    entry = now.flow.single(entry)
+    entry = now.flow.single(mixed.as_index(entry))
     if isinstance(entry, slice):
         return operators.slice_of_indices(entry)
     if _is_integer(entry) or (anatomy.is_object(entry) and hasattr(type(entry), "__index__")):
@@ -64,7 +66,6 @@ def _entry(entry: Any) -> Any:
     if entry is None or entry is Ellipsis:
         return entry
     if issubclass(type_of(entry), (float, complex, np.inexact, str)):
-        numbers.require_unwidened(entry)
         now.flow.throw(IndexError(_INVALID))
     entry = numpy_calls.Arguments().export(entry)
     is_simple = isinstance(entry, (Operand, np.ndarray))
@@ -87,7 +88,7 @@ class _Index:
     """entries: with the Ellipsis spelled out. whole: the same, with the Ellipsis kept."""
 
     def __init__(self, index: Any, ndim: int) -> None:
-        index = now.flow.single(index)
+        index = now.flow.single_or_mixed(index)
         if isinstance(index, LongTuple):
             index = tuple(iteration.items_of(index))
         given = index if isinstance(index, tuple) else (index,)
@@ -146,7 +147,7 @@ def _on_device(data: Any) -> Any:
 def put(array: NDArray, key: Any, value: Any) -> None:
     arrays.require_writeable(array)
     index = _Index(key, array.ndim)
-    value = now.flow.single(value)
+    value = now.flow.single(mixed_sequences.as_stored(value, array.dtype))
     if index.is_basic:
         view = array.indexed(index.entries)
         if not _is_same_view(view, value):
@@ -222,7 +223,13 @@ def _jax_window(array: Any, key: Any) -> tuple[Any, windows.Box, _Index]:
     return data, windows.narrowed(windows.Box.whole(sizes, data.shape), index.slices), index
 
 
+def _with_indices(key: Any) -> Any:
+    key = now.flow.narrow(key)
+    return tuple(map(mixed.as_index, key)) if type(key) is tuple else mixed.as_index(key)
+
+
 def jax_get(array: Any, key: Any) -> Any:
+    key = _with_indices(key)
     if not _needs_windows(array, key):
         return foreign.call(operator.getitem, (array, key), {})
     data, box, index = _jax_window(array, key)
@@ -241,7 +248,7 @@ class At(Record):
 
 
 def jax_update(name: str, at: At, *values: Any, **options: Any) -> Any:
-    array, (key,) = at.array, at.key
+    array, key = at.array, _with_indices(*at.key)
     is_ragged = any(isinstance(now.flow.single(value), Ragged) for value in values)
     if not is_ragged and not _needs_windows(array, key):
         return foreign.call(_update, (array, key, name, *values), options)

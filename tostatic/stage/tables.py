@@ -13,6 +13,7 @@ from tostatic.stage import (
     calls,
     containers,
     iteration,
+    mixed,
     numbers,
     operators,
     prelude,
@@ -22,7 +23,17 @@ from tostatic.stage import (
 )
 from tostatic.stage.state import now
 from tostatic.stage.storage import CONTENTS, Items, Table, as_table
-from tostatic.stage.values import UNBOUND, UNREAD, Record, Scalar, Symbolic, is_jax, record, type_of
+from tostatic.stage.values import (
+    UNBOUND,
+    UNREAD,
+    Mixed,
+    Record,
+    Scalar,
+    Symbolic,
+    is_jax,
+    record,
+    type_of,
+)
 
 _ADDING = {"__setitem__", "setdefault", "add"}
 _BY_KEY = {"__getitem__", "__delitem__", "__contains__", "get", "pop", "discard", "remove"}
@@ -92,7 +103,9 @@ def _as_keys(value: Any, name: str) -> Any:
 
 
 def _is_run_time(key: Any) -> bool:
-    key = now.flow.single(key)
+    key = now.flow.single_or_mixed(key)
+    if isinstance(key, Mixed) and is_jax(key.wide):
+        key = now.flow.single(key)
     if isinstance(key, (arrays.NDArray, list, dict, set)) or is_jax(key):
         now.flow.throw(TypeError(f"unhashable type: {type_of(key).__name__!r}"))
     return any([*map(_is_run_time, key)]) if isinstance(key, tuple) else isinstance(key, Symbolic)
@@ -130,6 +143,7 @@ def _keyed_method(name: str, container: Any, key: Any, *args: Any, **kwargs: Any
 
 def _is_covered(key: Any, data: Any) -> bool:
     """Whether every value that `key` can have is in `data`."""
+    key = mixed.as_index(key)
     low, high = numbers.bounds(key) if isinstance(key, Scalar) else (0, len(data))
     return high - low < len(data) and all(value in data for value in range(low, high + 1))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from tostatic.stage import (
     classes,
     iteration,
     libraries,
+    mixed,
     numbers,
     operators,
     recipes,
@@ -63,9 +64,25 @@ def render(function: Callable[..., str], /, *parts: Any, **named: Any) -> Any:
         return now.flow.attempt(recipes.on_samples, build, recipe)
     is_plain = all(isinstance(part, (str, Record)) or is_jax(part) for part in parts)
     if is_plain and LongTuple not in map(type, parts) and not recipe.uses_outside:
-        with numbers.blaming_widening(*parts):  # A format that does not suit the type always fails.
-            now.flow.attempt(recipes.on_samples, build, recipe)
+        _require_suitable(function, parts)
     return text
+
+
+def _require_suitable(function: Callable[..., str], parts: Sequence[Any]) -> None:
+    """A format that does not suit a type always fails."""
+
+    def sample(parts: Sequence[Any]) -> None:
+        recipe = recipes.Recipe(is_live=False)
+        now.flow.attempt(recipes.on_samples, recipe.of(Text(function, tuple(parts))), recipe)
+
+    options = [[x for _, x in mixed.options(now.flow.narrow(part))] for part in parts]
+    try:
+        for k in range(max(map(len, options))):
+            sample([each[min(k, len(each) - 1)] for each in options])
+    except (TypeError, ValueError):
+        for part in parts:
+            now.flow.single(part)  # It may fail on some paths only.
+        raise
 
 
 def _is_builtin_error(value: Any) -> bool:

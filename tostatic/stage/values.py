@@ -213,6 +213,17 @@ class Choice(Symbolic):
 
 
 @record
+class Mixed(Choice):
+    """A choice among numbers of different types, one option for each type.
+
+    wide: the number on every path, converted to the type of their sum. A step that would convert
+    it so anyway takes this, and the flags are then dead code.
+    """
+
+    wide: Any
+
+
+@record
 class Poison(Symbolic):
     """A value that we could not keep track of. Using it is refused; holding it is not."""
 
