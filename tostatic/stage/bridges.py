@@ -106,6 +106,9 @@ class Bridge:
         value = now.flow.narrow(value)
         if isinstance(value, Mixed) and self.widens and (self.mode == "jax" or is_jax(value.wide)):
             value = value.wide
+        if isinstance(value, Mixed) and self.mode == "constant":
+            for _, option in value.options:
+                self.export(option)  # If one is refused, no branch would help.
         if self.mode != "keep" or (self.is_tree and _may_be_a_node(value)):
             value = now.flow.single(value)
         _require_no_ref(value)

@@ -344,11 +344,11 @@ def replace_contents(items: Any, other: Any) -> None:
 def sorting_order(keys: Any, reverse: Any) -> Any:
     """The positions of `keys` in sorted order, with ties in their own order."""
     reverse = bool(_constant(reverse))
-    try:
-        constants = _constant(keys)
-    except Refusal:
-        pass
-    else:
+    constants = None
+    if not mixed_sequences.holds_mixed(keys):
+        with contextlib.suppress(Refusal):
+            constants = _constant(keys)
+    if constants is not None:
         positions, key = range(len(constants)), constants.__getitem__
         with now.suspended():
             return tuple(now.flow.attempt(sorted, positions, key=key, reverse=reverse))
