@@ -29,6 +29,7 @@ from tostatic.stage import (
     growth,
     iteration,
     jax_calls,
+    layouts,
     libraries,
     mixed_operators,
     mixed_sequences,
@@ -163,6 +164,8 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     result = containers.with_empty_apart(args, with_arguments, np.float64)
     for position, array in enumerate(result if type(result) is tuple else (result,)):
         is_new = isinstance(array, NDArray) and now.heap.is_fresh(array.buffer, start)
+        if is_new:
+            layouts.settle(array, function, args, kwargs)
         if is_new and arrays.maybe_viewed(array.buffer):
             twins = now.heap.live_twins(array.buffer)
             live = {id(x): x for x in args if isinstance(x, NDArray) and x.buffer in twins}

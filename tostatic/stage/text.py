@@ -61,6 +61,8 @@ def render(function: Callable[..., str], /, *parts: Any, **named: Any) -> Any:
     # Print options, and whatever a `__repr__` reads, may change between calls.
     is_settled = all(type(x) in storage.CONTAINERS or _is_builtin_error(x) for x in copies.values())
     if is_settled and not (recipe.outputs or recipe.uses_outside):
+        if any(isinstance(part, (np.generic, tuple, *storage.CONTAINERS)) for part in parts):
+            now.outside.require_answer(scalar_style, None)
         return now.flow.attempt(recipes.on_samples, build, recipe)
     is_plain = all(isinstance(part, (str, Record)) or is_jax(part) for part in parts)
     if is_plain and LongTuple not in map(type, parts) and not recipe.uses_outside:
@@ -83,6 +85,11 @@ def _require_suitable(function: Callable[..., str], parts: Sequence[Any]) -> Non
         for part in parts:
             now.flow.single(part)  # It may fail on some paths only.
         raise
+
+
+def scalar_style(_: None) -> object:
+    """The one print option that NumPy's scalars follow."""
+    return np.get_printoptions()["legacy"]
 
 
 def _is_builtin_error(value: Any) -> bool:

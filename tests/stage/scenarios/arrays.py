@@ -148,7 +148,7 @@ def fortran_order_outlasts_a_write(compiled):
     return compiled(f)(vector())
 
 
-@refused("may share memory")
+@scenario
 def a_copy_that_keeps_fortran_order(compiled):
 
     def f(x):
