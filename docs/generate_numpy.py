@@ -85,11 +85,71 @@ and `polygamma` need finite arguments above 0, `zeta` needs finite `x > 1` and `
 finite `N`, and `gammainc`, `gammaincc` and `betainc` parameters up to 1e5. Its ufuncs refuse
 complex numbers. [Differences from Python](differences.md) says where a result may differ.
 
+## Floating-point errors and warnings
+
+What would raise in plain NumPy raises here, at the same step, with the same type and mostly the
+same message. An in-place operation has written by then. Warnings that NumPy would only show are
+not shown.
+
+```python
+import numpy as np
+
+from tostatic import to_static
+
+
+@to_static
+def inverses(x):
+    try:
+        with np.errstate(divide="raise"):
+            return 1 / x
+    except FloatingPointError as error:
+        return str(error)
+
+
+print(inverses(np.array([2.0, 4.0])), inverses(np.array([2.0, 0.0])))
+```
+
+```text
+[0.5  0.25] divide by zero encountered in divide
+```
+
+| Setting | Inside the function or around the call |
+| --- | --- |
+| `np.errstate`, `np.seterr`, `np.geterr` | Honoured |
+| The modes `"call"`, `"log"` and `"print"` | Refused at a step that may set that flag |
+| Filters that make errors of warnings | Honoured, by category, message, module and line |
+| `record=True`; an error filter with `append=True` | Refused inside the function |
+
+Each setting of the caller's that can raise, such as `-W error` or pytest's `filterwarnings`, has a
+program of its own. What `np.seterr` leaves set reaches the caller when the call ends.
+
+Under NumPy's default modes and filters the program has no tests at all. Otherwise each step that
+may set a flag is followed by one, so the function takes longer to compile and to run. JAX code
+and Python's own numbers are subject to no mode. A saved program has the modes and filters that its
+function sets, on top of NumPy's defaults, whatever those of the process that saves or loads it.
+
+XLA reports no flags, so they are told from the operands and the result. Where those do not tell,
+the call raises `RunError`:
+
+- With `under="raise"`, a result that is exactly a subnormal number. NumPy would go on, and XLA
+  flushes it to zero.
+- A complex function or quotient that is not finite, away from its poles, if `invalid` raises and
+  `over` has not.
+- A NaN or an infinity that appears inside a function whose steps we do not follow, such as
+  `linspace`, `percentile`, `cross`, `fft` or `det`. With `under="raise"`, an operand of one that is
+  so small that its square underflows.
+
+Some flags depend on the processor, or on the order of the terms in a sum, and are left open: an
+underflow inside a function whose result is an ordinary number (`np.sin` of a tiny `float32`), an
+overflow in a sum or a product that also holds NaN or infinity, and an underflow in one term of a
+product of matrices.
+
 ## How this is tested
 
 `pytest tests/numpy_tables` compares a seeded sample of calls to every function with NumPy or SciPy.
 With `TOSTATIC_LONG=1` it runs every call over nine dtypes, empty input and run-time sizes, with
-NaN, infinities and the integers' limits among the values.
+NaN, infinities and the integers' limits among the values. `test_signals.py` compares the flags of
+every ufunc with NumPy's, on every pair of special values.
 """
 
 

@@ -23,7 +23,7 @@ from tostatic.lower import emit
 from tostatic.passes.dead_code import drop_dead_code
 from tostatic.passes.pipeline import optimise
 from tostatic.spec import InputSpec
-from tostatic.stage import driver, growth, sharing, symbols
+from tostatic.stage import driver, error_modes, growth, sharing, symbols
 from tostatic.stage.state import Guess, Lessons, now
 
 _PLAIN = (bool, int, float, str, types.NoneType)
@@ -83,6 +83,7 @@ class Source:
     def stage(self, lessons: Lessons, observe: Any = None, make: Any = None) -> driver.Staged:
         args, kwargs = self.arguments(make or polymorphic.placeholders(self.has_one_batch))
         lessons.dropped.add(sharing.SHARE)  # A file has each array apart, and checks that itself.
+        lessons.dropped.add(error_modes.CALLERS)
         return driver.stage(self.function, args, kwargs, lessons, self.jax_as_numpy, observe)
 
     def can_stage(self, lessons: Lessons, make: Any = None) -> bool:

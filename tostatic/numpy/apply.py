@@ -29,7 +29,7 @@ from tostatic.numpy.operand import Operand, Outcome
 from tostatic.numpy.probe import probe, sizes_of
 from tostatic.numpy.rules import Refused, Rule, call_rule
 from tostatic.numpy.selections import SELECTIONS
-from tostatic.numpy.ufuncs import call_power, call_ufunc
+from tostatic.numpy.ufuncs import call_ufunc, power_by_ufunc
 from tostatic.sizes.padded import Padded
 
 __all__ = ["IMPURE", "SELECTIONS", "apply", "name_of", "supports"]
@@ -133,7 +133,7 @@ def supports(function: Any) -> bool:
 def apply(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Outcome:
     """Call `function` on nests of operands and constants. It needs `jax.enable_x64(True)`."""
     if function is operator.pow:
-        return call_power(args, kwargs)
+        function, args = power_by_ufunc(*args)
     if function in QUERIES:
         return Outcome(_query(function, args, kwargs))
     if function in SELECTIONS and (result := _select(function, args, kwargs)) is not NotImplemented:

@@ -117,7 +117,7 @@ def call_rule(name: str, function: Any, rule: Rule, args: Any, kwargs: Any) -> O
         if weak and narrowed and overflows(function, args, kwargs, value):
             check_fits(value.data, dtype)
     try:
-        value = _compute(name, rule, dtype, bound)
+        value = computed(name, rule, dtype, bound)
         if rule.in_place:
             return Outcome(same, ((first, cast(value, dtype)),))
         result = _conform(found.result, value, found.to_scale)
@@ -139,18 +139,21 @@ def call_rule(name: str, function: Any, rule: Rule, args: Any, kwargs: Any) -> O
     return Outcome(result, shares=_shared(found))
 
 
-def _bind(name: str, rule: Rule, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
-    """The arguments by name, in the row's order."""
+def by_name(rule: Rule, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
     given = dict(kwargs)
     for position, parameter in enumerate(rule.table.values()):
         if parameter.variadic:
-            given[parameter.name] = args[position:]
-            break
+            return given | {parameter.name: args[position:]}
         if position < len(args):
             given[parameter.name] = args[position]
-    else:
-        if len(args) > len(rule.table):
-            raise Refusal(f"`{name}` with {len(args)} positional arguments", "Pass fewer.")
+    return given
+
+
+def _bind(name: str, rule: Rule, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The arguments by name, in the row's order."""
+    if len(args) > len(rule.table) and "*" not in rule.parameters:
+        raise Refusal(f"`{name}` with {len(args)} positional arguments", "Pass fewer.")
+    given = by_name(rule, args, kwargs)
     for key, value in given.items():
         known = rule.table.get(key)
         inside = operands(value)
@@ -178,7 +181,7 @@ def _equals(value: Any, literal: Any) -> bool:
     return not isinstance(value, (Operand, np.ndarray)) and value == literal
 
 
-def _compute(name: str, rule: Rule, result: np.dtype, bound: dict[str, Any]) -> Any:
+def computed(name: str, rule: Rule, result: np.dtype, bound: dict[str, Any]) -> Any:
     def whole(bound: dict[str, Any]) -> Any:
         args, kwargs = _arguments(rule, result, bound)
         return rule.compute(*args, **kwargs)

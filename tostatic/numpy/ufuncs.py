@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,7 @@ import numpy as np
 
 from tostatic.errors import Refusal
 from tostatic.numpy.casts import as_array, as_stored, cast, dtype_of
-from tostatic.numpy.kernels import COMPARISONS, KERNELS, Kernel
+from tostatic.numpy.kernels import COMPARISONS, Kernel
 from tostatic.numpy.nests import unpadded
 from tostatic.numpy.operand import Operand, Outcome
 from tostatic.numpy.probe import probe, sizes_of
@@ -21,7 +22,34 @@ _KEYWORDS = frozenset({"out", "where", "dtype", "casting", "order", "subok"})
 _WEAK = {"i": int, "f": float, "c": complex}
 
 
-def call_ufunc(ufunc: np.ufunc, kernel: Kernel, args: Any, kwargs: dict[str, Any]) -> Outcome:
+class Loop(NamedTuple):
+    """A ufunc's arguments, and the dtypes that it computes in: of the inputs, then the outputs."""
+
+    inputs: Any
+    outs: Any
+    where: Any
+    dtypes: Any
+
+    def given(self) -> tuple[list[Any], Any, tuple[Any, ...]]:
+        """The kernel's arguments, the mask or None, and the result's shape. It needs no padding."""
+        xs = [_loop_input(x, dtype) for x, dtype in zip(self.inputs, self.dtypes)]
+        mask = [] if self.where is True else [as_array(self.where, np.dtype(bool))]
+        shapes = {x.shape for x in (*xs, *mask, *(out.data for out in self.outs if out))} - {()}
+        shape = jnp.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
+        if mask:  # What is masked out must neither fail a check nor put a NaN in a gradient.
+            xs = [jnp.where(mask[0], x, x.dtype.type(1)) for x in xs]
+        return [spread(x, shape) if x.ndim else x for x in xs], next(iter(mask), None), shape
+
+    def results(self, kernel: Kernel, xs: list[Any]) -> list[Any]:
+        ys = kernel(*xs) if len(self.outs) > 1 else [kernel(*xs)]
+        arrays = (y if isinstance(y, jax.Array) else jnp.asarray(y) for y in ys)
+        return list(map(cast, arrays, self.dtypes[len(xs) :]))
+
+    def unpadded(self, compute: Callable[[Loop], Any]) -> Any:
+        return unpadded(lambda *parts: compute(Loop(*parts)), *self)
+
+
+def loop_of(ufunc: np.ufunc, args: Any, kwargs: dict[str, Any]) -> Loop:
     for keyword in kwargs.keys() - _KEYWORDS:
         raise Refusal(f"`{ufunc.__name__}` with `{keyword}=`", "Leave that argument out.")
     inputs, outs = args[: ufunc.nin], args[ufunc.nin :] or kwargs.get("out")
@@ -31,8 +59,7 @@ def call_ufunc(ufunc: np.ufunc, kernel: Kernel, args: Any, kwargs: dict[str, Any
 
     if not _plainly_valid(inputs, outs, where) or len(args) + len(kwargs) > ufunc.nin + 1:
         probe(ufunc, args, kwargs)
-    if outs[0] is ...:
-        raise Refusal(f"`{ufunc.__name__}` with `out=...`", "Call `np.asarray` on the result.")
+    outs = (None,) * ufunc.nout if outs[0] is ... else outs
     types = (*map(promotes_as, inputs), *(out and dtype_of(out) for out in outs))
     try:
         loop = resolve(ufunc, types, kwargs.get("dtype"), kwargs.get("casting", "same_kind"))
@@ -41,48 +68,46 @@ def call_ufunc(ufunc: np.ufunc, kernel: Kernel, args: Any, kwargs: dict[str, Any
         raise Refusal(f"`{ufunc.__name__}` of these types", "Pass it arrays.") from error
     if ufunc in COMPARISONS and int in types and loop[0].kind in "iuO" and bool not in types:
         inputs, loop = _compared_exactly(inputs, loop)
+    return Loop(inputs, outs, where, loop)
 
-    def compute(inputs: Any, outs: Any, where: Any) -> list[Any]:
-        xs = [_loop_input(x, dtype) for x, dtype in zip(inputs, loop)]
-        mask = [] if where is True else [as_array(where, np.dtype(bool))]
-        shapes = {x.shape for x in (*xs, *mask, *(out.data for out in outs if out))} - {()}
-        shape = jnp.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
-        if mask:  # What is masked out must neither fail a check nor put a NaN in a gradient.
-            xs = [jnp.where(mask[0], x, x.dtype.type(1)) for x in xs]
-        ys = kernel(*(_spread(x, shape) if x.ndim else x for x in xs))
+
+def call_ufunc(ufunc: np.ufunc, kernel: Kernel, args: Any, kwargs: dict[str, Any]) -> Outcome:
+    def compute(loop: Loop) -> list[Any]:
+        xs, mask, shape = loop.given()
         results = []
-        for y, dtype, out in zip(ys if ufunc.nout > 1 else [ys], loop[ufunc.nin :], outs):
-            y = _spread(cast(y if isinstance(y, jax.Array) else jnp.asarray(y), dtype), shape)
+        for y, out in zip(loop.results(kernel, xs), loop.outs):
+            y = spread(y, shape)
             if out:
                 y = cast(y, out.data.dtype)
-                y = jnp.where(mask[0], y, out.data) if mask else y
-                y = y if y.shape == out.data.shape else jnp.broadcast_to(y, out.data.shape)
+                y = y if mask is None else jnp.where(mask, y, out.data)
+                y = spread(y, out.data.shape)
             results.append(y)
         return results
 
-    values = unpadded(compute, inputs, outs, where)
-    results = [out or Operand(y, "array" if y.ndim else "scalar") for y, out in zip(values, outs)]
-    writes = tuple((out, y) for y, out in zip(values, outs) if out)
+    loop = loop_of(ufunc, args, kwargs)
+    pairs = list(zip(loop.unpadded(compute), loop.outs))
+    is_array = kwargs.get("out") is ...
+    results = [out or Operand(y, "array" if y.ndim or is_array else "scalar") for y, out in pairs]
+    writes = tuple((out, y) for y, out in pairs if out)
     return Outcome(results[0] if ufunc.nout == 1 else tuple(results), writes)
 
 
-def call_power(args: Any, kwargs: dict[str, Any]) -> Outcome:
+def power_by_ufunc(x: Any, y: Any) -> tuple[np.ufunc, tuple[Any, ...]]:
     """`x ** y`. An array hands some Python exponents to other ufuncs, with other results."""
-    x, y = args
     if isinstance(x, Operand) and x.kind == "array":
         if type(y) is int and y == 2:
-            return call_ufunc(np.square, KERNELS[np.square], (x,), kwargs)
+            return np.square, (x,)
         if type(y) is float and y == 0.5 and x.data.dtype.kind in "fc":
-            return call_ufunc(np.sqrt, KERNELS[np.sqrt], (x,), kwargs)
+            return np.sqrt, (x,)
         if x.data.dtype.kind == "f" and isinstance(y, Operand) and promotes_as(y) is float:
-            args = Operand(unpadded(_nan_if_no_root, x, y), "array"), y
+            x = Operand(unpadded(_nan_if_no_root, x, y), "array")
         if x.data.dtype == bool and isinstance(y, Operand) and promotes_as(y) is int:
             raise Refusal(
                 "a bool array to the power of a run-time int, whose value decides the dtype",
                 "Convert the array with `astype` first.",
                 culprit=y,
             )
-    return call_ufunc(np.power, KERNELS[np.power], args, kwargs)
+    return np.power, (x, y)
 
 
 def _nan_if_no_root(x: Any, exponent: Operand) -> Any:
@@ -145,5 +170,5 @@ def _loop_input(x: Any, dtype: np.dtype) -> Any:
     return as_stored(x, dtype) if promotes_as(x) is int else as_array(x, dtype)
 
 
-def _spread(x: Any, shape: tuple[Any, ...]) -> Any:
+def spread(x: Any, shape: tuple[Any, ...]) -> Any:
     return x if x.shape == shape else jnp.broadcast_to(x, shape)

@@ -15,7 +15,7 @@ from tostatic.numpy import casts
 from tostatic.numpy.operand import Operand
 from tostatic.sizes import padded
 from tostatic.sizes.padded import Padded
-from tostatic.stage import growth, numbers, symbols, windows
+from tostatic.stage import growth, numbers, signalling, symbols, windows
 from tostatic.stage.numbers import Index
 from tostatic.stage.state import now
 from tostatic.stage.trace import Traced
@@ -202,6 +202,11 @@ def element(array: NDArray) -> Any:
 def store(array: NDArray, value: Any, is_element: bool = False) -> None:
     """`array[...] = value`, where `value` is what NumPy's tables take."""
     require_writeable(array)
+    with signalling.around_store(value, array.dtype, is_element):
+        _store(array, value, is_element)
+
+
+def _store(array: NDArray, value: Any, is_element: bool) -> None:
     data = array.buffer.data
     is_constant = isinstance(value, (np.ndarray, np.generic, *PYTHON_DTYPES))
     is_constant &= isinstance(data, np.ndarray) and data.size <= SMALL

@@ -10,6 +10,7 @@ import sys
 import types
 import typing
 from abc import ABCMeta
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -28,6 +29,7 @@ from tostatic.stage import (
     calls,
     containers,
     effects,
+    error_modes,
     flow,
     foreign,
     iteration,
@@ -38,6 +40,7 @@ from tostatic.stage import (
     numbers,
     operators,
     prelude,
+    prelude_errors,
     rows,
     state,
     tables,
@@ -123,6 +126,7 @@ serves(setattr)(lambda owner, name, value: attributes.store(owner, _constant(nam
 serves(delattr)(lambda owner, name: attributes.store(owner, _constant(name), UNBOUND))
 serves(vars)(lambda owner: attributes.load(owner, "__dict__"))
 serves(super)(lambda kind, owner: attributes.Super(kind, owner))
+serves(types.MethodType)(lambda function, owner: types.MethodType(function, owner))
 serves(slice)(lambda *ends: slice(*ends))
 serves(tuple)(lambda items=(): iteration.tuple_of(items))
 serves(frozenset)(lambda items=(): frozenset(map(tables.as_key, iteration.items_of(items))))
@@ -258,6 +262,23 @@ def _managed(function: Any, args: Any, kwargs: Any) -> Any:
     return contextlib.contextmanager(function)(*_constant(args), **_constant(kwargs))
 
 
+def run_inside(manager: Any, body: Callable[[Any], Any]) -> bool:
+    """Stage a `with` block if it only sets modes or filters, and say whether it does.
+
+    Unlike any other, it is then no handler, around which each check would have to branch.
+    """
+    if type(manager) is prelude_errors.ErrorState:
+        with error_modes.scope(**error_modes.checked(*manager.modes)):
+            body(None)
+    elif type(manager) is prelude_errors.CaughtWarnings and now.guess(effects.OWN_FILTERS):
+        with error_modes.scope(filters=error_modes.added()):
+            calls.call(prelude_errors.add_filter, *manager.filter)
+            body(None)
+    else:
+        return False
+    return True
+
+
 @serves(sys.exc_info)
 def _exc_info() -> tuple[Any, ...]:
     error = _exception()
@@ -277,14 +298,6 @@ def _exception() -> Any:
 
 
 serves(sys.exit)(lambda *code: now.flow.throw(calls.call(SystemExit, *code)))
-
-
-@serves(np.errstate)
-def _errstate(**modes: Any) -> Any:
-    if any(mode not in ("ignore", "warn", None) for mode in modes.values()):
-        what = "an `np.errstate` that acts on floating-point errors, which XLA does not report"
-        raise Refusal(what, "Test the operands or the result yourself, with `np.isfinite`.")
-    return calls.call(contextlib.nullcontext)
 
 
 @serves(jax.device_get)

@@ -19,6 +19,7 @@ from tostatic.stage import (
     classes,
     containers,
     effects,
+    error_modes,
     foreign,
     frame,
     iteration,
@@ -127,8 +128,9 @@ def _call_other(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     if effects.serves(function):
         return effects.call(function, args, kwargs)
     if libraries.package_of(function) == "numpy" and (modes := _modes_around(function)):
-        call(np.errstate, **modes)
-        return call(attributes.load(function, "__wrapped__"), *args, **kwargs)
+        now.outside.require_answer(_modes_around, function)
+        with error_modes.scope(**error_modes.checked(*modes)):
+            return call(attributes.load(function, "__wrapped__"), *args, **kwargs)
     if libraries.is_untouched(function):
         return _call_untouched(function, args, kwargs)
     if kind is functools.partial:
@@ -149,12 +151,12 @@ def _call_other(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     return native_calls.call(function, args, kwargs)
 
 
-def _modes_around(function: Any) -> dict[str, Any]:
+def _modes_around(function: Any) -> list[Any]:
     """Those of the `np.errstate` that has decorated this function, if one has."""
     cells = (cell.cell_contents for cell in getattr(function, "__closure__", None) or ())
     states = [x for x in cells if isinstance(x, np.errstate)]
     names = "all", "divide", "over", "under", "invalid"
-    return {name: getattr(state, f"_{name}") for state in states for name in names}
+    return [getattr(state, f"_{name}") for state in states for name in names]
 
 
 def refusal(function: Any) -> Refusal:

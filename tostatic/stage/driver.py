@@ -16,7 +16,7 @@ from tostatic.guards import Matcher
 from tostatic.ir.program import Block, Op, Program
 from tostatic.numpy.probe import quiet
 from tostatic.sizes.capacity import reserving
-from tostatic.stage import blame, calls, flow, growth, join, recipes, sharing
+from tostatic.stage import blame, calls, error_modes, flow, growth, join, recipes, sharing
 from tostatic.stage.arrays import VALUE
 from tostatic.stage.heap import Heap
 from tostatic.stage.outside import Found, Outside
@@ -118,7 +118,7 @@ def _as_refusal(error: BaseException) -> Refusal:
 def _attempt(function: Any, args: Sequence[Any], kwargs: dict[str, Any], observe: Any) -> Staged:
     outside = now.outside
     outside.require_settings(len(args), tuple(kwargs))
-    with now.trace.current(), reserving(growth.reserve), quiet():
+    with now.trace.current(), reserving(growth.reserve), error_modes.staging(), quiet():
         names = parameter_names(function, len(args))
         positional = [outside.bring(x, f"args[{i}]", names[i]) for i, x in enumerate(args)]
         named = {name: outside.bring(x, f"kwargs[{name!r}]", name) for name, x in kwargs.items()}
@@ -227,7 +227,8 @@ def _writes(recipe: recipes.Recipe) -> list[Write]:
             raise Refusal(what, "Write to a `.copy()` of it, and return that.")
         target = outside.guards.keep(buffer.origin.name)
         writes.append(Write(target, ..., recipe.output(buffer.data), path, line))
-    places = [(x.owner, x.key) for x in outside.written if x.get() is not UNREAD]
+    changed = [x for x in outside.written if not error_modes.is_restored(x)]
+    places = [(x.owner, x.key) for x in changed if x.get() is not UNREAD]
     tails = [(x, None) for x, *_ in outside.tails.values() if (id(x), None) in outside.write_lines]
     for owner, key in [*places, *tails]:
         now.flow.last_line = line = outside.write_lines.get((id(owner), key))

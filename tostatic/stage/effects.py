@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
+import inspect
 import io
 import logging
 import random
@@ -28,9 +30,11 @@ from tostatic.stage import (
     call_sites,
     calls,
     draws,
+    error_modes,
     libraries,
     numbers,
     recipes,
+    signalling,
     state,
     storage,
     text,
@@ -40,6 +44,7 @@ from tostatic.stage.state import now
 from tostatic.stage.storage import CELL
 from tostatic.stage.values import CATCH, Caught, HostError, Poison, Stream, type_of
 
+_AS_IT_IS = contextlib.nullcontext()
 _CLOCKS = "time perf_counter monotonic process_time thread_time"
 # Each with an example of what it gives.
 _RESULTS: dict[Any, Any] = {
@@ -47,7 +52,6 @@ _RESULTS: dict[Any, Any] = {
     **{getattr(time, name): 0.0 for name in _CLOCKS.split()},
     **{getattr(time, f"{name}_ns"): 0 for name in _CLOCKS.split()},
     **dict.fromkeys([warnings.simplefilter, warnings.filterwarnings]),
-    **dict.fromkeys([warnings.catch_warnings.__enter__, warnings.catch_warnings.__exit__]),
     logging.Logger.isEnabledFor: False,
 }
 _STREAM_CLASSES = (np.random.Generator, np.random.RandomState, random.Random)
@@ -55,10 +59,11 @@ _SEEDS = ("SeedSequence", "PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
 # Each with the class of what it makes.
 _MAKERS: dict[Any, type] = {
     np.random.default_rng: np.random.Generator,
-    warnings.catch_warnings: warnings.catch_warnings,
     **{kind: kind for kind in (*_STREAM_CLASSES, *(getattr(np.random, name) for name in _SEEDS))},
 }
 _LISTED = set(map(id, (*_RESULTS, *_MAKERS)))
+# Nothing on the host can warn, so it need not know of the filters of a `catch_warnings` block.
+OWN_FILTERS = state.Guess("filters", None)
 _DRAWS = {
     id(function)
     for kind in (*_STREAM_CLASSES, random.Random.__base__)
@@ -90,6 +95,7 @@ class HostFunction:
     catches: the last result numbers the exception that it has raised, or is -1.
     jax_arrays: by their positions, the arrays that it must get as JAX's, and whether each is weak.
     is_padded: the first result may be smaller than its type.
+    modes: those of NumPy's error modes that the function has set.
     """
 
     name: str
@@ -105,6 +111,7 @@ class HostFunction:
     is_users: bool
     is_draw: bool
     x64: bool
+    modes: dict[str, Any]
 
     def __post_init__(self) -> None:
         where = self.location or Location("<compiled>", 1, "")
@@ -118,7 +125,7 @@ class HostFunction:
             run = dataclasses.replace(run, values=self._with_jax_arrays(run.values))
         function, args, named = given = self.build(run)
         try:
-            with jax.enable_x64(self.x64):
+            with jax.enable_x64(self.x64), np.errstate(**self.modes) if self.modes else _AS_IT_IS:
                 result = self.caller(function, args, dict(named))
         except BaseException as error:
             if self.catches:
@@ -198,8 +205,10 @@ def emit(call: Call, types: Sequence[Type], flatten: Any, is_padded: bool = Fals
     catches = call.may_raise and is_handled and now.guess(CATCH)
     types = (*types, *[INT] * catches)
     flags = late, is_handled, catches, is_padded, call.is_users, call.is_draw, now.x64
-    host = HostFunction(name, build, flatten, types, recipe.jax_arrays, state.here(), *flags)
+    modes = error_modes.changed_modes() if call.is_users else {}
+    host = HostFunction(name, build, flatten, types, recipe.jax_arrays, state.here(), *flags, modes)
     if call.is_users:
+        _share_filters()
         now.outside.reads.note_host_call()
     results = now.trace.emit("host_call", recipe.outputs, function=host, types=types)
     if late:
@@ -316,17 +325,17 @@ def serves(function: Any) -> bool:
 
 
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if libraries.package_of(function) in ("warnings", "_py_warnings"):
-        _require_no_watch(args, kwargs)
+    if function in (warnings.simplefilter, warnings.filterwarnings):
+        return _filter(function, args, kwargs)
+    if function is warnings.warn:
+        return _warn(*args, **kwargs)
     if _is_assertion(function):
         return like(None, Call(function, args, kwargs, may_raise=True))
     if function is np.random.default_rng and args and type_of(args[0]) is np.random.Generator:
         return args[0]
     if function in _MAKERS:
-        is_draw = function is not warnings.catch_warnings
-        return Stream(
-            emit(Call(function, args, kwargs, is_draw=is_draw), [INT], _kept)[0], _MAKERS[function]
-        )
+        made = emit(Call(function, args, kwargs, is_draw=True), [INT], _kept)
+        return Stream(made[0], _MAKERS[function])
     if function in _RESULTS or _is_file_method(function):
         example = _RESULTS.get(function, 0 if function.__name__ == "write" else None)
         if function.__name__ == "writelines":
@@ -344,14 +353,57 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 def _located(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
     level = kwargs.get("stacklevel", 1)
-    if function is warnings.warn and args[2:]:
-        level, args = args[2], (*args[:2], *args[3:])
     rest = {name: value for name, value in kwargs.items() if name != "stacklevel"}
     return call_sites.Located(function, bridges.Bridge("constant").export(level)), args, rest
 
 
-def _require_no_watch(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    actions = [x for x in (*args[:1], kwargs.get("action")) if type(x) is str]
-    if "record" in kwargs or "error" in actions:
-        what = "recording warnings or making errors of them, since NumPy's do not come from XLA"
-        raise Refusal(what, "Test the operands or the result yourself, with `np.isfinite`.")
+# Warnings
+
+
+def _share_filters() -> None:
+    """Something on the host may warn, so it must have the filters that the function has set."""
+    now.lessons.dropped.add(OWN_FILTERS)
+    if OWN_FILTERS in now.guesses:
+        raise state.Restage
+
+
+def _entered() -> Any:
+    (manager := warnings.catch_warnings()).__enter__()
+    return manager
+
+
+def catch_warnings() -> Stream:
+    _share_filters()
+    return Stream(emit(Call(_entered, (), {}), [INT], _kept)[0], warnings.catch_warnings)
+
+
+def release_warnings(manager: Stream) -> None:
+    like(None, Call(warnings.catch_warnings.__exit__, (manager, None, None, None), {}))
+
+
+def _filter(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    args, named = bridges.Bridge("constant").export((args, tuple(kwargs.items())))
+    given = now.flow.attempt(inspect.signature(function).bind, *args, **dict(named))
+    error_modes.add_filter(**given.arguments)
+    if not error_modes.is_catching():
+        like(None, Call(function, args, dict(named)))
+
+
+def _warn(
+    message: Any, category: Any = None, stacklevel: Any = 1, *rest: Any, **named: Any
+) -> None:
+    located = call_sites.Located(warnings.warn, bridges.Bridge("constant").export(stacklevel))
+    message, category, site = now.flow.single(message), now.flow.single(category), located.site
+    kind = type(message) if isinstance(message, Warning) else category or UserWarning
+    frames = state.calls_to_here()
+    is_numpys = bool(frames) and frames[0].f_globals.get("__name__", "").startswith("numpy.")
+    is_known = type(message) is str and isinstance(kind, type) and issubclass(kind, Warning)
+    if is_known and (site or is_numpys):
+        where = (site.namespace.get("__name__", ""), site.line) if site else ("", -1)
+        if signalling.is_error(now.flow.single(error_modes.added()), message, kind, *where):
+            now.flow.throw(calls.call(kind, message))
+        if is_numpys:  # Like the tables, its source shows none.
+            return
+    _share_filters()
+    given = text.frozen((message, category, *rest), {})
+    like(None, Call(located, given, named, may_raise=error_modes.may_raise()))

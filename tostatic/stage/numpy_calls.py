@@ -14,7 +14,7 @@ import numpy as np
 from tostatic.checks import Failure
 from tostatic.errors import Refusal
 from tostatic.numpy import apply, linalg, nests
-from tostatic.numpy.operand import Operand
+from tostatic.numpy.operand import Operand, Outcome
 from tostatic.sizes import padded, replay
 from tostatic.stage import (
     anatomy,
@@ -24,6 +24,7 @@ from tostatic.stage import (
     bridges,
     calls,
     containers,
+    error_modes,
     flow,
     foreign,
     growth,
@@ -34,8 +35,10 @@ from tostatic.stage import (
     mixed_operators,
     mixed_sequences,
     numbers,
+    prelude_errors,
     prelude_numpy,
     sequences,
+    signalling,
     symbols,
     text,
     views,
@@ -57,7 +60,7 @@ _PURE_MODULES = tuple(
     """numpy.linalg numpy.fft numpy.lib numpy.polynomial numpy._core scipy.special
     scipy.linalg scipy.signal scipy.fft scipy.ndimage scipy.spatial.distance""".split()  # noqa: SIM905
 )
-_IMPURE = """loadtxt genfromtxt fromregex savez_compressed open_memmap seterr geterr seterrcall
+_IMPURE = """loadtxt genfromtxt fromregex savez_compressed open_memmap seterrcall geterrcall
     setbufsize info show_config datetime64 nested_iters""".split()  # noqa: SIM905
 _VALUES = (
     int, float, complex, str, bytes, range, slice, type, np.ndarray, np.generic, np.dtype, np.ufunc,
@@ -231,7 +234,26 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return _real_if_possible(linalg.complex_eig(function, *nest[0]))
     if known.has_rows and isinstance(nest[0][0], Operand) and function in _JOINS:
         return _join_rows(function, *nest[0], **nest[1])
-    return _by_tables(function, known, *nest)
+    has_signalled = _signals_by_steps(function, args, kwargs)
+    with error_modes.muted() if has_signalled else contextlib.nullcontext():
+        return _by_tables(function, known, *nest)
+
+
+def _signals_by_steps(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Stage the steps that NumPy takes, for what they raise alone. The tables give the values."""
+    name = apply.name_of(function)
+    if name not in prelude_errors.STEPS or not error_modes.are_strict():
+        return False
+    if (steps := prelude_errors.STEPS[name] or _python_source(function)) is None:
+        return False
+    with flow.Trial() as trial:
+        try:
+            calls.call_converted(bridges.adopt(steps, function.__name__), args, kwargs)
+        except (FloatingPointError, Warning):
+            raise
+        except (Refusal, Exception):  # If the call itself is at fault, the tables will say so.
+            trial.abandon()
+    return trial.is_kept
 
 
 def _without_mixed(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
@@ -314,13 +336,14 @@ def _on_constants(function: Any, known: Arguments, args: Any, kwargs: Any) -> An
     buffers = {x.buffer: x.buffer.data.copy("K") for x, data in known.arrays.values() if data.size}
     seen = {id(data): _real_view(array, data, buffers) for array, data in known.arrays.values()}
     args, kwargs = nests.map_leaves(lambda x: seen.get(id(x), x), (args, kwargs))
-    with jax.core.eval_context():
+    with signalling.hearing() as heard, jax.core.eval_context():
         result = now.flow.attempt(function, *args, **kwargs)
     bridge = bridges.Bridge()
-    for array, data in known.arrays.values():
-        bridge.stands_for(view := seen[id(data)], array)
-        if view.tobytes() != data.tobytes():
-            arrays.store(array, view.copy())
+    with signalling.around_writes(heard):
+        for array, data in known.arrays.values():
+            bridge.stands_for(view := seen[id(data)], array)
+            if view.tobytes() != data.tobytes():
+                arrays.store(array, view.copy())
     staged = bridge.absorb(result)
     for made, array in bridge.new_arrays:
         given = [x for x, data in known.arrays.values() if data.size]
@@ -340,6 +363,13 @@ def _real_view(array: NDArray, data: Any, buffers: dict[Any, Any]) -> Any:
 
 def _by_tables(function: Any, known: Arguments, args: Any, kwargs: Any) -> Any:
     args, kwargs = _with_targets(function, known, args, kwargs)
+    outcome = apply.apply(function, args, kwargs)
+    with signalling.around_call(function, args, kwargs, outcome):
+        return _carried_out(function, known, args, kwargs, outcome)
+
+
+def _carried_out(function: Any, known: Arguments, args: Any, kwargs: Any, outcome: Outcome) -> Any:
+
     outcome = apply.apply(function, args, kwargs)
     for operand, data in outcome.writes:
         target = known.original(operand)

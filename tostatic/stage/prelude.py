@@ -396,6 +396,8 @@ class Namespace(MutableMapping[str, Any]):
 
 
 def with_(manager: Any, body: Any) -> None:
+    if builtin_calls.run_inside(manager, body):
+        return
     if not hasattr(type(manager), "__enter__") or not hasattr(type(manager), "__exit__"):
         raise TypeError(f"{type(manager).__name__!r} object is not a context manager")
     value, failed = manager.__enter__(), False

@@ -25,6 +25,7 @@ from tostatic.stage import (
     numbers,
     numpy_calls,
     operators,
+    signalling,
     views,
     windows,
 )
@@ -154,13 +155,18 @@ def put(array: NDArray, key: Any, value: Any) -> None:
             arrays.store(view, numpy_calls.Arguments().export(value), index.is_element)
         return
     view, value = _sliced(array, index), numpy_calls.Arguments().export(value)
+    with signalling.around_store(value, array.dtype):
+        _scatter(view, index, value)
+
+
+def _scatter(view: NDArray, index: _Index, value: Any) -> None:
     data = arrays.read(view)
     if isinstance(data, np.ndarray) and _is_constant(index.rest) and not operands([value]):
         now.flow.attempt((data := data.copy()).__setitem__, index.rest, value)
         return arrays.store(view, data)
     if isinstance(value, Operand) and value.kind == "scalar":  # Here NumPy casts it, unchecked.
         value = Operand(value.data, "array")
-    value = casts.cast_for_store(value, array.dtype)
+    value = casts.cast_for_store(value, view.dtype)
     data = indexing.put(_on_device(data), index.rest, _on_device(value), library="numpy")
     arrays.replace(view, padded.parts(data)[0])
 

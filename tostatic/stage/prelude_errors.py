@@ -1,0 +1,208 @@
+"""More of the prelude: the blocks that set error modes, and the steps at which NumPy signals."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import warnings
+from typing import Any
+
+import numpy as np
+
+from tostatic.stage import builtin_calls, effects, error_modes, signalling
+from tostatic.stage.libraries import serves
+
+
+@serves(np.errstate)
+class ErrorState:
+    """A `with` statement takes a shorter way than `__enter__` and `__exit__`: see `run_inside`."""
+
+    def __init__(
+        self,
+        *,
+        call: Any = None,
+        all: Any = None,
+        divide: Any = None,
+        over: Any = None,
+        under: Any = None,
+        invalid: Any = None,
+    ) -> None:
+        self.modes = all, divide, over, under, invalid
+
+    def __enter__(self) -> None:
+        self.before = seterr(*self.modes)
+
+    def __exit__(self, *_: Any) -> None:
+        seterr(**self.before)
+
+    def __call__(self, function: Any) -> Any:
+        @functools.wraps(function)
+        def inner(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return function(*args, **kwargs)
+
+        return inner
+
+
+@serves(np.seterr)
+def seterr(
+    all: Any = None, divide: Any = None, over: Any = None, under: Any = None, invalid: Any = None
+) -> Any:
+    return error_modes.set_modes(all, divide, over, under, invalid)
+
+
+@serves(np.geterr)
+def geterr() -> Any:
+    return error_modes.get_modes()
+
+
+@serves(warnings.catch_warnings)
+class CaughtWarnings:
+    def __init__(
+        self,
+        *,
+        record: bool = False,
+        module: Any = None,
+        action: Any = None,
+        category: Any = Warning,
+        lineno: int = 0,
+        append: bool = False,
+    ) -> None:
+        if record or module is not None:
+            builtin_calls.refuse(
+                "recording warnings, since NumPy's do not come from XLA",
+                "Make errors of them with `simplefilter('error')`, and catch those.",
+            )
+        self.filter = action, category, lineno, append
+
+    def __enter__(self) -> None:
+        self.before, self.on_host = error_modes.added(), effects.catch_warnings()
+        add_filter(*self.filter)
+
+    def __exit__(self, *_: Any) -> None:
+        effects.release_warnings(self.on_host)
+        error_modes.restore_filters(self.before)
+
+
+def add_filter(action: Any, *rest: Any) -> None:
+    if action is not None:
+        warnings.simplefilter(action, *rest)
+
+
+# Steps. Each is staged before the function that it stands for, and only for what it signals.
+
+_NAN_FUNCTIONS = "numpy.lib._nanfunctions_impl"
+
+
+def _median(a: Any, axis: Any = None, *_: Any, **__: Any) -> None:
+    if not np.size(a):
+        np.mean(a, axis)
+    elif np.size(a, axis) % 2 == 0:
+        half = np.size(a, axis) // 2
+        np.mean(np.take(np.sort(a, axis), half - np.arange(2), axis), axis)
+
+
+def _nan_median(a: Any, axis: Any = None, *_: Any, **__: Any) -> None:
+    if not np.size(a):
+        np.nanmean(a, axis)
+    elif np.isnan(a).all(axis).any():
+        signalling.warn("All-NaN slice encountered", RuntimeWarning, _NAN_FUNCTIONS)
+
+
+def _nan_quantile(a: Any, q: Any, axis: Any = None, *_: Any, **__: Any) -> None:
+    _nan_median(a, axis)
+
+
+def _round(a: Any, decimals: int = 0, *_: Any, **__: Any) -> None:
+    if decimals and np.asarray(a).dtype.kind == "f":
+        scale, unscale = (np.multiply, np.divide) if decimals > 0 else (np.divide, np.multiply)
+        unscale(np.rint(scale(a, 10.0 ** abs(decimals))), 10.0 ** abs(decimals))
+
+
+def _covariance(
+    m: Any, y: Any = None, rowvar: Any = True, bias: Any = False, ddof: Any = None, **_: Any
+) -> None:
+    rows = [np.atleast_2d(x if rowvar else np.transpose(x)) for x in (m, y) if x is not None]
+    x = np.concatenate(rows) * np.float64(1)
+    centre = x.mean(1)[:, None]
+    freedom = x.shape[1] - (int(not bias) if ddof is None else ddof)
+    if freedom <= 0:
+        signalling.warn("Degrees of freedom <= 0 for slice", RuntimeWarning, "")
+    x = x - centre
+    np.multiply(np.dot(x, x.T.conj()), np.divide(1, max(freedom, 0)))
+
+
+def _histogram(
+    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> None:
+    if density:
+        counts, edges = np.histogram(a, bins, range, weights=weights)
+        np.divide(counts / np.diff(edges), counts.sum())
+
+
+def _polyfit(
+    x: Any, y: Any, deg: int, rcond: Any = None, full: bool = False, w: Any = None, **_: Any
+) -> None:
+    x = np.asarray(x) + 0.0
+    powers = np.vander(x, deg + 1) if w is None else np.vander(x, deg + 1) * np.asarray(w)[:, None]
+    powers = powers / np.sqrt((powers * powers).sum(0))
+    rcond = len(x) * np.finfo(x.dtype).eps if rcond is None else rcond
+    if np.linalg.matrix_rank(powers, rtol=rcond) != deg + 1:
+        signalling.warn("Polyfit may be poorly conditioned", np.exceptions.RankWarning, "")
+
+
+def _softmax(x: Any, axis: Any = None) -> None:
+    powers = np.exp(np.subtract(x, np.max(x, axis, keepdims=True)))
+    np.divide(powers, np.sum(powers, axis, keepdims=True))
+
+
+def _log_of_sum(a: Any, axis: Any = None, *_: Any, **__: Any) -> None:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        np.exp(np.subtract(a, np.max(np.multiply(a, 1.0), axis, keepdims=True, initial=-np.inf)))
+
+
+def _conditioning(a: Any, *_: Any, **__: Any) -> None:
+    a = np.asarray(a) * 1.0
+    with np.errstate(all="ignore"):
+        rcond = 1 / (np.abs(a).sum(-2).max(-1) * np.abs(np.linalg.inv(a)).sum(-2).max(-1))
+    if np.any(rcond < np.finfo(a.dtype).eps):
+        signalling.warn("An ill-conditioned matrix detected", _linalg_warning(), "")
+
+
+def _singularity(a: Any, *_: Any, **__: Any) -> None:
+    if np.any(np.linalg.slogdet(a)[0] == 0):
+        signalling.warn(
+            "A diagonal number is exactly zero. Singular matrix.", _linalg_warning(), ""
+        )
+
+
+def _linalg_warning() -> Any:
+    import scipy.linalg
+
+    return scipy.linalg.LinAlgWarning
+
+
+_METHODS = sys.modules["numpy._core._methods"]
+_AS_WRITTEN = """mean var std average ptp nanmean nanvar nanstd nansum nanprod nancumsum nancumprod
+    nanmax nanmin diff gradient trapezoid unwrap corrcoef polyval polyder polyadd polysub vander
+    sinc isclose allclose outer angle linalg.norm linalg.vector_norm linalg.matrix_norm
+    linalg.matrix_power linalg.outer"""
+# By the function's name. None stands for NumPy's own Python source.
+STEPS: dict[str, Any] = {
+    **{f"np.{name}": None for name in _AS_WRITTEN.split()},
+    **{f"ndarray.{name}": getattr(_METHODS, f"_{name}") for name in ("mean", "var", "std")},
+    **dict.fromkeys(["np.round", "np.around", "ndarray.round"], _round),
+    "np.median": _median,
+    "np.nanmedian": _nan_median,
+    "np.nanquantile": _nan_quantile,
+    "np.nanpercentile": _nan_quantile,
+    "np.cov": _covariance,
+    "np.histogram": _histogram,
+    "np.polyfit": _polyfit,
+    "scipy.special.softmax": _softmax,
+    "scipy.special.log_softmax": _log_of_sum,
+    "scipy.special.logsumexp": _log_of_sum,
+    "scipy.linalg.solve": _conditioning,
+    "scipy.linalg.inv": _conditioning,
+    "scipy.linalg.lu_factor": _singularity,
+}
