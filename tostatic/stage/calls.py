@@ -36,6 +36,7 @@ from tostatic.transpile import matching
 from tostatic.transpile.convert import convert
 
 _CONVERTED = ("tostatic.stage.prelude", matching.__name__)
+_PLACEHOLDER = getattr(functools, "Placeholder", object())
 
 
 def is_compiled(value: Any) -> bool:
@@ -134,8 +135,7 @@ def _call_other(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     if libraries.is_untouched(function):
         return _call_untouched(function, args, kwargs)
     if kind is functools.partial:
-        inner, first, keywords = parts_of_partial(function)
-        return call(inner, *first, *args, **{**containers.as_items(keywords).data, **kwargs})
+        return call_partial(parts_of_partial(function), args, kwargs)
     if kind is functools._lru_cache_wrapper and not libraries.is_library(function.__wrapped__):
         return _call_memoised(function, args, kwargs)
     if kind is types.FunctionType and classes.is_generated(function):
@@ -170,6 +170,15 @@ def refusal(function: Any) -> Refusal:
 
 def parts_of_partial(function: Any) -> tuple[Any, Any, Any]:
     return tuple(now.heap.read(function, name) for name in ("func", "args", "keywords"))  # type: ignore[return-value]
+
+
+def call_partial(parts: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    inner, first, keywords = parts
+    if sum(x is _PLACEHOLDER for x in first) > len(args):
+        now.flow.throw(TypeError("missing positional arguments in 'partial' call"))
+    rest = iter(args)
+    first = [next(rest) if x is _PLACEHOLDER else x for x in first]
+    return call(inner, *first, *rest, **{**containers.as_items(keywords).data, **kwargs})
 
 
 def _call_untouched(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

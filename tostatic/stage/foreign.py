@@ -168,8 +168,8 @@ def _call_partial(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """For a subclass, such as the one that `jax.linearize` gives."""
     if function not in now.outside:
         return call(function, args, kwargs)
-    inner, first, named = (attributes.load(function, x) for x in ("func", "args", "keywords"))
-    return calls.call(inner, *first, *args, **{**containers.as_items(named).data, **kwargs})
+    parts = (attributes.load(function, x) for x in ("func", "args", "keywords"))
+    return calls.call_partial(parts, args, kwargs)
 
 
 def _makes_one_array(function: Any) -> bool:

@@ -19,6 +19,7 @@ from tostatic.stage.values import UNBOUND, Marker
 _NOTHING: Any = Marker("NOTHING")
 _COMPENSATES_FLOATS = sys.version_info >= (3, 12)
 _COMPENSATES_ALL = sys.version_info >= (3, 14)  # Complex numbers, and ints among floats.
+_HAS_KEYWORDS = sys.version_info >= (3, 14)  # For `map` and `reduce`.
 
 # Iteration
 
@@ -84,10 +85,12 @@ def enumerated(iterator: Any, count: int) -> Iterator[Any]:
 
 
 @serves(map)
-def map_(function: Any, *iterables: Any) -> Iterator[Any]:
+def map_(function: Any, *iterables: Any, strict: Any = _NOTHING) -> Iterator[Any]:
+    if strict is not _NOTHING and not _HAS_KEYWORDS:
+        raise TypeError("map() takes no keyword arguments")
     if len(iterables) == 1:
         return (function(item) for item in iterables[0])
-    return (function(*row) for row in zip(*iterables))
+    return (function(*row) for row in zip(*iterables, strict=strict is not _NOTHING and strict))
 
 
 @serves(filter)
@@ -204,7 +207,13 @@ def extreme(beats: Any, iterable: Any, key: Any = None, default: Any = _NOTHING)
 
 
 @serves(functools.reduce)
-def reduce(function: Any, iterable: Any, value: Any = _NOTHING, /) -> Any:
+def reduce(
+    function: Any, iterable: Any, value: Any = _NOTHING, /, *, initial: Any = _NOTHING
+) -> Any:
+    if initial is not _NOTHING:
+        if value is not _NOTHING or not _HAS_KEYWORDS:
+            raise TypeError("reduce() got an unexpected keyword argument 'initial'")
+        value = initial
     for item in iterable:
         value = item if value is _NOTHING else function(value, item)
     if value is _NOTHING:
