@@ -16,6 +16,7 @@ import numpy as np
 from jax import lax
 
 from tostatic.numpy.casts import cast
+from tostatic.numpy.probe import listening
 
 Mask = Any
 Test = Callable[..., Mask]
@@ -80,9 +81,13 @@ def _is_ordinary(x: Any) -> Mask:
 
 # Floats
 
+_ARITHMETIC = _ufuncs("add subtract multiply divide")
 _LOGARITHMS = "log log2 log10 log1p arctanh"
 _QUOTIENTS = "divide floor_divide divmod"
 _LOG_ADDITIONS = _ufuncs("logaddexp logaddexp2")
+with listening() as _heard:
+    np.logaddexp(np.nan, 0.0)
+_LOG_ADDITION_FLAGS_NAN = bool(_heard)  # In older versions, by comparing it.
 # Where an infinite result is exact, and so is a division by zero and no overflow.
 _POLES: dict[np.ufunc, Test] = {
     **dict.fromkeys(_ufuncs(_QUOTIENTS), lambda x, y: y == 0),
@@ -138,8 +143,8 @@ def _overflows(ufunc: np.ufunc, xs: Sequence[Any], result: Any) -> Mask:
 
 
 def _is_invalid(ufunc: np.ufunc, xs: Sequence[Any], result: Any) -> Mask:
-    if ufunc in _LOG_ADDITIONS:  # They compare their operands.
-        return is_nan(result)
+    if ufunc in _LOG_ADDITIONS:
+        return _LOG_ADDITION_FLAGS_NAN and is_nan(result)
     if ufunc not in _MAY_BE_INVALID:
         return False
     made = some(xs[1] == 0, is_infinite(xs[0])) if ufunc is np.divmod else is_nan(result)
@@ -149,7 +154,21 @@ def _is_invalid(ufunc: np.ufunc, xs: Sequence[Any], result: Any) -> Mask:
     return some(every(made, *map(is_number, xs)), rounds_infinity)
 
 
+def _is_ruled_out(ufunc: np.ufunc, flag: str, xs: Sequence[Any]) -> bool:
+    """By a constant, as in `x + 1`. Arithmetic is monotonic, so only the extremes need trying."""
+    if ufunc not in _ARITHMETIC or not any(map(_is_constant, xs)):
+        return False
+    info = np.finfo(xs[0].dtype)
+    small = np.nextafter(info.smallest_normal, 1, dtype=info.dtype)
+    sizes = np.array([0, info.smallest_subnormal, small, info.max, np.inf], info.dtype)
+    with listening() as heard:
+        ufunc(*(x if _is_constant(x) else np.append(sizes, -sizes) for x in xs))
+    return all(signal.kind != flag for signal in heard)
+
+
 def _of_floats(ufunc: np.ufunc, flag: str, xs: Sequence[Any], result: Any) -> Mask:
+    if _is_ruled_out(ufunc, flag, xs):
+        return False
     if flag == "under":
         return ufunc in _UNDERFLOWS and _UNDERFLOWS[ufunc](result, *xs)
     if flag != "divide":
@@ -157,12 +176,15 @@ def _of_floats(ufunc: np.ufunc, flag: str, xs: Sequence[Any], result: Any) -> Ma
     return ufunc in _POLES and every(_POLES[ufunc](*xs), is_infinite(result), *map(is_finite, xs))
 
 
+_MAY_BE_EXACT = _ufuncs("square floor_divide divmod reciprocal ldexp exp2 power float_power")
+
+
 def _odd_and_place(x: Any) -> tuple[Any, Any]:
     """`abs(x)` as an odd integer and the power of two that it is multiplied by."""
-    fraction, exponent = jnp.frexp(jnp.abs(cast(jnp.asarray(x), np.float64)))
-    whole = lax.convert_element_type(fraction * 2.0**53, np.int64)
+    bits = lax.bitcast_convert_type(jnp.abs(cast(jnp.asarray(x), np.float64)), np.int64)
+    whole = bits & (2**52 - 1) | 2**52
     zeros = lax.population_count((whole & -whole) - 1)
-    return whole >> zeros, exponent - 53 + zeros
+    return whole >> zeros, (bits >> 52) - 1075 + zeros
 
 
 def is_exact(ufunc: np.ufunc | None, xs: Sequence[Any], dtype: np.dtype) -> Mask:
@@ -170,11 +192,13 @@ def is_exact(ufunc: np.ufunc | None, xs: Sequence[Any], dtype: np.dtype) -> Mask
     if dtype.kind == "c" and ufunc is not None:
         return False
     least = np.finfo(dtype).minexp - np.finfo(dtype).nmant
+    if ufunc not in (None, *_ARITHMETIC, *_MAY_BE_EXACT):
+        return False
     (odd, place), (other, other_place) = (_odd_and_place(x.real) for x in (xs[0], xs[-1]))
     if ufunc in (np.multiply, np.square):
         return place + other_place >= least
     if ufunc in (np.divide, np.floor_divide, np.divmod):
-        return (odd % other == 0) & (place - other_place >= least)
+        return (jnp.rint(odd / other) * other == odd) & (place - other_place >= least)
     if ufunc is np.reciprocal:
         return (odd == 1) & (-place >= least)
     if ufunc is np.ldexp:
@@ -183,7 +207,7 @@ def is_exact(ufunc: np.ufunc | None, xs: Sequence[Any], dtype: np.dtype) -> Mask
         return (place >= 0) & (xs[0] >= least)
     if ufunc in (np.power, np.float_power):
         return (odd == 1) & (place * xs[1] >= least)
-    return ufunc is None and place >= least
+    return place >= least
 
 
 # Complex numbers

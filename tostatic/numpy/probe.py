@@ -66,9 +66,8 @@ class _Listener:
         return True
 
 
-def warning_filters() -> Any:
-    """From Python 3.14 on, each context may have a list of its own."""
-    return getattr(warnings, "_get_filters", lambda: warnings.filters)()
+# From Python 3.14 on, each context may have a list of its own.
+warning_filters: Callable[[], Any] = getattr(warnings, "_get_filters", lambda: warnings.filters)
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ Nothing here runs unless a flag or a warning would raise. `heeded` names the fla
 from __future__ import annotations
 
 import dataclasses
-import functools
+import itertools
 import operator
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
@@ -38,11 +38,12 @@ def _flagged(flag: str, name: str, where: Mask, **options: Any) -> Signal:
     return Signal(flag, f"{FLAGS[flag]} encountered in {name}", where, **options)
 
 
-def _underflows(name: str, tiny: Mask, inexact: Callable[[], Mask], dtype: np.dtype) -> Signals:
+def _rounded_or_flushed(
+    tiny: Mask, ufunc: np.ufunc | None, xs: list[Any], dtype: np.dtype
+) -> tuple[Mask, Mask]:
     """An exact subnormal is no underflow. But XLA flushes it, and so would hide a later one."""
-    yield _flagged("under", name, tiny, confirm=inexact)
-    if dtype != np.float16:
-        yield _flagged("under", name, tiny, is_sure=False)
+    is_exact = tiny is not False and flags.is_exact(ufunc, xs, dtype)
+    return every(tiny, negated(is_exact)), every(tiny, is_exact, dtype != np.float16)
 
 
 def of_call(
@@ -128,15 +129,11 @@ def _of_one_cast(value: Any, dtype: np.dtype, heeded: Collection[str], name: str
     x = filled(value.data)
     for flag in heeded:
         mask = flags.of_cast(flag, x, dtype)
+        flushed = False
         if flag == "under":
-            inexact = functools.partial(_is_rounded, mask, None, [x], dtype)
-            yield from _underflows(name, mask, inexact, dtype)
-        else:
-            yield _flagged(flag, name, mask)
-
-
-def _is_rounded(tiny: Mask, ufunc: np.ufunc | None, xs: list[Any], dtype: np.dtype) -> Mask:
-    return every(tiny, negated(flags.is_exact(ufunc, xs, dtype)))
+            mask, flushed = _rounded_or_flushed(mask, None, [x], dtype)
+        yield _flagged(flag, name, mask)
+        yield _flagged(flag, name, flushed, is_sure=False)
 
 
 # Ufuncs
@@ -166,34 +163,25 @@ def of_ufunc(
     if not heeded or not (may_flag or is_narrowed):
         return
 
-    def masks(keys: Collection[str], loop: Loop) -> dict[str, Any]:
+    def masks(loop: Loop) -> list[Mask]:
+        """For each flag, where it is set and where it may be."""
         xs, where, shape = loop.given()
-        y, found = loop.results(KERNELS[ufunc], xs)[0], {}
-        for key in keys:
-            flag = "under" if key == "inexact" else key
-            if key == "doubt":
-                own, stored = flags.may_be_invalid(ufunc, xs, y), False
-            else:
-                own = may_flag and flags.of_ufunc(ufunc, flag, xs, y, is_scalars)
-                stored = is_narrowed and flags.of_cast(flag, y, out.data.dtype)
-            if key == "inexact":
-                own = own is not False and _is_rounded(own, ufunc, xs, dtype)
-                stored = stored is not False and _is_rounded(stored, None, [y], out.data.dtype)
-            if (mask := every(some(own, stored), where is None or where)) is not False:
-                found[key] = spread(jnp.asarray(mask), shape)
-        return found
+        y, found = loop.results(KERNELS[ufunc], xs)[0], []
+        for flag in heeded:
+            own = may_flag and flags.of_ufunc(ufunc, flag, xs, y, is_scalars)
+            stored = is_narrowed and flags.of_cast(flag, y, out.data.dtype)
+            doubts = [flag == "invalid" and flags.may_be_invalid(ufunc, xs, y), False]
+            if flag == "under":
+                own, doubts[0] = _rounded_or_flushed(own, ufunc, xs, dtype)
+                stored, doubts[1] = _rounded_or_flushed(stored, None, [y], out and out.data.dtype)
+            found += [every(x, where is None or where) for x in (some(own, stored), some(*doubts))]
+        return [None if x is False else spread(jnp.asarray(x), shape) for x in found]
 
-    def inexact() -> Mask:
-        return loop.unpadded(functools.partial(masks, ["inexact"])).get("inexact", False)
-
-    found = loop.unpadded(functools.partial(masks, [*heeded, *["doubt"] * ("invalid" in heeded)]))
-    for flag in (flag for flag in heeded if flag in found):
-        if flag == "under":
-            yield from _underflows(name, found[flag], inexact, out.data.dtype if out else dtype)
-        else:
-            yield _flagged(flag, name, found[flag])
-    if "doubt" in found:
-        yield _flagged("invalid", name, found["doubt"], is_sure=False)
+    for (flag, is_sure), mask in zip(
+        itertools.product(heeded, (True, False)), loop.unpadded(masks)
+    ):
+        if mask is not None:
+            yield _flagged(flag, name, mask, is_sure=is_sure)
 
 
 # Rows of the tables

@@ -94,6 +94,38 @@ def add_filter(action: Any, *rest: Any) -> None:
 _NAN_FUNCTIONS = "numpy.lib._nanfunctions_impl"
 
 
+def _nan_average(a: Any, axis: Any, dtype: Any, where: Any) -> tuple[Any, Any]:
+    count = np.sum(~np.isnan(a), axis, keepdims=True, where=where)
+    total = np.nansum(a, axis, dtype, keepdims=True, where=where)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return (total / count).astype(np.result_type(total, 1.0)), count
+
+
+def _nan_mean(
+    a: Any, axis: Any = None, dtype: Any = None, *_: Any, where: Any = True, **__: Any
+) -> None:
+    if (_nan_average(a, axis, dtype, where)[1] == 0).any():
+        signalling.warn("Mean of empty slice", RuntimeWarning, "")
+
+
+def _nan_variance(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: Any = 0,
+    *_: Any,
+    where: Any = True,
+    correction: Any = None,
+    **__: Any,
+) -> None:
+    mean, count = _nan_average(a, axis, dtype, where)
+    gaps = np.where(np.isnan(a) | np.logical_not(where), 0, np.subtract(a, mean))
+    np.sum(gaps * gaps.conj(), axis)
+    if (count <= (ddof if correction is None else correction)).any():
+        signalling.warn("Degrees of freedom <= 0 for slice.", RuntimeWarning, "")
+
+
 def _median(a: Any, axis: Any = None, *_: Any, **__: Any) -> None:
     if not np.size(a):
         np.mean(a, axis)
@@ -104,7 +136,7 @@ def _median(a: Any, axis: Any = None, *_: Any, **__: Any) -> None:
 
 def _nan_median(a: Any, axis: Any = None, *_: Any, **__: Any) -> None:
     if not np.size(a):
-        np.nanmean(a, axis)
+        _nan_mean(a, axis)
     elif np.isnan(a).all(axis).any():
         signalling.warn("All-NaN slice encountered", RuntimeWarning, _NAN_FUNCTIONS)
 
@@ -183,8 +215,8 @@ def _linalg_warning() -> Any:
 
 
 _METHODS = sys.modules["numpy._core._methods"]
-_AS_WRITTEN = """mean var std average ptp nanmean nanvar nanstd nansum nanprod nancumsum nancumprod
-    nanmax nanmin diff gradient trapezoid unwrap corrcoef polyval polyder polyadd polysub vander
+_AS_WRITTEN = """mean var std average ptp nansum nanprod nancumsum nancumprod nanmax nanmin
+    diff gradient trapezoid unwrap corrcoef polyval polyder polyadd polysub vander
     sinc isclose allclose outer angle linalg.norm linalg.vector_norm linalg.matrix_norm
     linalg.matrix_power linalg.outer"""
 # By the function's name. None stands for NumPy's own Python source.
@@ -192,6 +224,9 @@ STEPS: dict[str, Any] = {
     **{f"np.{name}": None for name in _AS_WRITTEN.split()},
     **{f"ndarray.{name}": getattr(_METHODS, f"_{name}") for name in ("mean", "var", "std")},
     **dict.fromkeys(["np.round", "np.around", "ndarray.round"], _round),
+    "np.nanmean": _nan_mean,
+    "np.nanvar": _nan_variance,
+    "np.nanstd": _nan_variance,
     "np.median": _median,
     "np.nanmedian": _nan_median,
     "np.nanquantile": _nan_quantile,
