@@ -6,7 +6,7 @@ NEWEST_PYTHON ?= $(shell for minor in 15 14 13 12; do \
 WORKERS ?= 2
 TESTS ?= tests
 
-.PHONY: demo test test-newest test-all lint
+.PHONY: demo test test-newest test-3.15 test-all lint
 
 demo: .venv/.has-package
 	.venv/bin/python examples/quickstart.py
@@ -16,6 +16,11 @@ test: .venv/.has-tests
 
 test-newest: .venv-newest/.has-tests
 	.venv-newest/bin/python -m pytest -n $(WORKERS) --dist worksteal $(TESTS)
+
+# What Python has added since 3.11. It takes no test extras, so JAX is the very newest too.
+test-3.15: .venv-3.15/.has-package
+	.venv-3.15/bin/python -m pip install --quiet --disable-pip-version-check pytest
+	.venv-3.15/bin/python -m pytest tests/test_newer_python.py
 
 test-all: test test-newest
 
@@ -29,6 +34,9 @@ lint: .venv/.has-tests
 
 .venv-newest/bin/python:
 	$(or $(NEWEST_PYTHON),$(error set NEWEST_PYTHON to Python 3.12 or later)) -m venv .venv-newest
+
+.venv-3.15/bin/python:
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.venv-3.15" --channel conda-forge python=3.15 pip
 
 %/.has-package: pyproject.toml | %/bin/python
 	$*/bin/python -m pip install --quiet --disable-pip-version-check --editable .
