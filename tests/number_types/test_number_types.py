@@ -3,6 +3,7 @@
 import copy
 import heapq
 import math
+import operator
 import random
 import sys
 from pathlib import Path
@@ -117,6 +118,23 @@ def clipped_index(x):
 )  # fmt: skip
 def test_the_type_is_that_of_the_path_taken(function):
     agree(function, SOME, NONE)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda huge, small: huge * 1e300,
+        lambda huge, small: small * 2,
+        lambda huge, small: operator.setitem(np.ones(1, np.float32), 0, huge),
+    ],
+)
+def test_only_numpys_own_numbers_heed_its_error_modes(use):
+    def f(x):
+        huge, small = (1e300, 200) if x < 0 else (x * 1e300, np.uint8(x * 200))
+        return use(huge, small)
+
+    with np.errstate(all="raise"):
+        agree(f, np.float64(1), np.float64(-1))
 
 
 @pytest.mark.parametrize("family", FAMILIES)

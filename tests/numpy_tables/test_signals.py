@@ -151,10 +151,12 @@ USUAL = {
     "chain": lambda x: np.log(np.exp(x) * x) + x**2,
     "where": lambda x: np.log(x, out=np.zeros(3), where=x != 0),
     "run-time size": lambda x: 1 / np.sqrt(x[x != 0]),
+    "scalars": lambda x: x[0] * x[1] / x[2],
     "astype": lambda x: x.astype(np.int32),
     "store": stored_narrow,
     "sum": lambda x: x.sum(),
     "matmul": lambda x: np.stack([x, x * 0.5]) @ x,
+    "mean of some": lambda x: x[x > 0].mean(),
     "std": lambda x: np.std(x),
     "nanmax": lambda x: np.nanmax(x) - x,
     "complex": lambda x: (x + 1j) / x[0],
@@ -204,10 +206,40 @@ def test_flags_that_raise(name):
         assert_alike(CALLS[name], [(x,) for x in VECTORS])
 
 
-@pytest.mark.parametrize("name", CALLS if LONG else ["chain", "nanmax"])
+@pytest.mark.parametrize("name", CALLS if LONG else ["chain", "mean of some", "nanmax"])
 def test_warnings_that_are_errors(name):
     with warnings.catch_warnings(action="error"):
         assert_alike(CALLS[name], [(x,) for x in VECTORS])
+
+
+@pytest.mark.parametrize("dtype", [np.int64, *[np.int8, np.uint8, np.uint64] * LONG])
+def test_integer_scalars_overflow_and_arrays_wrap(dtype):
+    def f(a, b, step):
+        pair = np.array([a, b])
+        wrapped = pair + pair * pair[::-1], np.add(a, b)
+        if step < 3:
+            return wrapped, a + b if step == 0 else a - b if step == 1 else a * b
+        return wrapped, -a if step == 3 else abs(a) if step == 4 else a // b + (pair % b)[0] * 0
+
+    values = special_values(np.dtype(dtype))
+    with np.errstate(all="raise"):
+        assert_alike(f, [(a, b, np.int8(i)) for a in values for b in values for i in range(6)])
+
+
+def test_constants_raise_only_on_the_path_taken():
+    def f(step):
+        if step == 0:
+            return np.log(np.zeros(2))[0]
+        if step == 1:
+            return np.float64(1) / 0
+        if step == 2:
+            return np.mean([])
+        if step == 3:
+            np.zeros(2, np.float32)[0] = 1e300
+        return np.float64(1)
+
+    with warnings.catch_warnings(action="error"):
+        assert_alike(f, [(np.int64(step),) for step in range(5)])
 
 
 def test_warnings_that_no_flag_gives():

@@ -178,7 +178,7 @@ def own_warning_as_an_error(x):
 
 INSIDE = [
     *(nested_blocks, handler_outside_the_block, decorated, decorated_inside, entered_by_hand),
-    *(set_and_restored, set_for_good, set_on_one_path, mode_by_path, wrong_mode),
+    *(set_and_restored, set_for_good, set_on_one_path, set_in_a_loop, mode_by_path, wrong_mode),
     *(own_manager, seen_by_the_host, skipping_bad_items, caught_as_errors, filtered_by_message),
     *(filtered_for_good, own_warning_as_an_error),
 ]
@@ -194,6 +194,7 @@ def test_settings_made_inside(function):
     [
         {"category": RuntimeWarning},
         {"category": DeprecationWarning},
+        {"message": "invalid"},
         {"module": __name__},
         {"module": "numpy"},
         {"lineno": inverse.__code__.co_firstlineno + 1},

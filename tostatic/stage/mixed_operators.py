@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from tostatic.stage import mixed, numbers
+from tostatic.stage import error_modes, mixed, numbers
 from tostatic.stage.arrays import NDArray
 from tostatic.stage.mixed import Flag, Variant
 from tostatic.stage.state import now
@@ -154,10 +154,12 @@ def _case(
         return None
     if wide.library == "jax" and not all(map(_suits_jax, operands, wides)):
         return None
+    own = _step(ufunc, operands, is_operator)
+    if wide.library == "numpy" and not _signals_alike(ufunc, operands, own, wide):
+        return None
     if all(map(mixed.is_constant, operands)):
         result = _folded(ufunc, operands, wide, compute)
         return None if result is None else Case(flags, operands, result)
-    own = _step(ufunc, operands, is_operator)
     if own is None or own.dtypes != wide.dtypes:
         return None
     if own.library == wide.library:
@@ -178,6 +180,13 @@ def _converts_alike(number: Any, wide: Any, dtype: np.dtype[Any]) -> bool:
     if dtype.kind in "iub":
         return mixed.holds(between, number) and mixed.holds(dtype, number)
     return between == dtype or mixed.holds(between, number)
+
+
+def _signals_alike(ufunc: np.ufunc, operands: Sequence[Any], own: Step | None, wide: Step) -> bool:
+    """NumPy may be told to raise for an overflow, also in a cast. Python's floats never do."""
+    pairs = (pair for pair in zip(wide.dtypes, operands) if mixed.is_numeric(pair[1]))
+    is_exact = all(mixed.holds(*pair) for pair in pairs)
+    return (is_exact and (own == wide or ufunc in _NEVER_FAIL)) or not error_modes.heeded()
 
 
 def _suits_jax(number: Any, wide: Any) -> bool:

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tostatic.stage import calls, containers, mixed, numbers, prelude_numpy
+from tostatic.stage import calls, containers, error_modes, mixed, numbers, prelude_numpy
 from tostatic.stage.mixed import Flag, Variant
 from tostatic.stage.rows import Column, Rows
 from tostatic.stage.state import now
@@ -52,7 +52,8 @@ def as_stored(value: Any, dtype: np.dtype[Any]) -> Any:
         return value
     wide = mixed.variant_of(value.wide).dtype
     is_safe = dtype.kind == "c" or (dtype.kind == "f" and wide.kind != "c")
-    if is_safe or all(mixed.holds(dtype, option) for _, option in value.options):
+    is_exact = all(mixed.holds(dtype, option) for _, option in value.options)
+    if is_exact or (is_safe and not error_modes.heeded()):
         return numbers.scalar(mixed.converted(value, dtype), dtype.type)
     return now.flow.split(value, lambda x: calls.call(prelude_numpy.as_element, x, dtype))
 

@@ -33,6 +33,7 @@ from tostatic.stage import (
     prelude,
     prelude_tables,
     sequences,
+    signalling,
     storage,
     subscripts,
     tables,
@@ -96,7 +97,7 @@ def _apply(function: Any, *operands: Any) -> Any:
         raise Refusal("an operator on `array.flat`", "Use `array.ravel()`.")
     name, first = _NAMES[function], operands[0]
     if all(map(is_number, operands)):
-        return _on_numbers(name, *operands)
+        return signalling.on_scalars(_UFUNCS[name], operands, lambda: _on_numbers(name, *operands))
     others = [x for x in operands if not (is_number(x) or isinstance(x, NDArray) or is_jax(x))]
     if not others or _reads_as_array(function, others, operands):
         return _on_arrays(function, name, *operands)
