@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tostatic
-from tostatic import ConversionError, InputSpec, host_call, to_static
+from tostatic import ConversionError, InputSpec, host_call, not_to_static, to_static
 
 GOOD, ZERO, NEGATIVE = np.array([1.0, 2.0]), np.array([1.0, 0.0]), np.array([-1.0, 2.0])
 
@@ -176,11 +176,27 @@ def own_warning_as_an_error(x):
     return x
 
 
+@not_to_static
+def with_modes_of_its_own(x):
+    with np.errstate(divide="ignore", invalid="raise"):
+        return np.log(x)
+
+
+def unconverted_callee(x):
+    with np.errstate(divide="raise"):
+        return with_modes_of_its_own(x)
+
+
+def complex_scalar_as_float(x):
+    with warnings.catch_warnings(action="error"):
+        return float(x[0] * 1j) if x[0] < 0 else float(x[0])
+
+
 INSIDE = [
     *(nested_blocks, handler_outside_the_block, decorated, decorated_inside, entered_by_hand),
     *(set_and_restored, set_for_good, set_on_one_path, set_in_a_loop, mode_by_path, wrong_mode),
     *(own_manager, seen_by_the_host, skipping_bad_items, caught_as_errors, filtered_by_message),
-    *(filtered_for_good, own_warning_as_an_error),
+    *(filtered_for_good, own_warning_as_an_error, unconverted_callee, complex_scalar_as_float),
 ]
 
 
@@ -240,6 +256,15 @@ def test_jax_and_python_are_not_subject_to_the_modes():
     with np.errstate(all="raise"), warnings.catch_warnings(action="error"):
         results = compiled(jnp.zeros(()), np.float64(1e308))
     assert results == (np.inf, -np.inf, np.inf)
+
+
+def test_a_librarys_warning_that_is_an_error():
+    def f(x):
+        return jnp.asarray(x, "float64")[0].item() if x[0] < 0 else 0.0
+
+    with jax.enable_x64(False), warnings.catch_warnings(action="error"):
+        assert seen(f, NEGATIVE)[0][0] is UserWarning
+        assert_alike(f)
 
 
 def test_beneath_a_transformation():

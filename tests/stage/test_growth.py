@@ -6,7 +6,15 @@ import jax
 import numpy as np
 import pytest
 
-from tostatic import InputSpec, RunError, host_call, limits, loop_options, to_static
+from tostatic import (
+    ConversionError,
+    InputSpec,
+    RunError,
+    host_call,
+    limits,
+    loop_options,
+    to_static,
+)
 
 
 def halvings(x):
@@ -159,3 +167,8 @@ def test_padding_reaches_no_gradient():
 
     x = jax.numpy.array([4.0, 0.0, -1.0])
     assert jax.grad(loss)(x, jax.numpy.int32(1)).tolist() == [0.25, 0, 0]
+
+
+def test_an_array_of_run_time_size_is_no_float():
+    with pytest.raises((TypeError, ConversionError), match=r"0-dimensional|\.item\(\)"):
+        to_static(lambda x: float(x[x > 0]))(np.arange(3.0))

@@ -83,6 +83,10 @@ def listening(mode: Any = "log") -> Iterator[list[Signal]]:
             filters.remove(entry)
 
 
+def is_listening() -> bool:
+    return isinstance(np.geterrcall(), _Listener)
+
+
 quiet = functools.partial(listening, "ignore")
 
 

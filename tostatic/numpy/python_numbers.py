@@ -20,6 +20,7 @@ from tostatic.numpy import python_math
 from tostatic.numpy.operand import Operand, ProgramError
 from tostatic.numpy.probe import quiet
 from tostatic.numpy.python_arithmetic import Number, Rule, as_float, as_int, by_type, dividing
+from tostatic.sizes.padded import Padded
 
 
 def apply(
@@ -59,7 +60,8 @@ def _sample(value: Any) -> Any:
     if not isinstance(value, Operand):
         return value
     data: Any = value.data
-    one = np.broadcast_to(np.ones((), data.dtype), data.shape)
+    shape = (1,) * data.ndim if isinstance(data, Padded) else data.shape
+    one = np.broadcast_to(np.ones((), data.dtype), shape)
     if value.kind == "array":
         return one
     return one[()] if value.kind == "scalar" else one.item()
@@ -68,6 +70,9 @@ def _sample(value: Any) -> Any:
 def _number(function: Any, value: Any) -> Number:
     if isinstance(value, Operand):
         data: Any = value.data
+        if isinstance(data, Padded):
+            what = f"`{function.__name__}` of an array whose size is known only at run time"
+            raise Refusal(what, "Take its element with `.item()`.")
         return data.reshape(()) if data.ndim else data
     if isinstance(value, (np.generic, np.ndarray)):
         value = value.item()

@@ -27,6 +27,7 @@ from tostatic.sizes.padded import filled
 
 Signals = Iterator[Signal]
 _DISCARDS = "Casting complex values to real discards the imaginary part"
+DISCARDING = Signal(np.exceptions.ComplexWarning, _DISCARDS, is_early=True)
 _NUMBERS = (Operand, np.ndarray, np.generic, int, float, complex)
 
 
@@ -120,7 +121,7 @@ def _of_one_cast(value: Any, dtype: np.dtype, heeded: Collection[str], name: str
     if own.kind not in "iufc" or dtype.kind == "b" or np.can_cast(own, dtype):
         return
     if own.kind == "c" != dtype.kind:
-        yield Signal(np.exceptions.ComplexWarning, _DISCARDS, is_early=True)
+        yield DISCARDING
     if not isinstance(value, Operand):
         with listening() as heard:
             np.asarray(value).astype(dtype)
@@ -159,7 +160,7 @@ def of_ufunc(
     may_flag = flags.may_flag(ufunc, loop.dtypes[0], is_scalars)
     is_narrowed = out is not None and not np.can_cast(dtype, out.data.dtype)
     if is_narrowed and dtype.kind == "c" and out.data.dtype.kind not in "cb":
-        yield Signal(np.exceptions.ComplexWarning, _DISCARDS, is_early=True)
+        yield DISCARDING
     if not heeded or not (may_flag or is_narrowed):
         return
 

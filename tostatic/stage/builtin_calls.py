@@ -20,6 +20,7 @@ import numpy as np
 from tostatic import spec
 from tostatic.checks import Failure
 from tostatic.errors import Refusal, RunError
+from tostatic.numpy import signals
 from tostatic.sizes import padded
 from tostatic.stage import (
     anatomy,
@@ -42,6 +43,7 @@ from tostatic.stage import (
     prelude,
     prelude_errors,
     rows,
+    signalling,
     state,
     tables,
     tracebacks,
@@ -179,6 +181,13 @@ def _list(items: Any = ()) -> Any:
 # Numbers
 
 
+def _signal_as_numpy(function: Any, scalar: Any, digits: Any = None, *_: Any) -> None:
+    if function in (int, float) and issubclass(type_of(scalar), np.complexfloating):
+        signalling.act(signals.DISCARDING)
+    if function is round and type(digits) is int and error_modes.heeded():
+        calls.call(np.round, scalar, digits)
+
+
 def _to_number(function: Any, method: str) -> None:
     def rule(*args: Any, **kwargs: Any) -> Any:
         if function is int and len(args) == 1:
@@ -191,6 +200,8 @@ def _to_number(function: Any, method: str) -> None:
             return calls.call(own, *args[1:], **kwargs)
         if function is round and is_jax(value):
             return foreign.call(round, args, kwargs)
+        if isinstance(value, Scalar | np.generic) and issubclass(type_of(value), np.inexact):
+            _signal_as_numpy(function, value, *args[1:], *kwargs.values())
         data: Any = value.data if isinstance(value, Scalar) else value
         if function is int and is_tracer(data) and not data.ndim and data.dtype.kind in "bi":
             return numbers.as_index(data)

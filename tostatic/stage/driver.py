@@ -14,7 +14,6 @@ from tostatic import limits
 from tostatic.errors import Fault, Refusal
 from tostatic.guards import Matcher
 from tostatic.ir.program import Block, Op, Program
-from tostatic.numpy.probe import quiet
 from tostatic.sizes.capacity import reserving
 from tostatic.stage import blame, calls, error_modes, flow, growth, join, recipes, sharing
 from tostatic.stage.arrays import VALUE
@@ -118,7 +117,7 @@ def _as_refusal(error: BaseException) -> Refusal:
 def _attempt(function: Any, args: Sequence[Any], kwargs: dict[str, Any], observe: Any) -> Staged:
     outside = now.outside
     outside.require_settings(len(args), tuple(kwargs))
-    with now.trace.current(), reserving(growth.reserve), error_modes.staging(), quiet():
+    with now.trace.current(), reserving(growth.reserve), error_modes.staging():
         names = parameter_names(function, len(args))
         positional = [outside.bring(x, f"args[{i}]", names[i]) for i, x in enumerate(args)]
         named = {name: outside.bring(x, f"kwargs[{name!r}]", name) for name, x in kwargs.items()}

@@ -20,7 +20,7 @@ import numpy as np
 
 from tostatic.errors import Refusal
 from tostatic.numpy.operand import FLAGS
-from tostatic.numpy.probe import warning_filters
+from tostatic.numpy.probe import is_listening, listening, warning_filters
 from tostatic.stage.state import Guess, now
 from tostatic.stage.values import Choice
 
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 # The caller's own modes and filters count. A saved program drops this, and starts from the default.
 CALLERS = Guess("caller's modes", None)
 FILTERS = "filters"
+_LISTENING = "log"  # The real mode while staging.
 _DEFAULT = {"divide": "warn", "over": "warn", "under": "ignore", "invalid": "warn"}
 
 
@@ -88,8 +89,14 @@ def callers_strictness() -> Strictness:
     modes, filters, answer = _last
     if modes is not _get_modes() or filters != warning_filters():
         modes, filters = _get_modes(), list(warning_filters())
-        _last = modes, filters, (answer := _strictness(np.geterr(), filters))
+        _last = modes, filters, (answer := _strictness(_real_modes(), filters))
     return answer
+
+
+def _real_modes() -> dict[str, Any]:
+    """A compiled function may be called for real while another is being staged."""
+    unset = _LISTENING if is_listening() else None
+    return {flag: "ignore" if mode == unset else mode for flag, mode in np.geterr().items()}
 
 
 def _strictness(modes: Any, entries: list[Any]) -> Strictness:
@@ -113,7 +120,7 @@ def _may_raise(filters: Any, category: type[Warning]) -> bool:
 
 class _LiveModes(dict[str, str]):
     def get(self, flag: str, default: Any = None) -> Any:
-        return np.geterr().get(flag, default)
+        return _real_modes().get(flag, default)
 
     def __setitem__(self, flag: str, mode: Any) -> None:
         np.seterr(**{flag: mode})
@@ -153,9 +160,10 @@ def staging() -> Iterator[None]:
         _here.strictness = Strictness({}, ())
         vars(_here.scopes[0]).update(_DEFAULT)
     else:
-        _here.strictness, _here.exact_modes = callers_strictness(), np.geterr()
+        _here.strictness, _here.exact_modes = callers_strictness(), _real_modes()
     try:
-        yield
+        with listening():
+            yield
     finally:
         vars(_here).clear()
         vars(_here).update(saved)
@@ -165,8 +173,10 @@ def staging() -> Iterator[None]:
 def scope(**values: Any) -> Iterator[None]:
     scopes = _here.scopes
     scopes.append(now.heap.born(types.SimpleNamespace(**values)))
+    real: dict[str, Any] = {flag: _LISTENING for flag in FLAGS if values.get(flag)}
     try:
-        yield
+        with np.errstate(**real):
+            yield
     finally:
         scopes.pop()
 
@@ -196,6 +206,8 @@ def _owner(key: str) -> Any:
 
 def mode_of(flag: str, is_exact: bool = False) -> Any:
     """A string, or a choice of them. Unless `is_exact`, "ignore" may stand for a mere warning."""
+    if (mode := np.geterr().get(flag)) != _LISTENING:  # Code that we do not convert has set it.
+        return mode
     return _mode_within(_here.scopes, flag, is_exact)
 
 

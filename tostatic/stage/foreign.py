@@ -17,6 +17,7 @@ from tostatic import interop
 from tostatic.errors import Refusal
 from tostatic.interop import flax_nnx
 from tostatic.numpy.operand import ProgramError
+from tostatic.numpy.probe import listening
 from tostatic.sizes import replay
 from tostatic.stage import (
     arrays,
@@ -29,6 +30,7 @@ from tostatic.stage import (
     mixed_sequences,
     numpy_calls,
     operators,
+    signalling,
     unconverted,
 )
 from tostatic.stage.rows import Rows
@@ -94,7 +96,7 @@ def call(
     if bridge.has_padding:
         run = functools.partial(replay.call_jax, _changing_nothing(target))
     try:
-        with _library_code(function, bridge), jax.enable_x64(now.x64):
+        with _library_code(function, bridge), jax.enable_x64(now.x64), listening() as heard:
             result = run(*given, **named)
     except Exception as error:
         bridge.pull_all()
@@ -108,6 +110,8 @@ def call(
         return call(function, args, kwargs, "keep")
     bridge.restores = only_holds
     bridge.pull_all()
+    if not (bridge.has_callbacks or bridge.has_padding):  # Else our own trials may have spoken.
+        signalling.relay(heard, with_flags=mode != "jax")
     return bridge.absorb(result)
 
 

@@ -29,6 +29,7 @@ from tostatic.stage import (
     sequences,
     state,
 )
+from tostatic.stage.heap import KNOWN
 from tostatic.stage.numbers import Index, add, compare, sub
 from tostatic.stage.state import Guess, now
 from tostatic.stage.values import (
@@ -161,6 +162,17 @@ def each(value: Any, body: Callable[[Any], None], cells: dict[str, Any] | None =
         return None
 
     return now.flow.deciding(lambda: over(now.flow.single(value)))
+
+
+def unless_noticeable(read_ahead: Any, generator: Any) -> Any:
+    """`read_ahead(generator)`, or the generator itself if it writes or calls the host."""
+    with flow.Trial() as trial:
+        result = calls.call(read_ahead, generator)
+        places = now.heap.changed(trial.moment)
+        writes = any(x.key is not KNOWN and not isinstance(x.owner, Cursor) for x in places)
+        if writes or any(op.name == "host_call" for op in trial.scope.block.walk()):
+            trial.abandon()
+    return result if trial.is_kept else generator
 
 
 def _may_stop(function: types.FunctionType) -> bool:

@@ -15,7 +15,7 @@ from typing import Any
 
 import jax
 
-from tostatic.stage import builtin_calls
+from tostatic.stage import builtin_calls, iteration
 from tostatic.stage.libraries import serves
 from tostatic.stage.values import Marker
 
@@ -164,13 +164,37 @@ def takewhile(test: Any, iterable: Any) -> Iterator[Any]:
         yield item
 
 
+class ReadAhead:
+    """All the items of a generator. Its exception waits until the reader has come that far."""
+
+    def __init__(self, generator: Any) -> None:
+        self.error: Exception | None = None
+        items = []
+        try:
+            for item in generator:
+                items.append(item)
+        except Exception as error:
+            self.error = error
+        self.items, self.position = items, 0
+
+    def __next__(self) -> Any:
+        if self.position < len(self.items):
+            self.position += 1
+            return self.items[self.position - 1]
+        error, self.error = self.error, None
+        if error is not None:
+            raise error
+        raise StopIteration
+
+
 @serves(itertools.groupby)
 class Groups:
     """ahead: the key and the item that have been read, and that no group has given yet."""
 
     def __init__(self, iterable: Any, key: Any = None) -> None:
-        is_generator = isinstance(iterable, types.GeneratorType)  # Which no run-time loop can step.
-        self.source, self.key = iter(list(iterable) if is_generator else iterable), key
+        self.key, self.source = key, iter(iterable)
+        if isinstance(iterable, types.GeneratorType):  # Which no run-time loop can step.
+            self.source = iteration.unless_noticeable(ReadAhead, iterable)
         self.count, self.is_in_group = 0, False
         self.ahead: Any = None
         self.target: Any = None

@@ -15,7 +15,7 @@ from jax import lax
 from tostatic.checks import Failure
 from tostatic.errors import Refusal, RunError
 from tostatic.numpy import signals
-from tostatic.numpy.operand import Outcome, Signal
+from tostatic.numpy.operand import FLAGS, Outcome, Signal
 from tostatic.numpy.probe import listening
 from tostatic.sizes import padded
 from tostatic.stage import arrays, error_modes, state
@@ -60,6 +60,13 @@ def around_store(
     if not error_modes.are_strict():
         return contextlib.nullcontext()
     return around_writes(signals.of_store(value, dtype, error_modes.heeded(), is_element))
+
+
+def relay(heard: Sequence[Signal], with_flags: bool) -> None:
+    """What a library that is not converted has signalled."""
+    for signal in heard:
+        if with_flags or signal.kind not in FLAGS:
+            act(signal)
 
 
 def on_scalars(ufunc: Any, operands: Sequence[Any], compute: Callable[[], Any]) -> Any:
