@@ -251,6 +251,11 @@ def test_modes_that_raise_nothing_cost_nothing():
         assert not names & {"check", "if", "host_call"}
 
 
+def test_a_call_of_the_tables_is_staged_once():
+    program = to_static(lambda x: np.linalg.cholesky(x)).get_program(np.eye(2))
+    assert [op.name for op in program.body.walk()].count("check") == 1
+
+
 def test_jax_and_python_are_not_subject_to_the_modes():
     compiled = to_static(lambda x, big: (1 / x, jnp.log(x), big.item() * 10))
     with np.errstate(all="raise"), warnings.catch_warnings(action="error"):

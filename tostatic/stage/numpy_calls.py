@@ -369,8 +369,6 @@ def _by_tables(function: Any, known: Arguments, args: Any, kwargs: Any) -> Any:
 
 
 def _carried_out(function: Any, known: Arguments, args: Any, kwargs: Any, outcome: Outcome) -> Any:
-
-    outcome = apply.apply(function, args, kwargs)
     for operand, data in outcome.writes:
         target = known.original(operand)
         if target is None and function is not np.ndarray.fill:  # A scalar's fills a copy.
