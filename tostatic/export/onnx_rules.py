@@ -151,6 +151,7 @@ _REWRITES: dict[str, Callable[..., Any]] = {
     "dynamic_update_slice": lambda bind, x, new, *at: bind(x, new, *_inside(x, at, new.shape)),
     "expm1": lambda bind, x, **_: jnp.tanh(x / 2) * (jnp.exp(x) + 1),
     "finished": lambda bind, x: x,
+    "rounded": lambda bind, x, **_: x,
     "gather": _gather,
     "integer_pow": lambda bind, x, y: reduce(lax.mul, [x] * y, jnp.ones_like(x)),
     "le_to": lambda bind, x, y: (x <= y) | (y != y),

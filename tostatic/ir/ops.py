@@ -18,6 +18,13 @@ from tostatic.ir.schema import SCHEMAS, Schema, attr, declare, operand, region, 
 
 BOOL, INT = Type((), np.dtype(bool)), Type((), np.dtype(np.int64))
 LOOPS = ("while", "for")
+# Primitives that give some of the values that they were given, or those with another sign.
+KEEP_VALUES = frozenset(
+    """abs bitcast_convert_type broadcast_in_dim complex concatenate conj copy device_put
+    dynamic_slice dynamic_update_slice finished gather imag neg pad real reshape rev rounded scatter
+    select_n sharding_constraint slice sort split squeeze stack stop_gradient top_k
+    transpose""".split()  # noqa: SIM905
+)
 
 
 def same_type(a: Type, b: Type) -> bool:
@@ -50,13 +57,18 @@ def _fits_array(sizes: tuple[int, ...], op: Any) -> str | None:
 
 @declare("primitive")
 class Leaf(Schema):
-    """One of JAX's primitives."""
+    """One of JAX's primitives.
+
+    rounds: "each" if every step of it rounds, as in NumPy. Plain JAX leaves the inside of a call to
+    XLA, so a call that gives its "result" here may have ops before that need round only "later".
+    """
 
     operands: list[Type] = operand(many=True)
     results: list[Type] = result(many=True)
     primitive: Primitive = attr(Primitive)
     params: dict[str, Any] = attr(dict)
     effects: bool = attr(bool, default=False)
+    rounds: str = attr(str, default="each")
 
     def infer(self) -> Sequence[Type]:
         if self.primitive.name == "dim_as_value":  # Its dtype depends on the x64 setting.

@@ -2,20 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.extend.core import ClosedJaxpr, JaxprEqn
 
+from tostatic import jaxprs
 from tostatic.ir.program import Op
-from tostatic.passes.rewriting import bind, is_update, kind, number
+from tostatic.lower import rounding
+from tostatic.lower.jaxpr_edits import trace
+from tostatic.passes.rewriting import as_op, bind, is_update, kind, number
+
+_WITH_BODIES = ("cond", "custom_jvp_call", "jit", "lax.while", "scan")
 
 
-def run(op: Op, inputs: list[Any]) -> list[Any]:
-    """The results of a `primitive` op."""
-    return _DETOURS.get(kind(op), _as_it_is)(op, *inputs)
+def run(op: Op, inputs: list[Any], is_rounded: bool) -> list[Any]:
+    """The results of a `primitive` op. is_rounded: whether to make its floats exact."""
+    compute = _DETOURS.get(kind(op), _as_it_is)
+    if not is_rounded:
+        return compute(op, *inputs)
+    if op.attrs.get("rounds", "each") == "each" and kind(op) in _WITH_BODIES:
+        compute = _step_by_step
+    return rounding.hide(op, (rounding.rule(op) or compute)(op, *inputs))
+
+
+def _step_by_step(op: Op, *inputs: Any) -> list[Any]:
+    """A function of JAX's that stands for one of NumPy's must round inside as well."""
+
+    def exact(param: Any) -> Any:
+        if type(param) is tuple:
+            return tuple(map(exact, param))
+        if not isinstance(param, ClosedJaxpr):
+            return param
+        return trace(lambda *xs: jaxprs.evaluate(param, xs, step), param.in_avals)
+
+    def step(eqn: JaxprEqn, inputs: Sequence[Any]) -> list[Any]:
+        return run(as_op(eqn), list(inputs), True)
+
+    params = op.attrs["params"]
+    if kind(op) == "jit":
+        return jaxprs.evaluate(params["jaxpr"], inputs, step)
+    return bind(op.attrs["primitive"], {k: exact(x) for k, x in params.items()}, *inputs)
 
 
 def _as_it_is(op: Op, *inputs: Any) -> list[Any]:

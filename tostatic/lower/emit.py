@@ -53,7 +53,7 @@ def evaluate(
 
     is_final: whether nothing will differentiate or batch this. call: the host's number for the run.
     for_cpu: whether only this process's CPU will run it, so that loops can be single kernels.
-    portable: whether to leave out what only serves XLA's speed, which other converters do not know.
+    portable: whether to leave out what only XLA needs, and other converters do not know.
     """
     codes = {op: code for code, op in enumerate(failures_of(program), 1)}
     has_fences = is_final and not portable and not is_sharded(program)
@@ -61,7 +61,7 @@ def evaluate(
     anchor = min((x for x in plain if x.size), key=lambda x: x.size, default=None)
     values = dict(zip(program.inputs, inputs))
     early_reads = overlaps.early_reads(program)
-    emitter = _Emitter(values, codes, early_reads, is_final, has_fences, anchor, call)
+    emitter = _Emitter(values, codes, early_reads, is_final, portable, has_fences, anchor, call)
     state = _State(np.int64(0) if codes else None)
     return emitter.block(program.body, state)
 
@@ -93,6 +93,7 @@ class _Emitter:
     codes: dict[Op, int]
     early_reads: dict[Op, list[Atom]]
     is_final: bool
+    is_portable: bool
     has_fences: bool
     anchor: Any  # What kernels need. It is None unless this is for the CPU.
     call: Any
@@ -140,7 +141,7 @@ class _Emitter:
         return any(inner in self.codes for block in op.blocks for inner in block.walk())
 
     def _primitive(self, op: Op, state: _State) -> list[Any]:
-        return detours.run(op, list(map(self.read, op.inputs)))
+        return detours.run(op, list(map(self.read, op.inputs)), not self.is_portable)
 
     def _starts(self, atoms: list[Atom]) -> list[Any]:
         """XLA clamps every start, and an unsigned one at one end only."""

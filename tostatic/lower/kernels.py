@@ -13,9 +13,9 @@ import jax
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import jaxprs_in_params
 
-from tostatic.ir.program import Op, Var
+from tostatic.ir.program import Op
 from tostatic.lower.in_place import fence
-from tostatic.passes.rewriting import MOVES, QUICK, REDUCTIONS, SLOW, is_numeric, kind, size
+from tostatic.passes.rewriting import MOVES, QUICK, REDUCTIONS, SLOW, as_op, is_numeric, kind, size
 
 # From these sizes on, an op goes to a library or to several threads, which a kernel cannot do.
 _ELEMENTWISE, _REDUCED, _MATRIX = 100_000, 4096, 2**16
@@ -33,9 +33,7 @@ def _steps(op: Op) -> Iterator[tuple[str, list[Any], list[Any]]]:
     jaxpr: Any
     for jaxpr in jaxprs_in_params(op.attrs.get("params", {})):
         for eqn in jaxpr.eqns:
-            inputs, outputs = ([Var(x.aval) for x in xs] for xs in (eqn.invars, eqn.outvars))
-            attrs = {"primitive": eqn.primitive, "params": eqn.params}
-            yield from _steps(Op("primitive", [*inputs], outputs, attrs))
+            yield from _steps(as_op(eqn))
 
 
 def _fits(name: str, inputs: list[Any], outputs: list[Any]) -> bool:

@@ -9,7 +9,16 @@ import numpy as np
 
 from tostatic.ir.ops import LOOPS
 from tostatic.ir.program import Atom, Block, Const, Op, Program, Var
-from tostatic.passes.rewriting import PLAIN, Renaming, defined_in, each_block, kind, number, size
+from tostatic.passes.rewriting import (
+    PLAIN,
+    Renaming,
+    defined_in,
+    each_block,
+    is_inexact,
+    kind,
+    number,
+    size,
+)
 
 
 def drop_repeats(program: Program) -> Program:
@@ -59,7 +68,8 @@ def _key(op: Op) -> Hashable:
     if kind(op) not in PLAIN:
         return None
     params = op.attrs.get("params", op.attrs)
-    return kind(op), *inputs, repr(params), *(var.type for var in op.outputs)
+    rounds = op.attrs.get("rounds", "each") if is_inexact(op.outputs[0]) else None
+    return kind(op), *inputs, repr(params), rounds, *(var.type for var in op.outputs)
 
 
 def hoist_invariants(program: Program) -> Program:

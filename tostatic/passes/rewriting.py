@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax import lax
+from jax.extend.core import JaxprEqn, Literal
 
 from tostatic.ir.ops import BOOL, INT, LOOPS, carried
 from tostatic.ir.program import Atom, Block, Const, Op, Program, Type, Var
@@ -21,7 +22,8 @@ TRUE, FALSE = Const(BOOL, np.True_), Const(BOOL, np.False_)
 QUICK = frozenset(
     """abs add add_any and clamp convert_element_type eq ge gt integer_pow is_finite le lt max min
     mul ne neg not or select_n shift_left shift_right_arithmetic shift_right_logical sign square
-    sub xor ceil floor round stop_gradient bitcast_convert_type real imag complex conj""".split()  # noqa: SIM905
+    sub xor ceil floor round stop_gradient bitcast_convert_type real imag complex conj
+    rounded""".split()  # noqa: SIM905
 )
 SLOW = frozenset(
     """acos asin atan atan2 cbrt cos cosh div erf exp exp2 expm1 log log1p logistic pow rem rsqrt
@@ -58,6 +60,10 @@ def is_undefined(atom: Atom) -> bool:
 
 def is_numeric(atom: Atom) -> bool:
     return isinstance(atom.type.dtype, np.dtype)
+
+
+def is_inexact(atom: Atom) -> bool:
+    return jax.dtypes.issubdtype(atom.type.dtype, np.inexact)
 
 
 def number(atom: Atom) -> Any:
@@ -146,6 +152,13 @@ def close(op: Op, block: Block, values: Sequence[Atom]) -> None:
 def bind(primitive: Any, params: Any, *inputs: Any) -> list[Any]:
     results = primitive.bind(*inputs, **primitive.get_bind_params(params))
     return results if primitive.multiple_results else [results]
+
+
+def as_op(eqn: JaxprEqn) -> Op:
+    """An equation inside a primitive, so that what is asked of ops can be asked of it."""
+    inputs = [Const(x.aval, x.val) if isinstance(x, Literal) else Var(x.aval) for x in eqn.invars]
+    attrs = {"primitive": eqn.primitive, "params": eqn.params}
+    return Op("primitive", [*inputs], [Var(x.aval) for x in eqn.outvars], attrs)
 
 
 class Writer:

@@ -239,7 +239,10 @@ class _Lanes:
         _require(all(size(x) * self.count <= _MOST_ELEMENTS for x in op.outputs))
         axes = [0 if atom in self.wide else None for atom in op.inputs]
         function = jax.vmap(functools.partial(_evaluate, op), axes)
+        before = len(self.out.ops)
         self.new.update(zip(op.outputs, self.out.trace(function, *self.read(op.inputs))))
+        for new in self.out.ops[before:]:
+            new.attrs["rounds"] = op.attrs.get("rounds", "each")
         self.wide.update(op.outputs)
         if op.outputs[0] in self.indices.forms and self.wide & {*op.inputs} <= self.first.keys():
             (self.first[op.outputs[0]],) = self.copy(op, self.in_first_lane(op.inputs))

@@ -248,7 +248,7 @@ def _with_capacity(step: Step, *operands: Array) -> Any:
 _HARMLESS = """add add_any and bitcast_convert_type ceil clz complex conj convert_element_type copy
     eq eq_to floor ge gt imag is_finite le le_to lt lt_to mulhi ne neg not or population_count real
     reduce_precision round select_n shift_left shift_right_arithmetic shift_right_logical
-    stop_gradient sub xor finished"""
+    stop_gradient sub xor finished rounded"""
 _NONLINEAR = """abs acos acosh acospi asin asinh asinpi atan atan2 atan2pi atanh atanpi bessel_i0e
     bessel_i1e cbrt clamp cos cosh cospi digamma div erf erf_inv erfc exp exp2 exp2m1 expm1 fma
     fmuladd igamma igamma_grad_a igammac integer_pow lgamma log log1p log2 log2p1 logistic max min

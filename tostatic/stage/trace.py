@@ -9,12 +9,12 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Literal, Primitive, set_current_trace, take_current_trace
+from jax.extend.core import Primitive, set_current_trace, take_current_trace
 
-from tostatic import limits
+from tostatic import jaxprs, limits
 from tostatic.checks import check_p
 from tostatic.errors import Refusal
-from tostatic.ir.ops import carried
+from tostatic.ir.ops import KEEP_VALUES, carried
 from tostatic.ir.program import Atom, Block, Const, Location, Op, Type, Var
 from tostatic.ir.schema import build
 from tostatic.stage import state, surfacing
@@ -89,6 +89,7 @@ class Traced(jax.core.Tracer):
 class Builder(jax.core.Trace):
     """Records ops into the current scope.
 
+    is_jax: whether the ops come from the user's JAX code, and not from our rules for NumPy's.
     captured: tracers of other traces that were used here, with the inputs that stand for them.
     """
 
@@ -99,7 +100,7 @@ class Builder(jax.core.Trace):
         self.root = self.scope = Scope(None)
         self.inputs: list[Traced] = []
         self.captured: dict[int, tuple[Any, Traced]] = {}
-        self.patching = False
+        self.patching = self.is_jax = False
         self.unsettled: list[tuple[Any, Any]] = []  # pairs of objects that may be one
         self.recorded = 0
         self.computed: dict[Hashable, tuple[Any, Any]] = {}
@@ -199,6 +200,8 @@ class Builder(jax.core.Trace):
         self, primitive: Primitive, inputs: Sequence[Any], params: Any, types: Any, effects: Any
     ) -> list[Traced]:
         attrs = {"primitive": primitive, "params": params, "effects": bool(effects)}
+        if self.is_jax and not _is_plain_arithmetic(primitive, inputs, types):
+            attrs["rounds"] = "result"
         op = Op("primitive", list(map(self.atom, inputs)), list(map(Var, types)), attrs)
         sizes = [size for type in types for size in getattr(type, "shape", ())]
         varies = effects or any(map(jax.export.is_symbolic_dim, [params.get("dim"), *sizes]))
@@ -222,14 +225,22 @@ class Builder(jax.core.Trace):
                 state.now.flow.check(inputs[0], params["failure"], inputs[1])
             return []
         if primitive.name == "jit" and _worth_inlining(params):
-            with set_current_trace(self):
-                body = params["jaxpr"]
-                results = jax.core.eval_jaxpr(body.jaxpr, body.consts, *inputs)
-            return list(map(self.stage_value, results))  # A literal would pass for a Python number.
+            return self._inline(params["jaxpr"], inputs)
         types, effects = primitive.abstract_eval(*map(jax.typeof, inputs), **params)
         if primitive.multiple_results:
             return self._record(primitive, inputs, params, types, effects)
         return self._leaf(primitive, inputs, params, [types], effects)[0]
+
+    def _inline(self, body: Any, inputs: Sequence[Any]) -> list[Any]:
+        ops = self.scope.block.ops
+        before = len(ops)
+        with set_current_trace(self):
+            results = jax.core.eval_jaxpr(body.jaxpr, body.consts, *inputs)
+        # A literal would pass for a Python number.
+        results = list(map(self.stage_value, results))
+        if self.is_jax and not body.effects:
+            _round_results_only(ops[before:], [x.ssa for x in results if self.owns(x)])
+        return results
 
     def _record(self, primitive: Any, inputs: Any, params: Any, types: Any, effects: Any) -> Any:
         found = surfacing.restage(self, primitive, inputs, params) if effects else None
@@ -251,7 +262,7 @@ class Builder(jax.core.Trace):
             types = [var.aval for var in eqn.outvars]
             return self._record(eqn.primitive, inputs, eqn.params, types, eqn.effects)
 
-        results = _evaluate(jax.make_jaxpr(bind)(*args[at]), args[at], record)
+        results = jaxprs.evaluate(jax.make_jaxpr(bind)(*args[at]), args[at], record)
         return given[0].update(results) if method == "process_shard_map" else results
 
     process_call = functools.partialmethod(_process_call, "process_call")
@@ -264,9 +275,34 @@ class Builder(jax.core.Trace):
         with set_current_trace(self), jax.enable_x64(True):
             yield
 
+    @contextlib.contextmanager
+    def running_jax(self, is_jax: bool = True) -> Iterator[None]:
+        before, self.is_jax = self.is_jax, is_jax
+        try:
+            yield
+        finally:
+            self.is_jax = before
+
     def is_current(self) -> bool:
         with take_current_trace() as trace:
             return trace is self
+
+
+def _is_plain_arithmetic(primitive: Primitive, inputs: Sequence[Any], types: Any) -> bool:
+    """Whether XLA, given this op alone, rounds as NumPy does. A shared divisor it would invert."""
+    if primitive.name == "div":
+        return np.shape(inputs[1]) == types[0].shape
+    return primitive.name == "add"
+
+
+def _round_results_only(ops: list[Op], results: list[Atom]) -> None:
+    """Plain JAX lets XLA fuse these ops with one another, so the same bits need the same freedom."""
+    given = set(results)
+    for op in reversed(ops):
+        if given.isdisjoint(op.outputs):
+            op.attrs["rounds"] = "later"
+        elif op.attrs["primitive"].name in KEEP_VALUES:
+            given.update(op.inputs)
 
 
 def _worth_inlining(params: Any) -> bool:
@@ -274,18 +310,6 @@ def _worth_inlining(params: Any) -> bool:
     if any(isinstance(sharding, jax.sharding.Sharding) for sharding in shardings):
         return False
     return bool(params["jaxpr"].effects) or len(params["jaxpr"].eqns) <= _INLINED_EQUATIONS
-
-
-def _evaluate(closed: Any, inputs: Sequence[Any], record: Any) -> list[Any]:
-    jaxpr = closed.jaxpr
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *inputs]))
-
-    def read(atoms: Sequence[Any]) -> list[Any]:
-        return [atom.val if isinstance(atom, Literal) else values[atom] for atom in atoms]
-
-    for eqn in jaxpr.eqns:
-        values.update(zip(eqn.outvars, record(eqn, read(eqn.invars))))
-    return read(jaxpr.outvars)
 
 
 def constant_of(data: Any) -> Any:

@@ -1,0 +1,146 @@
+"""Makes each operation round once, to one value, as it does when it runs alone.
+
+XLA treats floats as real numbers: it merges constants across operations, fuses a multiply into an
+add, and multiplies by a reciprocal. No option turns that off beneath the caller's `jit` or in a
+saved program. So each result passes through an identity that XLA cannot see through.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from tostatic.ir.ops import KEEP_VALUES
+from tostatic.ir.program import Op
+from tostatic.passes.rewriting import bind, is_inexact, is_update, kind, number
+
+# These do not end in a multiplication, so they need only be hidden from XLA's own algebra.
+_NO_PRODUCT = frozenset(
+    """add add_any ceil clamp convert_element_type floor max min reduce_max reduce_min round sign
+    sub""".split()  # noqa: SIM905
+)
+
+
+def _hidden(x: Array, *, is_product: bool) -> Array:
+    if x.dtype.kind == "c":
+        return lax.complex(*(_hidden(part, is_product=is_product) for part in (x.real, x.imag)))
+    if is_product or x.dtype.itemsize < 4:
+        # LLVM fuses only a multiply that feeds the add directly. This changes only a NaN's bits.
+        return lax.select(lax.ne(x, x), lax.full_like(x, np.nan), x)
+    info = jnp.finfo(x.dtype)
+    return lax.reduce_precision(x, info.nexp, info.nmant)  # It becomes no code at all.
+
+
+rounded_p = Primitive("rounded")
+rounded_p.def_impl(lambda x, **_: x)
+rounded_p.def_abstract_eval(lambda type, **_: type)
+ad.deflinear2(rounded_p, lambda cotangent, _, **__: [rounded_p.bind(cotangent, is_product=True)])
+batching.defvectorized(rounded_p)
+mlir.register_lowering(rounded_p, mlir.lower_fun(_hidden, False))
+
+
+def hide(op: Op, results: list[Array]) -> list[Array]:
+    """The op's results, as what follows may not look into."""
+    if kind(op) in KEEP_VALUES or is_update(op) or op.attrs.get("rounds") == "later":
+        return results
+    is_product = kind(op) not in _NO_PRODUCT
+    return [
+        rounded_p.bind(x, is_product=is_product) if is_inexact(var) else x
+        for var, x in zip(op.outputs, results)
+    ]
+
+
+def _as_it_is(op: Op, *inputs: Array) -> list[Array]:
+    return bind(op.attrs["primitive"], op.attrs["params"], *inputs)
+
+
+def _divide(op: Op, x: Array, y: Array) -> list[Array]:
+    """A divisor that seems to depend on `x` is no constant, and is not shared by a batch."""
+    type, divisor = op.outputs[0].type, number(op.inputs[1])
+    if type.dtype.kind == "c" or (divisor and abs(math.frexp(divisor)[0]) == 0.5):
+        return _as_it_is(op, x, y)
+    x, y = jnp.broadcast_arrays(x, y)
+    return _as_it_is(op, x, lax.select(lax.ne(x, x), lax.stop_gradient(x), y))
+
+
+def _multiply(op: Op, x: Array, y: Array) -> list[Array]:
+    """A complex product is four real ones, each of which rounds."""
+    if any(atom.type.dtype != op.outputs[0].type.dtype for atom in op.inputs):
+        return _as_it_is(op, x, y)
+    if op.outputs[0].type.dtype.kind != "c":
+        return _as_it_is(op, x, y)
+    parts = [[lax.real(z), lax.imag(z)] for z in (x, y)]
+    ac, ad, bc, bd = (rounded_p.bind(p * q, is_product=True) for p in parts[0] for q in parts[1])
+    return [lax.complex(ac - bd, ad + bc)]
+
+
+def _add(op: Op, x: Array, y: Array) -> list[Array]:
+    """XLA drops `+ 0.0`, which turns -0.0 into 0.0."""
+    (total,) = _as_it_is(op, x, y)
+    if "0.0" not in (repr(number(atom)) for atom in op.inputs):
+        return [total]
+    is_zero = lax.eq(total, lax.full_like(total, 0))
+    return [lax.select(is_zero, _without_sign(total), total)]
+
+
+@jax.custom_jvp
+def _without_sign(zero: Array) -> Array:
+    return lax.abs(zero)
+
+
+_without_sign.defjvps(lambda tangent, *_: tangent)
+
+
+def _accumulate(step: Callable[[Array, Array], Array], op: Op, x: Array) -> list[Array]:
+    """XLA makes each running total from its own tree, so one can be less than the one before."""
+    axis, is_reverse = op.attrs["params"]["axis"], op.attrs["params"]["reverse"]
+    if is_reverse or op.outputs[0].type.shape[axis] in (0, 1):
+        return _as_it_is(op, x)
+
+    def by_tree(x: Array) -> Array:
+        return _as_it_is(op, x)[0]
+
+    def in_order(x: Array) -> Array:
+        rows = jnp.moveaxis(x, axis, 0)
+        start = lax.full_like(rows[0], -0.0 if step is lax.add else 1)
+        return jnp.moveaxis(lax.scan(lambda t, row: (step(t, row),) * 2, start, rows)[1], 0, axis)
+
+    @jax.custom_jvp
+    def totals(x: Array) -> Array:
+        is_sum = step is lax.add and x.dtype.kind != "c"
+        elsewhere = (lambda x: _monotonic(x, by_tree(x), axis)) if is_sum else by_tree
+        return lax.platform_dependent(x, cpu=in_order, default=elsewhere)
+
+    totals.defjvps(lambda tangent, _, x: jax.jvp(by_tree, (x,), (tangent,))[1])
+    return [totals(x)]
+
+
+def _monotonic(terms: Array, totals: Array, axis: int) -> Array:
+    """Where going in order is too slow: terms of one sign never turn back, and zeros stand still."""
+    for sign in (1, -1):
+        mended = sign * lax.cummax(jnp.where(terms == 0, 0, sign * totals), axis)
+        totals = jnp.where((sign * terms >= 0).all(axis, keepdims=True), mended, totals)
+    return totals
+
+
+_EXACTLY: dict[str, Callable[..., list[Array]]] = {
+    "add": _add,
+    "cumprod": functools.partial(_accumulate, lax.mul),
+    "cumsum": functools.partial(_accumulate, lax.add),
+    "div": _divide,
+    "mul": _multiply,
+}
+
+
+def rule(op: Op) -> Callable[..., list[Array]] | None:
+    """How to compute a primitive that XLA would round otherwise even on its own, if it is one."""
+    is_exact = op.attrs.get("rounds", "each") == "each" and any(map(is_inexact, op.outputs))
+    return _EXACTLY.get(kind(op)) if is_exact else None
