@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from tostatic import jax_internals, limits, polymorphic, reports
+from tostatic import jax_internals, launching, limits, polymorphic, reports
 from tostatic.collector import few_full_collections
 from tostatic.errors import Refusal, RunError
 from tostatic.executable import Executable, Outgrown
@@ -43,6 +43,8 @@ class Cache:
 
     def find(self, args: Any, kwargs: Any, may_run_plain: bool = False) -> tuple[Executable, Any]:
         """The program for this call, with its inputs and the outside objects that it needs."""
+        if launching.is_forked:
+            raise launching.refusal_of_fork()
         for executable in self.executables:
             found = executable.match(self.function, args, kwargs)
             if type(found) is tuple:
@@ -112,7 +114,7 @@ class Cache:
         as_numpy, specs = self.options["arrays"] == "numpy", self.options["input_spec"]
 
         def stage(args: Any, kwargs: Any) -> driver.Staged:
-            with self._step("staging"):
+            with self._step("staging"), jax.transfer_guard("allow"):
                 return driver.stage(self.function, args, kwargs, lessons, jax_as_numpy=as_numpy)
 
         try:

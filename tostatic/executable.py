@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import logging
 import math
@@ -12,13 +13,15 @@ from typing import Any, NoReturn
 import jax
 import numpy as np
 
-from tostatic import sharding, write_back
-from tostatic.errors import RunError
-from tostatic.host_calls import HostCalls, Watch
+from tostatic import launching, placement, sharding, write_back
+from tostatic.errors import Fault, RunError, our_fault
+from tostatic.host_calls import HostCalls, Relay, Watch
+from tostatic.interrupts import NEVER, Interrupts
+from tostatic.ir.program import Op
 from tostatic.lower import emit
 from tostatic.passes.dead_code import drop_dead_code
 from tostatic.passes.pipeline import finalise, optimise
-from tostatic.passes.rewriting import size
+from tostatic.passes.rewriting import is_sharded, size
 from tostatic.stage import tracebacks
 from tostatic.stage.driver import Ending, Staged
 from tostatic.stage.growth import Overflow
@@ -26,6 +29,7 @@ from tostatic.stage.recipes import Run
 from tostatic.stage.values import UNREAD
 
 log = logging.getLogger("tostatic")
+_MAY_EXHAUST = 2**28  # With an array of this many bytes, the call waits to see if memory runs out.
 
 
 class Outgrown(Exception):
@@ -36,101 +40,172 @@ class Outgrown(Exception):
 
 
 class Executable:
+    """polls: whether its loops look at the flag that Ctrl-C sets, which is then its last input."""
+
     def __init__(self, staged: Staged, device: Any) -> None:
         self.staged, self.match, self.device = staged, staged.match, device
-        self.program = drop_dead_code(staged.program)
+        is_placed = staged.uses_jax and not device and placement.matters()
         platform = device.platform if device else jax.default_backend()
+        with our_fault():
+            self.placement = placement.Placement(staged.program) if is_placed else None
+            self.program = drop_dead_code(staged.program)
+            # Several devices could see the flag on different trips, and wait for one another.
+            may_poll = platform == "cpu" and not is_sharded(self.program)
+            self.final = finalise(optimise(self.program, False, may_poll), platform == "cpu")
         self.for_cpu = platform == "cpu" and all(size(x) < math.inf for x in self.program.inputs)
-        self.final = finalise(optimise(self.program, is_final=False), has_kernels=platform == "cpu")
         self.failures = emit.failures_of(self.final)
+        self.polls, self.has_handlers = emit.has_polls(self.final), emit.has_handlers(self.final)
         self.hosted = [op.attrs["function"] for op in self.failures if op.name == "host_call"]
         self.calls_host = bool(self.hosted)
-        checks = [op.attrs["failure"] for op in self.failures if op.name == "check"]
+        checks = [op.attrs["failure"] for op in self.failures if op.name != "host_call"]
         self.may_outgrow = any(isinstance(check.failure, Overflow) for check in checks)
         # A retry reads everything again.
         self.watched = [x for x in staged.watched if x.is_late or self.may_outgrow]
         self.tracebacks = {check.location: tracebacks.maker(check.location) for check in checks}
         self.is_wide = emit.has_64_bits(self.final)
+        self.largest = max(self.program.body.walk(), key=_bytes)
+        self.waits: bool | None = None  # For JAX results. The first run shows whether it must.
         self.jitted = self._jit()
         self.transformable: Any = None  # Made when a transformation first needs it.
 
     def _jit(self) -> Any:
         def run(*inputs: Any) -> Any:
-            call = inputs[-1] if self.calls_host else None
-            with sharding.mesh_of(inputs):
-                return emit.evaluate(self.final, inputs, True, call, for_cpu=self.for_cpu)
+            flag = inputs[-1] if self.polls else None
+            call = inputs[-1 - self.polls] if self.calls_host else None
+            with our_fault(), sharding.mesh_of(inputs):
+                return emit.evaluate(
+                    self.final, inputs, True, call, flag=flag, for_cpu=self.for_cpu
+                )
 
         run.__name__ = self.program.name
-        return jax.jit(run)
+        # An input that is only the model of a `zeros_like` still says where to run.
+        return jax.jit(run, keep_unused=bool(self.placement))
 
     @contextlib.contextmanager
     def settings(self) -> Any:
         with contextlib.ExitStack() as stack:
+            if launching.is_watched():
+                stack.enter_context(launching.unwatched())
             if self.is_wide:
                 stack.enter_context(jax.enable_x64(True))
             if self.device:
                 stack.enter_context(jax.default_device(self.device))
             yield
 
+    @property
+    def extra_inputs(self) -> list[Any]:
+        """Examples of what a run passes after the Program's own inputs."""
+        return [np.int32(0)] * self.calls_host + [NEVER] * self.polls
+
     def lower(self, inputs: list[Any]) -> Any:
         with self.settings():
-            call = [np.int32(0)] * self.calls_host
-            return self.jitted.lower(*inputs, *self.staged.captured, *call)
+            return self.jitted.lower(*inputs, *self.staged.captured, *self.extra_inputs)
 
-    def _launch(self, inputs: Sequence[Any]) -> Any:
+    def _launch(self, inputs: Sequence[Any]) -> tuple[int, Any]:
+        """The status and the results. Only JAX arrays made from JAX arrays may be unfinished."""
+        if self.waits is None:
+            is_large = _bytes(self.largest) > _MAY_EXHAUST
+            self.waits = is_large or self.staged.uses_jax and launching.reads_callers_memory(inputs)
+        plan = self.placement and self.placement.plan(inputs)
         try:
-            if self.device:
-                with self.settings():
-                    return self.jitted(*jax.device_put(inputs, self.device))
-            if not self.is_wide:
-                return self.jitted(*inputs)
-            with jax.enable_x64(True):
-                return self.jitted(*inputs)
-        except jax.errors.JaxRuntimeError:
-            if not self.for_cpu or self._compiles(inputs):
+            status, values = self._start(
+                jax.device_put(inputs, plan.device) if plan and plan.device else inputs
+            )
+            if status is not None:
+                status = np.asarray(status).item()
+            elif self.waits:
+                for value in values:
+                    value.block_until_ready()
+        except (jax.errors.JaxRuntimeError, MemoryError) as error:
+            if launching.is_out_of_memory(error):
+                raise _located(launching.out_of_memory(error), self.largest.location) from None
+            if not (fault := self._error_in_compiling(inputs)):
                 raise
-        log.info("%s: XLA could not make single kernels of its loops", self.program.name)
-        self.for_cpu = False
-        self.jitted = self._jit()
-        return self._launch(inputs)
+            if not self.for_cpu:
+                raise Fault(fault, "this function") from None
+            log.info("%s: XLA could not make single kernels of its loops", self.program.name)
+            self.for_cpu = False
+            self.jitted = self._jit()
+            return self._launch(inputs)
+        return status or 0, list(map(placement.moved, values, plan.places)) if plan else values
 
-    def _compiles(self, inputs: Sequence[Any]) -> bool:
-        with self.settings(), contextlib.suppress(jax.errors.JaxRuntimeError):
-            self.jitted.lower(*inputs).compile()
-            return True
-        return False
+    def _start(self, inputs: Sequence[Any]) -> Any:
+        if launching.is_watched():
+            with self.settings():
+                return self._start(inputs)
+        if self.device:
+            with self.settings():
+                return self.jitted(*jax.device_put(inputs, self.device))
+        if not self.is_wide:
+            return self.jitted(*inputs)
+        with jax.enable_x64(True):
+            return self.jitted(*inputs)
+
+    def _error_in_compiling(self, inputs: Sequence[Any]) -> Exception | None:
+        try:
+            with self.settings():
+                self.jitted.lower(*inputs).compile()
+        except jax.errors.JaxRuntimeError as error:
+            return error
+        return None
 
     def run(self, inputs: list[Any], kept: list[Any]) -> Any:
-        before = write_back.snapshot(self.staged.writes, kept) if self.staged.writes else ()
-        # A kernel needs an input to hold on to.
-        status, values = self._launch(inputs or [np.int32(0)])
-        return self._finish(status, Run(values, kept, (), before), None)
+        writes = self.staged.writes
+        before = write_back.snapshot(writes, kept, inputs) if writes else ()
+        if not self.polls:
+            # A kernel needs an input to hold on to.
+            status, values = self._launch(inputs or [np.int32(0)])
+            return self._finish(status, Run(values, kept, (), before))
+        self._compile([*inputs, NEVER])
+        with Interrupts(self.has_handlers) as interrupts:
+            launch = functools.partial(self._launch, [*inputs, interrupts.flag])
+            status, values = interrupts.blocking(launch, lambda x: Relay(interrupts).serve(x))
+            return self._finish(status, Run(values, kept, (), before), interrupts)
 
     def run_with(self, inputs: list[Any], kept: list[Any], calls: HostCalls) -> Any:
         """As `run`, for a program that calls the host."""
 
         def launch(number: Any) -> Any:
-            return jax.block_until_ready(self._launch([*inputs, number]))
+            return self._launch([*inputs, number, *[interrupts.flag] * self.polls])
 
-        before, watch = write_back.snapshot(self.staged.writes, kept), Watch(self.watched, kept)
-        status, values = calls.during(launch, self.hosted, kept, watch, self.may_outgrow)
-        return self._finish(status, Run(values, kept, calls.streams, before), calls.error)
+        before = write_back.snapshot(self.staged.writes, kept, inputs)
+        watch = Watch(self.watched, kept)
+        self._compile([*inputs, *self.extra_inputs])
+        with Interrupts(self.has_handlers) as interrupts:
+            options = {"may_retry": self.may_outgrow, "has_polls": self.polls}
+            status, values = calls.during(launch, self.hosted, kept, watch, interrupts, **options)
+            run = Run(values, kept, calls.streams, before)
+            return self._finish(status, run, interrupts, calls.error)
 
-    def _finish(self, status: Any, run: Run, host_error: BaseException | None) -> Any:
-        if status is not None and (status := np.asarray(status).item()):
-            op = self.failures[status % 2**emit.CODE_BITS - 1]
-            self._fail(op, status >> emit.CODE_BITS, run, host_error)
-        return self.end(run)
+    def _compile(self, inputs: list[Any]) -> None:
+        """Before the first run holds Ctrl-C back, which is to stop a long compilation too."""
+        if self.waits is None and not self.placement and not self.device:
+            self._error_in_compiling(inputs)
 
-    def _fail(self, op: Any, detail: int, run: Run, host_error: BaseException | None) -> None:
-        if op.name == "host_call":
-            assert host_error
-            self.write(run, self.values(run, op.attrs["function"].late))
-            raise _located(host_error, op.location)
-        check = op.attrs["failure"]
-        if isinstance(check.failure, Overflow):
+    def _finish(
+        self,
+        status: int,
+        run: Run,
+        interrupts: Interrupts | None = None,
+        host_error: BaseException | None = None,
+    ) -> Any:
+        if not status:
+            return self.end(run)
+        code, detail = status & emit.CODE_MASK, status >> emit.CODE_BITS
+        if not code and interrupts:
+            interrupts.taken = detail
+            return self.end(run)
+        op = self.failures[code - 1]
+        check = op.attrs.get("failure")
+        if check and isinstance(check.failure, Overflow):
             raise Outgrown(check.failure, detail)
-        self.write(run, self.values(run, check.late))
+        if interrupts and self.has_handlers:  # The failure has overwritten their number.
+            interrupts.taken = len(interrupts.raised)
+        if not (check and check.is_untouched):
+            self.write(run, self.values(run, (check or op.attrs["function"]).late))
+        if not check:
+            assert host_error
+            raise _located(host_error, op.location)
         error = _located(check.failure.exception(detail), check.location)
         raise error.with_traceback(self.tracebacks[check.location]())
 
@@ -156,6 +231,11 @@ class Executable:
         for write, before, value in zip(self.staged.writes, befores, values):
             if value is not UNREAD:
                 write_back.store(run.kept[write.owner], write.key, before, value)
+
+
+def _bytes(op: Op) -> float:
+    sizes = [size(x) * x.type.dtype.itemsize for x in op.outputs if not op.blocks]
+    return sum(x for x in sizes if x < math.inf)
 
 
 def _reached(endings: Sequence[Ending], run: Run) -> Ending:

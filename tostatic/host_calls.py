@@ -14,6 +14,7 @@ import numpy as np
 
 from tostatic import write_back
 from tostatic.errors import RunError
+from tostatic.interrupts import Interrupts
 from tostatic.lower import host
 from tostatic.stage.recipes import Run
 from tostatic.stage.watching import Watched
@@ -26,7 +27,8 @@ class Relay:
     thread-locals, context variables and locks. So another thread waits for XLA, and hands it work.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, interrupts: Interrupts) -> None:
+        self._interrupts = interrupts
         self._asked: queue.SimpleQueue[Callable[[], Any] | None] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
@@ -47,13 +49,25 @@ class Relay:
 
         threading.Thread(target=wait, daemon=True).start()
         try:
-            while work := self._asked.get():
+            while work := self._next():
                 self._answers.put(work())
         finally:
-            self._answers.put(None)  # After an interrupt, this fails the program's next call.
+            self._answers.put(None)  # If we have given up on the program, its next call fails.
         if errors:
             raise errors.pop()
         return results[0]
+
+    def _next(self) -> Callable[[], Any] | None:
+        while True:
+            try:
+                # A signal that another thread receives does not end this wait.
+                return self._asked.get(timeout=0.02)
+            except queue.Empty:
+                continue
+            except BaseException as error:  # From the handler of a signal.
+                if self._interrupts.raised:
+                    raise
+                self._interrupts.stop(error)
 
 
 class Watch:
@@ -100,20 +114,28 @@ class HostCalls:
         functions: Sequence[Any],
         kept: Sequence[Any],
         watch: Watch,
+        interrupts: Interrupts,
+        *,
         may_retry: bool,
+        has_polls: bool,
     ) -> Any:
         """Give `launch(number)`, and serve the calls of `functions` that carry that number."""
-        earlier, relay = iter(self.results.copy()), Relay()
+        earlier, relay = iter(self.results.copy()), Relay(interrupts)
 
         def make(function: Any, arrays: list[Any]) -> list[Any] | None:
             try:
                 if noted := next(earlier, None):
                     return _again(function, *noted)
+                if interrupts.raised and not has_polls:  # Only a failed call can stop it.
+                    raise interrupts.raised[0]
                 run = Run(arrays, kept, self.streams)
+                interrupts.is_open = function.is_users
                 results = watch.call(function, run) if function.is_users else function(run)
             except BaseException as error:
                 self.error = error
                 return None
+            finally:
+                interrupts.is_open = False
             if may_retry:
                 self.results.append((function.location, results))
             return results
@@ -125,7 +147,8 @@ class HostCalls:
         host.RUNS[number := next(_numbers) % 2**31] = on_call
         start = functools.partial(launch, np.int32(number))
         try:
-            outcome = start() if all(x.is_draw for x in functions) else relay.serve(start)
+            only_draws = all(x.is_draw for x in functions)
+            outcome = interrupts.blocking(start, relay.serve) if only_draws else relay.serve(start)
         finally:
             del host.RUNS[number]
         if not self.error:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import Any
 
-from jax._src import array, config, core, dtypes, effects
+import jax
+from jax._src import array, config, core, dtypes, effects, xla_bridge
 from jax._src.interpreters import ad, batching, partial_eval
 
 ARRAY_CLASS: type = array.ArrayImpl
@@ -85,6 +87,47 @@ def on_partial_evaluation(primitive: Any, rule: Any) -> None:
             return rule(*inputs, **params)
 
     partial_eval.custom_partial_eval_rules[primitive] = split
+
+
+def has_started() -> bool:
+    """Whether JAX has made its threads. It takes no lock, which a fork may have left held."""
+    return bool(xla_bridge._backends)
+
+
+def uncommitted(value: Any) -> Any:
+    """The array on the default device, free to follow whatever it meets."""
+    if not jax.sharding.get_abstract_mesh().empty:  # Under `set_mesh`, new arrays are on that mesh.
+        return value
+    if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+        data = uncommitted(jax.random.key_data(value))
+        return jax.random.wrap_key_data(data, impl=jax.random.key_impl(value))
+    if not value.is_fully_replicated and not value.is_fully_addressable:
+        return value
+    whole = value.addressable_data(0) if value.is_fully_replicated else value
+    put = jax.device_put(whole, jax.device_put(False).device)
+    return ARRAY_CLASS(put.aval, put.sharding, [put], committed=False)
+
+
+def place_of_new_array() -> Any:
+    """The `device` of a `jnp.zeros`, or the model of a `zeros_like`, that is binding a primitive.
+
+    JAX tells a trace of neither. This gives None if there is none.
+    """
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith(("jax.", "tostatic.")):
+        if frame.f_code is jax.lax.full.__code__:
+            sharding = frame.f_locals["sharding"]
+            if sharding is not None and sharding._is_concrete:
+                return sharding
+        if frame.f_code is jax.lax.full_like.__code__:
+            return frame.f_locals["x"]
+        frame = frame.f_back
+    return None
+
+
+def setting(name: str) -> Any:
+    """What holds one of JAX's settings. Its `value` is quicker to read than `jax.config`."""
+    return config.config._value_holders[name]
 
 
 def without_locations() -> Any:

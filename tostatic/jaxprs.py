@@ -2,12 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
 Step = Callable[[JaxprEqn, Sequence[Any]], Sequence[Any]]
+
+
+def inside(param: Any) -> Iterator[Jaxpr]:
+    """The jaxprs in a parameter of a primitive, or in a tuple of them."""
+    if isinstance(param, (ClosedJaxpr, Jaxpr)):
+        yield param if isinstance(param, Jaxpr) else param.jaxpr
+    for part in param if type(param) is tuple else ():
+        yield from inside(part)
+
+
+def with_params(param: Any, change: Callable[[str, dict[str, Any]], dict[str, Any]]) -> Any:
+    """A parameter, with `change(name, params)` for the parameters of each equation inside it."""
+    if type(param) is tuple:
+        return tuple(with_params(part, change) for part in param)
+    if isinstance(param, Jaxpr):
+        eqns = [x.replace(params=change(x.primitive.name, x.params)) for x in param.eqns]
+        return param.replace(eqns=eqns)
+    if isinstance(param, ClosedJaxpr):  # Before JAX 0.11, a closed jaxpr wraps an open one.
+        return param.replace(jaxpr=with_params(param.jaxpr, change))
+    return param
 
 
 def evaluate(closed: ClosedJaxpr, inputs: Sequence[Any], step: Step) -> list[Any]:

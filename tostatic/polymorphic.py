@@ -138,6 +138,7 @@ def _for_any_size(executable: Executable) -> Executable:
     if executable.calls_host:
         raise Refusal("a call to the host", "")
     types = [jax.ShapeDtypeStruct(x.type.shape, x.type.dtype) for x in executable.program.inputs]
+    types += executable.extra_inputs
     platforms = [executable.device.platform.replace("gpu", "cuda")] if executable.device else None
     with jax.enable_x64(True):
         exported = jax.export.export(executable.jitted, platforms=platforms)(*types)

@@ -11,7 +11,7 @@ import numpy as np
 
 from tostatic import jax_internals
 from tostatic.checks import check_p, report_p
-from tostatic.errors import Refusal
+from tostatic.errors import Refusal, our_fault
 from tostatic.executable import Executable
 from tostatic.interop import flax_nnx
 from tostatic.ir.program import Const, Op, Program
@@ -29,7 +29,8 @@ class Transformable:
     """A program lowered so that it can be differentiated and batched."""
 
     def __init__(self, program: Program, is_reused: bool) -> None:
-        self.program = program = optimise(program, is_final=False)
+        with our_fault():
+            self.program = program = optimise(program, is_final=False)
         self.failures = emit.failures_of(program)
         self.host_calls = [op for op in self.failures if op.name == "host_call"]
 
@@ -39,7 +40,9 @@ class Transformable:
         run.__name__ = program.name
         # With x64 off, `jit` would narrow a 64-bit input.
         is_wide = any(str(var.type.dtype).endswith(("64", "128")) for var in program.inputs)
-        self.run = jax.jit(run) if is_reused and (jax.enable_x64.value or not is_wide) else run
+        may_jit = is_reused and (jax.enable_x64.value or not is_wide)
+        # Without `jit`, an exception may also be the caller's transformation's own.
+        self.run = jax.jit(our_fault()(run)) if may_jit else run
 
     def __call__(self, inputs: Sequence[Any], kept: list[Any] | None = None) -> tuple[Any, Any]:
         """The status and the results.
@@ -131,6 +134,8 @@ def run_traced(executable: Executable, inputs: list[Any], kept: list[Any]) -> An
                 location=write.location,
             )
     executable.transformable = executable.transformable or Transformable(executable.program, True)
+    # JAX reads them later, and a derivative keeps them until it is asked for.
+    inputs = [x.copy() if isinstance(x, np.ndarray) else x for x in inputs]
     status, results = executable.transformable([*inputs, *staged.captured], kept)
     nested.raise_by_checks(status, executable.transformable.failures)
     run = Run(results, kept)

@@ -1,40 +1,67 @@
 """Stores a call's writes in the caller's objects.
 
 A program gives the whole of each thing that it may have written to. Only what differs from the
-start of the call is stored, so that other threads' writes stand and the caller's iterators go on.
+start of the call is stored, so that the writes of other threads and processes stand, and the
+caller's iterators go on.
 """
 
 from __future__ import annotations
 
 import itertools
+import operator
 import threading
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from tostatic.errors import RunError
+from tostatic.lower.polls import shareable
 from tostatic.stage import storage
 from tostatic.stage.driver import Write
 from tostatic.stage.storage import CONTENTS
 from tostatic.stage.values import UNREAD
 
-_LONG = 1000  # A longer list is replaced whole, which is far quicker.
+_LONG = 1000  # A longer list is replaced whole if nobody has changed it, which is far quicker.
 _NUMBERS = (int, float, np.number, np.bool_)
 _serials = itertools.count()
 last = (-1, 0)  # The latest store made while there were threads: its number, and its thread.
 
 
-def snapshot(writes: Sequence[Write], kept: Sequence[Any]) -> list[Any]:
+def snapshot(writes: Sequence[Write], kept: Sequence[Any], inputs: list[Any]) -> list[Any]:
     """What each place holds now, or `UNREAD` where that is not worth knowing."""
     is_alone = threading.active_count() == 1
 
     def held(write: Write) -> Any:
+        if write.key is ...:
+            return snapshot_array(kept[write.owner], inputs)
         if not write.is_read or (is_alone and write.key is not CONTENTS):
             return UNREAD
-        owner = kept[write.owner]
-        return owner.copy() if write.key is ... else storage.load(owner, write.key)
+        return storage.load(kept[write.owner], write.key)
 
     return list(map(held, writes))
+
+
+def snapshot_array(array: np.ndarray, inputs: list[Any]) -> Any:
+    """A copy, which takes the array's place among the inputs: both must show one moment.
+
+    None is needed if nobody else can write to the array, or see that we have.
+    """
+    owner = array.base if isinstance(array.base, np.ndarray) else array
+    if owner.flags.owndata and threading.active_count() == 1 and array.flags.writeable:
+        return UNREAD
+    copy = shareable(array.shape, array.dtype)
+    copy[...] = array
+    inputs[:] = [copy if value is array else value for value in inputs]
+    return copy
+
+
+def store_array(array: np.ndarray, before: Any, value: Any) -> None:
+    value = np.asarray(value)
+    if before is UNREAD:
+        array[...] = value
+    elif (changed := _bits(before) != _bits(value)).any():
+        np.copyto(array, value, where=changed)
 
 
 def store(owner: Any, key: Any, before: Any, value: Any) -> None:
@@ -42,8 +69,7 @@ def store(owner: Any, key: Any, before: Any, value: Any) -> None:
     if before is not UNREAD:
         last = next(_serials), threading.get_ident()
     if key is ...:
-        value = np.asarray(value)
-        np.copyto(owner, value, where=before is UNREAD or _bits(before) != _bits(value))
+        store_array(owner, before, value)
     elif key is None:
         storage.add_all(owner, value.data)
     elif key is CONTENTS and before is not UNREAD:
@@ -73,15 +99,38 @@ def _patch(owner: Any, old: Any, new: Any) -> None:
         for key, value in new.items():
             if key not in old or not is_same(old[key], value):
                 base.__setitem__(owner, key, value)
-    elif not issubclass(base, (dict, set)) and len(old) <= min(
-        len(new), base.__len__(owner), _LONG
-    ):
+    elif issubclass(base, dict):
+        others = {key: x for key, x in base.items(owner) if key not in old or x is not old[key]}
+        storage.fill(owner, new)
+        untouched = (x for x in others if x not in old or is_same(old[x], new.get(x, UNREAD)))
+        storage.add_all(owner, [(key, others[key]) for key in untouched])
+    elif base is set:
+        set.difference_update(owner, old)
+        set.update(owner, new)
+    else:
+        _patch_sequence(base, owner, old, new)
+
+
+def _patch_sequence(base: Any, owner: Any, old: Any, new: Any) -> None:
+    """What another thread has added at the end stays there."""
+    held = storage.copy_of(owner)
+    is_as_it_was = len(held) >= len(old) and all(map(operator.is_, held, old))
+    if len(old) <= min(len(new), len(held)) and not (is_as_it_was and len(old) > _LONG):
         for position, (was, value) in enumerate(zip(old, new)):
             if not is_same(was, value):
                 base.__setitem__(owner, position, value)
         base.extend(owner, itertools.islice(new, len(old), None))
+    elif not is_as_it_was:
+        kind = type(owner).__name__
+        raise RunError(
+            f"something else has rearranged or changed a {kind} that the call rearranges"
+        )
+    elif base is list:
+        list.__setitem__(owner, slice(len(old)), new)
     else:
-        storage.fill(owner, new)
+        for _ in old:
+            base.popleft(owner)
+        base.extendleft(owner, reversed(new))
 
 
 def _keeps_order(old: Any, new: Any) -> bool:

@@ -38,7 +38,7 @@ class Filter:
 
     def step(self, x):
         self.state = running(self.state) + x
-        self.counts[0] += 1
+        self.counts += 1
         self.history.append(self.state.max())
         self.last = x
         return self

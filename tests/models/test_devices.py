@@ -40,6 +40,10 @@ def test_sharded_arrays_with_auto_and_explicit_axes():
     assert last_lines(start(HERE / "sharded_programs.py", devices=4)) == ["all agree"]
 
 
+def test_results_land_where_plain_jax_puts_them():
+    assert last_lines(start(HERE / "placed_programs.py", devices=4)) == ["all agree"]
+
+
 def test_two_processes_train_as_one_does():
     example = HERE.parents[1] / "examples/data_parallel.py"
     with socket.socket() as free:

@@ -23,7 +23,7 @@ from tostatic.lower import emit
 from tostatic.passes.dead_code import drop_dead_code
 from tostatic.passes.pipeline import optimise
 from tostatic.spec import InputSpec
-from tostatic.stage import driver, error_modes, growth, sharing, symbols
+from tostatic.stage import driver, error_modes, growth, interrupts, sharing, symbols
 from tostatic.stage.state import Guess, Lessons, now
 
 _PLAIN = (bool, int, float, str, types.NoneType)
@@ -84,6 +84,7 @@ class Source:
         args, kwargs = self.arguments(make or polymorphic.placeholders(self.has_one_batch))
         lessons.dropped.add(sharing.SHARE)  # A file has each array apart, and checks that itself.
         lessons.dropped.add(error_modes.CALLERS)
+        lessons.dropped.add(interrupts.HANDLE)
         return driver.stage(self.function, args, kwargs, lessons, self.jax_as_numpy, observe)
 
     def can_stage(self, lessons: Lessons, make: Any = None) -> bool:

@@ -13,7 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from tostatic import jax_internals
+from tostatic import jax_internals, launching, write_back
 from tostatic.checks import Failure, check_p
 from tostatic.errors import ArtifactError, ConversionError, Refusal, RunError
 from tostatic.export import codec, container, patterns
@@ -77,11 +77,7 @@ def load(path: str | os.PathLike[str]) -> LoadedProgram:
 
 
 def store(owner: Any, key: Any, value: Any) -> None:
-    if key is ...:
-        # A read-only array is an error only on a path that writes to it.
-        if owner.flags.writeable or owner.tobytes() != np.asarray(value).tobytes():
-            np.copyto(owner, np.asarray(value))
-    elif key is None:
+    if key is None:
         storage.add_all(owner, value.data)
     elif value is not UNREAD:
         storage.store(owner, key, value)
@@ -220,11 +216,16 @@ class Entry:
         return found
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if launching.is_forked:
+            refusal = launching.refusal_of_fork()
+            raise RunError(f"cannot compile {refusal.what}. {refusal.advice}")
         found, saved = self.find(args, kwargs), self.saved
         if jax_internals.is_tracing():
             return self._traced(found)
+        arrays = (owner for owner, key, _ in saved.writes if key is ...)
+        before = {x: write_back.snapshot_array(found.kept[x], found.inputs) for x in arrays}
         code, detail, *outputs = self._launch(found.inputs)
-        run = Run(outputs, found.kept)
+        run = Run(outputs, found.kept, before=before)
         if saved.checks and (code := int(np.asarray(code))):
             error, message, where, is_late = saved.checks[code - 1]
             self._write(run, [x for x in saved.writes if is_late or x[1] is ...])
@@ -241,11 +242,21 @@ class Entry:
         return result
 
     def _launch(self, inputs: list[Any]) -> Any:
+        if launching.is_watched():
+            with launching.unwatched():
+                return self._launch(inputs)
         with jax.enable_x64(True):
-            inputs = inputs if self._device is None else jax.device_put(inputs, self._device)
+            placed = inputs if self._device is None else jax.device_put(inputs, self._device)
             try:
-                return self._jitted(*inputs)
-            except Exception:
+                results = self._jitted(*placed)
+                # An accelerator's queue is worth keeping full, and it allocates at once.
+                is_queued = jax.default_backend() != "cpu" and not self.saved.checks
+                if not is_queued or launching.reads_callers_memory(inputs):
+                    results[0].block_until_ready()
+                return results
+            except Exception as error:
+                if launching.is_out_of_memory(error):
+                    raise launching.out_of_memory(error) from None
                 # JAX reads the module only now.
                 with self._reading():
                     self._exported.mlir_module()
@@ -253,7 +264,10 @@ class Entry:
 
     def _write(self, run: Run, writes: Sequence[Any]) -> None:
         for owner, key, value in [(owner, key, build(run)) for owner, key, build in writes]:
-            store(self.state if owner is None else run.kept[owner], key, value)
+            if key is ...:
+                write_back.store_array(run.kept[owner], run.before[owner], value)
+            else:
+                store(self.state if owner is None else run.kept[owner], key, value)
 
     def _require_apart(self, found: patterns.Found) -> None:
         """The program was staged for objects that are distinct."""
@@ -276,7 +290,8 @@ class Entry:
                 "returns values of several kinds. Save an entry point that only returns arrays."
             )
         with jax.enable_x64(True):
-            code, detail, *outputs = self._jitted(*found.inputs)
+            inputs = [x.copy() if isinstance(x, np.ndarray) else x for x in found.inputs]
+            code, detail, *outputs = self._jitted(*inputs)
             detail = detail.astype(np.int32)
         run = Run(outputs, found.kept)
         for number, (error, message, _, _) in enumerate(saved.checks, 1):

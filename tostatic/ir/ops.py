@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from jax.extend.core import Primitive
 
-from tostatic.ir.program import Block, Op, Type
+from tostatic.ir.program import Block, Op, Type, Var
 from tostatic.ir.schema import SCHEMAS, Schema, attr, declare, operand, region, result
 
 BOOL, INT = Type((), np.dtype(bool)), Type((), np.dtype(np.int64))
@@ -32,8 +32,13 @@ def same_type(a: Type, b: Type) -> bool:
 
 
 def has_effect(op: Op) -> bool:
-    """Whether the op itself must run even if nobody reads its outputs."""
-    return SCHEMAS[op.name].has_effect or bool(op.attrs.get("effects"))
+    """Whether the op itself must run even if nobody reads its outputs. A `while` may never end."""
+    may_hang = op.name == "while" and can_fail(op)
+    return SCHEMAS[op.name].has_effect or bool(op.attrs.get("effects")) or may_hang
+
+
+def can_fail(op: Op) -> bool:
+    return op.name == "host_call" or op.attrs.get("failure") is not None
 
 
 def carried(op: Op) -> list[Any]:
@@ -61,6 +66,7 @@ class Leaf(Schema):
 
     rounds: "each" if every step of it rounds, as in NumPy. Plain JAX leaves the inside of a call to
     XLA, so a call that gives its "result" here may have ops before that need round only "later".
+    like: the array whose place on the devices a new one takes, as in `zeros_like`.
     """
 
     operands: list[Type] = operand(many=True)
@@ -69,6 +75,7 @@ class Leaf(Schema):
     params: dict[str, Any] = attr(dict)
     effects: bool = attr(bool, default=False)
     rounds: str = attr(str, default="each")
+    like: Var | None = attr(Var | None, default=None)
 
     def infer(self) -> Sequence[Type]:
         if self.primitive.name == "dim_as_value":  # Its dtype depends on the x64 setting.
@@ -141,6 +148,19 @@ class Sound(Schema):
         return [BOOL]
 
 
+@declare("interrupted")
+class Interrupted(Schema):
+    """Whether a loop has ended with the failure `of`. is_handled: if so, it is taken back."""
+
+    answer: Type = result()
+    of: Any = attr(object)
+    is_handled: bool = attr(bool)
+    has_effect = True
+
+    def infer(self) -> Sequence[Type]:
+        return [BOOL]
+
+
 @declare("host_call")
 class HostCall(Schema):
     """Calls Python, in order with other host calls. If that raises, it is a failed `check`."""
@@ -204,12 +224,16 @@ class If(Joining):
 
 
 class Loop(Schema):
-    """Runs its body while the first carried value is true, and gives the last carried values."""
+    """Runs its body while the first carried value is true, and gives the last carried values.
+
+    failure: with one, Ctrl-C may end it between two trips. That counts as a failed `check`.
+    """
 
     initial: list[Type]
     results: list[Type] = result(many=True)
     body: Block = region()
     unroll: int | None = attr(int | None, _positive, default=None)
+    failure: Any = attr(object, default=None)
 
     def infer(self) -> Sequence[Type]:
         types = [var.type for var in carried(self.op)]

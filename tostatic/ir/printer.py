@@ -94,6 +94,8 @@ class Printer:
                 return f"{inputs[0]} with {self.subscript(op, inputs[2:])} = {inputs[1]}"
             case "check":
                 return f"check {inputs[0]}, {op.attrs['failure']}"
+            case "interrupted":
+                return "interrupted()"
             case "host_call":
                 return f"host_call({', '.join([str(op.attrs['function']), *inputs])})"
             case "primitive":

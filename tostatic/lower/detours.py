@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.extend.core import ClosedJaxpr, JaxprEqn
+from jax.sharding import SingleDeviceSharding
 
 from tostatic import jaxprs
 from tostatic.ir.program import Op
@@ -84,7 +85,27 @@ def _crop_by_slicing(op: Op, x: Any, fill: Any) -> list[Any]:
     return [lax.slice(padded, starts, stops)]
 
 
+def _absolute(op: Op, x: Any) -> list[Any]:
+    """XLA takes a square for positive, though an integer's may have wrapped."""
+    if op.inputs[0].type.dtype.kind != "i":
+        return _as_it_is(op, x)
+    return [lax.max(x, lax.neg(x))]
+
+
+def _stay(op: Op, *inputs: Any) -> list[Any]:
+    """One program cannot be on two single devices. Its results are moved afterwards instead."""
+    params = op.attrs["params"]
+    targets = params.get("devices") or [params["sharding"]]
+    is_single = all(
+        isinstance(x, SingleDeviceSharding) and x.memory_kind == "device" for x in targets
+    )
+    return list(inputs) if is_single else _as_it_is(op, *inputs)
+
+
 _DETOURS: dict[str, Callable[..., list[Any]]] = {
+    "abs": _absolute,
+    "device_put": _stay,
+    "sharding_constraint": _stay,
     "div": _divide,
     "rem": _divide,
     "dynamic_slice": _clamp_starts,

@@ -1,12 +1,15 @@
 """Runs a Program with no jumps under the current JAX trace.
 
 One sticky status goes along: zero, or the number of the first check that failed, with its detail
-in the higher bits. Once it is set, loops end and the host is not called.
+in the higher bits. Once it is set, loops end and the host is not called. While nothing has failed,
+those bits count the interrupts that the program's own handlers have taken.
 """
 
 from __future__ import annotations
 
 import dataclasses
+import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,19 +19,29 @@ import numpy as np
 from jax import lax
 
 from tostatic import sharding
-from tostatic.ir.ops import LOOPS
+from tostatic.ir.ops import LOOPS, can_fail
 from tostatic.ir.program import Atom, Block, Const, Op, Program, Var
-from tostatic.lower import detours, host, in_place, kernels, overlaps, registers, reversible
+from tostatic.lower import detours, host, in_place, kernels, overlaps, polls, registers, reversible
 from tostatic.passes.rewriting import is_sharded, never_breaks, number
 
 CODE_BITS = 20
-_STATUS_OPS = ("check", "host_call")
+CODE_MASK = 2**CODE_BITS - 1
 _WIDE = ("int64", "uint64", "float64", "complex128")
 
 
 def failures_of(program: Program) -> list[Op]:
     """The ops that can fail. An op's number is its position, counted from one."""
-    return [op for op in program.body.walk() if op.name in _STATUS_OPS]
+    return [op for op in program.body.walk() if can_fail(op)]
+
+
+def has_polls(program: Program) -> bool:
+    """Whether it needs the flag that tells its loops to stop."""
+    return any(op.name in LOOPS for op in failures_of(program))
+
+
+def has_handlers(program: Program) -> bool:
+    """Whether it may go on after an interrupt."""
+    return has_polls(program) and any(op.attrs.get("is_handled") for op in program.body.walk())
 
 
 def has_64_bits(program: Program) -> bool:
@@ -36,7 +49,7 @@ def has_64_bits(program: Program) -> bool:
     ops = list(program.body.walk())
     atoms = [*program.inputs, *(atom for op in ops for atom in (*op.inputs, *op.outputs))]
     dtypes = {atom.type.dtype for atom in atoms}
-    counts = any(op.name in (*_STATUS_OPS, *LOOPS) for op in ops)
+    counts = any(can_fail(op) or op.name in LOOPS for op in ops)
     return counts or any(str(dtype) in _WIDE for dtype in dtypes)
 
 
@@ -46,12 +59,14 @@ def evaluate(
     is_final: bool,
     call: Any = None,
     *,
+    flag: Any = None,
     for_cpu: bool = False,
     portable: bool = False,
 ) -> tuple[Any, list[Any]]:
     """The status, or None if nothing can fail, and the results.
 
     is_final: whether nothing will differentiate or batch this. call: the host's number for the run.
+    flag: what `polls.new_flag` made, if the program `has_polls`.
     for_cpu: whether only this process's CPU will run it, so that loops can be single kernels.
     portable: whether to leave out what only XLA needs, and other converters do not know.
     """
@@ -61,16 +76,22 @@ def evaluate(
     anchor = min((x for x in plain if x.size), key=lambda x: x.size, default=None)
     values = dict(zip(program.inputs, inputs))
     early_reads = overlaps.early_reads(program)
-    emitter = _Emitter(values, codes, early_reads, is_final, portable, has_fences, anchor, call)
-    state = _State(np.int64(0) if codes else None)
+    emitter = _Emitter(
+        values, codes, early_reads, is_final, portable, has_fences, anchor, call, flag
+    )
+    state = _State(np.int64(0) if codes else None, has_handlers(program))
     return emitter.block(program.body, state)
 
 
 @dataclasses.dataclass
 class _State:
-    """active: under `vmap` both arms of a branch run, and no loop may start in the wrong one."""
+    """counts: whether the status of a sound program may be other than zero.
+
+    active: under `vmap` both arms of a branch run, and no loop may start in the wrong one.
+    """
 
     status: Any
+    counts: bool
     active: Any = True
     is_in_loop: bool = False
     is_in_kernel: bool = False
@@ -78,10 +99,16 @@ class _State:
 
     @property
     def sound(self) -> Any:
-        return np.True_ if self.status is None else self.status == 0
+        if self.status is None:
+            return np.True_
+        return (self.status & CODE_MASK if self.counts else self.status) == 0
+
+    @property
+    def taken(self) -> Any:
+        return self.status >> CODE_BITS if self.counts else 0
 
     def combine_checks(self) -> None:
-        first: Any = np.int64(0)
+        first: Any = self.status if self.counts else np.int64(0)
         for ok, failed in reversed(self.checks):
             first = lax.select(ok, first, failed)
         self.status, self.checks = lax.select(self.sound, first, self.status), ()
@@ -97,6 +124,7 @@ class _Emitter:
     has_fences: bool
     anchor: Any  # What kernels need. It is None unless this is for the CPU.
     call: Any
+    flag: Any
 
     def read(self, atom: Atom) -> Any:
         if not isinstance(atom, Const):
@@ -138,7 +166,18 @@ class _Emitter:
         return dataclasses.replace(store, inputs=[array, *(finished.get(x, x) for x in others)])
 
     def _can_fail(self, op: Op) -> bool:
-        return any(inner in self.codes for block in op.blocks for inner in block.walk())
+        """Whether what is inside it may change the status."""
+        inside = (inner for block in op.blocks for inner in block.walk())
+        return any(inner in self.codes or inner.attrs.get("is_handled") for inner in inside)
+
+    def _interrupted(self, op: Op, state: _State) -> list[Any]:
+        loops = [code for x, code in self.codes.items() if x.attrs.get("failure") is op.attrs["of"]]
+        if not loops:
+            return [np.False_]
+        answer = functools.reduce(operator.or_, (state.status & CODE_MASK == x for x in loops))
+        if op.attrs["is_handled"]:
+            state.status = jnp.where(answer, (state.taken + 1) << CODE_BITS, state.status)
+        return [answer]
 
     def _primitive(self, op: Op, state: _State) -> list[Any]:
         return detours.run(op, list(map(self.read, op.inputs)), not self.is_portable)
@@ -202,7 +241,8 @@ class _Emitter:
         body, counted, can_fail = op.blocks[0], op.name == "for", self._can_fail(op)
         count, always = self.read(op.inputs[0]) if counted else None, never_breaks(op)
         length, unroll = number(op.inputs[0]), op.attrs.get("unroll")
-        is_scan = always and length is not None and (unroll or not self.is_final)
+        is_polled = op in self.codes
+        is_scan = always and length is not None and (unroll or not self.is_final) and not is_polled
 
         # A loop of one trip stands for a branch, which passes its values on even after a failure.
         is_branch = number(body.ops[-1].inputs[0]) is False
@@ -216,25 +256,39 @@ class _Emitter:
             i, status, values = carry
             self.values.update(zip(body.params, [i] * counted + values))
             inner = state_with(status)
-            if self.codes and self.is_final and not (is_scan or is_branch):
+            if self.codes and self.is_final and not (is_scan or is_branch or state.counts):
                 inner.status = np.int64(0)  # Or else the trip would not have started.
             status, values = self.block(body, inner)
-            return i + 1 if counted else None, status if can_fail else None, values
+            return None if i is None else i + 1, status if can_fail else None, values
 
-        def goes_on(carry: Any) -> Any:
+        def has_trips(carry: Any) -> Any:
             i, status, values = carry
             below: Any = registers.is_below if in_registers else jnp.less
             going = below(i, count) & (always or values[0]) if counted else values[0]
             return going & (is_branch or state_with(status).sound) & state.active
 
+        def goes_on(carry: Any) -> Any:
+            if not is_polled:
+                return has_trips(carry)
+            return has_trips(carry) & (
+                polls.count(self.flag, carry[0]) <= state_with(carry[1]).taken
+            )
+
         initial = self.exact(op.inputs[counted:], op.outputs)
-        carry = np.int64(0) if counted else None, state.status if can_fail else None, initial
+        carry = (
+            np.int64(0) if counted or is_polled else None,
+            state.status if can_fail else None,
+            initial,
+        )
         if is_scan:
             carry, _ = lax.scan(lambda x, _: (trip(x), ()), carry, None, length, unroll=unroll or 1)
         else:
             run = lax.while_loop if self.is_final else reversible.while_loop
             carry = (registers.while_loop if in_registers else run)(goes_on, trip, carry)
-        return carry[1], carry[2]
+        if not is_polled:
+            return carry[1], carry[2]
+        status = state_with(carry[1]).status
+        return jnp.where(has_trips(carry), status | self.codes[op], status), carry[2]
 
 
 def _constant(atom: Const) -> Any:

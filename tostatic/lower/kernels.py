@@ -20,7 +20,8 @@ from tostatic.passes.rewriting import MOVES, QUICK, REDUCTIONS, SLOW, as_op, is_
 # From these sizes on, an op goes to a library or to several threads, which a kernel cannot do.
 _ELEMENTWISE, _REDUCED, _MATRIX = 100_000, 4096, 2**16
 _STRUCTURE = frozenset(
-    "check cond custom_jvp_call custom_vjp_call exit for if jit lax.while scan sound while".split()  # noqa: SIM905
+    """check cond custom_jvp_call custom_vjp_call exit for if interrupted jit lax.while scan sound
+    while""".split()  # noqa: SIM905
 )
 
 

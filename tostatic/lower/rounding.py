@@ -71,6 +71,23 @@ def _divide(op: Op, x: Array, y: Array) -> list[Array]:
     return _as_it_is(op, x, lax.select(lax.ne(x, x), lax.stop_gradient(x), y))
 
 
+def _divide_as_jax(op: Op, x: Array, y: Array) -> list[Array]:
+    """By a divisor that elements share. In a whole program, XLA inverts only some of those."""
+    if op.outputs[0].type.dtype not in (np.float32, np.float64):
+        return _as_it_is(op, x, y)
+    if not _inverts_divisors():
+        return _divide(op, x, y)
+    return [lax.mul(x, rounded_p.bind(lax.div(lax.full_like(y, 1), y), is_product=True))]
+
+
+@functools.cache
+def _inverts_divisors() -> bool:
+    """Whether plain JAX multiplies by the reciprocal, as it does in some versions."""
+    x, y = np.arange(1, 65, dtype=np.float32), np.float32(41)
+    with jax.core.eval_context(), jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
+        return np.array_equal(lax.div(x, y), x * (1 / y))
+
+
 def _multiply(op: Op, x: Array, y: Array) -> list[Array]:
     """A complex product is four real ones, each of which rounds."""
     if any(atom.type.dtype != op.outputs[0].type.dtype for atom in op.inputs):
@@ -124,23 +141,26 @@ def _accumulate(step: Callable[[Array, Array], Array], op: Op, x: Array) -> list
 
 
 def _monotonic(terms: Array, totals: Array, axis: int) -> Array:
-    """Where going in order is too slow: terms of one sign never turn back, and zeros stand still."""
+    """For where order is too slow: terms of one sign never turn back, and zeros stand still."""
     for sign in (1, -1):
         mended = sign * lax.cummax(jnp.where(terms == 0, 0, sign * totals), axis)
         totals = jnp.where((sign * terms >= 0).all(axis, keepdims=True), mended, totals)
     return totals
 
 
-_EXACTLY: dict[str, Callable[..., list[Array]]] = {
-    "add": _add,
-    "cumprod": functools.partial(_accumulate, lax.mul),
-    "cumsum": functools.partial(_accumulate, lax.add),
-    "div": _divide,
-    "mul": _multiply,
+# By the primitive, and by what its op says must round.
+_RULES: dict[tuple[str, str], Callable[..., list[Array]]] = {
+    ("add", "each"): _add,
+    ("add", "result"): _add,
+    ("cumprod", "each"): functools.partial(_accumulate, lax.mul),
+    ("cumsum", "each"): functools.partial(_accumulate, lax.add),
+    ("div", "each"): _divide,
+    ("div", "result"): _divide_as_jax,
+    ("mul", "each"): _multiply,
 }
 
 
 def rule(op: Op) -> Callable[..., list[Array]] | None:
     """How to compute a primitive that XLA would round otherwise even on its own, if it is one."""
-    is_exact = op.attrs.get("rounds", "each") == "each" and any(map(is_inexact, op.outputs))
-    return _EXACTLY.get(kind(op)) if is_exact else None
+    found = _RULES.get((kind(op), op.attrs.get("rounds", "each")))
+    return found if found and is_inexact(op.outputs[0]) else None

@@ -142,7 +142,7 @@ def apply(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Outco
     row = row_of(function) or Refused("with these run-time arguments")
     if isinstance(row, Rule):
         # By default a GPU multiplies float32 matrices with ten bits of mantissa.
-        with jax.default_matmul_precision("highest"):
+        with jax.default_matmul_precision("highest"), jax.debug_nans(False), jax.debug_infs(False):
             return call_rule(name_of(function), function, row, args, kwargs)
     if isinstance(row, Refused):
         culprit = next(iter(operands((args, kwargs))), None) if row is _RUN_TIME_SIZE else None

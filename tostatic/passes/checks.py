@@ -2,18 +2,39 @@
 
 from __future__ import annotations
 
+from tostatic.ir.ops import LOOPS, can_fail
 from tostatic.ir.program import Block, Op, Program
-from tostatic.passes.rewriting import PLAIN, TRUE, Renaming, each_block, kind, rename
+from tostatic.passes.rewriting import FALSE, PLAIN, TRUE, Renaming, each_block, kind, rename
 
 
 def settle_soundness(program: Program) -> Program:
-    """`sound` is true wherever no check can have run yet."""
+    """`sound` is true wherever nothing can have failed yet."""
     renamed: Renaming = {}
     for op in program.body.ops:
-        inner = list(Block(ops=[op]).walk())
-        if any(x.name in ("check", "host_call") for x in inner):
+        has_checks = any(x.name in ("check", "host_call") for x in Block(ops=[op]).walk())
+        if has_checks or not _settle(op, renamed):
             break
-        renamed |= {x.outputs[0]: TRUE for x in inner if x.name == "sound"}
+    rename(program.body.ops, renamed)
+    return program
+
+
+def _settle(op: Op, renamed: Renaming) -> bool:
+    """Whether all is still sound after the op. No trip starts after an interrupt."""
+    if op.name == "sound":
+        renamed[op.outputs[0]] = TRUE
+    ends = [all(_settle(inner, renamed) for inner in block.ops) for block in op.blocks]
+    return all(ends) and not can_fail(op)
+
+
+def drop_interrupts(program: Program) -> Program:
+    """For where nothing can tell a loop to stop, or asking would slow it."""
+    renamed: Renaming = {}
+    for block, _ in each_block(program.body):
+        renamed |= {op.outputs[0]: FALSE for op in block.ops if op.name == "interrupted"}
+        block.ops = [op for op in block.ops if op.name != "interrupted"]
+        for op in block.ops:
+            if op.name in LOOPS:
+                op.attrs.pop("failure", None)
     rename(program.body.ops, renamed)
     return program
 

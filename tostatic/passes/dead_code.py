@@ -11,7 +11,6 @@ from tostatic.ir.program import Block, Op, Program, Var
 
 
 def drop_dead_code(program: Program) -> Program:
-    """A loop that changes nothing is dropped too, even if it would never end."""
     live = _Liveness(program)
     for op in (program.root, *program.body.walk()):
         if op.blocks and op in live.ops:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from tostatic.ir.program import Block, Op, Program
 from tostatic.ir.verify import verify
 from tostatic.passes.branches import flatten_branches
-from tostatic.passes.checks import gather_checks, settle_soundness
+from tostatic.passes.checks import drop_interrupts, gather_checks, settle_soundness
 from tostatic.passes.dead_code import drop_dead_code
 from tostatic.passes.exits import remove_exits
 from tostatic.passes.last_trips import sink_last_trips
@@ -40,9 +40,10 @@ FINAL: list[Pass] = [
 ]  # fmt: skip
 
 
-def optimise(program: Program, is_final: bool) -> Program:
+def optimise(program: Program, is_final: bool, keeps_interrupts: bool = False) -> Program:
     """A new Program, ready for lowering. `TOSTATIC_PASSES` may be "off" or "verify"."""
-    program = _run(copy_of(program), REQUIRED if "off" in _mode() else GENERAL)
+    steps = REQUIRED if "off" in _mode() else GENERAL
+    program = _run(copy_of(program), steps if keeps_interrupts else [drop_interrupts, *steps])
     return finalise(program) if is_final else program
 
 

@@ -10,7 +10,6 @@ from typing import Any
 import jax
 import numpy as np
 from jax import lax
-from jax.extend.core import JaxprEqn, Literal
 
 from tostatic.ir.ops import BOOL, INT, LOOPS, carried
 from tostatic.ir.program import Atom, Block, Const, Op, Program, Type, Var
@@ -154,9 +153,9 @@ def bind(primitive: Any, params: Any, *inputs: Any) -> list[Any]:
     return results if primitive.multiple_results else [results]
 
 
-def as_op(eqn: JaxprEqn) -> Op:
+def as_op(eqn: Any) -> Op:
     """An equation inside a primitive, so that what is asked of ops can be asked of it."""
-    inputs = [Const(x.aval, x.val) if isinstance(x, Literal) else Var(x.aval) for x in eqn.invars]
+    inputs = [Const(x.aval, x.val) if hasattr(x, "val") else Var(x.aval) for x in eqn.invars]
     attrs = {"primitive": eqn.primitive, "params": eqn.params}
     return Op("primitive", [*inputs], [Var(x.aval) for x in eqn.outvars], attrs)
 

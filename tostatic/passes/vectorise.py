@@ -79,6 +79,7 @@ def _whole_chunks(loop: Op, indices: Indices) -> list[Op]:
     chunks, done, loop.inputs[0] = out.trace(_divided, count, width)
     out.ops.append(Op("for", [chunks, *initial], between, loop.attrs, [chunk], loop.location))
     rewriting.close(out.ops[-1], chunk, [results[x] for x in loop.outputs])
+    loop.attrs = {**loop.attrs, "failure": None}  # The last few trips are soon over.
     loop.inputs[2:], body.params[0], head = between[1:], Var(INT), Writer()
     rewriting.rename(body.ops, {lanes.counter: head.apply(lax.add_p, body.params[0], done)})
     body.ops[:0] = head.ops

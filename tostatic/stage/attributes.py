@@ -31,6 +31,7 @@ from tostatic.stage.values import UNBOUND, Choice, Ragged, Record, Scalar, is_ja
 from tostatic.transpile import plain
 
 _METHODS = (types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
+_SETTING: Any = type(jax.debug_nans)
 _DESCRIBING = ("__name__", "__qualname__", "__module__", "__doc__", "__annotations__")
 
 
@@ -174,6 +175,9 @@ def load_plainly(owner: Any, name: str, fallback: Any = None) -> Any:
     is_outside_class = isinstance(owner, type) and _is_watched(owner) and owner in now.outside
     if name == "__dict__" and (is_open or is_outside_class):
         return calls.call(prelude.Namespace, owner)
+    setting = name if owner is jax.config else owner.name if isinstance(owner, _SETTING) else ""
+    if setting in now.outside.settings:
+        now.outside.require_setting(setting)
     found = find(kind, name)
     if is_outside_class and name in _DESCRIBING and isinstance(found, storage.SLOTS):
         return now.outside.attribute(owner, name, now.flow.attempt(getattr, owner, name))

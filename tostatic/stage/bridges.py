@@ -175,7 +175,8 @@ class Bridge:
         value = now.flow.single(value)
         owner = value.__self__ if type(value) is types.MethodType else value
         has_state = anatomy.is_object(owner) or isinstance(owner, jax.tree_util.Partial)
-        if has_state and type(owner) is not functools.partial:
+        # A tree's leaves stay our wrappers, which only converted calls can take.
+        if self.is_tree or (has_state and type(owner) is not functools.partial):
             return callbacks.wrap(value, self)
         return self.export(value)
 

@@ -75,7 +75,7 @@ def _staged(function: Any, bridge: bridges.Bridge, args: Any, kwargs: dict[str, 
         arrays.widens = True
         return now.flow.deciding(lambda: arrays.absorb(_exported(result, arrays, bridge.has_aux)))
 
-    with jax.enable_x64(True):
+    with jax.enable_x64(True), now.trace.running_jax(False):
         result = run() if is_flat else _as_a_program(run, getattr(function, "__name__", "function"))
         if not is_flat and any(flax_nnx.has_trace(x.owner) for x in now.heap.changed(before)):
             what = "a write beneath a transformation to an NNX object from outside, which Flax bars"
@@ -129,6 +129,6 @@ def _as_a_program(run: Callable[[], Any], name: str) -> Any:
             merged[0].apply()
 
     now.heap.restore(start)
-    with jax.enable_x64(now.x64):
+    with jax.enable_x64(now.x64), outer.running_jax():  # Lowering has made it exact inside.
         now.run_nested(program, inputs, take)
     return merged[0].value

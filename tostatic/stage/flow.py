@@ -7,8 +7,10 @@ does is recorded as an `exit`, and its path waits at the target until that const
 from __future__ import annotations
 
 import dataclasses
+import dis
 import textwrap
 from collections.abc import Callable, Sequence
+from types import TracebackType
 from typing import Any, NoReturn
 
 import jax
@@ -118,11 +120,15 @@ class Leaving(Record):
 
 @dataclasses.dataclass(frozen=True)
 class Located:
-    """A check's failure. late: outside objects were changed before it, and must be written."""
+    """A check's failure. late: outside objects were changed before it, and must be written.
+
+    is_untouched: nothing outside, array or object, can have been written before it.
+    """
 
     failure: Any
     location: Any
     late: bool
+    is_untouched: bool = False
 
     def __str__(self) -> str:
         if not isinstance(self.failure, Failure):
@@ -421,13 +427,13 @@ class Flow:
 
     def is_genuine(self, error: BaseException) -> bool:
         """Whether the plain function would raise this too. If so, note where."""
-        if isinstance(error, (*signals(), RecursionError, KeyboardInterrupt)):
+        if isinstance(error, (*signals(), RecursionError)):
             return False
         entries, entry = [], error.__traceback__
         while entry:
             entries.append(entry)
             entry = entry.tb_next
-        if id(error) not in self.genuine and not is_generated(entries[-1].tb_frame.f_code):
+        if id(error) not in self.genuine and not _is_from_converted_code(error, entries[-1]):
             return False
         self.genuine[id(error)] = error
         if self.RAISED_AT not in vars(error) and error not in now.outside:
@@ -512,6 +518,13 @@ class RaisedAt(Record):
 
     def __hash__(self) -> int:
         return hash(self.location)
+
+
+def _is_from_converted_code(error: BaseException, origin: TracebackType) -> bool:
+    """Ctrl-C may strike there while we stage, and then comes from no `raise` statement."""
+    code = origin.tb_frame.f_code
+    is_raised = code.co_code[origin.tb_lasti] == dis.opmap["RAISE_VARARGS"]
+    return is_generated(code) and (is_raised or not isinstance(error, KeyboardInterrupt))
 
 
 def as_seen(error: BaseException) -> Any:

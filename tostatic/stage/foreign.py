@@ -30,6 +30,7 @@ from tostatic.stage import (
     mixed_sequences,
     numpy_calls,
     operators,
+    settings,
     signalling,
     unconverted,
 )
@@ -96,7 +97,8 @@ def call(
     if bridge.has_padding:
         run = functools.partial(replay.call_jax, _changing_nothing(target))
     try:
-        with _library_code(function, bridge), jax.enable_x64(now.x64), listening() as heard:
+        as_jax = now.trace.running_jax(mode == "jax")
+        with _library_code(function, bridge), jax.enable_x64(now.x64), as_jax, listening() as heard:
             result = run(*given, **named)
     except Exception as error:
         bridge.pull_all()
@@ -105,6 +107,7 @@ def call(
                 raise _refusal(error, function, bridge) from error
             now.flow.genuine[id(error)] = error
         raise
+    settings.require_honoured(function, (given, named), result)
     is_probed = bridge.has_numpy and not only_holds and _may_compute_with_numpy(function, bridge)
     if is_probed and _gives_numpy(target, args, kwargs, result):
         return call(function, args, kwargs, "keep")

@@ -18,11 +18,13 @@ from tostatic.stage import (
     calls,
     containers,
     flow,
+    interrupts,
     iteration,
     libraries,
     loops,
     operators,
     prelude,
+    reflection,
     state,
     steps,
     storage,
@@ -163,6 +165,17 @@ def _catches(kinds: Any, error: BaseException) -> Any:
     if isinstance(error, HostError) and kinds is not BaseException:
         return operators.truth(calls.call(isinstance, flow.as_seen(error), kinds))
     return now.flow.attempt(matching.catches, kinds, error)
+
+
+def _takes_interrupts(kinds: Thunk | None) -> bool:
+    """Python evaluates an `except` clause only for an exception, so this leaves no mark."""
+    with flow.Trial() as trial:
+        try:
+            return kinds is None or matching.catches(kinds(), KeyboardInterrupt())
+        except (Exception, Refusal, flow.Undecided):
+            return False
+        finally:
+            trial.abandon()
 
 
 class Frame(plain.Frame):
@@ -327,7 +340,10 @@ class Frame(plain.Frame):
     ) -> None:
         if final is None:
             return self._handle(body, handlers, otherwise)
-        outcome = now.flow.block(lambda _: self._handle(body, handlers, otherwise), "everything")
+        with interrupts.heeded():
+            outcome = now.flow.block(
+                lambda _: self._handle(body, handlers, otherwise), "everything"
+            )
 
         def finish(leaving: flow.Leaving | None) -> None:
             if leaving and not leaving.target:
@@ -366,7 +382,9 @@ class Frame(plain.Frame):
             elif otherwise:
                 otherwise()
 
-        now.flow.split(now.flow.block(lambda _: body(), "exceptions" if handlers else None), finish)
+        with interrupts.heeded(any(_takes_interrupts(kinds) for kinds, _, _ in handlers)):
+            outcome = now.flow.block(lambda _: body(), "exceptions" if handlers else None)
+        now.flow.split(outcome, finish)
 
     def _run_except(self, handler: Thunk, name: str | None, error: BaseException) -> None:
         def run() -> None:
@@ -441,6 +459,9 @@ class Frame(plain.Frame):
                 what = f"a `def`, `class` or `import` that binds the outer variable `{name}`"
                 raise Refusal(what, "Bind a local name, and assign that.")
             self.scope.store(name, UNBOUND)
+
+    def importing(self, module: str, *names: str) -> None:
+        reflection.require_same_import(module, names, self.scope.globals.get("__package__"))
 
     def imported(self, name: str, module: str, attribute: str) -> None:
         home = sys.modules[

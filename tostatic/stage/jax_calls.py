@@ -18,6 +18,7 @@ from tostatic.stage import (
     calls,
     containers,
     foreign,
+    jax_callbacks,
     libraries,
     numbers,
     numpy_calls,
@@ -48,10 +49,11 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         raise Refusal("a change of JAX's x64 setting", "Change it around the call instead.")
     if function is type(jax.config).update:
         raise Refusal("a change of JAX's settings", "Change them before the call instead.")
+    if any(function is x for x in jax_callbacks.FUNCTIONS) and (args or "callback" in kwargs):
+        return jax_callbacks.call(function, *args, **kwargs)
     if libraries.module_of(function) in foreign.TREES:
         return foreign.call(function, args, kwargs, "keep")
     if any(function is x for x in (jax.random.key, jax.random.PRNGKey, jax.random.fold_in)):
-        now.outside.require_setting(jax.default_prng_impl)
         args = tuple(map(_as_seed, args))
     if now.outside.has_symbols:
         args, kwargs = _with_dimensions(function, args, kwargs)

@@ -21,7 +21,7 @@ from tostatic.checks import Failure
 from tostatic.errors import Refusal, RunError
 from tostatic.ir.ops import INT
 from tostatic.ir.program import Block, Op
-from tostatic.stage import container_joins, growth, numbers, rows, state
+from tostatic.stage import container_joins, growth, interrupts, numbers, rows, state
 from tostatic.stage.flow import Dead, Target, Trial
 from tostatic.stage.heap import Place
 from tostatic.stage.join import Join, Path
@@ -280,7 +280,9 @@ def _roll(loop: Loop, count: Any, first: Any, trip: Callable[[Any], Any]) -> Non
     header.connect(trace.append(op), [paths[0], *target.paths], like=again)
     _remember(loop, header)
     heap.restore(at_header)
-    if count is None and all(path.value is np.True_ for path in header.paths):
+    is_endless = count is None and all(path.value is np.True_ for path in header.paths)
+    interrupts.allow(op, loop.trips, is_endless, header.writes, loop.cells.values())
+    if is_endless:
         raise Dead
     if header.paths[0].value is np.True_ and (count is None or numbers.bounds(count)[0] > 0):
         header.settle_flags(target.paths)

@@ -39,6 +39,7 @@ from tostatic.stage import (
     mixed_inputs,
     numbers,
     rows,
+    settings,
     sharing,
     storage,
     symbols,
@@ -97,6 +98,7 @@ class Outside:
         self.found: dict[int, Found] = {}
         self.staged: dict[int, Any] = {}
         self.sources: dict[int, str] = {}  # id of an input's tracer -> the code that gives it
+        self.jax_arrays: dict[int, Found] = {}  # id of an input's tracer -> the JAX array
         self.paths: dict[int, str] = {}  # id of an input's tracer -> how the user would name it
         self.numbers: dict[str, str] = {}
         self.constant_numbers: dict[tuple[int, Hashable], list[str]] = {}
@@ -109,8 +111,9 @@ class Outside:
         self.identity_matters = self.uses_jax = self.has_symbols = False
         self.sizes: dict[Any, str] = {}
         self.wants_constants = False
+        self.settings = jax.config.values
         self._reading: tuple[int, Hashable] = (0, None)
-        self._root = now.trace
+        self.root = now.trace
 
     def __contains__(self, value: Any) -> bool:
         return id(value) in self.found
@@ -130,8 +133,19 @@ class Outside:
         )
         self._same(f"{self.guards.constant(jax.enable_x64)}.value", now.x64, "JAX's x64 setting")
 
-    def require_setting(self, setting: Any) -> None:
-        self._same(f"{self.guards.constant(setting)}.value", setting.value, setting.name)
+    def require_setting(self, name: str) -> None:
+        """One of JAX's, as the call has found it."""
+        setting = self.guards.constant(jax_internals.setting(name))
+        self._same(f"{setting}.value", self.settings[name], name)
+
+    def require_tracing(self, is_tracing: bool) -> None:
+        self._same(f"{self.guards.constant(jax_internals.is_tracing)}()", is_tracing, "the trace")
+
+    def note_jax(self) -> None:
+        """JAX code runs on JAX's default device, wherever its inputs come from."""
+        for name in () if self.uses_jax else settings.FOR_JAX_CODE:
+            self.require_setting(name)
+        self.uses_jax = True
 
     def require_absent(self, owner: Any, name: str) -> None:
         found = self.found[id(owner)]
@@ -298,7 +312,7 @@ class Outside:
         capacity, needs = 2 ** max(len(items).bit_length() + 1, 6), frozenset([guess])
         self.guards.require(f"len({name}) <= {capacity}", path)
         self.guards.require(f"{constant(mixed_inputs.fit)}({name}, {constant(kinds)})", found.path)
-        self.guards.require(f"not {constant(jax_internals.is_tracing)}()", "the trace")
+        self.require_tracing(False)
         code = f"{constant(mixed_inputs.packed)}({name}, {capacity}, {constant(variants)})"
         data = tuple(
             self._input(
@@ -423,7 +437,7 @@ class Outside:
 
     def _input(self, type: Type, code: str, path: str, *needs: Any) -> Any:
         label = re.sub(r"\W+", "_", path).strip("_")
-        tracer = self._root.input(type, label, *needs)
+        tracer = self.root.input(type, label, *needs)
         self.sources[id(tracer)], self.paths[id(tracer)] = code, path
         return tracer
 
@@ -451,10 +465,11 @@ class Outside:
 
     def _mixed_number(self, variants: tuple[mixed.Variant, ...], name: str, path: str) -> Mixed:
         constant, needs = self.guards.constant, frozenset([Guess("number", path)])
-        self.guards.require(f"not {constant(jax_internals.is_tracing)}()", "the trace")
+        self.require_tracing(False)
         is_among = f"{constant(mixed_inputs.is_among)}({constant(variants)}, {name})"
         self.guards.require(is_among, f"the type of {path}")
-        self.uses_jax |= variants[-1].kind is jax.Array
+        if variants[-1].kind is jax.Array:
+            self.note_jax()
         inputs = [
             self._input(type, f"{constant(give)}({name})", path, needs)
             for type, give in mixed_inputs.sources(variants)
@@ -462,11 +477,11 @@ class Outside:
         return mixed_inputs.number(variants, inputs)
 
     def _jax_array(self, value: Any, name: str, path: str) -> Any:
-        if not self.uses_jax:
-            self.require_setting(jax.default_matmul_precision)
-        type, self.uses_jax = jax.typeof(value), True
+        self.note_jax()
+        type = jax.typeof(value)
         self.guards.require_jax_array(name, value, f"the shape or dtype of {path}")
         tracer = self._input(type, name, path)
+        self.jax_arrays[id(tracer)] = Found(value, name, path)
         if self.jax_as_numpy and type.dtype in DTYPES:
             if not type.shape:
                 return Scalar(tracer, type.dtype.type)
@@ -483,11 +498,13 @@ class Outside:
             code = f"{name}.shape[{axis}]"
             if symbols.is_symbol(size):
                 self.has_symbols = True
-                guards.require(f"not {guards.constant(jax_internals.is_tracing)}()", "the trace")
+                self.require_tracing(False)
                 size = f"{self.sizes.setdefault(size, code)} > 0"
             guards.require(f"{code} == {size}", f"the shape of {path}")
         tracer = self._input(Type(value.shape, value.dtype), name, path)
-        self.uses_jax |= not is_numpy
+        if not is_numpy:
+            self.note_jax()
+            self.jax_arrays[id(tracer)] = Found(None, name, path)
         if not is_numpy and not (self.jax_as_numpy and value.dtype in DTYPES):
             return tracer
         if is_numpy:

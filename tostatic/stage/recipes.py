@@ -23,6 +23,7 @@ from tostatic.stage import (
     classes,
     flow,
     iteration,
+    layouts,
     mixed,
     mixed_inputs,
     prelude,
@@ -116,6 +117,10 @@ class Recipe:
             return self._apply(found.assemble, tuple(found.children))
         if anatomy.is_object(value) and id(value) in now.heap.births:
             return self._once(value, self._object)
+        if type(value) is object and id(value) in now.heap.births:
+            return self._once(
+                value, lambda _: partial(steps.instance, len(self.builds) - 1, object, None, [])
+            )
         leaves, tree = jax.tree.flatten(value)
         if any(map(is_tracer, leaves)):
             return self._apply(partial(jax.tree.unflatten, tree), tuple(leaves))
@@ -172,14 +177,16 @@ class Recipe:
         return partial(steps.instance, key, kind, maxlen, fields)
 
     def _items(self, items: Items) -> Build:
-        if isinstance(items.data, (dict, set)) and any(x in now.outside for x in items.data):
-            return self._table(storage.as_table(items))  # Which does not keep the keys alive.
+        keys = items.data if isinstance(items.data, (dict, set)) else ()
+        if any(x in now.outside or id(x) in now.heap.births for x in keys):
+            return self._table(storage.as_table(items))  # Which does not keep the keys themselves.
         like = items.with_values([None] * len(items.values)).data
         return partial(steps.items, like, self._each(items.values))
 
     def _jax_array(self, value: Any) -> Build:
-        if self.is_live and id(value) in now.outside.sources:
-            return self.kept(now.outside.sources[id(value)])
+        now.outside.note_jax()
+        if self.is_live and id(value) in now.outside.jax_arrays:
+            return self.kept(now.outside.jax_arrays[id(value)].name)
         build = self.output(value)
         self.jax_arrays[self.positions[id(value)]] = jax.typeof(value).weak_type
         return build
@@ -199,14 +206,28 @@ class Recipe:
         return self._once(buffer, self._new_buffer)
 
     def _new_buffer(self, buffer: Buffer) -> Build:
-        copy = partial(steps.numpy_array, self.output(buffer.data))
+        copy = self._in_its_order(buffer)
         if buffer.made_by is None or not (twins := arrays.maybe_viewed(buffer)):
             return copy
         sources = [self._buffer(twin) for twin in twins]
         return partial(steps.view_or_copy, copy, self.of(buffer.made_by), sources)
 
+    def _in_its_order(self, buffer: Buffer) -> Build:
+        """A program gives arrays in C order, so one in another order leaves transposed."""
+        axes = layouts.outermost_first(buffer.strides or ())
+        moved = [axis for axis in axes if buffer.shape[axis] != 1]
+        if moved == sorted(moved) or not is_tracer(buffer.data) or now.is_transformed:
+            return partial(steps.numpy_array, self.output(buffer.data))
+        data = jax.lax.transpose(buffer.data, axes)
+        spans = [self._each((0, 1, size)) for size in data.shape]
+        order = tuple(map(axes.index, range(len(axes))))
+        return partial(steps.box, partial(steps.numpy_array, self.output(data)), spans, order, True)
+
     def _numpy_array(self, array: NDArray) -> Build:
-        if self.as_jax:
+        # The caller's own NumPy array stays itself, or `self.counts += 1` would replace it.
+        origin = getattr(array.buffer, "origin", None)
+        is_callers = origin and isinstance(origin.value, np.ndarray) and not array.windows
+        if self.as_jax and not (is_callers or id(array) in now.outside.views):
             contents = arrays.read(array)
             is_constant = isinstance(contents, np.ndarray)
             return self.of(

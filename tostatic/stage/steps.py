@@ -18,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from tostatic import placement
 from tostatic.errors import Refusal
 from tostatic.ir.program import Location
 from tostatic.stage import storage, tracebacks, windows
@@ -35,7 +36,7 @@ class Run:
     values: Sequence[Any]
     kept: Any = ()
     streams: Sequence[Any] = ()
-    before: Sequence[Any] = ()
+    before: Any = ()
     made: dict[int, Any] = dataclasses.field(default_factory=dict)
 
 
@@ -119,7 +120,7 @@ def view_or_copy(copy: Build, call: Build, sources: Builds, run: Run) -> Any:
 def ragged(data: Build, sizes: Builds, run: Run) -> Any:
     # Slicing on the device would compile once for each size.
     index = tuple(slice(int(_on_host(size(run)))) for size in sizes)
-    return jax.device_put(_on_host(data(run))[index])
+    return placement.beside(_on_host(padded := data(run))[index], padded)
 
 
 def box(
@@ -154,8 +155,9 @@ def rows(
     first, count = int(_on_host(start(run))), int(_on_host(length(run)))
     lists = []
     for column, kind in columns:
-        data = _on_host(column(run))
-        lists.append(_as_list((np.roll(data, -first, 0) if first else data)[:count], kind))
+        data = _on_host(whole := column(run))
+        items = _as_list((np.roll(data, -first, 0) if first else data)[:count], kind)
+        lists.append(placement.beside(items, whole) if kind is jax.Array else items)
     if getattr(item, "func", None) is output:
         return Items(lists[0])
     return Items([item(Run(row)) for row in (zip(*lists) if lists else [()] * count)])
@@ -164,8 +166,6 @@ def rows(
 def _as_list(data: Any, kind: type) -> list[Any]:
     if kind in PYTHON_DTYPES:
         return data.tolist()
-    if kind is jax.Array:
-        return jax.device_put(list(data))
     return [np.array(row) for row in data] if kind is np.ndarray else list(data)
 
 

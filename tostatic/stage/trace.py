@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
@@ -11,17 +12,18 @@ import jax
 import numpy as np
 from jax.extend.core import Primitive, set_current_trace, take_current_trace
 
-from tostatic import jaxprs, limits
+from tostatic import jax_internals, jaxprs, limits, placement
 from tostatic.checks import check_p
 from tostatic.errors import Refusal
 from tostatic.ir.ops import KEEP_VALUES, carried
 from tostatic.ir.program import Atom, Block, Const, Location, Op, Type, Var
 from tostatic.ir.schema import build
-from tostatic.stage import state, surfacing
+from tostatic.stage import jax_params, state, surfacing
 
 DATA: frozenset[Any] = frozenset(["data"])
 # A jitted function this short is inlined, so that the passes see what it does.
 _INLINED_EQUATIONS = 32
+_FILLING = ("broadcast_in_dim", "convert_element_type")
 
 
 class Scope:
@@ -91,6 +93,8 @@ class Builder(jax.core.Trace):
 
     is_jax: whether the ops come from the user's JAX code, and not from our rules for NumPy's.
     captured: tracers of other traces that were used here, with the inputs that stand for them.
+    heeding: how many `try` statements around would act on Ctrl-C.
+    work: the most that each loop does.
     """
 
     def __init__(self, most_ops: int = limits.OPS) -> None:
@@ -102,7 +106,8 @@ class Builder(jax.core.Trace):
         self.captured: dict[int, tuple[Any, Traced]] = {}
         self.patching = self.is_jax = False
         self.unsettled: list[tuple[Any, Any]] = []  # pairs of objects that may be one
-        self.recorded = 0
+        self.recorded = self.heeding = 0
+        self.work: dict[Op, float] = {}
         self.computed: dict[Hashable, tuple[Any, Any]] = {}
 
     # Variables
@@ -199,8 +204,11 @@ class Builder(jax.core.Trace):
     def _leaf(
         self, primitive: Primitive, inputs: Sequence[Any], params: Any, types: Any, effects: Any
     ) -> list[Traced]:
+        if self.is_jax:
+            state.now.outside.note_jax()
+            params = jax_params.with_callers_x64(primitive.name, params, state.now.x64)
         attrs = {"primitive": primitive, "params": params, "effects": bool(effects)}
-        if self.is_jax and not _is_plain_arithmetic(primitive, inputs, types):
+        if self.is_jax and not (primitive.name == "div" and _has_own_divisors(inputs, types)):
             attrs["rounds"] = "result"
         op = Op("primitive", list(map(self.atom, inputs)), list(map(Var, types)), attrs)
         sizes = [size for type in types for size in getattr(type, "shape", ())]
@@ -217,7 +225,9 @@ class Builder(jax.core.Trace):
             return value
         type = jax.typeof(value)
         params = {"new_dtype": type.dtype, "weak_type": type.weak_type, "sharding": None}
-        return self._leaf(jax.lax.convert_element_type_p, [value], params, [type], ())[0]
+        return self._placed(
+            *self._leaf(jax.lax.convert_element_type_p, [value], params, [type], ())
+        )
 
     def process_primitive(self, primitive: Primitive, inputs: Any, params: Any, /) -> Any:
         if primitive is check_p:
@@ -227,9 +237,29 @@ class Builder(jax.core.Trace):
         if primitive.name == "jit" and _worth_inlining(params):
             return self._inline(params["jaxpr"], inputs)
         types, effects = primitive.abstract_eval(*map(jax.typeof, inputs), **params)
+        if primitive.name == "device_put":
+            results = self._leaf(primitive, inputs, params, types, effects)
+            with set_current_trace(self):
+                return jax_params.constrained(results, params["devices"])
         if primitive.multiple_results:
             return self._record(primitive, inputs, params, types, effects)
-        return self._leaf(primitive, inputs, params, [types], effects)[0]
+        result = self._leaf(primitive, inputs, params, [types], effects)[0]
+        return self._placed(result) if primitive.name in _FILLING else result
+
+    def _placed(self, result: Traced) -> Any:
+        """A new array, where it would lie in plain JAX."""
+        if not self.is_jax or not placement.matters():
+            return result
+        place = jax_internals.place_of_new_array()
+        is_model = self.owns(place) and not place.weak_type
+        if is_model:
+            self.scope.block.ops[-1].attrs["like"] = place.ssa
+        with set_current_trace(self), self.running_jax(False):
+            if isinstance(place, jax.sharding.Sharding) and result.ndim >= len(
+                getattr(place, "spec", ())
+            ):
+                return jax.device_put(result, place)
+            return jax_params.sharded_like(result, place) if is_model else result
 
     def _inline(self, body: Any, inputs: Sequence[Any]) -> list[Any]:
         ops = self.scope.block.ops
@@ -288,15 +318,13 @@ class Builder(jax.core.Trace):
             return trace is self
 
 
-def _is_plain_arithmetic(primitive: Primitive, inputs: Sequence[Any], types: Any) -> bool:
-    """Whether XLA, given this op alone, rounds as NumPy does. A shared divisor it would invert."""
-    if primitive.name == "div":
-        return np.shape(inputs[1]) == types[0].shape
-    return primitive.name == "add"
+def _has_own_divisors(inputs: Sequence[Any], types: Any) -> bool:
+    """Given a division alone, XLA rounds it as NumPy does, unless elements share a divisor."""
+    return math.prod(np.shape(inputs[1])) == math.prod(types[0].shape)
 
 
 def _round_results_only(ops: list[Op], results: list[Atom]) -> None:
-    """Plain JAX lets XLA fuse these ops with one another, so the same bits need the same freedom."""
+    """Plain JAX lets XLA fuse these ops, so the same bits need the same freedom."""
     given = set(results)
     for op in reversed(ops):
         if given.isdisjoint(op.outputs):

@@ -1,0 +1,95 @@
+"""Where results land on four devices, plain and compiled. `test_devices.py` runs this."""
+
+import contextlib
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from tostatic import ConversionError, to_static
+
+devices = jax.devices()
+
+
+def compare(function, *args):
+    plain, compiled = (jax.tree.leaves(f(*args)) for f in (function, to_static(function)))
+    for want, got in zip(plain, compiled, strict=True):
+        where = f"line {function.__code__.co_firstlineno}: {got.sharding}, not {want.sharding}"
+        assert got.sharding.is_equivalent_to(want.sharding, want.ndim), where
+        assert got.committed == want.committed, where
+        assert repr(got) == repr(want), where
+
+
+def refused(reason, function, *args):
+    try:
+        to_static(function)(*args)
+    except ConversionError as error:
+        assert reason in str(error), error
+    else:
+        raise AssertionError(f"{function} was not refused")
+
+
+def positives(x):
+    return [value for value in x if value > 0]
+
+
+def total_on(x, place):
+    total = jnp.zeros(())
+    for _ in range(6):
+        total = total + jax.device_put(x, place).sum()
+    return total
+
+
+def on_one_path(x, place):
+    if x.sum() > 0:
+        x = jax.device_put(x * 2, place)
+    return x
+
+
+def resharded(x, layout):
+    return jax.device_put(x * 2, layout)
+
+
+def like(x):
+    return jnp.zeros_like(x), jnp.full_like(x, 2)
+
+
+second, third = (jax.device_put(jnp.arange(-2.0, 6), device) for device in devices[1:3])
+compare(lambda x: x[x > 0], second)
+compare(positives, second)
+compare(lambda x: jax.device_put(x * 2, devices[2]) + 1, second)
+compare(lambda x: jnp.asarray(x, device=devices[2]), np.ones(3, np.float32))
+compare(lambda x: jnp.zeros(3, device=devices[2]) + x[0], jnp.ones(3))
+compare(lambda x, y: (x * 2, y * 2, jnp.ones(3), x + y), second, jnp.ones(8))
+compare(like, second)
+compare(like, second.sum())
+compare(lambda: (jnp.ones((), device=devices[2]), jnp.arange(3, device=devices[1])))
+compare(lambda x: (jax.random.key(0), x), second)
+compare(total_on, jnp.ones(3), devices[3])
+refused("different devices", lambda x, y: (x * 2, y * 2), second, third)
+refused("some paths", on_one_path, second, devices[2])
+refused("some paths", on_one_path, jnp.ones(3), devices[2])
+compare(on_one_path, second, devices[1])
+
+for kind in jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit:
+    mesh = jax.make_mesh((4,), ("d",), (kind,))
+    rows, columns = (jax.NamedSharding(mesh, spec) for spec in (jax.P("d"), jax.P(None, "d")))
+    x = jax.device_put(jnp.ones((8, 4)), rows)
+    for context in contextlib.nullcontext, jax.set_mesh:
+        with context(mesh):
+            compare(like, x)
+            compare(lambda x, place: jnp.ones((8, 4), device=place), x, columns)
+            compare(lambda x: optax.adam(0.1).init({"w": x}), x)
+            compare(resharded, x, columns)
+            compare(resharded, np.ones((8, 4), np.float32), columns)
+            refused("some paths", on_one_path, x, columns)
+            compare(on_one_path, x, rows)
+refused("`.sharding`", lambda x: jax.device_put(jnp.ones(8), (x * 2).sharding), second)
+
+# Device 3 poses as the GPU that JAX would use by default, and device 0 as the host.
+with mock.patch("jax.default_backend", lambda: "gpu"), jax.default_device(devices[3]):
+    compare(lambda seed: jax.random.normal(jax.random.key(seed), (4, 4)), 0)
+    compare(lambda w, x: jnp.tanh(jnp.dot(x, w)), *np.ones((2, 4, 4), np.float32))
+print("all agree")

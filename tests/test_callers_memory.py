@@ -1,0 +1,249 @@
+"""A call has done with the caller's arrays when it returns, and stores only what it wrote."""
+
+import collections
+import mmap
+import multiprocessing
+import subprocess
+import sys
+import threading
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.signal
+
+import tostatic
+from tostatic import ConversionError, RunError, to_static
+from tostatic.lower.polls import shareable
+
+WEIGHTS = jnp.eye(256)
+
+
+def forward(batch):
+    x = jnp.asarray(batch / 255)
+    for _ in range(4):
+        x = x @ WEIGHTS
+    return x.mean() * 255
+
+
+def loaded(function, folder, *args):
+    tostatic.save(function, folder / "saved", args, platforms=["cpu"])
+    return tostatic.load(folder / "saved")
+
+
+@pytest.mark.parametrize("way", ["compiled", "loaded", "beneath vjp"])
+def test_one_buffer_can_be_refilled_at_once(way, tmp_path):
+    batch, results = shareable((256, 256), np.float32), []
+    batch[:] = 0
+    function = loaded(forward, tmp_path, batch) if way == "loaded" else to_static(forward)
+    scaled = to_static(lambda scale, batch: scale * forward(batch))
+    for step in range(12):
+        batch[:] = step
+        if way == "beneath vjp":
+            results.append(jax.vjp(lambda scale: scaled(scale, batch), 1.0)[1])
+        else:
+            results.append(function(batch))
+    results = [x(1.0)[0] if callable(x) else x for x in results]
+    assert [round(float(x)) for x in results] == list(range(12))
+
+
+@pytest.mark.parametrize("is_loaded", [False, True])
+def test_a_jax_copy_of_an_argument_is_a_copy(is_loaded, tmp_path):
+    def keep(x):
+        return jnp.asarray(x.copy()), jnp.array(x)
+
+    x = shareable((1000,), np.float32)
+    x[:] = 1
+    copies = (loaded(keep, tmp_path, x) if is_loaded else to_static(keep))(x)
+    x[:] = 2
+    assert all(isinstance(copy, jax.Array) and (copy == 1).all() for copy in copies)
+
+
+@pytest.mark.parametrize("convert", [jnp.asarray, jnp.sum, np.asarray, np.cumsum, jax.device_put])
+def test_a_library_function_can_be_mapped_over_a_tree(convert):
+    def move(batch):
+        return jax.tree.map(convert, batch)
+
+    batch = {"x": np.arange(3.0), "y": [np.int32([1, 2])]}
+    for want, got in zip(
+        *(jax.tree.leaves(f(batch)) for f in (move, to_static(move))), strict=True
+    ):
+        assert (type(got), got.dtype, got.tolist()) == (type(want), want.dtype, want.tolist())
+
+
+def fill_row(out, row):
+    out[row] = 1
+
+
+@pytest.mark.parametrize("is_loaded", [False, True])
+def test_what_another_process_writes_meanwhile_stands(is_loaded, tmp_path, monkeypatch):
+    ours = np.memmap(tmp_path / "rows", np.float64, "w+", shape=(4, 2))
+    theirs = np.memmap(tmp_path / "rows", np.float64, "r+", shape=(4, 2))
+    arguments = np.zeros((4, 2)), np.int64(0)
+    function = loaded(fill_row, tmp_path, *arguments) if is_loaded else to_static(fill_row)
+    monkeypatch.setattr(threading, "active_count", lambda: 1)
+    meanwhile(monkeypatch, lambda: theirs[2].fill(5), "store_array")
+    function(ours[:], np.int64(1))
+    assert ours[:, 0].tolist() == [0, 1, 5, 0]
+
+
+def meanwhile(monkeypatch, action, name="store"):
+    """Have `action` happen after the program has run, and before its writes are stored."""
+    store = getattr(tostatic.write_back, name)
+
+    def later(*args):
+        action()
+        store(*args)
+
+    monkeypatch.setattr(tostatic.write_back, name, later)
+
+
+@pytest.mark.parametrize("kind", [list, collections.deque])
+def test_what_is_added_to_a_queue_meanwhile_stands(kind, monkeypatch):
+    def take(jobs):
+        return jobs.popleft() if kind is collections.deque else jobs.pop(0)
+
+    jobs = kind([1.0, 2.0, 3.0])
+    meanwhile(monkeypatch, lambda: jobs.append(4.0))
+    assert to_static(take)(jobs) == 1 and list(jobs) == [2, 3, 4]
+    monkeypatch.undo()
+    meanwhile(monkeypatch, lambda: jobs.__setitem__(1, 9.0))
+    with pytest.raises(RunError, match="something else has"):
+        to_static(take)(jobs)
+    assert list(jobs) == [2, 9, 4]
+
+
+def test_what_is_stored_in_a_long_list_meanwhile_stands(monkeypatch):
+    def mark(items):
+        items[0] = 1
+
+    items = [0] * 1500
+    meanwhile(monkeypatch, lambda: items.__setitem__(1, 2))
+    to_static(mark)(items)
+    assert items[:3] == [1, 2, 0]
+
+
+def test_what_is_stored_in_a_reordered_dict_meanwhile_stands(monkeypatch):
+    def refresh(cache):
+        cache["a"] = cache.pop("a")
+
+    cache = {"a": 1, "b": 2}
+    meanwhile(monkeypatch, lambda: cache.update(b=5, c=6))
+    to_static(refresh)(cache)
+    assert list(cache.items()) == [("b", 5), ("a", 1), ("c", 6)]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux's private mappings")
+def test_pages_that_are_not_written_are_not_touched(tmp_path):
+    rows = np.memmap(tmp_path / "rows", np.uint8, "w+", shape=(2000, mmap.PAGESIZE))
+    with open(tmp_path / "rows", "r+b") as file:
+        private = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+    to_static(fill_row)(np.frombuffer(private, np.uint8).reshape(rows.shape), np.int64(0))
+    rows[1000] = 7  # A private mapping shows this only on pages that it has not stored to.
+    assert private[1000 * mmap.PAGESIZE] == 7 and private[0] == 1
+
+
+@pytest.mark.parametrize("inside", ["loop", "scan", "grad"])
+def test_callbacks_have_the_callers_x64_setting(inside):
+    seen = []
+
+    def order(scores):
+        seen.append(jax.enable_x64.value)
+        return np.argsort(scores)
+
+    def step(x):
+        jax.debug.callback(lambda: seen.append(jax.enable_x64.value))
+        ranks = jax.ShapeDtypeStruct(x.shape, jnp.int32)
+        return x + jax.pure_callback(order, ranks, jax.lax.stop_gradient(x))
+
+    def function(x):
+        while x.sum() < 20:
+            x = (
+                jax.lax.scan(lambda x, _: (step(x), ()), x, length=2)[0]
+                if inside == "scan"
+                else step(x)
+            )
+        return (x * x).sum()
+
+    transform = jax.grad if inside == "grad" else lambda f: f
+    x = jnp.array([3.0, 1.0, 2.0])
+    assert transform(to_static(function))(x).tolist() == transform(function)(x).tolist()
+    assert seen and not any(seen)
+
+
+def test_a_callback_is_plain_python_with_the_variables_of_its_moment():
+    class Scale:
+        factor = 1
+
+    def function(x, scale, offset):
+        results = []
+        for step in 1, 2:
+            shifted = lambda v: scipy.signal.medfilt(v) * step * scale.factor + offset  # noqa: B023, E731
+            results.append(jax.pure_callback(shifted, x, x))
+        return jnp.stack(results)
+
+    compiled, x, scale = to_static(function), jnp.array([3.0, 1.0, 2.0]), Scale()
+    for offset in range(4):
+        scale = Scale() if offset == 2 else scale
+        scale.factor = offset + 2
+        assert compiled(x, scale, offset).tolist() == function(x, scale, offset).tolist()
+    with pytest.raises(ConversionError, match="closes over"):
+        compiled(x, scale, x)
+
+
+def outer_totals(x):
+    doubled = x * 2
+    return np.cumsum(np.outer(doubled, x), 0).max()
+
+
+def outer_totals_of_jax(x):
+    doubled = x * 2
+    return jnp.sort(jnp.outer(doubled, x), 0)[0]
+
+
+@pytest.mark.parametrize("function", [outer_totals, outer_totals_of_jax])
+def test_running_out_of_memory_names_the_line(function):
+    x = (np if function is outer_totals else jnp).ones(2**23, np.float32)
+    line = function.__code__.co_firstlineno + 2
+    with pytest.raises(RunError, match=f"(?s)out of memory.*line {line}, in {function.__name__}"):
+        to_static(function)(x)
+
+
+def test_a_loaded_program_runs_out_of_memory(tmp_path):
+    function = loaded(outer_totals_of_jax, tmp_path, tostatic.InputSpec([None], "float32"))
+    with pytest.raises(RunError, match="out of memory"):
+        function(jnp.ones(2**23))
+
+
+@to_static
+def total(x):
+    result = 0.0
+    for value in x:
+        result += value
+    return result
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there is `fork` usual")
+def test_a_forked_child_says_what_to_do():
+    total(np.arange(5.0))
+    with warnings.catch_warnings(action="ignore"):
+        pool = multiprocessing.get_context("fork").Pool(1)
+    with pool:
+        for x in np.arange(5.0), np.arange(3000.0):
+            with pytest.raises(ConversionError, match="spawn"):
+                pool.apply_async(total, [x]).get(60)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there is `fork` usual")
+def test_a_child_that_is_forked_before_the_first_call_works(tmp_path):
+    (tmp_path / "main.py").write_text(
+        "import multiprocessing, numpy, tostatic\n"
+        "@tostatic.to_static\n"
+        "def double(x): return x * 2\n"
+        "with multiprocessing.get_context('fork').Pool(1) as pool:\n"
+        "    print(pool.apply(double, [numpy.arange(3)]))\n"
+    )
+    command = [sys.executable, tmp_path / "main.py"]
+    assert subprocess.check_output(command, text=True, timeout=100) == "[0 2 4]\n"

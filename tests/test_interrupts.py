@@ -1,0 +1,336 @@
+"""Ctrl-C stops a running loop, as a `KeyboardInterrupt` between two of its trips.
+
+The loops here never end by themselves, so a test that fails does so by the time limit.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from tostatic import InputSpec, host_call, to_static
+
+pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU polls")
+FEW, ENDLESS = np.int64(3), np.int64(2**62)
+
+
+@pytest.fixture(autouse=True)
+def usual_handler():
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+    assert signal.set_wakeup_fd(-1) == -1
+
+
+@contextlib.contextmanager
+def pressing(times=1):
+    def press():
+        for _ in range(times):
+            time.sleep(0.25)
+            os.kill(os.getpid(), signal.SIGINT)
+
+    finger = threading.Thread(target=press)
+    finger.start()
+    try:
+        yield
+    finally:
+        finger.join()
+
+
+def warm(function, make=lambda: np.zeros(4), **options):
+    compiled = to_static(function, **options)
+    for _ in range(2):  # The numbers that change become inputs.
+        compiled(make(), FEW)
+    return compiled
+
+
+def counted(state, n):
+    for _ in range(n):
+        state[0] = (state[0] * 1.1 + 1) % 7
+        state[1] += 1
+        state[2] += 1
+    state[3] = 1
+
+
+def with_a_condition(state, n):
+    while state[1] < n:
+        state[1:3] += 1
+    state[3] = 1
+
+
+def left_by_a_break(state, n):
+    while True:
+        if state[1] >= n:
+            state[3] = 1
+            break
+        state[1] += 1
+        state[2] += 1
+
+
+def innermost_of_a_nest(state, n):
+    for _ in range(100):
+        for j in range(n):
+            state[0] = (state[0] * 1.1 + j) % 7
+            state[1] += 1
+            state[2] += 1
+        state[3] += 1
+
+
+def in_a_generator(state, n):
+    def steps():
+        for i in itertools.count():
+            if i == n:
+                return
+            yield 1
+
+    for step in steps():
+        state[1] += step
+        state[2] += step
+    state[3] = 1
+
+
+def drawing(state, n):
+    for _ in range(n):
+        state[0] = np.random.random()
+        state[1:3] += 1
+    state[3] = 1
+
+
+def printing(state, n):
+    for i in range(n):
+        state[1] += 1
+        if i % 1000 == 0:
+            print(end="")
+        state[2] += 1
+    state[3] = 1
+
+
+LOOPS = [counted, with_a_condition, left_by_a_break, innermost_of_a_nest, in_a_generator]
+
+
+@pytest.mark.parametrize("function", [*LOOPS, drawing, printing])
+def test_earlier_writes_stand_and_later_ones_are_not_made(function):
+    compiled, state = warm(function), np.zeros(4)
+    with pytest.raises(KeyboardInterrupt) as raised, pressing():
+        compiled(state, ENDLESS)
+    assert state[1] == state[2] > 0 and state[3] == 0
+    assert any(entry.name.startswith((function.__name__, "steps")) for entry in raised.traceback)
+    compiled(state := np.zeros(4), FEW)
+    function(expected := np.zeros(4), FEW)
+    assert state[1:].tolist() == expected[1:].tolist()
+
+
+class Trainer:
+    def __init__(self):
+        self.steps, self.weights, self.is_done = np.int64(0), jnp.zeros(3, int), False
+
+
+def test_objects_are_left_as_they_were_at_that_point():
+    def train(trainer, n):
+        while trainer.steps != n:
+            trainer.steps += 1
+            trainer.weights = trainer.weights + 1
+        trainer.is_done = True
+
+    compiled, trainer = warm(train, Trainer), Trainer()
+    with pytest.raises(KeyboardInterrupt), pressing():
+        compiled(trainer, ENDLESS)
+    assert trainer.weights[0] == trainer.steps.astype(np.int32) != 0 and not trainer.is_done
+
+
+def test_a_loop_whose_results_are_unused_is_still_run():
+    def settles(state, n):
+        x = state[0]
+        while x != n:
+            x = (x + 1) % 7
+        return True
+
+    compiled = warm(settles)
+    with pytest.raises(KeyboardInterrupt), pressing():
+        compiled(np.zeros(4), ENDLESS)
+
+
+def test_an_array_that_only_another_path_writes_is_left_alone():
+    def function(state, n):
+        if n == ENDLESS:
+            while True:
+                pass
+        state[:] = np.sqrt(state + n)
+
+    compiled, state = warm(function), np.ones(4)
+    with pytest.raises(KeyboardInterrupt), pressing():
+        compiled(state, ENDLESS)
+    assert state.tolist() == [1] * 4
+
+
+def test_handlers_run_and_later_loops_go_on():
+    def function(state, n):
+        try:
+            counted(state, n)
+        except ValueError:
+            return "another"
+        except KeyboardInterrupt:
+            for _ in range(FEW):
+                state[3] += 2
+            return "stopped"
+        finally:
+            state[0] = -1
+        return "finished"
+
+    compiled, state = warm(function), np.zeros(4)
+    with pressing():
+        assert compiled(state, ENDLESS) == "stopped"
+    assert state[0] == -1 and state[1] > 0 and state[3] == 6
+    assert compiled(state, FEW) == "finished"
+
+
+def test_each_interrupt_is_taken_once():
+    def function(state, n):
+        for _ in range(FEW):
+            with contextlib.suppress(KeyboardInterrupt):
+                counted(state, n)
+            state[3] += 10
+            if state[3] == 20:
+                counted(state, n)
+
+    compiled, state = warm(function), np.zeros(4)
+    with pytest.raises(KeyboardInterrupt), pressing(3):
+        compiled(state, ENDLESS)
+    assert state[3] == 20
+
+
+def test_a_handler_takes_no_interrupt_from_before_its_try():
+    def function(state, n):
+        counted(state, n)
+        try:
+            counted(state, n)
+        except KeyboardInterrupt:
+            state[3] = 5
+
+    compiled, state = warm(function), np.zeros(4)
+    with pytest.raises(KeyboardInterrupt), pressing():
+        compiled(state, ENDLESS)
+    assert state[3] == 0
+
+
+def test_an_endless_loop_gives_its_list_to_the_handler():
+    def function(state, n):
+        seen = []
+        try:
+            while True:
+                state[1] += 1
+                if state[1] < 5:
+                    seen.append(state[1])
+                if state[1] == n:
+                    raise KeyboardInterrupt
+        except KeyboardInterrupt:
+            return seen
+
+    compiled = warm(function)
+    with pressing():
+        assert compiled(np.zeros(4), ENDLESS) == [1, 2, 3, 4]
+
+
+def test_a_host_call_is_interrupted_inside():
+    def wait(n):
+        threading.Event().wait(1000 if n == ENDLESS else 0)
+
+    def function(state, n):
+        state[0] = 1
+        try:
+            host_call(wait, n)
+        except KeyboardInterrupt:
+            state[1] = 1
+
+    compiled, state = warm(function), np.zeros(4)
+    with pressing():
+        compiled(state, ENDLESS)
+    assert state.tolist() == [1, 1, 0, 0]
+
+
+def test_the_users_own_handler_decides():
+    presses = []
+
+    def second_time(number, frame):
+        presses.append(threading.current_thread())
+        if len(presses) == 2:
+            sys.exit(7)
+
+    compiled, state = warm(counted), np.zeros(4)
+    signal.signal(signal.SIGINT, second_time)
+    with pytest.raises(SystemExit, match="7"), pressing(2):
+        compiled(state, ENDLESS)
+    assert signal.signal(signal.SIGINT, signal.default_int_handler) is second_time
+    assert presses == [threading.main_thread()] * 2 and state[1] > 0
+
+
+def test_an_event_loop_keeps_its_signals():
+    compiled, heard = warm(counted), []
+    loop = asyncio.new_event_loop()
+    loop.add_signal_handler(signal.SIGUSR1, heard.append, True)
+    with pytest.raises(KeyboardInterrupt), pressing():
+        compiled(np.zeros(4), ENDLESS)
+    signal.raise_signal(signal.SIGUSR1)
+    loop.run_until_complete(asyncio.sleep(0.01))
+    loop.close()
+    assert heard == [True]
+
+
+def test_other_threads_are_not_interrupted():
+    def until_told(state, n):
+        while not host_call(told.is_set, result=InputSpec([], "bool")):
+            state[1] += 1
+        state[3] = 1
+
+    told, state, compiled = threading.Event(), np.zeros(4), warm(counted)
+    other = threading.Thread(target=to_static(until_told), args=(state, ENDLESS))
+    other.start()
+    with pytest.raises(KeyboardInterrupt), pressing():
+        compiled(np.zeros(4), ENDLESS)
+    told.set()
+    other.join()
+    assert state[3] == 1
+
+
+def test_a_program_for_any_size():
+    compiled = warm(counted, input_spec=[InputSpec([None], "float64")])
+    compiled(state := np.zeros(9), FEW)
+    with pytest.raises(KeyboardInterrupt), pressing():
+        compiled(state, ENDLESS)
+    assert state[1] > FEW
+
+
+def test_a_handler_does_not_stand_in_the_way_of_a_transformation():
+    def halved(x):
+        try:
+            while x > 1:
+                x = x / 2
+        except KeyboardInterrupt:
+            print("stopped")
+            return None
+        return x
+
+    compiled = to_static(halved)
+    assert compiled(jnp.float32(3)) == 0.75
+    assert jax.jit(jax.grad(compiled))(3.0) == 0.25
+
+
+@pytest.mark.parametrize("name", ["printing", "drawing"])
+def test_the_process_ends_as_python_does(name):
+    code = (
+        f"from test_interrupts import *\nf = warm({name})\nwith pressing(): f(np.zeros(4), ENDLESS)"
+    )
+    code = f"import signal; signal.signal(2, signal.default_int_handler)\n{code}"
+    command, home = [sys.executable, "-c", code], os.path.dirname(__file__)
+    done = subprocess.run(command, cwd=home, capture_output=True, text=True, timeout=100)
+    assert done.returncode == -signal.SIGINT and done.stderr.endswith("KeyboardInterrupt\n")

@@ -1,0 +1,107 @@
+"""Each operation rounds once, wherever the program runs. tests/generator has random programs."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import tostatic
+from tostatic import to_static
+from tostatic.lower import rounding
+
+RNG = np.random.default_rng(0)
+X, Y = RNG.normal(size=(2, 500, 3))
+WEIGHTS = RNG.random(3000) * (RNG.random(3000) < 0.5)
+
+
+def assert_same_bits(found, expected):
+    for got, want in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+        assert np.asarray(got).tobytes() == np.asarray(want).tobytes()
+
+
+def turns(x, y):
+    z, w = complex(x[0, 0], x[0, 1]), complex(y[0, 0], y[0, 1])
+    for _ in range(50):
+        z = z * w * 0.1 + z * z.conjugate() * 0.01 + w
+    return z
+
+
+def shares(x, y):
+    out = np.empty(len(x))
+    for i in range(len(x)):
+        out[i] = x[i, 0] / y[0, 0]
+    return out
+
+
+NUMPY = {
+    "cross": lambda x, y: (np.cross(x, x), np.cross(x, y)),
+    "polyval": lambda x, y: np.polyval(y[:3].ravel(), x),
+    "terms of a sum": lambda x, y: (np.stack([x, -x], -1) * y[..., None]).sum(-1),
+    "cumsum": lambda x, y: (np.cumsum(x), x.cumsum(1), np.add.accumulate(x.astype("f"))),
+    "cumprod": lambda x, y: np.cumprod(1 + x / 100, 0),
+    "cumsum of some": lambda x, y: np.cumsum(x[x > 0]),
+    "plus zero": lambda x, y: (np.round(x) + 0.0, 0 + np.round(x[0, 1] / 100)),
+    "narrowed": lambda x, y: x - x.astype(np.float32),
+    "wrapped square": lambda x, y: abs((x * 20).astype(np.int8) ** 2),
+    "complex": turns,
+    "vectorised": shares,
+}
+
+
+@pytest.mark.parametrize("name", NUMPY)
+def test_numpy_code(name):
+    assert_same_bits(to_static(NUMPY[name])(X, Y), NUMPY[name](X, Y))
+
+
+JAX = {
+    "shared divisor": lambda x: (x / 0.1, x / x[0], x / x[0, 0], x[0, 0] / 0.3),
+    "inside one call": lambda x: (jnp.cross(x, x[::-1]), jnp.hypot(x, x[::-1]), jnp.cumsum(x)),
+    "draws": lambda x: jax.random.uniform(jax.random.key(1), x.shape, minval=-0.3, maxval=x.max()),
+    "after a call": lambda x: jax.nn.gelu(x) - jax.nn.gelu(x + 0),
+}
+
+
+@pytest.mark.parametrize("name", JAX)
+def test_jax_code_has_the_bits_of_plain_jax(name):
+    assert_same_bits(to_static(JAX[name])(jnp.asarray(X)), JAX[name](jnp.asarray(X)))
+
+
+def entropy(p):
+    return -jnp.log(1 - p + 1e-8).sum()
+
+
+@pytest.mark.parametrize("transform", [jax.jit, jax.vmap, jax.grad, jax.checkpoint, jax.hessian])
+def test_beneath_a_transformation(transform):
+    p = jnp.array([1.0, 0.5])
+    expected = (entropy if transform is jax.jit else transform(entropy))(p)
+    assert np.isfinite(expected).all()
+    np.testing.assert_allclose(transform(to_static(entropy))(p), expected, rtol=1e-6)
+    np.testing.assert_allclose(to_static(lambda p: transform(entropy)(p))(p), expected, rtol=1e-6)
+
+
+def test_a_saved_gradient(tmp_path):
+    p = jnp.array([1.0, 0.5])
+    tostatic.save(entropy, tmp_path / "f", [p], gradients=True)
+    found = jax.grad(tostatic.load(tmp_path / "f"))(p)
+    np.testing.assert_allclose(found, jax.grad(entropy)(p), rtol=1e-6)
+
+
+def test_running_totals_can_be_saved_batched_and_differentiated(tmp_path):
+    def totals(x):
+        return np.cumsum(x)
+
+    tostatic.save(totals, tmp_path / "f", [tostatic.InputSpec([None], "float64", library="numpy")])
+    assert_same_bits(tostatic.load(tmp_path / "f")(WEIGHTS), totals(WEIGHTS))
+    compiled, x = to_static(totals, arrays="numpy"), WEIGHTS.astype(np.float32)
+    assert_same_bits(jax.vmap(compiled)(jnp.asarray(x)[None])[0], totals(x))
+    assert jax.grad(lambda x: compiled(x).sum())(jnp.zeros(3)).tolist() == [3, 2, 1]
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_running_totals_of_other_devices_do_not_turn_back(sign):
+    terms = jnp.asarray(sign * WEIGHTS)
+    assert (sign * np.diff(jnp.cumsum(terms)) < 0).any()
+    totals = rounding._monotonic(terms, jnp.cumsum(terms), 0)
+    steps = sign * np.diff(totals)
+    assert (steps >= 0).all() and not steps[WEIGHTS[1:] == 0].any()
+    np.testing.assert_allclose(totals, sign * np.cumsum(WEIGHTS), rtol=1e-5)

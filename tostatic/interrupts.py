@@ -1,0 +1,126 @@
+"""The host's side of Ctrl-C: a flag that running loops read, and who sets it.
+
+Python runs a signal's handler only on the main thread, between bytecodes, so not while that thread
+is inside XLA. Handing each run to another thread would cost more than a short call takes. So with
+the usual handler, one thread that lives for good hears of the signal by the wake-up descriptor.
+"""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]  # `signal` wraps it in enums, at 20 µs a call.
+import _thread
+import contextlib
+import functools
+import selectors
+import socket
+import threading
+from collections.abc import Callable
+from types import FrameType
+from typing import Self, TypeVar
+
+import numpy as np
+
+from tostatic.lower.polls import new_flag
+
+T = TypeVar("T")
+_FLAG, NEVER = new_flag(), new_flag()
+_FOR_GOOD = np.iinfo(_FLAG.dtype).max
+
+
+class _Listener:
+    def __init__(self) -> None:
+        self.reader, self.writer = socket.socketpair()
+        self.reader.setblocking(False)
+        self.writer.setblocking(False)
+        self.lock = threading.Lock()
+        self.heard: int | None = None  # The interrupts of the run in progress, if there is one.
+        # `threading` need not count it: it runs none of the user's code, and writes to no data.
+        _thread.start_new_thread(self._listen, ())
+
+    def _listen(self) -> None:
+        selector = selectors.DefaultSelector()
+        selector.register(self.reader, selectors.EVENT_READ)
+        while selector.select():
+            with self.lock:
+                if (count := self.drain().count(_signal.SIGINT)) and self.heard is not None:
+                    self.heard += count
+                    _FLAG[:] = max(self.heard, _FLAG[0])
+
+    def drain(self) -> bytes:
+        with contextlib.suppress(BlockingIOError):
+            return self.reader.recv(4096)
+        return b""
+
+
+_listener = functools.cache(_Listener)
+
+
+class Interrupts:
+    """Holds back what Ctrl-C raises during one call, until the call's writes have been stored.
+
+    flag: what the program reads: the number of interrupts so far.
+    raised: their exceptions. taken: how many of them the program has dealt with.
+    is_open: the user's own Python is running, so an interrupt is raised there, as usual.
+    """
+
+    def __init__(self, has_handlers: bool = False) -> None:
+        self.flag, self.has_handlers = NEVER, has_handlers
+        self.raised: list[BaseException] = []
+        self.taken, self.is_open = 0, False
+
+    def __enter__(self) -> Self:
+        self._handler = _signal.getsignal(_signal.SIGINT)
+        if callable(self._handler) and _thread.get_ident() == threading.main_thread().ident:
+            self.flag, self._outer = _FLAG, _FLAG[0]  # A host call may have brought us here.
+            if self._outer:
+                _FLAG[:] = 0
+            _signal.signal(_signal.SIGINT, self._on_signal)
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if self.flag is _FLAG:
+            if _FLAG[0] != self._outer:
+                _FLAG[:] = self._outer
+            # A host call may have set a handler of its own.
+            if (latest := _signal.signal(_signal.SIGINT, self._handler)) != self._on_signal:
+                _signal.signal(_signal.SIGINT, latest)
+        for position, raised in enumerate(self.raised):
+            is_dealt_with = position < self.taken or isinstance(error, KeyboardInterrupt)
+            if raised is not error and not (is_dealt_with and type(raised) is KeyboardInterrupt):
+                raise raised from None
+
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        try:
+            self._handler(number, frame)
+        except BaseException as error:
+            # The user insists, and the program is in something that has no way to stop.
+            if self.is_open or (len(self.raised) > 1 and not self.has_handlers):
+                raise
+            self.stop(error)
+
+    def stop(self, error: BaseException) -> None:
+        """Have the program stop. Only after a `KeyboardInterrupt` may it start other loops."""
+        self.raised.append(error)
+        if self.flag is _FLAG:
+            count = len(self.raised) if type(error) is KeyboardInterrupt else _FOR_GOOD
+            _FLAG[:] = max(count, _FLAG[0])
+
+    def blocking(self, wait: Callable[[], T], elsewhere: Callable[[Callable[[], T]], T]) -> T:
+        """`wait()`, which does not return to Python. `elsewhere` runs it on another thread."""
+        if self.flag is NEVER:
+            return wait()
+        if self._handler is not _signal.default_int_handler:  # Only running it tells if it raises.
+            return elsewhere(wait)
+        listener = _listener()
+        if (taken := _signal.set_wakeup_fd(listener.writer.fileno())) != -1:  # By an event loop.
+            _signal.set_wakeup_fd(taken)
+            return elsewhere(wait)
+        listener.heard = len(self.raised)
+        try:
+            return wait()
+        finally:
+            _signal.set_wakeup_fd(-1)
+            with listener.lock:
+                listener.heard = None
+                if self.raised:
+                    listener.drain()  # The next call must not hear of it.

@@ -1,0 +1,72 @@
+"""What holds for every run of a program, whether it was compiled here or loaded."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+
+import jax
+import numpy as np
+
+from tostatic import jax_internals
+from tostatic.errors import Refusal, RunError
+
+is_forked = False
+_AIDS = (
+    jax.debug_nans,
+    jax.debug_infs,
+    jax.check_tracer_leaks,
+    jax_internals.setting("jax_disable_jit"),
+)
+_TRANSFERS = jax_internals.setting("jax_transfer_guard_host_to_device")
+
+
+def _after_fork() -> None:
+    global is_forked
+    is_forked = jax_internals.has_started()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def refusal_of_fork() -> Refusal:
+    """A child has none of XLA's threads, and would wait for them for ever."""
+    return Refusal(
+        "or run anything in a process that was forked after JAX had started",
+        'Start workers with `multiprocessing.get_context("spawn")`, or fork before the first call.',
+    )
+
+
+def reads_callers_memory(inputs: Sequence[object]) -> bool:
+    """JAX reads a NumPy array when it gets to it, perhaps after the caller has refilled it."""
+    return any(isinstance(value, np.ndarray) for value in inputs)
+
+
+def is_watched() -> bool:
+    """Whether one of JAX's debugging aids would act on the program as a whole."""
+    for aid in _AIDS:
+        if aid.value:
+            return True
+    return _TRANSFERS.value not in (None, "allow")
+
+
+@contextlib.contextmanager
+def unwatched() -> Iterator[None]:
+    """They are meant for the user's own JAX calls, which staging has seen to."""
+    with contextlib.ExitStack() as stack, jax.transfer_guard("allow"):
+        for aid in _AIDS:
+            stack.enter_context(aid(False))
+        yield
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, jax.errors.JaxRuntimeError):
+        return "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error)
+    return isinstance(error, MemoryError)
+
+
+def out_of_memory(error: BaseException) -> RunError:
+    detail = str(error).strip().partition("\n")[0].rpartition(": ")[2]
+    return RunError(f"the program ran out of memory ({detail or type(error).__name__})")

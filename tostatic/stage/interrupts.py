@@ -1,0 +1,98 @@
+"""Ctrl-C in a recorded loop: a `KeyboardInterrupt` between two of its trips.
+
+A loop that may run for long is given a failure, which ends it early. What follows the loop then
+treats that as it does a failed check, or takes it back if the user's code has a handler.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from types import CellType
+from typing import NoReturn
+
+from tostatic import jaxprs
+from tostatic.checks import Failure
+from tostatic.ir.ops import LOOPS
+from tostatic.ir.program import Atom, Op
+from tostatic.stage import state
+from tostatic.stage.flow import ABORTED, Jump, Located
+from tostatic.stage.heap import Place
+from tostatic.stage.state import Guess, now
+
+HANDLE = Guess("interrupt", None)
+_UNNOTICED = 2**23  # Work, in elements computed, that takes a few hundredths of a second at most.
+_DISPATCH = 8  # What an op costs apart from its elements.
+_SUPERLINEAR = frozenset(
+    """cholesky conv_general_dilated dot_general eig eigh fft lu qr schur sort svd
+    triangular_solve""".split()  # noqa: SIM905
+)
+
+
+@contextlib.contextmanager
+def heeded(by_handler: bool = True) -> Iterator[None]:
+    """Around the body of a `try` that would run some of the user's code after a Ctrl-C."""
+    trace = now.trace
+    trace.heeding += by_handler
+    try:
+        yield
+    finally:
+        trace.heeding -= by_handler
+
+
+def allow(
+    op: Op, trips: int | None, is_endless: bool, changed: Iterable[Place], own: Iterable[CellType]
+) -> None:
+    """Let the loop that was just recorded be interrupted, unless it is always soon over.
+
+    is_endless: only a jump leaves it.
+    changed: the places that it carries. own: the variables of the function that it is in.
+    """
+    trace, flow = now.trace, now.flow
+    work = trace.work[op] = (trips or math.inf) * sum(map(_work, op.blocks[0].ops))
+    if work <= _UNNOTICED or trace is not now.outside.root:
+        return
+    # Python's own `sort` or `heappush` never stops with a list half rearranged.
+    is_harmless = op.name == "for" and {id(x.owner) for x in changed} <= set(map(id, own))
+    runs_users_code = any(inner.location != op.location for inner in op.blocks[0].walk())
+    if not (state.here(directly=True) or runs_users_code or is_harmless):
+        return
+    is_heeded = bool(trace.heeding) and flow.is_handling
+    if is_heeded and not _may_handle():
+        return
+    late, is_untouched = now.outside.has_changed_objects, not now.outside.write_lines
+    failure = Failure(KeyboardInterrupt, "")
+    op.attrs["failure"] = located = Located(failure, state.here(), late, is_untouched)
+
+    def leave() -> NoReturn:
+        if is_heeded:
+            flow.throw(KeyboardInterrupt())
+        raise Jump(flow.targets[0], ABORTED)
+
+    # Stores to arrays heed the status, so those can go on to the end, if there is a way there.
+    if is_heeded or late or (is_endless and not is_untouched):
+        flow.branch(trace.emit("interrupted", of=located, is_handled=is_heeded)[0], leave)
+
+
+def _may_handle() -> bool:
+    """Beneath a transformation nothing is interrupted, and a handler might be refused there."""
+    now.outside.require_tracing(now.is_transformed)
+    return not now.is_transformed and HANDLE not in now.lessons.dropped
+
+
+def _work(op: Op) -> float:
+    if op.name in LOOPS:
+        return now.trace.work.get(op, math.inf)
+    if op.blocks:
+        return sum(_work(inner) for block in op.blocks for inner in block.ops)
+    name = op.attrs["primitive"].name if op.name == "primitive" else op.name
+    if name == "host_call" or any(jaxprs.inside(tuple(op.attrs.get("params", {}).values()))):
+        return math.inf
+    # A read or a store touches only its part of the array, and an exit nothing.
+    parts: dict[str, Sequence[Atom]] = {"get": op.outputs, "set": op.inputs[1:], "exit": []}
+    shapes = [atom.type.shape for atom in parts.get(name, [*op.inputs, *op.outputs])]
+    if not all(isinstance(size, int) for shape in shapes for size in shape):
+        return math.inf
+    elements = max(map(math.prod, shapes), default=0)
+    return _DISPATCH + (elements**1.5 if name in _SUPERLINEAR else elements)

@@ -1,0 +1,65 @@
+"""Amends what JAX gives a trace, where it would otherwise differ from what JAX does eagerly."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+
+from tostatic import checks, jaxprs
+
+_CALLBACKS = ("debug_callback", "io_callback", "pure_callback")
+
+
+@dataclasses.dataclass(frozen=True)
+class _WithX64:
+    """A callback may run on the thread that has turned x64 on for our program."""
+
+    callback: Callable[..., Any]
+    x64: bool
+
+    def __call__(self, *args: Any) -> Any:
+        with jax.enable_x64(self.x64):
+            return jax.tree.map(_canonical, self.callback(*args))
+
+
+def _canonical(value: Any) -> np.ndarray:
+    array = np.asarray(value)
+    return array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
+
+
+def with_callers_x64(name: str, params: dict[str, Any], x64: bool) -> dict[str, Any]:
+    """The parameters of a primitive, with the callbacks in them under the caller's setting."""
+    if name in _CALLBACKS and not isinstance(params["callback"], _WithX64):
+        return params | {"callback": _WithX64(params["callback"], x64)}
+    if not checks.contains(tuple(params.values()), *_CALLBACKS):
+        return params
+    return {
+        key: jaxprs.with_params(value, functools.partial(with_callers_x64, x64=x64))
+        for key, value in params.items()
+    }
+
+
+def constrained(values: Sequence[Any], targets: Sequence[Any]) -> list[Any]:
+    """The results of a `device_put`, which `jit` would shard as it liked along automatic axes."""
+    return [
+        lax.with_sharding_constraint(value, target) if _is_automatic(target) else value
+        for value, target in zip(values, targets)
+    ]
+
+
+def sharded_like(value: Any, model: Any) -> Any:
+    """The result of `zeros_like(model)`. XLA shards the operands of a select alike."""
+    if value.shape != model.shape or not _is_automatic(jax.typeof(model).sharding):
+        return value
+    unused = lax.convert_element_type(lax.stop_gradient(model), value.dtype)
+    return lax.select(lax.optimization_barrier(np.True_), value, unused)
+
+
+def _is_automatic(sharding: Any) -> bool:
+    return isinstance(sharding, jax.NamedSharding) and sharding.mesh.are_all_axes_auto
