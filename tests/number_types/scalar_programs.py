@@ -87,7 +87,8 @@ class Writer:
             self.pick(
                 "$v = $e", "$v = $e", "$v = $e", "$v += $k", "$v += $k", "$v, $v = $k, $k",
                 "items.append($k)", "items[n] = $k", "items[n] += $k", "out[n] = $v",
-                "state['total'] += $k", "print($v, f'{$v:4}')",
+                "state['total'] += $k", "state['last'], $v = $k, state['last']",
+                "print($v, f'{$v:4}')",
             )
         ]  # fmt: skip
 
@@ -138,17 +139,20 @@ def disagreement(seed, family, folder):
     spec = importlib.util.spec_from_file_location(path.stem, path)
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
     compiled, out = tostatic.to_static(module.f), np.zeros(3, rng.choice([first, second]))
+    state, mode = {"total": 0, "last": 0.0}, rng.choice(["ignore", "ignore", "raise"])
     for _ in range(6):
         x, y = (np.array(rng.choices([0, 1, 2, 3, 100, -1, -2], k=6)) for _ in range(2))
         arrays = library.asarray(x.astype(first)), library.asarray(y.astype(second))
-        args = *arrays, np.int64(rng.randrange(3)), out, {"total": 0}
-        want = outcome(module.f, copy.deepcopy(args))
-        try:
-            got = outcome(compiled, copy.deepcopy(args))
-        except tostatic.ToStaticError as error:
-            return None if "64 bits" in str(error) else f"{source}\n{error}"
+        args = *arrays, np.int64(rng.randrange(3)), out, state
+        with np.errstate(all=mode, under="ignore"):
+            want = outcome(module.f, after := copy.deepcopy(args))
+            try:
+                got = outcome(compiled, copy.deepcopy(args))
+            except tostatic.ToStaticError as error:
+                return None if "64 bits" in str(error) else f"{source}\n{error}"
+        state = after[-1]
         if got != want:
-            return f"{source}\n{args}\nplain:    {want}\ncompiled: {got}"
+            return f"{source}\n{mode} {args}\nplain:    {want}\ncompiled: {got}"
     return None
 
 
