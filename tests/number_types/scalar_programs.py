@@ -64,7 +64,7 @@ class Writer:
         return self.pick(
             "$k", "$k + $k", "$k + $k", "$k - $k", "$k * $k", "$k * $k + $k", "$k / 4", "-$v",
             "$k // $k", "$k % 3", "abs($v)", "min($k, $k)", "max($k, $k)", "$k if $t else $k",
-            "$v or $k", "$v ** 2", "float($v)", "int($v)", "LIB.maximum($v, $k)", "$v > $k",
+            "$v or $k", "($v % 8) ** 2", "float($v)", "int($v)", "LIB.maximum($v, $k)", "$v > $k",
             "sum(items)", "max(items)", "LIB.array(items)[n]", "LIB.array([$v, $v])[0]",
             "math.floor($v)", "math.fabs($v)", "(x * $v)[1]", "np.asarray(y)[$v]", "$v & 3",
         )  # fmt: skip

@@ -82,7 +82,7 @@ def stacked(x):
 
 def stacked_by_jax(x):
     items = [value if value > 0 else 0 for value in jnp.asarray(x)]
-    return jnp.array(items), items[1:]
+    return jnp.array(items), items[1:], [0.5 + jnp.int32(item) for item in items]
 
 
 def ordered(x):
@@ -246,3 +246,24 @@ def test_a_saved_program_keeps_the_types_of_its_results_and_its_state(tmp_path):
     loaded, tank = tostatic.load(tmp_path / "tank"), Tank()
     for x in (NONE, NONE, SOME, -SOME, NONE):
         assert described(loaded(x)) == described(tank.fill(x))
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        lambda x: [0.1 * x] * 20,
+        lambda x: [1e100, x, -1e100],
+        lambda x: [1, 1e100, x, 3, -1e100],
+        lambda x: [1e16, x, x, np.float64(-1e16), 1e16, x, -1e16],
+        lambda x: [np.float64(1e100), x, -1e100],
+        lambda x: [True, math.inf, x],
+        lambda x: [1e16, x, 1e100j, x * 1j, x, -1e100j, -1e16],
+        lambda x: [2**70, -(2**70), 1e100, x, -1e100],
+    ],
+)
+def test_sum_compensates_where_this_python_does(terms):
+    agree(lambda x: sum(terms(float(x))), np.float64(1))
+
+
+def test_sum_of_a_list_of_run_time_length_compensates_where_this_python_does():
+    agree(lambda x: sum(v for v in x.tolist() if v), np.array([1e100, 1, 0, -1e100] * 5))

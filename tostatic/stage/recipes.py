@@ -26,6 +26,7 @@ from tostatic.stage import (
     layouts,
     mixed,
     mixed_inputs,
+    numbers,
     prelude,
     prelude_library,
     prelude_numpy,
@@ -286,13 +287,14 @@ class Recipe:
             column.variants, mixed.unpack(data, column.variants).options
         ):
             is_last = variant is column.variants[-1]
-            own = mixed.converted(x, variant.dtype)
+            own = mixed.converted(x, variant.dtype, variant.is_weak)
             value = x if mixed.is_constant(x) else added(self.output(own), variant.kind)
             options.append((is_last or added(self.output(flags), bool), value))
         return _Columns(options)
 
     def _column(self, data: Any, column: Column) -> tuple[Build, type]:
         if not column.tags:
+            data = numbers.converted(data, column.dtype, weak=True) if column.weak else data
             return self.output(data), column.kind
         options = tuple(now.flow.tagged[tag] for tag in column.tags)
         parts = [self.output(data), self.of(column.tags), self.of(options)]

@@ -21,7 +21,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tostatic import placement
 from tostatic.errors import Refusal
 from tostatic.ir.program import Location
-from tostatic.stage import storage, tracebacks, windows
+from tostatic.stage import numbers, storage, tracebacks, windows
 from tostatic.stage.storage import Items
 from tostatic.stage.values import PYTHON_DTYPES, is_tracer
 
@@ -157,10 +157,18 @@ def rows(
     for column, kind in columns:
         data = _on_host(whole := column(run))
         items = _as_list((np.roll(data, -first, 0) if first else data)[:count], kind)
-        lists.append(placement.beside(items, whole) if kind is jax.Array else items)
+        lists.append(_like(items, whole) if kind is jax.Array else items)
     if getattr(item, "func", None) is output:
         return Items(lists[0])
     return Items([item(Run(row)) for row in (zip(*lists) if lists else [()] * count)])
+
+
+def _like(items: list[Any], whole: Any) -> list[Any]:
+    items = placement.beside(items, whole)
+    if not getattr(whole, "weak_type", False):
+        return items
+    with jax.enable_x64(True):
+        return [numbers.cast(item, item.dtype, weak=True) for item in items]
 
 
 def _as_list(data: Any, kind: type) -> list[Any]:
