@@ -6,16 +6,16 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Primitive
+from jax.extend.core import Jaxpr, Primitive
 from jax.interpreters import batching, mlir
 
 from tostatic import jax_internals
+from tostatic.jaxprs import contains, inside
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,22 +75,6 @@ batching.primitive_batchers[check_p] = _batched
 mlir.register_lowering(check_p, mlir.lower_fun(_by_callback))
 
 
-def _jaxprs(param: Any) -> Iterator[Any]:
-    if isinstance(param, (ClosedJaxpr, Jaxpr)):
-        yield getattr(param, "jaxpr", param)
-    for part in param if type(param) is tuple else ():
-        yield from _jaxprs(part)
-
-
-def contains(param: Any, *names: str) -> bool:
-    """Whether a jaxpr, or a tuple that holds some, uses one of these primitives at any depth."""
-    return any(
-        eqn.primitive.name in names or contains(tuple(eqn.params.values()), *names)
-        for jaxpr in _jaxprs(param)
-        for eqn in jaxpr.eqns
-    )
-
-
 def silenced(param: Any) -> Any:
     """A jaxpr, or any parameter of a primitive, without its checks and prints."""
     if not contains(param, *_SILENCED):
@@ -103,7 +87,7 @@ def silenced(param: Any) -> Any:
     for eqn in param.eqns:
         if eqn.primitive.name not in _SILENCED:
             params = {name: silenced(value) for name, value in eqn.params.items()}
-            inner = list(_jaxprs(tuple(params.values())))
+            inner = list(inside(tuple(params.values())))
             left = {e for e in eqn.effects if not inner or any(e in j.effects for j in inner)}
             eqns.append(eqn.replace(params=params, effects=left))
     return param.replace(eqns=eqns, effects={e for eqn in eqns for e in eqn.effects})

@@ -18,6 +18,15 @@ def inside(param: Any) -> Iterator[Jaxpr]:
         yield from inside(part)
 
 
+def contains(param: Any, *names: str) -> bool:
+    """Whether a jaxpr, or a tuple that holds some, uses one of these primitives at any depth."""
+    return any(
+        eqn.primitive.name in names or contains(tuple(eqn.params.values()), *names)
+        for jaxpr in inside(param)
+        for eqn in jaxpr.eqns
+    )
+
+
 def with_params(param: Any, change: Callable[[str, dict[str, Any]], dict[str, Any]]) -> Any:
     """A parameter, with `change(name, params)` for the parameters of each equation inside it."""
     if type(param) is tuple:

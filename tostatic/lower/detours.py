@@ -20,17 +20,15 @@ from tostatic.passes.rewriting import as_op, bind, is_update, kind, number
 _WITH_BODIES = ("cond", "custom_jvp_call", "jit", "lax.while", "scan")
 
 
-def run(op: Op, inputs: list[Any], is_rounded: bool) -> list[Any]:
-    """The results of a `primitive` op. is_rounded: whether to make its floats exact."""
-    compute = _DETOURS.get(kind(op), _as_it_is)
-    if not is_rounded:
-        return compute(op, *inputs)
+def run(op: Op, inputs: Sequence[Any], is_portable: bool) -> list[Any]:
+    """The results of a `primitive` op. is_portable: whether another runtime will compute them."""
     if op.attrs.get("rounds", "each") == "each" and kind(op) in _WITH_BODIES:
-        compute = _step_by_step
-    return rounding.hide(op, (rounding.rule(op) or compute)(op, *inputs))
+        return rounding.hide(op, _step_by_step(op, inputs, is_portable))
+    compute = rounding.rule(op, is_portable) or _DETOURS.get(kind(op), _as_it_is)
+    return rounding.hide(op, compute(op, *inputs))
 
 
-def _step_by_step(op: Op, *inputs: Any) -> list[Any]:
+def _step_by_step(op: Op, inputs: Sequence[Any], is_portable: bool) -> list[Any]:
     """A function of JAX's that stands for one of NumPy's must round inside as well."""
 
     def exact(param: Any) -> Any:
@@ -41,7 +39,7 @@ def _step_by_step(op: Op, *inputs: Any) -> list[Any]:
         return trace(lambda *xs: jaxprs.evaluate(param, xs, step), param.in_avals)
 
     def step(eqn: JaxprEqn, inputs: Sequence[Any]) -> list[Any]:
-        return run(as_op(eqn), list(inputs), True)
+        return run(as_op(eqn), inputs, is_portable)
 
     params = op.attrs["params"]
     if kind(op) == "jit":

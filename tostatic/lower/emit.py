@@ -180,7 +180,7 @@ class _Emitter:
         return [answer]
 
     def _primitive(self, op: Op, state: _State) -> list[Any]:
-        return detours.run(op, list(map(self.read, op.inputs)), not self.is_portable)
+        return detours.run(op, list(map(self.read, op.inputs)), self.is_portable)
 
     def _starts(self, atoms: list[Atom]) -> list[Any]:
         """XLA clamps every start, and an unsigned one at one end only."""

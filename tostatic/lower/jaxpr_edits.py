@@ -8,8 +8,9 @@ from typing import Any
 import jax
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
-from tostatic.checks import contains, silenced
+from tostatic.checks import silenced
 from tostatic.errors import ConversionError
+from tostatic.jaxprs import contains
 
 
 def trace(function: Callable[..., Any], types: Sequence[Any]) -> ClosedJaxpr:

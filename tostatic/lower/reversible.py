@@ -18,7 +18,7 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun, primitives
 from jax.interpreters import ad, batching, mlir
 
 from tostatic import jax_internals
-from tostatic.checks import contains
+from tostatic.jaxprs import contains
 from tostatic.lower import checkpoints, lanes, linear_map
 from tostatic.lower.checkpoints import Record, State
 from tostatic.lower.jaxpr_edits import (

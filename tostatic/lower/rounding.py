@@ -160,7 +160,9 @@ _RULES: dict[tuple[str, str], Callable[..., list[Array]]] = {
 }
 
 
-def rule(op: Op) -> Callable[..., list[Array]] | None:
+def rule(op: Op, is_portable: bool) -> Callable[..., list[Array]] | None:
     """How to compute a primitive that XLA would round otherwise even on its own, if it is one."""
+    if is_portable and kind(op) in ("cumprod", "cumsum"):  # Other runtimes go in order anyway.
+        return None
     found = _RULES.get((kind(op), op.attrs.get("rounds", "each")))
     return found if found and is_inexact(op.outputs[0]) else None

@@ -40,23 +40,14 @@ def _same(x: Array) -> Array:
 
 
 def divide(x: Any, y: Any) -> Array:
-    """`x / y`, correctly rounded. XLA would multiply by the reciprocal of a constant or a
-    broadcast, so the divisor is made to depend on `x`, in a way that changes only a NaN."""
+    """`x / y`, in the dtype of `x`."""
     if not hasattr(y, "dtype") or y.dtype != x.dtype:
         y = cast(y if isinstance(y, (int, float)) else jnp.asarray(y), x.dtype)
-    known = constant(y)
-    if x.dtype.kind == "c":
-        # XLA's own complex division is off in the last place even for `z / 1`.
-        by_parts = lax.complex(divide(x.real, y.real), divide(x.imag, y.real))
-        return jnp.where(y.imag == 0, by_parts, jnp.divide(x, y))
-    power_of_two = known is not None and abs(np.frexp(known)[0]) == 0.5
-    if power_of_two or (known is None and not y.ndim and not x.ndim):
-        return lax.div(x, y)
-    if y.ndim and x.shape != y.shape:
-        x, y = jnp.broadcast_arrays(x, y)
-    witness = jnp.add(x, y) if isinstance(x, np.ndarray) else x
-    y = y if y.shape == witness.shape else lax.broadcast(y, witness.shape)
-    return lax.div(x, lax.select(lax.eq(witness, witness), y, witness))
+    if x.dtype.kind != "c":
+        return jnp.divide(x, y)
+    # XLA's own complex division is off in the last place even for `z / 1`.
+    by_parts = lax.complex(divide(x.real, y.real), divide(x.imag, y.real))
+    return jnp.where(y.imag == 0, by_parts, jnp.divide(x, y))
 
 
 def grid(first: Any, step: Array, counts: Array) -> Array:
@@ -127,12 +118,6 @@ def _float_power(x: Array, y: Array) -> Array:
     if constant(y) in (-1, 0, 1, 3, 4):
         return lax.integer_pow(x, int(constant(y).real))
     return lax.pow(x, y)
-
-
-def _log(x: Array) -> Array:
-    # This rounds nothing. It stops XLA from turning `log(exp(x))` into `x`.
-    info = np.finfo(x.dtype)
-    return lax.log(lax.reduce_precision(x, info.nexp, info.nmant))
 
 
 def _exact_at_powers(log: Kernel, base: float) -> Kernel:
@@ -241,7 +226,7 @@ KERNELS: dict[np.ufunc, Kernel] = {
     np.fmax: _skipping_nan(_maximum),
     np.fmin: _skipping_nan(_minimum),
     np.exp2: lambda x: lax.pow(x.dtype.type(2), x),  # `lax.exp2` is inexact at whole numbers.
-    np.log: _by_kind(lax.log, f=_log),
+    np.log: lax.log,
     np.log2: _exact_at_powers(jnp.log2, 2.0),
     np.log10: _exact_at_powers(jnp.log10, 10.0),
     np.left_shift: lax.shift_left,

@@ -315,11 +315,6 @@ def _sample(x: Any) -> Any:
     return one.item() if isinstance(x, Operand) and x.kind == "python" else one
 
 
-def _divided(a: Any, b: Any) -> jax.Array:
-    """XLA would multiply by the reciprocal of a constant, and a rounded count could be off."""
-    return a / jax.lax.optimization_barrier(jnp.asarray(b))
-
-
 @_serves(np.bincount)
 def _bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Array:
     x, least = _array(x), _array(minlength)
@@ -370,7 +365,7 @@ def _arange(
     if exact.kind == "i":
         count = -((first - last) // stride)
     else:
-        count = jnp.ceil(_divided(last - first, stride))
+        count = jnp.ceil(jnp.divide(last - first, stride))
         check(jnp.isfinite(count), ValueError, "arange: cannot compute length")
     size, capacity = _count(jnp.maximum(count, 0).astype(np.int64))
     # NumPy steps by the difference of the first two items, as they are stored.

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from tostatic import checks, jaxprs
+from tostatic import jaxprs
 
 _CALLBACKS = ("debug_callback", "io_callback", "pure_callback")
 
@@ -37,7 +37,7 @@ def with_callers_x64(name: str, params: dict[str, Any], x64: bool) -> dict[str, 
     """The parameters of a primitive, with the callbacks in them under the caller's setting."""
     if name in _CALLBACKS and not isinstance(params["callback"], _WithX64):
         return params | {"callback": _WithX64(params["callback"], x64)}
-    if not checks.contains(tuple(params.values()), *_CALLBACKS):
+    if not jaxprs.contains(tuple(params.values()), *_CALLBACKS):
         return params
     return {
         key: jaxprs.with_params(value, functools.partial(with_callers_x64, x64=x64))

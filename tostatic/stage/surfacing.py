@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from tostatic import checks, jax_internals
+from tostatic import checks, jax_internals, jaxprs
 from tostatic.stage.state import now
 
 _OURS = ("with_x64", "reversible_while", "linear_map")
@@ -35,14 +35,14 @@ def restage(builder: Any, primitive: Any, inputs: Any, params: Any) -> Sequence[
     bodies = tuple(params.values())
     if primitive.name == "linear_map":
         bodies = (params["map"].traced(tuple(map(jax.typeof, inputs))),)
-    if not checks.contains(bodies, checks.check_p.name, checks.report_p.name):
+    if not jaxprs.contains(bodies, checks.check_p.name, checks.report_p.name):
         return None
     with builder.current():
         if primitive.name in _OURS:
             return primitive.impl(*inputs, **params)
         if primitive.name in _RULES:
             return _RULES[primitive.name](list(inputs), params)
-        if primitive.name not in _CALLS or checks.contains(bodies, "io_callback", "swap"):
+        if primitive.name not in _CALLS or jaxprs.contains(bodies, "io_callback", "swap"):
             return None
         # Inlining would lose its custom derivative or its shardings, so the checks run beside it.
         if not params.get("differentiated"):
