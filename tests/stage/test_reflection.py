@@ -2,6 +2,8 @@
 
 import dataclasses
 import inspect
+import sys
+import types
 
 import jax
 import numpy as np
@@ -10,6 +12,37 @@ import pytest
 from tostatic import to_static
 
 X = np.ones(1)
+
+
+def scaled_if_installed(x):
+    try:
+        import optional_scaler
+    except ImportError:
+        return x
+    return x * optional_scaler.FACTOR
+
+
+def scaled_by_name(x):
+    try:
+        from optional_scaler import FACTOR
+    except ImportError:
+        return x
+    return x * FACTOR
+
+
+@pytest.mark.parametrize("function", [scaled_if_installed, scaled_by_name])
+def test_a_module_that_is_installed_mocked_and_removed(function, tmp_path, monkeypatch):
+    compiled = to_static(function)
+    assert compiled(X) == 1
+    (tmp_path / "optional_scaler.py").write_text("FACTOR = 2.0")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert compiled(X) == 2
+    sys.modules["optional_scaler"] = mock = types.ModuleType("optional_scaler")
+    mock.FACTOR = 3.0
+    assert compiled(X) == 3
+    sys.modules["optional_scaler"] = None
+    assert compiled(X) == 1
+    del sys.modules["optional_scaler"]
 
 
 LOOKS = {
@@ -60,6 +93,28 @@ def test_the_class_that_a_call_defines_does_not_keep_what_the_last_caller_did():
         return Counter()
 
     assert [counter().bump() for _ in range(3)] == [1, 1, 1]
+
+
+def test_each_call_makes_its_own_objects_and_keys():
+    class Node:
+        pass
+
+    @to_static
+    def tagged(x):
+        token, node = object(), Node()
+        return token, node, {token: x, node: x}
+
+    first, second = tagged(X), tagged(X)
+    assert first[0] is not second[0] and len(tagged.programs) == 1
+    for token, node, table in (first, second):
+        assert list(table) == [token, node]
+
+
+def test_the_text_of_a_scalar_follows_the_print_options():
+    compiled = to_static(lambda: repr(np.float64(2)))
+    assert compiled() == "np.float64(2.0)"
+    with np.printoptions(legacy="1.25"):
+        assert compiled() == "2.0"
 
 
 def test_the_x64_setting_reads_as_the_callers():
