@@ -18,7 +18,7 @@ PASSES = ["verify", "off,verify"] if os.environ.get("TOSTATIC_LONG") == "1" else
 def test_cases(topic, passes):
     command = [sys.executable, FOLDER / "run.py", FOLDER / "cases" / f"{topic}.py"]
     command += ["--judge", "quick:judge"]
-    # A compiled loop cannot be interrupted, so the runner and its worker are killed as a group.
+    # A case may hang inside XLA, so the runner and its worker are killed as a group.
     with subprocess.Popen(
         command,
         env={**os.environ, "TOSTATIC_PASSES": passes},

@@ -18,7 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from tostatic import InputSpec, host_call, to_static
+from tostatic import InputSpec, host_call, load, save, to_static
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU polls")
 FEW, ENDLESS = np.int64(3), np.int64(2**62)
@@ -300,6 +300,16 @@ def test_other_threads_are_not_interrupted():
     told.set()
     other.join()
     assert state[3] == 1
+
+
+@pytest.mark.parametrize("function", [counted, left_by_a_break])
+def test_a_loaded_program(function, tmp_path):
+    save(function, tmp_path / "saved", [np.zeros(4), FEW])
+    loaded, state = load(tmp_path / "saved"), np.zeros(4)
+    loaded(np.zeros(4), FEW)
+    with pytest.raises(KeyboardInterrupt), pressing():
+        loaded(state, ENDLESS)
+    assert state[1] == state[2] > 0 and state[3] == 0
 
 
 def test_a_program_for_any_size():

@@ -44,7 +44,7 @@ class Cache:
     def find(self, args: Any, kwargs: Any, may_run_plain: bool = False) -> tuple[Executable, Any]:
         """The program for this call, with its inputs and the outside objects that it needs."""
         if launching.is_forked:
-            raise launching.refusal_of_fork()
+            raise Refusal(f"or run anything {launching.FORKED}", launching.SPAWN)
         for executable in self.executables:
             found = executable.match(self.function, args, kwargs)
             if type(found) is tuple:

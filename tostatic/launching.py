@@ -10,9 +10,12 @@ import jax
 import numpy as np
 
 from tostatic import jax_internals
-from tostatic.errors import Refusal, RunError
+from tostatic.errors import RunError
 
+# A child has none of XLA's threads, and would wait for them for ever.
 is_forked = False
+FORKED = "in a process that was forked after JAX had started"
+SPAWN = 'Start workers with `multiprocessing.get_context("spawn")`, or fork before the first call.'
 _AIDS = (
     jax.debug_nans,
     jax.debug_infs,
@@ -29,14 +32,6 @@ def _after_fork() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
-
-
-def refusal_of_fork() -> Refusal:
-    """A child has none of XLA's threads, and would wait for them for ever."""
-    return Refusal(
-        "or run anything in a process that was forked after JAX had started",
-        'Start workers with `multiprocessing.get_context("spawn")`, or fork before the first call.',
-    )
 
 
 def reads_callers_memory(inputs: Sequence[object]) -> bool:

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import version1
+import version2
 
 import tostatic
 from tostatic import ArtifactError
@@ -84,7 +85,16 @@ def test_the_version_1_file_uses_every_step():
 
 
 def test_the_vocabulary_is_frozen():
-    assert version1.vocabulary() == KEPT.with_suffix(".names").read_text().splitlines()
+    first, second = (KEPT.with_name(f"version{n}.names").read_text().splitlines() for n in (1, 2))
+    assert version1.vocabulary() == second
+    assert all(new.startswith(old) for old, new in zip(first, second, strict=True))
+
+
+def test_the_version_2_file_still_runs():
+    loaded = tostatic.load(KEPT.with_name("version2.tostatic"))
+    ours, theirs = np.array([27, 0]), np.array([27, 0])
+    assert loaded(ours) == version2.descend(theirs) and ours.tolist() == theirs.tolist()
+    assert loaded["descend"].saved.polls
 
 
 def test_a_file_names_no_folder(tmp_path):
@@ -117,8 +127,8 @@ def test_a_foreign_file(load, data):
 
 
 def test_a_newer_format(load):
-    with pytest.raises(ArtifactError, match="too new: its format is version 2.* version 1"):
-        load(put_together(b"anything", b"", version=2))
+    with pytest.raises(ArtifactError, match="too new: its format is version 3.* version 2"):
+        load(put_together(b"anything", b"", version=3))
 
 
 @pytest.mark.parametrize("part", ["envelope", "module"])

@@ -97,7 +97,7 @@ SPECS = {
 
 
 def vocabulary():
-    """The lines of version1.names: each name, with the parameters of what is tostatic's own."""
+    """The lines of the latest version's names: each, with the parameters of what is ours."""
     lines = []
     for name, value in sorted({**STEPS, **NAMES, "spec": InputSpec, "entry": Saved}.items()):
         is_ours = callable(value) and getattr(value, "__module__", "").startswith("tostatic")

@@ -15,7 +15,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from tostatic import jax_internals, polymorphic, reports
+from tostatic import jax_internals, launching, polymorphic, reports
 from tostatic.errors import ConversionError, Fault, Refusal, our_fault
 from tostatic.function import BoundFunction, StaticFunction
 from tostatic.ir.program import Location, Program
@@ -112,32 +112,42 @@ class Source:
 class Capture:
     """One staging, with the notes that it took of the outside world.
 
+    polls: whether Ctrl-C is to stop its loops.
     values: the staged arguments. probes: real arrays in place of the specs, in their order.
     inputs, kept: what a call with the probes gives the program and the recipes.
     """
 
-    def __init__(self, source: Source, lessons: Lessons, is_final: bool) -> None:
+    def __init__(self, source: Source, lessons: Lessons, is_final: bool, polls: bool) -> None:
+        if launching.is_forked:
+            raise source.error(Refusal(f"anything {launching.FORKED}", launching.SPAWN))
         if jax_internals.is_tracing():
             what = "a function from inside a compiled one or a JAX transformation"
             raise source.error(Refusal(what, "Save it outside."))
-        self.source, self.lessons, self.is_final = source, lessons, is_final
+        self.source, self.lessons, self.is_final, self.polls = source, lessons, is_final, polls
         self.probes: list[tuple[Any, InputSpec]] = []
         self.staged = self._stage()
         # NNX notes on each module which trace it belongs to. A saved program has no modules.
         self.staged.writes = [x for x in self.staged.writes if x.key != "_pytree__state"]
         try:
-            with our_fault():
-                self.program: Program = optimise(drop_dead_code(self.staged.program), is_final)
-        except Refusal as refusal:
-            raise source.error(refusal) from None
-        self.checks = emit.failures_of(self.program)
-        self._require_self_contained()
+            self._optimise(polls)
+        except ConversionError:
+            self._optimise(False)  # With no way out by Ctrl-C, a list may prove to be bounded.
         self.args, self.kwargs = source.arguments(self.probe)
         found = self.staged.match(source.function, tuple(self.args), self.kwargs)
         if isinstance(found, str):
             what = f"a function that reads `{found}`, which changes each time it is read"
             raise source.error(Refusal(what, "Pass its value as an argument."))
         self.inputs, self.kept = found
+
+    def _optimise(self, polls: bool) -> None:
+        try:
+            with our_fault():
+                program = drop_dead_code(self.staged.program)
+                self.program: Program = optimise(program, self.is_final, polls)
+        except Refusal as refusal:
+            raise self.source.error(refusal) from None
+        self.checks = emit.failures_of(self.program)
+        self._require_self_contained()
 
     def _stage(self) -> driver.Staged:
         source, lessons = self.source, self.lessons.copy()

@@ -15,13 +15,13 @@ import numpy as np
 
 from tostatic.errors import ArtifactError
 from tostatic.export.files import replacing
+from tostatic.lower.polls import shareable
 
-VERSION = 1
+VERSION = 2
 MAGIC = b"\x89TOSTAT\n"
 MANIFEST_BYTES = 2**24
 _HEADER = struct.Struct("<8sIQQ")  # Magic, version, the manifest's size and the file's.
 _START = _HEADER.size + hashlib.sha256().digest_size
-_ALIGNMENT = 64  # On the CPU, JAX uses an array that is aligned so without copying it.
 DTYPES = {
     name: np.dtype(name)
     for name in """bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64
@@ -102,8 +102,7 @@ def read(file: IO[bytes], name: str) -> tuple[dict[str, Any], list[Any]]:
 
 def _read_array(file: Any, name: str, position: int, entry: dict[str, Any]) -> Any:
     size = _size(entry)
-    room = np.empty(size + _ALIGNMENT, np.uint8)
-    data = room[-room.ctypes.data % _ALIGNMENT :][:size]
+    data = shareable((size,), np.uint8)
     if file.readinto(data) != size or hashlib.sha256(data.data).hexdigest() != entry["sha256"]:
         raise ArtifactError(f"{name} is altered: array {position} does not match its checksum")
     array = data.view(DTYPES[entry["dtype"]]).reshape(entry["shape"])

@@ -17,6 +17,8 @@ from tostatic import jax_internals, launching, write_back
 from tostatic.checks import Failure, check_p
 from tostatic.errors import ArtifactError, ConversionError, Refusal, RunError
 from tostatic.export import codec, container, patterns
+from tostatic.host_calls import Relay
+from tostatic.interrupts import NEVER, Interrupts
 from tostatic.stage import storage, tracebacks
 from tostatic.stage.steps import Run
 from tostatic.stage.values import UNBOUND, UNREAD, is_tracer
@@ -38,6 +40,7 @@ class Saved:
     checks: list
     endings: list
     writes: list
+    polls: bool = False  # Version 1 has no such field.
 
 
 def encoded(entries: dict[str, Saved], weights: dict[str, Any]) -> tuple[dict[str, Any], list[Any]]:
@@ -186,6 +189,15 @@ class Entry:
         if here not in self.platforms:
             raise RunError(f"`{self.name}` was saved for {list(self.platforms)}, not for {here}")
 
+    @functools.cached_property
+    def _is_on_cpu(self) -> bool:
+        return bool(self._device) or jax.default_backend() == "cpu"
+
+    @functools.cached_property
+    def _may_fail(self) -> bool:
+        errors = (error for error, *_ in self.saved.checks)
+        return any(self._is_on_cpu or error is not KeyboardInterrupt for error in errors)
+
     def find(
         self, args: Sequence[Any], kwargs: dict[str, Any], with_weights: bool = True
     ) -> patterns.Found:
@@ -198,6 +210,8 @@ class Entry:
                 f"position and {list(kwargs)} by keyword"
             )
         found = patterns.Found([None] * len(self._exported.in_avals), {})
+        if self.saved.polls:
+            found.inputs[-1] = NEVER
         for name, pattern in self._patterns.items():
             pattern(given[name], found)
         for value, path in found.mutable if self.saved.c_order else ():
@@ -217,18 +231,26 @@ class Entry:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if launching.is_forked:
-            refusal = launching.refusal_of_fork()
-            raise RunError(f"cannot compile {refusal.what}. {refusal.advice}")
+            raise RunError(f"cannot run `{self.name}` {launching.FORKED}. {launching.SPAWN}")
         found, saved = self.find(args, kwargs), self.saved
         if jax_internals.is_tracing():
             return self._traced(found)
         arrays = (owner for owner, key, _ in saved.writes if key is ...)
         before = {x: write_back.snapshot_array(found.kept[x], found.inputs) for x in arrays}
-        code, detail, *outputs = self._launch(found.inputs)
-        run = Run(outputs, found.kept, before=before)
-        if saved.checks and (code := int(np.asarray(code))):
+        if not (saved.polls and self._is_on_cpu):
+            return self._finish(self._launch(found.inputs), found.kept, before)
+        with Interrupts() as interrupts:
+            launch = functools.partial(self._launch, [*found.inputs[:-1], interrupts.flag])
+            results = interrupts.blocking(launch, lambda x: Relay(interrupts).serve(x))
+            return self._finish(results, found.kept, before)
+
+    def _finish(self, results: Sequence[Any], kept: Any, before: dict[int, Any]) -> Any:
+        (code, detail, *outputs), saved = results, self.saved
+        run = Run(outputs, kept, before=before)
+        if self._may_fail and (code := int(np.asarray(code))):
             error, message, where, is_late = saved.checks[code - 1]
-            self._write(run, [x for x in saved.writes if is_late or x[1] is ...])
+            if is_late is not None:
+                self._write(run, [x for x in saved.writes if is_late or x[1] is ...])
             if error is RunError and where:
                 message += f'\n  File "{where.file}", line {where.line}, in {where.function}'
             failure = Failure(error, message).exception(int(np.asarray(detail)))
@@ -250,8 +272,8 @@ class Entry:
             try:
                 results = self._jitted(*placed)
                 # An accelerator's queue is worth keeping full, and it allocates at once.
-                is_queued = jax.default_backend() != "cpu" and not self.saved.checks
-                if not is_queued or launching.reads_callers_memory(inputs):
+                own = inputs[: len(inputs) - self.saved.polls]
+                if self._is_on_cpu or self._may_fail or launching.reads_callers_memory(own):
                     results[0].block_until_ready()
                 return results
             except Exception as error:
@@ -295,7 +317,8 @@ class Entry:
             detail = detail.astype(np.int32)
         run = Run(outputs, found.kept)
         for number, (error, message, _, _) in enumerate(saved.checks, 1):
-            check_p.bind(code != number, detail, failure=Failure(error, message))
+            if error is not KeyboardInterrupt:
+                check_p.bind(code != number, detail, failure=Failure(error, message))
         for flag, _, failure in saved.endings:
             if failure:
                 ok = ~raised if is_tracer(raised := flag(run)) else np.bool_(not raised)

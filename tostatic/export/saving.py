@@ -9,7 +9,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from tostatic import jax_internals
 from tostatic.errors import ConversionError, Refusal, RunError
@@ -17,6 +19,7 @@ from tostatic.export import codec, container, loading, targets
 from tostatic.export.capture import Capture, Source, map_nest
 from tostatic.export.loading import LoadedProgram, Saved
 from tostatic.export.state import Binding, State
+from tostatic.interrupts import NEVER
 from tostatic.lower import emit
 from tostatic.spec import InputSpec
 from tostatic.stage import anatomy, growth, mixed_inputs, symbols
@@ -56,10 +59,11 @@ def save(
     if format != "tostatic":
         if len(sources) > 1 or gradients or len(platforms or ()) > 1:
             raise ValueError(f"{format} holds one entry point, for one platform, without gradients")
-        capture = Capture(next(iter(sources.values())), Lessons(), is_final=True)
+        capture = Capture(next(iter(sources.values())), Lessons(), is_final=True, polls=False)
         return targets.write(capture, path, format, (platforms or PLATFORMS)[0])
     platforms = tuple(platforms or PLATFORMS)
-    captures = [Capture(source, Lessons(), not gradients) for source in sources.values()]
+    polls = "cpu" in platforms and not gradients
+    captures = [Capture(source, Lessons(), not gradients, polls) for source in sources.values()]
     state = State(captures)
     captures = [_with_open_numbers(x, state.constant_numbers(x)) for x in captures]
     captures = _with_open_types(captures)
@@ -90,7 +94,7 @@ def _with_open_numbers(capture: Capture, paths: set[str]) -> Capture:
         lessons = capture.lessons.copy()
         lessons.varying |= paths
         with contextlib.suppress(ConversionError):
-            return Capture(capture.source, lessons, capture.is_final)
+            return Capture(capture.source, lessons, capture.is_final, capture.polls)
     return capture
 
 
@@ -103,7 +107,9 @@ def _with_open_types(captures: list[Capture]) -> list[Capture]:
         if taught.mixed == captures[0].lessons.mixed:
             return captures
         lessons = [dataclasses.replace(x.lessons.copy(), mixed=taught.mixed) for x in captures]
-        captures = [Capture(x.source, own, x.is_final) for x, own in zip(captures, lessons)]
+        captures = [
+            Capture(x.source, own, x.is_final, x.polls) for x, own in zip(captures, lessons)
+        ]
 
 
 def _entry(capture: Capture, state: State, platforms: Sequence[str], gradients: bool) -> Saved:
@@ -129,9 +135,12 @@ def _entry(capture: Capture, state: State, platforms: Sequence[str], gradients: 
         c_order=capture.depends_on_layout(),
         uses_jax=staged.uses_jax,
         program=_serialised(capture, platforms, gradients),
-        checks=[(*_failure(x.failure), x.location, x.late) for x in checks],
+        checks=[
+            (*_failure(x.failure), x.location, None if x.is_untouched else x.late) for x in checks
+        ],
         endings=endings,
         writes=binding.writes,
+        polls=emit.has_polls(capture.program),
     )
 
 
@@ -150,9 +159,17 @@ def _serialised(capture: Capture, platforms: Sequence[str], gradients: bool) -> 
     stopped = {id(probe) for probe, spec in capture.probes if spec.stop_gradient}
     stops = [id(value) in stopped for value in capture.inputs]
 
+    flags = [NEVER] * emit.has_polls(capture.program)
+
     def run(*inputs: Any) -> Any:
+        # Other devices get a constant, and so pay nothing.
+        flag = (
+            lax.platform_dependent(inputs[-1], cpu=lambda x: x, default=jnp.zeros_like)
+            if flags
+            else None
+        )
         inputs = tuple(jax.lax.stop_gradient(x) if stop else x for x, stop in zip(inputs, stops))
-        status, outputs = emit.evaluate(capture.program, inputs, capture.is_final)
+        status, outputs = emit.evaluate(capture.program, inputs, capture.is_final, flag=flag)
         status = jax.numpy.asarray(np.int64(0) if status is None else status)
         code = (status & (2**emit.CODE_BITS - 1)).astype(np.int32)
         return code, status >> emit.CODE_BITS, *outputs
@@ -161,7 +178,7 @@ def _serialised(capture: Capture, platforms: Sequence[str], gradients: bool) -> 
     types = [jax.ShapeDtypeStruct(x.type.shape, x.type.dtype) for x in capture.program.inputs]
     try:
         with jax.enable_x64(True), jax_internals.without_locations():
-            exported = jax.export.export(jax.jit(run), platforms=platforms)(*types)
+            exported = jax.export.export(jax.jit(run), platforms=platforms)(*types, *flags)
             return np.frombuffer(exported.serialize(vjp_order=int(gradients)), np.uint8)
     except Exception as error:
         target = f"for {', '.join(platforms)}" + " with gradients" * gradients
