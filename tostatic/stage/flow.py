@@ -44,7 +44,6 @@ from tostatic.transpile.convert import is_generated
 Thunk = Callable[[], Any]
 ABORTED = Marker("ABORTED")  # what the program gives when a `check` has failed
 
-_MOST_MIXED = 5
 _TOO_MIXED = (
     "this step takes too many numbers whose type differs by path, and was compiled only for the "
     "widest type of each. Give each one type, as with `float(x)`."
@@ -365,7 +364,7 @@ class Flow:
         flags = (flag for flag, _ in value.options) if isinstance(value, Choice) else ()
         return all(flag.scope.alive for flag in flags if isinstance(flag, Traced))
 
-    def deciding(self, step: Thunk, spare: int = _MOST_MIXED) -> Any:
+    def deciding(self, step: Thunk, spare: int = limits.MIXED_NUMBERS) -> Any:
         """Run `step`, in one branch for each option of every choice that it needs decided.
 
         spare: how many more numbers it may branch for, since each doubles the copies of the step.
