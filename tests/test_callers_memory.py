@@ -211,6 +211,11 @@ def test_running_out_of_memory_names_the_line(function):
         to_static(function)(x)
 
 
+def test_an_array_too_large_to_count_does_not_end_the_process():
+    with pytest.raises(RunError, match="out of memory"):
+        to_static(lambda x: jnp.zeros((2**40, 2**40)) + x)(jnp.ones(()))
+
+
 def test_a_loaded_program_runs_out_of_memory(tmp_path):
     function = loaded(outer_totals_of_jax, tmp_path, tostatic.InputSpec([None], "float32"))
     with pytest.raises(RunError, match="out of memory"):

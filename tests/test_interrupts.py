@@ -312,6 +312,21 @@ def test_a_loaded_program(function, tmp_path):
     assert state[1] == state[2] > 0 and state[3] == 0
 
 
+def test_a_loop_that_is_proved_short_does_not_look():
+    def scan_back(x, stride):
+        j = len(x) - 1
+        while j >= 0 and x[j] > 0:
+            j -= stride
+        return j
+
+    def polls(stride):
+        compiled = to_static(scan_back)
+        assert compiled(np.arange(50), stride) == 0
+        return compiled._static.executables[0].polls
+
+    assert not polls(1) and polls(np.int64(1))
+
+
 def test_a_program_for_any_size():
     compiled = warm(counted, input_spec=[InputSpec([None], "float64")])
     compiled(state := np.zeros(9), FEW)

@@ -14,8 +14,10 @@ from jax.extend.core import Literal
 
 from tostatic.checks import check_p
 from tostatic.errors import Refusal, RunError
+from tostatic.lower import detours
 from tostatic.numpy.operand import Operand, ProgramError
 from tostatic.numpy.python_numbers import RULES, apply
+from tostatic.passes.rewriting import as_op
 
 MIN, MAX = -(2**63), 2**63 - 1
 _random = random.Random(0)
@@ -59,8 +61,7 @@ def compiled_outcomes(function, pattern, rows):
             return [atom.val if isinstance(atom, Literal) else known[atom] for atom in atoms]
 
         for eqn in (eqn for eqn in jaxpr.eqns if eqn.primitive is not check_p):
-            out = eqn.primitive.bind(*read(eqn.invars), **eqn.primitive.get_bind_params(eqn.params))
-            known.update(zip(eqn.outvars, out if eqn.primitive.multiple_results else [out]))
+            known.update(zip(eqn.outvars, detours.run(as_op(eqn), read(eqn.invars), {}, False)))
         return read(jaxpr.outvars), read(oks)
 
     columns = [np.array(column) for column, p in zip(zip(*rows), pattern) if isinstance(p, type)]

@@ -1,5 +1,7 @@
 """Each operation rounds once, wherever the program runs. tests/generator has random programs."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -44,6 +46,8 @@ NUMPY = {
     "narrowed": lambda x, y: x - x.astype(np.float32),
     "wrapped square": lambda x, y: abs((x * 20).astype(np.int8) ** 2),
     "complex": turns,
+    "complex quotients": lambda x, y: ((x + 1j * y) / (y + 1j * x[::-1]), (x + 1j * y) / 3),
+    "Python's quotients": lambda x, y: [complex(*x[i, :2]) / complex(*y[i, :2]) for i in range(9)],
     "vectorised": shares,
 }
 
@@ -51,6 +55,24 @@ NUMPY = {
 @pytest.mark.parametrize("name", NUMPY)
 def test_numpy_code(name):
     assert_same_bits(to_static(NUMPY[name])(X, Y), NUMPY[name](X, Y))
+
+
+def test_fsum_is_exact():
+    def outcome(function, x):
+        try:
+            return repr(function(np.array([*x, *[0] * (12 - len(x))], float)))
+        except (OverflowError, ValueError) as error:
+            return repr(error)
+
+    compiled, inf = to_static(lambda x: math.fsum(x)), math.inf
+    terms = [
+        [1e100, 1, -1e100, 1e-100, 1e50, -1, -1e50],
+        [2**53, 1, 2**-100],
+        [2**53, -0.5, -1e-20],
+    ]
+    terms += [[1e308] * 2, [inf, -inf], [inf, 1], [inf, math.nan], [2**53, 1], []]
+    terms += list(RNG.normal(size=(200, 12)) * 10.0 ** RNG.integers(-30, 30, (200, 12)))
+    assert [outcome(compiled, x) for x in terms] == [outcome(math.fsum, x) for x in terms]
 
 
 JAX = {

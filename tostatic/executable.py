@@ -30,6 +30,7 @@ from tostatic.stage.values import UNREAD
 
 log = logging.getLogger("tostatic")
 _MAY_EXHAUST = 2**28  # With an array of this many bytes, the call waits to see if memory runs out.
+_ABORTS = 2**56  # Not far above this many, XLA's sizes overflow, and it kills the process.
 
 
 class Outgrown(Exception):
@@ -64,6 +65,9 @@ class Executable:
         self.tracebacks = {check.location: tracebacks.maker(check.location) for check in checks}
         self.is_wide = emit.has_64_bits(self.final)
         self.largest = max(self.program.body.walk(), key=_bytes)
+        if _bytes(self.largest) > _ABORTS:
+            error = MemoryError(f"allocating {_bytes(self.largest)} bytes")
+            raise _located(launching.out_of_memory(error), self.largest.location)
         self.waits: bool | None = None  # For JAX results. The first run shows whether it must.
         self.jitted = self._jit()
         self.transformable: Any = None  # Made when a transformation first needs it.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator, Sequence
 
 import jax
@@ -63,5 +64,8 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def out_of_memory(error: BaseException) -> RunError:
-    detail = str(error).strip().partition("\n")[0].rpartition(": ")[2]
-    return RunError(f"the program ran out of memory ({detail or type(error).__name__})")
+    detail = str(error).strip().partition("\n")[0]
+    wanted = re.search(r"allocat\w+ (.*?)\.?$", detail)
+    return RunError(
+        "the program ran out of memory" + (f", asking for {wanted[1]}" if wanted else "")
+    )

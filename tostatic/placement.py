@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
-from jax.sharding import Sharding, SingleDeviceSharding
+from jax.sharding import Sharding, make_single_device_sharding
 
 from tostatic import jax_internals
 from tostatic.errors import Refusal
@@ -156,7 +156,7 @@ def _puts(op: Op) -> Iterator[tuple[Atom, Sharding]]:
     name = op.attrs["primitive"].name if op.name == "primitive" else ""
     targets = {"device_put": params.get("devices"), "sharding_constraint": [params.get("sharding")]}
     for var, target in zip(op.outputs, targets.get(name, ())):
-        target = SingleDeviceSharding(target) if isinstance(target, jax.Device) else target
+        target = make_single_device_sharding(target) if isinstance(target, jax.Device) else target
         is_abstract = isinstance(getattr(target, "mesh", None), jax.sharding.AbstractMesh)
         if isinstance(target, Sharding) and not is_abstract:
             yield var, target

@@ -64,6 +64,11 @@ compare(lambda x: jnp.asarray(x, device=devices[2]), np.ones(3, np.float32))
 compare(lambda x: jnp.zeros(3, device=devices[2]) + x[0], jnp.ones(3))
 compare(lambda x, y: (x * 2, y * 2, jnp.ones(3), x + y), second, jnp.ones(8))
 compare(like, second)
+beside = to_static(
+    lambda x: (jax.device_put(jnp.ones(8), x.sharding), jnp.ones(2, device=x.device))
+)
+for x in second, third:
+    assert [y.devices() for y in beside(x)] == [x.devices()] * 2
 compare(like, second.sum())
 compare(lambda: (jnp.ones((), device=devices[2]), jnp.arange(3, device=devices[1])))
 compare(lambda x: (jax.random.key(0), x), second)
@@ -80,6 +85,7 @@ for kind in jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit:
     for context in contextlib.nullcontext, jax.set_mesh:
         with context(mesh):
             compare(like, x)
+            compare(lambda x: jax.device_put(np.ones((8, 4), "f"), x.sharding), x)
             compare(lambda x, place: jnp.ones((8, 4), device=place), x, columns)
             compare(lambda x: optax.adam(0.1).init({"w": x}), x)
             compare(resharded, x, columns)

@@ -227,6 +227,7 @@ class Loop(Schema):
     """Runs its body while the first carried value is true, and gives the last carried values.
 
     failure: with one, Ctrl-C may end it between two trips. That counts as a failed `check`.
+    quick_trips: so many trips are over before anybody could wait for that.
     """
 
     initial: list[Type]
@@ -234,6 +235,7 @@ class Loop(Schema):
     body: Block = region()
     unroll: int | None = attr(int | None, _positive, default=None)
     failure: Any = attr(object, default=None)
+    quick_trips: int = attr(int, default=0)
 
     def infer(self) -> Sequence[Type]:
         types = [var.type for var in carried(self.op)]

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.extend.core import ClosedJaxpr, JaxprEqn
-from jax.sharding import SingleDeviceSharding
+from jax.sharding import NamedSharding, Sharding
 
 from tostatic import jaxprs
 from tostatic.ir.program import Op
@@ -20,12 +20,12 @@ from tostatic.passes.rewriting import as_op, bind, is_update, kind, number
 _WITH_BODIES = ("cond", "custom_jvp_call", "jit", "lax.while", "scan")
 
 
-def run(op: Op, inputs: Sequence[Any], is_portable: bool) -> list[Any]:
+def run(op: Op, inputs: Sequence[Any], readers: rounding.Readers, is_portable: bool) -> list[Any]:
     """The results of a `primitive` op. is_portable: whether another runtime will compute them."""
     if op.attrs.get("rounds", "each") == "each" and kind(op) in _WITH_BODIES:
-        return rounding.hide(op, _step_by_step(op, inputs, is_portable))
+        return rounding.hide(op, _step_by_step(op, inputs, is_portable), readers)
     compute = rounding.rule(op, is_portable) or _DETOURS.get(kind(op), _as_it_is)
-    return rounding.hide(op, compute(op, *inputs))
+    return rounding.hide(op, compute(op, *inputs), readers)
 
 
 def _step_by_step(op: Op, inputs: Sequence[Any], is_portable: bool) -> list[Any]:
@@ -39,7 +39,7 @@ def _step_by_step(op: Op, inputs: Sequence[Any], is_portable: bool) -> list[Any]
         return trace(lambda *xs: jaxprs.evaluate(param, xs, step), param.in_avals)
 
     def step(eqn: JaxprEqn, inputs: Sequence[Any]) -> list[Any]:
-        return run(as_op(eqn), inputs, is_portable)
+        return run(as_op(eqn), inputs, {}, is_portable)
 
     params = op.attrs["params"]
     if kind(op) == "jit":
@@ -94,10 +94,12 @@ def _stay(op: Op, *inputs: Any) -> list[Any]:
     """One program cannot be on two single devices. Its results are moved afterwards instead."""
     params = op.attrs["params"]
     targets = params.get("devices") or [params["sharding"]]
-    is_single = all(
-        isinstance(x, SingleDeviceSharding) and x.memory_kind == "device" for x in targets
-    )
-    return list(inputs) if is_single else _as_it_is(op, *inputs)
+    return list(inputs) if all(map(_is_one_device, targets)) else _as_it_is(op, *inputs)
+
+
+def _is_one_device(target: object) -> bool:
+    is_plain = isinstance(target, Sharding) and target.memory_kind == "device"
+    return is_plain and not isinstance(target, NamedSharding)
 
 
 _DETOURS: dict[str, Callable[..., list[Any]]] = {

@@ -21,7 +21,17 @@ from jax import lax
 from tostatic import sharding
 from tostatic.ir.ops import LOOPS, can_fail
 from tostatic.ir.program import Atom, Block, Const, Op, Program, Var
-from tostatic.lower import detours, host, in_place, kernels, overlaps, polls, registers, reversible
+from tostatic.lower import (
+    detours,
+    host,
+    in_place,
+    kernels,
+    overlaps,
+    polls,
+    registers,
+    reversible,
+    rounding,
+)
 from tostatic.passes.rewriting import is_sharded, never_breaks, number
 
 CODE_BITS = 20
@@ -75,9 +85,9 @@ def evaluate(
     plain = [x for x in inputs if isinstance(x.dtype, np.dtype)] if for_cpu and has_fences else []
     anchor = min((x for x in plain if x.size), key=lambda x: x.size, default=None)
     values = dict(zip(program.inputs, inputs))
-    early_reads = overlaps.early_reads(program)
+    early_reads, readers = overlaps.early_reads(program), rounding.readers(program)
     emitter = _Emitter(
-        values, codes, early_reads, is_final, portable, has_fences, anchor, call, flag
+        values, codes, early_reads, readers, is_final, portable, has_fences, anchor, call, flag
     )
     state = _State(np.int64(0) if codes else None, has_handlers(program))
     return emitter.block(program.body, state)
@@ -119,6 +129,7 @@ class _Emitter:
     values: dict[Any, Any]
     codes: dict[Op, int]
     early_reads: dict[Op, list[Atom]]
+    readers: rounding.Readers
     is_final: bool
     is_portable: bool
     has_fences: bool
@@ -180,7 +191,7 @@ class _Emitter:
         return [answer]
 
     def _primitive(self, op: Op, state: _State) -> list[Any]:
-        return detours.run(op, list(map(self.read, op.inputs)), self.is_portable)
+        return detours.run(op, list(map(self.read, op.inputs)), self.readers, self.is_portable)
 
     def _starts(self, atoms: list[Atom]) -> list[Any]:
         """XLA clamps every start, and an unsigned one at one end only."""

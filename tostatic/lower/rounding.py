@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 
 import jax
 import jax.numpy as jnp
@@ -19,14 +20,18 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from tostatic.ir.ops import KEEP_VALUES
-from tostatic.ir.program import Op
+from tostatic.ir.program import Atom, Op, Program
 from tostatic.passes.rewriting import bind, is_inexact, is_update, kind, number
 
 # These do not end in a multiplication, so they need only be hidden from XLA's own algebra.
 _NO_PRODUCT = frozenset(
-    """add add_any ceil clamp convert_element_type floor max min reduce_max reduce_min round sign
-    sub""".split()  # noqa: SIM905
+    """add add_any ceil clamp convert_element_type floor max min round sign sub""".split()  # noqa: SIM905
 )
+# Readers that round nothing, and those that do not begin with an addition.
+_ONLY_LOOK = frozenset("eq ge gt is_finite le lt ne rounded".split())  # noqa: SIM905
+_NO_SUM = frozenset("ceil div dot_general floor integer_pow mul sqrt square".split())  # noqa: SIM905
+
+Readers = Mapping[Atom, set[str]]  # For each value, the kinds of the ops that read it.
 
 
 def _hidden(x: Array, *, is_product: bool) -> Array:
@@ -47,15 +52,36 @@ batching.defvectorized(rounded_p)
 mlir.register_lowering(rounded_p, mlir.lower_fun(_hidden, False))
 
 
-def hide(op: Op, results: list[Array]) -> list[Array]:
+def _is_reduction(op: Op) -> bool:
+    """XLA leaves the result of one alone, and hiding it would take a pass over memory."""
+    if kind(op) != "dot_general":
+        return kind(op) in ("reduce_max", "reduce_min", "reduce_sum")
+    (summed, _), _ = op.attrs["params"]["dimension_numbers"]
+    return any(op.inputs[0].type.shape[axis] != 1 for axis in summed)
+
+
+def readers(program: Program) -> Readers:
+    found: dict[Atom, set[str]] = defaultdict(set)
+    for op in program.body.walk():
+        for atom in op.inputs:
+            found[atom].add(kind(op))
+    return found
+
+
+def hide(op: Op, results: list[Array], readers: Readers) -> list[Array]:
     """The op's results, as what follows may not look into."""
-    if kind(op) in KEEP_VALUES or is_update(op) or op.attrs.get("rounds") == "later":
+    is_left = kind(op) in KEEP_VALUES or is_update(op) or op.attrs.get("rounds") == "later"
+    if is_left or _is_reduction(op):
         return results
-    is_product = kind(op) not in _NO_PRODUCT
-    return [
-        rounded_p.bind(x, is_product=is_product) if is_inexact(var) else x
-        for var, x in zip(op.outputs, results)
-    ]
+
+    def hidden(var: Atom, value: Array) -> Array:
+        kinds = readers.get(var, {"anything"})
+        if not is_inexact(var) or kinds <= _ONLY_LOOK:
+            return value
+        is_product = kind(op) not in _NO_PRODUCT and not kinds <= _ONLY_LOOK | _NO_SUM
+        return rounded_p.bind(value, is_product=is_product)
+
+    return list(map(hidden, op.outputs, results))
 
 
 def _as_it_is(op: Op, *inputs: Array) -> list[Array]:

@@ -16,6 +16,7 @@ from jax import Array, lax
 
 from tostatic.checks import check
 from tostatic.numpy.casts import cast
+from tostatic.numpy.python_arithmetic import complex_quotient
 
 Kernel = Callable[..., Any]
 
@@ -45,9 +46,9 @@ def divide(x: Any, y: Any) -> Array:
         y = cast(y if isinstance(y, (int, float)) else jnp.asarray(y), x.dtype)
     if x.dtype.kind != "c":
         return jnp.divide(x, y)
-    # XLA's own complex division is off in the last place even for `z / 1`.
+    quotient = complex_quotient(x, y, lambda part, size: part * (1 / size))
     by_parts = lax.complex(divide(x.real, y.real), divide(x.imag, y.real))
-    return jnp.where(y.imag == 0, by_parts, jnp.divide(x, y))
+    return jnp.where((y.imag == 0) & ~jnp.isfinite(quotient), by_parts, quotient)
 
 
 def grid(first: Any, step: Array, counts: Array) -> Array:

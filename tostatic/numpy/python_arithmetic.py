@@ -169,17 +169,6 @@ def multiply_ints(a: Number, b: Number) -> Number:
     return lax.mul(a, _wrap(b))
 
 
-def quotient(a: Number, b: Number) -> Number:
-    """`a / b` for floats, rounded once.
-
-    XLA multiplies by the reciprocal of a divisor that is constant or shared by a batch, so
-    that 49 / 49 is not 1. A divisor that seems to depend on `a` is neither.
-    """
-    if is_constant(a) or (is_constant(b) and abs(math.frexp(b)[0]) == 0.5):
-        return lax.div(a, b)
-    return lax.div(a, lax.select(lax.ne(a, a), lax.stop_gradient(a), b))
-
-
 def dividing(function: Rule, rule: Rule) -> Rule:
     def checked(a: Number, b: Number) -> Any:
         zero = kind_of(b)(0)
@@ -189,13 +178,28 @@ def dividing(function: Rule, rule: Rule) -> Rule:
     return checked
 
 
+def complex_quotient(a: Number, b: Number, scaled: Rule) -> Number:
+    """By Smith's steps, which Python and NumPy take. They differ in how a part is `scaled` down."""
+    is_wide = abs(jnp.real(b)) >= abs(jnp.imag(b))
+    large, small, p, q = (
+        jnp.where(is_wide, first(z), second(z))
+        for z in (b, a)
+        for first, second in ((jnp.real, jnp.imag), (jnp.imag, jnp.real))
+    )
+    ratio = small / large
+    real, imag = p + q * ratio, jnp.where(is_wide, q - p * ratio, p * ratio - q)
+    size = jnp.broadcast_to(large + small * ratio, real.shape)
+    result = lax.complex(scaled(real, size), scaled(imag, size))
+    return jnp.where(jnp.isfinite(result), result, jnp.divide(a, b))
+
+
 def divide(a: Number, b: Number) -> Number:
     if complex in (kind_of(a), kind_of(b)):
-        return lax.div(as_complex(a), as_complex(b))
+        return complex_quotient(as_complex(a), as_complex(b), lax.div)
     if float not in (kind_of(a), kind_of(b)):
         # Python divides ints that no float can hold. `as_int` refuses them.
         a, b = (as_int(x) if _is_huge(x) and abs(x) > _LARGEST else x for x in (a, b))
-    return quotient(as_float(a), as_float(b))
+    return lax.div(as_float(a), as_float(b))
 
 
 def _rounded_up(rest: Number, b: Number) -> Any:
@@ -234,7 +238,7 @@ def modulo_ints(a: Number, b: Number) -> Number:
 
 def floor_divide_floats(a: Number, b: Number) -> Number:
     rest = lax.rem(a, b)
-    nearly_whole = lax.sub(quotient(lax.sub(a, rest), b), as_float(_rounded_up(rest, b)))
+    nearly_whole = lax.sub(lax.div(lax.sub(a, rest), b), as_float(_rounded_up(rest, b)))
     below = lax.floor(nearly_whole)
     result = lax.add(below, as_float(lax.gt(lax.sub(nearly_whole, below), 0.5)))
     return jnp.copysign(result, lax.div(a, b))

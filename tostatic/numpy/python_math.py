@@ -44,10 +44,10 @@ def round_(number: Number, ndigits: Number = None) -> Number:
     # Python rounds the exact product. 2.675 * 100 only looks like a tie, as its error shows.
     scaled = number * scale
     (a, b), (c, d) = _halves(lax.stop_gradient(number)), _halves(jnp.float64(scale))
-    error = a * c - lax.optimization_barrier(scaled) + a * d + b * c + b * d
+    error = a * c - scaled + a * d + b * c + b * d
     false_tie = (lax.abs(lax.rem(scaled, 1.0)) == 0.5) & (error != 0)
     rounded = _to_even(jnp.where(false_tie, scaled + jnp.sign(error) / 2, scaled))
-    result = jnp.copysign(py.quotient(rounded, scale), number)
+    result = jnp.copysign(lax.div(rounded, scale), number)
     return jnp.where(lax.abs(scaled) < 2.0**53, result, number)
 
 
@@ -59,8 +59,8 @@ def round_numpy_scalar(number: Number, ndigits: Number) -> Number:
     x = number if py.kind_of(number) is float else as_float(number)
     by = jnp.asarray(scale, x.dtype)
     if ndigits >= 0:
-        return py.quotient(_to_even(x * by), by)
-    return (_to_even(py.quotient(x, by)) * by).astype(number.dtype)
+        return lax.div(_to_even(x * by), by)
+    return (_to_even(lax.div(x, by)) * by).astype(number.dtype)
 
 
 def _decimal_scale(ndigits: Number) -> float:
@@ -78,7 +78,7 @@ def _halves(x: Number) -> tuple[Number, Number]:
 
 def _with_error(a: Number, b: Number) -> tuple[Number, Number]:
     """The rounded sum, and exactly what the rounding has lost."""
-    total = lax.optimization_barrier(a + b)
+    total = a + b
     part = total - a
     return total, (a - (total - part)) + (b - part)
 
@@ -86,10 +86,10 @@ def _with_error(a: Number, b: Number) -> tuple[Number, Number]:
 @jax.custom_jvp
 def _fused(x: Number, y: Number, z: Number) -> Number:
     """`x * y + z` with one rounding, by Boldo and Melquiond's rounding to odd."""
-    (p, i), (q, j), (r, k) = map(jnp.frexp, lax.optimization_barrier((x, y, z)))
+    (p, i), (q, j), (r, k) = map(jnp.frexp, (x, y, z))
     # Scaled, nothing overflows. An addend that is far smaller only decides a tie.
     r = r * lax.pow(2.0, as_float(jnp.clip(k - i - j, -200, 200)))
-    (a, b), (c, d), product = _halves(p), _halves(q), lax.optimization_barrier(p * q)
+    (a, b), (c, d), product = _halves(p), _halves(q), p * q
     high, low = _with_error(r, product)
     low, lost = _with_error(low, a * c - product + a * d + b * c + b * d)
     is_even = lax.bitcast_convert_type(low, np.int64) & 1 == 0
@@ -140,7 +140,7 @@ def _real(staged: Rule, outside: Rule | None = None, overflows: bool = False) ->
 
 def _log(x: Number, base: Number = None) -> Number:
     if base is not None:
-        return py.dividing(float.__truediv__, py.quotient)(_log(x), _log(base))
+        return py.dividing(float.__truediv__, lax.div)(_log(x), _log(base))
     if py.is_constant(x) and x > 0:
         return math.log(x)
     return _real(lax.log, _not_positive)(x)

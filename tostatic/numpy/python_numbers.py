@@ -129,11 +129,11 @@ def _part_by_part(function: Rule, otherwise: Rule) -> Rule:
 
     def rule(a: Number, b: Number) -> Number:
         is_left = py.kind_of(a) is complex
-        if is_left == (py.kind_of(b) is complex) or (function is py.quotient and not is_left):
+        if is_left == (py.kind_of(b) is complex) or (function is lax.div and not is_left):
             return otherwise(a, b)
         x, imag = as_float(b if is_left else a), py.imag(a if is_left else b)
         real = function(as_float(py.real(a)), as_float(py.real(b)))
-        if function in (lax.mul, py.quotient):
+        if function in (lax.mul, lax.div):
             return lax.complex(real, function(imag, x))
         return lax.complex(real, -imag if function is lax.sub and not is_left else imag)
 
@@ -148,7 +148,7 @@ RULES: dict[Any, Rule] = {
     operator.add: _part_by_part(lax.add, by_type(py.add_ints, lax.add, lax.add)),
     operator.sub: _part_by_part(lax.sub, by_type(py.subtract_ints, lax.sub, lax.sub)),
     operator.mul: _part_by_part(lax.mul, by_type(py.multiply_ints, lax.mul, lax.mul)),
-    operator.truediv: dividing(operator.truediv, _part_by_part(py.quotient, py.divide)),
+    operator.truediv: dividing(operator.truediv, _part_by_part(lax.div, py.divide)),
     operator.floordiv: dividing(operator.floordiv, _floor_divide),
     operator.mod: dividing(operator.mod, _modulo),
     divmod: dividing(divmod, lambda a, b: (_floor_divide(a, b), _modulo(a, b))),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from tostatic.ir.ops import LOOPS, can_fail
 from tostatic.ir.program import Block, Op, Program
 from tostatic.passes.rewriting import FALSE, PLAIN, TRUE, Renaming, each_block, kind, rename
@@ -26,16 +28,17 @@ def _settle(op: Op, renamed: Renaming) -> bool:
     return all(ends) and not can_fail(op)
 
 
-def drop_interrupts(program: Program) -> Program:
-    """For where nothing can tell a loop to stop, or asking would slow it."""
-    renamed: Renaming = {}
-    for block, _ in each_block(program.body):
-        renamed |= {op.outputs[0]: FALSE for op in block.ops if op.name == "interrupted"}
-        block.ops = [op for op in block.ops if op.name != "interrupted"]
-        for op in block.ops:
-            if op.name in LOOPS:
-                op.attrs.pop("failure", None)
-    rename(program.body.ops, renamed)
+def drop_interrupts(program: Program, loops: Iterable[Op] | None = None) -> Program:
+    """These loops, or by default all, no longer look out for Ctrl-C."""
+    ops = list(program.body.walk())
+    for loop in (op for op in ops if op.name in LOOPS) if loops is None else loops:
+        loop.attrs["failure"] = None
+    left = {id(op.attrs.get("failure")) for op in ops}
+    unasked = {op for op in ops if op.name == "interrupted" and id(op.attrs["of"]) not in left}
+    if unasked:
+        for block, _ in each_block(program.body):
+            block.ops = [op for op in block.ops if op not in unasked]
+        rename(program.body.ops, {op.outputs[0]: FALSE for op in unasked})
     return program
 
 

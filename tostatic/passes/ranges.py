@@ -15,6 +15,7 @@ import numpy as np
 from tostatic.ir.ops import LOOPS
 from tostatic.ir.program import Atom, Block, Op, Program, Var
 from tostatic.passes import intervals
+from tostatic.passes.checks import drop_interrupts
 from tostatic.passes.intervals import Range, hull, meet, whole
 from tostatic.passes.linear import Forms, Linear
 from tostatic.passes.rewriting import FALSE, TRUE, Renaming, each_block, kind, number, rename, slots
@@ -29,7 +30,7 @@ def use_ranges(program: Program) -> Program:
     rename(program.body.ops, analysis.renamed)
     for block, _ in each_block(program.body):
         block.ops = [op for op in block.ops if op not in analysis.passed]
-    return program
+    return drop_interrupts(program, analysis.quick)
 
 
 def find_ranges(program: Program) -> dict[Atom, Range]:
@@ -50,6 +51,7 @@ class _Analysis(Forms):
         self.definers: dict[Atom, Op] = {x: op for op in program.body.walk() for x in op.outputs}
         self.defined: dict[Atom, Range] = {}  # what holds wherever a variable can be read
         self.passed: set[Op] = set()
+        self.quick: set[Op] = set()  # loops that are too short to need a way out by Ctrl-C
         self.known: dict[Atom, Range] = {}
         self.trail: list[tuple[Atom, Range]] = []
         self.renamed: Renaming = {}
@@ -186,9 +188,23 @@ class _Analysis(Forms):
                 ranges, found = wider, trip(wider, False)[0]
             ranges = found
             self.searches -= 1
+        if is_sure and min(trips, self.most_trips(op, ranges)) <= op.attrs.get("quick_trips", 0):
+            self.quick.add(op)
         for output, start, end in zip(op.outputs, initial, trip(ranges, is_sure)[1]):
             self.note(output, hull(self.of(start), end))
         self.spare.pop(body.params[0], None)
+
+    def most_trips(self, loop: Op, ranges: list[Range]) -> int:
+        """What moves one way on every trip can do so only until it leaves its range."""
+        most = _MOST_TRIPS
+        for (param, _, last, _), (low, high) in zip(slots(loop), ranges):
+            step = intervals.is_tracked(param) and self.step(param, last, 6)
+            is_narrow = (
+                step and whole(param)[0] < low + step[0] and high + step[1] < whole(param)[1]
+            )
+            if step and is_narrow and not step[2] and (step[0] > 0 or step[1] < 0):
+                most = min(most, high - low + 1)
+        return most
 
     def drift(self, param: Var, first: Atom, last: Atom, trips: int) -> Range:
         """How far a counter can get before the last trip."""

@@ -105,6 +105,8 @@ def _of_array(value: Any, name: str) -> Any:
             return types.MethodType(getattr(jnp, name), value)
         if name == "at":
             return subscripts.At(value)
+        if name in ("sharding", "device") and (place := now.outside.place_of(value, name)):
+            return place
         if name in ("weak_type", "aval"):
             return getattr(data, name)
         if callable(getattr(JAX_ARRAY, name, None)) and name not in ("devices", "addressable_data"):

@@ -50,8 +50,9 @@ def allow(
     changed: the places that it carries. own: the variables of the function that it is in.
     """
     trace, flow = now.trace, now.flow
-    work = trace.work[op] = (trips or math.inf) * sum(map(_work, op.blocks[0].ops))
-    if work <= _UNNOTICED or trace is not now.outside.root:
+    each = sum(map(_work, op.blocks[0].ops))
+    trace.work[op] = (trips or math.inf) * each
+    if trace.work[op] <= _UNNOTICED or trace is not now.outside.root:
         return
     # Python's own `sort` or `heappush` never stops with a list half rearranged.
     is_harmless = op.name == "for" and {id(x.owner) for x in changed} <= set(map(id, own))
@@ -64,6 +65,7 @@ def allow(
     late, is_untouched = now.outside.has_changed_objects, not now.outside.write_lines
     failure = Failure(KeyboardInterrupt, "")
     op.attrs["failure"] = located = Located(failure, state.here(), late, is_untouched)
+    op.attrs["quick_trips"] = int(_UNNOTICED / each)
 
     def leave() -> NoReturn:
         if is_heeded:

@@ -147,6 +147,14 @@ class Outside:
             self.require_setting(name)
         self.uses_jax = True
 
+    def place_of(self, tracer: Any, name: str) -> Any:
+        """The `sharding` or `device` of an input. Of any other array, only XLA knows it."""
+        found = self.jax_arrays.get(id(tracer))
+        if not found or not (place := getattr(found.value, name, None)):
+            return None
+        self._same(f"getattr({found.name}, {name!r}, None)", place, f"{found.path}.{name}")
+        return place
+
     def require_absent(self, owner: Any, name: str) -> None:
         found = self.found[id(owner)]
         self.guards.require(f"not hasattr({found.name}, {name!r})", f"{found.path}.{name}")

@@ -18,6 +18,7 @@ from tostatic.stage.values import UNBOUND, Marker
 
 _NOTHING: Any = Marker("NOTHING")
 _COMPENSATES_FLOATS = sys.version_info >= (3, 12)
+_MOST_PARTS = 64  # Forty span all floats, unless the terms were made to leave gaps.
 _COMPENSATES_ALL = sys.version_info >= (3, 14)  # Complex numbers, and ints among floats.
 _HAS_KEYWORDS = sys.version_info >= (3, 14)  # For `map` and `reduce`.
 
@@ -166,10 +167,37 @@ def product(iterable: Any, /, *, start: Any = 1) -> Any:
 
 @serves(math.fsum)
 def fsum(iterable: Any, /) -> float:
-    total = lost = 0.0
+    """Shewchuk's method: the sum is held exactly, in floats that share no bit, smallest first."""
+    parts, count, infinite = [0.0] * _MOST_PARTS, 0, 0.0
+    has_nan = False
     for item in iterable:
-        total, lost = _compensated(total, lost, float(item))
-    return total + lost if math.isfinite(total) else total
+        term = float(item)
+        if not math.isfinite(term):
+            has_nan |= math.isnan(term)
+            infinite += 0.0 if math.isnan(term) else term
+            term, count = 0.0, 0
+        kept = 0
+        for position in range(count):
+            term, lost = _compensated(term, 0.0, parts[position])
+            parts[kept] = lost
+            kept += lost != 0
+        if not math.isfinite(term):
+            raise OverflowError("intermediate overflow in fsum")
+        parts[kept], count = term, kept + 1
+    if math.isnan(infinite):
+        raise ValueError("-inf + inf in fsum")
+    return math.nan if has_nan else infinite or _rounded_sum(parts, count)
+
+
+def _rounded_sum(parts: list[float], count: int) -> float:
+    total = lost = 0.0
+    while count > 0 and not lost:
+        count -= 1
+        total, lost = _compensated(total, 0.0, parts[count])
+    # What was lost may be half of the last place, and then the parts below break the tie.
+    leans = count > 0 and (lost < 0) == (parts[count - 1] < 0)
+    other = total + 2 * lost
+    return other if leans and other - total == 2 * lost else total
 
 
 @serves(math.dist)
