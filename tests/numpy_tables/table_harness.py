@@ -8,11 +8,15 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.core import ClosedJaxpr
 
+from tostatic import jaxprs
 from tostatic.checks import check_p
 from tostatic.errors import RunError
+from tostatic.lower import detours
 from tostatic.numpy.apply import apply
 from tostatic.numpy.operand import Operand, ProgramError
+from tostatic.passes.rewriting import as_op
 from tostatic.sizes.capacity import reserving
 from tostatic.sizes.padded import Padded
 
@@ -78,7 +82,11 @@ class Compiled:
             outvars=[*jaxpr.outvars, *(var for eqn in self.checks for var in eqn.invars)],
             debug_info=jaxpr.debug_info.with_unknown_names(),
         )
-        results = jax.core.eval_jaxpr(pure, self.jaxpr.consts, *jax.tree.leaves(inputs))
+        results = jaxprs.evaluate(
+            ClosedJaxpr(pure, self.jaxpr.consts),
+            jax.tree.leaves(inputs),
+            lambda eqn, values: detours.run(as_op(eqn), values, {}, False),
+        )
         return results[: len(jaxpr.outvars)], results[len(jaxpr.outvars) :]
 
     def __call__(self, values: dict[str, Any]) -> Any:

@@ -41,7 +41,9 @@ UNDERFLOW_IS_OPEN = {np.sin, np.cos, np.tan, np.tanh, np.arcsin, np.arccos, np.a
 UNDERFLOW_IS_OPEN |= {np.cosh, np.arcsinh, np.arctanh, np.expm1, np.log1p, np.spacing}
 
 
-@pytest.mark.parametrize("dtype", map(np.dtype, ["f8", "i8", *["f4", "i1", "u2"] * LONG]), ids=str)
+@pytest.mark.parametrize(
+    "dtype", [*map(np.dtype, ["f8", "i8", *["f4", "i1", "u2"] * LONG])], ids=str
+)
 def test_every_ufunc_flags_the_elements_that_numpy_does(dtype):
     calls = {}
     for ufunc in KERNELS:
@@ -72,7 +74,7 @@ def test_every_ufunc_flags_the_elements_that_numpy_does(dtype):
             assert ours - unsure == theirs - unsure, (ufunc, values)
 
 
-@pytest.mark.parametrize("dtype", map(np.dtype, ["i1", "i4", "i8", "u1", "f2", "f4"]), ids=str)
+@pytest.mark.parametrize("dtype", [*map(np.dtype, ["i1", "i4", "i8", "u1", "f2", "f4"])], ids=str)
 def test_casts_flag_the_elements_that_numpy_does(dtype):
     values = np.append(special_values(np.dtype(float)), [3e9, -3e9, 1e19, 1e-40, 2.0**-140, 1e-6])
     with jax.enable_x64(True):

@@ -113,13 +113,13 @@ def test_a_matrix_of_run_time_size_meets_the_limit_too(monkeypatch):
         to_static(lambda n: np.ones((n, n)).sum())(np.int64(2000))
 
 
-def test_a_million_trips_make_the_program_that_a_thousand_do():
+def test_a_billion_trips_make_the_program_that_a_million_do():
     def damped(x, trips):
         for i in range(trips):
             x = x * 0.5 + i
         return x
 
-    texts = [to_static(damped).lower(np.ones(3), n).as_text() for n in (10**3, 10**6)]
+    texts = [to_static(damped).lower(np.ones(3), n).as_text() for n in (10**6, 10**9)]
     assert texts[0].count("\n") == texts[1].count("\n")
 
 
