@@ -6,6 +6,7 @@ import multiprocessing
 import subprocess
 import sys
 import threading
+import types
 import warnings
 
 import jax
@@ -113,6 +114,23 @@ def test_what_is_added_to_a_queue_meanwhile_stands(kind, monkeypatch):
     with pytest.raises(RunError, match="something else has"):
         to_static(take)(jobs)
     assert list(jobs) == [2, 9, 4]
+
+
+def test_a_store_just_after_the_call_has_read_stands(monkeypatch):
+    def count(counts, state, at):
+        counts[at] += 1
+        if at > 5:
+            state.total += 1
+
+    def later(*args):
+        counts[1], state.total = 7, np.int64(7)
+        return snapshot(*args)
+
+    counts, state = [0, 0], types.SimpleNamespace(total=np.int64(0))
+    snapshot = tostatic.write_back.snapshot
+    monkeypatch.setattr(tostatic.write_back, "snapshot", later)
+    to_static(count)(counts, state, np.int64(0))
+    assert counts == [1, 7] and state.total == 7
 
 
 def test_what_is_stored_in_a_long_list_meanwhile_stands(monkeypatch):

@@ -18,7 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from tostatic import InputSpec, host_call, load, save, to_static
+from tostatic import ConversionError, InputSpec, host_call, load, save, to_static
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU polls")
 FEW, ENDLESS = np.int64(3), np.int64(2**62)
@@ -272,6 +272,41 @@ def test_the_users_own_handler_decides():
         compiled(state, ENDLESS)
     assert signal.signal(signal.SIGINT, signal.default_int_handler) is second_time
     assert presses == [threading.main_thread()] * 2 and state[1] > 0
+
+
+def test_an_alarm_that_raises_stops_the_loop_too():
+    def time_is_up(number, frame):
+        raise TimeoutError
+
+    compiled, state = warm(counted), np.zeros(4)
+    before = signal.signal(signal.SIGALRM, time_is_up)
+    signal.setitimer(signal.ITIMER_REAL, 0.25)
+    with pytest.raises(TimeoutError):
+        compiled(state, ENDLESS)
+    assert signal.signal(signal.SIGALRM, before) is time_is_up
+    assert state[1] == state[2] > 0 and state[3] == 0
+
+
+def test_clean_up_that_cannot_be_compiled_is_refused_only_if_it_names_ctrl_c():
+    def tidy(state, n):
+        is_done = False
+        try:
+            counted(state, n)
+            is_done = True
+        finally:
+            if not is_done:
+                os.remove("scratch")
+
+    def named(state, n):
+        try:
+            counted(state, n)
+        except KeyboardInterrupt:
+            os.remove("scratch")
+
+    to_static(tidy)(state := np.zeros(4), FEW)
+    assert state[1] == FEW
+    with pytest.raises(ConversionError, match="remove"):
+        to_static(named)(state, FEW)
 
 
 def test_an_event_loop_keeps_its_signals():

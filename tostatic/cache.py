@@ -15,7 +15,8 @@ import numpy as np
 from tostatic import jax_internals, launching, limits, polymorphic, reports
 from tostatic.collector import few_full_collections
 from tostatic.errors import Refusal, RunError
-from tostatic.executable import Executable, Outgrown
+from tostatic.executable import Executable, Outgrown, located
+from tostatic.ir.program import Location
 from tostatic.stage import driver, growth
 from tostatic.stage.state import Lessons
 
@@ -38,6 +39,7 @@ class Cache:
         self.refused: set[Hashable] = set()
         self._lessons = Lessons()
         self._outgrown: Executable | None = None
+        self._outgrown_at: Location | None = None
         self._warned: set[str] = set()
         self._lock = threading.RLock()
 
@@ -75,7 +77,7 @@ class Cache:
             if executable in self.executables:
                 self.executables = tuple(x for x in self.executables if x is not executable)
                 self._lessons.capacities[site] = self._lessons.capacities.get(site, 1) * factor
-                self._outgrown = executable
+                self._outgrown, self._outgrown_at = executable, outgrown.location
 
     def warn_once(self, topic: str, message: str) -> None:
         with self._lock:
@@ -128,9 +130,8 @@ class Cache:
                 )
         except growth.TooLarge:
             self._lessons.capacities.clear()
-            raise RunError(
-                f"a list or array would grow past the limit of {limits.GROWTH_BYTES:,} bytes"
-            ) from None
+            problem = f"a list or array would grow past the limit of {limits.GROWTH_BYTES:,} bytes"
+            raise located(RunError(problem), self._outgrown_at) from None
         self._lessons = lessons
         return executable
 

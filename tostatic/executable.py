@@ -17,7 +17,7 @@ from tostatic import launching, placement, sharding, write_back
 from tostatic.errors import Fault, RunError, our_fault
 from tostatic.host_calls import HostCalls, Relay, Watch
 from tostatic.interrupts import NEVER, Interrupts
-from tostatic.ir.program import Op
+from tostatic.ir.program import Location, Op
 from tostatic.lower import emit
 from tostatic.passes.dead_code import drop_dead_code
 from tostatic.passes.pipeline import finalise, optimise
@@ -36,8 +36,8 @@ _ABORTS = 2**56  # Not far above this many, XLA's sizes overflow, and it kills t
 class Outgrown(Exception):
     """A capacity was too small. Nothing has been written, so the call can be tried again."""
 
-    def __init__(self, overflow: Overflow, needed: int) -> None:
-        self.overflow, self.needed = overflow, needed
+    def __init__(self, overflow: Overflow, needed: int, location: Location | None) -> None:
+        self.overflow, self.needed, self.location = overflow, needed, location
 
 
 class Executable:
@@ -67,7 +67,7 @@ class Executable:
         self.largest = max(self.program.body.walk(), key=_bytes)
         if _bytes(self.largest) > _ABORTS:
             error = MemoryError(f"allocating {_bytes(self.largest)} bytes")
-            raise _located(launching.out_of_memory(error), self.largest.location)
+            raise located(launching.out_of_memory(error), self.largest.location)
         self.waits: bool | None = None  # For JAX results. The first run shows whether it must.
         self.jitted = self._jit()
         self.transformable: Any = None  # Made when a transformation first needs it.
@@ -122,7 +122,7 @@ class Executable:
                     value.block_until_ready()
         except (jax.errors.JaxRuntimeError, MemoryError) as error:
             if launching.is_out_of_memory(error):
-                raise _located(launching.out_of_memory(error), self.largest.location) from None
+                raise located(launching.out_of_memory(error), self.largest.location) from None
             if not (fault := self._error_in_compiling(inputs)):
                 raise
             if not self.for_cpu:
@@ -202,15 +202,15 @@ class Executable:
         op = self.failures[code - 1]
         check = op.attrs.get("failure")
         if check and isinstance(check.failure, Overflow):
-            raise Outgrown(check.failure, detail)
+            raise Outgrown(check.failure, detail, check.location)
         if interrupts and self.has_handlers:  # The failure has overwritten their number.
             interrupts.taken = len(interrupts.raised)
         if not (check and check.is_untouched):
             self.write(run, self.values(run, (check or op.attrs["function"]).late))
         if not check:
             assert host_error
-            raise _located(host_error, op.location)
-        error = _located(check.failure.exception(detail), check.location)
+            raise located(host_error, op.location)
+        error = located(check.failure.exception(detail), check.location)
         raise error.with_traceback(self.tracebacks[check.location]())
 
     def end(self, run: Run) -> Any:
@@ -263,7 +263,7 @@ def _raise_in_its_context(error: BaseException) -> NoReturn:
         del error, chain  # The traceback holds this frame.
 
 
-def _located(error: BaseException, where: Any) -> BaseException:
+def located(error: BaseException, where: Any) -> BaseException:
     if isinstance(error, RunError) and where:
         error.args = (f'{error}\n  File "{where.file}", line {where.line}, in {where.function}',)
     return error

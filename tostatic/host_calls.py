@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import _thread
 import functools
 import itertools
 import queue
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -20,6 +21,35 @@ from tostatic.stage.recipes import Run
 from tostatic.stage.watching import Watched
 
 _numbers = itertools.count(1)
+
+
+class _Waiter:
+    """A thread that waits for XLA. Starting one costs more than a short call, so they are kept."""
+
+    idle: ClassVar[list[_Waiter]] = []
+
+    def __init__(self) -> None:
+        self.jobs: queue.SimpleQueue[tuple[Callable[[], None], Callable[[], None]]] = (
+            queue.SimpleQueue()
+        )
+        _thread.start_new_thread(self._work, ())  # As a daemon, which `threading` need not count.
+
+    @classmethod
+    def start(cls, job: Callable[[], None], then: Callable[[], None]) -> None:
+        try:
+            waiter = cls.idle.pop()
+        except IndexError:
+            waiter = cls()
+        waiter.jobs.put((job, then))
+
+    def _work(self) -> None:
+        while True:
+            job, then = self.jobs.get()
+            job()
+            del job  # It holds the call's arrays.
+            self.idle.append(self)
+            then()
+            del then
 
 
 class Relay:
@@ -45,9 +75,8 @@ class Relay:
                     results.append(launch())
             except BaseException as error:
                 errors.append(error)
-            self._asked.put(None)
 
-        threading.Thread(target=wait, daemon=True).start()
+        _Waiter.start(wait, functools.partial(self._asked.put, None))
         try:
             while work := self._next():
                 self._answers.put(work())

@@ -24,6 +24,8 @@ from tostatic.lower.polls import new_flag
 
 T = TypeVar("T")
 _FLAG, NEVER = new_flag(), new_flag()
+# Their handlers often raise too. That must not come between a run and its writes.
+_OTHERS = [getattr(_signal, x) for x in ("SIGTERM", "SIGALRM", "SIGHUP") if hasattr(_signal, x)]
 _FOR_GOOD = np.iinfo(_FLAG.dtype).max
 
 
@@ -69,21 +71,24 @@ class Interrupts:
         self.taken, self.is_open = 0, False
 
     def __enter__(self) -> Self:
-        self._handler = _signal.getsignal(_signal.SIGINT)
-        if callable(self._handler) and _thread.get_ident() == threading.main_thread().ident:
+        self._handlers: dict[int, Callable[[int, FrameType | None], object]] = {}
+        if _thread.get_ident() == threading.main_thread().ident:
             self.flag, self._outer = _FLAG, _FLAG[0]  # A host call may have brought us here.
             if self._outer:
                 _FLAG[:] = 0
-            _signal.signal(_signal.SIGINT, self._on_signal)
+            for number in (_signal.SIGINT, *_OTHERS):
+                if callable(handler := _signal.getsignal(number)):
+                    self._handlers[number] = handler
+                    _signal.signal(number, self._on_signal)
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        if self.flag is _FLAG:
-            if _FLAG[0] != self._outer:
-                _FLAG[:] = self._outer
+        if self.flag is _FLAG and _FLAG[0] != self._outer:
+            _FLAG[:] = self._outer
+        for number, handler in self._handlers.items():
             # A host call may have set a handler of its own.
-            if (latest := _signal.signal(_signal.SIGINT, self._handler)) != self._on_signal:
-                _signal.signal(_signal.SIGINT, latest)
+            if (latest := _signal.signal(number, handler)) != self._on_signal:
+                _signal.signal(number, latest)
         for position, raised in enumerate(self.raised):
             is_dealt_with = position < self.taken or isinstance(error, KeyboardInterrupt)
             if raised is not error and not (is_dealt_with and type(raised) is KeyboardInterrupt):
@@ -91,7 +96,7 @@ class Interrupts:
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         try:
-            self._handler(number, frame)
+            self._handlers[number](number, frame)
         except BaseException as error:
             # The user insists, and the program is in something that has no way to stop.
             if self.is_open or (len(self.raised) > 1 and not self.has_handlers):
@@ -107,9 +112,10 @@ class Interrupts:
 
     def blocking(self, wait: Callable[[], T], elsewhere: Callable[[Callable[[], T]], T]) -> T:
         """`wait()`, which does not return to Python. `elsewhere` runs it on another thread."""
-        if self.flag is NEVER:
+        if not self._handlers:
             return wait()
-        if self._handler is not _signal.default_int_handler:  # Only running it tells if it raises.
+        # Only running a handler tells if it raises.
+        if self._handlers != {_signal.SIGINT: _signal.default_int_handler}:
             return elsewhere(wait)
         listener = _listener()
         if (taken := _signal.set_wakeup_fd(listener.writer.fileno())) != -1:  # By an event loop.

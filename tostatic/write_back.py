@@ -25,19 +25,16 @@ from tostatic.stage.values import UNREAD
 _LONG = 1000  # A longer list is replaced whole if nobody has changed it, which is far quicker.
 _NUMBERS = (int, float, np.number, np.bool_)
 _serials = itertools.count()
-last = (-1, 0)  # The latest store made while there were threads: its number, and its thread.
+last = (-1, 0)  # The latest store: its number, and its thread.
 
 
 def snapshot(writes: Sequence[Write], kept: Sequence[Any], inputs: list[Any]) -> list[Any]:
-    """What each place holds now, or `UNREAD` where that is not worth knowing."""
-    is_alone = threading.active_count() == 1
+    """What the call has read at each place, or `UNREAD`."""
 
     def held(write: Write) -> Any:
         if write.key is ...:
             return snapshot_array(kept[write.owner], inputs)
-        if not write.is_read or (is_alone and write.key is not CONTENTS):
-            return UNREAD
-        return storage.load(kept[write.owner], write.key)
+        return UNREAD if write.before is None else kept[write.before]
 
     return list(map(held, writes))
 
@@ -66,14 +63,13 @@ def store_array(array: np.ndarray, before: Any, value: Any) -> None:
 
 def store(owner: Any, key: Any, before: Any, value: Any) -> None:
     global last
-    if before is not UNREAD:
-        last = next(_serials), threading.get_ident()
+    last = next(_serials), threading.get_ident()
     if key is ...:
         store_array(owner, before, value)
     elif key is None:
         storage.add_all(owner, value.data)
     elif key is CONTENTS and before is not UNREAD:
-        _patch(owner, before.data, value.data)
+        _patch(owner, before, value.data)
     elif not is_same(before, value):
         storage.store(owner, key, value)
 

@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 import harness
+import numpy as np
 
 import tostatic
 
@@ -22,7 +23,8 @@ def judge(path, name):
                 loaded = saved_and_loaded(function, ours)
             except tostatic.ConversionError as error:
                 return refusal(error)
-        want, expected = harness.observe(plain, theirs, plain.case)
+        with np.errstate(all="ignore"):  # A saved program has only the modes that it sets itself.
+            want, expected = harness.observe(plain, theirs, plain.case)
         got, error = harness.observe(loaded, ours, spec)
         if isinstance(error, tostatic.RunError) and spec.may_refuse and "64 bits" in str(error):
             return "overflow", str(error)

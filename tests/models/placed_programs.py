@@ -52,6 +52,11 @@ def resharded(x, layout):
     return jax.device_put(x * 2, layout)
 
 
+def elsewhere():
+    with jax.default_device(devices[2]):
+        return jnp.ones(3)
+
+
 def like(x):
     return jnp.zeros_like(x), jnp.full_like(x, 2)
 
@@ -63,6 +68,7 @@ compare(lambda x: jax.device_put(x * 2, devices[2]) + 1, second)
 compare(lambda x: jnp.asarray(x, device=devices[2]), np.ones(3, np.float32))
 compare(lambda x: jnp.zeros(3, device=devices[2]) + x[0], jnp.ones(3))
 compare(lambda x, y: (x * 2, y * 2, jnp.ones(3), x + y), second, jnp.ones(8))
+refused("default device", elsewhere)
 compare(like, second)
 beside = to_static(
     lambda x: (jax.device_put(jnp.ones(8), x.sharding), jnp.ones(2, device=x.device))

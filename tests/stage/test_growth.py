@@ -109,7 +109,7 @@ def test_growth_past_the_memory_limit_raises(monkeypatch):
 
 def test_a_matrix_of_run_time_size_meets_the_limit_too(monkeypatch):
     monkeypatch.setattr(limits, "GROWTH_BYTES", 2**20)
-    with pytest.raises(RunError, match="limit"):
+    with pytest.raises(RunError, match="(?s)limit.*test_growth.py"):
         to_static(lambda n: np.ones((n, n)).sum())(np.int64(2000))
 
 

@@ -84,10 +84,21 @@ def _crop_by_slicing(op: Op, x: Any, fill: Any) -> list[Any]:
 
 
 def _absolute(op: Op, x: Any) -> list[Any]:
-    """XLA takes a square for positive, though an integer's may have wrapped."""
+    """XLA takes it for positive, though that of the lowest integer is not."""
     if op.inputs[0].type.dtype.kind != "i":
         return _as_it_is(op, x)
     return [lax.max(x, lax.neg(x))]
+
+
+def _square(op: Op, *inputs: Any) -> list[Any]:
+    """XLA takes a square for positive, though an integer's may have wrapped."""
+    is_square = len(set(op.inputs)) == 1 and op.attrs["params"].get("y", 2) % 2 == 0
+    if not is_square or op.outputs[0].type.dtype.kind != "i" or op.attrs["params"].get("y") == 0:
+        return _as_it_is(op, *inputs)
+    if any(atom.type.dtype != op.outputs[0].type.dtype for atom in op.inputs):
+        return _as_it_is(op, *inputs)
+    half = lax.integer_pow(inputs[0], op.attrs["params"].get("y", 2) // 2)
+    return [lax.neg(lax.mul(half, lax.neg(half)))]
 
 
 def _stay(op: Op, *inputs: Any) -> list[Any]:
@@ -111,4 +122,5 @@ _DETOURS: dict[str, Callable[..., list[Any]]] = {
     "dynamic_slice": _clamp_starts,
     "dynamic_update_slice": _clamp_starts,
     "pad": _crop_by_slicing,
+    **dict.fromkeys(["integer_pow", "mul", "square"], _square),
 }

@@ -52,14 +52,7 @@ def divide(x: Any, y: Any) -> Array:
 
 
 def grid(first: Any, step: Array, counts: Array) -> Array:
-    """`first + counts * step`, to NumPy's last bit, since values are compared with such points.
-
-    XLA would fuse the two operations. A choice that changes only a NaN keeps them apart.
-    """
-    offsets = counts.astype(step.dtype) * step
-    if offsets.dtype.kind == "f":
-        offsets = lax.select(lax.eq(offsets, offsets), offsets, -offsets)
-    return first + offsets
+    return first + counts.astype(step.dtype) * step
 
 
 def _int_floor_divide(x: Array, y: Array) -> Array:
@@ -159,6 +152,16 @@ def _skipping_nan(extreme: Kernel) -> Kernel:
     return lambda x, y: jnp.where(jnp.isnan(y), x, jnp.where(jnp.isnan(x), y, extreme(x, y)))
 
 
+def _scaled(numerator: float, denominator: float) -> Kernel:
+    """NumPy works out the factor in the precision that it multiplies in."""
+
+    def kernel(x: Array) -> Array:
+        kind = np.promote_types(x.dtype, np.float32).type
+        return cast(cast(x, kind) * (kind(numerator) / kind(denominator)), x.dtype)
+
+    return kernel
+
+
 def _logical(primitive: Kernel) -> Kernel:
     return lambda *xs: primitive(*(cast(x, bool) for x in xs))
 
@@ -194,8 +197,8 @@ COMPARISONS: dict[np.ufunc, Kernel] = {
 
 _AS_IN_LAX = """acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_not bitwise_or
     bitwise_xor cbrt cos cosh exp expm1 log1p nextafter sin sinh sqrt tan tanh"""
-_AS_IN_JNP = """bitwise_count copysign deg2rad degrees fabs frexp heaviside hypot isfinite isinf
-    isnan ldexp logaddexp logaddexp2 rad2deg radians rint signbit trunc"""
+_AS_IN_JNP = """bitwise_count copysign fabs frexp heaviside hypot isfinite isinf isnan ldexp
+    logaddexp logaddexp2 rint signbit trunc"""
 
 KERNELS: dict[np.ufunc, Kernel] = {
     **{getattr(np, name): getattr(lax, name) for name in _AS_IN_LAX.split()},
@@ -205,6 +208,8 @@ KERNELS: dict[np.ufunc, Kernel] = {
     np.subtract: lax.sub,
     np.multiply: _by_kind(lax.mul, b=lax.bitwise_and),
     np.divide: divide,
+    **dict.fromkeys([np.deg2rad, np.radians], _scaled(np.pi, 180)),
+    **dict.fromkeys([np.rad2deg, np.degrees], _scaled(180, np.pi)),
     np.floor_divide: _floor_divide,
     np.remainder: _remainder,
     np.divmod: lambda x, y: (_floor_divide(x, y), _remainder(x, y)),

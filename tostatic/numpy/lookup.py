@@ -67,15 +67,15 @@ def _edges(x: Array, bins: Any, limits: Any, dtype: Any) -> Array:
     if limits is not None:
         if dtype_of(limits).kind == "f" and dtype != np.float64:
             raise Unsupported(f"of {dtype} with a `range` of floats")
-        low, high = as_array(limits, dtype)
+        low, high = as_array(limits, np.dtype(float))
         check_all(~(low > high), ValueError, "max must be larger than min in range parameter.")
     else:
         x, some = cast(x, dtype), jnp.asarray(x.size) > 0
         low = jnp.where(jnp.isnan(x).any(), jnp.nan, jnp.where(some, x.min(initial=np.inf), 0))
         high = jnp.where(some, x.max(initial=-np.inf), 1)
     check_all(jnp.isfinite(low) & jnp.isfinite(high), ValueError, "the range is not finite")
-    widen = cast(jnp.equal(low, high), dtype) / 2
-    return linspace(low - widen, high + widen, bins + 1)
+    widen = cast(jnp.equal(low, high), low.dtype) / 2
+    return cast(linspace(low - widen, high + widen, bins + 1), dtype)
 
 
 def _bin_edges(a: Array, bins: Any = 10, range: Any = None, weights: Any = None) -> Array:

@@ -363,14 +363,20 @@ def _arange(
         is_python = all(type(_sample(x)) in (bool, int, float) for x in given)
         check(stride != 0, ZeroDivisionError if is_python else ValueError, "the step is zero")
     if exact.kind == "i":
-        count = -((first - last) // stride)
+        count, second = -((first - last) // stride), first + stride
     else:
-        count = jnp.ceil(jnp.divide(last - first, stride))
+        # NumPy does these three steps on the numbers as they were given.
+        a, b, c = map(_sample, given)
+        span, ratio, total = (np.result_type(*x, 1.0) for x in ((a, b), (a, b, c), (a, c)))
+        count = jnp.ceil(
+            (last.astype(span) - first.astype(span)).astype(ratio) / stride.astype(ratio)
+        )
+        second = first.astype(total) + stride.astype(total)
         check(jnp.isfinite(count), ValueError, "arange: cannot compute length")
     size, capacity = _count(jnp.maximum(count, 0).astype(np.int64))
     # NumPy steps by the difference of the first two items, as they are stored.
     dtype = np.dtype(dtype or exact)
-    first, second = first.astype(dtype), (first + stride).astype(dtype)
+    first, second = first.astype(dtype), second.astype(dtype)
     return Padded(grid(first, second - first, jnp.arange(capacity)), (size,))
 
 

@@ -15,7 +15,17 @@ from tostatic.errors import Fault, Refusal
 from tostatic.guards import Matcher
 from tostatic.ir.program import Block, Op, Program
 from tostatic.sizes.capacity import reserving
-from tostatic.stage import blame, calls, error_modes, flow, growth, join, recipes, sharing
+from tostatic.stage import (
+    blame,
+    calls,
+    error_modes,
+    flow,
+    growth,
+    interrupts,
+    join,
+    recipes,
+    sharing,
+)
 from tostatic.stage.arrays import VALUE
 from tostatic.stage.heap import Heap
 from tostatic.stage.outside import Found, Outside
@@ -38,14 +48,17 @@ class Ending:
 
 @dataclasses.dataclass
 class Write:
-    """A write to an outside object. A `key` of None adds a tail, and `...` fills an array."""
+    """A write to an outside object. A `key` of None adds a tail, and `...` fills an array.
+
+    before: the position, among the kept objects, of what the call has read there.
+    """
 
     owner: int
     key: Any
     build: Build
     path: str
     location: Any = None
-    is_read: bool = True
+    before: int | None = None
 
 
 @dataclasses.dataclass
@@ -76,6 +89,7 @@ def stage(
     observe: is given the staged arguments at the end, while `now` still tells what was read.
     """
     first: Refusal | None = None
+    dropped, cleans_up = lessons.dropped.copy(), False
     shared: dict[int, Any] = {}  # No lesson, because the next call's arrays may lie apart.
     while True:
         with now.staging(lessons):
@@ -96,6 +110,10 @@ def stage(
                     guesses = blame.suspects(refusal)
                 if not guesses and not refusal.is_limit:  # A list can hold None, but no poison.
                     guesses = [guess for guess in now.guesses if guess.kind == "unused"]
+                cleans_up |= interrupts.CLEAN_UP in now.guesses
+                if not guesses and cleans_up and interrupts.CLEAN_UP not in lessons.dropped:
+                    # Start afresh, and let Ctrl-C wait for the end of such a loop.
+                    first, lessons.dropped, guesses = None, dropped.copy(), [interrupts.CLEAN_UP]
                 if not guesses:
                     raise first or refusal  # noqa: B904 (it has its own cause)
                 lessons.dropped.update(guesses)
@@ -235,6 +253,7 @@ def _writes(recipe: recipes.Recipe) -> list[Write]:
         found = outside.found[id(owner)]
         path = f"{found.path}.{key}".lstrip(".") if isinstance(key, str) else found.path
         build = recipe.field(holder, field)
-        is_read = key is not None and now.heap.place(owner, key).initial is not UNREAD
-        writes.append(Write(outside.guards.keep(found.name), key, build, path, line, is_read))
+        name = outside.read_as.get((id(owner), key))
+        before = outside.guards.keep(name) if name else None
+        writes.append(Write(outside.guards.keep(found.name), key, build, path, line, before))
     return writes

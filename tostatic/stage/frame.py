@@ -167,13 +167,15 @@ def _catches(kinds: Any, error: BaseException) -> Any:
     return now.flow.attempt(matching.catches, kinds, error)
 
 
-def _takes_interrupts(kinds: Thunk | None) -> bool:
+def _heeding(kinds: Thunk | None) -> state.Guess | None:
     """Python evaluates an `except` clause only for an exception, so this leaves no mark."""
     with flow.Trial() as trial:
         try:
-            return kinds is None or matching.catches(kinds(), KeyboardInterrupt())
+            if kinds is None or matching.catches(kinds(), BaseException()):
+                return interrupts.CLEAN_UP
+            return interrupts.HANDLE if matching.catches(kinds(), KeyboardInterrupt()) else None
         except (Exception, Refusal, flow.Undecided):
-            return False
+            return None
         finally:
             trial.abandon()
 
@@ -340,7 +342,7 @@ class Frame(plain.Frame):
     ) -> None:
         if final is None:
             return self._handle(body, handlers, otherwise)
-        with interrupts.heeded():
+        with interrupts.heeded(interrupts.CLEAN_UP):
             outcome = now.flow.block(
                 lambda _: self._handle(body, handlers, otherwise), "everything"
             )
@@ -382,7 +384,7 @@ class Frame(plain.Frame):
             elif otherwise:
                 otherwise()
 
-        with interrupts.heeded(any(_takes_interrupts(kinds) for kinds, _, _ in handlers)):
+        with interrupts.heeded(next(filter(None, (_heeding(x[0]) for x in handlers)), None)):
             outcome = now.flow.block(lambda _: body(), "exceptions" if handlers else None)
         now.flow.split(outcome, finish)
 

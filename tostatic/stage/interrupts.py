@@ -22,6 +22,7 @@ from tostatic.stage.heap import Place
 from tostatic.stage.state import Guess, now
 
 HANDLE = Guess("interrupt", None)
+CLEAN_UP = Guess("interrupt", "by code that does not name it")
 _UNNOTICED = 2**23  # Work, in elements computed, that takes a few hundredths of a second at most.
 _DISPATCH = 8  # What an op costs apart from its elements.
 _SUPERLINEAR = frozenset(
@@ -31,14 +32,14 @@ _SUPERLINEAR = frozenset(
 
 
 @contextlib.contextmanager
-def heeded(by_handler: bool = True) -> Iterator[None]:
-    """Around the body of a `try` that would run some of the user's code after a Ctrl-C."""
-    trace = now.trace
-    trace.heeding += by_handler
+def heeded(guess: Guess | None) -> Iterator[None]:
+    """Around the body of a `try`. With a guess, some of the user's code runs after a Ctrl-C."""
+    heeding = now.trace.heeding
+    heeding.append(guess)
     try:
         yield
     finally:
-        trace.heeding -= by_handler
+        heeding.pop()
 
 
 def allow(
@@ -59,7 +60,7 @@ def allow(
     runs_users_code = any(inner.location != op.location for inner in op.blocks[0].walk())
     if not (state.here(directly=True) or runs_users_code or is_harmless):
         return
-    is_heeded = bool(trace.heeding) and flow.is_handling
+    is_heeded = any(trace.heeding) and flow.is_handling
     if is_heeded and not _may_handle():
         return
     late, is_untouched = now.outside.has_changed_objects, not now.outside.write_lines
@@ -80,7 +81,9 @@ def allow(
 def _may_handle() -> bool:
     """Beneath a transformation nothing is interrupted, and a handler might be refused there."""
     now.outside.require_tracing(now.is_transformed)
-    return not now.is_transformed and HANDLE not in now.lessons.dropped
+    if now.is_transformed or HANDLE in now.lessons.dropped:
+        return False
+    return HANDLE in now.trace.heeding or now.guess(CLEAN_UP)
 
 
 def _work(op: Op) -> float:

@@ -106,6 +106,7 @@ class Outside:
         self.buffers: list[tuple[arrays.Buffer, Any]] = []
         self.opened: set[int] = set()
         self.written: dict[Place, None] = {}
+        self.read_as: dict[tuple[int, Hashable], str] = {}  # a place -> its variable in the guards
         self.write_lines: dict[tuple[int, Hashable], Any] = {}
         self.has_changed_objects = False
         self.identity_matters = self.uses_jax = self.has_symbols = False
@@ -196,7 +197,8 @@ class Outside:
                 code = f"{self.guards.constant(storage.load)}({found.name}, {key!r})"
             elif not storage.namespace(owner) and not storage.has_dict(owner):
                 return UNBOUND
-        return self.bring(storage.load(owner, key), code, path)
+        self.read_as[id(owner), key] = name = self.guards.bind(code)
+        return self.bring(storage.load(owner, key), name, path)
 
     def attribute(self, owner: Any, name: str, value: Any) -> Any:
         """Bring in an attribute of an object whose state we cannot see."""
@@ -257,14 +259,20 @@ class Outside:
     def _contents(self, found: Found) -> Items | rows.Rows:
         if id(found.value) in self.tails:
             now.lessons.drop(self.tails[id(found.value)][2])
+        # Another thread may change it, so all reads are of one copy.
+        is_plain = type(found.value) in (list, dict, set)
+        copy = (
+            f"{found.name}.copy()"
+            if is_plain
+            else f"{self.guards.constant(storage.copy_of)}({found.name})"
+        )
+        self.read_as[id(found.value), CONTENTS] = name = self.guards.bind(copy)
         if type(found.value) in (list, collections.deque) and (
-            held := self._list_of_any_length(found)
+            held := self._list_of_any_length(Found(found.value, name, found.path))
         ):
             return held
-        items, name, path = Items(storage.copy_of(found.value)), found.name, found.path
+        items, path = Items(storage.copy_of(found.value)), found.path
         reading, data = self._reading, items.data
-        if type(found.value) is not type(data):
-            name = self.guards.bind(f"{self.guards.constant(storage.copy_of)}({name})")
         if isinstance(data, (dict, set)) and any(map(is_identity_key, data)):
             steps = self._bring_object_keys(data, name, path)
         elif isinstance(data, (dict, set)):

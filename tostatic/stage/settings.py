@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from tostatic import placement
 from tostatic.checks import Failure
 from tostatic.errors import Refusal
 from tostatic.sizes import padded
@@ -24,6 +25,11 @@ def require_honoured(function: Any, arguments: Any, result: Any) -> None:
     if jax.threefry_partitionable.value != now.outside.settings["jax_threefry_partitionable"]:
         what = "a change of `jax_threefry_partitionable`, which holds for a whole program"
         raise Refusal(what, "Change it around the call instead.")
+    if (
+        jax.default_device.value != now.outside.settings["jax_default_device"]
+        and placement.matters()
+    ):
+        raise Refusal("a change of JAX's default device", "Change it around the call instead.")
     for name, (setting, test) in _INVALID.items():
         if not setting.value:
             continue

@@ -47,6 +47,7 @@ class Guess(NamedTuple):
         share    take outside arrays that overlap as views of their base
         unread   touch only the end of an outside container
         finally  stage a `finally` once, for all the ways to reach it
+        interrupt  run the handlers around a loop if Ctrl-C stops it
         catch    hand an exception from the host to compiled handlers
     """
 

@@ -93,7 +93,7 @@ class Builder(jax.core.Trace):
 
     is_jax: whether the ops come from the user's JAX code, and not from our rules for NumPy's.
     captured: tracers of other traces that were used here, with the inputs that stand for them.
-    heeding: how many `try` statements around would act on Ctrl-C.
+    heeding: for each `try` around, whether and how it would act on Ctrl-C.
     work: the most that each loop does.
     """
 
@@ -106,7 +106,8 @@ class Builder(jax.core.Trace):
         self.captured: dict[int, tuple[Any, Traced]] = {}
         self.patching = self.is_jax = False
         self.unsettled: list[tuple[Any, Any]] = []  # pairs of objects that may be one
-        self.recorded = self.heeding = 0
+        self.recorded = 0
+        self.heeding: list[state.Guess | None] = []
         self.work: dict[Op, float] = {}
         self.computed: dict[Hashable, tuple[Any, Any]] = {}
 
