@@ -15,6 +15,7 @@ from jax.extend.core import Literal
 from tostatic.checks import check_p
 from tostatic.errors import Refusal, RunError
 from tostatic.lower import detours
+from tostatic.lower.rounding import Survey
 from tostatic.numpy.operand import Operand, ProgramError
 from tostatic.numpy.python_numbers import RULES, apply
 from tostatic.passes.rewriting import as_op
@@ -61,7 +62,9 @@ def compiled_outcomes(function, pattern, rows):
             return [atom.val if isinstance(atom, Literal) else known[atom] for atom in atoms]
 
         for eqn in (eqn for eqn in jaxpr.eqns if eqn.primitive is not check_p):
-            known.update(zip(eqn.outvars, detours.run(as_op(eqn), read(eqn.invars), {}, False)))
+            known.update(
+                zip(eqn.outvars, detours.run(as_op(eqn), read(eqn.invars), Survey(), False))
+            )
         return read(jaxpr.outvars), read(oks)
 
     columns = [np.array(column) for column, p in zip(zip(*rows), pattern) if isinstance(p, type)]

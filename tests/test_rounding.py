@@ -43,6 +43,7 @@ NUMPY = {
     "cumprod": lambda x, y: np.cumprod(1 + x / 100, 0),
     "cumsum of some": lambda x, y: np.cumsum(x[x > 0]),
     "plus zero": lambda x, y: (np.round(x) + 0.0, 0 + np.round(x[0, 1] / 100)),
+    "plus zeros": lambda x, y: (np.zeros(x.shape) + np.round(x), np.round(x) + np.zeros_like(x)),
     "narrowed": lambda x, y: x - x.astype(np.float32),
     "wrapped square": lambda x, y: abs((x * 20).astype(np.int8) ** 2),
     "negative square": lambda x, y: [(k := (x * 20).astype(np.int8)) * k < 0, k**4 >= 0],

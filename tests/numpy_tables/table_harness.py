@@ -14,6 +14,7 @@ from tostatic import jaxprs
 from tostatic.checks import check_p
 from tostatic.errors import RunError
 from tostatic.lower import detours
+from tostatic.lower.rounding import Survey
 from tostatic.numpy.apply import apply
 from tostatic.numpy.operand import Operand, ProgramError
 from tostatic.passes.rewriting import as_op
@@ -85,7 +86,7 @@ class Compiled:
         results = jaxprs.evaluate(
             ClosedJaxpr(pure, self.jaxpr.consts),
             jax.tree.leaves(inputs),
-            lambda eqn, values: detours.run(as_op(eqn), values, {}, False),
+            lambda eqn, values: detours.run(as_op(eqn), values, Survey(), False),
         )
         return results[: len(jaxpr.outvars)], results[len(jaxpr.outvars) :]
 

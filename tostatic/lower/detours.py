@@ -20,12 +20,12 @@ from tostatic.passes.rewriting import as_op, bind, is_update, kind, number
 _WITH_BODIES = ("cond", "custom_jvp_call", "jit", "lax.while", "scan")
 
 
-def run(op: Op, inputs: Sequence[Any], readers: rounding.Readers, is_portable: bool) -> list[Any]:
+def run(op: Op, inputs: Sequence[Any], survey: rounding.Survey, is_portable: bool) -> list[Any]:
     """The results of a `primitive` op. is_portable: whether another runtime will compute them."""
     if op.attrs.get("rounds", "each") == "each" and kind(op) in _WITH_BODIES:
-        return rounding.hide(op, _step_by_step(op, inputs, is_portable), readers)
-    compute = rounding.rule(op, is_portable) or _DETOURS.get(kind(op), _as_it_is)
-    return rounding.hide(op, compute(op, *inputs), readers)
+        return rounding.hide(op, _step_by_step(op, inputs, is_portable), survey)
+    compute = rounding.rule(op, survey, is_portable) or _DETOURS.get(kind(op), _as_it_is)
+    return rounding.hide(op, compute(op, *inputs), survey)
 
 
 def _step_by_step(op: Op, inputs: Sequence[Any], is_portable: bool) -> list[Any]:
@@ -39,7 +39,7 @@ def _step_by_step(op: Op, inputs: Sequence[Any], is_portable: bool) -> list[Any]
         return trace(lambda *xs: jaxprs.evaluate(param, xs, step), param.in_avals)
 
     def step(eqn: JaxprEqn, inputs: Sequence[Any]) -> list[Any]:
-        return run(as_op(eqn), inputs, {}, is_portable)
+        return run(as_op(eqn), inputs, rounding.Survey(), is_portable)
 
     params = op.attrs["params"]
     if kind(op) == "jit":

@@ -85,9 +85,9 @@ def evaluate(
     plain = [x for x in inputs if isinstance(x.dtype, np.dtype)] if for_cpu and has_fences else []
     anchor = min((x for x in plain if x.size), key=lambda x: x.size, default=None)
     values = dict(zip(program.inputs, inputs))
-    early_reads, readers = overlaps.early_reads(program), rounding.readers(program)
+    early_reads, survey = overlaps.early_reads(program), rounding.Survey.of(program)
     emitter = _Emitter(
-        values, codes, early_reads, readers, is_final, portable, has_fences, anchor, call, flag
+        values, codes, early_reads, survey, is_final, portable, has_fences, anchor, call, flag
     )
     state = _State(np.int64(0) if codes else None, has_handlers(program))
     return emitter.block(program.body, state)
@@ -129,7 +129,7 @@ class _Emitter:
     values: dict[Any, Any]
     codes: dict[Op, int]
     early_reads: dict[Op, list[Atom]]
-    readers: rounding.Readers
+    survey: rounding.Survey
     is_final: bool
     is_portable: bool
     has_fences: bool
@@ -191,7 +191,7 @@ class _Emitter:
         return [answer]
 
     def _primitive(self, op: Op, state: _State) -> list[Any]:
-        return detours.run(op, list(map(self.read, op.inputs)), self.readers, self.is_portable)
+        return detours.run(op, list(map(self.read, op.inputs)), self.survey, self.is_portable)
 
     def _starts(self, atoms: list[Atom]) -> list[Any]:
         """XLA clamps every start, and an unsigned one at one end only."""

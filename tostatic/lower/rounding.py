@@ -7,10 +7,10 @@ saved program. So each result passes through an identity that XLA cannot see thr
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
-from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +20,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from tostatic.ir.ops import KEEP_VALUES
-from tostatic.ir.program import Atom, Op, Program
+from tostatic.ir.program import Atom, Const, Op, Program
 from tostatic.passes.rewriting import bind, is_inexact, is_update, kind, number
 
 # These do not end in a multiplication, so they need only be hidden from XLA's own algebra.
@@ -30,8 +30,7 @@ _NO_PRODUCT = frozenset(
 # Readers that round nothing, and those that do not begin with an addition.
 _ONLY_LOOK = frozenset("eq ge gt is_finite le lt ne rounded".split())  # noqa: SIM905
 _NO_SUM = frozenset("ceil div dot_general floor integer_pow mul sqrt square".split())  # noqa: SIM905
-
-Readers = Mapping[Atom, set[str]]  # For each value, the kinds of the ops that read it.
+_SPREADING = ("broadcast_in_dim", "convert_element_type", "reshape")
 
 
 def _hidden(x: Array, *, is_product: bool) -> Array:
@@ -60,22 +59,37 @@ def _is_reduction(op: Op) -> bool:
     return any(op.inputs[0].type.shape[axis] != 1 for axis in summed)
 
 
-def readers(program: Program) -> Readers:
-    found: dict[Atom, set[str]] = defaultdict(set)
-    for op in program.body.walk():
-        for atom in op.inputs:
-            found[atom].add(kind(op))
-    return found
+@dataclasses.dataclass
+class Survey:
+    """readers: for each value, the kinds of the ops that read it. zeros: arrays made of 0.0."""
+
+    readers: dict[Atom, set[str]] = dataclasses.field(default_factory=dict)
+    zeros: set[Atom] = dataclasses.field(default_factory=set)
+
+    @classmethod
+    def of(cls, program: Program) -> Survey:
+        survey = cls()
+        for op in program.body.walk():
+            for atom in op.inputs:
+                survey.readers.setdefault(atom, set()).add(kind(op))
+            if kind(op) in _SPREADING and survey.is_zero(op.inputs[0]):
+                survey.zeros.add(op.outputs[0])
+        return survey
+
+    def is_zero(self, atom: Atom) -> bool:
+        if isinstance(atom, Const) and isinstance(atom.value, np.ndarray) and atom.value.size:
+            return not atom.value.flat[0] and not atom.value.tobytes().strip(b"\0")
+        return atom in self.zeros or repr(number(atom)) in ("0", "0.0")
 
 
-def hide(op: Op, results: list[Array], readers: Readers) -> list[Array]:
+def hide(op: Op, results: list[Array], survey: Survey) -> list[Array]:
     """The op's results, as what follows may not look into."""
     is_left = kind(op) in KEEP_VALUES or is_update(op) or op.attrs.get("rounds") == "later"
     if is_left or _is_reduction(op):
         return results
 
     def hidden(var: Atom, value: Array) -> Array:
-        kinds = readers.get(var, {"anything"})
+        kinds = survey.readers.get(var, {"anything"})
         if not is_inexact(var) or kinds <= _ONLY_LOOK:
             return value
         is_product = kind(op) not in _NO_PRODUCT and not kinds <= _ONLY_LOOK | _NO_SUM
@@ -125,11 +139,9 @@ def _multiply(op: Op, x: Array, y: Array) -> list[Array]:
     return [lax.complex(ac - bd, ad + bc)]
 
 
-def _add(op: Op, x: Array, y: Array) -> list[Array]:
+def _add_zero(op: Op, x: Array, y: Array) -> list[Array]:
     """XLA drops `+ 0.0`, which turns -0.0 into 0.0."""
     (total,) = _as_it_is(op, x, y)
-    if "0.0" not in (repr(number(atom)) for atom in op.inputs):
-        return [total]
     is_zero = lax.eq(total, lax.full_like(total, 0))
     return [lax.select(is_zero, _without_sign(total), total)]
 
@@ -176,8 +188,6 @@ def _monotonic(terms: Array, totals: Array, axis: int) -> Array:
 
 # By the primitive, and by what its op says must round.
 _RULES: dict[tuple[str, str], Callable[..., list[Array]]] = {
-    ("add", "each"): _add,
-    ("add", "result"): _add,
     ("cumprod", "each"): functools.partial(_accumulate, lax.mul),
     ("cumsum", "each"): functools.partial(_accumulate, lax.add),
     ("div", "each"): _divide,
@@ -186,9 +196,12 @@ _RULES: dict[tuple[str, str], Callable[..., list[Array]]] = {
 }
 
 
-def rule(op: Op, is_portable: bool) -> Callable[..., list[Array]] | None:
+def rule(op: Op, survey: Survey, is_portable: bool) -> Callable[..., list[Array]] | None:
     """How to compute a primitive that XLA would round otherwise even on its own, if it is one."""
     if is_portable and kind(op) in ("cumprod", "cumsum"):  # Other runtimes go in order anyway.
         return None
+    if kind(op) == "add" and op.attrs.get("rounds") != "later":
+        is_real = jnp.issubdtype(op.outputs[0].type.dtype, jnp.floating)
+        return _add_zero if is_real and any(map(survey.is_zero, op.inputs)) else None
     found = _RULES.get((kind(op), op.attrs.get("rounds", "each")))
     return found if found and is_inexact(op.outputs[0]) else None
