@@ -160,7 +160,7 @@ class Executable:
             # A kernel needs an input to hold on to.
             status, values = self._launch(inputs or [np.int32(0)])
             return self._finish(status, Run(values, kept, (), before))
-        self._compile([*inputs, NEVER])
+        self._compile(inputs)
         with Interrupts(self.has_handlers) as interrupts:
             launch = functools.partial(self._launch, [*inputs, interrupts.flag])
             status, values = interrupts.blocking(launch, lambda x: Relay(interrupts).serve(x))
@@ -174,7 +174,7 @@ class Executable:
 
         before = write_back.snapshot(self.staged.writes, kept, inputs)
         watch = Watch(self.watched, kept)
-        self._compile([*inputs, *self.extra_inputs])
+        self._compile(inputs)
         with Interrupts(self.has_handlers) as interrupts:
             options = {"may_retry": self.may_outgrow, "has_polls": self.polls}
             status, values = calls.during(launch, self.hosted, kept, watch, interrupts, **options)
@@ -184,7 +184,7 @@ class Executable:
     def _compile(self, inputs: list[Any]) -> None:
         """Before the first run holds Ctrl-C back, which is to stop a long compilation too."""
         if self.waits is None and not self.placement and not self.device:
-            self._error_in_compiling(inputs)
+            self._error_in_compiling([*inputs, *self.extra_inputs])
 
     def _finish(
         self,

@@ -18,8 +18,10 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Self, TypeVar
 
+import jax
 import numpy as np
 
+from tostatic import placement
 from tostatic.lower.polls import new_flag
 
 T = TypeVar("T")
@@ -57,23 +59,39 @@ class _Listener:
 _listener = functools.cache(_Listener)
 
 
+@functools.cache
+def _as_input(is_live: bool) -> np.ndarray | jax.Array:
+    """JAX takes its own arrays far more quickly, but would copy one to another device."""
+    flag = _FLAG if is_live else NEVER
+    if placement.matters():
+        return flag
+    with jax.transfer_guard("allow"):
+        array = jax.device_put(flag, may_alias=True)
+    return array if array.unsafe_buffer_pointer() == flag.ctypes.data else flag
+
+
 class Interrupts:
     """Holds back what Ctrl-C raises during one call, until the call's writes have been stored.
 
-    flag: what the program reads: the number of interrupts so far.
     raised: their exceptions. taken: how many of them the program has dealt with.
     is_open: the user's own Python is running, so an interrupt is raised there, as usual.
     """
 
     def __init__(self, has_handlers: bool = False) -> None:
-        self.flag, self.has_handlers = NEVER, has_handlers
+        self.has_handlers = has_handlers
+        self._is_main = _thread.get_ident() == threading.main_thread().ident
         self.raised: list[BaseException] = []
         self.taken, self.is_open = 0, False
 
+    @property
+    def flag(self) -> np.ndarray | jax.Array:
+        """What the program reads: the number of interrupts so far."""
+        return _as_input(self._is_main)
+
     def __enter__(self) -> Self:
         self._handlers: dict[int, Callable[[int, FrameType | None], object]] = {}
-        if _thread.get_ident() == threading.main_thread().ident:
-            self.flag, self._outer = _FLAG, _FLAG[0]  # A host call may have brought us here.
+        if self._is_main:
+            self._outer = _FLAG.item(0)  # A host call may have brought us here.
             if self._outer:
                 _FLAG[:] = 0
             for number in (_signal.SIGINT, *_OTHERS):
@@ -83,7 +101,7 @@ class Interrupts:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        if self.flag is _FLAG and _FLAG[0] != self._outer:
+        if self._is_main and _FLAG.item(0) != self._outer:
             _FLAG[:] = self._outer
         for number, handler in self._handlers.items():
             # A host call may have set a handler of its own.
@@ -106,7 +124,7 @@ class Interrupts:
     def stop(self, error: BaseException) -> None:
         """Have the program stop. Only after a `KeyboardInterrupt` may it start other loops."""
         self.raised.append(error)
-        if self.flag is _FLAG:
+        if self._is_main:
             count = len(self.raised) if type(error) is KeyboardInterrupt else _FOR_GOOD
             _FLAG[:] = max(count, _FLAG[0])
 

@@ -28,7 +28,7 @@ _NO_PRODUCT = frozenset(
     """add add_any ceil clamp convert_element_type floor max min round sign sub""".split()  # noqa: SIM905
 )
 # Readers that round nothing, and those that do not begin with an addition.
-_ONLY_LOOK = frozenset("eq ge gt is_finite le lt ne rounded".split())  # noqa: SIM905
+_ONLY_LOOK = frozenset("eq ge gt is_finite le lt ne".split())  # noqa: SIM905
 _NO_SUM = frozenset("ceil div dot_general floor integer_pow mul sqrt square".split())  # noqa: SIM905
 _SPREADING = ("broadcast_in_dim", "convert_element_type", "reshape")
 

@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from tostatic import jaxprs
 from tostatic.checks import Failure
-from tostatic.ir.ops import LOOPS
+from tostatic.ir.ops import KEEP_VALUES, LOOPS
 from tostatic.ir.program import Atom, Op
 from tostatic.stage import state
 from tostatic.stage.flow import ABORTED, Jump, Located
@@ -25,6 +25,9 @@ HANDLE = Guess("interrupt", None)
 CLEAN_UP = Guess("interrupt", "by code that does not name it")
 _UNNOTICED = 2**23  # Work, in elements computed, that takes a few hundredths of a second at most.
 _DISPATCH = 8  # What an op costs apart from its elements.
+_AT_ONCE = {"dot_general": 32} | dict.fromkeys(
+    [*KEEP_VALUES - {"sort"}, "add", "add_any", "mul", "sub"], 4
+)
 _SUPERLINEAR = frozenset(
     """cholesky conv_general_dilated dot_general eig eigh fft lu qr schur sort svd
     triangular_solve""".split()  # noqa: SIM905
@@ -100,4 +103,5 @@ def _work(op: Op) -> float:
     if not all(isinstance(size, int) for shape in shapes for size in shape):
         return math.inf
     elements = max(map(math.prod, shapes), default=0)
-    return _DISPATCH + (elements**1.5 if name in _SUPERLINEAR else elements)
+    work = elements**1.5 if name in _SUPERLINEAR else elements
+    return _DISPATCH + work / _AT_ONCE.get(name, 1)

@@ -235,6 +235,8 @@ class Builder(jax.core.Trace):
             with self.current():
                 state.now.flow.check(inputs[0], params["failure"], inputs[1])
             return []
+        if primitive.name == "rounded":  # From a nested Program. Lowering will see to it again.
+            return inputs[0]
         if primitive.name == "jit" and _worth_inlining(params):
             return self._inline(params["jaxpr"], inputs)
         types, effects = primitive.abstract_eval(*map(jax.typeof, inputs), **params)
@@ -269,7 +271,7 @@ class Builder(jax.core.Trace):
             results = jax.core.eval_jaxpr(body.jaxpr, body.consts, *inputs)
         # A literal would pass for a Python number.
         results = list(map(self.stage_value, results))
-        if self.is_jax and not body.effects:
+        if self.is_jax and not body.effects and not jaxprs.contains(body, "rounded"):
             _round_results_only(ops[before:], [x.ssa for x in results if self.owns(x)])
         return results
 
