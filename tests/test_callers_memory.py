@@ -213,7 +213,7 @@ def test_a_callback_is_plain_python_with_the_variables_of_its_moment():
 
 def outer_totals(x):
     doubled = x * 2
-    return np.cumsum(np.outer(doubled, x), 0).max()
+    return np.sort(np.outer(doubled, x), 0)[0]
 
 
 def outer_totals_of_jax(x):
@@ -222,7 +222,10 @@ def outer_totals_of_jax(x):
 
 
 @pytest.mark.parametrize("function", [outer_totals, outer_totals_of_jax])
-def test_running_out_of_memory_names_the_line(function):
+@pytest.mark.parametrize("is_foreseen", [True, False])
+def test_running_out_of_memory_names_the_line(function, is_foreseen, monkeypatch):
+    if not is_foreseen:
+        monkeypatch.setattr(tostatic.launching, "most_bytes", lambda platform: 2**56)
     x = (np if function is outer_totals else jnp).ones(2**23, np.float32)
     line = function.__code__.co_firstlineno + 2
     with pytest.raises(RunError, match=f"(?s)out of memory.*line {line}, in {function.__name__}"):

@@ -30,7 +30,6 @@ from tostatic.stage.values import UNREAD
 
 log = logging.getLogger("tostatic")
 _MAY_EXHAUST = 2**28  # With an array of this many bytes, the call waits to see if memory runs out.
-_ABORTS = 2**56  # Not far above this many, XLA's sizes overflow, and it kills the process.
 
 
 class Outgrown(Exception):
@@ -65,7 +64,7 @@ class Executable:
         self.tracebacks = {check.location: tracebacks.maker(check.location) for check in checks}
         self.is_wide = emit.has_64_bits(self.final)
         self.largest = max(self.program.body.walk(), key=_bytes)
-        if _bytes(self.largest) > _ABORTS:
+        if _bytes(self.largest) > launching.most_bytes(platform):
             error = MemoryError(f"allocating {_bytes(self.largest)} bytes")
             raise located(launching.out_of_memory(error), self.largest.location)
         self.waits: bool | None = None  # For JAX results. The first run shows whether it must.

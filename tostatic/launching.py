@@ -57,6 +57,14 @@ def unwatched() -> Iterator[None]:
         yield
 
 
+def most_bytes(platform: str) -> int:
+    """No array can be larger. Left to find that out, XLA may overflow its sizes and abort."""
+    if platform != "cpu" or not hasattr(os, "sysconf"):
+        return 2**56
+    # With room for swap, and for an array that is fused away.
+    return 4 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     if isinstance(error, jax.errors.JaxRuntimeError):
         return "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error)
