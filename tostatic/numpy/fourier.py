@@ -73,9 +73,14 @@ def _along(name: str, x: Any, n: Any = None, axis: int = -1, norm: str | None = 
     return sized(jnp.moveaxis(y, -1, axis), sizes)
 
 
+def _frequencies(function: Any, n: int, d: Array) -> Array:
+    span = n * d
+    return np.rint(function(n) * n) * double(1 / (double(span) if d.dtype.kind in "biu" else span))
+
+
 RULES: dict[object, Rule] = {
-    np.fft.fftfreq: Rule(lambda n, d: np.fft.fftfreq(n) / double(d), "n @d"),
-    np.fft.rfftfreq: Rule(lambda n, d: np.fft.rfftfreq(n) / double(d), "n @d"),
+    np.fft.fftfreq: Rule(partial(_frequencies, np.fft.fftfreq), "n @d"),
+    np.fft.rfftfreq: Rule(partial(_frequencies, np.fft.rfftfreq), "n @d"),
     np.fft.fftshift: Rule(jnp.fft.fftshift, "=x axes"),
     np.fft.ifftshift: Rule(jnp.fft.ifftshift, "=x axes"),
 }

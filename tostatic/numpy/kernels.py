@@ -166,6 +166,14 @@ def _logical(primitive: Kernel) -> Kernel:
     return lambda *xs: primitive(*(cast(x, bool) for x in xs))
 
 
+def _complex_reciprocal(x: Array) -> Array:
+    is_flat = jnp.abs(x.imag) <= jnp.abs(x.real)
+    large, small = jnp.where(is_flat, x.real, x.imag), jnp.where(is_flat, x.imag, x.real)
+    ratio = small / large
+    size = large + small * ratio
+    return lax.complex(jnp.where(is_flat, 1, ratio) / size, -jnp.where(is_flat, ratio, 1) / size)
+
+
 def _modf(x: Array) -> tuple[Array, Array]:
     return jnp.copysign(jnp.where(jnp.isinf(x), 0, x - jnp.trunc(x)), x), jnp.trunc(x)
 
@@ -217,7 +225,9 @@ KERNELS: dict[np.ufunc, Kernel] = {
     np.power: _by_kind(_float_power, iu=_int_power),
     np.float_power: _float_power,
     np.square: lambda x: lax.mul(x, x),
-    np.reciprocal: _by_kind(jnp.reciprocal, iu=lambda x: cast(1 / cast(x, float), x.dtype)),
+    np.reciprocal: _by_kind(
+        jnp.reciprocal, c=_complex_reciprocal, iu=lambda x: cast(1 / cast(x, float), x.dtype)
+    ),
     np.negative: lax.neg,
     np.positive: _same,
     np.conjugate: _by_kind(_same, c=lax.conj),

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import math
-from functools import partial
+import operator
+from functools import partial, reduce
 from typing import Any
 
 import jax.numpy as jnp
@@ -97,7 +97,8 @@ def _counts(columns: list[Array], edges: list[Array], density: Any, weights: Any
     if not density:
         return counts
     widths = jnp.ix_(*(cast(jnp.diff(edge), float) for edge in edges))
-    return cast(counts, np.result_type(counts.dtype, float)) / math.prod(widths) / counts.sum()
+    wide = cast(counts, np.result_type(counts.dtype, float))
+    return reduce(operator.truediv, widths, wide) / counts.sum()
 
 
 def _histogram(

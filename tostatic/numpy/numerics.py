@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial, reduce
 from typing import Any
 
@@ -14,7 +15,7 @@ from tostatic.numpy.kernels import KERNELS, divide, grid
 from tostatic.numpy.linalg import double, lstsq
 from tostatic.numpy.operand import Operand
 from tostatic.numpy.rules import AnySize, Rule, Unsupported, check_all
-from tostatic.numpy.ufuncs import promotes_as, resolve
+from tostatic.numpy.ufuncs import common_dtype, promotes_as, resolve
 
 
 def _clip(
@@ -41,7 +42,7 @@ def _round(x: Array, decimals: int = 0) -> Array:
         return lax.complex(_round(x.real, decimals), _round(x.imag, decimals))
     if x.dtype.kind != "f":
         return x if decimals >= 0 else _round(cast(x, float), decimals)
-    scale = cast(10.0 ** abs(decimals), x.dtype)
+    scale = cast(math.prod([10.0] * min(abs(decimals), 400)), x.dtype)  # Each product rounds.
     if decimals > 0:
         return divide(jnp.rint(x * scale), scale)
     return jnp.rint(divide(x, scale)) * scale if decimals else jnp.rint(x)
@@ -77,26 +78,58 @@ def _diff(a: Array, n: int = 1, axis: int = -1, **ends: Array) -> Array:
     return jnp.moveaxis(a, 0, axis)
 
 
-def _gradient(f: Array, *spacing: Array, axis: Any = None, edge_order: int = 1) -> Any:
+def _gradient(f: Array, *spacing: Any, axis: Any = None, edge_order: int = 1) -> Any:
     axes = range(f.ndim) if axis is None else np.atleast_1d(axis).tolist()
-    steps = spacing if len(spacing) == len(axes) else (spacing or (jnp.ones(()),)) * len(axes)
-    slopes = [_slope(f, i, double(step), edge_order) for i, step in zip(axes, steps)]
+    spacing = spacing if len(spacing) == len(axes) else (spacing or (1.0,)) * len(axes)
+    slopes = [
+        jnp.moveaxis(_slope(jnp.moveaxis(f, i, -1), given, edge_order), -1, i)
+        for i, given in zip(axes, spacing)
+    ]
     return slopes if len(slopes) > 1 else slopes[0]
 
 
-def _slope(f: Array, axis: int, step: Array, edge_order: int) -> Array:
-    f = jnp.moveaxis(f, axis, -1)
+def _slope(f: Array, spacing: Any, edge_order: int) -> Array:
+    """Along the last axis, by NumPy's own formulas, with the weights in the spacing's dtype."""
     if f.shape[-1] <= edge_order:  # For a run-time size, the replay makes a check of this.
         raise ValueError("Shape of array too small to calculate a numerical gradient")
-    gaps = jnp.diff(step) if step.ndim else jnp.full(f.shape[-1] - 1, step)
-    rises, before, after = jnp.diff(f) / gaps, gaps[:-1], gaps[1:]
-    first, last, bends = rises[..., :1], rises[..., -1:], jnp.diff(rises) / (before + after)
-    inner = (f[..., 2:] * (before / after) - f[..., :-2] * (after / before)) / (before + after)
-    inner += f[..., 1:-1] * ((after - before) / (before * after))
-    inner = jnp.where(jnp.all(before == after), (f[..., 2:] - f[..., :-2]) / (2 * after), inner)
-    if edge_order == 2:
-        first, last = first - bends[..., :1] * gaps[0], last + bends[..., -1:] * gaps[-1]
-    return jnp.moveaxis(jnp.concatenate([first, inner, last], -1), -1, axis)
+    given, is_weak = jnp.asarray(as_array(spacing)), not isinstance(promotes_as(spacing), np.dtype)
+    inexact = cast(given, common_dtype(given.dtype, 1.0))
+    wide = common_dtype(f.dtype, spacing if is_weak else inexact.dtype)
+
+    def weighted(values: Array, *weights: Array) -> Array:
+        """The sums of three values in a row."""
+        thirds = values[..., :-2], values[..., 1:-1], values[..., 2:]
+        a, b, c = (cast(weight, wide) * cast(x, wide) for weight, x in zip(weights, thirds))
+        return a + b + c
+
+    def one_sided(first: Array, last: Array, dtype: np.dtype) -> list[Array]:
+        rises = f[..., 1:2] - f[..., :1], f[..., -1:] - f[..., -2:-1]
+        return [divide(cast(rise, dtype), gap) for rise, gap in zip(rises, (first, last))]
+
+    def joined(inner: Array, ends: list[Array]) -> Array:
+        return jnp.concatenate([cast(x, f.dtype) for x in (ends[0], inner, ends[1])], -1)
+
+    gaps = jnp.diff(inexact) if given.ndim else inexact[None]
+    if edge_order == 1:
+        ends = one_sided(gaps[0], gaps[-1], wide if given.ndim else common_dtype(f.dtype, spacing))
+    else:
+        if is_weak:
+            check_all(given != 0, ZeroDivisionError, "float division by zero")
+        ends = [
+            weighted(f[..., :3], *(x / gaps[0] for x in (-1.5, 2.0, -0.5))),
+            weighted(f[..., -3:], *(x / gaps[0] for x in (0.5, -2.0, 1.5))),
+        ]
+    even = joined(divide(cast(f[..., 2:] - f[..., :-2], wide), 2 * gaps[0]), ends)
+    if not given.ndim:
+        return even
+    p, q = gaps[:-1], gaps[1:]
+    below = p * (p + q), p * q, q * (p + q)
+    if edge_order != 1:
+        first = (x[0] / y[0] for x, y in zip((-(2 * p + q), p + q, -p), below))
+        last = (x[-1] / y[-1] for x, y in zip((q, -(q + p), 2 * q + p), below))
+        ends = [weighted(f[..., :3], *first), weighted(f[..., -3:], *last)]
+    uneven = joined(weighted(f, *(x / y for x, y in zip((-q, q - p, p), below))), ends)
+    return jnp.where(jnp.all(gaps == gaps[0]), even, uneven)
 
 
 def _trapezoid(y: Array, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
@@ -132,7 +165,8 @@ def interp(
         fp = jnp.concatenate([fp[-1:], fp, fp[:1]])
     i = jnp.clip(jnp.searchsorted(xp, x, "right") - 1, 0, len(xp) - 1)
     j = jnp.minimum(i + 1, len(xp) - 1)
-    slope = (fp[j] - fp[i]) / jnp.where(i == j, 1, xp[j] - xp[i])
+    rise, run = fp[j] - fp[i], jnp.where(i == j, 1, xp[j] - xp[i])
+    slope = rise * (1 / run) if fp.dtype.kind == "c" else rise / run
     y = slope * (x - xp[i]) + fp[i]
     y = jnp.where(jnp.isnan(y), slope * (x - xp[j]) + fp[j], y)
     y = jnp.where((x == xp[i]) | (jnp.isnan(y) & (fp[i] == fp[j])), fp[i], y)
@@ -200,11 +234,20 @@ def linspace(
     start, stop = jnp.broadcast_arrays(start, stop)
     gaps = num - bool(endpoint)
     step = divide(stop - start, max(gaps, 1))
-    points = grid(start, step, jnp.arange(num).reshape(num, *[1] * step.ndim))
+    counts = cast(jnp.arange(num).reshape(num, *[1] * step.ndim), step.dtype)
+    points = grid(start, step, counts)
+    if step.ndim and gaps > 0:  # If any step is zero, NumPy divides first.
+        scaled = grid(start, stop - start, divide(counts, gaps))
+        points = jnp.where(jnp.any(step == 0), scaled, points)
     points = points.at[-1].set(stop) if endpoint and num > 1 else points
     points = jnp.floor(points) if np.issubdtype(dtype or float, np.integer) else points
     points = jnp.moveaxis(points, 0, axis)
     return (points, step if gaps > 0 else np.nan) if retstep else points
+
+
+def _between(function: Any, start: Any, stop: Any, **kwargs: Any) -> Any:
+    dtype = common_dtype(start, stop, 1.0)
+    return function(*(jnp.asarray(as_array(x, dtype)) for x in (start, stop)), **kwargs)
 
 
 def _logspace(start: Array, stop: Array, base: Any = 10.0, **kwargs: Any) -> Array:
@@ -241,6 +284,10 @@ def _polyder(p: Array, m: int = 1) -> Array:
     return _polyder(p[:-1] * jnp.arange(len(p) - 1, 0, -1), m - 1) if m else p
 
 
+def _polyint(p: Array, m: int = 1) -> Array:
+    return _polyint(jnp.pad(divide(p, jnp.arange(len(p), 0, -1)), (0, 1)), m - 1) if m else p
+
+
 def _poly(roots: Array) -> Array:
     if roots.ndim > 1 or roots.dtype.kind == "c":
         raise Unsupported("of a matrix or of complex roots, whose values decide the dtype")
@@ -248,7 +295,7 @@ def _poly(roots: Array) -> Array:
 
 
 _CLOSE = "?a ?b @rtol @atol equal_nan"
-_GRID = "%start %stop num endpoint"
+_GRID = "?start ?stop num endpoint"
 
 # mypy takes minutes to join these functions' types as keys, unless told what a key is.
 RULES: dict[object, Rule] = {
@@ -271,7 +318,7 @@ RULES: dict[object, Rule] = {
     np.array_equiv: Rule(_array_equiv, "~a1 ~a2"),
     np.diff: AnySize(_diff, "=a n axis =prepend =append"),
     np.ediff1d: AnySize(jnp.ediff1d, "=ary =to_end =to_begin"),
-    np.gradient: AnySize(_gradient, "=f @*varargs axis edge_order"),
+    np.gradient: AnySize(_gradient, "=f ?*varargs axis edge_order"),
     np.trapezoid: AnySize(_trapezoid, "@y @x ?dx axis"),
     np.unwrap: AnySize(_unwrap, "@p discont axis period"),
     np.interp: Rule(interp, "@x @xp =fp =left =right period"),
@@ -279,9 +326,9 @@ RULES: dict[object, Rule] = {
     np.correlate: Rule(_correlate, "=a =v mode"),
     np.cov: AnySize(_cov, "=m =y rowvar bias ddof -dtype"),
     np.corrcoef: AnySize(_corrcoef, "=x =y rowvar -dtype"),
-    np.linspace: Rule(linspace, f"{_GRID} retstep dtype axis"),
-    np.logspace: Rule(_logspace, f"{_GRID} @base -dtype axis"),
-    np.geomspace: Rule(_geomspace, f"{_GRID} dtype=None axis=0"),
+    np.linspace: Rule(partial(_between, linspace), f"{_GRID} retstep dtype axis"),
+    np.logspace: Rule(partial(_between, _logspace), f"{_GRID} @base -dtype axis"),
+    np.geomspace: Rule(_geomspace, "%start %stop num endpoint dtype=None axis=0"),
     np.kaiser: Rule(lambda M, beta: jnp.kaiser(M, cast(beta, float)), "M @beta"),
     np.vander: AnySize(_vander, "=x N increasing"),
     np.poly: Rule(_poly, "%seq_of_zeros"),
@@ -289,6 +336,6 @@ RULES: dict[object, Rule] = {
     np.polyadd: Rule(lambda *ps: jnp.polyadd(*jnp.atleast_1d(*ps)), "=a1 =a2"),
     np.polysub: Rule(lambda *ps: jnp.polysub(*jnp.atleast_1d(*ps)), "=a1 =a2"),
     np.polyder: Rule(_polyder, "=p m"),
-    np.polyint: Rule(jnp.polyint, "=p m k=None"),
+    np.polyint: Rule(_polyint, "=p m k=None"),
     np.polyfit: Rule(polyfit, "@x @y deg rcond full=False @w cov=False"),
 }

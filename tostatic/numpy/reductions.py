@@ -16,6 +16,7 @@ from tostatic.numpy.casts import as_array, cast, dtype_of
 from tostatic.numpy.kernels import KERNELS, divide
 from tostatic.numpy.operand import Operand
 from tostatic.numpy.rules import AnySize, Rule, Unsupported, check_all
+from tostatic.numpy.ufuncs import common_dtype, promotes_as
 from tostatic.sizes.padded import filled, parts, sized
 
 
@@ -205,7 +206,9 @@ def _var(
     squares = (gaps * gaps.conj()).real
     freedom = jnp.asarray(_included(x, axis, keepdims, where))
     freedom -= ddof if correction is None else correction
-    result = divide(_sum(squares, axis, keepdims, where=where), jnp.maximum(freedom, 0))
+    total = _sum(squares, axis, keepdims, where=where)
+    wide = np.float64 if freedom.dtype.kind == "f" else total.dtype  # A fraction is not narrowed.
+    result = cast(divide(cast(total, wide), jnp.maximum(freedom, 0)), total.dtype)
     return jnp.where(freedom > 0, result, jnp.nan) if nan_if_few else result
 
 
@@ -264,27 +267,33 @@ def _quantile(
     whole: int,
     skip_nan: bool,
     x: Array,
-    q: Array,
+    given: Any,
     axis: Any = None,
     method: str = "linear",
     keepdims: bool = False,
 ) -> Array:
     if method not in (*_RANKS, "linear", "midpoint"):
         raise Unsupported(f"with `method={method!r}`")
+    q = jnp.asarray(as_array(given))
     name = "Percentiles" if whole == 100 else "Quantiles"
     check_all((q >= 0) & (q <= whole), ValueError, f"{name} must be in the range [0, {whole}]")
     if not skip_nan:
         message = "index -1 is out of bounds for axis 0 with size 0"
         _require_elements(_count(x, axis), message, IndexError)
     pick, count, spoilt = _ordered(x, axis, skip_nan)
-    rank = (count - 1) * divide(cast(q, float).ravel(), whole)
-    if method in _RANKS:
-        result = pick(_RANKS[method](rank))
+    fraction = divide(cast(q, common_dtype(q.dtype, 1.0)).ravel(), whole)
+    rank = cast(count - 1, fraction.dtype) * fraction
+    if method in _RANKS or (method == "linear" and whole == 1 and q.dtype.kind != "f"):
+        result = pick(_RANKS.get(method, jnp.floor)(rank))
     else:
-        low, high, part = pick(jnp.floor(rank)), pick(jnp.floor(rank) + 1), rank % 1
-        part = jnp.where(part > 0, 0.5, 0) if method == "midpoint" else part
-        gap = cast(high - low, float)
-        result = jnp.where(part < 0.5, low + gap * part, high - gap * (1 - part))
+        below, part = cast(jnp.floor(rank), int), rank % 1
+        part = cast(part > 0, part.dtype) / 2 if method == "midpoint" else part
+        # The weights take the array's precision only if `q` is a Python number.
+        is_weak = not isinstance(promotes_as(given), np.dtype)
+        dtype = common_dtype(x.dtype, 1.0 if is_weak else part.dtype)
+        low, high = pick(below), pick(below + 1)
+        low, high, gap, up, down = (cast(y, dtype) for y in (low, high, high - low, part, 1 - part))
+        result = jnp.where(part < 0.5, low + gap * up, high - gap * down)
     result = jnp.where(spoilt, jnp.nan, result) if result.dtype.kind == "f" else result
     result = jnp.moveaxis(result, -1, 0).reshape(q.shape + result.shape[:-1])
     return _keep(result, x, axis, keepdims, q.ndim)
@@ -343,7 +352,7 @@ _NAN_TOTAL = "@a axis dtype out keepdims =initial @where"
 _EXTREME = "=a axis out keepdims =initial @where"
 _SPREAD = "a axis dtype out @ddof keepdims @where @mean @correction"
 _MEDIAN = "%a axis out overwrite_input=False keepdims"
-_QUANTILE = "@a @q axis out overwrite_input=False method keepdims"
+_QUANTILE = "@a ?q axis out overwrite_input=False method keepdims"
 
 # mypy takes minutes to join these functions' types as keys, unless told what a key is.
 RULES: dict[object, Rule] = {

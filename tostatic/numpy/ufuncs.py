@@ -129,6 +129,12 @@ def resolve(ufunc: np.ufunc, types: Any, dtype: Any = None, casting: str = "same
     return _resolve(ufunc, types, tuple(map(type, (*types, dtype))), dtype, casting)
 
 
+def common_dtype(*values: Any) -> np.dtype:
+    """`np.result_type` of dtypes, operands and constants, among which Python numbers are weak."""
+    kinds = (x if isinstance(x, np.dtype) else promotes_as(x) for x in values)
+    return np.result_type(*(kind if isinstance(kind, np.dtype) else kind(0) for kind in kinds))
+
+
 def promotes_as(x: Any) -> Any:
     """The dtype of `x`, or the type of a Python number, which is weak."""
     if isinstance(x, Operand):
