@@ -12,12 +12,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from tostatic import jax_internals, launching, limits, polymorphic, reports
+from tostatic import commitment, jax_internals, launching, limits, polymorphic, reports
 from tostatic.collector import few_full_collections
-from tostatic.errors import Refusal, RunError
+from tostatic.errors import Refusal, RunError, our_fault
 from tostatic.executable import Executable, Outgrown, located
 from tostatic.ir.program import Location
-from tostatic.stage import driver, growth
+from tostatic.stage import driver, growth, own_classes
 from tostatic.stage.state import Lessons
 
 log = logging.getLogger("tostatic")
@@ -115,9 +115,14 @@ class Cache:
         lessons = self._lessons.copy()  # A refusal must teach nothing.
         as_numpy, specs = self.options["arrays"] == "numpy", self.options["input_spec"]
 
-        def stage(args: Any, kwargs: Any) -> driver.Staged:
+        def stage(given: Any, named: Any) -> driver.Staged:
             with self._step("staging"), jax.transfer_guard("allow"):
-                return driver.stage(self.function, args, kwargs, lessons, jax_as_numpy=as_numpy)
+                staged = driver.stage(self.function, given, named, lessons, jax_as_numpy=as_numpy)
+                with our_fault():
+                    own_classes.renew(staged)
+                    if self.options["device"] is None:
+                        commitment.follow(staged, self.function, args, kwargs)
+            return staged
 
         try:
             if specs is None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,6 +11,8 @@ from jax._src import array, config, core, dtypes, effects, xla_bridge
 from jax._src.interpreters import ad, batching, partial_eval
 
 ARRAY_CLASS: type = array.ArrayImpl
+# The settings, mesh and named axes for which `jit` would trace a function again, as a tuple.
+trace_context: Callable[[], tuple[Any, ...]] = config.trace_context
 
 
 def new_effect(name: str) -> Any:
@@ -108,10 +111,11 @@ def uncommitted(value: Any) -> Any:
     return ARRAY_CLASS(put.aval, put.sharding, [put], committed=False)
 
 
-def place_of_new_array() -> Any:
+def place_of_new_array(shape: tuple[Any, ...]) -> Any:
     """The `device` of a `jnp.zeros`, or the model of a `zeros_like`, that is binding a primitive.
 
-    JAX tells a trace of neither. This gives None if there is none.
+    JAX tells a trace of neither. This gives None if there is none, or if the primitive, whose
+    result has this `shape`, only prepares the value to fill with.
     """
     frame = inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").startswith(("jax.", "tostatic.")):
@@ -120,7 +124,7 @@ def place_of_new_array() -> Any:
             if sharding is not None and sharding._is_concrete:
                 return sharding
         if frame.f_code is jax.lax.full_like.__code__:
-            return frame.f_locals["x"]
+            return frame.f_locals["x"] if frame.f_locals.get("fill_shape") == shape else None
         frame = frame.f_back
     return None
 

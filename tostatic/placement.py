@@ -6,6 +6,7 @@ a `device_put` inside it. So we work out what each result was made from, and mov
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from jax.sharding import Sharding, make_single_device_sharding
 from tostatic import jax_internals
 from tostatic.errors import Refusal
 from tostatic.ir.ops import LOOPS, carried
-from tostatic.ir.program import Atom, Location, Op, Program
+from tostatic.ir.program import Atom, Const, Location, Op, Program
 
 _ADVICE = "Move the arrays before or after the call, or compile the work of each device apart."
 
@@ -55,7 +56,7 @@ class Placement:
     def __init__(self, program: Program) -> None:
         found = _sources(program)
         self.sources = [found[var] for var in program.outputs]
-        self.puts = [_Put(x, op.location) for op in program.body.walk() for _, x in _puts(op)]
+        self.puts = [_Put(x, op.location) for op in program.body.walk() for _, x in puts(op)]
         self._plans: dict[tuple[Sharding | None, ...], Plan] = {}
 
     def plan(self, inputs: Sequence[Any]) -> Plan | None:
@@ -123,9 +124,9 @@ def _sources(program: Program) -> dict[Atom, set[Source]]:
     users: dict[Atom, list[Atom]] = defaultdict(list)
     joined: dict[Atom, list[Atom]] = defaultdict(list)
     for op in program.body.walk():
-        for var, sharding in _puts(op):
+        for var, sharding in puts(op):
             found[var] = {_Put(sharding, op.location)}
-        for old, new in _flows(op):
+        for old, new in flows(op):
             if new not in found:
                 users[old].append(new)
             if op.blocks or op.name == "exit":
@@ -133,9 +134,9 @@ def _sources(program: Program) -> dict[Atom, set[Source]]:
     _spread(found, users, [*found])
     for var, options in joined.items():
         kinds = [found[x] for x in options if found[x]]
-        puts = [kind for kind in kinds if all(isinstance(x, _Put) for x in kind)]
-        if puts and any(kind != puts[0] for kind in kinds):
-            found[var] |= {_Either(x) for x in puts[0] if isinstance(x, _Put)}
+        placed = [kind for kind in kinds if all(isinstance(x, _Put) for x in kind)]
+        if placed and any(kind != placed[0] for kind in kinds):
+            found[var] |= {_Either(x) for x in placed[0] if isinstance(x, _Put)}
             _spread(found, users, [var])
     return found
 
@@ -151,7 +152,7 @@ def _spread(
                 pending.append(new)
 
 
-def _puts(op: Op) -> Iterator[tuple[Atom, Sharding]]:
+def puts(op: Op) -> Iterator[tuple[Atom, Sharding]]:
     params = op.attrs.get("params", {})
     name = op.attrs["primitive"].name if op.name == "primitive" else ""
     targets = {"device_put": params.get("devices"), "sharding_constraint": [params.get("sharding")]}
@@ -162,13 +163,24 @@ def _puts(op: Op) -> Iterator[tuple[Atom, Sharding]]:
             yield var, target
 
 
-def _flows(op: Op) -> Iterator[tuple[Atom, Atom]]:
+def flows(op: Op) -> Iterator[tuple[Atom, Atom]]:
     """Pairs of a value and one that is made from it. A condition or the host passes on no place."""
+    pairs: list[tuple[Atom, Atom]] = []
     if op.name == "exit":
-        yield from zip(op.inputs, carried(op.attrs["target"]))
+        target = op.attrs["target"]
+        pairs += zip(op.inputs, carried(target))
+        pairs += zip(op.inputs, target.outputs if target.name in LOOPS else ())
     elif op.name in LOOPS:
-        yield from zip(op.inputs[op.name == "for" :], carried(op))
-        yield from zip(carried(op), op.outputs)
+        first = op.inputs[op.name == "for" :]
+        pairs += zip(first, carried(op))
+        pairs += zip(first, () if _makes_a_trip(op) else op.outputs)
     elif op.name not in ("if", "host_call"):
-        olds = [*op.inputs, *filter(None, [op.attrs.get("like")])]
-        yield from ((old, new) for old in olds for new in op.outputs)
+        olds = op.inputs[: {"get": 1, "set": 2}.get(op.name)]
+        olds += filter(None, map(op.attrs.get, ("like", "source")))
+        pairs += itertools.product(olds, op.outputs)
+    return (pair for pair in pairs if not getattr(pair[1], "is_on_host", False))
+
+
+def _makes_a_trip(loop: Op) -> bool:
+    tests = loop.inputs[: 1 + (loop.name == "for")]  # Its count, and its first condition.
+    return all(isinstance(x, Const) and x.value is not None and x.value > 0 for x in tests)

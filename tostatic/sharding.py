@@ -13,6 +13,12 @@ def _is_split(type: Any) -> bool:
     return any(axes is not None for axes in type.sharding.spec)
 
 
+def is_split(type: Any, has_split_source: bool) -> bool | None:
+    """Whether an array that is no input is. Along automatic axes only XLA knows, which is None."""
+    is_open = has_split_source and type.ndim and not type.sharding.mesh.are_all_axes_explicit
+    return _is_split(type) or (None if is_open else False)
+
+
 def _varying(type: Any) -> frozenset[Any]:
     """The axes of an enclosing `shard_map` along which the value differs."""
     return type.manual_axis_type.varying

@@ -1,6 +1,7 @@
 """Where results land on four devices, plain and compiled. `test_devices.py` runs this."""
 
 import contextlib
+import functools
 from unittest import mock
 
 import jax
@@ -10,11 +11,11 @@ import optax
 
 from tostatic import ConversionError, to_static
 
-devices = jax.devices()
+devices, compiling = jax.devices(), functools.cache(to_static)
 
 
 def compare(function, *args):
-    plain, compiled = (jax.tree.leaves(f(*args)) for f in (function, to_static(function)))
+    plain, compiled = (jax.tree.leaves(f(*args)) for f in (function, compiling(function)))
     for want, got in zip(plain, compiled, strict=True):
         where = f"line {function.__code__.co_firstlineno}: {got.sharding}, not {want.sharding}"
         assert got.sharding.is_equivalent_to(want.sharding, want.ndim), where
@@ -61,6 +62,22 @@ def like(x):
     return jnp.zeros_like(x), jnp.full_like(x, 2)
 
 
+def added_up(x):
+    total = jnp.zeros(8)
+    while total[7] < x[7]:
+        total = total + x
+    return total, total + 1 if x[0] > 0 else FREE * 2
+
+
+def by_the_host(x):
+    return FREE * float(x[0]), FREE + np.asarray(x), FREE[x > 0], FREE[: int(x[7])].sum()
+
+
+def resized(x):
+    return jnp.ones_like(x, shape=(4, 2)), jnp.ones_like(x, shape=x.shape)
+
+
+FREE = jnp.ones(8)
 second, third = (jax.device_put(jnp.arange(-2.0, 6), device) for device in devices[1:3])
 compare(lambda x: x[x > 0], second)
 compare(positives, second)
@@ -83,11 +100,18 @@ refused("different devices", lambda x, y: (x * 2, y * 2), second, third)
 refused("some paths", on_one_path, second, devices[2])
 refused("some paths", on_one_path, jnp.ones(3), devices[2])
 compare(on_one_path, second, devices[1])
+for x in FREE, second, -second:
+    compare(added_up, x)
+compare(by_the_host, second)
 
 for kind in jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit:
     mesh = jax.make_mesh((4,), ("d",), (kind,))
     rows, columns = (jax.NamedSharding(mesh, spec) for spec in (jax.P("d"), jax.P(None, "d")))
     x = jax.device_put(jnp.ones((8, 4)), rows)
+    for given in x, jax.device_put(x, rows.update(spec=jax.P())):
+        compare(resized, given)
+    if kind == jax.sharding.AxisType.Auto:
+        refused("only XLA knows", lambda x: resized(x * 2), x)
     for context in contextlib.nullcontext, jax.set_mesh:
         with context(mesh):
             compare(like, x)

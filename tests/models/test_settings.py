@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import tostatic
-from tostatic import to_static
+from tostatic import jax_internals, to_static
 
-WEIGHTS = jnp.ones((2, 2))
+WEIGHTS, KEY = jnp.ones((2, 2)), jax.random.PRNGKey(0)
 
 
 def grown(x):
@@ -41,6 +41,8 @@ CASES = {
     "leaks": (jax.check_tracer_leaks, True, grown, JAX),
     "read": (jax.debug_nans, True, lambda x: x * jax.config.jax_debug_nans, NUMPY),
     "read by itself": (jax.debug_nans, True, lambda x: x * jax.debug_nans.value, NUMPY),
+    "experimental": (jax_internals.setting("jax_check_static_indices"), True, lambda x: x[5], JAX),
+    "old keys": (jax.legacy_prng_key, "error", lambda x: jax.random.split(KEY) * x, JAX),
     "set inside": (jax.default_matmul_precision, "float32", precise, NUMPY),
 }
 
@@ -48,7 +50,7 @@ CASES = {
 def outcome(function, x):
     try:
         return repr(function(x))
-    except (FloatingPointError, ValueError) as error:
+    except (FloatingPointError, IndexError, ValueError) as error:
         return type(error)
 
 

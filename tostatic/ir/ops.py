@@ -67,6 +67,7 @@ class Leaf(Schema):
     rounds: "each" if every step of it rounds, as in NumPy. Plain JAX leaves the inside of a call to
     XLA, so a call that gives its "result" here may have ops before that need round only "later".
     like: the array whose place on the devices a new one takes, as in `zeros_like`.
+    source: an array that plain JAX would have as an operand, and whose place therefore counts.
     """
 
     operands: list[Type] = operand(many=True)
@@ -76,6 +77,7 @@ class Leaf(Schema):
     effects: bool = attr(bool, default=False)
     rounds: str = attr(str, default="each")
     like: Var | None = attr(Var | None, default=None)
+    source: Var | None = attr(Var | None, default=None)
 
     def infer(self) -> Sequence[Type]:
         if self.primitive.name == "dim_as_value":  # Its dtype depends on the x64 setting.

@@ -25,11 +25,13 @@ class Var:
     """A value that is defined once.
 
     home: the place whose contents it is, so that passes can keep one place in one buffer.
+    is_on_host: plain code has it as a number or as NumPy's, so it decides no result's devices.
     """
 
     type: Type
     name: str | None = None
     home: Hashable = None
+    is_on_host: bool = False
 
 
 @dataclasses.dataclass(eq=False, slots=True)

@@ -32,6 +32,7 @@ from tostatic.stage import (
     sequences,
     subscripts,
     symbols,
+    weak_types,
 )
 from tostatic.stage.arrays import NDArray
 from tostatic.stage.state import now
@@ -42,6 +43,7 @@ from tostatic.stage.values import (
     Scalar,
     Stream,
     Text,
+    boolean,
     is_jax,
     is_tracer,
     type_of,
@@ -107,8 +109,10 @@ def _of_array(value: Any, name: str) -> Any:
             return subscripts.At(value)
         if name in ("sharding", "device") and (place := now.outside.place_of(value, name)):
             return place
-        if name in ("weak_type", "aval"):
-            return getattr(data, name)
+        if name == "weak_type":
+            return boolean(weak_types.flag_of(data))
+        if name == "aval":
+            return foreign.call(jax.typeof, (data,), {})
         if callable(getattr(JAX_ARRAY, name, None)) and name not in ("devices", "addressable_data"):
             return types.MethodType(_jax_method(name), value)
     elif name in _FUNCTIONS:

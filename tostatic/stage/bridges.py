@@ -31,11 +31,13 @@ from tostatic.stage import (
     iteration,
     libraries,
     numbers,
+    origins,
     prelude,
     sequences,
     storage,
     tables,
     unconverted,
+    weak_types,
 )
 from tostatic.stage.arrays import NDArray
 from tostatic.stage.state import now
@@ -111,6 +113,7 @@ class Bridge:
                 self.export(option)  # If one is refused, no branch would help.
         if self.mode != "keep" or (self.is_tree and _may_be_a_node(value)):
             value = now.flow.single(value)
+        value = weak_types.as_jax_sees(value) if self.mode == "jax" else value
         _require_no_ref(value)
         if id(value) in self.theirs:
             return self.theirs[id(value)]
@@ -235,7 +238,7 @@ class Bridge:
             return _narrowed(value.data, value.kind in PYTHON_DTYPES, value)
         data = arrays.unragged(value) if isinstance(value, Ragged) else arrays.read(value)
         if isinstance(data, Padded):
-            self.has_padding = True
+            self.has_padding, data = True, origins.with_sizes_on_host(data)
             return data if isinstance(value, Ragged) else Padded(_narrowed(data.data), data.sizes)
         return _narrowed(data)
 
@@ -356,4 +359,4 @@ def _narrowed(data: Any, weak: bool = False, number: Scalar | None = None) -> An
         with jax.enable_x64(True):
             fits = data == data.astype(dtype)
             check(fits, OverflowError, f"Python int {{}} too large to convert to {dtype}", data)
-    return numbers.converted(data, dtype, weak and dtype.kind != "b")
+    return origins.from_host(numbers.converted(data, dtype, weak and dtype.kind != "b"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import collections
 import copy
 import dataclasses
@@ -34,15 +35,9 @@ from tostatic.stage import (
 from tostatic.stage.arrays import NDArray
 from tostatic.stage.state import now
 from tostatic.stage.storage import CONTENTS
-from tostatic.stage.values import UNBOUND, Record, Scalar, Stream, is_tracer, type_of
+from tostatic.stage.values import UNBOUND, Record, Scalar, Stream, type_of
 
 _GENERATED = ("<string>", "<dataclass")
-_HELD_BY_DESCRIPTORS: dict[type, tuple[str, ...]] = {
-    property: ("fget", "fset", "fdel"),
-    staticmethod: ("__func__",),
-    classmethod: ("__func__",),
-    functools.cached_property: ("func",),
-}
 
 
 def instantiate(kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -192,36 +187,10 @@ def _initialise_dataclass(kind: Any, owner: Any, given: dict[str, Any]) -> None:
         calls.call(finish, *extras)
 
 
-def require_lasting(kind: type) -> None:
-    """A class that is defined inside is made once, so it must not leave with one call's state."""
-    pending: list[Any] = [kind]
-    seen: set[int] = set()
-    while pending:
-        value = pending.pop()
-        is_new = id(value) in now.heap.births
-        if id(value) in seen:
-            continue
-        seen.add(id(value))
-        if isinstance(value, type):
-            if is_new:
-                pending += (*value.__bases__, *vars(value).values())
-                reflection.require_as_made(value)
-        elif isinstance(value, types.CellType):
-            pending += [storage.load(value, storage.CELL)] if is_new else []
-        elif names := _HELD_BY_DESCRIPTORS.get(type(value)):
-            pending += [getattr(value, name) for name in names]
-        elif _is_state(value, is_new):
-            what = f"the class `{kind.__name__}`, which outlives the call and holds its values"
-            raise Refusal(what, "Define it outside, and keep the values in the instance.")
-        elif isinstance(value, types.FunctionType) and is_new:
-            pending += (*(value.__closure__ or ()), *(value.__defaults__ or ()))
-        elif isinstance(value, tuple):
-            pending += value
-
-
-def _is_state(value: Any, is_new: bool) -> bool:
-    is_mutable = anatomy.is_object(value) and (is_new or value in now.outside)
-    return is_mutable or isinstance(value, Record) or is_tracer(value)
+@libraries.serves(abc.abstractmethod)
+def _abstract(method: Any) -> Any:
+    attributes.store(method, "__isabstractmethod__", True)
+    return method
 
 
 # Copies

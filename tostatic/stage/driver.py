@@ -23,7 +23,9 @@ from tostatic.stage import (
     growth,
     interrupts,
     join,
+    own_classes,
     recipes,
+    reflection,
     sharing,
 )
 from tostatic.stage.arrays import VALUE
@@ -74,6 +76,12 @@ class Staged:
     guards: list[str]
     uses_jax: bool
     watched: list[Watched]
+    own: own_classes.Own
+
+    def change_builds(self, change: Callable[[Build], Build]) -> None:
+        parts: list[Ending | Write] = [*self.endings, *self.writes]
+        for part in parts:
+            part.build = change(part.build)
 
 
 def stage(
@@ -144,6 +152,7 @@ def _attempt(function: Any, args: Sequence[Any], kwargs: dict[str, Any], observe
             value = now.flow.block(lambda _: calls.call(callee, *positional, **named), "exceptions")
         except flow.Dead:
             value = flow.ABORTED
+        reflection.require_quiet_lookups()
         if changing := outside.numbers_also_written():
             now.lessons.varying |= changing
             raise Restage
@@ -195,6 +204,7 @@ def _finish(name: str, value: Any) -> Staged:
         outside.guards.described,
         outside.uses_jax,
         watched,
+        outside.own,
     )
 
 

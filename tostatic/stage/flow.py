@@ -21,7 +21,7 @@ from tostatic.checks import Failure
 from tostatic.errors import Refusal, RunError
 from tostatic.ir.program import Op
 from tostatic.numpy.operand import ProgramError
-from tostatic.stage import growth, join, numbers, state, steps
+from tostatic.stage import growth, join, numbers, state, steps, weak_types
 from tostatic.stage.heap import KNOWN
 from tostatic.stage.join import Join, Path
 from tostatic.stage.state import now
@@ -159,6 +159,7 @@ class Flow:
         self.shared: dict[int, Any] = {}  # floats that may be one object with another
         self.derived: dict[tuple[int, ...], tuple[Any, Any]] = {}  # choices, with their sources
         self.insists = False  # A `Mixed` that this step needs decided must be of its widest type.
+        self.weak = weak_types.Marks()
         self.unrolled = 1
 
     def note(self, text: str) -> None:

@@ -33,6 +33,7 @@ from tostatic.stage import (
     settings,
     signalling,
     unconverted,
+    weak_types,
 )
 from tostatic.stage.rows import Rows
 from tostatic.stage.state import now
@@ -61,6 +62,7 @@ def _function_parameters(function: Any) -> set[int | str]:
     }
 
 
+@weak_types.both_ways
 def call(
     function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], mode: bridges.Mode = "jax"
 ) -> Any:

@@ -22,6 +22,7 @@ from tostatic.stage import (
     libraries,
     numbers,
     numpy_calls,
+    origins,
     symbols,
 )
 from tostatic.stage.state import now
@@ -42,6 +43,9 @@ _SIZED: dict[int, tuple[Any, slice]] = {
     ]
     for name in names.split()
 }
+# Those for which what decides the size is no operand as well.
+_READ_ON_HOST = """compress extract delete repeat zeros ones empty full identity eye arange
+    linspace""".split()  # noqa: SIM905
 
 
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -58,8 +62,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if now.outside.has_symbols:
         args, kwargs = _with_dimensions(function, args, kwargs)
     if id(function) in _SIZED and _size_varies(function, args, kwargs):
-        args = tuple(array_attributes.as_numpy(x) if is_jax(x) else x for x in args)
-        return _as_jax(numpy_calls.call(_SIZED[id(function)][0], args, kwargs))
+        return _call_sized(function, args, kwargs)
     if function is jnp.array or function is jnp.asarray:
         default = np.float64 if now.x64 else np.float32
         return containers.with_empty_apart(
@@ -69,6 +72,18 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if now.outside.has_symbols and type(result) is tuple:
         return tuple(map(symbols.as_number, result))
     return symbols.as_number(result)
+
+
+def _call_sized(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    rule, deciding = _SIZED[id(function)]
+    given = tuple(array_attributes.as_numpy(x) if is_jax(x) else x for x in args)
+    result = _as_jax(numpy_calls.call(rule, given, kwargs))
+    sources = list(args)
+    if function.__name__ in _READ_ON_HOST:
+        del sources[deciding]
+    parts = result if isinstance(result, tuple) else (result,)
+    parts = tuple(origins.made_from(part, sources) for part in parts)
+    return parts if isinstance(result, tuple) else parts[0]
 
 
 def _as_seed(value: Any) -> Any:

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from tostatic import jaxprs
+from tostatic import jaxprs, sharding
 
 _CALLBACKS = ("debug_callback", "io_callback", "pure_callback")
 
@@ -55,11 +55,13 @@ def constrained(values: Sequence[Any], targets: Sequence[Any]) -> list[Any]:
 
 def sharded_like(value: Any, model: Any) -> Any:
     """The result of `zeros_like(model)`. XLA shards the operands of a select alike."""
-    if value.shape != model.shape or not _is_automatic(jax.typeof(model).sharding):
+    if value.shape != model.shape:
         return value
+    if not _is_automatic(jax.typeof(model).sharding):
+        return sharding.like(value, jax.typeof(model))
     unused = lax.convert_element_type(lax.stop_gradient(model), value.dtype)
     return lax.select(lax.optimization_barrier(np.True_), value, unused)
 
 
-def _is_automatic(sharding: Any) -> bool:
-    return isinstance(sharding, jax.NamedSharding) and sharding.mesh.are_all_axes_auto
+def _is_automatic(place: Any) -> bool:
+    return isinstance(place, jax.NamedSharding) and place.mesh.are_all_axes_auto

@@ -26,6 +26,7 @@ from tostatic.stage import (
     number_joins,
     numbers,
     state,
+    weak_types,
 )
 from tostatic.stage.heap import KNOWN, Place
 from tostatic.stage.state import now
@@ -160,9 +161,12 @@ class Join:
             return self.too_many()
         self.outline.append(len(groups))
         if len(groups) == 1:
-            return groups[0][0](groups[0][1])
+            return self.combined(*groups[0])
         flags = [self.flag(group) for _, group in groups]
-        return Choice(tuple(zip(flags, [combine(group) for combine, group in groups])))
+        return Choice(tuple(zip(flags, [self.combined(*group) for group in groups])))
+
+    def combined(self, combine: Callable[[list[Source]], Any], sources: list[Source]) -> Any:
+        return weak_types.after_join(self, sources, combine(sources))
 
     def outlives(self, value: Any) -> bool:
         """Whether `value` was made wholly before the paths parted."""

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from tostatic.stage import error_modes, mixed, numbers
+from tostatic.stage import error_modes, mixed, numbers, weak_types
 from tostatic.stage.arrays import NDArray
 from tostatic.stage.mixed import Flag, Variant
 from tostatic.stage.state import now
@@ -66,6 +66,8 @@ def apply(
     if not any(isinstance(x, Mixed) for x in given) or len(given) != ufunc.nin or ufunc.nout > 1:
         return None
     if not all(isinstance(x, NDArray) or is_jax(x) or mixed.is_numeric(x) for x in given):
+        return None
+    if any(weak_types.is_marked(x) for operand in given for _, x in mixed.options(operand)):
         return None
     wides = tuple(map(mixed.wide_of, given))
     step = _step(ufunc, wides, is_operator)

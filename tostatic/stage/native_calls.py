@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import decimal
+import enum
 import inspect
 import operator
 import types
@@ -94,7 +95,9 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return now.heap.born(now.flow.attempt(object, *args, **kwargs))
     if function is dir and args:
         reflection.require_same_names(now.flow.single(args[0]))
-    return foreign.call(function, args, kwargs, "keep" if package == "inspect" else "constant")
+    result = foreign.call(function, args, kwargs, "keep" if package == "inspect" else "constant")
+    is_new_class = isinstance(function, enum.EnumMeta) and isinstance(result, type)
+    return now.heap.born(result) if is_new_class else result
 
 
 def _unbound(method: Any) -> Any:

@@ -38,11 +38,13 @@ from tostatic.stage import (
     mixed,
     mixed_inputs,
     numbers,
+    own_classes,
     rows,
     settings,
     sharing,
     storage,
     symbols,
+    unconverted,
 )
 from tostatic.stage.heap import Place
 from tostatic.stage.state import Guess, now
@@ -104,6 +106,7 @@ class Outside:
         self.constant_numbers: dict[tuple[int, Hashable], list[str]] = {}
         self.tails: dict[int, tuple[Any, list[Any], Guess]] = {}
         self.buffers: list[tuple[arrays.Buffer, Any]] = []
+        self.own = own_classes.Own()
         self.opened: set[int] = set()
         self.written: dict[Place, None] = {}
         self.read_as: dict[tuple[int, Hashable], str] = {}  # a place -> its variable in the guards
@@ -112,7 +115,7 @@ class Outside:
         self.identity_matters = self.uses_jax = self.has_symbols = False
         self.sizes: dict[Any, str] = {}
         self.wants_constants = False
-        self.settings = jax.config.values
+        self.settings, self.context = jax.config.values, jax_internals.trace_context()
         self._reading: tuple[int, Hashable] = (0, None)
         self.root = now.trace
 
@@ -144,8 +147,11 @@ class Outside:
 
     def note_jax(self) -> None:
         """JAX code runs on JAX's default device, wherever its inputs come from."""
-        for name in () if self.uses_jax else settings.FOR_JAX_CODE:
-            self.require_setting(name)
+        if not self.uses_jax:
+            context = f"{self.guards.constant(jax_internals.trace_context)}()"
+            self._same(context, self.context, "a setting of JAX's")
+            for name in settings.BESIDES_THE_CONTEXT:
+                self.require_setting(name)
         self.uses_jax = True
 
     def place_of(self, tracer: Any, name: str) -> Any:
@@ -346,6 +352,19 @@ class Outside:
     def _same(self, code: str, value: Any, what: str) -> None:
         self.guards.require(f"{code} == {self.guards.constant(value)}", what)
 
+    def _same_constant(self, name: str, value: Any, path: str) -> None:
+        """The user's subclass may have an equality of its own, and attributes."""
+        base = next(
+            x
+            for x in type(value).__mro__
+            if issubclass(x, _COMPARED) and not unconverted.is_users(x)
+        )
+        if base is type(value):
+            return self._same(name, value, path)
+        equal, constant = self.guards.constant(base.__eq__), self.guards.constant(value)
+        bare = f"not getattr({name}, '__dict__', None)"
+        self.guards.require(f"{equal}({name}, {constant}) and {bare}", path)
+
     def _register(self, value: Any, name: str, path: str) -> None:
         self.found[id(value)] = Found(value, name, path)
 
@@ -378,7 +397,7 @@ class Outside:
         if isinstance(value, (np.number, np.bool_)) and value.dtype.kind in "biufc":
             return Scalar(self._input(Type((), value.dtype), name, path), kind)
         if isinstance(value, _COMPARED) and not getattr(value, "__dict__", None):
-            self._same(name, value, path)
+            self._same_constant(name, value, path)
             if isinstance(value, (range, decimal.Decimal, datetime.date)):
                 self._same(f"repr({name})", repr(value), path)
             if isinstance(value, frozenset):

@@ -20,13 +20,13 @@ from tostatic.errors import Refusal
 from tostatic.stage import (
     anatomy,
     arrays,
-    classes,
     flow,
     iteration,
     layouts,
     mixed,
     mixed_inputs,
     numbers,
+    own_classes,
     prelude,
     prelude_library,
     prelude_numpy,
@@ -36,6 +36,7 @@ from tostatic.stage import (
     symbols,
     tables,
     tracebacks,
+    weak_types,
 )
 from tostatic.stage.arrays import Buffer, NDArray
 from tostatic.stage.rows import COPY_ARRAYS, Arrays, Column, Rows
@@ -100,12 +101,14 @@ class Recipe:
 
     def of(self, value: Any) -> Build:
         value = symbols.as_number(now.flow.narrow(value))
+        if weak_types.is_marked(value):
+            return weak_types.built(value, self)
         if id(value) in self.builds:
             return self.builds[id(value)][1]
         if value in now.outside and not isinstance(value, type):
             return self.kept(now.outside.found[id(value)].name)
         if id(own := value if isinstance(value, type) else type(value)) in now.heap.births:
-            classes.require_lasting(own)
+            own_classes.note(own)
         for kind, rule in _rules():
             if isinstance(value, kind):
                 return rule(self, value)
@@ -337,7 +340,7 @@ def _rules() -> list[tuple[Any, Callable[[Recipe, Any], Build]]]:
         (flow.RaisedAt, Recipe._raised_at),
         (_Column, lambda _, x: partial(steps.output, x.position)),
         (_Columns, lambda recipe, x: partial(steps.choice, list(map(recipe._each, x.options)))),
-        (Text, lambda recipe, x: recipe._apply(x.render, *x.parts)),
+        (Text, lambda recipe, x: own_classes.as_text(recipe._apply(x.render, *x.parts))),
         (Renewed, lambda recipe, x: recipe._apply(x.kind)),
         (types.MethodType, lambda recipe, x: recipe._apply(type(x), x.__func__, x.__self__)),
         (slice, lambda recipe, x: recipe._apply(slice, x.start, x.stop, x.step)),

@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import inspect
 import types
 from typing import Any
 
+from tostatic.errors import Refusal
+from tostatic.ir.program import Location
+from tostatic.stage import attributes, calls, flow, unconverted
+from tostatic.stage.heap import KNOWN
 from tostatic.stage.state import now
 
 
@@ -40,12 +46,43 @@ def require_same_defaults(function: Any) -> None:
             guards.require_identity(code, getattr(function, name), what)
 
 
-def require_as_made(kind: type) -> None:
-    """Calls share a class that the function defines, until something changes it."""
-    now.outside.guards.constant([*vars(kind).values()])  # So that no id is used again.
-    now.outside.require_answer(_attributes, kind)
+def require_same_label(kind: type) -> None:
+    """For text that shows a class, or an instance that names it."""
+    now.outside.require_answer(name_of_class, kind)
 
 
-def _attributes(kind: type) -> dict[str, int]:
-    """Python itself adds special ones, as they are first needed."""
-    return {name: id(value) for name, value in vars(kind).items() if not name.startswith("__")}
+def name_of_class(kind: type) -> tuple[str, ...]:
+    return kind.__module__, kind.__qualname__, kind.__name__
+
+
+def require_quiet_lookups() -> None:
+    """Our every `isinstance` asks an object for its `__class__`, and guards for its `__dict__`."""
+    born = [birth.owner for birth in now.heap.births.values()]
+    owners = [*born, *(found.value for found in now.outside.found.values())]
+    for kind, owner in {type(owner): owner for owner in owners}.items():
+        hook = inspect.getattr_static(kind, "__getattribute__")
+        if isinstance(hook, types.FunctionType) and unconverted.is_users(hook):
+            for name in ("__class__", "__dict__"):
+                _require_no_effect(hook, owner, name)
+
+
+def _require_no_effect(hook: types.FunctionType, owner: Any, name: str) -> None:
+    outside = now.outside
+    lines, outside.write_lines = outside.write_lines, {}
+    with flow.Trial() as trial:
+        with contextlib.suppress(Refusal, flow.Dead):
+            now.flow.block(
+                lambda _: calls.call(attributes.special(owner, "__getattribute__"), name),
+                "exceptions",
+            )
+        writes = [x for x in now.heap.changed(trial.moment) if x.key is not KNOWN]
+        calls_host = any(op.name == "host_call" for op in trial.scope.block.walk())
+        trial.abandon()
+    if writes or calls_host or outside.write_lines:
+        code = hook.__code__
+        raise Refusal(
+            f"`{hook.__qualname__}`, whose effects we would set off by asking for `{name}`",
+            'Leave special names out of those, with `if not name.startswith("__")`.',
+            location=Location(code.co_filename, code.co_firstlineno, code.co_name),
+        )
+    outside.write_lines = lines

@@ -7,16 +7,17 @@ from typing import Any
 
 from tostatic.sizes import replay
 from tostatic.sizes.padded import Padded
-from tostatic.stage import arrays, bridges, numbers, symbols
+from tostatic.stage import arrays, bridges, numbers, symbols, weak_types
 from tostatic.stage.arrays import NDArray
 from tostatic.stage.state import now
 from tostatic.stage.values import PYTHON_DTYPES, Scalar, is_jax, type_of
 
 
 def rule_for(operator: Any) -> Callable[..., Any]:
+    @weak_types.both_ways
     def rule(*args: Any, **kwargs: Any) -> Any:
         operands, attrs = now.flow.attempt(operator.split, args, kwargs)
-        operands = list(map(now.flow.single, operands))
+        operands = [weak_types.as_jax_sees(now.flow.single(x)) for x in operands]
         attrs = {name: bridges.Bridge("constant").export(x) for name, x in attrs.items()}
         data, uses_jax = list(map(_data, operands)), any(map(is_jax, operands))
         if not any(isinstance(x, Padded) for x in data):

@@ -13,10 +13,9 @@ from tostatic.errors import Refusal
 from tostatic.sizes import padded
 from tostatic.stage.state import now
 
-# These change what JAX code computes, or whether it raises.
-FOR_JAX_CODE = """jax_default_matmul_precision jax_default_prng_impl jax_threefry_partitionable
-    jax_random_seed_offset jax_high_dynamic_range_gumbel jax_numpy_dtype_promotion
-    jax_numpy_rank_promotion jax_debug_nans jax_debug_infs""".split()  # noqa: SIM905
+# These change what JAX code computes, or whether it raises, and yet `jit` is not keyed on them.
+BESIDES_THE_CONTEXT = """jax_default_prng_impl jax_enable_custom_prng jax_legacy_prng_key
+    jax_debug_nans jax_debug_infs""".split()  # noqa: SIM905
 _INVALID = {"nan": (jax.debug_nans, jnp.isnan), "inf": (jax.debug_infs, jnp.isinf)}
 
 

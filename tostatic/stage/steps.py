@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -42,7 +41,7 @@ class Run:
 
 Build = Callable[[Run], Any]
 Builds = Sequence[Build]
-_native_base = functools.cache(storage.native_base)
+_native_base = storage.per_class(storage.native_base)
 
 
 def _on_host(value: Any) -> Any:
@@ -120,7 +119,7 @@ def view_or_copy(copy: Build, call: Build, sources: Builds, run: Run) -> Any:
 def ragged(data: Build, sizes: Builds, run: Run) -> Any:
     # Slicing on the device would compile once for each size.
     index = tuple(slice(int(_on_host(size(run)))) for size in sizes)
-    return placement.beside(_on_host(padded := data(run))[index], padded)
+    return _like([_on_host(padded := data(run))[index]], padded)[0]
 
 
 def box(

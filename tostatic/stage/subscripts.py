@@ -25,6 +25,7 @@ from tostatic.stage import (
     numbers,
     numpy_calls,
     operators,
+    origins,
     signalling,
     views,
     windows,
@@ -242,7 +243,15 @@ def jax_get(array: Any, key: Any) -> Any:
     data = arrays.with_sizes(_on_device(box.read(data)), box.sizes)
     if not all(isinstance(entry, slice) for entry in index.entries):
         data = indexing.take(data, index.rest, library="jax")
-    return arrays.ragged(data)
+    return _as_jax_gives(arrays.ragged(data), array, key)
+
+
+def _as_jax_gives(result: Any, array: Any, key: Any, values: Sequence[Any] = ()) -> Any:
+    """JAX reads masks and the ends of slices on the host."""
+    entries = map(now.flow.narrow, key if isinstance(key, tuple) else [key])
+    indices = [x for x in entries if is_jax(x) and arrays.unragged(x).dtype != bool]
+    sources = [array, *indices, *map(now.flow.narrow, values)]
+    return origins.as_weak_as(origins.made_from(result, sources), array)
 
 
 @record
@@ -262,12 +271,13 @@ def jax_update(name: str, at: At, *values: Any, **options: Any) -> Any:
         raise Refusal("`.at[...].apply` with a run-time size", "Use `.at[...].set`.")
     data, box, index = _jax_window(array, key)
     part = arrays.with_sizes(_on_device(box.read(data)), box.sizes)
-    values, options = bridges.Bridge().export((values, tuple(options.items())))
-    part = indexing.update_at(part, index.rest, name, *values, **dict(options))
+    given, options = bridges.Bridge().export((values, tuple(options.items())))
+    part = indexing.update_at(part, index.rest, name, *given, **dict(options))
     if name == "get":
-        return arrays.ragged(part)
+        return _as_jax_gives(arrays.ragged(part), array, key)
     data = box.write(data, padded.parts(part)[0])
-    return Ragged(data, array.sizes) if isinstance(array, Ragged) else data
+    result = Ragged(data, array.sizes) if isinstance(array, Ragged) else data
+    return _as_jax_gives(result, array, key, values)
 
 
 def _update(array: Any, key: Any, name: str, *values: Any, **options: Any) -> Any:

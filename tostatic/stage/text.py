@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -21,8 +22,10 @@ from tostatic.stage import (
     numbers,
     operators,
     recipes,
+    reflection,
     steps,
     storage,
+    unconverted,
 )
 from tostatic.stage.state import now
 from tostatic.stage.values import LongTuple, Record, Text, is_jax
@@ -63,11 +66,35 @@ def render(function: Callable[..., str], /, *parts: Any, **named: Any) -> Any:
     if is_settled and not (recipe.outputs or recipe.uses_outside):
         if any(isinstance(part, (np.generic, tuple, *storage.CONTAINERS)) for part in parts):
             now.outside.require_answer(scalar_style, None)
-        return now.flow.attempt(recipes.on_samples, build, recipe)
+        # What the user's methods cannot do under guards, they do on the host.
+        kinds = _classes_shown(text.parts)
+        with contextlib.suppress(Refusal), unconverted.watching(function, kinds):
+            return now.flow.attempt(recipes.on_samples, build, recipe)
+        return text
     is_plain = all(isinstance(part, (str, Record)) or is_jax(part) for part in parts)
     if is_plain and LongTuple not in map(type, parts) and not recipe.uses_outside:
         _require_suitable(function, parts)
     return text
+
+
+def _classes_shown(constants: tuple[Any, ...]) -> list[type]:
+    """The user's classes whose methods make this text. The names that it may show are guarded."""
+    pending, seen, kinds = [*constants], set(), list[type]()
+    while pending:
+        if id(value := pending.pop()) in seen:
+            continue
+        seen.add(id(value))
+        for kind in (type(value), value) if isinstance(value, type) else (type(value),):
+            if unconverted.is_users(kind) and id(kind) not in now.heap.births:
+                reflection.require_same_label(kind)
+                kinds += [kind] * (kind is not value)
+        if isinstance(value, BaseException):
+            pending += value.args
+        elif isinstance(value, (tuple, frozenset)):
+            pending += storage.native_base(type(value)).__iter__(value)  # type: ignore[attr-defined]
+        elif type(value) in storage.CONTAINERS:
+            pending += [*value, *value.values()] if isinstance(value, dict) else value
+    return kinds
 
 
 def _require_suitable(function: Callable[..., str], parts: Sequence[Any]) -> None:

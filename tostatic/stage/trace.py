@@ -253,7 +253,7 @@ class Builder(jax.core.Trace):
         """A new array, where it would lie in plain JAX."""
         if not self.is_jax or not placement.matters():
             return result
-        place = jax_internals.place_of_new_array()
+        place = jax_internals.place_of_new_array(result.shape)
         is_model = self.owns(place) and not place.weak_type
         if is_model:
             self.scope.block.ops[-1].attrs["like"] = place.ssa
