@@ -17,7 +17,7 @@ import scipy.signal
 
 import tostatic
 from tostatic import ConversionError, RunError, to_static
-from tostatic.lower.polls import shareable
+from tostatic.launching import shareable
 
 WEIGHTS = jnp.eye(256)
 

@@ -303,8 +303,12 @@ def test_clean_up_that_cannot_be_compiled_is_refused_only_if_it_names_ctrl_c():
         except KeyboardInterrupt:
             os.remove("scratch")
 
-    to_static(tidy)(state := np.zeros(4), FEW)
+    compiled = to_static(tidy)
+    compiled(state := np.zeros(4), FEW)
     assert state[1] == FEW
+    with pytest.raises(KeyboardInterrupt, match="has not run"), pressing():
+        compiled(state, ENDLESS)
+    assert state[1] == state[2] > FEW
     with pytest.raises(ConversionError, match="remove"):
         to_static(named)(state, FEW)
 
@@ -345,6 +349,117 @@ def test_a_loaded_program(function, tmp_path):
     with pytest.raises(KeyboardInterrupt), pressing():
         loaded(state, ENDLESS)
     assert state[1] == state[2] > 0 and state[3] == 0
+
+
+def test_a_loaded_program_runs_its_handler_or_says_that_it_has_not(tmp_path):
+    def function(state, n, is_loud):
+        try:
+            counted(state, n)
+        except KeyboardInterrupt:
+            state[3] = 5
+            if is_loud:
+                print("stopped")
+
+    def loaded(is_loud):
+        save(function, tmp_path / "saved", [np.zeros(4), FEW, is_loud], platforms=["cpu"])
+        (program := load(tmp_path / "saved"))(np.zeros(4), FEW, is_loud)
+        return program
+
+    quiet, loud, state = loaded(False), loaded(True), np.zeros(4)
+    with pressing():
+        quiet(state, ENDLESS, False)
+    assert state[3] == 5
+    with pytest.raises(KeyboardInterrupt, match="has not run"), pressing():
+        loud(state, ENDLESS, True)
+
+
+def settled(x, n):
+    steps = 0
+    while steps != n:
+        x, steps = jnp.sin(x) + 1, (steps + 1) % 7
+    return x.sum()
+
+
+def stops(function):
+    """Of `function(x, n)`, which must do as `settled` does beneath some transformation."""
+    before = function(jnp.ones(2), jnp.int32(3))
+    with pytest.raises(KeyboardInterrupt), pressing():
+        jax.block_until_ready(function(jnp.ones(2), jnp.int32(-1)))
+    np.testing.assert_array_equal(function(jnp.ones(2), jnp.int32(3)), before)
+    return before
+
+
+@pytest.mark.parametrize("x64", [False, True])
+@pytest.mark.parametrize("transform", [jax.grad, lambda f: jax.vmap(f, (0, None))])
+def test_beneath_a_transformation(transform, x64):
+    with jax.enable_x64(x64):
+        expected = transform(settled)(jnp.ones(2), 3)
+        inside = to_static(lambda x, n: transform(settled)(x, n))
+        for function in (inside, transform(to_static(settled))):
+            np.testing.assert_allclose(stops(function), expected, 1e-6)
+
+
+def test_a_backward_pass():
+    def slow_backwards(x, n):
+        for _ in range(n):
+            x = stuck(x, n)
+        return x.sum()
+
+    def forever(n, cotangent):
+        return jax.lax.while_loop(lambda x: (n == 2) & (x[0] < 2), jnp.sin, cotangent), None
+
+    stuck = jax.custom_vjp(lambda x, n: x)
+    stuck.defvjp(lambda x, n: (x, n), forever)
+    compiled = to_static(slow_backwards)
+    assert compiled(jnp.ones(2), jnp.int32(1)) == 2
+    jax.grad(compiled)(jnp.ones(2), jnp.int32(1))
+    with pytest.raises(KeyboardInterrupt), pressing():
+        jax.grad(compiled)(jnp.ones(2), jnp.int32(2)).block_until_ready()
+
+
+def test_a_gradient_that_was_cut_short_is_never_used():
+    def train(model, limits):
+        try:
+            for n in limits:
+                model.weights = model.weights - jax.grad(settled)(model.weights, n)
+                model.steps += 1
+        except KeyboardInterrupt:
+            model.is_done = True
+
+    def model():
+        (made := Trainer()).weights = jnp.ones(2)
+        return made
+
+    compiled, ours, theirs = to_static(train), model(), model()
+    compiled(model(), jnp.array([1, 2, 3]))
+    with pressing():
+        compiled(ours, jnp.array([1, 2, -1]))
+    train(theirs, [1, 2])
+    assert ours.steps == 2 and ours.is_done
+    np.testing.assert_allclose(ours.weights, theirs.weights, 1e-6)
+
+
+def test_a_program_saved_with_gradients(tmp_path):
+    save(settled, tmp_path / "saved", [jnp.ones(2), jnp.int32(3)], gradients=True)
+    loaded = load(tmp_path / "saved")
+    np.testing.assert_allclose(stops(loaded), settled(jnp.ones(2), 3), 1e-6)
+    np.testing.assert_allclose(stops(jax.grad(loaded)), jax.grad(settled)(jnp.ones(2), 3), 1e-6)
+
+
+def on_two_devices():
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    kinds = jax.sharding.AxisType
+    for kind, plain in [(kinds.Auto, settled), (kinds.Explicit, jax.grad(settled))]:
+        with jax.set_mesh(jax.make_mesh((2,), ("rows",), axis_types=(kind,))):
+            compiled = to_static(lambda x, n, f=plain: f(jax.device_put(x, jax.P("rows")), n))
+            np.testing.assert_allclose(stops(compiled), plain(jnp.ones(2), 3), 1e-6)
+
+
+def test_sharded_arrays():
+    code = "import test_interrupts; test_interrupts.on_two_devices()"
+    settings = {**os.environ, "XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
+    command, home = [sys.executable, "-c", code], os.path.dirname(__file__)
+    subprocess.run(command, cwd=home, env=settings, check=True, timeout=200)
 
 
 def test_a_loop_that_is_proved_short_does_not_look():

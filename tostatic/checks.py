@@ -26,7 +26,8 @@ class Failure:
     message: str
 
     def exception(self, detail: int) -> BaseException:
-        return self.error(self.message.replace("{}", str(detail), 1))
+        text = self.message.replace("{}", str(detail), 1)
+        return self.error(text) if text else self.error()
 
 
 check_p, report_p = Primitive("check"), Primitive("report")

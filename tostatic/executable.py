@@ -13,15 +13,15 @@ from typing import Any, NoReturn
 import jax
 import numpy as np
 
-from tostatic import launching, placement, sharding, write_back
+from tostatic import launching, placement, relay, sharding, write_back
 from tostatic.errors import Fault, RunError, our_fault
-from tostatic.host_calls import HostCalls, Relay, Watch
+from tostatic.host_calls import HostCalls, Watch
 from tostatic.interrupts import NEVER, Interrupts
 from tostatic.ir.program import Location, Op
 from tostatic.lower import emit
 from tostatic.passes.dead_code import drop_dead_code
 from tostatic.passes.pipeline import finalise, optimise
-from tostatic.passes.rewriting import is_sharded, size
+from tostatic.passes.rewriting import size
 from tostatic.stage import tracebacks
 from tostatic.stage.driver import Ending, Staged
 from tostatic.stage.growth import Overflow
@@ -46,13 +46,12 @@ class Executable:
         self.staged, self.match, self.device = staged, staged.match, device
         is_placed = staged.uses_jax and not device and placement.matters()
         platform = device.platform if device else jax.default_backend()
+        is_cpu = platform == "cpu"
         with our_fault():
             self.placement = placement.Placement(staged.program) if is_placed else None
             self.program = drop_dead_code(staged.program)
-            # Several devices could see the flag on different trips, and wait for one another.
-            may_poll = platform == "cpu" and not is_sharded(self.program)
-            self.final = finalise(optimise(self.program, False, may_poll), platform == "cpu")
-        self.for_cpu = platform == "cpu" and all(size(x) < math.inf for x in self.program.inputs)
+            self.final = finalise(optimise(self.program, False, is_cpu), is_cpu)
+        self.for_cpu = is_cpu and all(size(x) < math.inf for x in self.program.inputs)
         self.failures = emit.failures_of(self.final)
         self.polls, self.has_handlers = emit.has_polls(self.final), emit.has_handlers(self.final)
         self.hosted = [op.attrs["function"] for op in self.failures if op.name == "host_call"]
@@ -162,7 +161,7 @@ class Executable:
         self._compile(inputs)
         with Interrupts(self.has_handlers) as interrupts:
             launch = functools.partial(self._launch, [*inputs, interrupts.flag])
-            status, values = interrupts.blocking(launch, lambda x: Relay(interrupts).serve(x))
+            status, values = relay.wait(interrupts, launch)
             return self._finish(status, Run(values, kept, (), before), interrupts)
 
     def run_with(self, inputs: list[Any], kept: list[Any], calls: HostCalls) -> Any:

@@ -22,10 +22,12 @@ import jax
 import numpy as np
 
 from tostatic import placement
-from tostatic.lower.polls import new_flag
+from tostatic.launching import shareable
 
 T = TypeVar("T")
-_FLAG, NEVER = new_flag(), new_flag()
+# Each element holds the number of interrupts so far.
+_FLAG, NEVER = shareable((64,), np.int32), shareable((64,), np.int32)
+_FLAG[:] = NEVER[:] = 0
 # Their handlers often raise too. That must not come between a run and its writes.
 _OTHERS = [getattr(_signal, x) for x in ("SIGTERM", "SIGALRM", "SIGHUP") if hasattr(_signal, x)]
 _FOR_GOOD = np.iinfo(_FLAG.dtype).max

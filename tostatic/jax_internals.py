@@ -68,6 +68,13 @@ def transformations() -> list[str]:
     return names
 
 
+def underlying(value: Any) -> Any:
+    """What the tracers of eager transformations stand for, or None for those of any other."""
+    while isinstance(value, core.Tracer):
+        value = getattr(value, "val" if isinstance(value, batching.BatchTracer) else "primal", None)
+    return value
+
+
 def scan_counts(params: Any) -> tuple[int, int]:
     """How many inputs of a `scan` are constants, and how many are carried."""
     if "num_consts" in params:

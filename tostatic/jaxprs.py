@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from jax.export import Exported
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
 Step = Callable[[JaxprEqn, Sequence[Any]], Sequence[Any]]
+PYTHON_LOOP = "reversible_while"  # The others may be JAX's own.
+_LOOPS = frozenset([PYTHON_LOOP, "scan", "while"])
 
 
 def inside(param: Any) -> Iterator[Jaxpr]:
@@ -25,6 +28,25 @@ def contains(param: Any, *names: str) -> bool:
         for jaxpr in inside(param)
         for eqn in jaxpr.eqns
     )
+
+
+def loops_of(name: str, params: Mapping[str, Any]) -> frozenset[str]:
+    """The kinds of loop that this primitive is, holds or is the derivative of."""
+    if name == "linear_map":
+        return params["map"].loops
+    if name == "call_exported":
+        return frozenset([PYTHON_LOOP] * has_loops(params["exported"]))
+    return _LOOPS.intersection([name]) | loops_in(tuple(params.values()))
+
+
+def has_loops(exported: Exported) -> bool:
+    """The module's table of strings has the name of each kind of op in it."""
+    return b"while" in exported.mlir_module_serialized
+
+
+def loops_in(param: Any) -> frozenset[str]:
+    eqns = (eqn for jaxpr in inside(param) for eqn in jaxpr.eqns)
+    return frozenset(kind for x in eqns for kind in loops_of(x.primitive.name, x.params))
 
 
 def with_params(param: Any, change: Callable[[str, dict[str, Any]], dict[str, Any]]) -> Any:

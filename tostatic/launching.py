@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import jax
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tostatic import jax_internals
 from tostatic.errors import RunError
@@ -17,6 +18,7 @@ from tostatic.errors import RunError
 is_forked = False
 FORKED = "in a process that was forked after JAX had started"
 SPAWN = 'Start workers with `multiprocessing.get_context("spawn")`, or fork before the first call.'
+_ALIGNMENT = 64
 _AIDS = (
     jax.debug_nans,
     jax.debug_infs,
@@ -33,6 +35,14 @@ def _after_fork() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
+
+
+def shareable(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """A new array that JAX takes on a CPU without a copy."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    return memory[start : start + size].view(dtype).reshape(shape)
 
 
 def reads_callers_memory(inputs: Sequence[object]) -> bool:

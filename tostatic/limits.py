@@ -5,6 +5,7 @@ from __future__ import annotations
 from tostatic.errors import Refusal
 
 OPS = 200_000
+CHECKED_OPS = 2_000  # Checks for every flag of NumPy's make a program up to twenty times as long.
 STEPS = 1_000_000
 NESTING = 100
 UNROLLED_TRIPS = 2_000
@@ -18,6 +19,10 @@ _PROBLEMS = {
     "OPS": (
         f"a function that unrolls to more than {OPS:,} operations",
         "Loop over an array or a range in place of a long list, so that the loop stays a loop.",
+    ),
+    "CHECKED_OPS": (
+        f"floating-point checks for more than {CHECKED_OPS:,} operations",
+        "Set the modes that it needs inside the function.",
     ),
     "STEPS": (
         f"a function that makes over {STEPS:,} assignments and objects while it is staged",

@@ -15,7 +15,7 @@ from tostatic.errors import Refusal, our_fault
 from tostatic.executable import Executable
 from tostatic.interop import flax_nnx
 from tostatic.ir.program import Const, Op, Program
-from tostatic.lower import emit, host, nested
+from tostatic.lower import eager, emit, host, nested, wide
 from tostatic.passes.pipeline import optimise
 from tostatic.stage import surfacing
 from tostatic.stage.recipes import Run
@@ -26,9 +26,12 @@ _DIFFERENTIATING = {"JVPTrace", "LinearizeTrace", "JaxprTrace", "EvalTrace", "Bu
 
 
 class Transformable:
-    """A program lowered so that it can be differentiated and batched."""
+    """A program lowered so that it can be differentiated and batched.
 
-    def __init__(self, program: Program, is_reused: bool) -> None:
+    is_long: whether Ctrl-C should be able to stop its loops.
+    """
+
+    def __init__(self, program: Program, is_reused: bool, is_long: bool = False) -> None:
         with our_fault():
             self.program = program = optimise(program, is_final=False)
         self.failures = emit.failures_of(program)
@@ -42,14 +45,19 @@ class Transformable:
         is_wide = any(str(var.type.dtype).endswith(("64", "128")) for var in program.inputs)
         may_jit = is_reused and (jax.enable_x64.value or not is_wide)
         # Without `jit`, an exception may also be the caller's transformation's own.
-        self.run = jax.jit(our_fault()(run)) if may_jit else run
+        self.run: Any = jax.jit(our_fault()(run)) if may_jit else run
+        self.is_long, self.memo = is_long, eager.Memo() if may_jit else None
 
     def __call__(self, inputs: Sequence[Any], kept: list[Any] | None = None) -> tuple[Any, Any]:
         """The status and the results.
 
         kept: the outside objects, if no Program around this one will call the host for it.
         """
-        return self._with_host(inputs, kept) if self.host_calls else self.run(*inputs)
+        if self.host_calls:
+            return self._with_host(inputs, kept)
+        if self.is_long and self.memo and eager.is_possible():
+            return wide.call_jitted(self.run, inputs, self.memo)
+        return self.run(*inputs)
 
     def _with_host(self, inputs: Sequence[Any], kept: list[Any] | None) -> Any:
         """Calls that come first and get no transformed value are made before all else.
@@ -84,7 +92,7 @@ class Transformable:
             arrays = [x.value if isinstance(x, Const) else values[x] for x in op.inputs]
             made[op.attrs["function"]] = results = call_now(op.attrs["function"], arrays)
             values.update(zip(op.outputs, results))
-        outcome = nested.evaluate(self.program, inputs, call_later)
+        outcome = nested.evaluate(self.program, inputs, call_later, self.is_long)
         if kept is not None:
             jax.effects_barrier()
         return outcome
@@ -133,7 +141,8 @@ def run_traced(executable: Executable, inputs: list[Any], kept: list[Any]) -> An
                 "Return the new value, or apply the transformation inside the compiled function.",
                 location=write.location,
             )
-    executable.transformable = executable.transformable or Transformable(executable.program, True)
+    if not executable.transformable:
+        executable.transformable = Transformable(executable.program, True, executable.polls)
     # JAX reads them later, and a derivative keeps them until it is asked for.
     inputs = [x.copy() if isinstance(x, np.ndarray) else x for x in inputs]
     status, results = executable.transformable([*inputs, *staged.captured], kept)

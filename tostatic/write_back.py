@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from tostatic.errors import RunError
-from tostatic.lower.polls import shareable
+from tostatic.launching import shareable
 from tostatic.stage import storage
 from tostatic.stage.driver import Write
 from tostatic.stage.storage import CONTENTS

@@ -7,7 +7,6 @@ import tempfile
 from pathlib import Path
 
 import harness
-import numpy as np
 
 import tostatic
 
@@ -23,8 +22,7 @@ def judge(path, name):
                 loaded = saved_and_loaded(function, ours)
             except tostatic.ConversionError as error:
                 return refusal(error)
-        with np.errstate(all="ignore"):  # A saved program has only the modes that it sets itself.
-            want, expected = harness.observe(plain, theirs, plain.case)
+        want, expected = harness.observe(plain, theirs, plain.case)
         got, error = harness.observe(loaded, ours, spec)
         if isinstance(error, tostatic.RunError) and spec.may_refuse and "64 bits" in str(error):
             return "overflow", str(error)
@@ -46,9 +44,12 @@ def saves(path, name):
     """Only save it, for its first call. XLA, which takes most of the time, compiles nothing."""
     function = getattr(harness.load(path, "saved"), name)
     try:
-        saved_and_loaded(function, next(iter(function.case.calls())))
+        loaded = saved_and_loaded(function, next(iter(function.case.calls())))
     except tostatic.ConversionError as error:
         return refusal(error)
+    reason = next(iter(loaded.entries.values())).saved.strict
+    if isinstance(reason, str) and "compiler failed" in reason:
+        return "crash", reason
     return "pass", ""
 
 

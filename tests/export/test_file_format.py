@@ -17,6 +17,7 @@ import numpy as np
 import pytest
 import version1
 import version2
+import version3
 
 import tostatic
 from tostatic import ArtifactError
@@ -85,9 +86,10 @@ def test_the_version_1_file_uses_every_step():
 
 
 def test_the_vocabulary_is_frozen():
-    first, second = (KEPT.with_name(f"version{n}.names").read_text().splitlines() for n in (1, 2))
-    assert version1.vocabulary() == second
-    assert all(new.startswith(old) for old, new in zip(first, second, strict=True))
+    names = [KEPT.with_name(f"version{n}.names").read_text().splitlines() for n in (1, 2, 3)]
+    assert version1.vocabulary() == names[-1]
+    for earlier, later in zip(names, names[1:]):
+        assert all(new.startswith(old) for old, new in zip(earlier, later, strict=True))
 
 
 def test_the_version_2_file_still_runs():
@@ -95,6 +97,14 @@ def test_the_version_2_file_still_runs():
     ours, theirs = np.array([27, 0]), np.array([27, 0])
     assert loaded(ours) == version2.descend(theirs) and ours.tolist() == theirs.tolist()
     assert loaded["descend"].saved.polls
+
+
+def test_the_version_3_file_still_runs():
+    loaded = tostatic.load(KEPT.with_name("version3.tostatic"))
+    assert loaded["shrink"].saved.has_handlers
+    for mode in ("ignore", "raise"):
+        with np.errstate(over=mode):
+            assert loaded(np.float64(1e200)) == version3.shrink(np.float64(1e200))
 
 
 def test_a_file_names_no_folder(tmp_path):
@@ -127,8 +137,8 @@ def test_a_foreign_file(load, data):
 
 
 def test_a_newer_format(load):
-    with pytest.raises(ArtifactError, match="too new: its format is version 3.* version 2"):
-        load(put_together(b"anything", b"", version=3))
+    with pytest.raises(ArtifactError, match="too new: its format is version 4.* version 3"):
+        load(put_together(b"anything", b"", version=4))
 
 
 @pytest.mark.parametrize("part", ["envelope", "module"])

@@ -15,7 +15,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from tostatic import jax_internals, launching, polymorphic, reports
+from tostatic import jax_internals, launching, limits, polymorphic, reports
 from tostatic.errors import ConversionError, Fault, Refusal, our_fault
 from tostatic.function import BoundFunction, StaticFunction
 from tostatic.ir.program import Location, Program
@@ -84,7 +84,6 @@ class Source:
         args, kwargs = self.arguments(make or polymorphic.placeholders(self.has_one_batch))
         lessons.dropped.add(sharing.SHARE)  # A file has each array apart, and checks that itself.
         lessons.dropped.add(error_modes.CALLERS)
-        lessons.dropped.add(interrupts.HANDLE)
         return driver.stage(self.function, args, kwargs, lessons, self.jax_as_numpy, observe)
 
     def can_stage(self, lessons: Lessons, make: Any = None) -> bool:
@@ -112,25 +111,30 @@ class Source:
 class Capture:
     """One staging, with the notes that it took of the outside world.
 
-    polls: whether Ctrl-C is to stop its loops.
+    polls: whether Ctrl-C is to stop its loops. runs_unpolled: some that may be long do not look.
     values: the staged arguments. probes: real arrays in place of the specs, in their order.
     inputs, kept: what a call with the probes gives the program and the recipes.
     """
 
-    def __init__(self, source: Source, lessons: Lessons, is_final: bool, polls: bool) -> None:
+    def __init__(self, source: Source, lessons: Lessons, gradients: bool, polls: bool) -> None:
         if launching.is_forked:
             raise source.error(Refusal(f"anything {launching.FORKED}", launching.SPAWN))
         if jax_internals.is_tracing():
             what = "a function from inside a compiled one or a JAX transformation"
             raise source.error(Refusal(what, "Save it outside."))
-        self.source, self.lessons, self.is_final, self.polls = source, lessons, is_final, polls
+        self.source, self.lessons, self.gradients, self.polls = source, lessons, gradients, polls
+        if not polls:
+            lessons.dropped.add(interrupts.HANDLE)
         self.probes: list[tuple[Any, InputSpec]] = []
         self.staged = self._stage()
         # NNX notes on each module which trace it belongs to. A saved program has no modules.
         self.staged.writes = [x for x in self.staged.writes if x.key != "_pytree__state"]
+        self.is_final = not gradients or bool(self.staged.writes)  # What writes has no gradient.
         try:
-            self._optimise(polls)
+            self._optimise(polls and self.is_final)
         except ConversionError:
+            if interrupts.HANDLE not in lessons.dropped:
+                raise
             self._optimise(False)  # With no way out by Ctrl-C, a list may prove to be bounded.
         self.args, self.kwargs = source.arguments(self.probe)
         found = self.staged.match(source.function, tuple(self.args), self.kwargs)
@@ -147,6 +151,7 @@ class Capture:
         except Refusal as refusal:
             raise self.source.error(refusal) from None
         self.checks = emit.failures_of(self.program)
+        self.runs_unpolled = not polls and emit.has_polls(program)
         self._require_self_contained()
 
     def _stage(self) -> driver.Staged:
@@ -162,6 +167,21 @@ class Capture:
         source.has_one_batch, self.lessons = True, lessons
         return self._stage()
 
+    def again(self, lessons: Lessons) -> Capture:
+        return Capture(self.source, lessons, self.gradients, self.polls)
+
+    def for_strict_callers(self) -> Capture | None:
+        """The same with the checks that `np.errstate` or a filter may ask for, if it has any."""
+        if not self.asked.matters:
+            return None
+        if sum(1 for _ in self.program.body.walk()) > limits.CHECKED_OPS:
+            raise self.source.error(limits.exceeded("CHECKED_OPS"))
+        lessons = self.lessons.copy()
+        lessons.dropped.add(error_modes.DEFAULT)
+        strict = self.again(lessons)
+        used = (atom for op in strict.program.body.walk() for atom in op.inputs)
+        return strict if strict.asked.answers.ssa in used else None
+
     def depends_on_layout(self) -> bool:
         """Whether it writes to what NumPy makes a view only of a C-contiguous array."""
         lessons = self.lessons.copy()
@@ -170,6 +190,7 @@ class Capture:
 
     def _observe(self, values: list[Any]) -> None:
         self.values, self.outside, self.heap = values, now.outside, now.heap
+        self.asked = error_modes.asked()
         self.tracers, self.unbounded = now.trace.inputs, now.flow.unbounded
 
     def probe(self, spec: InputSpec) -> Any:

@@ -15,9 +15,9 @@ import numpy as np
 
 from tostatic.errors import ArtifactError
 from tostatic.export.files import replacing
-from tostatic.lower.polls import shareable
+from tostatic.launching import shareable
 
-VERSION = 2
+VERSION = 3
 MAGIC = b"\x89TOSTAT\n"
 MANIFEST_BYTES = 2**24
 _HEADER = struct.Struct("<8sIQQ")  # Magic, version, the manifest's size and the file's.

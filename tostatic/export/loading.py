@@ -7,19 +7,19 @@ import copy
 import dataclasses
 import functools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from tostatic import jax_internals, launching, write_back
+from tostatic import jax_internals, jaxprs, launching, placement, relay, write_back
 from tostatic.checks import Failure, check_p
 from tostatic.errors import ArtifactError, ConversionError, Refusal, RunError
 from tostatic.export import codec, container, patterns
-from tostatic.host_calls import Relay
 from tostatic.interrupts import NEVER, Interrupts
-from tostatic.stage import storage, tracebacks
+from tostatic.lower import eager, wide
+from tostatic.stage import error_modes, storage, tracebacks
 from tostatic.stage.steps import Run
 from tostatic.stage.values import UNBOUND, UNREAD, is_tracer
 
@@ -40,28 +40,42 @@ class Saved:
     checks: list
     endings: list
     writes: list
-    polls: bool = False  # Version 1 has no such field.
+    # Earlier versions lack some of these.
+    polls: bool | None = None
+    has_handlers: bool = False
+    questions: Sequence[error_modes.Question] = ()
+    answers: int | None = None
+    strict: Saved | str | None = None
 
 
 def encoded(entries: dict[str, Saved], weights: dict[str, Any]) -> tuple[dict[str, Any], list[Any]]:
+    def fields(saved: Saved) -> dict[str, Any]:
+        return {
+            field: fields(value) if isinstance(value, Saved) else encoder.encode(value)
+            for field, value in vars(saved).items()
+        }
+
     encoder = codec.Encoder()
     manifest = {
         "weights": {name: encoder.encode(value) for name, value in weights.items()},
-        "entries": {
-            name: {field: encoder.encode(value) for field, value in vars(saved).items()}
-            for name, saved in entries.items()
-        },
+        "entries": {name: fields(saved) for name, saved in entries.items()},
     }
     return {"jax": jax.__version__, **manifest, "steps": encoder.steps}, encoder.arrays
 
 
 def decoded(manifest: dict[str, Any], arrays: list[Any]) -> tuple[Any, ...]:
     decode = codec.Decoder(arrays, manifest["steps"]).decode
-    entries = {
-        name: Saved(**{field: decode(value) for field, value in fields.items()})
-        for name, fields in manifest["entries"].items()
-    }
-    if len({id(saved.program) for saved in entries.values()}) < len(entries):
+    programs = []
+
+    def saved(fields: dict[str, Any]) -> Saved:
+        made = Saved(**{name: decode(value) for name, value in fields.items() if name != "strict"})
+        strict = fields.get("strict")
+        made.strict = saved(strict) if isinstance(strict, dict) else strict
+        programs.append(made.program)
+        return made
+
+    entries = {name: saved(fields) for name, fields in manifest["entries"].items()}
+    if len(set(map(id, programs))) < len(programs):
         raise ValueError("two entry points have one program")
     return entries, {name: decode(x) for name, x in manifest["weights"].items()}, manifest["jax"]
 
@@ -84,6 +98,10 @@ def store(owner: Any, key: Any, value: Any) -> None:
         storage.add_all(owner, value.data)
     elif value is not UNREAD:
         storage.store(owner, key, value)
+
+
+def _is_sharded(value: Any) -> bool:
+    return isinstance(value, jax.Array) and len(value.devices()) > 1
 
 
 class Weights(Mapping[str, Any]):
@@ -141,9 +159,7 @@ class LoadedProgram:
         other = copy.copy(self)
         other.weights = Weights(state := dict(self.state))
         other.weights.update(weights)
-        other.state, other.entries = state, {k: copy.copy(x) for k, x in self.entries.items()}
-        for entry in other.entries.values():
-            entry.state = state
+        other.state, other.entries = state, {k: x.on(state) for k, x in self.entries.items()}
         return other
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -167,6 +183,18 @@ class Entry:
             self._exported = jax.export.deserialize(program)
             self.platforms, self.has_gradients = self._exported.platforms, self._exported.has_vjp()
         self._jitted = jax.jit(self._exported.call)
+        self._stoppable, self._memo = eager.stoppable(self._exported.call), eager.Memo()
+        self._loops = saved.polls is not False and jaxprs.has_loops(self._exported)
+        strict = saved.strict
+        self._strict = (
+            Entry(name, strict, state, jax_version) if isinstance(strict, Saved) else None
+        )
+
+    def on(self, state: dict[str, Any]) -> Entry:
+        """The same program, with other weights and state."""
+        other = copy.copy(self)
+        other.state, other._strict = state, self._strict and self._strict.on(state)
+        return other
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
@@ -212,6 +240,8 @@ class Entry:
         found = patterns.Found([None] * len(self._exported.in_avals), {})
         if self.saved.polls:
             found.inputs[-1] = NEVER
+        if self.saved.answers is not None:
+            found.inputs[self.saved.answers] = error_modes.answers(self.saved.questions)
         for name, pattern in self._patterns.items():
             pattern(given[name], found)
         for value, path in found.mutable if self.saved.c_order else ():
@@ -232,16 +262,29 @@ class Entry:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if launching.is_forked:
             raise RunError(f"cannot run `{self.name}` {launching.FORKED}. {launching.SPAWN}")
+        if self.saved.strict and not error_modes.is_lax(error_modes.callers_strictness()):
+            if self._strict:
+                return self._strict(*args, **kwargs)
+            raise RunError(
+                f"`{self.name}` cannot follow your `np.errstate` or your filters of warnings "
+                f"({self.saved.strict!s:.300}). Call it under the default ones."
+            )
         found, saved = self.find(args, kwargs), self.saved
         if jax_internals.is_tracing():
             return self._traced(found)
         arrays = (owner for owner, key, _ in saved.writes if key is ...)
         before = {x: write_back.snapshot_array(found.kept[x], found.inputs) for x in arrays}
-        if not (saved.polls and self._is_on_cpu):
-            return self._finish(self._launch(found.inputs), found.kept, before)
-        with Interrupts() as interrupts:
-            launch = functools.partial(self._launch, [*found.inputs[:-1], interrupts.flag])
-            results = interrupts.blocking(launch, lambda x: Relay(interrupts).serve(x))
+        if not (self._loops and self._is_on_cpu):
+            return self._finish(self._launch(self._jitted, found.inputs), found.kept, before)
+        # Its own polls are for one device.
+        if not saved.polls or (placement.matters() and any(map(_is_sharded, found.inputs))):
+            return self._finish(self._launch(self._stoppable, found.inputs), found.kept, before)
+        with Interrupts(saved.has_handlers) as interrupts:
+            inputs = [*found.inputs[:-1], interrupts.flag]
+            results = relay.wait(interrupts, functools.partial(self._launch, self._jitted, inputs))
+            if saved.has_handlers:  # A failure overwrites the number that they have taken.
+                code, taken = map(int, results[:2])
+                interrupts.taken = len(interrupts.raised) if code else taken
             return self._finish(results, found.kept, before)
 
     def _finish(self, results: Sequence[Any], kept: Any, before: dict[int, Any]) -> Any:
@@ -263,16 +306,16 @@ class Entry:
             raise result
         return result
 
-    def _launch(self, inputs: list[Any]) -> Any:
+    def _launch(self, program: Callable[..., Any], inputs: list[Any]) -> Any:
         if launching.is_watched():
             with launching.unwatched():
-                return self._launch(inputs)
+                return self._launch(program, inputs)
         with jax.enable_x64(True):
             placed = inputs if self._device is None else jax.device_put(inputs, self._device)
             try:
-                results = self._jitted(*placed)
+                results = program(*placed)
                 # An accelerator's queue is worth keeping full, and it allocates at once.
-                own = inputs[: len(inputs) - self.saved.polls]
+                own = inputs[: len(inputs) - bool(self.saved.polls)]
                 if self._is_on_cpu or self._may_fail or launching.reads_callers_memory(own):
                     results[0].block_until_ready()
                 return results
@@ -313,14 +356,17 @@ class Entry:
             )
         with jax.enable_x64(True):
             inputs = [x.copy() if isinstance(x, np.ndarray) else x for x in found.inputs]
-            code, detail, *outputs = self._jitted(*inputs)
+            if self._loops and eager.is_possible():
+                code, detail, *outputs = wide.call_jitted(self._jitted, inputs, self._memo)
+            else:
+                code, detail, *outputs = self._jitted(*inputs)
             detail = detail.astype(np.int32)
         run = Run(outputs, found.kept)
         for number, (error, message, _, _) in enumerate(saved.checks, 1):
             if error is not KeyboardInterrupt:
                 check_p.bind(code != number, detail, failure=Failure(error, message))
         for flag, _, failure in saved.endings:
-            if failure:
+            if failure and failure[0] is not KeyboardInterrupt:
                 ok = ~raised if is_tracer(raised := flag(run)) else np.bool_(not raised)
                 check_p.bind(ok, np.int32(0), failure=Failure(*failure))
         try:

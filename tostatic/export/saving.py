@@ -22,7 +22,7 @@ from tostatic.export.state import Binding, State
 from tostatic.interrupts import NEVER
 from tostatic.lower import emit
 from tostatic.spec import InputSpec
-from tostatic.stage import anatomy, growth, mixed_inputs, symbols
+from tostatic.stage import anatomy, growth, interrupts, mixed_inputs, symbols
 from tostatic.stage.state import Lessons
 from tostatic.stage.steps import Run
 
@@ -59,21 +59,53 @@ def save(
     if format != "tostatic":
         if len(sources) > 1 or gradients or len(platforms or ()) > 1:
             raise ValueError(f"{format} holds one entry point, for one platform, without gradients")
-        capture = Capture(next(iter(sources.values())), Lessons(), is_final=True, polls=False)
+        capture = Capture(next(iter(sources.values())), Lessons(), gradients=False, polls=False)
         return targets.write(capture, path, format, (platforms or PLATFORMS)[0])
     platforms = tuple(platforms or PLATFORMS)
-    polls = "cpu" in platforms and not gradients
-    captures = [Capture(source, Lessons(), not gradients, polls) for source in sources.values()]
+    try:
+        entries, weights = _entries(sources, Lessons(), platforms, gradients)
+    except ConversionError:
+        # A handler of Ctrl-C often prints. The program then says that it has skipped that.
+        lessons = Lessons(dropped={interrupts.HANDLE})
+        entries, weights = _entries(sources, lessons, platforms, gradients)
+    container.write(path, *loading.encoded(entries, weights))
+
+
+def _entries(
+    sources: dict[str, Source], lessons: Lessons, platforms: Sequence[str], gradients: bool
+) -> tuple[dict[str, Saved], dict[str, Any]]:
+    """The entry points and the weights."""
+    polls = "cpu" in platforms
+    captures = {name: Capture(x, lessons.copy(), gradients, polls) for name, x in sources.items()}
+    try:
+        strict = {name: x for name in captures if (x := captures[name].for_strict_callers())}
+        return _together(captures, strict, platforms)
+    except ConversionError as error:
+        reason = str(error).partition("\n")[0]
+    entries, weights = _together(captures, {}, platforms)
+    for name, capture in captures.items():
+        entries[name].strict = reason if capture.asked.matters else None
+    return entries, weights
+
+
+def _together(
+    usual: dict[str, Capture], strict: dict[str, Capture], platforms: Sequence[str]
+) -> tuple[dict[str, Saved], dict[str, Any]]:
+    captures = [*usual.values(), *strict.values()]
     state = State(captures)
-    captures = [_with_open_numbers(x, state.constant_numbers(x)) for x in captures]
-    captures = _with_open_types(captures)
+    captures = _with_open_types(
+        [_with_open_numbers(x, state.constant_numbers(x)) for x in captures]
+    )
     state = State(captures)
-    entries = {name: _entry(x, state, platforms, gradients) for name, x in zip(sources, captures)}
+    saved = [_entry(x, state, platforms) for x in captures]
+    entries = dict(zip(usual, saved))
+    for name, other in zip(strict, saved[len(usual) :]):
+        entries[name].strict = other
     try:
         _rehearse(captures, entries, state.weights)
-        container.write(path, *loading.encoded(entries, state.weights))
     except Refusal as refusal:
         raise captures[0].source.error(refusal) from None
+    return entries, state.weights
 
 
 def _sources(function: Any, input_spec: Any) -> dict[str, Source]:
@@ -94,7 +126,7 @@ def _with_open_numbers(capture: Capture, paths: set[str]) -> Capture:
         lessons = capture.lessons.copy()
         lessons.varying |= paths
         with contextlib.suppress(ConversionError):
-            return Capture(capture.source, lessons, capture.is_final, capture.polls)
+            return capture.again(lessons)
     return capture
 
 
@@ -107,12 +139,10 @@ def _with_open_types(captures: list[Capture]) -> list[Capture]:
         if taught.mixed == captures[0].lessons.mixed:
             return captures
         lessons = [dataclasses.replace(x.lessons.copy(), mixed=taught.mixed) for x in captures]
-        captures = [
-            Capture(x.source, own, x.is_final, x.polls) for x, own in zip(captures, lessons)
-        ]
+        captures = list(map(Capture.again, captures, lessons))
 
 
-def _entry(capture: Capture, state: State, platforms: Sequence[str], gradients: bool) -> Saved:
+def _entry(capture: Capture, state: State, platforms: Sequence[str]) -> Saved:
     staged, source, encoder = capture.staged, capture.source, codec.Encoder()
     endings = [(x.flag, x.build, x.failure and _failure(x.failure)) for x in staged.endings]
     try:
@@ -134,13 +164,16 @@ def _entry(capture: Capture, state: State, platforms: Sequence[str], gradients: 
         distinct=capture.outside.identity_matters,
         c_order=capture.depends_on_layout(),
         uses_jax=staged.uses_jax,
-        program=_serialised(capture, platforms, gradients),
+        program=_serialised(capture, platforms),
         checks=[
             (*_failure(x.failure), x.location, None if x.is_untouched else x.late) for x in checks
         ],
         endings=endings,
         writes=binding.writes,
-        polls=emit.has_polls(capture.program),
+        polls=None if capture.runs_unpolled else emit.has_polls(capture.program),
+        has_handlers=emit.has_handlers(capture.program),
+        questions=capture.asked.questions,
+        answers=binding.answers,
     )
 
 
@@ -155,7 +188,8 @@ def _failure(failure: Any) -> tuple[type, str]:
     return codec.nearest(failure.error), failure.message
 
 
-def _serialised(capture: Capture, platforms: Sequence[str], gradients: bool) -> np.ndarray:
+def _serialised(capture: Capture, platforms: Sequence[str]) -> np.ndarray:
+    gradients = not capture.is_final
     stopped = {id(probe) for probe, spec in capture.probes if spec.stop_gradient}
     stops = [id(value) in stopped for value in capture.inputs]
 

@@ -112,6 +112,7 @@ class Binding:
 
     arguments, weights: a pattern for each, by name. writes: the position of the owner among the
     kept objects, or None for a weight; the key or the weight's name; and the recipe.
+    answers: the position of the input that tells of the caller's error modes.
     """
 
     def __init__(self, capture: Capture, state: State) -> None:
@@ -127,6 +128,8 @@ class Binding:
                 self.weights.append((name, self._object(state.owners[owner], name)))
             elif key in (reads := _reads(capture, owner)):
                 self.weights.append((name, self._pattern(reads[key], name)))
+        answers = capture.asked.answers
+        self.answers = None if answers is None else self.positions.pop(answers.ssa)
         for tracer in capture.tracers:
             if tracer.ssa in self.positions:
                 self._fixed(tracer, capture.inputs[self.positions[tracer.ssa]])

@@ -1,6 +1,6 @@
 """All that a file can name. docs/export.md says what each means.
 
-It is frozen: `tests/export/version2.names` pins each name, and the parameters of what is ours.
+It is frozen: `tests/export/version3.names` pins each name, and the parameters of what is ours.
 To add to it is to make a new version of the format.
 """
 

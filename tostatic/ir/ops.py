@@ -41,6 +41,11 @@ def can_fail(op: Op) -> bool:
     return op.name == "host_call" or op.attrs.get("failure") is not None
 
 
+def is_polled(op: Op) -> bool:
+    """Whether Ctrl-C can end it early."""
+    return op.name in (*LOOPS, "primitive") and can_fail(op)
+
+
 def carried(op: Op) -> list[Any]:
     """The variables that an exit to `op` gives values to."""
     return op.blocks[0].params[op.name == "for" :] if op.name in LOOPS else op.outputs
@@ -68,6 +73,7 @@ class Leaf(Schema):
     XLA, so a call that gives its "result" here may have ops before that need round only "later".
     like: the array whose place on the devices a new one takes, as in `zeros_like`.
     source: an array that plain JAX would have as an operand, and whose place therefore counts.
+    failure: with one, Ctrl-C may end the loops inside it. That counts as a failed `check`.
     """
 
     operands: list[Type] = operand(many=True)
@@ -78,6 +84,7 @@ class Leaf(Schema):
     rounds: str = attr(str, default="each")
     like: Var | None = attr(Var | None, default=None)
     source: Var | None = attr(Var | None, default=None)
+    failure: Any = attr(object, default=None)
 
     def infer(self) -> Sequence[Type]:
         if self.primitive.name == "dim_as_value":  # Its dtype depends on the x64 setting.

@@ -19,7 +19,7 @@ import numpy as np
 from jax import lax
 
 from tostatic import sharding
-from tostatic.ir.ops import LOOPS, can_fail
+from tostatic.ir.ops import LOOPS, can_fail, is_polled
 from tostatic.ir.program import Atom, Block, Const, Op, Program, Var
 from tostatic.lower import (
     detours,
@@ -31,8 +31,9 @@ from tostatic.lower import (
     registers,
     reversible,
     rounding,
+    stopping,
 )
-from tostatic.passes.rewriting import is_sharded, never_breaks, number
+from tostatic.passes.rewriting import mesh_of, never_breaks, number
 
 CODE_BITS = 20
 CODE_MASK = 2**CODE_BITS - 1
@@ -46,7 +47,7 @@ def failures_of(program: Program) -> list[Op]:
 
 def has_polls(program: Program) -> bool:
     """Whether it needs the flag that tells its loops to stop."""
-    return any(op.name in LOOPS for op in failures_of(program))
+    return any(map(is_polled, program.body.walk()))
 
 
 def has_handlers(program: Program) -> bool:
@@ -76,18 +77,20 @@ def evaluate(
     """The status, or None if nothing can fail, and the results.
 
     is_final: whether nothing will differentiate or batch this. call: the host's number for the run.
-    flag: what `polls.new_flag` made, if the program `has_polls`.
+    flag: what Ctrl-C sets, if the program `has_polls`.
     for_cpu: whether only this process's CPU will run it, so that loops can be single kernels.
     portable: whether to leave out what only XLA needs, and other converters do not know.
     """
     codes = {op: code for code, op in enumerate(failures_of(program), 1)}
-    has_fences = is_final and not portable and not is_sharded(program)
+    mesh = mesh_of(program)
+    has_fences = is_final and not portable and mesh is None
     plain = [x for x in inputs if isinstance(x.dtype, np.dtype)] if for_cpu and has_fences else []
     anchor = min((x for x in plain if x.size), key=lambda x: x.size, default=None)
     values = dict(zip(program.inputs, inputs))
     early_reads, survey = overlaps.early_reads(program), rounding.Survey.of(program)
+    poll = polls.Poll(flag, 0, mesh)
     emitter = _Emitter(
-        values, codes, early_reads, survey, is_final, portable, has_fences, anchor, call, flag
+        values, codes, early_reads, survey, is_final, portable, has_fences, anchor, call, poll
     )
     state = _State(np.int64(0) if codes else None, has_handlers(program))
     return emitter.block(program.body, state)
@@ -135,7 +138,7 @@ class _Emitter:
     has_fences: bool
     anchor: Any  # What kernels need. It is None unless this is for the CPU.
     call: Any
-    flag: Any
+    poll: polls.Poll
 
     def read(self, atom: Atom) -> Any:
         if not isinstance(atom, Const):
@@ -191,7 +194,17 @@ class _Emitter:
         return [answer]
 
     def _primitive(self, op: Op, state: _State) -> list[Any]:
-        return detours.run(op, list(map(self.read, op.inputs)), self.survey, self.is_portable)
+        def run(*inputs: Any) -> list[Any]:
+            return detours.run(op, inputs, self.survey, self.is_portable)
+
+        if not is_polled(op):
+            return run(*map(self.read, op.inputs))
+        poll = self.poll._replace(taken=jnp.where(state.sound, state.taken, np.int64(-1)))
+        results = stopping.call(run, list(map(self.read, op.inputs)), poll)
+        used = [x for x, var in zip(results, op.outputs) if var in self.survey.readers]
+        is_stopped = state.sound & ~stopping.whole(used, poll)
+        state.status = jnp.where(is_stopped, state.status | self.codes[op], state.status)
+        return results
 
     def _starts(self, atoms: list[Atom]) -> list[Any]:
         """XLA clamps every start, and an unsigned one at one end only."""
@@ -252,8 +265,8 @@ class _Emitter:
         body, counted, can_fail = op.blocks[0], op.name == "for", self._can_fail(op)
         count, always = self.read(op.inputs[0]) if counted else None, never_breaks(op)
         length, unroll = number(op.inputs[0]), op.attrs.get("unroll")
-        is_polled = op in self.codes
-        is_scan = always and length is not None and (unroll or not self.is_final) and not is_polled
+        looks = is_polled(op)
+        is_scan = always and length is not None and (unroll or not self.is_final) and not looks
 
         # A loop of one trip stands for a branch, which passes its values on even after a failure.
         is_branch = number(body.ops[-1].inputs[0]) is False
@@ -279,15 +292,14 @@ class _Emitter:
             return going & (is_branch or state_with(status).sound) & state.active
 
         def goes_on(carry: Any) -> Any:
-            if not is_polled:
+            if not looks:
                 return has_trips(carry)
-            return has_trips(carry) & (
-                polls.count(self.flag, carry[0]) <= state_with(carry[1]).taken
-            )
+            poll = self.poll._replace(taken=state_with(carry[1]).taken)
+            return has_trips(carry) & poll.passes(carry[0], op.attrs["quick_trips"])
 
         initial = self.exact(op.inputs[counted:], op.outputs)
         carry = (
-            np.int64(0) if counted or is_polled else None,
+            np.int64(0) if counted or looks else None,
             state.status if can_fail else None,
             initial,
         )
@@ -296,7 +308,7 @@ class _Emitter:
         else:
             run = lax.while_loop if self.is_final else reversible.while_loop
             carry = (registers.while_loop if in_registers else run)(goes_on, trip, carry)
-        if not is_polled:
+        if not looks:
             return carry[1], carry[2]
         status = state_with(carry[1]).status
         return jnp.where(has_trips(carry), status | self.codes[op], status), carry[2]

@@ -16,6 +16,7 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun, unmapped_aval
 from jax.interpreters import ad, batching, mlir
 
 from tostatic import jax_internals
+from tostatic.lower import eager
 from tostatic.lower.jaxpr_edits import pick, put, trace
 
 
@@ -38,9 +39,11 @@ class LinearMap:
     hint_count: int
     point_count: int
     out_types: Sequence[Any]
+    loops: frozenset[str]  # As `jaxprs.loops_of` gives them.
     transposed: bool = False
     # A rule can run long after the `enable_x64` block in which the map was made.
     x64: bool = dataclasses.field(default_factory=lambda: jax.enable_x64.value)
+    memo: eager.Memo = dataclasses.field(default_factory=eager.Memo, init=False)
 
     def __call__(self, *args: Any) -> list[Any]:
         with jax.enable_x64(self.x64):
@@ -49,18 +52,25 @@ class LinearMap:
     def __repr__(self) -> str:
         return "backward" if self.transposed else "forward"
 
+    def transpose(self, types: Sequence[Any]) -> LinearMap:
+        return dataclasses.replace(
+            self,
+            forward=self.backward,
+            backward=self.forward,
+            out_types=types,
+            transposed=not self.transposed,
+        )
+
     def split(self, args: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
         i, j = self.hint_count, self.hint_count + self.point_count
         return list(args[:i]), list(args[i:j]), list(args[j:])
 
-    @functools.cached_property
-    def traced(self) -> Callable[[tuple[Any, ...]], ClosedJaxpr]:
-        @functools.cache
-        def at(types: tuple[Any, ...]) -> ClosedJaxpr:
+    def traced(self, types: tuple[Any, ...]) -> ClosedJaxpr:
+        def make() -> ClosedJaxpr:
             with jax.enable_x64(self.x64):
                 return trace(lambda *args: self.forward(Mode(), *self.split(args)), types)
 
-        return at
+        return self.memo.once(types, make)
 
 
 def is_zero(tangent: Any) -> bool:
@@ -79,6 +89,7 @@ def derivative(
     function: Callable[[Mode, Sequence[Any]], Sequence[Any]],
     active: Sequence[bool],
     out_types: Sequence[Any],
+    loops: frozenset[str],
 ) -> LinearMap:
     """The derivative of `function(mode, point)` by the `active` parts of the point."""
 
@@ -92,7 +103,7 @@ def derivative(
         reversible = around(mode._replace(reversed=True), point)
         return jax.vjp(reversible, *pick(point, active))[1](list(vector))
 
-    return LinearMap(forward, backward, 0, len(active), out_types)
+    return LinearMap(forward, backward, 0, len(active), out_types, loops)
 
 
 linear_p = jax_internals.primitive_with_jaxprs("linear_map")
@@ -102,7 +113,7 @@ linear_p.multiple_results = True
 @linear_p.def_impl
 def _run(*args: Any, map: LinearMap) -> list[Any]:
     with jax.enable_x64(map.x64):
-        return jaxpr_as_fun(map.traced(tuple(jax.typeof(x) for x in args)))(*args)
+        return eager.run(map.traced(tuple(jax.typeof(x) for x in args)), args, map.memo)
 
 
 @linear_p.def_effectful_abstract_eval
@@ -126,20 +137,17 @@ def _jvp(args: Any, tangents: Any, *, map: LinearMap) -> tuple[list[Any], list[A
     with jax.enable_x64(map.x64):
         if all(is_zero(tangent) for tangent in moved):
             return results, map(*hints, *point, *(ad.instantiate_zeros(x) for x in change))
-        second = derivative(function, active, map.out_types)
+        second = map.memo.once(
+            (_jvp, *active), lambda: derivative(function, active, map.out_types, map.loops)
+        )
         return results, second(*point, *vector, *pick(moved + change, active))
 
 
 def _transpose(cotangents: Any, *args: Any, map: LinearMap) -> list[Any]:
     hints, point, vector = map.split(args)
     with jax.enable_x64(map.x64):
-        swapped = dataclasses.replace(
-            map,
-            forward=map.backward,
-            backward=map.forward,
-            out_types=[x.aval if ad.is_undefined_primal(x) else jax.typeof(x) for x in vector],
-            transposed=not map.transposed,
-        )
+        types = [x.aval if ad.is_undefined_primal(x) else jax.typeof(x) for x in vector]
+        swapped = map.memo.once((_transpose, *types), lambda: map.transpose(types))
         given = *hints, *point, *(ad.instantiate_zeros(x) for x in cotangents)
         constants = swapped.traced(tuple(jax.typeof(x) for x in given)).consts
         if any(isinstance(x, jax.core.Tracer) for x in constants):
@@ -171,6 +179,7 @@ def _batched(axis: Any, args: Any, axes: Any, *, map: LinearMap) -> tuple[list[A
     types = [unmapped_aval(axis.size, 0, out, axis.explicit_mesh_axis) for out in map.out_types]
     forward, backward = mapped(map.forward), mapped(map.backward)
     batched = dataclasses.replace(map, forward=forward, backward=backward, out_types=types)
+    batched = map.memo.once((_batched, axis.name, *axes, *types), lambda: batched)
     return batched(*hints, *point, *vector), [0] * len(types)
 
 

@@ -22,8 +22,13 @@ def raise_by_checks(status: Any, failures: Sequence[Op]) -> None:
             check_p.bind(status[0] != code, status[1], failure=op.attrs["failure"].failure)
 
 
-def evaluate(program: Program, inputs: Sequence[Any], call: Any = None) -> tuple[Any, list[Any]]:
-    """The number and the detail of the failure, as 32-bit values, and the results."""
+def evaluate(
+    program: Program, inputs: Sequence[Any], call: Any = None, is_long: bool = False
+) -> tuple[Any, list[Any]]:
+    """The number and the detail of the failure, as 32-bit values, and the results.
+
+    is_long: whether to make it one primitive in any case, so that Ctrl-C can stop it.
+    """
 
     def run(*inputs: Any) -> Any:
         return _narrowed(*emit.evaluate(program, inputs, False, call))
@@ -38,7 +43,7 @@ def evaluate(program: Program, inputs: Sequence[Any], call: Any = None) -> tuple
         code, detail = status or [np.int32(0)] * 2
         return [jnp.array([0, *codes], np.int32)[code], detail], results
 
-    if jax.enable_x64.value or not emit.has_64_bits(program):
+    if not is_long and (jax.enable_x64.value or not emit.has_64_bits(program)):
         return run(*inputs)
     return wide.call_with_x64(run, *inputs, direct=None if call else run_final)
 

@@ -18,7 +18,7 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun, primitives
 from jax.interpreters import ad, batching, mlir
 
 from tostatic import jax_internals
-from tostatic.jaxprs import contains
+from tostatic.jaxprs import PYTHON_LOOP, contains
 from tostatic.lower import checkpoints, lanes, linear_map
 from tostatic.lower.checkpoints import Record, State
 from tostatic.lower.jaxpr_edits import (
@@ -36,7 +36,7 @@ Carry = TypeVar("Carry")
 _CHECKPOINT_BYTES = 32 * 2**20
 _FEW_SLOTS, _MANY_SLOTS = 16, 128
 
-loop_p = jax_internals.primitive_with_jaxprs("reversible_while")
+loop_p = jax_internals.primitive_with_jaxprs(PYTHON_LOOP)
 loop_p.multiple_results = True
 
 
@@ -192,6 +192,7 @@ def _jvp(args: Any, tangents: Any, **params: Any) -> tuple[list[Any], list[Any]]
         hint_count=len(record),
         point_count=len(args),
         out_types=linear_map.tangent_types(pick(state, moving)),
+        loops=frozenset([PYTHON_LOOP]),
     )
     changes = linear(*record, *args, *map(ad.instantiate_zeros, pick(tangents, active)))
     results = results if loop.records else state

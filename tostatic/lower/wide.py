@@ -6,7 +6,7 @@ ended. So the function becomes one primitive, each of whose rules turns x64 on a
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -15,7 +15,8 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 
 from tostatic import jax_internals
-from tostatic.lower import linear_map
+from tostatic.jaxprs import loops_in
+from tostatic.lower import eager, linear_map
 from tostatic.lower.jaxpr_edits import forward_pass, pick, put, repeatable, trace
 
 Function = Callable[..., Any]
@@ -46,21 +47,39 @@ def call_with_x64(function: Function, *args: Any, direct: Function | None = None
     def run_direct(*operands: Any) -> Any:
         return jax.tree.leaves((direct or function)(*put(constants, given, operands)))
 
-    # Under an eager `grad`, a 32-bit tracer may stand for a Python float or a 64-bit NumPy array
-    # that is yet to be narrowed. Any operation under the caller's own setting does that.
-    operands = pick([*args, *closed.consts], given + traced)
-    operands = [jnp.copy(x) if x.dtype in _NARROWED else x for x in operands]
+    operands = _settled(pick([*args, *closed.consts], given + traced))
     with jax.enable_x64(True):
         jaxpr = trace(run, [jax.typeof(x) for x in operands])
         is_direct = direct and not jaxpr.effects and not any(traced)
-        results = wide_p.bind(*operands, jaxpr=jaxpr, direct=run_direct if is_direct else None)
+        direct_p = run_direct if is_direct else None
+        results = wide_p.bind(*operands, jaxpr=jaxpr, memo=eager.Memo(), direct=direct_p)
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
-@wide_p.def_impl
-def _run(*args: Any, jaxpr: ClosedJaxpr, **_: Any) -> list[Any]:
+def call_jitted(function: jax.stages.Wrapped, args: Sequence[Any], memo: eager.Memo) -> Any:
+    """`function(*args)`, but so that we launch it, and its derivatives, ourselves."""
+    traced, operands = function.trace(*args), _settled(args)
     with jax.enable_x64(True):
-        return jaxpr_as_fun(jaxpr)(*args)
+        return jax.tree.unflatten(
+            traced.out_tree, wide_p.bind(*operands, jaxpr=traced.jaxpr, memo=memo)
+        )
+
+
+def _settled(operands: Sequence[Any]) -> list[Any]:
+    """Under an eager `grad`, a 32-bit tracer may stand for a Python float or a 64-bit NumPy array
+    that is yet to be narrowed. Any operation under the caller's own setting does that.
+    """
+    is_jax = [isinstance(jax_internals.underlying(x), jax.Array) for x in operands]
+    return [
+        x if is_settled or jax.typeof(x).dtype not in _NARROWED else jnp.copy(x)
+        for x, is_settled in zip(operands, is_jax)
+    ]
+
+
+@wide_p.def_impl
+def _run(*args: Any, jaxpr: ClosedJaxpr, memo: eager.Memo, **_: Any) -> list[Any]:
+    with jax.enable_x64(True):
+        return eager.run(jaxpr, args, memo)
 
 
 @wide_p.def_effectful_abstract_eval
@@ -68,34 +87,47 @@ def _abstract(*types: Any, jaxpr: ClosedJaxpr, **_: Any) -> tuple[list[Any], Any
     return jaxpr.out_avals, jaxpr.effects
 
 
-def _lower(context: Any, *args: Any, jaxpr: ClosedJaxpr, direct: Function | None = None) -> Any:
+def _lower(
+    context: Any, *args: Any, jaxpr: ClosedJaxpr, direct: Function | None = None, **_: Any
+) -> Any:
     is_alone = getattr(context.module_context.axis_context, "num_devices", None) == 1
     with jax.enable_x64(True):
         function = direct if direct and is_alone else jaxpr_as_fun(jaxpr)
         return mlir.lower_fun(function)(context, *args)
 
 
-def _jvp(args: Any, tangents: Any, *, jaxpr: ClosedJaxpr, **_: Any) -> tuple[list[Any], list[Any]]:
+def _jvp(
+    args: Any, tangents: Any, *, jaxpr: ClosedJaxpr, memo: eager.Memo, **_: Any
+) -> tuple[list[Any], list[Any]]:
     """The derivative runs the function again, so no 64-bit residual is left to the caller."""
+
+    def derive() -> tuple[list[bool], ClosedJaxpr, linear_map.LinearMap]:
+        moving = jax_internals.outputs_with_tangents(jaxpr, active)
+        again = jaxpr_as_fun(repeatable(jaxpr))
+        types = [type.to_tangent_aval() for type in pick(jaxpr.out_avals, moving)]
+        linear = linear_map.derivative(
+            lambda _, point: pick(again(*point), moving), active, types, loops_in(jaxpr)
+        )
+        return moving, forward_pass(jaxpr, active, moving), linear
+
     with jax.enable_x64(True):
         active = [not linear_map.is_zero(tangent) for tangent in tangents]
-        moving = jax_internals.outputs_with_tangents(jaxpr, active)
-        results = wide_p.bind(*args, jaxpr=forward_pass(jaxpr, active, moving))
-        again = jaxpr_as_fun(repeatable(jaxpr))
-        types = linear_map.tangent_types(pick(results, moving))
-        linear = linear_map.derivative(lambda _, point: pick(again(*point), moving), active, types)
+        moving, first, linear = memo.once((_jvp, jaxpr, *active), derive)
+        results = wide_p.bind(*args, jaxpr=first, memo=memo)
         zeros = [linear_map.zero_for(result) for result in results]
         return results, put(zeros, moving, linear(*args, *pick(tangents, active)))
 
 
 def _batched(
-    axis: Any, args: Any, axes: Any, *, jaxpr: ClosedJaxpr, **_: Any
+    axis: Any, args: Any, axes: Any, *, jaxpr: ClosedJaxpr, memo: eager.Memo, **_: Any
 ) -> tuple[list[Any], list[Any]]:
     with jax.enable_x64(True):
         args = [jnp.moveaxis(x, at, 0) if at else x for x, at in zip(args, axes)]
         batched, unforced = [at is not None for at in axes], [False] * len(jaxpr.out_avals)
         mapped, batched = jax_internals.batch_jaxpr(jaxpr, axis, batched, unforced)
-        return wide_p.bind(*args, jaxpr=mapped), [0 if is_mapped else None for is_mapped in batched]
+        return wide_p.bind(*args, jaxpr=mapped, memo=memo), [
+            0 if is_mapped else None for is_mapped in batched
+        ]
 
 
 mlir.register_lowering(wide_p, _lower)

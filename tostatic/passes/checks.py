@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from tostatic.ir.ops import LOOPS, can_fail
+from tostatic.ir.ops import can_fail, is_polled
 from tostatic.ir.program import Block, Op, Program
 from tostatic.passes.rewriting import FALSE, PLAIN, TRUE, Renaming, each_block, kind, rename
 
@@ -31,7 +31,7 @@ def _settle(op: Op, renamed: Renaming) -> bool:
 def drop_interrupts(program: Program, loops: Iterable[Op] | None = None) -> Program:
     """These loops, or by default all, no longer look out for Ctrl-C."""
     ops = list(program.body.walk())
-    for loop in (op for op in ops if op.name in LOOPS) if loops is None else loops:
+    for loop in filter(is_polled, ops) if loops is None else loops:
         loop.attrs["failure"] = None
     left = {id(op.attrs.get("failure")) for op in ops}
     unasked = {op for op in ops if op.name == "interrupted" and id(op.attrs["of"]) not in left}

@@ -77,8 +77,12 @@ def integer(value: int) -> Const:
 
 
 def is_sharded(program: Program) -> bool:
+    return mesh_of(program) is not None
+
+
+def mesh_of(program: Program) -> jax.sharding.AbstractMesh | None:
     atoms = [*program.inputs, *(x for op in program.body.walk() for x in op.inputs + op.outputs)]
-    return any(not atom.type.sharding.mesh.empty for atom in atoms)
+    return next((x.type.sharding.mesh for x in atoms if not x.type.sharding.mesh.empty), None)
 
 
 def is_update(op: Op) -> bool:

@@ -120,7 +120,7 @@ def stage(
                     guesses = [guess for guess in now.guesses if guess.kind == "unused"]
                 cleans_up |= interrupts.CLEAN_UP in now.guesses
                 if not guesses and cleans_up and interrupts.CLEAN_UP not in lessons.dropped:
-                    # Start afresh, and let Ctrl-C wait for the end of such a loop.
+                    # Start afresh, and let Ctrl-C say that it has skipped that code.
                     first, lessons.dropped, guesses = None, dropped.copy(), [interrupts.CLEAN_UP]
                 if not guesses:
                     raise first or refusal  # noqa: B904 (it has its own cause)

@@ -400,8 +400,8 @@ def _warn(
     is_known = type(message) is str and isinstance(kind, type) and issubclass(kind, Warning)
     if is_known and (site or is_numpys):
         where = (site.namespace.get("__name__", ""), site.line) if site else ("", -1)
-        if signalling.is_error(now.flow.single(error_modes.added()), message, kind, *where):
-            now.flow.throw(calls.call(kind, message))
+        raises = signalling.is_error(now.flow.single(error_modes.added()), message, kind, *where)
+        now.flow.branch(raises, lambda: now.flow.throw(calls.call(kind, message)))
         if is_numpys:  # Like the tables, its source shows none.
             return
     _share_filters()

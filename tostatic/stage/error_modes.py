@@ -6,6 +6,7 @@ own, which last as long as its body is being staged: no code needs to run when i
 
 from __future__ import annotations
 
+import builtins
 import contextlib
 import contextvars
 import dataclasses
@@ -13,12 +14,13 @@ import re
 import threading
 import types
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tostatic.errors import Refusal
+from tostatic.errors import Refusal, RunError
+from tostatic.ir.program import Type
 from tostatic.numpy.operand import FLAGS
 from tostatic.numpy.probe import is_listening, listening, warning_filters
 from tostatic.stage.state import Guess, now
@@ -27,8 +29,18 @@ from tostatic.stage.values import Choice
 if TYPE_CHECKING:
     from tostatic.stage.heap import Place
 
-# The caller's own modes and filters count. A saved program drops this, and starts from the default.
+# The present caller's modes and filters count. A saved program drops this, for the default ones.
 CALLERS = Guess("caller's modes", None)
+# With this dropped too, it asks each caller: one input holds the answers to all its questions.
+DEFAULT = Guess("caller's modes", "are the default")
+ANSWERS = Type((256,), np.dtype(bool))
+# Whether a flag has a mode; or whether a message of a category, from a module, is an error.
+Question = tuple[str, str] | tuple[str, str, str]
+_CATEGORIES = {
+    name: kind
+    for name, kind in (vars(builtins) | vars(np.exceptions)).items()
+    if isinstance(kind, type) and issubclass(kind, Warning)
+}
 FILTERS = "filters"
 _LISTENING = "log"  # The real mode while staging.
 _DEFAULT = {"divide": "warn", "over": "warn", "under": "ignore", "invalid": "warn"}
@@ -48,6 +60,9 @@ class Filter(NamedTuple):
             and (self.message is None or bool(self.message.match(message)))
             and (self.module in (None, module) or _matches(self.module, module))
         )
+
+
+ASK = Filter(True, None, Warning, None, 0)  # It stands for all those of a caller yet unknown.
 
 
 def _matches(pattern: Any, text: str) -> bool:
@@ -118,6 +133,29 @@ def _may_raise(filters: Any, category: type[Warning]) -> bool:
     return False
 
 
+def is_lax(strictness: Strictness) -> bool:
+    return not strictness.filters and all(x == "ignore" for x in strictness.modes.values())
+
+
+def answers(questions: Sequence[Question]) -> np.ndarray:
+    """For the present caller."""
+    modes, filters = _real_modes(), callers_strictness().filters
+    if not {"ignore", "warn", "raise"}.issuperset(modes.values()) or any(x.line for x in filters):
+        raise RunError(
+            "a loaded program cannot follow the error modes 'call', 'log' and 'print', nor a "
+            "filter of warnings for one line. Call it under other modes or filters."
+        )
+
+    def answer(question: Question) -> bool:
+        if len(question) == 2:
+            return modes[question[0]] == question[1]
+        message, name, module = question
+        matching = (x for x in filters if x.matches(message, _CATEGORIES[name], module, 0))
+        return next((x.is_error for x in matching), False)
+
+    return np.pad(np.array([*map(answer, questions)]), (0, ANSWERS.size - len(questions)))
+
+
 class _LiveModes(dict[str, str]):
     def get(self, flag: str, default: Any = None) -> Any:
         return _real_modes().get(flag, default)
@@ -139,11 +177,21 @@ CALLER = _Caller()
 # The function's side
 
 
+@dataclasses.dataclass
+class Asked:
+    """matters: whether staging has looked at the caller's settings. answers: the input."""
+
+    matters: bool = False
+    questions: list[Question] = dataclasses.field(default_factory=list)
+    answers: Any = None
+
+
 class _Staging(threading.local):
     """scopes: the outermost first. A mode of None leaves the flag to the scopes further out."""
 
     strictness: Strictness
     exact_modes: Any
+    asked: Asked
     scopes: list[types.SimpleNamespace]
     added: dict[Added, Added]  # So that equal filters are one object, which a join leaves alone.
 
@@ -156,17 +204,51 @@ def staging() -> Iterator[None]:
     saved = dict(vars(_here))
     _here.added = {Added(): (nothing := Added())}
     _here.scopes = [now.heap.born(types.SimpleNamespace(filters=nothing))]
-    if CALLERS in now.lessons.dropped:
+    _here.asked = Asked()
+    if CALLERS not in now.lessons.dropped:
+        _here.strictness, _here.exact_modes = callers_strictness(), _real_modes()
+    elif DEFAULT not in now.lessons.dropped:
         _here.strictness = Strictness({}, ())
         vars(_here.scopes[0]).update(_DEFAULT)
     else:
-        _here.strictness, _here.exact_modes = callers_strictness(), _real_modes()
+        _here.strictness, _here.asked.answers = Strictness({}, (ASK,)), _answers_input()
+        vars(_here.scopes[0]).update({flag: _asked_mode(flag) for flag in FLAGS})
     try:
         with listening():
             yield
     finally:
         vars(_here).clear()
         vars(_here).update(saved)
+
+
+def _answers_input() -> Any:
+    given = now.trace.input(ANSWERS, "answers")
+    now.outside.sources[id(given)] = now.outside.guards.constant(np.zeros(ANSWERS.shape, bool))
+    return given
+
+
+def _asked_mode(flag: str) -> Choice:
+    raises, warns = _ask((flag, "raise")), _ask((flag, "warn"))
+    return Choice(((raises, "raise"), (warns, "warn"), (~(raises | warns), "ignore")))
+
+
+def ask_if_error(message: str, category: type[Warning], module: str) -> Any:
+    name = next(x.__name__ for x in category.__mro__ if x in _CATEGORIES.values())
+    return _ask((message, name, module))
+
+
+def _ask(question: Question) -> Any:
+    """A run-time bool."""
+    questions = _here.asked.questions
+    if question not in questions:
+        if len(questions) == ANSWERS.size:
+            raise Refusal(f"more than {ANSWERS.size} kinds of warning", "Save it in parts.")
+        questions.append(question)
+    return _here.asked.answers[questions.index(question)]
+
+
+def asked() -> Asked:
+    return _here.asked
 
 
 @contextlib.contextmanager
@@ -186,6 +268,7 @@ def muted() -> contextlib.AbstractContextManager[None]:
 
 
 def _callers() -> Strictness:
+    _here.asked.matters = True
     if CALLERS not in now.lessons.dropped:
         guards = now.outside.guards
         code = f"{guards.constant(callers_strictness)}() == {guards.constant(_here.strictness)}"

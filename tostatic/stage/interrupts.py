@@ -15,7 +15,7 @@ from typing import NoReturn
 from tostatic import jaxprs
 from tostatic.checks import Failure
 from tostatic.ir.ops import KEEP_VALUES, LOOPS
-from tostatic.ir.program import Atom, Op
+from tostatic.ir.program import Atom, Op, Type
 from tostatic.stage import state
 from tostatic.stage.flow import ABORTED, Jump, Located
 from tostatic.stage.heap import Place
@@ -23,6 +23,7 @@ from tostatic.stage.state import Guess, now
 
 HANDLE = Guess("interrupt", None)
 CLEAN_UP = Guess("interrupt", "by code that does not name it")
+_SKIPPED = "the handler or clean-up around this loop could not be compiled, and has not run"
 _UNNOTICED = 2**23  # Work, in elements computed, that takes a few hundredths of a second at most.
 _DISPATCH = 8  # What an op costs apart from its elements.
 _AT_ONCE = {"dot_general": 32} | dict.fromkeys(
@@ -53,23 +54,44 @@ def allow(
     is_endless: only a jump leaves it.
     changed: the places that it carries. own: the variables of the function that it is in.
     """
-    trace, flow = now.trace, now.flow
+    trace = now.trace
     each = sum(map(_work, op.blocks[0].ops))
     trace.work[op] = (trips or math.inf) * each
-    if trace.work[op] <= _UNNOTICED or trace is not now.outside.root:
+    if trace.work[op] <= _UNNOTICED:
+        return
+    if trace is not now.outside.root:
+        now.outside.root.hides_long_loop = True
         return
     # Python's own `sort` or `heappush` never stops with a list half rearranged.
     is_harmless = op.name == "for" and {id(x.owner) for x in changed} <= set(map(id, own))
     runs_users_code = any(inner.location != op.location for inner in op.blocks[0].walk())
-    if not (state.here(directly=True) or runs_users_code or is_harmless):
-        return
-    is_heeded = any(trace.heeding) and flow.is_handling
+    if state.here(directly=True) or runs_users_code or is_harmless:
+        op.attrs["quick_trips"] = int(_UNNOTICED / each)
+        _give_failure(op, is_endless)
+
+
+def allow_inside(op: Op) -> None:
+    """The same for a primitive in which a transformation has put a loop of the user's.
+
+    JAX's own loops are left alone. Ctrl-C does not stop them in plain code, and looking takes time.
+    """
+    trace = now.trace
+    kinds = jaxprs.loops_of(op.attrs["primitive"].name, op.attrs["params"])
+    loops = jaxprs.PYTHON_LOOP in kinds or (kinds and trace.hides_long_loop)
+    has_references = any(type(x.type) is not Type for x in op.inputs)
+    if loops and trace is now.outside.root and not trace.patching and not has_references:
+        with trace.current():
+            _give_failure(op, False)
+
+
+def _give_failure(op: Op, is_endless: bool) -> None:
+    trace, flow = now.trace, now.flow
+    is_heeded, message = any(trace.heeding) and flow.is_handling, ""
     if is_heeded and not _may_handle():
-        return
+        is_heeded, message = False, _SKIPPED
     late, is_untouched = now.outside.has_changed_objects, not now.outside.write_lines
-    failure = Failure(KeyboardInterrupt, "")
+    failure = Failure(KeyboardInterrupt, message)
     op.attrs["failure"] = located = Located(failure, state.here(), late, is_untouched)
-    op.attrs["quick_trips"] = int(_UNNOTICED / each)
 
     def leave() -> NoReturn:
         if is_heeded:
@@ -82,7 +104,7 @@ def allow(
 
 
 def _may_handle() -> bool:
-    """Beneath a transformation nothing is interrupted, and a handler might be refused there."""
+    """Beneath the caller's transformation a handler could not run, and might be refused."""
     now.outside.require_tracing(now.is_transformed)
     if now.is_transformed or HANDLE in now.lessons.dropped:
         return False

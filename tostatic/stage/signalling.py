@@ -20,7 +20,7 @@ from tostatic.numpy.probe import listening
 from tostatic.sizes import padded
 from tostatic.stage import arrays, error_modes, state
 from tostatic.stage.state import now
-from tostatic.stage.values import PYTHON_DTYPES, Scalar, type_of
+from tostatic.stage.values import PYTHON_DTYPES, Choice, Scalar, type_of
 
 _ADVICE = "Give this step its own `np.errstate(all='ignore')`, and test it with `np.isfinite`."
 
@@ -123,42 +123,51 @@ def _confirmed(suspected: Any, confirm: Callable[[], Any] | None) -> Any:
 
 
 def act(signal: Signal, happened: Any = True) -> None:
-    def fail(error: type[Exception]) -> None:
+    def fail(error: type[Exception], *conditions: Any) -> None:
         failure = Failure(error, signal.message)
         if not signal.is_sure:
             problem = f"cannot tell whether NumPy would raise here ({signal.message})"
             failure = Failure(RunError, f"{problem}. {_ADVICE}")
-        now.flow.check(now.flow.negate(happened), failure)
+        if not any(x is False for x in conditions):
+            unknown = (x for x in conditions if x is not True)
+            fails = functools.reduce(lax.bitwise_and, unknown, happened)
+            now.flow.check(now.flow.negate(fails), failure)
 
-    def warn(category: type[Warning]) -> None:
-        def by_filters(added: error_modes.Added) -> None:
-            if is_error(added, signal.message, category, *_origin(signal)):
-                fail(category)
+    def warn(category: type[Warning], *conditions: Any) -> None:
+        for flags, added in _cases(error_modes.added()):
+            raises = is_error(added, signal.message, category, *_origin(signal))
+            fail(category, *conditions, *flags, raises)
 
-        now.flow.split(error_modes.added(), by_filters)
-
-    def by_mode(mode: str) -> None:
+    if not isinstance(signal.kind, str):
+        return warn(signal.kind)
+    for flags, mode in _cases(error_modes.mode_of(signal.kind)):
         if mode == "raise":
-            fail(FloatingPointError)
+            fail(FloatingPointError, *flags)
         elif mode == "warn":
-            warn(RuntimeWarning)
+            warn(RuntimeWarning, *flags)
         elif mode != "ignore":
             what = f"a step that may set NumPy's flag {signal.kind!r}, whose mode is {mode!r}"
             raise Refusal(what, "Set the mode to 'raise', and catch the `FloatingPointError`.")
 
-    if isinstance(signal.kind, str):
-        now.flow.split(error_modes.mode_of(signal.kind), by_mode)
-    else:
-        warn(signal.kind)
+
+def _cases(value: Any) -> list[tuple[tuple[Any, ...], Any]]:
+    """Each thing that it may be, and the flags that are then true. Branches would cost more."""
+    if not isinstance(value, Choice):
+        return [((), value)]
+    options = now.flow.possible(value)
+    return [((flag, *more), x) for flag, option in options for more, x in _cases(option)]
 
 
 def is_error(
     added: error_modes.Added, message: str, category: type[Warning], module: str, line: int
-) -> bool:
-    matching = (
-        x for x in error_modes.filters_with(added) if x.matches(message, category, module, line)
-    )
-    return next((entry.is_error for entry in matching), False)
+) -> Any:
+    """A bool, which for a saved program may be known only at run time."""
+    for entry in error_modes.filters_with(added):
+        if entry is error_modes.ASK:
+            return error_modes.ask_if_error(message, category, module)
+        if entry.matches(message, category, module, line):
+            return entry.is_error
+    return False
 
 
 def _origin(signal: Signal) -> tuple[str, int]:

@@ -51,6 +51,14 @@ def restage(builder: Any, primitive: Any, inputs: Any, params: Any) -> Sequence[
         return primitive.bind(*inputs, **primitive.get_bind_params(quiet))
 
 
+def heed_interrupts(builder: Any) -> None:
+    """For the primitive that was just recorded."""
+    from tostatic.stage import interrupts
+
+    if builder is now.trace:
+        interrupts.allow_inside(builder.scope.block.ops[-1])
+
+
 def call_host(function: Any, arrays: Sequence[Any]) -> list[Any]:
     """Record here a call of the host that was staged beneath a transformation."""
     function = dataclasses.replace(function, late=now.outside.has_changed_objects)

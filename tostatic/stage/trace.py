@@ -94,7 +94,7 @@ class Builder(jax.core.Trace):
     is_jax: whether the ops come from the user's JAX code, and not from our rules for NumPy's.
     captured: tracers of other traces that were used here, with the inputs that stand for them.
     heeding: for each `try` around, whether and how it would act on Ctrl-C.
-    work: the most that each loop does.
+    work: the most that each loop does. hides_long_loop: one was staged beneath a transformation.
     """
 
     def __init__(self, most_ops: int = limits.OPS) -> None:
@@ -104,7 +104,7 @@ class Builder(jax.core.Trace):
         self.root = self.scope = Scope(None)
         self.inputs: list[Traced] = []
         self.captured: dict[int, tuple[Any, Traced]] = {}
-        self.patching = self.is_jax = False
+        self.patching = self.is_jax = self.hides_long_loop = False
         self.unsettled: list[tuple[Any, Any]] = []  # pairs of objects that may be one
         self.recorded = 0
         self.heeding: list[state.Guess | None] = []
@@ -277,7 +277,10 @@ class Builder(jax.core.Trace):
 
     def _record(self, primitive: Any, inputs: Any, params: Any, types: Any, effects: Any) -> Any:
         found = surfacing.restage(self, primitive, inputs, params) if effects else None
-        return self._leaf(primitive, inputs, params, types, effects) if found is None else found
+        if found is None:
+            found = self._leaf(primitive, inputs, params, types, effects)
+            surfacing.heed_interrupts(self)
+        return found
 
     def _process_call(self, method: str, primitive: Any, *args: Any, **options: Any) -> Any:
         """Let JAX turn a call that holds Python functions into equations, and record those."""
