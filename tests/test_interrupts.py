@@ -33,10 +33,10 @@ def usual_handler():
 
 
 @contextlib.contextmanager
-def pressing(times=1):
+def pressing(times=1, delay=0.25):
     def press():
         for _ in range(times):
-            time.sleep(0.25)
+            time.sleep(delay)
             os.kill(os.getpid(), signal.SIGINT)
 
     finger = threading.Thread(target=press)
@@ -399,6 +399,22 @@ def test_beneath_a_transformation(transform, x64):
             np.testing.assert_allclose(stops(function), expected, 1e-6)
 
 
+def test_nothing_is_printed_after_it_beneath_a_transformation(capsys):
+    def function(x, n):
+        total = settled(x, n)
+        if total > 0:
+            print("settled")
+        return total
+
+    stops(to_static(lambda x, n: jax.grad(function)(x, n)))
+    assert capsys.readouterr().out == "settled\n" * 2
+    gradient = jax.grad(to_static(function))
+    gradient(jnp.ones(2), jnp.int32(3))
+    with pytest.raises(KeyboardInterrupt), pressing(delay=2):  # It is compiled for each call.
+        gradient(jnp.ones(2), jnp.int32(-1))
+    assert capsys.readouterr().out == "settled\n"
+
+
 def test_a_backward_pass():
     def slow_backwards(x, n):
         for _ in range(n):
@@ -444,6 +460,14 @@ def test_a_program_saved_with_gradients(tmp_path):
     loaded = load(tmp_path / "saved")
     np.testing.assert_allclose(stops(loaded), settled(jnp.ones(2), 3), 1e-6)
     np.testing.assert_allclose(stops(jax.grad(loaded)), jax.grad(settled)(jnp.ones(2), 3), 1e-6)
+
+
+def test_a_file_of_version_1():
+    loaded = load(os.path.join(os.path.dirname(__file__), "export", "version1.tostatic"))
+    before = loaded["settle"](np.full((1, 2), 9.0))
+    with pytest.raises(KeyboardInterrupt), pressing():
+        loaded["settle"](np.full((1, 2), np.inf))
+    assert loaded["settle"](np.full((1, 2), 9.0)).tolist() == before.tolist()
 
 
 def on_two_devices():

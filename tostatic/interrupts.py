@@ -72,6 +72,10 @@ def _as_input(is_live: bool) -> np.ndarray | jax.Array:
     return array if array.unsafe_buffer_pointer() == flag.ctypes.data else flag
 
 
+def flag_of_this_thread() -> np.ndarray:
+    return _FLAG if threading.current_thread() is threading.main_thread() else NEVER
+
+
 class Interrupts:
     """Holds back what Ctrl-C raises during one call, until the call's writes have been stored.
 

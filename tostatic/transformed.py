@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from tostatic import jax_internals
+from tostatic import interrupts, jax_internals
 from tostatic.checks import check_p, report_p
 from tostatic.errors import Refusal, our_fault
 from tostatic.executable import Executable
@@ -73,6 +73,7 @@ class Transformable:
         _require_supported([op for op in self.host_calls if op not in early])
         made: dict[Any, list[Any]] = {}
         streams: list[Any] = []
+        flag = interrupts.flag_of_this_thread()
 
         def call_now(function: Any, arrays: list[Any]) -> list[Any]:
             if kept is not None:
@@ -81,11 +82,15 @@ class Transformable:
             with now.trace.current():
                 return surfacing.call_host(function, arrays)
 
+        def unless_stopped(function: Any, arrays: list[Any]) -> None:
+            if not flag[0]:  # After Ctrl-C, the program runs on with the results of half a loop.
+                call_now(function, arrays)
+
         def call_later(function: Any, enabled: Any, arrays: list[Any]) -> list[Any]:
             if function not in made and kept is None:
                 report_p.bind(enabled, *map(jax.lax.stop_gradient, arrays), function=function)
             elif function not in made:
-                host.notify(functools.partial(call_now, function), enabled, arrays)
+                host.notify(functools.partial(unless_stopped, function), enabled, arrays)
             return made.get(function, [])
 
         for op in early:
