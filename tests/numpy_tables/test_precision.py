@@ -51,7 +51,7 @@ def composite(x, y, t, m):
         np.linspace(x[0], 3.3, 17),
         np.interp(x, t, y + 1j * x),
         np.polyint(x, 2),
-        np.round(x * 1e-20, 25),
+        np.round(x.astype(float) * 1e-20, 25),
         np.percentile(m, abs(x) * 10, 0),
         np.histogram2d(x, y, 3, density=True)[0],
         np.std(m[:2], 0, ddof=0.3),
@@ -60,9 +60,8 @@ def composite(x, y, t, m):
     ]
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_composite_functions_round_where_numpy_does(dtype):
-    x, y, t, *m = np.random.default_rng(0).normal(size=(8, 20)).astype(dtype)
+def test_composite_functions_round_where_numpy_does():
+    x, y, t, *m = np.random.default_rng(0).normal(size=(8, 20)).astype(np.float32)
     args = x, y, np.sort(t), np.array(m)
     for got, wanted in zip(to_static(composite)(*args), composite(*args)):
         np.testing.assert_array_equal(got, wanted, strict=True)

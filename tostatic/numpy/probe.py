@@ -9,7 +9,7 @@ import math
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -97,6 +97,14 @@ def sizes_of(array: Operand | np.ndarray) -> tuple[int | None, ...]:
     return tuple(size if isinstance(size, int) else None for size in sizes)
 
 
+def shrunk(shapes: Sequence[Sequence[int | None]]) -> dict[int | None, int] | None:
+    """Smaller sizes with the same order and equalities, if any of these shapes is large."""
+    if all(math.prod(1 if n is None else n for n in shape) <= _LARGE for shape in shapes):
+        return None
+    large = sorted({size for shape in shapes for size in shape if size and size > _KEPT})
+    return {size: _KEPT + 1 + rank for rank, size in enumerate(large)}
+
+
 def probe(function: Callable[..., Any], args: Any, kwargs: Any, shrink: bool = True) -> Probe:
     """Call `function` on dummies. Raises `ProgramError` if the real call must fail."""
     arrays = [x for x in leaves((args, kwargs)) if isinstance(x, (Operand, np.ndarray))]
@@ -104,14 +112,13 @@ def probe(function: Callable[..., Any], args: Any, kwargs: Any, shrink: bool = T
     fixed = sorted({size for shape in shapes for size in shape if size is not None})
     padded = [array for array, shape in zip(arrays, shapes) if None in shape]
 
-    # Each scale maps real sizes to the dummies'. Shrinking keeps their order and equalities.
+    # Each scale maps real sizes to the dummies'.
     scales: list[dict[int | None, int]] = [{}]
     if padded:
         capacities = [n for x in padded for n in parts(x.data)[0].shape if isinstance(n, int)]
         scales = [{None: size} for size in dict.fromkeys([2, *fixed, 1, *capacities])]
-    elif shrink and max(map(math.prod, shapes), default=0) > _LARGE:  # type: ignore[arg-type]
-        large = [size for size in fixed if size > _KEPT]
-        scales.insert(0, {size: _KEPT + 1 + rank for rank, size in enumerate(large)})
+    elif shrink and (small := shrunk(shapes)) is not None:
+        scales.insert(0, small)
 
     errors: list[Exception] = []
     for scale in scales:

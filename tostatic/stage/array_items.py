@@ -33,7 +33,10 @@ class Outline(NamedTuple):
         for kind, *fields in self.windows:
             windows.append(Lens(*fields) if kind is Lens else _box(own, shape, *fields))
             shape = windows[-1].capacity
-        return NDArray(buffer, tuple(windows), self.is_view, self.writeable)
+        array = NDArray(buffer, tuple(windows), self.is_view, self.writeable)
+        if isinstance(source, NDArray) and not self.is_view:
+            buffer.sizes = array.shape
+        return array
 
 
 def _box(own: Iterator[Any], shape: Sequence[int] | None, axes: Any, order: Any) -> Box:

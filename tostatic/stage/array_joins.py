@@ -10,14 +10,24 @@ import jax
 import numpy as np
 
 from tostatic.ir.program import Type
-from tostatic.stage import arrays, growth, numbers, state, symbols, windows
+from tostatic.stage import (
+    anatomy,
+    arrays,
+    growth,
+    layouts,
+    maybe_views,
+    numbers,
+    state,
+    symbols,
+    windows,
+)
 from tostatic.stage.arrays import VALUE, Buffer, NDArray
 from tostatic.stage.state import Guess, now
 from tostatic.stage.values import Poison, Ragged, Scalar, is_jax
 from tostatic.stage.windows import Axis, Box
 
 if TYPE_CHECKING:
-    from tostatic.stage.join import Join, Source
+    from tostatic.stage.join import Join, Merged, Source
 
 
 _FEW_SHAPES = 6
@@ -176,7 +186,39 @@ def _merge_views(join: Join, sources: Sequence[Source]) -> NDArray:
     )
     if buffer is first.buffer and all(new is old for new, old in zip(merged, first.windows)):
         return first
-    return NDArray(buffer, merged, first.is_view, first.writeable)
+    array = NDArray(buffer, merged, first.is_view, first.writeable)
+    if buffer is not first.buffer:
+        buffer.sizes = _merge_sizes(join, sources) if first.is_view else array.shape
+    return array
+
+
+def _merge_sizes(join: Join, sources: Sequence[Source]) -> list[Any]:
+    sizes = list(sources[0].value.buffer.shape)
+    for axis, limit in enumerate(sizes):
+        column = [source.having(source.value.buffer.sizes[axis]) for source in sources]
+        if any(isinstance(source.value, Scalar) for source in column):
+            sizes[axis] = numbers.merge_index(join, column, limit)
+    return sizes
+
+
+def merge_memory(join: Join, merged: Merged, sources: Sequence[Source]) -> None:
+    """What the host must know to lay out a merged buffer. sources: the arrays that it holds."""
+    buffer = merged.owner
+    join.outline.append(buffer.strides)
+    if buffer.strides is None:
+        orders = [source.having(_order(source)) for source in sources]
+        buffer.order = orders[0].value
+        if any(type(x.value) is not bytes or x.value != buffer.order for x in orders):
+            buffer.order = join.merge(orders)
+        join.outline.append([x for x in anatomy.leaves(buffer.order) if type(x) is bytes])
+    maybe_views.merge_calls(join, merged, [x.having(x.value.buffer) for x in sources])
+
+
+def _order(source: Source) -> Any:
+    cases = layouts.cases(source.value, source.path.moment)
+    return layouts.as_value(
+        [(flag, layouts.order_of(x, source.value.capacity)) for flag, x in cases]
+    )
 
 
 def _merge_boxes(join: Join, sources: Sequence[Source]) -> Box:
@@ -223,9 +265,8 @@ def _merge_copies(join: Join, sources: Sequence[Source]) -> Any:
             "Take a `.copy()` of the view.",
             frozenset([_guess()] if now.guess(_guess()) else []),
         )
-    calls = [source.having(source.value.buffer.made_by) for source in sources]
-    if not join.loop and merged.vague is None and any(x.value is not None for x in calls):
-        merged.fields["made_by"] = join.merge(calls)
+    buffer.sizes = sizes
+    merge_memory(join, merged, sources)
     is_padded = any(isinstance(size, Scalar) for size in sizes)
     padding = (Box.whole(sizes, data.shape),) if is_padded else ()
     merged.value = NDArray(buffer, padding, False, values[0].writeable)

@@ -35,12 +35,23 @@ def c_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+def outermost_first(strides: Sequence[int]) -> list[int]:
+    return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
+
+
+def packed(shape: Sequence[int], axes: Sequence[int]) -> tuple[int, ...]:
+    """The strides of an array with no gaps, whose axes lie in this order."""
+    strides = c_strides([shape[axis] for axis in axes])
+    return tuple(strides[axes.index(axis)] for axis in range(len(axes)))
+
+
 class Buffer:
     """value: a NumPy array that never changes, a tracer, or a `Poison`.
 
     strides: in items, of the memory that NumPy would use, if we know. They decide whether a
-    reshape is a view. origin: the outside array that this stands for. made_by: the call that gave
-    it, if NumPy may have given a view. overlaps: whether some of its items share their memory.
+    reshape is a view. order: if we do not, how it comes back (`layouts.py`). sizes: without the
+    padding. origin: the outside array that this stands for. made_by: the call that gave it, if
+    NumPy may have given a view. overlaps: whether some of its items share their memory.
     """
 
     __places__ = (VALUE,)
@@ -48,6 +59,8 @@ class Buffer:
     def __init__(self, value: Any, shape: Sequence[int], dtype: Any, strides: Strides) -> None:
         self.value, self.shape, self.dtype, self.strides = value, tuple(shape), dtype, strides
         self.origin: Found | None = None
+        self.order: Any = None
+        self.sizes: Sequence[Index] = self.shape
         self.made_by: Any = None
         self.overlaps = False
 
@@ -158,11 +171,13 @@ def new_array(value: Any, is_c_ordered: bool = True, writeable: bool = True) -> 
     """An array that owns `value`: a constant, a tracer or a `Padded`."""
     data = value.data if isinstance(value, Padded) else value
     strides = c_strides(data.shape) if is_c_ordered or data.ndim < 2 else None
-    if isinstance(data, np.ndarray) and data.flags.forc:
-        strides = strides and tuple(stride // data.itemsize for stride in data.strides)
+    if isinstance(data, np.ndarray) and not data.flags.c_contiguous:
+        strides = strides and packed(data.shape, outermost_first(data.strides))
     buffer = now.heap.born(Buffer(data, data.shape, data.dtype, strides))
-    padding = (Box.whole(staged_sizes(value), data.shape),) if data is not value else ()
-    return NDArray(buffer, padding, False, writeable)
+    if data is value:
+        return NDArray(buffer, (), False, writeable)
+    buffer.sizes = staged_sizes(value)
+    return NDArray(buffer, (Box.whole(buffer.sizes, data.shape),), False, writeable)
 
 
 def seen_by_numpy(array: Any) -> NDArray:
@@ -291,11 +306,8 @@ def maybe_sharing(result: NDArray, sources: Sequence[NDArray], what: str) -> NDA
     return result
 
 
-def maybe_viewed(buffer: Buffer) -> list[Buffer]:
-    """The outside arrays of which NumPy may have made this one as a view."""
-    is_doubtful = isinstance(now.heap.vague.get(id(buffer)), MaybeView)
-    twins = now.heap.live_twins(buffer) if is_doubtful else []
-    return [twin for twin in twins if isinstance(twin, Buffer) and twin.origin]
+def is_maybe_view(buffer: Buffer) -> bool:
+    return isinstance(now.heap.vague.get(id(buffer)), MaybeView)
 
 
 def require_fixed(array: Any, what: str) -> None:

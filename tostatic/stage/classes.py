@@ -24,13 +24,13 @@ from tostatic.stage import (
     containers,
     foreign,
     iteration,
+    layouts,
     libraries,
     operators,
     prelude,
     reflection,
     storage,
     text,
-    views,
 )
 from tostatic.stage.arrays import NDArray
 from tostatic.stage.state import now
@@ -201,7 +201,7 @@ def copied(value: Any, copy_part: Callable[[Any], Any], memo: dict[int, Any]) ->
     if id(value) in memo:
         return memo[id(value)]
     if isinstance(value, NDArray):
-        memo[id(value)] = arrays.new_array(arrays.read(value), views.is_c_ordered(value))
+        memo[id(value)] = layouts.copy_of(value)
         return memo[id(value)]
     if anatomy.is_object(value) and not isinstance(value, functools.partial):
         made = memo[id(value)] = now.heap.born(anatomy.blank_maker(value)())

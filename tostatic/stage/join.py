@@ -277,14 +277,13 @@ class Join:
         owner: Any
         if isinstance(sources[0].value, arrays.Buffer):
             owner = arrays.Buffer.like([s.value for s in sources])
-            self.outline.append(owner.strides)
         else:
             owner = anatomy.blank_maker(sources[0].value)()
         names = dict.fromkeys(name for s in sources for name in anatomy.state_of(s.value))
-        buffers = [s.value for s in sources if isinstance(owner, arrays.Buffer) and not self.loop]
-        if any(buffer.made_by is not None for buffer in buffers):
-            names["made_by"] = None
         merged = self.new_object(sources, owner, sources)
+        if isinstance(owner, arrays.Buffer):
+            wholes = [s.having(arrays.NDArray(s.value, (), False, True)) for s in sources]
+            array_joins.merge_memory(self, merged, wholes)
         for name in names:
             column = []
             for source in sources:
@@ -432,19 +431,22 @@ def _operand(phi: Phi, sources: list[Source]) -> Any:
     return now.trace.atom(data)
 
 
-def same_object(a: Any, b: Any) -> Any:
+def same_object(a: Any, b: Any, views_count: bool = True) -> Any:
     """Whether two objects are one at run time: a bool, a tracer, or a `Poison` if we cannot tell.
 
+    views_count: if not, a buffer is not taken for one of which NumPy may have made it a view.
     Most such flags are never needed, so each is added to its join only when asked for.
     """
     heap = now.heap
     if a is b or id(b) not in heap.twins.get(id(a), {}):
         return a is b
     for vague in (heap.vague.get(id(a)), heap.vague.get(id(b))):
-        if vague is not None:
+        if vague is not None and (views_count or not isinstance(vague, arrays.MaybeView)):
             return vague
     if id(a) not in heap.merges or heap.is_fresh(b, heap.births[id(a)].moment):
         a, b = b, a
+    if id(a) not in heap.merges:
+        return False
     key, join = (id(a), id(b)), heap.merges[id(a)].join
     if key not in now.flow.identities:
         now.flow.identities[key] = now.trace.variable(BOOL, DATA, join.scope)
@@ -464,7 +466,7 @@ def settle_identities(trace: Any) -> None:
         everywhere = [Source(path, (), b) for path in join.paths]
         theirs = other.sources if other and other.join is join else everywhere
         sources = [
-            Source(x.path, x.flags + y.flags, same_object(x.value, y.value))
+            Source(x.path, x.flags + y.flags, same_object(x.value, y.value, False))
             for x in merged.sources
             for y in theirs
             if x.path is y.path and x.path in join.paths

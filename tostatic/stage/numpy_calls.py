@@ -165,16 +165,19 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
     start = now.heap.moment()
     result = containers.with_empty_apart(args, with_arguments, np.float64)
-    for position, array in enumerate(result if type(result) is tuple else (result,)):
-        is_new = isinstance(array, NDArray) and now.heap.is_fresh(array.buffer, start)
-        if is_new:
-            layouts.settle(array, function, args, kwargs)
-        if is_new and arrays.maybe_viewed(array.buffer):
-            twins = now.heap.live_twins(array.buffer)
-            live = {id(x): x for x in args if isinstance(x, NDArray) and x.buffer in twins}
-            given = text.frozen((args, tuple(kwargs.items())), live)
-            array.buffer.made_by = function, *given, position
-        if is_new and function is np.broadcast_arrays:
+    held = containers.contents(result) if type(result) is list else None
+    results = result if isinstance(result, tuple) else getattr(held, "values", (result,))
+    for position, array in enumerate(results):
+        if not isinstance(array, NDArray) or not now.heap.is_fresh(array.buffer, start):
+            continue
+        layouts.settle(array, function, args, kwargs, position)
+        if not array.is_view and arrays.is_maybe_view(array.buffer):
+            twins, narrow = now.heap.live_twins(array.buffer), now.flow.narrow
+            given = tuple(map(narrow, args)), tuple((k, narrow(x)) for k, x in kwargs.items())
+            found = (x for x in anatomy.leaves(given, (NDArray,)) if isinstance(x, NDArray))
+            live = {id(x): x for x in found if x.buffer in twins}
+            array.buffer.made_by = function, *text.frozen(given, live), position
+        if function is np.broadcast_arrays:
             array.buffer.overlaps = array.capacity != getattr(args[position], "capacity", None)
     return result
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
@@ -150,7 +151,12 @@ def vectorize(function: Any, otypes: Any = None, *, signature: Any = None) -> An
         columns = [np.broadcast_to(arg, zero.shape).flatten() for arg in args]
         first = otypes[0] if otypes else _dtype_of_first(function(*[x[0] for x in columns]))
         results = [function(*[x[i].item() for x in columns]) for i in range(zero.size)]
-        return np.array(results).astype(first).reshape(zero.shape)
+        values = np.array(results).astype(first).reshape(zero.shape)
+        if zero.ndim < 2:
+            return values
+        made = np.empty_like(functools.reduce(np.logical_or, args, False), values.dtype)
+        made[...] = values  # Now in the order that a ufunc gives.
+        return made
 
     return each
 
@@ -181,7 +187,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
         raise IndexError(f"index {obj} is out of bounds for axis {axis or 0}")
     given = np.array(values, array.dtype, ndmin=array.ndim)
     rows = np.full((len(given), *array.shape[1:]), given)
-    return np.moveaxis(np.concatenate([array[:obj], rows, array[obj:]]), 0, axis or 0)
+    return np.moveaxis(np.concatenate([array[:obj], rows, array[obj:]]), 0, axis or 0).copy()
 
 
 def concatenate(parts: Any, axis: int | None = 0) -> Any:
@@ -191,7 +197,8 @@ def concatenate(parts: Any, axis: int | None = 0) -> Any:
     if axis is None:
         return concatenate([part.ravel() for part in parts])
     if axis:
-        return np.moveaxis(concatenate([np.moveaxis(part, axis, 0) for part in parts]), 0, axis)
+        turned = concatenate([np.moveaxis(part, axis, 0) for part in parts])
+        return np.moveaxis(turned, 0, axis).copy()
     joined = np.empty((sum(len(part) for part in parts), *parts[0].shape[1:]), parts[0].dtype)
     start = 0
     for part in parts:

@@ -22,7 +22,9 @@ from tostatic.stage import (
     arrays,
     flow,
     iteration,
+    join,
     layouts,
+    maybe_views,
     mixed,
     mixed_inputs,
     numbers,
@@ -86,6 +88,7 @@ class Recipe:
         self.positions: dict[int, int] = {}
         self.jax_arrays: dict[int, bool] = {}  # Of those that the user knows as JAX's: if weak.
         self.builds: dict[int, tuple[Any, Build]] = {}
+        self.remade: set[int] = set()  # The buffers whose call the host makes again.
 
     def output(self, data: Any) -> Build:
         if not is_tracer(data):
@@ -154,7 +157,7 @@ class Recipe:
         for twin in now.heap.live_twins(value) if self.is_live and not self.as_jax else ():
             is_buffer = isinstance(twin, Buffer)
             if twin in now.outside or (is_buffer and twin.origin) or id(twin) in self.builds:
-                flag = now.flow.same_object(value, twin)
+                flag = join.same_object(value, twin, views_count=False)
                 if not isinstance(flag, Poison):
                     found.append(
                         (self.output(flag), (self._buffer if is_buffer else self.of)(twin))
@@ -207,25 +210,67 @@ class Recipe:
             return partial(steps.numpy_array, self.output(buffer.data))
         if buffer.origin:
             return self.kept(buffer.origin.name)
-        return self._once(buffer, self._new_buffer)
+        is_first, build = id(buffer) not in self.builds, self._once(buffer, self._laid_out)
+        if is_first and not now.is_transformed:
+            for view in maybe_views.to_remake(buffer, self.builds):
+                self._remake(view)
+        return build
 
-    def _new_buffer(self, buffer: Buffer) -> Build:
-        copy = self._in_its_order(buffer)
-        if buffer.made_by is None or not (twins := arrays.maybe_viewed(buffer)):
-            return copy
-        sources = [self._buffer(twin) for twin in twins]
-        return partial(steps.view_or_copy, copy, self.of(buffer.made_by), sources)
+    def _remake(self, buffer: Buffer) -> None:
+        """Have the host make the call again that gave this buffer, in case that gives a view."""
+        if id(buffer) in self.remade:
+            return
+        self.remade.add(id(buffer))
+        if (call := maybe_views.call_of(buffer)) is not None:
+            make = self.builds[id(buffer)][1].args[-1]  # type: ignore[attr-defined]
+            make[0] = partial(steps.view_or_copy, make[0], self.of(call))
 
-    def _in_its_order(self, buffer: Buffer) -> Build:
+    def _laid_out(self, buffer: Buffer) -> Build:
         """A program gives arrays in C order, so one in another order leaves transposed."""
-        axes = layouts.outermost_first(buffer.strides or ())
-        moved = [axis for axis in axes if buffer.shape[axis] != 1]
-        if moved == sorted(moved) or not is_tracer(buffer.data) or now.is_transformed:
+        if now.is_transformed:
             return partial(steps.numpy_array, self.output(buffer.data))
-        data = jax.lax.transpose(buffer.data, axes)
-        spans = [self._each((0, 1, size)) for size in data.shape]
-        order = tuple(map(axes.index, range(len(axes))))
-        return partial(steps.box, partial(steps.numpy_array, self.output(data)), spans, order, True)
+        options = layouts.orders(buffer)
+        if len(options) > 1:
+            plain = partial(steps.numpy_array, self.output(buffer.data))
+            builds = [
+                (self.output(flag), self._cut(self._turned(plain, buffer.shape, x), buffer, x))
+                for flag, x in options
+            ]
+            return partial(steps.choice, [(self.output(False), plain), *builds])
+        ((_, order),) = options
+        data = self._in_order(buffer.data, order, copies=not _has_gaps(buffer, order))
+        return self._cut(data, buffer, order)
+
+    def _in_order(self, data: Any, order: Sequence[int], copies: bool = True) -> Build:
+        if is_turned := list(order) != sorted(order):
+            is_traced = is_tracer(data)
+            data = jax.lax.transpose(data, [*order]) if is_traced else data.transpose(*order).copy()
+        # Of an array with axes, `number` gives a read-only view.
+        given = self.output(data)
+        build = partial(steps.numpy_array, given) if copies else partial(steps.number, False, given)
+        return self._box(build, data.shape, _undo(order)) if is_turned else build
+
+    def _turned(self, data: Build, shape: Sequence[int], order: Sequence[int]) -> Build:
+        """As `_in_order`, but the host does the work. Flattening copies in C order."""
+        if list(order) == sorted(order):
+            return data
+        data, shape = self._box(data, shape, order), tuple(shape[axis] for axis in order)
+        for sizes in (-1, shape):
+            data = partial(steps.apply, np.reshape, [data, self.of(sizes)])
+        return self._box(data, shape, _undo(order))
+
+    def _cut(self, data: Build, buffer: Buffer, order: Sequence[int]) -> Build:
+        """Without its padding, if that would leave gaps, or show in a twin that it stands for."""
+        has_gaps = _has_gaps(buffer, order)
+        is_merged = id(buffer) in now.heap.merges and Scalar in map(type, buffer.sizes)
+        twins = (x for x in now.heap.live_twins(buffer) if is_merged and type(x) is Buffer)
+        if has_gaps or any(twin.shape != buffer.shape for twin in twins):
+            data = self._box(data, buffer.sizes, sorted(order), is_view=False)
+        return partial(steps.numpy_array, data) if has_gaps else data
+
+    def _box(self, data: Build, sizes: Any, order: Sequence[int], is_view: bool = True) -> Build:
+        spans = [self._each((0, 1, size)) for size in sizes]
+        return partial(steps.box, data, spans, tuple(order), is_view)
 
     def _numpy_array(self, array: NDArray) -> Build:
         # The caller's own NumPy array stays itself, or `self.counts += 1` would replace it.
@@ -251,6 +296,8 @@ class Recipe:
                 data = partial(steps.box, data, axes, window.order, array.is_view)
             else:
                 data = partial(steps.apply, window.function, [data, *self._each(window.arguments)])
+        if is_item and not array.is_view and any(type(n) is not int for n in array.shape[1:]):
+            data = partial(steps.numpy_array, data)  # Without the gaps that its padding leaves.
         data = data if array.writeable else partial(steps.read_only, data)
         return data if is_item else self._once(array, lambda _: data)
 
@@ -281,6 +328,8 @@ class Recipe:
             columns.append((build, kind))
             return _Column(len(columns) - 1)
 
+        if column.order and self.is_live:  # The host copies each row as it lies.
+            return added(self._in_order(data[0], [0, *(1 + k for k in column.order)]), np.ndarray)
         if not column.variants[1:]:
             return added(*self._column(data[0], column))
         if self.is_live:
@@ -318,6 +367,16 @@ class Recipe:
         if isinstance(value, Poison):
             raise value.refusal()
         raise Refusal("an iterator that outlives the compiled function", "Make a list of it.")
+
+
+def _has_gaps(buffer: Buffer, order: Sequence[int]) -> bool:
+    """Whether any axis but the outermost is padded."""
+    sizes = [buffer.sizes[axis] for axis in order if buffer.shape[axis] != 1]
+    return Scalar in map(type, sizes[1:])
+
+
+def _undo(order: Sequence[int]) -> list[int]:
+    return list(map(order.index, sorted(order)))
 
 
 @functools.cache

@@ -16,7 +16,7 @@ import numpy as np
 
 from tostatic.errors import Refusal
 from tostatic.ir.program import Type
-from tostatic.stage import anatomy, array_items, arrays, growth, mixed, numbers, windows
+from tostatic.stage import anatomy, array_items, arrays, growth, layouts, mixed, numbers, windows
 from tostatic.stage.arrays import VALUE, Buffer, NDArray
 from tostatic.stage.mixed import Variant
 from tostatic.stage.numbers import Index, add, compare, sub
@@ -55,6 +55,7 @@ class Column(NamedTuple):
     is_padded: its arrays may be smaller than `shape`. is_old: they all come from buffers that are
     older than the loops, so that views of those could stand in for the copies.
     variants: if it holds numbers, their types. The other fields then tell of the widest.
+    order: in memory, of its NumPy arrays, if they all have one that is not C's.
     """
 
     kind: type
@@ -65,6 +66,7 @@ class Column(NamedTuple):
     is_padded: bool = False
     is_old: bool = False
     variants: tuple[Variant, ...] = ()
+    order: bytes | None = None
 
     @staticmethod
     def of_numbers(variants: tuple[Variant, ...]) -> Column:
@@ -184,9 +186,8 @@ def _tag(value: Any) -> int:
 def _column_of(leaf: Any) -> Column:
     if isinstance(leaf, tuple):
         array, is_old = leaf[0], _may_refer(leaf[0].buffer) and now.guess(COPY_ARRAYS)
-        return Column(
-            np.ndarray, array.capacity, array.dtype, False, (), not array.is_fixed, is_old
-        )
+        column = Column(np.ndarray, array.capacity, array.dtype, order=layouts.only_order(array))
+        return column._replace(is_padded=not array.is_fixed, is_old=is_old)
     if mixed.is_numeric(leaf):
         return Column.of_numbers(mixed.variants_of(leaf))
     if isinstance(leaf, Choice):
@@ -206,6 +207,7 @@ def _widest(columns: Sequence[Column]) -> Column | None:
         first, *others = columns = [column._replace(shape=shape) for column in columns]
     if all(column[:3] == first[:3] for column in others):
         tags = sorted({tag for column in columns for tag in column.tags})
+        first = first if len({c.order for c in columns}) == 1 else first._replace(order=None)
         return first._replace(weak=False, tags=tuple(tags), is_old=all(c.is_old for c in columns))
     return None
 
@@ -399,7 +401,9 @@ def _leaf(parts: Sequence[Any], column: Column) -> Any:
         options = [(compare("eq", tag, known), now.flow.tagged[known]) for known in column.tags]
         return now.flow.narrow(Choice(tuple(options)))
     if column.kind is np.ndarray:
-        return arrays.new_array(data, is_c_ordered=False)
+        array = arrays.new_array(data, is_c_ordered=False)
+        array.buffer.order = column.order
+        return array
     data = jnp.asarray(data)
     return numbers.converted(data, column.dtype, weak=True) if column.weak else data
 

@@ -105,15 +105,16 @@ def numpy_array(data: Build, run: Run) -> Any:
     return array if is_tracer(array := data(run)) else np.array(array)
 
 
-def view_or_copy(copy: Build, call: Build, sources: Builds, run: Run) -> Any:
-    """NumPy makes a call again, on the caller's arrays, in case it gives a view. Files hold only
+def view_or_copy(copy: Build, call: Build, run: Run) -> Any:
+    """NumPy makes a call again, on the host's arrays, in case it gives a view. Files hold only
     the `copy`.
     """
     if is_tracer(array := copy(run)) or (made_by := call(run)) is None:
         return array
     function, args, named, position = made_by
     again = jax.tree.leaves(function(*args, **dict(named)))[position]
-    return again if any(np.may_share_memory(again, x(run)) for x in sources) else array
+    given = (x for x in (*args, *dict(named).values()) if isinstance(x, np.ndarray))
+    return again if any(np.may_share_memory(again, x) for x in given) else array
 
 
 def ragged(data: Build, sizes: Builds, run: Run) -> Any:

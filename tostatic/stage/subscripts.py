@@ -20,6 +20,7 @@ from tostatic.stage import (
     bridges,
     foreign,
     iteration,
+    layouts,
     mixed,
     mixed_sequences,
     numbers,
@@ -94,7 +95,7 @@ class _Index:
         if isinstance(index, LongTuple):
             index = tuple(iteration.items_of(index))
         given = index if isinstance(index, tuple) else (index,)
-        self.whole = list(map(_entry, given))
+        self.given, self.whole = given, list(map(_entry, given))
         dots = [i for i, entry in enumerate(self.whole) if entry is Ellipsis]
         if len(dots) > 1:
             now.flow.throw(IndexError("an index can only have a single ellipsis ('...')"))
@@ -113,6 +114,18 @@ class _Index:
         return [x if isinstance(x, slice) else _ALL for x in self.entries for _ in range(_width(x))]
 
     @property
+    def outline(self) -> tuple[Any, ...]:
+        """`rest`, with 0 for each int, and arrays that tell their order in memory."""
+
+        def entry(given: Any, x: Any) -> Any:
+            if _is_basic(x):
+                return _ALL if isinstance(x, slice) else 0 if _width(x) else x
+            given = now.flow.narrow(given)
+            return given if isinstance(given, NDArray) else x
+
+        return tuple(map(entry, self.given, self.whole))
+
+    @property
     def rest(self) -> tuple[Any, ...]:
         return tuple(_ALL if isinstance(x, slice) else arrays.to_operand(x) for x in self.whole)
 
@@ -128,14 +141,18 @@ def get(array: NDArray, key: Any) -> Any:
         if index.is_element:
             return arrays.element(view)
         if index.copies:
-            return arrays.new_array(arrays.read(view), views.is_c_ordered(view))
+            return layouts.copy_of(view)
         return view
-    data, rest = arrays.read(_sliced(array, index)), index.rest
+    part = _sliced(array, index)
+    data, rest = arrays.read(part), index.rest
     if isinstance(data, np.ndarray) and _is_constant(rest):
         return bridges.Bridge().absorb(now.flow.attempt(data.__getitem__, rest))
     data = indexing.take(_on_device(data), rest, library="numpy")
-    is_c_ordered = len(rest) == 1 and views.is_c_ordered(array)
-    return arrays.from_operand(Operand(data, "array" if data.ndim else "scalar"), is_c_ordered)
+    if not data.ndim:
+        return arrays.from_operand(Operand(data, "scalar"))
+    made = arrays.new_array(data, len(rest) == 1 and views.is_c_ordered(array))
+    layouts.settle(made, operator.getitem, (part, index.outline), {})
+    return made
 
 
 def _is_constant(index: Sequence[Any]) -> bool:

@@ -100,21 +100,24 @@ def _decode(array: NDArray, dummy: Any, view: Any) -> NDArray:
     )
 
 
-def strides_of(array: NDArray) -> Strides:
-    """In items. None if we cannot tell."""
-    strides, shape = array.buffer.strides, array.buffer.shape
+def strides_of(array: NDArray, supposed: Strides = None) -> Strides:
+    """In items. None if we cannot tell. supposed: the buffer's, if only their order matters."""
+    strides, shape = supposed or array.buffer.strides, array.buffer.shape
     for window in array.windows:
         if strides is None:
             break
-        if isinstance(window, Box) and not any(isinstance(x.step, Scalar) for x in window.axes):
-            strides = tuple(
-                0 if k is None else strides[k] * window.axes[k].step for k in window.order
-            )
-        elif isinstance(window, Lens) and window.function is np.reshape:
+        if isinstance(window, Box):
+            jumps = [1 if isinstance(x.step, Scalar) else x.step for x in window.axes]
+            strides = tuple(0 if k is None else strides[k] * jumps[k] for k in window.order)
+            if not supposed and any(isinstance(x.step, Scalar) for x in window.axes):
+                return None
+        elif window.function is np.reshape:
             view = _reshaped_dummy(shape, strides, window.sizes)
             strides = None if view is None else view.strides
-        else:
-            strides = None
+        elif window.function is steps.view_by:
+            strides = window.on_host(_dummy(shape, strides)).strides
+        else:  # One part of a complex number.
+            strides = tuple(2 * stride for stride in strides)
         shape = window.capacity
     return strides
 
@@ -157,19 +160,29 @@ def in_shape(array: NDArray, shape: tuple[int, ...]) -> NDArray:
 @_serves("reshape ravel", "reshape ravel")
 def _reshape(function: Any, array: NDArray, *args: Any, **kwargs: Any) -> Any:
     is_ravel, strides = function.__name__ == "ravel", strides_of(array)
-    if kwargs.get("order", "C") != "C" or kwargs.get("copy") or any(type(x) is str for x in args):
+    order = next((x for x in args if type(x) is str), kwargs.get("order", "C"))
+    if order not in ("C", "F") or kwargs.get("copy"):
         return NotImplemented
     if is_ravel and strides == (1,):
         return array.indexed([slice(None)])
     if not array.is_fixed or strides is None:
         return NotImplemented
     shape = now.flow.attempt(function, np.empty(array.shape, "V0"), *args, **kwargs).shape
-    is_view = _reshaped_dummy(array.shape, strides, shape) is not None
-    if is_view and (not is_ravel or _dummy(array.shape, strides).flags.c_contiguous):
+    if order == "C":
+        return _in_c_order(array, shape, is_ravel, kwargs.get("copy"))
+    if 0 in shape:
+        return NotImplemented
+    turned = _in_c_order(_rearrange(np.transpose, array), shape[::-1], is_ravel, kwargs.get("copy"))
+    return _rearrange(np.transpose, turned)
+
+
+def _in_c_order(array: NDArray, shape: tuple[int, ...], is_ravel: bool, copy: Any) -> NDArray:
+    is_view = _reshaped_dummy(array.shape, strides_of(array), shape) is not None
+    if is_view and not (is_ravel and has_gaps(array)):
         return in_shape(array, shape)
-    if kwargs.get("copy") is False:
+    if copy is False:
         now.flow.throw(ValueError("Unable to avoid creating a copy while reshaping."))
-    return arrays.new_array(arrays.read(array).reshape(shape))
+    return arrays.new_array(arrays.read(array).ravel().reshape(shape))
 
 
 @_serves("asarray asanyarray array ascontiguousarray astype", "astype conj conjugate")
