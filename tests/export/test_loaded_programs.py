@@ -381,3 +381,12 @@ def loaded_shifted(tmp_path_factory):
     specs = [InputSpec(["n", 3], "float64"), {"y": InputSpec(["n"], "float64"), "z": 0}]
     tostatic.save(shifted, path, specs)
     return tostatic.load(path)
+
+
+def test_a_weakly_typed_result_stays_so(through_a_file):
+    def scale(x):
+        return jnp.where(x > 0, 2.0, 0.5), x * 2
+
+    x, half = jnp.ones(2), jnp.ones(2, jnp.bfloat16)
+    for ours, theirs in zip(through_a_file(scale, [x])(x), scale(x), strict=True):
+        assert (ours * half).dtype == (theirs * half).dtype

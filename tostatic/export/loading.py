@@ -18,7 +18,7 @@ from tostatic.checks import Failure, check_p
 from tostatic.errors import ArtifactError, ConversionError, Refusal, RunError
 from tostatic.export import codec, container, patterns
 from tostatic.interrupts import NEVER, Interrupts
-from tostatic.lower import eager, wide
+from tostatic.lower import eager, emit, wide
 from tostatic.stage import error_modes, storage, tracebacks
 from tostatic.stage.steps import Run
 from tostatic.stage.values import UNBOUND, UNREAD, is_tracer
@@ -46,6 +46,7 @@ class Saved:
     questions: Sequence[error_modes.Question] = ()
     answers: int | None = None
     strict: Saved | str | None = None
+    weak: Sequence[int] = ()
 
 
 def encoded(entries: dict[str, Saved], weights: dict[str, Any]) -> tuple[dict[str, Any], list[Any]]:
@@ -98,6 +99,15 @@ def store(owner: Any, key: Any, value: Any) -> None:
         storage.add_all(owner, value.data)
     elif value is not UNREAD:
         storage.store(owner, key, value)
+
+
+def _call(exported: jax.export.Exported, weak: Sequence[int], *inputs: Any) -> list[Any]:
+    """JAX 0.10 does not keep weak types in what it serialises."""
+    code, detail, *outputs = exported.call(*inputs)
+    for position in weak:
+        type = jax.typeof(outputs[position]).update(weak_type=True)
+        outputs[position] = emit.as_type(outputs[position], type)
+    return [code, detail, *outputs]
 
 
 def _is_sharded(value: Any) -> bool:
@@ -182,8 +192,9 @@ class Entry:
         with self._reading():
             self._exported = jax.export.deserialize(program)
             self.platforms, self.has_gradients = self._exported.platforms, self._exported.has_vjp()
-        self._jitted = jax.jit(self._exported.call)
-        self._stoppable, self._memo = eager.stoppable(self._exported.call), eager.Memo()
+        call = functools.partial(_call, self._exported, saved.weak)
+        self._jitted, self._stoppable = jax.jit(call), eager.stoppable(call)
+        self._memo = eager.Memo()
         self._loops = saved.polls is not False and jaxprs.has_loops(self._exported)
         strict = saved.strict
         self._strict = (

@@ -174,6 +174,7 @@ def _entry(capture: Capture, state: State, platforms: Sequence[str]) -> Saved:
         has_handlers=emit.has_handlers(capture.program),
         questions=capture.asked.questions,
         answers=binding.answers,
+        weak=[i for i, output in enumerate(capture.program.outputs) if output.type.weak_type],
     )
 
 

@@ -147,7 +147,7 @@ class _Emitter:
 
     def exact(self, atoms: Sequence[Atom], like: Sequence[Any]) -> list[Any]:
         """JAX wants both arms, and every trip, to agree on which values are weakly typed."""
-        return [_as_type(self.read(atom), var.type) for atom, var in zip(atoms, like)]
+        return [as_type(self.read(atom), var.type) for atom, var in zip(atoms, like)]
 
     def block(self, block: Block, state: _State) -> tuple[Any, list[Any]]:
         *ops, exit = block.ops
@@ -324,7 +324,7 @@ def _constant(atom: Const) -> Any:
     return value
 
 
-def _as_type(value: Any, type: Any) -> Any:
+def as_type(value: Any, type: Any) -> Any:
     if not isinstance(type.dtype, np.dtype) or jax.typeof(value).weak_type == type.weak_type:
         return value
     return lax.convert_element_type_p.bind(
