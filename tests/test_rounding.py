@@ -93,6 +93,31 @@ def test_jax_code_has_the_bits_of_plain_jax(name):
     assert_same_bits(to_static(JAX[name])(jnp.asarray(X)), JAX[name](jnp.asarray(X)))
 
 
+THIRD = jax.jit(lambda x: x / 3.3)
+
+
+def quotients(x, y):
+    return x / y, x / 3.3, jax.lax.div(x, y), THIRD(x)
+
+
+DIVISIONS = {
+    "mapped": lambda f, x, y: jax.vmap(f, (0, None))(x, y),
+    "forward": lambda f, x, y: jax.jvp(lambda x: f(x, y), (x,), (x[::-1],)),
+    "reverse": lambda f, x, y: [
+        (value, back(value))
+        for value, back in (jax.vjp(lambda x, i=i: f(x, y)[i], x) for i in range(4))
+    ],
+}
+
+
+@pytest.mark.parametrize("name", DIVISIONS)
+def test_a_transformed_division_has_the_bits_of_plain_jax(name):
+    transform, x, y = DIVISIONS[name], jnp.asarray(X[:, 0]), jnp.float32(41)
+    expected = transform(quotients, x, y)
+    assert_same_bits(to_static(lambda x, y: transform(quotients, x, y))(x, y), expected)
+    assert_same_bits(transform(to_static(quotients), x, y), expected)
+
+
 def entropy(p):
     return -jnp.log(1 - p + 1e-8).sum()
 

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax._src import array, config, core, dtypes, effects, xla_bridge
+from jax._src import array, config, core, dtypes, effects, traceback_util, tree_util, xla_bridge
 from jax._src.interpreters import ad, batching, partial_eval
+from jax._src.lax import lax
 
 ARRAY_CLASS: type = array.ArrayImpl
 # The settings, mesh and named axes for which `jit` would trace a function again, as a tuple.
 trace_context: Callable[[], tuple[Any, ...]] = config.trace_context
+_AS_IF_EAGER: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def new_effect(name: str) -> Any:
@@ -53,6 +57,11 @@ def batch_at_front(x: Any, position: int | None, axis: Any) -> Any:
     return batching.bdim_at_front(x, position, axis.size, mesh_axis=axis.explicit_mesh_axis)
 
 
+def summed_to(type: Any, cotangent: Any) -> Any:
+    """The cotangent of an operand of this type, which a primitive has broadcast."""
+    return lax._unbroadcast(type, cotangent)
+
+
 def is_tracing() -> bool:
     """Whether any of JAX's transformations is in progress on this thread."""
     trace = core.trace_ctx.trace
@@ -73,6 +82,41 @@ def underlying(value: Any) -> Any:
     while isinstance(value, core.Tracer):
         value = getattr(value, "val" if isinstance(value, batching.BatchTracer) else "primal", None)
     return value
+
+
+def _receiving_trace() -> Any:
+    """The trace that gets a primitive once `grad`, `vmap` and the like have handed it on."""
+    trace = core.trace_ctx.trace
+    while isinstance(trace, (ad.JVPTrace, ad.LinearizeTrace, batching.BatchTrace)):
+        trace = trace.parent_trace
+    return trace
+
+
+def is_eager() -> bool:
+    """Whether a primitive would run at once in plain code."""
+    trace = _receiving_trace()
+    return trace is None or trace is core.eval_trace or trace in _AS_IF_EAGER
+
+
+def is_compiling() -> bool:
+    """Whether the current trace makes a jaxpr that XLA will get whole, unlike `checkpoint`'s."""
+    purpose = getattr(getattr(_receiving_trace(), "frame", None), "debug_info", None)
+    kinds = "jit", "scan", "fori_loop", "while", "cond", "switch"
+    return purpose is not None and purpose.traced_for.startswith(kinds)
+
+
+def count_as_eager(trace: Any = None) -> None:
+    """Note that a trace, or the current one, records what plain code would run at once."""
+    _AS_IF_EAGER.add(trace or core.trace_ctx.trace)
+
+
+def unwrapped(function: Any) -> Any:
+    """The function inside JAX's partials and its filters of tracebacks."""
+    if isinstance(function, (functools.partial, tree_util._HashableCallableShim)):
+        return unwrapped(getattr(function, "func", None))
+    if inspect.isfunction(function) and function.__globals__ is vars(traceback_util):
+        return unwrapped(inspect.getclosurevars(function).nonlocals["fun"])
+    return function
 
 
 def scan_counts(params: Any) -> tuple[int, int]:

@@ -26,7 +26,7 @@ from flax.linen.module import _global_interceptor_stack
 
 from tostatic.errors import Refusal
 from tostatic.interop import linen_streams
-from tostatic.stage import anatomy, bridges, callbacks, libraries
+from tostatic.stage import anatomy, bridges, callbacks, libraries, passing
 from tostatic.stage.state import now
 from tostatic.stage.values import UNBOUND, Choice, Poison, Record, Scalar, is_tracer
 
@@ -201,6 +201,8 @@ def _intercept(proceed: Any, args: Any, kwargs: Any, context: Any) -> Any:
     module, method = context.module, context.orig_method.func
     if not now.active:
         return proceed(*args, **kwargs)
+    if libraries.package_of(method) == "flax" and passing.maker(method) == "named_call":
+        method = method.__wrapped__  # It only adds a label.
     _require_no_interceptors()
     if module.scope is not None:
         module.scope.make_rng = functools.partial(linen_streams.make_rng, module.scope)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from jax.extend.core import Primitive
 
+from tostatic.ir.division import Division
 from tostatic.ir.program import Block, Op, Type, Var
 from tostatic.ir.schema import SCHEMAS, Schema, attr, declare, operand, region, result
 
@@ -71,6 +72,7 @@ class Leaf(Schema):
 
     rounds: "each" if every step of it rounds, as in NumPy. Plain JAX leaves the inside of a call to
     XLA, so a call that gives its "result" here may have ops before that need round only "later".
+    A division of JAX's says instead what XLA would see of it.
     like: the array whose place on the devices a new one takes, as in `zeros_like`.
     source: an array that plain JAX would have as an operand, and whose place therefore counts.
     failure: with one, Ctrl-C may end the loops inside it. That counts as a failed `check`.
@@ -81,7 +83,7 @@ class Leaf(Schema):
     primitive: Primitive = attr(Primitive)
     params: dict[str, Any] = attr(dict)
     effects: bool = attr(bool, default=False)
-    rounds: str = attr(str, default="each")
+    rounds: str | Division = attr(str | Division, default="each")
     like: Var | None = attr(Var | None, default=None)
     source: Var | None = attr(Var | None, default=None)
     failure: Any = attr(object, default=None)

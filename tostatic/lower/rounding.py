@@ -19,8 +19,10 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from tostatic.ir.division import Division
 from tostatic.ir.ops import KEEP_VALUES
 from tostatic.ir.program import Atom, Const, Op, Program
+from tostatic.lower import quotients
 from tostatic.passes.rewriting import bind, is_inexact, is_update, kind, number
 
 # These do not end in a multiplication, so they need only be hidden from XLA's own algebra.
@@ -103,29 +105,13 @@ def _as_it_is(op: Op, *inputs: Array) -> list[Array]:
 
 
 def _divide(op: Op, x: Array, y: Array) -> list[Array]:
-    """A divisor that seems to depend on `x` is no constant, and is not shared by a batch."""
-    type, divisor = op.outputs[0].type, number(op.inputs[1])
-    if type.dtype.kind == "c" or (divisor and abs(math.frexp(divisor)[0]) == 0.5):
+    dtype, divisor, how = op.outputs[0].type.dtype, number(op.inputs[1]), op.attrs.get("rounds")
+    if dtype.kind == "c" or (divisor and abs(math.frexp(divisor)[0]) == 0.5):
         return _as_it_is(op, x, y)
-    x, y = jnp.broadcast_arrays(x, y)
-    return _as_it_is(op, x, lax.select(lax.ne(x, x), lax.stop_gradient(x), y))
-
-
-def _divide_as_jax(op: Op, x: Array, y: Array) -> list[Array]:
-    """By a divisor that elements share. In a whole program, XLA inverts only some of those."""
-    if op.outputs[0].type.dtype not in (np.float32, np.float64):
-        return _as_it_is(op, x, y)
-    if not _inverts_divisors():
-        return _divide(op, x, y)
-    return [lax.mul(x, rounded_p.bind(lax.div(lax.full_like(y, 1), y), is_product=True))]
-
-
-@functools.cache
-def _inverts_divisors() -> bool:
-    """Whether plain JAX multiplies by the reciprocal, as it does in some versions."""
-    x, y = np.arange(1, 65, dtype=np.float32), np.float32(41)
-    with jax.core.eval_context(), jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
-        return np.array_equal(lax.div(x, y), x * (1 / y))
+    if isinstance(how, Division) and dtype in (np.float32, np.float64):
+        return [quotients.divide(how, x, y)]
+    is_shared = isinstance(how, Division) and how.is_shared
+    return _as_it_is(op, x, y) if is_shared else [quotients.exactly(x, y)]
 
 
 def _multiply(op: Op, x: Array, y: Array) -> list[Array]:
@@ -191,7 +177,6 @@ _RULES: dict[tuple[str, str], Callable[..., list[Array]]] = {
     ("cumprod", "each"): functools.partial(_accumulate, lax.mul),
     ("cumsum", "each"): functools.partial(_accumulate, lax.add),
     ("div", "each"): _divide,
-    ("div", "result"): _divide_as_jax,
     ("mul", "each"): _multiply,
 }
 
@@ -203,5 +188,6 @@ def rule(op: Op, survey: Survey, is_portable: bool) -> Callable[..., list[Array]
     if kind(op) == "add" and op.attrs.get("rounds") != "later":
         is_real = jnp.issubdtype(op.outputs[0].type.dtype, jnp.floating)
         return _add_zero if is_real and any(map(survey.is_zero, op.inputs)) else None
-    found = _RULES.get((kind(op), op.attrs.get("rounds", "each")))
+    rounds = op.attrs.get("rounds", "each")
+    found = _RULES.get((kind(op), "each" if isinstance(rounds, Division) else rounds))
     return found if found and is_inexact(op.outputs[0]) else None

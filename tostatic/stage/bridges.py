@@ -21,7 +21,7 @@ from tostatic.checks import check
 from tostatic.errors import Refusal
 from tostatic.interop import flax_nnx
 from tostatic.numpy.casts import DTYPES
-from tostatic.sizes.padded import Padded
+from tostatic.sizes.padded import Padded, same
 from tostatic.stage import (
     anatomy,
     arrays,
@@ -82,6 +82,7 @@ class Bridge:
     rules: the ids of custom derivatives that are older than the call.
     marks, restores: what a library only holds or passes on stays NumPy's or Python's. So the
     tracer that stands for it is marked on the way out, and replaced by it on the way in.
+    keeps_numpy, keeps_padded: NumPy's values, or its arrays of run-time size, go out as they are.
     widens: beneath a transformation a result has one type, so a `Mixed` goes as its widest.
     """
 
@@ -93,9 +94,11 @@ class Bridge:
         self.classes: dict[type, None] = {}
         self.rules: set[int] = set()
         self.numbers: list[Scalar] = []
+        self.marked: list[Any] = []
         self.new_arrays: list[tuple[Any, NDArray]] = []
         self.has_callbacks = self.has_padding = self.has_aux = self.has_numpy = False
         self.is_filter = self.is_tree = self.marks = self.restores = self.widens = False
+        self.keeps_numpy = self.keeps_padded = self.has_kept = False
         self.visited: set[int] = set()
 
     def stands_for(self, theirs: Any, ours: Any) -> Any:
@@ -123,6 +126,11 @@ class Bridge:
             return value.to_concrete_value()
         if isinstance(value, Symbolic):
             if self.mode == "keep" or (self.is_filter and _is_python_number(value)):
+                return value
+            if self.keeps_numpy and isinstance(value, (NDArray, Scalar)):
+                return value
+            if self.keeps_padded and isinstance(value, NDArray) and not value.is_fixed:
+                self.has_kept = True
                 return value
             return self._marked(self._array(value), value)
         if isinstance(value, Renewed):
@@ -243,10 +251,13 @@ class Bridge:
         return _narrowed(data)
 
     def _marked(self, data: Any, value: Symbolic) -> Any:
+        if isinstance(data, Padded):
+            return Padded(self._marked(data.data, value), data.sizes)
         if not self.marks or not is_tracer(data) or isinstance(value, Ragged):
             return data
         own = numbers.cast(data, data.dtype, data.weak_type)
         now.flow.marked[id(own)] = own, value
+        self.marked.append(own)
         return own
 
     def push(self, since: int) -> None:
@@ -259,6 +270,10 @@ class Bridge:
 
     def absorb(self, value: Any) -> Any:
         _require_no_ref(value)
+        if isinstance(value, Padded) and id(value.data) in now.flow.marked:
+            ours = now.flow.marked.pop(id(value.data))[1]
+            if self.restores and _has_sizes(ours, value):
+                return ours
         if id(value) in now.flow.marked:
             if self.restores:
                 return now.flow.marked[id(value)][1]
@@ -325,6 +340,10 @@ class Bridge:
 def _may_be_a_node(value: Any) -> bool:
     options = [option for _, option in value.options] if isinstance(value, Choice) else []
     return any(x is None or isinstance(x, tuple) or anatomy.is_object(x) for x in options)
+
+
+def _has_sizes(ours: Any, theirs: Padded) -> bool:
+    return isinstance(ours, NDArray) and all(map(same, arrays.raw_sizes(ours.shape), theirs.sizes))
 
 
 def _is_python_number(value: Any) -> bool:

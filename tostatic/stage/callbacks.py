@@ -18,9 +18,10 @@ from tostatic import interop, jax_internals
 from tostatic.errors import Refusal
 from tostatic.interop import flax_nnx
 from tostatic.ir.program import Block, Op, Program
-from tostatic.stage import bridges, calls, flow, join, unconverted
+from tostatic.stage import bridges, calls, flow, join, numbers, unconverted
 from tostatic.stage.state import now
-from tostatic.stage.trace import Builder, finish_block
+from tostatic.stage.trace import Builder, apart_from, finish_block
+from tostatic.stage.values import is_jax
 
 
 def wrap(function: Any, bridge: bridges.Bridge) -> Callable[..., Any]:
@@ -36,6 +37,15 @@ def wrap(function: Any, bridge: bridges.Bridge) -> Callable[..., Any]:
     if inspect.isfunction(function) or calls.is_compiled(function):
         functools.update_wrapper(callback, function, updated=())
     return callback
+
+
+def is_callback(function: Any) -> bool:
+    return inspect.isfunction(function) and function.__globals__ is globals()
+
+
+def origin(function: Any) -> Any:
+    """The user's function, if this is what `wrap` has made of it."""
+    return getattr(function, "__wrapped__", function) if is_callback(function) else function
 
 
 def call_back(function: Any, bridge: bridges.Bridge, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -62,7 +72,9 @@ def stage_call(function: Any, bridge: bridges.Bridge, args: Any, kwargs: dict[st
 def _staged(function: Any, bridge: bridges.Bridge, args: Any, kwargs: dict[str, Any]) -> Any:
     is_flat = now.trace.is_current()
     bridge.visited.clear()
-    bridge.marks, bridge.restores = bridge.marks or is_flat, True
+    # What goes into a jaxpr comes out as a JAX array. Other transformations may hand it back.
+    is_handed_on = "DynamicJaxprTrace" not in jax_internals.transformations()
+    bridge.marks, bridge.restores = bridge.marks or is_handed_on, True
     before = now.heap.moment()
     positional, named = bridge.absorb((args, tuple(kwargs.items())))
     start = now.heap.moment()
@@ -72,7 +84,7 @@ def _staged(function: Any, bridge: bridges.Bridge, args: Any, kwargs: dict[str, 
         if is_flat or bridge.mode != "jax":
             return result
         arrays = bridges.Bridge()
-        arrays.widens = True
+        arrays.widens, arrays.keeps_numpy = True, is_handed_on
         return now.flow.deciding(lambda: arrays.absorb(_exported(result, arrays, bridge.has_aux)))
 
     with jax.enable_x64(True), now.trace.running_jax(False):
@@ -100,9 +112,17 @@ def _exported(result: Any, bridge: bridges.Bridge, has_aux: bool) -> Any:
         bridge.mode = mode
 
 
+def _as_result(value: Any, inputs: Sequence[Any]) -> Any:
+    """The passes may have left a constant or an input, where plain JAX makes a new array."""
+    if not is_jax(value):
+        return numbers.cast(value, (type := jax.typeof(value)).dtype, type.weak_type)
+    return apart_from(inputs, value)
+
+
 def _as_a_program(run: Callable[[], Any], name: str) -> Any:
     outer, inner, start = now.trace, Builder(), now.heap.moment()
     root, now.trace = Op("block"), inner
+    inner.is_whole = outer.is_whole or jax_internals.is_compiling()
     try:
         with inner.current():
             # The outer block tells the inner one's join that a failed check gives no value.
@@ -125,7 +145,7 @@ def _as_a_program(run: Callable[[], Any], name: str) -> Any:
     def take(results: Sequence[Any]) -> None:
         """The writes stand even if a check then fails, so they come first."""
         with jax.enable_x64(True):
-            merged.append(join.Join(start, paths, given=iter(results)))
+            merged.append(join.Join(start, paths, given=(_as_result(x, inputs) for x in results)))
             merged[0].apply()
 
     now.heap.restore(start)

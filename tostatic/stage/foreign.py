@@ -13,7 +13,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from tostatic import interop
+from tostatic import interop, jax_internals
 from tostatic.errors import Refusal
 from tostatic.interop import flax_nnx
 from tostatic.numpy.operand import ProgramError
@@ -23,13 +23,16 @@ from tostatic.stage import (
     arrays,
     attributes,
     bridges,
+    callbacks,
     calls,
     containers,
+    flow,
     iteration,
     libraries,
     mixed_sequences,
     numpy_calls,
     operators,
+    passing,
     settings,
     signalling,
     unconverted,
@@ -78,14 +81,33 @@ def call(
             return now.flow.branch(
                 value.data, *[functools.partial(call, function, args, x) for x in arms]
             )
-    bridge, called = bridges.Bridge(mode), _function_parameters(function)
+    bridge = bridges.Bridge(mode)
+    if mode == "jax" and passing.transforms(function):
+        # A NumPy array of run-time size has no tracer. It can go as it is if JAX only hands it on.
+        bridge.keeps_padded = True
+        with flow.Trial() as trial:
+            try:
+                return _call(function, args, kwargs, bridge)
+            except (Exception, Refusal):
+                if not bridge.has_kept:
+                    raise
+                trial.abandon()
+        bridge = bridges.Bridge()
+    return _call(function, args, kwargs, bridge)
+
+
+def _call(
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], bridge: bridges.Bridge
+) -> Any:
+    mode, called = bridge.mode, _function_parameters(function)
     module = libraries.module_of(function)
     bridge.is_filter, bridge.is_tree = module == _FILTERS, module in TREES
     # A user's class would run its `__init__`, where `jnp.asarray` gives back the very tracer.
     is_users = isinstance(function, type) and not libraries.is_fixed(function)
     home = "" if is_users else getattr(function, "__module__", None) or ""
     only_holds = home.startswith(("flax.", "equinox."))
-    bridge.marks = only_holds or module in _TRANSFORMED
+    hands_back = passing.hands_back(function, args, only_holds)
+    bridge.marks = hands_back or module in _TRANSFORMED
     is_derivative = getattr(function, "__name__", "").removeprefix("filter_") in _WITH_AUX
     bridge.has_aux = is_derivative and kwargs.get("has_aux", args[2:] and args[2]) is True
     is_kept = libraries.is_ours(function) or libraries.is_untouched(function)
@@ -95,7 +117,7 @@ def call(
     named = {k: (bridge.callable if k in called else bridge.export)(x) for k, x in kwargs.items()}
     if bridge.classes and (layer := _as_layer(function, args)):
         return calls.call_converted(*layer, kwargs)
-    run = target
+    run, marks = target, bridge.marked.copy()
     if bridge.has_padding:
         run = functools.partial(replay.call_jax, _changing_nothing(target))
     try:
@@ -113,7 +135,8 @@ def call(
     is_probed = bridge.has_numpy and not only_holds and _may_compute_with_numpy(function, bridge)
     if is_probed and _gives_numpy(target, args, kwargs, result):
         return call(function, args, kwargs, "keep")
-    bridge.restores = only_holds
+    bridge.restores = hands_back
+    passing.narrow_results(function, marks, result)
     bridge.pull_all()
     if not (bridge.has_callbacks or bridge.has_padding):  # Else our own trials may have spoken.
         signalling.relay(heard, with_flags=mode != "jax")
@@ -176,7 +199,8 @@ def _library_code(function: Any, bridge: bridges.Bridge) -> Iterator[None]:
 def _call_partial(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """For a subclass, such as the one that `jax.linearize` gives."""
     if function not in now.outside:
-        return call(function, args, kwargs)
+        is_staged = callbacks.is_callback(jax_internals.unwrapped(function))
+        return call(function, args, kwargs, "keep" if is_staged else "jax")
     parts = (attributes.load(function, x) for x in ("func", "args", "keywords"))
     return calls.call_partial(parts, args, kwargs)
 

@@ -23,6 +23,7 @@ from tostatic.stage import (
     numbers,
     numpy_calls,
     origins,
+    passing,
     symbols,
 )
 from tostatic.stage.state import now
@@ -49,7 +50,7 @@ _READ_ON_HOST = """compress extract delete repeat zeros ones empty full identity
 
 
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if function is jax.enable_x64:
+    if function is jax.enable_x64 or (args and args[0] is jax.enable_x64):
         raise Refusal("a change of JAX's x64 setting", "Change it around the call instead.")
     if function is type(jax.config).update:
         raise Refusal("a change of JAX's settings", "Change them before the call instead.")
@@ -57,6 +58,8 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return jax_callbacks.call(function, *args, **kwargs)
     if libraries.module_of(function) in foreign.TREES:
         return foreign.call(function, args, kwargs, "keep")
+    if rule := passing.rule(function, args):
+        return rule(*args, **kwargs)
     if any(function is x for x in (jax.random.key, jax.random.PRNGKey, jax.random.fold_in)):
         args = tuple(map(_as_seed, args))
     if now.outside.has_symbols:

@@ -26,6 +26,9 @@ PURE = {
 }  # fmt: skip
 
 _LAYERS = ("flax.nnx.nn.", "flax.nnx.helpers", "equinox.nn.")
+_SCOPING = (
+    "annotate_function", "ExtendNameStackContextManager.__call__", "StateContextManager.__call__",
+)  # fmt: skip
 _HANDLES = {
     "logging", "threading", "random", "tostatic.function", "tostatic.stage.iteration",
     "tostatic.stage.values", "tostatic.spec",
@@ -75,7 +78,16 @@ def is_library(value: Any) -> bool:
     if isinstance(value, FunctionType) and is_nested(value.__code__):
         return False  # Made by a converted layer, and so converted too.
     package = package_of(value)
+    if package == "jax" and _only_calls(value):
+        return False
     return package in TRACED or package in NUMPY or package in PURE
+
+
+def _only_calls(value: Any) -> bool:
+    """Whether it is one of JAX's decorators that only enter a scope, or what one has made."""
+    if not isinstance(value, FunctionType) or not value.__code__.co_qualname.startswith(_SCOPING):
+        return False
+    return not is_library(getattr(value, "__wrapped__", None))
 
 
 def is_ours(value: Any) -> bool:

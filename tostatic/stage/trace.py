@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ from jax.extend.core import Primitive, set_current_trace, take_current_trace
 from tostatic import jax_internals, jaxprs, limits, placement
 from tostatic.checks import check_p
 from tostatic.errors import Refusal
+from tostatic.ir.division import Division
 from tostatic.ir.ops import KEEP_VALUES, carried
 from tostatic.ir.program import Atom, Block, Const, Location, Op, Type, Var
 from tostatic.ir.schema import build
@@ -92,6 +92,7 @@ class Builder(jax.core.Trace):
     """Records ops into the current scope.
 
     is_jax: whether the ops come from the user's JAX code, and not from our rules for NumPy's.
+    is_eager: whether plain JAX would run them one by one. is_whole: or compile them as one.
     captured: tracers of other traces that were used here, with the inputs that stand for them.
     heeding: for each `try` around, whether and how it would act on Ctrl-C.
     work: the most that each loop does. hides_long_loop: one was staged beneath a transformation.
@@ -101,10 +102,13 @@ class Builder(jax.core.Trace):
         super().__init__()
         self.most_ops = most_ops
         self.requires_low = False
+        self.is_eager = jax_internals.is_eager()
+        if self.is_eager:
+            jax_internals.count_as_eager(self)
         self.root = self.scope = Scope(None)
         self.inputs: list[Traced] = []
         self.captured: dict[int, tuple[Any, Traced]] = {}
-        self.patching = self.is_jax = self.hides_long_loop = False
+        self.patching = self.is_jax = self.is_whole = self.hides_long_loop = False
         self.unsettled: list[tuple[Any, Any]] = []  # pairs of objects that may be one
         self.recorded = 0
         self.heeding: list[state.Guess | None] = []
@@ -209,7 +213,10 @@ class Builder(jax.core.Trace):
             state.now.outside.note_jax()
             params = jax_params.with_callers_x64(primitive.name, params, state.now.x64)
         attrs = {"primitive": primitive, "params": params, "effects": bool(effects)}
-        if self.is_jax and not (primitive.name == "div" and _has_own_divisors(inputs, types)):
+        if hasattr(primitive, "how") or (self.is_jax and _is_div(primitive) and not self.is_whole):
+            how = getattr(primitive, "how", Division()).between(np.shape(inputs[1]), types[0].shape)
+            attrs |= {"primitive": jax.lax.div_p, "rounds": how}
+        elif self.is_jax:
             attrs["rounds"] = "result"
         op = Op("primitive", list(map(self.atom, inputs)), list(map(Var, types)), attrs)
         sizes = [size for type in types for size in getattr(type, "shape", ())]
@@ -238,7 +245,7 @@ class Builder(jax.core.Trace):
         if primitive.name == "rounded":  # From a nested Program. Lowering will see to it again.
             return inputs[0]
         if primitive.name == "jit" and _worth_inlining(params):
-            return self._inline(params["jaxpr"], inputs)
+            return self._inline(params, inputs)
         types, effects = primitive.abstract_eval(*map(jax.typeof, inputs), **params)
         if primitive.name == "device_put":
             results = self._leaf(primitive, inputs, params, types, effects)
@@ -264,18 +271,25 @@ class Builder(jax.core.Trace):
                 return jax.device_put(result, place)
             return jax_params.sharded_like(result, place) if is_model else result
 
-    def _inline(self, body: Any, inputs: Sequence[Any]) -> list[Any]:
-        ops = self.scope.block.ops
+    def _inline(self, params: Any, inputs: Sequence[Any]) -> list[Any]:
+        ops, body = self.scope.block.ops, params["jaxpr"]
         before = len(ops)
         with set_current_trace(self):
             results = jax.core.eval_jaxpr(body.jaxpr, body.consts, *inputs)
         # A literal would pass for a Python number.
         results = list(map(self.stage_value, results))
+        if self.is_jax and self.is_eager:
+            _place_divisions(ops[before:], params)
+            with set_current_trace(self):
+                results = [apart_from(inputs, x) for x in results]
         if self.is_jax and not body.effects and not jaxprs.contains(body, "rounded"):
             _round_results_only(ops[before:], [x.ssa for x in results if self.owns(x)])
         return results
 
     def _record(self, primitive: Any, inputs: Any, params: Any, types: Any, effects: Any) -> Any:
+        if primitive.name == "scan" and self.is_jax:  # It puts on the device what it goes through.
+            for value in inputs[sum(jax_internals.scan_counts(params)) :]:
+                state.now.flow.marked.pop(id(value), None)
         found = surfacing.restage(self, primitive, inputs, params) if effects else None
         if found is None:
             found = self._leaf(primitive, inputs, params, types, effects)
@@ -324,9 +338,18 @@ class Builder(jax.core.Trace):
             return trace is self
 
 
-def _has_own_divisors(inputs: Sequence[Any], types: Any) -> bool:
-    """Given a division alone, XLA rounds it as NumPy does, unless elements share a divisor."""
-    return math.prod(np.shape(inputs[1])) == math.prod(types[0].shape)
+def _is_div(primitive: Any) -> bool:
+    return getattr(primitive, "name", None) == "div"
+
+
+def _place_divisions(ops: list[Op], params: Any) -> None:
+    """Tell the ops of a jitted function's divisions what XLA would see around them."""
+    jaxpr = params["jaxpr"].jaxpr
+    divisions = [op for op in ops if _is_div(op.attrs.get("primitive"))]
+    equations = [eqn for eqn in jaxpr.eqns if _is_div(eqn.primitive)]
+    for op, eqn in zip(divisions, equations) if len(divisions) == len(equations) else ():
+        if isinstance(how := op.attrs.get("rounds"), Division) and eqn.primitive is jax.lax.div_p:
+            op.attrs["rounds"] = how.inside(jaxpr, eqn, is_inline=params["inline"] is True)
 
 
 def _round_results_only(ops: list[Op], results: list[Atom]) -> None:
@@ -344,6 +367,12 @@ def _worth_inlining(params: Any) -> bool:
     if any(isinstance(sharding, jax.sharding.Sharding) for sharding in shardings):
         return False
     return bool(params["jaxpr"].effects) or len(params["jaxpr"].eqns) <= _INLINED_EQUATIONS
+
+
+def apart_from(inputs: Sequence[Any], result: Any) -> Any:
+    """A result that is one of the inputs could pass for a NumPy value that JAX has not touched."""
+    is_input = state.now.flow.marked and any(result is x for x in inputs)
+    return jax.lax.copy_p.bind(result) if is_input else result
 
 
 def constant_of(data: Any) -> Any:
