@@ -164,7 +164,8 @@ def vectorize(function: Any, otypes: Any = None, *, signature: Any = None) -> An
 def reshape(array: Any, shape: Any) -> Any:
     whole: Any = np.asarray(array)
     items = whole.ravel()
-    shape = [operator.index(n) for n in (shape if isinstance(shape, (tuple, list)) else (shape,))]
+    is_sequence = isinstance(shape, (tuple, list)) or np.ndim(shape)
+    shape = [operator.index(n) for n in (shape if is_sequence else (shape,))]
     known, unknown = math.prod(1 if n < 0 else n for n in shape), sum(n < 0 for n in shape)
     if unknown > 1 or ((not known or len(items) % known) if unknown else known != len(items)):
         raise ValueError("cannot reshape the array into this shape")
