@@ -28,10 +28,10 @@ KEPT = Path(__file__).with_name("version1.tostatic")
 WHOLE = KEPT.read_bytes()
 
 
-def taken_apart(data):
+def taken_apart(data, expected=1):
     """As docs/export.md describes it."""
     magic, version, length, total = struct.unpack_from("<8sIQQ", data)
-    assert (magic, version, total) == (b"\x89TOSTAT\n", 1, len(data))
+    assert (magic, version, total) == (b"\x89TOSTAT\n", expected, len(data))
     return json.loads(data[60 : 60 + length]), data[60 + length :]
 
 
@@ -75,9 +75,10 @@ def test_the_version_1_file_still_runs():
     np.testing.assert_allclose(jax.grad(loaded["loss"])(x), jax.grad(plain.loss)(x))
 
 
-def test_the_version_1_file_uses_every_step():
+def test_the_kept_files_use_every_step():
     manifest = taken_apart(WHOLE)[0]
-    assert {name for name, *_ in manifest["steps"]} == set(vocabulary.STEPS)
+    latest = taken_apart(KEPT.with_name("version3.tostatic").read_bytes(), 3)[0]
+    assert {name for name, *_ in manifest["steps"] + latest["steps"]} == set(vocabulary.STEPS)
     ours = {k for k, x in vocabulary.NAMES.items() if getattr(x, "__module__", 0) == steps.__name__}
     assert ours <= {node[key] for node, key in places(manifest) if key == "name"}
     tags = """float bytes complex tuple frozenset array scalar step dtype spec name class record
@@ -89,7 +90,7 @@ def test_the_vocabulary_is_frozen():
     names = [KEPT.with_name(f"version{n}.names").read_text().splitlines() for n in (1, 2, 3)]
     assert version1.vocabulary() == names[-1]
     for earlier, later in zip(names, names[1:]):
-        assert all(new.startswith(old) for old, new in zip(earlier, later, strict=True))
+        assert all(any(f"{new} ".startswith(f"{old} ") for new in later) for old in earlier)
 
 
 def test_the_version_2_file_still_runs():
@@ -105,6 +106,9 @@ def test_the_version_3_file_still_runs():
     for mode in ("ignore", "raise"):
         with np.errstate(over=mode):
             assert loaded(np.float64(1e200)) == version3.shrink(np.float64(1e200))
+    x = np.ones((1, 6))
+    rows = loaded["rows"](x)
+    assert rows.shape == (2, 3) and np.shares_memory(rows, x)
 
 
 def test_a_file_names_no_folder(tmp_path):

@@ -1,4 +1,4 @@
-"""The function in version3.tostatic, which handles Ctrl-C and follows its caller's error modes.
+"""The functions in version3.tostatic, which handle Ctrl-C, follow error modes and give views.
 
 That file was written by `python tests/export/version3.py FILE`, with JAX 0.10.2. It stands for the
 files that users have: never write it again.
@@ -20,5 +20,10 @@ def shrink(x):
     return x
 
 
+def rows(x):
+    return x.reshape(-1, 3)
+
+
 if __name__ == "__main__":
-    tostatic.save(shrink, sys.argv[1], [np.float64(1)])
+    specs = {"shrink": [np.float64(1)], "rows": [tostatic.InputSpec([None, 6], "float64")]}
+    tostatic.save({"shrink": shrink, "rows": rows}, sys.argv[1], specs)

@@ -128,9 +128,22 @@ def test_orders_and_views_that_run_time_values_decide(function):
         assert memory(compiled, n) == memory(function, n)
 
 
-def test_an_order_that_differs_by_path_is_saved(tmp_path):
-    tostatic.save(turned_in_a_loop, tmp_path / "file", [np.zeros((4, 6)), np.int64(0)])
-    assert memory(tostatic.load(tmp_path / "file"), 3) == memory(turned_in_a_loop, 3)
+def reshaped_within_bounds(m, n):
+    x = m * 2
+    return x.reshape(min(max(n, 1), 4), -1), x, m.reshape(min(max(n, 1), 4), -1)
+
+
+@pytest.mark.parametrize("function", [turned_in_a_loop, reshaped_within_bounds])
+def test_orders_and_views_are_saved(function, tmp_path):
+    tostatic.save(function, tmp_path / "file", [np.zeros((4, 6)), np.int64(0)])
+    assert memory(tostatic.load(tmp_path / "file"), 3) == memory(function, 3)
+
+
+def test_a_shape_that_is_held_in_an_array():
+    def counts(m, n):
+        return m.reshape(np.array([n, -1])), np.histogram2d(m[0, :n], m[1, :n], bins=2)[0].copy()
+
+    assert memory(tostatic.to_static(counts), 3) == memory(counts, 3)
 
 
 def test_an_endless_chain_of_views_is_refused_only_if_the_caller_could_tell():

@@ -57,7 +57,9 @@ class Encoder:
         self.kept: set[int] = set()
         self._known: dict[int, tuple[Any, Any]] = {}
         self._open: set[int] = set()
-        self._in_text = False
+        self._is_called = (
+            False  # Whether a recipe would call the code, so that no stand-in will do.
+        )
 
     def each(self, values: Any) -> list[Any]:
         return list(map(self.encode, values))
@@ -99,8 +101,6 @@ class Encoder:
         elif kind is InputSpec:
             fields = (getattr(value, field.name) for field in dataclasses.fields(value))
             return {"spec": self.each(x if x is not value.dtype else str(x) for x in fields)}
-        elif kind is functools.partial and value.func is steps.view_or_copy:
-            return self.encode(value.args[0])
         elif kind is functools.partial and value.func in _STEP_NAMES:
             return self._step(value.func, value.args)
         elif kind is steps.WithKeywords:
@@ -111,7 +111,7 @@ class Encoder:
             return {"record": [self.kind(kind), self.each(value)]}
         elif kind is types.MethodType:
             return {"method": self.each((value.__func__, value.__self__))}
-        elif patterns.is_code(value) and not self._in_text:
+        elif patterns.is_code(value) and not self._is_called:
             return {"code": patterns.code_name(value)}
         elif anatomy.is_object(value) and not isinstance(
             value, (functools.partial, types.CellType)
@@ -136,14 +136,22 @@ class Encoder:
             operands = _worded(*operands)
         if step is steps.constant and patterns.is_code(x := operands[0]) and id(x) not in _NAME_OF:
             step = patterns.given
+        if step is steps.once:  # An array is not the view that is being made of it.
+            key, twins, make = operands
+            operands = key, [x for x in twins if id(x[1]) not in self._open], make
         makes_class = step in (steps.tuple_of, steps.instance, steps.exception)
-        before = self._in_text
-        self._in_text |= step is steps.apply and operands[0] not in (slice, range, types.MethodType)
+        before = self._is_called
+        self._is_called |= step is steps.apply and operands[0] not in (
+            slice,
+            range,
+            types.MethodType,
+        )
+        self._is_called |= step is steps.view_or_copy
         encoded = [
             self.kind(x) if makes_class and isinstance(x, type) else self.encode(x)
             for x in operands
         ]
-        self._in_text = before
+        self._is_called = before
         self.kept.update(operands if step is steps.kept else ())
         self.steps.append([_STEP_NAMES[step], *encoded])
         return {"step": len(self.steps) - 1}
@@ -153,7 +161,7 @@ class Encoder:
         if id(kind) in _NAME_OF:
             return self.encode(kind)
         base, is_error = nearest(kind), issubclass(kind, BaseException)
-        if self._in_text or (is_error and kind.__str__ is not base.__str__):
+        if self._is_called or (is_error and kind.__str__ is not base.__str__):
             raise Refusal(
                 f"text that the class `{kind.__name__}` makes at run time",
                 "Write the text with an f-string of numbers and arrays.",

@@ -62,13 +62,12 @@ def save(
         capture = Capture(next(iter(sources.values())), Lessons(), gradients=False, polls=False)
         return targets.write(capture, path, format, (platforms or PLATFORMS)[0])
     platforms = tuple(platforms or PLATFORMS)
-    try:
-        entries, weights = _entries(sources, Lessons(), platforms, gradients)
-    except ConversionError:
-        # A handler of Ctrl-C often prints. The program then says that it has skipped that.
-        lessons = Lessons(dropped={interrupts.HANDLE})
-        entries, weights = _entries(sources, lessons, platforms, gradients)
-    container.write(path, *loading.encoded(entries, weights))
+    made = None
+    with contextlib.suppress(ConversionError):
+        made = _entries(sources, Lessons(), platforms, gradients)
+    # A handler of Ctrl-C often prints. The program then says that it has skipped that.
+    made = made or _entries(sources, Lessons(dropped={interrupts.HANDLE}), platforms, gradients)
+    container.write(path, *loading.encoded(*made))
 
 
 def _entries(

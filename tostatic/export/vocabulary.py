@@ -43,7 +43,7 @@ _EXCEPTIONS = """ArithmeticError AssertionError AttributeError BaseException Bas
     UnicodeWarning UserWarning ValueError Warning ZeroDivisionError"""
 STEPS = {
     **_from(steps, "constant output kept apply choice once number numpy_array ragged box"),
-    **_from(steps, "read_only tuple_of items rows instance exception traceback"),
+    **_from(steps, "read_only tuple_of items rows instance exception traceback view_or_copy"),
     **_from(patterns, "fit_array fit_number fit_constant fit_object given"),
 }
 # The classes that a stand-in may derive from.
@@ -63,7 +63,9 @@ NAMES: dict[str, Any] = {
     # Views.
     **_from(steps, "view_by"),
     **_from(np, "reshape real imag diag diagonal broadcast_to", "numpy."),
-    "numpy.ndarray.diagonal": np.ndarray.diagonal,
+    **_from(np, "ravel squeeze expand_dims split array_split hsplit vsplit dsplit", "numpy."),
+    **_from(np, "asarray ascontiguousarray transpose swapaxes moveaxis flip rot90", "numpy."),
+    **_from(np.ndarray, "diagonal reshape ravel squeeze transpose swapaxes view", "numpy.ndarray."),
     "numpy.sliding_window_view": np.lib.stride_tricks.sliding_window_view,
     # Classes.
     **_from(builtins, "bool int float complex slice range"),

@@ -106,9 +106,7 @@ def numpy_array(data: Build, run: Run) -> Any:
 
 
 def view_or_copy(copy: Build, call: Build, run: Run) -> Any:
-    """NumPy makes a call again, on the host's arrays, in case it gives a view. Files hold only
-    the `copy`.
-    """
+    """NumPy makes a call again, on the host's arrays, in case it gives a view."""
     if is_tracer(array := copy(run)) or (made_by := call(run)) is None:
         return array
     function, args, named, position = made_by
