@@ -119,7 +119,7 @@ class Cache:
             with self._step("staging"), jax.transfer_guard("allow"):
                 staged = driver.stage(self.function, given, named, lessons, jax_as_numpy=as_numpy)
                 with our_fault():
-                    own_classes.renew(staged)
+                    own_classes.renew(staged, (x.staged.own for x in self.executables))
                     if self.options["device"] is None:
                         commitment.follow(staged, self.function, args, kwargs)
             return staged

@@ -14,7 +14,10 @@ Matcher = Callable[[Any, tuple[Any, ...], dict[str, Any]], tuple[list[Any], list
 
 
 class GuardWriter:
-    """The user's text reaches the code only through `repr`, or as a constant."""
+    """The user's text reaches the code only through `repr`, or as a constant.
+
+    apart: variables that must hold different objects.
+    """
 
     def __init__(self) -> None:
         self.lines: dict[str, None] = {}
@@ -22,6 +25,7 @@ class GuardWriter:
         self.names: dict[int | str, str] = {}
         self.described: list[str] = []
         self.kept: dict[str, int] = {}
+        self.apart: list[str] = []
 
     def constant(self, value: Any) -> str:
         if id(value) not in self.names:
@@ -36,6 +40,13 @@ class GuardWriter:
             self.names[code] = f"v{len(self.lines)}"
             self.lines[f"{self.names[code]} = {code}"] = None
         return self.names[code]
+
+    def alias(self, value: Any, code: str) -> str:
+        """Let `code` stand for this object, unless it is a constant already."""
+        if id(value) not in self.names:
+            self.constant(value)  # So that no other object gets its id.
+            self.names[id(value)] = self.bind(code)
+        return self.names[id(value)]
 
     def require(self, condition: str, what: str) -> None:
         if (line := f"if not ({condition}): return {what!r}") not in self.lines:
@@ -64,6 +75,7 @@ class GuardWriter:
         return self.kept.setdefault(name, len(self.kept))
 
     def finish(self, inputs: Sequence[str]) -> Matcher:
+        self.require_distinct(self.apart)
         lines = [*self.lines, f"return [{', '.join(inputs)}], [{', '.join(self.kept)}]"]
         source = "def match(function, args, kwargs):\n" + "".join(f"  {line}\n" for line in lines)
         namespace = dict(self.namespace)

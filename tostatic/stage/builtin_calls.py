@@ -47,6 +47,7 @@ from tostatic.stage import (
     state,
     tables,
     tracebacks,
+    unconverted,
 )
 from tostatic.stage.libraries import serves
 from tostatic.stage.state import now
@@ -162,7 +163,9 @@ def _update_wrapper(wrapper: Any, wrapped: Any, *args: Any, **kwargs: Any) -> An
 def _dataclass(kind: Any = None, /, **options: Any) -> Any:
     if kind is None:
         return lambda kind: _dataclass(kind, **options)
-    return now.heap.born(now.flow.attempt(dataclasses.dataclass, kind, **options))
+    # With slots it makes the class again, which sets off the hooks of its bases.
+    with unconverted.watching(None, [type(kind), *kind.__bases__] if options.get("slots") else []):
+        return now.heap.born(now.flow.attempt(dataclasses.dataclass, kind, **options))
 
 
 serves(dataclasses.field)(lambda **options: dataclasses.field(**options))

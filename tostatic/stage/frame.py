@@ -16,6 +16,7 @@ from tostatic.stage import (
     bridges,
     builtin_calls,
     calls,
+    class_hooks,
     containers,
     flow,
     interrupts,
@@ -436,6 +437,9 @@ class Frame(plain.Frame):
         if isinstance(value, types.FunctionType) and value.__kwdefaults__:
             now.heap.born(value.__kwdefaults__)
         return now.heap.born(value)
+
+    def class_keywords(self, /, **given: Any) -> Any:
+        return {"metaclass": class_hooks.Maker(given)}
 
     def set_of(self, *members: Any) -> Any:
         return calls.call(set, members)

@@ -19,6 +19,7 @@ from tostatic.stage import (
     attributes,
     bridges,
     calls,
+    class_hooks,
     classes,
     containers,
     foreign,
@@ -59,6 +60,8 @@ def is_listed(kind: Any) -> bool:
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if type(function).__hash__ is None and not libraries.has_library_base(type(function)):
         raise calls.refusal(function)
+    if class_hooks.is_last_hook(function):
+        return now.flow.attempt(function, *args, **kwargs)
     is_bound = type(function) in (types.BuiltinMethodType, types.MethodWrapperType)
     if is_bound and (unbound := _unbound(function)):
         return calls.call(unbound, function.__self__, *args, **kwargs)

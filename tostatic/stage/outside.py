@@ -167,6 +167,8 @@ class Outside:
         self.guards.require(f"not hasattr({found.name}, {name!r})", f"{found.path}.{name}")
 
     def require_bases(self, kind: type) -> None:
+        if id(kind) in self.own.given:  # Taking it back has seen to that.
+            return
         code = f"{self.guards.constant(kind)}.__mro__ is {self.guards.constant(kind.__mro__)}"
         self.guards.require(code, f"the bases of {kind.__name__}")
 
@@ -187,6 +189,8 @@ class Outside:
 
     def adopt(self, value: Any, path: str) -> Any:
         """Bring in an object that later calls find by its identity alone."""
+        if self.own.given and id(value) in self.staged:
+            return self.staged[id(value)]
         return self.bring(value, self.guards.constant(value), path)
 
     def read(self, owner: Any, key: Hashable) -> Any:
@@ -377,6 +381,12 @@ class Outside:
             self.identity_matters = True
             return value
         name = guards.bind(code)
+        if own_classes.take_back_descriptor(value, name, path):
+            return value
+        is_class = isinstance(value, type)
+        own_classes.take_back(
+            value if is_class else kind, name if is_class else f"type({name})", path
+        )
         if self._is_singular(value):
             guards.require(f"{name} is {guards.constant(value)}", path)
             if isinstance(value, (type, types.ModuleType)) and value not in self:

@@ -4,19 +4,19 @@ a copy of it, as plain code makes a new class each time.
 
 from __future__ import annotations
 
-import abc
 import contextvars
 import dataclasses
 import functools
 import types
-import typing
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import jax
 
 from tostatic.errors import Refusal
-from tostatic.stage import anatomy, classes, libraries, storage
+from tostatic.stage import anatomy, class_hooks, classes, libraries, storage, unconverted
+from tostatic.stage.class_likeness import Outline
 from tostatic.stage.state import now
 from tostatic.stage.values import UNBOUND, Record, is_tracer
 
@@ -35,6 +35,7 @@ _OF_FUNCTIONS = """__name__ __qualname__ __module__ __doc__ __annotations__ __de
 _NEEDED_FIRST = ("__module__", "__slots__", "__orig_bases__", "__doc__")
 # The items of a list are built on a `Run` of their own, so this cannot be on that.
 _copies: contextvars.ContextVar[_Copies] = contextvars.ContextVar("copies")
+_originals: weakref.WeakKeyDictionary[type, type] = weakref.WeakKeyDictionary()
 
 
 @dataclasses.dataclass
@@ -42,10 +43,52 @@ class Own:
     """parts: by their ids, such classes and the functions and cells that they hold.
 
     texts: the builds of strings, which show a class but do not hand it out.
+    given: by their ids, the copies that have come back in, each with its place among the kept.
+    models: by the ids of the parts, those of an earlier program that are copied in their stead.
     """
 
     parts: dict[int, Any] = dataclasses.field(default_factory=dict)
     texts: list[Build] = dataclasses.field(default_factory=list)
+    given: dict[int, tuple[type, int]] = dataclasses.field(default_factory=dict)
+    models: dict[int, Any] = dataclasses.field(default_factory=dict)
+    outline: Outline | None = None
+
+
+def original_of(kind: Any) -> type | None:
+    return _originals.get(kind) if type(kind) in class_hooks.PLAIN_METACLASSES else None
+
+
+def take_back(kind: type, code: str, what: str) -> None:
+    """If an earlier call has made this class, let any other copy of it do in its place.
+
+    code: what gives it in the guards, which from now on look at it only by way of that.
+    """
+    guards, given = now.outside.guards, now.outside.own.given
+    # A check that fails beneath a transformation holds on to the class of its exception.
+    if id(kind) in given or not (original := original_of(kind)) or issubclass(kind, BaseException):
+        return
+    name = guards.alias(kind, code)
+    guards.require(f"{guards.constant(original_of)}({name}) is {guards.constant(original)}", what)
+    guards.apart.append(name)
+    given[id(kind)] = kind, guards.keep(name)
+    guards.require(f"len({name}.__mro__) == {len(kind.__mro__)}", what)
+    for position, base in enumerate(kind.__mro__[1:-1], 1):
+        take_back(base, f"{name}.__mro__[{position}]", what)
+        guards.require(f"{name}.__mro__[{position}] is {guards.constant(base)}", what)
+
+
+def take_back_descriptor(value: Any, name: str, what: str) -> bool:
+    """Whether it is one that each copy of a class has its own of. If so, any like it will do."""
+    guards, given = now.outside.guards, now.outside.own.given
+    is_slot = isinstance(value, storage.SLOTS)
+    if not given or not (is_slot or type(value) in _HELD_BY_DESCRIPTORS):
+        return False
+    if not any(x is value for kind, _ in given.values() for x in vars(kind).values()):
+        return False
+    guards.require(f"type({name}) is {guards.constant(type(value))}", what)
+    for part in ("__name__", "__objclass__") if is_slot else _HELD_BY_DESCRIPTORS[type(value)]:
+        now.outside.bring(getattr(value, part), f"{name}.{part}", what)
+    return True
 
 
 def as_text(build: Build) -> Build:
@@ -97,10 +140,27 @@ def _is_state(value: Any, is_new: bool) -> bool:
     return is_mutable or isinstance(value, Record) or is_tracer(value)
 
 
-def renew(staged: Staged) -> None:
+def _held(part: Any) -> list[Any]:
+    return [getattr(part, name) for name in _HELD_BY_DESCRIPTORS.get(type(part), _OF_FUNCTIONS)]
+
+
+def _follow(own: Own, earlier: Iterable[Own]) -> None:
+    """Take the originals of an earlier program, if they are like these."""
+    kinds = [x for x in own.parts.values() if isinstance(x, type)]
+    own.outline = outline = Outline(kinds, own.parts, _held)
+    for other in earlier:
+        if other.outline and other.outline.shape == outline.shape:
+            own.models = dict(zip(map(id, outline.met), other.outline.met))
+            own.parts |= {id(x): x for x in other.outline.met if id(x) in other.parts}
+            own.outline = other.outline
+            return
+
+
+def renew(staged: Staged, earlier: Iterable[Own]) -> None:
     """Have each call give the caller, and the functions that it hands to the host, its own."""
-    if not staged.own.parts:
+    if not staged.own.parts and not staged.own.given:
         return
+    _follow(staged.own, earlier)
     rewriting = _Rewriting(staged.own)
     staged.change_builds(rewriting.whole)
     for op in staged.program.body.walk():
@@ -113,14 +173,14 @@ def renew(staged: Staged) -> None:
 def _match(match: Callable[..., Any], own: Own, *call: Any) -> Any:
     """The last of the kept objects holds the copies that this call has made."""
     found = match(*call)
-    return found if isinstance(found, str) else (found[0], [*found[1], _Copies(own)])
+    return found if isinstance(found, str) else (found[0], [*found[1], _Copies(own, found[1])])
 
 
 class _Rewriting:
     """Finds the steps of a recipe that name such a class. count: how many it has met."""
 
     def __init__(self, own: Own) -> None:
-        self.own, self.count = own.parts, 0
+        self.own, self.count = own.parts.keys() | own.given.keys(), 0
         self.done: dict[int, tuple[Any, Any]] = {id(text): (text, text) for text in own.texts}
 
     def whole(self, build: Build) -> Build:
@@ -161,10 +221,10 @@ def _is_step(function: Any) -> bool:
 
 def _require_plain(kind: type) -> None:
     """Only running its `class` statement again could do what a library or a hook has done."""
-    hooked = [base for base in kind.__mro__[1:-1] if "__init_subclass__" in vars(base)]
-    if type(kind) not in (type, abc.ABCMeta):
+    hooked = [x for x in class_hooks.hooked(kind.__bases__) if not unconverted.is_users(x)]
+    if type(kind) not in class_hooks.PLAIN_METACLASSES:
         cause = f"is made by `{type(kind).__name__}`"
-    elif hooked and hooked != [typing.Generic]:
+    elif hooked:
         cause = f"is set up by `{hooked[0].__name__}.__init_subclass__`"
     elif not issubclass(kind, tuple) and jax.tree_util.is_tree_node(kind):
         cause = "is registered with JAX"
@@ -192,19 +252,24 @@ def _step(step: functools.partial[Any], named: list[int], run: Run) -> Any:
 class _Copies:
     """Those that one call has made, by the ids of their originals."""
 
-    def __init__(self, own: Own) -> None:
-        self.own = own.parts
-        self.made: dict[int, Any] = {}
+    def __init__(self, own: Own, kept: list[Any]) -> None:
+        self.own, self.models = own.parts, own.models
+        self.made: dict[int, Any] = {key: kept[at] for key, (_, at) in own.given.items()}
 
     def of(self, value: Any) -> Any:
         kind: Any = type(value)
+        value = self.models.get(id(value), value)
+        if id(value) in self.made:
+            return self.made[id(value)]
         if id(value) in self.own:
-            return self.made[id(value)] if id(value) in self.made else self._new(value)
+            return self._new(value)
         if kind is dict:
             return {self.of(key): self.of(item) for key, item in value.items()}
         if kind is tuple or kind is set:
             return kind(map(self.of, value))
-        base: Any = storage.native_base(kind) if id(kind) in self.own else None
+        base: Any = (
+            storage.native_base(kind) if id(kind) in self.own or id(kind) in self.made else None
+        )
         if hasattr(base, "__getnewargs__"):  # A number, a string or a tuple of such a class.
             return base.__new__(self.of(kind), *self.of(base.__getnewargs__(value)))
         return value
@@ -235,8 +300,8 @@ class _Copies:
         if id(kind) in self.made:  # A method of a base names it.
             return self.made[id(kind)]
         first = {name: held[name] for name in _NEEDED_FIRST if name in held}
-        made = self.made[id(kind)] = type(kind)(kind.__name__, bases, first)
-        made.__qualname__ = kind.__qualname__
+        made = class_hooks.without_hooks(type(kind), kind.__name__, bases, first)
+        self.made[id(kind)], _originals[made], made.__qualname__ = made, kind, kind.__qualname__
         for name, value in held.items():
             if name not in first and name != "_abc_impl" and not isinstance(value, storage.SLOTS):
                 setattr(made, name, self.of(value))

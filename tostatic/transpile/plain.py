@@ -131,6 +131,7 @@ class Frame:
     on = updating = new = spread = spread_last = mapping = pull = staticmethod(_same)
     known = manager = exception = cause = unconverted = staticmethod(_same)
     iter = staticmethod(builtins.iter)
+    class_keywords: Any = staticmethod(dict)
     not_ = staticmethod(operator.not_)
     match_sequence = staticmethod(matching.match_sequence)
     match_mapping = staticmethod(matching.match_mapping)

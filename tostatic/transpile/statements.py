@@ -298,6 +298,10 @@ class FunctionRewriter(ExpressionRewriter):
         if not parameters:
             node.bases = [self.visit(base) for base in node.bases]
             node.keywords = [self.visit(keyword) for keyword in node.keywords]
+        if node.bases or node.keywords:
+            keywords = self.expression("TS.class_keywords()", node)
+            keywords.keywords = node.keywords
+            node.keywords = [gast.copy_location(gast.keyword(None, keywords), node)]
         implicit = {"__module__", "__qualname__", "__annotations__", "__doc__", "__type_params__"}
         implicit |= syntax.declared_names(node.body, gast.Global)
         saved = self.class_scope
