@@ -2,6 +2,8 @@
 
 Where a call's inputs make that so, the program also gives a flag for each such result, and the
 host frees it from its devices if the path taken has met no committed array.
+
+Under `set_mesh` every array is committed. There the same flags tell whether it has met a split one.
 """
 
 from __future__ import annotations
@@ -36,9 +38,12 @@ class _Graph:
     """olds: what each value is made from. One of the `joins` is just one of those.
 
     resized: the ops of `zeros_like(model, shape=...)`, which follows only a model that is whole.
+    gates: for a value that follows what it is made from only if a bool is true, that bool.
     """
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, has_mesh: bool) -> None:
+        self.has_mesh = has_mesh
+        self.gates: dict[Atom, Atom] = {}
         self.inputs, self.outputs = [*program.inputs], [*program.outputs]
         self.olds: dict[Atom, list[Atom]] = defaultdict(list)
         self.users: dict[Atom, list[Atom]] = defaultdict(list)
@@ -48,7 +53,11 @@ class _Graph:
         self.models: dict[Atom, Atom] = {}
         for op in program.body.walk():
             self.puts += (var for var, _ in placement.puts(op))
-            if (model := op.attrs.get("like")) and model.type.shape != op.outputs[0].type.shape:
+            self.puts += op.outputs if has_mesh and sharding.splits(op) else ()
+            if gate := op.attrs.pop("when", None):
+                self.gates[op.outputs[0]] = gate
+            model = None if has_mesh else op.attrs.get("like")
+            if model and model.type.shape != op.outputs[0].type.shape:
                 self.resized[op.outputs[0]], self.models[op.outputs[0]] = op, model
             for old, new in placement.flows(op):
                 self.olds[new].append(old)
@@ -64,7 +73,9 @@ class _Graph:
                 continue
             olds = [x for x in self.olds[new] if new not in cut or x is not self.models[new]]
             found = [bits.get(x, 0) for x in olds if not is_undefined(x)]
-            if always and new in self.joins:
+            if always and new in self.gates:
+                value = 0
+            elif always and new in self.joins:
                 value = functools.reduce(operator.and_, found, -1)
             else:
                 value = functools.reduce(operator.or_, found, 0)
@@ -98,7 +109,8 @@ def _given(inputs: Sequence[Any]) -> Given:
 
 
 def _case(graph: _Graph, given: Given) -> _Case | Refusal:
-    committed = tuple(x for x, kind in zip(graph.inputs, given) if kind is not None)
+    ignored = (None, False) if graph.has_mesh else (None,)
+    committed = tuple(x for x, kind in zip(graph.inputs, given) if kind not in ignored)
     seeds = dict.fromkeys((*committed, *graph.puts), 1)
     split = graph.reach({x: 1 for x, kind in zip(graph.inputs, given) if kind}, False)
     known = dict(zip(graph.inputs, given))
@@ -117,15 +129,17 @@ def _case(graph: _Graph, given: Given) -> _Case | Refusal:
         advice = "Make it with `jnp.full(shape, value, dtype)`, and a `device` if it needs one."
         return Refusal(what, advice, None, graph.resized[unknown[0]].location)
     open = tuple(i for i, x in enumerate(graph.outputs) if some[x] and not every[x])
+    if graph.has_mesh:
+        open = tuple(i for i in open if sharding.is_split(graph.outputs[i].type, True) is not False)
     return _Case(cut, open, committed if open else ())
 
 
 def follow(staged: Staged, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     """Fit `staged` to the way in which this call's inputs are committed."""
-    # Under `set_mesh`, every new array is committed to that mesh.
-    if not staged.uses_jax or not placement.matters() or not jax.sharding.get_abstract_mesh().empty:
+    mesh = jax.sharding.get_abstract_mesh()
+    if not staged.uses_jax or not placement.matters() or mesh.manual_axes:
         return
-    graph = _Graph(staged.program)
+    graph = _Graph(staged.program, not mesh.empty)
     if not graph.may_differ() or isinstance(found := staged.match(function, args, kwargs), str):
         return
     cases = functools.cache(functools.partial(_case, graph))
@@ -149,7 +163,7 @@ def _freeing(flags: dict[int, int], build: Build, run: Run) -> Any:
     values: Any = run.values
     for position, flag in flags.items():
         if not is_tracer(values[flag]) and not np.asarray(values[flag]):
-            values[position] = placement.moved(values[position], None)
+            values[position] = placement.whole(values[position])
     return build(run)
 
 
@@ -178,7 +192,10 @@ def _add_flags(program: Program, graph: _Graph, case: _Case) -> dict[int, int]:
         elif not op.blocks:
             for new in filter(is_open, op.outputs):
                 olds = [flags[old] for old, x in placement.flows(op) if x is new and is_open(old)]
-                flags[new] = functools.reduce(lambda *x: before.apply(jax.lax.or_p, *x), olds)
+                if new in graph.gates:
+                    flags[new] = before.apply(jax.lax.and_p, flag(op.inputs[0]), graph.gates[new])
+                else:
+                    flags[new] = functools.reduce(lambda *x: before.apply(jax.lax.or_p, *x), olds)
         else:
             pairs = enumerate(zip(carried(op), op.outputs))
             slots[op] = [slot for slot, pair in pairs if any(map(is_open, pair))]

@@ -175,7 +175,10 @@ def place_of_new_array(shape: tuple[Any, ...]) -> Any:
             if sharding is not None and sharding._is_concrete:
                 return sharding
         if frame.f_code is jax.lax.full_like.__code__:
-            return frame.f_locals["x"] if frame.f_locals.get("fill_shape") == shape else None
+            # The seed of a derivative has a model only for its dtype.
+            is_seed = frame.f_back and frame.f_back.f_code.co_name == "_one_vjp"
+            is_filled = frame.f_locals.get("fill_shape") == shape and not is_seed
+            return frame.f_locals["x"] if is_filled else None
         frame = frame.f_back
     return None
 

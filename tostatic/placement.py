@@ -86,6 +86,13 @@ def moved(value: jax.Array, place: Sharding | None) -> jax.Array:
     return jax.device_put(value, _replicated(place))
 
 
+def whole(value: jax.Array) -> jax.Array:
+    """The array as a new one would lie: on each device of the current mesh, or else uncommitted."""
+    if jax.sharding.get_abstract_mesh().empty:
+        return moved(value, None)
+    return jax.device_put(value, _replicated(value.sharding))
+
+
 def beside(array: Any, other: Any) -> Any:
     """NumPy's arrays as JAX's, on the devices that `other` is committed to."""
     is_placed = getattr(other, "committed", False)

@@ -8,6 +8,11 @@ from typing import Any
 
 import jax
 
+from tostatic import jaxprs
+from tostatic.ir.program import Atom, Op
+
+_SPLITTING = ("reshard", "sharding_constraint", "device_put", "shard_map")
+
 
 def _is_split(type: Any) -> bool:
     return any(axes is not None for axes in type.sharding.spec)
@@ -17,6 +22,26 @@ def is_split(type: Any, has_split_source: bool) -> bool | None:
     """Whether an array that is no input is. Along automatic axes only XLA knows, which is None."""
     is_open = has_split_source and type.ndim and not type.sharding.mesh.are_all_axes_explicit
     return _is_split(type) or (None if is_open else False)
+
+
+def splits(op: Op) -> bool:
+    """Whether it may give a split array though it gets none. What a join adds does not count."""
+    if op.name != "primitive" or op.attrs.get("is_for_join"):
+        return False
+    params = op.attrs["params"]
+    if op.attrs["primitive"].name in _SPLITTING or jaxprs.contains(
+        (*params.values(),), *_SPLITTING
+    ):
+        return True
+    stated = (params.get("out_sharding"), *params.get("out_shardings", ()))
+    if any(isinstance(x, jax.NamedSharding) and any(x.spec) for x in stated):
+        return True
+    olds = filter(None, (*op.inputs, op.attrs.get("like")))
+    return _any_split(op.outputs) and not _any_split(olds)
+
+
+def _any_split(atoms: Iterable[Atom]) -> bool:
+    return any(hasattr(x.type, "sharding") and _is_split(x.type) for x in atoms)
 
 
 def _varying(type: Any) -> frozenset[Any]:

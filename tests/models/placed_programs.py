@@ -77,6 +77,25 @@ def resized(x):
     return jnp.ones_like(x, shape=(4, 2)), jnp.ones_like(x, shape=x.shape)
 
 
+def positions(x):
+    return jnp.where(x > 0), jnp.flatnonzero(x > 0) + 1
+
+
+def derivatives(x):
+    steered = jax.grad(lambda w: (w * w).sum() if x[0] > 0 else (w * np.asarray(x)).sum())
+    beside = jax.grad(lambda w: ((w * x).sum(), FREE + 1) if w[0] else (w[0], FREE), has_aux=True)
+    return (
+        beside(FREE),
+        steered(FREE),
+        jax.grad(lambda v, w: (v * v + 1).sum() + (w * x).sum())(FREE, FREE),
+    )
+
+
+def kept_or_new(x):
+    y = x * 2 if x.sum() > 0 else jnp.ones((8, 4))
+    return y, y + 1
+
+
 FREE = jnp.ones(8)
 second, third = (jax.device_put(jnp.arange(-2.0, 6), device) for device in devices[1:3])
 compare(lambda x: x[x > 0], second)
@@ -103,6 +122,9 @@ compare(on_one_path, second, devices[1])
 for x in FREE, second, -second:
     compare(added_up, x)
 compare(by_the_host, second)
+for x in second, second - 9:
+    compare(positions, x)
+compare(derivatives, second)
 
 for kind in jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit:
     mesh = jax.make_mesh((4,), ("d",), (kind,))
@@ -115,6 +137,8 @@ for kind in jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit:
     for context in contextlib.nullcontext, jax.set_mesh:
         with context(mesh):
             compare(like, x)
+            compare(kept_or_new, x)
+            compare(kept_or_new, -x)
             compare(lambda x: jax.device_put(np.ones((8, 4), "f"), x.sharding), x)
             compare(lambda x, place: jnp.ones((8, 4), device=place), x, columns)
             compare(lambda x: optax.adam(0.1).init({"w": x}), x)

@@ -22,7 +22,17 @@ def grown(x):
     return y
 
 
+def history(x):
+    items = [jnp.full(3, 1.5)]
+    while len(items) < abs(x[1]) + 1:
+        items.append(items[-1] * x if len(items) > 1 else picked(x))
+    return items
+
+
 USES = {
+    "listed": lambda x: (history(x), history(x)[int(x[0])] * HALVES, history(x)[1:]),
+    "stacked": lambda x: (jnp.stack(history(x)), jnp.concatenate(history(x)[:2])),
+    "listed numbers": lambda x: [item[0] for item in history(x)],
     "promoted": lambda x: (picked(x) * 2 + 1)[0] * HALVES,
     "a loop's start": lambda x: (grown(x), grown(x) * HALVES),
     "two flags": lambda x: picked(x) + grown(-x),

@@ -75,6 +75,8 @@ class Leaf(Schema):
     A division of JAX's says instead what XLA would see of it.
     like: the array whose place on the devices a new one takes, as in `zeros_like`.
     source: an array that plain JAX would have as an operand, and whose place therefore counts.
+    when: a bool, without which the result does not take the place of its operand.
+    is_for_join: it shards a value only so that paths agree on its type.
     failure: with one, Ctrl-C may end the loops inside it. That counts as a failed `check`.
     """
 
@@ -86,6 +88,8 @@ class Leaf(Schema):
     rounds: str | Division = attr(str | Division, default="each")
     like: Var | None = attr(Var | None, default=None)
     source: Var | None = attr(Var | None, default=None)
+    when: Var | None = attr(Var | None, default=None)
+    is_for_join: bool = attr(bool, default=False)
     failure: Any = attr(object, default=None)
 
     def infer(self) -> Sequence[Type]:

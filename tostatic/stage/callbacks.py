@@ -18,7 +18,7 @@ from tostatic import interop, jax_internals
 from tostatic.errors import Refusal
 from tostatic.interop import flax_nnx
 from tostatic.ir.program import Block, Op, Program
-from tostatic.stage import bridges, calls, flow, join, numbers, unconverted
+from tostatic.stage import bridges, calls, flow, join, numbers, origins, unconverted
 from tostatic.stage.state import now
 from tostatic.stage.trace import Builder, apart_from, finish_block
 from tostatic.stage.values import is_jax
@@ -144,11 +144,13 @@ def _as_a_program(run: Callable[[], Any], name: str) -> Any:
 
     def take(results: Sequence[Any]) -> None:
         """The writes stand even if a check then fails, so they come first."""
+        results = origins.nested_results(program, inputs, results)
         with jax.enable_x64(True):
             merged.append(join.Join(start, paths, given=(_as_result(x, inputs) for x in results)))
             merged[0].apply()
 
     now.heap.restore(start)
+    given = origins.nested_inputs(program, inputs)
     with jax.enable_x64(now.x64), outer.running_jax():  # Lowering has made it exact inside.
-        now.run_nested(program, inputs, take)
+        now.run_nested(program, given, take)
     return merged[0].value

@@ -121,12 +121,12 @@ def _merge_rows(join: Join, sources: Sequence[Source]) -> Rows:
             column.append(source.having(value))
     makers = [source.having(functools.cache(source.value)) for source in makers]
 
-    def array(i: int, k: int, dtype: Any) -> Any:
-        type = Type((plan.capacity, *plan.columns[i].shape), dtype)
+    def array(i: int, k: int, shape: tuple[int, ...], dtype: Any) -> Any:
+        type = Type((plan.capacity, *shape), dtype)
         return join.phi(type, makers, lambda make: make(i)[k])
 
     data = tuple(
-        tuple(array(i, k, dtype) for k, dtype in enumerate(column.dtypes))
+        tuple(array(i, k, *type) for k, type in enumerate(column.types))
         for i, column in enumerate(plan.columns)
     )
     start = numbers.merge_index(join, starts, plan.capacity)

@@ -32,6 +32,7 @@ from tostatic.stage import (
     mixed_sequences,
     numpy_calls,
     operators,
+    origins,
     passing,
     settings,
     signalling,
@@ -224,7 +225,9 @@ def _with_rows(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     if function not in numpy_calls.JAX_JOINS:
         return call(function, (array, *args[1:]), kwargs)
     join, data = numpy_calls.JAX_JOINS[function], bridges.Bridge().export(array)
-    return arrays.ragged(numpy_calls.join_rows(join, data, *args[1:], **kwargs))
+    joined = arrays.ragged(numpy_calls.join_rows(join, data, *args[1:], **kwargs))
+    has_dtype = kwargs.get("dtype") is not None
+    return joined if has_dtype else origins.joined_from(joined, rows)
 
 
 def _is_the_programs(

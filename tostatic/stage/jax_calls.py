@@ -48,6 +48,9 @@ _SIZED: dict[int, tuple[Any, slice]] = {
 _READ_ON_HOST = """compress extract delete repeat zeros ones empty full identity eye arange
     linspace""".split()  # noqa: SIM905
 
+# From this position on, a result with no items is made from nothing.
+_NEW_IF_EMPTY = {"nonzero": 0, "where": 0, "flatnonzero": 0, "argwhere": 0, "unique": 1}
+
 
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if function is jax.enable_x64 or (args and args[0] is jax.enable_x64):
@@ -86,6 +89,8 @@ def _call_sized(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
         del sources[deciding]
     parts = result if isinstance(result, tuple) else (result,)
     parts = tuple(origins.made_from(part, sources) for part in parts)
+    first = _NEW_IF_EMPTY.get(function.__name__, len(parts))
+    parts = (*parts[:first], *map(origins.unless_empty, parts[first:]))
     return parts if isinstance(result, tuple) else parts[0]
 
 

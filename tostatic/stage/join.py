@@ -417,16 +417,24 @@ def _distinguishing(value: Any) -> Hashable:
     return getattr(value, "maxlen", None) if type(value).__name__ == "deque" else None
 
 
+def _sharded(value: Any, type: Type) -> Any:
+    ops = now.trace.scope.block.ops
+    count, value = len(ops), sharding.like(value, type)
+    for op in ops[count:]:
+        op.attrs["is_for_join"] = True
+    return value
+
+
 def _operand(phi: Phi, sources: list[Source]) -> Any:
     type = phi.tracer.ssa.type
     if not sources:
         return Const(type)
     unconditional = next((i for i, source in enumerate(sources) if not source.flags), -1)
     *others, last = sources[: unconditional + 1] or sources
-    data = sharding.like(phi.convert(last.value), type)
+    data = _sharded(phi.convert(last.value), type)
     for source in reversed(others):
         taken = functools.reduce(jnp.logical_and, source.flags)
-        new = sharding.like(phi.convert(source.value), type)
+        new = _sharded(phi.convert(source.value), type)
         data = taken if new is np.True_ and data is np.False_ else jax.lax.select(taken, new, data)
     return now.trace.atom(data)
 

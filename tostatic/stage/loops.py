@@ -21,7 +21,7 @@ from tostatic.checks import Failure
 from tostatic.errors import Refusal, RunError
 from tostatic.ir.ops import INT
 from tostatic.ir.program import Block, Op
-from tostatic.stage import container_joins, growth, interrupts, numbers, rows, state
+from tostatic.stage import container_joins, growth, interrupts, mixed_inputs, numbers, state
 from tostatic.stage.flow import Dead, Target, Trial
 from tostatic.stage.heap import Place
 from tostatic.stage.join import Join, Path
@@ -307,7 +307,7 @@ def _remember(loop: Loop, header: Join) -> None:
     """Note what changed, or an inner loop would start afresh on each attempt at the outer."""
     names = {id(cell): name for name, cell in loop.cells.items()}
     varying = [
-        (names.get(id(x.owner), x), bool(rows.mixed_types(held)))
+        (names.get(id(x.owner), x), bool(mixed_inputs.mixed_types(held)))
         for x, held in header.writes.items()
     ]
     now.flow.hints[loop.site] = Hint(varying, loop.needs)
@@ -319,7 +319,7 @@ def _recall(loop: Loop) -> dict[Place, None]:
     for x, was_mixed in hints:
         place = heap.place(loop.cells[x], "cell_contents") if isinstance(x, str) else x
         # The 0 that a sum of floats starts from is worth more as a constant.
-        is_start = was_mixed and not rows.mixed_types(place.get())
+        is_start = was_mixed and not mixed_inputs.mixed_types(place.get())
         if heap.is_alive(place.owner) and not place.is_outside and not is_start:
             places[place] = None
     return places

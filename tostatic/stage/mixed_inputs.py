@@ -74,7 +74,7 @@ def inputs_of(number: Mixed) -> list[Any]:
 def foresee(lessons: Lessons, outside: Outside) -> None:
     """Teach what later calls would: a number that is read may be any that is written over it."""
     for place in outside.written:
-        written = rows.mixed_types(place.get())
+        written = mixed_types(place.get())
         for value in filter(mixed.is_numeric, anatomy.leaves(place.initial, (Mixed, Scalar))):
             path = outside.paths.get(id(mixed.data(mixed.wide_of(value))))
             if path and not written.isdisjoint(own := mixed.variants_of(value)):
@@ -133,3 +133,14 @@ def packed(items: Collection[Any], capacity: int, variants: Sequence[Variant]) -
         for array, column in zip(arrays, columns):
             array[: len(items)] = column
     return arrays
+
+
+def mixed_types(value: Any) -> set[Variant]:
+    """The types of the numbers in `value` whose type differs by path or by item."""
+    groups: list[Sequence[Variant]] = []
+    for part in anatomy.leaves(value, (Mixed, rows.Rows)):
+        if isinstance(part, rows.Rows):
+            groups += [column.variants for column in part.plan.columns]
+        elif isinstance(part, Mixed):
+            groups.append(mixed.variants_of(part))
+    return {variant.any_value for group in groups if group[1:] for variant in group}

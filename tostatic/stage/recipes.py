@@ -73,7 +73,7 @@ class _Column:
 
 @dataclasses.dataclass(frozen=True)
 class _Columns:
-    """Stands for a number that each item takes from the first column whose flag is true."""
+    """Stands for a value that each item takes from the first column whose flag is true."""
 
     options: Sequence[tuple[_Column | bool, Any]]
 
@@ -330,6 +330,10 @@ class Recipe:
 
         if column.order and self.is_live:  # The host copies each row as it lies.
             return added(self._in_order(data[0], [0, *(1 + k for k in column.order)]), np.ndarray)
+        if column.weak is None:
+            weak, strong = (self._column(data[0], column._replace(weak=x)) for x in (True, False))
+            flag = added(self.output(data[1]), bool)
+            return _Columns([(flag, added(*weak)), (True, added(*strong))])
         if not column.variants[1:]:
             return added(*self._column(data[0], column))
         if self.is_live:
@@ -347,7 +351,7 @@ class Recipe:
     def _column(self, data: Any, column: Column) -> tuple[Build, type]:
         if not column.tags:
             data = numbers.converted(data, column.dtype, weak=True) if column.weak else data
-            return self.output(data), column.kind
+            return (self._jax_array if column.weak else self.output)(data), column.kind
         options = tuple(now.flow.tagged[tag] for tag in column.tags)
         parts = [self.output(data), self.of(column.tags), self.of(options)]
         return partial(steps.apply, steps.looked_up, parts), list

@@ -16,7 +16,17 @@ import numpy as np
 
 from tostatic.errors import Refusal
 from tostatic.ir.program import Type
-from tostatic.stage import anatomy, array_items, arrays, growth, layouts, mixed, numbers, windows
+from tostatic.stage import (
+    anatomy,
+    array_items,
+    arrays,
+    growth,
+    layouts,
+    mixed,
+    numbers,
+    weak_types,
+    windows,
+)
 from tostatic.stage.arrays import VALUE, Buffer, NDArray
 from tostatic.stage.mixed import Variant
 from tostatic.stage.numbers import Index, add, compare, sub
@@ -34,6 +44,7 @@ from tostatic.stage.values import (
     is_tracer,
     record,
 )
+from tostatic.stage.weak_types import Flagged
 
 _UNLIKE = (
     "a list whose length is known only at run time, and whose items differ in shape or kind",
@@ -45,13 +56,14 @@ _SHARED = (
     "Append a `.copy()`, and replace an item in place of changing it.",
 )
 
-Arrays = tuple[Any, ...]  # Those of one column. Only numbers of several types take more than one.
+Arrays = tuple[Any, ...]  # Those of one column. Only items of several types take more than one.
 
 
 class Column(NamedTuple):
     """kind: the Python type of its items: a number's, `np.ndarray` or `jax.Array`. Or `Choice`,
     if each is one of some constants or older objects: it then holds one of their `tags`.
 
+    weak: whether its JAX arrays are weakly typed, or None if a second array tells of each.
     is_padded: its arrays may be smaller than `shape`. is_old: they all come from buffers that are
     older than the loops, so that views of those could stand in for the copies.
     variants: if it holds numbers, their types. The other fields then tell of the widest.
@@ -61,7 +73,7 @@ class Column(NamedTuple):
     kind: type
     shape: tuple[int, ...]
     dtype: Any
-    weak: bool = False
+    weak: bool | None = False
     tags: tuple[int, ...] = ()
     is_padded: bool = False
     is_old: bool = False
@@ -74,9 +86,11 @@ class Column(NamedTuple):
         return Column(wide.kind, (), wide.dtype, wide.is_weak, variants=variants)
 
     @property
-    def dtypes(self) -> list[Any]:
-        """Of the arrays that hold it."""
-        return mixed.packed_dtypes(self.variants) if self.variants else [self.dtype]
+    def types(self) -> list[tuple[tuple[int, ...], Any]]:
+        """The shape of a row, and the dtype, for each of the arrays that hold it."""
+        if self.variants:
+            return [((), dtype) for dtype in mixed.packed_dtypes(self.variants)]
+        return [(self.shape, self.dtype), *[((), np.dtype(bool))] * (self.weak is None)]
 
 
 class Layout(NamedTuple):
@@ -112,7 +126,7 @@ class Flat:
             return self._array(value)
         if isinstance(value, jax.Array) or is_tracer(value) or is_number(value):
             self.is_valid &= not is_number(value) or mixed.is_numeric(value)
-            self.leaves.append(numbers.shared(value))
+            self.leaves.append(weak_types.flagged(numbers.shared(value), self.moment))
         elif isinstance(value, Mixed):
             options = now.flow.possible(value, self.moment)
             self.leaves.append(numbers.shared(Mixed(tuple(options), value.wide)))
@@ -184,6 +198,10 @@ def _tag(value: Any) -> int:
 
 
 def _column_of(leaf: Any) -> Column:
+    if isinstance(leaf, Flagged):
+        if mixed.is_numeric(leaf.data):
+            return Column.of_numbers(leaf.variants)
+        return _column_of(leaf.data)._replace(weak=leaf.flag is True or None)
     if isinstance(leaf, tuple):
         array, is_old = leaf[0], _may_refer(leaf[0].buffer) and now.guess(COPY_ARRAYS)
         column = Column(np.ndarray, array.capacity, array.dtype, order=layouts.only_order(array))
@@ -208,13 +226,18 @@ def _widest(columns: Sequence[Column]) -> Column | None:
     if all(column[:3] == first[:3] for column in others):
         tags = sorted({tag for column in columns for tag in column.tags})
         first = first if len({c.order for c in columns}) == 1 else first._replace(order=None)
-        return first._replace(weak=False, tags=tuple(tags), is_old=all(c.is_old for c in columns))
+        weak = first.weak if len({c.weak for c in columns}) == 1 else None
+        return first._replace(weak=weak, tags=tuple(tags), is_old=all(c.is_old for c in columns))
     return None
 
 
 def _leaf_data(leaf: Any, column: Column) -> list[Any]:
     if column.variants:
-        return mixed.pack(leaf, column.variants)
+        return mixed.pack(leaf.as_number() if type(leaf) is Flagged else leaf, column.variants)
+    if column.kind is jax.Array:
+        data, flag = leaf if type(leaf) is Flagged else (leaf, jax.typeof(leaf).weak_type)
+        data = numbers.converted(data, column.dtype) if isinstance(column.dtype, np.dtype) else data
+        return [data, numbers.converted(flag, np.dtype(bool))] if column.weak is None else [data]
     if isinstance(leaf, tuple):
         leaf = windows.read(leaf[0].windows, leaf[1])
     if isinstance(leaf, Choice):
@@ -224,10 +247,12 @@ def _leaf_data(leaf: Any, column: Column) -> list[Any]:
         return [tag]
     if column.is_padded:
         return [windows.resized(leaf, (*leaf.shape[: -len(column.shape)], *column.shape))]
-    return [numbers.converted(leaf, column.dtype) if isinstance(column.dtype, np.dtype) else leaf]
+    return [numbers.converted(leaf, column.dtype)]
 
 
 def _refitted(data: Arrays, old: Column, new: Column) -> Arrays:
+    if new.weak is None:
+        return data if old.weak is None else (data[0], jnp.full(len(data[0]), old.weak))
     if not new.variants:
         return tuple(_leaf_data(data[0], new))
     if old == new or not new.variants[1:]:
@@ -267,19 +292,20 @@ class Rows(Record):
         slot, capacity = add(self.start, position), self.plan.capacity
         return numbers.select(compare("lt", slot, capacity), slot, sub(slot, capacity))
 
-    def _boxes(self, position: Index) -> list[windows.Box]:
+    def _boxes(self, position: Index) -> list[list[windows.Box]]:
         row = windows.Axis(self._slot(position))
-        shapes = [column.shape for column in self.plan.columns]
-        return [
-            windows.Box((row, *rest.axes), tuple(range(1, len(shape) + 1)), (1, *shape))
-            for shape, rest in zip(shapes, map(windows.Box.whole, shapes, shapes))
-        ]
+
+        def box(shape: tuple[int, ...]) -> windows.Box:
+            axes = row, *windows.Box.whole(shape, shape).axes
+            return windows.Box(axes, tuple(range(1, len(shape) + 1)), (1, *shape))
+
+        return [[box(shape) for shape, _ in column.types] for column in self.plan.columns]
 
     def get(self, position: Index) -> Any:
         self.token.data  # noqa: B018
         moment, leaves = now.heap.moment(), []
-        for box, data, column in zip(self._boxes(position), self.data, self.plan.columns):
-            leaves.append(_leaf(list(map(box.read, data)), column))
+        for boxes, data, column in zip(self._boxes(position), self.data, self.plan.columns):
+            leaves.append(_leaf(list(map(windows.Box.read, boxes, data)), column))
         item = self.plan.layout.build(iter(leaves))
         for part in Flat(item, now.heap.moment()).mutable:
             if now.heap.is_fresh(part, moment):
@@ -295,7 +321,8 @@ class Rows(Record):
         now.heap.entangle(self.token, flat.mutable, spoiled(now.heap.vague[id(self.token)].needs))
         parts = zip(rows._boxes(position), rows.data, flat.leaves, plan.columns)
         data = tuple(
-            tuple(map(box.write, old, _leaf_data(leaf, column))) for box, old, leaf, column in parts
+            tuple(map(windows.Box.write, boxes, old, _leaf_data(leaf, column)))
+            for boxes, old, leaf, column in parts
         )
         return dataclasses.replace(rows, data=data)
 
@@ -395,7 +422,7 @@ class Rows(Record):
 def _leaf(parts: Sequence[Any], column: Column) -> Any:
     if column.variants:
         return numbers.shared(mixed.unpack(parts, column.variants))
-    (data,) = parts
+    data, *flag = parts
     if column.tags:
         tag = numbers.scalar(data, int) if column.tags[1:] else column.tags[0]
         options = [(compare("eq", tag, known), now.flow.tagged[known]) for known in column.tags]
@@ -405,6 +432,8 @@ def _leaf(parts: Sequence[Any], column: Column) -> Any:
         array.buffer.order = column.order
         return array
     data = jnp.asarray(data)
+    if flag:
+        weak_types.mark(data := weak_types.unmarked(data, False), jnp.asarray(*flag))
     return numbers.converted(data, column.dtype, weak=True) if column.weak else data
 
 
@@ -415,17 +444,6 @@ def plan_for(rows: Sequence[Rows], flats: Sequence[Flat]) -> Plan | None:
     found = [x.plan.columns for x in rows] + [list(map(_column_of, x.leaves)) for x in flats]
     columns = tuple(map(_widest, zip(*found)))
     return None if None in columns else Plan(layouts[0], columns, 0, 0)  # type: ignore[arg-type]
-
-
-def mixed_types(value: Any) -> set[Variant]:
-    """The types of the numbers in `value` whose type differs by path or by item."""
-    groups: list[Sequence[Variant]] = []
-    for part in anatomy.leaves(value, (Mixed, Rows)):
-        if isinstance(part, Rows):
-            groups += [column.variants for column in part.plan.columns]
-        elif isinstance(part, Mixed):
-            groups.append(mixed.variants_of(part))
-    return {variant.any_value for group in groups if group[1:] for variant in group}
 
 
 def new_token(sources: Sequence[Any], needs: frozenset[Any]) -> Buffer:
@@ -445,13 +463,12 @@ def spoiled(needs: frozenset[Any]) -> Poison:
 
 def stack(flats: Sequence[Flat], plan: Plan, position: int) -> Arrays:
     column = plan.columns[position]
-    shape = plan.capacity, *column.shape
     if not flats:
-        return tuple(jnp.zeros(shape, dtype) for dtype in column.dtypes)
+        return tuple(jnp.zeros((plan.capacity, *shape), dtype) for shape, dtype in column.types)
 
     def stacked(items: Sequence[Any]) -> Any:
         library = jnp if any(isinstance(x, jax.Array) for x in items) else np
-        return windows.resized(library.stack(items), shape)
+        return windows.resized(library.stack(items), (plan.capacity, *np.shape(items[0])))
 
     return tuple(map(stacked, zip(*(_leaf_data(flat.leaves[position], column) for flat in flats))))
 

@@ -19,7 +19,7 @@ from tostatic import jaxprs
 from tostatic.stage import anatomy, flow, mixed, numbers, steps
 from tostatic.stage.mixed import Flag
 from tostatic.stage.state import now
-from tostatic.stage.values import Ragged, is_jax, is_tracer
+from tostatic.stage.values import Mixed, Ragged, is_jax, is_tracer
 
 if TYPE_CHECKING:
     from tostatic.stage.join import Join, Source
@@ -34,6 +34,25 @@ class Mark(NamedTuple):
     data: Any
     flag: Flag
     serial: int
+
+
+class Flagged(NamedTuple):
+    """A marked array on its way into a list, with its flag as the path there knew it."""
+
+    data: Any
+    flag: Flag
+
+    @property
+    def variants(self) -> tuple[mixed.Variant, ...]:
+        """If it is a number."""
+        answers = [True] if self.flag is True else [True, False]
+        return mixed.united(mixed.Variant(jax.Array, self.data.dtype, x) for x in answers)
+
+    def as_number(self) -> Any:
+        weak, strong = (unmarked(self.data, is_weak) for is_weak in (True, False))
+        if self.flag is True:
+            return weak
+        return Mixed(((self.flag, weak), (~self.flag, strong)), strong)
 
 
 @dataclasses.dataclass
@@ -70,6 +89,11 @@ def flag_of(value: Any, moment: int | None = None) -> Flag:
 def is_marked(value: Any) -> bool:
     """Whether it is weak though its tracer does not say so, or may be."""
     return id(_data(value)) in now.flow.weak.by_id and flag_of(value) is not False
+
+
+def flagged(value: Any, moment: int) -> Any:
+    flag = id(value) in now.flow.weak.by_id and flag_of(value, moment)
+    return value if flag is False else Flagged(value, flag)
 
 
 def unmarked(value: Any, is_weak: bool) -> Any:
