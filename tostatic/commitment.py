@@ -103,9 +103,8 @@ class _Case(NamedTuple):
 
 
 def _given(inputs: Sequence[Any]) -> Given:
-    return tuple(
-        not x.is_fully_replicated if getattr(x, "committed", False) else None for x in inputs
-    )
+    placed = (not is_tracer(x) and getattr(x, "committed", False) for x in inputs)
+    return tuple(not x.is_fully_replicated if flag else None for x, flag in zip(inputs, placed))
 
 
 def _case(graph: _Graph, given: Given) -> _Case | Refusal:

@@ -122,6 +122,7 @@ compare(on_one_path, second, devices[1])
 for x in FREE, second, -second:
     compare(added_up, x)
 compare(by_the_host, second)
+assert jax.jit(to_static(added_up))(FREE)[0].sum() == 8
 for x in second, second - 9:
     compare(positions, x)
 compare(derivatives, second)
