@@ -157,3 +157,12 @@ def test_the_running_totals_of_other_devices_do_not_turn_back(sign):
     steps = sign * np.diff(totals)
     assert (steps >= 0).all() and not steps[WEIGHTS[1:] == 0].any()
     np.testing.assert_allclose(totals, sign * np.cumsum(WEIGHTS), rtol=1e-5)
+
+
+def test_constants_that_plain_jax_passes_as_arguments_are_not_folded():
+    def function(xs):
+        full = jnp.full(7, 1.1, "float32")
+        return jnp.stack([full.mean(), full.var(), *(jnp.std(x) for x in xs), *jnp.std(xs, 1)])
+
+    xs = jnp.asarray(np.random.default_rng(0).random((8, 7)), "float32")
+    assert to_static(function)(xs).tolist() == function(xs).tolist()

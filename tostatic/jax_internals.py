@@ -98,6 +98,15 @@ def is_eager() -> bool:
     return trace is None or trace is core.eval_trace or trace in _AS_IF_EAGER
 
 
+def is_differentiating() -> bool:
+    """Whether a custom derivative would go to its rule at once, and not into a jaxpr first."""
+    trace: Any = core.trace_ctx.trace
+    while isinstance(trace, batching.BatchTrace):
+        trace = trace.parent_trace
+    is_jaxs = isinstance(trace, (ad.JVPTrace, ad.LinearizeTrace))
+    return is_jaxs or getattr(trace, "is_differentiating", False)
+
+
 def is_compiling() -> bool:
     """Whether the current trace makes a jaxpr that XLA will get whole, unlike `checkpoint`'s."""
     purpose = getattr(getattr(_receiving_trace(), "frame", None), "debug_info", None)

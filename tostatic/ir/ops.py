@@ -72,7 +72,8 @@ class Leaf(Schema):
 
     rounds: "each" if every step of it rounds, as in NumPy. Plain JAX leaves the inside of a call to
     XLA, so a call that gives its "result" here may have ops before that need round only "later".
-    A division of JAX's says instead what XLA would see of it.
+    A division of JAX's says instead what XLA would see of it. A sum is "unfolded" if
+    plain JAX would not show XLA that its terms are constants.
     like: the array whose place on the devices a new one takes, as in `zeros_like`.
     source: an array that plain JAX would have as an operand, and whose place therefore counts.
     when: a bool, without which the result does not take the place of its operand.

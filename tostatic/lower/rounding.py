@@ -172,19 +172,25 @@ def _monotonic(terms: Array, totals: Array, axis: int) -> Array:
     return totals
 
 
+def _sum_unfolded(op: Op, x: Array) -> list[Array]:
+    """XLA would add up constants while it compiles, with more digits than at run time."""
+    return _as_it_is(op, lax.optimization_barrier(x))
+
+
 # By the primitive, and by what its op says must round.
 _RULES: dict[tuple[str, str], Callable[..., list[Array]]] = {
     ("cumprod", "each"): functools.partial(_accumulate, lax.mul),
     ("cumsum", "each"): functools.partial(_accumulate, lax.add),
     ("div", "each"): _divide,
     ("mul", "each"): _multiply,
+    ("reduce_sum", "unfolded"): _sum_unfolded,
 }
 
 
 def rule(op: Op, survey: Survey, is_portable: bool) -> Callable[..., list[Array]] | None:
     """How to compute a primitive that XLA would round otherwise even on its own, if it is one."""
-    if is_portable and kind(op) in ("cumprod", "cumsum"):  # Other runtimes go in order anyway.
-        return None
+    if is_portable and kind(op) in ("cumprod", "cumsum", "reduce_sum"):
+        return None  # Other runtimes go in order anyway.
     if kind(op) == "add" and op.attrs.get("rounds") != "later":
         is_real = jnp.issubdtype(op.outputs[0].type.dtype, jnp.floating)
         return _add_zero if is_real and any(map(survey.is_zero, op.inputs)) else None

@@ -18,25 +18,45 @@ from tostatic import interop, jax_internals
 from tostatic.errors import Refusal
 from tostatic.interop import flax_nnx
 from tostatic.ir.program import Block, Op, Program
-from tostatic.stage import bridges, calls, flow, join, numbers, origins, unconverted
+from tostatic.stage import bridges, calls, carried, flow, join, numbers, origins, unconverted
 from tostatic.stage.state import now
 from tostatic.stage.trace import Builder, apart_from, finish_block
 from tostatic.stage.values import is_jax
 
+_FORWARD = "is forward"  # No parameter can have this name.
+
 
 def wrap(function: Any, bridge: bridges.Bridge) -> Callable[..., Any]:
-    heap, bridge.has_callbacks = now.heap, True
+    heap, x64, bridge.has_callbacks = now.heap, now.x64, True
 
-    def callback(*args: Any, **kwargs: Any) -> Any:
+    def run(target: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not now.active or now.heap is not heap:
             # JAX calls a custom derivative only when it needs it, which may be much later.
-            return now.compile(function)(*args, **kwargs)
+            return now.compile(target)(*args, **kwargs)
         enter = call_back if id(function) in bridge.rules else stage_call
-        return enter(function, bridge, args, kwargs)
+        return enter(target, bridge, args, kwargs)
+
+    def callback(*args: Any, **kwargs: Any) -> Any:
+        is_forward = kwargs.pop(_FORWARD, False)
+        if not carried.is_among(args):
+            return run(function, *args, **kwargs)
+        with jax.enable_x64(x64):  # A rule may be called while we lower, with x64 on.
+            result, _ = run(carried.call, function, *carried.taken_apart(args), is_forward, kwargs)
+        return (result[0], carried.Carried(*result[1:])) if is_forward else result
 
     if inspect.isfunction(function) or calls.is_compiled(function):
         functools.update_wrapper(callback, function, updated=())
     return callback
+
+
+def forward(rule: Any, args: tuple[Any, ...]) -> Any:
+    """Call the forward rule of a `custom_vjp`, whose residuals reach the other as they are."""
+    is_ours = is_callback(jax_internals.unwrapped(rule))
+    return rule(*args, **{_FORWARD: True}) if is_ours else rule(*args)
+
+
+def is_around_callback(function: Any) -> bool:
+    return inspect.isfunction(function) and is_callback(inspect.unwrap(function, stop=is_callback))
 
 
 def is_callback(function: Any) -> bool:

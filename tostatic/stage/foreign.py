@@ -147,6 +147,7 @@ def _call(
 def _may_compute_with_numpy(function: Any, bridge: bridges.Bridge) -> bool:
     """JAX's own functions never do, and the user's code must not be staged twice."""
     is_plain = not (bridge.has_callbacks or bridge.classes or bridge.has_padding)
+    is_plain = is_plain and not callbacks.is_around_callback(function)
     return is_plain and libraries.package_of(function) not in ("jax", "jaxlib", "_operator")
 
 

@@ -61,7 +61,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return jax_callbacks.call(function, *args, **kwargs)
     if libraries.module_of(function) in foreign.TREES:
         return foreign.call(function, args, kwargs, "keep")
-    if rule := passing.rule(function, args):
+    if rule := passing.rule(function, args, kwargs):
         return rule(*args, **kwargs)
     if any(function is x for x in (jax.random.key, jax.random.PRNGKey, jax.random.fold_in)):
         args = tuple(map(_as_seed, args))

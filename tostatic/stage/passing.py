@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -19,10 +18,24 @@ from jax.ad_checkpoint import checkpoint_name
 
 from tostatic import jax_internals
 from tostatic.sizes import padded
-from tostatic.stage import arrays, attributes, callbacks, calls, foreign, iteration, libraries
+from tostatic.stage import (
+    arrays,
+    attributes,
+    bridges,
+    callbacks,
+    calls,
+    custom_rules,
+    foreign,
+    iteration,
+    libraries,
+    operators,
+    rewrapping,
+    storage,
+)
 from tostatic.stage.arrays import NDArray
 from tostatic.stage.state import now
-from tostatic.stage.values import PYTHON_DTYPES, Ragged, Scalar, is_jax, is_number, type_of
+from tostatic.stage.trace import constant_of
+from tostatic.stage.values import PYTHON_DTYPES, Ragged, Scalar, is_number, is_tracer, type_of
 
 # By the function or class that holds the code. These narrow what they differentiate by.
 _REVERSING = {"grad", "value_and_grad", "vjp", "jacrev", "_GradWrapper", "_ValueAndGradWrapper"}
@@ -31,6 +44,8 @@ _HANDING_BACK = _TRANSFORMING | {
     "jvp", "linearize", "_lift_linearized", "VJP", "scan", "while_loop", "fori_loop", "checkpoint",
     "copy_to_host_async", "apply_along_axis",
 }  # fmt: skip
+_NO_JIT = jax_internals.setting("jax_disable_jit")
+_BRANCHING = jax.lax.cond, jax.lax.switch
 _WRAPPING = ("flax", "equinox", "chex", "jaxtyping")
 
 
@@ -60,32 +75,38 @@ def transforms(function: Any) -> bool:
 
 def narrow_results(function: Any, given: list[Any], result: Any) -> None:
     """Some hand an argument back as they took it. given: the marked tracers of the arguments."""
-    name, marked, ops = maker(function), now.flow.marked, now.trace.scope.block.ops
-    owned = {x.ssa: x for x in jax.tree.leaves(result) if now.trace.owns(x)} if given else {}
-    sources = {x.ssa: marked[id(x)][1] for x in given if now.trace.owns(x) and id(x) in marked}
-    if sources and ops and getattr(ops[-1].attrs.get("primitive"), "name", "") == "remat2":
-        body = ops[-1].attrs["params"]["jaxpr"]
-        inputs = dict(zip(map(id, body.invars), ops[-1].inputs))
-        forwarded = zip(ops[-1].outputs, (inputs.get(id(var)) for var in body.outvars))
-        pairs = [(out, var) for out, var in forwarded if var in sources and _is_eager()]
-    else:
-        pairs = [(var, var) for var in sources if name in _REVERSING]
-    for out, var in pairs:
-        if out in owned:
-            marked[id(owned[out])] = owned[out], _narrowed(sources[var])
+    if not given or maker(function) not in _REVERSING:
+        return
+    marked, results = now.flow.marked, set(map(id, jax.tree.leaves(result)))
+    for tracer in given:
+        if now.trace.owns(tracer) and id(tracer) in marked and id(tracer) in results:
+            marked[id(tracer)] = tracer, narrowed(marked[id(tracer)][1])
 
 
-def _is_host(value: Any) -> bool:
+def held_by(closure: Any, name: str) -> Any:
+    """A variable of the function that has made one of a library's closures."""
+    cell = closure.__closure__[closure.__code__.co_freevars.index(name)]
+    if closure not in now.outside:
+        value = cell.cell_contents
+        return (
+            callbacks.origin(value) if callbacks.is_callback(value) else bridges.adopt(value, name)
+        )
+    now.outside.bring_cells(closure)
+    with now.outside.as_constants():
+        return now.heap.read(cell, storage.CELL)
+
+
+def is_host(value: Any) -> bool:
     return isinstance(value, NDArray) or is_number(value)
 
 
-def _is_padded(value: Any) -> bool:
+def is_padded(value: Any) -> bool:
     return isinstance(value, Ragged) or (isinstance(value, NDArray) and not value.is_fixed)
 
 
-def _narrowed(value: Any) -> Any:
+def narrowed(value: Any) -> Any:
     """What JAX makes of an operand, short of putting it on a device."""
-    if not _is_host(value) or type_of(value) in PYTHON_DTYPES:
+    if not is_host(value) or type_of(value) in PYTHON_DTYPES:
         return value
     return calls.call(np.asarray, value, _narrow_dtype(value))
 
@@ -96,29 +117,55 @@ def _narrow_dtype(value: Any) -> Any:
         return jax.dtypes.canonicalize_dtype(dtype)
 
 
-def _is_eager() -> bool:
+def is_eager() -> bool:
     """Whether plain JAX would run a primitive here at once, and not make a jaxpr of it."""
     ask = now.outside.guards.constant(jax_internals.is_eager)
     now.outside.guards.require(f"{ask}() is {now.outside.root.is_eager}", "the trace")
     return jax_internals.is_eager()
 
 
-def _leaves(tree: Any) -> list[Any]:
+def leaves(tree: Any) -> list[Any]:
     return list(map(now.flow.single, iteration.items_of(calls.call(jax.tree.leaves, tree))))
 
 
-def rule(function: Any, args: tuple[Any, ...]) -> Callable[..., Any] | None:
+def rule(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any] | None:
     """What stages a call of one of JAX's that may leave the work to NumPy or Python."""
-    if function is jnp.reshape and args and _is_host(args[0]):
-        return None if type_of(args[0]) in PYTHON_DTYPES else _reshape
+    if function is jnp.reshape and is_host(array := args[0] if args else kwargs.get("a")):
+        return None if type_of(array) in PYTHON_DTYPES else _reshape
     if (function is jax.lax.stop_gradient or function is checkpoint_name) and args:
-        is_host = any(map(_is_host, _leaves(args[0]))) and _is_eager()
-        return functools.partial(_identity, function) if is_host else None
-    if isinstance(function, (jax.custom_jvp, jax.custom_vjp)):
-        is_own = not libraries.is_fixed(function) and _is_users(attributes.load(function, "fun"))
-        is_own = is_own and not getattr(function, "optimize_remat", False)  # That calls it late.
-        return functools.partial(_call_custom, function) if is_own else None
-    return None
+        has_host = any(map(is_host, leaves(args[0]))) and is_eager()
+        return functools.partial(_identity, function) if has_host else None
+    if custom_rules.serves(function):
+        return functools.partial(custom_rules.call, function)
+    if _NO_JIT.value and maker(function) == "PjitFunction" and not libraries.is_fixed(function):
+        inner = callbacks.origin(function.__wrapped__)
+        if not libraries.is_library(inner):
+            return functools.partial(calls.call, bridges.adopt(inner, "the jitted function"))
+    if _NO_JIT.value and any(function is x for x in _BRANCHING) and args[2:]:
+        return functools.partial(_branch, function) if _is_concrete(args[0]) else None
+    return rewrapping.rule(function, args, kwargs)
+
+
+def _is_concrete(index: Any) -> bool:
+    """Whether plain JAX would have the value of this scalar. Beneath `vmap` it may not."""
+    data = index.data if isinstance(index, Scalar) else index
+    if not is_number(index) and not (is_tracer(index) and index.shape == ()):
+        return False
+    return constant_of(data) is not None or is_untransformed()
+
+
+def _branch(function: Any, index: Any, *args: Any, **kwargs: Any) -> Any:
+    """Without `jit`, the branch that is taken is a plain call."""
+    if function is jax.lax.cond and args[1:] and callable(args[0]) and callable(args[1]):
+        branches, operands, index = (args[1], args[0]), args[2:], calls.call(bool, index)
+    elif function is jax.lax.switch:
+        branches, operands = tuple(iteration.items_of(args[0])), args[1:]
+    else:
+        return foreign.call(function, (index, *args), kwargs)
+    if kwargs or not branches:
+        return foreign.call(function, (index, *args), kwargs)
+    index = calls.call(min, calls.call(max, calls.call(int, index), 0), len(branches) - 1)
+    return calls.call(operators.get_item(branches, index), *operands)
 
 
 @libraries.serves(jax.named_call)
@@ -135,9 +182,9 @@ def _reshape(a: Any, shape: Any, order: str = "C", **options: Any) -> Any:
 
 def _identity(function: Any, tree: Any, *args: Any, **kwargs: Any) -> Any:
     def each(leaf: Any) -> Any:
-        if not _is_host(leaf := now.flow.single(leaf)):
+        if not is_host(leaf := now.flow.single(leaf)):
             return foreign.call(function, (leaf, *args), kwargs)
-        return _narrowed(_through(lambda data: function(data, *args, **kwargs), leaf))
+        return narrowed(_through(lambda data: function(data, *args, **kwargs), leaf))
 
     return calls.call(jax.tree.map, each, tree)
 
@@ -154,70 +201,11 @@ def _through(identity: Callable[[Any], Any], value: Any) -> Any:
     return arrays.maybe_sharing(array, [value], "JAX") if is_view else array
 
 
-def _stopped(leaf: Any) -> Any:
+def stopped(leaf: Any) -> Any:
     return _through(jax.lax.stop_gradient, now.flow.single(leaf))
 
 
-def _is_users(function: Any) -> bool:
-    function = callbacks.origin(function)
-    return inspect.isfunction(function) and not libraries.is_library(function)
-
-
-def _call_custom(custom: Any, *args: Any, **kwargs: Any) -> Any:
-    """JAX calls the function with the operands as it took them, unless it is making a jaxpr."""
-    function = callbacks.origin(attributes.load(custom, "fun"))
-    bound = now.flow.attempt(inspect.signature(function).bind, *args, **kwargs)
-    bound.apply_defaults()
-    static, leaves = attributes.load(custom, "nondiff_argnums"), list(map(_leaves, bound.args))
-    on_host = [i for i, x in enumerate(leaves) if any(map(_is_host, x)) and not any(map(is_jax, x))]
-    if kwargs.keys() & bound.kwargs.keys() or not on_host or not _is_eager():
-        return foreign.call(custom, args, kwargs)
-    is_direct = not any(map(is_jax, itertools.chain(*leaves))) and _has_no_derivatives()
-    if not is_direct and any(map(_is_padded, itertools.chain(*leaves))):
-        return foreign.call(custom, args, kwargs)
-    seen = {i: bound.args[i] for i in on_host}
-    for i in on_host:
-        if not is_direct:  # The function closes over them, and JAX allows those no derivative.
-            seen[i] = calls.call(jax.tree.map, _stopped, seen[i])
-        if i not in static:
-            seen[i] = calls.call(jax.tree.map, _narrowed, seen[i])
-    constants = {i: x for i, x in seen.items() if type(x) in PYTHON_DTYPES}
-
-    def primal(*given: Any) -> Any:
-        return calls.call(function, *(seen.get(i, x) for i, x in enumerate(given)))
-
-    def call(custom: Any, primal: Any, *given: Any) -> Any:
-        return _with_constants(custom, primal, constants)(*given)
-
-    call.__name__ = function.__name__
-    return (
-        primal(*bound.args) if is_direct else foreign.call(call, (custom, primal, *bound.args), {})
-    )
-
-
-def _with_constants(custom: Any, primal: Any, constants: dict[int, Any]) -> Any:
-    """A copy for one call. Its rules may run when staging is over, so they get constants only."""
-    new = object.__new__(type(custom))
-    vars(new).update(vars(custom), fun=primal)
-
-    def jvp(*args: Any) -> Any:
-        jax_internals.count_as_eager()
-        *static, primals, tangents = args
-        places = (i for i in itertools.count() if i not in custom.nondiff_argnums)
-        return custom.jvp(*static, tuple(map(constants.get, places, primals)), tangents)
-
-    def fwd(*args: Any) -> Any:
-        jax_internals.count_as_eager()
-        return custom.fwd(*map(constants.get, itertools.count(), args))
-
-    if getattr(custom, "jvp", None):
-        new.jvp = jvp
-    elif getattr(custom, "fwd", None) and not custom.symbolic_zeros:
-        new.fwd = fwd
-    return new
-
-
-def _has_no_derivatives() -> bool:
+def is_untransformed() -> bool:
     now.outside.require_tracing(now.is_transformed)
     is_root = now.trace is now.outside.root
     return is_root and not now.is_transformed and not now.outside.jax_as_numpy

@@ -15,14 +15,12 @@ from tostatic import jax_internals, jaxprs, limits, placement
 from tostatic.checks import check_p
 from tostatic.errors import Refusal
 from tostatic.ir.division import Division
-from tostatic.ir.ops import KEEP_VALUES, carried
+from tostatic.ir.ops import carried
 from tostatic.ir.program import Atom, Block, Const, Location, Op, Type, Var
 from tostatic.ir.schema import build
-from tostatic.stage import jax_params, state, surfacing
+from tostatic.stage import inlining, jax_params, state, surfacing
 
 DATA: frozenset[Any] = frozenset(["data"])
-# A jitted function this short is inlined, so that the passes see what it does.
-_INLINED_EQUATIONS = 32
 _FILLING = ("broadcast_in_dim", "convert_element_type")
 
 
@@ -93,6 +91,7 @@ class Builder(jax.core.Trace):
 
     is_jax: whether the ops come from the user's JAX code, and not from our rules for NumPy's.
     is_eager: whether plain JAX would run them one by one. is_whole: or compile them as one.
+    is_differentiating: whether the transformation nearest around is a derivative.
     captured: tracers of other traces that were used here, with the inputs that stand for them.
     heeding: for each `try` around, whether and how it would act on Ctrl-C.
     work: the most that each loop does. hides_long_loop: one was staged beneath a transformation.
@@ -103,6 +102,7 @@ class Builder(jax.core.Trace):
         self.most_ops = most_ops
         self.requires_low = False
         self.is_eager = jax_internals.is_eager()
+        self.is_differentiating = jax_internals.is_differentiating()
         if self.is_eager:
             jax_internals.count_as_eager(self)
         self.root = self.scope = Scope(None)
@@ -213,7 +213,9 @@ class Builder(jax.core.Trace):
             state.now.outside.note_jax()
             params = jax_params.with_callers_x64(primitive.name, params, state.now.x64)
         attrs = {"primitive": primitive, "params": params, "effects": bool(effects)}
-        if hasattr(primitive, "how") or (self.is_jax and _is_div(primitive) and not self.is_whole):
+        if hasattr(primitive, "how") or (
+            self.is_jax and inlining.is_div(primitive) and not self.is_whole
+        ):
             how = getattr(primitive, "how", Division()).between(np.shape(inputs[1]), types[0].shape)
             attrs |= {"primitive": jax.lax.div_p, "rounds": how}
         elif self.is_jax:
@@ -244,7 +246,7 @@ class Builder(jax.core.Trace):
             return []
         if primitive.name == "rounded":  # From a nested Program. Lowering will see to it again.
             return inputs[0]
-        if primitive.name == "jit" and _worth_inlining(params):
+        if primitive.name == "jit" and inlining.is_worthwhile(params):
             return self._inline(params, inputs)
         types, effects = primitive.abstract_eval(*map(jax.typeof, inputs), **params)
         if primitive.name == "device_put":
@@ -279,11 +281,17 @@ class Builder(jax.core.Trace):
         # A literal would pass for a Python number.
         results = list(map(self.stage_value, results))
         if self.is_jax and self.is_eager:
-            _place_divisions(ops[before:], params)
+            inlining.place_divisions(ops[before:], params)
             with set_current_trace(self):
                 results = [apart_from(inputs, x) for x in results]
         if self.is_jax and not body.effects and not jaxprs.contains(body, "rounded"):
-            _round_results_only(ops[before:], [x.ssa for x in results if self.owns(x)])
+            is_alone = self.is_eager and not self.is_whole
+            varies = [x.needs if self.owns(x) else isinstance(x, jax.core.Tracer) for x in inputs]
+            passed = inlining.passed_constants(ops[before:], body.jaxpr, varies) if is_alone else {}
+            inlining.round_results_only(ops[before:], [x.ssa for x in results if self.owns(x)])
+            for op, rounds in passed.items():
+                if rounds != "unfolded" or self is state.now.outside.root:
+                    op.attrs["rounds"] = rounds
         return results
 
     def _record(self, primitive: Any, inputs: Any, params: Any, types: Any, effects: Any) -> Any:
@@ -336,37 +344,6 @@ class Builder(jax.core.Trace):
     def is_current(self) -> bool:
         with take_current_trace() as trace:
             return trace is self
-
-
-def _is_div(primitive: Any) -> bool:
-    return getattr(primitive, "name", None) == "div"
-
-
-def _place_divisions(ops: list[Op], params: Any) -> None:
-    """Tell the ops of a jitted function's divisions what XLA would see around them."""
-    jaxpr = params["jaxpr"].jaxpr
-    divisions = [op for op in ops if _is_div(op.attrs.get("primitive"))]
-    equations = [eqn for eqn in jaxpr.eqns if _is_div(eqn.primitive)]
-    for op, eqn in zip(divisions, equations) if len(divisions) == len(equations) else ():
-        if isinstance(how := op.attrs.get("rounds"), Division) and eqn.primitive is jax.lax.div_p:
-            op.attrs["rounds"] = how.inside(jaxpr, eqn, is_inline=params["inline"] is True)
-
-
-def _round_results_only(ops: list[Op], results: list[Atom]) -> None:
-    """Plain JAX lets XLA fuse these ops, so the same bits need the same freedom."""
-    given = set(results)
-    for op in reversed(ops):
-        if given.isdisjoint(op.outputs):
-            op.attrs["rounds"] = "later"
-        elif op.attrs["primitive"].name in KEEP_VALUES:
-            given.update(op.inputs)
-
-
-def _worth_inlining(params: Any) -> bool:
-    shardings = (*params["in_shardings"], *params["out_shardings"])
-    if any(isinstance(sharding, jax.sharding.Sharding) for sharding in shardings):
-        return False
-    return bool(params["jaxpr"].effects) or len(params["jaxpr"].eqns) <= _INLINED_EQUATIONS
 
 
 def apart_from(inputs: Sequence[Any], result: Any) -> Any:

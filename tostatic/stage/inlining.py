@@ -1,0 +1,80 @@
+"""The ops of a jitted function that is inlined, which must round as they do in its own module."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+from tostatic.ir.division import Division
+from tostatic.ir.ops import KEEP_VALUES
+from tostatic.ir.program import Atom, Op
+
+# A jitted function this short is inlined, so that the passes see what it does.
+_INLINED_EQUATIONS = 32
+_FOLDING = ("div", "reduce_sum")
+# What a value depends on, at most: literals, constant arguments, sums of those, or run-time values.
+_LITERAL, _PASSED, _SUMMED, _VARYING = range(4)
+
+
+def is_worthwhile(params: Any) -> bool:
+    shardings = (*params["in_shardings"], *params["out_shardings"])
+    if any(isinstance(sharding, jax.sharding.Sharding) for sharding in shardings):
+        return False
+    return bool(params["jaxpr"].effects) or len(params["jaxpr"].eqns) <= _INLINED_EQUATIONS
+
+
+def is_div(primitive: Any) -> bool:
+    return getattr(primitive, "name", None) == "div"
+
+
+def place_divisions(ops: list[Op], params: Any) -> None:
+    """Tell the ops of a jitted function's divisions what XLA would see around them."""
+    jaxpr = params["jaxpr"].jaxpr
+    divisions = [op for op in ops if is_div(op.attrs.get("primitive"))]
+    equations = [eqn for eqn in jaxpr.eqns if is_div(eqn.primitive)]
+    for op, eqn in zip(divisions, equations) if len(divisions) == len(equations) else ():
+        if isinstance(how := op.attrs.get("rounds"), Division) and eqn.primitive is jax.lax.div_p:
+            op.attrs["rounds"] = how.inside(jaxpr, eqn, is_inline=params["inline"] is True)
+
+
+def round_results_only(ops: list[Op], results: list[Atom]) -> None:
+    """Plain JAX lets XLA fuse these ops, so the same bits need the same freedom."""
+    given = set(results)
+    for op in reversed(ops):
+        if given.isdisjoint(op.outputs):
+            op.attrs["rounds"] = "later"
+        elif op.attrs["primitive"].name in KEEP_VALUES:
+            given.update(op.inputs)
+
+
+def passed_constants(ops: list[Op], jaxpr: Any, varies: Sequence[Any]) -> dict[Op, Any]:
+    """How sums and divisions of constants round, where plain JAX has those as arguments."""
+    steps = [op for op in ops if getattr(op.attrs.get("primitive"), "name", "") in _FOLDING]
+    operands, found = list[list[int]](), dict[Op, Any]()
+    if steps:
+        _follow(jaxpr, [_VARYING if x else _PASSED for x in varies], operands)
+    for op, levels in zip(steps, operands) if len(steps) == len(operands) else ():
+        how, is_passed = op.attrs.get("rounds"), levels[-1] == _PASSED
+        if isinstance(how, Division):
+            if levels[0] == _SUMMED or (is_passed and (how.has_other_uses or not how.is_shared)):
+                found[op] = how
+        elif not is_div(op.attrs["primitive"]) and (is_passed or how == "unfolded"):
+            found[op] = "unfolded" if is_passed else "result"
+    return found
+
+
+def _follow(jaxpr: Any, given: list[int], found: list[list[int]]) -> list[int]:
+    """What the outputs depend on. found: gets the same for the operands of sums and divisions."""
+    levels = dict(zip(map(id, jaxpr.invars), given))
+    for eqn in jaxpr.eqns:
+        taken = [levels.get(id(x), _LITERAL) for x in eqn.invars]
+        results = [max(taken, default=_LITERAL)] * len(eqn.outvars)
+        if eqn.primitive.name == "jit" and is_worthwhile(eqn.params):
+            results = _follow(eqn.params["jaxpr"].jaxpr, taken, found)
+        elif eqn.primitive.name in _FOLDING:
+            found.append(taken)
+            results = [_SUMMED] if taken == [_PASSED] else results
+        levels.update(zip(map(id, eqn.outvars), results))
+    return [levels.get(id(x), _LITERAL) for x in jaxpr.outvars]
