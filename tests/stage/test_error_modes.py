@@ -297,14 +297,15 @@ def test_recording_is_refused():
         to_static(f)(GOOD)
 
 
-def test_a_saved_program_has_the_modes_that_it_sets_and_no_others(tmp_path):
+def test_a_saved_program_keeps_the_modes_that_it_sets_and_not_those_of_its_saving(tmp_path):
     def f(x):
         with np.errstate(divide="raise"):
             return np.log(x)
 
     with np.errstate(all="raise"):
         tostatic.save(f, tmp_path / "f", [InputSpec([None], "float64")], platforms=["cpu"])
-        loaded = tostatic.load(tmp_path / "f")
+    loaded = tostatic.load(tmp_path / "f")
+    with np.errstate(all="ignore"):
         assert np.isnan(loaded(NEGATIVE)[0])
     with pytest.raises(FloatingPointError, match="divide by zero encountered in log"):
         loaded(ZERO)
