@@ -125,8 +125,8 @@ program of its own. What `np.seterr` leaves set reaches the caller when the call
 
 Under NumPy's default modes and filters the program has no tests at all. Otherwise each step that
 may set a flag is followed by one, so the function takes longer to compile and to run. JAX code
-and Python's own numbers are subject to no mode. A [saved program](export.md#loaded-programs) follows
-its function's settings and its caller's, and not those under which it was saved.
+and Python's own numbers are subject to no mode. A [saved program](export.md#loaded-programs)
+follows its function's settings and its caller's, and not those under which it was saved.
 
 XLA reports no flags, so they are told from the operands and the result. Where those do not tell,
 the call raises `RunError`:

@@ -166,3 +166,22 @@ def test_constants_that_plain_jax_passes_as_arguments_are_not_folded():
 
     xs = jnp.asarray(np.random.default_rng(0).random((8, 7)), "float32")
     assert to_static(function)(xs).tolist() == function(xs).tolist()
+
+
+@pytest.mark.parametrize("library", [np, jnp])
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_bytes_wrap_before_a_large_reduction(dtype, library):
+    def extremes(a, b, c, d, e, wide):
+        return [
+            abs(a - b).max(1),
+            (a + b).min(1),
+            (a * b).max(1),
+            (-c).max(1),
+            (d**2).min(1),
+            library.square(e).min(1),
+            wide.astype(dtype).max(1),
+        ]
+
+    wide = np.random.default_rng(0).integers(-999, 999, (6, 2000, 3), np.int32)
+    arrays = [*map(library.asarray, [*wide[:5].astype(dtype), wide[5]])]
+    np.testing.assert_array_equal(to_static(extremes)(*arrays), extremes(*arrays))

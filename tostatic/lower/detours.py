@@ -18,6 +18,17 @@ from tostatic.lower.jaxpr_edits import trace
 from tostatic.passes.rewriting import as_op, bind, is_update, kind, number
 
 _WITH_BODIES = ("cond", "custom_jvp_call", "jit", "lax.while", "scan")
+_WRAPPING = (
+    "abs",
+    "add",
+    "convert_element_type",
+    "div",
+    "integer_pow",
+    "mul",
+    "neg",
+    "square",
+    "sub",
+)
 
 
 def run(op: Op, inputs: Sequence[Any], survey: rounding.Survey, is_portable: bool) -> list[Any]:
@@ -25,7 +36,16 @@ def run(op: Op, inputs: Sequence[Any], survey: rounding.Survey, is_portable: boo
     if op.attrs.get("rounds", "each") == "each" and kind(op) in _WITH_BODIES:
         return rounding.hide(op, _step_by_step(op, inputs, is_portable), survey)
     compute = rounding.rule(op, survey, is_portable) or _DETOURS.get(kind(op), _as_it_is)
-    return rounding.hide(op, compute(op, *inputs), survey)
+    results = rounding.hide(op, compute(op, *inputs), survey)
+    return results if is_portable or kind(op) not in _WRAPPING else [_wrapped(*results)]
+
+
+def _wrapped(x: Any) -> Any:
+    """XLA hands a reduction, and its operands up to a select, to code whose bytes saturate."""
+    if x.dtype not in (np.int8, np.uint8) or not x.ndim:
+        return x
+    zero = lax.full_like(x, 0)
+    return lax.select(lax.eq(x, zero), zero, x)
 
 
 def _step_by_step(op: Op, inputs: Sequence[Any], is_portable: bool) -> list[Any]:
