@@ -170,7 +170,7 @@ def test_constants_that_plain_jax_passes_as_arguments_are_not_folded():
 
 @pytest.mark.parametrize("library", [np, jnp])
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8])
-def test_bytes_wrap_before_a_large_reduction(dtype, library):
+def test_bytes_wrap_beside_a_large_reduction(dtype, library):
     def extremes(a, b, c, d, e, wide):
         return [
             abs(a - b).max(1),
@@ -180,6 +180,8 @@ def test_bytes_wrap_before_a_large_reduction(dtype, library):
             (d**2).min(1),
             library.square(e).min(1),
             wide.astype(dtype).max(1),
+            a[:, 0] * b.max(1),
+            wide.min(1).astype(dtype),
         ]
 
     wide = np.random.default_rng(0).integers(-999, 999, (6, 2000, 3), np.int32)

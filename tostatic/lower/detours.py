@@ -12,12 +12,13 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn
 from jax.sharding import NamedSharding, Sharding
 
 from tostatic import jaxprs
-from tostatic.ir.program import Op
+from tostatic.ir.program import Const, Op
 from tostatic.lower import rounding
 from tostatic.lower.jaxpr_edits import trace
 from tostatic.passes.rewriting import as_op, bind, is_update, kind, number
 
 _WITH_BODIES = ("cond", "custom_jvp_call", "jit", "lax.while", "scan")
+_BYTES = (np.int8, np.uint8)
 _WRAPPING = (
     "abs",
     "add",
@@ -36,14 +37,14 @@ def run(op: Op, inputs: Sequence[Any], survey: rounding.Survey, is_portable: boo
     if op.attrs.get("rounds", "each") == "each" and kind(op) in _WITH_BODIES:
         return rounding.hide(op, _step_by_step(op, inputs, is_portable), survey)
     compute = rounding.rule(op, survey, is_portable) or _DETOURS.get(kind(op), _as_it_is)
-    results = rounding.hide(op, compute(op, *inputs), survey)
-    return results if is_portable or kind(op) not in _WRAPPING else [_wrapped(*results)]
+    if not is_portable and kind(op) in _WRAPPING and op.outputs[0].type.dtype in _BYTES:
+        operands = [x if isinstance(a, Const) else _apart(x) for a, x in zip(op.inputs, inputs)]
+        return list(map(_apart, compute(op, *operands)))
+    return rounding.hide(op, compute(op, *inputs), survey)
 
 
-def _wrapped(x: Any) -> Any:
-    """XLA hands a reduction, and its operands up to a select, to code whose bytes saturate."""
-    if x.dtype not in (np.int8, np.uint8) or not x.ndim:
-        return x
+def _apart(x: Any) -> Any:
+    """XLA hands a reduction and its neighbours, up to a select, to code whose bytes saturate."""
     zero = lax.full_like(x, 0)
     return lax.select(lax.eq(x, zero), zero, x)
 
