@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tostatic.lower.reversible import while_loop
+from tostatic.backends.xla.reversible import while_loop
 
 TRIPS = 10_000
 REPEATS = 7

@@ -12,11 +12,10 @@ HERE = Path(__file__).resolve().parent
 
 def judge(path, name):
     import harness
-
     import tostatic.function
 
     device = os.environ["TOSTATIC_TEST_DEVICE"]
-    tostatic.to_static = functools.partial(tostatic.function.to_static, device=device)
+    tostatic.to_static = functools.partial(tostatic.api.function.to_static, device=device)
     return harness.judge(path, name)
 
 

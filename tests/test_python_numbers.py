@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 from jax.extend.core import Literal
 
-from tostatic.checks import check_p
+from tostatic.backends.xla import detours
+from tostatic.backends.xla.rounding import Survey
+from tostatic.base.checks import check_p
 from tostatic.errors import Refusal, RunError
-from tostatic.lower import detours
-from tostatic.lower.rounding import Survey
 from tostatic.numpy.operand import Operand, ProgramError
 from tostatic.numpy.python_numbers import RULES, apply
 from tostatic.passes.rewriting import as_op

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from jax import lax
 
-from tostatic.checks import check
-from tostatic.lower.reversible import while_loop
+from tostatic.backends.xla.reversible import while_loop
+from tostatic.base.checks import check
 
 XS = jnp.array([2.0, 30.0, 1.0])
 

@@ -9,7 +9,7 @@ import pytest
 
 import tostatic
 from tostatic import to_static
-from tostatic.lower import rounding
+from tostatic.backends.xla import rounding
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(2, 500, 3))

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from jax import lax
 
-from tostatic.checks import check
-from tostatic.lower.reversible import while_loop
-from tostatic.lower.wide import call_with_x64
+from tostatic.backends.xla.reversible import while_loop
+from tostatic.backends.xla.wide import call_with_x64
+from tostatic.base.checks import check
 
 XS = jnp.array([0.5, 2.0, 3.0])
 

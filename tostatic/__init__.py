@@ -1,15 +1,15 @@
 """Compile ordinary NumPy and JAX code, with its own control flow, to XLA."""
 
 from tostatic import ops
-from tostatic.custom_ops import register_op
+from tostatic.api.custom_ops import register_op
+from tostatic.api.function import StaticFunction, to_static
+from tostatic.api.switch import enable_to_static
+from tostatic.api.translator import ProgramTranslator, ignore_module, not_to_static, set_verbosity
+from tostatic.base.spec import InputSpec, host_call, loop_options
 from tostatic.errors import ArtifactError, ConversionError, InternalError, RunError, ToStaticError
 from tostatic.export.loading import LoadedProgram, load
 from tostatic.export.saving import save
-from tostatic.function import StaticFunction, to_static
 from tostatic.ir.program import Program
-from tostatic.spec import InputSpec, host_call, loop_options
-from tostatic.switch import enable_to_static
-from tostatic.translator import ProgramTranslator, ignore_module, not_to_static, set_verbosity
 
 __all__ = [
     "ArtifactError",

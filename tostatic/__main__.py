@@ -2,6 +2,6 @@
 
 import sys
 
-from tostatic.cli import main
+from tostatic.command.main import main
 
 sys.exit(main())

@@ -78,3 +78,11 @@ def our_fault(subject: str = "this function") -> Iterator[None]:
         raise
     except Exception as error:
         raise Fault(error, subject) from error
+
+
+class ProgramError(Exception):
+    """Carries an exception that NumPy itself would raise here: the program's failure, not ours."""
+
+    def __init__(self, exception: BaseException) -> None:
+        super().__init__(exception)
+        self.exception = exception

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tostatic.custom_ops import OpSchema, register_op
+from tostatic.api.custom_ops import OpSchema, register_op
 from tostatic.ir.program import Type as ArrayType
 from tostatic.ir.schema import attr, operand, result
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import tostatic
-from tostatic import limits
+from tostatic.base import limits
 
 ROOT = Path(__file__).parents[2]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import tostatic
-from tostatic import show, to_static
+from tostatic import to_static
+from tostatic.command import show
 
 SCALE = np.array([2.0])
 SVG = "{http://www.w3.org/2000/svg}"

@@ -11,7 +11,7 @@ STAGES = {
     "transpiler": "tostatic.transpile.convert._compile",
     "staging": "tostatic.stage.numpy_calls.call",
     "passes": "tostatic.passes.pipeline._run",
-    "lowering": "tostatic.lower.emit.evaluate",
+    "lowering": "tostatic.backends.xla.emit.evaluate",
 }
 
 

@@ -14,14 +14,8 @@ import numpy as np
 import psutil
 import pytest
 
-from tostatic import (
-    ConversionError,
-    ProgramTranslator,
-    enable_to_static,
-    host_call,
-    limits,
-    to_static,
-)
+from tostatic import ConversionError, ProgramTranslator, enable_to_static, host_call, to_static
+from tostatic.base import limits
 
 
 def in_threads(work, count=8):

@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 
-from tostatic.cli import main
+from tostatic.command.main import main
 
 SOURCE = """
 import numpy as np

@@ -22,7 +22,7 @@ import version3
 import tostatic
 from tostatic import ArtifactError
 from tostatic.export import vocabulary
-from tostatic.stage import steps
+from tostatic.runtime import steps
 
 KEPT = Path(__file__).with_name("version1.tostatic")
 WHOLE = KEPT.read_bytes()

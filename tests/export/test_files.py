@@ -13,7 +13,7 @@ import pytest
 
 import tostatic
 from tostatic import InputSpec
-from tostatic.cli import main
+from tostatic.command.main import main
 from tostatic.export import files
 
 TABLE = np.array([[0.1, -2.5], [3.0, 4e-20], [np.nan, 6.0]])

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from tostatic import ConversionError, to_static
-from tostatic.lower import emit
+from tostatic.backends.xla import emit
 from tostatic.passes.pipeline import optimise
 
 HERE = Path(__file__).parent

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import tostatic
-from tostatic import jax_internals, to_static
+from tostatic import to_static
+from tostatic.base import jax_internals
 
 WEIGHTS, KEY = jnp.ones((2, 2)), jax.random.PRNGKey(0)
 

@@ -10,11 +10,11 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr
 
-from tostatic import jaxprs
-from tostatic.checks import check_p
+from tostatic.backends.xla import detours
+from tostatic.backends.xla.rounding import Survey
+from tostatic.base import jaxprs
+from tostatic.base.checks import check_p
 from tostatic.errors import RunError
-from tostatic.lower import detours
-from tostatic.lower.rounding import Survey
 from tostatic.numpy.apply import apply
 from tostatic.numpy.operand import Operand, ProgramError
 from tostatic.passes.rewriting import as_op

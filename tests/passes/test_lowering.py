@@ -12,7 +12,7 @@ import pytest
 from outlines import agrees
 
 from tostatic import to_static
-from tostatic.lower import kernels
+from tostatic.backends.xla import kernels
 
 X = np.arange(1000.0) * 7 % 11
 
@@ -167,7 +167,7 @@ def test_beneath_jit_the_check_that_failed_is_the_one_raised(position, message):
 
 def test_without_the_passes_a_swap_does_copy(monkeypatch):
     monkeypatch.setenv("TOSTATIC_PASSES", "off")
-    monkeypatch.setattr("tostatic.lower.in_place.fences", lambda block: {})
+    monkeypatch.setattr("tostatic.backends.xla.in_place.fences", lambda block: {})
     assert copies_in_loops(compiled_text(swaps, X))
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from tostatic.checks import check_p
+from tostatic.base.checks import check_p
 from tostatic.numpy.operand import Operand, ProgramError
 from tostatic.sizes.padded import Padded
 

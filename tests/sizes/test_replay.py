@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from padding import assert_same, compiled, outcome, padded, size, trimmed, x64  # noqa: F401
 
-from tostatic.checks import check
+from tostatic.base.checks import check
 from tostatic.errors import Refusal
 from tostatic.sizes import replay
 from tostatic.sizes.padded import Padded, fit

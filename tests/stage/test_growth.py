@@ -6,15 +6,8 @@ import jax
 import numpy as np
 import pytest
 
-from tostatic import (
-    ConversionError,
-    InputSpec,
-    RunError,
-    host_call,
-    limits,
-    loop_options,
-    to_static,
-)
+from tostatic import ConversionError, InputSpec, RunError, host_call, loop_options, to_static
+from tostatic.base import limits
 
 
 def halvings(x):

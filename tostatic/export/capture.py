@@ -15,15 +15,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from tostatic import jax_internals, launching, limits, polymorphic, reports
+from tostatic.api import polymorphic, reports
+from tostatic.api.function import BoundFunction, StaticFunction
+from tostatic.backends.xla import emit
+from tostatic.base import jax_internals, limits
+from tostatic.base.spec import InputSpec
 from tostatic.errors import ConversionError, Fault, Refusal, our_fault
-from tostatic.function import BoundFunction, StaticFunction
+from tostatic.ir import failures
 from tostatic.ir.program import Location, Program
-from tostatic.lower import emit
 from tostatic.passes.dead_code import drop_dead_code
 from tostatic.passes.pipeline import optimise
-from tostatic.spec import InputSpec
-from tostatic.stage import driver, error_modes, growth, interrupts, sharing, symbols
+from tostatic.runtime import launching
+from tostatic.stage import driver, error_modes, interrupts, sharing, symbols
 from tostatic.stage.state import Guess, Lessons, now
 
 _PLAIN = (bool, int, float, str, types.NoneType)
@@ -210,7 +213,10 @@ class Capture:
                 )
                 raise self.source.error(Refusal(what, advice), op.location)
             check = op.attrs["failure"]
-            if isinstance(check.failure, growth.Overflow) and check.failure.site in self.unbounded:
+            if (
+                isinstance(check.failure, failures.Overflow)
+                and check.failure.site in self.unbounded
+            ):
                 advice = (
                     "Start the loop's body with `tostatic.loop_options(max_steps=...)`, or limit "
                     "the size with `min(size, most)`."

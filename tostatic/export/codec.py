@@ -16,14 +16,15 @@ from typing import Any
 import jax
 import numpy as np
 
+from tostatic.base.spec import InputSpec
 from tostatic.errors import Refusal
 from tostatic.export import patterns
 from tostatic.export.container import DTYPES
 from tostatic.export.vocabulary import BASES, NAMES, STEPS
 from tostatic.ir.program import Location
-from tostatic.spec import InputSpec
-from tostatic.stage import anatomy, steps, storage
-from tostatic.stage.storage import CONTENTS, Items
+from tostatic.runtime import steps, storage
+from tostatic.runtime.storage import CONTENTS, Items
+from tostatic.stage import anatomy
 
 _NAME_OF = {id(value): name for name, value in NAMES.items()}
 _STEP_NAMES = {step: name for name, step in STEPS.items()}
@@ -121,7 +122,7 @@ class Encoder:
         raise Refusal(f"`{name}`" if name else f"a value of type {kind.__name__}", _PLAIN)
 
     def _object(self, value: Any) -> list[Any]:
-        fields = {key: storage.load(value, key) for key in anatomy.own_fields(value)}
+        fields = {key: storage.load(value, key) for key in storage.own_fields(value)}
         data = fields.pop(CONTENTS, Items(())).data
         contents = map(list, data.items()) if isinstance(data, dict) else data
         named = [[key, self.encode(field)] for key, field in fields.items()]

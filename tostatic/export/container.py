@@ -15,7 +15,7 @@ import numpy as np
 
 from tostatic.errors import ArtifactError
 from tostatic.export.files import replacing
-from tostatic.launching import shareable
+from tostatic.runtime.launching import shareable
 
 VERSION = 3
 MAGIC = b"\x89TOSTAT\n"

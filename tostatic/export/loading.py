@@ -13,15 +13,24 @@ from typing import Any
 import jax
 import numpy as np
 
-from tostatic import jax_internals, jaxprs, launching, placement, relay, write_back
-from tostatic.checks import Failure, check_p
+from tostatic.backends.xla import eager, emit, wide
+from tostatic.base import jax_internals, jaxprs
+from tostatic.base.checks import Failure, check_p
+from tostatic.base.dtypes import is_tracer
 from tostatic.errors import ArtifactError, ConversionError, Refusal, RunError
 from tostatic.export import codec, container, patterns
-from tostatic.interrupts import NEVER, Interrupts
-from tostatic.lower import eager, emit, wide
-from tostatic.stage import error_modes, storage, tracebacks
-from tostatic.stage.steps import Run
-from tostatic.stage.values import UNBOUND, UNREAD, is_tracer
+from tostatic.runtime import (
+    launching,
+    placement,
+    relay,
+    storage,
+    strictness,
+    tracebacks,
+    write_back,
+)
+from tostatic.runtime.interrupts import NEVER, Interrupts
+from tostatic.runtime.steps import Run
+from tostatic.runtime.storage import UNBOUND, UNREAD
 
 
 @dataclasses.dataclass
@@ -43,7 +52,7 @@ class Saved:
     # Earlier versions lack some of these.
     polls: bool | None = None
     has_handlers: bool = False
-    questions: Sequence[error_modes.Question] = ()
+    questions: Sequence[strictness.Question] = ()
     answers: int | None = None
     strict: Saved | str | None = None
     weak: Sequence[int] = ()
@@ -252,7 +261,7 @@ class Entry:
         if self.saved.polls:
             found.inputs[-1] = NEVER
         if self.saved.answers is not None:
-            found.inputs[self.saved.answers] = error_modes.answers(self.saved.questions)
+            found.inputs[self.saved.answers] = strictness.answers(self.saved.questions)
         for name, pattern in self._patterns.items():
             pattern(given[name], found)
         for value, path in found.mutable if self.saved.c_order else ():
@@ -273,7 +282,7 @@ class Entry:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if launching.is_forked:
             raise RunError(f"cannot run `{self.name}` {launching.FORKED}. {launching.SPAWN}")
-        if self.saved.strict and not error_modes.is_lax(error_modes.callers_strictness()):
+        if self.saved.strict and not strictness.is_lax(strictness.callers_strictness()):
             if self._strict:
                 return self._strict(*args, **kwargs)
             raise RunError(

@@ -17,11 +17,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from tostatic.base.dtypes import PYTHON_DTYPES, is_tracer
+from tostatic.base.spec import ANY_SIZE
 from tostatic.errors import Refusal, RunError
-from tostatic.spec import ANY_SIZE
-from tostatic.stage import mixed_inputs, storage
-from tostatic.stage.mixed import Variant
-from tostatic.stage.values import PYTHON_DTYPES, UNBOUND, is_tracer
+from tostatic.runtime import number_types, storage
+from tostatic.runtime.number_types import Variant
+from tostatic.runtime.storage import UNBOUND
 
 _CONSTANTS = (np.dtype, types.NoneType, types.EllipsisType, types.ModuleType, type(UNBOUND))
 
@@ -157,10 +158,10 @@ def fit_number(path: str, kind: Any, input: Any, value: Any, found: Found) -> No
 def _fit_mixed(
     path: str, variants: Sequence[Variant], inputs: Sequence[int], value: Any, found: Found
 ) -> None:
-    if not mixed_inputs.is_among(variants, value):
+    if not number_types.is_among(variants, value):
         names = " or ".join(variant.kind.__name__ for variant in variants)
         raise TypeError(_misfit(path, f"of type {names}", value))
-    for position, (_, give) in zip(inputs, mixed_inputs.sources(variants)):
+    for position, (_, give) in zip(inputs, number_types.sources(variants, jax.enable_x64.value)):
         found.inputs[position] = give(value)
 
 

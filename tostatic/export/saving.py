@@ -13,18 +13,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from tostatic import jax_internals
+from tostatic.backends.xla import emit
+from tostatic.base import jax_internals
+from tostatic.base.spec import InputSpec
 from tostatic.errors import ConversionError, Refusal, RunError
 from tostatic.export import codec, container, loading, targets
 from tostatic.export.capture import Capture, Source, map_nest
 from tostatic.export.loading import LoadedProgram, Saved
 from tostatic.export.state import Binding, State
-from tostatic.interrupts import NEVER
-from tostatic.lower import emit
-from tostatic.spec import InputSpec
-from tostatic.stage import anatomy, growth, interrupts, mixed_inputs, symbols
+from tostatic.ir import failures
+from tostatic.runtime.interrupts import NEVER
+from tostatic.runtime.steps import Run
+from tostatic.stage import anatomy, interrupts, mixed_inputs, symbols
 from tostatic.stage.state import Lessons
-from tostatic.stage.steps import Run
 
 PLATFORMS = ("cpu", "cuda", "tpu")
 _FORMATS = {".onnx": "onnx", ".mlir": "stablehlo"}
@@ -183,7 +184,7 @@ def _shown(leaf: Any) -> Any:
 
 
 def _failure(failure: Any) -> tuple[type, str]:
-    if isinstance(failure, growth.Overflow):
+    if isinstance(failure, failures.Overflow):
         return RunError, f"a list or array outgrew the {failure.capacity} items it was saved with"
     return codec.nearest(failure.error), failure.message
 

@@ -15,13 +15,15 @@ from typing import Any
 import jax
 import numpy as np
 
+from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Refusal
 from tostatic.export import patterns
 from tostatic.export.capture import Capture
-from tostatic.stage import anatomy, mixed, mixed_inputs, storage, symbols
+from tostatic.runtime import storage
+from tostatic.runtime.storage import CONTENTS, UNBOUND, UNREAD, Items
+from tostatic.stage import anatomy, mixed, mixed_inputs, symbols
 from tostatic.stage.arrays import NDArray
-from tostatic.stage.storage import CONTENTS, Items
-from tostatic.stage.values import UNBOUND, UNREAD, Mixed, Scalar, is_tracer
+from tostatic.stage.values import Mixed, Scalar
 
 Key = tuple[int, Hashable]  # The id of a place's owner, and its key there.
 _METHOD = ("__func__", "__self__")

@@ -13,15 +13,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tostatic import jax_internals
+from tostatic.backends.xla import emit
+from tostatic.base import jax_internals
 from tostatic.errors import Refusal
 from tostatic.export import files, onnx_rules
 from tostatic.export.capture import Capture
+from tostatic.ir import failures
 from tostatic.ir.ops import INT
 from tostatic.ir.program import Const
-from tostatic.lower import emit
-from tostatic.stage import growth
-from tostatic.stage.steps import Run
+from tostatic.runtime.steps import Run
 
 
 class _Flat:
@@ -75,7 +75,7 @@ class _Flat:
 
 
 def _text(failure: Any) -> str:
-    if isinstance(failure, growth.Overflow):
+    if isinstance(failure, failures.Overflow):
         return f"RunError: a list or array has {failure}"
     return f"{failure.error.__name__}: {failure.message.replace('{}', '?', 1)}"
 

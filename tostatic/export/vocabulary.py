@@ -19,9 +19,8 @@ from tostatic.errors import RunError
 from tostatic.export import patterns
 from tostatic.export.container import DTYPES
 from tostatic.ir.program import Location
-from tostatic.stage import steps
-from tostatic.stage.storage import CONTENTS
-from tostatic.stage.values import UNBOUND, UNREAD
+from tostatic.runtime import steps
+from tostatic.runtime.storage import CONTENTS, UNBOUND, UNREAD
 
 
 def _from(owner: Any, names: str, prefix: str = "") -> dict[str, Any]:

@@ -24,11 +24,13 @@ from flax.core import lift
 from flax.core import scope as scopes
 from flax.linen.module import _global_interceptor_stack
 
+from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Refusal
 from tostatic.interop import linen_streams
+from tostatic.runtime.storage import UNBOUND
 from tostatic.stage import anatomy, bridges, callbacks, libraries, passing
 from tostatic.stage.state import now
-from tostatic.stage.values import UNBOUND, Choice, Poison, Record, Scalar, is_tracer
+from tostatic.stage.values import Choice, Poison, Record, Scalar
 
 # Each gives the kind of state, the path to a dict that holds some of it, and that dict.
 Tables = Callable[[], Iterator[tuple[str, str, dict[Any, Any]]]]

@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from tostatic.checks import check
-from tostatic.errors import Refusal
+from tostatic.base import listener
+from tostatic.base.checks import check
+from tostatic.errors import ProgramError, Refusal
 from tostatic.numpy.nests import operands, unpadded
-from tostatic.numpy.operand import Operand, ProgramError
-from tostatic.numpy.probe import probe, quiet
+from tostatic.numpy.operand import Operand
+from tostatic.numpy.probe import probe
 from tostatic.sizes.padded import Padded
 
 DTYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()))  # noqa: SIM905
@@ -40,7 +41,7 @@ def cast(x: Any, dtype: Any) -> Any:
     if not isinstance(x, jax.Array):
         if isinstance(x, (np.ndarray, np.generic)) and x.dtype == dtype:
             return np.asarray(x)
-        with quiet():
+        with listener.quiet():
             return np.asarray(x).astype(require_numeric(dtype))
     if x.dtype == dtype and not x.weak_type:
         return x
@@ -116,7 +117,7 @@ def as_stored(value: Any, dtype: np.dtype) -> Any:
     if operands(value):
         return jnp.stack([as_stored(item, dtype) for item in value])
     try:
-        with quiet():
+        with listener.quiet():
             return np.array([value], dtype)[0, ...]
     except Exception as error:
         raise ProgramError(error) from None

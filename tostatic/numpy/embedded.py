@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array, lax
 from numpy.linalg import LinAlgError
 
-from tostatic.checks import check
+from tostatic.base.checks import check
 from tostatic.numpy import linalg, lookup, numerics
 from tostatic.numpy.rules import Unsupported
 from tostatic.sizes import replay

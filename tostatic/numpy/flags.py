@@ -15,8 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from tostatic.base import listener
 from tostatic.numpy.casts import cast
-from tostatic.numpy.probe import listening
 
 Mask = Any
 Test = Callable[..., Mask]
@@ -85,7 +85,7 @@ _ARITHMETIC = _ufuncs("add subtract multiply divide")
 _LOGARITHMS = "log log2 log10 log1p arctanh"
 _QUOTIENTS = "divide floor_divide divmod"
 _LOG_ADDITIONS = _ufuncs("logaddexp logaddexp2")
-with listening() as _heard:
+with listener.listening() as _heard:
     np.logaddexp(np.nan, 0.0)
 _LOG_ADDITION_FLAGS_NAN = bool(_heard)  # In older versions, by comparing it.
 # Where an infinite result is exact, and so is a division by zero and no overflow.
@@ -161,7 +161,7 @@ def _is_ruled_out(ufunc: np.ufunc, flag: str, xs: Sequence[Any]) -> bool:
     info = np.finfo(xs[0].dtype)
     small = np.nextafter(info.smallest_normal, 1, dtype=info.dtype)
     sizes = np.array([0, info.smallest_subnormal, small, info.max, np.inf], info.dtype)
-    with listening() as heard:
+    with listener.listening() as heard:
         ufunc(*(x if _is_constant(x) else np.append(sizes, -sizes) for x in xs))
     return all(signal.kind != flag for signal in heard)
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from tostatic.checks import check
+from tostatic.base.checks import check
 from tostatic.numpy.casts import cast
 from tostatic.numpy.linalg import double
 from tostatic.numpy.operand import Operand

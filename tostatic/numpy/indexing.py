@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tostatic.checks import check
-from tostatic.errors import Refusal
-from tostatic.numpy.operand import Operand, ProgramError
+from tostatic.base.checks import check
+from tostatic.errors import ProgramError, Refusal
+from tostatic.numpy.operand import Operand
 from tostatic.sizes.padded import (
     Padded,
     Size,

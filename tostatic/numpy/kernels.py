@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from tostatic.checks import check
+from tostatic.base.checks import check
 from tostatic.numpy.casts import cast
 from tostatic.numpy.python_arithmetic import complex_quotient
 

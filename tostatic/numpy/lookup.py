@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from tostatic.errors import Refusal
+from tostatic.errors import ProgramError, Refusal
 from tostatic.numpy.casts import as_array, as_stored, cast, dtype_of
 from tostatic.numpy.indexing import put, take
 from tostatic.numpy.kernels import KERNELS
 from tostatic.numpy.nests import operands
 from tostatic.numpy.numerics import linspace
-from tostatic.numpy.operand import Operand, ProgramError
+from tostatic.numpy.operand import Operand
 from tostatic.numpy.rules import AnySize, Rule, Unsupported, check_all
 from tostatic.numpy.ufuncs import resolve
 from tostatic.sizes.padded import filled, fit, parts, sized

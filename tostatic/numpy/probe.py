@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import functools
 import math
-import sys
-import threading
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tostatic.errors import Refusal
+from tostatic.base import listener
+from tostatic.base.listener import Signal
+from tostatic.errors import ProgramError, Refusal
 from tostatic.numpy.nests import leaves, map_leaves, operands
-from tostatic.numpy.operand import FLAGS, Operand, ProgramError, Signal
+from tostatic.numpy.operand import Operand
 from tostatic.sizes.padded import Padded, parts
 
 Fill = Callable[[tuple[int, ...]], np.ndarray]
@@ -38,56 +35,6 @@ class Probe:
     dummies: dict[Operand, Any]
     to_scale: bool  # Whether the shapes in `result` are those of the real call.
     heard: list[Signal]
-
-
-class _Listener:
-    """Stands for NumPy's log, and for the message and the category in a filter of warnings.
-
-    A filter is the one hook that can be private to a thread: `catch_warnings` is not.
-    """
-
-    def __init__(self) -> None:
-        self.thread, self.message = threading.get_ident(), ""
-        self.heard: list[Signal] = []
-
-    def write(self, line: str) -> None:
-        message, module = line.removeprefix("Warning: ").strip(), sys._getframe(1).f_globals
-        flag = next(flag for flag, words in FLAGS.items() if message.startswith(words))
-        self.heard.append(Signal(flag, message, module=module.get("__name__")))
-
-    def match(self, message: str) -> bool:
-        if is_mine := threading.get_ident() == self.thread:
-            self.message = message
-        return is_mine
-
-    def __subclasscheck__(self, category: type[Warning]) -> bool:
-        if threading.get_ident() == self.thread:
-            self.heard.append(Signal(category, self.message))
-        return True
-
-
-# From Python 3.14 on, each context may have a list of its own.
-warning_filters: Callable[[], Any] = getattr(warnings, "_get_filters", lambda: warnings.filters)
-
-
-@contextlib.contextmanager
-def listening(mode: Any = "log") -> Iterator[list[Signal]]:
-    """Silence NumPy in this thread, and list what it would have said."""
-    listener, filters = _Listener(), warning_filters()
-    filters.insert(0, entry := ("ignore", listener, listener, None, 0))
-    try:
-        with np.errstate(all=mode, call=listener):
-            yield listener.heard
-    finally:
-        with contextlib.suppress(ValueError):
-            filters.remove(entry)
-
-
-def is_listening() -> bool:
-    return isinstance(np.geterrcall(), _Listener)
-
-
-quiet = functools.partial(listening, "ignore")
 
 
 def sizes_of(array: Operand | np.ndarray) -> tuple[int | None, ...]:
@@ -174,5 +121,5 @@ def _attempt(
     args, kwargs = map_leaves(replace, (args, kwargs))
     if getattr(function, "__objclass__", None) is np.ndarray:  # It may be a scalar's method.
         function, args = getattr(args[0], function.__name__), args[1:]
-    with listening() as heard:
+    with listener.listening() as heard:
         return Probe(function(*args, **kwargs), dummies, not scale, heard)

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from tostatic.checks import check
+from tostatic.base.checks import check
 from tostatic.errors import Refusal, RunError
 
 Number = Any

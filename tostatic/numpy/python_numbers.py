@@ -14,11 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from tostatic.errors import Refusal
+from tostatic.base import listener
+from tostatic.errors import ProgramError, Refusal
 from tostatic.numpy import python_arithmetic as py
 from tostatic.numpy import python_math
-from tostatic.numpy.operand import Operand, ProgramError
-from tostatic.numpy.probe import quiet
+from tostatic.numpy.operand import Operand
 from tostatic.numpy.python_arithmetic import Number, Rule, as_float, as_int, by_type, dividing
 from tostatic.sizes.padded import Padded
 
@@ -45,7 +45,7 @@ def apply(
 def _on_samples(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Let Python itself say which types it accepts, and word the error."""
     try:
-        with quiet():
+        with listener.quiet():
             return function(*map(_sample, args), **{k: _sample(v) for k, v in kwargs.items()})
     except ArithmeticError:
         return None  # It depends on the values, so the rule checks it.

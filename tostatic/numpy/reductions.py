@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from tostatic.checks import check
+from tostatic.base.checks import check
 from tostatic.numpy.casts import as_array, cast, dtype_of
 from tostatic.numpy.kernels import KERNELS, divide
 from tostatic.numpy.operand import Operand

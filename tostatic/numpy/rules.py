@@ -11,11 +11,11 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from tostatic.checks import check
-from tostatic.errors import Refusal
+from tostatic.base.checks import check
+from tostatic.errors import ProgramError, Refusal
 from tostatic.numpy.casts import as_array, as_stored, cast, check_fits, dtype_of, require_numeric
 from tostatic.numpy.nests import leaves, operands, unpadded
-from tostatic.numpy.operand import Operand, Outcome, ProgramError
+from tostatic.numpy.operand import Operand, Outcome
 from tostatic.numpy.probe import Probe, overflows, probe, sizes_of
 from tostatic.sizes.padded import Padded
 

@@ -14,11 +14,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tostatic.checks import check
-from tostatic.errors import Refusal
+from tostatic.base.checks import check
+from tostatic.errors import ProgramError, Refusal
 from tostatic.numpy.indexing import Array, put, take
 from tostatic.numpy.kernels import grid
-from tostatic.numpy.operand import Operand, ProgramError
+from tostatic.numpy.operand import Operand
 from tostatic.sizes import replay
 from tostatic.sizes.capacity import reserve
 from tostatic.sizes.padded import (

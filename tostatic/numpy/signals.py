@@ -14,13 +14,15 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from tostatic.numpy import apply, arrangement, flags, lookup, rules
+from tostatic.base import listener
+from tostatic.base.listener import FLAGS, Signal
+from tostatic.numpy import apply, arrangement, flags, lookup, rules, selections
 from tostatic.numpy.casts import as_array, cast, dtype_of
 from tostatic.numpy.flags import Mask, every, negated, some
 from tostatic.numpy.kernels import KERNELS
 from tostatic.numpy.nests import leaves, unpadded
-from tostatic.numpy.operand import FLAGS, Operand, Outcome, Signal
-from tostatic.numpy.probe import listening, probe
+from tostatic.numpy.operand import Operand, Outcome
+from tostatic.numpy.probe import probe
 from tostatic.numpy.rules import Rule
 from tostatic.numpy.ufuncs import Loop, loop_of, power_by_ufunc, promotes_as, spread
 from tostatic.sizes.padded import filled
@@ -66,7 +68,7 @@ def of_call(
 
 def deprecations(function: Any, args: Any, kwargs: dict[str, Any]) -> Signals:
     """These depend on no values, so dummies show them."""
-    is_probed = isinstance(apply.row_of(function), Rule) and function not in apply.SELECTIONS
+    is_probed = isinstance(apply.row_of(function), Rule) and function not in selections.SELECTIONS
     for signal in probe(function, args, kwargs).heard if is_probed else ():
         if isinstance(signal.kind, type) and issubclass(signal.kind, _DEPRECATIONS):
             yield dataclasses.replace(signal, is_early=True)
@@ -123,7 +125,7 @@ def _of_one_cast(value: Any, dtype: np.dtype, heeded: Collection[str], name: str
     if own.kind == "c" != dtype.kind:
         yield DISCARDING
     if not isinstance(value, Operand):
-        with listening() as heard:
+        with listener.listening() as heard:
             np.asarray(value).astype(dtype)
         yield from (_flagged(x.kind, name, True) for x in heard if x.kind in heeded)  # type: ignore[arg-type]
         return
@@ -199,7 +201,7 @@ _TOTALS: dict[Any, str] = {
     np.kron: "multiply",
 }
 _DOTS = [*_functions(np, "dot inner tensordot"), np.ndarray.dot, np.linalg.tensordot]
-with listening() as _heard:
+with listener.listening() as _heard:
     np.dot([1e308], [10.0])
 _TOTALS |= dict.fromkeys(_DOTS if _heard else (), "dot")  # Older versions look at no flags there.
 _ONLY_ADDING = ("sum", "trace", "cumsum", "cumulative_sum")

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tostatic.checks import check
+from tostatic.base.checks import check
 from tostatic.errors import RunError
 from tostatic.sizes.padded import Size, with_x64
 

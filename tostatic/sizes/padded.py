@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from tostatic.checks import check
+from tostatic.base.checks import check
 
 Size = int | jax.Array
 _P = ParamSpec("_P")

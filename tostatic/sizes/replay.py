@@ -20,7 +20,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from tostatic.checks import check
+from tostatic.base.checks import check
 from tostatic.errors import Refusal
 from tostatic.sizes import agreement
 from tostatic.sizes.agreement import Trial

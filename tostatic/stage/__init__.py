@@ -4,4 +4,5 @@ Python's constructs call one another in a circle, and so do these modules. They 
 each other whole, and use each other only inside functions.
 """
 
-from tostatic.stage import flow  # noqa: F401  The circle is entered here.
+# noqa: F401  The circle is entered here.
+from tostatic.stage import flow  # noqa: F401

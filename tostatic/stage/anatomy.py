@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 
 import jax
 
-from tostatic.stage import libraries, storage
+from tostatic.runtime import storage
+from tostatic.runtime.storage import Items
+from tostatic.stage import libraries
 from tostatic.stage.state import now
-from tostatic.stage.storage import CELL, CONTENTS, Items
 from tostatic.stage.values import Choice, Record
 
 # Before Python 3.15, a class that has no instances.
@@ -27,14 +28,6 @@ _OPEN_BASES = (
     functools.partial,
     *storage.CONTAINERS,
 )
-_NATIVE_FIELDS: dict[type, tuple[str, ...]] = {
-    types.CellType: (CELL,),
-    BaseException: ("args", "__cause__", "__context__", "__suppress_context__"),
-    StopIteration: ("value",),
-    SystemExit: ("code",),
-    ImportError: ("name", "path"),
-    collections.defaultdict: ("default_factory",),
-}
 
 
 class Parts(NamedTuple):
@@ -118,33 +111,10 @@ def has_open_instances(kind: type) -> bool:
     return base in _OPEN_BASES or base is collections.defaultdict or issubclass(base, BaseException)
 
 
-@storage.per_class
-def slot_names(kind: type) -> tuple[str, ...]:
-    names: list[str] = []
-    for base in kind.__mro__:
-        names += _NATIVE_FIELDS.get(base, ())
-        if storage.is_python_class(base):
-            members = vars(base).items()
-            names += [name for name, x in members if isinstance(x, types.MemberDescriptorType)]
-    return tuple(names)
-
-
-def own_fields(owner: Any, names: Any = None) -> list[Hashable]:
-    """The keys of what an object really holds."""
-    keys: list[Hashable] = [CONTENTS] if storage.container_base(type(owner)) else []
-    if type(owner) is dict:
-        return keys
-    return [
-        *keys,
-        *slot_names(type(owner)),
-        *(storage.namespace(owner) if names is None else names),
-    ]
-
-
 def fields(owner: Any) -> list[Hashable]:
     """The keys of all the places that an object has, or had at some moment."""
     is_listed = owner in now.outside and type(owner) is not dict
-    keys = own_fields(owner, now.outside.attribute_names(owner) if is_listed else None)
+    keys = storage.own_fields(owner, now.outside.attribute_names(owner) if is_listed else None)
     written = (place.key for place in now.heap.places.get(id(owner), {}).values() if place.times)
     return list(dict.fromkeys([*keys, *written]))
 

@@ -12,8 +12,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tostatic.checks import Failure
+from tostatic.base.checks import Failure
+from tostatic.base.dtypes import PYTHON_DTYPES, is_tracer
 from tostatic.errors import Refusal, RunError
+from tostatic.runtime import number_types
 from tostatic.sizes import padded
 from tostatic.stage import (
     arrays,
@@ -24,7 +26,6 @@ from tostatic.stage import (
     iteration,
     jax_calls,
     libraries,
-    mixed,
     numbers,
     numpy_calls,
     prelude,
@@ -36,18 +37,7 @@ from tostatic.stage import (
 )
 from tostatic.stage.arrays import NDArray
 from tostatic.stage.state import now
-from tostatic.stage.values import (
-    JAX_ARRAY,
-    PYTHON_DTYPES,
-    Ragged,
-    Scalar,
-    Stream,
-    Text,
-    boolean,
-    is_jax,
-    is_tracer,
-    type_of,
-)
+from tostatic.stage.values import JAX_ARRAY, Ragged, Scalar, Stream, Text, boolean, is_jax, type_of
 
 _FUNCTIONS = {"T": np.transpose, "mT": np.matrix_transpose, "real": np.real, "imag": np.imag}
 
@@ -189,6 +179,6 @@ def tolist(value: Any) -> Any:
     if array.ndim == 1 and (not array.is_fixed or symbols.sample(array.shape)[0] > 16):
         data, kind = _widened(padded.filled(contents))
         return containers.new(
-            list, rows.from_numbers((data,), array.shape[0], (mixed.of_kind(kind),))
+            list, rows.from_numbers((data,), array.shape[0], (number_types.of_kind(kind),))
         )
     return calls.call(prelude.collect, calls.call(map, tolist, array))

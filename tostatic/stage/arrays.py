@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import jax.numpy as jnp
 import numpy as np
 
+from tostatic.base.dtypes import PYTHON_DTYPES
 from tostatic.errors import Refusal
 from tostatic.numpy import casts
 from tostatic.numpy.operand import Operand
@@ -19,7 +20,7 @@ from tostatic.stage import growth, numbers, signalling, symbols, windows
 from tostatic.stage.numbers import Index
 from tostatic.stage.state import now
 from tostatic.stage.trace import Traced
-from tostatic.stage.values import PYTHON_DTYPES, Poison, Ragged, Scalar, Symbolic, record
+from tostatic.stage.values import Poison, Ragged, Scalar, Symbolic, record
 from tostatic.stage.windows import Box, Lens, Window
 
 if TYPE_CHECKING:

@@ -14,6 +14,8 @@ import numpy as np
 
 from tostatic.errors import Refusal
 from tostatic.interop import flax_nnx
+from tostatic.runtime import storage
+from tostatic.runtime.storage import UNBOUND
 from tostatic.stage import (
     anatomy,
     array_attributes,
@@ -23,11 +25,10 @@ from tostatic.stage import (
     libraries,
     operators,
     prelude,
-    storage,
 )
 from tostatic.stage.arrays import NDArray
 from tostatic.stage.state import now
-from tostatic.stage.values import UNBOUND, Choice, Ragged, Record, Scalar, is_jax, record, type_of
+from tostatic.stage.values import Choice, Ragged, Record, Scalar, is_jax, record, type_of
 from tostatic.transpile import plain
 
 _METHODS = (types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
@@ -338,7 +339,7 @@ def _is_its_own_namespace(owner: Any) -> bool:
 
 
 def stored_names(owner: Any) -> tuple[str, ...]:
-    hidden = (storage.CONTENTS, now.flow.RAISED_AT, *anatomy.slot_names(type(owner)))
+    hidden = (storage.CONTENTS, now.flow.RAISED_AT, *storage.slot_names(type(owner)))
     names: list[Any] = [name for name in anatomy.fields(owner) if name not in hidden]
     return tuple(name for name in names if now.flow.single(stored(owner, name)) is not UNBOUND)
 

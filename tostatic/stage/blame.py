@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from tostatic import limits
+from tostatic.base import limits
+from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Refusal
 from tostatic.numpy.operand import Operand
 from tostatic.sizes.padded import Padded
 from tostatic.stage import anatomy, arrays, loops
 from tostatic.stage.state import Guess, now
 from tostatic.stage.trace import DATA
-from tostatic.stage.values import Poison, is_tracer
+from tostatic.stage.values import Poison
 
 
 def causes(refusal: Refusal) -> list[Any]:

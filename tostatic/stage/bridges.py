@@ -17,10 +17,14 @@ import jax
 import numpy as np
 
 from tostatic import interop
-from tostatic.checks import check
+from tostatic.base import dtypes
+from tostatic.base.checks import check
+from tostatic.base.dtypes import PYTHON_DTYPES, is_tracer
 from tostatic.errors import Refusal
 from tostatic.interop import flax_nnx
 from tostatic.numpy.casts import DTYPES
+from tostatic.runtime import storage
+from tostatic.runtime.storage import CONTENTS, UNBOUND, Items
 from tostatic.sizes.padded import Padded, same
 from tostatic.stage import (
     anatomy,
@@ -34,18 +38,14 @@ from tostatic.stage import (
     origins,
     prelude,
     sequences,
-    storage,
     tables,
     unconverted,
     weak_types,
 )
 from tostatic.stage.arrays import NDArray
 from tostatic.stage.state import now
-from tostatic.stage.storage import CONTENTS, Items
 from tostatic.stage.trace import constant_of
 from tostatic.stage.values import (
-    PYTHON_DTYPES,
-    UNBOUND,
     Choice,
     Mixed,
     Ragged,
@@ -54,7 +54,6 @@ from tostatic.stage.values import (
     Scalar,
     Symbolic,
     is_jax,
-    is_tracer,
     needs_constant,
 )
 
@@ -255,7 +254,7 @@ class Bridge:
             return Padded(self._marked(data.data, value), data.sizes)
         if not self.marks or not is_tracer(data) or isinstance(value, Ragged):
             return data
-        own = numbers.cast(data, data.dtype, data.weak_type)
+        own = dtypes.cast(data, data.dtype, data.weak_type)
         now.flow.marked[id(own)] = own, value
         self.marked.append(own)
         return own
@@ -323,7 +322,7 @@ class Bridge:
             return
         self.visited.add(id(theirs))
         seen, ours = self.seen[id(theirs)], self.ours[id(theirs)][1]
-        for key in dict.fromkeys([*anatomy.own_fields(theirs), *seen]):
+        for key in dict.fromkeys([*storage.own_fields(theirs), *seen]):
             new, old = storage.load(theirs, key), seen.get(key, UNBOUND)
             may_differ = key is CONTENTS or new is not old or id(new) in self.seen
             value = self.absorb(new) if may_differ else None

@@ -17,10 +17,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tostatic import spec
-from tostatic.checks import Failure
+from tostatic.base import spec
+from tostatic.base.checks import Failure
+from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Refusal, RunError
 from tostatic.numpy import signals
+from tostatic.runtime import tracebacks
+from tostatic.runtime.storage import CONTENTS, UNBOUND
 from tostatic.sizes import padded
 from tostatic.stage import (
     anatomy,
@@ -46,22 +49,19 @@ from tostatic.stage import (
     signalling,
     state,
     tables,
-    tracebacks,
     unconverted,
+    values,
 )
 from tostatic.stage.libraries import serves
 from tostatic.stage.state import now
-from tostatic.stage.storage import CONTENTS
 from tostatic.stage.values import (
     CAUGHT_TYPE,
     JAX_ARRAY,
-    UNBOUND,
     Caught,
     Record,
     Scalar,
     Text,
     is_jax,
-    is_tracer,
     needs_constant,
     record,
     type_of,
@@ -238,7 +238,7 @@ def _extreme(beats: Any, of_indices: Any) -> Any:
             if type_of(option) is int
         )
         wide = numbers.scalar(data, np.int64)
-        own = variants[0].number(data) if isinstance(wide, Scalar) else int(wide)
+        own = mixed.number_as(variants[0], data) if isinstance(wide, Scalar) else int(wide)
         return mixed.of([(is_int, own)], wide, wide)
 
     def rule(*args: Any, **kwargs: Any) -> Any:
@@ -354,7 +354,7 @@ def is_same_object(a: Any, b: Any) -> Any:
 
 
 def _may_hold(value: Any, test: Any) -> bool:
-    options = now.flow.possible(value) if isinstance(value, flow.Choice) else [(True, value)]
+    options = now.flow.possible(value) if isinstance(value, values.Choice) else [(True, value)]
     return any(test(mixed.wide_of(option)) for _, option in options)
 
 

@@ -11,7 +11,8 @@ import warnings
 from types import FrameType
 from typing import Any
 
-from tostatic.stage import state, tracebacks
+from tostatic.runtime import tracebacks
+from tostatic.stage import state
 
 _LEVELS = ("debug", "info", "warning", "error", "critical", "exception", "log")
 _METHODS = [getattr(logging.Logger, name) for name in _LEVELS]
@@ -30,7 +31,7 @@ class Site:
         return Site(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name, frame.f_globals)
 
 
-class Located:
+class CalledFrom:
     """Calls `function` as if from `stacklevel` calls above the line that is being staged."""
 
     def __init__(self, function: Any, stacklevel: int) -> None:

@@ -14,11 +14,12 @@ from typing import Any
 
 import jax
 
-from tostatic import interop, jax_internals
+from tostatic import interop
+from tostatic.base import dtypes, jax_internals
 from tostatic.errors import Refusal
 from tostatic.interop import flax_nnx
 from tostatic.ir.program import Block, Op, Program
-from tostatic.stage import bridges, calls, carried, flow, join, numbers, origins, unconverted
+from tostatic.stage import bridges, calls, carried, flow, join, origins, unconverted
 from tostatic.stage.state import now
 from tostatic.stage.trace import Builder, apart_from, finish_block
 from tostatic.stage.values import is_jax
@@ -135,7 +136,7 @@ def _exported(result: Any, bridge: bridges.Bridge, has_aux: bool) -> Any:
 def _as_result(value: Any, inputs: Sequence[Any]) -> Any:
     """The passes may have left a constant or an input, where plain JAX makes a new array."""
     if not is_jax(value):
-        return numbers.cast(value, (type := jax.typeof(value)).dtype, type.weak_type)
+        return dtypes.cast(value, (type := jax.typeof(value)).dtype, type.weak_type)
     return apart_from(inputs, value)
 
 

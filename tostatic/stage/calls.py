@@ -12,8 +12,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from tostatic import limits
+from tostatic.base import limits
 from tostatic.errors import Refusal
+from tostatic.runtime import storage
 from tostatic.stage import (
     attributes,
     classes,
@@ -27,7 +28,6 @@ from tostatic.stage import (
     libraries,
     native_calls,
     prelude_library,
-    storage,
     tables,
 )
 from tostatic.stage.state import now
@@ -40,7 +40,7 @@ _PLACEHOLDER = getattr(functools, "Placeholder", object())
 
 
 def is_compiled(value: Any) -> bool:
-    return type(value).__module__ == "tostatic.function"
+    return type(value).__module__ == "tostatic.api.function"
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -124,7 +124,10 @@ def _call_other(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
         if getattr(function, "__func__", function)._static.options["arrays"] == "numpy":
             return jax_calls.call_as_numpy(inner, args, kwargs)
         return call(inner, *args, **kwargs)
-    if libraries.module_of(function).startswith("tostatic.stage.") and not is_class:
+    if (
+        libraries.module_of(function).startswith(("tostatic.stage.", "tostatic.runtime."))
+        and not is_class
+    ):
         return function(*args, **kwargs)
     if effects.serves(function):
         return effects.call(function, args, kwargs)

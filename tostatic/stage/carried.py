@@ -14,10 +14,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tostatic.base.dtypes import PYTHON_DTYPES, is_tracer
 from tostatic.interop import flax_nnx
 from tostatic.stage import arrays, calls, containers, iteration, libraries, numbers
 from tostatic.stage.arrays import NDArray
-from tostatic.stage.values import PYTHON_DTYPES, Scalar, is_jax, is_tracer
+from tostatic.stage.values import Scalar, is_jax
 
 # For each leaf that is carried: its position in the tree, its type, and the name of its dtype.
 Kinds = tuple[tuple[int, type, str], ...]

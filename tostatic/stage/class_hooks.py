@@ -9,7 +9,8 @@ import typing
 from collections.abc import Iterable
 from typing import Any
 
-from tostatic.stage import attributes, calls, storage, unconverted
+from tostatic.runtime import storage
+from tostatic.stage import attributes, calls, unconverted
 from tostatic.stage.state import now
 
 PLAIN_METACLASSES = (type, abc.ABCMeta)

@@ -11,7 +11,8 @@ import types
 from collections.abc import Callable, Container, Hashable, Iterable
 from typing import Any
 
-from tostatic.stage import classes, libraries, storage, unconverted
+from tostatic.runtime import storage
+from tostatic.stage import classes, libraries, unconverted
 from tostatic.transpile.convert import is_nested
 
 _DESCRIBING = ("dataclasses", "typing", "types", "builtins")

@@ -15,13 +15,14 @@ from collections.abc import Callable
 from typing import Any
 
 from tostatic.errors import Refusal
+from tostatic.runtime import storage
+from tostatic.runtime.storage import CONTENTS, UNBOUND
 from tostatic.stage import (
     anatomy,
     arrays,
     attributes,
     bridges,
     calls,
-    containers,
     foreign,
     iteration,
     layouts,
@@ -29,13 +30,12 @@ from tostatic.stage import (
     operators,
     prelude,
     reflection,
-    storage,
+    rows,
     text,
 )
 from tostatic.stage.arrays import NDArray
 from tostatic.stage.state import now
-from tostatic.stage.storage import CONTENTS
-from tostatic.stage.values import UNBOUND, Record, Scalar, Stream, type_of
+from tostatic.stage.values import Record, Scalar, Stream, type_of
 
 _GENERATED = ("<string>", "<dataclass")
 
@@ -213,7 +213,7 @@ def copied(value: Any, copy_part: Callable[[Any], Any], memo: dict[int, Any]) ->
                 held = copy_part(held)
             now.heap.place(made, key).set(held)
         return made
-    if isinstance(value, containers.Rows):
+    if isinstance(value, rows.Rows):
         return value.with_copies(copy_part)
     if isinstance(value, arrays.Buffer):
         memo[id(value)] = arrays.new_array(value.data).buffer

@@ -10,12 +10,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from tostatic.ir.program import Type
-from tostatic.stage import growth, numbers, symbols
+from tostatic.runtime.storage import CONTENTS, UNBOUND, Items
+from tostatic.stage import growth, numbers, symbols, table_values
 from tostatic.stage.rows import Flat, Plan, Rows, new_token, plan_for, spoiled, stack, why_no_rows
 from tostatic.stage.state import Guess, now
-from tostatic.stage.storage import CONTENTS, Items, Table, as_table
+from tostatic.stage.table_values import Table
 from tostatic.stage.trace import DATA
-from tostatic.stage.values import UNBOUND, Poison
+from tostatic.stage.values import Poison
 
 if TYPE_CHECKING:
     from tostatic.stage.join import Join, Path, Source
@@ -58,7 +59,9 @@ def _has_many_key_sets(sources: Sequence[Source]) -> bool:
 
 
 def _merge_tables(join: Join, sources: Sequence[Source]) -> Table:
-    return join.part_by_part([source.having(as_table(source.value)) for source in sources])
+    return join.part_by_part(
+        [source.having(table_values.as_table(source.value)) for source in sources]
+    )
 
 
 def _flats(source: Source) -> list[Flat]:

@@ -8,8 +8,10 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tostatic.checks import Failure
+from tostatic.base.checks import Failure
 from tostatic.errors import Refusal
+from tostatic.runtime import storage
+from tostatic.runtime.storage import CONTENTS, UNBOUND, Items
 from tostatic.stage import (
     anatomy,
     attributes,
@@ -21,7 +23,7 @@ from tostatic.stage import (
     operators,
     prelude,
     rows,
-    storage,
+    table_values,
     tables,
     tails,
     watching,
@@ -30,15 +32,8 @@ from tostatic.stage import (
 from tostatic.stage.numbers import Index, compare, sub
 from tostatic.stage.rows import Rows
 from tostatic.stage.state import now
-from tostatic.stage.storage import CONTENTS, Items
 from tostatic.stage.trace import DATA
-from tostatic.stage.values import (
-    UNBOUND,
-    LongTuple,
-    Scalar,
-    is_number,
-    type_of,
-)
+from tostatic.stage.values import LongTuple, Scalar, is_number, type_of
 
 SEQUENCES = (list, collections.deque)
 _COMPARING = {"index", "count", "remove", "__contains__", "sort"}
@@ -71,7 +66,7 @@ def length(container: Any) -> Index:
 
 
 def count(held: Any) -> Index:
-    held = now.flow.single(held.keys) if isinstance(held, storage.Table) else held
+    held = now.flow.single(held.keys) if isinstance(held, table_values.Table) else held
     return held.length if isinstance(held, Rows) else len(held.data)
 
 
@@ -84,7 +79,7 @@ def as_items(container: Any) -> Items:
     held = contents(container)
     if isinstance(held, Items):
         return held
-    if isinstance(held, storage.Table):
+    if isinstance(held, table_values.Table):
         what = "this use of a dict or a set whose keys are known only at run time"
         raise Refusal(what, "Use an array that the key indexes.", held)
     if isinstance(held.length, Scalar):

@@ -13,7 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from tostatic import jax_internals
+from tostatic.base import jax_internals
 from tostatic.interop import flax_nnx
 from tostatic.stage import attributes, callbacks, calls, carried, foreign, libraries, passing
 from tostatic.stage.carried import Carried

@@ -12,10 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from tostatic.stage import anatomy, arrays, containers, libraries, state, tracebacks
+from tostatic.base.dtypes import is_tracer
+from tostatic.runtime import tracebacks
+from tostatic.runtime.storage import Items
+from tostatic.stage import anatomy, arrays, containers, libraries, state
 from tostatic.stage.state import now
-from tostatic.stage.storage import Items
-from tostatic.stage.values import Record, Scalar, is_tracer, type_of
+from tostatic.stage.values import Record, Scalar, type_of
 from tostatic.transpile.plain import scope_of
 
 

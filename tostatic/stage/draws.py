@@ -10,6 +10,7 @@ import numpy as np
 
 from tostatic.errors import Refusal
 from tostatic.ir.program import Type
+from tostatic.runtime import steps
 from tostatic.stage import arrays, calls, effects, growth, mixed, numbers, prelude, recipes
 from tostatic.stage.state import now
 from tostatic.stage.values import Mixed, Scalar, type_of
@@ -74,7 +75,7 @@ def _trial(call: effects.Call, build: Any, outputs: list[Any], turn: int) -> tup
         scratch = next(make(0) for base, make in _SCRATCH.items() if issubclass(kind, base))
         try:
             with now.suspended():
-                args, named = build(recipes.Run(values))
+                args, named = build(steps.Run(values))
                 drawn = call.function(scratch, *args, **dict(named))
         except Exception as error:
             errors.append(error)

@@ -10,10 +10,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from tostatic import limits
+from tostatic.base import limits
+from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Fault, Refusal
-from tostatic.guards import Matcher
 from tostatic.ir.program import Block, Op, Program
+from tostatic.runtime.guards import Matcher
+from tostatic.runtime.plan import Ending, Watched, Write
+from tostatic.runtime.steps import Build
+from tostatic.runtime.storage import CONTENTS, UNREAD
 from tostatic.sizes.capacity import reserving
 from tostatic.stage import (
     blame,
@@ -23,6 +27,7 @@ from tostatic.stage import (
     growth,
     interrupts,
     join,
+    numbers,
     own_classes,
     recipes,
     reflection,
@@ -31,36 +36,9 @@ from tostatic.stage import (
 from tostatic.stage.arrays import VALUE
 from tostatic.stage.heap import Heap
 from tostatic.stage.outside import Found, Outside
-from tostatic.stage.recipes import Build
 from tostatic.stage.state import REFER, Lessons, Restage, now
-from tostatic.stage.storage import CONTENTS
 from tostatic.stage.trace import Builder, finish_block
-from tostatic.stage.values import UNREAD, Choice, Mixed, is_tracer
-from tostatic.stage.watching import Watched
-
-
-@dataclasses.dataclass
-class Ending:
-    """One way for the call to end. With a `failure`, it raises what `build` gives."""
-
-    flag: Build
-    build: Build
-    failure: Any = None
-
-
-@dataclasses.dataclass
-class Write:
-    """A write to an outside object. A `key` of None adds a tail, and `...` fills an array.
-
-    before: the position, among the kept objects, of what the call has read there.
-    """
-
-    owner: int
-    key: Any
-    build: Build
-    path: str
-    location: Any = None
-    before: int | None = None
+from tostatic.stage.values import Choice, Mixed
 
 
 @dataclasses.dataclass
@@ -230,7 +208,7 @@ def _require_apart() -> None:
 def _endings(value: Any, flag: Any, recipe: recipes.Recipe) -> list[Ending]:
     value = now.flow.narrow(value)
     if isinstance(value, Choice) and not isinstance(value, Mixed):
-        both = join.numbers.both
+        both = numbers.both
         return [
             x for own, option in value.options for x in _endings(option, both(flag, own), recipe)
         ]

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import collections
-import contextlib
-import dataclasses
 import inspect
 import io
 import logging
@@ -19,10 +16,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from tostatic import spec
+from tostatic.base import spec
 from tostatic.errors import Refusal, RunError
 from tostatic.ir.ops import INT
-from tostatic.ir.program import Location, Type
+from tostatic.ir.program import Type
+from tostatic.runtime import host_functions
+from tostatic.runtime.host_functions import HostFunction
 from tostatic.stage import (
     anatomy,
     arrays,
@@ -36,15 +35,11 @@ from tostatic.stage import (
     recipes,
     signalling,
     state,
-    storage,
     text,
-    tracebacks,
 )
 from tostatic.stage.state import now
-from tostatic.stage.storage import CELL
 from tostatic.stage.values import CATCH, Caught, HostError, Poison, Stream, type_of
 
-_AS_IT_IS = contextlib.nullcontext()
 _CLOCKS = "time perf_counter monotonic process_time thread_time"
 # Each with an example of what it gives.
 _RESULTS: dict[Any, Any] = {
@@ -85,117 +80,6 @@ class Call(NamedTuple):
     may_raise: bool = False
     is_users: bool = False
     is_draw: bool = False
-
-
-@dataclasses.dataclass(eq=False)
-class HostFunction:
-    """Makes one call, given a `Run`, and gives its result as arrays of `types`.
-
-    late: outside objects were changed before it. is_handled: it is inside a `try` or `with`.
-    catches: the last result numbers the exception that it has raised, or is -1.
-    jax_arrays: by their positions, the arrays that it must get as JAX's, and whether each is weak.
-    is_padded: the first result may be smaller than its type.
-    modes: those of NumPy's error modes that the function has set.
-    """
-
-    name: str
-    build: recipes.Build
-    flatten: Callable[[Any, recipes.Run], list[Any]]
-    types: Sequence[Type]
-    jax_arrays: dict[int, bool]
-    location: Location | None
-    late: bool
-    is_handled: bool
-    catches: bool
-    is_padded: bool
-    is_users: bool
-    is_draw: bool
-    x64: bool
-    modes: dict[str, Any]
-
-    def __post_init__(self) -> None:
-        where = self.location or Location("<compiled>", 1, "")
-        self.caller = tracebacks.caller_at(where, where.function + tracebacks.COMPILED)
-
-    def __str__(self) -> str:
-        return self.name
-
-    def __call__(self, run: recipes.Run) -> list[Any]:
-        if self.jax_arrays:
-            run = dataclasses.replace(run, values=self._with_jax_arrays(run.values))
-        function, args, named = given = self.build(run)
-        try:
-            with jax.enable_x64(self.x64), np.errstate(**self.modes) if self.modes else _AS_IT_IS:
-                result = self.caller(function, args, dict(named))
-        except BaseException as error:
-            if self.catches:
-                return [*(np.zeros(x.shape, x.dtype) for x in self.types[:-1]), *_kept(error, run)]
-            if not self.is_handled or not isinstance(error, Exception):
-                raise
-            problem = f"`{self.name}` raised {error!r} on the host"
-            raise RunError(f"{problem}, where no compiled `try` or `with` can see it") from error
-        again = recipes.Run(run.values, run.kept, run.streams)
-        if self.is_users and _differ(given, self.build(again), set()):
-            raise RunError(
-                f"`{self.name}` changed an argument, of which `host_call` gives it a copy. "
-                "Have it return the new value."
-            )
-        return self.fitted(self.flatten(result, run) + [np.asarray(-1)] * self.catches)
-
-    def _with_jax_arrays(self, values: Sequence[Any]) -> list[Any]:
-        values = list(values)
-        with jax.enable_x64(True):
-            for position, is_weak in self.jax_arrays.items():
-                values[position] = array = jax.device_put(values[position])
-                if is_weak:
-                    values[position] = numbers.cast(array, array.dtype, weak=True)
-        return values
-
-    def fitted(self, results: list[Any]) -> list[Any]:
-        """A retry with more capacity fits the results of the first try again."""
-        if self.is_padded:
-            gaps = np.subtract(self.types[0].shape, results[0].shape)
-            results = [np.pad(results[0], [(0, gap) for gap in gaps]), *results[1:]]
-        for result, type in zip(results, self.types, strict=True):
-            if (result.shape, result.dtype) == (type.shape, type.dtype):
-                continue
-            if result.shape != type.shape or not np.can_cast(result.dtype, type.dtype, "same_kind"):
-                came, wanted = f"{result.dtype}{list(result.shape)}", type.str_short()
-                raise RunError(f"`{self.name}` gave {came}, where {wanted} was expected")
-            if type.dtype.kind in "iu" and (result.astype(type.dtype) != result).any():
-                raise RunError(f"`{self.name}` gave an integer that does not fit {type.dtype}")
-        return [result.astype(type.dtype) for result, type in zip(results, self.types)]
-
-
-def _differ(a: Any, b: Any, seen: set[int]) -> bool:
-    """Whether one of two copies has been changed."""
-    if a is b or type(a) is not type(b):
-        return a is not b
-    if isinstance(a, np.ndarray):
-        return a.tobytes() != b.tobytes()
-    if isinstance(a, (set, int, float, str)):
-        return repr(a) != repr(b)
-    if id(a) in seen:
-        return False
-    seen.add(id(a))
-    ours, theirs = _held(a), _held(b)
-    return len(ours) != len(theirs) or any(_differ(x, y, seen) for x, y in zip(ours, theirs))
-
-
-def _held(value: Any) -> list[Any]:
-    if isinstance(value, types.MethodType):
-        return [value.__self__]
-    if isinstance(value, types.FunctionType):
-        return [storage.load(cell, CELL) for cell in value.__closure__ or ()]
-    if isinstance(value, (list, tuple, collections.deque)):
-        return list(value)
-    items = value if isinstance(value, dict) else storage.namespace(value)
-    return [*items, *items.values()]
-
-
-def _kept(value: Any, run: Any) -> list[Any]:
-    run.streams.append(value)
-    return [np.asarray(len(run.streams) - 1)]
 
 
 def emit(call: Call, types: Sequence[Type], flatten: Any, is_padded: bool = False) -> list[Any]:
@@ -334,7 +218,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if function is np.random.default_rng and args and type_of(args[0]) is np.random.Generator:
         return args[0]
     if function in _MAKERS:
-        made = emit(Call(function, args, kwargs, is_draw=True), [INT], _kept)
+        made = emit(Call(function, args, kwargs, is_draw=True), [INT], host_functions.keep)
         return Stream(made[0], _MAKERS[function])
     if function in _RESULTS or _is_file_method(function):
         example = _RESULTS.get(function, 0 if function.__name__ == "write" else None)
@@ -354,7 +238,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 def _located(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
     level = kwargs.get("stacklevel", 1)
     rest = {name: value for name, value in kwargs.items() if name != "stacklevel"}
-    return call_sites.Located(function, bridges.Bridge("constant").export(level)), args, rest
+    return call_sites.CalledFrom(function, bridges.Bridge("constant").export(level)), args, rest
 
 
 # Warnings
@@ -374,7 +258,9 @@ def _entered() -> Any:
 
 def catch_warnings() -> Stream:
     _share_filters()
-    return Stream(emit(Call(_entered, (), {}), [INT], _kept)[0], warnings.catch_warnings)
+    return Stream(
+        emit(Call(_entered, (), {}), [INT], host_functions.keep)[0], warnings.catch_warnings
+    )
 
 
 def release_warnings(manager: Stream) -> None:
@@ -392,7 +278,7 @@ def _filter(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Non
 def _warn(
     message: Any, category: Any = None, stacklevel: Any = 1, *rest: Any, **named: Any
 ) -> None:
-    located = call_sites.Located(warnings.warn, bridges.Bridge("constant").export(stacklevel))
+    located = call_sites.CalledFrom(warnings.warn, bridges.Bridge("constant").export(stacklevel))
     message, category, site = now.flow.single(message), now.flow.single(category), located.site
     kind = type(message) if isinstance(message, Warning) else category or UserWarning
     frames = state.calls_to_here()

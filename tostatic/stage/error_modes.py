@@ -6,23 +6,29 @@ own, which last as long as its body is being staged: no code needs to run when i
 
 from __future__ import annotations
 
-import builtins
 import contextlib
-import contextvars
 import dataclasses
 import re
 import threading
 import types
-import warnings
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tostatic.errors import Refusal, RunError
-from tostatic.ir.program import Type
-from tostatic.numpy.operand import FLAGS
-from tostatic.numpy.probe import is_listening, listening, warning_filters
+from tostatic.base import listener
+from tostatic.base.listener import FLAGS
+from tostatic.errors import Refusal
+from tostatic.runtime import strictness
+from tostatic.runtime.strictness import (
+    ANSWERS,
+    CALLER,
+    CATEGORIES,
+    LISTENING,
+    Filter,
+    Question,
+    Strictness,
+)
 from tostatic.stage.state import Guess, now
 from tostatic.stage.values import Choice
 
@@ -33,40 +39,11 @@ if TYPE_CHECKING:
 CALLERS = Guess("caller's modes", None)
 # With this dropped too, it asks each caller: one input holds the answers to all its questions.
 DEFAULT = Guess("caller's modes", "are the default")
-ANSWERS = Type((256,), np.dtype(bool))
-# Whether a flag has a mode; or whether a message of a category, from a module, is an error.
-Question = tuple[str, str] | tuple[str, str, str]
-_CATEGORIES = {
-    name: kind
-    for name, kind in (vars(builtins) | vars(np.exceptions)).items()
-    if isinstance(kind, type) and issubclass(kind, Warning)
-}
 FILTERS = "filters"
-_LISTENING = "log"  # The real mode while staging.
 _DEFAULT = {"divide": "warn", "over": "warn", "under": "ignore", "invalid": "warn"}
 
 
-class Filter(NamedTuple):
-    is_error: bool
-    message: Any
-    category: type[Warning]
-    module: Any
-    line: int
-
-    def matches(self, message: str, category: type[Warning], module: str, line: int) -> bool:
-        return (
-            issubclass(category, self.category)
-            and self.line in (0, line)
-            and (self.message is None or bool(self.message.match(message)))
-            and (self.module in (None, module) or _matches(self.module, module))
-        )
-
-
 ASK = Filter(True, None, Warning, None, 0)  # It stands for all those of a caller yet unknown.
-
-
-def _matches(pattern: Any, text: str) -> bool:
-    return isinstance(pattern, re.Pattern) and bool(pattern.match(text))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,107 +51,6 @@ class Added:
     """The filters that the function has put before its caller's."""
 
     filters: tuple[Filter, ...] = ()
-
-
-# The caller's side
-
-
-class Strictness(NamedTuple):
-    """What of the caller's settings can make NumPy raise. A warning that is shown is ignored."""
-
-    modes: dict[str, str]
-    filters: tuple[Filter, ...]
-
-
-def _variable_of_modes() -> contextvars.ContextVar[Any]:
-    def change() -> Any:
-        np.seterr(all="raise")
-        return next(iter(contextvars.copy_context()))
-
-    return contextvars.Context().run(change)
-
-
-_get_modes = _variable_of_modes().get
-_last: tuple[Any, Any, Any] = None, None, None
-
-
-def callers_strictness() -> Strictness:
-    """Every warm call asks, and `np.geterr` alone would take ten times as long as this."""
-    global _last
-    modes, filters, answer = _last
-    if modes is not _get_modes() or filters != warning_filters():
-        modes, filters = _get_modes(), list(warning_filters())
-        _last = modes, filters, (answer := _strictness(_real_modes(), filters))
-    return answer
-
-
-def _real_modes() -> dict[str, Any]:
-    """A compiled function may be called for real while another is being staged."""
-    unset = _LISTENING if is_listening() else None
-    return {flag: "ignore" if mode == unset else mode for flag, mode in np.geterr().items()}
-
-
-def _strictness(modes: Any, entries: list[Any]) -> Strictness:
-    # Any other kind of message is one of our own listeners, which come and go.
-    entries = [x for x in entries if isinstance(x[1], (re.Pattern, types.NoneType))]
-    entries.append((warnings.defaultaction, None, Warning, None, 0))  # type: ignore[attr-defined]
-    filters = [Filter(action == "error", *rest) for action, *rest in entries]
-    while filters and not filters[-1].is_error:
-        filters.pop()
-    shown = "warn" if _may_raise(filters, RuntimeWarning) else "ignore"
-    return Strictness({k: shown if x == "warn" else x for k, x in modes.items()}, tuple(filters))
-
-
-def _may_raise(filters: Any, category: type[Warning]) -> bool:
-    for entry in filters:
-        is_total = entry.message is None and entry.module is None and not entry.line
-        if issubclass(category, entry.category) and (entry.is_error or is_total):
-            return entry.is_error
-    return False
-
-
-def is_lax(strictness: Strictness) -> bool:
-    return not strictness.filters and all(x == "ignore" for x in strictness.modes.values())
-
-
-def answers(questions: Sequence[Question]) -> np.ndarray:
-    """For the present caller."""
-    modes, filters = _real_modes(), callers_strictness().filters
-    if not {"ignore", "warn", "raise"}.issuperset(modes.values()) or any(x.line for x in filters):
-        raise RunError(
-            "a loaded program cannot follow the error modes 'call', 'log' and 'print', nor a "
-            "filter of warnings for one line. Call it under other modes or filters."
-        )
-
-    def answer(question: Question) -> bool:
-        if len(question) == 2:
-            return modes[question[0]] == question[1]
-        message, name, module = question
-        matching = (x for x in filters if x.matches(message, _CATEGORIES[name], module, 0))
-        return next((x.is_error for x in matching), False)
-
-    return np.pad(np.array([*map(answer, questions)]), (0, ANSWERS.size - len(questions)))
-
-
-class _LiveModes(dict[str, str]):
-    def get(self, flag: str, default: Any = None) -> Any:
-        return _real_modes().get(flag, default)
-
-    def __setitem__(self, flag: str, mode: Any) -> None:
-        np.seterr(**{flag: mode})
-
-
-class _Caller:
-    """Its attributes are the thread's modes, so that `np.seterr` is a write like any other."""
-
-    def __init__(self) -> None:
-        self.__dict__ = _LiveModes()
-
-
-CALLER = _Caller()
-
-
-# The function's side
 
 
 @dataclasses.dataclass
@@ -206,7 +82,10 @@ def staging() -> Iterator[None]:
     _here.scopes = [now.heap.born(types.SimpleNamespace(filters=nothing))]
     _here.asked = Asked()
     if CALLERS not in now.lessons.dropped:
-        _here.strictness, _here.exact_modes = callers_strictness(), _real_modes()
+        _here.strictness, _here.exact_modes = (
+            strictness.callers_strictness(),
+            strictness.real_modes(),
+        )
     elif DEFAULT not in now.lessons.dropped:
         _here.strictness = Strictness({}, ())
         vars(_here.scopes[0]).update(_DEFAULT)
@@ -214,7 +93,7 @@ def staging() -> Iterator[None]:
         _here.strictness, _here.asked.answers = Strictness({}, (ASK,)), _answers_input()
         vars(_here.scopes[0]).update({flag: _asked_mode(flag) for flag in FLAGS})
     try:
-        with listening():
+        with listener.listening():
             yield
     finally:
         vars(_here).clear()
@@ -233,7 +112,7 @@ def _asked_mode(flag: str) -> Choice:
 
 
 def ask_if_error(message: str, category: type[Warning], module: str) -> Any:
-    name = next(x.__name__ for x in category.__mro__ if x in _CATEGORIES.values())
+    name = next(x.__name__ for x in category.__mro__ if x in CATEGORIES.values())
     return _ask((message, name, module))
 
 
@@ -255,7 +134,7 @@ def asked() -> Asked:
 def scope(**values: Any) -> Iterator[None]:
     scopes = _here.scopes
     scopes.append(now.heap.born(types.SimpleNamespace(**values)))
-    real: dict[str, Any] = {flag: _LISTENING for flag in FLAGS if values.get(flag)}
+    real: dict[str, Any] = {flag: LISTENING for flag in FLAGS if values.get(flag)}
     try:
         with np.errstate(**real):
             yield
@@ -271,7 +150,8 @@ def _callers() -> Strictness:
     _here.asked.matters = True
     if CALLERS not in now.lessons.dropped:
         guards = now.outside.guards
-        code = f"{guards.constant(callers_strictness)}() == {guards.constant(_here.strictness)}"
+        ask = guards.constant(strictness.callers_strictness)
+        code = f"{ask}() == {guards.constant(_here.strictness)}"
         guards.require(code, "NumPy's error modes or the warning filters")
     return _here.strictness
 
@@ -289,7 +169,7 @@ def _owner(key: str) -> Any:
 
 def mode_of(flag: str, is_exact: bool = False) -> Any:
     """A string, or a choice of them. Unless `is_exact`, "ignore" may stand for a mere warning."""
-    if (mode := np.geterr().get(flag)) != _LISTENING:  # Code that we do not convert has set it.
+    if (mode := np.geterr().get(flag)) != LISTENING:  # Code that we do not convert has set it.
         return mode
     return _mode_within(_here.scopes, flag, is_exact)
 
@@ -395,7 +275,7 @@ def may_raise(category: type[Warning] | None = None) -> bool:
     lists = map(filters_with, _options(added()))
     if category is None:
         return any(entry.is_error for filters in lists for entry in filters)
-    return any(_may_raise(filters, category) for filters in lists)
+    return any(strictness.may_be_error(filters, category) for filters in lists)
 
 
 def heeded() -> list[str]:

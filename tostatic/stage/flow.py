@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import dataclasses
 import dis
-import textwrap
 from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import Any, NoReturn
@@ -16,29 +15,20 @@ from typing import Any, NoReturn
 import jax
 import numpy as np
 
-from tostatic import limits
-from tostatic.checks import Failure
-from tostatic.errors import Refusal, RunError
+from tostatic.base import limits
+from tostatic.base.checks import Failure
+from tostatic.base.dtypes import is_tracer
+from tostatic.errors import ProgramError, Refusal, RunError
+from tostatic.ir.failures import Located
 from tostatic.ir.program import Op
-from tostatic.numpy.operand import ProgramError
-from tostatic.stage import growth, join, numbers, state, steps, weak_types
+from tostatic.runtime import steps
+from tostatic.runtime.storage import UNBOUND, Marker
+from tostatic.stage import growth, join, numbers, state, weak_types
 from tostatic.stage.heap import KNOWN
 from tostatic.stage.join import Join, Path
 from tostatic.stage.state import now
 from tostatic.stage.trace import Scope, Traced, constant_of
-from tostatic.stage.values import (
-    UNBOUND,
-    Choice,
-    HostError,
-    Marker,
-    Mixed,
-    Poison,
-    Record,
-    Scalar,
-    Text,
-    is_tracer,
-    record,
-)
+from tostatic.stage.values import Choice, HostError, Mixed, Poison, Record, Scalar, Text, record
 from tostatic.transpile.convert import is_generated
 
 Thunk = Callable[[], Any]
@@ -115,24 +105,6 @@ class Leaving(Record):
     target: Target | None
     value: Any
     static = ("target",)
-
-
-@dataclasses.dataclass(frozen=True)
-class Located:
-    """A check's failure. late: outside objects were changed before it, and must be written.
-
-    is_untouched: nothing outside, array or object, can have been written before it.
-    """
-
-    failure: Any
-    location: Any
-    late: bool
-    is_untouched: bool = False
-
-    def __str__(self) -> str:
-        if not isinstance(self.failure, Failure):
-            return str(self.failure)
-        return f"{self.failure.error.__name__}: {textwrap.shorten(self.failure.message, 44)}"
 
 
 class Flow:

@@ -13,11 +13,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from tostatic import interop, jax_internals
-from tostatic.errors import Refusal
+from tostatic import interop
+from tostatic.base import jax_internals, listener
+from tostatic.base.dtypes import is_tracer
+from tostatic.errors import ProgramError, Refusal
 from tostatic.interop import flax_nnx
-from tostatic.numpy.operand import ProgramError
-from tostatic.numpy.probe import listening
 from tostatic.sizes import replay
 from tostatic.stage import (
     arrays,
@@ -41,10 +41,7 @@ from tostatic.stage import (
 )
 from tostatic.stage.rows import Rows
 from tostatic.stage.state import now
-from tostatic.stage.values import (
-    Scalar,
-    is_tracer,
-)
+from tostatic.stage.values import Scalar
 
 _NAMED_SCOPES = "jax._src.source_info_util"
 _FILTERS = "equinox._filters"  # These tell arrays from Python's numbers.
@@ -123,7 +120,12 @@ def _call(
         run = functools.partial(replay.call_jax, _changing_nothing(target))
     try:
         as_jax = now.trace.running_jax(mode == "jax")
-        with _library_code(function, bridge), jax.enable_x64(now.x64), as_jax, listening() as heard:
+        with (
+            _library_code(function, bridge),
+            jax.enable_x64(now.x64),
+            as_jax,
+            listener.listening() as heard,
+        ):
             result = run(*given, **named)
     except Exception as error:
         bridge.pull_all()

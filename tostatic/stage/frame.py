@@ -11,6 +11,8 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from tostatic.errors import Refusal
+from tostatic.runtime import steps, storage
+from tostatic.runtime.storage import CELL, UNBOUND
 from tostatic.stage import (
     attributes,
     bridges,
@@ -27,25 +29,14 @@ from tostatic.stage import (
     prelude,
     reflection,
     state,
-    steps,
-    storage,
     tables,
     text,
+    values,
 )
 from tostatic.stage.arrays import NDArray
 from tostatic.stage.state import now
-from tostatic.stage.storage import CELL
 from tostatic.stage.trace import Traced
-from tostatic.stage.values import (
-    BINARY,
-    UNBOUND,
-    Caught,
-    HostError,
-    Scalar,
-    Spread,
-    boolean,
-    needs_constant,
-)
+from tostatic.stage.values import BINARY, Caught, HostError, Scalar, Spread, boolean, needs_constant
 from tostatic.transpile import matching, plain
 
 Thunk = Callable[[], Any]
@@ -316,7 +307,7 @@ class Frame(plain.Frame):
 
     def exception(self, value: Any) -> Any:  # type: ignore[override]
         value = now.flow.narrow(value)
-        if isinstance(value, flow.Choice):
+        if isinstance(value, values.Choice):
             now.flow.split(value, lambda error: now.flow.throw(self.exception(error)))
         value = calls.call(value) if isinstance(value, type) else self.cause(value)
         is_valid = isinstance(value, BaseException)
@@ -324,7 +315,7 @@ class Frame(plain.Frame):
 
     def cause(self, value: Any) -> Any:  # type: ignore[override]
         value = now.flow.narrow(value)
-        if isinstance(value, (flow.Choice, flow.Poison)):
+        if isinstance(value, (values.Choice, values.Poison)):
             raise needs_constant(value, "is the cause of an exception")
         return now.heap.born(HostError(value)) if isinstance(value, Caught) else value
 

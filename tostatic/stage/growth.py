@@ -2,35 +2,17 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Hashable
 from typing import Any
 
-from tostatic import limits
-from tostatic.errors import RunError
+from tostatic.base import limits
+from tostatic.ir.failures import Overflow
 from tostatic.stage import numbers, state
 from tostatic.stage.state import Guess, now
 from tostatic.stage.trace import DATA
 from tostatic.stage.values import Scalar
 
 FIRST_CAPACITY = 64
-
-
-@dataclasses.dataclass(frozen=True)
-class Overflow:
-    """A check's failure: what `site` reserved was too small. Its detail is the size needed."""
-
-    site: Hashable
-    capacity: int
-
-    def __str__(self) -> str:
-        return f"more than {self.capacity} items"
-
-    def exception(self, detail: int) -> BaseException:
-        return RunError(
-            f"a list or array outgrew its capacity of {self.capacity} items, and this call cannot "
-            "be retried with more. State a bound with `tostatic.loop_options(max_steps=...)`."
-        )
 
 
 class TooLarge(BaseException):

@@ -14,11 +14,12 @@ import bisect
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tostatic import limits
-from tostatic.stage import anatomy, arrays, state, storage
+from tostatic.base import limits
+from tostatic.runtime import storage
+from tostatic.runtime.storage import CONTENTS, UNBOUND, UNREAD, Items, Marker
+from tostatic.stage import anatomy, arrays, state
 from tostatic.stage.state import now
-from tostatic.stage.storage import CONTENTS, Items
-from tostatic.stage.values import UNBOUND, UNREAD, Choice, Marker, Poison
+from tostatic.stage.values import Choice, Poison
 
 if TYPE_CHECKING:
     from tostatic.stage.trace import Scope
@@ -55,7 +56,7 @@ class Place:
         if is_apart:
             return
         if self.key is CONTENTS and not isinstance(value, Items):
-            storage.spoil(self.owner)
+            spoil(self.owner)
         else:
             storage.store(self.owner, self.key, value)
 
@@ -190,3 +191,15 @@ class Heap:
             value = place.at(moment)
             if value is not place.get():
                 self.assign(place, value)
+
+
+_SPOILED = Poison(
+    "a container whose length is known only at run time, in code that we do not convert",
+    "Turn it into an array first.",
+)
+
+
+def spoil(container: Any) -> None:
+    """Make a container useless to native code, while its place holds what it cannot."""
+    name = "\0contents known only at run time"
+    storage.fill(container, {name: _SPOILED} if isinstance(container, (dict, set)) else [_SPOILED])

@@ -12,12 +12,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from types import CellType
 from typing import NoReturn
 
-from tostatic import jaxprs
-from tostatic.checks import Failure
+from tostatic.base import jaxprs
+from tostatic.base.checks import Failure
+from tostatic.ir.failures import Located
 from tostatic.ir.ops import KEEP_VALUES, LOOPS
 from tostatic.ir.program import Atom, Op, Type
 from tostatic.stage import state
-from tostatic.stage.flow import ABORTED, Jump, Located
+from tostatic.stage.flow import ABORTED, Jump
 from tostatic.stage.heap import Place
 from tostatic.stage.state import Guess, now
 

@@ -13,9 +13,10 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from tostatic import limits
-from tostatic.checks import Failure
+from tostatic.base import limits
+from tostatic.base.checks import Failure
 from tostatic.errors import Refusal
+from tostatic.runtime.storage import UNBOUND
 from tostatic.stage import (
     attributes,
     calls,
@@ -33,7 +34,6 @@ from tostatic.stage.heap import KNOWN
 from tostatic.stage.numbers import Index, add, compare, sub
 from tostatic.stage.state import Guess, now
 from tostatic.stage.values import (
-    UNBOUND,
     Choice,
     LongTuple,
     Poison,

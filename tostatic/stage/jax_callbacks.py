@@ -10,7 +10,8 @@ import jax
 from jax.experimental import io_callback
 
 from tostatic.errors import Refusal
-from tostatic.stage import foreign, recipes, steps
+from tostatic.runtime import steps
+from tostatic.stage import foreign, recipes
 from tostatic.stage.state import now
 
 FUNCTIONS = jax.pure_callback, jax.debug.callback, io_callback

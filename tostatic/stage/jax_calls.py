@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Refusal
 from tostatic.numpy import nests
 from tostatic.numpy.operand import Operand
@@ -28,7 +29,7 @@ from tostatic.stage import (
 )
 from tostatic.stage.state import now
 from tostatic.stage.trace import DATA
-from tostatic.stage.values import Scalar, is_jax, is_tracer, type_of
+from tostatic.stage.values import Scalar, is_jax, type_of
 
 # JAX cannot trace these if what decides their size is no constant, so NumPy's rules serve.
 # With each, the positions of the arguments that decide.

@@ -11,7 +11,8 @@ import jax
 import numpy as np
 from jax import lax
 
-from tostatic import jaxprs, sharding
+from tostatic.base import jaxprs
+from tostatic.ir import sharding
 
 _CALLBACKS = ("debug_callback", "io_callback", "pure_callback")
 

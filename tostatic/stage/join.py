@@ -15,9 +15,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tostatic import limits, sharding
+from tostatic.base import limits
+from tostatic.ir import sharding
 from tostatic.ir.ops import BOOL
 from tostatic.ir.program import Block, Const, Op, Type
+from tostatic.runtime.storage import CONTENTS, UNBOUND, UNREAD
 from tostatic.stage import (
     anatomy,
     array_joins,
@@ -30,9 +32,8 @@ from tostatic.stage import (
 )
 from tostatic.stage.heap import KNOWN, Place
 from tostatic.stage.state import now
-from tostatic.stage.storage import CONTENTS
 from tostatic.stage.trace import DATA, Scope, Traced
-from tostatic.stage.values import UNBOUND, UNREAD, Choice, Mixed, Poison, Record, Text
+from tostatic.stage.values import Choice, Mixed, Poison, Record, Text
 
 
 @dataclasses.dataclass(eq=False)

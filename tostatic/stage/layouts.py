@@ -17,10 +17,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from tostatic.base import listener
 from tostatic.numpy import nests, probe
 from tostatic.numpy.operand import Operand
+from tostatic.runtime import storage
 from tostatic.sizes.padded import Padded
-from tostatic.stage import arrays, rows, storage, symbols, views
+from tostatic.stage import arrays, rows, symbols, views
 from tostatic.stage.arrays import Buffer, NDArray
 from tostatic.stage.state import now
 from tostatic.stage.values import Choice, LongTuple, Mixed, Ragged, Scalar, is_jax, is_number
@@ -135,7 +137,7 @@ def _spelled_out(value: Any) -> Any:
 def _model(made: NDArray, function: Any, nest: Any, at: int, strides: dict[int, Steps]) -> Any:
     """NumPy's result for stand-ins with such strides, if any give one that shows the order."""
     for scale, number in itertools.product(_scales(function, nest), (2, 1, 0)):
-        with contextlib.suppress(Exception), probe.quiet():
+        with contextlib.suppress(Exception), listener.quiet():
             stand_in = functools.partial(_stand_in, scale, number, strides)
             args, kwargs = nests.map_leaves(stand_in, nest)
             model = list(nests.leaves(function(*args, **kwargs)))[at]

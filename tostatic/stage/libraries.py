@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import jax
 
 from tostatic.interop import flax_nnx
-from tostatic.stage.storage import per_class
+from tostatic.runtime.storage import per_class
 from tostatic.transpile.convert import is_nested
 
 # Traced as they are: they work on JAX's tracers, and are pure apart from their arguments.
@@ -30,8 +30,8 @@ _SCOPING = (
     "annotate_function", "ExtendNameStackContextManager.__call__", "StateContextManager.__call__",
 )  # fmt: skip
 _HANDLES = {
-    "logging", "threading", "random", "tostatic.function", "tostatic.stage.iteration",
-    "tostatic.stage.values", "tostatic.spec",
+    "logging", "threading", "random", "tostatic.api.function", "tostatic.stage.iteration",
+    "tostatic.stage.values", "tostatic.base.spec", "tostatic.runtime.storage",
 }  # fmt: skip
 
 F = TypeVar("F")

@@ -4,63 +4,22 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from tostatic.ir.program import Type
+from tostatic.base.dtypes import is_tracer
+from tostatic.runtime import number_types
+from tostatic.runtime.number_types import Variant
 from tostatic.stage import numbers
 from tostatic.stage.state import now
-from tostatic.stage.values import (
-    PYTHON_DTYPES,
-    Mixed,
-    Ragged,
-    Scalar,
-    is_jax,
-    is_number,
-    is_tracer,
-    type_of,
-)
+from tostatic.stage.values import Mixed, Ragged, Scalar, is_jax, is_number, type_of
 
 Flag = Any  # A bool or a tracer.
 Option = tuple[Flag, Any]
-
-
-class Variant(NamedTuple):
-    """A type that a number may have. A JAX array with no axes is a number too.
-
-    constant: the bytes of its value, if it has only one value as this type.
-    """
-
-    kind: type
-    dtype: np.dtype[Any]
-    is_weak: bool = False
-    constant: bytes | None = None
-
-    @property
-    def any_value(self) -> Variant:
-        return self._replace(constant=None)
-
-    @property
-    def data_type(self) -> Type:
-        return Type((), self.dtype, weak_type=self.is_weak)
-
-    def number(self, data: Any = None) -> Any:
-        if self.constant is not None:
-            return self.kind(np.frombuffer(self.constant, self.dtype)[0])
-        return data if self.kind is jax.Array else Scalar(data, self.kind)
-
-    def shares(self, wide: Variant) -> bool:
-        """Whether the data of the wide number is this one's too."""
-        return (self.dtype, self.is_weak) == (wide.dtype, wide.is_weak)
-
-    def for_promotion(self) -> Any:
-        """What stands for it in NumPy's or JAX's `result_type`."""
-        is_weak = self.is_weak or self.kind in PYTHON_DTYPES
-        return np.zeros((), self.dtype).item() if is_weak else self.dtype
 
 
 def is_numeric(value: Any) -> bool:
@@ -76,14 +35,10 @@ def is_constant(number: Any) -> bool:
     return is_number(number) and not isinstance(number, Scalar)
 
 
-def of_kind(kind: type) -> Variant:
-    return Variant(kind, numbers.dtype_of(kind))
-
-
 def variant_of(number: Any) -> Variant:
     if is_jax(number):
         return Variant(jax.Array, number.dtype, jax.typeof(number).weak_type)
-    variant = of_kind(type_of(number))
+    variant = number_types.of_kind(type_of(number))
     # A NaN that we made anew would not be the object that a container finds by its identity.
     if is_constant(number) and number == number:
         return variant._replace(constant=numbers.data(number).tobytes())
@@ -103,36 +58,7 @@ def data(number: Any) -> Any:
 
 
 def variants_of(*values: Any) -> tuple[Variant, ...]:
-    return united(variant_of(x) for value in values for _, x in options(value))
-
-
-def united(variants: Iterable[Variant]) -> tuple[Variant, ...]:
-    """One for each type. The widest comes last, because the last flag is seldom read."""
-    found: dict[Variant, Variant] = {}
-    for variant in dict.fromkeys(variants):
-        found[variant.any_value] = variant.any_value if variant.any_value in found else variant
-
-    def rank(x: Variant) -> tuple[Any, ...]:
-        library = (x.kind not in PYTHON_DTYPES) + (x.kind is jax.Array)
-        return library, "buifVc".find(x.dtype.kind), x.dtype.num, not x.is_weak, x.kind.__name__
-
-    return tuple(sorted(found.values(), key=rank))
-
-
-def widest(variants: Sequence[Variant]) -> Variant:
-    """The type of their sum."""
-    if len(variants) == 1:
-        return variants[0].any_value
-    if any(x.kind is jax.Array for x in variants):
-        return jax_result(variants)
-    with np.errstate(all="ignore"):
-        return of_kind(type(sum((x.kind(0) for x in variants[1:]), variants[0].kind(0))))
-
-
-def jax_result(variants: Sequence[Variant]) -> Variant:
-    samples = [x.for_promotion() for x in variants]
-    with jax.enable_x64(now.x64), jax.numpy_dtype_promotion("standard"):
-        return Variant(jax.Array, *jax.dtypes.result_type(*samples, return_weak_type_flag=True))
+    return number_types.united(variant_of(x) for value in values for _, x in options(value))
 
 
 def holds(dtype: np.dtype[Any], number: Any) -> bool:
@@ -199,21 +125,13 @@ def of(narrow: Sequence[Option], last: Any, wide: Any) -> Any:
 # In arrays: the wide numbers, a flag for each type but the last, and the numbers that need more.
 
 
-def apart(variants: Sequence[Variant]) -> list[Variant]:
-    """Those that need an array of their own."""
-    wide = widest(variants)
-    return [x for x in variants if x.constant is None and x.dtype != wide.dtype]
-
-
-def packed_dtypes(variants: Sequence[Variant]) -> list[np.dtype[Any]]:
-    flags = [np.dtype(bool)] * (len(variants) - 1)
-    return [widest(variants).dtype, *flags, *(x.dtype for x in apart(variants))]
-
-
 def pack(value: Any, variants: Sequence[Variant]) -> list[Any]:
     found = {variant_of(x).any_value: (flag, x) for flag, x in options(value)}
     flags = [found.get(x.any_value, [False])[0] for x in variants[:-1]]
-    own = [numbers.converted(found.get(x, [0, 0])[1], x.dtype) for x in apart(variants)]
+    own = [
+        numbers.converted(found.get(x, [0, 0])[1], x.dtype)
+        for x in number_types.apart(variants, now.x64)
+    ]
     flags = [flag if is_tracer(flag) else np.asarray(flag) for flag in flags]
     return [converted(value, widest(variants).dtype), *flags, *own]
 
@@ -221,14 +139,14 @@ def pack(value: Any, variants: Sequence[Variant]) -> list[Any]:
 def unpack(arrays: Sequence[Any], variants: Sequence[Variant]) -> Any:
     """The number that `pack` gave these for. Of whole arrays, it is good only for converting."""
     wide, flags = arrays[0], arrays[1 : len(variants)]
-    own = dict(zip(apart(variants), arrays[len(variants) :]))
+    own = dict(zip(number_types.apart(variants, now.x64), arrays[len(variants) :]))
 
     def number(variant: Variant) -> Any:
         data = own.get(variant, wide)
         if variant.kind is jax.Array:
             return numbers.converted(jnp.asarray(data), variant.dtype, variant.is_weak)
         is_open = variant.constant is None and not data.ndim
-        return numbers.scalar(data, variant.kind) if is_open else variant.number(data)
+        return numbers.scalar(data, variant.kind) if is_open else number_as(variant, data)
 
     *narrow, last = map(number, variants)
     if not narrow:
@@ -237,3 +155,17 @@ def unpack(arrays: Sequence[Any], variants: Sequence[Variant]) -> Any:
         flags = [*flags, ~functools.reduce(jnp.logical_or, flags)]
         return Mixed(tuple(zip(flags, [*narrow, last])), number(widest(variants)))
     return of(list(zip(flags, narrow)), last, number(widest(variants)))
+
+
+def number_as(variant: Variant, data: Any = None) -> Any:
+    if variant.constant is not None:
+        return variant.kind(np.frombuffer(variant.constant, variant.dtype)[0])
+    return data if variant.kind is jax.Array else Scalar(data, variant.kind)
+
+
+def widest(variants: Sequence[Variant]) -> Variant:
+    return number_types.widest(variants, now.x64)
+
+
+def jax_result(variants: Sequence[Variant]) -> Variant:
+    return number_types.jax_result(variants, now.x64)

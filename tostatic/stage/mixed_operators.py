@@ -15,11 +15,14 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from tostatic.base.dtypes import PYTHON_DTYPES
+from tostatic.runtime import number_types
+from tostatic.runtime.number_types import Variant
 from tostatic.stage import error_modes, mixed, numbers, weak_types
 from tostatic.stage.arrays import NDArray
-from tostatic.stage.mixed import Flag, Variant
+from tostatic.stage.mixed import Flag
 from tostatic.stage.state import now
-from tostatic.stage.values import PYTHON_DTYPES, Mixed, Ragged, is_jax, type_of
+from tostatic.stage.values import Mixed, Ragged, is_jax, type_of
 
 _COMPARING = {np.less, np.less_equal, np.equal, np.not_equal, np.greater, np.greater_equal}
 _ON_BITS = {np.bitwise_and, np.bitwise_or, np.bitwise_xor}
@@ -92,7 +95,7 @@ def _picks(operands: Sequence[Any]) -> list[tuple[tuple[Flag, ...], tuple[Any, .
 
 def _type(operand: Any) -> Variant:
     if isinstance(operand, NDArray):
-        return mixed.of_kind(operand.dtype.type)
+        return number_types.of_kind(operand.dtype.type)
     return mixed.variant_of(operand.data if isinstance(operand, Ragged) else operand).any_value
 
 
@@ -113,7 +116,7 @@ def _step(ufunc: np.ufunc, operands: Sequence[Any], is_operator: bool) -> Step |
         return None
     if "O" in (x.kind for x in dtypes):
         return None
-    return Step("numpy", tuple(dtypes), mixed.of_kind(result.type))
+    return Step("numpy", tuple(dtypes), number_types.of_kind(result.type))
 
 
 def _jax_step(ufunc: np.ufunc, types: Sequence[Variant]) -> Step | None:
@@ -138,8 +141,8 @@ def _python_step(ufunc: np.ufunc, operands: Sequence[Any]) -> Step | None:
     result = bool if ufunc in _COMPARING else type(dtype.type(0).item())
     if kind is complex and sys.version_info >= (3, 14):  # A real operand stays real.
         dtypes = [PYTHON_DTYPES[complex if type_of(x) is complex else float] for x in operands]
-        return Step("python", tuple(dtypes), mixed.of_kind(result))
-    return Step("python", (dtype,) * len(operands), mixed.of_kind(result))
+        return Step("python", tuple(dtypes), number_types.of_kind(result))
+    return Step("python", (dtype,) * len(operands), number_types.of_kind(result))
 
 
 def _case(
@@ -218,11 +221,11 @@ def _folded(
 def _result(
     cases: Sequence[Case], wides: Sequence[Any], wide: Variant, compute: Callable[..., Any]
 ) -> Any:
-    variants = mixed.united(case.result for case in cases)
+    variants = number_types.united(case.result for case in cases)
     if not all(x.constant is not None or x.shares(wide) for x in variants):
         return None
     if len(variants) == 1 and variants[0].constant is not None:
-        return variants[0].number()
+        return mixed.number_as(variants[0])
     for case in cases:
         if case.may_fail:
             now.flow.branch(_holds(case), functools.partial(_check, compute, case))
@@ -230,7 +233,9 @@ def _result(
     if [x.any_value for x in variants] == [wide]:
         return value
     is_known = mixed.is_constant(value)
-    options = [x.kind(value) if is_known else x.number(mixed.data(value)) for x in variants]
+    options = [
+        x.kind(value) if is_known else mixed.number_as(x, mixed.data(value)) for x in variants
+    ]
     flags = [
         mixed.either(_holds(x) for x in cases if x.result.any_value == variant.any_value)
         for variant in variants[:-1]

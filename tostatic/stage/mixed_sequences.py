@@ -13,8 +13,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tostatic.runtime import number_types
+from tostatic.runtime.number_types import Variant
 from tostatic.stage import calls, containers, error_modes, mixed, numbers, prelude_numpy
-from tostatic.stage.mixed import Flag, Variant
+from tostatic.stage.mixed import Flag
 from tostatic.stage.rows import Column, Rows
 from tostatic.stage.state import now
 from tostatic.stage.values import Choice, Mixed
@@ -23,7 +25,7 @@ Promotion = Callable[[Sequence[Variant]], Variant]
 
 
 def by_numpy(variants: Sequence[Variant]) -> Variant:
-    return mixed.of_kind(np.result_type(*(x.dtype for x in variants)).type)
+    return number_types.of_kind(np.result_type(*(x.dtype for x in variants)).type)
 
 
 def by_jax(variants: Sequence[Variant]) -> Variant:
@@ -136,7 +138,7 @@ def _common_type(leaves: Sequence[Any], promote: Promotion) -> Any:
 def _converted(value: Any, variant: Variant) -> Any:
     def convert(number: Any) -> Any:
         data = mixed.converted(number, variant.dtype)
-        return jnp.asarray(data) if variant.kind is jax.Array else variant.number(data)
+        return jnp.asarray(data) if variant.kind is jax.Array else mixed.number_as(variant, data)
 
     if isinstance(items := _items(value), Rows):
         return containers.new(list, _converted_rows(items, variant))

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tostatic.numpy import python_numbers
+from tostatic.runtime import storage
 from tostatic.stage import (
     anatomy,
     array_attributes,
@@ -31,7 +32,6 @@ from tostatic.stage import (
     prelude,
     prelude_library,
     reflection,
-    storage,
     text,
 )
 from tostatic.stage.state import now

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tostatic.runtime.number_types import Variant
 from tostatic.stage import mixed, numbers, state
-from tostatic.stage.mixed import Variant
 from tostatic.stage.state import Guess, now
 from tostatic.stage.values import Mixed, Scalar, is_jax, is_number
 
@@ -63,7 +63,7 @@ def _merge(join: Join, sources: Sequence[Source]) -> Any:
 
     def merged(variant: Variant, group: list[Source]) -> Any:
         if variant.constant is not None or variant.shares(widest):
-            return variant.number(mixed.data(wide))
+            return mixed.number_as(variant, mixed.data(wide))
         return _variable(join, group, variant)
 
     flags = tuple(map(join.flag, groups.values()))
@@ -74,7 +74,7 @@ def _variable(join: Join, sources: Sequence[Source], variant: Variant) -> Any:
     join.outline.append(variant.kind)
     dtype, is_weak = variant.dtype, variant.is_weak
     data = join.phi(variant.data_type, sources, lambda x: mixed.converted(x, dtype, is_weak))
-    result = variant.number(data)
+    result = mixed.number_as(variant, data)
     if join.loop or join.given or is_jax(result):
         return result
     options = [x for source in sources for _, x in mixed.options(source.value)]

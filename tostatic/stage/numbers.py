@@ -12,19 +12,20 @@ import jax
 import numpy as np
 from jax import lax
 
-from tostatic.checks import Failure
+from tostatic.base import dtypes
+from tostatic.base.checks import Failure
+from tostatic.base.dtypes import HIGHEST, LOWEST, is_tracer
 from tostatic.errors import RunError
 from tostatic.ir.ops import INT
 from tostatic.stage import symbols
 from tostatic.stage.state import now
 from tostatic.stage.trace import Traced, constant_of
-from tostatic.stage.values import PYTHON_DTYPES, Mixed, Scalar, is_tracer, type_of
+from tostatic.stage.values import Mixed, Scalar, type_of
 
 if TYPE_CHECKING:
     from tostatic.stage.join import Join, Source
 
 Index = Any  # An int, or a `Scalar` whose data is an int64.
-LOWEST, HIGHEST = -(2**63), 2**63 - 1
 
 
 def scalar(value: Any, kind: type) -> Any:
@@ -33,12 +34,8 @@ def scalar(value: Any, kind: type) -> Any:
     return Scalar(value, kind) if constant is None else kind(constant[()])
 
 
-def dtype_of(kind: type) -> np.dtype[Any]:
-    return PYTHON_DTYPES.get(kind) or np.dtype(kind)
-
-
 def data(value: Any) -> Any:
-    return value.data if isinstance(value, Scalar) else dtype_of(type(value)).type(value)
+    return value.data if isinstance(value, Scalar) else dtypes.dtype_of(type(value)).type(value)
 
 
 def converted(value: Any, dtype: Any, weak: bool = False) -> Any:
@@ -51,11 +48,7 @@ def converted(value: Any, dtype: Any, weak: bool = False) -> Any:
         return value
     with jax.enable_x64(True):
         key = ("convert", id(value), dtype, weak)
-        return now.trace.once(key, value, lambda: cast(value, dtype, weak))
-
-
-def cast(array: Any, dtype: Any, weak: bool) -> Any:
-    return lax.convert_element_type_p.bind(array, new_dtype=dtype, weak_type=weak, sharding=None)
+        return now.trace.once(key, value, lambda: dtypes.cast(value, dtype, weak))
 
 
 def shared(value: Any) -> Any:
@@ -241,7 +234,7 @@ def count(start: Index, stop: Index, step: Index) -> Index:
 
 def fits(value: Any, kind: type) -> bool:
     """Whether a number keeps its value, rounding apart, as one of type `kind`."""
-    dtype = dtype_of(kind)
+    dtype = dtypes.dtype_of(kind)
     if type_of(value) is not int:
         return True
     if dtype.kind not in "iu":

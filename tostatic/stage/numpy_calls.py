@@ -11,10 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tostatic.checks import Failure
+from tostatic.base.checks import Failure
 from tostatic.errors import Refusal
-from tostatic.numpy import apply, linalg, nests
+from tostatic.numpy import apply, linalg, nests, selections
 from tostatic.numpy.operand import Operand, Outcome
+from tostatic.runtime.storage import container_base
 from tostatic.sizes import padded, replay
 from tostatic.stage import (
     anatomy,
@@ -47,7 +48,6 @@ from tostatic.stage import (
 from tostatic.stage.arrays import NDArray
 from tostatic.stage.rows import Rows
 from tostatic.stage.state import now
-from tostatic.stage.storage import container_base
 from tostatic.stage.trace import constant_of
 from tostatic.stage.values import LongTuple, Ragged, Scalar, is_jax, is_number
 
@@ -384,7 +384,7 @@ def _carried_out(function: Any, known: Arguments, args: Any, kwargs: Any, outcom
     orders = {x for x in (*args[1:], kwargs.get("order")) if type(x) is str and x in _ORDERS}
     is_c_ordered = function in _GIVE_C_ORDER and not orders
     is_c_ordered |= all(map(views.is_c_ordered, given))
-    is_c_ordered &= "F" not in orders and function not in apply.SELECTIONS
+    is_c_ordered &= "F" not in orders and function not in selections.SELECTIONS
     is_c_ordered &= function in _KEEP_ORDER or function not in views.RULES
     shared = [array for array, x in known.arrays.values() if any(x is y for y in outcome.shares)]
     is_read_only = function is np.broadcast_to or views.is_read_only(function, *given[:1])

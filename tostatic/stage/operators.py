@@ -11,10 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from tostatic.checks import Failure
+from tostatic.base.checks import Failure
+from tostatic.base.dtypes import PYTHON_DTYPES
 from tostatic.errors import Refusal
 from tostatic.numpy import python_numbers
 from tostatic.numpy.operand import Operand
+from tostatic.runtime import storage
+from tostatic.runtime.storage import UNBOUND
 from tostatic.stage import (
     anatomy,
     array_attributes,
@@ -34,7 +37,6 @@ from tostatic.stage import (
     prelude_tables,
     sequences,
     signalling,
-    storage,
     subscripts,
     tables,
     text,
@@ -44,8 +46,6 @@ from tostatic.stage.numbers import Index
 from tostatic.stage.state import now
 from tostatic.stage.values import (
     BINARY,
-    PYTHON_DTYPES,
-    UNBOUND,
     Choice,
     LongTuple,
     Mixed,

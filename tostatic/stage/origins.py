@@ -13,12 +13,14 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 
-from tostatic import placement
+from tostatic.base import dtypes
+from tostatic.base.dtypes import is_tracer
 from tostatic.ir.program import Program
+from tostatic.runtime import placement
 from tostatic.sizes.padded import Padded
 from tostatic.stage import numbers, weak_types
 from tostatic.stage.state import now
-from tostatic.stage.values import Ragged, Scalar, is_tracer
+from tostatic.stage.values import Ragged, Scalar
 
 if TYPE_CHECKING:
     from tostatic.stage.mixed import Flag
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
 
 
 def _copy(data: Any) -> Any:
-    return numbers.cast(data, data.dtype, data.weak_type)
+    return dtypes.cast(data, data.dtype, data.weak_type)
 
 
 def _note_on_host(data: Any) -> Any:

@@ -25,40 +25,32 @@ from typing import Any
 import jax
 import numpy as np
 
-from tostatic import interop, jax_internals
+from tostatic import interop
+from tostatic.base import jax_internals
+from tostatic.base.dtypes import PYTHON_DTYPES
 from tostatic.errors import Refusal
-from tostatic.guards import GuardWriter
 from tostatic.ir.ops import INT
 from tostatic.ir.program import Type
 from tostatic.numpy.casts import DTYPES
+from tostatic.runtime import number_types, storage
+from tostatic.runtime.guards import GuardWriter
+from tostatic.runtime.storage import CONTENTS, UNBOUND, UNREAD, Items
 from tostatic.stage import (
     anatomy,
     arrays,
     libraries,
-    mixed,
     mixed_inputs,
     numbers,
     own_classes,
     rows,
     settings,
     sharing,
-    storage,
     symbols,
     unconverted,
 )
 from tostatic.stage.heap import Place
 from tostatic.stage.state import Guess, now
-from tostatic.stage.storage import CONTENTS, Items
-from tostatic.stage.values import (
-    PYTHON_DTYPES,
-    UNBOUND,
-    UNREAD,
-    Mixed,
-    Poison,
-    Renewed,
-    Scalar,
-    is_number,
-)
+from tostatic.stage.values import Mixed, Poison, Renewed, Scalar, is_number
 from tostatic.stage.watching import Reads
 
 _COMPARED = (
@@ -330,21 +322,24 @@ class Outside:
         varies = path in now.lessons.varying or now.lessons.numbers.get(path, text) != text
         if not varies or self.wants_constants or now.is_transformed:
             return None
-        is_numeric = items and all(map(is_number, items)) and mixed_inputs.fit(items, kinds)
+        is_numeric = items and all(map(is_number, items)) and number_types.fit(items, kinds)
         if not is_numeric or not now.guess(guess):
             return None
         now.lessons.varying.add(path)
-        variants, constant = mixed.united(map(mixed.of_kind, kinds)), self.guards.constant
+        variants, constant = (
+            number_types.united(map(number_types.of_kind, kinds)),
+            self.guards.constant,
+        )
         capacity, needs = 2 ** max(len(items).bit_length() + 1, 6), frozenset([guess])
         self.guards.require(f"len({name}) <= {capacity}", path)
-        self.guards.require(f"{constant(mixed_inputs.fit)}({name}, {constant(kinds)})", found.path)
+        self.guards.require(f"{constant(number_types.fit)}({name}, {constant(kinds)})", found.path)
         self.require_tracing(False)
-        code = f"{constant(mixed_inputs.packed)}({name}, {capacity}, {constant(variants)})"
+        code = f"{constant(number_types.packed)}({name}, {capacity}, {constant(variants)})"
         data = tuple(
             self._input(
                 Type((capacity,), dtype), f"{self.guards.bind(code)}[{i}]", found.path, needs
             )
-            for i, dtype in enumerate(mixed.packed_dtypes(variants))
+            for i, dtype in enumerate(number_types.packed_dtypes(variants, now.x64))
         )
         size = self._input(INT, f"{constant(np.int64)}(len({name}))", path, needs)
         held = rows.from_numbers(data, numbers.bounded(Scalar(size, int), 0, capacity), variants)
@@ -508,16 +503,18 @@ class Outside:
             self.constant_numbers.setdefault(self._reading, []).append(path)
         return value
 
-    def _mixed_number(self, variants: tuple[mixed.Variant, ...], name: str, path: str) -> Mixed:
+    def _mixed_number(
+        self, variants: tuple[number_types.Variant, ...], name: str, path: str
+    ) -> Mixed:
         constant, needs = self.guards.constant, frozenset([Guess("number", path)])
         self.require_tracing(False)
-        is_among = f"{constant(mixed_inputs.is_among)}({constant(variants)}, {name})"
+        is_among = f"{constant(number_types.is_among)}({constant(variants)}, {name})"
         self.guards.require(is_among, f"the type of {path}")
         if variants[-1].kind is jax.Array:
             self.note_jax()
         inputs = [
             self._input(type, f"{constant(give)}({name})", path, needs)
-            for type, give in mixed_inputs.sources(variants)
+            for type, give in number_types.sources(variants, now.x64)
         ]
         return mixed_inputs.number(variants, inputs)
 

@@ -14,15 +14,18 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 
+from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Refusal
-from tostatic.stage import anatomy, class_hooks, classes, libraries, storage, unconverted
+from tostatic.runtime import storage
+from tostatic.runtime.storage import UNBOUND
+from tostatic.stage import anatomy, class_hooks, classes, libraries, unconverted
 from tostatic.stage.class_likeness import Outline
 from tostatic.stage.state import now
-from tostatic.stage.values import UNBOUND, Record, is_tracer
+from tostatic.stage.values import Record
 
 if TYPE_CHECKING:
+    from tostatic.runtime.steps import Build, Run
     from tostatic.stage.driver import Staged
-    from tostatic.stage.steps import Build, Run
 
 _HELD_BY_DESCRIPTORS: dict[type, tuple[str, ...]] = {
     property: ("fget", "fset", "fdel"),
@@ -216,7 +219,7 @@ class _Rewriting:
 
 
 def _is_step(function: Any) -> bool:
-    return libraries.module_of(function).startswith("tostatic.stage.")
+    return libraries.module_of(function).startswith(("tostatic.stage.", "tostatic.runtime.steps"))
 
 
 def _require_plain(kind: type) -> None:

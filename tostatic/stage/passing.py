@@ -16,7 +16,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.ad_checkpoint import checkpoint_name
 
-from tostatic import jax_internals
+from tostatic.base import jax_internals
+from tostatic.base.dtypes import PYTHON_DTYPES, is_tracer
+from tostatic.runtime import storage
 from tostatic.sizes import padded
 from tostatic.stage import (
     arrays,
@@ -30,12 +32,11 @@ from tostatic.stage import (
     libraries,
     operators,
     rewrapping,
-    storage,
 )
 from tostatic.stage.arrays import NDArray
 from tostatic.stage.state import now
 from tostatic.stage.trace import constant_of
-from tostatic.stage.values import PYTHON_DTYPES, Ragged, Scalar, is_number, is_tracer, type_of
+from tostatic.stage.values import Ragged, Scalar, is_number, type_of
 
 # By the function or class that holds the code. These narrow what they differentiate by.
 _REVERSING = {"grad", "value_and_grad", "vjp", "jacrev", "_GradWrapper", "_ValueAndGradWrapper"}

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from tostatic.runtime.storage import UNBOUND, Marker
 from tostatic.stage import attributes, builtin_calls, draws, tables
 from tostatic.stage.libraries import serves
-from tostatic.stage.values import UNBOUND, Marker
 
 _NOTHING: Any = Marker("NOTHING")
 _COMPENSATES_FLOATS = sys.version_info >= (3, 12)

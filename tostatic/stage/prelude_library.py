@@ -15,9 +15,9 @@ from typing import Any
 
 import jax
 
+from tostatic.runtime.storage import Marker
 from tostatic.stage import builtin_calls, iteration
 from tostatic.stage.libraries import serves
-from tostatic.stage.values import Marker
 
 _NOTHING: Any = Marker("NOTHING")
 

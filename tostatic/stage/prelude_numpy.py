@@ -65,7 +65,7 @@ def apply_along_axis(function: Any, axis: int, array: Any, *args: Any, **kwargs:
 
 
 @serves(np.nditer)
-class Items:
+class Elements:
     """For one array, in C order."""
 
     def __init__(self, op: Any, flags: Any = (), op_flags: Any = (), order: str = "K") -> None:
@@ -78,13 +78,13 @@ class Items:
         self.array: Any = op if "readwrite" in modes else np.broadcast_to(op, op.shape)
         self.index, self.has_started = 0, False
 
-    def __enter__(self) -> Items:
+    def __enter__(self) -> Elements:
         return self
 
     def __exit__(self, *_: Any) -> None:
         pass
 
-    def __iter__(self) -> Items:
+    def __iter__(self) -> Elements:
         return self
 
     def __next__(self) -> Any:

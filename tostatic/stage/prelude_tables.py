@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from tostatic.runtime.storage import Marker
 from tostatic.stage import builtin_calls, tables
-from tostatic.stage.values import Marker
 
 _NOTHING: Any = Marker("NOTHING")
 

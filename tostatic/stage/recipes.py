@@ -15,8 +15,12 @@ import jax
 import numpy as np
 
 from tostatic import interop
-from tostatic.checks import Failure
+from tostatic.base.checks import Failure
+from tostatic.base.dtypes import PYTHON_DTYPES, is_tracer
 from tostatic.errors import Refusal
+from tostatic.runtime import steps, tracebacks
+from tostatic.runtime.steps import Build, Run
+from tostatic.runtime.storage import Items
 from tostatic.stage import (
     anatomy,
     arrays,
@@ -33,20 +37,16 @@ from tostatic.stage import (
     prelude_library,
     prelude_numpy,
     sequences,
-    steps,
-    storage,
     symbols,
+    table_values,
     tables,
-    tracebacks,
     weak_types,
 )
 from tostatic.stage.arrays import Buffer, NDArray
 from tostatic.stage.rows import COPY_ARRAYS, Arrays, Column, Rows
 from tostatic.stage.state import now
-from tostatic.stage.steps import Build, Run
-from tostatic.stage.storage import Items, Table
+from tostatic.stage.table_values import Table
 from tostatic.stage.values import (
-    PYTHON_DTYPES,
     Choice,
     HostError,
     LongTuple,
@@ -57,7 +57,6 @@ from tostatic.stage.values import (
     Scalar,
     Stream,
     Text,
-    is_tracer,
 )
 from tostatic.stage.windows import Box
 
@@ -186,7 +185,9 @@ class Recipe:
     def _items(self, items: Items) -> Build:
         keys = items.data if isinstance(items.data, (dict, set)) else ()
         if any(x in now.outside or id(x) in now.heap.births for x in keys):
-            return self._table(storage.as_table(items))  # Which does not keep the keys themselves.
+            return self._table(
+                table_values.as_table(items)
+            )  # Which does not keep the keys themselves.
         like = items.with_values([None] * len(items.values)).data
         return partial(steps.items, like, self._each(items.values))
 
@@ -414,7 +415,7 @@ def _rules() -> list[tuple[Any, Callable[[Recipe, Any], Build]]]:
         ),
         (prelude.Namespace, lambda recipe, x: recipe._apply(vars, x.owner)),
         (
-            (Poison, iteration.Cursor, prelude_numpy.Items, *prelude_library.ITERATORS),
+            (Poison, iteration.Cursor, prelude_numpy.Elements, *prelude_library.ITERATORS),
             Recipe._refuse,
         ),
     ]

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from tostatic.base.dtypes import PYTHON_DTYPES
 from tostatic.sizes import replay
 from tostatic.sizes.padded import Padded
 from tostatic.stage import arrays, bridges, numbers, symbols, weak_types
 from tostatic.stage.arrays import NDArray
 from tostatic.stage.state import now
-from tostatic.stage.values import PYTHON_DTYPES, Scalar, is_jax, type_of
+from tostatic.stage.values import Scalar, is_jax, type_of
 
 
 def rule_for(operator: Any) -> Callable[..., Any]:

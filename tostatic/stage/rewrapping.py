@@ -15,7 +15,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tostatic import jax_internals
+from tostatic.base import jax_internals
+from tostatic.base.dtypes import PYTHON_DTYPES
 from tostatic.stage import (
     arrays,
     attributes,
@@ -27,7 +28,7 @@ from tostatic.stage import (
     libraries,
     passing,
 )
-from tostatic.stage.values import PYTHON_DTYPES, Scalar, type_of
+from tostatic.stage.values import Scalar, type_of
 
 _AROUND_REMAT = "resolve_kwargs", "UpdateContextManager", "UpdateContextManager", "split_inputs"
 _OPTIONS = "prevent_cse", "policy", "static_argnums"

@@ -14,8 +14,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Refusal
 from tostatic.ir.program import Type
+from tostatic.runtime import number_types
+from tostatic.runtime.number_types import Variant
 from tostatic.stage import (
     anatomy,
     array_items,
@@ -28,7 +31,6 @@ from tostatic.stage import (
     windows,
 )
 from tostatic.stage.arrays import VALUE, Buffer, NDArray
-from tostatic.stage.mixed import Variant
 from tostatic.stage.numbers import Index, add, compare, sub
 from tostatic.stage.state import REFER, Guess, now
 from tostatic.stage.trace import DATA
@@ -41,7 +43,6 @@ from tostatic.stage.values import (
     Text,
     is_jax,
     is_number,
-    is_tracer,
     record,
 )
 from tostatic.stage.weak_types import Flagged
@@ -89,7 +90,7 @@ class Column(NamedTuple):
     def types(self) -> list[tuple[tuple[int, ...], Any]]:
         """The shape of a row, and the dtype, for each of the arrays that hold it."""
         if self.variants:
-            return [((), dtype) for dtype in mixed.packed_dtypes(self.variants)]
+            return [((), dtype) for dtype in number_types.packed_dtypes(self.variants, now.x64)]
         return [(self.shape, self.dtype), *[((), np.dtype(bool))] * (self.weak is None)]
 
 
@@ -219,7 +220,9 @@ def _widest(columns: Sequence[Column]) -> Column | None:
     if not others:
         return first
     if all(column.variants for column in columns):
-        return Column.of_numbers(mixed.united(x for column in columns for x in column.variants))
+        return Column.of_numbers(
+            number_types.united(x for column in columns for x in column.variants)
+        )
     if first.is_padded:  # So are the others, and of the same rank, since their layouts agree.
         shape = tuple(map(max, *(column.shape for column in columns)))
         first, *others = columns = [column._replace(shape=shape) for column in columns]

@@ -6,8 +6,9 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tostatic.checks import Failure
+from tostatic.base.checks import Failure
 from tostatic.errors import Refusal
+from tostatic.runtime import storage
 from tostatic.stage import (
     arrays,
     attributes,
@@ -18,7 +19,7 @@ from tostatic.stage import (
     numbers,
     operators,
     rows,
-    storage,
+    table_values,
     tables,
     windows,
 )
@@ -76,7 +77,7 @@ def _over_sequence(value: Any) -> Seq:
 def _over_mapping(mapping: Any, part: str) -> Seq:
     first = containers.contents(mapping)
     count, keys = containers.length(mapping), tables.columns(first)[0]
-    if isinstance(first, storage.Table) and isinstance(mapping, set):
+    if isinstance(first, table_values.Table) and isinstance(mapping, set):
         what = "the order of a set whose members are known only at run time"
         raise Refusal(what, "Iterate over `sorted` of it.", first)
 

@@ -7,9 +7,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from tostatic import placement
-from tostatic.checks import Failure
+from tostatic.base.checks import Failure
 from tostatic.errors import Refusal
+from tostatic.runtime import placement
 from tostatic.sizes import padded
 from tostatic.stage.state import now
 

@@ -12,22 +12,24 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from tostatic.checks import Failure
+from tostatic.base import listener
+from tostatic.base.checks import Failure
+from tostatic.base.dtypes import PYTHON_DTYPES
+from tostatic.base.listener import FLAGS, Signal
 from tostatic.errors import Refusal, RunError
 from tostatic.numpy import signals
-from tostatic.numpy.operand import FLAGS, Outcome, Signal
-from tostatic.numpy.probe import listening
+from tostatic.numpy.operand import Outcome
 from tostatic.sizes import padded
 from tostatic.stage import arrays, error_modes, state
 from tostatic.stage.state import now
-from tostatic.stage.values import PYTHON_DTYPES, Choice, Scalar, type_of
+from tostatic.stage.values import Choice, Scalar, type_of
 
 _ADVICE = "Give this step its own `np.errstate(all='ignore')`, and test it with `np.isfinite`."
 
 
 def hearing() -> contextlib.AbstractContextManager[list[Signal]]:
     """Lists what NumPy signals while it computes on constants, if any of that matters."""
-    return listening() if error_modes.are_strict() else contextlib.nullcontext([])
+    return listener.listening() if error_modes.are_strict() else contextlib.nullcontext([])
 
 
 @contextlib.contextmanager
@@ -74,7 +76,7 @@ def on_scalars(ufunc: Any, operands: Sequence[Any], compute: Callable[[], Any]) 
     if all(type_of(x) in PYTHON_DTYPES for x in operands) or not error_modes.are_strict():
         return compute()
     if not any(isinstance(x, Scalar) for x in operands):
-        with listening() as heard:
+        with listener.listening() as heard:
             result = compute()
     else:
         with error_modes.muted():

@@ -13,15 +13,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import jax
 
-from tostatic import jax_internals
+from tostatic.base import jax_internals
 from tostatic.ir.program import Location
+from tostatic.runtime.number_types import Variant
 from tostatic.transpile.convert import CodeMap, is_generated
 from tostatic.transpile.plain import scope_of
 
 if TYPE_CHECKING:
     from tostatic.stage.flow import Flow
     from tostatic.stage.heap import Heap
-    from tostatic.stage.mixed import Variant
     from tostatic.stage.outside import Outside
     from tostatic.stage.trace import Builder
 

@@ -9,6 +9,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Refusal
 from tostatic.numpy import casts, indexing
 from tostatic.numpy.nests import operands
@@ -40,7 +41,6 @@ from tostatic.stage.values import (
     Scalar,
     is_jax,
     is_number,
-    is_tracer,
     record,
     type_of,
 )

@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from tostatic import checks, jax_internals, jaxprs
+from tostatic.base import checks, jax_internals, jaxprs
 from tostatic.stage.state import now
 
 _OURS = ("with_x64", "reversible_while", "linear_map")

@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from tostatic.errors import Refusal
+from tostatic.runtime import storage
+from tostatic.runtime.storage import CONTENTS, UNBOUND, UNREAD, Items
 from tostatic.stage import (
     anatomy,
     arrays,
@@ -18,22 +20,12 @@ from tostatic.stage import (
     operators,
     prelude,
     prelude_tables,
-    storage,
+    table_values,
     tails,
 )
 from tostatic.stage.state import now
-from tostatic.stage.storage import CONTENTS, Items, Table, as_table
-from tostatic.stage.values import (
-    UNBOUND,
-    UNREAD,
-    Mixed,
-    Record,
-    Scalar,
-    Symbolic,
-    is_jax,
-    record,
-    type_of,
-)
+from tostatic.stage.table_values import Table
+from tostatic.stage.values import Mixed, Record, Scalar, Symbolic, is_jax, record, type_of
 
 _ADDING = {"__setitem__", "setdefault", "add"}
 _BY_KEY = {"__getitem__", "__delitem__", "__contains__", "get", "pop", "discard", "remove"}
@@ -54,7 +46,7 @@ class View(Record):
 
 
 def columns(held: Items | Table) -> tuple[Any, Any]:
-    table = as_table(held)
+    table = table_values.as_table(held)
     return now.flow.single(table.keys), now.flow.single(table.values)
 
 

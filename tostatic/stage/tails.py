@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from tostatic.runtime.storage import CONTENTS, UNBOUND, UNREAD, Items
 from tostatic.stage import containers, numbers, state
 from tostatic.stage.state import Guess, now
-from tostatic.stage.storage import CONTENTS, Items
-from tostatic.stage.values import UNBOUND, UNREAD, is_number
+from tostatic.stage.values import is_number
 
 
 def _length_path(container: Any) -> str:

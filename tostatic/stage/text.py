@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tostatic.checks import Failure
+from tostatic.base.checks import Failure
 from tostatic.errors import Refusal
+from tostatic.runtime import steps, storage
 from tostatic.stage import (
     anatomy,
     attributes,
@@ -23,8 +24,6 @@ from tostatic.stage import (
     operators,
     recipes,
     reflection,
-    steps,
-    storage,
     unconverted,
 )
 from tostatic.stage.state import now

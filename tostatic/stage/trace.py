@@ -11,13 +11,14 @@ import jax
 import numpy as np
 from jax.extend.core import Primitive, set_current_trace, take_current_trace
 
-from tostatic import jax_internals, jaxprs, limits, placement
-from tostatic.checks import check_p
+from tostatic.base import jax_internals, jaxprs, limits
+from tostatic.base.checks import check_p
 from tostatic.errors import Refusal
 from tostatic.ir.division import Division
 from tostatic.ir.ops import carried
 from tostatic.ir.program import Atom, Block, Const, Location, Op, Type, Var
 from tostatic.ir.schema import build
+from tostatic.runtime import placement
 from tostatic.stage import inlining, jax_params, state, surfacing
 
 DATA: frozenset[Any] = frozenset(["data"])

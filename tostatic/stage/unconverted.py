@@ -19,10 +19,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from tostatic import jax_internals
+from tostatic.base import jax_internals
 from tostatic.errors import Refusal
 from tostatic.numpy.casts import DTYPES
-from tostatic.stage import anatomy, calls, effects, libraries, outside, storage
+from tostatic.runtime import storage
+from tostatic.stage import anatomy, calls, effects, libraries, outside
 from tostatic.stage.state import now
 from tostatic.stage.values import Record
 from tostatic.transpile.convert import is_generated
@@ -147,7 +148,7 @@ class _Watch:
                 raise self._refusal(f"reads `{path}`, which has changed since JAX copied it")
             self._place(value, ..., path, names)
         elif anatomy.is_object(value):
-            for key in anatomy.own_fields(value):
+            for key in storage.own_fields(value):
                 self._place(value, key, f"{path}.{key}" if isinstance(key, str) else path, names)
 
     def _is_new(self, function: FunctionType) -> bool:

@@ -14,26 +14,13 @@ from typing import Any, ClassVar, NoReturn, TypeVar, dataclass_transform
 import jax
 import numpy as np
 
-from tostatic import jax_internals
+from tostatic.base import jax_internals
+from tostatic.base.dtypes import PYTHON_DTYPES
 from tostatic.errors import Refusal
 from tostatic.stage.state import Guess, now
 
-PYTHON_NUMBERS = (bool, int, float, complex)
-PYTHON_DTYPES: dict[type, np.dtype[Any]] = {kind: np.dtype(kind) for kind in PYTHON_NUMBERS}
 JAX_ARRAY = jax_internals.ARRAY_CLASS
 T = TypeVar("T", bound=type)
-
-
-class Marker:
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    def __repr__(self) -> str:
-        return self.name
-
-
-UNBOUND = Marker("UNBOUND")  # a place that holds nothing
-UNREAD = Marker("UNREAD")  # an outside place that holds what it held before the call
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
@@ -253,10 +240,6 @@ def needs_constant(value: Any, why: str) -> Refusal:
         "Or move this step into `tostatic.host_call`.",
         value,
     )
-
-
-def is_tracer(value: Any) -> bool:
-    return isinstance(value, jax.core.Tracer)
 
 
 def is_jax(value: Any) -> bool:

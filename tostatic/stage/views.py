@@ -10,9 +10,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
-from tostatic.checks import Failure
+from tostatic.base.checks import Failure
 from tostatic.errors import Refusal
-from tostatic.stage import arrays, numbers, steps, symbols
+from tostatic.runtime import steps
+from tostatic.stage import arrays, numbers, symbols
 from tostatic.stage.arrays import NDArray, Strides
 from tostatic.stage.state import now
 from tostatic.stage.values import Scalar

@@ -9,28 +9,18 @@ import contextlib
 import functools
 import math
 import zlib
-from collections.abc import Callable, Hashable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterator
+from typing import Any
 
 import numpy as np
 
-from tostatic.stage import storage
+from tostatic.runtime import storage
+from tostatic.runtime.plan import Watched
+from tostatic.runtime.storage import CONTENTS, UNBOUND, Marker
 from tostatic.stage.state import now
-from tostatic.stage.storage import CONTENTS
-from tostatic.stage.values import UNBOUND, Marker
 
 WHOLE, LENGTH = Marker("WHOLE"), Marker("LENGTH")
 _LARGE = 64  # Items. What has more is looked at once for each run, and not for each call.
-
-
-class Watched(NamedTuple):
-    """owner: its position among the kept objects. look: gives a list of what that holds."""
-
-    owner: int
-    look: Callable[[Any], list[Any]]
-    path: str
-    is_late: bool
-    is_large: bool
 
 
 class Reads:

@@ -15,15 +15,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 import jax
 
-from tostatic import jaxprs
-from tostatic.stage import anatomy, flow, mixed, numbers, steps
+from tostatic.base import dtypes, jaxprs
+from tostatic.base.dtypes import is_tracer
+from tostatic.runtime import number_types, steps
+from tostatic.runtime.steps import Build
+from tostatic.stage import anatomy, flow, mixed, numbers
 from tostatic.stage.mixed import Flag
 from tostatic.stage.state import now
-from tostatic.stage.values import Mixed, Ragged, is_jax, is_tracer
+from tostatic.stage.values import Mixed, Ragged, is_jax
 
 if TYPE_CHECKING:
     from tostatic.stage.join import Join, Source
-    from tostatic.stage.recipes import Build, Recipe
+    from tostatic.stage.recipes import Recipe
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -43,10 +46,12 @@ class Flagged(NamedTuple):
     flag: Flag
 
     @property
-    def variants(self) -> tuple[mixed.Variant, ...]:
+    def variants(self) -> tuple[number_types.Variant, ...]:
         """If it is a number."""
         answers = [True] if self.flag is True else [True, False]
-        return mixed.united(mixed.Variant(jax.Array, self.data.dtype, x) for x in answers)
+        return number_types.united(
+            number_types.Variant(jax.Array, self.data.dtype, x) for x in answers
+        )
 
     def as_number(self) -> Any:
         weak, strong = (unmarked(self.data, is_weak) for is_weak in (True, False))
@@ -97,7 +102,7 @@ def flagged(value: Any, moment: int) -> Any:
 
 
 def unmarked(value: Any, is_weak: bool) -> Any:
-    data = numbers.cast(_data(value), _data(value).dtype, is_weak)
+    data = dtypes.cast(_data(value), _data(value).dtype, is_weak)
     return Ragged(data, value.sizes) if isinstance(value, Ragged) else data
 
 

@@ -13,12 +13,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from tostatic.checks import Failure
+from tostatic.base import dtypes
+from tostatic.base.checks import Failure
+from tostatic.base.dtypes import is_tracer
+from tostatic.runtime import steps
 from tostatic.sizes.padded import pad_to
 from tostatic.stage import numbers, symbols
 from tostatic.stage.numbers import Index, add, compare, maximum, minimum, mul, select, sub
 from tostatic.stage.state import now
-from tostatic.stage.values import Record, Scalar, is_tracer, record
+from tostatic.stage.values import Record, Scalar, record
 
 
 class Axis(NamedTuple):
@@ -63,9 +66,7 @@ class Box(Record):
         return [sorted(kept).index(k) for k in kept]
 
     def on_host(self, array: Any) -> Any:
-        index = [_as_python(axis) for axis in self.axes]
-        view = array[(*index, ...)].transpose(self._ranks)
-        return view[(*(None if k is None else slice(None) for k in self.order), ...)]
+        return steps.boxed(array, self.axes, self.order)
 
     def read(self, data: Any) -> Any:
         if isinstance(data, np.ndarray) and self.is_constant:
@@ -100,13 +101,6 @@ class Box(Record):
         spans = list(map(_Span, self.axes, self.capacities, shape))
         drop = tuple(k for k, axis in enumerate(self.axes) if axis.length is None)
         return spans, {"sizes": tuple(span.size for span in spans), "drop": drop}
-
-
-def _as_python(axis: Axis) -> Any:
-    if axis.length is None:
-        return axis.start
-    stop = axis.start + axis.step * axis.length
-    return slice(axis.start, None if stop < 0 else stop, axis.step) if axis.length else slice(0, 0)
 
 
 def _starts(spans: Sequence[_Span]) -> list[Any]:
@@ -240,7 +234,7 @@ def narrowed(box: Box, index: Sequence[Any]) -> Box:
 def checked(index: Index, length: Index, message: str) -> Index:
     """The position that `index` names, or an IndexError."""
     if not isinstance(index, Scalar):
-        index = max(min(index, numbers.HIGHEST), numbers.LOWEST)
+        index = max(min(index, dtypes.HIGHEST), dtypes.LOWEST)
     negative = compare("lt", index, 0)
     position = index if negative is False else select(negative, add(index, length), index)
     inside = numbers.both(compare("ge", position, 0), compare("lt", position, length))

@@ -1,0 +1,185 @@
+"""The programs of one function: finding the one that fits a call, or making it."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from tostatic.api import commitment, polymorphic, reports
+from tostatic.api.executable import Executable, Outgrown, located
+from tostatic.base import jax_internals, limits
+from tostatic.base.collector import few_full_collections
+from tostatic.errors import Refusal, RunError, our_fault
+from tostatic.ir.program import Location
+from tostatic.runtime import launching
+from tostatic.stage import driver, growth, own_classes
+from tostatic.stage.state import Lessons
+
+log = logging.getLogger("tostatic")
+_ARRAYS = (np.ndarray, jax.Array)
+
+
+class Cache:
+    """executables: newest first. It is replaced and never changed, so warm calls take no lock.
+
+    reason: why the last program was made, if it was not the first.
+    refused: the kinds of call that run as plain Python, and are not worth staging again.
+    """
+
+    def __init__(self, function: Any, options: dict[str, Any]) -> None:
+        self.function, self.options = function, options
+        self.name = getattr(function, "__name__", type(function).__name__)
+        self.executables: tuple[Executable, ...] = ()
+        self.reason: str | None = None
+        self.refused: set[Hashable] = set()
+        self._lessons = Lessons()
+        self._outgrown: Executable | None = None
+        self._outgrown_at: Location | None = None
+        self._warned: set[str] = set()
+        self._lock = threading.RLock()
+
+    def find(self, args: Any, kwargs: Any, may_run_plain: bool = False) -> tuple[Executable, Any]:
+        """The program for this call, with its inputs and the outside objects that it needs."""
+        if launching.is_forked:
+            raise Refusal(f"or run anything {launching.FORKED}", launching.SPAWN)
+        for executable in self.executables:
+            found = executable.match(self.function, args, kwargs)
+            if type(found) is tuple:
+                return executable, found
+        with self._lock:
+            misses = []
+            for executable in filter(None, (*self.executables, self._outgrown)):
+                found = executable.match(self.function, args, kwargs)
+                if type(found) is tuple and executable is not self._outgrown:
+                    return executable, found  # Another thread has just made it.
+                misses.append((executable.staged.guards, found))
+            kind = _kind_of_call(args, kwargs)
+            if may_run_plain and (kind in self.refused or len(self.refused) >= limits.PROGRAMS):
+                raise Refusal("a kind of call that was refused before", "Ask `explain` why.")
+            try:
+                return self._add(args, kwargs, _reason(misses))
+            except Refusal:
+                if may_run_plain:
+                    self.refused.add(kind)
+                raise
+
+    def grow(self, executable: Executable, outgrown: Outgrown) -> None:
+        """Drop a program whose capacity was too small, so that the next has more."""
+        site, factor = outgrown.overflow.site, 4
+        while factor * outgrown.overflow.capacity < outgrown.needed:
+            factor *= 2
+        with self._lock:
+            if executable in self.executables:
+                self.executables = tuple(x for x in self.executables if x is not executable)
+                self._lessons.capacities[site] = self._lessons.capacities.get(site, 1) * factor
+                self._outgrown, self._outgrown_at = executable, outgrown.location
+
+    def warn_once(self, topic: str, message: str) -> None:
+        with self._lock:
+            is_new = topic not in self._warned
+            self._warned.add(topic)
+        if is_new:
+            reports.warn(f"{self.name} {message}")
+
+    def _add(self, args: Any, kwargs: Any, reason: str | None) -> tuple[Executable, Any]:
+        if reason:
+            log.info("%s: compiling again, because %s", self.name, reason)
+        executable = self._compile(args, kwargs)
+        if type(found := executable.match(self.function, args, kwargs)) is not tuple:
+            raise Refusal(
+                f"a function that reads `{found}`, which changes each time it is read",
+                "Read it before the call, and pass its value.",
+            )
+        if log.isEnabledFor(logging.INFO) and not jax_internals.is_tracing():
+            # The first run would do both, and finds them in JAX's caches.
+            with self._step("lowering"):
+                lowered = executable.lower(found[0])
+            with self._step("compiling with XLA"), executable.settings():
+                lowered.compile()
+        is_full = len(self.executables) >= limits.PROGRAMS
+        self.executables = (executable, *self.executables[: limits.PROGRAMS - 1])
+        self.reason, self._outgrown = reason, None
+        if is_full:
+            problem = f"has compiled over {limits.PROGRAMS} times, this time because {reason}."
+            advice = "Keep that the same, pad arrays to a few sizes, or give an `input_spec`."
+            self.warn_once("eviction", f"{problem} Its oldest programs are dropped. {advice}")
+        return executable, found
+
+    @few_full_collections()
+    def _compile(self, args: Any, kwargs: Any) -> Executable:
+        lessons = self._lessons.copy()  # A refusal must teach nothing.
+        as_numpy, specs = self.options["arrays"] == "numpy", self.options["input_spec"]
+
+        def stage(given: Any, named: Any) -> driver.Staged:
+            with self._step("staging"), jax.transfer_guard("allow"):
+                staged = driver.stage(self.function, given, named, lessons, jax_as_numpy=as_numpy)
+                with our_fault():
+                    own_classes.renew(staged, (x.staged.own for x in self.executables))
+                    if self.options["device"] is None:
+                        commitment.follow(staged, self.function, args, kwargs)
+            return staged
+
+        try:
+            if specs is None:
+                staged = stage(args, kwargs)
+                with self._step("running passes"):
+                    executable = Executable(staged, self._device_for(staged))
+            else:
+                executable = polymorphic.compile_for(
+                    self.function, specs, args, kwargs, stage, self._device_for
+                )
+        except growth.TooLarge:
+            self._lessons.capacities.clear()
+            problem = f"a list or array would grow past the limit of {limits.GROWTH_BYTES:,} bytes"
+            raise located(RunError(problem), self._outgrown_at) from None
+        self._lessons = lessons
+        return executable
+
+    def _device_for(self, staged: driver.Staged) -> Any:
+        device = self.options["device"]
+        if device is None:
+            is_default = staged.uses_jax or jax.default_backend() == "cpu"
+            return None if is_default else jax.local_devices(backend="cpu")[0]
+        if not isinstance(device, str):
+            return device
+        try:
+            return jax.local_devices(backend=device.lower())[0]
+        except RuntimeError:
+            present = sorted({"cpu", jax.default_backend()})
+            raise Refusal(
+                f"for the device {device!r}, which JAX does not find here",
+                f"Choose one of {present}, or install JAX's support for it.",
+            ) from None
+
+    @contextlib.contextmanager
+    def _step(self, doing: str) -> Iterator[None]:
+        start = time.perf_counter()
+        log.info("%s: %s ...", self.name, doing)
+        yield
+        log.info("%s: %s took %.3f s", self.name, doing, time.perf_counter() - start)
+
+
+def _reason(misses: list[tuple[list[str], Any]]) -> str | None:
+    """What differs from the nearest program: the one that passed the most guards."""
+    if any(type(change) is tuple for _, change in misses):
+        return "a list or array outgrew its capacity"
+    if not misses:
+        return None
+    _, change = max(misses, key=lambda miss: [*miss[0], miss[1]].index(miss[1]))
+    return f"{change} changed"
+
+
+def _kind_of_call(args: Any, kwargs: Any) -> Hashable:
+    def kind(value: Any) -> Any:
+        if type(value) in (bool, str):
+            return value
+        return type(value), (value.shape, value.dtype) if isinstance(value, _ARRAYS) else None
+
+    return tuple(kwargs), *map(kind, (*args, *kwargs.values()))

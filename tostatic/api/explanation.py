@@ -1,0 +1,91 @@
+"""`explain`: the source, marked with what became of each branch and loop."""
+
+from __future__ import annotations
+
+import collections
+import inspect
+import linecache
+import re
+import textwrap
+from collections.abc import Iterator
+from types import CodeType
+
+from tostatic.api import reports
+from tostatic.api.cache import Cache
+from tostatic.api.executable import Executable
+from tostatic.ir.ops import LOOPS
+from tostatic.ir.printer import print_type
+from tostatic.ir.program import Program
+
+_MOST_NAMES = 40
+Line = tuple[str, int]
+
+
+class Explanation(str):
+    """Shows itself without quotes at a prompt and in a notebook."""
+
+    __repr__ = str.__str__
+
+
+def explain(executable: Executable, cache: Cache) -> str:
+    program, staged = executable.program, executable.staged
+    code = getattr(inspect.unwrap(reports.function_inside(cache.function)[0]), "__code__", None)
+    lines = [
+        *_source(code, _marks(executable)),
+        "",
+        *_listed("Inputs", [f"{x.name}: {print_type(x.type)}" for x in program.inputs if x.name]),
+        *_listed("Writes", [write.path for write in staged.writes]),
+        *_listed("Guards", _grouped(staged.guards)),
+        f"Programs kept: {len(cache.executables)}.",
+    ]
+    if cache.reason:
+        lines[-1] += f" The last was compiled because {cache.reason}."
+    return Explanation("\n".join(lines))
+
+
+def _lines_with(program: Program, names: tuple[str, ...]) -> set[Line]:
+    return {op.location[:2] for op in program.body.walk() if op.name in names and op.location}
+
+
+def _marks(executable: Executable) -> dict[Line, list[str]]:
+    """What staging noted, and then what the passes did to the run-time loops."""
+    marks: dict[Line, list[str]] = collections.defaultdict(list)
+    gone = _lines_with(executable.program, LOOPS) - _lines_with(executable.final, LOOPS)
+    for location, text in executable.staged.notes:
+        text = "vectorised" if text == "run time" and location[:2] in gone else text
+        if text not in marks[location[:2]]:
+            marks[location[:2]].append(text)
+    return marks
+
+
+def _source(code: CodeType | None, marks: dict[Line, list[str]]) -> Iterator[str]:
+    """The whole of the function, and the marked lines of those that it calls."""
+    lines: list[Line] = []
+    if code and (rest := linecache.getlines(code.co_filename)[code.co_firstlineno - 1 :]):
+        count = 1 if code.co_name == "<lambda>" else len(inspect.getblock(rest))
+        lines = [(code.co_filename, code.co_firstlineno + i) for i in range(count)]
+    previous = ("", 0)
+    for line in lines + sorted(set(marks) - set(lines)):
+        if line[0] != previous[0]:
+            yield f'File "{line[0]}"'
+        elif line[1] != previous[1] + 1:
+            yield "  ..."
+        text, previous = linecache.getline(*line).rstrip(), line
+        yield f"{line[1]:5} {', '.join(marks.get(line, ())):>10} | {text}".rstrip()
+
+
+def _grouped(guards: list[str]) -> list[str]:
+    """Each name once, with what is checked of it. The call's own form is left out."""
+    aspects: dict[str, dict[str, None]] = collections.defaultdict(dict)
+    for guard in guards:
+        found = re.fullmatch(r"the (\w+|shape or dtype) of (?!arguments$)(.+)|(\S+)", guard)
+        if found:
+            aspects[found[2] or found[3]][found[1] or "value"] = None
+    return [f"{name} ({', '.join(checked)})" for name, checked in aspects.items()]
+
+
+def _listed(title: str, names: list[str]) -> list[str]:
+    names = list(dict.fromkeys(names))
+    more = f"; and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+    text = f"{title}: {'; '.join(names[:_MOST_NAMES]) or 'none'}{more}."
+    return textwrap.wrap(text, 100, subsequent_indent="    ")

@@ -1,0 +1,169 @@
+"""Runs programs beneath JAX's transformations: the caller's own, or one inside compiled code."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from tostatic.api.executable import Executable
+from tostatic.backends.xla import eager, emit, host, nested, wide
+from tostatic.base import jax_internals
+from tostatic.base.checks import check_p, report_p
+from tostatic.base.dtypes import is_tracer
+from tostatic.errors import Refusal, our_fault
+from tostatic.interop import flax_nnx
+from tostatic.ir.program import Const, Op, Program
+from tostatic.passes.pipeline import optimise
+from tostatic.runtime import interrupts
+from tostatic.runtime.steps import Run
+from tostatic.stage import surfacing
+from tostatic.stage.state import now
+
+_DIFFERENTIATING = {"JVPTrace", "LinearizeTrace", "JaxprTrace", "EvalTrace", "Builder"}
+
+
+class Transformable:
+    """A program lowered so that it can be differentiated and batched.
+
+    is_long: whether Ctrl-C should be able to stop its loops.
+    """
+
+    def __init__(self, program: Program, is_reused: bool, is_long: bool = False) -> None:
+        with our_fault():
+            self.program = program = optimise(program, is_final=False)
+        self.failures = emit.failures_of(program)
+        self.host_calls = [op for op in self.failures if op.name == "host_call"]
+
+        def run(*inputs: Any) -> Any:
+            return nested.evaluate(program, inputs)
+
+        run.__name__ = program.name
+        # With x64 off, `jit` would narrow a 64-bit input.
+        is_wide = any(str(var.type.dtype).endswith(("64", "128")) for var in program.inputs)
+        may_jit = is_reused and (jax.enable_x64.value or not is_wide)
+        # Without `jit`, an exception may also be the caller's transformation's own.
+        self.run: Any = jax.jit(our_fault()(run)) if may_jit else run
+        self.is_long, self.memo = is_long, eager.Memo() if may_jit else None
+
+    def __call__(self, inputs: Sequence[Any], kept: list[Any] | None = None) -> tuple[Any, Any]:
+        """The status and the results.
+
+        kept: the outside objects, if no Program around this one will call the host for it.
+        """
+        if self.host_calls:
+            return self._with_host(inputs, kept)
+        if self.is_long and self.memo and eager.is_possible():
+            return wide.call_jitted(self.run, inputs, self.memo)
+        return self.run(*inputs)
+
+    def _with_host(self, inputs: Sequence[Any], kept: list[Any] | None) -> Any:
+        """Calls that come first and get no transformed value are made before all else.
+
+        The others can give no result, since a derivative may run their code again.
+        """
+        values = {
+            var: value
+            for var, value in zip(self.program.inputs, inputs)
+            if not is_tracer(value) or (kept is None and now.trace.owns(value))
+        }
+        early = self._early_calls(set(values))
+        _require_supported([op for op in self.host_calls if op not in early])
+        made: dict[Any, list[Any]] = {}
+        streams: list[Any] = []
+        flag = interrupts.flag_of_this_thread()
+
+        def call_now(function: Any, arrays: list[Any]) -> list[Any]:
+            if kept is not None:
+                with jax.core.eval_context():
+                    return function(Run(arrays, kept, streams))
+            with now.trace.current():
+                return surfacing.call_host(function, arrays)
+
+        def unless_stopped(function: Any, arrays: list[Any]) -> None:
+            if not flag[0]:  # After Ctrl-C, the program runs on with the results of half a loop.
+                call_now(function, arrays)
+
+        def call_later(function: Any, enabled: Any, arrays: list[Any]) -> list[Any]:
+            if function not in made and kept is None:
+                report_p.bind(enabled, *map(jax.lax.stop_gradient, arrays), function=function)
+            elif function not in made:
+                host.notify(functools.partial(unless_stopped, function), enabled, arrays)
+            return made.get(function, [])
+
+        for op in early:
+            arrays = [x.value if isinstance(x, Const) else values[x] for x in op.inputs]
+            made[op.attrs["function"]] = results = call_now(op.attrs["function"], arrays)
+            values.update(zip(op.outputs, results))
+        outcome = nested.evaluate(self.program, inputs, call_later, self.is_long)
+        if kept is not None:
+            jax.effects_barrier()
+        return outcome
+
+    def _early_calls(self, known: set[Any]) -> list[Op]:
+        calls, outermost = [], set(self.program.body.ops)
+        for op in self.failures:
+            is_ready = all(isinstance(x, Const) or x in known for x in op.inputs)
+            if op.name != "host_call" or op not in outermost or not is_ready:
+                break
+            calls.append(op)
+            known.update(op.outputs)
+        return calls
+
+
+def _require_supported(late_calls: list[Op]) -> None:
+    others = set(jax_internals.transformations()) - _DIFFERENTIATING
+    if others - {"BatchTrace"}:
+        what = "beneath `jit`, `scan` or the like, which would run it only while tracing"
+    elif others and late_calls:
+        what = "that depends on values beneath `vmap`"
+    elif any(op.outputs for op in late_calls):
+        what = "whose result is used, in a branch, in a loop or on values beneath `grad`"
+    else:
+        return
+    raise Refusal(
+        f"printing, a random draw or a `host_call` {what}",
+        "Use `jax.debug.print` and `jax.random`, or move it out of the transformation.",
+    )
+
+
+def run_nested(program: Program, inputs: Sequence[Any], take: Callable[[Any], None]) -> None:
+    transformable = Transformable(program, is_reused=False)
+    status, results = transformable(inputs)
+    take(results)
+    nested.raise_by_checks(status, transformable.failures)
+
+
+def run_traced(executable: Executable, inputs: list[Any], kept: list[Any]) -> Any:
+    staged = executable.staged
+    for write in staged.writes:
+        if not flax_nnx.is_carried(kept[write.owner]):
+            raise Refusal(
+                f"a write to `{write.path}` beneath your own `jit`, `grad` or `vmap`, which would "
+                "lose it",
+                "Return the new value, or apply the transformation inside the compiled function.",
+                location=write.location,
+            )
+    if not executable.transformable:
+        executable.transformable = Transformable(executable.program, True, executable.polls)
+    # JAX reads them later, and a derivative keeps them until it is asked for.
+    inputs = [x.copy() if isinstance(x, np.ndarray) else x for x in inputs]
+    status, results = executable.transformable([*inputs, *staged.captured], kept)
+    nested.raise_by_checks(status, executable.transformable.failures)
+    run = Run(results, kept)
+    if not any(is_tracer(ending.flag(run)) for ending in staged.endings):
+        return executable.end(run)
+    returning = [ending for ending in staged.endings if not ending.failure]
+    if len(returning) != 1:
+        raise Refusal(
+            "a result whose kind or shape depends on values, beneath a JAX transformation",
+            "Return arrays of one shape on every path.",
+        )
+    for ending in staged.endings:
+        if ending.failure:
+            check_p.bind(~ending.flag(run), np.int32(0), failure=ending.failure)
+    executable.write(run, executable.values(run, True))
+    return returning[0].build(run)

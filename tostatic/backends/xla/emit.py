@@ -1,0 +1,332 @@
+"""Runs a Program with no jumps under the current JAX trace.
+
+One sticky status goes along: zero, or the number of the first check that failed, with its detail
+in the higher bits. Once it is set, loops end and the host is not called. While nothing has failed,
+those bits count the interrupts that the program's own handlers have taken.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from tostatic.backends.xla import (
+    detours,
+    host,
+    in_place,
+    kernels,
+    overlaps,
+    polls,
+    registers,
+    reversible,
+    rounding,
+    stopping,
+)
+from tostatic.ir import sharding
+from tostatic.ir.ops import LOOPS, can_fail, is_polled
+from tostatic.ir.program import Atom, Block, Const, Op, Program, Var
+from tostatic.passes.rewriting import mesh_of, never_breaks, number
+
+CODE_BITS = 20
+CODE_MASK = 2**CODE_BITS - 1
+_WIDE = ("int64", "uint64", "float64", "complex128")
+
+
+def failures_of(program: Program) -> list[Op]:
+    """The ops that can fail. An op's number is its position, counted from one."""
+    return [op for op in program.body.walk() if can_fail(op)]
+
+
+def has_polls(program: Program) -> bool:
+    """Whether it needs the flag that tells its loops to stop."""
+    return any(map(is_polled, program.body.walk()))
+
+
+def has_handlers(program: Program) -> bool:
+    """Whether it may go on after an interrupt."""
+    return has_polls(program) and any(op.attrs.get("is_handled") for op in program.body.walk())
+
+
+def has_64_bits(program: Program) -> bool:
+    """The status and the counters of loops have 64 bits too."""
+    ops = list(program.body.walk())
+    atoms = [*program.inputs, *(atom for op in ops for atom in (*op.inputs, *op.outputs))]
+    dtypes = {atom.type.dtype for atom in atoms}
+    counts = any(can_fail(op) or op.name in LOOPS for op in ops)
+    return counts or any(str(dtype) in _WIDE for dtype in dtypes)
+
+
+def evaluate(
+    program: Program,
+    inputs: Sequence[Any],
+    is_final: bool,
+    call: Any = None,
+    *,
+    flag: Any = None,
+    for_cpu: bool = False,
+    portable: bool = False,
+) -> tuple[Any, list[Any]]:
+    """The status, or None if nothing can fail, and the results.
+
+    is_final: whether nothing will differentiate or batch this. call: the host's number for the run.
+    flag: what Ctrl-C sets, if the program `has_polls`.
+    for_cpu: whether only this process's CPU will run it, so that loops can be single kernels.
+    portable: whether to leave out what only XLA needs, and other converters do not know.
+    """
+    codes = {op: code for code, op in enumerate(failures_of(program), 1)}
+    mesh = mesh_of(program)
+    has_fences = is_final and not portable and mesh is None
+    plain = [x for x in inputs if isinstance(x.dtype, np.dtype)] if for_cpu and has_fences else []
+    anchor = min((x for x in plain if x.size), key=lambda x: x.size, default=None)
+    values = dict(zip(program.inputs, inputs))
+    early_reads, survey = overlaps.early_reads(program), rounding.Survey.of(program)
+    poll = polls.Poll(flag, 0, mesh)
+    emitter = _Emitter(
+        values, codes, early_reads, survey, is_final, portable, has_fences, anchor, call, poll
+    )
+    state = _State(np.int64(0) if codes else None, has_handlers(program))
+    return emitter.block(program.body, state)
+
+
+@dataclasses.dataclass
+class _State:
+    """counts: whether the status of a sound program may be other than zero.
+
+    active: under `vmap` both arms of a branch run, and no loop may start in the wrong one.
+    """
+
+    status: Any
+    counts: bool
+    active: Any = True
+    is_in_loop: bool = False
+    is_in_kernel: bool = False
+    checks: tuple[tuple[Any, Any], ...] = ()  # conditions and statuses that wait to be combined
+
+    @property
+    def sound(self) -> Any:
+        if self.status is None:
+            return np.True_
+        return (self.status & CODE_MASK if self.counts else self.status) == 0
+
+    @property
+    def taken(self) -> Any:
+        return self.status >> CODE_BITS if self.counts else 0
+
+    def combine_checks(self) -> None:
+        first: Any = self.status if self.counts else np.int64(0)
+        for ok, failed in reversed(self.checks):
+            first = lax.select(ok, first, failed)
+        self.status, self.checks = lax.select(self.sound, first, self.status), ()
+
+
+@dataclasses.dataclass
+class _Emitter:
+    values: dict[Any, Any]
+    codes: dict[Op, int]
+    early_reads: dict[Op, list[Atom]]
+    survey: rounding.Survey
+    is_final: bool
+    is_portable: bool
+    has_fences: bool
+    anchor: Any  # What kernels need. It is None unless this is for the CPU.
+    call: Any
+    poll: polls.Poll
+
+    def read(self, atom: Atom) -> Any:
+        if not isinstance(atom, Const):
+            return self.values[atom]
+        return sharding.like(_constant(atom), atom.type)
+
+    def exact(self, atoms: Sequence[Atom], like: Sequence[Any]) -> list[Any]:
+        """JAX wants both arms, and every trip, to agree on which values are weakly typed."""
+        return [as_type(self.read(atom), var.type) for atom, var in zip(atoms, like)]
+
+    def block(self, block: Block, state: _State) -> tuple[Any, list[Any]]:
+        *ops, exit = block.ops
+        fences = in_place.fences(block) if self.has_fences and state.is_in_loop else {}
+        outer = {atom: self.values.get(atom) for atoms in fences.values() for atom in atoms}
+        for op, following in zip(ops, block.ops[1:]):
+            if atoms := fences.get(op):
+                self.values[in_place.STATUS] = state.status
+                fenced = in_place.fence(*map(self.read, atoms), is_in_kernel=state.is_in_kernel)
+                self.values.update(zip(atoms, fenced))
+                state.status = self.values[in_place.STATUS]
+            if self.early_reads.get(op):
+                op = self._after_reads(op, fences.get(op, []))
+            results = getattr(self, f"_{op.name}")(op, state)
+            self.values.update(zip(op.outputs, results or ()))
+            if op.name == "check" and following.name != "check":
+                state.combine_checks()
+        results = self.exact(exit.inputs, exit.attrs["target"].outputs)
+        self.values.update(outer)
+        return state.status, results
+
+    def _after_reads(self, store: Op, fenced: list[Atom]) -> Op:
+        """The same store, of finished values. Other ops go on using the ones that it had."""
+        atoms, finish = self.early_reads[store], overlaps.finished_p.bind
+        if self.anchor is not None:
+            atoms, finish = [x for x in atoms if x not in fenced], in_place.after
+        finished = {atom: Var(atom.type) for atom in atoms}
+        self.values.update({finished[x]: finish(self.read(x)) for x in atoms})
+        array, *others = store.inputs
+        return dataclasses.replace(store, inputs=[array, *(finished.get(x, x) for x in others)])
+
+    def _can_fail(self, op: Op) -> bool:
+        """Whether what is inside it may change the status."""
+        inside = (inner for block in op.blocks for inner in block.walk())
+        return any(inner in self.codes or inner.attrs.get("is_handled") for inner in inside)
+
+    def _interrupted(self, op: Op, state: _State) -> list[Any]:
+        loops = [code for x, code in self.codes.items() if x.attrs.get("failure") is op.attrs["of"]]
+        if not loops:
+            return [np.False_]
+        answer = functools.reduce(operator.or_, (state.status & CODE_MASK == x for x in loops))
+        if op.attrs["is_handled"]:
+            state.status = jnp.where(answer, (state.taken + 1) << CODE_BITS, state.status)
+        return [answer]
+
+    def _primitive(self, op: Op, state: _State) -> list[Any]:
+        def run(*inputs: Any) -> list[Any]:
+            return detours.run(op, inputs, self.survey, self.is_portable)
+
+        if not is_polled(op):
+            return run(*map(self.read, op.inputs))
+        poll = self.poll._replace(taken=jnp.where(state.sound, state.taken, np.int64(-1)))
+        results = stopping.call(run, list(map(self.read, op.inputs)), poll)
+        used = [x for x, var in zip(results, op.outputs) if var in self.survey.readers]
+        is_stopped = state.sound & ~stopping.whole(used, poll)
+        state.status = jnp.where(is_stopped, state.status | self.codes[op], state.status)
+        return results
+
+    def _starts(self, atoms: list[Atom]) -> list[Any]:
+        """XLA clamps every start, and an unsigned one at one end only."""
+        starts = list(map(self.read, atoms))
+        if self.anchor is None or any(atom.type.dtype != np.int64 for atom in atoms):
+            return starts
+        return [lax.convert_element_type(start, np.uint64) for start in starts]
+
+    def _get(self, op: Op, state: _State) -> list[Any]:
+        array, starts = self.read(op.inputs[0]), self._starts(op.inputs[1:])
+        box = lax.dynamic_slice(array, starts, op.attrs["sizes"], allow_negative_indices=False)
+        return [lax.reshape(box, op.outputs[0].type.shape)]
+
+    def _set(self, op: Op, state: _State) -> list[Any]:
+        (array, value), starts = map(self.read, op.inputs[:2]), self._starts(op.inputs[2:])
+        box = sharding.like(lax.reshape(value, op.attrs["sizes"]), jax.typeof(array))
+        return [lax.dynamic_update_slice(array, box, starts, allow_negative_indices=False)]
+
+    def _sound(self, op: Op, state: _State) -> list[Any]:
+        return [state.sound]
+
+    def _check(self, op: Op, state: _State) -> None:
+        ok, detail = map(self.read, op.inputs)
+        state.checks += ((ok, jnp.asarray((detail << CODE_BITS) | self.codes[op], np.int64)),)
+
+    def _host_call(self, op: Op, state: _State) -> list[Any]:
+        enabled, arrays = state.sound & state.active, list(map(self.read, op.inputs))
+        function, types, for_cpu = op.attrs["function"], op.attrs["types"], self.anchor is not None
+        ok, results = host.call(function, self.call, enabled, arrays, types, for_cpu)
+        state.status = lax.select(enabled & ~ok, np.int64(self.codes[op]), state.status)
+        return results
+
+    def _if(self, op: Op, state: _State) -> list[Any]:
+        condition, can_fail = self.read(op.inputs[0]), self._can_fail(op)
+
+        def arm(is_first: bool) -> Any:
+            active = self.is_final or (jnp.asarray(condition) == is_first) & state.active
+            inner = dataclasses.replace(state, active=active)
+            status, results = self.block(op.blocks[not is_first], inner)
+            return status if can_fail else None, results
+
+        status, results = lax.cond(condition, lambda: arm(True), lambda: arm(False))
+        state.status = status if can_fail else state.status
+        return results
+
+    def _while(self, op: Op, state: _State) -> list[Any]:
+        if self.anchor is not None and not state.is_in_kernel and kernels.fits_one_kernel(op):
+            inner = dataclasses.replace(state, is_in_kernel=True)
+            status, results = kernels.as_one_kernel(lambda: self._loop(op, inner), self.anchor)
+        else:
+            status, results = self._loop(op, state)
+        state.status = state.status if status is None else status
+        return results
+
+    _for = _while
+
+    def _loop(self, op: Op, state: _State) -> tuple[Any, list[Any]]:
+        body, counted, can_fail = op.blocks[0], op.name == "for", self._can_fail(op)
+        count, always = self.read(op.inputs[0]) if counted else None, never_breaks(op)
+        length, unroll = number(op.inputs[0]), op.attrs.get("unroll")
+        looks = is_polled(op)
+        is_scan = always and length is not None and (unroll or not self.is_final) and not looks
+
+        # A loop of one trip stands for a branch, which passes its values on even after a failure.
+        is_branch = number(body.ops[-1].inputs[0]) is False
+        in_registers = state.is_in_kernel and not (is_branch or any(x.blocks for x in body.ops))
+
+        def state_with(status: Any) -> _State:
+            status = status if can_fail else state.status
+            return dataclasses.replace(state, status=status, is_in_loop=True)
+
+        def trip(carry: Any) -> Any:
+            i, status, values = carry
+            self.values.update(zip(body.params, [i] * counted + values))
+            inner = state_with(status)
+            if self.codes and self.is_final and not (is_scan or is_branch or state.counts):
+                inner.status = np.int64(0)  # Or else the trip would not have started.
+            status, values = self.block(body, inner)
+            return None if i is None else i + 1, status if can_fail else None, values
+
+        def has_trips(carry: Any) -> Any:
+            i, status, values = carry
+            below: Any = registers.is_below if in_registers else jnp.less
+            going = below(i, count) & (always or values[0]) if counted else values[0]
+            return going & (is_branch or state_with(status).sound) & state.active
+
+        def goes_on(carry: Any) -> Any:
+            if not looks:
+                return has_trips(carry)
+            poll = self.poll._replace(taken=state_with(carry[1]).taken)
+            return has_trips(carry) & poll.passes(carry[0], op.attrs["quick_trips"])
+
+        initial = self.exact(op.inputs[counted:], op.outputs)
+        carry = (
+            np.int64(0) if counted or looks else None,
+            state.status if can_fail else None,
+            initial,
+        )
+        if is_scan:
+            carry, _ = lax.scan(lambda x, _: (trip(x), ()), carry, None, length, unroll=unroll or 1)
+        else:
+            run = lax.while_loop if self.is_final else reversible.while_loop
+            carry = (registers.while_loop if in_registers else run)(goes_on, trip, carry)
+        if not looks:
+            return carry[1], carry[2]
+        status = state_with(carry[1]).status
+        return jnp.where(has_trips(carry), status | self.codes[op], status), carry[2]
+
+
+def _constant(atom: Const) -> Any:
+    type, value = atom.type, atom.value
+    if value is None:
+        return jnp.zeros(type.shape, type.dtype)
+    is_array = isinstance(value, np.ndarray) and value.size > 1
+    if is_array and value.tobytes() == value.flat[0].tobytes() * value.size:
+        return lax.full(type.shape, value.flat[0], type.dtype)
+    return value
+
+
+def as_type(value: Any, type: Any) -> Any:
+    if not isinstance(type.dtype, np.dtype) or jax.typeof(value).weak_type == type.weak_type:
+        return value
+    return lax.convert_element_type_p.bind(
+        value, new_dtype=type.dtype, weak_type=type.weak_type, sharding=None
+    )

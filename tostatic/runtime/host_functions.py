@@ -1,0 +1,132 @@
+"""One call that a running program asks the host to make."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import dataclasses
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from tostatic.base import dtypes
+from tostatic.errors import RunError
+from tostatic.ir.program import Location, Type
+from tostatic.runtime import steps, storage, tracebacks
+from tostatic.runtime.storage import CELL
+
+_AS_IT_IS = contextlib.nullcontext()
+
+
+@dataclasses.dataclass(eq=False)
+class HostFunction:
+    """Makes one call, given a `Run`, and gives its result as arrays of `types`.
+
+    late: outside objects were changed before it. is_handled: it is inside a `try` or `with`.
+    catches: the last result numbers the exception that it has raised, or is -1.
+    jax_arrays: by their positions, the arrays that it must get as JAX's, and whether each is weak.
+    is_padded: the first result may be smaller than its type.
+    modes: those of NumPy's error modes that the function has set.
+    """
+
+    name: str
+    build: steps.Build
+    flatten: Callable[[Any, steps.Run], list[Any]]
+    types: Sequence[Type]
+    jax_arrays: dict[int, bool]
+    location: Location | None
+    late: bool
+    is_handled: bool
+    catches: bool
+    is_padded: bool
+    is_users: bool
+    is_draw: bool
+    x64: bool
+    modes: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        where = self.location or Location("<compiled>", 1, "")
+        self.caller = tracebacks.caller_at(where, where.function + tracebacks.COMPILED)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __call__(self, run: steps.Run) -> list[Any]:
+        if self.jax_arrays:
+            run = dataclasses.replace(run, values=self._with_jax_arrays(run.values))
+        function, args, named = given = self.build(run)
+        try:
+            with jax.enable_x64(self.x64), np.errstate(**self.modes) if self.modes else _AS_IT_IS:
+                result = self.caller(function, args, dict(named))
+        except BaseException as error:
+            if self.catches:
+                return [*(np.zeros(x.shape, x.dtype) for x in self.types[:-1]), *keep(error, run)]
+            if not self.is_handled or not isinstance(error, Exception):
+                raise
+            problem = f"`{self.name}` raised {error!r} on the host"
+            raise RunError(f"{problem}, where no compiled `try` or `with` can see it") from error
+        again = steps.Run(run.values, run.kept, run.streams)
+        if self.is_users and _differ(given, self.build(again), set()):
+            raise RunError(
+                f"`{self.name}` changed an argument, of which `host_call` gives it a copy. "
+                "Have it return the new value."
+            )
+        return self.fitted(self.flatten(result, run) + [np.asarray(-1)] * self.catches)
+
+    def _with_jax_arrays(self, values: Sequence[Any]) -> list[Any]:
+        values = list(values)
+        with jax.enable_x64(True):
+            for position, is_weak in self.jax_arrays.items():
+                values[position] = array = jax.device_put(values[position])
+                if is_weak:
+                    values[position] = dtypes.cast(array, array.dtype, weak=True)
+        return values
+
+    def fitted(self, results: list[Any]) -> list[Any]:
+        """A retry with more capacity fits the results of the first try again."""
+        if self.is_padded:
+            gaps = np.subtract(self.types[0].shape, results[0].shape)
+            results = [np.pad(results[0], [(0, gap) for gap in gaps]), *results[1:]]
+        for result, type in zip(results, self.types, strict=True):
+            if (result.shape, result.dtype) == (type.shape, type.dtype):
+                continue
+            if result.shape != type.shape or not np.can_cast(result.dtype, type.dtype, "same_kind"):
+                came, wanted = f"{result.dtype}{list(result.shape)}", type.str_short()
+                raise RunError(f"`{self.name}` gave {came}, where {wanted} was expected")
+            if type.dtype.kind in "iu" and (result.astype(type.dtype) != result).any():
+                raise RunError(f"`{self.name}` gave an integer that does not fit {type.dtype}")
+        return [result.astype(type.dtype) for result, type in zip(results, self.types)]
+
+
+def _differ(a: Any, b: Any, seen: set[int]) -> bool:
+    """Whether one of two copies has been changed."""
+    if a is b or type(a) is not type(b):
+        return a is not b
+    if isinstance(a, np.ndarray):
+        return a.tobytes() != b.tobytes()
+    if isinstance(a, (set, int, float, str)):
+        return repr(a) != repr(b)
+    if id(a) in seen:
+        return False
+    seen.add(id(a))
+    ours, theirs = _held(a), _held(b)
+    return len(ours) != len(theirs) or any(_differ(x, y, seen) for x, y in zip(ours, theirs))
+
+
+def _held(value: Any) -> list[Any]:
+    if isinstance(value, types.MethodType):
+        return [value.__self__]
+    if isinstance(value, types.FunctionType):
+        return [storage.load(cell, CELL) for cell in value.__closure__ or ()]
+    if isinstance(value, (list, tuple, collections.deque)):
+        return list(value)
+    items = value if isinstance(value, dict) else storage.namespace(value)
+    return [*items, *items.values()]
+
+
+def keep(value: Any, run: Any) -> list[Any]:
+    run.streams.append(value)
+    return [np.asarray(len(run.streams) - 1)]

@@ -1,0 +1,156 @@
+"""The host's side of Ctrl-C: a flag that running loops read, and who sets it.
+
+Python runs a signal's handler only on the main thread, between bytecodes, so not while that thread
+is inside XLA. Handing each run to another thread would cost more than a short call takes. So with
+the usual handler, one thread that lives for good hears of the signal by the wake-up descriptor.
+"""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]  # `signal` wraps it in enums, at 20 µs a call.
+import _thread
+import contextlib
+import functools
+import selectors
+import socket
+import threading
+from collections.abc import Callable
+from types import FrameType
+from typing import Self, TypeVar
+
+import jax
+import numpy as np
+
+from tostatic.runtime import placement
+from tostatic.runtime.launching import shareable
+
+T = TypeVar("T")
+# Each element holds the number of interrupts so far.
+_FLAG, NEVER = shareable((64,), np.int32), shareable((64,), np.int32)
+_FLAG[:] = NEVER[:] = 0
+# Their handlers often raise too. That must not come between a run and its writes.
+_OTHERS = [getattr(_signal, x) for x in ("SIGTERM", "SIGALRM", "SIGHUP") if hasattr(_signal, x)]
+_FOR_GOOD = np.iinfo(_FLAG.dtype).max
+
+
+class _Listener:
+    def __init__(self) -> None:
+        self.reader, self.writer = socket.socketpair()
+        self.reader.setblocking(False)
+        self.writer.setblocking(False)
+        self.lock = threading.Lock()
+        self.heard: int | None = None  # The interrupts of the run in progress, if there is one.
+        # `threading` need not count it: it runs none of the user's code, and writes to no data.
+        _thread.start_new_thread(self._listen, ())
+
+    def _listen(self) -> None:
+        selector = selectors.DefaultSelector()
+        selector.register(self.reader, selectors.EVENT_READ)
+        while selector.select():
+            with self.lock:
+                if (count := self.drain().count(_signal.SIGINT)) and self.heard is not None:
+                    self.heard += count
+                    _FLAG[:] = max(self.heard, _FLAG[0])
+
+    def drain(self) -> bytes:
+        with contextlib.suppress(BlockingIOError):
+            return self.reader.recv(4096)
+        return b""
+
+
+_listener = functools.cache(_Listener)
+
+
+@functools.cache
+def _as_input(is_live: bool) -> np.ndarray | jax.Array:
+    """JAX takes its own arrays far more quickly, but would copy one to another device."""
+    flag = _FLAG if is_live else NEVER
+    if placement.matters():
+        return flag
+    with jax.transfer_guard("allow"):
+        array = jax.device_put(flag, may_alias=True)
+    return array if array.unsafe_buffer_pointer() == flag.ctypes.data else flag
+
+
+def flag_of_this_thread() -> np.ndarray:
+    return _FLAG if threading.current_thread() is threading.main_thread() else NEVER
+
+
+class Interrupts:
+    """Holds back what Ctrl-C raises during one call, until the call's writes have been stored.
+
+    raised: their exceptions. taken: how many of them the program has dealt with.
+    is_open: the user's own Python is running, so an interrupt is raised there, as usual.
+    """
+
+    def __init__(self, has_handlers: bool = False) -> None:
+        self.has_handlers = has_handlers
+        self._is_main = _thread.get_ident() == threading.main_thread().ident
+        self.raised: list[BaseException] = []
+        self.taken, self.is_open = 0, False
+
+    @property
+    def flag(self) -> np.ndarray | jax.Array:
+        """What the program reads: the number of interrupts so far."""
+        return _as_input(self._is_main)
+
+    def __enter__(self) -> Self:
+        self._handlers: dict[int, Callable[[int, FrameType | None], object]] = {}
+        if self._is_main:
+            self._outer = _FLAG.item(0)  # A host call may have brought us here.
+            if self._outer:
+                _FLAG[:] = 0
+            for number in (_signal.SIGINT, *_OTHERS):
+                if callable(handler := _signal.getsignal(number)):
+                    self._handlers[number] = handler
+                    _signal.signal(number, self._on_signal)
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if self._is_main and _FLAG.item(0) != self._outer:
+            _FLAG[:] = self._outer
+        for number, handler in self._handlers.items():
+            # A host call may have set a handler of its own.
+            if (latest := _signal.signal(number, handler)) != self._on_signal:
+                _signal.signal(number, latest)
+        for position, raised in enumerate(self.raised):
+            is_dealt_with = position < self.taken or isinstance(error, KeyboardInterrupt)
+            if raised is not error and not (is_dealt_with and type(raised) is KeyboardInterrupt):
+                raise raised from None
+
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        try:
+            self._handlers[number](number, frame)
+        except BaseException as error:
+            # The user insists, and the program is in something that has no way to stop.
+            if self.is_open or (len(self.raised) > 1 and not self.has_handlers):
+                raise
+            self.stop(error)
+
+    def stop(self, error: BaseException) -> None:
+        """Have the program stop. Only after a `KeyboardInterrupt` may it start other loops."""
+        self.raised.append(error)
+        if self._is_main:
+            count = len(self.raised) if type(error) is KeyboardInterrupt else _FOR_GOOD
+            _FLAG[:] = max(count, _FLAG[0])
+
+    def blocking(self, wait: Callable[[], T], elsewhere: Callable[[Callable[[], T]], T]) -> T:
+        """`wait()`, which does not return to Python. `elsewhere` runs it on another thread."""
+        if not self._handlers:
+            return wait()
+        # Only running a handler tells if it raises.
+        if self._handlers != {_signal.SIGINT: _signal.default_int_handler}:
+            return elsewhere(wait)
+        listener = _listener()
+        if (taken := _signal.set_wakeup_fd(listener.writer.fileno())) != -1:  # By an event loop.
+            _signal.set_wakeup_fd(taken)
+            return elsewhere(wait)
+        listener.heard = len(self.raised)
+        try:
+            return wait()
+        finally:
+            _signal.set_wakeup_fd(-1)
+            with listener.lock:
+                listener.heard = None
+                if self.raised:
+                    listener.drain()  # The next call must not hear of it.

@@ -1,0 +1,89 @@
+"""What holds for every run of a program, whether it was compiled here or loaded."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Sequence
+
+import jax
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tostatic.base import jax_internals
+from tostatic.errors import RunError
+
+# A child has none of XLA's threads, and would wait for them for ever.
+is_forked = False
+FORKED = "in a process that was forked after JAX had started"
+SPAWN = 'Start workers with `multiprocessing.get_context("spawn")`, or fork before the first call.'
+_ALIGNMENT = 64
+_AIDS = (
+    jax.debug_nans,
+    jax.debug_infs,
+    jax.check_tracer_leaks,
+    jax_internals.setting("jax_disable_jit"),
+)
+_TRANSFERS = jax_internals.setting("jax_transfer_guard_host_to_device")
+
+
+def _after_fork() -> None:
+    global is_forked
+    is_forked = jax_internals.has_started()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def shareable(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """A new array that JAX takes on a CPU without a copy."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def reads_callers_memory(inputs: Sequence[object]) -> bool:
+    """JAX reads a NumPy array when it gets to it, perhaps after the caller has refilled it."""
+    return any(isinstance(value, np.ndarray) for value in inputs)
+
+
+def is_watched() -> bool:
+    """Whether one of JAX's debugging aids would act on the program as a whole."""
+    for aid in _AIDS:
+        if aid.value:
+            return True
+    return _TRANSFERS.value not in (None, "allow")
+
+
+@contextlib.contextmanager
+def unwatched() -> Iterator[None]:
+    """They are meant for the user's own JAX calls, which staging has seen to."""
+    with contextlib.ExitStack() as stack, jax.transfer_guard("allow"):
+        for aid in _AIDS:
+            stack.enter_context(aid(False))
+        yield
+
+
+def most_bytes(platform: str) -> int:
+    """No array can be larger. Left to find that out, XLA may overflow its sizes and abort."""
+    if platform != "cpu" or not hasattr(os, "sysconf"):
+        return 2**56
+    # With room for swap, and for an array that is fused away.
+    return 4 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, jax.errors.JaxRuntimeError):
+        return "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error)
+    return isinstance(error, MemoryError)
+
+
+def out_of_memory(error: BaseException) -> RunError:
+    detail = str(error).strip().partition("\n")[0]
+    wanted = re.search(r"allocat\w+ (.*?)\.?$", detail)
+    return RunError(
+        "the program ran out of memory" + (f", asking for {wanted[1]}" if wanted else "")
+    )

@@ -1,0 +1,263 @@
+"""The steps that recipes are made of, and the functions of ours that `apply` may be given.
+
+A `Build` is `functools.partial(step, *operands)`: as quick to call as a closure, and yet data,
+which `save` writes down. Files name these, through `export/vocabulary.py`, so none may change its
+operands or its meaning.
+"""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from tostatic.base import dtypes
+from tostatic.base.dtypes import PYTHON_DTYPES, is_tracer
+from tostatic.errors import Refusal
+from tostatic.ir.program import Location
+from tostatic.runtime import placement, storage, tracebacks
+from tostatic.runtime.storage import Items
+
+
+@dataclasses.dataclass(slots=True)
+class Run:
+    """values: the program's arrays. kept: outside objects. streams: generators that it made.
+
+    before: what each place that the program writes to held when it began.
+    """
+
+    values: Sequence[Any]
+    kept: Any = ()
+    streams: Sequence[Any] = ()
+    before: Any = ()
+    made: dict[int, Any] = dataclasses.field(default_factory=dict)
+
+
+Build = Callable[[Run], Any]
+Builds = Sequence[Build]
+_native_base = storage.per_class(storage.native_base)
+
+
+def _on_host(value: Any) -> Any:
+    if is_tracer(value):
+        raise Refusal(
+            "a result whose kind, size or text depends on values, beneath a JAX transformation",
+            "Return arrays of one shape on every path.",
+        )
+    return np.asarray(value)
+
+
+def constant(value: Any, run: Run) -> Any:
+    return value
+
+
+def output(position: int, run: Run) -> Any:
+    return run.values[position]
+
+
+def kept(position: int, run: Run) -> Any:
+    return run.kept[position]
+
+
+def stream(number: Build, run: Run) -> Any:
+    return run.streams[int(_on_host(number(run)))]
+
+
+def apply(function: Callable[..., Any], parts: Builds, run: Run) -> Any:
+    return function(*[part(run) for part in parts])
+
+
+def choice(options: Sequence[tuple[Build, Build]], run: Run) -> Any:
+    """The first option whose flag is true, or else the first.
+
+    A first whose flag is the constant False also serves where a transformation hides the flags.
+    """
+    has_default = options[0][0](run) is False
+    for flag, option in options:
+        if is_tracer(taken := flag(run)) and has_default:
+            break
+        if _on_host(taken):
+            return option(run)
+    return options[0][1](run)
+
+
+def once(key: int, twins: Sequence[tuple[Build, Build]], make: Builds, run: Run) -> Any:
+    """One object for each run: a twin whose flag is true, or else what `make[0]` gives."""
+    if key not in run.made:
+        same = (twin for flag, twin in twins if not is_tracer(flag(run)) and flag(run))
+        run.made[key] = (next(same, make[0]) if twins else make[0])(run)
+    return run.made[key]
+
+
+def number(is_python: bool, data: Build, run: Run) -> Any:
+    if is_tracer(array := data(run)):
+        return array
+    return np.asarray(array).item() if is_python else np.asarray(array)[()]
+
+
+def numpy_array(data: Build, run: Run) -> Any:
+    return array if is_tracer(array := data(run)) else np.array(array)
+
+
+def view_or_copy(copy: Build, call: Build, run: Run) -> Any:
+    """NumPy makes a call again, on the host's arrays, in case it gives a view."""
+    if is_tracer(array := copy(run)) or (made_by := call(run)) is None:
+        return array
+    function, args, named, position = made_by
+    again = jax.tree.leaves(function(*args, **dict(named)))[position]
+    given = (x for x in (*args, *dict(named).values()) if isinstance(x, np.ndarray))
+    return again if any(np.may_share_memory(again, x) for x in given) else array
+
+
+def ragged(data: Build, sizes: Builds, run: Run) -> Any:
+    # Slicing on the device would compile once for each size.
+    index = tuple(slice(int(_on_host(size(run)))) for size in sizes)
+    return _like([_on_host(padded := data(run))[index]], padded)[0]
+
+
+def box(
+    data: Build, axes: Sequence[Builds], order: tuple[int | None, ...], is_view: bool, run: Run
+) -> Any:
+    """A view. Each axis is a start, a step and a length. Padding is cut only if there is some."""
+    array = data(run)
+    spans = [(start(run), step(run), size(run)) for start, step, size in axes]
+    is_whole = not is_view and array.shape == tuple(1 if k is None else spans[k][2] for k in order)
+    return array if is_whole else boxed(array, spans, order)
+
+
+def boxed(array: Any, spans: Sequence[tuple[Any, ...]], order: Sequence[int | None]) -> Any:
+    """order: which of the spans each axis of the view is, if any."""
+    kept = [k for k in order if k is not None]
+    view = array[(*(_as_index(*span) for span in spans), ...)]
+    view = view.transpose([sorted(kept).index(k) for k in kept])
+    return view[(*(None if k is None else slice(None) for k in order), ...)]
+
+
+def _as_index(start: int, step: int, length: int | None) -> int | slice:
+    if length is None:
+        return start
+    stop = start + step * length
+    return slice(start, None if stop < 0 else stop, step) if length else slice(0, 0)
+
+
+def read_only(data: Build, run: Run) -> Any:
+    if isinstance(array := data(run), np.ndarray):
+        array.flags.writeable = False
+    return array
+
+
+def tuple_of(kind: type, parts: Builds, run: Run) -> Any:
+    return tuple.__new__(kind, [part(run) for part in parts])
+
+
+def items(like: Any, parts: Builds, run: Run) -> Items:
+    """The contents of a container with the type and the keys of `like`."""
+    return Items(like).with_values([part(run) for part in parts])
+
+
+def rows(
+    columns: Sequence[tuple[Build, type]], start: Build, length: Build, item: Build, run: Run
+) -> Items:
+    """Contents of run-time length, from ring buffers. `item` gets one row as its outputs."""
+    first, count = int(_on_host(start(run))), int(_on_host(length(run)))
+    lists = []
+    for column, kind in columns:
+        data = _on_host(whole := column(run))
+        items = _as_list((np.roll(data, -first, 0) if first else data)[:count], kind)
+        lists.append(_like(items, whole) if kind is jax.Array else items)
+    if getattr(item, "func", None) is output:
+        return Items(lists[0])
+    return Items([item(Run(row)) for row in (zip(*lists) if lists else [()] * count)])
+
+
+def _like(items: list[Any], whole: Any) -> list[Any]:
+    items = placement.beside(items, whole)
+    if not getattr(whole, "weak_type", False):
+        return items
+    with jax.enable_x64(True):
+        return [dtypes.cast(item, item.dtype, weak=True) for item in items]
+
+
+def _as_list(data: Any, kind: type) -> list[Any]:
+    if kind in PYTHON_DTYPES:
+        return data.tolist()
+    return [np.array(row) for row in data] if kind is np.ndarray else list(data)
+
+
+def instance(
+    key: int, kind: type, maxlen: int | None, fields: Sequence[tuple[Any, Build]], run: Run
+) -> Any:
+    """An object, made without running any of its class's code. Its fields may lead back to it."""
+    base: Any = _native_base(kind)
+    made = run.made[key] = base.__new__(kind)
+    if maxlen is not None:
+        collections.deque.__init__(made, (), maxlen)
+    for name, field in fields:
+        storage.store(made, name, field(run))
+    return made
+
+
+def exception(
+    key: int, kind: type, args: Build, fields: Sequence[tuple[Any, Build]], run: Run
+) -> Any:
+    base: Any = _native_base(kind)
+    made = run.made[key] = base.__new__(kind, *args(run))
+    base.__init__(made, *args(run))
+    for name, field in fields:
+        # Setting a cause, even None, would hide the exception's context.
+        if (value := field(run)) is not None or name != "__cause__":
+            storage.store(made, name, value)
+    return made
+
+
+def traceback(location: Location | None, run: Run) -> Any:
+    return tracebacks.maker(location)()
+
+
+def looked_up(column: Any, tags: Sequence[int], values: Sequence[Any]) -> Any:
+    """An array of the values that the tags in `column` stand for."""
+    objects = np.empty(max(tags) + 1, object)
+    for tag, value in zip(tags, values):
+        objects[tag] = value
+    return objects.take(_on_host(column), mode="clip")
+
+
+def table(keys: Items, values: Items | None) -> Items:
+    """The contents of a dict, or with no values of a set."""
+    return Items(set(keys.data) if values is None else dict(zip(keys.data, values.data)))
+
+
+def view_by(array: Any, function: Any, args: Any, kwargs: Any) -> Any:
+    """What a function of NumPy's that gives a read-only view sees of either library's array."""
+    if isinstance(array, np.ndarray):
+        return function(array, *args, **dict(kwargs))
+    if function is sliding_window_view:
+        positions = np.arange(array.size).reshape(array.shape)
+        return array.ravel()[function(positions, *args, **dict(kwargs))]
+    return getattr(jnp, function.__name__)(array, *args, **dict(kwargs))
+
+
+def concatenate(*parts: str) -> str:
+    return "".join(parts)
+
+
+def fill(message: str, detail: int) -> str:
+    return message.replace("{}", str(detail), 1)
+
+
+@dataclasses.dataclass(frozen=True)
+class WithKeywords:
+    """`function`, with its last arguments passed by these names."""
+
+    function: Callable[..., str]
+    names: tuple[str, ...]
+
+    def __call__(self, *parts: Any) -> str:
+        count = len(parts) - len(self.names)
+        return self.function(*parts[:count], **dict(zip(self.names, parts[count:])))

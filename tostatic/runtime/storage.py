@@ -1,0 +1,193 @@
+"""Reads and writes what real objects store, without running any of the user's code."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import types
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class Marker:
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+UNBOUND = Marker("UNBOUND")  # a place that holds nothing
+UNREAD = Marker("UNREAD")  # an outside place that holds what it held before the call
+CONTENTS = Marker("CONTENTS")  # the key for everything in a list, deque, dict or set
+CELL = "cell_contents"
+CONTAINERS = (collections.OrderedDict, dict, list, collections.deque, set)
+SLOTS = (types.MemberDescriptorType, types.GetSetDescriptorType)
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8  # CPython's type flags
+
+
+class Items:
+    """A container's contents at one moment: a private copy, of the builtin type, never changed."""
+
+    __slots__ = ("data",)
+
+    def __init__(self, data: Any) -> None:
+        self.data = data
+
+    @property
+    def values(self) -> list[Any]:
+        if isinstance(self.data, set):
+            return []
+        return list(self.data.values() if isinstance(self.data, dict) else self.data)
+
+    @property
+    def layout(self) -> Any:
+        data = self.data
+        if isinstance(data, (dict, set)):
+            return type(data), tuple((type(key), key) for key in data)
+        return type(data), len(data), getattr(data, "maxlen", None)
+
+    def with_values(self, values: list[Any]) -> Items:
+        data = self.data
+        if isinstance(data, dict):
+            return Items(type(data)(zip(data, values)))
+        if isinstance(data, collections.deque):
+            return Items(collections.deque(values, data.maxlen))
+        return self if isinstance(data, set) else Items(values)
+
+
+def per_class(function: Callable[[Any], T]) -> Callable[[Any], T]:
+    """Remembers an answer for each of the classes that were asked about lately."""
+    return functools.lru_cache(maxsize=1024)(function)
+
+
+@per_class
+def container_base(kind: type) -> Any:
+    return next((base for base in CONTAINERS if issubclass(kind, base)), None)
+
+
+def copy_of(container: Any) -> Any:
+    base = container_base(type(container))
+    if issubclass(base, dict):
+        return base(base.items(container))
+    limit = [container.maxlen] if base is collections.deque else []
+    return base(base.__iter__(container), *limit)
+
+
+def is_python_class(kind: type) -> bool:
+    return kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE and (
+        isinstance(vars(kind).get("__new__", staticmethod(len)), staticmethod)
+    )
+
+
+def native_base(kind: type) -> type:
+    """The builtin type that gives instances of `kind` their layout."""
+    while is_python_class(kind):
+        kind = kind.__base__  # type: ignore[assignment]
+    return kind
+
+
+def slot(kind: type, name: Hashable) -> Any:
+    """The descriptor by which instances of `kind` store `name` outside their dict, or None."""
+    for base in kind.__mro__:
+        if name in vars(base):
+            found = vars(base)[name]  # type: ignore[index]
+            return found if isinstance(found, SLOTS) else None
+    return None
+
+
+def has_dict(owner: Any) -> bool:
+    """`hasattr` would be fooled by a `__getattr__` that forwards."""
+    return bool(type(owner).__dictoffset__)
+
+
+def namespace(owner: Any) -> Any:
+    """The dict that holds the attributes of `owner`. A module's globals are their own owner."""
+    if type(owner) is dict:
+        return owner
+    if isinstance(owner, type):
+        return vars(owner)
+    try:
+        return object.__getattribute__(owner, "__dict__")
+    except AttributeError:
+        return {}
+
+
+def load(owner: Any, key: Hashable) -> Any:
+    if key is CONTENTS:
+        return Items(copy_of(owner))
+    if descriptor := _descriptor(owner, key):
+        try:
+            return descriptor.__get__(owner)
+        except (AttributeError, ValueError):
+            return UNBOUND
+    return namespace(owner).get(key, UNBOUND)
+
+
+def store(owner: Any, key: Any, value: Any) -> None:
+    if key is CONTENTS:
+        fill(owner, value.data)
+    elif value is UNBOUND and load(owner, key) is UNBOUND:
+        return
+    elif descriptor := _descriptor(owner, key):
+        descriptor.__delete__(owner) if value is UNBOUND else descriptor.__set__(owner, value)
+    elif isinstance(owner, type):
+        type.__delattr__(owner, key) if value is UNBOUND else type.__setattr__(owner, key, value)
+    elif value is UNBOUND:
+        del namespace(owner)[key]
+    else:
+        namespace(owner)[key] = value
+
+
+def _descriptor(owner: Any, key: Hashable) -> Any:
+    return None if type(owner) is dict or isinstance(owner, type) else slot(type(owner), key)
+
+
+def fill(container: Any, data: Any) -> None:
+    container_base(type(container)).clear(container)
+    add_all(container, data.items() if isinstance(container, dict) else data)
+
+
+def add_all(container: Any, items: Any) -> None:
+    """To a dict, pairs."""
+    base = container_base(type(container))
+    if issubclass(base, dict):
+        for key, value in items:
+            base.__setitem__(container, key, value)
+    else:
+        (base.update if base is set else base.extend)(container, items)
+
+
+_NATIVE_FIELDS: dict[type, tuple[str, ...]] = {
+    types.CellType: (CELL,),
+    BaseException: ("args", "__cause__", "__context__", "__suppress_context__"),
+    StopIteration: ("value",),
+    SystemExit: ("code",),
+    ImportError: ("name", "path"),
+    collections.defaultdict: ("default_factory",),
+}
+
+
+@per_class
+def slot_names(kind: type) -> tuple[str, ...]:
+    names: list[str] = []
+    for base in kind.__mro__:
+        names += _NATIVE_FIELDS.get(base, ())
+        if is_python_class(base):
+            members = vars(base).items()
+            names += [name for name, x in members if isinstance(x, types.MemberDescriptorType)]
+    return tuple(names)
+
+
+def own_fields(owner: Any, names: Any = None) -> list[Hashable]:
+    """The keys of what an object really holds."""
+    keys: list[Hashable] = [CONTENTS] if container_base(type(owner)) else []
+    if type(owner) is dict:
+        return keys
+    return [
+        *keys,
+        *slot_names(type(owner)),
+        *(namespace(owner) if names is None else names),
+    ]

@@ -1,0 +1,138 @@
+"""Stores a call's writes in the caller's objects.
+
+A program gives the whole of each thing that it may have written to. Only what differs from the
+start of the call is stored, so that the writes of other threads and processes stand, and the
+caller's iterators go on.
+"""
+
+from __future__ import annotations
+
+import itertools
+import operator
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tostatic.errors import RunError
+from tostatic.runtime import storage
+from tostatic.runtime.launching import shareable
+from tostatic.runtime.plan import Write
+from tostatic.runtime.storage import CONTENTS, UNREAD
+
+_LONG = 1000  # A longer list is replaced whole if nobody has changed it, which is far quicker.
+_NUMBERS = (int, float, np.number, np.bool_)
+_serials = itertools.count()
+last = (-1, 0)  # The latest store: its number, and its thread.
+
+
+def snapshot(writes: Sequence[Write], kept: Sequence[Any], inputs: list[Any]) -> list[Any]:
+    """What the call has read at each place, or `UNREAD`."""
+
+    def held(write: Write) -> Any:
+        if write.key is ...:
+            return snapshot_array(kept[write.owner], inputs)
+        return UNREAD if write.before is None else kept[write.before]
+
+    return list(map(held, writes))
+
+
+def snapshot_array(array: np.ndarray, inputs: list[Any]) -> Any:
+    """A copy, which takes the array's place among the inputs: both must show one moment.
+
+    None is needed if nobody else can write to the array, or see that we have.
+    """
+    owner = array.base if isinstance(array.base, np.ndarray) else array
+    if owner.flags.owndata and threading.active_count() == 1 and array.flags.writeable:
+        return UNREAD
+    copy = shareable(array.shape, array.dtype)
+    copy[...] = array
+    inputs[:] = [copy if value is array else value for value in inputs]
+    return copy
+
+
+def store_array(array: np.ndarray, before: Any, value: Any) -> None:
+    value = np.asarray(value)
+    if before is UNREAD:
+        array[...] = value
+    elif (changed := _bits(before) != _bits(value)).any():
+        np.copyto(array, value, where=changed)
+
+
+def store(owner: Any, key: Any, before: Any, value: Any) -> None:
+    global last
+    last = next(_serials), threading.get_ident()
+    if key is ...:
+        store_array(owner, before, value)
+    elif key is None:
+        storage.add_all(owner, value.data)
+    elif key is CONTENTS and before is not UNREAD:
+        _patch(owner, before, value.data)
+    elif not is_same(before, value):
+        storage.store(owner, key, value)
+
+
+def _bits(array: Any) -> Any:
+    return array.view(f"{'u' if array.itemsize <= 8 else 'V'}{array.itemsize}")
+
+
+def is_same(a: Any, b: Any) -> bool:
+    if a is b or type(a) is not type(b) or not isinstance(a, _NUMBERS):
+        return a is b
+    return bool(a == b) and (a != 0 or repr(a) == repr(b))
+
+
+def _patch(owner: Any, old: Any, new: Any) -> None:
+    base = storage.container_base(type(owner))
+    if base is set and _typed(x for x in old if x in new) == _typed(x for x in new if x in old):
+        set.difference_update(owner, old - new)
+        set.update(owner, [member for member in new if member not in old])
+    elif issubclass(base, dict) and _keeps_order(old, new):
+        for key in old.keys() - new.keys():
+            base.pop(owner, key, None)
+        for key, value in new.items():
+            if key not in old or not is_same(old[key], value):
+                base.__setitem__(owner, key, value)
+    elif issubclass(base, dict):
+        others = {key: x for key, x in base.items(owner) if key not in old or x is not old[key]}
+        storage.fill(owner, new)
+        untouched = (x for x in others if x not in old or is_same(old[x], new.get(x, UNREAD)))
+        storage.add_all(owner, [(key, others[key]) for key in untouched])
+    elif base is set:
+        set.difference_update(owner, old)
+        set.update(owner, new)
+    else:
+        _patch_sequence(base, owner, old, new)
+
+
+def _patch_sequence(base: Any, owner: Any, old: Any, new: Any) -> None:
+    """What another thread has added at the end stays there."""
+    held = storage.copy_of(owner)
+    is_as_it_was = len(held) >= len(old) and all(map(operator.is_, held, old))
+    if len(old) <= min(len(new), len(held)) and not (is_as_it_was and len(old) > _LONG):
+        for position, (was, value) in enumerate(zip(old, new)):
+            if not is_same(was, value):
+                base.__setitem__(owner, position, value)
+        base.extend(owner, itertools.islice(new, len(old), None))
+    elif not is_as_it_was:
+        kind = type(owner).__name__
+        raise RunError(
+            f"something else has rearranged or changed a {kind} that the call rearranges"
+        )
+    elif base is list:
+        list.__setitem__(owner, slice(len(old)), new)
+    else:
+        for _ in old:
+            base.popleft(owner)
+        base.extendleft(owner, reversed(new))
+
+
+def _keeps_order(old: Any, new: Any) -> bool:
+    staying = [key for key in old if key in new]
+    first = list(itertools.islice(new, len(staying)))
+    return first == staying and list(map(type, first)) == list(map(type, staying))
+
+
+def _typed(members: Any) -> set[Any]:
+    return {(type(member), member) for member in members}
