@@ -13,13 +13,13 @@ from typing import Any, NoReturn
 import jax
 import numpy as np
 
-from tostatic.backends.xla import emit
+from tostatic.backends.interface import Target
+from tostatic.backends.xla.lowering import lower
 from tostatic.errors import Fault, RunError, our_fault
 from tostatic.ir import sharding
-from tostatic.ir.failures import Overflow
+from tostatic.ir.failures import Overflow, split_status
 from tostatic.ir.program import Location, Op
 from tostatic.passes.dead_code import drop_dead_code
-from tostatic.passes.pipeline import finalise, optimise
 from tostatic.passes.rewriting import size
 from tostatic.runtime import launching, placement, relay, tracebacks, write_back
 from tostatic.runtime.host_calls import HostCalls, Watch
@@ -47,14 +47,12 @@ class Executable:
         self.staged, self.match, self.device = staged, staged.match, device
         is_placed = staged.uses_jax and not device and placement.matters()
         platform = device.platform if device else jax.default_backend()
-        is_cpu = platform == "cpu"
         with our_fault():
             self.placement = placement.Placement(staged.program) if is_placed else None
             self.program = drop_dead_code(staged.program)
-            self.final = finalise(optimise(self.program, False, is_cpu), is_cpu)
-        self.for_cpu = is_cpu and all(size(x) < math.inf for x in self.program.inputs)
-        self.failures = emit.failures_of(self.final)
-        self.polls, self.has_handlers = emit.has_polls(self.final), emit.has_handlers(self.final)
+            self.lowered = lower(self.program, Target(True, platform == "cpu", platform))
+        self.failures = self.lowered.failures
+        self.polls, self.has_handlers = self.lowered.polls, self.lowered.has_handlers
         self.hosted = [op.attrs["function"] for op in self.failures if op.name == "host_call"]
         self.calls_host = bool(self.hosted)
         checks = [op.attrs["failure"] for op in self.failures if op.name != "host_call"]
@@ -62,7 +60,7 @@ class Executable:
         # A retry reads everything again.
         self.watched = [x for x in staged.watched if x.is_late or self.may_outgrow]
         self.tracebacks = {check.location: tracebacks.maker(check.location) for check in checks}
-        self.is_wide = emit.has_64_bits(self.final)
+        self.is_wide = self.lowered.is_wide
         self.largest = max(self.program.body.walk(), key=_bytes)
         if _bytes(self.largest) > launching.most_bytes(platform):
             error = MemoryError(f"allocating {_bytes(self.largest)} bytes")
@@ -76,9 +74,7 @@ class Executable:
             flag = inputs[-1] if self.polls else None
             call = inputs[-1 - self.polls] if self.calls_host else None
             with our_fault(), sharding.mesh_of(inputs):
-                return emit.evaluate(
-                    self.final, inputs, True, call, flag=flag, for_cpu=self.for_cpu
-                )
+                return self.lowered(inputs, call, flag)
 
         run.__name__ = self.program.name
         # An input that is only the model of a `zeros_like` still says where to run.
@@ -124,10 +120,10 @@ class Executable:
                 raise located(launching.out_of_memory(error), self.largest.location) from None
             if not (fault := self._error_in_compiling(inputs)):
                 raise
-            if not self.for_cpu:
+            if not (plainer := self.lowered.fallback()):
                 raise Fault(fault, "this function") from None
             log.info("%s: XLA could not make single kernels of its loops", self.program.name)
-            self.for_cpu = False
+            self.lowered = plainer
             self.jitted = self._jit()
             return self._launch(inputs)
         return status or 0, list(map(placement.moved, values, plan.places)) if plan else values
@@ -194,7 +190,7 @@ class Executable:
     ) -> Any:
         if not status:
             return self.end(run)
-        code, detail = status & emit.CODE_MASK, status >> emit.CODE_BITS
+        code, detail = split_status(status)
         if not code and interrupts:
             interrupts.taken = detail
             return self.end(run)

@@ -50,7 +50,7 @@ def _lines_with(program: Program, names: tuple[str, ...]) -> set[Line]:
 def _marks(executable: Executable) -> dict[Line, list[str]]:
     """What staging noted, and then what the passes did to the run-time loops."""
     marks: dict[Line, list[str]] = collections.defaultdict(list)
-    gone = _lines_with(executable.program, LOOPS) - _lines_with(executable.final, LOOPS)
+    gone = _lines_with(executable.program, LOOPS) - _lines_with(executable.lowered.program, LOOPS)
     for location, text in executable.staged.notes:
         text = "vectorised" if text == "run time" and location[:2] in gone else text
         if text not in marks[location[:2]]:

@@ -10,14 +10,15 @@ import jax
 import numpy as np
 
 from tostatic.api.executable import Executable
-from tostatic.backends.xla import eager, emit, host, nested, wide
+from tostatic.backends.interface import Target
+from tostatic.backends.xla import eager, host, nested, wide
+from tostatic.backends.xla.lowering import lower
 from tostatic.base import jax_internals
 from tostatic.base.checks import check_p, report_p
 from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Refusal, our_fault
 from tostatic.interop import flax_nnx
 from tostatic.ir.program import Const, Op, Program
-from tostatic.passes.pipeline import optimise
 from tostatic.runtime import interrupts
 from tostatic.runtime.steps import Run
 from tostatic.stage import surfacing
@@ -34,12 +35,12 @@ class Transformable:
 
     def __init__(self, program: Program, is_reused: bool, is_long: bool = False) -> None:
         with our_fault():
-            self.program = program = optimise(program, is_final=False)
-        self.failures = emit.failures_of(program)
+            self.lowered = lowered = lower(program, Target(is_final=False))
+        self.program, self.failures = lowered.program, lowered.failures
         self.host_calls = [op for op in self.failures if op.name == "host_call"]
 
         def run(*inputs: Any) -> Any:
-            return nested.evaluate(program, inputs)
+            return nested.evaluate(lowered, inputs)
 
         run.__name__ = program.name
         # With x64 off, `jit` would narrow a 64-bit input.
@@ -98,7 +99,7 @@ class Transformable:
             arrays = [x.value if isinstance(x, Const) else values[x] for x in op.inputs]
             made[op.attrs["function"]] = results = call_now(op.attrs["function"], arrays)
             values.update(zip(op.outputs, results))
-        outcome = nested.evaluate(self.program, inputs, call_later, self.is_long)
+        outcome = nested.evaluate(self.lowered, inputs, call_later, self.is_long)
         if kept is not None:
             jax.effects_barrier()
         return outcome

@@ -17,14 +17,15 @@ import numpy as np
 
 from tostatic.api import polymorphic, reports
 from tostatic.api.function import BoundFunction, StaticFunction
-from tostatic.backends.xla import emit
+from tostatic.backends.interface import Target
+from tostatic.backends.xla.lowering import lower
 from tostatic.base import jax_internals, limits
 from tostatic.base.spec import InputSpec
 from tostatic.errors import ConversionError, Fault, Refusal, our_fault
 from tostatic.ir import failures
-from tostatic.ir.program import Location, Program
+from tostatic.ir.ops import is_polled
+from tostatic.ir.program import Location
 from tostatic.passes.dead_code import drop_dead_code
-from tostatic.passes.pipeline import optimise
 from tostatic.runtime import launching
 from tostatic.stage import driver, error_modes, interrupts, sharing, symbols
 from tostatic.stage.state import Guess, Lessons, now
@@ -119,13 +120,21 @@ class Capture:
     inputs, kept: what a call with the probes gives the program and the recipes.
     """
 
-    def __init__(self, source: Source, lessons: Lessons, gradients: bool, polls: bool) -> None:
+    def __init__(
+        self,
+        source: Source,
+        lessons: Lessons,
+        gradients: bool,
+        polls: bool,
+        is_portable: bool = False,
+    ) -> None:
         if launching.is_forked:
             raise source.error(Refusal(f"anything {launching.FORKED}", launching.SPAWN))
         if jax_internals.is_tracing():
             what = "a function from inside a compiled one or a JAX transformation"
             raise source.error(Refusal(what, "Save it outside."))
         self.source, self.lessons, self.gradients, self.polls = source, lessons, gradients, polls
+        self.is_portable = is_portable
         if not polls:
             lessons.dropped.add(interrupts.HANDLE)
         self.probes: list[tuple[Any, InputSpec]] = []
@@ -150,11 +159,11 @@ class Capture:
         try:
             with our_fault():
                 program = drop_dead_code(self.staged.program)
-                self.program: Program = optimise(program, self.is_final, polls)
+                self.lowered = lower(program, Target(self.is_final, polls, None, self.is_portable))
         except Refusal as refusal:
             raise self.source.error(refusal) from None
-        self.checks = emit.failures_of(self.program)
-        self.runs_unpolled = not polls and emit.has_polls(program)
+        self.program, self.checks = self.lowered.program, self.lowered.failures
+        self.runs_unpolled = not polls and any(map(is_polled, program.body.walk()))
         self._require_self_contained()
 
     def _stage(self) -> driver.Staged:
@@ -171,7 +180,7 @@ class Capture:
         return self._stage()
 
     def again(self, lessons: Lessons) -> Capture:
-        return Capture(self.source, lessons, self.gradients, self.polls)
+        return Capture(self.source, lessons, self.gradients, self.polls, self.is_portable)
 
     def for_strict_callers(self) -> Capture | None:
         """The same with the checks that `np.errstate` or a filter may ask for, if it has any."""

@@ -13,7 +13,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from tostatic.backends.xla import emit
 from tostatic.base import jax_internals
 from tostatic.base.spec import InputSpec
 from tostatic.errors import ConversionError, Refusal, RunError
@@ -60,7 +59,9 @@ def save(
     if format != "tostatic":
         if len(sources) > 1 or gradients or len(platforms or ()) > 1:
             raise ValueError(f"{format} holds one entry point, for one platform, without gradients")
-        capture = Capture(next(iter(sources.values())), Lessons(), gradients=False, polls=False)
+        capture = Capture(
+            next(iter(sources.values())), Lessons(), gradients=False, polls=False, is_portable=True
+        )
         return targets.write(capture, path, format, (platforms or PLATFORMS)[0])
     platforms = tuple(platforms or PLATFORMS)
     made = None
@@ -170,8 +171,8 @@ def _entry(capture: Capture, state: State, platforms: Sequence[str]) -> Saved:
         ],
         endings=endings,
         writes=binding.writes,
-        polls=None if capture.runs_unpolled else emit.has_polls(capture.program),
-        has_handlers=emit.has_handlers(capture.program),
+        polls=None if capture.runs_unpolled else capture.lowered.polls,
+        has_handlers=capture.lowered.has_handlers,
         questions=capture.asked.questions,
         answers=binding.answers,
         weak=[i for i, output in enumerate(capture.program.outputs) if output.type.weak_type],
@@ -194,7 +195,7 @@ def _serialised(capture: Capture, platforms: Sequence[str]) -> np.ndarray:
     stopped = {id(probe) for probe, spec in capture.probes if spec.stop_gradient}
     stops = [id(value) in stopped for value in capture.inputs]
 
-    flags = [NEVER] * emit.has_polls(capture.program)
+    flags = [NEVER] * capture.lowered.polls
 
     def run(*inputs: Any) -> Any:
         # Other devices get a constant, and so pay nothing.
@@ -204,10 +205,9 @@ def _serialised(capture: Capture, platforms: Sequence[str]) -> np.ndarray:
             else None
         )
         inputs = tuple(jax.lax.stop_gradient(x) if stop else x for x, stop in zip(inputs, stops))
-        status, outputs = emit.evaluate(capture.program, inputs, capture.is_final, flag=flag)
-        status = jax.numpy.asarray(np.int64(0) if status is None else status)
-        code = (status & (2**emit.CODE_BITS - 1)).astype(np.int32)
-        return code, status >> emit.CODE_BITS, *outputs
+        status, outputs = capture.lowered(inputs, flag=flag)
+        code, detail = failures.split_status(jnp.asarray(np.int64(0) if status is None else status))
+        return code.astype(np.int32), detail, *outputs
 
     run.__name__ = capture.program.name
     types = [jax.ShapeDtypeStruct(x.type.shape, x.type.dtype) for x in capture.program.inputs]

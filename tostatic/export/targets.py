@@ -13,7 +13,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tostatic.backends.xla import emit
 from tostatic.base import jax_internals
 from tostatic.errors import Refusal
 from tostatic.export import files, onnx_rules
@@ -48,8 +47,8 @@ class _Flat:
 
     def __call__(self, *arrays: Any) -> list[Any]:
         capture, staged, given = self.capture, self.capture.staged, dict(zip(self.probes, arrays))
-        inputs = [given.get(id(x), x) for x in capture.inputs]
-        status, values = emit.evaluate(capture.program, inputs, is_final=True, portable=True)
+        inputs: list[Any] = [given.get(id(x), x) for x in capture.inputs]
+        status, values = capture.lowered(inputs)
         status = jnp.asarray(0 if status is None else status).astype(np.int32)
         values, kept = list(map(jnp.asarray, values)), [given.get(id(x), x) for x in capture.kept]
         run, code = Run(values, kept), len(capture.checks)

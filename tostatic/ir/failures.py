@@ -1,14 +1,29 @@
-"""What a check or a loop fails with."""
+"""What a check or a loop fails with, and the status that reports it.
+
+The status is one int64: zero, or the code of the first op that failed, with its detail in the
+higher bits. While nothing has failed, those count the interrupts that its handlers have taken.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 import textwrap
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, TypeVar
+
+from jax import Array
 
 from tostatic.base.checks import Failure
 from tostatic.errors import RunError
+
+CODE_BITS = 20
+CODE_MASK = 2**CODE_BITS - 1
+_Status = TypeVar("_Status", int, Array)
+
+
+def split_status(status: _Status) -> tuple[_Status, _Status]:
+    """The code and the detail."""
+    return status & CODE_MASK, status >> CODE_BITS
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Makes checks cheaper."""
+"""Drops the questions about failures and interrupts whose answer is known."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from tostatic.ir.ops import can_fail, is_polled
 from tostatic.ir.program import Block, Op, Program
-from tostatic.passes.rewriting import FALSE, PLAIN, TRUE, Renaming, each_block, kind, rename
+from tostatic.passes.rewriting import FALSE, TRUE, Renaming, each_block, rename
 
 
 def settle_soundness(program: Program) -> Program:
@@ -39,21 +39,4 @@ def drop_interrupts(program: Program, loops: Iterable[Op] | None = None) -> Prog
         for block, _ in each_block(program.body):
             block.ops = [op for op in block.ops if op not in unasked]
         rename(program.body.ops, {op.outputs[0]: FALSE for op in unasked})
-    return program
-
-
-def gather_checks(program: Program) -> Program:
-    """Delay checks until something heeds a failure, so that the status changes once for many."""
-    for block, _ in each_block(program.body):
-        ops: list[Op] = []
-        waiting: list[Op] = []
-        for op in block.ops:
-            if op.name == "check":
-                waiting.append(op)
-            elif op.name == "set" or kind(op) in PLAIN:
-                ops.append(op)
-            else:
-                ops += [*waiting, op]
-                waiting = []
-        block.ops = ops
     return program

@@ -1,4 +1,4 @@
-"""The order of the passes."""
+"""The order of the passes that every back end needs. `TOSTATIC_PASSES` may be "off" or "verify"."""
 
 from __future__ import annotations
 
@@ -10,19 +10,13 @@ from collections.abc import Callable
 
 from tostatic.ir.program import Block, Op, Program
 from tostatic.ir.verify import verify
-from tostatic.passes.branches import flatten_branches
-from tostatic.passes.checks import drop_interrupts, gather_checks, settle_soundness
+from tostatic.passes.checks import drop_interrupts, settle_soundness
 from tostatic.passes.dead_code import drop_dead_code
 from tostatic.passes.exits import remove_exits
 from tostatic.passes.last_trips import sink_last_trips
-from tostatic.passes.prefixes import shorten_sums
 from tostatic.passes.ranges import use_ranges
-from tostatic.passes.repeats import drop_repeats, hoist_invariants
-from tostatic.passes.rewriting import is_sharded
+from tostatic.passes.repeats import drop_repeats
 from tostatic.passes.simplify import simplify
-from tostatic.passes.stores import delay_stores
-from tostatic.passes.unroll import unroll_loops
-from tostatic.passes.vectorise import vectorise_by_chunks, vectorise_loops
 
 Pass = Callable[[Program], Program]
 log = logging.getLogger("tostatic")
@@ -32,39 +26,26 @@ REQUIRED: list[Pass] = [drop_dead_code, remove_exits, simplify, drop_dead_code]
 TIDY: list[Pass] = [drop_repeats, simplify, drop_dead_code]
 # For any program.
 GENERAL: list[Pass] = [sink_last_trips, *REQUIRED, use_ranges, settle_soundness, *TIDY]
-# Only for a program that no transformation of JAX's will see: a select would let the NaN of a
-# branch that is not taken into a gradient.
-FINAL: list[Pass] = [
-    flatten_branches, *TIDY, vectorise_loops, *TIDY, vectorise_by_chunks, shorten_sums,
-    hoist_invariants, unroll_loops, delay_stores, *TIDY, gather_checks,
-]  # fmt: skip
 
 
-def optimise(program: Program, is_final: bool, keeps_interrupts: bool = False) -> Program:
-    """A new Program, ready for lowering. `TOSTATIC_PASSES` may be "off" or "verify"."""
-    steps = REQUIRED if "off" in _mode() else GENERAL
-    program = _run(copy_of(program), steps if keeps_interrupts else [drop_interrupts, *steps])
-    return finalise(program) if is_final else program
+def optimise(program: Program, keeps_interrupts: bool = False) -> Program:
+    """A new Program with no jumps, which can still be differentiated and batched."""
+    steps = REQUIRED if is_mode("off") else GENERAL
+    return run_passes(program, steps if keeps_interrupts else [drop_interrupts, *steps])
 
 
-def finalise(program: Program, has_kernels: bool = True) -> Program:
-    """A faster Program, from one that was optimised for transformations."""
-    if "off" in _mode() or is_sharded(program):
-        return program
-    # Outside a kernel, a loop over chunks costs more than the whole sum.
-    return _run(copy_of(program), [x for x in FINAL if has_kernels or x is not shorten_sums])
+def is_mode(mode: str) -> bool:
+    return mode in os.environ.get("TOSTATIC_PASSES", "").split(",")
 
 
-def _mode() -> list[str]:
-    return os.environ.get("TOSTATIC_PASSES", "").split(",")
-
-
-def _run(program: Program, steps: list[Pass]) -> Program:
+def run_passes(program: Program, steps: list[Pass]) -> Program:
+    """A new Program: the argument is left as it is."""
+    program = copy_of(program)
     for step in steps:
         start = time.perf_counter()
         program = step(program)
         log.debug("%s: %s took %.3f s", program.name, step.__name__, time.perf_counter() - start)
-        if "verify" in _mode():
+        if is_mode("verify"):
             verify(program)
     return program
 

@@ -76,10 +76,6 @@ def integer(value: int) -> Const:
     return Const(INT, np.int64(value))
 
 
-def is_sharded(program: Program) -> bool:
-    return mesh_of(program) is not None
-
-
 def mesh_of(program: Program) -> jax.sharding.AbstractMesh | None:
     atoms = [*program.inputs, *(x for op in program.body.walk() for x in op.inputs + op.outputs)]
     return next((x.type.sharding.mesh for x in atoms if not x.type.sharding.mesh.empty), None)

@@ -1,8 +1,6 @@
 """Runs a Program with no jumps under the current JAX trace.
 
-One sticky status goes along: zero, or the number of the first check that failed, with its detail
-in the higher bits. Once it is set, loops end and the host is not called. While nothing has failed,
-those bits count the interrupts that the program's own handlers have taken.
+One sticky status goes along. Once it is set, loops end and the host is not called.
 """
 
 from __future__ import annotations
@@ -18,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from tostatic.backends.interface import Host, Lowered
 from tostatic.backends.xla import (
     detours,
     host,
@@ -31,60 +30,27 @@ from tostatic.backends.xla import (
     stopping,
 )
 from tostatic.ir import sharding
-from tostatic.ir.ops import LOOPS, can_fail, is_polled
-from tostatic.ir.program import Atom, Block, Const, Op, Program, Var
+from tostatic.ir.failures import CODE_BITS, CODE_MASK
+from tostatic.ir.ops import is_polled
+from tostatic.ir.program import Atom, Block, Const, Op, Var
 from tostatic.passes.rewriting import mesh_of, never_breaks, number
-
-CODE_BITS = 20
-CODE_MASK = 2**CODE_BITS - 1
-_WIDE = ("int64", "uint64", "float64", "complex128")
-
-
-def failures_of(program: Program) -> list[Op]:
-    """The ops that can fail. An op's number is its position, counted from one."""
-    return [op for op in program.body.walk() if can_fail(op)]
-
-
-def has_polls(program: Program) -> bool:
-    """Whether it needs the flag that tells its loops to stop."""
-    return any(map(is_polled, program.body.walk()))
-
-
-def has_handlers(program: Program) -> bool:
-    """Whether it may go on after an interrupt."""
-    return has_polls(program) and any(op.attrs.get("is_handled") for op in program.body.walk())
-
-
-def has_64_bits(program: Program) -> bool:
-    """The status and the counters of loops have 64 bits too."""
-    ops = list(program.body.walk())
-    atoms = [*program.inputs, *(atom for op in ops for atom in (*op.inputs, *op.outputs))]
-    dtypes = {atom.type.dtype for atom in atoms}
-    counts = any(can_fail(op) or op.name in LOOPS for op in ops)
-    return counts or any(str(dtype) in _WIDE for dtype in dtypes)
 
 
 def evaluate(
-    program: Program,
-    inputs: Sequence[Any],
-    is_final: bool,
-    call: Any = None,
-    *,
-    flag: Any = None,
-    for_cpu: bool = False,
-    portable: bool = False,
+    lowered: Lowered, inputs: Sequence[Any], call: Host | None, flag: Any, has_kernels: bool
 ) -> tuple[Any, list[Any]]:
-    """The status, or None if nothing can fail, and the results.
-
-    is_final: whether nothing will differentiate or batch this. call: the host's number for the run.
-    flag: what Ctrl-C sets, if the program `has_polls`.
-    for_cpu: whether only this process's CPU will run it, so that loops can be single kernels.
-    portable: whether to leave out what only XLA needs, and other converters do not know.
-    """
-    codes = {op: code for code, op in enumerate(failures_of(program), 1)}
+    """The status, or None if nothing can fail, and the results."""
+    program, is_final, portable = (
+        lowered.program,
+        lowered.target.is_final,
+        lowered.target.is_portable,
+    )
+    codes = {op: code for code, op in enumerate(lowered.failures, 1)}
     mesh = mesh_of(program)
     has_fences = is_final and not portable and mesh is None
-    plain = [x for x in inputs if isinstance(x.dtype, np.dtype)] if for_cpu and has_fences else []
+    plain = (
+        [x for x in inputs if isinstance(x.dtype, np.dtype)] if has_kernels and has_fences else []
+    )
     anchor = min((x for x in plain if x.size), key=lambda x: x.size, default=None)
     values = dict(zip(program.inputs, inputs))
     early_reads, survey = overlaps.early_reads(program), rounding.Survey.of(program)
@@ -92,7 +58,7 @@ def evaluate(
     emitter = _Emitter(
         values, codes, early_reads, survey, is_final, portable, has_fences, anchor, call, poll
     )
-    state = _State(np.int64(0) if codes else None, has_handlers(program))
+    state = _State(np.int64(0) if codes else None, lowered.has_handlers)
     return emitter.block(program.body, state)
 
 
@@ -137,7 +103,7 @@ class _Emitter:
     is_portable: bool
     has_fences: bool
     anchor: Any  # What kernels need. It is None unless this is for the CPU.
-    call: Any
+    call: Host | None
     poll: polls.Poll
 
     def read(self, atom: Atom) -> Any:

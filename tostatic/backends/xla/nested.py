@@ -9,10 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tostatic.backends.xla import emit, wide
+from tostatic.backends.interface import Host, Lowered, Target
+from tostatic.backends.xla import wide
+from tostatic.backends.xla.lowering import XlaProgram
+from tostatic.backends.xla.passes.pipeline import finalise
 from tostatic.base.checks import check_p
-from tostatic.ir.program import Op, Program
-from tostatic.passes.pipeline import finalise
+from tostatic.ir.failures import split_status
+from tostatic.ir.program import Op
 
 
 def raise_by_checks(status: Any, failures: Sequence[Op]) -> None:
@@ -23,7 +26,7 @@ def raise_by_checks(status: Any, failures: Sequence[Op]) -> None:
 
 
 def evaluate(
-    program: Program, inputs: Sequence[Any], call: Any = None, is_long: bool = False
+    lowered: Lowered, inputs: Sequence[Any], call: Host | None = None, is_long: bool = False
 ) -> tuple[Any, list[Any]]:
     """The number and the detail of the failure, as 32-bit values, and the results.
 
@@ -31,19 +34,19 @@ def evaluate(
     """
 
     def run(*inputs: Any) -> Any:
-        return _narrowed(*emit.evaluate(program, inputs, False, call))
+        return _narrowed(*lowered(inputs, call))
 
     def run_final(*inputs: Any) -> Any:
-        final = finalise(program, has_kernels=False)
-        status, results = _narrowed(*emit.evaluate(final, inputs, True))
-        if not (failures := [id(op.attrs["failure"]) for op in emit.failures_of(program)]):
+        final = XlaProgram(finalise(lowered.program, has_kernels=False), Target(is_final=True))
+        status, results = _narrowed(*final(inputs))
+        if not (failures := [id(op.attrs["failure"]) for op in lowered.failures]):
             return None, results
         # The passes drop, copy and move checks, which changes their numbers.
-        codes = [failures.index(id(op.attrs["failure"])) + 1 for op in emit.failures_of(final)]
+        codes = [failures.index(id(op.attrs["failure"])) + 1 for op in final.failures]
         code, detail = status or [np.int32(0)] * 2
         return [jnp.array([0, *codes], np.int32)[code], detail], results
 
-    if not is_long and (jax.enable_x64.value or not emit.has_64_bits(program)):
+    if not is_long and (jax.enable_x64.value or not lowered.is_wide):
         return run(*inputs)
     return wide.call_with_x64(run, *inputs, direct=None if call else run_final)
 
@@ -51,5 +54,4 @@ def evaluate(
 def _narrowed(status: Any, results: list[Any]) -> tuple[Any, list[Any]]:
     if status is None:
         return None, results
-    parts = status & (2**emit.CODE_BITS - 1), status >> emit.CODE_BITS
-    return [jnp.asarray(part).astype(np.int32) for part in parts], results
+    return [jnp.asarray(part).astype(np.int32) for part in split_status(status)], results

@@ -1,0 +1,67 @@
+"""What the rest of the package asks of a back end, and what it gets."""
+
+from __future__ import annotations
+
+import abc
+import dataclasses
+from collections.abc import Callable, Sequence
+
+from jax import Array
+from jax.typing import ArrayLike
+
+from tostatic.ir.ops import LOOPS, can_fail, is_polled
+from tostatic.ir.program import Program
+
+# How a `host_call` reaches Python: the number of the run, or beneath a transformation a function
+# that stands in for the host. That is given the op's function, whether to call it, and its arrays.
+Host = Array | Callable[..., list[Array]]
+_WIDE = ("int64", "uint64", "float64", "complex128")
+
+
+@dataclasses.dataclass(frozen=True)
+class Target:
+    """Where a Program is to run.
+
+    is_final: nothing will differentiate or batch it.
+    polls: Ctrl-C is to stop its long loops.
+    platform: that of this process's device which will run it. None if it is to be saved.
+    is_portable: it is for a runtime other than XLA, which knows only the usual ops.
+    """
+
+    is_final: bool
+    polls: bool = False
+    platform: str | None = None
+    is_portable: bool = False
+
+
+class Lowered(abc.ABC):
+    """A Program that a back end has made ready for a target.
+
+    program: what the passes have made of it.
+    failures: the ops that can fail. An op's code in the status is its position, counted from one.
+    polls: whether it needs the flag that Ctrl-C sets. has_handlers: it may go on after that.
+    is_wide: whether it must be traced with x64 on. The status and loops' counters have 64 bits.
+    """
+
+    def __init__(self, program: Program, target: Target) -> None:
+        self.program, self.target = program, target
+        ops = list(program.body.walk())
+        self.failures = list(filter(can_fail, ops))
+        self.polls = any(map(is_polled, ops))
+        self.has_handlers = self.polls and any(op.attrs.get("is_handled") for op in ops)
+        atoms = [*program.inputs, *(atom for op in ops for atom in (*op.inputs, *op.outputs))]
+        counts = bool(self.failures) or any(op.name in LOOPS for op in ops)
+        self.is_wide = counts or any(str(x) in _WIDE for x in {x.type.dtype for x in atoms})
+
+    @abc.abstractmethod
+    def __call__(
+        self, inputs: Sequence[ArrayLike], host: Host | None = None, flag: Array | None = None
+    ) -> tuple[Array | None, list[Array]]:
+        """Run it under the current JAX trace, for its status and its results.
+
+        The status is None if nothing can fail. `ir.failures.split_status` reads it.
+        """
+
+    @abc.abstractmethod
+    def fallback(self) -> Lowered | None:
+        """A plainer form with the same failures, if any, for when this one fails to compile."""
