@@ -20,7 +20,7 @@ test-newest: .venv-newest/.has-tests
 # What Python has added since 3.11. It takes no test extras, so JAX is the very newest too.
 test-3.15: .venv-3.15/.has-package
 	.venv-3.15/bin/python -m pip install --quiet --disable-pip-version-check pytest
-	.venv-3.15/bin/python -m pytest tests/test_newer_python.py
+	.venv-3.15/bin/python -m pytest tests/stage/python/test_newer_python.py
 
 test-all: test test-newest
 

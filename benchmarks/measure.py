@@ -10,23 +10,18 @@ import os
 import platform
 import re
 import statistics
-import sys
 import time
 from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
-sys.path.append(str(ROOT / "benchmarks" / "speed"))
+import jax
+import numpy as np
+import overheads
+import scientific
+from speed import kernels, models
 
-import jax  # noqa: E402
-import kernels  # noqa: E402
-import models  # noqa: E402
-import numpy as np  # noqa: E402
-import overheads  # noqa: E402
-import scientific  # noqa: E402
+from tostatic import to_static
 
-from tostatic import to_static  # noqa: E402
-
-DOCS = ROOT / "docs"
+DOCS = Path(__file__).parents[1] / "docs"
 OTHERS = {"python": "plain Python", "lax": "hand-written lax", "numba": "Numba"}
 
 

@@ -146,7 +146,7 @@ product of matrices.
 
 ## How this is tested
 
-`pytest tests/numpy_tables` compares a seeded sample of calls to every function with NumPy or SciPy.
+`pytest tests/numpy` compares a seeded sample of calls to every function with NumPy or SciPy.
 With `TOSTATIC_LONG=1` it runs every call over nine dtypes, empty input and run-time sizes, with
 NaN, infinities and the integers' limits among the values. `test_signals.py` compares the flags of
 every ufunc with NumPy's, on every pair of special values.

@@ -6,7 +6,7 @@ several times over, and once the body has been seen there is nothing more to lea
 
 import sys
 
-import harness
+from tests.conformance import harness
 
 judge = harness.judge
 _on_frame = harness.Work.on_frame

@@ -1,14 +1,13 @@
 """A judge for the conformance runner: saves a case, loads it, and compares with plain Python.
 
-PYTHONPATH=tests/export python tests/conformance/run.py --judge round_trip:judge -v
+python -m tests.conformance.run --judge tests.export.round_trip:judge -v
 """
 
 import tempfile
 from pathlib import Path
 
-import harness
-
 import tostatic
+from tests.conformance import harness
 
 
 def judge(path, name):

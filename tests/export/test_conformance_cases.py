@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.conformance import run
+
 HERE = Path(__file__).parent
 CONFORMANCE = HERE.parent / "conformance"
 IS_LONG = os.environ.get("TOSTATIC_LONG") == "1"
@@ -15,19 +17,12 @@ REFUSED = {case: cause for cause, cases in CAUSES.items() for case in cases}
 FOR_A_LATER_CALL = "the loaded program would not take"
 
 
-@pytest.fixture
-def run(monkeypatch):
-    monkeypatch.syspath_prepend(CONFORMANCE)
-    import run
-
-    return run
-
-
-def surprises(run, part, judge, refused):
+def surprises(part, judge, refused):
     cases = list(run.find_cases([CONFORMANCE / "cases"], ""))
     assert refused.keys() <= {f"{path.stem}::{name}" for path, name in cases}
     random.Random(0).shuffle(cases)
-    for path, name, verdict, detail in run.verdicts(cases[part], f"round_trip:{judge}", 90):
+    judge = f"tests.export.round_trip:{judge}"
+    for path, name, verdict, detail in run.verdicts(cases[part], judge, 90):
         cause = refused.get(case := f"{path.stem}::{name}")
         if not (
             verdict == "refused" and cause in detail if cause else verdict in ("pass", "overflow")
@@ -36,11 +31,11 @@ def surprises(run, part, judge, refused):
 
 
 @pytest.mark.parametrize("part", range(3))
-def test_just_the_listed_cases_are_refused(run, part):
+def test_just_the_listed_cases_are_refused(part):
     refused = {case: cause for case, cause in REFUSED.items() if cause != FOR_A_LATER_CALL}
-    assert list(surprises(run, slice(part, None, 3), "saves", refused)) == []
+    assert list(surprises(slice(part, None, 3), "saves", refused)) == []
 
 
 @pytest.mark.parametrize("part", range(16 if IS_LONG else 1))
-def test_cases(run, part):
-    assert list(surprises(run, slice(part, None, 16), "judge", REFUSED)) == []
+def test_cases(part):
+    assert list(surprises(slice(part, None, 16), "judge", REFUSED)) == []

@@ -15,11 +15,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import version1
-import version2
-import version3
 
 import tostatic
+from tests.export import version1, version2, version3
 from tostatic import ArtifactError
 from tostatic.export import vocabulary
 from tostatic.runtime import steps

@@ -2,12 +2,11 @@ import functools
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import jax.numpy as jnp
-import pytest
 
 import tostatic
+from examples import gpt2
 
 # It may import only what tostatic itself depends on.
 LOADER = """
@@ -26,15 +25,7 @@ print(json.dumps([generate(prompt), added]))
 """
 
 
-@pytest.fixture
-def gpt2(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
-    import gpt2
-
-    return gpt2
-
-
-def test_it_generates_the_same_tokens_without_its_source(gpt2, tmp_path):
+def test_it_generates_the_same_tokens_without_its_source(tmp_path):
     config = gpt2.Config(vocabulary=50_000, positions=32, width=256, heads=4, layers=2)
     weights, prompt = gpt2.random_weights(config), jnp.array([5, 9, 2])
     generate = functools.partial(gpt2.generate, weights, config, max_new=6)

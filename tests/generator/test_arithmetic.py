@@ -1,17 +1,20 @@
-"""Generated arithmetic, compared to the bit. Long run: `python test_arithmetic.py 1000 [first]`."""
+"""Generated arithmetic, compared to the bit.
+
+A long run: `python -m tests.generator.test_arithmetic 1000 [first seed]`.
+"""
 
 import runpy
 import sys
 import tempfile
 from pathlib import Path
 
-import arithmetic
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import tostatic
+from tests.generator import arithmetic
 
 
 def difference(expected, found):

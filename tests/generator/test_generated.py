@@ -1,4 +1,7 @@
-"""Generated programs, compiled and plain. A long run: `python test_generated.py 5000 [seed]`."""
+"""Generated programs, compiled and plain.
+
+A long run: `python -m tests.generator.test_generated 5000 [seed]`.
+"""
 
 import collections
 import os
@@ -9,13 +12,10 @@ from pathlib import Path
 import hypothesis
 import jax
 import numpy as np
-import programs
 
 import tostatic
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "conformance"))
-
-import harness  # noqa: E402
+from tests.conformance import harness
+from tests.generator import programs
 
 
 def observations(module, function):

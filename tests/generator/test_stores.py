@@ -1,4 +1,7 @@
-"""Generated stores, compiled and plain. A long run: `python test_stores.py 2000 [first seed]`."""
+"""Generated stores, compiled and plain.
+
+A long run: `python -m tests.generator.test_stores 2000 [first seed]`.
+"""
 
 import collections
 import random
@@ -9,9 +12,9 @@ from pathlib import Path
 
 import jax
 import numpy as np
-import stores
 
 import tostatic
+from tests.generator import stores
 
 
 def verdict(seed, folder):

@@ -2,5 +2,5 @@ import pytest
 
 
 @pytest.fixture(autouse=True)
-def verify_after_each_pass(monkeypatch):
-    monkeypatch.setenv("TOSTATIC_PASSES", "verify")
+def verified(verify_after_each_pass):
+    """Every test of a pass also runs the verifier after each one."""

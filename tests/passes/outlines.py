@@ -5,10 +5,14 @@ import copy
 import numpy as np
 
 from tostatic import to_static
+from tostatic.backends.xla.passes.pipeline import FINAL, finalise
 from tostatic.ir.verify import verify
 from tostatic.passes import pipeline
 from tostatic.passes.rewriting import kind
 
+X = np.arange(20.0) * 7 % 11 - 4
+N = np.int64(7)
+STEPS = pipeline.GENERAL + FINAL
 SHOWN = ("if", "for", "while", "get", "set", "check")
 
 
@@ -18,12 +22,15 @@ def outline(block, shown=SHOWN):
     return " ".join(kind(op) + "".join(f"({outline(x, shown)})" for x in op.blocks) for op in ops)
 
 
+def after_every_pass(program):
+    return finalise(pipeline.optimise(program), has_kernels=True)
+
+
 def around(step, function, *args, shown=SHOWN):
     """The outlines just before the pipeline's first use of `step`, and just after."""
     agrees(function, *args)
     program, outlines = pipeline.copy_of(to_static(function).get_program(*args)), []
-    steps = pipeline.GENERAL + pipeline.FINAL
-    for part in (steps[: steps.index(step)], [step]):
+    for part in (STEPS[: STEPS.index(step)], [step]):
         for each in part:
             program = each(program)
         verify(program)

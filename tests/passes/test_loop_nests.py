@@ -1,6 +1,6 @@
 """Random loop nests, long enough to be vectorised, compiled and plain.
 
-A long run: `python test_loop_nests.py 1000 [first seed]`.
+A long run: `python -m tests.passes.test_loop_nests 1000 [first seed]`.
 """
 
 import random
@@ -104,8 +104,8 @@ def compare(seed, folder):
 
 @pytest.mark.parametrize("seed", range(25))
 def test_compiled_and_plain_agree(seed, tmp_path, monkeypatch):
-    monkeypatch.setattr("tostatic.passes.vectorise._FEWEST_SCATTERED", 16)
-    monkeypatch.setattr("tostatic.passes.vectorise._FEWEST_LANES", 4)
+    monkeypatch.setattr("tostatic.backends.xla.passes.vectorise._FEWEST_SCATTERED", 16)
+    monkeypatch.setattr("tostatic.backends.xla.passes.vectorise._FEWEST_LANES", 4)
     compare(seed, tmp_path)
 
 

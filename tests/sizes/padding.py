@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from tostatic.base.checks import check_p
-from tostatic.numpy.operand import Operand, ProgramError
+from tostatic.errors import ProgramError
+from tostatic.numpy.operand import Operand
 from tostatic.sizes.padded import Padded
 
 _QUICK = {"xla_backend_optimization_level": 0}

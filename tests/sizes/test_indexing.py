@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from padding import assert_same, compiled, operand, outcome, padded, trimmed, x64  # noqa: F401
 
+from tests.sizes.padding import assert_same, compiled, operand, outcome, padded, trimmed, x64  # noqa: F401
 from tostatic.numpy.indexing import put, take, update_at
 from tostatic.numpy.operand import Operand
 from tostatic.sizes.padded import Padded

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from padding import assert_same, compiled, outcome, padded, size, trimmed, x64  # noqa: F401
 
+from tests.sizes.padding import assert_same, compiled, outcome, padded, size, trimmed, x64  # noqa: F401
 from tostatic.base.checks import check
 from tostatic.errors import Refusal
 from tostatic.sizes import replay

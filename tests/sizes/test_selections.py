@@ -3,8 +3,8 @@
 import jax
 import numpy as np
 import pytest
-from padding import assert_same, compiled, operand, outcome, x64  # noqa: F401
 
+from tests.sizes.padding import assert_same, compiled, operand, outcome, x64  # noqa: F401
 from tostatic.errors import Refusal
 from tostatic.numpy.selections import SELECTIONS
 from tostatic.sizes.capacity import reserving

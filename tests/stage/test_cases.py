@@ -1,17 +1,12 @@
 """Programs beyond the conformance cases, judged in the same way."""
 
-import sys
 from pathlib import Path
 
 import pytest
 
-HERE = Path(__file__).parent
-sys.path.insert(0, str(HERE.parent / "conformance"))
+from tests.conformance import quick, run
 
-import quick  # noqa: E402
-import run  # noqa: E402
-
-CASES = list(run.find_cases([HERE / "cases"], ""))
+CASES = list(run.find_cases([Path(__file__).with_name("cases")], ""))
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -1,20 +1,15 @@
 """What only the caller can see: views, state that changes between calls, threads and handlers."""
 
-import sys
 from pathlib import Path
 
 import pytest
 
+from tests.conformance import harness
 from tostatic import ToStaticError, to_static
-
-HERE = Path(__file__).parent
-sys.path.insert(0, str(HERE.parent / "conformance"))
-
-import harness  # noqa: E402
 
 SCENARIOS = [
     pytest.param(path, name, id=name)
-    for path in sorted(HERE.glob("scenarios/*.py"))
+    for path in sorted(Path(__file__).parent.glob("scenarios/*.py"))
     for name, value in vars(harness.load(path, "listed")).items()
     if hasattr(value, "refusal")
 ]

@@ -1,7 +1,7 @@
 """Proves on the standard library that conversion changes nothing. Needs only gast and astor.
 
-    python tests/transpile/prove_on_stdlib.py suites [NAME ...]
-    python tests/transpile/prove_on_stdlib.py print [FILE ...]
+    python -m tests.transpile.prove_on_stdlib suites [NAME ...]
+    python -m tests.transpile.prove_on_stdlib print [FILE ...]
 
 `suites` runs CPython's own `test.test_NAME` twice: as it is, and with every function of the test
 module and of the module under test converted. It needs a Python that has the `test` package.
@@ -11,6 +11,7 @@ module and of the module under test converted. It needs a Python that has the `t
 
 import importlib.util
 import json
+import os
 import subprocess
 import sys
 import sysconfig
@@ -20,10 +21,12 @@ import unittest
 from fnmatch import fnmatch
 from pathlib import Path
 
+from tests import ROOT
+
 # The transpiler alone, without the package's `__init__`, which needs JAX.
 sys.modules["tostatic"] = types.ModuleType("tostatic")
-sys.modules["tostatic"].__path__ = [str(Path(__file__).resolve().parents[2] / "tostatic")]
-real_code = importlib.import_module("real_code")
+sys.modules["tostatic"].__path__ = [str(ROOT / "tostatic")]
+real_code = importlib.import_module("tests.transpile.real_code")
 
 LANGUAGE = """
     grammar scope generators patma with exceptions super named_expressions augassign class
@@ -65,8 +68,9 @@ def run_suite(name, converted, report):
 def in_new_process(name, converted):
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.json")
-        command = [sys.executable, Path(__file__).resolve(), "one", name, "x" * converted, report]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        command = [sys.executable, "-m", __spec__.name, "one", name, "x" * converted, report]
+        settings = os.environ | {"PYTHONPATH": str(ROOT)}
+        done = subprocess.run(command, cwd=folder, env=settings, capture_output=True, text=True)
         return (
             json.loads(report.read_text()) if report.exists() else [0, 0, [], {name: done.stderr}]
         )

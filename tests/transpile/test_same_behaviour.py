@@ -10,10 +10,9 @@ import sys
 import types
 from pathlib import Path
 
-import language_samples
 import pytest
-import real_code
 
+from tests.transpile import language_samples, real_code
 from tostatic.transpile.convert import convert
 from tostatic.transpile.plain import Frame
 

@@ -10,8 +10,8 @@ import time
 import warnings
 
 import pytest
-import real_code
 
+from tests.transpile import real_code
 from tostatic.transpile.convert import conversion, convert
 from tostatic.transpile.plain import Frame
 

@@ -18,7 +18,8 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
-from harness import case
+
+from tests.conformance.harness import case
 
 
 def vectors():

@@ -5,7 +5,8 @@ import dataclasses
 import types
 
 import numpy as np
-from harness import case
+
+from tests.conformance.harness import case
 
 
 def vector_and_count():

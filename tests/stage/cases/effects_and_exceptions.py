@@ -6,8 +6,8 @@ import sys
 import warnings
 
 import numpy as np
-from harness import case
 
+from tests.conformance.harness import case
 from tostatic import InputSpec, host_call
 
 

@@ -15,7 +15,8 @@ import numpy as np
 import scipy.interpolate
 import scipy.sparse
 import scipy.stats
-from harness import case
+
+from tests.conformance.harness import case
 
 
 def vectors():

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from harness import case
+
+from tests.conformance.harness import case
 
 Step = collections.namedtuple("Step", "state reward")
 

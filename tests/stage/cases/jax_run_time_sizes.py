@@ -3,7 +3,8 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from harness import case
+
+from tests.conformance.harness import case
 
 
 def vectors():

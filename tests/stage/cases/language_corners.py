@@ -14,7 +14,8 @@ import time
 import typing
 
 import numpy as np
-from harness import case
+
+from tests.conformance.harness import case
 
 
 def vectors():

@@ -1,7 +1,8 @@
 """NumPy as people write it: views, layouts, run-time sizes and whole algorithms."""
 
 import numpy as np
-from harness import case
+
+from tests.conformance.harness import case
 
 
 def matrices():

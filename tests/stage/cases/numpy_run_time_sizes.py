@@ -1,7 +1,8 @@
 """NumPy calls that the tables cannot replay: embedded in larger ones, or compiled from source."""
 
 import numpy as np
-from harness import case
+
+from tests.conformance.harness import case
 
 
 def vectors():

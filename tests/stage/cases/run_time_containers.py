@@ -9,7 +9,8 @@ import heapq
 import itertools
 
 import numpy as np
-from harness import case
+
+from tests.conformance.harness import case
 
 
 def labels():

@@ -5,7 +5,8 @@ import math
 from collections import deque
 
 import numpy as np
-from harness import case
+
+from tests.conformance.harness import case
 
 
 def graphs():

@@ -2,7 +2,8 @@
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
-from scenario import refused, scenario
+
+from tests.stage.scenario import refused, scenario
 
 
 def vector():

@@ -6,7 +6,8 @@ import itertools
 import types
 
 import numpy as np
-from scenario import scenario
+
+from tests.stage.scenario import scenario
 
 
 def on_each(compiled, f, after=lambda result: None, shape=-1):

@@ -2,7 +2,8 @@
 
 import numpy as np
 import scipy.linalg
-from scenario import refused, scenario
+
+from tests.stage.scenario import refused, scenario
 
 
 def at_several_sizes(function):

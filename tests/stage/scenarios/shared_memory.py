@@ -4,9 +4,9 @@ import contextlib
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
-from scenario import refused, scenario
 
 import tostatic
+from tests.stage.scenario import refused, scenario
 
 
 def bump(a, b):

@@ -1,0 +1,192 @@
+"""XLA updates the arrays and scalars of our loops in place."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from tests.backends.compiled_loops import (
+    X,
+    compiled_text,
+    keeps_a_read_across_an_inner_loop,
+    rotates_until_it_returns,
+)
+from tests.passes.outlines import agrees
+from tostatic import to_static
+
+pytestmark = pytest.mark.usefixtures("verify_after_each_pass")
+
+
+def swaps(x):
+    a = x.copy()
+    for i in range(999):
+        if a[i] > a[i + 1]:
+            a[i], a[i + 1] = a[i + 1], a[i]
+    return a
+
+
+def swaps_far_apart(x):
+    for i in range(999):
+        j = int(x[i]) * 9
+        x[i], x[j] = x[j], x[i]
+
+
+def updates_in_a_costly_arm(x):
+    a = x.copy()
+    for i in range(990):
+        if a[i] > 9:
+            for j in range(i, i + int(x[i]) // 2):
+                a[j] -= 1
+    return a
+
+
+def sweeps_two_arrays(x):
+    a, b = x + 1, x.copy()
+    for i in range(1, 1000, 2):
+        for j in (i - 1, i):
+            a[j] = max(a[j - 1], b[j])
+            b[j] -= min(a[j], b[j - 1])
+    return a, b
+
+
+def reads_one_element_twice(x):
+    a = x.copy()
+    for i in range(1, 1000):
+        a[i] = min(a[i - 1], a[i], a[i // 2]) + 1
+    return a
+
+
+def stores_before_a_nested_continue(x):
+    a, total = x.copy(), 0.0
+    for i in range(1, 1000):
+        if x[i] > 6:
+            total += 1
+        elif x[i] > 2:
+            a[i] = a[i - 1]
+            continue
+        total *= 0.5
+    return a, total
+
+
+def swaps_in_jax(x):
+    for i in range(999):
+        if x[i] > x[i + 1]:
+            x = x.at[i].set(x[i + 1]).at[i + 1].set(x[i])
+    return x
+
+
+def copies_in_loops(text):
+    """Copies of a whole array, in any computation that a loop's body reaches."""
+    computations = dict(re.findall(r"^(%\S+) \((.*?)^}", text, re.S | re.M))
+    reached, pending = set(), re.findall(r"body=(%[\w.-]+)", text)
+    assert pending
+    while pending:
+        reached.add(name := pending.pop())
+        pending += set(re.findall(r"%[\w.-]+", computations[name])) & computations.keys() - reached
+    return [name for name in reached if re.search(r"\[1000\]\S* copy\(", computations[name])]
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        swaps,
+        swaps_far_apart,
+        rotates_until_it_returns,
+        keeps_a_read_across_an_inner_loop,
+        updates_in_a_costly_arm,
+        sweeps_two_arrays,
+        stores_before_a_nested_continue,
+        reads_one_element_twice,
+    ],
+)
+def test_no_loop_copies_its_array(f):
+    assert not copies_in_loops(compiled_text(f, X))
+    agrees(f, X)
+
+
+def test_nor_does_one_in_jax_numpy():
+    assert not copies_in_loops(compiled_text(swaps_in_jax, jnp.asarray(X)))
+    np.testing.assert_array_equal(to_static(swaps_in_jax)(jnp.asarray(X)), swaps(X))
+
+
+def test_nor_does_one_beneath_the_callers_jit():
+    f, x = to_static(rotates_until_it_returns, arrays="numpy"), jnp.asarray(X)
+    assert not copies_in_loops(jax.jit(f).lower(x).compile().as_text())
+    np.testing.assert_array_equal(jax.jit(f)(x), rotates_until_it_returns(X))
+
+
+def test_a_jit_that_is_differentiated_later_keeps_its_branches():
+    def f(x):
+        for i in range(20):
+            if x[i] > 0:
+                x = x.at[i].set(jnp.sqrt(x[i]))
+        return x.sum()
+
+    jitted, x = jax.jit(to_static(f)), jnp.arange(20.0) - 4
+    np.testing.assert_allclose(jitted(x), f(x), rtol=1e-6)
+    np.testing.assert_allclose(jax.grad(jitted)(x), jax.grad(f)(x), rtol=1e-6)
+
+
+@pytest.mark.parametrize(("position", "message"), [(4, "size 4"), (3, "size 3")])
+def test_beneath_jit_the_check_that_failed_is_the_one_raised(position, message):
+    @to_static(arrays="numpy")
+    def f(a, b, p):
+        total = a[0]
+        for i in range(3):
+            total += a[p[i]] + b[p[i]]
+        return total
+
+    with pytest.raises(Exception, match=f"index {position} is out of bounds .* {message}"):
+        jax.jit(f)(jnp.ones(4), jnp.ones(3), jnp.array([0, 1, position])).block_until_ready()
+
+
+def test_without_the_passes_a_swap_does_copy(monkeypatch):
+    monkeypatch.setenv("TOSTATIC_PASSES", "off")
+    monkeypatch.setattr("tostatic.backends.xla.in_place.fences", lambda block: {})
+    assert copies_in_loops(compiled_text(swaps, X))
+
+
+@pytest.mark.parametrize("f", [swaps, keeps_a_read_across_an_inner_loop, reads_one_element_twice])
+def test_an_innermost_loop_copies_not_even_a_scalar(f):
+    """One copy would keep all of its scalars in memory."""
+    text = compiled_text(f, X)
+    innermost = re.search(r"body=(%[\w.-]+)", text)[1]
+    assert " copy(" not in re.search(rf"^{innermost} \(.*?^}}", text, re.S | re.M)[0]
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "float16", "float64", "complex64"])
+def test_scalars_that_trade_places(dtype):
+    def f(x, n):
+        a, b, c, d = x[0], x[1], x[2], x[3]
+        for i in range(n):
+            a, b, c, d = b, a, d, x[i % 4] * c
+            x[i % 5] = a
+        return a, b, c, d
+
+    for n in (-1, 0, 1, 2, 7):
+        agrees(f, np.array([1, 0, 2, 1, 3]).astype(dtype), np.int64(n))
+
+
+def test_a_scalar_that_takes_the_old_value_of_another():
+    def gcd(x, y):
+        while y:
+            x, y = y, x % y
+        return x
+
+    agrees(gcd, np.int64(1071), np.int64(462))
+
+
+@pytest.mark.parametrize("bad", [5, 5000])
+def test_a_branch_made_into_loops_still_passes_arrays_on_after_a_failure(bad):
+    def f(x, y, bad):
+        for i in range(9):
+            y[i] = y[bad * (i // 4)]
+            if y[i] > 3:
+                x[:] = np.sort(x) + 1
+            else:
+                x[:] = np.sort(-x)
+                y[:500] = x[500:]
+
+    agrees(f, X, X + 1, np.int64(bad))

@@ -1,0 +1,1 @@
+"""Limits, settings and the private interfaces of other libraries."""

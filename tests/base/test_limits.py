@@ -1,0 +1,40 @@
+"""The limits on recursion, unrolling and work on constants."""
+
+import numpy as np
+import pytest
+
+from tostatic import ConversionError, to_static
+from tostatic.base import limits
+
+
+def test_constant_recursion_within_the_limit_and_past_it():
+    def power(x, n):
+        return x if n == 0 else power(x, n - 1) + 1
+
+    assert to_static(power)(np.zeros(1), 40) == 40
+    with pytest.raises(ConversionError, match=f"more than {limits.NESTING} deep"):
+        to_static(power)(np.zeros(1), 500)
+
+
+def test_too_many_unrolled_ops(monkeypatch):
+    def total(x, weights):
+        for weight in weights:
+            x = x * 0.5 + float(weight)
+        return x
+
+    monkeypatch.setattr(limits, "OPS", 200)
+    weights = [str(n) for n in range(300)]
+    with pytest.raises(ConversionError, match=r"(?s)operations.*Loop over an array"):
+        to_static(total)(np.ones(2), weights)
+    advised = to_static(total)(np.ones(2), np.array(weights, float))
+    np.testing.assert_allclose(advised, total(np.ones(2), weights))
+
+
+def test_too_much_work_on_constants(monkeypatch):
+    def fibonacci(n):
+        return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+    monkeypatch.setattr(limits, "STEPS", 2_000)
+    assert to_static(lambda x: x * fibonacci(8))(np.float64(1)) == 21
+    with pytest.raises(ConversionError, match="assignments and objects"):
+        to_static(lambda x: x * fibonacci(40))(np.float64(1))

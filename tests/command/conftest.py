@@ -1,0 +1,1 @@
+from tests.command.saved_programs import command, programs  # noqa: F401

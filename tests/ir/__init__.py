@@ -1,0 +1,1 @@
+"""The Program: its schemas, verifier, printer and pictures."""

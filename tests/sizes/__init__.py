@@ -1,0 +1,1 @@
+"""Arrays whose size is known only at run time."""

@@ -1,0 +1,1 @@
+"""Staging. `cases/` and `scenarios/` hold whole programs, which cross its parts."""

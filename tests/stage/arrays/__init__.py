@@ -1,0 +1,1 @@
+"""NumPy's arrays: views, layouts and error modes."""

@@ -1,0 +1,1 @@
+"""Containers of run-time length."""

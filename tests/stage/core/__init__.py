@@ -1,0 +1,1 @@
+"""The journal, the join and refusals."""

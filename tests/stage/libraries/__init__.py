@@ -1,0 +1,1 @@
+"""JAX and the libraries that are built on it."""

@@ -1,0 +1,1 @@
+"""Finding source, and converting it without a change of meaning."""

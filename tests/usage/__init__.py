@@ -1,0 +1,1 @@
+"""The docs, the examples, installing and importing."""
