@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from tests.passes.outlines import after_every_pass
 from tostatic import to_static
-from tostatic.backends.xla import emit
+from tostatic.backends.interface import Target
+from tostatic.backends.xla.lowering import lower
 
 
 def halve(x):
@@ -23,8 +23,8 @@ def test_lowering_for_accelerators(platform):
     def step(x):
         return halve(x) + jax.grad(lambda x: halve(x).sum())(x)
 
-    program = after_every_pass(to_static(step).get_program(jnp.ones(3)))
+    lowered = lower(to_static(step).get_program(jnp.ones(3)), Target(is_final=True))
     with jax.enable_x64(True):
-        traced = jax.jit(lambda x: emit.evaluate(program, [x], True)).trace(np.ones(3, "float32"))
+        traced = jax.jit(lambda x: lowered([x])).trace(np.ones(3, "float32"))
         text = traced.lower(lowering_platforms=(platform,)).as_text()
     assert "stablehlo.while" in text and "callback" not in text

@@ -17,8 +17,8 @@ from tostatic.backends.xla.rounding import Survey
 from tostatic.base.checks import check_p
 from tostatic.errors import ProgramError, Refusal, RunError
 from tostatic.numpy.operand import Operand
-from tostatic.numpy.python_numbers import RULES, apply
 from tostatic.passes.rewriting import as_op
+from tostatic.scalars.python_numbers import RULES, apply
 
 MIN, MAX = -(2**63), 2**63 - 1
 _random = random.Random(0)

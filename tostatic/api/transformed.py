@@ -23,8 +23,7 @@ from tostatic.runtime import interrupts
 from tostatic.runtime.steps import Run
 from tostatic.stage import surfacing
 from tostatic.stage.state import now
-
-_DIFFERENTIATING = {"JVPTrace", "LinearizeTrace", "JaxprTrace", "EvalTrace", "Builder"}
+from tostatic.stage.trace import Builder
 
 
 class Transformable:
@@ -116,8 +115,8 @@ class Transformable:
 
 
 def _require_supported(late_calls: list[Op]) -> None:
-    others = set(jax_internals.transformations()) - _DIFFERENTIATING
-    if others - {"BatchTrace"}:
+    others = set(jax_internals.traces(own=Builder)) - {"run", "derivative", "linear"}
+    if others - {"vmap"}:
         what = "beneath `jit`, `scan` or the like, which would run it only while tracing"
     elif others and late_calls:
         what = "that depends on values beneath `vmap`"

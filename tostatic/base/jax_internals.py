@@ -1,15 +1,29 @@
-"""Every use of JAX's private API, so that a new JAX can break this file alone."""
+"""Every use of what is private to JAX: its modules, its classes' names and its printed text."""
 
 from __future__ import annotations
 
 import functools
 import inspect
+import re
 import weakref
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from types import ModuleType
+from typing import Any, Literal
 
 import jax
-from jax._src import array, config, core, dtypes, effects, traceback_util, tree_util, xla_bridge
+from jax._src import (
+    api,
+    array,
+    config,
+    core,
+    dtypes,
+    effects,
+    source_info_util,
+    traceback_util,
+    tree,
+    tree_util,
+    xla_bridge,
+)
 from jax._src.interpreters import ad, batching, partial_eval
 from jax._src.lax import lax
 
@@ -17,6 +31,35 @@ ARRAY_CLASS: type = array.ArrayImpl
 # The settings, mesh and named axes for which `jit` would trace a function again, as a tuple.
 trace_context: Callable[[], tuple[Any, ...]] = config.trace_context
 _AS_IF_EAGER: weakref.WeakSet[Any] = weakref.WeakSet()
+
+# What a trace does with a primitive. "linear" parts the tangents from the values, for reverse mode.
+TraceKind = Literal["run", "derivative", "linear", "vmap", "jaxpr", "other"]
+_TRACE_KINDS: dict[type, TraceKind] = {
+    core.EvalTrace: "run",
+    ad.JVPTrace: "derivative",
+    ad.LinearizeTrace: "derivative",
+    partial_eval.JaxprTrace: "linear",
+    batching.BatchTrace: "vmap",
+    partial_eval.DynamicJaxprTrace: "jaxpr",
+}
+
+# The modules that hold the code of `jax.tree`, of what `named_scope` makes, and of what `grad` and
+# the like make.
+TREE_MODULES = tree.__name__, tree_util.__name__
+NAMED_SCOPE_MODULE = source_info_util.__name__
+TRANSFORMED_MODULES = api.__name__, traceback_util.__name__
+# Sets of `maker`s. The first narrow what they differentiate by, the next hand some arguments on
+# untouched, and the last give back the very values that come through them untouched.
+REVERSING = frozenset(["grad", "value_and_grad", "vjp", "jacrev"])
+TRANSFORMING = REVERSING | {"vmap", "_vmap", "jacfwd"}
+HANDING_BACK = TRANSFORMING | {
+    "jvp", "linearize", "_lift_linearized", "VJP", "scan", "while_loop", "fori_loop", "checkpoint",
+    "copy_to_host_async", "apply_along_axis",
+}  # fmt: skip
+JITTED = "PjitFunction"
+_SCOPING = (
+    "annotate_function", "ExtendNameStackContextManager.__call__", "StateContextManager.__call__",
+)  # fmt: skip
 
 
 def new_effect(name: str) -> Any:
@@ -68,13 +111,19 @@ def is_tracing() -> bool:
     return trace is not core.eval_trace and trace is not None
 
 
-def transformations() -> list[str]:
-    """The class names of the traces in progress, innermost first."""
-    names, trace = [], core.trace_ctx.trace
+def traces(own: type | None = None) -> list[TraceKind]:
+    """The traces in progress, innermost first, without those of our `own` class."""
+    kinds: list[TraceKind] = []
+    trace = core.trace_ctx.trace
     while trace is not None:
-        names.append(type(trace).__name__)
+        if type(trace) is not own:
+            kinds.append(_TRACE_KINDS.get(type(trace), "other"))
         trace = getattr(trace, "parent_trace", None)
-    return names
+    return kinds
+
+
+def trace_of(tracer: jax.core.Tracer) -> object:
+    return tracer._trace
 
 
 def underlying(value: Any) -> Any:
@@ -126,6 +175,24 @@ def unwrapped(function: Any) -> Any:
     if inspect.isfunction(function) and function.__globals__ is vars(traceback_util):
         return unwrapped(inspect.getclosurevars(function).nonlocals["fun"])
     return function
+
+
+def maker(function: object) -> str:
+    """The name of the function or class whose code a call runs."""
+    function = unwrapped(function)
+    code = function.__code__ if inspect.isfunction(function) else None
+    return code.co_qualname.partition(".")[0] if code else type(function).__name__
+
+
+def only_enters_scope(function: object) -> bool:
+    """Whether it is one of JAX's decorators that only enter a scope, or what one has made."""
+    return inspect.isfunction(function) and function.__code__.co_qualname.startswith(_SCOPING)
+
+
+def is_relay(rule: object) -> bool:
+    """Whether `defjvps` or `custom_gradient` has made this rule, which only calls the user's."""
+    name = getattr(getattr(rule, "__code__", None), "co_qualname", "")
+    return name.startswith(("custom_jvp.defjvps.", "custom_gradient."))
 
 
 def scan_counts(params: Any) -> tuple[int, int]:
@@ -205,3 +272,31 @@ def without_locations() -> Any:
 def as_jax_sees(array: Any) -> Any:
     """JAX remembers its narrowed copy of a NumPy array for as long as any program holds that."""
     return dtypes.canonicalize_value(array)
+
+
+def value_of_dimension(text: str, symbols: Mapping[str, object], xp: ModuleType) -> Any:
+    """A symbolic dimension, computed with `xp`. Its printed form is the only way to its terms."""
+    names = {"min": xp.minimum, "max": xp.maximum, "floordiv": xp.floor_divide, "mod": xp.mod}
+    return eval(text.replace("^", "**"), {**names, **symbols})
+
+
+def only_grows(text: str) -> bool:
+    """Whether a printed dimension calls no function, and subtracts only constants."""
+    return not re.search(r"\(|- *(\d+\*)?[a-z]", text)
+
+
+def has_loops(exported: jax.export.Exported) -> bool:
+    """The serialised module's table of strings has the name of each kind of op in it."""
+    return b"while" in exported.mlir_module_serialized
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, jax.errors.JaxRuntimeError):
+        return "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error)
+    return isinstance(error, MemoryError)
+
+
+def memory_wanted(error: BaseException) -> str | None:
+    """How much an error of that kind says was asked for."""
+    found = re.search(r"allocat\w+ (.*?)\.?$", str(error).strip().partition("\n")[0])
+    return found and found[1]

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from jax.export import Exported
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
+
+from tostatic.base.jax_internals import has_loops
 
 Step = Callable[[JaxprEqn, Sequence[Any]], Sequence[Any]]
 PYTHON_LOOP = "reversible_while"  # The others may be JAX's own.
@@ -37,11 +38,6 @@ def loops_of(name: str, params: Mapping[str, Any]) -> frozenset[str]:
     if name == "call_exported":
         return frozenset([PYTHON_LOOP] * has_loops(params["exported"]))
     return _LOOPS.intersection([name]) | loops_in(tuple(params.values()))
-
-
-def has_loops(exported: Exported) -> bool:
-    """The module's table of strings has the name of each kind of op in it."""
-    return b"while" in exported.mlir_module_serialized
 
 
 def loops_in(param: Any) -> frozenset[str]:

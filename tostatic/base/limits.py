@@ -1,4 +1,4 @@
-"""Every limit of the compiler. The docs list them."""
+"""Every limit that a user can meet. The guide lists them."""
 
 from __future__ import annotations
 
@@ -14,6 +14,10 @@ STRINGS = 128
 MIXED_NUMBERS = 5
 PROGRAMS = 64
 GROWTH_BYTES = 2**32
+TIED_SIZES = 10  # Run-time sizes in one call that needs some of them to agree.
+SIZE_TRIALS = 300  # Fixed shapes that are tried, to find which of them must.
+BROADCAST_CASES = 16  # Ways in which they may broadcast. Each is compiled.
+SYNTAX_FRAMES = 10_000  # Added to Python's recursion limit while a deep tree is rewritten.
 
 _PROBLEMS = {
     "OPS": (

@@ -7,11 +7,12 @@ import dataclasses
 import functools
 import sys
 import threading
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+
+from tostatic.base.python_internals import warning_filters
 
 # The floating-point flags, in the order in which NumPy looks at them, with its words for each.
 FLAGS = {
@@ -65,10 +66,6 @@ class _Listener:
         if threading.get_ident() == self.thread:
             self.heard.append(Signal(category, self.message))
         return True
-
-
-# From Python 3.14 on, each context may have a list of its own.
-warning_filters: Callable[[], Any] = getattr(warnings, "_get_filters", lambda: warnings.filters)
 
 
 @contextlib.contextmanager

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from tostatic.backends.xla import eager, emit, wide
-from tostatic.base import jax_internals, jaxprs
+from tostatic.base import jax_internals
 from tostatic.base.checks import Failure, check_p
 from tostatic.base.dtypes import is_tracer
 from tostatic.errors import ArtifactError, ConversionError, Refusal, RunError
@@ -204,7 +204,7 @@ class Entry:
         call = functools.partial(_call, self._exported, saved.weak)
         self._jitted, self._stoppable = jax.jit(call), eager.stoppable(call)
         self._memo = eager.Memo()
-        self._loops = saved.polls is not False and jaxprs.has_loops(self._exported)
+        self._loops = saved.polls is not False and jax_internals.has_loops(self._exported)
         strict = saved.strict
         self._strict = (
             Entry(name, strict, state, jax_version) if isinstance(strict, Saved) else None

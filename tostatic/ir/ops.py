@@ -220,7 +220,7 @@ class Joining(Schema):
 
 
 @declare("block")
-class Scope(Joining):
+class Once(Joining):
     """Runs its body once, as something to exit from."""
 
     body: Block = region()
@@ -239,7 +239,7 @@ class If(Joining):
         return super().infer()
 
 
-class Loop(Schema):
+class Repeating(Schema):
     """Runs its body while the first carried value is true, and gives the last carried values.
 
     failure: with one, Ctrl-C may end it between two trips. That counts as a failed `check`.
@@ -262,14 +262,14 @@ class Loop(Schema):
 
 
 @declare("while")
-class While(Loop):
+class While(Repeating):
     """A loop with no count."""
 
     initial: list[Type] = operand(many=True)
 
 
 @declare("for")
-class For(Loop):
+class For(Repeating):
     """A loop of at most `count` trips. Its body's first parameter counts them from zero."""
 
     count: Type = operand()

@@ -16,7 +16,6 @@ from jax import Array, lax
 
 from tostatic.base.checks import check
 from tostatic.numpy.casts import cast
-from tostatic.numpy.python_arithmetic import complex_quotient
 
 Kernel = Callable[..., Any]
 
@@ -38,6 +37,21 @@ def _by_kind(other: Kernel, **kernels: Kernel) -> Kernel:
 
 def _same(x: Array) -> Array:
     return x
+
+
+def complex_quotient(a: Array | complex, b: Array | complex, scaled: Kernel) -> Array:
+    """By Smith's steps, which Python and NumPy take. They differ in how a part is `scaled` down."""
+    is_wide = abs(jnp.real(b)) >= abs(jnp.imag(b))
+    large, small, p, q = (
+        jnp.where(is_wide, first(z), second(z))
+        for z in (b, a)
+        for first, second in ((jnp.real, jnp.imag), (jnp.imag, jnp.real))
+    )
+    ratio = small / large
+    real, imag = p + q * ratio, jnp.where(is_wide, q - p * ratio, p * ratio - q)
+    size = jnp.broadcast_to(large + small * ratio, real.shape)
+    result = lax.complex(scaled(real, size), scaled(imag, size))
+    return jnp.where(jnp.isfinite(result), result, jnp.divide(a, b))
 
 
 def divide(x: Any, y: Any) -> Array:

@@ -14,7 +14,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from tostatic.base import listener
+from tostatic.base import listener, numpy_internals
 from tostatic.base.listener import FLAGS, Signal
 from tostatic.numpy import apply, arrangement, flags, lookup, rules, selections
 from tostatic.numpy.casts import as_array, cast, dtype_of
@@ -24,7 +24,7 @@ from tostatic.numpy.nests import leaves, unpadded
 from tostatic.numpy.operand import Operand, Outcome
 from tostatic.numpy.probe import probe
 from tostatic.numpy.rules import Rule
-from tostatic.numpy.ufuncs import Loop, loop_of, power_by_ufunc, promotes_as, spread
+from tostatic.numpy.ufuncs import UfuncCall, loop_of, power_by_ufunc, promotes_as, spread
 from tostatic.sizes.padded import filled
 
 Signals = Iterator[Signal]
@@ -60,7 +60,8 @@ def of_call(
     if function in KERNELS:
         yield from of_ufunc(function, loop_of(function, args, kwargs), heeded)
     elif isinstance(row, Rule) and function not in _NEVER_READING and (made := _made(outcome)):
-        home = getattr(getattr(function, "_implementation", None), "__globals__", {})
+        inner = numpy_internals.implementation(function)
+        home = {} if inner is function else getattr(inner, "__globals__", {})
         bound = rules.by_name(row, args, kwargs)
         for signal in _of_rule(function, row, bound, made, heeded):
             yield dataclasses.replace(signal, module=home.get("__name__"))
@@ -153,7 +154,7 @@ def of_scalars(function: Any, numbers: tuple[Any, ...], heeded: Collection[str])
 
 
 def of_ufunc(
-    ufunc: np.ufunc, loop: Loop, heeded: Collection[str], is_scalars: bool = False
+    ufunc: np.ufunc, loop: UfuncCall, heeded: Collection[str], is_scalars: bool = False
 ) -> Signals:
     name = "scalar " * (is_scalars and ufunc is not np.divmod) + ufunc.__name__
     dtype, out = loop.dtypes[ufunc.nin], loop.outs[0]
@@ -166,7 +167,7 @@ def of_ufunc(
     if not heeded or not (may_flag or is_narrowed):
         return
 
-    def masks(loop: Loop) -> list[Mask]:
+    def masks(loop: UfuncCall) -> list[Mask]:
         """For each flag, where it is set and where it may be."""
         xs, where, shape = loop.given()
         y, found = loop.results(KERNELS[ufunc], xs)[0], []

@@ -22,7 +22,7 @@ _KEYWORDS = frozenset({"out", "where", "dtype", "casting", "order", "subok"})
 _WEAK = {"i": int, "f": float, "c": complex}
 
 
-class Loop(NamedTuple):
+class UfuncCall(NamedTuple):
     """A ufunc's arguments, and the dtypes that it computes in: of the inputs, then the outputs."""
 
     inputs: Any
@@ -45,11 +45,11 @@ class Loop(NamedTuple):
         arrays = (y if isinstance(y, jax.Array) else jnp.asarray(y) for y in ys)
         return list(map(cast, arrays, self.dtypes[len(xs) :]))
 
-    def unpadded(self, compute: Callable[[Loop], Any]) -> Any:
-        return unpadded(lambda *parts: compute(Loop(*parts)), *self)
+    def unpadded(self, compute: Callable[[UfuncCall], Any]) -> Any:
+        return unpadded(lambda *parts: compute(UfuncCall(*parts)), *self)
 
 
-def loop_of(ufunc: np.ufunc, args: Any, kwargs: dict[str, Any]) -> Loop:
+def loop_of(ufunc: np.ufunc, args: Any, kwargs: dict[str, Any]) -> UfuncCall:
     for keyword in kwargs.keys() - _KEYWORDS:
         raise Refusal(f"`{ufunc.__name__}` with `{keyword}=`", "Leave that argument out.")
     inputs, outs = args[: ufunc.nin], args[ufunc.nin :] or kwargs.get("out")
@@ -68,11 +68,11 @@ def loop_of(ufunc: np.ufunc, args: Any, kwargs: dict[str, Any]) -> Loop:
         raise Refusal(f"`{ufunc.__name__}` of these types", "Pass it arrays.") from error
     if ufunc in COMPARISONS and int in types and loop[0].kind in "iuO" and bool not in types:
         inputs, loop = _compared_exactly(inputs, loop)
-    return Loop(inputs, outs, where, loop)
+    return UfuncCall(inputs, outs, where, loop)
 
 
 def call_ufunc(ufunc: np.ufunc, kernel: Kernel, args: Any, kwargs: dict[str, Any]) -> Outcome:
-    def compute(loop: Loop) -> list[Any]:
+    def compute(loop: UfuncCall) -> list[Any]:
         xs, mask, shape = loop.given()
         results = []
         for y, out in zip(loop.results(kernel, xs), loop.outs):

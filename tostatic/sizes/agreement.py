@@ -9,9 +9,10 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 
+from tostatic.base import limits
+
 Trial = tuple[int, ...]
 Passes = Callable[[Trial], bool]
-_MOST_TRIALS = 300
 
 
 def stand_ins(taken: Sequence[int]) -> Iterator[int]:
@@ -34,8 +35,8 @@ def loosest(passes: Passes, count: int, fixed: Sequence[int]) -> Trial | None:
     numbers = [next(stand_ins(fixed)), *fixed]
     uniform = [(number,) * count for number in numbers]
     trials = itertools.chain(uniform, itertools.product(numbers, repeat=count))
-    trial = next(filter(passes, itertools.islice(trials, _MOST_TRIALS)), None)
-    if trial is None or count > 10:
+    trial = next(filter(passes, itertools.islice(trials, limits.SIZE_TRIALS)), None)
+    if trial is None or count > limits.TIED_SIZES:
         return None
     while looser := next(filter(passes, _untied(trial, fixed)), None):
         trial = looser

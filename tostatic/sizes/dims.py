@@ -5,12 +5,14 @@ from __future__ import annotations
 import dataclasses
 import functools
 import re
+from types import ModuleType
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tostatic.base import jax_internals
 from tostatic.base.checks import check
 from tostatic.errors import RunError
 from tostatic.sizes.padded import Size, with_x64
@@ -61,10 +63,8 @@ def _numbers(text: str) -> list[int]:
     return sorted({int(number) for number in re.findall(r"\bs(\d+)", text)})
 
 
-def _evaluate(text: str, values: dict[int, Any], xp: Any) -> Any:
-    """A dimension's printed form is the only public way to its terms."""
-    names = {"min": xp.minimum, "max": xp.maximum, "floordiv": xp.floor_divide, "mod": xp.mod}
-    return eval(text.replace("^", "**"), names | {f"s{i}": value for i, value in values.items()})
+def _evaluate(text: str, values: dict[int, Any], xp: ModuleType) -> Any:
+    return jax_internals.value_of_dimension(text, {f"s{i}": x for i, x in values.items()}, xp)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -74,7 +74,7 @@ def _largest(text: str, floors: tuple[int, ...], capacities: tuple[int, ...]) ->
     Interval arithmetic would be too loose: `s0 - min(s0, 1)` names its symbol twice.
     """
     numbers = _numbers(text)
-    if not re.search(r"\(|- *(\d+\*)?s", text):  # It grows with each symbol.
+    if jax_internals.only_grows(text):
         tops = {i: capacities[i] - floors[i] + 1 for i in numbers}
         return max(int(_evaluate(text, tops, np)), 1), True
     half = max(int(_SAMPLES ** (1 / len(numbers))) // 2, 1)

@@ -20,6 +20,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.interpreters.partial_eval import dce_jaxpr
 
+from tostatic.base import limits
 from tostatic.base.checks import check
 from tostatic.errors import Refusal
 from tostatic.sizes import agreement
@@ -40,7 +41,6 @@ from tostatic.sizes.padded import (
 from tostatic.sizes.rules import POINTWISE
 
 _FLOORS = (0, 1, 2, 3, 4, 8)
-_MOST_CASES = 16
 _MAPS = POINTWISE | {*INLINED, "custom_jvp_call", "broadcast_in_dim", "squeeze", "transpose"}
 
 
@@ -270,7 +270,7 @@ class _Call:
         if trial is None:
             return []
         trials = [trial, *filter(passes, agreement.with_ones(trial, self.fixed))]
-        if len(trials) > _MOST_CASES:
+        if len(trials) > limits.BROADCAST_CASES:
             raise Refusal(f"{self.name} on so many run-time sizes that might broadcast", ADVICE)
         cases = []
         for each in trials:

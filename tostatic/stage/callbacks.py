@@ -71,7 +71,7 @@ def origin(function: Any) -> Any:
 
 def call_back(function: Any, bridge: bridges.Bridge, args: Any, kwargs: dict[str, Any]) -> Any:
     """A call of a compiled function, or a custom derivative, by code that is not converted."""
-    if "DynamicJaxprTrace" not in jax_internals.transformations():
+    if "jaxpr" not in jax_internals.traces():
         return stage_call(function, bridge, args, kwargs)
     # `jit` keeps what it traces for later calls, so nothing of this staging may get into it.
     now.active = False
@@ -94,7 +94,7 @@ def _staged(function: Any, bridge: bridges.Bridge, args: Any, kwargs: dict[str, 
     is_flat = now.trace.is_current()
     bridge.visited.clear()
     # What goes into a jaxpr comes out as a JAX array. Other transformations may hand it back.
-    is_handed_on = "DynamicJaxprTrace" not in jax_internals.transformations()
+    is_handed_on = "jaxpr" not in jax_internals.traces()
     bridge.marks, bridge.restores = bridge.marks or is_handed_on, True
     before = now.heap.moment()
     positional, named = bridge.absorb((args, tuple(kwargs.items())))

@@ -42,7 +42,7 @@ from tostatic.transpile import matching, plain
 Thunk = Callable[[], Any]
 
 
-class Scope(plain.Scope):
+class Scope(plain.Cells):
     def __init__(self, own: Any, free: Any) -> None:
         super().__init__(own, free)
         self.is_ours = libraries.is_ours(own)

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from tostatic.numpy import python_numbers
 from tostatic.runtime import storage
+from tostatic.scalars import python_numbers
 from tostatic.stage import (
     anatomy,
     array_attributes,

@@ -14,10 +14,10 @@ import numpy as np
 from tostatic.base.checks import Failure
 from tostatic.base.dtypes import PYTHON_DTYPES
 from tostatic.errors import Refusal
-from tostatic.numpy import python_numbers
 from tostatic.numpy.operand import Operand
 from tostatic.runtime import storage
 from tostatic.runtime.storage import UNBOUND
+from tostatic.scalars import python_numbers
 from tostatic.stage import (
     anatomy,
     array_attributes,

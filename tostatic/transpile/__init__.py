@@ -1,4 +1,4 @@
-"""Rewrites Python so that a run-time object decides what each construct does.
+"""Rewrites Python so that a run-time object, the frame, decides what each construct does.
 
-This part knows Python's syntax, and nothing of arrays or JAX.
+It knows Python's syntax and nothing of arrays or JAX, and may import only `base/` and `errors`.
 """

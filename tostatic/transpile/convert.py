@@ -17,10 +17,11 @@ from typing import Any, Generic, TypeVar
 
 import gast
 
+from tostatic.base import limits
 from tostatic.errors import Refusal, our_fault
 from tostatic.transpile import source as sources
 from tostatic.transpile import syntax
-from tostatic.transpile.source import Source, SourceIndex, find_source, is_thunk, nested_code
+from tostatic.transpile.source import Definition, Definitions, find_source, is_thunk, nested_code
 from tostatic.transpile.statements import FunctionRewriter
 
 T = TypeVar("T")
@@ -52,7 +53,7 @@ class Converted:
 
 
 _CONVERTED: dict[bool, CodeMap[Converted]] = {False: CodeMap(), True: CodeMap()}
-_NESTED: CodeMap[Source] = CodeMap()
+_NESTED: CodeMap[Definition] = CodeMap()
 _GENERATED: CodeMap[bool] = CodeMap()
 _LOCK = threading.RLock()  # A function has one conversion, whichever thread asks first.
 
@@ -103,7 +104,7 @@ def with_deep_stack(work: Callable[[], T], code: CodeType) -> T:
         return work()
     with _LOCK:
         limit = sys.getrecursionlimit()
-        sys.setrecursionlimit(limit + 10_000)
+        sys.setrecursionlimit(limit + limits.SYNTAX_FRAMES)
         try:
             return work()
         except RecursionError:
@@ -113,7 +114,7 @@ def with_deep_stack(work: Callable[[], T], code: CodeType) -> T:
             sys.setrecursionlimit(limit)
 
 
-def _compile(original: CodeType, source: Source, pushing: bool) -> tuple[Converted, ast.AST]:
+def _compile(original: CodeType, source: Definition, pushing: bool) -> tuple[Converted, ast.AST]:
     function = _bare_function(gast.ast_to_gast(source.node))
     has_handlers = syntax.contains(function.body, (gast.Try, gast.TryStar, gast.With))
     prefix = _unused_prefix(function)
@@ -135,7 +136,7 @@ def _compile(original: CodeType, source: Source, pushing: bool) -> tuple[Convert
             co_flags=code.co_flags | original.co_flags & inspect.CO_ITERABLE_COROUTINE
         )
     rewritten = tree.body[0].body[0].body[0]  # type: ignore[attr-defined]
-    index = SourceIndex(rewritten, source.class_name)
+    index = Definitions(rewritten, source.class_name)
     code = _Finisher(original, code.co_qualname, prefix, index).finish(code, generated=True)
     return Converted(code, prefix, has_handlers), rewritten
 
@@ -170,7 +171,7 @@ class _Finisher:
     original: CodeType
     qualified_name: str
     prefix: str
-    index: SourceIndex
+    index: Definitions
 
     def finish(self, code: CodeType, generated: bool, in_class: bool = False) -> CodeType:
         constants = [

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-_SEQUENCE, _MAPPING, _MATCHES_ITSELF = 1 << 5, 1 << 6, 1 << 22  # CPython's type flags
+from tostatic.base.python_internals import MAPPING, MATCHES_ITSELF, SEQUENCE
+
 _ABSENT = object()
 
 
 def match_sequence(subject: Any, count: int, star: int | None) -> tuple[Any, ...] | None:
     """The items, with a list at `star`. If `star` is -1: just the length, if at least `count`."""
-    if not type(subject).__flags__ & _SEQUENCE:
+    if not type(subject).__flags__ & SEQUENCE:
         return None
     if star == -1:
         size = len(subject) if count else 0
@@ -25,7 +26,7 @@ def match_sequence(subject: Any, count: int, star: int | None) -> tuple[Any, ...
 
 
 def match_mapping(subject: Any, keys: list[Any], rest: bool) -> tuple[Any, ...] | None:
-    if not type(subject).__flags__ & _MAPPING or (keys and len(subject) < len(keys)):
+    if not type(subject).__flags__ & MAPPING or (keys and len(subject) < len(keys)):
         return None
     values = []
     for position, key in enumerate(keys):
@@ -49,7 +50,7 @@ def match_class(subject: Any, kind: Any, count: int, names: Any) -> tuple[Any, .
     if not isinstance(subject, kind):
         return None
     fields = getattr(kind, "__match_args__", _ABSENT) if count else ()
-    whole = fields is _ABSENT and bool(kind.__flags__ & _MATCHES_ITSELF)
+    whole = fields is _ABSENT and bool(kind.__flags__ & MATCHES_ITSELF)
     if fields is _ABSENT:
         fields = ()
     if type(fields) is not tuple:

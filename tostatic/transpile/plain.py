@@ -64,7 +64,7 @@ def global_value(namespace: dict[str, Any], name: str) -> Any:
     return namespace[name]
 
 
-class Scope:
+class Cells:
     """The cells of a call, taken from lambdas that name its own and its free variables."""
 
     def __init__(self, own: Any, free: Any) -> None:
@@ -138,7 +138,7 @@ class Frame:
     match_class = staticmethod(matching.match_class)
 
     def __init__(self, own: Thunk, free: Thunk) -> None:
-        self.scope = Scope(own, free)
+        self.scope = Cells(own, free)
         self.variables = Variables(self.scope)
 
     def function(self, body: Thunk) -> Any:
@@ -319,7 +319,7 @@ class Frame:
         return with_scope if looks_around else self.call(function)
 
 
-def scope_of(frame: FrameType) -> Scope | None:
+def scope_of(frame: FrameType) -> Cells | None:
     """The call that a frame of converted code belongs to. All its closures give the same."""
     for value in list(frame.f_locals.values()) if is_generated(frame.f_code) else ():
         if issubclass(type(value), (Frame, Variables)):

@@ -17,6 +17,7 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
+from tostatic.base.python_internals import interactive_source
 from tostatic.errors import Refusal
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -26,30 +27,30 @@ _SILENCE = ("ignore", None, Warning, re.compile(_FILE_NAME), 0)
 
 
 @dataclasses.dataclass(frozen=True)
-class Source:
+class Definition:
     """A function's tree, and the innermost class around it, which mangles private names."""
 
     node: FunctionNode
     class_name: str | None
 
 
-class SourceIndex:
+class Definitions:
     """The functions in a tree, by what a code object records of them."""
 
     def __init__(self, tree: ast.AST, class_name: str | None = None) -> None:
-        self.functions: dict[tuple[str, int], list[Source]] = {}
+        self.functions: dict[tuple[str, int], list[Definition]] = {}
         pending = [(tree, class_name)]
         while pending:
             node, class_name = pending.pop()
             if isinstance(node, FunctionNode):
                 first = min(n.lineno for n in [node, *getattr(node, "decorator_list", [])])
                 key = getattr(node, "name", "<lambda>"), first
-                self.functions.setdefault(key, []).append(Source(node, class_name))
+                self.functions.setdefault(key, []).append(Definition(node, class_name))
             for child in ast.iter_child_nodes(node):
                 in_body = isinstance(node, ast.ClassDef) and isinstance(child, ast.stmt)
                 pending.append((child, node.name if in_body else class_name))  # type: ignore
 
-    def find(self, code: CodeType) -> Source | None:
+    def find(self, code: CodeType) -> Definition | None:
         found = self.functions.get((code.co_name, code.co_firstlineno), [])
         if len(found) > 1 and code.co_name == "<lambda>":
             spans = [span for span in _spans(code) if span[0] != span[1]]
@@ -60,7 +61,7 @@ class SourceIndex:
         return found[0] if found else None
 
 
-def find_source(code: CodeType, namespace: dict[str, Any]) -> Source:
+def find_source(code: CodeType, namespace: dict[str, Any]) -> Definition:
     """The source of `code`. A text counts only if compiling it gives `code` again."""
     has_text, pytest = False, namespace.get("__loader__") if "@pytest_ar" in namespace else None
     for text in filter(None, _texts(code, namespace)):
@@ -122,13 +123,12 @@ def _texts(code: CodeType, namespace: dict[str, Any]) -> Iterator[str | bytes]:
         yield "".join(linecache.getlines(name, namespace))
     with contextlib.suppress(AttributeError, OSError):
         yield namespace.get("__loader__").get_data(name)  # type: ignore[union-attr]
-    with contextlib.suppress(AttributeError):  # The REPL and `python -c`, in newer Pythons.
-        yield "".join(linecache._getlines_from_code(code))  # type: ignore[attr-defined]
+    yield interactive_source(code)
 
 
 @functools.lru_cache(maxsize=64)
-def _index(text: str | bytes) -> SourceIndex:
-    return SourceIndex(compile_quietly(text, ast.PyCF_ONLY_AST))
+def _index(text: str | bytes) -> Definitions:
+    return Definitions(compile_quietly(text, ast.PyCF_ONLY_AST))
 
 
 @functools.lru_cache(maxsize=64)

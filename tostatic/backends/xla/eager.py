@@ -20,7 +20,6 @@ from tostatic.runtime.interrupts import Interrupts
 
 T = TypeVar("T")
 Function = Callable[..., list[Any]]
-_EAGER = frozenset(["BatchTrace", "EvalTrace", "JVPTrace", "LinearizeTrace"])
 
 
 class Memo:
@@ -40,7 +39,7 @@ class Memo:
 
 def is_possible() -> bool:
     """Whether the transformations in progress run each primitive as they meet it."""
-    return _EAGER.issuperset(jax_internals.transformations())
+    return set(jax_internals.traces()) <= {"run", "derivative", "vmap"}
 
 
 def run(jaxpr: ClosedJaxpr, args: Sequence[Any], memo: Memo) -> list[Any]:

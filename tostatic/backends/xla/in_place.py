@@ -11,10 +11,9 @@ from typing import Any
 
 import numpy as np
 from jax.extend.core import Primitive
-from jax.extend.mlir import ir
-from jax.extend.mlir.dialects import func
 from jax.interpreters import mlir
 
+from tostatic.backends.xla.xla_internals import opaque_call
 from tostatic.ir.ops import INT, LOOPS
 from tostatic.ir.program import Atom, Block, Op, Var
 from tostatic.passes.rewriting import is_numeric, is_update, reads, size
@@ -39,19 +38,6 @@ def fence(*values: Any, is_in_kernel: bool = False) -> list[Any]:
         return fence_p.bind(*values, count=len(values))
     token = after(np.True_, *values)
     return [after(value, token) for value in values]
-
-
-def opaque_call(context: Any, *values: Any, count: int = 1) -> Any:
-    types, module = [value.type for value in values], context.module_context
-    with ir.InsertionPoint(module.module.body):
-        identity: Any = func.FuncOp("fence", (types, types[:count]), visibility="private")  # type: ignore[call-arg]
-    module.symbol_table.insert(identity)
-    with ir.InsertionPoint(identity.add_entry_block()):
-        func.ReturnOp(list(identity.arguments)[:count])
-    call = func.CallOp(types[:count], ir.FlatSymbolRefAttr.get(identity.name.value), list(values))
-    attributes: Any = {"inlineable": ir.StringAttr.get("false")}
-    call.attributes["mhlo.frontend_attributes"] = ir.DictAttr.get(attributes)
-    return call.results
 
 
 mlir.register_lowering(fence_p, lambda context, *values, count: values[:count])

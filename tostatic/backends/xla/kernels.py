@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
-from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import jaxprs_in_params
 
 from tostatic.backends.xla.in_place import fence
+from tostatic.backends.xla.xla_internals import as_small_call
 from tostatic.ir.program import Op
 from tostatic.passes.rewriting import MOVES, QUICK, REDUCTIONS, SLOW, as_op, is_numeric, kind, size
 
@@ -66,6 +66,5 @@ def as_one_kernel(run: Callable[[], Any], anchor: Any) -> Any:
         *consts, anchor = fence(*inputs)
         return fence(*jax.core.eval_jaxpr(closed.jaxpr, consts), anchor)[:-1]
 
-    results = jax.jit(kernel)(*fence(*closed.consts, anchor))
-    results = set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")
+    results = as_small_call(jax.jit(kernel)(*fence(*closed.consts, anchor)))
     return jax.tree.unflatten(jax.tree.structure(outline), results)

@@ -62,7 +62,7 @@ def _jvp(how: Division, primals: Any, tangents: Any) -> list[Array]:
     """JAX's own rule, which differs by version. Its first division gives the value."""
     moving = [type(tangent) is not ad.Zero for tangent in tangents]
     # In reverse mode the tangent is in another module, which gets what this one has made of `y`.
-    is_reverse = jax_internals.transformations()[:1] == ["JaxprTrace"]
+    is_reverse = jax_internals.traces()[:1] == ["linear"]
     is_reused = how.is_jitted and (not is_reverse or how.is_made or moving[1])
     first = how._replace(has_other_uses=how.has_other_uses or is_reused)
     is_literal = how.is_constant and not (how.is_made or how.is_inline)

@@ -20,7 +20,8 @@ from jax.extend.core import Primitive, Var
 from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import mlir
 
-from tostatic.backends.xla.in_place import after, fence_p, opaque_call
+from tostatic.backends.xla.in_place import after, fence_p
+from tostatic.backends.xla.xla_internals import opaque_call
 from tostatic.passes.rewriting import bind
 
 _MOST_STORED = 48  # LLVM gives up on a loop with many more loads and stores than these make.

@@ -40,7 +40,7 @@ loop_p = jax_internals.primitive_with_jaxprs(PYTHON_LOOP)
 loop_p.multiple_results = True
 
 
-class Loop(NamedTuple):
+class LoopParams(NamedTuple):
     """The primitive's parameters. Each jaxpr takes the constants, and then the state."""
 
     test: ClosedJaxpr
@@ -69,7 +69,7 @@ def while_loop(
         types = [atom.aval for atom in eqn.invars]
         i = eqn.params["cond_nconsts"]
         j = i + eqn.params["body_nconsts"]
-        loop = Loop(
+        loop = LoopParams(
             trace(lambda *xs: jaxpr_as_fun(eqn.params["cond_jaxpr"])(*xs[:i], *xs[j:]), types),
             trace(lambda *xs: jaxpr_as_fun(eqn.params["body_jaxpr"])(*xs[i:]), types),
             const_count=j,
@@ -93,7 +93,7 @@ def _on_state(closed: ClosedJaxpr, consts: Sequence[Any]) -> Callable[[State], S
     return lambda state: list(jaxpr_as_fun(closed)(*consts, *state))
 
 
-def _sweep(while_: Any, loop: Loop, args: Sequence[Any]) -> tuple[State, Record]:
+def _sweep(while_: Any, loop: LoopParams, args: Sequence[Any]) -> tuple[State, Record]:
     consts, state = args[: loop.const_count], list(args[loop.const_count :])
     test, step = _on_state(loop.test, consts), _on_state(loop.body, consts)
     return checkpoints.sweep(while_, lambda x: test(x)[0], step, state, loop.slots)
@@ -101,7 +101,7 @@ def _sweep(while_: Any, loop: Loop, args: Sequence[Any]) -> tuple[State, Record]
 
 @loop_p.def_impl
 def _run(*args: Any, **params: Any) -> list[Any]:
-    loop = Loop(**params)
+    loop = LoopParams(**params)
     if loop.records:
         return jax.tree.leaves(_sweep(lax.while_loop, loop, args))
     consts, state = args[: loop.const_count], list(args[loop.const_count :])
@@ -111,14 +111,14 @@ def _run(*args: Any, **params: Any) -> list[Any]:
 
 @loop_p.def_effectful_abstract_eval
 def _abstract(*types: Any, **params: Any) -> tuple[list[Any], Any]:
-    loop = Loop(**params)
+    loop = LoopParams(**params)
     results = list(loop.body.out_avals)
     if loop.records:
         results += trace(lambda *state: checkpoints.blank(state, loop.slots), results).out_avals
     return results, {*loop.test.effects, *loop.body.effects}
 
 
-def _in_step(loop: Loop) -> Loop:
+def _in_step(loop: LoopParams) -> LoopParams:
     """The loop that goes on while any lane does, and leaves the finished lanes as they are."""
     if loop.plain_body is not None:
         return loop
@@ -139,7 +139,7 @@ def _in_step(loop: Loop) -> Loop:
     )
 
 
-def _spread(loop: Loop, marked: list[bool], through: Callable[..., list[bool]]) -> list[bool]:
+def _spread(loop: LoopParams, marked: list[bool], through: Callable[..., list[bool]]) -> list[bool]:
     """Mark too each part of the state that the marked arguments reach in some trip."""
     while True:
         reached = [False] * loop.const_count + list(through(loop.body, marked))
@@ -154,7 +154,7 @@ def _batched(axis: Any, args: Any, axes: Any, **params: Any) -> tuple[list[Any],
         force = force or [False] * len(closed.out_avals)
         return jax_internals.batch_jaxpr(closed, axis, batched, force)
 
-    loop = Loop(**params)
+    loop = LoopParams(**params)
     batched = _spread(loop, [at is not None for at in axes], lambda *xs: mapped(*xs)[1])
     if any(mapped(loop.test, batched)[1]):
         loop = _in_step(loop)
@@ -175,7 +175,7 @@ def _batched(axis: Any, args: Any, axes: Any, **params: Any) -> tuple[list[Any],
 
 
 def _jvp(args: Any, tangents: Any, **params: Any) -> tuple[list[Any], list[Any]]:
-    loop = Loop(**params)
+    loop = LoopParams(**params)
     active = [not linear_map.is_zero(tangent) for tangent in tangents]
     active = _spread(loop, active, jax_internals.outputs_with_tangents)
     moving = active[loop.const_count :]
@@ -200,7 +200,7 @@ def _jvp(args: Any, tangents: Any, **params: Any) -> tuple[list[Any], list[Any]]
     return results, put(zeros, moving, changes) + zeros[len(moving) :]
 
 
-def _again(loop: Loop, mode: Mode) -> tuple[Any, Loop]:
+def _again(loop: LoopParams, mode: Mode) -> tuple[Any, LoopParams]:
     """The kind of `while` for a derivative to use, and the loop that it is to run again."""
     loop = loop._replace(test=repeatable(loop.test), body=repeatable(loop.body))
     # Few slots, since these loops may carry a whole record as their state.
@@ -209,7 +209,7 @@ def _again(loop: Loop, mode: Mode) -> tuple[Any, Loop]:
 
 
 def _push_forward(
-    loop: Loop, active: list[bool], mode: Mode, hints: Any, args: Any, tangents: Any
+    loop: LoopParams, active: list[bool], mode: Mode, hints: Any, args: Any, tangents: Any
 ) -> list[Any]:
     while_, loop = _again(loop, mode)
     n = loop.const_count
@@ -227,7 +227,7 @@ def _push_forward(
 
 
 def _pull_back(
-    loop: Loop, active: list[bool], mode: Mode, hints: Any, args: Any, cotangents: Any
+    loop: LoopParams, active: list[bool], mode: Mode, hints: Any, args: Any, cotangents: Any
 ) -> list[Any]:
     while_, loop = _again(loop, mode)
     n = loop.const_count

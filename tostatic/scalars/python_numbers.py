@@ -16,10 +16,10 @@ from jax import lax
 
 from tostatic.base import listener
 from tostatic.errors import ProgramError, Refusal
-from tostatic.numpy import python_arithmetic as py
-from tostatic.numpy import python_math
 from tostatic.numpy.operand import Operand
-from tostatic.numpy.python_arithmetic import Number, Rule, as_float, as_int, by_type, dividing
+from tostatic.scalars import arithmetic as py
+from tostatic.scalars import math_functions
+from tostatic.scalars.arithmetic import Number, Rule, as_float, as_int, by_type, dividing
 from tostatic.sizes.padded import Padded
 
 
@@ -31,7 +31,7 @@ def apply(
     numbers = [_number(function, value) for value in args]
     named = {name: _number(function, value) for name, value in kwargs.items()}
     if function is round and isinstance(sample, np.generic):
-        return Operand(python_math.round_numpy_scalar(*numbers, **named), "scalar")
+        return Operand(math_functions.round_numpy_scalar(*numbers, **named), "scalar")
     if named and not named.keys() <= inspect.signature(RULES[function]).parameters.keys():
         what = f"`{function.__name__}` with the keywords {', '.join(named)}"
         raise Refusal(what, "Leave them out, or call it through `host_call`.")
@@ -92,7 +92,7 @@ def _operand(result: Number) -> Operand:
 
 def _pow(base: Number, exp: Number, mod: Number = None) -> Number:
     if mod is not None:
-        return python_math.modular_power(base, exp, mod)
+        return math_functions.modular_power(base, exp, mod)
     return by_type(py.power_ints, py.power_floats, py.power_complexes)(base, exp)
 
 
@@ -111,7 +111,7 @@ def _abs_int(x: Number) -> Number:
 
 
 def _abs_complex(z: Number) -> Number:
-    length = python_math.hypot(z.real, z.imag)
+    length = math_functions.hypot(z.real, z.imag)
     py.require(lax.is_finite(length) | ~jnp.isfinite(z), abs, complex(1.7e308, 1.7e308))
     return length
 
@@ -172,23 +172,23 @@ RULES: dict[Any, Rule] = {
     operator.truth: _truth,
     operator.not_: lambda x: lax.bitwise_not(_truth(x)),
     bool: _truth,
-    int: python_math.to_int,
+    int: math_functions.to_int,
     float: as_float,
     complex: _complex,
-    round: python_math.round_,
+    round: math_functions.round_,
     float.is_integer: lambda x: lax.eq(lax.rem(x, 1.0), 0.0),
     int.bit_length: lambda x: 64 - lax.clz(lax.abs(as_int(x))),
     int.bit_count: lambda x: lax.population_count(lax.abs(as_int(x))),
     int.conjugate: as_int,
     float.conjugate: _same,
     complex.conjugate: lax.conj,
-    **python_math.RULES,
+    **math_functions.RULES,
 }
 _ON_INTS = {
     math.floor, math.ceil, math.trunc, math.gcd, math.lcm, math.isqrt, math.factorial, math.comb,
     math.perm, math.ldexp,
 }  # fmt: skip
 # These convert an int to a float before all else.
-TAKING_FLOATS = {float, *python_math.RULES} - _ON_INTS
+TAKING_FLOATS = {float, *math_functions.RULES} - _ON_INTS
 if sys.version_info >= (3, 12):
     RULES[int.is_integer] = lambda x: True

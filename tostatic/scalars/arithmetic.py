@@ -19,6 +19,7 @@ from jax import lax
 
 from tostatic.base.checks import check
 from tostatic.errors import Refusal, RunError
+from tostatic.numpy.kernels import complex_quotient
 
 Number = Any
 Rule = Callable[..., Any]
@@ -176,21 +177,6 @@ def dividing(function: Rule, rule: Rule) -> Rule:
         return rule(a, b)
 
     return checked
-
-
-def complex_quotient(a: Number, b: Number, scaled: Rule) -> Number:
-    """By Smith's steps, which Python and NumPy take. They differ in how a part is `scaled` down."""
-    is_wide = abs(jnp.real(b)) >= abs(jnp.imag(b))
-    large, small, p, q = (
-        jnp.where(is_wide, first(z), second(z))
-        for z in (b, a)
-        for first, second in ((jnp.real, jnp.imag), (jnp.imag, jnp.real))
-    )
-    ratio = small / large
-    real, imag = p + q * ratio, jnp.where(is_wide, q - p * ratio, p * ratio - q)
-    size = jnp.broadcast_to(large + small * ratio, real.shape)
-    result = lax.complex(scaled(real, size), scaled(imag, size))
-    return jnp.where(jnp.isfinite(result), result, jnp.divide(a, b))
 
 
 def divide(a: Number, b: Number) -> Number:

@@ -13,8 +13,8 @@ import numpy as np
 from jax import lax
 
 from tostatic.errors import Refusal
-from tostatic.numpy import python_arithmetic as py
-from tostatic.numpy.python_arithmetic import Number, Rule, as_float, as_int, require
+from tostatic.scalars import arithmetic as py
+from tostatic.scalars.arithmetic import Number, Rule, as_float, as_int, require
 
 
 def to_int(x: Number, rounding: Rule = lambda x: x) -> Number:

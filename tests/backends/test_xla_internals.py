@@ -1,0 +1,38 @@
+"""XLA ignores an attribute that it does not know, so each is tested by what it does to the code."""
+
+import re
+
+import jax
+import numpy as np
+from jax import lax
+
+from tostatic.backends.xla import in_place, kernels
+
+X = np.ones(5000, np.float32)
+
+
+def compiled(function):
+    return jax.jit(function).lower(X).compile().as_text()
+
+
+def test_a_fence_is_not_fused_through():
+    def fusions(between):
+        return len(re.findall(r" fusion\(", compiled(lambda x: between(x + 1) * x)))
+
+    assert (fusions(lambda x: x), fusions(in_place.after)) == (1, 2)
+
+
+def test_a_small_call_is_one_kernel():
+    def loop(x):
+        return lax.fori_loop(0, x.size, lambda i, x: x * x[i], x)
+
+    kernel = compiled(lambda x: kernels.as_one_kernel(lambda: loop(x), x))
+    assert re.search(r' call\(.*xla_cpu_small_call="true"', kernel)
+    assert "xla_cpu_small_call" not in compiled(loop)
+
+
+def test_xla_marks_its_own_small_loops_in_the_same_way():
+    def tiny(x):
+        return lax.while_loop(lambda total: total < 99, lambda total: total * 2 + 1, x[0])
+
+    assert 'xla_cpu_small_call="true"' in compiled(tiny)

@@ -1,0 +1,61 @@
+"""Every use of what is private to CPython and its standard library."""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import collections
+import contextlib
+import dataclasses
+import dis
+import functools
+import inspect
+import linecache
+import warnings
+from collections.abc import Callable
+from types import CodeType, FunctionType, TracebackType
+from typing import Any
+
+# Bits of a class's `__flags__`. The first three say how a pattern matches its instances.
+SEQUENCE, MAPPING, MATCHES_ITSELF = 1 << 5, 1 << 6, 1 << 22
+_IMMUTABLE, _ON_THE_HEAP = 1 << 8, 1 << 9
+
+ABC_CACHE = "_abc_impl"  # The attribute in which an abstract class remembers its subclasses.
+# The modules that hold the C code of these ones, and that its `__module__` may name.
+C_MODULES = {
+    "abc": "_abc", "bisect": "_bisect", "decimal": "_decimal", "io": "_io", "operator": "_operator",
+    "re": "_sre", "statistics": "_statistics", "string": "_string", "struct": "_struct",
+}  # fmt: skip
+
+Memoised: type = functools._lru_cache_wrapper  # What `functools.cache` makes.
+GeneratorManager: type = contextlib._GeneratorContextManager  # What `contextmanager` makes.
+TupleField: type = collections._tuplegetter  # type: ignore[attr-defined]  # Of a named tuple.
+DataclassParams: type = dataclasses._DataclassParams  # type: ignore[attr-defined]
+count_elements: Callable[..., None] = collections._count_elements  # type: ignore[attr-defined]
+raw_signal: Any = _signal  # `signal` wraps it in enums, at 20 µs a call.
+# From Python 3.14 on, each context may have a list of its own.
+warning_filters: Callable[[], Any] = getattr(warnings, "_get_filters", lambda: warnings.filters)
+
+
+def is_mutable_class(kind: type) -> bool:
+    """Whether it was made at run time and takes new attributes, as by a `class` statement."""
+    return kind.__flags__ & (_ON_THE_HEAP | _IMMUTABLE) == _ON_THE_HEAP
+
+
+def is_generated_method(function: FunctionType) -> bool:
+    """Whether `dataclass` or `namedtuple` has made it."""
+    if not function.__name__.startswith("__") or "." not in function.__qualname__:
+        return False
+    inner = getattr(inspect.unwrap(function), "__code__", function.__code__)
+    code = inner if function.__name__ == "__repr__" else function.__code__
+    is_method = "_tuple_new" in function.__globals__ or "__create_fn__" in inner.co_qualname
+    return is_method and code.co_filename.startswith(("<string>", "<dataclass"))
+
+
+def is_at_raise(entry: TracebackType) -> bool:
+    """Whether this entry of a traceback is at a `raise` statement."""
+    return entry.tb_frame.f_code.co_code[entry.tb_lasti] == dis.opmap["RAISE_VARARGS"]
+
+
+def interactive_source(code: CodeType) -> str:
+    """The text that newer Pythons keep for the REPL and `python -c`, or an empty one."""
+    return "".join(getattr(linecache, "_getlines_from_code", lambda _: ())(code))
