@@ -5,17 +5,21 @@ NEWEST_PYTHON ?= $(shell for minor in 15 14 13 12; do \
 	$$python -c '' 2>/dev/null && echo $$python && exit; done; done)
 WORKERS ?= 2
 TESTS ?= tests
+PYTEST = -m pytest -n $(WORKERS) --dist worksteal
 
-.PHONY: demo test test-newest test-3.15 test-all lint
+.PHONY: demo test test-quick test-newest test-3.15 test-all lint
 
 demo: .venv/.has-package
 	.venv/bin/python examples/quickstart.py
 
 test: .venv/.has-tests
-	.venv/bin/python -m pytest -n $(WORKERS) --dist worksteal $(TESTS)
+	.venv/bin/python $(PYTEST) --durations 20 $(TESTS)
+
+test-quick: .venv/.has-tests
+	.venv/bin/python $(PYTEST) --quick $(TESTS)
 
 test-newest: .venv-newest/.has-tests
-	.venv-newest/bin/python -m pytest -n $(WORKERS) --dist worksteal $(TESTS)
+	.venv-newest/bin/python $(PYTEST) $(TESTS)
 
 # What Python has added since 3.11. It takes no test extras, so JAX is the very newest too.
 test-3.15: .venv-3.15/.has-package

@@ -9,6 +9,8 @@ import pytest
 
 import tostatic
 
+pytest_plugins = ["tests.quick_tier"]
+
 
 @pytest.fixture
 def python(tmp_path):

@@ -95,6 +95,7 @@ def test_a_dropped_function_takes_its_programs_along():
     assert program() is None
 
 
+@pytest.mark.slow
 def test_a_hundred_thousand_warm_calls_do_not_grow_the_process():
     @to_static
     def f(x, stats, step):

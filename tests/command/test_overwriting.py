@@ -60,7 +60,9 @@ WRITERS = {
 }
 
 
-@pytest.mark.parametrize("writer", WRITERS)
+@pytest.mark.parametrize(
+    "writer", [pytest.param(x, marks=pytest.mark.slow) if x == "onnx" else x for x in WRITERS]
+)
 def test_a_private_file_stays_private(command, usual_umask, writer):
     WRITERS[writer]("new.npy")
     assert stat.S_IMODE(os.stat("new.npy").st_mode) == 0o644

@@ -17,6 +17,7 @@ PASSES = ["verify", "off,verify"] if os.environ.get("TOSTATIC_LONG") == "1" else
 
 @pytest.mark.parametrize("passes", PASSES)
 @pytest.mark.parametrize("topic", TOPICS)
+@pytest.mark.slow
 def test_cases(topic, passes):
     command = [sys.executable, "-m", "tests.conformance.run", FOLDER / "cases" / f"{topic}.py"]
     command += ["--judge", "tests.conformance.quick:judge"]

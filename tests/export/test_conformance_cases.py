@@ -31,11 +31,13 @@ def surprises(part, judge, refused):
 
 
 @pytest.mark.parametrize("part", range(3))
+@pytest.mark.slow
 def test_just_the_listed_cases_are_refused(part):
     refused = {case: cause for case, cause in REFUSED.items() if cause != FOR_A_LATER_CALL}
     assert list(surprises(slice(part, None, 3), "saves", refused)) == []
 
 
 @pytest.mark.parametrize("part", range(16 if IS_LONG else 1))
+@pytest.mark.slow
 def test_cases(part):
     assert list(surprises(slice(part, None, 16), "judge", REFUSED)) == []

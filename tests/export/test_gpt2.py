@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import jax.numpy as jnp
+import pytest
 
 import tostatic
 from examples import gpt2
@@ -25,6 +26,7 @@ print(json.dumps([generate(prompt), added]))
 """
 
 
+@pytest.mark.slow
 def test_it_generates_the_same_tokens_without_its_source(tmp_path):
     config = gpt2.Config(vocabulary=50_000, positions=32, width=256, heads=4, layers=2)
     weights, prompt = gpt2.random_weights(config), jnp.array([5, 9, 2])

@@ -12,6 +12,7 @@ from pathlib import Path
 import hypothesis
 import jax
 import numpy as np
+import pytest
 
 import tostatic
 from tests.conformance import harness
@@ -62,6 +63,7 @@ def for_programs(count, seed, check):
     hypothesis.seed(seed)(settings(hypothesis.given(programs.sources())(check)))()
 
 
+@pytest.mark.slow
 def test_compiled_and_plain_agree(tmp_path, monkeypatch):
     monkeypatch.setenv("TOSTATIC_PASSES", "verify")
     counts = collections.Counter()

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 
 import tostatic
 from tests.generator import stores
@@ -47,6 +48,7 @@ def run(seeds, folder):
     return counts
 
 
+@pytest.mark.slow
 def test_compiled_and_plain_agree(tmp_path):
     counts = run(range(25), tmp_path)
     assert not counts["wrong"]

@@ -103,6 +103,7 @@ def compare(seed, folder):
 
 
 @pytest.mark.parametrize("seed", range(25))
+@pytest.mark.slow
 def test_compiled_and_plain_agree(seed, tmp_path, monkeypatch):
     monkeypatch.setattr("tostatic.backends.xla.passes.vectorise._FEWEST_SCATTERED", 16)
     monkeypatch.setattr("tostatic.backends.xla.passes.vectorise._FEWEST_LANES", 4)

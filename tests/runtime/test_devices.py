@@ -32,14 +32,17 @@ def last_lines(*processes):
     return [output.splitlines()[-1] for output in outputs]
 
 
+@pytest.mark.slow
 def test_sharded_arrays_with_auto_and_explicit_axes():
     assert last_lines(start("-m", "tests.runtime.sharded_programs", devices=4)) == ["all agree"]
 
 
+@pytest.mark.slow
 def test_results_land_where_plain_jax_puts_them():
     assert last_lines(start("-m", "tests.runtime.placed_programs", devices=4)) == ["all agree"]
 
 
+@pytest.mark.slow
 def test_two_processes_train_as_one_does():
     example = ROOT / "examples/data_parallel.py"
     with socket.socket() as free:

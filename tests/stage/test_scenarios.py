@@ -8,7 +8,7 @@ from tests.conformance import harness
 from tostatic import ToStaticError, to_static
 
 SCENARIOS = [
-    pytest.param(path, name, id=name)
+    pytest.param(path, name, id=name, marks=getattr(value, "pytestmark", ()))
     for path in sorted(Path(__file__).parent.glob("scenarios/*.py"))
     for name, value in vars(harness.load(path, "listed")).items()
     if hasattr(value, "refusal")

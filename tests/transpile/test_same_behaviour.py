@@ -77,6 +77,7 @@ def converted(module):
 
 
 @pytest.mark.parametrize("name", ["_pydecimal", "difflib", "statistics"])
+@pytest.mark.slow
 def test_the_doctests_of_a_module(name, monkeypatch):
     def run(module):
         monkeypatch.setitem(sys.modules, module.__name__, module)  # _pydecimal renames itself.

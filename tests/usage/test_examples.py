@@ -18,6 +18,7 @@ def example(name):
     return types.SimpleNamespace(**runpy.run_path(str(path)))
 
 
+@pytest.mark.slow
 def test_distilgpt2_writes_the_same_text_with_the_switch_on_and_off(monkeypatch, capsys):
     gpt2 = example("gpt2")
     monkeypatch.setattr(sys, "argv", ["gpt2.py", "The meaning of life is", "--tokens", "6"])
@@ -29,6 +30,7 @@ def test_distilgpt2_writes_the_same_text_with_the_switch_on_and_off(monkeypatch,
     assert compiled == "The meaning of life is to be understood as a whole"
 
 
+@pytest.mark.slow
 def test_sampling_stops_at_the_end_token():
     gpt2 = example("gpt2")
     config = gpt2.Config(vocabulary=12, positions=32, width=8, heads=2, layers=1, end_token=0)
@@ -41,6 +43,7 @@ def test_sampling_stops_at_the_end_token():
         gpt2.generate(*arguments[:3], 31)
 
 
+@pytest.mark.slow
 def test_training_on_digits_skips_stops_early_and_learns(capsys):
     digits = example("train_digits")
     data, held_out, (images, labels) = digits.splits()

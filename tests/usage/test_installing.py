@@ -36,6 +36,7 @@ def as_git_url(project):
 
 
 @pytest.mark.parametrize("package", [as_wheel, as_git_url])
+@pytest.mark.slow
 def test_an_installed_copy(package, tmp_path):
     project, site, home = tmp_path / "project", tmp_path / "site", tmp_path / "home"
     shutil.copytree(ROOT / "tostatic", project / "tostatic", ignore=lambda *_: ["__pycache__"])

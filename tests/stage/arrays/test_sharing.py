@@ -1,6 +1,7 @@
 """Any slice of an array is found again from its base, and the function sees it as NumPy does."""
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import basic_indices
@@ -30,6 +31,7 @@ def test_every_slice_has_a_cut(cut):
 
 @settings(max_examples=40, derandomize=True, deadline=None)
 @given(cuts(), cuts(), st.sampled_from("CF"), st.integers(0, 5))
+@pytest.mark.slow
 def test_a_write_through_one_view_is_seen_through_the_others(first, second, order, start):
     def f(a, b, whole):
         a *= 3

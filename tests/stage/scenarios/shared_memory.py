@@ -3,6 +3,7 @@
 import contextlib
 
 import numpy as np
+import pytest
 from numpy.lib.stride_tricks import as_strided
 
 import tostatic
@@ -118,6 +119,7 @@ def swapped_views_stay_the_objects_that_they_were(compiled):
 
 
 @scenario
+@pytest.mark.slow
 def views_in_a_growing_list_stay_themselves(compiled):
     def pick(net, flags):
         picked = []
