@@ -139,7 +139,6 @@ def test_rules_that_only_call_the_users():
 
 def test_a_new_effect_stays_beneath_every_transformation():
     effect, primitive = internals.new_effect("Noted"), internals.primitive_with_jaxprs("note")
-    primitive.multiple_results = True
     primitive.def_effectful_abstract_eval(lambda: ([], {effect}))
     mlir.register_lowering(primitive, lambda _: [])
     noting = jax.custom_jvp(lambda x: primitive.bind() or x)
@@ -177,7 +176,6 @@ def test_the_counts_of_a_scan():
 
 def test_a_rule_for_partial_evaluation_parts_values_from_tangents():
     primitive = internals.primitive_with_jaxprs("both")
-    primitive.multiple_results = True
     internals.on_partial_evaluation(primitive, lambda *xs, jaxpr: jaxpr_as_fun(jaxpr)(*xs))
     closed = jax.make_jaxpr(lambda x, tangent: (x * 2, tangent * 3))(ONE, ONE)
     custom = jax.custom_jvp(same)
@@ -211,6 +209,7 @@ def test_settings():
     before = internals.trace_context()
     with jax.disable_jit(), jax.numpy_rank_promotion("raise"):
         assert internals.setting("jax_disable_jit").value is True
+        assert internals.NO_JIT.value is True
         assert internals.trace_context() != before
     with internals.without_locations():
         assert __file__ not in jax.jit(lambda x: x + 1).lower(ONE).as_text(debug_info=True)

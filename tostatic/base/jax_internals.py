@@ -30,6 +30,7 @@ from jax._src.lax import lax
 ARRAY_CLASS: type = array.ArrayImpl
 # The settings, mesh and named axes for which `jit` would trace a function again, as a tuple.
 trace_context: Callable[[], tuple[Any, ...]] = config.trace_context
+NO_JIT = config.disable_jit  # Its `value` says whether `jit` is turned off.
 _AS_IF_EAGER: weakref.WeakSet[Any] = weakref.WeakSet()
 
 # What a trace does with a primitive. "linear" parts the tangents from the values, for reverse mode.
@@ -75,13 +76,14 @@ def new_effect(name: str) -> Any:
     return kind()
 
 
-def primitive_with_jaxprs(name: str) -> Any:
+def primitive_with_jaxprs(name: str) -> core.Primitive:
     """A primitive that holds jaxprs, and whose every rule binds their equations again.
 
     Newer JAX asks whatever holds `searchsorted`, `einsum` or the like for a form without them.
-    Here that is needless: each expands by itself when a rule binds it.
+    Here that is needless: each expands by itself when a rule binds it. It gives a list.
     """
     primitive: Any = core.Primitive(name)
+    primitive.multiple_results = True
     primitive.is_high = lambda *types, **params: False
     return primitive
 

@@ -57,10 +57,12 @@ def with_params(param: Any, change: Callable[[str, dict[str, Any]], dict[str, An
     return param
 
 
-def evaluate(closed: ClosedJaxpr, inputs: Sequence[Any], step: Step) -> list[Any]:
-    """The results, where `step` gives those of each equation."""
-    jaxpr = closed.jaxpr
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *inputs]))
+def evaluate(
+    closed: ClosedJaxpr, inputs: Sequence[Any], step: Step, consts: Sequence[Any] | None = None
+) -> list[Any]:
+    """The results, where `step` gives those of each equation. consts: in place of its own."""
+    jaxpr, consts = closed.jaxpr, closed.consts if consts is None else consts
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *inputs], strict=True))
 
     def read(atoms: Sequence[Any]) -> list[Any]:
         return [atom.val if isinstance(atom, Literal) else values[atom] for atom in atoms]

@@ -9,12 +9,13 @@ from __future__ import annotations
 import dataclasses
 import textwrap
 from collections.abc import Hashable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from jax import Array
 
 from tostatic.base.checks import Failure
 from tostatic.errors import RunError
+from tostatic.ir.program import Location
 
 CODE_BITS = 20
 CODE_MASK = 2**CODE_BITS - 1
@@ -33,8 +34,8 @@ class Located:
     is_untouched: nothing outside, array or object, can have been written before it.
     """
 
-    failure: Any
-    location: Any
+    failure: Failure | Overflow
+    location: Location | None
     late: bool
     is_untouched: bool = False
 

@@ -14,6 +14,7 @@ import numpy as np
 from jax.extend.core import Primitive
 
 from tostatic.ir.division import Division
+from tostatic.ir.failures import Located
 from tostatic.ir.program import Block, Op, Type, Var
 from tostatic.ir.schema import SCHEMAS, Schema, attr, declare, operand, region, result
 
@@ -47,7 +48,7 @@ def is_polled(op: Op) -> bool:
     return op.name in (*LOOPS, "primitive") and can_fail(op)
 
 
-def carried(op: Op) -> list[Any]:
+def carried(op: Op) -> list[Var]:
     """The variables that an exit to `op` gives values to."""
     return op.blocks[0].params[op.name == "for" :] if op.name in LOOPS else op.outputs
 
@@ -60,7 +61,7 @@ def _is_within(size: Any, total: Any) -> bool:
     return not (isinstance(size, int) and isinstance(total, int)) or 0 <= size <= total
 
 
-def _fits_array(sizes: tuple[int, ...], op: Any) -> str | None:
+def _fits_array(sizes: tuple[int, ...], op: Get | Set) -> str | None:
     shape = op.array.shape
     fits = len(sizes) == len(shape) and all(map(_is_within, sizes, shape))
     return None if fits else f"does not fit in the shape {shape}"
@@ -91,7 +92,7 @@ class Leaf(Schema):
     source: Var | None = attr(Var | None, default=None)
     when: Var | None = attr(Var | None, default=None)
     is_for_join: bool = attr(bool, default=False)
-    failure: Any = attr(object, default=None)
+    failure: Located | None = attr(object, default=None)
 
     def infer(self) -> Sequence[Type]:
         if self.primitive.name == "dim_as_value":  # Its dtype depends on the x64 setting.
@@ -146,7 +147,7 @@ class Check(Schema):
 
     ok: Type = operand()
     detail: Type = operand()
-    failure: Any = attr(object)
+    failure: Located = attr(object)
     has_effect = True
 
     def infer(self) -> Sequence[Type]:
@@ -169,7 +170,7 @@ class Interrupted(Schema):
     """Whether a loop has ended with the failure `of`. is_handled: if so, it is taken back."""
 
     answer: Type = result()
-    of: Any = attr(object)
+    of: Located = attr(object)
     is_handled: bool = attr(bool)
     has_effect = True
 
@@ -250,7 +251,7 @@ class Repeating(Schema):
     results: list[Type] = result(many=True)
     body: Block = region()
     unroll: int | None = attr(int | None, _positive, default=None)
-    failure: Any = attr(object, default=None)
+    failure: Located | None = attr(object, default=None)
     quick_trips: int = attr(int, default=0)
 
     def infer(self) -> Sequence[Type]:

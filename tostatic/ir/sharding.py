@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import jax
 
 from tostatic.base import jaxprs
-from tostatic.ir.program import Atom, Op
+from tostatic.ir.program import Atom, Op, Type
 
 _SPLITTING = ("reshard", "sharding_constraint", "device_put", "shard_map")
 
 
-def _is_split(type: Any) -> bool:
+def _is_split(type: Type) -> bool:
     return any(axes is not None for axes in type.sharding.spec)
 
 
-def is_split(type: Any, has_split_source: bool) -> bool | None:
+def is_split(type: Type, has_split_source: bool) -> bool | None:
     """Whether an array that is no input is. Along automatic axes only XLA knows, which is None."""
     is_open = has_split_source and type.ndim and not type.sharding.mesh.are_all_axes_explicit
     return _is_split(type) or (None if is_open else False)
@@ -44,12 +44,12 @@ def _any_split(atoms: Iterable[Atom]) -> bool:
     return any(hasattr(x.type, "sharding") and _is_split(x.type) for x in atoms)
 
 
-def _varying(type: Any) -> frozenset[Any]:
+def _varying(type: Type) -> frozenset[Hashable]:
     """The axes of an enclosing `shard_map` along which the value differs."""
     return type.manual_axis_type.varying
 
 
-def joined(type: Any, values: Iterable[Any]) -> Any:
+def joined(type: Type, values: Iterable[object]) -> Type:
     """`type`, sharded like the first of these arrays that is, and varying as any does."""
     for found in (jax.typeof(value) for value in values if isinstance(value, jax.core.Tracer)):
         if found.ndim == type.ndim and _is_split(found) and not _is_split(type):
@@ -61,11 +61,11 @@ def joined(type: Any, values: Iterable[Any]) -> Any:
     return type
 
 
-def key(type: Any) -> Any:
+def key(type: Type) -> Hashable:
     return type.sharding.spec, _varying(type)
 
 
-def like(value: Any, type: Any) -> Any:
+def like(value: Any, type: Type) -> Any:
     """`value`, sharded as an array of `type` is."""
     if not type.sharding.mesh.explicit_axes and not _varying(type):
         return value

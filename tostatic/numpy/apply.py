@@ -23,51 +23,44 @@ from tostatic.numpy import (
     reductions,
     scipy_rules,
 )
-from tostatic.numpy.kernels import KERNELS
+from tostatic.numpy.kernels import KERNELS, Kernel
 from tostatic.numpy.nests import operands
 from tostatic.numpy.operand import Operand, Outcome
 from tostatic.numpy.probe import probe, sizes_of
-from tostatic.numpy.rules import Refused, Rule, call_rule
+from tostatic.numpy.rules import Refused, Rule, call_rule, named
 from tostatic.numpy.selections import SELECTIONS
 from tostatic.numpy.ufuncs import call_ufunc, power_by_ufunc
 from tostatic.sizes.padded import Padded
-
-__all__ = ["IMPURE", "SELECTIONS", "apply", "name_of", "supports"]
-
-
-def _named(owner: Any, names: str) -> list[Any]:
-    return [getattr(owner, name) for name in names.split() if hasattr(owner, name)]
-
 
 # These look only at the shape and dtype of their first argument (`result_type`, at all dtypes).
 _QUERIES = """shape ndim size result_type can_cast isscalar iscomplexobj isrealobj iterable
     common_type finfo iinfo isdtype issubdtype promote_types diag_indices_from tril_indices_from
     triu_indices_from"""
-QUERIES = frozenset(_named(np, _QUERIES))
+QUERIES = frozenset(named(np, _QUERIES))
 # These touch the world outside, so they must not be called early, even on constants.
 IMPURE = frozenset(
-    _named(np, "save savez savetxt load fromfile get_printoptions set_printoptions printoptions")
-    + _named(np.ndarray, "dump tofile")
+    named(np, "save savez savetxt load fromfile get_printoptions set_printoptions printoptions")
+    + named(np.ndarray, "dump tofile")
 )
 _RUN_TIME_SIZE = Refused("with a size known only at run time", "Pass the size as a constant.")
 
 REFUSED: dict[Refused, Any] = {
     Refused(
         "which calls a Python function", "Write it as a loop, or with `np.where` or `np.select`."
-    ): _named(np, "apply_over_axes piecewise frompyfunc mask_indices"),
-    Refused("whose result has a size or a dtype that its values decide"): _named(
+    ): named(np, "apply_over_axes piecewise frompyfunc mask_indices"),
+    Refused("whose result has a size or a dtype that its values decide"): named(
         np, "roots polymul polydiv real_if_close min_scalar_type"
     ),
     Refused("which depends on the layout of memory"): [
-        *_named(np, "shares_memory may_share_memory isfortran require frombuffer from_dlpack"),
-        *_named(np.ndarray, "byteswap getfield setfield setflags resize tobytes"),
+        *named(np, "shares_memory may_share_memory isfortran require frombuffer from_dlpack"),
+        *named(np.ndarray, "byteswap getfield setfield setflags resize tobytes"),
     ],
     Refused("which converts between values and text"): [
-        *_named(np, "einsum_path fromstring"),
+        *named(np, "einsum_path fromstring"),
         np.ndarray.dumps,
     ],
     Refused("which uses a file or the print options"): IMPURE,
-    _RUN_TIME_SIZE: _named(
+    _RUN_TIME_SIZE: named(
         np,
         """bartlett blackman hamming hanning indices tri diag_indices tril_indices triu_indices
         broadcast_shapes""",
@@ -88,7 +81,7 @@ for _function, _compute in embedded.RULES.items():
     ROWS[_function] = dataclasses.replace(ROWS[_function], any_size=True, on_padded=_compute)
 _AS_THE_FUNCTION = """all any argmax argmin argpartition argsort choose copy cumprod cumsum diagonal
     dot max mean min prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var"""
-for _method in _named(np.ndarray, _AS_THE_FUNCTION):
+for _method in named(np.ndarray, _AS_THE_FUNCTION):
     ROWS[_method] = ROWS[getattr(np, _method.__name__)]
 
 
@@ -99,8 +92,7 @@ def _ufunc_method(ufunc: np.ufunc, method: str) -> Rule | None:
     return reductions.ufunc_method_rule(ufunc, method)
 
 
-def row_of(function: Any) -> Any:
-    """A ufunc's kernel, a `Rule`, a `Refused`, or None."""
+def row_of(function: Any) -> Kernel | Rule | Refused | None:
     if (row := ROWS.get(function)) is not None:
         return row
     if isinstance(ufunc := getattr(function, "__self__", 0), np.ufunc):

@@ -123,7 +123,7 @@ def as_stored(value: Any, dtype: np.dtype) -> Any:
         raise ProgramError(error) from None
 
 
-def _is_complex(value: Any) -> bool:
+def _is_complex(value: Operand) -> bool:
     return value.data.dtype.kind == "c"
 
 

@@ -20,16 +20,21 @@ from tostatic.base.checks import check
 from tostatic.numpy import linalg, lookup, numerics
 from tostatic.numpy.rules import Unsupported
 from tostatic.sizes import replay
-from tostatic.sizes.padded import Padded, Size, filled, is_fixed, pad_to, parts, sized, valid
+from tostatic.sizes.padded import (
+    Padded,
+    Size,
+    corner,
+    filled,
+    is_fixed,
+    pad_to,
+    parts,
+    sized,
+    valid,
+)
 
 
 def _sizes(x: Any) -> tuple[Size, ...]:
     return parts(x)[1]
-
-
-def _corner(data: Array, sizes: tuple[Size, ...]) -> Any:
-    shape = [n if isinstance(n, int) else room for n, room in zip(sizes, data.shape)]
-    return sized(pad_to(data, shape), sizes)
 
 
 def _with_rows(x: Any, count: int) -> Array:
@@ -51,7 +56,7 @@ def of_square(function: Any, a: Any, error: type[Exception] = LinAlgError, **opt
     """error: what a matrix that is not square raises."""
 
     def cut(x: Any) -> Any:
-        return _corner(x, _sizes(a)[: x.ndim]) if isinstance(x, Array) else x
+        return corner(x, _sizes(a)[: x.ndim]) if isinstance(x, Array) else x
 
     return jax.tree.map(cut, function(_block_diagonal(a, 1, error), **options))
 
@@ -63,7 +68,7 @@ def of_system(
         raise Unsupported("of anything but one matrix of run-time size")
     square, (count, *rest) = _block_diagonal(a, 1, error), _sizes(b)
     check(count == _sizes(a)[0], ValueError, "solve: the sizes of the operands do not match")
-    return _corner(function(square, _with_rows(b, len(square)), **options), (_sizes(a)[0], *rest))
+    return corner(function(square, _with_rows(b, len(square)), **options), (_sizes(a)[0], *rest))
 
 
 def _eigh(a: Any, UPLO: str = "L") -> tuple[Any, Any]:
@@ -72,15 +77,15 @@ def _eigh(a: Any, UPLO: str = "L") -> tuple[Any, Any]:
     bound = lax.stop_gradient(2 * jnp.abs(data).sum(-1).max(-1, keepdims=True)[..., None])
     # They differ from each other, or the gradient would divide by zero.
     beyond = jnp.where(bound > 0, bound, 1) * jnp.linspace(1, 2, data.shape[-1])
-    values, vectors = linalg.eigh(_block_diagonal(_corner(data, _sizes(a)), beyond))
-    return _corner(values, _sizes(a)[:-1]), _corner(vectors, _sizes(a))
+    values, vectors = linalg.eigh(_block_diagonal(corner(data, _sizes(a)), beyond))
+    return corner(values, _sizes(a)[:-1]), corner(vectors, _sizes(a))
 
 
 def _pinv(a: Any, rcond: Any = None, **options: Any) -> Any:
     if options.get("rtol", 0) is None:
         raise Unsupported("with `rtol=None`, of a matrix of run-time size")
     *batch, rows, columns = _sizes(a)
-    return _corner(linalg.pinv(filled(a), rcond, **options), (*batch, columns, rows))
+    return corner(linalg.pinv(filled(a), rcond, **options), (*batch, columns, rows))
 
 
 def _shorter(a: Any) -> Size:
@@ -92,7 +97,7 @@ def _svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
     """The padding's singular values are zero, so they come last."""
     if compute_uv:  # Those of a zero singular value would mix with the padding's.
         raise Unsupported("with its vectors, of a matrix of run-time size")
-    return _corner(linalg.svd(filled(a), compute_uv=False), (*_sizes(a)[:-2], _shorter(a)))
+    return corner(linalg.svd(filled(a), compute_uv=False), (*_sizes(a)[:-2], _shorter(a)))
 
 
 def _matrix_rank(a: Any, tol: Any = None, rtol: Any = None) -> Any:
@@ -113,9 +118,9 @@ def _qr(a: Any, mode: str = "reduced") -> Any:
     ones = jnp.broadcast_to(ones, (*data.shape[:-2], *ones.shape))
     q, r = jnp.linalg.qr(jnp.concatenate([data, ones], -2))
     room = min(data.shape[-2:])
-    r = _corner(r[..., :room, :], (*batch, inner, columns))
-    q = _corner(q[..., : data.shape[-2], :room], (*batch, rows, inner))
-    return r if mode == "r" else (q, r)
+    upper = corner(r[..., :room, :], (*batch, inner, columns))
+    basis = corner(q[..., : data.shape[-2], :room], (*batch, rows, inner))
+    return upper if mode == "r" else (basis, upper)
 
 
 def _lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Any, ...]:
@@ -126,7 +131,7 @@ def _lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Any, ...]:
     x, squares, rank, s = linalg.lstsq(_with_rows(a, room), _with_rows(b, room), rcond)
     residuals = jnp.where((rank == columns) & (rows > columns), (*rest, np.int64(1))[0], 0)
     singular = Padded(s, (jnp.minimum(rows, columns),))
-    return _corner(x, (columns, *rest)), Padded(squares.data, (residuals,)), rank, singular
+    return corner(x, (columns, *rest)), Padded(squares.data, (residuals,)), rank, singular
 
 
 def _polyfit(x: Any, y: Any, deg: int, rcond: Any = None, w: Any = None) -> Any:
@@ -138,7 +143,7 @@ def _polyfit(x: Any, y: Any, deg: int, rcond: Any = None, w: Any = None) -> Any:
     eps = np.finfo(x.dtype if x.dtype.kind in "fc" else float).eps
     rcond = count * float(eps) if rcond is None else rcond
     fit = numerics.polyfit(filled(x), _with_rows(y, room), deg, rcond, weights)
-    return _corner(fit, (deg + 1, *_sizes(y)[1:]))
+    return corner(fit, (deg + 1, *_sizes(y)[1:]))
 
 
 def _interp(x: Any, xp: Any, fp: Any, *ends: Any, **options: Any) -> Any:

@@ -14,6 +14,7 @@ from tostatic.base.checks import check
 from tostatic.errors import ProgramError, Refusal
 from tostatic.numpy.operand import Operand
 from tostatic.sizes.padded import (
+    Array,
     Padded,
     Size,
     broadcast_size,
@@ -25,12 +26,11 @@ from tostatic.sizes.padded import (
     same,
     sized,
     stretch,
-    true_positions,
+    true_indices,
     valid,
     with_x64,
 )
 
-Array = jax.Array | Padded
 Library = Literal["numpy", "jax"]
 _ALL = slice(None)
 
@@ -232,13 +232,7 @@ class _Target:
 
     def _pick_by_mask(self, mask: Any, data: Array, axis: int) -> None:
         checked = _checked_mask(mask, data, axis)
-        found: list[Any]
-        if isinstance(mask, np.ndarray):
-            found = list(np.nonzero(mask))
-        else:
-            flat = true_positions(checked)
-            axes = jnp.unravel_index(flat.data, checked.shape) if mask.ndim > 1 else [flat.data]
-            found = [Padded(positions, flat.sizes) for positions in axes]
+        found = np.nonzero(mask) if isinstance(mask, np.ndarray) else true_indices(checked)
         self.picked += [_Picked(at, positions, True) for at, positions in enumerate(found, axis)]
 
     def _broadcast(self) -> None:

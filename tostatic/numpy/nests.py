@@ -11,7 +11,7 @@ from tostatic.numpy.operand import Operand
 from tostatic.sizes.padded import Padded
 
 
-def leaves(nest: Any) -> Iterator[Any]:
+def leaves(nest: object) -> Iterator[Any]:
     if isinstance(nest, (list, tuple, dict)):
         for item in nest.values() if isinstance(nest, dict) else nest:
             yield from leaves(item)
@@ -19,7 +19,7 @@ def leaves(nest: Any) -> Iterator[Any]:
         yield nest
 
 
-def operands(nest: Any) -> list[Operand]:
+def operands(nest: object) -> list[Operand]:
     """Each operand in `nest`, once."""
     return list(dict.fromkeys(leaf for leaf in leaves(nest) if isinstance(leaf, Operand)))
 

@@ -85,6 +85,11 @@ class Unsupported(Exception):
     """Raised by a rule's `compute`. The message completes "cannot compile `np.f` ..."."""
 
 
+def named(owner: object, names: str) -> list[Any]:
+    """Those of these attributes that this version of the library has."""
+    return [getattr(owner, name) for name in names.split() if hasattr(owner, name)]
+
+
 def check_all(ok: Any, error: type[BaseException], message: str, values: Any = None) -> None:
     """`check` every element of `ok`. The message's `{}` is the first of `values` that fails."""
     ok = jnp.asarray(ok)

@@ -16,12 +16,13 @@ import numpy as np
 
 from tostatic.base.checks import check
 from tostatic.errors import ProgramError, Refusal
-from tostatic.numpy.indexing import Array, put, take
+from tostatic.numpy.indexing import put, take
 from tostatic.numpy.kernels import grid
 from tostatic.numpy.operand import Operand
 from tostatic.sizes import replay
 from tostatic.sizes.capacity import reserve
 from tostatic.sizes.padded import (
+    Array,
     Padded,
     Size,
     filled,
@@ -30,6 +31,7 @@ from tostatic.sizes.padded import (
     parts,
     same,
     sized,
+    true_indices,
     true_positions,
     valid,
     with_x64,
@@ -53,11 +55,11 @@ def _serves(*functions: Callable[..., Any]) -> Callable[[Any], Any]:
     return enter
 
 
-def _varies(*values: Any) -> bool:
+def _varies(*values: object) -> bool:
     return any(isinstance(x, Operand | Padded | jax.Array) for x in jax.tree.leaves(values))
 
 
-def _constants(*options: Any) -> None:
+def _constants(*options: object) -> None:
     for option in filter(_varies, options):
         what = "an axis or an option of this function that is known only at run time"
         raise Refusal(what, "Pass a Python constant.", option)
@@ -92,7 +94,7 @@ def _along(x: Any, axis: int | None) -> tuple[Any, int]:
     return x, (axis or 0) % x.ndim
 
 
-def _require(ok: Any, error: type[Exception], message: str) -> None:
+def _require(ok: object, error: type[Exception], message: str) -> None:
     if not ok:
         raise ProgramError(error(message))
 
@@ -112,9 +114,7 @@ def _kept(x: Array, keep: jax.Array, axis: int = 0) -> Any:
 def _nonzero(a: Any) -> tuple[Padded, ...]:
     mask = filled(_cast(_array(a), bool), False)
     _require(mask.ndim, ValueError, "Calling nonzero on 0d arrays is not allowed.")
-    flat = true_positions(mask)
-    axes = jnp.unravel_index(flat.data, mask.shape) if mask.ndim > 1 else [flat.data]
-    return tuple(Padded(positions, flat.sizes) for positions in axes)
+    return tuple(true_indices(mask))
 
 
 @_serves(np.where)

@@ -23,18 +23,21 @@ from tostatic.numpy.kernels import KERNELS
 from tostatic.numpy.nests import leaves, unpadded
 from tostatic.numpy.operand import Operand, Outcome
 from tostatic.numpy.probe import probe
-from tostatic.numpy.rules import Rule
-from tostatic.numpy.ufuncs import UfuncCall, loop_of, power_by_ufunc, promotes_as, spread
+from tostatic.numpy.rules import Rule, named
+from tostatic.numpy.ufuncs import (
+    UfuncCall,
+    common_dtype,
+    loop_of,
+    power_by_ufunc,
+    promotes_as,
+    spread,
+)
 from tostatic.sizes.padded import filled
 
 Signals = Iterator[Signal]
 _DISCARDS = "Casting complex values to real discards the imaginary part"
 DISCARDING = Signal(np.exceptions.ComplexWarning, _DISCARDS, is_early=True)
 _NUMBERS = (Operand, np.ndarray, np.generic, int, float, complex)
-
-
-def _functions(owner: Any, names: str) -> list[Any]:
-    return [getattr(owner, name) for name in names.split() if hasattr(owner, name)]
 
 
 def _flagged(flag: str, name: str, where: Mask, **options: Any) -> Signal:
@@ -86,16 +89,12 @@ def _made(outcome: Outcome) -> list[Any]:
 # Casts
 
 
-def _kind(value: Any) -> str:
+def _kind(value: object) -> str:
     if isinstance(value, Operand):
         return value.kind
-    return (
-        "array"
-        if isinstance(value, np.ndarray)
-        else "scalar"
-        if isinstance(value, np.generic)
-        else "python"
-    )
+    if isinstance(value, np.ndarray):
+        return "array"
+    return "scalar" if isinstance(value, np.generic) else "python"
 
 
 def of_store(value: Any, dtype: np.dtype, heeded: Collection[str], is_element: bool) -> Signals:
@@ -146,9 +145,8 @@ def _of_one_cast(value: Any, dtype: np.dtype, heeded: Collection[str], name: str
 def of_scalars(function: Any, numbers: tuple[Any, ...], heeded: Collection[str]) -> Signals:
     """An operator has code of its own, if it can compute in the type of one of its scalars."""
     ufunc = np.power if function is operator.pow else function
-    loop, types = loop_of(ufunc, numbers, {}), list(map(promotes_as, numbers))
-    common = np.result_type(*(x if isinstance(x, np.dtype) else x(0) for x in types))
-    is_own = any(isinstance(x, np.dtype) and x == common for x in types)
+    loop, common = loop_of(ufunc, numbers, {}), common_dtype(*numbers)
+    is_own = any(isinstance(x, np.dtype) and x == common for x in map(promotes_as, numbers))
     is_own &= _kind(numbers[0]) == "python" or dtype_of(numbers[0]).kind != "b"
     return of_ufunc(ufunc, loop, heeded, is_own)
 
@@ -192,16 +190,16 @@ def of_ufunc(
 
 # Sums and products of many terms, each with NumPy's name for its loop.
 _TOTALS: dict[Any, str] = {
-    **dict.fromkeys(_functions(np, "sum prod trace"), "reduce"),
-    **dict.fromkeys(_functions(np.ndarray, "sum prod trace"), "reduce"),
-    **dict.fromkeys(_functions(np, "cumsum cumprod cumulative_sum cumulative_prod"), "accumulate"),
-    **dict.fromkeys(_functions(np.ndarray, "cumsum cumprod"), "accumulate"),
-    **{f: f.__name__ for f in _functions(np, "matmul vecdot matvec vecmat")},
-    **{f: f.__name__ for f in _functions(np.linalg, "matmul vecdot")},
+    **dict.fromkeys(named(np, "sum prod trace"), "reduce"),
+    **dict.fromkeys(named(np.ndarray, "sum prod trace"), "reduce"),
+    **dict.fromkeys(named(np, "cumsum cumprod cumulative_sum cumulative_prod"), "accumulate"),
+    **dict.fromkeys(named(np.ndarray, "cumsum cumprod"), "accumulate"),
+    **{f: f.__name__ for f in named(np, "matmul vecdot matvec vecmat")},
+    **{f: f.__name__ for f in named(np.linalg, "matmul vecdot")},
     np.linalg.trace: "reduce",
     np.kron: "multiply",
 }
-_DOTS = [*_functions(np, "dot inner tensordot"), np.ndarray.dot, np.linalg.tensordot]
+_DOTS = [*named(np, "dot inner tensordot"), np.ndarray.dot, np.linalg.tensordot]
 with listener.listening() as _heard:
     np.dot([1e308], [10.0])
 _TOTALS |= dict.fromkeys(_DOTS if _heard else (), "dot")  # Older versions look at no flags there.
@@ -210,26 +208,26 @@ _ONLY_ADDING = ("sum", "trace", "cumsum", "cumulative_sum")
 # These only move or compare their values, or look at no flags, or have NumPy ignore them.
 _SILENT = {
     *arrangement.RULES,
-    *(lookup.RULES.keys() - _functions(np, "histogram histogram2d histogramdd")),
-    *_functions(
+    *(lookup.RULES.keys() - named(np, "histogram histogram2d histogramdd")),
+    *named(
         np,
         """max amax min amin all any count_nonzero argmax argmin nanargmax nanargmin clip fix
         nan_to_num isposinf isneginf isreal iscomplex array_equal array_equiv interp convolve
         correlate einsum vdot""",
     ),
-    *_functions(np.ndarray, "max min all any argmax argmin clip conj conjugate"),
-    *_functions(
+    *named(np.ndarray, "max min all any argmax argmin clip conj conjugate"),
+    *named(
         np.linalg,
         """diagonal matrix_transpose solve inv tensorinv tensorsolve cholesky slogdet qr eigh
         eigvalsh eig eigvals svd svdvals pinv lstsq matrix_rank cond""",
     ),
-    *_functions(np.fft, "fftshift ifftshift"),
+    *named(np.fft, "fftshift ifftshift"),
     *(() if _heard else _DOTS),
 }
 _SILENT_ROWS = {id(apply.row_of(function)) for function in _SILENT}  # Methods share them.
 # These convert all their arguments to the result's dtype by themselves.
 _CONVERTING = {*arrangement.RULES, np.clip, np.ndarray.clip, np.ndarray.fill} - {np.roll}
-_NEVER_READING = _functions(np, "zeros_like ones_like empty_like")
+_NEVER_READING = named(np, "zeros_like ones_like empty_like")
 
 
 def _of_rule(

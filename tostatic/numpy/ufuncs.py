@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -25,10 +25,10 @@ _WEAK = {"i": int, "f": float, "c": complex}
 class UfuncCall(NamedTuple):
     """A ufunc's arguments, and the dtypes that it computes in: of the inputs, then the outputs."""
 
-    inputs: Any
-    outs: Any
-    where: Any
-    dtypes: Any
+    inputs: Sequence[Any]
+    outs: tuple[Any, ...]
+    where: object
+    dtypes: tuple[np.dtype, ...]
 
     def given(self) -> tuple[list[Any], Any, tuple[Any, ...]]:
         """The kernel's arguments, the mask or None, and the result's shape. It needs no padding."""

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeVar
 
 from tostatic.ir.ops import LOOPS, carried, has_effect
-from tostatic.ir.program import Block, Op, Program, Var
+from tostatic.ir.program import Atom, Op, Program, Var
+
+A = TypeVar("A", bound=Atom)
 
 
 def drop_dead_code(program: Program) -> Program:
@@ -25,14 +27,14 @@ class _Liveness:
         self.definers: dict[Var, tuple[Op, int | None]] = {}
         self.ops: set[Op] = set()
         self.slots: set[tuple[Op, int]] = set()
-        self.pending: list[Any] = [program.root, *program.outputs]
+        self.pending: list[Op | Atom] = [program.root, *program.outputs]
         for op in (program.root, *program.body.walk()):
             self._index(op)
         while self.pending:
             item = self.pending.pop()
             if isinstance(item, Op):
                 self._mark_op(item)
-            elif item in self.definers:
+            elif isinstance(item, Var) and item in self.definers:
                 self._mark_definer(*self.definers.pop(item))
 
     def _index(self, op: Op) -> None:
@@ -69,7 +71,7 @@ class _Liveness:
 
 
 def _prune(op: Op, live: _Liveness) -> None:
-    def kept(values: Sequence[Any], skip: int = 0) -> list[Any]:
+    def kept(values: Sequence[A], skip: int = 0) -> list[A]:
         return [x for i, x in enumerate(values) if i < skip or (op, i - skip) in live.slots]
 
     op.outputs = kept(op.outputs)
@@ -79,8 +81,4 @@ def _prune(op: Op, live: _Liveness) -> None:
         op.inputs = kept(op.inputs, op.name == "for")
         op.blocks[0].params = kept(op.blocks[0].params, op.name == "for")
     for block in op.blocks:
-        _drop_ops(block, live)
-
-
-def _drop_ops(block: Block, live: _Liveness) -> None:
-    block.ops = [op for op in block.ops if op in live.ops or op is block.ops[-1]]
+        block.ops = [x for x in block.ops if x in live.ops or x is block.ops[-1]]

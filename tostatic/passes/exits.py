@@ -12,7 +12,7 @@ from collections.abc import Hashable, Sequence
 
 from tostatic.ir.ops import LOOPS, carried
 from tostatic.ir.program import Atom, Block, Const, Op, Program, Var
-from tostatic.passes.rewriting import FALSE, TRUE, fresh
+from tostatic.passes.rewriting import FALSE, TRUE, Renaming, close, fresh, rename
 
 _LONG_CHAIN = 12  # More early exits in a row than this are split in halves, to nest less deeply.
 
@@ -34,8 +34,8 @@ def remove_exits(program: Program) -> Program:
     root, ops = program.root, list[Op]()
     remover = _Remover()
     outcome = remover.rewrite(program.body.ops, ops)
-    ops.append(Op("exit", _values(outcome, root), attrs={"target": root}))
     program.body.ops = ops
+    close(root, program.body, _values(outcome, root))
     return program
 
 
@@ -64,7 +64,7 @@ def _absent(key: Hashable, like: Atom) -> Atom:
 
 class _Remover:
     def __init__(self) -> None:
-        self.renamed: dict[Atom, Atom] = {}
+        self.renamed: Renaming = {}
         self.loops: list[Op] = []
         self.inside: dict[Op, int] = {}  # how many loops are open inside each target
 
@@ -131,7 +131,7 @@ class _Remover:
         block = Block([*op.blocks[0].params, *(Var(atom.type) for atom in initial)], body)
         outputs = [*map(fresh, block.params[counted:])]
         loop = Op(op.name, op.inputs + initial, outputs, op.attrs, [block], op.location)
-        body.append(Op("exit", values, attrs={"target": loop}))
+        close(loop, block, values)
         out.append(loop)
         return Outcome([op, *leaves], {op: TRUE, **dict(zip(own + extra, outputs))})
 
@@ -151,7 +151,7 @@ def _merge(
     op = Op("if", [condition], outputs, {}, [Block(ops=arm) for arm in arms], origin.location)
     for block, outcome in zip(op.blocks, outcomes):
         values = [outcome.slots.get(key) or _absent(key, atom) for key, atom in slots.items()]
-        block.ops.append(Op("exit", values, attrs={"target": op}))
+        close(op, block, values)
     out.append(op)
     targets = list(dict.fromkeys(outcomes[0].targets + outcomes[1].targets))
     return Outcome(targets, dict(zip(slots, outputs)))
@@ -168,11 +168,10 @@ def _halved(ops: list[Op]) -> list[Op]:
         return ops
     first, second = ops[: early[len(early) // 2]], ops[early[len(early) // 2] :]
     defined = {var for op in first for var in op.outputs}
-    readers = list(Block(ops=second).walk())
+    readers = Block(ops=second).walk()
     passed = [x for op in readers for x in op.inputs if isinstance(x, Var) and x in defined]
     renamed: dict[Atom, Var] = {var: dataclasses.replace(var, home=None) for var in passed}
-    for op in readers:
-        op.inputs = [renamed.get(atom, atom) for atom in op.inputs]
-    block = Op("block", [], list(renamed.values()))
-    block.blocks = [Block(ops=[*first, Op("exit", [*renamed], attrs={"target": block})])]
+    rename(second, renamed)
+    block = Op("block", [], list(renamed.values()), blocks=[Block(ops=first)])
+    close(block, block.blocks[0], [*renamed])
     return [block, *second]

@@ -14,7 +14,7 @@ import numpy as np
 
 from tostatic.ir.ops import LOOPS
 from tostatic.ir.program import Atom, Block, Op, Program, Var
-from tostatic.passes import intervals
+from tostatic.passes import intervals, rewriting
 from tostatic.passes.checks import drop_interrupts
 from tostatic.passes.intervals import Range, hull, meet, whole
 from tostatic.passes.linear import Forms, Linear
@@ -178,7 +178,7 @@ class _Analysis(Forms):
 
         ranges = limits
         may_search = self.searches < _DEEPEST_SEARCH and self.searched < _MOST_SEARCHED
-        if number(body.ops[-1].inputs[0]) is False:  # A branch, written as a loop of one trip.
+        if rewriting.has_one_trip(op):
             ranges = first
         elif may_search and any(map(intervals.is_tracked, params[1:])):
             self.searches += 1

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Hashable
 
-import numpy as np
-
 from tostatic.ir.ops import LOOPS
-from tostatic.ir.program import Atom, Block, Const, Op, Program, Var
+from tostatic.ir.program import Atom, Block, Const, Op, Program
 from tostatic.passes.rewriting import (
     PLAIN,
     Renaming,
     defined_in,
     each_block,
+    has_one_trip,
     is_inexact,
+    is_numeric,
     kind,
     number,
     size,
@@ -80,12 +80,12 @@ def hoist_invariants(program: Program) -> Program:
 
 
 def _invariants(loop: Op) -> list[Op]:
-    if loop.name not in LOOPS or number(loop.blocks[0].ops[-1].inputs[0]) is False:
+    if loop.name not in LOOPS or has_one_trip(loop):
         return []
     body, hoisted, kept = loop.blocks[0], list[Op](), list[Op]()
     varying = defined_in(body)
     for op in body.ops:
-        is_cheap = kind(op) in PLAIN and all(map(_is_scalar, op.outputs))
+        is_cheap = kind(op) in PLAIN and all(size(x) == 1 and is_numeric(x) for x in op.outputs)
         if is_cheap and varying.isdisjoint(op.inputs):
             hoisted.append(op)
             varying.difference_update(op.outputs)
@@ -93,7 +93,3 @@ def _invariants(loop: Op) -> list[Op]:
             kept.append(op)
     body.ops = kept
     return hoisted
-
-
-def _is_scalar(var: Var) -> bool:
-    return size(var) == 1 and isinstance(var.type.dtype, np.dtype)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from jax import lax
+from jax.extend.core import Primitive
 
 from tostatic.ir.ops import BOOL, INT, LOOPS, carried
 from tostatic.ir.program import Atom, Block, Const, Op, Program, Type, Var
@@ -90,6 +91,11 @@ def never_breaks(op: Op) -> bool:
     return op.name == "for" and all(map(number, (op.inputs[1], op.blocks[0].ops[-1].inputs[0])))
 
 
+def has_one_trip(loop: Op) -> bool:
+    """Whether it is a branch, written as a loop of no trips or one."""
+    return number(loop.blocks[0].ops[-1].inputs[0]) is False
+
+
 def slots(loop: Op) -> Iterator[tuple[Var, Atom, Atom, Var]]:
     """For each value that a loop carries: the parameter, its first and next value, the output."""
     first = loop.inputs[loop.name == "for" :]
@@ -127,7 +133,7 @@ def reads(op: Op) -> list[Atom]:
     return op.inputs + [atom for block in op.blocks for x in block.walk() for atom in x.inputs]
 
 
-def rename(ops: list[Op], renamed: Renaming) -> None:
+def rename(ops: list[Op], renamed: Mapping[Atom, Atom]) -> None:
     for op in Block(ops=ops).walk():
         op.inputs = [renamed.get(atom, atom) for atom in op.inputs]
 
@@ -148,9 +154,17 @@ def close(op: Op, block: Block, values: Sequence[Atom]) -> None:
     block.ops.append(Op("exit", list(values), attrs={"target": op}))
 
 
-def bind(primitive: Any, params: Any, *inputs: Any) -> list[Any]:
+def bind(primitive: Primitive, params: dict[str, Any], *inputs: Any) -> list[Any]:
     results = primitive.bind(*inputs, **primitive.get_bind_params(params))
     return results if primitive.multiple_results else [results]
+
+
+def as_it_is(op: Op, *inputs: Any) -> list[Any]:
+    """The results of a `primitive` or a `get`, as JAX computes them."""
+    if op.name == "primitive":
+        return bind(op.attrs["primitive"], op.attrs["params"], *inputs)
+    box = lax.dynamic_slice(inputs[0], inputs[1:], op.attrs["sizes"], allow_negative_indices=False)
+    return [lax.reshape(box, op.outputs[0].type.shape)]
 
 
 def as_op(eqn: Any) -> Op:
@@ -170,7 +184,7 @@ class Writer:
         self.ops.append(Op(name, list(inputs), [Var(type)], attrs))
         return self.ops[-1].outputs[0]
 
-    def apply(self, primitive: Any, *inputs: Atom) -> Atom:
+    def apply(self, primitive: Primitive, *inputs: Atom) -> Atom:
         """A primitive that has no parameters."""
         type, _ = primitive.abstract_eval(*(atom.type for atom in inputs))
         return self.add("primitive", inputs, type, primitive=primitive, params={}, effects=False)

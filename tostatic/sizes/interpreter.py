@@ -10,8 +10,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import JaxprEqn, Literal
+from jax.extend.core import ClosedJaxpr, JaxprEqn
 
+from tostatic.base import jaxprs
 from tostatic.errors import Refusal
 from tostatic.sizes.dims import Dims
 from tostatic.sizes.padded import pad_to, parts, sized
@@ -39,19 +40,16 @@ def _is_symbolic(eqn: JaxprEqn) -> bool:
 
 
 def evaluate(
-    jaxpr: Any, args: Sequence[Any], dims: Dims, active: Any, consts: Sequence[Any] = ()
+    jaxpr: Any, args: Sequence[Any], dims: Dims, active: Any, consts: Sequence[Any] | None = None
 ) -> list[Any]:
     """The results of a jaxpr, as buffers. Its checks can fail only if `active` is true."""
-    consts, jaxpr = consts or getattr(jaxpr, "consts", ()), getattr(jaxpr, "jaxpr", jaxpr)
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *args], strict=True))
 
-    def read(var: Any) -> Any:
-        return var.val if isinstance(var, Literal) else values[var]
+    def step(eqn: JaxprEqn, buffers: Sequence[Any]) -> Sequence[Any]:
+        results = _run(Step(eqn, dims), list(buffers), active)
+        return results if isinstance(results, list | tuple) else [results]
 
-    for eqn in jaxpr.eqns:
-        results = _run(Step(eqn, dims), list(map(read, eqn.invars)), active)
-        values.update(zip(eqn.outvars, results if isinstance(results, list | tuple) else [results]))
-    return list(map(read, jaxpr.outvars))
+    closed = jaxpr if isinstance(jaxpr, ClosedJaxpr) else ClosedJaxpr(jaxpr, ())
+    return jaxprs.evaluate(closed, args, step, consts)
 
 
 def _run(step: Step, buffers: list[Any], active: Any) -> Any:

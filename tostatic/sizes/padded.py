@@ -42,6 +42,9 @@ class Padded:
         return len(self.sizes)
 
 
+Array = jax.Array | Padded
+
+
 def with_x64(function: Callable[_P, _T]) -> Callable[_P, _T]:
     """Sizes have 64 bits whatever the user's setting, so code that computes on them needs this."""
 
@@ -63,7 +66,7 @@ def parts(value: Any) -> tuple[jax.Array, tuple[Size, ...]]:
     return (value.data, value.sizes) if isinstance(value, Padded) else (value, np.shape(value))
 
 
-def sized(data: jax.Array, sizes: Iterable[Size]) -> jax.Array | Padded:
+def sized(data: jax.Array, sizes: Iterable[Size]) -> Array:
     """The inverse of `parts`: a plain array when every size is fixed."""
     sizes = tuple(sizes)
     return data if all(map(is_fixed, sizes)) else Padded(data, sizes)
@@ -88,6 +91,12 @@ def pad_to(data: jax.Array, shape: Sequence[int]) -> jax.Array:
     return lax.pad(data, lax.full_like(data, 0, shape=()), widths)
 
 
+def corner(data: jax.Array, sizes: Sequence[Size]) -> Array:
+    """The array of these sizes at the start of `data`, which may have room to spare on any axis."""
+    shape = [n if isinstance(n, int) else room for n, room in zip(sizes, data.shape)]
+    return sized(pad_to(data, shape), sizes)
+
+
 @with_x64
 def valid(sizes: Sequence[Size], shape: Sequence[int]) -> jax.Array:
     """A mask of `shape` that is false in the padding."""
@@ -100,7 +109,7 @@ def valid(sizes: Sequence[Size], shape: Sequence[int]) -> jax.Array:
 
 
 @with_x64
-def filled(value: jax.Array | Padded, fill: Any = 0) -> jax.Array:
+def filled(value: Array, fill: Any = 0) -> jax.Array:
     """The buffer of `value`, with `fill` in its padding."""
     if not isinstance(value, Padded):
         return value
@@ -134,9 +143,7 @@ def broadcast_size(sizes: Sequence[Size]) -> tuple[Size, Any]:
 
 
 @with_x64
-def fit(
-    value: jax.Array | Padded, sizes: Sequence[Size], capacity_shape: Sequence[int]
-) -> jax.Array:
+def fit(value: Array, sizes: Sequence[Size], capacity_shape: Sequence[int]) -> jax.Array:
     """Broadcast a value that is to be stored into a window of `sizes`, to `capacity_shape`.
 
     Beyond `sizes` the result holds anything.
@@ -164,3 +171,10 @@ def true_positions(mask: jax.Array) -> Padded:
     slots = jnp.where(mask, jnp.cumsum(mask, dtype=np.int64) - 1, mask.size)
     positions = jnp.zeros(mask.size, np.int64).at[slots].set(jnp.arange(mask.size), mode="drop")
     return Padded(positions, (mask.sum(dtype=np.int64),))
+
+
+def true_indices(mask: jax.Array) -> list[Padded]:
+    """`np.nonzero` of a mask whose padding is false."""
+    flat = true_positions(mask)
+    axes = jnp.unravel_index(flat.data, mask.shape) if mask.ndim > 1 else [flat.data]
+    return [Padded(positions, flat.sizes) for positions in axes]

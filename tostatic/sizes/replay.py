@@ -31,6 +31,7 @@ from tostatic.sizes.padded import (
     Padded,
     Size,
     broadcast_size,
+    corner,
     pad_to,
     parts,
     same,
@@ -284,11 +285,7 @@ class _Call:
 
     def _with(self, new: dict[int, Size]) -> _Call:
         """This call with other sizes, given by the ids of the old ones."""
-        arrays = []
-        for data, old in map(parts, self.arrays):
-            sizes = [new.get(id(size), size) for size in old]
-            shape = [n if isinstance(n, int) else room for n, room in zip(sizes, data.shape)]
-            arrays.append(sized(pad_to(data, shape), sizes))
+        arrays = [corner(x, [new.get(id(n), n) for n in old]) for x, old in map(parts, self.arrays)]
         return dataclasses.replace(self, arrays=arrays, assumed=new)
 
     def _choose(self, cases: list[tuple[Any, _Call]], otherwise: Callable[[_Call], Any]) -> Any:

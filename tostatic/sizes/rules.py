@@ -18,9 +18,8 @@ from jax import lax
 from jax.extend.core import Literal
 
 from tostatic.sizes.dims import Dims
-from tostatic.sizes.padded import Padded, Size, filled, pad_to, parts, same, sized, valid
+from tostatic.sizes.padded import Array, Padded, Size, filled, pad_to, parts, same, sized, valid
 
-Array = jax.Array | Padded
 _FILL = lax.GatherScatterMode.FILL_OR_DROP
 
 

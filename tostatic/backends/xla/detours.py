@@ -15,7 +15,7 @@ from tostatic.backends.xla import rounding
 from tostatic.backends.xla.jaxpr_edits import trace
 from tostatic.base import jaxprs
 from tostatic.ir.program import Const, Op
-from tostatic.passes.rewriting import as_op, bind, is_update, kind, number
+from tostatic.passes.rewriting import as_it_is, as_op, bind, is_update, kind, number
 
 _WITH_BODIES = ("cond", "custom_jvp_call", "jit", "lax.while", "scan")
 _BYTES = (np.int8, np.uint8)
@@ -36,7 +36,7 @@ def run(op: Op, inputs: Sequence[Any], survey: rounding.Survey, is_portable: boo
     """The results of a `primitive` op. is_portable: whether another runtime will compute them."""
     if op.attrs.get("rounds", "each") == "each" and kind(op) in _WITH_BODIES:
         return rounding.hide(op, _step_by_step(op, inputs, is_portable), survey)
-    compute = rounding.rule(op, survey, is_portable) or _DETOURS.get(kind(op), _as_it_is)
+    compute = rounding.rule(op, survey, is_portable) or _DETOURS.get(kind(op), as_it_is)
     if not is_portable and kind(op) in _WRAPPING and op.outputs[0].type.dtype in _BYTES:
         operands = [x if isinstance(a, Const) else _apart(x) for a, x in zip(op.inputs, inputs)]
         return list(map(_apart, compute(op, *operands)))
@@ -68,15 +68,11 @@ def _step_by_step(op: Op, inputs: Sequence[Any], is_portable: bool) -> list[Any]
     return bind(op.attrs["primitive"], {k: exact(x) for k, x in params.items()}, *inputs)
 
 
-def _as_it_is(op: Op, *inputs: Any) -> list[Any]:
-    return bind(op.attrs["primitive"], op.attrs["params"], *inputs)
-
-
 def _divide(op: Op, x: Any, y: Any) -> list[Any]:
     """StableHLO kills the process if it folds a division by zero. XLA's answers are kept."""
     if op.inputs[1].type.dtype.kind not in "iu" or number(op.inputs[1]):
-        return _as_it_is(op, x, y)
-    (result,) = _as_it_is(op, x, jnp.where(y == 0, 1, y))
+        return as_it_is(op, x, y)
+    (result,) = as_it_is(op, x, jnp.where(y == 0, 1, y))
     return [jnp.where(y == 0, x if kind(op) == "rem" else ~jnp.zeros_like(result), result)]
 
 
@@ -89,7 +85,7 @@ def _clamp_starts(op: Op, *given: Any) -> list[Any]:
             last, dtype = length - taken, op.inputs[at].type.dtype
             last = min(last, np.iinfo(dtype).max) if isinstance(last, int) else last
             inputs[at] = jnp.clip(inputs[at], 0, last).astype(dtype)
-    return _as_it_is(op, *inputs)
+    return as_it_is(op, *inputs)
 
 
 def _crop_by_slicing(op: Op, x: Any, fill: Any) -> list[Any]:
@@ -97,7 +93,7 @@ def _crop_by_slicing(op: Op, x: Any, fill: Any) -> list[Any]:
     config = op.attrs["params"]["padding_config"]
     ends = [end for low, high, _ in config for end in (low, high)]
     if not all(isinstance(end, int) for end in ends) or min(ends, default=0) >= 0:
-        return _as_it_is(op, x, fill)
+        return as_it_is(op, x, fill)
     padded = lax.pad(x, fill, [(max(low, 0), max(high, 0), gap) for low, high, gap in config])
     starts = [max(-low, 0) for low, _, _ in config]
     stops = [start + length for start, length in zip(starts, op.outputs[0].type.shape)]
@@ -107,7 +103,7 @@ def _crop_by_slicing(op: Op, x: Any, fill: Any) -> list[Any]:
 def _absolute(op: Op, x: Any) -> list[Any]:
     """XLA takes it for positive, though that of the lowest integer is not."""
     if op.inputs[0].type.dtype.kind != "i":
-        return _as_it_is(op, x)
+        return as_it_is(op, x)
     return [lax.max(x, lax.neg(x))]
 
 
@@ -115,9 +111,9 @@ def _square(op: Op, *inputs: Any) -> list[Any]:
     """XLA takes a square for positive, though an integer's may have wrapped."""
     is_square = len(set(op.inputs)) == 1 and op.attrs["params"].get("y", 2) % 2 == 0
     if not is_square or op.outputs[0].type.dtype.kind != "i" or op.attrs["params"].get("y") == 0:
-        return _as_it_is(op, *inputs)
+        return as_it_is(op, *inputs)
     if any(atom.type.dtype != op.outputs[0].type.dtype for atom in op.inputs):
-        return _as_it_is(op, *inputs)
+        return as_it_is(op, *inputs)
     half = lax.integer_pow(inputs[0], op.attrs["params"].get("y", 2) // 2)
     return [lax.neg(lax.mul(half, lax.neg(half)))]
 
@@ -126,7 +122,7 @@ def _stay(op: Op, *inputs: Any) -> list[Any]:
     """One program cannot be on two single devices. Its results are moved afterwards instead."""
     params = op.attrs["params"]
     targets = params.get("devices") or [params["sharding"]]
-    return list(inputs) if all(map(_is_one_device, targets)) else _as_it_is(op, *inputs)
+    return list(inputs) if all(map(_is_one_device, targets)) else as_it_is(op, *inputs)
 
 
 def _is_one_device(target: object) -> bool:

@@ -48,7 +48,7 @@ def run(jaxpr: ClosedJaxpr, args: Sequence[Any], memo: Memo) -> list[Any]:
             return None
         return (stoppable if jax.default_backend() == "cpu" else jax.jit)(jaxpr_as_fun(jaxpr))
 
-    is_direct = not (jax_internals.is_tracing() or jax.config.values["jax_disable_jit"])
+    is_direct = not (jax_internals.is_tracing() or jax_internals.NO_JIT.value)
     launch = memo.once((run, jaxpr), launcher) if is_direct else None
     return (launch or jaxpr_as_fun(jaxpr))(*args)
 

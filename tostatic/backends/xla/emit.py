@@ -32,8 +32,8 @@ from tostatic.backends.xla import (
 from tostatic.ir import sharding
 from tostatic.ir.failures import CODE_BITS, CODE_MASK
 from tostatic.ir.ops import is_polled
-from tostatic.ir.program import Atom, Block, Const, Op, Var
-from tostatic.passes.rewriting import mesh_of, never_breaks, number
+from tostatic.ir.program import Atom, Block, Const, Op, Type, Var
+from tostatic.passes.rewriting import as_it_is, has_one_trip, mesh_of, never_breaks, number
 
 
 def evaluate(
@@ -52,7 +52,7 @@ def evaluate(
         [x for x in inputs if isinstance(x.dtype, np.dtype)] if has_kernels and has_fences else []
     )
     anchor = min((x for x in plain if x.size), key=lambda x: x.size, default=None)
-    values = dict(zip(program.inputs, inputs))
+    values: dict[Atom, Any] = dict(zip(program.inputs, inputs))
     early_reads, survey = overlaps.early_reads(program), rounding.Survey.of(program)
     poll = polls.Poll(flag, 0, mesh)
     emitter = _Emitter(
@@ -95,7 +95,7 @@ class _State:
 
 @dataclasses.dataclass
 class _Emitter:
-    values: dict[Any, Any]
+    values: dict[Atom, Any]
     codes: dict[Op, int]
     early_reads: dict[Op, list[Atom]]
     survey: rounding.Survey
@@ -111,7 +111,7 @@ class _Emitter:
             return self.values[atom]
         return sharding.like(_constant(atom), atom.type)
 
-    def exact(self, atoms: Sequence[Atom], like: Sequence[Any]) -> list[Any]:
+    def exact(self, atoms: Sequence[Atom], like: Sequence[Var]) -> list[Any]:
         """JAX wants both arms, and every trip, to agree on which values are weakly typed."""
         return [as_type(self.read(atom), var.type) for atom, var in zip(atoms, like)]
 
@@ -180,9 +180,7 @@ class _Emitter:
         return [lax.convert_element_type(start, np.uint64) for start in starts]
 
     def _get(self, op: Op, state: _State) -> list[Any]:
-        array, starts = self.read(op.inputs[0]), self._starts(op.inputs[1:])
-        box = lax.dynamic_slice(array, starts, op.attrs["sizes"], allow_negative_indices=False)
-        return [lax.reshape(box, op.outputs[0].type.shape)]
+        return as_it_is(op, self.read(op.inputs[0]), *self._starts(op.inputs[1:]))
 
     def _set(self, op: Op, state: _State) -> list[Any]:
         (array, value), starts = map(self.read, op.inputs[:2]), self._starts(op.inputs[2:])
@@ -235,7 +233,7 @@ class _Emitter:
         is_scan = always and length is not None and (unroll or not self.is_final) and not looks
 
         # A loop of one trip stands for a branch, which passes its values on even after a failure.
-        is_branch = number(body.ops[-1].inputs[0]) is False
+        is_branch = has_one_trip(op)
         in_registers = state.is_in_kernel and not (is_branch or any(x.blocks for x in body.ops))
 
         def state_with(status: Any) -> _State:
@@ -290,7 +288,7 @@ def _constant(atom: Const) -> Any:
     return value
 
 
-def as_type(value: Any, type: Any) -> Any:
+def as_type(value: Any, type: Type) -> Any:
     if not isinstance(type.dtype, np.dtype) or jax.typeof(value).weak_type == type.weak_type:
         return value
     return lax.convert_element_type_p.bind(

@@ -12,6 +12,8 @@ from jax import lax
 from jax.experimental import io_callback
 from jax.experimental.buffer_callback import buffer_callback
 
+from tostatic.ir.program import Type
+
 # By its number, each run in progress: given a host function and its arrays, the results or None.
 RUNS: dict[int, Callable[[Any, list[Any]], list[Any] | None]] = {}
 
@@ -31,14 +33,14 @@ def _packed(value: Any) -> Any:
     return lax.bitcast_convert_type(parts, np.uint32)
 
 
-def _unpacked(words: Any, type: Any) -> Any:
+def _unpacked(words: Any, type: Type) -> Any:
     if not _is_wide(type.dtype):
         return words
     parts = lax.bitcast_convert_type(words, np.zeros((), type.dtype).real.dtype)
     return lax.complex(parts[..., 0], parts[..., 1]) if type.dtype.kind == "c" else parts
 
 
-def _from_words(words: Any, type: Any) -> Any:
+def _from_words(words: Any, type: Type) -> Any:
     if not isinstance(type.dtype, np.dtype):
         return jax.random.wrap_key_data(words, impl=jax.random.key_impl(jnp.zeros((), type.dtype)))
     if not _is_wide(type.dtype):
@@ -47,7 +49,7 @@ def _from_words(words: Any, type: Any) -> Any:
 
 
 def call(
-    function: Any, run: Any, enabled: Any, arrays: list[Any], types: Sequence[Any], for_cpu: bool
+    function: Any, run: Any, enabled: Any, arrays: list[Any], types: Sequence[Type], for_cpu: bool
 ) -> tuple[Any, list[Any]]:
     """Whether the call went well, and its results.
 
@@ -77,7 +79,7 @@ def call(
 
 
 def _call_on_buffers(
-    function: Any, run: Any, enabled: Any, arrays: list[Any], types: Sequence[Any]
+    function: Any, run: Any, enabled: Any, arrays: list[Any], types: Sequence[Type]
 ) -> tuple[Any, list[Any]]:
     """This costs a twentieth of `io_callback`. It has no order of its own, and needs none: through
     the status, `enabled` depends on the call before.

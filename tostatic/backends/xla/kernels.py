@@ -14,7 +14,7 @@ from jax.extend.core import jaxprs_in_params
 
 from tostatic.backends.xla.in_place import fence
 from tostatic.backends.xla.xla_internals import as_small_call
-from tostatic.ir.program import Op
+from tostatic.ir.program import Atom, Op, Var
 from tostatic.passes.rewriting import MOVES, QUICK, REDUCTIONS, SLOW, as_op, is_numeric, kind, size
 
 # From these sizes on, an op goes to a library or to several threads, which a kernel cannot do.
@@ -29,7 +29,7 @@ def fits_one_kernel(loop: Op) -> bool:
     return all(_fits(*step) for op in loop.blocks[0].walk() for step in _steps(op))
 
 
-def _steps(op: Op) -> Iterator[tuple[str, list[Any], list[Any]]]:
+def _steps(op: Op) -> Iterator[tuple[str, list[Atom], list[Var]]]:
     yield kind(op), op.inputs, op.outputs
     jaxpr: Any
     for jaxpr in jaxprs_in_params(op.attrs.get("params", {})):
@@ -37,8 +37,8 @@ def _steps(op: Op) -> Iterator[tuple[str, list[Any], list[Any]]]:
             yield from _steps(as_op(eqn))
 
 
-def _fits(name: str, inputs: list[Any], outputs: list[Any]) -> bool:
-    if not all(map(is_numeric, inputs + outputs)):
+def _fits(name: str, inputs: list[Atom], outputs: list[Var]) -> bool:
+    if not all(map(is_numeric, [*inputs, *outputs])):
         return False
     if name in ("set", "dynamic_update_slice"):
         return size(inputs[1]) <= _ELEMENTWISE

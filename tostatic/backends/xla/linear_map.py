@@ -107,7 +107,6 @@ def derivative(
 
 
 linear_p = jax_internals.primitive_with_jaxprs("linear_map")
-linear_p.multiple_results = True
 
 
 @linear_p.def_impl

@@ -18,6 +18,7 @@ from jax.interpreters import ad, batching, mlir
 
 from tostatic.ir.ops import LOOPS
 from tostatic.ir.program import Atom, Op, Program
+from tostatic.passes import rewriting
 from tostatic.passes.rewriting import QUICK, SLOW, is_update, kind, number, reads, size, slots
 
 _SEARCHED = 500  # A value with more sources than this is taken to overlap, which is always safe.
@@ -45,7 +46,7 @@ def early_reads(program: Program) -> dict[Op, list[Atom]]:
     ops = list(program.body.walk())
     makers: dict[Atom, Op] = {var: op for op in ops for var in op.outputs}
     for op in ops:
-        if op.name in LOOPS and number(op.blocks[0].ops[-1].inputs[0]) is False:
+        if op.name in LOOPS and rewriting.has_one_trip(op):
             makers.update({slot[0]: op for slot in slots(op)})  # XLA may inline its one trip.
     stores = (op for op in ops if is_update(op) and size(_stored(op)) > 1)
     return {op: list(_overlapping(op, makers)) for op in stores}

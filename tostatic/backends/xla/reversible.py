@@ -37,7 +37,6 @@ _CHECKPOINT_BYTES = 32 * 2**20
 _FEW_SLOTS, _MANY_SLOTS = 16, 128
 
 loop_p = jax_internals.primitive_with_jaxprs(PYTHON_LOOP)
-loop_p.multiple_results = True
 
 
 class LoopParams(NamedTuple):
@@ -60,7 +59,7 @@ def while_loop(
 
     slots: how many states reverse mode keeps; by default 128, or down to 16 if they are large.
     """
-    if jax.config.values["jax_disable_jit"]:
+    if jax_internals.NO_JIT.value:
         return lax.while_loop(test, body, init)
     # Tracing `lax.while_loop` itself gives its checks, its promotions and its closures.
     closed, shapes = jax.make_jaxpr(lambda: lax.while_loop(test, body, init), return_shape=True)()

@@ -23,7 +23,7 @@ from tostatic.backends.xla import quotients
 from tostatic.ir.division import Division
 from tostatic.ir.ops import KEEP_VALUES
 from tostatic.ir.program import Atom, Const, Op, Program
-from tostatic.passes.rewriting import bind, is_inexact, is_update, kind, number
+from tostatic.passes.rewriting import as_it_is, is_inexact, is_update, kind, number
 
 # These do not end in a multiplication, so they need only be hidden from XLA's own algebra.
 _NO_PRODUCT = frozenset(
@@ -100,26 +100,21 @@ def hide(op: Op, results: list[Array], survey: Survey) -> list[Array]:
     return list(map(hidden, op.outputs, results))
 
 
-def _as_it_is(op: Op, *inputs: Array) -> list[Array]:
-    return bind(op.attrs["primitive"], op.attrs["params"], *inputs)
-
-
 def _divide(op: Op, x: Array, y: Array) -> list[Array]:
     dtype, divisor, how = op.outputs[0].type.dtype, number(op.inputs[1]), op.attrs.get("rounds")
     if dtype.kind == "c" or (divisor and abs(math.frexp(divisor)[0]) == 0.5):
-        return _as_it_is(op, x, y)
+        return as_it_is(op, x, y)
     if isinstance(how, Division) and dtype in (np.float32, np.float64):
         return [quotients.divide(how, x, y)]
     is_shared = isinstance(how, Division) and how.is_shared
-    return _as_it_is(op, x, y) if is_shared else [quotients.exactly(x, y)]
+    return as_it_is(op, x, y) if is_shared else [quotients.exactly(x, y)]
 
 
 def _multiply(op: Op, x: Array, y: Array) -> list[Array]:
     """A complex product is four real ones, each of which rounds."""
-    if any(atom.type.dtype != op.outputs[0].type.dtype for atom in op.inputs):
-        return _as_it_is(op, x, y)
-    if op.outputs[0].type.dtype.kind != "c":
-        return _as_it_is(op, x, y)
+    dtype = op.outputs[0].type.dtype
+    if any(atom.type.dtype != dtype for atom in op.inputs) or dtype.kind != "c":
+        return as_it_is(op, x, y)
     parts = [[lax.real(z), lax.imag(z)] for z in (x, y)]
     ac, ad, bc, bd = (rounded_p.bind(p * q, is_product=True) for p in parts[0] for q in parts[1])
     return [lax.complex(ac - bd, ad + bc)]
@@ -127,7 +122,7 @@ def _multiply(op: Op, x: Array, y: Array) -> list[Array]:
 
 def _add_zero(op: Op, x: Array, y: Array) -> list[Array]:
     """XLA drops `+ 0.0`, which turns -0.0 into 0.0."""
-    (total,) = _as_it_is(op, x, y)
+    (total,) = as_it_is(op, x, y)
     is_zero = lax.eq(total, lax.full_like(total, 0))
     return [lax.select(is_zero, _without_sign(total), total)]
 
@@ -144,10 +139,10 @@ def _accumulate(step: Callable[[Array, Array], Array], op: Op, x: Array) -> list
     """XLA makes each running total from its own tree, so one can be less than the one before."""
     axis, is_reverse = op.attrs["params"]["axis"], op.attrs["params"]["reverse"]
     if is_reverse or op.outputs[0].type.shape[axis] in (0, 1):
-        return _as_it_is(op, x)
+        return as_it_is(op, x)
 
     def by_tree(x: Array) -> Array:
-        return _as_it_is(op, x)[0]
+        return as_it_is(op, x)[0]
 
     def in_order(x: Array) -> Array:
         rows = jnp.moveaxis(x, axis, 0)
@@ -174,7 +169,7 @@ def _monotonic(terms: Array, totals: Array, axis: int) -> Array:
 
 def _sum_unfolded(op: Op, x: Array) -> list[Array]:
     """XLA would add up constants while it compiles, with more digits than at run time."""
-    return _as_it_is(op, lax.optimization_barrier(x))
+    return as_it_is(op, lax.optimization_barrier(x))
 
 
 # By the primitive, and by what its op says must round.

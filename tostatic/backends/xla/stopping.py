@@ -26,7 +26,6 @@ _WHILE, _CALL = "stablehlo.while", "func.call"
 _WITH_BLOCKS = (_WHILE, "stablehlo.case", "stablehlo.if")
 
 stoppable_p = jax_internals.primitive_with_jaxprs("stoppable")
-stoppable_p.multiple_results = True
 
 
 def call(function: Callable[..., Any], args: Sequence[Any], poll: polls.Poll) -> list[Any]:

@@ -23,7 +23,6 @@ Function = Callable[..., Any]
 _NARROWED = (jnp.int32, jnp.uint32, jnp.float32, jnp.complex64)
 
 wide_p = jax_internals.primitive_with_jaxprs("with_x64")
-wide_p.multiple_results = True
 
 
 def call_with_x64(function: Function, *args: Any, direct: Function | None = None) -> Any:

@@ -94,7 +94,7 @@ def _is_candidate(op: Op) -> bool:
     return _is_counted(op) and _FEWEST_LANES <= (number(op.inputs[0]) or 0) <= _MOST_ELEMENTS
 
 
-def _require(holds: Any) -> None:
+def _require(holds: object) -> None:
     if not holds:
         raise _Dependent
 
@@ -239,7 +239,7 @@ class _Lanes:
             return
         _require(all(size(x) * self.count <= _MOST_ELEMENTS for x in op.outputs))
         axes = [0 if atom in self.wide else None for atom in op.inputs]
-        function = jax.vmap(functools.partial(_evaluate, op), axes)
+        function = jax.vmap(functools.partial(rewriting.as_it_is, op), axes)
         before = len(self.out.ops)
         self.new.update(zip(op.outputs, self.out.trace(function, *self.read(op.inputs))))
         for new in self.out.ops[before:]:
@@ -259,7 +259,7 @@ class _Lanes:
         ranges.update({new: ranges[old] for old, new in zip(op.outputs, outputs) if old in ranges})
         return outputs
 
-    def own_slice(self, op: Op) -> Any:
+    def own_slice(self, op: Op) -> tuple[int, Linear] | None:
         """The one axis along which the access steps with the counter, and its index there."""
         moving = [axis for axis, start in enumerate(starts(op)) if start in self.wide]
         if len(moving) != 1 or op.inputs[0] in self.wide or starts(op)[moving[0]] not in self.first:
@@ -323,14 +323,6 @@ class _Lanes:
         outer.ops.append(dataclasses.replace(op, inputs=inputs, outputs=outputs, blocks=[body]))
         rewriting.close(outer.ops[-1], body, [going, *values])
         self.out = outer
-
-
-def _evaluate(op: Op, *inputs: Any) -> list[Any]:
-    if op.name == "get":
-        (array, *corner), sizes = inputs, op.attrs["sizes"]
-        box = lax.dynamic_slice(array, corner, sizes, allow_negative_indices=False)
-        return [lax.reshape(box, op.outputs[0].type.shape)]
-    return rewriting.bind(op.attrs["primitive"], op.attrs["params"], *inputs)
 
 
 def _divided(count: Any, width: Any) -> tuple[Any, Any, Any]:
