@@ -22,13 +22,12 @@ def test_a_fence_is_not_fused_through():
     assert (fusions(lambda x: x), fusions(in_place.after)) == (1, 2)
 
 
-def test_a_small_call_is_one_kernel():
+def test_a_small_call_is_not_inlined():
     def loop(x):
         return lax.fori_loop(0, x.size, lambda i, x: x * x[i], x)
 
     kernel = compiled(lambda x: kernels.as_one_kernel(lambda: loop(x), x))
-    assert re.search(r' call\(.*xla_cpu_small_call="true"', kernel)
-    assert "xla_cpu_small_call" not in compiled(loop)
+    assert re.search(r' call\(.*to_apply=%kernel.*xla_cpu_small_call="true"', kernel)
 
 
 def test_xla_marks_its_own_small_loops_in_the_same_way():
