@@ -14,7 +14,7 @@ def judge(path, name):
     import tostatic
 
     device = os.environ["TOSTATIC_TEST_DEVICE"]
-    tostatic.to_static = functools.partial(tostatic.api.function.to_static, device=device)
+    tostatic.to_static = functools.partial(tostatic.to_static, device=device)
     return harness.judge(path, name)
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import hashlib
+import inspect
 import json
 import pickle
 import random
@@ -19,8 +20,7 @@ import pytest
 import tostatic
 from tests.export import version1, version2, version3
 from tostatic import ArtifactError
-from tostatic.export import vocabulary
-from tostatic.runtime import steps
+from tostatic.export import schema
 
 KEPT = Path(__file__).with_name("version1.tostatic")
 WHOLE = KEPT.read_bytes()
@@ -76,17 +76,58 @@ def test_the_version_1_file_still_runs():
 def test_the_kept_files_use_every_step():
     manifest = taken_apart(WHOLE)[0]
     latest = taken_apart(KEPT.with_name("version3.tostatic").read_bytes(), 3)[0]
-    assert {name for name, *_ in manifest["steps"] + latest["steps"]} == set(vocabulary.STEPS)
-    ours = {k for k, x in vocabulary.NAMES.items() if getattr(x, "__module__", 0) == steps.__name__}
-    assert ours <= {node[key] for node, key in places(manifest) if key == "name"}
+    assert {name for name, *_ in manifest["steps"] + latest["steps"]} == set(schema.STEPS)
+    assert schema.FUNCTIONS.keys() <= {node[key] for node, key in places(manifest) if key == "name"}
     tags = """float bytes complex tuple frozenset array scalar step dtype spec name class record
         object keywords code method"""
     assert set(tags.split()) <= {key for node, key in places(manifest) if len(node) == 1}
 
 
+def last_parameters(name):
+    """What a step is given when it runs."""
+    return ["value", "found"] if name.startswith("fit_") else ["run"] * (name in schema.STEPS)
+
+
+def vocabulary():
+    """The lines of the latest version's names: each, with its operands or fields."""
+    lines = dict.fromkeys(schema.NAMES, "")
+    for name, step in (schema.STEPS | schema.FUNCTIONS).items():
+        lines[name] = " ".join([step.operands, *last_parameters(name)])
+    lines["entry"] = " ".join(schema.FIELDS)
+    lines["spec"] = "shape dtype name stop_gradient library"
+    lines["Location"] = "file line function columns"
+    return [f"{name} {rest}".strip() for name, rest in sorted(lines.items())]
+
+
+def test_each_function_takes_the_operands_that_the_schema_lists():
+    for name, step in (schema.STEPS | schema.FUNCTIONS).items():
+        wanted = [*step.operands.split(), *last_parameters(name)]
+        assert len(inspect.signature(step.function).parameters) == len(wanted), name
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_the_schema_knows_what_each_version_has(version):
+    lines = KEPT.with_name(f"version{version}.names").read_text().splitlines()
+    names = {name: rest for name, *rest in map(str.split, lines)}
+    assert names["entry"] == [name for name, x in schema.FIELDS.items() if x.since <= version]
+    assert all((name in names) == (x.since <= version) for name, x in schema.STEPS.items())
+
+
+def test_a_file_has_nothing_from_after_its_version(load):
+    manifest, arrays = taken_apart(KEPT.with_name("version2.tostatic").read_bytes(), 2)
+    with pytest.raises(ArtifactError, match="version 1 has no field 'polls'"):
+        load(put_together(manifest, arrays, version=1))
+
+
+def test_the_latest_file_is_written_again_byte_for_byte(tmp_path):
+    kept = KEPT.with_name("version3.tostatic")
+    tostatic.load(kept).save(tmp_path / "again")
+    assert (tmp_path / "again").read_bytes() == kept.read_bytes()
+
+
 def test_the_vocabulary_is_frozen():
     names = [KEPT.with_name(f"version{n}.names").read_text().splitlines() for n in (1, 2, 3)]
-    assert version1.vocabulary() == names[-1]
+    assert vocabulary() == names[-1]
     for earlier, later in zip(names, names[1:]):
         assert all(any(f"{new} ".startswith(f"{old} ") for new in later) for old in earlier)
 
@@ -95,12 +136,12 @@ def test_the_version_2_file_still_runs():
     loaded = tostatic.load(KEPT.with_name("version2.tostatic"))
     ours, theirs = np.array([27, 0]), np.array([27, 0])
     assert loaded(ours) == version2.descend(theirs) and ours.tolist() == theirs.tolist()
-    assert loaded["descend"].saved.polls
+    assert loaded["descend"].saved.plan.polls
 
 
 def test_the_version_3_file_still_runs():
     loaded = tostatic.load(KEPT.with_name("version3.tostatic"))
-    assert loaded["shrink"].saved.has_handlers
+    assert loaded["shrink"].saved.plan.has_handlers
     for mode in ("ignore", "raise"):
         with np.errstate(over=mode):
             assert loaded(np.float64(1e200)) == version3.shrink(np.float64(1e200))

@@ -157,3 +157,24 @@ def test_an_equinox_model_as_state(through_a_file):
     loaded = through_a_file(step, [x := jnp.ones(2)], platforms=["cpu"])
     for _ in range(2):
         np.testing.assert_allclose(loaded(x), step(x), rtol=1e-5)
+
+
+class Level:
+    def __init__(self):
+        self.level = 0.5
+
+    def add(self, count):
+        self.level = max(0.5, self.level + count)
+        return self.level
+
+
+@pytest.mark.parametrize("x64", [False, True])
+def test_a_number_of_several_types_is_as_wide_as_when_it_was_saved(through_a_file, x64):
+    """The sum of a Python float and JAX's int32 has 64 bits only with x64."""
+    plain, counts = Level(), [jnp.int32(n) for n in (-1, 3, 1, -9, 2)]
+    with jax.enable_x64(x64):
+        loaded = through_a_file(Level().add, counts[:1], platforms=["cpu"])
+        wanted = [plain.add(count) for count in counts]
+    with jax.enable_x64(not x64):
+        got = [loaded(count) for count in counts]
+    assert repr(got) == repr(wanted)

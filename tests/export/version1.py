@@ -7,7 +7,6 @@ files that users have: never write it again.
 import collections
 import dataclasses
 import enum
-import inspect
 import sys
 
 import jax
@@ -16,8 +15,6 @@ import numpy as np
 
 import tostatic
 from tostatic import InputSpec
-from tostatic.export.loading import Saved
-from tostatic.export.vocabulary import NAMES, STEPS
 
 Ends = collections.namedtuple("Ends", "first last")
 
@@ -94,18 +91,6 @@ SPECS = {
     "refer": [InputSpec([2, 2], "complex128"), 1, Doubler(), Mode.FAST, 1.0],
     "loss": [InputSpec(["batch", 2], library="jax")],
 }
-
-
-def vocabulary():
-    """The lines of the latest version's names: each, with the parameters of what is ours."""
-    lines = []
-    for name, value in sorted({**STEPS, **NAMES, "spec": InputSpec, "entry": Saved}.items()):
-        is_ours = callable(value) and getattr(value, "__module__", "").startswith("tostatic")
-        has_parameters = is_ours and value is not tostatic.RunError
-        lines.append(
-            " ".join([name, *(inspect.signature(value).parameters if has_parameters else ())])
-        )
-    return lines
 
 
 if __name__ == "__main__":

@@ -124,7 +124,7 @@ def test_a_store_just_after_the_call_has_read_stands(monkeypatch):
         return snapshot(*args)
 
     counts, state = [0, 0], types.SimpleNamespace(total=np.int64(0))
-    snapshot = tostatic.runtime.write_back.snapshot
+    snapshot = write_back.snapshot
     monkeypatch.setattr(write_back, "snapshot", later)
     to_static(count)(counts, state, np.int64(0))
     assert counts == [1, 7] and state.total == 7

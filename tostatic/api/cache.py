@@ -13,16 +13,19 @@ import jax
 import numpy as np
 
 from tostatic.api import commitment, polymorphic, reports
-from tostatic.api.executable import Executable, Outgrown, located
+from tostatic.api.executable import Executable
 from tostatic.base import jax_internals, limits
 from tostatic.base.collector import few_full_collections
 from tostatic.errors import Refusal, RunError, our_fault
 from tostatic.ir.program import Location
 from tostatic.runtime import launching
+from tostatic.runtime.endings import Outgrown, located
 from tostatic.stage import driver, growth, own_classes
 from tostatic.stage.state import Lessons
 
 log = logging.getLogger("tostatic")
+# With no level of its own it would take the root's, and fill an application's log with our steps.
+log.setLevel(log.level or logging.WARNING)
 _ARRAYS = (np.ndarray, jax.Array)
 
 
@@ -145,7 +148,7 @@ class Cache:
     def _device_for(self, staged: driver.Staged) -> Any:
         device = self.options["device"]
         if device is None:
-            is_default = staged.uses_jax or jax.default_backend() == "cpu"
+            is_default = staged.plan.uses_jax or jax.default_backend() == "cpu"
             return None if is_default else jax.local_devices(backend="cpu")[0]
         if not isinstance(device, str):
             return device

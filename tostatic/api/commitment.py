@@ -30,9 +30,8 @@ from tostatic.stage.driver import Staged
 
 _CHANGED = "which arrays are committed to devices"
 Bits = dict[Atom, int]
-Given = tuple[
-    bool | None, ...
-]  # For each input: None if it is uncommitted, or whether it is split.
+# For each input: None if it is uncommitted, or whether it is split.
+Given = tuple[bool | None, ...]
 
 
 class _Graph:
@@ -137,7 +136,7 @@ def _case(graph: _Graph, given: Given) -> _Case | Refusal:
 def follow(staged: Staged, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     """Fit `staged` to the way in which this call's inputs are committed."""
     mesh = jax.sharding.get_abstract_mesh()
-    if not staged.uses_jax or not placement.matters() or mesh.manual_axes:
+    if not staged.plan.uses_jax or not placement.matters() or mesh.manual_axes:
         return
     graph = _Graph(staged.program, not mesh.empty)
     if not graph.may_differ() or isinstance(found := staged.match(function, args, kwargs), str):

@@ -34,7 +34,7 @@ def explain(executable: Executable, cache: Cache) -> str:
         *_source(code, _marks(executable)),
         "",
         *_listed("Inputs", [f"{x.name}: {print_type(x.type)}" for x in program.inputs if x.name]),
-        *_listed("Writes", [write.path for write in staged.writes]),
+        *_listed("Writes", [write.path for write in staged.plan.writes]),
         *_listed("Guards", _grouped(staged.guards)),
         f"Programs kept: {len(cache.executables)}.",
     ]

@@ -13,11 +13,11 @@ import jax
 
 from tostatic.api import explanation, numpy_meaning, reports, switch
 from tostatic.api.cache import Cache
-from tostatic.api.executable import Outgrown
-from tostatic.api.transformed import run_nested, run_traced
+from tostatic.api.transformed import run_nested
 from tostatic.base import jax_internals
 from tostatic.errors import Refusal
 from tostatic.ir.program import Program
+from tostatic.runtime.endings import Outgrown
 from tostatic.runtime.host_calls import HostCalls
 from tostatic.stage import bridges, callbacks, debugger, foreign  # noqa: F401
 from tostatic.stage.state import now
@@ -78,11 +78,11 @@ class StaticFunction(Generic[P, R]):
             while True:
                 executable, (inputs, kept) = cache.find(args, kwargs, may_run_plain)
                 if is_traced:
-                    return run_traced(executable, inputs, kept)
+                    return executable.run_traced(inputs, kept)
                 try:
-                    if not executable.calls_host:
+                    if not executable.plan.host_functions:
                         return executable.run(inputs, kept)
-                    return executable.run_with(inputs, kept, calls := calls or HostCalls())
+                    return executable.run(inputs, kept, calls := calls or HostCalls())
                 except Outgrown as outgrown:
                     cache.grow(executable, outgrown)
         except Refusal as refusal:

@@ -135,12 +135,13 @@ def compile_for(
 
 def _for_any_size(executable: Executable) -> Executable:
     """XLA still compiles once for each size, from the one exported module."""
-    if executable.calls_host:
+    if executable.plan.host_functions:
         raise Refusal("a call to the host", "")
     types = [jax.ShapeDtypeStruct(x.type.shape, x.type.dtype) for x in executable.program.inputs]
-    types += executable.extra_inputs
     platforms = [executable.device.platform.replace("gpu", "cuda")] if executable.device else None
     with jax.enable_x64(True):
-        exported = jax.export.export(executable.jitted, platforms=platforms)(*types)
+        exported = jax.export.export(executable.jitted, platforms=platforms)(
+            *types, *executable.extra_inputs
+        )
     executable.jitted, executable.is_wide = jax.jit(exported.call), True
     return executable

@@ -18,11 +18,8 @@ from tostatic.transpile.printing import rewritten_source
 
 F = TypeVar("F", bound=Callable[..., Any])
 _MOST_CALLS = 8
-_ABOUT_THE_CALL = (
-    ToStaticError,
-    TypeError,
-    ValueError,
-)  # Any other keeps its frames if all are ours.
+# Any other keeps its frames if all are ours.
+_ABOUT_THE_CALL = (ToStaticError, TypeError, ValueError)
 
 
 def function_inside(function: Any) -> tuple[Any, Callable[[Any], Any]]:
@@ -37,11 +34,11 @@ def function_inside(function: Any) -> tuple[Any, Callable[[Any], Any]]:
     return function, lambda new: new
 
 
-def source_of(function: Any) -> str:
+def source_of(function: object) -> str:
     return rewritten_source(python_function(function)[0])
 
 
-def python_function(function: Any) -> tuple[types.FunctionType, Callable[[Any], Any]]:
+def python_function(function: object) -> tuple[types.FunctionType, Callable[[Any], Any]]:
     inner, wrap = function_inside(function)
     if not isinstance(inner, types.FunctionType):
         what = f"`{inner!r}`, which has no Python source"
@@ -84,13 +81,17 @@ def _is_verbose() -> bool:
     return 0 < logging.getLogger("tostatic").level <= logging.DEBUG
 
 
-def conversion_error(refusal: Refusal, function: Any) -> ConversionError:
-    calls = _calls(refusal) or ([refusal.location] if refusal.location else _definition(function))
+def conversion_error(
+    refusal: Refusal, function: object, verb: str = "compile", where: Location | None = None
+) -> ConversionError:
+    """where: the line to show, in place of those that the refusal came from."""
+    calls = [where._replace(columns=None)] if where else _calls(refusal)
+    calls = calls or ([refusal.location] if refusal.location else _definition(function))
     last = {call[:3]: i for i, call in enumerate(calls)}  # A recursion shows each line once.
     shown = [_show(calls[i]) for i in sorted(last.values())]
     if (extra := len(shown) - _MOST_CALLS) > 0:
         shown[2 : 2 + extra] = [[f"  [{extra} more calls]"]]
-    lines = [f"cannot compile {refusal.what}.", *(line for call in shown for line in call)]
+    lines = [f"cannot {verb} {refusal.what}.", *(line for call in shown for line in call)]
     if refusal.origin and refusal.origin not in calls[-1:]:
         lines += ["The value is known only at run time, from here on:", *_show(refusal.origin)]
     error = refusal.reported_as("\n".join([*lines, refusal.advice]))
@@ -109,7 +110,7 @@ def _calls(refusal: Refusal) -> list[Location]:
     return [locate(entry.tb_frame.f_code, entry.tb_lasti) for entry in calls]
 
 
-def _definition(function: Any) -> list[Location]:
+def _definition(function: object) -> list[Location]:
     code = getattr(function_inside(function)[0], "__code__", None)
     return [Location(code.co_filename, code.co_firstlineno, code.co_name)] if code else []
 

@@ -7,20 +7,20 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import numpy as np
+from jax.typing import ArrayLike
 
-from tostatic.api.executable import Executable
 from tostatic.backends.interface import Target
 from tostatic.backends.xla import eager, host, nested, wide
 from tostatic.backends.xla.lowering import lower
 from tostatic.base import jax_internals
-from tostatic.base.checks import check_p, report_p
+from tostatic.base.checks import report_p
 from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Refusal, our_fault
-from tostatic.interop import flax_nnx
-from tostatic.ir.program import Const, Op, Program
-from tostatic.runtime import interrupts
-from tostatic.runtime.steps import Run
+from tostatic.ir.program import Const, Op, Program, Var
+from tostatic.runtime import endings, interrupts
+from tostatic.runtime.host_functions import HostFunction
+from tostatic.runtime.plan import Stop
+from tostatic.runtime.steps import Kept, Run
 from tostatic.stage import surfacing
 from tostatic.stage.state import now
 from tostatic.stage.trace import Builder
@@ -36,6 +36,7 @@ class Transformable:
         with our_fault():
             self.lowered = lowered = lower(program, Target(is_final=False))
         self.program, self.failures = lowered.program, lowered.failures
+        self.stops = list(map(Stop.of, self.failures))
         self.host_calls = [op for op in self.failures if op.name == "host_call"]
 
         def run(*inputs: Any) -> Any:
@@ -49,7 +50,7 @@ class Transformable:
         self.run: Any = jax.jit(our_fault()(run)) if may_jit else run
         self.is_long, self.memo = is_long, eager.Memo() if may_jit else None
 
-    def __call__(self, inputs: Sequence[Any], kept: list[Any] | None = None) -> tuple[Any, Any]:
+    def __call__(self, inputs: Sequence[ArrayLike], kept: Kept | None = None) -> tuple[Any, Any]:
         """The status and the results.
 
         kept: the outside objects, if no Program around this one will call the host for it.
@@ -60,7 +61,7 @@ class Transformable:
             return wide.call_jitted(self.run, inputs, self.memo)
         return self.run(*inputs)
 
-    def _with_host(self, inputs: Sequence[Any], kept: list[Any] | None) -> Any:
+    def _with_host(self, inputs: Sequence[ArrayLike], kept: Kept | None) -> Any:
         """Calls that come first and get no transformed value are made before all else.
 
         The others can give no result, since a derivative may run their code again.
@@ -72,22 +73,22 @@ class Transformable:
         }
         early = self._early_calls(set(values))
         _require_supported([op for op in self.host_calls if op not in early])
-        made: dict[Any, list[Any]] = {}
-        streams: list[Any] = []
+        made: dict[HostFunction, list[Any]] = {}
+        streams: list[object] = []
         flag = interrupts.flag_of_this_thread()
 
-        def call_now(function: Any, arrays: list[Any]) -> list[Any]:
+        def call_now(function: HostFunction, arrays: list[Any]) -> list[Any]:
             if kept is not None:
                 with jax.core.eval_context():
                     return function(Run(arrays, kept, streams))
             with now.trace.current():
                 return surfacing.call_host(function, arrays)
 
-        def unless_stopped(function: Any, arrays: list[Any]) -> None:
+        def unless_stopped(function: HostFunction, arrays: list[Any]) -> None:
             if not flag[0]:  # After Ctrl-C, the program runs on with the results of half a loop.
                 call_now(function, arrays)
 
-        def call_later(function: Any, enabled: Any, arrays: list[Any]) -> list[Any]:
+        def call_later(function: HostFunction, enabled: Any, arrays: list[Any]) -> list[Any]:
             if function not in made and kept is None:
                 report_p.bind(enabled, *map(jax.lax.stop_gradient, arrays), function=function)
             elif function not in made:
@@ -103,7 +104,7 @@ class Transformable:
             jax.effects_barrier()
         return outcome
 
-    def _early_calls(self, known: set[Any]) -> list[Op]:
+    def _early_calls(self, known: set[Var]) -> list[Op]:
         calls, outermost = [], set(self.program.body.ops)
         for op in self.failures:
             is_ready = all(isinstance(x, Const) or x in known for x in op.inputs)
@@ -130,40 +131,10 @@ def _require_supported(late_calls: list[Op]) -> None:
     )
 
 
-def run_nested(program: Program, inputs: Sequence[Any], take: Callable[[Any], None]) -> None:
+def run_nested(
+    program: Program, inputs: Sequence[ArrayLike], take: Callable[[list[jax.Array]], None]
+) -> None:
     transformable = Transformable(program, is_reused=False)
     status, results = transformable(inputs)
     take(results)
-    nested.raise_by_checks(status, transformable.failures)
-
-
-def run_traced(executable: Executable, inputs: list[Any], kept: list[Any]) -> Any:
-    staged = executable.staged
-    for write in staged.writes:
-        if not flax_nnx.is_carried(kept[write.owner]):
-            raise Refusal(
-                f"a write to `{write.path}` beneath your own `jit`, `grad` or `vmap`, which would "
-                "lose it",
-                "Return the new value, or apply the transformation inside the compiled function.",
-                location=write.location,
-            )
-    if not executable.transformable:
-        executable.transformable = Transformable(executable.program, True, executable.polls)
-    # JAX reads them later, and a derivative keeps them until it is asked for.
-    inputs = [x.copy() if isinstance(x, np.ndarray) else x for x in inputs]
-    status, results = executable.transformable([*inputs, *staged.captured], kept)
-    nested.raise_by_checks(status, executable.transformable.failures)
-    run = Run(results, kept)
-    if not any(is_tracer(ending.flag(run)) for ending in staged.endings):
-        return executable.end(run)
-    returning = [ending for ending in staged.endings if not ending.failure]
-    if len(returning) != 1:
-        raise Refusal(
-            "a result whose kind or shape depends on values, beneath a JAX transformation",
-            "Return arrays of one shape on every path.",
-        )
-    for ending in staged.endings:
-        if ending.failure:
-            check_p.bind(~ending.flag(run), np.int32(0), failure=ending.failure)
-    executable.write(run, executable.values(run, True))
-    return returning[0].build(run)
+    endings.stop_by_checks(transformable.stops, status)

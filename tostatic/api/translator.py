@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, overload
 
 from tostatic.api import reports, switch
+from tostatic.api.cache import log
 from tostatic.api.function import BoundFunction, StaticFunction
 from tostatic.errors import Refusal
 from tostatic.ir.program import Program
@@ -17,9 +18,6 @@ from tostatic.transpile import plain
 from tostatic.transpile.convert import convert
 
 F = TypeVar("F", bound=Callable[..., Any])
-_logger = logging.getLogger("tostatic")
-# With no level of its own it would take the root's, and fill an application's log with our steps.
-_logger.setLevel(_logger.level or logging.WARNING)
 
 
 class ProgramTranslator:
@@ -103,6 +101,6 @@ def set_verbosity(level: int = 0) -> None:
     """0 is quiet, 1 logs each stage with its time, and 2 each pass and our own frames in errors."""
     if isinstance(level, bool) or not isinstance(level, int) or level < 0:
         raise ValueError(f"the verbosity must be an int from 0 up, not {level!r}")
-    _logger.setLevel([logging.WARNING, logging.INFO, logging.DEBUG][min(level, 2)])
-    if level and not _logger.hasHandlers():
-        _logger.addHandler(logging.StreamHandler())
+    log.setLevel([logging.WARNING, logging.INFO, logging.DEBUG][min(level, 2)])
+    if level and not log.hasHandlers():
+        log.addHandler(logging.StreamHandler())

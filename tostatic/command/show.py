@@ -11,7 +11,6 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from tostatic.api.translator import compiled
 from tostatic.base.spec import InputSpec
 
 _FORMS: dict[str, Callable[..., object]] = {
@@ -37,7 +36,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(function: Any, options: argparse.Namespace) -> None:
+def run(function: object, options: argparse.Namespace) -> None:
+    from tostatic.api.translator import compiled  # It imports the compiler.
+
     form = options.form or ("ir" if options.examples else "code")
     print(str(_FORMS[form](compiled(function), *options.examples)).rstrip())
 

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import functools
 import inspect
-import linecache
 import re
 import types
 from collections.abc import Callable, Mapping
@@ -22,6 +20,7 @@ from tostatic.backends.xla.lowering import lower
 from tostatic.base import jax_internals, limits
 from tostatic.base.spec import InputSpec
 from tostatic.errors import ConversionError, Fault, Refusal, our_fault
+from tostatic.export.nests import map_nest
 from tostatic.ir import failures
 from tostatic.ir.ops import is_polled
 from tostatic.ir.program import Location
@@ -33,18 +32,6 @@ from tostatic.stage.state import Guess, Lessons, now
 _PLAIN = (bool, int, float, str, types.NoneType)
 # What a platform, a format or an open size cannot do is never reported as one of these.
 _SLIPS = (AssertionError, AttributeError, LookupError, NameError, RecursionError)
-
-
-def map_nest(use: Callable[[Any], Any], nest: Any) -> Any:
-    """Unlike `jax.tree.map`, it keeps the order of a dict, and leaves other objects whole."""
-    if isinstance(nest, tuple):
-        return tuple.__new__(type(nest), [map_nest(use, part) for part in nest])
-    if not isinstance(nest, (list, dict)):
-        return use(nest)
-    made = copy.copy(nest)
-    for key in nest if isinstance(nest, dict) else range(len(nest)):
-        made[key] = map_nest(use, nest[key])
-    return made
 
 
 class Source:
@@ -105,11 +92,7 @@ class Source:
 
     def error(self, refusal: Refusal, where: Location | None = None) -> ConversionError:
         """The refusal, at `where` or else at the line that it came from."""
-        lines = str(reports.conversion_error(refusal, self.function)).split("\n")
-        if where:
-            lines[1:-1] = [f'  File "{where.file}", line {where.line}, in {where.function}']
-            lines.insert(2, f"    {linecache.getline(where.file, where.line).strip()}")
-        return refusal.reported_as("\n".join(lines).replace("cannot compile", "cannot export", 1))
+        return reports.conversion_error(refusal, self.function, "export", where)
 
 
 class Capture:
@@ -140,8 +123,9 @@ class Capture:
         self.probes: list[tuple[Any, InputSpec]] = []
         self.staged = self._stage()
         # NNX notes on each module which trace it belongs to. A saved program has no modules.
-        self.staged.writes = [x for x in self.staged.writes if x.key != "_pytree__state"]
-        self.is_final = not gradients or bool(self.staged.writes)  # What writes has no gradient.
+        plan = self.staged.plan
+        plan.writes = [x for x in plan.writes if x.key != "_pytree__state"]
+        self.is_final = not gradients or bool(plan.writes)  # What writes has no gradient.
         try:
             self._optimise(polls and self.is_final)
         except ConversionError:
@@ -159,10 +143,12 @@ class Capture:
         try:
             with our_fault():
                 program = drop_dead_code(self.staged.program)
-                self.lowered = lower(program, Target(self.is_final, polls, None, self.is_portable))
+                lowered = lower(program, Target(self.is_final, polls, None, self.is_portable))
         except Refusal as refusal:
             raise self.source.error(refusal) from None
-        self.program, self.checks = self.lowered.program, self.lowered.failures
+        self.program, self.checks = lowered.program, lowered.failures
+        self.lowered = lowered
+        self.plan = self.staged.plan.with_failures(self.checks, lowered.polls, lowered.has_handlers)
         self.runs_unpolled = not polls and any(map(is_polled, program.body.walk()))
         self._require_self_contained()
 
@@ -213,7 +199,7 @@ class Capture:
         return probe
 
     def _require_self_contained(self) -> None:
-        for op in self.checks:
+        for op, stop in zip(self.checks, self.plan.stops):
             if op.name == "host_call":
                 what = f"a call of `{op.attrs['function']}`, which needs Python at run time"
                 advice = (
@@ -221,17 +207,13 @@ class Capture:
                     "`jax.random` or the numbers themselves."
                 )
                 raise self.source.error(Refusal(what, advice), op.location)
-            check = op.attrs["failure"]
-            if (
-                isinstance(check.failure, failures.Overflow)
-                and check.failure.site in self.unbounded
-            ):
+            if isinstance(stop.failure, failures.Overflow) and stop.failure.site in self.unbounded:
                 advice = (
                     "Start the loop's body with `tostatic.loop_options(max_steps=...)`, or limit "
                     "the size with `min(size, most)`."
                 )
                 what = "a list or an array whose size has no bound"
-                raise self.source.error(Refusal(what, advice), check.location)
+                raise self.source.error(Refusal(what, advice), stop.location)
 
     def lowering_error(self, error: Exception, target: str, advice: str) -> ConversionError:
         for op in self.program.body.walk():

@@ -8,7 +8,8 @@ import math
 import os
 import struct
 from collections.abc import Sequence
-from typing import IO, Any
+from io import BufferedReader
+from typing import Any
 
 import jax
 import numpy as np
@@ -17,6 +18,8 @@ from tostatic.errors import ArtifactError
 from tostatic.export.files import replacing
 from tostatic.runtime.launching import shareable
 
+Manifest = dict[str, Any]  # As JSON has it.
+Array = np.ndarray | np.number | np.bool_ | jax.Array
 VERSION = 3
 MAGIC = b"\x89TOSTAT\n"
 MANIFEST_BYTES = 2**24
@@ -29,8 +32,8 @@ DTYPES = {
 }
 
 
-def write(path: str | os.PathLike[str], manifest: dict[str, Any], arrays: Sequence[Any]) -> None:
-    """arrays: of NumPy or JAX. Only one at a time is copied to the host."""
+def write(path: str | os.PathLike[str], manifest: Manifest, arrays: Sequence[Array]) -> None:
+    """Only one array at a time is copied to the host."""
     table = [_describe(array) for array in arrays]
     text = json.dumps({**manifest, "arrays": table}, separators=(",", ":")).encode()
     if len(text) > MANIFEST_BYTES:
@@ -42,11 +45,11 @@ def write(path: str | os.PathLike[str], manifest: dict[str, Any], arrays: Sequen
             file.write(_bytes(on_host(array)).data)
 
 
-def _is_key(array: Any) -> bool:
+def _is_key(array: Array) -> bool:
     return isinstance(array, jax.Array) and not isinstance(array.dtype, np.dtype)
 
 
-def on_host(array: Any) -> np.ndarray:
+def on_host(array: Array) -> np.ndarray:
     return np.asarray(jax.random.key_data(array) if _is_key(array) else array, order="C")
 
 
@@ -54,7 +57,7 @@ def _bytes(array: np.ndarray) -> np.ndarray:
     return array.reshape(-1).view(np.uint8)
 
 
-def _describe(array: Any) -> dict[str, Any]:
+def _describe(array: Array) -> Manifest:
     data = on_host(array)
     return {
         "dtype": data.dtype.name,
@@ -65,15 +68,15 @@ def _describe(array: Any) -> dict[str, Any]:
     }
 
 
-def _size(entry: dict[str, Any]) -> int:
+def _size(entry: Manifest) -> int:
     shape = entry["shape"]
     if len(shape) > 64 or not all(type(n) is int and 0 <= n < 2**63 for n in shape):
         raise ValueError("an array's shape is not one")
     return math.prod(shape) * DTYPES[entry["dtype"]].itemsize
 
 
-def read(file: IO[bytes], name: str) -> tuple[dict[str, Any], list[Any]]:
-    """The manifest and the arrays. No size is believed until the file is seen to be that long."""
+def read(file: BufferedReader, name: str) -> tuple[Manifest, list[Array], int]:
+    """The manifest, the arrays and the version. No size is believed until the file is that long."""
     start, actual = file.read(_START), os.fstat(file.fileno()).st_size
     if not start or not MAGIC.startswith(start[: len(MAGIC)]):
         raise ArtifactError(f"{name} is not a tostatic file")
@@ -97,13 +100,14 @@ def read(file: IO[bytes], name: str) -> tuple[dict[str, Any], list[Any]]:
     manifest = json.loads(text)
     if sum(map(_size, manifest["arrays"])) != total - _START - length:
         raise ValueError("the sizes of its arrays do not add up")
-    return manifest, [_read_array(file, name, *entry) for entry in enumerate(manifest["arrays"])]
+    arrays = [_read_array(file, name, *entry) for entry in enumerate(manifest["arrays"])]
+    return manifest, arrays, version
 
 
-def _read_array(file: Any, name: str, position: int, entry: dict[str, Any]) -> Any:
+def _read_array(file: BufferedReader, name: str, position: int, entry: Manifest) -> Array:
     size = _size(entry)
     data = shareable((size,), np.uint8)
-    if file.readinto(data) != size or hashlib.sha256(data.data).hexdigest() != entry["sha256"]:
+    if file.readinto(data.data) != size or hashlib.sha256(data.data).hexdigest() != entry["sha256"]:
         raise ArtifactError(f"{name} is altered: array {position} does not match its checksum")
     array = data.view(DTYPES[entry["dtype"]]).reshape(entry["shape"])
     if entry["library"] == "numpy":

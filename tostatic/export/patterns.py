@@ -1,7 +1,7 @@
 """What a saved program demands of an argument or a weight, and what it takes from it.
 
 These stand in for the guards of a compiled function. Like a recipe, a pattern is a partial of one
-of these steps, and old files name them. `input` is a position among the program's inputs, `keep`
+of these steps, which `schema.py` lists. `input` is a position among the program's inputs, `keep`
 one among the objects that recipes and writes refer to, and either may be None.
 """
 
@@ -20,8 +20,10 @@ import numpy as np
 from tostatic.base.dtypes import PYTHON_DTYPES, is_tracer
 from tostatic.base.spec import ANY_SIZE
 from tostatic.errors import Refusal, RunError
+from tostatic.ir.program import Type
 from tostatic.runtime import number_types, storage
 from tostatic.runtime.number_types import Variant
+from tostatic.runtime.steps import Run
 from tostatic.runtime.storage import UNBOUND
 
 _CONSTANTS = (np.dtype, types.NoneType, types.EllipsisType, types.ModuleType, type(UNBOUND))
@@ -29,15 +31,20 @@ _CONSTANTS = (np.dtype, types.NoneType, types.EllipsisType, types.ModuleType, ty
 
 @dataclasses.dataclass(slots=True)
 class Found:
-    """sizes: each named size, and who had it first. mutable: each such value, with its path."""
+    """What the patterns have taken from one call.
+
+    types: those of the inputs. sizes: each named size, and who had it first.
+    mutable: each such value, with its path.
+    """
 
     inputs: list[Any]
     kept: dict[int | str | None, Any]
+    types: Sequence[Type] = ()
     sizes: dict[str, tuple[int, str]] = dataclasses.field(default_factory=dict)
     mutable: list[tuple[Any, str]] = dataclasses.field(default_factory=list)
 
 
-Pattern = Callable[[Any, Found], None]
+Pattern = Callable[[object, Found], None]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,11 +56,11 @@ class Code:
     def __eq__(self, other: object) -> bool:
         return is_code(other) and code_name(other) == self.name
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> object:
         raise RunError(f"the saved file has only the name of `{self.name}`")
 
 
-def is_code(value: Any) -> bool:
+def is_code(value: object) -> bool:
     return isinstance(value, (Code, enum.Enum)) or (callable(value) and hasattr(value, "__name__"))
 
 
@@ -85,24 +92,24 @@ def code_name(value: Any, outer: tuple[int, ...] = ()) -> str:
     return repr(value)
 
 
-def type_text(dtype: Any, shape: Sequence[Any]) -> str:
+def type_text(dtype: object, shape: Sequence[object]) -> str:
     sizes = ("None" if str(size).startswith(ANY_SIZE) else str(size) for size in shape)
     return f"{dtype}[{', '.join(sizes)}]"
 
 
-def describe(value: Any) -> str:
+def describe(value: object) -> str:
     if isinstance(value, (np.ndarray, jax.Array)):
         return type_text(value.dtype, value.shape)
     return "missing" if value is UNBOUND else f"{type(value).__name__} {value!r:.60}"
 
 
-def _misfit(path: str, wanted: str, value: Any, more: str = "") -> str:
+def _misfit(path: str, wanted: str, value: object, more: str = "") -> str:
     return f"`{path}` must be {wanted}, but is {describe(value)}{more}"
 
 
 def fit_array(
     path: str,
-    dtype: Any,
+    dtype: np.dtype | str,
     shape: tuple[int | str, ...],
     library: str,
     input: int,
@@ -129,7 +136,9 @@ def fit_array(
     found.kept[keep] = value
 
 
-def _sizes_differ(path: str, wanted: Sequence[Any], shape: Sequence[int], found: Found) -> str:
+def _sizes_differ(
+    path: str, wanted: Sequence[int | str], shape: Sequence[int], found: Found
+) -> str:
     """What to add to the message, or nothing if the shape fits."""
     if len(shape) != len(wanted) or any(type(a) is int and a != b for a, b in zip(wanted, shape)):
         return " "
@@ -146,7 +155,8 @@ def _sizes_differ(path: str, wanted: Sequence[Any], shape: Sequence[int], found:
 def fit_number(path: str, kind: Any, input: Any, value: Any, found: Found) -> None:
     """For state whose type differs by path, `kind` and `input` are tuples."""
     if isinstance(kind, tuple):
-        return _fit_mixed(path, [Variant(*fields) for fields in kind], input, value, found)
+        variants = [Variant(kind=own, dtype=dtype, is_weak=is_weak) for own, dtype, is_weak in kind]
+        return _fit_mixed(path, variants, input, value, found)
     if type(value) is not kind and not (is_tracer(value) and not value.shape):
         raise TypeError(_misfit(path, f"of type {kind.__name__}", value))
     if type(value) is int and not -(2**63) <= value < 2**63:
@@ -156,16 +166,18 @@ def fit_number(path: str, kind: Any, input: Any, value: Any, found: Found) -> No
 
 
 def _fit_mixed(
-    path: str, variants: Sequence[Variant], inputs: Sequence[int], value: Any, found: Found
+    path: str, variants: Sequence[Variant], inputs: Sequence[int], value: object, found: Found
 ) -> None:
     if not number_types.is_among(variants, value):
         names = " or ".join(variant.kind.__name__ for variant in variants)
         raise TypeError(_misfit(path, f"of type {names}", value))
-    for position, (_, give) in zip(inputs, number_types.sources(variants, jax.enable_x64.value)):
+    # The widest type depends on x64 as it was for `save`, which only the first input's type tells.
+    x64 = number_types.widest(variants, True).dtype == found.types[inputs[0]].dtype
+    for position, (_, give) in zip(inputs, number_types.sources(variants, x64), strict=True):
         found.inputs[position] = give(value)
 
 
-def fit_constant(path: str, wanted: Any, keep: int | None, value: Any, found: Found) -> None:
+def fit_constant(path: str, wanted: object, keep: int | None, value: object, found: Found) -> None:
     found.kept[keep] = value
     if type(wanted) is Code and wanted == value:
         found.kept[wanted.name] = value
@@ -177,8 +189,9 @@ def fit_constant(path: str, wanted: Any, keep: int | None, value: Any, found: Fo
         raise error(_misfit(path, f"{describe(wanted)}, as when it was saved", value))
 
 
-def given(code: Code, run: Any) -> Any:
+def given(code: Code, run: Run) -> object:
     """A recipe: what this call has passed under that name, or else the stand-in."""
+    assert isinstance(run.kept, dict)
     return run.kept.get(code.name, code)
 
 

@@ -16,11 +16,16 @@ from jax import lax
 from tostatic.base import jax_internals
 from tostatic.base.spec import InputSpec
 from tostatic.errors import ConversionError, Refusal, RunError
-from tostatic.export import codec, container, loading, targets
-from tostatic.export.capture import Capture, Source, map_nest
-from tostatic.export.loading import LoadedProgram, Saved
+from tostatic.export import container, targets
+from tostatic.export.capture import Capture, Source
+from tostatic.export.decoding import decoded
+from tostatic.export.encoding import Encoder, encoded
+from tostatic.export.loading import LoadedProgram
+from tostatic.export.nests import map_nest
+from tostatic.export.saved import STATE, SavedEntry, SavedFile
 from tostatic.export.state import Binding, State
 from tostatic.ir import failures
+from tostatic.runtime import write_back
 from tostatic.runtime.interrupts import NEVER
 from tostatic.runtime.steps import Run
 from tostatic.stage import anatomy, interrupts, mixed_inputs, symbols
@@ -69,13 +74,12 @@ def save(
         made = _entries(sources, Lessons(), platforms, gradients)
     # A handler of Ctrl-C often prints. The program then says that it has skipped that.
     made = made or _entries(sources, Lessons(dropped={interrupts.HANDLE}), platforms, gradients)
-    container.write(path, *loading.encoded(*made))
+    container.write(path, *encoded(made))
 
 
 def _entries(
     sources: dict[str, Source], lessons: Lessons, platforms: Sequence[str], gradients: bool
-) -> tuple[dict[str, Saved], dict[str, Any]]:
-    """The entry points and the weights."""
+) -> SavedFile:
     polls = "cpu" in platforms
     captures = {name: Capture(x, lessons.copy(), gradients, polls) for name, x in sources.items()}
     try:
@@ -83,15 +87,15 @@ def _entries(
         return _together(captures, strict, platforms)
     except ConversionError as error:
         reason = str(error).partition("\n")[0]
-    entries, weights = _together(captures, {}, platforms)
+    file = _together(captures, {}, platforms)
     for name, capture in captures.items():
-        entries[name].strict = reason if capture.asked.matters else None
-    return entries, weights
+        file.entries[name].strict = reason if capture.asked.matters else None
+    return file
 
 
 def _together(
     usual: dict[str, Capture], strict: dict[str, Capture], platforms: Sequence[str]
-) -> tuple[dict[str, Saved], dict[str, Any]]:
+) -> SavedFile:
     captures = [*usual.values(), *strict.values()]
     state = State(captures)
     captures = _with_open_types(
@@ -102,11 +106,12 @@ def _together(
     entries = dict(zip(usual, saved))
     for name, other in zip(strict, saved[len(usual) :]):
         entries[name].strict = other
+    file = SavedFile(entries, state.weights, jax.__version__)
     try:
-        _rehearse(captures, entries, state.weights)
+        _rehearse(captures, file)
     except Refusal as refusal:
         raise captures[0].source.error(refusal) from None
-    return entries, state.weights
+    return file
 
 
 def _sources(function: Any, input_spec: Any) -> dict[str, Source]:
@@ -143,51 +148,38 @@ def _with_open_types(captures: list[Capture]) -> list[Capture]:
         captures = list(map(Capture.again, captures, lessons))
 
 
-def _entry(capture: Capture, state: State, platforms: Sequence[str]) -> Saved:
-    staged, source, encoder = capture.staged, capture.source, codec.Encoder()
-    endings = [(x.flag, x.build, x.failure and _failure(x.failure)) for x in staged.endings]
+def _entry(capture: Capture, state: State, platforms: Sequence[str]) -> SavedEntry:
+    plan, source, encoder = capture.plan, capture.source, Encoder()
     try:
         binding = Binding(capture, state)
-        encoder.encode([endings, binding.arguments, binding.weights, binding.writes])
+        encoder.each((ending.flag, ending.build) for ending in plan.endings)
+        encoder.each([binding.arguments, binding.weights, *(x.build for x in binding.writes)])
         for position in encoder.kept - binding.kept:
             found = capture.outside.found.get(id(capture.kept[position]))
             what = f"a result or a write that holds `{found.path if found else 'an array'}` itself"
             raise Refusal(what, "Use the arrays in it, or a copy.")
     except Refusal as refusal:
         raise source.error(refusal) from None
-    checks = [op.attrs["failure"] for op in capture.checks]
-    return Saved(
+    return SavedEntry(
         input_spec=map_nest(_shown, source.specs),
         positional=source.positional,
         defaults=source.defaults,
         arguments=binding.arguments,
         weights=binding.weights,
-        distinct=capture.outside.identity_matters,
-        c_order=capture.depends_on_layout(),
-        uses_jax=staged.uses_jax,
-        program=_serialised(capture, platforms),
-        checks=[
-            (*_failure(x.failure), x.location, None if x.is_untouched else x.late) for x in checks
-        ],
-        endings=endings,
-        writes=binding.writes,
-        polls=None if capture.runs_unpolled else capture.lowered.polls,
-        has_handlers=capture.lowered.has_handlers,
+        all_distinct=capture.outside.identity_matters,
+        in_c_order=capture.depends_on_layout(),
+        module=_serialised(capture, platforms),
+        plan=dataclasses.replace(plan, writes=binding.writes),
+        runs_unpolled=capture.runs_unpolled,
+        weak_outputs=[i for i, x in enumerate(capture.program.outputs) if x.type.weak_type],
         questions=capture.asked.questions,
         answers=binding.answers,
-        weak=[i for i, output in enumerate(capture.program.outputs) if output.type.weak_type],
     )
 
 
-def _shown(leaf: Any) -> Any:
+def _shown(leaf: object) -> object:
     is_object = anatomy.is_object(leaf) and not isinstance(leaf, InputSpec)
     return f"<{type(leaf).__name__}>" if is_object else leaf
-
-
-def _failure(failure: Any) -> tuple[type, str]:
-    if isinstance(failure, failures.Overflow):
-        return RunError, f"a list or array outgrew the {failure.capacity} items it was saved with"
-    return codec.nearest(failure.error), failure.message
 
 
 def _serialised(capture: Capture, platforms: Sequence[str]) -> np.ndarray:
@@ -221,30 +213,27 @@ def _serialised(capture: Capture, platforms: Sequence[str]) -> np.ndarray:
         raise capture.lowering_error(error, target, advice) from error
 
 
-def _rehearse(
-    captures: Sequence[Capture], entries: dict[str, Saved], weights: dict[str, Any]
-) -> None:
+def _rehearse(captures: Sequence[Capture], file: SavedFile) -> None:
     """A compiled function would stage again for what does not fit. A saved one cannot."""
-    for capture, name in zip(captures, entries):
-        trial = LoadedProgram(*loading.decoded(*loading.encoded(entries, weights)))
+    for capture, name in zip(captures, file.entries):
+        trial = LoadedProgram(decoded(*encoded(file)))
         entry, examples = trial[name], capture.source.arguments(capture.probe, capture.source.given)
         try:
             arguments = entry.find(*examples, with_weights=False).kept
         except (TypeError, ValueError) as error:
             what = f"`{name}` for these examples, which the loaded program would not take: {error}"
             raise Refusal(what, "Give a `.copy()` of each array, or an `InputSpec`.") from None
-        if all(key is ... for _, key, _ in entry.saved.writes):
+        if not (writes := [write for write in entry.saved.plan.writes if write.key is not ...]):
             continue
         found = entry.find(capture.args, capture.kwargs)
         types = [(symbols.sample(x.type.shape), x.type.dtype) for x in capture.program.outputs]
         with jax.enable_x64(True):
             run = Run([jax.numpy.ones(*type) for type in types], found.kept)
-        for owner, key, build in entry.saved.writes:
-            # The arguments may be the user's own objects.
-            if key is not ... and (owner is None or owner not in arguments):
-                loading.store(trial.state if owner is None else found.kept[owner], key, build(run))
+        # The arguments may be the user's own objects.
+        writes = [x for x in writes if x.owner == STATE or x.owner not in arguments]
+        write_back.store_all(writes, [write.build(run) for write in writes], run)
         try:
-            for other, capture in zip(entries, captures):
+            for other, capture in zip(file.entries, captures):
                 trial[other].find(capture.args, capture.kwargs)
         except RunError as error:
             raise Refusal(

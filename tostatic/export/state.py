@@ -19,7 +19,10 @@ from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Refusal
 from tostatic.export import patterns
 from tostatic.export.capture import Capture
+from tostatic.export.patterns import Pattern
+from tostatic.export.saved import STATE
 from tostatic.runtime import storage
+from tostatic.runtime.plan import Write
 from tostatic.runtime.storage import CONTENTS, UNBOUND, UNREAD, Items
 from tostatic.stage import anatomy, mixed, mixed_inputs, symbols
 from tostatic.stage.arrays import NDArray
@@ -61,13 +64,11 @@ class State:
         for capture in captures:
             for owner in capture.heap.places:
                 held[owner] |= {k: list(_objects(x)) for k, x in _reads(capture, owner).items()}
-            for write in capture.staged.writes:
+            for write in capture.plan.writes:
                 if write.key is not ...:
                     owner = capture.kept[write.owner]
-                    written[id(owner), write.key or CONTENTS] = (
-                        owner,
-                        capture.source.readable(write.path),
-                    )
+                    path = capture.source.readable(write.path)
+                    written[id(owner), write.key or CONTENTS] = owner, path
         pending = [x for capture in captures for x in _objects(tuple(capture.values))]
         arguments = set(map(id, pending))
         pending += [x for owner, key in written for x in held[owner].get(key, ())]
@@ -112,8 +113,7 @@ class State:
 class Binding:
     """How one entry point finds its inputs, and where its writes go.
 
-    arguments, weights: a pattern for each, by name. writes: the position of the owner among the
-    kept objects, or None for a weight; the key or the weight's name; and the recipe.
+    arguments, weights: a pattern for each, by name. writes: those to state go to its name.
     answers: the position of the input that tells of the caller's error modes.
     """
 
@@ -124,7 +124,7 @@ class Binding:
         self.kept: set[int | None] = set()
         named = zip(capture.source.specs, capture.values)
         self.arguments = [(name, self._pattern(value, name)) for name, value in named]
-        self.weights: list[tuple[str, Any]] = []
+        self.weights: list[tuple[str, Pattern]] = []
         for (owner, key), name in state.slots.items():
             if key is CONTENTS and owner in self.outside.found:
                 self.weights.append((name, self._object(state.owners[owner], name)))
@@ -135,12 +135,12 @@ class Binding:
         for tracer in capture.tracers:
             if tracer.ssa in self.positions:
                 self._fixed(tracer, capture.inputs[self.positions[tracer.ssa]])
-        self.writes = list(map(self._write, capture.staged.writes))
+        self.writes = list(map(self._write, capture.plan.writes))
 
-    def _write(self, write: Any) -> tuple[int | None, Any, Any]:
+    def _write(self, write: Write) -> Write:
         owner = self.capture.kept[write.owner]
         if isinstance(write.key, str) and (name := self.state.slots.get((id(owner), write.key))):
-            return None, name, write.build
+            return Write(STATE, name, write.build)
         is_held = write.key is ... and any(
             x is not owner and np.may_share_memory(x, owner) and np.shares_memory(x, owner)
             for x in self.state.weights.values()
@@ -148,7 +148,7 @@ class Binding:
         )
         if is_held or write.owner not in self.kept:
             raise Refusal(f"a write to `{write.path}`, which is also held elsewhere", _APART)
-        return write.owner, write.key, write.build
+        return write
 
     def _keep(self, name: str) -> int | None:
         self.kept.add(position := self.outside.guards.kept.get(name))
@@ -162,7 +162,7 @@ class Binding:
         library = "jax" if isinstance(value, jax.Array) else "numpy"
         self.weights.append((name, self._array(tracer, name, library)))
 
-    def _array(self, tracer: Any, path: str, library: str) -> Any:
+    def _array(self, tracer: Any, path: str, library: str) -> Pattern:
         dtype = tracer.dtype if isinstance(tracer.dtype, np.dtype) else str(tracer.dtype)
         shape = tuple(str(size) if symbols.is_symbol(size) else size for size in tracer.shape)
         places = self.positions.pop(tracer.ssa), self._keep(self.outside.sources[id(tracer)])
@@ -171,7 +171,7 @@ class Binding:
     def _refuse_shared(self, path: str) -> None:
         raise Refusal(f"`{path}`, which may be replaced, and is also held elsewhere", _APART)
 
-    def _pattern(self, value: Any, path: str) -> Any:
+    def _pattern(self, value: Any, path: str) -> Pattern:
         if not isinstance(value, tuple) and self.state.shared & set(map(id, _objects(value))):
             self._refuse_shared(path)
         if is_tracer(value):
@@ -184,7 +184,7 @@ class Binding:
             position = self.positions.pop(value.data.ssa)
             return partial(patterns.fit_number, path, value.kind, position)
         if isinstance(value, Mixed):
-            kinds = tuple(variant[:3] for variant in mixed.variants_of(value))
+            kinds = tuple((x.kind, x.dtype, x.is_weak) for x in mixed.variants_of(value))
             inputs = tuple(self.positions.pop(x.ssa) for x in mixed_inputs.inputs_of(value))
             return partial(patterns.fit_number, path, kinds, inputs)
         if isinstance(value, types.MethodType):
@@ -196,7 +196,7 @@ class Binding:
         keep = self._keep(found.name) if found else None
         return partial(patterns.fit_constant, path, value, keep)
 
-    def _object(self, value: Any, path: str) -> Any:
+    def _object(self, value: Any, path: str) -> Pattern:
         keep, names = None, None
         reads: dict[Any, Any] = {CONTENTS: Items(value)} if isinstance(value, tuple) else {}
         if not reads and value in self.outside:  # No guard watches a library's serial numbers.

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tostatic.base import jax_internals
+from tostatic.base.checks import Failure
 from tostatic.errors import Refusal
 from tostatic.export import files, onnx_rules
 from tostatic.export.capture import Capture
@@ -27,7 +28,7 @@ class _Flat:
     """names: of the inputs. outputs: the names of the outputs, once it has been traced."""
 
     def __init__(self, capture: Capture) -> None:
-        self.capture, staged = capture, capture.staged
+        self.capture, plan = capture, capture.plan
         variables = dict(zip(map(id, capture.inputs), capture.program.inputs))
         read = [(id(x), spec) for x, spec in capture.probes if id(x) in variables]
         self.probes = [probe for probe, _ in read]
@@ -37,31 +38,30 @@ class _Flat:
         for op in capture.checks:
             # With no detail in its higher bits, the status is just the number of the check.
             op.inputs[1] = Const(INT, np.int64(0))
-        failures = [op.attrs["failure"].failure for op in capture.checks]
-        failures += [ending.failure for ending in staged.endings if ending.failure]
+        failures = [x.failure for part in (plan.stops, plan.endings) for x in part if x.failure]
         self.statuses = {str(code): _text(failure) for code, failure in enumerate(failures, 1)}
-        for write in staged.writes:
+        for write in plan.writes:
             if id(capture.kept[write.owner]) not in self.probes:
                 what = f"a write to `{write.path}`, in a format that holds no state"
                 raise Refusal(what, "Pass the state in as an array, and return its new value.")
 
-    def __call__(self, *arrays: Any) -> list[Any]:
-        capture, staged, given = self.capture, self.capture.staged, dict(zip(self.probes, arrays))
+    def __call__(self, *arrays: jax.Array) -> list[jax.Array]:
+        capture, plan, given = self.capture, self.capture.plan, dict(zip(self.probes, arrays))
         inputs: list[Any] = [given.get(id(x), x) for x in capture.inputs]
         status, values = capture.lowered(inputs)
         status = jnp.asarray(0 if status is None else status).astype(np.int32)
         values, kept = list(map(jnp.asarray, values)), [given.get(id(x), x) for x in capture.kept]
         run, code = Run(values, kept), len(capture.checks)
         outputs = {}
-        for write in staged.writes:
+        for write in plan.writes:
             name = self.names[self.probes.index(id(capture.kept[write.owner]))]
             outputs[f"{name}_after"] = kept[write.owner] = write.build(run)
-        for ending in staged.endings:
+        for ending in plan.endings:
             if ending.failure:
                 code += 1
                 status = jnp.where((status == 0) & ending.flag(run), np.int32(code), status)
         try:
-            [result] = (ending.build(run) for ending in staged.endings if not ending.failure)
+            [result] = (ending.build(run) for ending in plan.endings if not ending.failure)
             results = {f"result{i}": jnp.asarray(x) for i, x in enumerate(jax.tree.leaves(result))}
         except (Refusal, TypeError, ValueError, IndexError):
             raise Refusal(
@@ -73,14 +73,14 @@ class _Flat:
         return list(outputs.values())
 
 
-def _text(failure: Any) -> str:
+def _text(failure: Failure | failures.Overflow) -> str:
     if isinstance(failure, failures.Overflow):
         return f"RunError: a list or array has {failure}"
     return f"{failure.error.__name__}: {failure.message.replace('{}', '?', 1)}"
 
 
 def _stablehlo(flat: _Flat, platform: str) -> bytes:
-    def main(*arrays: Any) -> list[Any]:
+    def main(*arrays: jax.Array) -> list[jax.Array]:
         return flat(*arrays)
 
     exported = jax.export.export(jax.jit(main, keep_unused=True), platforms=[platform])(*flat.types)

@@ -34,7 +34,7 @@ class HostFunction:
 
     name: str
     build: steps.Build
-    flatten: Callable[[Any, steps.Run], list[Any]]
+    flatten: Callable[[Any, steps.Run], list[np.ndarray]]
     types: Sequence[Type]
     jax_arrays: dict[int, bool]
     location: Location | None
@@ -54,7 +54,7 @@ class HostFunction:
     def __str__(self) -> str:
         return self.name
 
-    def __call__(self, run: steps.Run) -> list[Any]:
+    def __call__(self, run: steps.Run) -> list[np.ndarray]:
         if self.jax_arrays:
             run = dataclasses.replace(run, values=self._with_jax_arrays(run.values))
         function, args, named = given = self.build(run)
@@ -85,7 +85,7 @@ class HostFunction:
                     values[position] = dtypes.cast(array, array.dtype, weak=True)
         return values
 
-    def fitted(self, results: list[Any]) -> list[Any]:
+    def fitted(self, results: list[np.ndarray]) -> list[np.ndarray]:
         """A retry with more capacity fits the results of the first try again."""
         if self.is_padded:
             gaps = np.subtract(self.types[0].shape, results[0].shape)
@@ -116,7 +116,7 @@ def _differ(a: Any, b: Any, seen: set[int]) -> bool:
     return len(ours) != len(theirs) or any(_differ(x, y, seen) for x, y in zip(ours, theirs))
 
 
-def _held(value: Any) -> list[Any]:
+def _held(value: object) -> list[object]:
     if isinstance(value, types.MethodType):
         return [value.__self__]
     if isinstance(value, types.FunctionType):
@@ -127,6 +127,6 @@ def _held(value: Any) -> list[Any]:
     return [*items, *items.values()]
 
 
-def keep(value: Any, run: Any) -> list[Any]:
+def keep(value: object, run: Any) -> list[np.ndarray]:
     run.streams.append(value)
     return [np.asarray(len(run.streams) - 1)]

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 from numpy.typing import DTypeLike
 
 from tostatic.base import jax_internals
@@ -50,6 +51,11 @@ def reads_callers_memory(inputs: Sequence[object]) -> bool:
     return any(isinstance(value, np.ndarray) for value in inputs)
 
 
+def copied(inputs: Sequence[ArrayLike]) -> list[ArrayLike]:
+    """For a transformation: JAX reads them later, and a derivative keeps them until it is asked."""
+    return [x.copy() if isinstance(x, np.ndarray) else x for x in inputs]
+
+
 def is_watched() -> bool:
     """Whether one of JAX's debugging aids would act on the program as a whole."""
     for aid in _AIDS:
@@ -76,6 +82,7 @@ def most_bytes(platform: str) -> int:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
+    """XLA tells it only in words. A test runs out of memory, to see that these are still its."""
     if isinstance(error, jax.errors.JaxRuntimeError):
         return "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error)
     return isinstance(error, MemoryError)

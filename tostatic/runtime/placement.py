@@ -40,9 +40,10 @@ def matters() -> bool:
     return jax.default_backend() != "cpu" or jax.device_count() > 1
 
 
-class Plan(NamedTuple):
-    """device: where to run, if the inputs do not say.
+class Layout(NamedTuple):
+    """Where one call runs, and where its results go.
 
+    device: None if the inputs say.
     places: for each result, a sharding on its devices, or None if it is uncommitted.
     """
 
@@ -57,16 +58,16 @@ class Placement:
         found = _sources(program)
         self.sources = [found[var] for var in program.outputs]
         self.puts = [_Put(x, op.location) for op in program.body.walk() for _, x in puts(op)]
-        self._plans: dict[tuple[Sharding | None, ...], Plan] = {}
+        self._layouts: dict[tuple[Sharding | None, ...], Layout] = {}
 
-    def plan(self, inputs: Sequence[Any]) -> Plan | None:
+    def layout(self, inputs: Sequence[Any]) -> Layout | None:
         given = tuple(x.sharding if getattr(x, "committed", False) else None for x in inputs)
         if not self.puts and not any(given):
             return None
-        if given not in self._plans:
+        if given not in self._layouts:
             device = self._device(given)
-            self._plans[given] = Plan(device, [_place(x, given) for x in self.sources])
-        return self._plans[given]
+            self._layouts[given] = Layout(device, [_place(x, given) for x in self.sources])
+        return self._layouts[given]
 
     def _device(self, given: Sequence[Sharding | None]) -> jax.Device | None:
         spread = [put for put in self.puts if put.sharding.num_devices > 1]

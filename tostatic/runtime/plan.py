@@ -1,43 +1,123 @@
-"""What the host does before and after a program."""
+"""What the host does before and after a program, as data. Staging and `load` both give one."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import enum
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
 
+from tostatic.base.checks import Failure
+from tostatic.ir.failures import Overflow
+from tostatic.ir.ops import is_polled
+from tostatic.ir.program import Location, Op
+from tostatic.runtime.host_functions import HostFunction
 from tostatic.runtime.steps import Build
 
 
 @dataclasses.dataclass
 class Ending:
-    """One way for the call to end. With a `failure`, it raises what `build` gives."""
+    """One way for a program to run to its end. With a `failure`, the call raises what is built."""
 
     flag: Build
     build: Build
-    failure: Any = None
+    failure: Failure | None = None
 
 
 @dataclasses.dataclass
 class Write:
     """A write to an outside object. A `key` of None adds a tail, and `...` fills an array.
 
-    before: the position, among the kept objects, of what the call has read there.
+    owner, before: the positions, among the kept objects, of it and of what the call has read there.
     """
 
     owner: int
-    key: Any
+    key: Hashable
     build: Build
-    path: str
-    location: Any = None
+    path: str = ""
+    location: Location | None = None
     before: int | None = None
 
 
 class Watched(NamedTuple):
-    """owner: its position among the kept objects. look: gives a list of what that holds."""
+    """Outside state that the program reads, and that a `host_call` must therefore not change.
+
+    owner: its position among the kept objects. look: gives a list of what that holds.
+    """
 
     owner: int
-    look: Callable[[Any], list[Any]]
+    look: Callable[[object], list[object]]
     path: str
-    is_late: bool
+    is_read_after_call: bool
     is_large: bool
+
+
+class Standing(enum.Enum):
+    """Which writes stand if the program stops early."""
+
+    NONE = enum.auto()
+    ARRAYS = enum.auto()
+    ALL = enum.auto()
+
+
+class Stop(NamedTuple):
+    """A point at which a program may stop early: a check, a poll for Ctrl-C, or a host call.
+
+    failure: None for a host call, whose exception the host has at hand.
+    """
+
+    failure: Failure | Overflow | None
+    location: Location | None
+    standing: Standing
+    is_poll: bool = False
+
+    @classmethod
+    def of(cls, op: Op) -> Stop:
+        is_call = op.name == "host_call"
+        cause = op.attrs["function" if is_call else "failure"]
+        standing = Standing.ALL if cause.late else Standing.ARRAYS
+        if is_call:
+            return cls(None, op.location, standing)
+        standing = Standing.NONE if cause.is_untouched else standing
+        return cls(cause.failure, cause.location, standing, is_polled(op))
+
+
+@dataclasses.dataclass
+class Plan:
+    """How a call turns a program's status and arrays into writes, and a result or an exception.
+
+    The fields from `stops` on tell of the program that runs, so `with_failures` fills them in
+    after the passes. A stop's code in the status is its position, counted from one.
+
+    uses_jax: whether any array is JAX's. polls: the last input is the flag that Ctrl-C sets.
+    has_handlers: the program may go on after Ctrl-C.
+    """
+
+    endings: list[Ending]
+    writes: list[Write]
+    uses_jax: bool
+    watched: Sequence[Watched] = ()
+    stops: Sequence[Stop] = ()
+    host_functions: Sequence[HostFunction] = ()
+    polls: bool = False
+    has_handlers: bool = False
+
+    def with_failures(self, ops: Sequence[Op], polls: bool, has_handlers: bool) -> Plan:
+        """ops: those that can fail, in the order of their codes."""
+        return dataclasses.replace(
+            self,
+            stops=list(map(Stop.of, ops)),
+            host_functions=[op.attrs["function"] for op in ops if op.name == "host_call"],
+            polls=polls,
+            has_handlers=has_handlers,
+        )
+
+    @functools.cached_property
+    def may_outgrow(self) -> bool:
+        return any(isinstance(stop.failure, Overflow) for stop in self.stops)
+
+    @functools.cached_property
+    def must_stay(self) -> list[Watched]:
+        """A retry with more capacity reads everything again."""
+        return [x for x in self.watched if x.is_read_after_call or self.may_outgrow]

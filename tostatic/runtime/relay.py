@@ -6,11 +6,13 @@ import _thread
 import functools
 import queue
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import jax
 
 from tostatic.runtime.interrupts import Interrupts
+
+T = TypeVar("T")
 
 
 class _Waiter:
@@ -19,9 +21,7 @@ class _Waiter:
     idle: ClassVar[list[_Waiter]] = []
 
     def __init__(self) -> None:
-        self.jobs: queue.SimpleQueue[tuple[Callable[[], None], Callable[[], None]]] = (
-            queue.SimpleQueue()
-        )
+        self.jobs = queue.SimpleQueue[tuple[Callable[[], None], Callable[[], None]]]()
         _thread.start_new_thread(self._work, ())  # As a daemon, which `threading` need not count.
 
     @classmethod
@@ -49,14 +49,14 @@ class Relay:
 
     def __init__(self, interrupts: Interrupts) -> None:
         self._interrupts = interrupts
-        self._asked: queue.SimpleQueue[Callable[[], Any] | None] = queue.SimpleQueue()
+        self._asked: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
-    def ask(self, work: Callable[[], Any]) -> Any:
+    def ask(self, work: Callable[[], T]) -> T:
         self._asked.put(work)
         return self._answers.get()
 
-    def serve(self, launch: Callable[[], Any]) -> Any:
+    def serve(self, launch: Callable[[], T]) -> T:
         device, results, errors = jax.default_device.value, [], []
 
         def wait() -> None:
@@ -76,7 +76,7 @@ class Relay:
             raise errors.pop()
         return results[0]
 
-    def _next(self) -> Callable[[], Any] | None:
+    def _next(self) -> Callable[[], object] | None:
         while True:
             try:
                 # A signal that another thread receives does not end this wait.
@@ -89,6 +89,6 @@ class Relay:
                 self._interrupts.stop(error)
 
 
-def wait(interrupts: Interrupts, launch: Callable[[], Any]) -> Any:
+def wait(interrupts: Interrupts, launch: Callable[[], T]) -> T:
     """`launch()`, of a program that does not call the host, so that Ctrl-C can stop it."""
     return interrupts.blocking(launch, lambda x: Relay(interrupts).serve(x))

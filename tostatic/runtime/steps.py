@@ -1,15 +1,15 @@
 """The steps that recipes are made of, and the functions of ours that `apply` may be given.
 
 A `Build` is `functools.partial(step, *operands)`: as quick to call as a closure, and yet data,
-which `save` writes down. Files name these, through `export/vocabulary.py`, so none may change its
-operands or its meaning.
+which `save` writes down. Those that `export/schema.py` lists may be renamed, but must keep the
+order of their operands and their meaning.
 """
 
 from __future__ import annotations
 
 import collections
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
@@ -24,23 +24,27 @@ from tostatic.ir.program import Location
 from tostatic.runtime import placement, storage, tracebacks
 from tostatic.runtime.storage import Items
 
+Kept = Sequence[Any] | dict[Any, Any]  # The outside objects that a call needs, by position.
+
 
 @dataclasses.dataclass(slots=True)
 class Run:
-    """values: the program's arrays. kept: outside objects. streams: generators that it made.
+    """What recipes read in one call.
 
+    values: the program's arrays. streams: the generators that its host calls have made.
     before: what each place that the program writes to held when it began.
     """
 
     values: Sequence[Any]
-    kept: Any = ()
+    kept: Kept = ()
     streams: Sequence[Any] = ()
-    before: Any = ()
+    before: Sequence[object] = ()
     made: dict[int, Any] = dataclasses.field(default_factory=dict)
 
 
 Build = Callable[[Run], Any]
 Builds = Sequence[Build]
+Fields = Sequence[tuple[Hashable, Build]]
 _native_base = storage.per_class(storage.native_base)
 
 
@@ -87,11 +91,11 @@ def choice(options: Sequence[tuple[Build, Build]], run: Run) -> Any:
     return options[0][1](run)
 
 
-def once(key: int, twins: Sequence[tuple[Build, Build]], make: Builds, run: Run) -> Any:
-    """One object for each run: a twin whose flag is true, or else what `make[0]` gives."""
+def once(key: int, aliases: Sequence[tuple[Build, Build]], make: Builds, run: Run) -> Any:
+    """One object for each run: an alias whose flag is true, or else what `make[0]` gives."""
     if key not in run.made:
-        same = (twin for flag, twin in twins if not is_tracer(flag(run)) and flag(run))
-        run.made[key] = (next(same, make[0]) if twins else make[0])(run)
+        same = (alias for flag, alias in aliases if not is_tracer(flag(run)) and flag(run))
+        run.made[key] = (next(same, make[0]) if aliases else make[0])(run)
     return run.made[key]
 
 
@@ -190,9 +194,7 @@ def _as_list(data: Any, kind: type) -> list[Any]:
     return [np.array(row) for row in data] if kind is np.ndarray else list(data)
 
 
-def instance(
-    key: int, kind: type, maxlen: int | None, fields: Sequence[tuple[Any, Build]], run: Run
-) -> Any:
+def instance(key: int, kind: type, maxlen: int | None, fields: Fields, run: Run) -> Any:
     """An object, made without running any of its class's code. Its fields may lead back to it."""
     base: Any = _native_base(kind)
     made = run.made[key] = base.__new__(kind)
@@ -203,9 +205,7 @@ def instance(
     return made
 
 
-def exception(
-    key: int, kind: type, args: Build, fields: Sequence[tuple[Any, Build]], run: Run
-) -> Any:
+def exception(key: int, kind: type, args: Build, fields: Fields, run: Run) -> Any:
     base: Any = _native_base(kind)
     made = run.made[key] = base.__new__(kind, *args(run))
     base.__init__(made, *args(run))

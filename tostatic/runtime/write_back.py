@@ -10,15 +10,17 @@ from __future__ import annotations
 import itertools
 import operator
 import threading
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
+from jax.typing import ArrayLike
 
 from tostatic.errors import RunError
 from tostatic.runtime import storage
 from tostatic.runtime.launching import shareable
 from tostatic.runtime.plan import Write
+from tostatic.runtime.steps import Kept, Run
 from tostatic.runtime.storage import CONTENTS, UNREAD
 
 _LONG = 1000  # A longer list is replaced whole if nobody has changed it, which is far quicker.
@@ -27,18 +29,18 @@ _serials = itertools.count()
 last = (-1, 0)  # The latest store: its number, and its thread.
 
 
-def snapshot(writes: Sequence[Write], kept: Sequence[Any], inputs: list[Any]) -> list[Any]:
+def snapshot(writes: Sequence[Write], kept: Kept, inputs: list[ArrayLike]) -> list[object]:
     """What the call has read at each place, or `UNREAD`."""
 
-    def held(write: Write) -> Any:
+    def held(write: Write) -> object:
         if write.key is ...:
-            return snapshot_array(kept[write.owner], inputs)
+            return _snapshot_array(kept[write.owner], inputs)
         return UNREAD if write.before is None else kept[write.before]
 
     return list(map(held, writes))
 
 
-def snapshot_array(array: np.ndarray, inputs: list[Any]) -> Any:
+def _snapshot_array(array: np.ndarray, inputs: list[ArrayLike]) -> object:
     """A copy, which takes the array's place among the inputs: both must show one moment.
 
     None is needed if nobody else can write to the array, or see that we have.
@@ -52,6 +54,13 @@ def snapshot_array(array: np.ndarray, inputs: list[Any]) -> Any:
     return copy
 
 
+def store_all(writes: Sequence[Write], values: Sequence[object], run: Run) -> None:
+    """A value of `UNREAD` leaves its place as it is."""
+    for write, before, value in zip(writes, run.before or itertools.repeat(UNREAD), values):
+        if value is not UNREAD:
+            store(run.kept[write.owner], write.key, before, value)
+
+
 def store_array(array: np.ndarray, before: Any, value: Any) -> None:
     value = np.asarray(value)
     if before is UNREAD:
@@ -60,7 +69,7 @@ def store_array(array: np.ndarray, before: Any, value: Any) -> None:
         np.copyto(array, value, where=changed)
 
 
-def store(owner: Any, key: Any, before: Any, value: Any) -> None:
+def store(owner: Any, key: Hashable, before: Any, value: Any) -> None:
     global last
     last = next(_serials), threading.get_ident()
     if key is ...:
@@ -73,11 +82,11 @@ def store(owner: Any, key: Any, before: Any, value: Any) -> None:
         storage.store(owner, key, value)
 
 
-def _bits(array: Any) -> Any:
+def _bits(array: np.ndarray) -> np.ndarray:
     return array.view(f"{'u' if array.itemsize <= 8 else 'V'}{array.itemsize}")
 
 
-def is_same(a: Any, b: Any) -> bool:
+def is_same(a: object, b: object) -> bool:
     if a is b or type(a) is not type(b) or not isinstance(a, _NUMBERS):
         return a is b
     return bool(a == b) and (a != 0 or repr(a) == repr(b))

@@ -5,4 +5,4 @@ each other whole, and use each other only inside functions.
 """
 
 # noqa: F401  The circle is entered here.
-from tostatic.stage import flow  # noqa: F401
+from tostatic.stage import flow, registered_calls  # noqa: F401

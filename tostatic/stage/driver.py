@@ -15,7 +15,7 @@ from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Fault, Refusal
 from tostatic.ir.program import Block, Op, Program
 from tostatic.runtime.guards import Matcher
-from tostatic.runtime.plan import Ending, Watched, Write
+from tostatic.runtime.plan import Ending, Plan, Write
 from tostatic.runtime.steps import Build
 from tostatic.runtime.storage import CONTENTS, UNREAD
 from tostatic.sizes.capacity import reserving
@@ -43,21 +43,18 @@ from tostatic.stage.values import Choice, Mixed
 
 @dataclasses.dataclass
 class Staged:
-    """A Program, with all that the host does before and after it."""
+    """A Program, its plan and its guards, with what only the compiler needs of a staging."""
 
     program: Program
+    plan: Plan
     match: Matcher
-    endings: list[Ending]
-    writes: list[Write]
     captured: list[Any]
     notes: list[Any]
     guards: list[str]
-    uses_jax: bool
-    watched: list[Watched]
     own: own_classes.Own
 
     def change_builds(self, change: Callable[[Build], Build]) -> None:
-        parts: list[Ending | Write] = [*self.endings, *self.writes]
+        parts: list[Ending | Write] = [*self.plan.endings, *self.plan.writes]
         for part in parts:
             part.build = change(part.build)
 
@@ -174,14 +171,11 @@ def _finish(name: str, value: Any) -> Staged:
     match = outside.guards.finish([outside.sources[id(tracer)] for tracer in inputs])
     return Staged(
         program,
+        Plan(endings, writes, outside.uses_jax, watched),
         match,
-        endings,
-        writes,
         [x for x, _ in captured],
         now.flow.notes,
         outside.guards.described,
-        outside.uses_jax,
-        watched,
         outside.own,
     )
 

@@ -77,7 +77,7 @@ def test_a_loop_that_is_proved_short_does_not_look():
     def polls(stride):
         compiled = to_static(scan_back)
         assert compiled(np.arange(50), stride) == 0
-        return compiled._static.executables[0].polls
+        return compiled._static.executables[0].plan.polls
 
     assert not polls(1) and polls(np.int64(1))
 

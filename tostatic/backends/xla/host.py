@@ -13,9 +13,7 @@ from jax.experimental import io_callback
 from jax.experimental.buffer_callback import buffer_callback
 
 from tostatic.ir.program import Type
-
-# By its number, each run in progress: given a host function and its arrays, the results or None.
-RUNS: dict[int, Callable[[Any, list[Any]], list[Any] | None]] = {}
+from tostatic.runtime.host_calls import RUNS
 
 
 def _is_wide(dtype: Any) -> bool:

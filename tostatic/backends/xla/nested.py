@@ -13,16 +13,7 @@ from tostatic.backends.interface import Host, Lowered, Target
 from tostatic.backends.xla import wide
 from tostatic.backends.xla.lowering import XlaProgram
 from tostatic.backends.xla.passes.pipeline import finalise
-from tostatic.base.checks import check_p
 from tostatic.ir.failures import split_status
-from tostatic.ir.program import Op
-
-
-def raise_by_checks(status: Any, failures: Sequence[Op]) -> None:
-    """Hand the first failure on to whoever is tracing."""
-    for code, op in enumerate(failures, 1):
-        if op.name == "check":
-            check_p.bind(status[0] != code, status[1], failure=op.attrs["failure"].failure)
 
 
 def evaluate(

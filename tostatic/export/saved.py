@@ -1,0 +1,48 @@
+"""What a file holds, in this version's own terms. `schema.py` has the file's terms."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tostatic.export.patterns import Pattern
+from tostatic.runtime.plan import Plan
+from tostatic.runtime.strictness import Question
+
+STATE = -1  # The position, among the kept objects, of the dict of weights and state.
+
+
+@dataclasses.dataclass
+class SavedEntry:
+    """One entry point: how a call finds its inputs, the program, and its plan.
+
+    positional: how many arguments may be passed by position. module: the bytes of `jax.export`.
+    all_distinct, in_c_order: what the mutable arguments, and NumPy's among them, must be.
+    runs_unpolled: it may have long loops that do not look for Ctrl-C.
+    questions: what it asks of the caller's error modes. answers: the input that tells it.
+    strict: the entry for a caller whose error modes can raise, or the reason why there is none.
+    """
+
+    input_spec: dict[str, object]
+    positional: int
+    defaults: dict[str, object]
+    arguments: Sequence[tuple[str, Pattern]]
+    weights: Sequence[tuple[str, Pattern]]
+    all_distinct: bool
+    in_c_order: bool
+    module: np.ndarray
+    plan: Plan
+    runs_unpolled: bool
+    weak_outputs: Sequence[int]
+    questions: Sequence[Question]
+    answers: int | None
+    strict: SavedEntry | str | None = None
+
+
+class SavedFile(NamedTuple):
+    entries: dict[str, SavedEntry]
+    weights: dict[str, object]
+    jax_version: str

@@ -1,0 +1,228 @@
+"""The file format: all that a file can name, and its fields. docs/export.md says what each means.
+
+Every name of the file's is spelled out here, beside what stands for it in this version, so that
+renaming something of ours cannot change a file. Tests pin each name and its operands. To add one is
+to make a new version of the format.
+"""
+
+from __future__ import annotations
+
+import builtins
+import collections
+import operator
+import types
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from tostatic.base.checks import Failure
+from tostatic.errors import RunError
+from tostatic.export import patterns
+from tostatic.export.container import DTYPES
+from tostatic.export.saved import STATE, SavedEntry
+from tostatic.ir.failures import Overflow
+from tostatic.ir.program import Location
+from tostatic.runtime import steps
+from tostatic.runtime.plan import Ending, Plan, Standing, Stop, Write
+from tostatic.runtime.storage import CONTENTS, UNBOUND, UNREAD
+
+
+class Step(NamedTuple):
+    """A recipe or a pattern. `function` takes these operands first, in this order."""
+
+    function: Callable[..., object]
+    operands: str
+    since: int = 1
+
+
+class Field(NamedTuple):
+    """A field of an entry point. default: what a file from before it means."""
+
+    since: int = 1
+    default: object = None
+
+
+STEPS = {
+    "constant": Step(steps.constant, "value"),
+    "output": Step(steps.output, "position"),
+    "kept": Step(steps.kept, "position"),
+    "given": Step(patterns.given, "code"),
+    "apply": Step(steps.apply, "function parts"),
+    "choice": Step(steps.choice, "options"),
+    "once": Step(steps.once, "key twins make"),
+    "number": Step(steps.number, "is_python data"),
+    "numpy_array": Step(steps.numpy_array, "data"),
+    "ragged": Step(steps.ragged, "data sizes"),
+    "box": Step(steps.box, "data axes order is_view"),
+    "read_only": Step(steps.read_only, "data"),
+    "view_or_copy": Step(steps.view_or_copy, "copy call", since=3),
+    "tuple_of": Step(steps.tuple_of, "kind parts"),
+    "items": Step(steps.items, "like parts"),
+    "rows": Step(steps.rows, "columns start length item"),
+    "instance": Step(steps.instance, "key kind maxlen fields"),
+    "exception": Step(steps.exception, "key kind args fields"),
+    "traceback": Step(steps.traceback, "location"),
+    "fit_array": Step(patterns.fit_array, "path dtype shape library input keep"),
+    "fit_number": Step(patterns.fit_number, "path kind input"),
+    "fit_constant": Step(patterns.fit_constant, "path wanted keep"),
+    "fit_object": Step(patterns.fit_object, "path kind keep layout names items fields"),
+}
+# What `apply` may call of ours. These get their operands when the recipe runs.
+FUNCTIONS = {
+    "concatenate": Step(steps.concatenate, "parts"),
+    "fill": Step(steps.fill, "message detail"),
+    "looked_up": Step(steps.looked_up, "column tags values"),
+    "table": Step(steps.table, "keys values"),
+    "view_by": Step(steps.view_by, "array function args kwargs"),
+}
+# In the order in which they are written.
+FIELDS = {
+    "input_spec": Field(),
+    "positional": Field(),
+    "defaults": Field(),
+    "arguments": Field(),
+    "weights": Field(),
+    "distinct": Field(),
+    "c_order": Field(),
+    "uses_jax": Field(),
+    "program": Field(),
+    "checks": Field(),
+    "endings": Field(),
+    "writes": Field(),
+    "polls": Field(since=2),
+    "has_handlers": Field(since=3, default=False),
+    "questions": Field(since=3, default=()),
+    "answers": Field(since=3),
+    "strict": Field(since=3),
+    "weak": Field(since=3, default=()),
+}
+_STANDING = {None: Standing.NONE, False: Standing.ARRAYS, True: Standing.ALL}
+
+
+def _from(library: object, names: str, prefix: str = "") -> dict[str, object]:
+    return {prefix + name: getattr(library, name) for name in names.split()}
+
+
+# Those of Python 3.11, so that it reads what a later Python has written.
+_EXCEPTIONS = """ArithmeticError AssertionError AttributeError BaseException BaseExceptionGroup
+    BlockingIOError BrokenPipeError BufferError BytesWarning ChildProcessError
+    ConnectionAbortedError ConnectionError ConnectionRefusedError ConnectionResetError
+    DeprecationWarning EOFError EncodingWarning Exception ExceptionGroup FileExistsError
+    FileNotFoundError FloatingPointError FutureWarning GeneratorExit ImportError ImportWarning
+    IndentationError IndexError InterruptedError IsADirectoryError KeyError KeyboardInterrupt
+    LookupError MemoryError ModuleNotFoundError NameError NotADirectoryError NotImplementedError
+    OSError OverflowError PendingDeprecationWarning PermissionError ProcessLookupError
+    RecursionError ReferenceError ResourceWarning RuntimeError RuntimeWarning StopAsyncIteration
+    StopIteration SyntaxError SyntaxWarning SystemError SystemExit TabError TimeoutError TypeError
+    UnboundLocalError UnicodeDecodeError UnicodeEncodeError UnicodeError UnicodeTranslateError
+    UnicodeWarning UserWarning ValueError Warning ZeroDivisionError"""
+# The classes that a stand-in may derive from.
+BASES = (
+    *(types.SimpleNamespace, tuple, list, dict, set),
+    *(collections.defaultdict, collections.OrderedDict, collections.deque),
+)
+NAMES: dict[str, object] = {
+    **{name: step.function for name, step in FUNCTIONS.items()},
+    # Text.
+    **_from(builtins, "str repr ascii format chr bin oct hex"),
+    **_from(operator, "add mod mul getitem"),
+    **_from(str, "format join strip lstrip rstrip ljust rjust center zfill upper lower", "str."),
+    **_from(str, "title capitalize replace __add__ __mod__ __str__ __repr__ __format__", "str."),
+    # Views.
+    **_from(np, "reshape real imag diag diagonal broadcast_to", "numpy."),
+    **_from(np, "ravel squeeze expand_dims split array_split hsplit vsplit dsplit", "numpy."),
+    **_from(np, "asarray ascontiguousarray transpose swapaxes moveaxis flip rot90", "numpy."),
+    **_from(np.ndarray, "diagonal reshape ravel squeeze transpose swapaxes view", "numpy.ndarray."),
+    "numpy.sliding_window_view": np.lib.stride_tricks.sliding_window_view,
+    # Classes.
+    **_from(builtins, "bool int float complex slice range"),
+    **{kind.__name__: kind for kind in BASES},
+    **{f"numpy.{name}": dtype.type for name, dtype in DTYPES.items()},
+    **_from(builtins, _EXCEPTIONS),
+    "RunError": RunError,
+    "Location": Location,
+    "numpy.ndarray": np.ndarray,
+    "numpy.LinAlgError": np.linalg.LinAlgError,
+    "method": types.MethodType,
+    "jax.Array": jax.Array,
+    # Markers.
+    "contents": CONTENTS,
+    "unbound": UNBOUND,
+    "unchanged": UNREAD,
+    "ellipsis": ...,
+}
+NAME_OF = {id(value): name for name, value in NAMES.items()}
+
+
+def nearest(kind: type) -> type:
+    """The first of its bases that a file can name."""
+    return next((x for x in kind.__mro__ if id(x) in NAME_OF), types.SimpleNamespace)
+
+
+def fields_of(entry: SavedEntry) -> dict[str, object]:
+    """The `FIELDS` of the latest version."""
+    plan, stands = entry.plan, {standing: value for value, standing in _STANDING.items()}
+    return {
+        "input_spec": entry.input_spec,
+        "positional": entry.positional,
+        "defaults": entry.defaults,
+        "arguments": entry.arguments,
+        "weights": entry.weights,
+        "distinct": entry.all_distinct,
+        "c_order": entry.in_c_order,
+        "uses_jax": plan.uses_jax,
+        "program": entry.module,
+        "checks": [(*_raised(x.failure), x.location, stands[x.standing]) for x in plan.stops],
+        "endings": [(x.flag, x.build, x.failure and _raised(x.failure)) for x in plan.endings],
+        "writes": [(None if x.owner == STATE else x.owner, x.key, x.build) for x in plan.writes],
+        "polls": None if entry.runs_unpolled else plan.polls,
+        "has_handlers": plan.has_handlers,
+        "questions": entry.questions,
+        "answers": entry.answers,
+        "strict": entry.strict,
+        "weak": entry.weak_outputs,
+    }
+
+
+def _raised(failure: Failure | Overflow | None) -> tuple[type, str]:
+    if isinstance(failure, Overflow):
+        return RunError, f"a list or array outgrew the {failure.capacity} items it was saved with"
+    assert failure, "a saved program does not call the host"
+    return nearest(failure.error), failure.message
+
+
+def entry_of(given: Mapping[str, Any], version: int) -> SavedEntry:
+    """From the fields of a file of this version. Those that the first lacked may be left out."""
+    if unknown := [x for x in given if x not in FIELDS or FIELDS[x].since > version]:
+        raise ValueError(f"version {version} has no field {unknown[0]!r}")
+    fields: dict[str, Any] = {name: x.default for name, x in FIELDS.items() if x.since > 1}
+    fields.update(given)
+    plan = Plan(
+        endings=[Ending(flag, build, x and Failure(*x)) for flag, build, x in fields["endings"]],
+        writes=[Write(STATE if x is None else x, key, build) for x, key, build in fields["writes"]],
+        uses_jax=fields["uses_jax"],
+        stops=[
+            Stop(Failure(error, message), where, _STANDING[stands], error is KeyboardInterrupt)
+            for error, message, where, stands in fields["checks"]
+        ],
+        polls=bool(fields["polls"]),
+        has_handlers=fields["has_handlers"],
+    )
+    return SavedEntry(
+        input_spec=fields["input_spec"],
+        positional=fields["positional"],
+        defaults=fields["defaults"],
+        arguments=[(name, pattern) for name, pattern in fields["arguments"]],
+        weights=fields["weights"],
+        all_distinct=fields["distinct"],
+        in_c_order=fields["c_order"],
+        module=fields["program"],
+        plan=plan,
+        runs_unpolled=fields["polls"] is None,
+        weak_outputs=fields["weak"],
+        questions=fields["questions"],
+        answers=fields["answers"],
+        strict=fields["strict"],
+    )
