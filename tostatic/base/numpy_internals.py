@@ -34,5 +34,5 @@ def _variable_of_modes() -> contextvars.ContextVar[object]:
     return next(iter(contextvars.copy_context()))
 
 
-# Gives another object whenever the error modes have changed, ten times as fast as `np.geterr`.
+# Gives another object whenever the error modes have changed.
 token_of_modes: Callable[[], object] = contextvars.Context().run(_variable_of_modes).get

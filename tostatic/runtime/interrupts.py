@@ -7,7 +7,6 @@ the usual handler, one thread that lives for good hears of the signal by the wak
 
 from __future__ import annotations
 
-import _signal  # type: ignore[import-not-found]  # `signal` wraps it in enums, at 20 µs a call.
 import _thread
 import contextlib
 import functools
@@ -21,6 +20,7 @@ from typing import Self, TypeVar
 import jax
 import numpy as np
 
+from tostatic.base.python_internals import raw_signal
 from tostatic.runtime import placement
 from tostatic.runtime.launching import shareable
 
@@ -29,7 +29,9 @@ T = TypeVar("T")
 _FLAG, NEVER = shareable((64,), np.int32), shareable((64,), np.int32)
 _FLAG[:] = NEVER[:] = 0
 # Their handlers often raise too. That must not come between a run and its writes.
-_OTHERS = [getattr(_signal, x) for x in ("SIGTERM", "SIGALRM", "SIGHUP") if hasattr(_signal, x)]
+_OTHERS = [
+    getattr(raw_signal, x) for x in ("SIGTERM", "SIGALRM", "SIGHUP") if hasattr(raw_signal, x)
+]
 _FOR_GOOD = np.iinfo(_FLAG.dtype).max
 
 
@@ -48,7 +50,7 @@ class _Listener:
         selector.register(self.reader, selectors.EVENT_READ)
         while selector.select():
             with self.lock:
-                if (count := self.drain().count(_signal.SIGINT)) and self.heard is not None:
+                if (count := self.drain().count(raw_signal.SIGINT)) and self.heard is not None:
                     self.heard += count
                     _FLAG[:] = max(self.heard, _FLAG[0])
 
@@ -100,10 +102,10 @@ class Interrupts:
             self._outer = _FLAG.item(0)  # A host call may have brought us here.
             if self._outer:
                 _FLAG[:] = 0
-            for number in (_signal.SIGINT, *_OTHERS):
-                if callable(handler := _signal.getsignal(number)):
+            for number in (raw_signal.SIGINT, *_OTHERS):
+                if callable(handler := raw_signal.getsignal(number)):
                     self._handlers[number] = handler
-                    _signal.signal(number, self._on_signal)
+                    raw_signal.signal(number, self._on_signal)
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
@@ -111,8 +113,8 @@ class Interrupts:
             _FLAG[:] = self._outer
         for number, handler in self._handlers.items():
             # A host call may have set a handler of its own.
-            if (latest := _signal.signal(number, handler)) != self._on_signal:
-                _signal.signal(number, latest)
+            if (latest := raw_signal.signal(number, handler)) != self._on_signal:
+                raw_signal.signal(number, latest)
         for position, raised in enumerate(self.raised):
             is_dealt_with = position < self.taken or isinstance(error, KeyboardInterrupt)
             if raised is not error and not (is_dealt_with and type(raised) is KeyboardInterrupt):
@@ -139,17 +141,17 @@ class Interrupts:
         if not self._handlers:
             return wait()
         # Only running a handler tells if it raises.
-        if self._handlers != {_signal.SIGINT: _signal.default_int_handler}:
+        if self._handlers != {raw_signal.SIGINT: raw_signal.default_int_handler}:
             return elsewhere(wait)
         listener = _listener()
-        if (taken := _signal.set_wakeup_fd(listener.writer.fileno())) != -1:  # By an event loop.
-            _signal.set_wakeup_fd(taken)
+        if (taken := raw_signal.set_wakeup_fd(listener.writer.fileno())) != -1:  # By an event loop.
+            raw_signal.set_wakeup_fd(taken)
             return elsewhere(wait)
         listener.heard = len(self.raised)
         try:
             return wait()
         finally:
-            _signal.set_wakeup_fd(-1)
+            raw_signal.set_wakeup_fd(-1)
             with listener.lock:
                 listener.heard = None
                 if self.raised:

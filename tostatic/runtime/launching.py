@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 from collections.abc import Iterator, Sequence
 
 import jax
@@ -20,12 +19,7 @@ is_forked = False
 FORKED = "in a process that was forked after JAX had started"
 SPAWN = 'Start workers with `multiprocessing.get_context("spawn")`, or fork before the first call.'
 _ALIGNMENT = 64
-_AIDS = (
-    jax.debug_nans,
-    jax.debug_infs,
-    jax.check_tracer_leaks,
-    jax_internals.setting("jax_disable_jit"),
-)
+_AIDS = jax.debug_nans, jax.debug_infs, jax.check_tracer_leaks, jax_internals.NO_JIT
 _TRANSFERS = jax_internals.setting("jax_transfer_guard_host_to_device")
 
 
@@ -81,16 +75,6 @@ def most_bytes(platform: str) -> int:
     return 4 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    """XLA tells it only in words. A test runs out of memory, to see that these are still its."""
-    if isinstance(error, jax.errors.JaxRuntimeError):
-        return "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error)
-    return isinstance(error, MemoryError)
-
-
 def out_of_memory(error: BaseException) -> RunError:
-    detail = str(error).strip().partition("\n")[0]
-    wanted = re.search(r"allocat\w+ (.*?)\.?$", detail)
-    return RunError(
-        "the program ran out of memory" + (f", asking for {wanted[1]}" if wanted else "")
-    )
+    wanted = jax_internals.memory_wanted(error)
+    return RunError("the program ran out of memory" + (f", asking for {wanted}" if wanted else ""))

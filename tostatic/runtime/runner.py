@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
+from tostatic.base import jax_internals
 from tostatic.ir.failures import Overflow, split_status
 from tostatic.ir.program import Location
 from tostatic.runtime import endings, launching, placement, relay, tracebacks, write_back
@@ -103,7 +104,7 @@ class Runner:
                 for value in values:
                     value.block_until_ready()
         except Exception as error:
-            if launching.is_out_of_memory(error):
+            if jax_internals.is_out_of_memory(error):
                 raise endings.located(launching.out_of_memory(error), self.largest_at) from None
             if not self.recover(error, inputs):
                 raise

@@ -8,6 +8,8 @@ import types
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
+from tostatic.base.python_internals import is_mutable_class
+
 T = TypeVar("T")
 
 
@@ -25,7 +27,6 @@ CONTENTS = Marker("CONTENTS")  # the key for everything in a list, deque, dict o
 CELL = "cell_contents"
 CONTAINERS = (collections.OrderedDict, dict, list, collections.deque, set)
 SLOTS = (types.MemberDescriptorType, types.GetSetDescriptorType)
-_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8  # CPython's type flags
 
 
 class Items:
@@ -77,7 +78,7 @@ def copy_of(container: Any) -> Any:
 
 
 def is_python_class(kind: type) -> bool:
-    return kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE and (
+    return is_mutable_class(kind) and (
         isinstance(vars(kind).get("__new__", staticmethod(len)), staticmethod)
     )
 

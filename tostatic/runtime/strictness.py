@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import contextvars
 import re
 import types
 import warnings
@@ -13,6 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tostatic.base import listener
+from tostatic.base.numpy_internals import token_of_modes
+from tostatic.base.python_internals import warning_filters
 from tostatic.errors import RunError
 from tostatic.ir.program import Type
 
@@ -54,15 +55,6 @@ class Strictness(NamedTuple):
     filters: tuple[Filter, ...]
 
 
-def _variable_of_modes() -> contextvars.ContextVar[Any]:
-    def change() -> Any:
-        np.seterr(all="raise")
-        return next(iter(contextvars.copy_context()))
-
-    return contextvars.Context().run(change)
-
-
-_get_modes = _variable_of_modes().get
 _last: tuple[Any, Any, Any] = None, None, None
 
 
@@ -70,8 +62,8 @@ def callers_strictness() -> Strictness:
     """Every warm call asks, and `np.geterr` alone would take ten times as long as this."""
     global _last
     modes, filters, answer = _last
-    if modes is not _get_modes() or filters != listener.warning_filters():
-        modes, filters = _get_modes(), list(listener.warning_filters())
+    if modes is not token_of_modes() or filters != warning_filters():
+        modes, filters = token_of_modes(), list(warning_filters())
         _last = modes, filters, (answer := _strictness(real_modes(), filters))
     return answer
 
