@@ -9,7 +9,7 @@ from tostatic import InternalError, to_static
 
 STAGES = {
     "transpiler": "tostatic.transpile.convert._compile",
-    "staging": "tostatic.stage.numpy_calls.call",
+    "staging": "tostatic.stage.libraries.numpy.numpy_calls._call",
     "passes": "tostatic.passes.pipeline.run_passes",
     "lowering": "tostatic.backends.xla.emit.evaluate",
 }

@@ -20,8 +20,10 @@ from tostatic.errors import Refusal, RunError, our_fault
 from tostatic.ir.program import Location
 from tostatic.runtime import launching
 from tostatic.runtime.endings import Outgrown, located
-from tostatic.stage import driver, growth, own_classes
-from tostatic.stage.state import Lessons
+from tostatic.stage import driver
+from tostatic.stage.core.attempts import Later
+from tostatic.stage.core.lessons import Lessons, TooLarge
+from tostatic.stage.objects import own_classes
 
 log = logging.getLogger("tostatic")
 # With no level of its own it would take the root's, and fill an application's log with our steps.
@@ -36,8 +38,8 @@ class Cache:
     refused: the kinds of call that run as plain Python, and are not worth staging again.
     """
 
-    def __init__(self, function: Any, options: dict[str, Any]) -> None:
-        self.function, self.options = function, options
+    def __init__(self, function: Any, options: dict[str, Any], later: Later) -> None:
+        self.function, self.options, self._later = function, options, later
         self.name = getattr(function, "__name__", type(function).__name__)
         self.executables: tuple[Executable, ...] = ()
         self.reason: str | None = None
@@ -122,7 +124,7 @@ class Cache:
 
         def stage(given: Any, named: Any) -> driver.Staged:
             with self._step("staging"), jax.transfer_guard("allow"):
-                staged = driver.stage(self.function, given, named, lessons, jax_as_numpy=as_numpy)
+                staged = driver.stage(self.function, given, named, lessons, self._later, as_numpy)
                 with our_fault():
                     own_classes.renew(staged, (x.staged.own for x in self.executables))
                     if self.options["device"] is None:
@@ -138,7 +140,7 @@ class Cache:
                 executable = polymorphic.compile_for(
                     self.function, specs, args, kwargs, stage, self._device_for
                 )
-        except growth.TooLarge:
+        except TooLarge:
             self._lessons.capacities.clear()
             problem = f"a list or array would grow past the limit of {limits.GROWTH_BYTES:,} bytes"
             raise located(RunError(problem), self._outgrown_at) from None

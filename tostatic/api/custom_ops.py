@@ -13,7 +13,8 @@ import numpy as np
 from tostatic.base.dtypes import PYTHON_DTYPES, is_tracer
 from tostatic.ir import schema
 from tostatic.ir.program import Const, Op, Type
-from tostatic.stage import libraries, registered_calls
+from tostatic.stage.core.callees import serves
+from tostatic.stage.libraries.jax import registered_calls
 
 
 class OpSchema(schema.Schema):
@@ -41,7 +42,7 @@ def register_op(name: str) -> Callable[[type[OpSchema]], Callable[..., Any]]:
 
         function.__name__ = function.__qualname__ = name
         function.__doc__, vars(function)["__signature__"] = kind.__doc__, operator.signature
-        libraries.serves(function)(registered_calls.rule_for(operator))
+        serves(function)(registered_calls.rule_for(operator))
         return function
 
     return register

@@ -13,9 +13,9 @@ from jax.typing import ArrayLike
 from tostatic.api.transformed import Transformable
 from tostatic.backends.interface import Target
 from tostatic.backends.xla.lowering import lower
+from tostatic.base import flax_internals
 from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Fault, Refusal, our_fault
-from tostatic.interop import flax_nnx
 from tostatic.ir import sharding
 from tostatic.ir.program import Op
 from tostatic.passes.dead_code import drop_dead_code
@@ -101,7 +101,7 @@ class Executable(Runner):
         """As `run`, beneath the caller's own transformation."""
         plan = self.plan
         for write in plan.writes:
-            if not flax_nnx.is_carried(kept[write.owner]):
+            if not flax_internals.is_carried(kept[write.owner]):
                 raise Refusal(
                     f"a write to `{write.path}` beneath your own `jit`, `grad` or `vmap`, which "
                     "would lose it",

@@ -19,8 +19,10 @@ from tostatic.errors import Refusal
 from tostatic.ir.program import Program
 from tostatic.runtime.endings import Outgrown
 from tostatic.runtime.host_calls import HostCalls
-from tostatic.stage import bridges, callbacks, debugger, foreign  # noqa: F401
-from tostatic.stage.state import now
+from tostatic.stage.core import bridges
+from tostatic.stage.core.attempts import Later, attempt
+from tostatic.stage.core.provenance import Compiled
+from tostatic.stage.libraries.jax import callbacks
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -29,7 +31,7 @@ R = TypeVar("R")
 _NEVER_BOUND = (types.MethodType, *([functools.partial] if sys.version_info < (3, 14) else []))
 
 
-class StaticFunction(Generic[P, R]):
+class StaticFunction(Compiled, Generic[P, R]):
     """A function that is compiled when it is first called with arguments of a new kind.
 
     Attributes that it does not have itself are those of the function or object inside.
@@ -63,7 +65,7 @@ class StaticFunction(Generic[P, R]):
         kept = (*functools.WRAPPER_ASSIGNMENTS, "__isabstractmethod__")
         functools.update_wrapper(self, function, kept, updated=())
         options = {"input_spec": input_spec, "device": device, "arrays": arrays}
-        self._static = Cache(function, options | {"full_graph": full_graph})
+        self._static = Cache(function, options | {"full_graph": full_graph}, LATER)
 
     @reports.hiding_our_frames
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -71,7 +73,7 @@ class StaticFunction(Generic[P, R]):
         if not switch.state.enabled and not _needs_compiling(cache, args, kwargs):
             return _run_plain(cache, args, kwargs)
         is_traced = jax_internals.is_tracing()
-        if is_traced and now.active:
+        if is_traced and attempt.is_active:
             return callbacks.call_back(cache.function, bridges.Bridge(), args, kwargs)
         calls, may_run_plain = None, not cache.options["full_graph"]
         try:
@@ -126,8 +128,12 @@ class StaticFunction(Generic[P, R]):
 
     def rollback(self) -> Callable[P, R]:
         """Drop the programs, and give back the undecorated function or object."""
-        self._static = Cache(self.__wrapped__, self._static.options)
+        self._static = Cache(self.__wrapped__, self._static.options, LATER)
         return self.__wrapped__
+
+    @property
+    def _takes_jax_as_numpy(self) -> bool:
+        return self._static.options["arrays"] == "numpy"
 
     # Standing in for what is inside
 
@@ -197,7 +203,7 @@ def binds(function: StaticFunction[..., Any]) -> bool:
     return hasattr(type(inner), "__get__") and not isinstance(inner, _NEVER_BOUND)
 
 
-class BoundFunction:
+class BoundFunction(Compiled):
     """A compiled method. All instances share its programs."""
 
     def __init__(self, function: StaticFunction[..., Any], instance: Any) -> None:
@@ -208,6 +214,10 @@ class BoundFunction:
     @reports.hiding_our_frames
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.__func__(self.__self__, *args, **kwargs)
+
+    @property
+    def _takes_jax_as_numpy(self) -> bool:
+        return self.__func__._takes_jax_as_numpy
 
     def rollback(self) -> Any:
         return types.MethodType(self.__func__.rollback(), self.__self__)
@@ -275,5 +285,4 @@ def to_static(
     return decorate if function is None else decorate(function)
 
 
-# Staging calls on these two, and does not import the parts that come after it.
-type(now).compile, type(now).run_nested = StaticFunction, staticmethod(run_nested)
+LATER = Later(StaticFunction, run_nested)

@@ -25,7 +25,7 @@ import numpy as np
 from tostatic.api import reports
 from tostatic.numpy.casts import DTYPES
 from tostatic.runtime import storage
-from tostatic.stage import calls, libraries
+from tostatic.stage.core import provenance
 from tostatic.transpile.source import nested_code
 
 _INSTALLED = (*site.getsitepackages(), site.getusersitepackages())
@@ -137,7 +137,7 @@ class _Walk:
     """
 
     def __init__(self, function: Callable[..., object]) -> None:
-        self.package = libraries.package_of(reports.function_inside(function)[0])
+        self.package = provenance.package_of(reports.function_inside(function)[0])
         self.seen: dict[int, object] = {}
         self.pending: list[Any] = []
 
@@ -179,7 +179,7 @@ class _Walk:
         kind = type(value)
         if kind in _HOLDERS:
             self._changed(tuple(getattr(value, name) for name in _HOLDERS[kind]))
-        elif calls.is_compiled(value):
+        elif provenance.is_compiled(value):
             self._changed(value.__wrapped__)
         elif kind is functools.partial:
             function, args, keywords = self._changed((value.func, value.args, value.keywords))
@@ -206,7 +206,7 @@ class _Walk:
             yield from ((value, name) for name in (*storage.namespace(value), *slots))
 
     def _is_users(self, value: Any) -> bool:
-        name = value.__name__ if inspect.ismodule(value) else libraries.module_of(value)
+        name = value.__name__ if inspect.ismodule(value) else provenance.module_of(value)
         package = name.partition(".")[0]
         if package in sys.stdlib_module_names or package == "tostatic":
             return package == self.package
@@ -216,4 +216,4 @@ class _Walk:
 
 def _is_model(kind: type) -> bool:
     """Whether it is a class of Flax, Equinox or the like, whose arrays are JAX's."""
-    return libraries.package_of(kind) in libraries.TRACED and not libraries.is_opaque_class(kind)
+    return provenance.package_of(kind) in provenance.TRACED and not provenance.is_opaque_class(kind)

@@ -15,8 +15,8 @@ from tostatic.api.executable import Executable
 from tostatic.base import jax_internals
 from tostatic.base.spec import ANY_SIZE, InputSpec
 from tostatic.errors import Refusal
+from tostatic.stage.arrays.array_inputs import Placeholder
 from tostatic.stage.driver import Staged
-from tostatic.stage.outside import Placeholder
 
 log = logging.getLogger("tostatic")
 

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from tostatic.errors import ConversionError, Refusal, ToStaticError
 from tostatic.ir.program import Location
-from tostatic.stage.state import is_ours, locate, one_for_each_call
+from tostatic.stage.core import locations
 from tostatic.transpile.printing import rewritten_source
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -59,7 +59,7 @@ def hiding_our_frames(method: F) -> F:
             raise error
         except Exception as raised:
             error, entry = None, raised.__traceback__  # type: ignore[assignment]
-            while entry and is_ours(entry.tb_frame.f_code):
+            while entry and locations.is_our_code(entry.tb_frame.f_code):
                 entry = entry.tb_next
             if (entry or isinstance(raised, _ABOUT_THE_CALL)) and not _is_verbose():
                 raised.__traceback__ = entry
@@ -71,7 +71,7 @@ def hiding_our_frames(method: F) -> F:
 def warn(message: str) -> None:
     """Warn at the user's call."""
     frame, level = sys._getframe(), 1
-    while frame.f_back and is_ours(frame.f_code):
+    while frame.f_back and locations.is_our_code(frame.f_code):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, stacklevel=level)
 
@@ -106,8 +106,8 @@ def _calls(refusal: Refusal) -> list[Location]:
     while entry:
         entries.append(entry)
         entry = entry.tb_next
-    calls = [entries[i] for i in one_for_each_call([entry.tb_frame for entry in entries])]
-    return [locate(entry.tb_frame.f_code, entry.tb_lasti) for entry in calls]
+    calls = [entries[i] for i in locations.one_for_each_call([entry.tb_frame for entry in entries])]
+    return [locations.locate(entry.tb_frame.f_code, entry.tb_lasti) for entry in calls]
 
 
 def _definition(function: object) -> list[Location]:

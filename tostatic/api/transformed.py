@@ -21,9 +21,8 @@ from tostatic.runtime import endings, interrupts
 from tostatic.runtime.host_functions import HostFunction
 from tostatic.runtime.plan import Stop
 from tostatic.runtime.steps import Kept, Run
-from tostatic.stage import surfacing
-from tostatic.stage.state import now
-from tostatic.stage.trace import Builder
+from tostatic.stage.core.trace import Builder, recording
+from tostatic.stage.libraries.jax import surfacing
 
 
 class Transformable:
@@ -69,7 +68,7 @@ class Transformable:
         values = {
             var: value
             for var, value in zip(self.program.inputs, inputs)
-            if not is_tracer(value) or (kept is None and now.trace.owns(value))
+            if not is_tracer(value) or (kept is None and recording.builder.owns(value))
         }
         early = self._early_calls(set(values))
         _require_supported([op for op in self.host_calls if op not in early])
@@ -81,7 +80,7 @@ class Transformable:
             if kept is not None:
                 with jax.core.eval_context():
                     return function(Run(arrays, kept, streams))
-            with now.trace.current():
+            with recording.builder.installed():
                 return surfacing.call_host(function, arrays)
 
         def unless_stopped(function: HostFunction, arrays: list[Any]) -> None:

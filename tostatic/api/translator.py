@@ -13,7 +13,7 @@ from tostatic.api.cache import log
 from tostatic.api.function import BoundFunction, StaticFunction
 from tostatic.errors import Refusal
 from tostatic.ir.program import Program
-from tostatic.stage import libraries
+from tostatic.stage.core import provenance
 from tostatic.transpile import plain
 from tostatic.transpile.convert import convert
 
@@ -84,7 +84,7 @@ def not_to_static(function: Any = None) -> Any:
         return not_to_static
     if not callable(function) and not isinstance(function, classmethod):
         raise TypeError(f"not_to_static needs something to call, not a {type(function).__name__}")
-    libraries.leave_untouched(getattr(function, "__func__", function))
+    provenance.leave_untouched(getattr(function, "__func__", function))
     return function
 
 
@@ -94,7 +94,7 @@ def ignore_module(modules: types.ModuleType | Iterable[types.ModuleType]) -> Non
     for module in listed:
         if not isinstance(module, types.ModuleType):
             raise TypeError(f"ignore_module takes modules, not a {type(module).__name__}")
-        libraries.ignore(module)
+        provenance.ignore(module)
 
 
 def set_verbosity(level: int = 0) -> None:

@@ -118,7 +118,7 @@ def traces(own: type | None = None) -> list[TraceKind]:
     kinds: list[TraceKind] = []
     trace = core.trace_ctx.trace
     while trace is not None:
-        if type(trace) is not own:
+        if not (own and isinstance(trace, own)):
             kinds.append(_TRACE_KINDS.get(type(trace), "other"))
         trace = getattr(trace, "parent_trace", None)
     return kinds

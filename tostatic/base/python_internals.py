@@ -59,3 +59,6 @@ def is_at_raise(entry: TracebackType) -> bool:
 def interactive_source(code: CodeType) -> str:
     """The text that newer Pythons keep for the REPL and `python -c`, or an empty one."""
     return "".join(getattr(linecache, "_getlines_from_code", lambda _: ())(code))
+
+
+DISPATCH_CODE = functools.singledispatch(id).__code__  # type: ignore[attr-defined]

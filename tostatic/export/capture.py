@@ -14,10 +14,10 @@ import jax
 import numpy as np
 
 from tostatic.api import polymorphic, reports
-from tostatic.api.function import BoundFunction, StaticFunction
+from tostatic.api.function import LATER, BoundFunction, StaticFunction
 from tostatic.backends.interface import Target
 from tostatic.backends.xla.lowering import lower
-from tostatic.base import jax_internals, limits
+from tostatic.base import dtypes, jax_internals, limits
 from tostatic.base.spec import InputSpec
 from tostatic.errors import ConversionError, Fault, Refusal, our_fault
 from tostatic.export.nests import map_nest
@@ -26,8 +26,12 @@ from tostatic.ir.ops import is_polled
 from tostatic.ir.program import Location
 from tostatic.passes.dead_code import drop_dead_code
 from tostatic.runtime import launching
-from tostatic.stage import driver, error_modes, interrupts, sharing, symbols
-from tostatic.stage.state import Guess, Lessons, now
+from tostatic.stage import driver
+from tostatic.stage.arrays import sharing
+from tostatic.stage.core.lessons import Bet, Guess, Lessons
+from tostatic.stage.loops import interrupts
+from tostatic.stage.numbers import error_modes
+from tostatic.stage.survey import Survey
 
 _PLAIN = (bool, int, float, str, types.NoneType)
 # What a platform, a format or an open size cannot do is never reported as one of these.
@@ -75,7 +79,7 @@ class Source:
         args, kwargs = self.arguments(make or polymorphic.placeholders(self.has_one_batch))
         lessons.dropped.add(sharing.SHARE)  # A file has each array apart, and checks that itself.
         lessons.dropped.add(error_modes.CALLERS)
-        return driver.stage(self.function, args, kwargs, lessons, self.jax_as_numpy, observe)
+        return driver.stage(self.function, args, kwargs, lessons, LATER, self.jax_as_numpy, observe)
 
     def can_stage(self, lessons: Lessons, make: Any = None) -> bool:
         with contextlib.suppress(Refusal):
@@ -99,7 +103,7 @@ class Capture:
     """One staging, with the notes that it took of the outside world.
 
     polls: whether Ctrl-C is to stop its loops. runs_unpolled: some that may be long do not look.
-    values: the staged arguments. probes: real arrays in place of the specs, in their order.
+    probes: real arrays in place of the specs, in their order.
     inputs, kept: what a call with the probes gives the program and the recipes.
     """
 
@@ -157,7 +161,7 @@ class Capture:
         try:
             return source.stage(self.lessons, self._observe)
         except Refusal as refusal:
-            if not source.can_stage(lessons, polymorphic.placeholders(False, symbols.STAND_IN)):
+            if not source.can_stage(lessons, polymorphic.placeholders(False, dtypes.STAND_IN)):
                 raise source.error(refusal) from None
             if source.has_one_batch:
                 refusal.advice = "Give fixed sizes in `input_spec`, or one name to equal sizes."
@@ -170,7 +174,7 @@ class Capture:
 
     def for_strict_callers(self) -> Capture | None:
         """The same with the checks that `np.errstate` or a filter may ask for, if it has any."""
-        if not self.asked.matters:
+        if not self.survey.asked.matters:
             return None
         if sum(1 for _ in self.program.body.walk()) > limits.CHECKED_OPS:
             raise self.source.error(limits.exceeded("CHECKED_OPS"))
@@ -178,21 +182,19 @@ class Capture:
         lessons.dropped.add(error_modes.DEFAULT)
         strict = self.again(lessons)
         used = (atom for op in strict.program.body.walk() for atom in op.inputs)
-        return strict if strict.asked.answers.ssa in used else None
+        return strict if strict.survey.asked.answers.ssa in used else None
 
     def depends_on_layout(self) -> bool:
         """Whether it writes to what NumPy makes a view only of a C-contiguous array."""
         lessons = self.lessons.copy()
-        lessons.dropped.add(Guess("layout", None))
-        return bool(self.outside.buffers) and not self.source.can_stage(lessons)
+        lessons.dropped.add(Guess(Bet.LAYOUT))
+        return bool(self.survey.buffers) and not self.source.can_stage(lessons)
 
-    def _observe(self, values: list[Any]) -> None:
-        self.values, self.outside, self.heap = values, now.outside, now.heap
-        self.asked = error_modes.asked()
-        self.tracers, self.unbounded = now.trace.inputs, now.flow.unbounded
+    def _observe(self, survey: Survey) -> None:
+        self.survey = survey
 
     def probe(self, spec: InputSpec) -> Any:
-        shape = [size if isinstance(size, int) else symbols.STAND_IN for size in spec.shape]
+        shape = [size if isinstance(size, int) else dtypes.STAND_IN for size in spec.shape]
         with jax.enable_x64(True):
             probe = (np if spec.library == "numpy" else jax.numpy).zeros(shape, spec.dtype)
         self.probes.append((probe, spec))
@@ -207,7 +209,10 @@ class Capture:
                     "`jax.random` or the numbers themselves."
                 )
                 raise self.source.error(Refusal(what, advice), op.location)
-            if isinstance(stop.failure, failures.Overflow) and stop.failure.site in self.unbounded:
+            if (
+                isinstance(stop.failure, failures.Overflow)
+                and stop.failure.site in self.survey.unbounded
+            ):
                 advice = (
                     "Start the loop's body with `tostatic.loop_options(max_steps=...)`, or limit "
                     "the size with `min(size, most)`."

@@ -21,7 +21,7 @@ from tostatic.ir.program import Location
 from tostatic.runtime import steps, storage
 from tostatic.runtime.steps import Build, Fields
 from tostatic.runtime.storage import CONTENTS, Items
-from tostatic.stage import anatomy
+from tostatic.stage.core import anatomy
 
 _STEP_NAMES = {step.function: name for name, step in STEPS.items()}
 _CLOSED = (functools.partial, types.CellType)

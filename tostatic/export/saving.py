@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from tostatic.base import jax_internals
+from tostatic.base import dtypes, jax_internals
 from tostatic.base.spec import InputSpec
 from tostatic.errors import ConversionError, Refusal, RunError
 from tostatic.export import container, targets
@@ -28,8 +28,10 @@ from tostatic.ir import failures
 from tostatic.runtime import write_back
 from tostatic.runtime.interrupts import NEVER
 from tostatic.runtime.steps import Run
-from tostatic.stage import anatomy, interrupts, mixed_inputs, symbols
-from tostatic.stage.state import Lessons
+from tostatic.stage.core import anatomy
+from tostatic.stage.core.lessons import Lessons
+from tostatic.stage.loops import interrupts
+from tostatic.stage.numbers import number_inputs
 
 PLATFORMS = ("cpu", "cuda", "tpu")
 _FORMATS = {".onnx": "onnx", ".mlir": "stablehlo"}
@@ -89,7 +91,7 @@ def _entries(
         reason = str(error).partition("\n")[0]
     file = _together(captures, {}, platforms)
     for name, capture in captures.items():
-        file.entries[name].strict = reason if capture.asked.matters else None
+        file.entries[name].strict = reason if capture.survey.asked.matters else None
     return file
 
 
@@ -141,7 +143,7 @@ def _with_open_types(captures: list[Capture]) -> list[Capture]:
     while True:
         taught = captures[0].lessons.copy()
         for capture in captures:
-            mixed_inputs.foresee(taught, capture.outside)
+            number_inputs.foresee(taught, capture.survey.written, capture.survey.paths)
         if taught.mixed == captures[0].lessons.mixed:
             return captures
         lessons = [dataclasses.replace(x.lessons.copy(), mixed=taught.mixed) for x in captures]
@@ -155,7 +157,7 @@ def _entry(capture: Capture, state: State, platforms: Sequence[str]) -> SavedEnt
         encoder.each((ending.flag, ending.build) for ending in plan.endings)
         encoder.each([binding.arguments, binding.weights, *(x.build for x in binding.writes)])
         for position in encoder.kept - binding.kept:
-            found = capture.outside.found.get(id(capture.kept[position]))
+            found = capture.survey.found.get(id(capture.kept[position]))
             what = f"a result or a write that holds `{found.path if found else 'an array'}` itself"
             raise Refusal(what, "Use the arrays in it, or a copy.")
     except Refusal as refusal:
@@ -166,13 +168,13 @@ def _entry(capture: Capture, state: State, platforms: Sequence[str]) -> SavedEnt
         defaults=source.defaults,
         arguments=binding.arguments,
         weights=binding.weights,
-        all_distinct=capture.outside.identity_matters,
+        all_distinct=capture.survey.identity_matters,
         in_c_order=capture.depends_on_layout(),
         module=_serialised(capture, platforms),
         plan=dataclasses.replace(plan, writes=binding.writes),
         runs_unpolled=capture.runs_unpolled,
         weak_outputs=[i for i, x in enumerate(capture.program.outputs) if x.type.weak_type],
-        questions=capture.asked.questions,
+        questions=capture.survey.asked.questions,
         answers=binding.answers,
     )
 
@@ -226,7 +228,7 @@ def _rehearse(captures: Sequence[Capture], file: SavedFile) -> None:
         if not (writes := [write for write in entry.saved.plan.writes if write.key is not ...]):
             continue
         found = entry.find(capture.args, capture.kwargs)
-        types = [(symbols.sample(x.type.shape), x.type.dtype) for x in capture.program.outputs]
+        types = [(dtypes.sample_shape(x.type.shape), x.type.dtype) for x in capture.program.outputs]
         with jax.enable_x64(True):
             run = Run([jax.numpy.ones(*type) for type in types], found.kept)
         # The arguments may be the user's own objects.

@@ -22,11 +22,14 @@ from tostatic.export.capture import Capture
 from tostatic.export.patterns import Pattern
 from tostatic.export.saved import STATE
 from tostatic.runtime import storage
+from tostatic.runtime.guards import Source
 from tostatic.runtime.plan import Write
-from tostatic.runtime.storage import CONTENTS, UNBOUND, UNREAD, Items
-from tostatic.stage import anatomy, mixed, mixed_inputs, symbols
-from tostatic.stage.arrays import NDArray
-from tostatic.stage.values import Mixed, Scalar
+from tostatic.runtime.storage import CONTENTS, UNBOUND, Items
+from tostatic.stage.arrays.ndarrays import NDArray
+from tostatic.stage.core import anatomy
+from tostatic.stage.numbers import mixed, number_inputs, symbols
+from tostatic.stage.numbers.mixed import Mixed
+from tostatic.stage.numbers.scalars import Scalar
 
 Key = tuple[int, Hashable]  # The id of a place's owner, and its key there.
 _METHOD = ("__func__", "__self__")
@@ -46,11 +49,6 @@ def _objects(value: Any) -> Iterator[Any]:
         yield value
 
 
-def _reads(capture: Capture, owner: int) -> dict[Hashable, Any]:
-    places = capture.heap.places.get(owner, {}).values()
-    return {x.key: x.initial for x in places if x.is_outside and x.initial is not UNREAD}
-
-
 class State:
     """weights: by name, the fixed arrays and the state. slots: the name of each written place."""
 
@@ -62,14 +60,14 @@ class State:
         held: dict[int, dict[Hashable, list[Any]]] = collections.defaultdict(dict)
         written: dict[Key, tuple[Any, str]] = {}
         for capture in captures:
-            for owner in capture.heap.places:
-                held[owner] |= {k: list(_objects(x)) for k, x in _reads(capture, owner).items()}
+            for owner, reads in capture.survey.reads.items():
+                held[owner] |= {k: list(_objects(x)) for k, x in reads.items()}
             for write in capture.plan.writes:
                 if write.key is not ...:
                     owner = capture.kept[write.owner]
                     path = capture.source.readable(write.path)
                     written[id(owner), write.key or CONTENTS] = owner, path
-        pending = [x for capture in captures for x in _objects(tuple(capture.values))]
+        pending = [x for capture in captures for x in _objects(tuple(capture.survey.arguments))]
         arguments = set(map(id, pending))
         pending += [x for owner, key in written for x in held[owner].get(key, ())]
         self.moving: set[int] = set()
@@ -104,7 +102,7 @@ class State:
         """The paths of the moving numbers that this staging has taken as constants."""
         return {
             path
-            for key, paths in capture.outside.constant_numbers.items()
+            for key, paths in capture.survey.constant_numbers.items()
             if not key[0] or key[0] in self.moving or key in self.slots
             for path in paths
         }
@@ -118,21 +116,21 @@ class Binding:
     """
 
     def __init__(self, capture: Capture, state: State) -> None:
-        self.capture, self.state, self.outside = capture, state, capture.outside
+        self.capture, self.state, self.survey = capture, state, capture.survey
         self.positions = {var: i for i, var in enumerate(capture.program.inputs)}
-        self.buffers = {id(buffer): tracer for buffer, tracer in self.outside.buffers}
+        self.buffers = {id(buffer): tracer for buffer, tracer in self.survey.buffers}
         self.kept: set[int | None] = set()
-        named = zip(capture.source.specs, capture.values)
+        named = zip(capture.source.specs, capture.survey.arguments)
         self.arguments = [(name, self._pattern(value, name)) for name, value in named]
         self.weights: list[tuple[str, Pattern]] = []
         for (owner, key), name in state.slots.items():
-            if key is CONTENTS and owner in self.outside.found:
+            if key is CONTENTS and owner in self.survey.found:
                 self.weights.append((name, self._object(state.owners[owner], name)))
-            elif key in (reads := _reads(capture, owner)):
+            elif key in (reads := capture.survey.reads.get(owner, {})):
                 self.weights.append((name, self._pattern(reads[key], name)))
-        answers = capture.asked.answers
+        answers = capture.survey.asked.answers
         self.answers = None if answers is None else self.positions.pop(answers.ssa)
-        for tracer in capture.tracers:
+        for tracer in capture.survey.tracers:
             if tracer.ssa in self.positions:
                 self._fixed(tracer, capture.inputs[self.positions[tracer.ssa]])
         self.writes = list(map(self._write, capture.plan.writes))
@@ -150,12 +148,12 @@ class Binding:
             raise Refusal(f"a write to `{write.path}`, which is also held elsewhere", _APART)
         return write
 
-    def _keep(self, name: str) -> int | None:
-        self.kept.add(position := self.outside.guards.kept.get(name))
+    def _keep(self, source: Source) -> int | None:
+        self.kept.add(position := self.survey.kept.get(source))
         return position
 
     def _fixed(self, tracer: Any, value: Any) -> None:
-        path = self.capture.source.readable(self.outside.paths[id(tracer)])
+        path = self.capture.source.readable(self.survey.paths[id(tracer)])
         if id(value) in self.state.moving:
             self._refuse_shared(path)
         name = self.state.array_name(value, path)
@@ -165,7 +163,7 @@ class Binding:
     def _array(self, tracer: Any, path: str, library: str) -> Pattern:
         dtype = tracer.dtype if isinstance(tracer.dtype, np.dtype) else str(tracer.dtype)
         shape = tuple(str(size) if symbols.is_symbol(size) else size for size in tracer.shape)
-        places = self.positions.pop(tracer.ssa), self._keep(self.outside.sources[id(tracer)])
+        places = self.positions.pop(tracer.ssa), self._keep(self.survey.sources[id(tracer)])
         return partial(patterns.fit_array, path, dtype, shape, library, *places)
 
     def _refuse_shared(self, path: str) -> None:
@@ -185,32 +183,37 @@ class Binding:
             return partial(patterns.fit_number, path, value.kind, position)
         if isinstance(value, Mixed):
             kinds = tuple((x.kind, x.dtype, x.is_weak) for x in mixed.variants_of(value))
-            inputs = tuple(self.positions.pop(x.ssa) for x in mixed_inputs.inputs_of(value))
+            inputs = tuple(self.positions.pop(x.ssa) for x in number_inputs.inputs_of(value))
             return partial(patterns.fit_number, path, kinds, inputs)
         if isinstance(value, types.MethodType):
             fields = [(x, self._pattern(getattr(value, x), f"{path}.{x}")) for x in _METHOD]
             return partial(patterns.fit_object, path, "method", None, None, None, [], fields)
         if isinstance(value, tuple) or (anatomy.is_object(value) and not patterns.is_code(value)):
             return self._object(value, path)
-        found = self.outside.found.get(id(value))
-        keep = self._keep(found.name) if found else None
+        found = self.survey.found.get(id(value))
+        keep = self._keep(found.source) if found else None
         return partial(patterns.fit_constant, path, value, keep)
 
     def _object(self, value: Any, path: str) -> Pattern:
         keep, names = None, None
         reads: dict[Any, Any] = {CONTENTS: Items(value)} if isinstance(value, tuple) else {}
-        if not reads and value in self.outside:  # No guard watches a library's serial numbers.
-            found = self.outside.found[id(value)]
-            keep, reads = self._keep(found.name), _reads(self.capture, id(value))
-            if f"the attributes of {found.path}" in self.outside.guards.described:
+        # No guard watches a library's serial numbers.
+        if not reads and id(value) in self.survey.found:
+            found = self.survey.found[id(value)]
+            keep, reads = self._keep(found.source), self.survey.reads.get(id(value), {})
+            if id(value) in self.survey.listed:
                 names = tuple(storage.namespace(value))
         layout, items = None, []
-        if contents := reads.pop(CONTENTS, None):
+        if contents := reads.get(CONTENTS):
             data, layout = contents.data, patterns.layout_of(contents.data)
             keys = data if isinstance(data, dict) else range(len(data))
             items = [self._pattern(x, f"{path}[{key!r}]") for key, x in zip(keys, contents.values)]
         # An attribute of a fixed container may be state of its own.
-        reads = {k: x for k, x in reads.items() if (id(value), k) not in self.state.slots}
+        reads = {
+            k: x
+            for k, x in reads.items()
+            if k is not CONTENTS and (id(value), k) not in self.state.slots
+        }
         fields = [(key, self._pattern(x, f"{path}.{key}")) for key, x in reads.items()]
         kind = type(value).__name__
         return partial(patterns.fit_object, path, kind, keep, layout, names, items, fields)

@@ -1,10 +1,18 @@
-"""Generates the function that tells whether a program fits a call, and gathers its inputs."""
+"""Guards: the tests by which a later call knows that a program still fits, as data.
+
+A `Source` says how a call finds a value, and a `Guard` what must be true of it. `Guards.matcher`
+generates one flat function from them, which also gathers the program's inputs.
+"""
 
 from __future__ import annotations
 
+import collections
+import contextlib
+import dataclasses
+import enum
 import weakref
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 
@@ -13,75 +21,208 @@ import jax
 Matcher = Callable[[Any, tuple[Any, ...], dict[str, Any]], tuple[list[Any], list[Any]] | str]
 
 
-class GuardWriter:
-    """The user's text reaches the code only through `repr`, or as a constant.
+class Step(enum.Enum):
+    """How a source follows from its operands. Each has the template of its code."""
 
-    apart: variables that must hold different objects.
+    PARAMETER = "{name}"
+    CONSTANT = "{0}"
+    ATTRIBUTE = "{0}.{name}"
+    ITEM = "{0}[{1}]"
+    CALL = "{0}({rest})"
+    METHOD = "{0}.{name}({rest})"
+    MASK = "({0} & {1})"
+    LIST = "[{all}]"
+    SET = "{{{all}}}"
+
+
+class Test(enum.Enum):
+    """What a guard asks of its source, `{0}`, and of what it expects, `{1}`."""
+
+    IS = "{0} is {1}"
+    EQUALS = "{0} == {1}"
+    AT_MOST = "{0} <= {1}"
+    AT_LEAST = "{0} >= {1}"
+    HOLDS = "{0}"
+    FAILS = "not {0}"
+    HAS_JAX_TYPE = "getattr({0}, 'aval', None) is {1} or has_type({0}, {1})"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Source:
+    """An expression over a call's arguments. An operand that is no source is a constant.
+
+    Asking twice for the same step gives the same source, which the matcher evaluates once.
+    """
+
+    step: Step
+    operands: tuple[object, ...] = ()
+    name: str = ""
+    _next: dict[Hashable, Source] = dataclasses.field(default_factory=dict, repr=False)
+
+    def _then(self, step: Step, *operands: object, name: str = "") -> Source:
+        key = step, name, *map(_key, operands)
+        return self._next.setdefault(key, Source(step, operands, name))
+
+    def attribute(self, name: str) -> Source:
+        return self._then(Step.ATTRIBUTE, self, name=name)
+
+    def item(self, key: object) -> Source:
+        return self._then(Step.ITEM, self, key)
+
+    def call(self, *args: object) -> Source:
+        return self._then(Step.CALL, self, *args)
+
+    def method(self, name: str, *args: object) -> Source:
+        return self._then(Step.METHOD, self, *args, name=name)
+
+    def through(self, function: Callable[..., object], *args: object) -> Source:
+        """`function(self, *args)`."""
+        return self._then(Step.CALL, function, self, *args)
+
+    def masked(self, bits: int) -> Source:
+        return self._then(Step.MASK, self, bits)
+
+
+class Guard(NamedTuple):
+    """what: names the thing that has changed, if the test fails."""
+
+    test: Test
+    source: Source
+    expected: object
+    what: str
+
+
+class Alias(NamedTuple):
+    """From here on `source` stands for `value`, unless that has served as a constant already."""
+
+    value: object
+    source: Source
+
+
+class Guards:
+    """Those of one program, in order.
+
+    kept: the sources of the objects that a run needs, with their positions.
+    apart: sources that must give different objects.
     """
 
     def __init__(self) -> None:
-        self.lines: dict[str, None] = {}
-        self.namespace: dict[str, Any] = {}
-        self.names: dict[int | str, str] = {}
-        self.described: list[str] = []
-        self.kept: dict[str, int] = {}
-        self.apart: list[str] = []
+        self.function, self.args, self.kwargs = (
+            Source(Step.PARAMETER, name=name) for name in ("function", "args", "kwargs")
+        )
+        self.entries: dict[Hashable, Guard | Alias] = {}
+        self.kept: dict[Source, int] = {}
+        self.apart: list[Source] = []
+        self._constants: dict[int, Source] = {}
 
-    def constant(self, value: Any) -> str:
-        if id(value) not in self.names:
-            name = self.names[id(value)] = f"c{len(self.namespace)}"
-            self.namespace[name] = value
-        return self.names[id(value)]
+    @property
+    def listed(self) -> list[Guard]:
+        return [entry for entry in self.entries.values() if isinstance(entry, Guard)]
 
-    def bind(self, code: str) -> str:
-        if code.isidentifier():
-            return code
-        if code not in self.names:
-            self.names[code] = f"v{len(self.lines)}"
-            self.lines[f"{self.names[code]} = {code}"] = None
-        return self.names[code]
+    def constant(self, value: object) -> Source:
+        return self._constants.setdefault(id(value), Source(Step.CONSTANT, (value,)))
 
-    def alias(self, value: Any, code: str) -> str:
-        """Let `code` stand for this object, unless it is a constant already."""
-        if id(value) not in self.names:
-            self.constant(value)  # So that no other object gets its id.
-            self.names[id(value)] = self.bind(code)
-        return self.names[id(value)]
+    def answer(self, function: Callable[..., object], *args: object) -> Source:
+        """What each call gets from `function(*args)`."""
+        return self.constant(function).call(*args)
 
-    def require(self, condition: str, what: str) -> None:
-        if (line := f"if not ({condition}): return {what!r}") not in self.lines:
-            self.lines[line] = None
-            self.described.append(what)
+    def alias(self, value: object, source: Source) -> None:
+        self.entries[Alias, id(value)] = Alias(value, source)
 
-    def require_identity(self, name: str, value: Any, what: str) -> None:
-        try:
-            code = f"{self.constant(weakref.ref(value))}()"
-        except TypeError:
-            code = self.constant(value)
-        self.require(f"{name} is {code}", what)
+    def require(self, test: Test, source: Source, expected: object, what: str) -> None:
+        guard = Guard(test, source, expected, what)
+        self.entries.setdefault((test, source, _key(expected), what), guard)
 
-    def require_jax_array(self, name: str, value: Any, what: str) -> None:
-        """A tracer and an array of the same type share a program."""
-        type, same = self.constant(jax.typeof(value)), self.constant(_has_type)
-        self.require(f"(getattr({name}, 'aval', None) is {type} or {same}({name}, {type}))", what)
+    def equal(self, source: Source, expected: object, what: str) -> None:
+        self.require(Test.EQUALS, source, expected, what)
 
-    def require_distinct(self, names: Sequence[str]) -> None:
-        if len(names) > 1:
-            ids = ", ".join(f"id({name})" for name in names)
-            self.require(f"len({{{ids}}}) == {len(names)}", "which objects are the same")
+    def identical(self, source: Source, expected: object, what: str) -> None:
+        self.require(Test.IS, source, expected, what)
 
-    def keep(self, name: str) -> int:
-        """Have the matcher give back this variable, and say at which position."""
-        return self.kept.setdefault(name, len(self.kept))
+    def holds(self, source: Source, what: str) -> None:
+        self.require(Test.HOLDS, source, None, what)
 
-    def finish(self, inputs: Sequence[str]) -> Matcher:
-        self.require_distinct(self.apart)
-        lines = [*self.lines, f"return [{', '.join(inputs)}], [{', '.join(self.kept)}]"]
-        source = "def match(function, args, kwargs):\n" + "".join(f"  {line}\n" for line in lines)
-        namespace = dict(self.namespace)
-        exec(compile(source, "<guards>", "exec"), namespace)
-        return namespace.pop("match")
+    def fails(self, source: Source, what: str) -> None:
+        self.require(Test.FAILS, source, None, what)
+
+    def identical_while_alive(self, source: Source, expected: object, what: str) -> None:
+        """As `identical`, without keeping the object alive if that can be helped."""
+        with contextlib.suppress(TypeError):
+            expected = self.answer(weakref.ref(expected))
+        self.identical(source, expected, what)
+
+    def distinct(self, sources: Sequence[Source]) -> None:
+        if len(sources) > 1:
+            ids = Source(Step.SET, tuple(source.through(id) for source in sources))
+            self.equal(ids.through(len), len(sources), "which objects are the same")
+
+    def keep(self, source: Source) -> int:
+        """Have the matcher give back this object, and say at which position."""
+        return self.kept.setdefault(source, len(self.kept))
+
+    def matcher(self, inputs: Sequence[Source]) -> Matcher:
+        self.distinct(self.apart)
+        results = Source(Step.LIST, tuple(inputs)), Source(Step.LIST, tuple(self.kept))
+        return _Generator(self.entries.values(), results).function()
 
 
-def _has_type(value: Any, type: Any) -> bool:
+def _key(operand: object) -> Hashable:
+    return (type(operand), operand) if type(operand) in (str, int) else id(operand)
+
+
+class _Generator:
+    """The user's text reaches the code only through `repr`, or as a constant."""
+
+    def __init__(self, entries: Collection[Guard | Alias], results: Sequence[Source]) -> None:
+        self.namespace: dict[str, Any] = {"has_type": _has_type}
+        self.names: dict[int, str] = {}
+        self.uses = collections.Counter[Source]()
+        self.lines: list[str] = []
+        for entry in entries:
+            if isinstance(entry, Guard):
+                self._count([entry.source] * entry.test.value.count("{0}") + [entry.expected])
+            else:
+                self._count([entry.source] * 2)
+        self._count(results)
+        for entry in entries:
+            if isinstance(entry, Guard):
+                test = entry.test.value.format(self._code(entry.source), self._code(entry.expected))
+                self.lines.append(f"if not ({test}): return {entry.what!r}")
+            elif id(entry.value) not in self.names:
+                self.names[id(entry.value)] = self._code(entry.source)
+        self.lines.append("return " + ", ".join(map(self._code, results)))
+
+    def _count(self, operands: Iterable[object]) -> None:
+        for source in operands:
+            if type(source) is Source:
+                self.uses[source] += 1
+                if self.uses[source] == 1:
+                    self._count(source.operands)
+
+    def _code(self, operand: object) -> str:
+        if id(operand) in self.names:
+            return self.names[id(operand)]
+        if operand is None or type(operand) in (str, bool):
+            return repr(operand)
+        name = f"v{len(self.names)}"
+        if type(operand) is not Source:
+            self.namespace[name] = operand
+        else:
+            codes = list(map(self._code, operand.operands))
+            fields = {"name": operand.name, "all": ", ".join(codes), "rest": ", ".join(codes[1:])}
+            code = operand.step.value.format(*codes, **fields)
+            if self.uses[operand] < 2 or operand.step in (Step.PARAMETER, Step.CONSTANT):
+                return code
+            self.lines.append(f"{(name := f'v{len(self.names)}')} = {code}")
+        return self.names.setdefault(id(operand), name)
+
+    def function(self) -> Matcher:
+        body = "".join(f"  {line}\n" for line in self.lines)
+        code = compile(f"def match(function, args, kwargs):\n{body}", "<guards>", "exec")
+        exec(code, self.namespace)
+        return self.namespace.pop("match")
+
+
+def _has_type(value: object, type: object) -> bool:
+    """A tracer and an array of the same type share a program."""
     return isinstance(value, (jax.Array, jax.core.Tracer)) and jax.typeof(value) == type

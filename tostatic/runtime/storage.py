@@ -192,3 +192,8 @@ def own_fields(owner: Any, names: Any = None) -> list[Hashable]:
         *slot_names(type(owner)),
         *(namespace(owner) if names is None else names),
     ]
+
+
+def same_items(a: Any, b: Any) -> bool:
+    values = zip(a.values(), b.values()) if isinstance(a, dict) else ()
+    return len(a) == len(b) and all(x is y for x, y in (*zip(a, b), *values))

@@ -1,8 +1,14 @@
-"""Runs converted code once, on abstract values, and records a Program.
+"""TODO."""
 
-Python's constructs call one another in a circle, and so do these modules. They therefore import
-each other whole, and use each other only inside functions.
-"""
+import importlib
+import pkgutil
 
-# noqa: F401  The circle is entered here.
-from tostatic.stage import flow, registered_calls  # noqa: F401
+from tostatic.stage.core import callees, protocol
+
+callees.add([callees.Group.MODULE(__name__)], callees.DIRECT)
+
+
+# Each module files its own rows and adapters on import, so a new one needs no mention elsewhere.
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    if not protocol.waits_for_library(_module.name):
+        importlib.import_module(_module.name)

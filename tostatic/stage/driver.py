@@ -14,31 +14,41 @@ from tostatic.base import limits
 from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Fault, Refusal
 from tostatic.ir.program import Block, Op, Program
-from tostatic.runtime.guards import Matcher
+from tostatic.runtime import storage
+from tostatic.runtime.guards import Matcher, Source
 from tostatic.runtime.plan import Ending, Plan, Write
 from tostatic.runtime.steps import Build
 from tostatic.runtime.storage import CONTENTS, UNREAD
 from tostatic.sizes.capacity import reserving
-from tostatic.stage import (
+from tostatic.stage import survey
+from tostatic.stage.arrays import array_inputs, sharing
+from tostatic.stage.core import (
+    aliases,
+    anatomy,
+    attempts,
     blame,
     calls,
-    error_modes,
+    choices,
     flow,
-    growth,
-    interrupts,
-    join,
-    numbers,
-    own_classes,
+    guesses,
+    heap,
+    outside,
+    protocol,
     recipes,
-    reflection,
-    sharing,
+    trace,
 )
-from tostatic.stage.arrays import VALUE
-from tostatic.stage.heap import Heap
-from tostatic.stage.outside import Found, Outside
-from tostatic.stage.state import REFER, Lessons, Restage, now
-from tostatic.stage.trace import Builder, finish_block
-from tostatic.stage.values import Choice, Mixed
+from tostatic.stage.core.attempts import Later, attempt, caller, guards
+from tostatic.stage.core.callees import Keywords
+from tostatic.stage.core.lessons import REFER, Bet, Lessons, Restage
+from tostatic.stage.core.records import VALUE, Choice, Leaving
+from tostatic.stage.core.remarks import notes
+from tostatic.stage.core.trace import recording
+from tostatic.stage.libraries.jax.jax_trace import JaxBuilder
+from tostatic.stage.loops import interrupts
+from tostatic.stage.numbers import error_modes, growth, indices
+from tostatic.stage.numbers.mixed import Mixed
+from tostatic.stage.objects import own_classes, reflection
+from tostatic.stage.survey import Survey
 
 
 @dataclasses.dataclass
@@ -62,38 +72,40 @@ class Staged:
 def stage(
     function: Any,
     args: Sequence[Any],
-    kwargs: dict[str, Any],
+    kwargs: Keywords,
     lessons: Lessons,
+    later: Later,
     jax_as_numpy: bool = False,
-    observe: Callable[[list[Any]], None] | None = None,
+    observe: Callable[[Survey], None] | None = None,
 ) -> Staged:
     """Adds to `lessons`. A failure is a `Refusal`, whose traceback shows the user's calls.
 
-    observe: is given the staged arguments at the end, while `now` still tells what was read.
+    observe: is given a survey of the last attempt.
     """
     first: Refusal | None = None
     dropped, cleans_up = lessons.dropped.copy(), False
     shared: dict[int, Any] = {}  # No lesson, because the next call's arrays may lie apart.
     while True:
-        with now.staging(lessons):
+        with attempts.fresh(lessons):
             try:
                 # Once we are only hoping that unrolling helps, it must help soon.
-                now.trace = Builder(limits.OPS // (20 if first else 1))
-                now.heap, now.flow = Heap(), flow.Flow()
-                now.outside = Outside(jax_as_numpy, shared)
+                protocol.load_adapters()
+                recording.builder = recording.root = JaxBuilder(limits.OPS // (20 if first else 1))
+                caller.later, caller.jax_as_numpy = later, jax_as_numpy
+                array_inputs.arrays_in.shared = shared
                 return _attempt(function, args, kwargs, observe)
             except Restage:
                 continue
             except (Refusal, Exception) as error:
                 refusal = _as_refusal(error)
                 # Views in a list may be to blame for anything, and copies may do instead.
-                guesses = [REFER] if REFER in now.guesses else blame.blamed(refusal)
+                guesses = [REFER] if REFER in attempt.guesses else blame.blamed(refusal)
                 if not guesses:
                     first = first or refusal
                     guesses = blame.suspects(refusal)
                 if not guesses and not refusal.is_limit:  # A list can hold None, but no poison.
-                    guesses = [guess for guess in now.guesses if guess.kind == "unused"]
-                cleans_up |= interrupts.CLEAN_UP in now.guesses
+                    guesses = [guess for guess in attempt.guesses if guess.bet is Bet.UNUSED]
+                cleans_up |= interrupts.CLEAN_UP in attempt.guesses
                 if not guesses and cleans_up and interrupts.CLEAN_UP not in lessons.dropped:
                     # Start afresh, and let Ctrl-C say that it has skipped that code.
                     first, lessons.dropped, guesses = None, dropped.copy(), [interrupts.CLEAN_UP]
@@ -109,33 +121,41 @@ def _as_refusal(error: BaseException) -> Refusal:
         refusal = limits.exceeded("NESTING")
     else:
         refusal = Fault(error)
-    origins = (getattr(x, "origin", None) for x in blame.causes(refusal) if is_tracer(x))
+    origins = (getattr(x, "origin", None) for x in blame.roots(refusal) if is_tracer(x))
     refusal.origin = next(filter(None, origins), None)
-    refusal.location = refusal.location or now.flow.last_line
+    refusal.location = refusal.location or notes.last_line
     return refusal.with_traceback(error.__traceback__)
 
 
-def _attempt(function: Any, args: Sequence[Any], kwargs: dict[str, Any], observe: Any) -> Staged:
-    outside = now.outside
-    outside.require_settings(len(args), tuple(kwargs))
-    with now.trace.current(), reserving(growth.reserve), error_modes.staging():
+def _attempt(function: Any, args: Sequence[Any], kwargs: Keywords, observe: Any) -> Staged:
+    guards.equal(guards.args.through(len), len(args), "the number of arguments")
+    if kwargs:
+        guards.equal(guards.kwargs.through(tuple), tuple(kwargs), "the keywords")
+    else:
+        guards.fails(guards.kwargs, "the keywords")
+    guards.equal(
+        guards.constant(jax.enable_x64).attribute("value"), caller.x64, "JAX's x64 setting"
+    )
+    with recording.builder.installed(), reserving(growth.reserve), error_modes.staging():
         names = parameter_names(function, len(args))
-        positional = [outside.bring(x, f"args[{i}]", names[i]) for i, x in enumerate(args)]
-        named = {name: outside.bring(x, f"kwargs[{name!r}]", name) for name, x in kwargs.items()}
-        callee = outside.bring(function, "function", getattr(function, "__name__", "self"))
+        positional = [outside.bring(x, guards.args.item(i), names[i]) for i, x in enumerate(args)]
+        named = {
+            name: outside.bring(x, guards.kwargs.item(name), name) for name, x in kwargs.items()
+        }
+        callee = outside.bring(function, guards.function, getattr(function, "__name__", "self"))
         try:
-            value = now.flow.block(lambda _: calls.call(callee, *positional, **named), "exceptions")
+            value = flow.block(lambda _: calls.call(callee, *positional, **named), "exceptions")
         except flow.Dead:
             value = flow.ABORTED
         reflection.require_quiet_lookups()
-        if changing := outside.numbers_also_written():
-            now.lessons.varying |= changing
+        if changing := _numbers_also_written():
+            attempt.lessons.varying |= changing
             raise Restage
-        outside.require_namespaces_apart()
-        now.lessons.numbers.update(outside.numbers)
+        _require_namespaces_apart()
+        attempt.lessons.numbers.update(outside.inputs.numbers)
         staged = _finish(getattr(function, "__name__", type(function).__name__), value)
         if observe:
-            observe([*positional, *named.values()])
+            observe(survey.of_this_attempt([*positional, *named.values()]))
         return staged
 
 
@@ -149,93 +169,110 @@ def parameter_names(function: Any, count: int) -> list[str]:
 
 
 def _finish(name: str, value: Any) -> Staged:
-    trace, outside, recipe = now.trace, now.outside, recipes.Recipe(is_live=True)
+    builder, recipe = recording.builder, recipes.Recipe(is_live=True)
     endings = _endings(value, True, recipe)
     writes = _writes(recipe)
-    if writes or outside.identity_matters:
-        outside.guards.require_distinct(outside.distinct_objects())
-    if now.guess(sharing.SHARE):
-        _require_apart()
-    watched = outside.reads.watched()
-    root = Op("block", blocks=[trace.root.block])
-    trace.append(Op("exit", list(map(trace.atom, recipe.outputs)), attrs={"target": root}))
-    root.outputs = [trace.variable(jax.typeof(x), frozenset()).ssa for x in recipe.outputs]
-    join.settle_identities(trace)
-    finish_block(Block(ops=[root]), {})
-    inputs = [tracer for tracer in trace.inputs if id(tracer) in outside.sources]
-    captured = list(trace.captured.values())
-    if captured and not now.is_transformed:
+    if writes or outside.objects.identity_matters:
+        guards.distinct(_distinct_objects())
+    if guesses.make(sharing.SHARE):
+        array_inputs.require_apart()
+    watched = outside.inputs.reads.watched(outside.objects.found)
+    root = Op("block", blocks=[builder.root.block])
+    builder.append(Op("exit", list(map(builder.atom, recipe.outputs)), attrs={"target": root}))
+    root.outputs = [builder.variable(jax.typeof(x), frozenset()).ssa for x in recipe.outputs]
+    aliases.settle_identities(builder)
+    trace.finish_block(Block(ops=[root]), {})
+    inputs = [tracer for tracer in builder.inputs if id(tracer) in outside.inputs.sources]
+    captured = list(builder.captured.values())
+    if captured and not caller.is_transformed:
         what = "a write from inside `lax.scan`, `jit` or the like to an object outside it"
         raise Refusal(what, "Return the new value from there.")
     program = Program(name, [x.ssa for x in (*inputs, *(x for _, x in captured))], root)
-    match = outside.guards.finish([outside.sources[id(tracer)] for tracer in inputs])
+    match = guards.matcher([outside.inputs.sources[id(tracer)] for tracer in inputs])
     return Staged(
         program,
-        Plan(endings, writes, outside.uses_jax, watched),
+        Plan(endings, writes, outside.inputs.uses_jax, watched),
         match,
         [x for x, _ in captured],
-        now.flow.notes,
-        outside.guards.described,
-        outside.own,
+        notes.told,
+        [guard.what for guard in guards.listed],
+        own_classes.of_this_attempt(),
     )
 
 
-def _require_apart() -> None:
-    """No array that the program writes to may overlap another of its inputs."""
-    outside, guards = now.outside, now.outside.guards
-    found, targets = list[Found](), []
-    for buffer, first in outside.buffers:
-        if buffer.origin and isinstance(buffer.origin.value, np.ndarray):
-            if buffer.value is not first:
-                line = outside.write_lines.get((id(buffer), VALUE))
-                targets.append(sharing.Target(len(found), buffer.origin.path, line))
-            found.append(buffer.origin)
-    if not targets or len(found) < 2:
-        return
-    if bases := sharing.bases_to_share(targets, [x.value for x in found]):
-        outside.shared.update(bases)
-        raise Restage
-    ask, names = guards.constant(sharing.bases_to_share), ", ".join(x.name for x in found)
-    guards.require(f"not {ask}({guards.constant(targets)}, [{names}])", "which arrays overlap")
-
-
 def _endings(value: Any, flag: Any, recipe: recipes.Recipe) -> list[Ending]:
-    value = now.flow.narrow(value)
+    value = choices.narrow(value)
     if isinstance(value, Choice) and not isinstance(value, Mixed):
-        both = numbers.both
+        both = indices.both
         return [
             x for own, option in value.options for x in _endings(option, both(flag, own), recipe)
         ]
-    if isinstance(value, flow.Leaving):
+    if isinstance(value, Leaving):
         if isinstance(error := value.value, Choice):
-            options = tuple((own, flow.Leaving(None, x)) for own, x in error.options)
+            options = tuple((own, Leaving(None, x)) for own, x in error.options)
             return _endings(Choice(options), flag, recipe)
         return [Ending(recipe.output(flag), recipe.of(error), recipes.fixed_failure(error))]
     return [] if value is flow.ABORTED else [Ending(recipe.output(flag), recipe.of(value))]
 
 
 def _writes(recipe: recipes.Recipe) -> list[Write]:
-    outside, writes = now.outside, []
-    for buffer, first in outside.buffers:
+    writes = []
+    for buffer, first in outside.inputs.buffers:
         if not buffer.origin or buffer.value is first:
             continue
-        line, path = outside.write_lines.get((id(buffer), VALUE)), buffer.origin.path
-        now.flow.last_line = line
-        if outside.jax_as_numpy and not hasattr(buffer.origin.value, "flags"):
+        line, path = outside.writes.lines.get((id(buffer), VALUE)), buffer.origin.path
+        notes.last_line = line
+        if caller.jax_as_numpy and not hasattr(buffer.origin.value, "flags"):
             what = f"a write to `{path}`, which is a JAX array and cannot change"
             raise Refusal(what, "Write to a `.copy()` of it, and return that.")
-        target = outside.guards.keep(buffer.origin.name)
-        writes.append(Write(target, ..., recipe.output(buffer.data), path, line))
-    changed = [x for x in outside.written if not error_modes.is_restored(x)]
+        target = guards.keep(buffer.origin.source)
+        writes.append(
+            Write(target, ..., recipe.output(choices.usable(heap.read(buffer, VALUE))), path, line)
+        )
+    changed = [x for x in outside.writes.places if not error_modes.is_restored(x)]
     places = [(x.owner, x.key) for x in changed if x.get() is not UNREAD]
-    tails = [(x, None) for x, *_ in outside.tails.values() if (id(x), None) in outside.write_lines]
+    tails = [
+        (x, None)
+        for x, *_ in outside.writes.tails.values()
+        if (id(x), None) in outside.writes.lines
+    ]
     for owner, key in [*places, *tails]:
-        now.flow.last_line = line = outside.write_lines.get((id(owner), key))
-        holder, field = (outside.tails[id(owner)][1], CONTENTS) if key is None else (owner, key)
-        found = outside.found[id(owner)]
+        notes.last_line = line = outside.writes.lines.get((id(owner), key))
+        holder, field = (
+            (outside.writes.tails[id(owner)][1], CONTENTS) if key is None else (owner, key)
+        )
+        found = outside.objects.found[id(owner)]
         path = f"{found.path}.{key}".lstrip(".") if isinstance(key, str) else found.path
         build = recipe.field(holder, field)
-        name = outside.read_as.get((id(owner), key))
-        before = outside.guards.keep(name) if name else None
-        writes.append(Write(outside.guards.keep(found.name), key, build, path, line, before))
+        name = outside.inputs.read_as.get((id(owner), key))
+        before = guards.keep(name) if name else None
+        writes.append(Write(guards.keep(found.source), key, build, path, line, before))
     return writes
+
+
+def _numbers_also_written() -> set[str]:
+    """Numbers that were taken as constants, though the program changes their places."""
+    keys = ((id(place.owner), place.key) for place in outside.writes.places)
+    return {path for key in keys for path in outside.inputs.constant_numbers.get(key, ())}
+
+
+def _require_namespaces_apart() -> None:
+    """An object's attributes and the items of its `__dict__` are different places to us."""
+    owners = {key: x for key, x in outside.objects.found.items() if key in heap.journal.places}
+    written = {id(place.owner) for place in outside.writes.places}
+    for found in list(owners.values()):
+        space = storage.namespace(found.value)
+        if type(space) is not dict or space is found.value or not space:
+            continue
+        other = owners.setdefault(id(space), found)
+        if other is not found and written & {id(found.value), id(other.value)}:
+            what = f"a write to `{found.path}`, whose `__dict__` is `{other.path}`'s as well"
+            raise Refusal(what, "Reach the attributes in one way only.")
+
+
+def _distinct_objects() -> list[Source]:
+    """The objects that the program takes to be different ones."""
+    found = outside.objects.found
+    known = [found[key] for key in outside.objects.staged if key in found]
+    kinds: Any = np.ndarray, *{type(place.owner) for place in outside.writes.places}
+    return [x.source for x in known if anatomy.is_object(x.value) or isinstance(x.value, kinds)]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import basic_indices
 
 from tostatic import to_static
-from tostatic.stage import sharing
+from tostatic.stage.arrays import sharing
 
 SHAPES = [(24,), (4, 6), (2, 3, 4), (6, 1, 4), (2, 2, 2, 3)]
 

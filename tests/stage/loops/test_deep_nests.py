@@ -11,7 +11,8 @@ from tostatic import to_static
 from tostatic.backends.xla.passes.branches import flatten_branches
 from tostatic.passes import pipeline, ranges, simplify
 from tostatic.passes.rewriting import number
-from tostatic.stage import flow, loops
+from tostatic.stage.core import flow
+from tostatic.stage.loops import rolling
 
 pytestmark = pytest.mark.usefixtures("verify_after_each_pass")
 
@@ -142,7 +143,7 @@ def test_sums_that_start_as_ints(budget, loop, n, depth, most):
     def f(x, count):
         return nest(loop, n or count, lambda at: x[at % 4], depth)
 
-    budget(loops, "_roll", most)
+    budget(rolling, "_roll", most)
     agrees(f, np.arange(4.0), np.int64(2))
 
 
@@ -200,7 +201,7 @@ def test_an_array_of_many_sizes_by_path_is_padded(budget):
                 found = np.append(found, i)
         return found
 
-    budget(flow.Flow, "branch", 150)
+    budget(flow, "branch", 150)
     agrees(f, np.arange(5.0))
 
 

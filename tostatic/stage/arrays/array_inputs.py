@@ -1,0 +1,181 @@
+"""Real NumPy arrays on their way in: from outside, or from a library."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Hashable
+from typing import Any
+
+import jax
+import numpy as np
+
+from tostatic.ir.program import Type
+from tostatic.numpy.casts import DTYPES
+from tostatic.runtime.guards import Source, Step
+from tostatic.stage.arrays import ndarrays, sharing
+from tostatic.stage.arrays.ndarrays import NDArray
+from tostatic.stage.core import guesses, heap, outside
+from tostatic.stage.core.attempts import PerAttempt, caller, guards
+from tostatic.stage.core.bridges import Bridge
+from tostatic.stage.core.lessons import Bet, Guess, Restage
+from tostatic.stage.core.outside import Found
+from tostatic.stage.core.protocol import Kind, adapts
+from tostatic.stage.core.records import VALUE, Poison
+from tostatic.stage.core.remarks import notes
+from tostatic.stage.core.trace import Traced
+from tostatic.stage.numbers import symbols
+from tostatic.stage.objects import plain_objects
+from tostatic.stage.objects.plain_objects import PlainObject
+
+_FLAGS = 0x401  # C_CONTIGUOUS and WRITEABLE, in `ndarray.flags.num`
+
+
+@adapts(np.ndarray)
+class RealArray(PlainObject[np.ndarray]):
+    def is_singular(self) -> bool:
+        return False
+
+    def guarded(self, found: Found) -> Any:
+        value, source, path = found
+        found.require_same("dtype", "the dtype of")
+        if type(value) is not np.ndarray and not isinstance(value, np.memmap):
+            what = f"`{path}`, which is a {type(value).__name__} and no plain NumPy array"
+            return Poison(what, "Pass `np.asarray` of it, if its subclass makes no difference.")
+        if value.dtype not in DTYPES:
+            what = f"`{path}`, an array of dtype {value.dtype}, which XLA does not have"
+            return Poison(what, "Use bools or numbers, in the machine's own byte order.")
+        found.require_same("shape", "the shape of")
+        _require_flags(found, value.flags.num & _FLAGS)
+        if not value.flags.c_contiguous:
+            found.require_same("strides", "the strides of")
+        if id(value.base) in arrays_in.shared and (cut := sharing.cut_of(value)):
+            return _view(found, *cut)
+        tracer = outside.new_input(Type(value.shape, value.dtype), source, path)
+        array = ndarrays.new_array(tracer, writeable=value.flags.writeable)
+        if not value.flags.c_contiguous:
+            steps, rests = np.divmod(value.strides, value.itemsize)
+            array.buffer.strides = None if rests.any() else tuple(steps.tolist())
+            array.buffer.overlaps = ndarrays.may_overlap(value)
+        return with_origin(array, found, tracer)
+
+    def from_library(self, bridge: Bridge) -> Any:
+        if type(value := self.value) is not np.ndarray or value.dtype not in DTYPES:
+            frozen = value.copy()
+            frozen.flags.writeable = False
+            return frozen
+        array = ndarrays.new_array(value.copy("K"), writeable=value.flags.writeable)
+        array.buffer.overlaps = ndarrays.may_overlap(value)
+        bridge.new_arrays.append((bridge.stands_for(value, array), array))
+        return array
+
+
+@adapts(np.void)
+class StructuredItem(PlainObject[np.void]):
+    def read_in(self, found: Found) -> Poison:
+        plain_objects.require_type(found)
+        return Poison(f"`{found.path}`, a record of a structured array", "Pass its fields.")
+
+
+class _ArraysIn(PerAttempt):
+    """shared: by their ids, the arrays whose views come in as views.
+
+    sizes: the source that first gives each symbolic size.
+    """
+
+    def __init__(self) -> None:
+        self.shared: dict[int, np.ndarray] = {}
+        self.sizes: dict[Hashable, Source] = {}
+
+
+arrays_in = _ArraysIn()
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Placeholder(Kind):
+    """Stands for any array of this type. Its shape may hold JAX's symbolic dimensions."""
+
+    shape: tuple[Any, ...]
+    dtype: Any
+    library: str
+
+    def entered(self, found: Found) -> Any:
+        (_, source, path), is_numpy = found, self.library == "numpy"
+        if id(self) in outside.objects.staged:
+            first = outside.objects.found[id(self)].source
+            guards.identical(source, first, f"the identity of {path}")
+            return outside.objects.staged[id(self)]
+        if is_numpy:
+            guards.identical(source.through(type), np.ndarray, f"the type of {path}")
+        else:
+            guards.holds(source.through(isinstance, jax.Array), f"the type of {path}")
+        guards.equal(source.attribute("ndim"), len(self.shape), path)
+        guards.equal(source.attribute("dtype"), self.dtype, path)
+        for axis, size in enumerate(self.shape):
+            _require_size(source.attribute("shape").item(axis), size, f"the shape of {path}")
+        tracer = outside.new_input(Type(self.shape, self.dtype), source, path)
+        found = Found(np.empty(0) if is_numpy else None, source, path)
+        if is_numpy:
+            _require_flags(found, _FLAGS)
+        else:
+            outside.note_jax()
+            outside.inputs.jax_arrays[id(tracer)] = found
+            if not (caller.jax_as_numpy and self.dtype in DTYPES):
+                return tracer
+        array = with_origin(ndarrays.new_array(tracer), found, tracer)
+        outside.objects.found[id(self)], outside.objects.staged[id(self)] = found, array
+        return array
+
+
+def _require_size(source: Source, size: Any, what: str) -> None:
+    if not symbols.is_symbol(size):
+        return guards.equal(source, size, what)
+    outside.inputs.has_symbols = True
+    outside.require_tracing(False)
+    guards.equal(source, arrays_in.sizes.setdefault(size, source), what)
+    guards.holds(source, what)
+
+
+def _require_flags(found: Found, flags: int) -> None:
+    source = found.source.attribute("flags").attribute("num").masked(_FLAGS)
+    guards.equal(source, flags, f"the flags of {found.path}")
+
+
+def _view(found: Found, cut: sharing.Cut, starts: tuple[int, ...]) -> Any:
+    if isinstance(base := outside.bring(*found.attribute("base")), Poison):
+        return base
+    later, what = found.source.through(sharing.cut_of), f"the layout of {found.path}"
+    guards.holds(later, what)
+    guards.equal(later.item(0), cut, what)
+    outside.inputs.reading = 0, None
+    starts = outside.bring(starts, later.item(1), f"the position of {found.path}")
+    view = sharing.view_of(base, cut, starts, found.value.flags.writeable)
+    outside.objects.views[id(view)] = found
+    return view
+
+
+def with_origin(array: NDArray, found: Found, tracer: Traced) -> NDArray:
+    array.buffer.origin = found
+    if guesses.is_dropped(Guess(Bet.LAYOUT)):  # `save` tries for any memory order.
+        array.buffer.strides = None
+    notes.names[id(array.buffer)] = tracer.ssa.name or ""
+    outside.inputs.buffers.append((array.buffer, tracer))
+    heap.predate(array.buffer)
+    return array
+
+
+def require_apart() -> None:
+    """No array that the program writes to may overlap another of its inputs."""
+    found, targets = list[Found](), []
+    for buffer, first in outside.inputs.buffers:
+        if buffer.origin and isinstance(buffer.origin.value, np.ndarray):
+            if buffer.value is not first:
+                line = outside.writes.lines.get((id(buffer), VALUE))
+                targets.append(sharing.Target(len(found), buffer.origin.path, line))
+            found.append(buffer.origin)
+    if not targets or len(found) < 2:
+        return
+    if bases := sharing.bases_to_share(targets, [x.value for x in found]):
+        arrays_in.shared.update(bases)
+        raise Restage
+    arrays = Source(Step.LIST, tuple(x.source for x in found))
+    guards.fails(guards.answer(sharing.bases_to_share, targets, arrays), "which arrays overlap")

@@ -1,0 +1,196 @@
+"""JAX's arrays: tracers, real ones, and those with a run-time size."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from tostatic.base.dtypes import JAX_ARRAY, is_tracer
+from tostatic.errors import Refusal
+from tostatic.numpy.casts import DTYPES
+from tostatic.numpy.operand import Operand
+from tostatic.runtime import steps
+from tostatic.runtime.guards import Test
+from tostatic.runtime.steps import Build
+from tostatic.runtime.storage import UNBOUND
+from tostatic.sizes import padded
+from tostatic.sizes.padded import Padded
+from tostatic.stage.arrays import array_inputs, array_joins, elements, jax_subscripts, ndarrays
+from tostatic.stage.arrays.ndarrays import NDArray
+from tostatic.stage.core import bridges, calls, outside, trace
+from tostatic.stage.core.attempts import caller, guards
+from tostatic.stage.core.bridges import Bridge
+from tostatic.stage.core.join import Join, Merging
+from tostatic.stage.core.outside import Found
+from tostatic.stage.core.protocol import Adapter, Parts, Seq, adapts
+from tostatic.stage.core.recipes import Recipe
+from tostatic.stage.core.records import needs_constant
+from tostatic.stage.numbers import array_like, number_inputs, origins, weak_types
+from tostatic.stage.numbers.indices import Index
+from tostatic.stage.numbers.scalars import Ragged, Scalar, boolean
+from tostatic.stage.objects.plain_objects import PlainObject
+
+
+@adapts(jax.Array, jax.core.Tracer, JAX_ARRAY, Ragged)
+class JaxArray(Adapter[Any]):
+    python_type, real_class = jax.Array, JAX_ARRAY
+
+    @property
+    def data(self) -> Any:
+        return self.value.data if isinstance(self.value, Ragged) else self.value
+
+    def taken_apart(self) -> Parts | None:
+        return None if self.data is self.value else self.value.taken_apart()
+
+    def attribute(self, name: str) -> Any:
+        value, data = self.value, self.data
+        shape = ndarrays.shape_of(value)
+        if (found := array_like.common_attribute(value, name, shape, data.dtype)) is not UNBOUND:
+            return found
+        if name in array_like.BY_FUNCTIONS:
+            return calls.unconverted(getattr, (value, name), {})
+        if name in ("nonzero", "repeat"):
+            return types.MethodType(getattr(jnp, name), value)
+        if name == "at":
+            return jax_subscripts.At(value)
+        if name in ("sharding", "device") and (place := _place_of(value, name)):
+            return place
+        if name == "weak_type":
+            return boolean(weak_types.flag_of(data))
+        if name == "aval":
+            return calls.unconverted(jax.typeof, (data,), {})
+        if callable(getattr(JAX_ARRAY, name, None)) and name not in ("devices", "addressable_data"):
+            return types.MethodType(_method(name), value)
+        raise array_like.about_memory(name)
+
+    def get_item(self, key: object) -> Any:
+        return jax_subscripts.get(self.value, key)
+
+    def has_item(self, item: object) -> Any:
+        return elements.has(self.value, item)
+
+    def get_length(self) -> Index:
+        return elements.length(self.value)
+
+    def as_truth(self) -> Any:
+        return elements.truth(self.value)
+
+    def as_index(self) -> Index:
+        return elements.index(self.value, lambda: self.value)
+
+    def as_sequence(self) -> Seq:
+        return elements.rows_of(self.value)
+
+    def merging(self, paths: Join) -> Merging:
+        return array_joins.jax_merging(self.value)
+
+    def outlined(self) -> tuple[object, Sequence[object]]:
+        if parts := self.taken_apart():
+            return Ragged, parts.children
+        mark = weak_types.marks.by_id.get(id(self.value))
+        return jax.Array, [mark.flag] if mark else []
+
+    def entered(self, found: Found) -> Any:
+        if (number := number_inputs.as_mixed(found)) is not None:
+            return number
+        outside.note_jax()
+        value, source, path = found
+        type = jax.typeof(value)
+        guards.require(Test.HAS_JAX_TYPE, source, type, f"the shape or dtype of {path}")
+        tracer = outside.new_input(type, source, path)
+        outside.inputs.jax_arrays[id(tracer)] = found
+        if not caller.jax_as_numpy or type.dtype not in DTYPES:
+            return tracer
+        if not type.shape:
+            return Scalar(tracer, type.dtype.type)
+        return array_inputs.with_origin(ndarrays.new_array(tracer), found, tracer)
+
+    def built(self, recipe: Recipe) -> Build:
+        if weak_types.is_marked(value := self.value):
+            return weak_types.built(value, recipe)
+        if self.data is not value:
+            return partial(steps.ragged, recipe.output(value.data), recipe.each(value.sizes))
+        if not is_tracer(value):
+            return partial(steps.constant, value)
+        outside.note_jax()
+        if recipe.is_live and (found := outside.inputs.jax_arrays.get(id(value))):
+            return recipe.kept(found.source)
+        build = recipe.output(value)
+        recipe.jax_arrays[recipe.positions[id(value)]] = jax.typeof(value).weak_type
+        return build
+
+    def to_library(self, bridge: Bridge) -> Any:
+        value = weak_types.as_jax_sees(self.value) if bridge.mode == "jax" else self.value
+        is_ragged = self.data is not self.value
+        _require_no_ref(value)
+        if bridge.mode == "constant" and (is_ragged or is_tracer(value)):
+            if is_ragged or trace.constant_of(value) is None:
+                raise needs_constant(value, "is passed to a function that needs a constant")
+            return value.to_concrete_value()
+        if not is_ragged or bridge.mode == "keep":
+            return value
+        bridge.has_numpy = True
+        if not isinstance(data := ndarrays.unragged(value), Padded):
+            return origins.narrowed(data)
+        bridge.has_padding = True
+        return origins.with_sizes_on_host(data)
+
+    def from_library(self, bridge: Bridge) -> Any:
+        _require_no_ref(self.value)
+        return self.value
+
+    def as_operand(self, convert: Callable[[object], Any]) -> Any:
+        constant = trace.constant_of(self.value) if self.data is self.value else None
+        return Operand(ndarrays.unragged(self.value), "array") if constant is None else constant
+
+
+@adapts(Padded)
+class PaddedResult(PlainObject[Padded]):
+    """What JAX code gives for an array of run-time size."""
+
+    def from_library(self, bridge: Bridge) -> Any:
+        _, ours = bridges.marks.by_id.pop(id(self.value.data), (None, None))
+        is_handed_back = bridge.restores and isinstance(ours, NDArray)
+        if is_handed_back and all(
+            map(padded.same, ndarrays.raw_sizes(ours.shape), self.value.sizes)
+        ):
+            return ours
+        return ndarrays.ragged(self.value)
+
+
+@adapts(jax.Ref)
+class Reference(PlainObject[jax.Ref]):
+    def to_library(self, bridge: Bridge) -> None:
+        _require_no_ref(self.value)
+
+    from_library = to_library
+
+
+def _require_no_ref(value: object) -> None:
+    if isinstance(value, jax.Ref):
+        advice = "Keep an array in a variable or an attribute, and assign to it."
+        raise Refusal("a `jax.Ref`", advice)
+
+
+def _place_of(tracer: object, name: str) -> Any:
+    """The `sharding` or `device` of an input. Of any other array, only XLA knows it."""
+    found = outside.inputs.jax_arrays.get(id(tracer))
+    if found and (place := getattr(found.value, name, None)):
+        guards.equal(found.source.through(getattr, name, None), place, f"{found.path}.{name}")
+        return place
+    return None
+
+
+@functools.cache
+def _method(name: str) -> Callable[..., Any]:
+    def native(array: Any, *args: Any, **kwargs: Any) -> Any:
+        return array if name == "block_until_ready" else getattr(array, name)(*args, **kwargs)
+
+    native.__name__ = name
+    return lambda *args, **kwargs: calls.unconverted(native, args, kwargs, "traced")

@@ -1,0 +1,117 @@
+"""What answers for real tuples, lists, deques, dicts and sets."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tostatic.runtime import storage
+from tostatic.runtime.storage import CONTENTS, Items
+from tostatic.stage.containers import lists, mixed_sequences, stacking
+from tostatic.stage.containers.rows import Rows
+from tostatic.stage.core import anatomy, choices, heap, operations
+from tostatic.stage.core.attempts import guards
+from tostatic.stage.core.bridges import Bridge
+from tostatic.stage.core.outside import Found
+from tostatic.stage.core.protocol import Parts, Seq, adapts, of
+from tostatic.stage.loops import iteration
+from tostatic.stage.numbers import scalars
+from tostatic.stage.objects import attributes, immutables
+from tostatic.stage.objects.immutables import Composite, Constant
+from tostatic.stage.objects.plain_objects import PlainObject
+
+
+@adapts(*storage.CONTAINERS)
+class Container(PlainObject[Any]):
+    def as_sequence(self) -> Seq | None:
+        return lists.seq_of(self.value) if attributes.is_native(self.value, "__iter__") else None
+
+    def field_to_library(self, key: Hashable, bridge: Bridge) -> Any:
+        if key is CONTENTS:
+            return bridge.export(operations.fixed_items(self.value))
+        return super().field_to_library(key, bridge)
+
+
+@adapts(*lists.SEQUENCES)
+class List(Container):
+    def sample_items(self) -> Sequence[object] | None:
+        if type(self.value) is not list:
+            return None
+        return of(choices.narrow(heap.read(self.value, CONTENTS))).sample_items() or ()
+
+    def as_operand(self, convert: Callable[[object], Any]) -> Any:
+        value = mixed_sequences.unified(self.value, mixed_sequences.by_numpy)
+        held = lists.contents(value)
+        if isinstance(held, Rows) and (array := stacking.stacked(held)) is not None:
+            return array
+        return list(map(convert, iteration.items_of(value)))
+
+    def stored_as(self, dtype: np.dtype[Any]) -> Any:
+        return mixed_sequences.as_stored(self.value, dtype)
+
+
+@adapts(tuple)
+class Tuple(Composite[tuple[Any, ...]]):
+    def taken_apart(self) -> Parts | None:
+        kind = type(value := self.value)
+        if kind is not tuple and (
+            getattr(value, "__dict__", None) or not _is_laid_out_as_tuple(kind)
+        ):
+            return None
+        return Parts((kind, len(value)), value, functools.partial(tuple.__new__, kind))
+
+    def found_children(self, found: Found) -> Iterable[Found]:
+        value, source, path = found
+        guards.equal(source.through(len), len(value), f"the length of {path}")
+        return [Found(x, source.item(i), f"{path}[{i}]") for i, x in enumerate(value)]
+
+    def as_sequence(self) -> Seq | None:
+        return lists.seq_of(self.value) if attributes.is_native(self.value, "__iter__") else None
+
+    def as_operand(self, convert: Callable[[object], Any]) -> tuple[Any, ...]:
+        return tuple(map(convert, self.value))
+
+    def stored_as(self, dtype: np.dtype[Any]) -> Any:
+        return mixed_sequences.as_stored(self.value, dtype)
+
+
+def _is_laid_out_as_tuple(kind: type) -> bool:
+    return storage.native_base(kind) is tuple
+
+
+@adapts(str, bytes, frozenset, subclasses=False)
+class FixedCollection(Constant[Any]):
+    @property
+    def is_text(self) -> bool:  # type: ignore[override]
+        return type(self.value) is str
+
+    def get_item(self, key: object) -> Any:
+        if self.is_text and scalars.is_run_time(key := choices.single_or_mixed(key)):
+            return iteration.item_at(self.as_sequence(), key)
+        return super().get_item(key)
+
+    def has_item(self, item: object) -> Any:
+        is_searched = type(self.value) is frozenset and scalars.is_run_time(choices.narrow(item))
+        return None if is_searched else super().has_item(item)
+
+    def as_sequence(self) -> Seq:
+        return lists.over_sequence(tuple(self.value))
+
+    def outlined(self) -> tuple[object, Sequence[object]]:
+        return (type(self.value), self.value), ()
+
+
+@adapts(anatomy.FROZEN_DICT, subclasses=False)
+class FrozenDict(Composite[Any]):
+    def taken_apart(self) -> Parts:
+        kind, keys, items = type(self.value), tuple(self.value), Items(dict(self.value))
+        return Parts((kind, items.layout), items.values, lambda new: kind(zip(keys, new)))
+
+    def found_children(self, found: Found) -> Iterable[Found]:
+        value, source, path = found
+        guards.equal(source.through(tuple), tuple(value), f"the keys of {path}")
+        immutables.bring_keys(found)
+        return [Found(x, source.item(key), f"{path}[{key!r}]") for key, x in value.items()]

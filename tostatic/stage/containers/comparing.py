@@ -1,0 +1,80 @@
+"""How containers compare and sort their items: what their prelude cannot say in Python."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from tostatic.base.checks import Failure
+from tostatic.errors import Refusal, RunError
+from tostatic.runtime.storage import CONTENTS
+from tostatic.sizes import padded
+from tostatic.stage.arrays import ndarrays
+from tostatic.stage.containers import container_prelude, lists, mixed_sequences, rows
+from tostatic.stage.core import attempts, bridges, calls, choices, exceptions, flow, heap
+from tostatic.stage.core.protocol import type_of
+from tostatic.stage.core.records import Choice
+from tostatic.stage.numbers import indices, mixed, scalars
+from tostatic.stage.numbers.scalars import is_jax
+
+
+def is_same_object(a: Any, b: Any) -> Any:
+    """The shortcut that containers take before they compare two items, where it would matter."""
+    if a is b:
+        return True
+    if all(_may_hold(x, _is_float) for x in (a, b)):
+        pair = [mixed.wide_of(choices.single_or_mixed(x)) for x in (a, b)]
+        if all(map(_is_float, pair)) and indices.may_be_one_object(*pair):
+            p, q = (scalars.truth(calls.apply(operator.ne, x, x)) for x in pair)
+            problem = "two NaNs met in a container, where only their identity tells them apart"
+            exceptions.check(flow.negate(indices.both(p, q)), Failure(RunError, problem))
+    if all(_may_hold(x, lambda x: isinstance(x, ndarrays.NDArray)) for x in (a, b)):
+        try:
+            return calls.apply(operator.is_, a, b)
+        except Refusal:
+            problem = "two equal arrays met in a container, where only identity tells them apart"
+            are_equal = scalars.truth(calls.call(np.array_equal, a, b))
+            exceptions.check(flow.negate(are_equal), Failure(RunError, problem))
+    return False
+
+
+def _may_hold(value: Any, test: Any) -> bool:
+    options = choices.possible(value) if isinstance(value, Choice) else [(True, value)]
+    return any(test(mixed.wide_of(option)) for _, option in options)
+
+
+def _is_float(value: Any) -> bool:
+    if is_jax(value):
+        return value.shape == () and jnp.issubdtype(value.dtype, jnp.inexact)
+    return issubclass(type_of(value), (float, complex, np.inexact))
+
+
+def replace_contents(items: Any, other: Any) -> None:
+    heap.write(items, CONTENTS, lists.contents(other))
+
+
+def sorting_order(keys: Any, reverse: Any) -> Any:
+    """The positions of `keys` in sorted order, with ties in their own order."""
+    reverse = bool(bridges.constant(reverse))
+    constants = None
+    if not mixed_sequences.holds_mixed(keys):
+        with contextlib.suppress(Refusal):
+            constants = bridges.constant(keys)
+    if constants is not None:
+        positions, key = range(len(constants)), constants.__getitem__
+        with attempts.suspended():
+            return tuple(exceptions.natively(sorted, positions, key=key, reverse=reverse))
+    held = lists.contents(keys)
+    table = held if isinstance(held, rows.Rows) else rows.from_items(held.data, numbers_only=True)
+    if table is None or (columns := mixed_sequences.sort_keys(table)) is None:
+        return sorting_order(calls.call(container_prelude.ranks, keys), reverse)
+    for data in columns:
+        has_nan = jnp.isnan(padded.filled(data)).any()
+        exceptions.check(~has_nan, Failure(RunError, "a NaN has no place in a sorted list"))
+    return calls.call(
+        container_prelude.stable_order, tuple(map(ndarrays.new_array, columns)), reverse
+    )

@@ -1,0 +1,100 @@
+"""The contents of outside lists, deques, dicts and sets, on their way in."""
+
+from __future__ import annotations
+
+import collections
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tostatic.ir.ops import INT
+from tostatic.ir.program import Type
+from tostatic.runtime import number_types, storage
+from tostatic.runtime.guards import Test
+from tostatic.runtime.storage import CONTENTS, Items
+from tostatic.stage.containers import rows
+from tostatic.stage.core import anatomy, guesses, heap, outside
+from tostatic.stage.core.attempts import attempt, caller, guards
+from tostatic.stage.core.lessons import Bet, Guess
+from tostatic.stage.core.outside import Found
+from tostatic.stage.numbers import indices
+from tostatic.stage.numbers.scalars import Scalar, is_number
+from tostatic.stage.objects import immutables
+
+if TYPE_CHECKING:
+    from tostatic.stage.containers.rows import Rows
+
+
+def contents(found: Found, items: Items) -> Items | Rows:
+    """items: a copy of what the container holds now."""
+    container, inputs, data = found.value, outside.inputs, items.data
+    if id(container) in outside.writes.tails:
+        guesses.drop(outside.writes.tails[id(container)][2])
+    # Another thread may change it, so all reads are of one copy.
+    is_plain = type(container) in (list, dict, set)
+    source = found.source.method("copy") if is_plain else found.source.through(storage.copy_of)
+    inputs.read_as[id(container), CONTENTS], copy = source, Found(data, source, found.path)
+    if type(container) in (list, collections.deque) and (held := _of_any_length(copy)):
+        return held
+    reading, values = inputs.reading, []
+    for value, (key, label) in zip(items.values, _guarded_keys(copy)):
+        inputs.reading = reading
+        values.append(outside.bring(value, source.item(key), f"{found.path}[{label}]"))
+    return items.with_values(values)
+
+
+def _guarded_keys(copy: Found) -> list[tuple[object, str]]:
+    """What finds each item in a later call, and its name."""
+    data, source, path = copy
+    if not isinstance(data, (dict, set)):
+        guards.equal(source.through(len), len(data), f"the length of {path}")
+        return [(i, str(i)) for i in range(len(data))]
+    listed, what = source.through(tuple), f"the keys of {path}"
+    if not any(map(_is_identity_key, data)):
+        guards.equal(listed, tuple(data), what)
+        immutables.bring_keys(copy)
+        return [(key, repr(key)) for key in data]
+    # These are found by position, so that the guards keep none alive.
+    guards.equal(listed.through(len), len(data), what)
+    immutables.bring_keys(copy)
+    for i, key in enumerate(data):
+        require = guards.identical_while_alive if _is_identity_key(key) else guards.equal
+        require(listed.item(i), key, what)
+    return [(listed.item(i), f"key {i}") for i in range(len(data))]
+
+
+def _is_identity_key(key: object) -> bool:
+    return type(key).__hash__ is object.__hash__ and anatomy.is_object(key)
+
+
+def _of_any_length(copy: Found) -> Rows | None:
+    """A list of numbers whose length changes between calls comes in as a padded array."""
+    items, source, path, lessons = (
+        copy.value,
+        copy.source,
+        f"the length of {copy.path}",
+        attempt.lessons,
+    )
+    kinds, guess = set(map(type, items)), Guess(Bet.NUMBER, path)
+    outside.inputs.numbers[path] = text = str(len(items))
+    varies = path in lessons.varying or lessons.numbers.get(path, text) != text
+    if not varies or outside.inputs.wants_constants or caller.is_transformed:
+        return None
+    is_numeric = items and all(map(is_number, items)) and number_types.fit(items, kinds)
+    if not is_numeric or not guesses.make(guess):
+        return None
+    lessons.varying.add(path)
+    variants, causes = number_types.united(map(number_types.of_kind, kinds)), frozenset([guess])
+    capacity = 2 ** max(len(items).bit_length() + 1, 6)
+    guards.require(Test.AT_MOST, source.through(len), capacity, path)
+    guards.holds(source.through(number_types.fit, kinds), copy.path)
+    outside.require_tracing(False)
+    packed = source.through(number_types.packed, capacity, variants)
+    data = tuple(
+        outside.new_input(Type((capacity,), dtype), packed.item(i), copy.path, causes)
+        for i, dtype in enumerate(number_types.packed_dtypes(variants, caller.x64))
+    )
+    size = outside.new_input(INT, source.through(len).through(np.int64), path, causes)
+    held = rows.from_numbers(data, indices.bounded(Scalar(size, int), 0, capacity), variants)
+    heap.predate(held.token)
+    return held

@@ -1,0 +1,161 @@
+"""What containers do by looping, written in Python so that it is converted like any code."""
+
+from __future__ import annotations
+
+import operator
+from collections import OrderedDict
+from typing import Any
+
+import numpy as np
+
+from tostatic.stage.containers import comparing, tables
+from tostatic.stage.core import callees
+from tostatic.stage.core.callees import serves
+
+callees.prelude(__name__)
+
+
+def fill(base: type, container: Any, /, *args: Any, **kwargs: Any) -> None:
+    if issubclass(base, dict):
+        update(container, *args, **kwargs)
+    elif args:
+        (base.update if base is set else base.extend)(container, args[0])  # type: ignore[attr-defined]
+
+
+def update(mapping: Any, other: Any = (), /, **named: Any) -> None:
+    pairs = [(key, other[key]) for key in other.keys()] if hasattr(other, "keys") else other  # noqa: SIM118
+    for key, value in pairs:
+        dict.__setitem__(mapping, key, value)
+    for key, value in named.items():
+        dict.__setitem__(mapping, key, value)
+
+
+def from_keys(kind: Any, keys: Any, value: Any = None) -> Any:
+    return kind([(key, value) for key in keys])
+
+
+def default_item(mapping: Any, key: Any) -> Any:
+    if mapping.default_factory is None:
+        raise KeyError(key)
+    mapping[key] = value = mapping.default_factory()
+    return value
+
+
+def extend(container: Any, iterable: Any, at_front: bool) -> None:
+    for item in list(iterable) if iterable is container else iterable:
+        container.appendleft(item) if at_front else container.append(item)
+
+
+def joined(first: Any, second: Any) -> Any:
+    result = first.copy()
+    result.extend(second)
+    return result
+
+
+def repeated(items: Any, count: int) -> Any:
+    result = items.copy()
+    result.clear()
+    for _ in range(count):
+        result.extend(items)
+    return result
+
+
+def insert(items: Any, position: int, item: Any) -> None:
+    if len(items) == getattr(items, "maxlen", -1):
+        raise IndexError("deque already at its maximum size")
+    position = max(position + len(items), 0) if position < 0 else min(position, len(items))
+    items.append(item)
+    for i in range(len(items) - 1, position, -1):
+        items[i] = items[i - 1]
+    items[position] = item
+
+
+def pop(items: Any, position: int) -> Any:
+    item = items[position]
+    for i in range(position % len(items) + 1, len(items)):
+        items[i - 1] = items[i]
+    items.pop()
+    return item
+
+
+def replace_slice(items: Any, key: slice, values: Any = ()) -> None:
+    start = 0 if key.start is None else len(items[: key.start])
+    stop = max(start, len(items[: key.stop]))
+    comparing.replace_contents(items, items[:start] + list(values) + items[stop:])
+
+
+def rotate(items: Any, count: int = 1) -> None:
+    for _ in range(count % len(items) if items else 0):
+        items.appendleft(items.pop())
+
+
+def column(rows: Any, position: int) -> list[Any]:
+    return [row[position] for row in rows]
+
+
+def sequence_contains(items: Any, wanted: Any) -> bool:
+    return any(comparing.is_same_object(item, wanted) or item == wanted for item in items)
+
+
+def sequence_count(items: Any, wanted: Any) -> int:
+    return sum(1 for item in items if comparing.is_same_object(item, wanted) or item == wanted)
+
+
+def sequence_index(items: Any, wanted: Any, start: int = 0, stop: int | None = None) -> int:
+    start = max(start + len(items), 0) if start < 0 else start
+    for i, item in enumerate(items if start == 0 and stop is None else items[start:stop]):
+        if comparing.is_same_object(item, wanted) or item == wanted:
+            return start + i
+    raise ValueError(f"{wanted!r} is not in list")
+
+
+def sequence_remove(items: Any, wanted: Any) -> None:
+    del items[sequence_index(items, wanted)]
+
+
+def sequence_sort(items: Any, *, key: Any = None, reverse: bool = False) -> None:
+    keys = items if key is None else [key(item) for item in items]
+    ordered = [items[i] for i in comparing.sorting_order(keys, reverse)]
+    comparing.replace_contents(items, ordered)
+
+
+def stable_order(columns: Any, reverse: bool) -> Any:
+    """A reverse sort is that of the reversed list, reversed."""
+    step = -1 if reverse else 1
+    order = np.arange(len(columns[0]))[::step]
+    for keys in reversed(columns):
+        order = order[np.argsort(keys[order], kind="stable")]
+    return order[::step]
+
+
+def ranks(keys: Any) -> list[int]:
+    """Numbers that sort as `keys` do."""
+    return [sum(1 for other in keys if other < key) for key in keys]
+
+
+@serves(sorted)
+def sorted_(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> list[Any]:
+    items = list(tables.in_any_order(iterable) if key is None else iterable)
+    items.sort(key=key, reverse=reverse)
+    return items
+
+
+def compare_sequences(compare: Any, a: Any, b: Any) -> Any:
+    is_equality = compare is operator.eq or compare is operator.ne
+    if is_equality and len(a) != len(b):
+        return compare is operator.ne
+    for x, y in zip(a, b):
+        if not (comparing.is_same_object(x, y) or x == y):
+            return compare is operator.ne if is_equality else compare(x, y)
+    return compare(len(a), len(b))
+
+
+def equal_mappings(a: Any, b: Any) -> bool:
+    if isinstance(a, OrderedDict) and isinstance(b, OrderedDict) and list(a) != list(b):
+        return False
+    return len(a) == len(b) and all(key in b and (a[key],) == (b[key],) for key in a)
+
+
+def fill_with_default(mapping: Any, factory: Any = None, /, *args: Any, **kwargs: Any) -> None:
+    mapping.default_factory = factory
+    update(mapping, *args, **kwargs)

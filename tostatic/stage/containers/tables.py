@@ -1,0 +1,226 @@
+"""Dicts and sets. One that gets a key known only at run time becomes two lists."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from tostatic.base.checks import Failure
+from tostatic.errors import Refusal
+from tostatic.runtime import storage
+from tostatic.runtime.steps import Build
+from tostatic.runtime.storage import CONTENTS, UNBOUND, UNREAD, Items
+from tostatic.stage.arrays import ndarrays
+from tostatic.stage.containers import (
+    container_prelude,
+    contents,
+    lists,
+    prelude_tables,
+    rows,
+    tails,
+)
+from tostatic.stage.containers.contents import Table
+from tostatic.stage.core import (
+    anatomy,
+    bridges,
+    calls,
+    choices,
+    exceptions,
+    heap,
+    operations,
+    outside,
+)
+from tostatic.stage.core.bridges import Bridge
+from tostatic.stage.core.protocol import Seq, of, type_of
+from tostatic.stage.core.recipes import Recipe
+from tostatic.stage.core.records import Record, Symbolic, record
+from tostatic.stage.loops import iteration
+from tostatic.stage.numbers import indices, mixed, scalars
+from tostatic.stage.numbers.indices import Index, compare
+from tostatic.stage.numbers.mixed import Mixed
+from tostatic.stage.numbers.scalars import Scalar, is_jax
+
+_ADDING = {"__setitem__", "setdefault", "add"}
+_BY_KEY = {"__getitem__", "__delitem__", "__contains__", "get", "pop", "discard", "remove"}
+_BY_KEY |= {"move_to_end", *_ADDING}
+
+
+@record
+class View(Record):
+    """`mapping.keys()`, `values()` or `items()`."""
+
+    mapping: Any
+    part: str
+    static = ("part",)
+
+    @property
+    def python_type(self) -> type:
+        return type(getattr({}, self.part)())
+
+    def get_length(self) -> Index:
+        return self.as_sequence().length()
+
+    def has_item(self, item: object) -> Any:
+        return of(self.mapping).has_item(item) if self.part == "keys" else None
+
+    def as_sequence(self) -> Seq:
+        return over_mapping(self.mapping, self.part)
+
+    def built(self, recipe: Recipe) -> Build:
+        return recipe.applied(operator.methodcaller(self.part), self.mapping)
+
+    def to_library(self, bridge: Bridge) -> list[Any]:
+        return list(map(bridge.export, iteration.items_of(self)))
+
+
+def columns(held: Items | Table) -> tuple[Any, Any]:
+    table = contents.as_table(held)
+    return choices.single(table.keys), choices.single(table.values)
+
+
+def is_among(*values: Any) -> bool:
+    """Whether one of these is a dict or a set with keys that are known only at run time."""
+    found = [x for x in map(choices.single, values) if isinstance(x, (dict, set))]
+    return any(isinstance(lists.contents(x), Table) for x in found if not outside.has(x))
+
+
+def method(base: type, name: str, container: Any, *args: Any, **kwargs: Any) -> Any:
+    if name in ("keys", "values", "items"):
+        return View(container, name)
+    if name in ("update", "__ior__"):
+        update: Any = prelude_tables.add_all if base is set else container_prelude.update
+        calls.call(update, container, *args, **kwargs)
+        return container if name == "__ior__" else None
+    if name in _BY_KEY and args:
+        return _keyed_method(name, container, *args, **kwargs)
+    if is_among(container, *args):
+        return _table_method(name, container, *args, **kwargs)
+    if issubclass(base, dict) and name in ("__or__", "__ror__") and isinstance(args[0], dict):
+        args = (operations.fixed_items(args[0]).data,)
+    elif name not in lists.HOLDING:
+        args = tuple(_as_keys(arg, name) for arg in args)
+    return lists.natively(name, container, *args, **kwargs)
+
+
+def as_key(key: Any) -> Any:
+    """A key is hashed for real, so all that its hash can see must be constant."""
+    key = choices.single(key)
+    if isinstance(key, tuple):
+        return tuple.__new__(type(key), map(as_key, key))
+    if outside.has(key) and not isinstance(key, type):
+        outside.require_identity(key)
+    if type(key).__hash__ is object.__hash__ and not isinstance(key, Record):
+        return key
+    exported = bridges.constant(key)
+    return key if anatomy.is_object(key) else exported
+
+
+def _as_keys(value: Any, name: str) -> Any:
+    value = choices.single(value)
+    if name.startswith("__") and not isinstance(value, (set, frozenset)):
+        return value
+    return set(map(as_key, iteration.items_of(value)))
+
+
+def _is_run_time(key: Any) -> bool:
+    key = choices.single_or_mixed(key)
+    if isinstance(key, Mixed) and is_jax(key.wide):
+        key = choices.single(key)
+    if isinstance(key, (ndarrays.NDArray, list, dict, set)) or is_jax(key):
+        exceptions.throw(TypeError(f"unhashable type: {type_of(key).__name__!r}"))
+    return any([*map(_is_run_time, key)]) if isinstance(key, tuple) else isinstance(key, Symbolic)
+
+
+def _keyed_method(name: str, container: Any, key: Any, *args: Any, **kwargs: Any) -> Any:
+    is_run_time = _is_run_time(key)
+    is_adding = is_run_time and name in ("__setitem__", "add")
+    if is_adding and tails.add(container, (key, *args) if args else key):
+        return None
+    if is_among(container):
+        return _table_method(name, container, key, *args, **kwargs)
+    data = operations.fixed_items(container).data
+    missing = operations.special(container, "__missing__") if name == "__getitem__" else None
+
+    def absent() -> Any:
+        if name in _ADDING and is_run_time:
+            return _table_method(name, container, key, *args, **kwargs)
+        if missing is not None:
+            return calls.call(missing, key)
+        if name in ("__getitem__", "__delitem__", "remove") or (name == "pop" and not args):
+            exceptions.throw(KeyError(key))
+        return present(UNREAD if is_run_time else key)
+
+    def present(key: Any) -> Any:
+        return lists.natively(name, container, key, *args, **kwargs)
+
+    if not is_run_time:
+        key = as_key(key)
+        return present(key) if exceptions.natively(data.__contains__, key) else absent()
+    tests = [(scalars.truth(calls.call(prelude_tables.is_same_key, key, x)), x) for x in data]
+    options = tests if _is_covered(key, data) else [*tests, (True, UNBOUND)]
+    return choices.switch(options, lambda found: absent() if found is UNBOUND else present(found))
+
+
+def _is_covered(key: Any, data: Any) -> bool:
+    """Whether every value that `key` can have is in `data`."""
+    key = mixed.as_index(key)
+    low, high = indices.bounds(key) if isinstance(key, Scalar) else (0, len(data))
+    return high - low < len(data) and all(value in data for value in range(low, high + 1))
+
+
+def _table_method(name: str, container: Any, *args: Any, **kwargs: Any) -> Any:
+    if name == "__len__":
+        return lists.length(container)
+    if name == "copy" and type(container) in (dict, set):
+        return lists.new(type(container), lists.contents(container))
+    if name == "clear":
+        return heap.write(container, CONTENTS, Items(storage.container_base(type(container))()))
+    rule = prelude_tables.pop if name == "pop" and args else prelude_tables.METHODS.get(name)
+    if rule is None:
+        what = f"`{name}` of a dict or a set whose keys are known only at run time"
+        raise Refusal(what, "Use an array that the key indexes.", lists.contents(container))
+    if outside.has(container) and name in _ADDING:
+        what = "a new key that is known only at run time, in a dict or a set older than the call"
+        raise Refusal(what, "Make it inside the function, or use an array for it.", args[0])
+    return calls.call(rule, container, *args, **kwargs)
+
+
+# For the prelude
+
+
+def opened(container: Any) -> tuple[Any, Any]:
+    """New lists of the keys and of the values."""
+    keys, values = columns(lists.contents(container))
+    return lists.new(list, keys), values and lists.new(list, values)
+
+
+def close(container: Any, keys: Any, values: Any) -> None:
+    held = lists.contents(keys), None if values is None else lists.contents(values)
+    heap.write(container, CONTENTS, Table(*held))
+
+
+def in_any_order(items: Any) -> Any:
+    """What to iterate over in place of `items`, where their order makes no difference."""
+    return opened(items)[0] if is_among(items := choices.single(items)) else items
+
+
+def over_mapping(mapping: Any, part: str) -> Seq:
+    first = lists.contents(mapping)
+    count, keys = lists.length(mapping), columns(first)[0]
+    if isinstance(first, Table) and isinstance(mapping, set):
+        what = "the order of a set whose members are known only at run time"
+        raise Refusal(what, "Iterate over `sorted` of it.", first)
+
+    def size() -> Index:
+        problem = Failure(RuntimeError, f"{type(mapping).__name__} changed size during iteration")
+        exceptions.check(compare("eq", lists.length(mapping), count), problem)
+        return count
+
+    def get(i: Index) -> Any:
+        key = lists.item_at(keys, i) if part != "values" else None
+        if part == "keys":
+            return key
+        value = lists.item_at(columns(lists.contents(mapping))[1], i)
+        return value if part == "values" else (key, value)
+
+    return Seq(size, get, isinstance(keys, rows.Rows))

@@ -1,0 +1,214 @@
+"""Strings that hold run-time values. The host makes them, from copies of those values."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+import re
+import types
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tostatic.base.checks import Failure
+from tostatic.errors import Refusal
+from tostatic.runtime import steps, storage
+from tostatic.runtime.steps import Build
+from tostatic.stage.containers.long_tuples import LongTuple
+from tostatic.stage.core import (
+    anatomy,
+    calls,
+    choices,
+    exceptions,
+    heap,
+    operations,
+    outside,
+    provenance,
+    recipes,
+    records,
+)
+from tostatic.stage.core.callees import serves
+from tostatic.stage.core.recipes import Recipe
+from tostatic.stage.core.records import Record, Symbolic, needs_constant, record
+from tostatic.stage.numbers import indices, mixed
+from tostatic.stage.numbers.scalars import is_jax
+from tostatic.stage.objects import attributes, own_classes, reflection, unconverted
+
+_FIELD_WITH_ATTRIBUTE = re.compile(r"\{\w*[.[]")
+# Those that give a string.
+STRING_METHODS = """format join strip lstrip rstrip ljust rjust center zfill upper lower title
+    capitalize replace __add__ __mod__""".split()  # noqa: SIM905
+
+
+@record
+class Text(Symbolic):
+    """The string `render(*parts)`, which the host makes at run time."""
+
+    render: Callable[..., str]
+    parts: tuple[Any, ...]
+    static = ("render",)
+
+    @property
+    def python_type(self) -> type:
+        return str
+
+    is_text = True
+
+    def attribute(self, name: str) -> types.MethodType:
+        return types.MethodType(getattr(str, name), self)
+
+    def require_operand(self, operands: tuple[object, ...]) -> None:
+        raise records.no_operand(operands)
+
+    def get_item(self, key: object) -> Any:
+        return render(operator.getitem, self, key)
+
+    def has_item(self, item: object) -> NoReturn:
+        raise needs_constant(self, "is a string that is searched")
+
+    def as_truth(self) -> NoReturn:
+        raise needs_constant(self, "is a string whose truth is asked for")
+
+    def built(self, recipe: Recipe) -> Build:
+        return own_classes.as_text(recipe.applied(self.render, *self.parts))
+
+
+serves(steps.fill)(lambda *parts: Text(steps.fill, parts))
+
+
+def frozen(value: Any, memo: dict[int, Any], is_looked_into: bool = False) -> Any:
+    """A copy that shows what `value` shows now. memo: gets the copies of its mutable parts."""
+
+    def visit(part: Any) -> Any:
+        shows_address = anatomy.is_object(part) and type(part).__repr__ is object.__repr__
+        is_plain = shows_address and type(part).__str__ is object.__str__ and not is_looked_into
+        return part if is_plain and outside.has(part) else operations.copied(part, visit, memo)
+
+    return visit(value)
+
+
+def render(function: Callable[..., str], /, *parts: Any, **named: Any) -> Any:
+    if function is str.join:
+        parts = parts[0], calls.call(list, parts[1])
+    if named:
+        function, parts = steps.WithKeywords(function, tuple(named)), (*parts, *named.values())
+    if all(type(part) in (str, int, float, bool) for part in parts):
+        return exceptions.natively(function, *parts)
+    copies: dict[int, Any] = {}
+    is_looked_into = type(parts[0]) is str and bool(_FIELD_WITH_ATTRIBUTE.search(parts[0]))
+    text = Text(function, frozen(parts, copies, is_looked_into))
+    recipe = recipes.Recipe(is_live=False)
+    build = recipe.of(text)
+    # Print options, and whatever a `__repr__` reads, may change between calls.
+    is_settled = all(type(x) in storage.CONTAINERS or _is_builtin_error(x) for x in copies.values())
+    if is_settled and not (recipe.outputs or recipe.uses_outside):
+        if any(isinstance(part, (np.generic, tuple, *storage.CONTAINERS)) for part in parts):
+            outside.require_answer(scalar_style, None)
+        # What the user's methods cannot do under guards, they do on the host.
+        kinds = _classes_shown(text.parts)
+        with contextlib.suppress(Refusal), unconverted.watching(function, kinds):
+            return exceptions.natively(recipes.on_samples, build, recipe)
+        return text
+    is_plain = all(isinstance(part, (str, Record)) or is_jax(part) for part in parts)
+    if is_plain and LongTuple not in map(type, parts) and not recipe.uses_outside:
+        _require_suitable(function, parts)
+    return text
+
+
+def _classes_shown(constants: tuple[Any, ...]) -> list[type]:
+    """The user's classes whose methods make this text. The names that it may show are guarded."""
+    pending, seen, kinds = [*constants], set(), list[type]()
+    while pending:
+        if id(value := pending.pop()) in seen:
+            continue
+        seen.add(id(value))
+        for kind in (type(value), value) if isinstance(value, type) else (type(value),):
+            if provenance.is_users(kind) and not heap.is_made(kind):
+                reflection.require_same_label(kind)
+                kinds += [kind] * (kind is not value)
+        if isinstance(value, BaseException):
+            pending += value.args
+        elif isinstance(value, (tuple, frozenset)):
+            pending += storage.native_base(type(value)).__iter__(value)  # type: ignore[attr-defined]
+        elif type(value) in storage.CONTAINERS:
+            pending += [*value, *value.values()] if isinstance(value, dict) else value
+    return kinds
+
+
+def _require_suitable(function: Callable[..., str], parts: Sequence[Any]) -> None:
+    """A format that does not suit a type always fails."""
+
+    def sample(parts: Sequence[Any]) -> None:
+        recipe = recipes.Recipe(is_live=False)
+        exceptions.natively(recipes.on_samples, recipe.of(Text(function, tuple(parts))), recipe)
+
+    options = [[x for _, x in mixed.options(choices.narrow(part))] for part in parts]
+    try:
+        for k in range(max(map(len, options))):
+            sample([each[min(k, len(each) - 1)] for each in options])
+    except (TypeError, ValueError):
+        for part in parts:
+            choices.single(part)  # It may fail on some paths only.
+        raise
+
+
+def scalar_style(_: None) -> object:
+    """The one print option that NumPy's scalars follow."""
+    return np.get_printoptions()["legacy"]
+
+
+def _is_builtin_error(value: Any) -> bool:
+    return isinstance(value, BaseException) and attributes.is_native(value, "__str__")
+
+
+def _by_method(function: Any, name: str) -> Callable[..., Any]:
+    def rule(value: Any = "", /, *args: Any) -> Any:
+        value = choices.narrow(value)
+        method = name
+        if anatomy.is_object(value) and not provenance.has_library_base(type(value)):
+            if name == "__format__" and attributes.is_native(value, name) and args in ((), ("",)):
+                method, args = "__str__", ()
+            if method == "__str__" and attributes.find(type(value), method) is object.__str__:
+                method = "__repr__"
+            if not attributes.is_native(value, method):
+                args = args or ("",) * (method == "__format__")
+                return calls.call(operations.special(value, method), *args)
+        return render(function, value, *args)
+
+    return rule
+
+
+for _function in (str, repr, format):
+    serves(_function)(_by_method(_function, f"__{_function.__name__}__"))
+serves(ascii)(lambda value: render(ascii, value))
+
+
+def _in_base(function: Any) -> Callable[..., Any]:
+    return lambda number, /: render(function, operations.index(number))
+
+
+for _digits in (bin, oct, hex):
+    serves(_digits)(_in_base(_digits))
+
+
+def _by_numpy(function: Any) -> Callable[..., Any]:
+    def rule(*args: Any, **options: Any) -> Any:
+        if options.get("formatter") is not None or args[7:]:  # The host would call it late.
+            what = f"`np.{function.__name__}` with a `formatter`"
+            raise Refusal(what, "Join the items' f-strings yourself.")
+        return render(function, *args, **options)
+
+    return rule
+
+
+for _formatter in (np.array2string, np.array_repr, np.array_str):
+    serves(_formatter)(_by_numpy(_formatter))
+
+
+@serves(chr)
+def _chr(code: Any) -> Any:
+    code = operations.index(code)
+    is_valid = indices.both(indices.compare("ge", code, 0), indices.compare("lt", code, 0x110000))
+    exceptions.check(is_valid, Failure(ValueError, "chr() arg not in range(0x110000)"))
+    return render(chr, code)

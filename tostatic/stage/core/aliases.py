@@ -1,0 +1,108 @@
+"""Objects that may be one and the same at run time, as after `a = b if flag else c`."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tostatic.ir.ops import BOOL
+from tostatic.stage.core import heap, join, protocol, records
+from tostatic.stage.core.attempts import PerAttempt
+from tostatic.stage.core.lessons import DATA
+from tostatic.stage.core.trace import Builder, Traced, recording
+
+
+class _Links(PerAttempt):
+    """All are by the id of an object.
+
+    possible: the others that may be the very same object at run time.
+    untracked: if not even the program can tell that, what a write leaves in those others.
+    merges: the join that has made it. flags: for two objects, the variable that tells.
+    anonymous: the data of numbers that may be one object with another.
+    undefined: the pairs whose variable is yet to be defined, by the builder that has it.
+    """
+
+    def __init__(self) -> None:
+        self.possible: dict[int, dict[int, Any]] = {}
+        self.untracked: dict[int, records.Poison] = {}
+        self.merges: dict[int, join.Merged] = {}
+        self.anonymous: dict[int, object] = {}
+        self.flags: dict[tuple[int, int], Traced] = {}
+        self.undefined: dict[Builder, list[tuple[object, object]]] = collections.defaultdict(list)
+
+
+links = _Links()
+
+
+def of_object(owner: Any) -> list[Any]:
+    return [alias for alias in links.possible.get(id(owner), {}).values() if heap.is_alive(alias)]
+
+
+def link(a: Any, b: Any) -> None:
+    links.possible.setdefault(id(a), {})[id(b)] = b
+    links.possible.setdefault(id(b), {})[id(a)] = a
+
+
+def entangle(owner: Any, others: Sequence[Any], poison: records.Poison) -> None:
+    """Note that `owner` may share its state with `others`, in a way that we do not follow."""
+    links.untracked[id(owner)] = poison
+    for other in others:
+        for alias in (other, *of_object(other)):
+            if alias is not owner:
+                link(owner, alias)
+
+
+def same_object(a: Any, b: Any, views_count: bool = True) -> Any:
+    """Whether two objects are one at run time: a bool, a tracer, or a `Poison` if we cannot tell.
+
+    views_count: if not, a buffer is not taken for one of which NumPy may have made it a view.
+    Most such flags are never needed, so each is added to its join only when asked for.
+    """
+    if a is b or id(b) not in links.possible.get(id(a), {}):
+        return a is b
+    for poison in (links.untracked.get(id(a)), links.untracked.get(id(b))):
+        if poison is not None and (views_count or not poison.is_for_view):
+            return poison
+    if id(a) not in links.merges or heap.is_fresh(b, heap.journal.births[id(a)].moment):
+        a, b = b, a
+    if id(a) not in links.merges:
+        return False
+    key, paths = (id(a), id(b)), links.merges[id(a)].join
+    if key not in links.flags:
+        links.flags[key] = recording.builder.variable(BOOL, DATA, paths.region)
+        links.undefined[recording.builder].append((a, b))
+    return links.flags[key]
+
+
+def settle_identities(builder: Builder) -> None:
+    """Define the flags that `same_object` gave out, now that every path is known."""
+    unsettled = links.undefined[builder]
+    while unsettled:
+        a, b = unsettled.pop()
+        merged, other = links.merges[id(a)], links.merges.get(id(b))
+        paths = merged.join
+        if paths.op is None:
+            continue  # It belongs to an attempt at a loop that was thrown away.
+        everywhere = [join.Arrival(path, (), b) for path in paths.paths]
+        theirs = other.sources if other and other.join is paths else everywhere
+        sources = [
+            join.Arrival(x.path, x.flags + y.flags, same_object(x.value, y.value, False))
+            for x in merged.sources
+            for y in theirs
+            if x.path is y.path and x.path in paths.paths
+        ]
+        sources += [join.Arrival(path, (), False) for path in paths.paths]
+        sources = [source for source in sources if not isinstance(source.value, records.Poison)]
+        flag = links.flags[id(a), id(b)]
+        paths.define(
+            [join.Phi(flag, sources, lambda x: x if isinstance(x, Traced) else np.bool_(x))]
+        )
+
+
+def forget_identity(number: Any) -> Any:
+    """Note that a number is passing to or from a variable or a list, which keep only its value."""
+    links.anonymous.update((id(leaf), leaf) for leaf in protocol.leaves(number))
+    return number

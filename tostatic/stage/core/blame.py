@@ -1,0 +1,57 @@
+"""Which guesses a refusal may be due to."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tostatic.base import limits
+from tostatic.base.dtypes import is_tracer
+from tostatic.errors import Refusal
+from tostatic.numpy.operand import Operand
+from tostatic.sizes.padded import Padded
+from tostatic.stage.core import protocol
+from tostatic.stage.core.attempts import attempt
+from tostatic.stage.core.lessons import DATA, Bet, Causes, Guess
+from tostatic.stage.core.nesting import HANDFUL
+from tostatic.stage.core.records import Memory, Poison
+
+
+def roots(refusal: Refusal) -> list[Any]:
+    """The tracers and poisons that the culprit is made of."""
+    found, pending = [], [refusal.culprit]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, Poison) or is_tracer(value):
+            found.append(value)
+        elif isinstance(value, (Operand, Padded)):
+            pending += getattr(value, "sizes", None), value.data
+        elif isinstance(value, Memory):
+            pending.append(value.value)
+        elif parts := protocol.parts(value):
+            pending += reversed(parts.children)
+    return found
+
+
+def _needs(refusal: Refusal) -> Causes:
+    return frozenset().union(*(getattr(x, "causes", ()) for x in roots(refusal)))
+
+
+def blamed(refusal: Refusal) -> list[Guess]:
+    """The guesses without which the culprit would have been a constant."""
+    needs = _needs(refusal)
+    if needs >= DATA and not isinstance(refusal.culprit, Poison):
+        return []
+    return list(needs - DATA - attempt.lessons.dropped)
+
+
+def suspects(refusal: Refusal) -> list[Guess]:
+    """The guesses without which the refusal might not come: the nearest loop, or all short ones."""
+    if refusal.is_limit:
+        return []
+    most = HANDFUL if _needs(refusal) >= DATA else limits.UNROLLED_TRIPS
+    bets = Bet.ROLL, Bet.NUMBER, Bet.MERGE, Bet.TABLE, Bet.PAD
+    made = [x for x in attempt.guesses if x.bet in bets and x.trips <= most]
+    for site in refusal.loops:
+        if around := [guess for guess in made if guess.bet is Bet.ROLL and guess.subject == site]:
+            return around
+    return [guess for guess in made if guess.trips <= HANDFUL]

@@ -1,0 +1,166 @@
+"""Values that differ by path and do not merge.
+
+A step that needs to know the real option raises `Undecided`. It is then staged again, in one branch
+for each option.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeGuard
+
+from tostatic.base import limits
+from tostatic.base.checks import Failure
+from tostatic.errors import Refusal, RunError
+from tostatic.stage.core import exceptions, flow, records
+from tostatic.stage.core.attempts import PerAttempt
+from tostatic.stage.core.trace import Traced
+
+_TOO_MIXED = (
+    "this step takes too many numbers whose type differs by path, and was compiled only for the "
+    "widest type of each. Give each one type, as with `float(x)`."
+)
+
+
+class Undecided(BaseException):
+    """A step needs to know which option is the real one, of the `Choice` that `find` gives."""
+
+    def __init__(self, find: Callable[[], records.Choice]) -> None:
+        self.find = find
+
+
+class _Steps(PerAttempt):
+    """derived: choices that a step has worked out, with the values that they follow from.
+
+    insists: a number that this step needs decided must be of its widest type.
+    """
+
+    def __init__(self) -> None:
+        self.derived: dict[tuple[int, ...], tuple[Any, Sequence[object]]] = {}
+        self.insists = False
+
+
+_steps = _Steps()
+
+
+def open_options(value: object, moment: int | None = None) -> list[tuple[Any, Any]]:
+    """Each thing that any value may be, with the flag that says so."""
+    return possible(value, moment) if isinstance(value, records.Choice) else [(True, value)]
+
+
+def is_mixed(value: object) -> TypeGuard[records.Choice]:
+    return isinstance(value, records.Choice) and value.holds_numbers
+
+
+def usable(value: Any) -> Any:
+    """`value`, unless it is a poison."""
+    if isinstance(value, records.Poison):
+        raise value.refusal()
+    return value
+
+
+def possible(choice: records.Choice, moment: int | None = None) -> list[tuple[Any, Any]]:
+    """The options that the branches around us leave open."""
+    facts = [(flow.known(option[0], moment), option) for option in choice.options]
+    certain = [option for fact, option in facts if fact]
+    return certain[:1] or [option for fact, option in facts if fact is None] or [choice.options[0]]
+
+
+def narrow(value: Any, moment: int | None = None) -> Any:
+    while isinstance(value, records.Choice) and len(options := possible(value, moment)) == 1:
+        value = options[0][1]
+    return value
+
+
+def single(value: Any) -> Any:
+    """`value`, which must be one thing. If it is not, `deciding` branches and tries again."""
+    value = usable(narrow(value))
+    if is_mixed(value) and _steps.insists:
+        flag, widest = possible(value)[-1]
+        exceptions.check(flag, Failure(RunError, _TOO_MIXED))
+        return widest
+    if isinstance(value, records.Choice):
+        raise Undecided(lambda: value)
+    return value
+
+
+def single_or_mixed(value: Any) -> Any:
+    """As `single`, for a step that has no need to know the type of a number."""
+    return value if is_mixed(value := narrow(value)) else single(value)
+
+
+def single_of(sources: Sequence[Any], derive: Callable[[], Any]) -> Any:
+    """`single(derive())`, where that depends only on the identities of `sources`.
+
+    Its flags go when the step is abandoned, so it is derived again for the next try to find.
+    """
+    key = tuple(map(id, sources))
+
+    def find() -> Any:
+        if key not in _steps.derived or not _can_split(_steps.derived[key][0]):
+            _steps.derived[key] = derive(), sources
+        return _steps.derived[key][0]
+
+    if isinstance(value := narrow(find()), records.Choice):
+        raise Undecided(find)
+    return value
+
+
+def _can_split(value: Any) -> bool:
+    flags = (flag for flag, _ in value.options) if isinstance(value, records.Choice) else ()
+    return all(flag.region.alive for flag in flags if isinstance(flag, Traced))
+
+
+def deciding(step: Callable[[], Any], spare: int = limits.MIXED_NUMBERS) -> Any:
+    """Run `step`, in one branch for each option of every choice that it needs decided.
+
+    spare: how many more numbers it may branch for, since each doubles the copies of the step.
+    """
+    insisted, _steps.insists = _steps.insists, not spare
+    with flow.Trial() as trial:
+        try:
+            return step()
+        except Undecided as undecided:
+            trial.abandon()
+            find = undecided.find
+        finally:
+            _steps.insists = insisted
+    is_number = is_mixed(choice := find())
+    if _can_split(choice):
+        return split(choice, lambda _: deciding(step, spare - is_number))
+    if is_number:
+        return deciding(step, 0)
+    raise Refusal(
+        "this use of a value that is of another kind or shape on each path",
+        "Assign the value to a variable first, and give it one kind and shape.",
+    )
+
+
+def decided(step: Callable[[], Any]) -> Any:
+    """As `deciding`, for a result that Python itself goes on to take apart."""
+    result = narrow(deciding(step))
+    if isinstance(result, records.Choice):
+        what = "taking apart a value whose number of items differs from path to path"
+        raise Refusal(what, "Give it the same items on every path.")
+    return result
+
+
+def split(value: Any, use: Callable[[Any], Any]) -> Any:
+    """`use(value)`, in one branch for each thing that `value` may be."""
+    if not isinstance(usable(value), records.Choice):
+        return use(value)
+    return switch(possible(value), lambda option: split(option, use))
+
+
+def switch(options: Sequence[tuple[Any, Any]], use: Callable[[Any], Any]) -> Any:
+    def each(target: flow.Target) -> Any:
+        def leave(option: Any) -> NoReturn:
+            raise flow.Jump(target, use(option))
+
+        for flag, option in options[:-1]:
+            flow.branch(flag, lambda option=option: leave(option))  # type: ignore[misc]
+        return use(options[-1][1])
+
+    if len(options) == 2:
+        return flow.branch(options[0][0], lambda: use(options[0][1]), lambda: use(options[1][1]))
+    return flow.block(each)

@@ -1,0 +1,162 @@
+"""The program's own exceptions, told from staging's failures; and checks."""
+
+from __future__ import annotations
+
+import dis
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any, NoReturn
+
+import jax
+import numpy as np
+
+from tostatic.base.checks import Failure
+from tostatic.base.dtypes import is_tracer
+from tostatic.errors import Refusal, RunError
+from tostatic.ir.failures import Located
+from tostatic.runtime import steps
+from tostatic.stage.core import (
+    calls,
+    choices,
+    flow,
+    guesses,
+    heap,
+    locations,
+    outside,
+    records,
+    trace,
+)
+from tostatic.stage.core.attempts import PerAttempt
+from tostatic.stage.core.lessons import Guess, Restage, TooLarge
+from tostatic.stage.core.trace import recording
+from tostatic.transpile import convert
+
+RAISED_AT = "__tostatic_raised_at__"
+
+
+class _Raised(PerAttempt):
+    """genuine: by their ids, those that the plain function would raise too.
+
+    caught: by the handlers that are running.
+    shared_finally: the guess of each running `finally` that serves several outcomes at once.
+    """
+
+    def __init__(self) -> None:
+        self.genuine: dict[int, BaseException] = {}
+        self.caught: list[BaseException] = []
+        self.shared_finally: list[Guess] = []
+
+
+raised = _Raised()
+
+
+def mark_genuine(error: BaseException) -> None:
+    raised.genuine[id(error)] = error
+
+
+def refuse(what: str, advice: str) -> NoReturn:
+    """For the prelude, whose own `raise` would be the program's."""
+    raise Refusal(what, advice)
+
+
+def signals() -> tuple[type[BaseException], ...]:
+    """What staging raises for its own ends."""
+    return Refusal, Restage, TooLarge, flow.Jump, flow.Dead, choices.Undecided
+
+
+def is_genuine(error: BaseException) -> bool:
+    """Whether the plain function would raise this too. If so, note where."""
+    if isinstance(error, (*signals(), RecursionError)):
+        return False
+    entries, entry = [], error.__traceback__
+    while entry:
+        entries.append(entry)
+        entry = entry.tb_next
+    if id(error) not in raised.genuine and not _is_from_converted_code(error, entries[-1]):
+        return False
+    mark_genuine(error)
+    if RAISED_AT not in vars(error) and not outside.has(error):
+        users = [entry for entry in entries if locations.is_users_code(entry.tb_frame.f_code)]
+        at = users and locations.locate(users[-1].tb_frame.f_code, users[-1].tb_lasti)
+        vars(error)[RAISED_AT] = records.RaisedAt(at or locations.here())
+        handled = [other for other in being_handled() if other is not error]
+        heap.place(error, "__context__").set(handled[-1] if handled else None)
+    if not heap.is_made(error) and not outside.has(error):
+        heap.born(error)
+    return True
+
+
+def being_handled() -> list[BaseException]:
+    if raised.shared_finally:
+        guesses.drop(*raised.shared_finally)
+    return raised.caught
+
+
+def throw(error: BaseException) -> NoReturn:
+    """Raise an exception as the program's own."""
+    mark_genuine(error)
+    raise error
+
+
+def natively(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call native code on constants. Whatever it raises, the plain function would too."""
+    try:
+        return function(*args, **kwargs)
+    except Exception as error:
+        if not isinstance(error, (jax.errors.JAXTypeError, jax.errors.JAXIndexError)):
+            mark_genuine(error)
+        raise
+
+
+def is_handled() -> bool:
+    """Whether an exception here could run more of the user's code."""
+    for target in reversed(flow.paths.targets[1:]):
+        if target.takes:
+            return target.takes != "checks"
+    return False
+
+
+def check(ok: Any, failure: Any, detail: Any = 0) -> None:
+    """Fail unless `ok`. With no handler around, the program need not branch for that."""
+    known = flow.known(ok)
+    if known:
+        return
+    catchable = isinstance(failure, Failure) and failure.error is not RunError
+    if catchable and (is_handled() or known is False) and not recording.builder.patching:
+        flow.branch(flow.negate(ok), lambda: throw(_exception(failure, detail)))
+        return
+    fail(ok, failure, detail)
+
+
+def fail(ok: Any, failure: Any, detail: Any = 0) -> None:
+    late = outside.writes.has_changed_objects and not recording.builder.patching
+    ok = ok if isinstance(ok, jax.core.Tracer) else np.bool_(ok)
+    detail = trace.converted(detail, np.dtype(np.int64))
+    recording.builder.emit("check", [ok, detail], failure=Located(failure, locations.here(), late))
+    if late:
+        leave_if_failed()
+
+
+def leave_if_failed() -> None:
+    """Leave with the outside objects as they are now, skipping any `finally`."""
+    if any(target.takes == "checks" for target in flow.paths.targets):
+        return
+
+    def leave() -> NoReturn:
+        raise flow.Jump(flow.paths.targets[0], flow.ABORTED)
+
+    flow.branch(recording.builder.emit("sound")[0], lambda: None, leave)
+
+
+def _is_from_converted_code(error: BaseException, origin: TracebackType) -> bool:
+    """Ctrl-C may strike there while we stage, and then comes from no `raise` statement."""
+    code = origin.tb_frame.f_code
+    is_raised = code.co_code[origin.tb_lasti] == dis.opmap["RAISE_VARARGS"]
+    return convert.is_generated(code) and (is_raised or not isinstance(error, KeyboardInterrupt))
+
+
+def _exception(failure: Failure, detail: Any) -> BaseException:
+    if "{}" not in failure.message or not is_tracer(detail):
+        return failure.exception(0 if is_tracer(detail) else int(detail))
+    number = calls.apply(int, jax.lax.convert_element_type(detail, np.int64))
+    return failure.error(calls.apply(steps.fill, failure.message, number))

@@ -1,0 +1,231 @@
+"""Places, and the journal of writes to them.
+
+A variable, a global, an attribute, a container's contents and an array's buffer are all places.
+The journal only grows, so a state of the whole heap is just a *moment* in it: a branch notes a
+moment, runs one arm, and restores that moment for the other.
+
+Objects made while staging are changed for real. Outside objects never are: their places hold
+the new values, which reach the objects after each run.
+"""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+from tostatic.base import limits
+from tostatic.runtime import storage
+from tostatic.runtime.storage import CONTENTS, UNBOUND, UNREAD, Items, Marker
+from tostatic.stage.core import aliases, flow, locations, outside, records
+from tostatic.stage.core.attempts import PerAttempt, attempt
+from tostatic.stage.core.trace import Region, recording
+
+KNOWN = Marker("KNOWN")  # the key under which a run-time bool's value is known, within a branch
+
+
+class Place:
+    """`held` is the value, unless the owner really stores it."""
+
+    __slots__ = ("held", "initial", "is_outside", "key", "old_values", "owner", "serial", "times")
+
+    def __init__(self, owner: Any, key: Hashable, serial: int) -> None:
+        self.owner, self.key, self.serial = owner, key, serial
+        self.is_outside = key is not KNOWN and outside.holds(owner, key)
+        self.initial: Any = UNREAD
+        self.held: Any = UNBOUND if key is KNOWN else UNREAD
+        self.times: list[int] = []
+        self.old_values: list[Any] = []
+
+    def get(self) -> Any:
+        if self.held is not UNREAD or self.is_outside:
+            return self.held
+        value = storage.load(self.owner, self.key)
+        if self.key is CONTENTS:
+            self.held = value
+        return value
+
+    def set(self, value: Any) -> None:
+        # An exception's own fields accept only real tuples and exceptions.
+        is_apart = self.is_outside or self.key in (KNOWN, "__cause__", "__context__")
+        is_apart |= self.key == "args" and type(value) is not tuple
+        self.held = value if is_apart or self.key is CONTENTS else UNREAD
+        if is_apart:
+            return
+        if self.key is CONTENTS and not isinstance(value, Items):
+            _spoil(self.owner)
+        else:
+            storage.store(self.owner, self.key, value)
+
+    def at(self, moment: int) -> Any:
+        later = bisect.bisect_left(self.times, moment)
+        value = self.old_values[later] if later < len(self.times) else self.get()
+        return self.initial if value is UNREAD else value
+
+
+class Birth(NamedTuple):
+    owner: Any
+    moment: int
+    region: Region
+
+
+class _Journal(PerAttempt):
+    """entries: each place that was written, in order, and None for each birth.
+
+    places, births: by the id of their owner.
+    """
+
+    def __init__(self) -> None:
+        self.entries: list[Place | None] = []
+        self.places: dict[int, dict[Hashable, Place]] = {}
+        self.births: dict[int, Birth] = {}
+        self.place_count = 0
+
+
+journal = _Journal()
+
+
+def is_made(value: object) -> bool:
+    """Whether the function has made this object."""
+    return id(value) in journal.births
+
+
+def predate(owner: object) -> None:
+    """Take an object for older than the call, wherever it was first read."""
+    del journal.births[id(owner)]
+
+
+def moment() -> int:
+    return len(journal.entries)
+
+
+def place(owner: Any, key: Hashable) -> Place:
+    places = journal.places.setdefault(id(owner), {})
+    if key not in places:
+        journal.place_count += 1
+        places[key] = Place(owner, key, journal.place_count)
+    return places[key]
+
+
+def born(owner: Any, region: Region | None = None) -> Any:
+    """Note that `owner` was made just now."""
+    journal.births[id(owner)] = Birth(
+        owner, len(journal.entries), region or recording.builder.region
+    )
+    _note(None)
+    return owner
+
+
+def _note(place: Place | None) -> None:
+    if len(journal.entries) >= limits.STEPS:
+        raise limits.exceeded("STEPS")
+    journal.entries.append(place)
+
+
+def is_alive(owner: Any) -> bool:
+    birth = journal.births.get(id(owner))
+    return birth is None or birth.region.alive
+
+
+def is_fresh(owner: Any, since: int) -> bool:
+    birth = journal.births.get(id(owner))
+    return birth is not None and birth.moment >= since
+
+
+def read(owner: Any, key: Hashable) -> Any:
+    spot = place(owner, key)
+    if spot.is_outside:
+        outside.note_read(owner, key)
+    elif (origin := records.origin_of(owner)) and outside.has(origin.value):
+        outside.note_read(origin.value, ...)
+    return resolve(spot, spot.get())
+
+
+def resolve(place: Place, value: Any) -> Any:
+    """Replace `UNREAD` with what the outside place held, which the program then depends on."""
+    if isinstance(value, records.Choice) and any(option is UNREAD for _, option in value.options):
+        return records.Choice(tuple((flag, resolve(place, x)) for flag, x in value.options))
+    if value is UNREAD and place.initial is UNREAD:
+        place.initial = outside.read(place.owner, place.key)
+    return place.initial if value is UNREAD else value
+
+
+def assign(place: Place, value: Any) -> None:
+    """Write to this one place, and not to those of its aliases."""
+    place.times.append(len(journal.entries))
+    place.old_values.append(place.get())
+    _note(place)
+    place.set(value)
+
+
+def write(owner: Any, key: Hashable, value: Any) -> None:
+    update(owner, key, lambda _: value)
+
+
+def update(owner: Any, key: Hashable, compute: Callable[[Any], Any]) -> None:
+    """Write `compute(owner)`, and likewise to each alias when it is that same object.
+
+    Writes to an alias that nobody reads again are dead code, and cost nothing.
+    """
+    others = aliases.of_object(owner)
+    _store(owner, key, compute)
+    for other in others:
+        flag = aliases.same_object(owner, other)
+        if isinstance(flag, records.Poison):
+            for name in state_of(other):
+                _store(other, name, lambda _, poison=flag: poison)  # type: ignore[misc]
+        else:
+            flow.branch(flag, lambda other=other: _store(other, key, compute))  # type: ignore[misc]
+
+
+def _store(owner: Any, key: Hashable, compute: Callable[[Any], Any]) -> None:
+    spot = place(owner, key)
+    if spot.is_outside:
+        outside.note_write(spot)
+    if spot.is_outside or records.origin_of(owner):
+        outside.writes.lines[id(owner), key] = locations.here()
+    assign(spot, compute(owner))
+
+
+def changed(since: int) -> list[Place]:
+    """The places written since a moment, of objects that existed then."""
+    written = dict.fromkeys(filter(None, journal.entries[since:]))
+    return [place for place in written if not is_fresh(place.owner, since)]
+
+
+def restore(moment: int) -> None:
+    for place in changed(moment):
+        value = place.at(moment)
+        if value is not place.get():
+            assign(place, value)
+
+
+def fields(owner: Any) -> list[Hashable]:
+    """The keys of all the places that an object has, or had at some moment."""
+    is_listed = outside.has(owner) and type(owner) is not dict
+    keys = storage.own_fields(owner, outside.attribute_names(owner) if is_listed else None)
+    written = (place.key for place in journal.places.get(id(owner), {}).values() if place.times)
+    return list(dict.fromkeys([*keys, *written]))
+
+
+def state_of(owner: Any) -> list[Hashable]:
+    """The keys of the places that the program can change."""
+    return [records.VALUE] if isinstance(owner, records.Memory) else fields(owner)
+
+
+def assembled(blank: Callable[[], Any], names: Sequence[Hashable], values: Sequence[Any]) -> Any:
+    """A new object with these fields."""
+    made = born(blank()) if attempt.is_active else blank()
+    for name, value in zip(names, values):
+        place(made, name).set(value) if attempt.is_active else storage.store(made, name, value)
+    return made
+
+
+def _spoil(container: object) -> None:
+    """Make a container useless to native code, while its place holds what it cannot."""
+    poison = records.Poison(
+        "a container whose length is known only at run time, in code that we do not convert",
+        "Turn it into an array first.",
+    )
+    name = "\0contents known only at run time"
+    storage.fill(container, {name: poison} if isinstance(container, (dict, set)) else [poison])

@@ -1,0 +1,445 @@
+"""Merges the states of several paths into one, where they meet.
+
+The same walk serves a branch and a loop's header. Values are grouped by kind, and each group
+merges part by part down to variables of the Program. Several groups make a `Choice`.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tostatic.base import limits
+from tostatic.ir import sharding
+from tostatic.ir.ops import BOOL
+from tostatic.ir.program import Block, Const, Op, Type
+from tostatic.runtime.storage import UNBOUND, UNREAD
+from tostatic.stage.core import (
+    aliases,
+    anatomy,
+    choices,
+    exceptions,
+    flow,
+    heap,
+    locations,
+    protocol,
+    records,
+)
+from tostatic.stage.core.lessons import DATA, Causes
+from tostatic.stage.core.nesting import Loop
+from tostatic.stage.core.remarks import notes
+from tostatic.stage.core.trace import Region, Traced, recording
+
+
+@dataclasses.dataclass(eq=False)
+class Path:
+    """One way to reach a join: a block that ends in an exit, the heap then, and a value."""
+
+    block: Block
+    moment: int
+    value: Any
+
+
+class Arrival(NamedTuple):
+    """A value that comes along `path`, if all of `flags` are true."""
+
+    path: Path
+    flags: tuple[Any, ...]
+    value: Any
+
+    def having(self, value: Any) -> Arrival:
+        return Arrival(self.path, self.flags, value)
+
+
+Combine = Callable[["Join", list[Arrival]], Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Merging:
+    """How a value merges: `combine` makes one value of all that have an equal merging.
+
+    regroup: first sees all the arrivals and their mergings, and may give them others.
+    """
+
+    combine: Combine
+    key: tuple[Any, ...] = ()
+    regroup: Callable[[Join, Sequence[Arrival], list[Merging]], list[Merging]] | None = (
+        dataclasses.field(default=None, compare=False)
+    )
+
+
+@dataclasses.dataclass
+class Phi:
+    """A variable that takes `convert(value)` from whichever source was the real one."""
+
+    tracer: Any
+    sources: Sequence[Arrival]
+    convert: Callable[[Any], Any]
+
+
+@dataclasses.dataclass
+class Merged:
+    """An object that stands for a different one on each path."""
+
+    owner: Any
+    sources: Sequence[Arrival]
+    join: Join
+    fields: dict[Hashable, Any] = dataclasses.field(default_factory=dict)
+    aliases: list[Any] = dataclasses.field(default_factory=list)
+    untracked: records.Poison | None = None
+    value: Any = None
+
+
+class Join:
+    """start: the moment at which the paths parted.
+    loop: the loop whose header this is. Its first path is the entry.
+    varying: places that are known to change in that loop.
+    given: values to use for the variables, in place of new ones.
+    with_values: the paths that give a value, if not all do.
+    """
+
+    def __init__(
+        self,
+        start: int,
+        paths: Sequence[Path],
+        loop: Loop | None = None,
+        varying: Collection[heap.Place] = (),
+        given: Iterator[Any] | None = None,
+        with_values: Sequence[Path] = (),
+    ) -> None:
+        self.start, self.paths, self.loop, self.given = start, paths, loop, given
+        # A header's variables hold for one trip, until the loop is complete.
+        self.region = Region(recording.builder.region) if loop else recording.builder.region
+        self.phis: list[Phi] = []
+        self.flags: dict[Hashable, Any] = {}
+        self.objects: dict[Hashable, Merged] = {}
+        self.writes: dict[heap.Place, Any] = {}
+        self.op: Op | None = None
+        self.place: heap.Place | None = None
+        self.forced = False
+        self.after_loop: dict[Callable[[Join, Sequence[Path]], None], None] = {}
+        self.origin = locations.here()
+
+        values = [Arrival(path, (), path.value) for path in with_values or paths]
+        self.value = self.phi(BOOL, values, lambda going: going) if loop else self.merge(values)
+        for place in dict.fromkeys([*varying, *heap.changed(start)]):
+            if place.key is not heap.KNOWN:
+                self.place, self.forced = place, place in varying
+                self.merge_place(place)
+        self.place, self.forced = None, False
+        self.find_aliases()
+
+    @property
+    def causes(self) -> Causes:
+        """Why the paths differ."""
+        return self.loop.causes if self.loop else DATA
+
+    def merge_place(self, place: heap.Place) -> None:
+        sources = [Arrival(path, (), place.at(path.moment)) for path in self.paths]
+        value = self.merge_field(place, sources)
+        if value is not place.at(self.start):
+            self.writes[place] = value
+
+    def apply(self) -> None:
+        """Make the heap that of the merged state."""
+        heap.restore(self.start)
+        for place, value in self.writes.items():
+            heap.assign(place, value)
+        for merged in self.objects.values():
+            aliases.links.merges[id(merged.owner)] = merged
+            for key, value in merged.fields.items():
+                heap.place(merged.owner, key).set(value)
+            if merged.untracked is not None:
+                aliases.links.untracked[id(merged.owner)] = merged.untracked
+            for alias in merged.aliases:
+                aliases.link(merged.owner, alias)
+
+    # Values
+
+    def merge_field(self, place: heap.Place, sources: Sequence[Arrival]) -> Any:
+        if isinstance(place.owner, records.Memory):
+            return self.merge_data(sources)
+        if place.initial is not UNREAD:
+            sources = [s.having(heap.resolve(place, s.value)) for s in sources]
+        return self.merge(sources)
+
+    def merge(self, sources: Sequence[Arrival]) -> Any:
+        first = sources[0].value
+        if all(s.value is first for s in sources) and self.outlives(first) and not self.forced:
+            return first
+        sources = [option for source in sources for option in self.options(source)]
+        groups = self.group(sources)
+        # Building a string doubles its options at each branch.
+        if sum(protocol.of(group[0].value).is_text for _, group in groups) > limits.STRINGS:
+            return self.too_many()
+        if len(groups) == 1:
+            return groups[0][0](self, groups[0][1])
+        flags = [self.flag(group) for _, group in groups]
+        return records.Choice(
+            tuple(zip(flags, [combine(self, group) for combine, group in groups]))
+        )
+
+    def outlives(self, value: Any) -> bool:
+        """Whether `value` was made wholly before the paths parted."""
+        if isinstance(value, Traced):
+            return value.region.alive
+        if heap.is_fresh(value, self.start):
+            return False
+        found = None if heap.is_made(value) else protocol.parts(value)
+        return found is None or all(map(self.outlives, found.children))
+
+    def options(self, source: Arrival) -> Iterator[Arrival]:
+        if not isinstance(source.value, records.Choice):
+            yield source
+            return
+        options = choices.possible(source.value, source.path.moment)
+        if source.value.holds_numbers and options[1:]:
+            is_whole = len(options) == len(source.value.options)
+            yield (
+                source
+                if is_whole
+                else source.having(dataclasses.replace(source.value, options=tuple(options)))
+            )
+            return
+        for flag, value in options:
+            flags = source.flags if len(options) == 1 else (*source.flags, flag)
+            yield from self.options(Arrival(source.path, flags, value))
+
+    def group(self, sources: Sequence[Arrival]) -> list[tuple[Combine, list[Arrival]]]:
+        if poisoned := [source for source in sources if isinstance(source.value, records.Poison)]:
+            return [(Join.constant, poisoned)]
+        mergings = [protocol.of(source.value).merging(self) for source in sources]
+        for regroup in dict.fromkeys(x.regroup for x in mergings if x.regroup):
+            mergings = regroup(self, sources, mergings)
+        groups: dict[Merging, list[Arrival]] = {}
+        for source, merging in zip(sources, mergings):
+            groups.setdefault(merging, []).append(source)
+        return [(merging.combine, group) for merging, group in groups.items()]
+
+    def by_structure(self, value: object) -> Merging:
+        """The usual way to merge: an immutable value by its parts, and an object by its places."""
+        is_fresh = heap.is_fresh(value, self.start)
+        if (is_fresh or not heap.is_made(value)) and (found := protocol.parts(value)):
+            return Merging(Join.part_by_part, (found.layout,))
+        if anatomy.is_object(value):
+            return Merging(Join.by_value, (type(value), _distinguishing(value)), Join.keep_older)
+        if is_fresh and self.loop:
+            return Merging(Join.lost)
+        is_compared = type(value) in (str, bytes, range)
+        return Merging(Join.constant, (type(value), value if is_compared else id(value)))
+
+    def keep_older(self, sources: Sequence[Arrival], mergings: list[Merging]) -> list[Merging]:
+        """Objects that are all older than the join stay themselves, under a `Choice`."""
+        fresh = {k for s, k in zip(sources, mergings) if heap.is_fresh(s.value, self.start)}
+        return [
+            Merging(Join.constant, (id(s.value),))
+            if k.combine is Join.by_value and k not in fresh
+            else k
+            for s, k in zip(sources, mergings)
+        ]
+
+    def constant(self, sources: Sequence[Arrival]) -> Any:
+        return sources[0].value
+
+    def lost(self, sources: Sequence[Arrival]) -> records.Poison:
+        what = f"a {type(sources[0].value).__name__} that is made on one trip of a run-time loop"
+        advice = "Make it before the loop, or again where it is used."
+        return records.Poison(f"{what} and used after that trip", advice, self.causes)
+
+    def too_many(self) -> records.Poison:
+        what = f"a value that may be any of over {limits.STRINGS} strings, by the path taken"
+        advice = "Collect the pieces of a string in a list, and join that at the end."
+        return records.Poison(what, advice, self.causes)
+
+    def part_by_part(self, sources: Sequence[Arrival]) -> Any:
+        found = [protocol.parts(source.value) for source in sources]
+        assert found[0]
+        columns = zip(*(parts.children for parts in found if parts))
+        forced = self.forced
+        self.forced = forced and not isinstance(sources[0].value, records.Record)
+        children = [self.merge(list(map(Arrival.having, sources, column))) for column in columns]
+        self.forced = forced
+        is_new = heap.is_fresh(sources[0].value, self.start)
+        if not is_new and all(new is old for new, old in zip(children, found[0].children)):
+            return sources[0].value
+        return found[0].assemble(children)
+
+    def already_merged(self, sources: Sequence[Arrival]) -> Merged | None:
+        return self.objects.get(_identity(sources))
+
+    def new_object(
+        self, sources: Sequence[Arrival], owner: Any, origins: Sequence[Arrival]
+    ) -> Merged:
+        merged = Merged(heap.born(owner, self.region), origins, self)
+        return self.objects.setdefault(_identity(sources), merged)
+
+    def by_value(self, sources: Sequence[Arrival]) -> Any:
+        if merged := self.already_merged(sources):
+            return merged.owner
+        first = sources[0].value
+        is_memory = isinstance(first, records.Memory)
+        values = [source.value for source in sources]
+        owner = first.blank_for(values) if is_memory else anatomy.blank_maker(first)()
+        names = dict.fromkeys(name for s in sources for name in heap.state_of(s.value))
+        merged = self.new_object(sources, owner, sources)
+        if is_memory:
+            owner.merge_layout(self, merged)
+        for name in names:
+            column = []
+            for source in sources:
+                place = heap.place(source.value, name)
+                column.append(source.having(heap.resolve(place, place.at(source.path.moment))))
+            if any(source.value is not UNBOUND for source in column):
+                merged.fields[name] = self.merge_field(heap.place(owner, name), column)
+        return owner
+
+    def merge_data(self, sources: Sequence[Arrival]) -> Any:
+        """Merge raw arrays, all of one shape and dtype."""
+        first = sources[0].value
+        for source in sources:
+            if isinstance(source.value, records.Poison):
+                return self.constant([source])
+        if all(s.value is first for s in sources) and self.outlives(first) and not self.forced:
+            return self.constant(sources)
+        return self.phi(Type(first.shape, first.dtype), sources, lambda data: data)
+
+    # Variables
+
+    def phi(self, type: Type, sources: Sequence[Arrival], convert: Callable[[Any], Any]) -> Any:
+        arrays = (x for source in sources for x in protocol.leaves(source.value))
+        type = sharding.joined(type, arrays)
+        if self.given:
+            tracer = next(self.given)
+        else:
+            tracer = recording.builder.variable(type, self.causes_of(sources), self.region)
+            tracer.origin = self.origin
+            if self.place:
+                key = self.place.key if isinstance(self.place.key, str) else None
+                tracer.ssa.name = notes.names.get(id(self.place.owner), key)
+                tracer.ssa.home = self.place.serial
+
+        if not type.shape and type.dtype != BOOL.dtype:
+            for value in (tracer, *(source.value for source in sources)):
+                aliases.forget_identity(value)
+        self.phis.append(Phi(tracer, sources, convert))
+        return tracer
+
+    def causes_of(self, sources: Sequence[Arrival]) -> Causes:
+        """Unrolling a loop makes no constant of what was none when the loop began."""
+        if not self.loop:
+            return DATA
+        first = (x for s in sources if s.path is self.paths[0] for x in protocol.leaves(s.value))
+        return self.loop.causes.union(*(x.causes for x in first if isinstance(x, Traced)))
+
+    def flag(self, sources: Sequence[Arrival]) -> Any:
+        """A bool that tells whether one of `sources` was the real one.
+
+        Choices that go together share their flags, so that a test of one settles the others.
+        """
+        key = frozenset((source.path, *map(id, source.flags)) for source in sources)
+        if key not in self.flags:
+            rest = [Arrival(path, (), np.False_) for path in self.paths]
+            taken = [source.having(np.True_) for source in sources]
+            self.flags[key] = self.phi(BOOL, [*taken, *rest], lambda x: x)
+        return self.flags[key]
+
+    def settle_flags(self, paths: Sequence[Path]) -> None:
+        """Note which flags are known, given that one of `paths` was the real one."""
+        flags = set(map(id, self.flags.values()))
+        for phi in (phi for phi in self.phis if id(phi.tracer) in flags):
+            taken = [s for s in phi.sources if s.value is np.True_ and s.path in paths]
+            if not taken:
+                flow.assume(phi.tracer, False)
+
+    def connect(self, op: Op, paths: Sequence[Path], like: Join | None = None) -> None:
+        """Define the variables on `op`, and give them their values at the end of each path.
+
+        like: a later join of the same outline, which has seen the paths as they finally are.
+        """
+        self.op, self.paths = op, paths
+        if like:
+            for phi, later in zip(self.phis, like.phis):
+                phi.sources, phi.convert = later.sources, later.convert
+            for merged, again in zip(self.objects.values(), like.objects.values()):
+                merged.sources = again.sources
+        self.define(self.phis)
+
+    def define(self, phis: Sequence[Phi]) -> None:
+        assert self.op
+        (self.op.blocks[0].params if self.loop else self.op.outputs).extend(
+            phi.tracer.ssa for phi in phis
+        )
+        by_path: dict[Path, list[list[Arrival]]] = {path: [[] for _ in phis] for path in self.paths}
+        for position, phi in enumerate(phis):
+            for source in phi.sources:
+                if source.path in by_path:
+                    by_path[source.path][position].append(source)
+        for path, columns in by_path.items():
+            exit = path.block.ops[-1]
+            with recording.builder.patch(path.block):
+                exit.inputs += [_operand(phi, column) for phi, column in zip(phis, columns)]
+
+    # Identity
+
+    def find_aliases(self) -> None:
+        everyone = list(self.objects.values())
+        holders: dict[tuple[Path, int], list[int]] = {}
+        for position, merged in enumerate(everyone):
+            for source in merged.sources:
+                holders.setdefault((source.path, id(source.value)), []).append(position)
+        for position, merged in enumerate(everyone):
+            older, siblings = {}, set[int]()
+            for source in merged.sources:
+                for other in (
+                    source.value,
+                    *aliases.links.possible.get(id(source.value), {}).values(),
+                ):
+                    siblings.update(holders.get((source.path, id(other)), ()))
+                    if not heap.is_fresh(other, self.start) and heap.is_alive(other):
+                        older[id(other)] = other
+            siblings.discard(position)
+            for source in merged.sources:
+                others = aliases.links.possible.get(id(source.value), {})
+                shared = any(key in older or (source.path, key) in holders for key in others)
+                if shared and merged.untracked is None:
+                    merged.untracked = aliases.links.untracked.get(id(source.value))
+            merged.aliases = [*older.values(), *(everyone[i].owner for i in sorted(siblings))]
+
+
+def _identity(sources: Sequence[Arrival]) -> Hashable:
+    return tuple((id(s.path), *map(id, s.flags), id(s.value)) for s in sources)
+
+
+def _distinguishing(value: Any) -> Hashable:
+    """Exceptions from different lines stay apart, so that each keeps its own message."""
+    if isinstance(value, BaseException):
+        return vars(value).get(exceptions.RAISED_AT)
+    return getattr(value, "maxlen", None) if type(value).__name__ == "deque" else None
+
+
+def _sharded(value: Any, type: Type) -> Any:
+    ops = recording.builder.region.block.ops
+    count, value = len(ops), sharding.like(value, type)
+    for op in ops[count:]:
+        op.attrs["is_for_join"] = True
+    return value
+
+
+def _operand(phi: Phi, sources: list[Arrival]) -> Any:
+    type = phi.tracer.ssa.type
+    if not sources:
+        return Const(type)
+    unconditional = next((i for i, source in enumerate(sources) if not source.flags), -1)
+    *others, last = sources[: unconditional + 1] or sources
+    data = _sharded(phi.convert(last.value), type)
+    for source in reversed(others):
+        taken = functools.reduce(jnp.logical_and, source.flags)
+        new = _sharded(phi.convert(source.value), type)
+        data = taken if new is np.True_ and data is np.False_ else jax.lax.select(taken, new, data)
+    return recording.builder.atom(data)

@@ -1,0 +1,85 @@
+"""What is learnt from one attempt at staging to the next, and from call to call."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from tostatic.runtime.number_types import Variant
+from tostatic.stage.core.locations import Site
+
+
+class Bet(enum.Enum):
+    """What a guess is about."""
+
+    ROLL = "keep a loop of `trips` trips as a loop"
+    NUMBER = "make an outside number an input"
+    MERGE = "make a run-time number of constants that differ by path"
+    COPY = "copy a view where paths join"
+    ITEMS = "copy objects and arrays into a list of run-time length"
+    REFER = "hold arrays in such a list as views of older buffers"
+    TABLE = "make run-time keys of a dict's or a set's, if they differ by path"
+    PAD = "make a run-time size of an array's, if it has many by path"
+    FUSE = "take the whole of an iterator into the loop over it"
+    LAYOUT = "take an outside array of any layout for one in C order"
+    SHARE = "take outside arrays that overlap as views of their base"
+    CALLS = "forget, at a join, the call that may have made a view"
+    UNREAD = "touch only the end of an outside container"
+    UNUSED = "take the value of a `host_call` to be unused"
+    FINALLY = "stage a `finally` once, for all the ways to reach it"
+    INTERRUPT = "run the handlers around a loop if Ctrl-C stops it"
+    CATCH = "hand an exception from the host to compiled handlers"
+    FILTERS = "keep the filters of a `catch_warnings` block from the host"
+    MODES = "take the caller's error modes as they are now"
+    DATA = "none: among the causes of a value, it stands for the program's inputs"
+
+
+class Guess(NamedTuple):
+    """A choice that makes a better program, but may make it impossible."""
+
+    bet: Bet
+    subject: Hashable = None
+    trips: int = 0
+
+
+# Why a value is no constant. Dropping guesses makes it one, unless it depends on `DATA`.
+Causes = frozenset[Guess]
+DATA: Causes = frozenset([Guess(Bet.DATA)])
+REFER, COPY_ARRAYS = Guess(Bet.REFER), Guess(Bet.ITEMS, "arrays")
+
+
+class Restage(BaseException):
+    """Start again: the lessons have changed."""
+
+
+class TooLarge(BaseException):
+    """Growing further would pass the limit on memory."""
+
+
+class LoopOptions(NamedTuple):
+    max_steps: int | None = None
+    unroll: int | None = None
+
+
+@dataclasses.dataclass
+class Lessons:
+    """What a function's earlier stagings and runs have shown.
+
+    numbers: the last value of each outside number, by its path. varying: those that change.
+    types: the last type of each. given_types: those of the function's results whose type differs
+    by path. mixed: for numbers that have gone from one of those to another, the types seen.
+    """
+
+    dropped: set[Guess] = dataclasses.field(default_factory=set)
+    numbers: dict[str, str] = dataclasses.field(default_factory=dict)
+    varying: set[str] = dataclasses.field(default_factory=set)
+    types: dict[str, Variant] = dataclasses.field(default_factory=dict)
+    given_types: set[Variant] = dataclasses.field(default_factory=set)
+    mixed: dict[str, frozenset[Variant]] = dataclasses.field(default_factory=dict)
+    capacities: dict[Hashable, int] = dataclasses.field(default_factory=dict)
+    loop_options: dict[Site, LoopOptions] = dataclasses.field(default_factory=dict)
+
+    def copy(self) -> Lessons:
+        return Lessons(**{name: value.copy() for name, value in vars(self).items()})

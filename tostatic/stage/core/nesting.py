@@ -1,0 +1,83 @@
+"""The loops around the point that is being staged, and the capacities that they give."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Hashable
+from typing import Any
+
+from tostatic.stage.core import guesses
+from tostatic.stage.core.attempts import PerAttempt, attempt
+from tostatic.stage.core.lessons import DATA, Bet, Causes, LoopOptions
+from tostatic.stage.core.locations import Site
+from tostatic.stage.core.trace import Builder
+
+FREE = 256  # A loop on constants alone runs while staging, for up to this many trips.
+HANDFUL = 64  # A loop of this many trips is unrolled if that gives simpler values.
+_RESERVED = 2**16  # Beyond this, a bound that is seldom reached is no good as a capacity.
+FIRST_CAPACITY = 64
+
+
+@dataclasses.dataclass(eq=False)
+class Loop:
+    """trips: the most that it can make, if known.
+
+    start: the moment at which it began to be recorded as a loop.
+    growing: for a growing list's place, by serial, how many of its values set the capacity.
+    draft: during the first attempt, its trace. is_rough: a loop in that draft was cut short.
+    """
+
+    site: Site
+    cells: dict[str, Any]
+    causes: Causes = DATA
+    trips: int | None = None
+    exact: bool = False
+    is_open: bool = True
+    start: int | None = None
+    growing: dict[int, int] = dataclasses.field(default_factory=dict)
+    has_capacity: bool = False
+    draft: Builder | None = None
+    is_rough: bool = False
+
+    @property
+    def options(self) -> LoopOptions:
+        return attempt.lessons.loop_options.get(self.site, LoopOptions())
+
+    def capacity(self, first: int, gain: float) -> int:
+        """For something of `first` items that gains this many on a trip."""
+        self.has_capacity = True
+        most = first + gain * (self.trips or math.inf) if gain else first
+        if most > _RESERVED and not self.exact and not self.options.max_steps or most == math.inf:
+            nest.unbounded.add(self.site)
+            most = max(FIRST_CAPACITY, 2 * first)
+        return scaled(max(int(most), 1), self.site)
+
+
+class _Nest(PerAttempt):
+    """loops: the outermost first. unrolled: how many copies of this point unrolling has made.
+
+    unbounded: the sites whose capacity is a mere guess.
+    """
+
+    def __init__(self) -> None:
+        self.loops: list[Loop] = []
+        self.unrolled = 1
+        self.unbounded: set[Site] = set()
+
+    def starts(self) -> list[int]:
+        """The moments at which the recorded loops began."""
+        return [loop.start for loop in self.loops if loop.start is not None]
+
+    def unroll_if_short(self, causes: Causes) -> None:
+        """If a value is a run-time one only because short loops were kept, start again without."""
+        trips = [x.trips or 1 if x.bet is Bet.ROLL else math.inf for x in causes]
+        if causes and max(trips) <= HANDFUL and math.prod(trips) * self.unrolled <= FREE:
+            guesses.drop(*causes)
+
+
+nest = _Nest()
+
+
+def scaled(capacity: int, site: Hashable) -> int:
+    return capacity * attempt.lessons.capacities.get(site, 1)

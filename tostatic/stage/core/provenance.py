@@ -1,0 +1,199 @@
+"""Whose a function or a class is: the user's, a library's or ours."""
+
+from __future__ import annotations
+
+import inspect
+import io
+import random
+import sys
+import types
+import weakref
+from types import FunctionType, ModuleType
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from tostatic.base.spec import InputSpec
+from tostatic.runtime.storage import Items, Marker, per_class
+from tostatic.transpile.convert import is_nested
+
+# Traced as they are: they work on JAX's tracers, and are pure apart from their arguments.
+TRACED = {"jax", "jaxlib", "flax", "equinox", "optax", "chex", "jaxtyping", "einops", "ml_dtypes"}
+TRACED.add("jax2onnx")  # Once imported, it stands in for some of JAX's functions.
+NUMPY = {"numpy", "scipy"}
+# Called as they are, on constants only.
+PURE = {
+    "math", "cmath", "operator", "_operator", "re", "_sre", "string", "_string", "enum", "typing",
+    "abc", "_abc", "numbers", "struct", "_struct", "decimal", "_decimal", "unicodedata", "keyword",
+    "itertools", "_bisect", "binascii", "_statistics", "inspect", "textwrap", "posixpath",
+}  # fmt: skip
+
+T = TypeVar("T", bound=type)
+OURS = __name__.partition(".")[0]
+_LAYERS = ("flax.nnx.nn.", "flax.nnx.helpers", "equinox.nn.")
+_SCOPING = (
+    "annotate_function", "ExtendNameStackContextManager.__call__", "StateContextManager.__call__",
+)  # fmt: skip
+
+_HANDLE_MODULES = {"logging", "threading", "random"}
+_opaque: set[type] = {Marker, Items, InputSpec, jax.core.Tracer}
+_untouched: weakref.WeakSet[Any] = weakref.WeakSet()
+_ignored_modules: set[str] = set()
+
+
+def opaque(kind: T) -> T:
+    """Mark a class whose instances staging must never look into or clone."""
+    _opaque.add(kind)
+    return kind
+
+
+@opaque
+class Compiled:
+    """A base for what `to_static` gives. Staging goes on with the function inside."""
+
+    __wrapped__: Any
+
+    @property
+    def _takes_jax_as_numpy(self) -> bool:
+        raise NotImplementedError
+
+
+def is_compiled(value: object) -> bool:
+    return issubclass(type(value), Compiled)
+
+
+def leave_untouched(function: Any) -> None:
+    _untouched.add(function)
+
+
+def ignore(module: ModuleType) -> None:
+    _ignored_modules.add(module.__name__)
+
+
+def module_of(value: Any) -> str:
+    """Where the code of `value` lives. `functools.wraps` copies `__module__`, so that may lie."""
+    if isinstance(value, FunctionType):
+        return value.__globals__.get("__name__") or ""
+    owner = value if isinstance(value, type) else type(value)
+    if owner.__module__ in ("builtins", "_cython") or owner.__module__.startswith("_cython"):
+        described = getattr(value, "__objclass__", value)
+        return getattr(described, "__module__", None) or owner.__module__
+    return owner.__module__ or ""
+
+
+def package_of(value: Any) -> str:
+    return module_of(value).partition(".")[0]
+
+
+def is_untouched(function: Any) -> bool:
+    """Whether the user has promised that this is pure, and wants it left as it is."""
+    is_marked = isinstance(function, FunctionType) and function in _untouched
+    return is_marked or is_ignored(module_of(function))
+
+
+def is_ignored(module: str) -> bool:
+    return any(module == name or module.startswith(f"{name}.") for name in _ignored_modules)
+
+
+def is_library(value: Any) -> bool:
+    if isinstance(value, FunctionType) and is_nested(value.__code__):
+        return False  # Made by a converted layer, and so converted too.
+    package = package_of(value)
+    if package == "jax" and _only_calls(value):
+        return False
+    return package in TRACED or package in NUMPY or package in PURE
+
+
+def _only_calls(value: Any) -> bool:
+    """Whether it is one of JAX's decorators that only enter a scope, or what one has made."""
+    if not isinstance(value, FunctionType) or not value.__code__.co_qualname.startswith(_SCOPING):
+        return False
+    return not is_library(getattr(value, "__wrapped__", None))
+
+
+def is_ours(value: Any) -> bool:
+    return is_our_module(module_of(value))
+
+
+def is_fixed(value: Any) -> bool:
+    """Whether it is a library's own module, class or function, which needs no guard."""
+    if isinstance(value, ModuleType):
+        is_listed = value.__name__.partition(".")[0] in TRACED | NUMPY | {"math", "operator"}
+        return is_listed or is_our_module(value.__name__)
+    if not is_library(value) and not is_ours(value):
+        return False
+    if isinstance(value, FunctionType) and value.__closure__ and not is_ours(value):
+        return _is_published(value)
+    return isinstance(value, (type, FunctionType)) or _is_published(value)
+
+
+def _is_published(value: Any) -> bool:
+    home = getattr(value, "__module__", None) or ""
+    owner: Any = sys.modules.get(home) if home.partition(".")[0] in TRACED | NUMPY | PURE else None
+    for name in getattr(value, "__qualname__", getattr(value, "__name__", "")).split("."):
+        owner = getattr(owner, name, None)
+    return owner is value
+
+
+@per_class
+def has_library_base(kind: type) -> bool:
+    return any(package_of(base) in TRACED for base in kind.__mro__)
+
+
+def is_sentinel(value: Any) -> bool:
+    """A library's object with no state means only its identity."""
+    kind = type(value)
+    is_empty = kind.__base__ is object and not getattr(value, "__dict__", None)
+    is_listed = package_of(kind) in (*TRACED, "dataclasses")
+    return is_listed and is_empty and not getattr(kind, "__slots__", ())
+
+
+def is_scope_of_jax(manager: Any) -> bool:
+    """Whether it is a context manager that only changes how JAX traces."""
+    inner = getattr(manager, "func", None) if type(manager).__module__ == "contextlib" else manager
+    return package_of(inner) in ("jax", "jaxlib")
+
+
+def is_layer(function: Any) -> bool:
+    """Whether it is a method of a library's layer, which may hold the user's own layers."""
+    return isinstance(function, FunctionType) and module_of(function).startswith(_LAYERS)
+
+
+def is_opaque_class(kind: type) -> bool:
+    """Whether instances are only ever handed back to their library."""
+    if issubclass(kind, BaseException) or kind in (jax.custom_vjp, jax.custom_jvp):
+        return False
+    if any(base in _opaque or base.__module__ in _HANDLE_MODULES for base in kind.__mro__):
+        return True
+    package = package_of(kind)
+    return package in NUMPY | PURE or package in ("jax", "jaxlib")
+
+
+def is_users(value: Any) -> bool:
+    module = module_of(value)
+    is_known = is_library(value) or is_ours(value)
+    is_standard = module.partition(".")[0] in sys.stdlib_module_names
+    return not (is_known or is_standard or is_ignored(module))
+
+
+_GENERATED = ("<string>", "<dataclass")
+
+
+def is_synthesised(function: types.FunctionType) -> bool:
+    """Whether it is a method that `dataclass` or `namedtuple` has made."""
+    if not function.__name__.startswith("__") or "." not in function.__qualname__:
+        return False
+    inner = getattr(inspect.unwrap(function), "__code__", function.__code__)
+    code = inner if function.__name__ == "__repr__" else function.__code__
+    is_method = "_tuple_new" in function.__globals__ or "__create_fn__" in inner.co_qualname
+    return is_method and code.co_filename.startswith(_GENERATED)
+
+
+def is_stream(value: object) -> bool:
+    """Whether it is a file or a source of random numbers, which each run uses on the host."""
+    return isinstance(value, (np.random.Generator, np.random.RandomState, random.Random, io.IOBase))
+
+
+def is_our_module(name: str) -> bool:
+    return name.partition(".")[0] == OURS

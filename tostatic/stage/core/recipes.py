@@ -1,0 +1,157 @@
+"""Recipes: how the host makes real Python values out of a program's arrays."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from tostatic.base import dtypes
+from tostatic.base.checks import Failure
+from tostatic.base.dtypes import is_tracer
+from tostatic.runtime import steps
+from tostatic.runtime.guards import Source
+from tostatic.runtime.steps import Build, Run
+from tostatic.stage.core import (
+    aliases,
+    anatomy,
+    attempts,
+    choices,
+    exceptions,
+    guesses,
+    heap,
+    outside,
+    protocol,
+    records,
+)
+from tostatic.stage.core.attempts import attempt, caller, guards
+from tostatic.stage.core.lessons import COPY_ARRAYS, Bet
+
+
+class Recipe:
+    """is_live: whether arrays keep their identity and views, or are copied as they are now."""
+
+    def __init__(self, is_live: bool) -> None:
+        self.is_live, self.uses_outside = is_live, False
+        self.as_jax = is_live and caller.jax_as_numpy
+        self.outputs: list[Any] = []
+        self.positions: dict[int, int] = {}
+        self.jax_arrays: dict[int, bool] = {}  # Of those that the user knows as JAX's: if weak.
+        self.builds: dict[int, tuple[Any, Build]] = {}
+        self.remade: set[int] = set()  # The buffers whose call the host makes again.
+
+    def output(self, data: Any) -> Build:
+        if not is_tracer(data):
+            return partial(steps.constant, data)
+        if id(data) not in self.positions:
+            self.positions[id(data)] = len(self.outputs)
+            self.outputs.append(data)
+        return partial(steps.output, self.positions[id(data)])
+
+    def kept(self, source: Source) -> Build:
+        self.uses_outside = True
+        return partial(steps.kept, guards.keep(source))
+
+    def of(self, value: object) -> Build:
+        value = choices.narrow(value)
+        if id(value) in self.builds:
+            return self.builds[id(value)][1]
+        if outside.has(value) and not isinstance(value, type):
+            return self.kept(outside.objects.found[id(value)].source)
+        return protocol.of(value).built(self)
+
+    def by_structure(self, value: Any) -> Build:
+        """The usual recipe: an immutable value from its parts, and an object from its places."""
+        if found := protocol.parts(value):
+            if isinstance(value, tuple):
+                return partial(steps.tuple_of, type(value), self.each(value))
+            return self.applied(found.assemble, tuple(found.children))
+        if anatomy.is_object(value) and heap.is_made(value):
+            return self.once(value, self._object)
+        if type(value) is object and heap.is_made(value):
+            return self.once(
+                value, lambda _: partial(steps.instance, len(self.builds) - 1, object, None, [])
+            )
+        leaves, tree = jax.tree.flatten(value)
+        if any(map(is_tracer, leaves)):
+            return self.applied(partial(jax.tree.unflatten, tree), tuple(leaves))
+        return partial(steps.constant, value)
+
+    def choice(self, options: Iterable[tuple[object, object]]) -> Build:
+        """The first of these values whose flag is true."""
+        return partial(steps.choice, [(self.output(flag), self.of(x)) for flag, x in options])
+
+    def field(self, owner: Any, key: Any) -> Build:
+        place = heap.place(owner, key)
+        return self.of(place.get() if place.is_outside else heap.read(owner, key))
+
+    def each(self, values: Iterable[Any]) -> list[Build]:
+        return list(map(self.of, values))
+
+    def applied(self, function: Callable[..., Any], *values: Any) -> Build:
+        return partial(steps.apply, function, self.each(values))
+
+    def once(self, value: Any, make: Callable[[Any], Build]) -> Build:
+        if id(value) not in self.builds:
+            # It is listed before it is complete, because its parts may lead back to it.
+            others, inner = self._aliases(value), list[Build]()
+            self.builds[id(value)] = value, partial(steps.once, len(self.builds), others, inner)
+            inner.append(make(value))
+        return self.builds[id(value)][1]
+
+    def _aliases(self, value: Any) -> list[tuple[Build, Build]]:
+        """The objects that `value` may turn out to be, each with a flag that says so."""
+        found = []
+        for other in aliases.of_object(value) if self.is_live and not self.as_jax else ():
+            if outside.has(other) or records.origin_of(other) or id(other) in self.builds:
+                flag = aliases.same_object(value, other, views_count=False)
+                if not isinstance(flag, records.Poison):
+                    found.append((self.output(flag), self.of(other)))
+                elif any(x.bet is Bet.COPY for x in flag.causes):
+                    raise flag.refusal()
+                elif (
+                    isinstance(other, records.Memory)
+                    and COPY_ARRAYS in flag.causes - attempt.lessons.dropped
+                ):
+                    guesses.drop(COPY_ARRAYS)
+        return found
+
+    def _object(self, value: Any) -> Build:
+        key, kind = len(self.builds) - 1, type(value)
+        if isinstance(value, partial):
+            parts = (heap.read(value, name) for name in ("func", "args", "keywords"))
+            return self.applied(lambda f, args, named: kind(f, *args, **named), *parts)
+        fields = [
+            ("__traceback__" if name == exceptions.RAISED_AT else name, self.field(value, name))
+            for name in heap.fields(value)
+        ]
+        if isinstance(value, BaseException):
+            args = self.of(heap.read(value, "args"))
+            return partial(steps.exception, key, kind, args, fields)
+        maxlen = value.maxlen if isinstance(value, collections.deque) else None
+        return partial(steps.instance, key, kind, maxlen, fields)
+
+
+def on_samples(build: Build, recipe: Recipe) -> Any:
+    """What `build` gives if every run-time value is one."""
+    samples = [
+        np.ones(
+            dtypes.sample_shape(data.shape), data.dtype if isinstance(data.dtype, np.dtype) else int
+        )
+        for data in recipe.outputs
+    ]
+    with attempts.suspended():
+        return build(Run(samples))
+
+
+def fixed_failure(error: BaseException) -> Failure:
+    """Beneath a transformation, an exception can carry only its type and a fixed message."""
+    recipe = Recipe(is_live=False)
+    build = recipe.of(heap.read(error, "args"))
+    if recipe.outputs or recipe.uses_outside:
+        return Failure(type(error), "(its message holds values that a JAX transformation hides)")
+    return Failure(type(error), str(BaseException(*on_samples(build, recipe))))

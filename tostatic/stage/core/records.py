@@ -1,0 +1,252 @@
+"""The bases of the kinds of value that staging makes, and the few kinds that its core needs."""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, ClassVar, NoReturn, TypeVar, dataclass_transform
+
+import jax
+import numpy as np
+
+from tostatic.errors import Refusal
+from tostatic.ir.program import Location
+from tostatic.runtime import steps, storage, tracebacks
+from tostatic.runtime.steps import Build
+from tostatic.stage.core import (
+    anatomy,
+    bridges,
+    calls,
+    choices,
+    flow,
+    join,
+    outside,
+    protocol,
+    provenance,
+    recipes,
+)
+from tostatic.stage.core.attempts import attempt
+from tostatic.stage.core.lessons import Causes
+
+T = TypeVar("T", bound=type)
+
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+def record(cls: T) -> T:
+    return dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)  # type: ignore[return-value]
+
+
+@provenance.opaque
+class Record(protocol.Kind):
+    """An immutable value made of other values, and of the constants named in `static`.
+
+    Records with equal constants merge part by part where paths join.
+    """
+
+    static: ClassVar[tuple[str, ...]] = ()
+
+    def taken_apart(self) -> protocol.Parts:
+        kind, names = type(self), _variable_fields(type(self))
+        fixed = {name: getattr(self, name) for name in self.static}
+        children = [getattr(self, name) for name in names]
+        return protocol.Parts(
+            (kind, *fixed.values()), children, lambda new: kind(**fixed, **dict(zip(names, new)))
+        )
+
+
+@storage.per_class
+def _variable_fields(kind: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind) if field.name not in kind.static]
+
+
+def _staging(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
+    """A special method that stages a call of `function`."""
+
+    def method(*args: Any, **kwargs: Any) -> Any:
+        with jax.enable_x64(True):
+            return calls.apply(function, *(args[::-1] if reflected else args), **kwargs)
+
+    return method
+
+
+def _on_numpy_call(_: object, function: Any, kinds: object, args: Any, kwargs: Any) -> Any:
+    args, named = bridges.absorbed((tuple(args), tuple(kwargs.items())))
+    return choices.deciding(lambda: calls.unconverted(function, args, dict(named), "numpy"))
+
+
+def _on_ufunc(_: object, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+    function = ufunc if method == "__call__" else getattr(ufunc, method)
+    return _on_numpy_call(_, function, (), args, kwargs)
+
+
+_ARITHMETIC = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow")
+BINARY = (*_ARITHMETIC, "lshift", "rshift", "and", "or", "xor")
+
+
+class Symbolic(Record):
+    """A record that code which is not converted may get, and compute with."""
+
+    __array_priority__ = 2000
+    __array_ufunc__, __array_function__ = _staging(_on_ufunc), _staging(_on_numpy_call)
+    __getitem__, __setitem__ = _staging(operator.getitem), _staging(operator.setitem)
+
+    def to_library(self, bridge: bridges.Bridge) -> Any:
+        if bridge.mode != "keep":
+            raise needs_constant(self, "is passed to a function that needs a constant")
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        with jax.enable_x64(True):
+            return protocol.of(choices.single(self)).get_attribute(name)
+
+    def __iter__(self) -> Iterator[Any]:
+        items = _staging(tuple)(self)
+        return iter(items if type(items) is tuple else map(items.get_item, range(len(items))))
+
+    def __len__(self) -> int:
+        return operator.index(_staging(len)(self))
+
+    def _needs_value(self, *_: Any, **__: Any) -> NoReturn:
+        raise needs_constant(self, "is used by code that we do not convert, or as a key")
+
+    __bool__ = __index__ = __float__ = __complex__ = __hash__ = __array__ = _needs_value
+    __str__ = __format__ = _needs_value
+
+    def __repr__(self) -> str:
+        if attempt.is_active:
+            self._needs_value()
+        return f"<run-time {self.python_type.__name__}>"
+
+
+for _name in BINARY:
+    _function = getattr(operator, f"__{_name}__")
+    setattr(Symbolic, f"__{_name}__", _staging(_function))
+    setattr(Symbolic, f"__r{_name}__", _staging(_function, reflected=True))
+    setattr(Symbolic, f"__i{_name}__", _staging(getattr(operator, f"i{_name}")))
+for _name in ("lt", "le", "eq", "ne", "gt", "ge", "neg", "pos", "invert", "abs"):
+    setattr(Symbolic, f"__{_name}__", _staging(getattr(operator, _name)))
+
+
+@record
+class Spread(Record):
+    """`*items` as the last argument of a call. items: a tuple whose length is a run-time value."""
+
+    items: Any
+
+
+@record
+class Choice(Symbolic):
+    """One of several values that do not merge. Each has a flag, and exactly one is true."""
+
+    options: tuple[tuple[Any, Any], ...]
+
+    # Whether the options are numbers, which a join and some steps take together.
+    holds_numbers: ClassVar[bool] = False
+
+    def taken_apart(self) -> protocol.Parts:
+        flat = [part for option in self.options for part in option]
+        return protocol.Parts(Choice, flat, lambda new: Choice(tuple(zip(new[::2], new[1::2]))))
+
+    def built(self, recipe: recipes.Recipe) -> Build:
+        return recipe.choice(choices.possible(self))
+
+    def to_library(self, bridge: bridges.Bridge) -> Any:
+        options = (option for _, option in self.options)
+        may_be_node = any(
+            x is None or isinstance(x, tuple) or anatomy.is_object(x) for x in options
+        )
+        is_kept = bridge.mode == "keep" and not (bridge.is_tree and may_be_node)
+        return self if is_kept else bridge.export(choices.single(self))
+
+
+@record
+class Poison(Symbolic):
+    """A value that we could not keep track of. Using it is refused; holding it is not."""
+
+    what: str
+    advice: str
+    causes: Causes = frozenset()
+    static = ("what", "advice", "causes")
+
+    # Whether the object that it was written to may be a view, and not the very same object.
+    is_for_view: ClassVar[bool] = False
+
+    def refusal(self) -> Refusal:
+        return Refusal(self.what, self.advice, self)
+
+    def outlined(self) -> tuple[object, Sequence[object]]:
+        return (Poison, self.what), ()
+
+    def built(self, recipe: recipes.Recipe) -> NoReturn:
+        raise self.refusal()
+
+
+def needs_constant(value: Any, why: str) -> Refusal:
+    if isinstance(value, Poison):
+        return value.refusal()
+    return Refusal(
+        f"a value that is known only at run time, and {why}",
+        "Compute it before the call and pass it as a Python value: each new value compiles once. "
+        "Or move this step into `tostatic.host_call`.",
+        value,
+    )
+
+
+@record
+class Leaving(Record):
+    """A jump that a `finally` holds back. With no target, it is the exception `value`."""
+
+    target: flow.Target | None
+    value: Any
+    static = ("target",)
+
+
+@record
+class RaisedAt(Record):
+    """Where an exception was raised. It lies in a field of the exception's own."""
+
+    location: Location | None
+    static = ("location",)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, RaisedAt) and self.location == other.location
+
+    def __hash__(self) -> int:
+        return hash(self.location)
+
+    def built(self, recipe: recipes.Recipe) -> Build:
+        tracebacks.maker(self.location)  # Made now, and remembered.
+        return partial(steps.traceback, self.location)
+
+
+VALUE = "value"
+
+
+class Memory(protocol.Kind):
+    """A mutable object of ours whose one place, `VALUE`, holds an array's data.
+
+    origin: the outside array that it stands for.
+    """
+
+    value: Any
+    origin: outside.Found | None = None
+
+    def blank_for(self, others: Sequence[Any]) -> Memory:
+        """An empty one, to stand for any of `others` after a join."""
+        raise NotImplementedError
+
+    def merge_layout(self, paths: join.Join, merged: join.Merged) -> None:
+        """Merge what it keeps besides its data."""
+        raise NotImplementedError
+
+
+def origin_of(owner: object) -> outside.Found | None:
+    return owner.origin if isinstance(owner, Memory) else None
+
+
+def no_operand(operands: tuple[object, ...]) -> Refusal:
+    return needs_constant(operands, "is a string, tuple or range that an operator takes")

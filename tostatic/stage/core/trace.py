@@ -1,0 +1,278 @@
+"""The Program while it is recorded: its variables, and the regions that hold its ops."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import set_current_trace, take_current_trace
+
+from tostatic.base import dtypes, jax_internals, limits
+from tostatic.base.dtypes import is_tracer
+from tostatic.errors import Refusal
+from tostatic.ir.ops import carried
+from tostatic.ir.program import Atom, Block, Const, Location, Op, Type, Var
+from tostatic.ir.schema import build
+from tostatic.stage.core import locations
+from tostatic.stage.core.attempts import PerAttempt
+from tostatic.stage.core.lessons import DATA, Causes, Guess
+
+
+class Region:
+    """Ops being recorded. Their results can be used while it is open, or once it is spliced."""
+
+    __slots__ = ("block", "into", "is_open", "parent")
+
+    def __init__(self, parent: Region | None, block: Block | None = None) -> None:
+        self.parent, self.block = parent, block or Block()
+        self.is_open = True
+        self.into: Region | None = None
+
+    @property
+    def alive(self) -> bool:
+        region = self
+        while region.into:
+            region = region.into
+        if region is not self:
+            self.into = region
+        return region.is_open
+
+
+class Traced(jax.core.Tracer):
+    """A variable of the Program, with what staging knows about it.
+
+    ssa: the variable itself. JAX's arrays have a method `var` already.
+    causes: why it is no constant.
+    bounds: for an integer, its least and greatest value.
+    dimension: for an integer, the symbolic size that it is.
+    linear: for an integer, `(base, factor, offset)` where it equals `base * factor + offset`.
+    extreme: for an integer, `(min, a, b)` or `(max, a, b)` if it was made so.
+    implies: for a bool, what else is known once it is known to be true, or false.
+    """
+
+    __slots__ = (
+        "bounds", "causes", "constant", "dimension", "extreme", "implies", "linear", "op", "origin",
+        "region", "ssa",
+    )  # fmt: skip
+
+    def __init__(self, trace: Builder, var: Var, region: Region, causes: Causes) -> None:
+        super().__init__(trace, var.type)
+        self.ssa, self.region, self.causes = var, region, causes
+        self.op: tuple[Op, Sequence[Any]] | None = None
+        self.constant: Any = None
+        self.dimension: Any = None
+        self.origin: Location | None = None
+        self.bounds: tuple[int, int] | None = None
+        self.linear: tuple[Traced, int, int] | None = None
+        self.extreme: tuple[Any, Any, Any] | None = None
+        self.implies: dict[bool, list[tuple[Traced, bool]]] = {}
+
+    def to_concrete_value(self) -> Any:
+        # Inside `shard_map`, even a constant has a sharding that only the run can give it.
+        if self.causes or self.op is None or jax.sharding.get_abstract_mesh().manual_axes:
+            return self.constant
+        (op, inputs), self.op = self.op, None
+        values = [x.to_concrete_value() if isinstance(x, Traced) else x for x in inputs]
+        if any(value is None for value in values):
+            return None
+        primitive = op.attrs["primitive"]
+        with jax.core.eval_context(), jax.enable_x64(True):
+            results = primitive.bind(*values, **primitive.get_bind_params(op.attrs["params"]))
+        results = results if primitive.multiple_results else [results]
+        self.constant = results[op.outputs.index(self.ssa)]
+        return self.constant
+
+
+class Builder(jax.core.Trace):
+    """Records ops into the current region.
+
+    is_jax: whether the ops come from the user's JAX code, and not from our rules for NumPy's.
+    is_eager: whether plain JAX would run them one by one. is_whole: or compile them as one.
+    is_differentiating: whether the transformation nearest around is a derivative.
+    captured: tracers of other traces that were used here, with the inputs that stand for them.
+    heeding: for each `try` around, whether and how it would act on Ctrl-C.
+    work: the most that each loop does. hides_long_loop: one was staged beneath a transformation.
+    """
+
+    def __init__(self, most_ops: int = limits.OPS) -> None:
+        super().__init__()
+        self.most_ops = most_ops
+        self.requires_low = False
+        self.is_eager = jax_internals.is_eager()
+        self.is_differentiating = jax_internals.is_differentiating()
+        if self.is_eager:
+            jax_internals.count_as_eager(self)
+        self.root = self.region = Region(None)
+        self.inputs: list[Traced] = []
+        self.captured: dict[int, tuple[Any, Traced]] = {}
+        self.patching = self.is_jax = self.is_whole = self.hides_long_loop = False
+        self.recorded = 0
+        self.heeding: list[Guess | None] = []
+        self.work: dict[Op, float] = {}
+        self.computed: dict[Hashable, tuple[Any, Any]] = {}
+
+    # Variables
+
+    def variable(self, type: Type, causes: Causes, region: Region | None = None) -> Traced:
+        return Traced(self, Var(type), region or self.region, causes)
+
+    def input(self, type: Type, name: str | None, causes: Causes = DATA) -> Traced:
+        tracer = self.variable(type, causes, self.root)
+        tracer.ssa.name = name
+        self.inputs.append(tracer)
+        return tracer
+
+    def owns(self, value: Any) -> bool:
+        return isinstance(value, Traced) and value._trace is self
+
+    def atom(self, value: Any) -> Atom:
+        if self.owns(value):
+            if not (self.patching or value.region.alive):
+                raise Refusal(
+                    "a value that left its run-time branch or loop inside an opaque object",
+                    "Keep it in a variable, a list, a dict or an attribute instead.",
+                )
+            return value.ssa
+        if isinstance(value, jax.core.Tracer):
+            if id(value) not in self.captured:
+                self.captured[id(value)] = value, self.input(jax.typeof(value), None)
+            return self.captured[id(value)][1].ssa
+        return Const(jax.typeof(value), value)
+
+    def once(self, key: Hashable, operands: Any, compute: Callable[[], Any]) -> Any:
+        """Reuse a result, so that equal sizes are one object. The key may hold operands' ids."""
+        result = self.computed.get(key, (None,))[0]
+        if self.patching or not self.is_current():
+            return compute()
+        if result is None or not result.region.alive:
+            result, _ = self.computed[key] = compute(), operands
+        return result
+
+    # Regions
+
+    def open(self, block: Block | None = None) -> Region:
+        self.region = Region(self.region, block)
+        return self.region
+
+    def close(self, region: Region) -> None:
+        assert region.parent
+        region.is_open, self.region = False, region.parent
+
+    def splice(self, region: Region) -> None:
+        """Move the ops of a closed region to the end of the current one."""
+        self.region.block.ops += region.block.ops
+        region.block.ops, region.into = [], self.region
+
+    @contextlib.contextmanager
+    def patch(self, block: Block) -> Iterator[None]:
+        """Add ops to a block that is finished already, before its exit."""
+        saved, last = (self.region, self.patching), block.ops.pop()
+        self.region, self.patching = Region(None, block), True
+        try:
+            yield
+        finally:
+            self.region.is_open = False
+            self.region, self.patching = saved
+            block.ops.append(last)
+
+    # Ops
+
+    def append(self, op: Op) -> Op:
+        self.recorded += 1
+        if self.recorded > self.most_ops:
+            raise limits.exceeded("OPS")
+        op.location = op.location or locations.here()
+        self.region.block.ops.append(op)
+        return op
+
+    def emit(self, name: str, inputs: Sequence[Any] = (), **attrs: Any) -> list[Traced]:
+        """Record one of our own ops."""
+        op = self.append(build(name, list(map(self.atom, inputs)), **attrs))
+        return self.results_of(op, inputs, frozenset() if name in ("get", "set") else DATA)
+
+    def results_of(self, op: Op, inputs: Sequence[Any], causes: Causes) -> list[Traced]:
+        origin = None
+        for value in inputs:
+            if isinstance(value, jax.core.Tracer):
+                more = value.causes if self.owns(value) else DATA  # type: ignore[attr-defined]
+                causes = causes | more if causes and more is not causes else more
+                origin = origin or getattr(value, "origin", None)
+        results = [Traced(self, var, self.region, causes) for var in op.outputs]
+        for result in results:
+            result.origin = origin or op.location
+        return results
+
+    @contextlib.contextmanager
+    def installed(self) -> Iterator[None]:
+        with set_current_trace(self), jax.enable_x64(True):
+            yield
+
+    @contextlib.contextmanager
+    def running_jax(self, is_jax: bool = True) -> Iterator[None]:
+        before, self.is_jax = self.is_jax, is_jax
+        try:
+            yield
+        finally:
+            self.is_jax = before
+
+    def is_current(self) -> bool:
+        with take_current_trace() as trace:
+            return trace is self
+
+
+def constant_of(data: Any) -> Any:
+    """The value of an array that depends on no input, as NumPy's; otherwise None."""
+    if isinstance(data, jax.core.Tracer):
+        data = data.to_concrete_value() if isinstance(data, Traced) else None
+    return None if data is None else np.asarray(data)
+
+
+def finish_block(block: Block, renamed: dict[Var, Var]) -> None:
+    """Make a recorded block a proper one.
+
+    While staging, a loop's parameters stand for its outputs too once it has ended, and the ops
+    that give it its first values are kept apart in `before`, so that they can be added to.
+    """
+    ops = []
+    for op in block.ops:
+        if before := op.attrs.pop("before", None):
+            op.inputs += before.ops.pop().inputs
+            finish_block(before, renamed)
+            ops += before.ops
+        op.inputs = [renamed.get(atom, atom) for atom in op.inputs]  # type: ignore[arg-type]
+        for inner in op.blocks:
+            finish_block(inner, renamed)
+        if before:
+            op.outputs = [Var(var.type, var.name, var.home) for var in carried(op)]
+            renamed.update(zip(carried(op), op.outputs))
+        ops.append(op)
+    block.ops = ops
+
+
+class _Recording(PerAttempt):
+    """builder: the one in use. Beneath a transformation that is not the `root`."""
+
+    builder: Builder
+    root: Builder
+
+
+recording = _Recording()
+
+
+def causes_of(data: object) -> Causes:
+    return data.causes if isinstance(data, Traced) else DATA
+
+
+def converted(value: Any, dtype: Any, weak: bool = False) -> Any:
+    """A constant or a tracer, as a tracer or a NumPy value of this dtype."""
+    if not is_tracer(value) and not weak:
+        return np.asarray(value).astype(dtype)
+    type = jax.typeof(value := value if is_tracer(value) else np.asarray(value).astype(dtype))
+    if type.dtype == dtype and type.weak_type == weak:
+        return value
+    with jax.enable_x64(True):
+        key = ("convert", id(value), dtype, weak)
+        return recording.builder.once(key, value, lambda: dtypes.cast(value, dtype, weak))

@@ -1,0 +1,122 @@
+"""Random draws. The host makes them, and trials on a scratch generator tell their types."""
+
+from __future__ import annotations
+
+import random
+from typing import Any
+
+import jax
+import numpy as np
+
+from tostatic.errors import Refusal
+from tostatic.ir.program import Type
+from tostatic.runtime import steps
+from tostatic.stage.arrays import ndarrays
+from tostatic.stage.core import attempts, calls, choices, exceptions, recipes
+from tostatic.stage.core.protocol import type_of
+from tostatic.stage.host import effects, host_prelude
+from tostatic.stage.numbers import growth, indices, mixed
+from tostatic.stage.numbers.mixed import Mixed
+from tostatic.stage.numbers.scalars import Scalar
+
+_SCRATCH: dict[type, Any] = {
+    np.random.Generator: np.random.default_rng,
+    np.random.RandomState: np.random.RandomState,
+    random.SystemRandom: random.SystemRandom,
+    random.Random: random.Random,
+}
+
+
+def draw(function: Any, stream: Any, args: Any, kwargs: Any) -> Any:
+    kind, name = type_of(stream), function.__name__
+    keeps_types = issubclass(kind, random.Random) and name not in ("randint", "randrange")
+    args = tuple(_parameter(x, keeps_types) for x in args)
+    kwargs = {key: _parameter(x, keeps_types) for key, x in kwargs.items()}
+    is_index = bool(args) and type_of(choices.single(args[0])) is range
+    if name == "shuffle":
+        return calls.call(host_prelude.shuffle, stream, *args, **kwargs)
+    if issubclass(kind, random.Random) and name in ("choice", "choices", "sample") and not is_index:
+        return calls.call(host_prelude.choose, function, stream, *args, **kwargs)
+    recipe = recipes.Recipe(is_live=False)
+    build = recipe.of((args, tuple(kwargs.items())))
+    call = effects.Call(function, (stream, *args), kwargs, bool(recipe.outputs), is_draw=True)
+    (first, given), (second, others) = (_trial(call, build, recipe.outputs, n) for n in (0, 1))
+    is_numeric = all(np.asarray(x).dtype.kind in "biufc" for x in jax.tree.leaves(first))
+    if is_numeric and "state" not in name:
+        if jax.tree.map(np.shape, first) == jax.tree.map(np.shape, second):
+            return effects.like(first, call)
+        # A size that differs between the trials is the argument that differs in the same way.
+        pairs = zip(given, others, recipe.outputs)
+        ints = [((int(a), int(b)), x) for a, b, x in pairs if not x.ndim and x.dtype.kind in "iu"]
+        known = {pair: x for pair, x in ints if [other for other, _ in ints].count(pair) == 1}
+        seen = list(zip(first.shape, second.shape)) if isinstance(first, np.ndarray) else []
+        if seen and all(a == b or (a, b) in known for a, b in seen):
+            sizes = [a if a == b else indices.as_index(known[a, b]) for a, b in seen]
+            return _with_sizes(call, first.dtype, sizes)
+    what = f"`{name}` of a random generator, whose result has no known shape and dtype"
+    raise Refusal(what, "Draw a fixed number of values, or use `tostatic.host_call`.", args)
+
+
+def _parameter(value: Any, keeps_types: bool) -> Any:
+    """keeps_types: the draw is Python's own arithmetic, whose type follows its parameters'."""
+    if not isinstance(value := choices.narrow(value), Mixed):
+        return value
+    has_one_dtype = len({variant.dtype for variant in mixed.variants_of(value)}) == 1
+    return value.wide if has_one_dtype and not keeps_types else choices.single(value)
+
+
+def _with_sizes(call: effects.Call, dtype: Any, sizes: list[Any]) -> ndarrays.NDArray:
+    shape = tuple(growth.reserve(n.data) if isinstance(n, Scalar) else n for n in sizes)
+    (data,) = effects.emit(call, [Type(shape, dtype)], lambda drawn, _: [drawn], is_padded=True)
+    return ndarrays.new_array(ndarrays.with_sizes(data, [indices.maximum(n, 0) for n in sizes]))
+
+
+def _trial(call: effects.Call, build: Any, outputs: list[Any], turn: int) -> tuple[Any, list[Any]]:
+    """What the call gives on stand-ins for its run-time values, and those stand-ins."""
+    kind, errors = type_of(call.args[0]), []
+    for style in ("in bounds", "rising", "falling", "equal", "identity"):
+        values = [_stand_in(data, style, position, turn) for position, data in enumerate(outputs)]
+        scratch = next(make(0) for base, make in _SCRATCH.items() if issubclass(kind, base))
+        try:
+            with attempts.suspended():
+                args, named = build(steps.Run(values))
+                drawn = call.function(scratch, *args, **dict(named))
+        except Exception as error:
+            errors.append(error)
+            continue
+        if isinstance(drawn, np.ndarray) and any(
+            drawn is x for x in (*args, *dict(named).values())
+        ):
+            raise Refusal("a random draw with `out=`", "Assign what it gives: `out[...] = ...`.")
+        return drawn, values
+    if not outputs:
+        exceptions.throw(errors[0])
+    what = f"`{call.function.__name__}` with these run-time arguments ({errors[0]})"
+    raise Refusal(what, "Use `tostatic.host_call`.")
+
+
+def _stand_in(data: Any, style: str, position: int, turn: int) -> Any:
+    """Ordered values suit bounds and sizes, equal ones probabilities, an identity a covariance."""
+    shape, rising = data.shape, 10 * (position + 1) * (turn + 1)
+    if style == "in bounds" and getattr(data, "bounds", None):
+        return np.full(shape, min(rising, data.bounds[1] - 1 + turn), data.dtype)
+    if style in ("in bounds", "rising"):
+        return np.full(shape, rising, data.dtype)
+    if style == "falling" or (not shape and data.dtype.kind in "iu"):
+        return np.full(shape, 120 // (position + 1) - turn, data.dtype)
+    if style == "identity" and len(shape) == 2:
+        return np.eye(*shape, dtype=data.dtype)
+    return np.full(shape, 1 / shape[-1] if shape and data.dtype.kind == "f" else 1, data.dtype)
+
+
+def shuffled_order(stream: Any, count: Any) -> Any:
+    """The order in which `stream.shuffle` would leave this many items."""
+    call = effects.Call(_shuffled_order, (stream, count), {}, is_draw=True)
+    if isinstance(count, Scalar):
+        return _with_sizes(call, np.dtype(np.int64), [count])
+    return effects.like(np.arange(count), call)
+
+
+def _shuffled_order(stream: Any, count: int) -> Any:
+    stream.shuffle(order := list(range(count)))
+    return np.array(order, np.int64)

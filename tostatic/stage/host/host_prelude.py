@@ -1,0 +1,107 @@
+"""Draws that loop, and the blocks that set error modes and filters: all converted like any code."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from typing import Any
+
+import numpy as np
+
+from tostatic.stage.containers import comparing
+from tostatic.stage.core import callees, exceptions
+from tostatic.stage.core.callees import serves
+from tostatic.stage.host import draws, effects
+from tostatic.stage.numbers import error_modes
+
+callees.prelude(__name__)
+
+
+def shuffle(stream: Any, x: Any, axis: int = 0) -> None:
+    items = np.swapaxes(x, 0, axis) if axis else x
+    order = draws.shuffled_order(stream, len(items))
+    if isinstance(items, np.ndarray):
+        items[:] = items[order]
+    else:
+        comparing.replace_contents(items, [items[i] for i in order])
+
+
+def choose(method: Any, stream: Any, /, population: Any, *args: Any, **kwargs: Any) -> Any:
+    chosen = method(stream, range(len(population)), *args, **kwargs)
+    return [population[i] for i in chosen] if isinstance(chosen, list) else population[chosen]
+
+
+@serves(np.errstate)
+class ErrorState:
+    """A `with` statement takes a shorter way than `__enter__` and `__exit__`: see `run_inside`."""
+
+    def __init__(
+        self,
+        *,
+        call: Any = None,
+        all: Any = None,
+        divide: Any = None,
+        over: Any = None,
+        under: Any = None,
+        invalid: Any = None,
+    ) -> None:
+        self.modes = all, divide, over, under, invalid
+
+    def __enter__(self) -> None:
+        self.before = seterr(*self.modes)
+
+    def __exit__(self, *_: Any) -> None:
+        seterr(**self.before)
+
+    def __call__(self, function: Any) -> Any:
+        @functools.wraps(function)
+        def inner(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return function(*args, **kwargs)
+
+        return inner
+
+
+@serves(np.seterr)
+def seterr(
+    all: Any = None, divide: Any = None, over: Any = None, under: Any = None, invalid: Any = None
+) -> Any:
+    return error_modes.set_modes(all, divide, over, under, invalid)
+
+
+@serves(np.geterr)
+def geterr() -> Any:
+    return error_modes.get_modes()
+
+
+@serves(warnings.catch_warnings)
+class CaughtWarnings:
+    def __init__(
+        self,
+        *,
+        record: bool = False,
+        module: Any = None,
+        action: Any = None,
+        category: Any = Warning,
+        lineno: int = 0,
+        append: bool = False,
+    ) -> None:
+        if record or module is not None:
+            exceptions.refuse(
+                "recording warnings, since NumPy's do not come from XLA",
+                "Make errors of them with `simplefilter('error')`, and catch those.",
+            )
+        self.filter = action, category, lineno, append
+
+    def __enter__(self) -> None:
+        self.before, self.on_host = error_modes.added(), effects.catch_warnings()
+        add_filter(*self.filter)
+
+    def __exit__(self, *_: Any) -> None:
+        effects.release_warnings(self.on_host)
+        error_modes.restore_filters(self.before)
+
+
+def add_filter(action: Any, *rest: Any) -> None:
+    if action is not None:
+        warnings.simplefilter(action, *rest)

@@ -1,0 +1,68 @@
+"""Values that stay on the host, where the program knows each by its number."""
+
+from __future__ import annotations
+
+import types
+from functools import partial
+from typing import Any
+
+from tostatic.runtime import steps
+from tostatic.runtime.steps import Build
+from tostatic.stage.core import heap
+from tostatic.stage.core.lessons import Bet, Guess
+from tostatic.stage.core.protocol import adapts
+from tostatic.stage.core.recipes import Recipe
+from tostatic.stage.core.records import Poison, Symbolic, record
+from tostatic.stage.objects.plain_objects import PlainObject
+
+
+@record
+class Stream(Symbolic):
+    """A random generator or the like, which stays on the host. data: its number among those."""
+
+    data: Any
+    kind: type
+    static = ("kind",)
+
+    @property
+    def python_type(self) -> type:
+        return self.kind
+
+    def attribute(self, name: str) -> types.MethodType:
+        return types.MethodType(getattr(self.kind, name), self)
+
+    def built(self, recipe: Recipe) -> Build:
+        recipe.uses_outside = True
+        return partial(steps.stream, recipe.output(self.data))
+
+
+@record
+class Caught(Stream):
+    """An exception that the host has raised. It can be shown and raised, but not looked into."""
+
+    @property
+    def python_type(self) -> type:
+        raise CAUGHT_TYPE.refusal()
+
+
+class HostError(Exception):
+    """Carries a `Caught` to a handler."""
+
+
+@adapts(HostError)
+class CarriedError(PlainObject[HostError]):
+    def built(self, recipe: Recipe) -> Build:
+        return recipe.of(as_seen(self.value))
+
+
+def as_seen(error: BaseException) -> Any:
+    """What the user's code gets for an exception that it has caught."""
+    return heap.read(error, "args")[0] if isinstance(error, HostError) else error
+
+
+CATCH = Guess(Bet.CATCH)
+CAUGHT_TYPE = Poison(
+    "this use of an exception that the host has raised",
+    "Catch it in the function that the host calls.",
+    frozenset([CATCH]),
+)

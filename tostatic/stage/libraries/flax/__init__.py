@@ -1,0 +1,7 @@
+"""Adapters for Flax, each imported only once its part of Flax is."""
+
+from tostatic.stage.core import protocol
+
+protocol.adapts_later("flax.linen", f"{__name__}.flax_linen")
+protocol.adapts_later("flax.linen", f"{__name__}.linen_streams")
+protocol.adapts_later("flax.nnx", f"{__name__}.flax_nnx")

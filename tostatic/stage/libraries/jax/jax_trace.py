@@ -1,0 +1,151 @@
+"""What JAX calls on a builder, so that any JAX code is recorded for free."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Primitive, set_current_trace, take_current_trace
+
+from tostatic.base import checks, jax_internals, jaxprs
+from tostatic.ir.division import Division
+from tostatic.ir.program import Op, Var
+from tostatic.runtime import placement
+from tostatic.stage.core import bridges, exceptions, outside
+from tostatic.stage.core.attempts import caller
+from tostatic.stage.core.lessons import DATA
+from tostatic.stage.core.trace import Builder, Traced, recording
+from tostatic.stage.libraries.jax import inlining, jax_params, surfacing
+
+_FILLING = ("broadcast_in_dim", "convert_element_type")
+
+
+class JaxBuilder(Builder):
+    def _leaf(
+        self, primitive: Primitive, inputs: Sequence[Any], params: Any, types: Any, effects: Any
+    ) -> list[Traced]:
+        if self.is_jax:
+            outside.note_jax()
+            params = jax_params.with_callers_x64(primitive.name, params, caller.x64)
+        attrs = {"primitive": primitive, "params": params, "effects": bool(effects)}
+        if hasattr(primitive, "how") or (
+            self.is_jax and inlining.is_div(primitive) and not self.is_whole
+        ):
+            how = getattr(primitive, "how", Division()).between(np.shape(inputs[1]), types[0].shape)
+            attrs |= {"primitive": jax.lax.div_p, "rounds": how}
+        elif self.is_jax:
+            attrs["rounds"] = "result"
+        op = Op("primitive", list(map(self.atom, inputs)), list(map(Var, types)), attrs)
+        sizes = [size for type in types for size in getattr(type, "shape", ())]
+        varies = effects or any(map(jax.export.is_symbolic_dim, [params.get("dim"), *sizes]))
+        results = self.results_of(self.append(op), inputs, DATA if varies else frozenset())
+        for result in results:
+            result.op = None if result.causes else (op, inputs)
+        return results
+
+    def stage_value(self, value: Any) -> Any:
+        if isinstance(value, jax.core.Tracer):
+            return value
+        type = jax.typeof(value)
+        params = {"new_dtype": type.dtype, "weak_type": type.weak_type, "sharding": None}
+        return self._placed(
+            *self._leaf(jax.lax.convert_element_type_p, [value], params, [type], ())
+        )
+
+    def process_primitive(self, primitive: Primitive, inputs: Any, params: Any, /) -> Any:
+        if primitive is checks.check_p:
+            with self.installed():
+                exceptions.check(inputs[0], params["failure"], inputs[1])
+            return []
+        if primitive.name == "rounded":  # From a nested Program. Lowering will see to it again.
+            return inputs[0]
+        if primitive.name == "jit" and inlining.is_worthwhile(params):
+            return self._inline(params, inputs)
+        types, effects = primitive.abstract_eval(*map(jax.typeof, inputs), **params)
+        if primitive.name == "device_put":
+            results = self._leaf(primitive, inputs, params, types, effects)
+            with set_current_trace(self):
+                return jax_params.constrained(results, params["devices"])
+        if primitive.multiple_results:
+            return self._record(primitive, inputs, params, types, effects)
+        result = self._leaf(primitive, inputs, params, [types], effects)[0]
+        return self._placed(result) if primitive.name in _FILLING else result
+
+    def _placed(self, result: Traced) -> Any:
+        """A new array, where it would lie in plain JAX."""
+        if not self.is_jax or not placement.matters():
+            return result
+        place = jax_internals.place_of_new_array(result.shape)
+        is_model = self.owns(place) and not place.weak_type
+        if is_model:
+            self.region.block.ops[-1].attrs["like"] = place.ssa
+        with set_current_trace(self), self.running_jax(False):
+            if isinstance(place, jax.sharding.Sharding) and result.ndim >= len(
+                getattr(place, "spec", ())
+            ):
+                return jax.device_put(result, place)
+            return jax_params.sharded_like(result, place) if is_model else result
+
+    def _inline(self, params: Any, inputs: Sequence[Any]) -> list[Any]:
+        ops, body = self.region.block.ops, params["jaxpr"]
+        before = len(ops)
+        with set_current_trace(self):
+            results = jax.core.eval_jaxpr(body.jaxpr, body.consts, *inputs)
+        # A literal would pass for a Python number.
+        results = list(map(self.stage_value, results))
+        if self.is_jax and self.is_eager:
+            inlining.place_divisions(ops[before:], params)
+            with set_current_trace(self):
+                results = [apart_from(inputs, x) for x in results]
+        if self.is_jax and not body.effects and not jaxprs.contains(body, "rounded"):
+            is_alone = self.is_eager and not self.is_whole
+            varies = [x.causes if self.owns(x) else isinstance(x, jax.core.Tracer) for x in inputs]
+            passed = inlining.passed_constants(ops[before:], body.jaxpr, varies) if is_alone else {}
+            inlining.round_results_only(ops[before:], [x.ssa for x in results if self.owns(x)])
+            for op, rounds in passed.items():
+                if rounds != "unfolded" or self is recording.root:
+                    op.attrs["rounds"] = rounds
+        return results
+
+    def _record(self, primitive: Any, inputs: Any, params: Any, types: Any, effects: Any) -> Any:
+        if primitive.name == "scan" and self.is_jax:  # It puts on the device what it goes through.
+            for value in inputs[sum(jax_internals.scan_counts(params)) :]:
+                bridges.marks.by_id.pop(id(value), None)
+        found = surfacing.restage(self, primitive, inputs, params) if effects else None
+        if found is None:
+            found = self._leaf(primitive, inputs, params, types, effects)
+            surfacing.heed_interrupts(self)
+        return found
+
+    def _process_call(self, method: str, primitive: Any, *args: Any, **options: Any) -> Any:
+        """Let JAX turn a call that holds Python functions into equations, and record those."""
+        at = next(i for i, arg in enumerate(args) if isinstance(arg, (list, tuple)))
+
+        given: list[Any] = []
+
+        def bind(*inputs: Any) -> Any:
+            with take_current_trace() as trace:
+                rule = getattr(trace, method)
+                given.append(rule(primitive, *args[:at], list(inputs), *args[at + 1 :], **options))
+                return list(given[0])
+
+        def record(eqn: Any, inputs: Sequence[Any]) -> Any:
+            types = [var.aval for var in eqn.outvars]
+            return self._record(eqn.primitive, inputs, eqn.params, types, eqn.effects)
+
+        results = jaxprs.evaluate(jax.make_jaxpr(bind)(*args[at]), args[at], record)
+        return given[0].update(results) if method == "process_shard_map" else results
+
+    process_call = functools.partialmethod(_process_call, "process_call")
+    process_shard_map = functools.partialmethod(_process_call, "process_shard_map")
+    process_custom_jvp_call = functools.partialmethod(_process_call, "process_custom_jvp_call")  # type: ignore[assignment]
+    process_custom_vjp_call = functools.partialmethod(_process_call, "process_custom_vjp_call")  # type: ignore[assignment]
+
+
+def apart_from(inputs: Sequence[Any], result: Any) -> Any:
+    """A result that is one of the inputs could pass for a NumPy value that JAX has not touched."""
+    is_input = bridges.marks.by_id and any(result is x for x in inputs)
+    return jax.lax.copy_p.bind(result) if is_input else result

@@ -1,0 +1,293 @@
+"""More of the prelude: NumPy's functions that call Python, or take a run-time shape."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tostatic.stage.arrays import ndarrays, views
+from tostatic.stage.core import callees, exceptions
+from tostatic.stage.core.callees import serves
+from tostatic.stage.core.protocol import adapts
+from tostatic.stage.libraries.stdlib import prelude_library
+from tostatic.stage.loops import iteration
+
+callees.prelude(__name__)
+
+
+@serves(np.ndindex)
+def ndindex(*shape: Any) -> Iterator[Any]:
+    sizes = shape[0] if shape and type(shape[0]) is tuple else shape
+    return prelude_library.product([range(n) for n in sizes])
+
+
+@serves(np.ndenumerate)
+def ndenumerate(array: Any) -> Iterator[Any]:
+    return ((index, array[index]) for index in ndindex(array.shape))
+
+
+@serves(np.fromfunction)
+def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
+    return function(*np.indices(shape, dtype), **kwargs)
+
+
+@serves(np.fromiter)
+def fromiter(iterable: Any, dtype: Any, count: int = -1) -> Any:
+    items = list(iterable if count < 0 else itertools.islice(iterable, count))
+    if len(items) < count:
+        raise ValueError("iterator too short")
+    return np.array(items, dtype)
+
+
+@serves(np.apply_along_axis)
+def apply_along_axis(function: Any, axis: int, array: Any, *args: Any, **kwargs: Any) -> Any:
+    lines = np.moveaxis(np.asarray(array), axis, -1)
+    if 0 in lines.shape[:-1]:
+        raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
+    first = function(lines[(0,) * (lines.ndim - 1)], *args, **kwargs)
+    first = np.asarray(first)
+    results = np.full(lines.shape[:-1] + first.shape, first, first.dtype)
+    for index in ndindex(lines.shape[:-1]):
+        if any(index):
+            results[(*index, ...)] = np.asarray(function(lines[index], *args, **kwargs))
+    extra, axis = first.ndim, axis % lines.ndim
+    return np.moveaxis(results, tuple(range(-extra, 0)), tuple(range(axis, axis + extra)))
+
+
+@serves(np.nditer)
+class Elements:
+    """For one array, in C order."""
+
+    def __init__(self, op: Any, flags: Any = (), op_flags: Any = (), order: str = "K") -> None:
+        modes = [x if isinstance(x, str) else x[0] for x in op_flags]
+        is_plain = {*flags, *modes} <= {"multi_index", "c_index", "readonly", "readwrite"}
+        if not isinstance(op, np.ndarray) or not is_plain or not views.iterates_in_c(op, order):
+            exceptions.refuse("this form of `np.nditer`", "Loop over `np.ndindex(x.shape)`.")
+        if not op.size:
+            raise ValueError("Iteration of zero-sized operands is not enabled")
+        self.array: Any = op if "readwrite" in modes else np.broadcast_to(op, op.shape)
+        self.index, self.has_started = 0, False
+
+    def __enter__(self) -> Elements:
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        pass
+
+    def __iter__(self) -> Elements:
+        return self
+
+    def __next__(self) -> Any:
+        self.index, self.has_started = self.index + self.has_started, True
+        if self.finished:
+            raise StopIteration
+        return self.value
+
+    def __getitem__(self, position: int) -> Any:
+        return (self.value,)[position]
+
+    def __setitem__(self, position: int, value: Any) -> None:
+        self[position][...] = value
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        exceptions.refuse(f"`{name}` of `np.nditer`", "Loop over `np.ndindex(x.shape)`.")
+
+    def iternext(self) -> bool:
+        self.index += 1
+        return not self.finished
+
+    @property
+    def finished(self) -> bool:
+        return self.index >= self.array.size
+
+    @property
+    def multi_index(self) -> tuple[int, ...]:
+        if self.finished:
+            raise ValueError("Iterator is past the end")
+        return _unravelled(self.index, self.array.shape)
+
+    @property
+    def value(self) -> Any:
+        return self.array[(*self.multi_index, ...)]
+
+
+def _unravelled(index: Any, shape: Any) -> Any:
+    return tuple(index // math.prod(shape[k + 1 :]) % shape[k] for k in range(len(shape)))
+
+
+def unravel_index(indices: Any, shape: tuple[int, ...]) -> Any:
+    if np.asarray(indices).dtype.kind not in "iub":
+        raise TypeError("only int indices permitted")
+    indices = np.asarray(indices).astype(np.int64)
+    if ((indices < 0) | (indices >= math.prod(shape))).any():
+        raise ValueError("index is out of bounds for an array of this size")
+    return _unravelled(indices, shape)
+
+
+def _dtype_of_first(result: Any) -> Any:
+    if isinstance(result, tuple):
+        exceptions.refuse("`np.vectorize` with several results", "Write it as a loop.")
+    return np.asarray(result).dtype
+
+
+@serves(np.vectorize)
+def vectorize(function: Any, otypes: Any = None, *, signature: Any = None) -> Any:
+    def each(*args: Any) -> Any:
+        if signature is not None:
+            exceptions.refuse("`np.vectorize` with a `signature`", "Write it as a loop.")
+        zero = np.zeros(np.broadcast_shapes(*[np.shape(arg) for arg in args]))
+        columns = [np.broadcast_to(arg, zero.shape).flatten() for arg in args]
+        first = otypes[0] if otypes else _dtype_of_first(function(*[x[0] for x in columns]))
+        results = [function(*[x[i].item() for x in columns]) for i in range(zero.size)]
+        values = np.array(results).astype(first).reshape(zero.shape)
+        if zero.ndim < 2:
+            return values
+        made = np.empty_like(functools.reduce(np.logical_or, args, False), values.dtype)
+        made[...] = values  # Now in the order that a ufunc gives.
+        return made
+
+    return each
+
+
+def reshape(array: Any, shape: Any) -> Any:
+    whole: Any = np.asarray(array)
+    items = whole.ravel()
+    is_sequence = isinstance(shape, (tuple, list)) or np.ndim(shape)
+    shape = [operator.index(n) for n in (shape if is_sequence else (shape,))]
+    known, unknown = math.prod(1 if n < 0 else n for n in shape), sum(n < 0 for n in shape)
+    if unknown > 1 or ((not known or len(items) % known) if unknown else known != len(items)):
+        raise ValueError("cannot reshape the array into this shape")
+    positions = np.zeros((), int)
+    for n in shape:
+        size = len(items) // known if n < 0 else n
+        positions = positions[..., None] * size + np.arange(size)
+    return ndarrays.maybe_sharing(items[positions], (whole,), "`reshape`")
+
+
+def reshape_method(array: Any, *shape: Any) -> Any:
+    return reshape(array, shape[0] if len(shape) == 1 else shape)
+
+
+def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
+    if np.ndim(obj) or isinstance(obj, (slice, bool, np.bool_)):
+        exceptions.refuse("`np.insert` at several places", "Insert at one.")
+    array = np.moveaxis(np.ravel(arr) if axis is None else np.asarray(arr), axis or 0, 0)
+    if not -len(array) <= obj <= len(array):
+        raise IndexError(f"index {obj} is out of bounds for axis {axis or 0}")
+    given = np.array(values, array.dtype, ndmin=array.ndim)
+    rows = np.full((len(given), *array.shape[1:]), given)
+    return np.moveaxis(np.concatenate([array[:obj], rows, array[obj:]]), 0, axis or 0).copy()
+
+
+def concatenate(parts: Any, axis: int | None = 0) -> Any:
+    """For a list whose length, and whose items' lengths, are known only at run time."""
+    if not parts:
+        raise ValueError("need at least one array to concatenate")
+    if axis is None:
+        return concatenate([part.ravel() for part in parts])
+    if axis:
+        turned = concatenate([np.moveaxis(part, axis, 0) for part in parts])
+        return np.moveaxis(turned, 0, axis).copy()
+    joined = np.empty((sum(len(part) for part in parts), *parts[0].shape[1:]), parts[0].dtype)
+    start = 0
+    for part in parts:
+        if part.shape[1:] != joined.shape[1:]:
+            raise ValueError("all the input array dimensions but the first must match exactly")
+        joined[start : start + len(part)] = part
+        start += len(part)
+    return joined
+
+
+def _sources_of_padding(mode: str, size: Any, before: Any, after: Any) -> Any:
+    positions = np.arange(before + size + after) - before
+    if mode == "edge":
+        return np.clip(positions, 0, size - 1)
+    period = max(size if mode == "wrap" else 2 * size - 2 * (mode == "reflect"), 1)
+    positions %= period
+    return np.where(positions < size, positions, period - positions - (mode == "symmetric"))
+
+
+def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
+    array, widths = np.asarray(array), np.broadcast_to(pad_width, (np.ndim(array), 2))
+    if mode not in ("constant", "edge", "wrap", "reflect", "symmetric") or np.ndim(constant_values):
+        exceptions.refuse("`np.pad` with computed or several values", "Pad with one.")
+    if widths.dtype.kind != "i":
+        raise TypeError("`pad_width` must be of integral type.")
+    if (widths < 0).any():
+        raise ValueError("index can't contain negative values")
+    axes = list(zip(array.shape, widths[:, 0], widths[:, 1]))
+    if mode != "constant":
+        if any(size == 0 and before + after > 0 for size, before, after in axes):
+            raise ValueError("can't extend an empty axis with this mode")
+        return array[np.ix_(*[_sources_of_padding(mode, *axis) for axis in axes])]
+    padded = np.empty([before + size + after for size, before, after in axes], array.dtype)
+    padded[...] = constant_values
+    padded[tuple(slice(before, before + size) for size, before, _ in axes)] = array
+    return padded
+
+
+def _require_rank(array: Any, kth: Any, axis: int | None) -> None:
+    size = np.size(array, axis)
+    if np.asarray(kth).dtype.kind not in "iu":
+        exceptions.refuse("a partition whose `kth` is no integer", "Convert it with `int`.")
+    if np.size(array) and np.any((np.asarray(kth) < -size) | (np.asarray(kth) >= size)):
+        raise ValueError("kth out of bounds")
+
+
+def partition(a: Any, kth: Any, axis: int | None = -1) -> Any:
+    _require_rank(a, kth, axis)
+    return np.sort(a, axis)
+
+
+def argpartition(a: Any, kth: Any, axis: int | None = -1) -> Any:
+    _require_rank(a, kth, axis)
+    return np.argsort(a, axis, stable=True)
+
+
+def fill_diagonal(a: Any, val: Any) -> None:
+    if a.ndim != 2 or np.ndim(val):
+        exceptions.refuse("`np.fill_diagonal` of this shape", "Store into `a[i, i]`.")
+    at = np.arange(min(a.shape))
+    a[at, at] = val
+
+
+def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
+    rows, columns = N, N if M is None else M
+    if any(np.asarray(x).dtype.kind != "i" for x in (rows, columns, k)):
+        exceptions.refuse("a triangle whose size is no signed integer", "Convert it with `int`.")
+    return (np.arange(rows)[:, None] + k >= np.arange(columns)).astype(dtype)
+
+
+def tril_indices(n: Any, k: Any = 0, m: Any = None) -> Any:
+    return np.nonzero(tri(n, m, k, bool))
+
+
+def triu_indices(n: Any, k: Any = 0, m: Any = None) -> Any:
+    return np.nonzero(~tri(n, m, k - 1, bool))
+
+
+# For a call that the tables refuse.
+SOURCES: dict[object, Any] = {
+    np.reshape: reshape,
+    np.ndarray.reshape: reshape_method,
+    np.insert: insert,
+    np.pad: pad,
+    np.partition: partition,
+    **dict.fromkeys([np.argpartition, np.ndarray.argpartition], argpartition),
+    np.fill_diagonal: fill_diagonal,
+    np.tri: tri,
+    np.tril_indices: tril_indices,
+    np.triu_indices: triu_indices,
+    np.unravel_index: unravel_index,
+}
+
+
+adapts(Elements)(iteration.ConvertedIterator)

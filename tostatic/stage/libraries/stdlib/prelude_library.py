@@ -1,0 +1,347 @@
+"""More of the prelude: itertools, functools, heapq, bisect and the like."""
+
+from __future__ import annotations
+
+import bisect
+import collections
+import functools
+import heapq
+import itertools
+import operator
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any
+
+from tostatic.runtime.storage import Marker
+from tostatic.stage.core import callees, exceptions
+from tostatic.stage.core.callees import serves
+from tostatic.stage.core.protocol import adapts
+from tostatic.stage.loops import iteration
+
+callees.prelude(__name__)
+
+_NOTHING: Any = Marker("NOTHING")
+
+
+@serves(collections._count_elements)  # type: ignore[attr-defined]
+def count_elements(counts: Any, iterable: Any) -> None:
+    for item in iterable:
+        counts[item] = counts.get(item, 0) + 1
+
+
+@serves(functools._lru_cache_wrapper)
+def memoised(function: Any, maxsize: int | None, typed: bool, _: Any) -> Any:
+    """For a function that is decorated inside compiled code, and so forgets at each call."""
+    known: dict[Any, Any] = {}
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        key = (*args, *kwargs.items(), *map(type, (*args, *kwargs.values()) if typed else ()))
+        if key not in known:
+            known[key] = function(*args, **kwargs)
+        if maxsize is None:
+            return known[key]
+        known[key] = value = known.pop(key)
+        if len(known) > maxsize:
+            del known[next(iter(known))]
+        return value
+
+    def cache_info() -> None:
+        exceptions.refuse("`cache_info`", "Count the calls yourself.")
+
+    vars(wrapper).update(cache_clear=known.clear, cache_info=cache_info)
+    return wrapper
+
+
+def from_number(kind: Any, number: Any, /) -> Any:
+    """Of `float` and `complex`."""
+    if isinstance(number, (str, bytes)):
+        raise TypeError(f"must be real number, not {type(number).__name__}")
+    return kind(number)
+
+
+if sys.version_info >= (3, 14):
+    serves(operator.is_none)(lambda value: value is None)
+    serves(operator.is_not_none)(lambda value: value is not None)
+
+
+# These are classes, so that `next` can step them inside a run-time loop.
+
+
+@serves(itertools.count)
+class Count:
+    def __init__(self, start: Any = 0, step: Any = 1) -> None:
+        self.coming, self.step = start, step
+
+    def __iter__(self) -> Count:
+        return self
+
+    def __next__(self) -> Any:
+        item, self.coming = self.coming, self.coming + self.step
+        return item
+
+
+class Cycle(Count):
+    def __init__(self, iterable: Any) -> None:
+        self.items, self.coming = list(iterable), 0
+
+    def __next__(self) -> Any:
+        if not self.items:
+            raise StopIteration
+        item, self.coming = self.items[self.coming], (self.coming + 1) % len(self.items)
+        return item
+
+
+@serves(itertools.cycle)
+def cycle(iterable: Any) -> Iterator[Any]:
+    return _cycle_lazily(iterable) if isinstance(iterable, Iterator) else Cycle(iterable)
+
+
+def _cycle_lazily(iterator: Any) -> Iterator[Any]:
+    seen = []
+    for item in iterator:
+        seen.append(item)
+        yield item
+    yield from Cycle(seen)
+
+
+@serves(itertools.repeat)
+def repeat(object: Any, times: int | None = None) -> Iterator[Any]:
+    return Cycle((object,)) if times is None else (object for _ in range(times))
+
+
+@serves(itertools.chain)
+def chain(*iterables: Any) -> Iterator[Any]:
+    return chain_from(None, iterables)
+
+
+def chain_from(_: Any, iterables: Any) -> Iterator[Any]:
+    for iterable in iterables:
+        yield from iterable
+
+
+@serves(itertools.islice)
+def islice(iterable: Any, *ends: Any) -> Iterator[Any]:
+    part = slice(*ends)
+    start, step = part.start or 0, part.step or 1
+    for i, item in enumerate(() if part.stop == 0 else iterable):
+        if i >= start and (i - start) % step == 0:
+            yield item
+        if part.stop is not None and i + 1 >= part.stop:
+            return
+
+
+@serves(itertools.accumulate)
+def accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Iterator[Any]:
+    if initial is not None:
+        yield initial
+    for item in iterable:
+        initial = item if initial is None else (func or operator.add)(initial, item)
+        yield initial
+
+
+@serves(itertools.pairwise)
+def pairwise(iterable: Any) -> Iterator[Any]:
+    previous = _NOTHING
+    for item in iterable:
+        if previous is not _NOTHING:
+            yield previous, item
+        previous = item
+
+
+@serves(itertools.takewhile)
+def takewhile(test: Any, iterable: Any) -> Iterator[Any]:
+    for item in iterable:
+        if not test(item):
+            return
+        yield item
+
+
+class ReadAhead:
+    """All the items of a generator. Its exception waits until the reader has come that far."""
+
+    def __init__(self, generator: Any) -> None:
+        self.error: Exception | None = None
+        items = []
+        try:
+            for item in generator:
+                items.append(item)
+        except Exception as error:
+            self.error = error
+        self.items, self.position = items, 0
+
+    def __next__(self) -> Any:
+        if self.position < len(self.items):
+            self.position += 1
+            return self.items[self.position - 1]
+        error, self.error = self.error, None
+        if error is not None:
+            raise error
+        raise StopIteration
+
+
+@serves(itertools.groupby)
+class Groups:
+    """ahead: the key and the item that have been read, and that no group has given yet."""
+
+    def __init__(self, iterable: Any, key: Any = None) -> None:
+        self.key, self.source = key, iter(iterable)
+        if isinstance(iterable, types.GeneratorType):  # Which no run-time loop can step.
+            self.source = iteration.unless_noticeable(ReadAhead, iterable)
+        self.count, self.is_in_group = 0, False
+        self.ahead: Any = None
+        self.target: Any = None
+
+    def __iter__(self) -> Groups:
+        return self
+
+    def __next__(self) -> tuple[Any, Group]:
+        self.count += 1
+        while self.ahead is None or self.is_in_group:
+            self.read()
+        self.target, self.is_in_group = (self.ahead[0],), True
+        return self.ahead[0], Group(self)
+
+    def read(self) -> None:
+        item = next(self.source)
+        key = item if self.key is None else self.key(item)
+        self.ahead, self.is_in_group = (key, item), self.target == (key,)
+
+
+class Group:
+    def __init__(self, groups: Groups) -> None:
+        self.groups, self.number = groups, groups.count
+
+    def __iter__(self) -> Group:
+        return self
+
+    def __next__(self) -> Any:
+        groups = self.groups
+        if groups.count == self.number and groups.ahead is None:
+            groups.read()
+        if groups.count != self.number or not groups.is_in_group:
+            raise StopIteration
+        item, groups.ahead = groups.ahead[1], None
+        return item
+
+
+adapts(Count, Groups, Group)(iteration.ConvertedIterator)
+
+
+@serves(itertools.starmap)
+def starmap(function: Any, iterable: Any) -> Iterator[Any]:
+    return (function(*row) for row in iterable)
+
+
+@serves(itertools.product)
+def cartesian(*iterables: Any, repeat: int = 1) -> Iterator[Any]:
+    return product([x if isinstance(x, range) else list(x) for x in iterables] * repeat)
+
+
+def product(pools: Any) -> Iterator[Any]:
+    if not pools:
+        yield ()
+        return
+    for head in product(pools[:-1]):
+        for item in pools[-1]:
+            yield (*head, item)
+
+
+def _serve_heapq(name: str, rule: Any, precedes: Any) -> None:
+    """Max-heaps are public from Python 3.14 on. Before, `nsmallest` and `merge` had their own."""
+    functions = (getattr(heapq, x) for x in (name, f"_{name}") if hasattr(heapq, x))
+    serves(*functions)(lambda *args: rule(precedes, *args))
+
+
+def _less(a: Any, b: Any) -> Any:
+    return a < b
+
+
+def _greater(a: Any, b: Any) -> Any:
+    return b < a  # A heap's items need only `__lt__`.
+
+
+def _push(precedes: Any, heap: Any, item: Any) -> None:
+    heap.append(item)
+    _rise(precedes, heap, item, len(heap) - 1, 0)
+
+
+def _rise(precedes: Any, heap: Any, item: Any, hole: int, top: int) -> None:
+    while hole > top and precedes(item, heap[(hole - 1) >> 1]):
+        heap[hole] = heap[(hole - 1) >> 1]
+        hole = (hole - 1) >> 1
+    heap[hole] = item
+
+
+def _sink(precedes: Any, heap: Any, item: Any, top: int) -> None:
+    """As CPython does, so that the list is the same: down to a leaf, and then back up."""
+    hole = top
+    while (child := 2 * hole + 1) < len(heap):
+        if child + 1 < len(heap) and not precedes(heap[child], heap[child + 1]):
+            child += 1
+        heap[hole], hole = heap[child], child
+    _rise(precedes, heap, item, hole, top)
+
+
+def _pop(precedes: Any, heap: Any) -> Any:
+    last = heap.pop()
+    return _replace(precedes, heap, last) if heap else last
+
+
+def _replace(precedes: Any, heap: Any, item: Any) -> Any:
+    first = heap[0]
+    _sink(precedes, heap, item, 0)
+    return first
+
+
+def _push_pop(precedes: Any, heap: Any, item: Any) -> Any:
+    return _replace(precedes, heap, item) if heap and precedes(heap[0], item) else item
+
+
+def _heapify(precedes: Any, heap: Any) -> None:
+    for top in reversed(range(len(heap) // 2)):
+        _sink(precedes, heap, heap[top], top)
+
+
+for _name, _rule in {
+    "heappush": _push,
+    "heappop": _pop,
+    "heapreplace": _replace,
+    "heappushpop": _push_pop,
+    "heapify": _heapify,
+}.items():
+    _serve_heapq(_name, _rule, _less)
+    _serve_heapq(f"{_name}_max", _rule, _greater)
+
+
+def _bisect(is_after: Any, a: Any, x: Any, lo: int = 0, hi: Any = None, *, key: Any = None) -> int:
+    if lo < 0:
+        raise ValueError("lo must be non-negative")
+    hi = len(a) if hi is None else hi
+    while lo < hi:
+        middle = (lo + hi) // 2
+        if is_after(x, a[middle] if key is None else key(a[middle])):
+            lo = middle + 1
+        else:
+            hi = middle
+    return lo
+
+
+@serves(bisect.bisect_left)
+def bisect_left(*args: Any, **kwargs: Any) -> int:
+    return _bisect(lambda x, item: item < x, *args, **kwargs)
+
+
+@serves(bisect.bisect_right)
+def bisect_right(*args: Any, **kwargs: Any) -> int:
+    return _bisect(lambda x, item: not x < item, *args, **kwargs)
+
+
+@serves(bisect.insort_left)
+def insort_left(a: Any, x: Any, *args: Any, key: Any = None) -> None:
+    a.insert(bisect_left(a, x if key is None else key(x), *args, key=key), x)
+
+
+@serves(bisect.insort_right)
+def insort_right(a: Any, x: Any, *args: Any, key: Any = None) -> None:
+    a.insert(bisect_right(a, x if key is None else key(x), *args, key=key), x)

@@ -1,0 +1,287 @@
+"""Loops: unrolled when that is short or free, otherwise recorded as loops.
+
+A recorded loop carries the places that its body changes. The body is staged again until the
+merge of the entry with the ends of its trips stops changing. That would multiply with each level
+of a nest, so a loop's first attempt is a draft: loops deep inside it make one attempt each, which
+shows the outer loop what to expect, and the draft is then thrown away.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tostatic.base import limits
+from tostatic.base.checks import Failure
+from tostatic.errors import Refusal, RunError
+from tostatic.ir.ops import INT
+from tostatic.ir.program import Block, Op
+from tostatic.stage.core import exceptions, flow, guesses, heap, locations, outlines
+from tostatic.stage.core.attempts import PerAttempt, attempt
+from tostatic.stage.core.flow import Dead, Target, Trial
+from tostatic.stage.core.heap import Place
+from tostatic.stage.core.join import Join, Path
+from tostatic.stage.core.lessons import DATA, Bet, Causes, Guess, LoopOptions, Restage
+from tostatic.stage.core.locations import Site
+from tostatic.stage.core.nesting import FREE, Loop, nest
+from tostatic.stage.core.protocol import of
+from tostatic.stage.core.remarks import notes
+from tostatic.stage.core.trace import Traced, recording
+from tostatic.stage.loops import interrupts
+from tostatic.stage.numbers import indices
+from tostatic.stage.numbers.scalars import Scalar
+
+SHORT = 4  # Unrolled loops nested in one another may make this many copies of a body.
+_DRAFT_DEPTH = 2  # Loops that are less deep than this in a draft are staged in full.
+
+
+class Hint(NamedTuple):
+    """What became of a loop when it was last recorded.
+
+    varying: places, and locals by name, each with whether it held numbers of several types.
+    """
+
+    varying: list[tuple[Place | str, bool]]
+    causes: Causes
+
+
+class _Hints(PerAttempt):
+    def __init__(self) -> None:
+        self.by_site: dict[Site, Hint] = {}
+
+
+_hints = _Hints()
+
+
+class Counter:
+    """An object with one place."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+@contextlib.contextmanager
+def staging_loop(cells: dict[str, Any]) -> Iterator[Loop]:
+    nest.loops.append(loop := Loop(locations.site(), cells))
+    try:
+        yield loop
+    except Refusal as refusal:
+        refusal.loops.append(loop.site)
+        raise
+    finally:
+        nest.loops.pop().is_open = False
+
+
+def set_options(max_steps: int | None = None, unroll: int | None = None) -> None:
+    if not nest.loops:
+        raise Refusal("`loop_options` outside a loop", "Make it the first statement of a loop.")
+    loop, options = nest.loops[-1], LoopOptions(max_steps, unroll)
+    if loop.site not in attempt.lessons.loop_options:
+        attempt.lessons.loop_options[loop.site] = options
+        raise Restage
+
+
+def while_loop(loop: Loop, test: Callable[[], Any], body: Callable[[], None]) -> None:
+    """`test` gives a bool or a tracer."""
+    guess = Guess(Bet.ROLL, loop.site)
+    may_roll, trips, recorded = not guesses.is_dropped(guess), 0, recording.builder.recorded
+    hint = _hints.by_site.get(loop.site)
+    with Trial() as trial:
+        while not loop.options.max_steps:
+            going = flow.known(condition := test())
+            if going is False:
+                return notes.tell("unrolled")
+            if going is None and not (trips and may_roll):
+                return roll_while(loop, condition, test, body)
+            if going is None or (may_roll and (_has_cost(trial, trips) if trips else hint)):
+                break
+            # One that has exits may end only by those, and so never while staging.
+            is_long = recording.builder.recorded - recorded > limits.OPS // 20
+            if trips >= limits.UNROLLED_TRIPS or (is_long and trial.has_jumps):
+                raise limits.exceeded("UNROLLED_TRIPS")
+            body()
+            trips += 1
+        if trips:
+            is_counted = going is not None and not trial.has_jumps
+        else:
+            is_counted = hint is not None and DATA.isdisjoint(hint.causes)
+        trial.abandon()
+    if guesses.make(guess):
+        loop.causes = frozenset([guess]) | (frozenset() if is_counted else DATA)
+    roll_while(loop, test(), test, body)
+
+
+def roll_while(loop: Loop, first: Any, test: Callable[[], Any], body: Callable[[], None]) -> None:
+    limit = loop.options.max_steps
+    loop.trips = min(filter(None, [limit, loop.trips]), default=None)
+    steps = heap.born(Counter(0))
+
+    def trip(_: Any) -> Any:
+        if limit:
+            count = heap.read(steps, "value")
+            _check_steps(count, limit)
+            heap.write(steps, "value", indices.add(count, 1))
+        body()
+        return test()
+
+    _roll(loop, None, first, trip)
+
+
+def for_loop(loop: Loop, count: int | Scalar, body: Callable[[Any], None], rolls: bool) -> None:
+    """Run `body(i)` for `i` in `range(count)`. rolls: whether a run-time `i` will do."""
+    limit = loop.options.max_steps
+    if isinstance(count, int):
+        guess = Guess(Bet.ROLL, loop.site, count)
+        unrollable = count <= limits.UNROLLED_TRIPS
+        short = count * nest.unrolled <= SHORT or count <= 1 or not rolls
+        if count <= (limit or count) and (short or guesses.is_dropped(guess)):
+            notes.tell("unrolled")
+            with _unrolling(count):
+                for i in range(count):
+                    body(i)
+            return
+        may_be_free = count <= min(FREE, limit or FREE) and loop.site not in _hints.by_site
+        if may_be_free and _runs_for_free(count, body):
+            return notes.tell("folded")
+        if unrollable and guesses.make(guess):
+            loop.causes = frozenset([guess])
+    elif DATA.isdisjoint(getattr(count.data, "causes", DATA)):
+        loop.causes = count.data.causes
+    most = indices.bounds(count)[1]
+    loop.trips = min(filter(None, [most if most < 2**31 - 1 else None, limit]), default=None)
+    loop.exact = isinstance(count, int)
+
+    def trip(counter: Traced) -> bool:
+        counter.bounds = (0, max(most - 1, 0))
+        if limit:
+            _check_steps(Scalar(counter, int), limit)
+        body(Scalar(counter, int))
+        return True
+
+    _roll(loop, count, True, trip)
+
+
+def _check_steps(done: Any, limit: int) -> None:
+    message = f"the loop needs more than the {limit} steps that its `loop_options` allow"
+    exceptions.check(indices.compare("lt", done, limit), Failure(RunError, message))
+
+
+@contextlib.contextmanager
+def _unrolling(count: int) -> Iterator[None]:
+    before, nest.unrolled = nest.unrolled, nest.unrolled * max(count, 1)
+    try:
+        yield
+    finally:
+        nest.unrolled = before
+
+
+def _runs_for_free(count: int, body: Callable[[Any], None]) -> bool:
+    with Trial() as trial, _unrolling(count):
+        for i in range(count):
+            body(i)
+            if trial.region.block.ops:
+                trial.abandon()
+                return False
+    return True
+
+
+def _has_cost(trial: Trial, trips: int) -> bool:
+    if trial.region.block.ops:
+        return trial.has_jumps or trips * nest.unrolled >= SHORT
+    return trips >= FREE
+
+
+def _roll(loop: Loop, count: Any, first: Any, trip: Callable[[Any], Any]) -> None:
+    """`trip` stages the body, and tells whether to go on."""
+    trace = recording.builder
+    notes.tell("run time")
+    start, jumps, told = heap.moment(), flow.jumps_so_far(), len(notes.told)
+    before = Block(ops=[Op("exit")])
+    paths = [Path(before, start, _going(first))]
+    loop.start, varying = start, _recall(loop)
+    header = Join(start, paths, loop, varying)
+    outline = outlines.outline_of(header)
+    for turn in range(limits.TYPE_CHANGES):
+        header.apply()
+        at_header = heap.moment()
+        attrs = {"before": before, "unroll": loop.options.unroll}
+        target = Target(Op("while" if count is None else "for", attrs=attrs))
+        region = trace.open()
+        counter = trace.variable(INT, loop.causes)
+        counter.origin = locations.here()
+        loop.draft, loop.is_rough = None if turn else trace, False
+        try:
+            flow.path(lambda: _going(trip(counter)), target, region)  # noqa: B023
+        finally:
+            loop.draft = None
+        header.region.is_open = False
+        paths = [*paths, *target.paths]
+        again = Join(start, paths, loop, varying)
+        expected, outline = outline, outlines.outline_of(again)
+        if outline == expected and not loop.is_rough:
+            break
+        if _cuts_short(loop):
+            header.region.into, header = trace.region, again
+            header.apply()
+            at_header = heap.moment()
+            break
+        header = again
+        flow.forget_jumps(jumps)
+        del notes.told[told:]
+    else:
+        raise limits.exceeded("TYPE_CHANGES")
+    again.region.is_open, header.region.into = False, trace.region
+    header.value.ssa.name, op = "going", target.op
+    op.blocks = [region.block]
+    if count is not None:
+        op.inputs, region.block.params = [trace.atom(indices.data(count))], [counter.ssa]
+    header.connect(trace.append(op), [paths[0], *target.paths], like=again)
+    _remember(loop, header)
+    heap.restore(at_header)
+    is_endless = count is None and all(path.value is np.True_ for path in header.paths)
+    interrupts.allow(op, loop.trips, is_endless, header.writes, loop.cells.values())
+    if is_endless:
+        raise Dead
+    if header.paths[0].value is np.True_ and (count is None or indices.bounds(count)[0] > 0):
+        header.settle_flags(target.paths)
+    for finish in again.after_loop:
+        finish(header, target.paths)
+
+
+def _cuts_short(loop: Loop) -> bool:
+    """Whether `loop` is deep in a draft, which is then marked as good for nothing else."""
+    drafts = [outer for outer in nest.loops[:-_DRAFT_DEPTH] if outer.draft is recording.builder]
+    if not drafts or loop.has_capacity:  # A capacity is worked out from several attempts.
+        return False
+    drafts[0].is_rough = True
+    return True
+
+
+def _going(condition: Any) -> Any:
+    known = flow.known(condition)
+    return condition if known is None else np.bool_(known)
+
+
+def _remember(loop: Loop, header: Join) -> None:
+    """Note what changed, or an inner loop would start afresh on each attempt at the outer."""
+    names = {id(cell): name for name, cell in loop.cells.items()}
+    varying = [
+        (names.get(id(x.owner), x), bool(of(held).number_types()))
+        for x, held in header.writes.items()
+    ]
+    _hints.by_site[loop.site] = Hint(varying, loop.causes)
+
+
+def _recall(loop: Loop) -> dict[Place, None]:
+    hints = _hints.by_site.get(loop.site, Hint([], DATA)).varying
+    places: dict[Place, None] = {}
+    for x, was_mixed in hints:
+        place = heap.place(loop.cells[x], "cell_contents") if isinstance(x, str) else x
+        # The 0 that a sum of floats starts from is worth more as a constant.
+        is_start = was_mixed and not of(place.get()).number_types()
+        if heap.is_alive(place.owner) and not place.is_outside and not is_start:
+            places[place] = None
+    return places

@@ -1,0 +1,282 @@
+"""NumPy's floating-point error modes and Python's warning filters, at this point of the function.
+
+They are places, so branches and loops merge them like any other. A `with` block has places of its
+own, which last as long as its body is being staged: no code needs to run when it is left.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import re
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tostatic.base import listener
+from tostatic.base.listener import FLAGS
+from tostatic.errors import Refusal
+from tostatic.runtime import strictness
+from tostatic.runtime.strictness import (
+    ANSWERS,
+    CALLER,
+    CATEGORIES,
+    LISTENING,
+    Filter,
+    Question,
+    Strictness,
+)
+from tostatic.stage.core import choices, exceptions, guesses, heap, outside
+from tostatic.stage.core.attempts import PerAttempt, guards
+from tostatic.stage.core.heap import Place
+from tostatic.stage.core.lessons import Bet, Guess
+from tostatic.stage.core.records import Choice
+from tostatic.stage.core.trace import recording
+
+# The present caller's modes and filters count. A saved program drops this, for the default ones.
+CALLERS = Guess(Bet.MODES)
+# With this dropped too, it asks each caller: one input holds the answers to all its questions.
+DEFAULT = Guess(Bet.MODES, "are the default")
+FILTERS = "filters"
+_DEFAULT = {"divide": "warn", "over": "warn", "under": "ignore", "invalid": "warn"}
+
+
+ASK = Filter(True, None, Warning, None, 0)  # It stands for all those of a caller yet unknown.
+
+
+@dataclasses.dataclass(frozen=True)
+class Added:
+    """The filters that the function has put before its caller's."""
+
+    filters: tuple[Filter, ...] = ()
+
+
+@dataclasses.dataclass
+class Asked:
+    """matters: whether staging has looked at the caller's settings. answers: the input."""
+
+    matters: bool = False
+    questions: list[Question] = dataclasses.field(default_factory=list)
+    answers: Any = None
+
+
+class _Modes(PerAttempt):
+    """scopes: the outermost first. A mode of None leaves the flag to the scopes further out.
+
+    added: so that equal filters are one object, which a join leaves alone.
+    """
+
+    def __init__(self) -> None:
+        self.strictness, self.exact_modes, self.asked = (
+            Strictness({}, ()),
+            dict[str, Any](),
+            Asked(),
+        )
+        self.scopes: list[types.SimpleNamespace] = []
+        self.added: dict[Added, Added] = {}
+
+
+_here = _Modes()
+
+
+def staging() -> contextlib.AbstractContextManager[object]:
+    """Around an attempt."""
+    _here.added[Added()] = nothing = Added()
+    _here.scopes.append(heap.born(types.SimpleNamespace(filters=nothing)))
+    if not guesses.is_dropped(CALLERS):
+        _here.strictness = strictness.callers_strictness()
+        _here.exact_modes = strictness.real_modes()
+    elif not guesses.is_dropped(DEFAULT):
+        vars(_here.scopes[0]).update(_DEFAULT)
+    else:
+        _here.strictness, _here.asked.answers = Strictness({}, (ASK,)), _answers_input()
+        vars(_here.scopes[0]).update({flag: _asked_mode(flag) for flag in FLAGS})
+    return listener.listening()
+
+
+def _answers_input() -> Any:
+    given = recording.builder.input(ANSWERS, "answers")
+    outside.inputs.sources[id(given)] = guards.constant(np.zeros(ANSWERS.shape, bool))
+    return given
+
+
+def _asked_mode(flag: str) -> Choice:
+    raises, warns = _ask((flag, "raise")), _ask((flag, "warn"))
+    return Choice(((raises, "raise"), (warns, "warn"), (~(raises | warns), "ignore")))
+
+
+def ask_if_error(message: str, category: type[Warning], module: str) -> Any:
+    name = next(x.__name__ for x in category.__mro__ if x in CATEGORIES.values())
+    return _ask((message, name, module))
+
+
+def _ask(question: Question) -> Any:
+    """A run-time bool."""
+    questions = _here.asked.questions
+    if question not in questions:
+        if len(questions) == ANSWERS.size:
+            raise Refusal(f"more than {ANSWERS.size} kinds of warning", "Save it in parts.")
+        questions.append(question)
+    return _here.asked.answers[questions.index(question)]
+
+
+def asked() -> Asked:
+    return _here.asked
+
+
+@contextlib.contextmanager
+def scope(**values: Any) -> Iterator[None]:
+    scopes = _here.scopes
+    scopes.append(heap.born(types.SimpleNamespace(**values)))
+    real: dict[str, Any] = {flag: LISTENING for flag in FLAGS if values.get(flag)}
+    try:
+        with np.errstate(**real):
+            yield
+    finally:
+        scopes.pop()
+
+
+def muted() -> contextlib.AbstractContextManager[None]:
+    return scope(**dict.fromkeys(FLAGS, "ignore"))
+
+
+def _callers() -> Strictness:
+    _here.asked.matters = True
+    if not guesses.is_dropped(CALLERS):
+        what = "NumPy's error modes or the warning filters"
+        guards.equal(guards.answer(strictness.callers_strictness), _here.strictness, what)
+    return _here.strictness
+
+
+def _options(value: Any) -> list[Any]:
+    if not isinstance(value, Choice):
+        return [value]
+    return [x for _, option in choices.possible(value) for x in _options(option)]
+
+
+def _owner(key: str) -> Any:
+    owner = next((x for x in reversed(_here.scopes) if hasattr(x, key)), None)
+    return owner or outside.adopt(CALLER, "np.geterr()")
+
+
+def mode_of(flag: str, is_exact: bool = False) -> Any:
+    """A string, or a choice of them. Unless `is_exact`, "ignore" may stand for a mere warning."""
+    if (mode := np.geterr().get(flag)) != LISTENING:  # Code that we do not convert has set it.
+        return mode
+    return _mode_within(_here.scopes, flag, is_exact)
+
+
+def _mode_within(scopes: list[types.SimpleNamespace], flag: str, is_exact: bool) -> Any:
+    def settled(mode: Any) -> Any:
+        if isinstance(mode, Choice):
+            return Choice(tuple((is_taken, settled(x)) for is_taken, x in mode.options))
+        return mode or _mode_within(scopes[:-1], flag, is_exact)
+
+    if scopes:
+        return settled(getattr(scopes[-1], flag, None))
+    if not (is_exact or outside.has(CALLER) or any(x.is_error for x in _added_so_far())):
+        return _callers().modes[flag]
+    with np.errstate(**_here.exact_modes):  # Staging has silenced NumPy.
+        return heap.read(outside.adopt(CALLER, "np.geterr()"), flag)
+
+
+def changed_modes() -> dict[str, str]:
+    """Those that a function which the host calls must be given."""
+    own = [flag for flag in FLAGS if any(vars(x).get(flag) is not None for x in _here.scopes)]
+    return {x: choices.single(mode_of(x)) for x in (FLAGS if outside.has(CALLER) else own)}
+
+
+def checked(all: Any, *modes: Any) -> dict[str, Any]:
+    """The arguments of `np.seterr`, as a mode or None for each flag."""
+    given = {flag: choices.single(all if x is None else x) for flag, x in zip(FLAGS, modes)}
+    exceptions.natively(_validate, given)
+    return given
+
+
+def _validate(modes: dict[str, Any]) -> None:
+    with np.errstate(**modes):
+        pass
+
+
+def get_modes() -> dict[str, Any]:
+    return heap.born({flag: mode_of(flag, is_exact=True) for flag in FLAGS})
+
+
+def set_modes(*modes: Any) -> dict[str, Any]:
+    before = get_modes()
+    for flag, mode in checked(*modes).items():
+        if mode is not None:
+            heap.write(_owner(flag), flag, mode)
+    return before
+
+
+def is_restored(place: Place) -> bool:
+    """Whether it is one of the caller's modes, and is as it was."""
+    return place.owner is CALLER and _options(place.get()) == [place.initial]
+
+
+def added() -> Any:
+    """An `Added`, or a choice of them."""
+    return _owner(FILTERS).filters
+
+
+def _added_so_far() -> list[Filter]:
+    return [entry for option in _options(added()) for entry in option.filters]
+
+
+def is_catching() -> bool:
+    """Whether the filters are those of a `with` block that the host knows nothing of."""
+    return _owner(FILTERS) is not _here.scopes[0]
+
+
+def restore_filters(value: Any) -> None:
+    heap.write(_owner(FILTERS), FILTERS, value)
+
+
+def add_filter(
+    action: str,
+    message: str = "",
+    category: type[Warning] = Warning,
+    module: str = "",
+    lineno: int = 0,
+    append: bool = False,
+) -> None:
+    """As `warnings.filterwarnings`."""
+    if action not in ("error", "ignore", "always", "all", "default", "module", "once"):
+        what = f"a filter of warnings whose action is {action!r}"
+        raise Refusal(what, "Give one of the actions that `warnings` lists.")
+    if append and action == "error":
+        raise Refusal("a filter that makes errors of warnings, with `append`", "Leave that out.")
+    text = exceptions.natively(re.compile, message, re.I) if message else None
+    home = exceptions.natively(re.compile, module) if module else None
+    entry = Filter(action == "error", text, category, home, lineno)
+    if not append:
+        value = Added((entry, *(x for x in choices.single(added()).filters if x != entry)))
+        restore_filters(_here.added.setdefault(value, value))
+
+
+# What they come to
+
+
+def filters_with(option: Added) -> tuple[Filter, ...]:
+    return *option.filters, *_callers().filters
+
+
+def may_raise(category: type[Warning] | None = None) -> bool:
+    """Whether a filter may make an error of a warning of this category, or of any."""
+    lists = map(filters_with, _options(added()))
+    if category is None:
+        return any(entry.is_error for filters in lists for entry in filters)
+    return any(strictness.may_be_error(filters, category) for filters in lists)
+
+
+def heeded() -> list[str]:
+    """The flags that may do more than show a warning."""
+    harmless = {"ignore"} if may_raise(RuntimeWarning) else {"ignore", "warn"}
+    return [flag for flag in FLAGS if not harmless.issuperset(_options(mode_of(flag)))]
+
+
+def are_strict() -> bool:
+    return may_raise() or bool(heeded())

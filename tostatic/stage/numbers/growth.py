@@ -1,0 +1,39 @@
+"""Capacities for sizes that nothing bounds. Outgrowing one ends the run, which is then retried."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+from tostatic.base import limits
+from tostatic.ir.failures import Overflow
+from tostatic.stage.core import exceptions, guesses, locations, nesting
+from tostatic.stage.core.attempts import attempt
+from tostatic.stage.core.lessons import DATA, Bet, TooLarge
+from tostatic.stage.core.nesting import FIRST_CAPACITY, nest
+from tostatic.stage.numbers import indices
+from tostatic.stage.numbers.scalars import Scalar
+
+
+def require_memory(size: int) -> None:
+    if size > limits.GROWTH_BYTES and attempt.lessons.capacities:
+        raise TooLarge
+
+
+def check(size: Any, capacity: int, site: Hashable) -> None:
+    fits = indices.compare("le", size, capacity)
+    exceptions.check(fits, Overflow(site, capacity), indices.data(size))
+
+
+def reserve(data: Any) -> int:
+    """A capacity for an array that is made with a run-time size."""
+    size, causes = Scalar(data, int), getattr(data, "causes", DATA)
+    if pinned := [x for x in causes if x.bet in (Bet.NUMBER, Bet.MERGE)]:
+        guesses.drop(*pinned)
+    if (most := indices.bounds(size)[1]) < 2**20:
+        return max(most, 0)
+    nest.unbounded.add(locations.site())
+    capacity = nesting.scaled(FIRST_CAPACITY, locations.site())
+    require_memory(capacity * 8)
+    check(size, capacity, locations.site())
+    return capacity

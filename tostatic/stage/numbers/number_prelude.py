@@ -1,0 +1,21 @@
+"""Casts of numbers on their way into an array, written in Python so that they are converted."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tostatic.stage.core import callees, operations
+
+callees.prelude(__name__)
+
+
+def as_element(number: Any, dtype: Any) -> Any:
+    array = np.empty((), dtype)
+    array[()] = number
+    return array[()]
+
+
+def each_as_stored(items: Any, dtype: Any) -> list[Any]:
+    return [operations.as_stored(item, dtype) for item in items]

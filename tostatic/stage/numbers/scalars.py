@@ -1,0 +1,176 @@
+"""Python's numbers and NumPy's scalars, constant or not; and what tells JAX's arrays from them."""
+
+from __future__ import annotations
+
+import operator
+import types
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from tostatic.base.dtypes import PYTHON_DTYPES
+from tostatic.ir.program import Type
+from tostatic.numpy.operand import Operand
+from tostatic.runtime import steps
+from tostatic.runtime.steps import Build
+from tostatic.stage.core import calls, choices, exceptions, operations, outside
+from tostatic.stage.core.bridges import Bridge
+from tostatic.stage.core.callees import serves
+from tostatic.stage.core.join import Join, Merging
+from tostatic.stage.core.outside import Found
+from tostatic.stage.core.protocol import adapts, of
+from tostatic.stage.core.recipes import Recipe
+from tostatic.stage.core.records import Choice, Record, Symbolic, record
+from tostatic.stage.numbers import array_like, indices, mixed, number_inputs, number_joins, origins
+from tostatic.stage.objects import plain_objects
+from tostatic.stage.objects.plain_objects import PlainObject
+
+
+@record
+class Scalar(Symbolic):
+    """A Python number or a NumPy scalar that is known only at run time."""
+
+    data: Any
+    kind: type
+    static = ("kind",)
+
+    @property
+    def python_type(self) -> type:
+        return self.kind
+
+    @property
+    def is_python(self) -> bool:
+        return self.kind in PYTHON_DTYPES
+
+    def attribute(self, name: str) -> Any:
+        if not self.is_python:
+            return array_like.numpy_attribute(self, name, (), self.data.dtype)
+        if callable(method := getattr(self.kind, name)):
+            return types.MethodType(method, self)
+        if self.kind is complex:
+            return Scalar(getattr(self.data, name), float)
+        if name in ("real", "numerator"):
+            return indices.as_index(self.data) if self.kind is bool else self
+        return getattr(self.kind(1), name)
+
+    def get_item(self, key: object) -> Any:
+        if self.is_python:
+            return super().get_item(key)
+        return of(calls.apply(np.array, self)).get_item(key)
+
+    def as_truth(self) -> Any:
+        return self.data if self.data.dtype == bool else self.data != 0
+
+    def as_index(self) -> Any:
+        if self.kind is int:
+            return self
+        if self.kind is bool or self.data.dtype.kind in "iu":
+            return indices.as_index(self.data)
+        problem = f"{self.kind.__name__!r} object cannot be interpreted as an integer"
+        exceptions.throw(TypeError(problem))
+
+    def merging(self, paths: Join) -> Merging:
+        return number_joins.merging(self)
+
+    def built(self, recipe: Recipe) -> Build:
+        data = recipe.output(self.data)
+        is_bare = recipe.as_jax and not self.is_python
+        return data if is_bare else partial(steps.number, self.is_python, data)
+
+    def to_library(self, bridge: Bridge) -> Any:
+        if bridge.mode == "keep" or bridge.keeps_numpy or (bridge.is_filter and self.is_python):
+            return self
+        if bridge.mode == "constant":
+            return super().to_library(bridge)
+        bridge.has_numpy = True
+        if bridge.mode == "sample":
+            return self.kind(1)
+        bridge.numbers.append(self)
+        return bridge.mark(origins.narrowed(self.data, self.is_python, self), self)
+
+    def as_operand(self, convert: Callable[[object], Any]) -> Operand:
+        return Operand(self.data, "python" if self.is_python else "scalar")
+
+
+@adapts(*PYTHON_DTYPES, subclasses=False)
+@adapts(np.number, np.bool_)
+class Number(PlainObject[Any]):
+    """A constant one."""
+
+    def merging(self, paths: Join) -> Merging:
+        return number_joins.merging(self.value)
+
+    def outlined(self) -> tuple[object, Sequence[object]]:
+        return (type(self.value), repr(self.value)), ()
+
+    def is_singular(self) -> bool:
+        return type(self.value) is bool
+
+    def read_in(self, found: Found) -> Any:
+        if (number := number_inputs.as_mixed(found)) is not None:
+            return number
+        kind = type(self.value)
+        if kind not in PYTHON_DTYPES and self.value.dtype.kind not in "biufc":
+            return super().read_in(found)
+        plain_objects.require_type(found)
+        if kind in PYTHON_DTYPES:
+            return number_inputs.python_number(found)
+        return Scalar(outside.new_input(Type((), self.value.dtype), found.source, found.path), kind)
+
+
+@record
+class Ragged(Symbolic):
+    """A JAX array with a size that is known only at run time: the start of each axis of `data`.
+
+    The adapter of JAX's arrays answers for it.
+    """
+
+    data: Any
+    sizes: tuple[int | Scalar, ...]
+
+    @property
+    def python_type(self) -> type:
+        return jax.Array
+
+
+def is_jax(value: Any) -> bool:
+    return isinstance(value, (jax.Array, jax.core.Tracer, Ragged))
+
+
+def is_number(value: Any) -> bool:
+    """Whether it is a Python number or a NumPy scalar, constant or not."""
+    return type(value) in PYTHON_DTYPES or isinstance(value, (Scalar, np.number, np.bool_))
+
+
+def boolean(truth: Any) -> bool | Scalar:
+    """The Python bool for a constant or a tracer."""
+    return Scalar(truth, bool) if isinstance(truth, jax.core.Tracer) else bool(truth)
+
+
+def truth(value: object) -> Any:
+    """A bool or a tracer."""
+    if operations.are_simple(value):
+        return bool(value)
+    if isinstance(value := choices.narrow(value), mixed.Mixed) and mixed.is_exact(value):
+        value = value.wide
+    if isinstance(value, Scalar) and value.data.dtype == bool:
+        return value.data
+    result = choices.deciding(lambda: boolean(of(choices.single(value)).as_truth()))
+    if isinstance(result, Choice):  # Of True and False, which were not to be merged.
+        return next(flag for flag, option in result.options if option)
+    if not isinstance(result, Scalar):
+        return result
+    if isinstance(value, Choice) and not result.data.implies:
+        result.data.implies = {True: [(flag, False) for flag, x in value.options if x is None]}
+    return result.data
+
+
+serves(bool, operator.truth)(lambda value=False: boolean(truth(value)))
+
+
+def is_run_time(value: object) -> bool:
+    """Whether it stands for a value that Python's own types cannot take."""
+    return isinstance(value, Record) or is_jax(value)

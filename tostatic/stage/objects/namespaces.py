@@ -1,0 +1,42 @@
+"""`vars(owner)`, as a mapping whose methods are converted like any code."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, MutableMapping
+from typing import Any
+
+from tostatic.runtime.storage import UNBOUND
+from tostatic.stage.core import callees
+from tostatic.stage.objects import attributes
+
+callees.prelude(__name__)
+
+
+class Namespace(MutableMapping[str, Any]):
+    """`vars(owner)`."""
+
+    def __init__(self, owner: Any) -> None:
+        self.owner = owner
+
+    def __getitem__(self, name: str) -> Any:
+        if (value := attributes.stored(self.owner, name)) is UNBOUND:
+            raise KeyError(name)
+        return value
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        attributes.store_directly(self.owner, name, value)
+
+    def __delitem__(self, name: str) -> None:
+        attributes.store_directly(self.owner, name, UNBOUND)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(attributes.stored_names(self.owner))
+
+    def __len__(self) -> int:
+        return len(attributes.stored_names(self.owner))
+
+    def copy(self) -> dict[str, Any]:
+        return dict(self)
+
+    def __or__(self, other: Any) -> dict[str, Any]:
+        return dict(self) | other

@@ -1,0 +1,219 @@
+"""Making objects, and the methods that are native or generated and so have no source."""
+
+from __future__ import annotations
+
+import abc
+import collections
+import copy
+import dataclasses
+import enum
+import inspect
+import operator
+import types
+from collections.abc import Callable
+from typing import Any
+
+from tostatic.errors import Refusal
+from tostatic.runtime import storage
+from tostatic.runtime.storage import UNBOUND
+from tostatic.stage.arrays import ndarrays
+from tostatic.stage.containers import text
+from tostatic.stage.core import (
+    anatomy,
+    bridges,
+    callees,
+    calls,
+    choices,
+    exceptions,
+    heap,
+    operations,
+    outside,
+    provenance,
+)
+from tostatic.stage.core.callees import Args, Keywords, serves
+from tostatic.stage.core.protocol import type_of
+from tostatic.stage.core.records import Record
+from tostatic.stage.host.host_values import Stream
+from tostatic.stage.loops import iteration
+from tostatic.stage.numbers.scalars import Scalar
+from tostatic.stage.objects import attributes, reflection
+from tostatic.stage.python import operators, prelude
+
+
+def instantiate(kind: Any, args: Args, kwargs: Keywords) -> Any:
+    if isinstance(kind, enum.EnumMeta):
+        members: Any = tuple(kind.__members__.values())
+        is_run_time = bool(args) and isinstance(choices.single(args[0]), Scalar)
+        has_fallback = args and not provenance.is_library(
+            getattr(missing := operations.get_attribute(kind, "_missing_"), "__func__", missing)
+        )
+        if (is_run_time or has_fallback) and not issubclass(kind, enum.Flag):
+            return calls.call(prelude.member, members, *args)
+        return calls.unconverted(kind, args, kwargs, "constant")
+    is_public = provenance.is_ours(kind) and not callees.is_compilers(kind)
+    is_librarys = provenance.has_library_base(kind) and not anatomy.only_holds(kind)
+    if (is_librarys or is_public) and not issubclass(kind, BaseException):
+        return calls.unconverted(kind, args, kwargs)
+    if not attributes.is_native(kind, "__call__"):
+        return calls.call(operations.special(kind, "__call__"), *args, **kwargs)
+    return construct(kind, *args, **kwargs)
+
+
+def construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if inspect.isabstract(kind):
+        exceptions.natively(object.__new__, kind)
+    if hasattr(kind, "__del__") and not provenance.is_library(kind.__del__):
+        what = f"making a `{kind.__name__}`, whose `__del__` would not run on every call"
+        raise Refusal(what, "Make it before the call, or clean up in `__exit__`.")
+
+    def initialise(made: Any) -> Any:
+        if isinstance(made, kind):
+            calls.call(operations.special(made, "__init__"), *args, **kwargs)
+        return made
+
+    made = calls.call(operations.get_attribute(kind, "__new__"), kind, *args, **kwargs)
+    return choices.split(made, initialise)
+
+
+def blank(base: Any, kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`base.__new__(kind, ...)`."""
+    if base is tuple:
+        return tuple.__new__(kind, iteration.items_of(args[0]) if args else ())
+    if not anatomy.has_open_instances(kind):
+        if base in (int, float, str, frozenset, complex):
+            return calls.unconverted(base.__new__, (kind, *args), kwargs, "constant")
+        raise callees.refusal(kind)
+    if issubclass(kind, BaseException):
+        return heap.born(base.__new__(kind, *args))
+    made = heap.born(base.__new__(kind))
+    if base is collections.deque:
+        limit = choices.single(args[1] if args[1:] else kwargs.get("maxlen"))
+        base.__init__(made, (), bridges.constant(limit))
+    return made
+
+
+def _initialise(owner: Any, /, *args: Any, **kwargs: Any) -> None:
+    if isinstance(owner, BaseException):
+        heap.write(owner, "args", args)
+        for name, value in kwargs.items():
+            if not isinstance(owner, (ImportError, AttributeError, NameError)):
+                exceptions.throw(TypeError(f"{type(owner).__name__}() takes no keyword arguments"))
+            heap.write(owner, name, value)
+        if args and isinstance(owner, StopIteration):
+            heap.write(owner, "value", args[0])
+        if args and isinstance(owner, SystemExit):
+            heap.write(owner, "code", args if args[1:] else args[0])
+    elif isinstance(owner, types.SimpleNamespace):
+        for name, value in kwargs.items():
+            heap.write(owner, name, value)
+    elif (args or kwargs) and type(owner).__new__ is object.__new__:
+        exceptions.throw(TypeError(f"{type(owner).__name__}() takes no arguments"))
+
+
+NATIVE_METHODS: dict[str, Callable[..., Any]] = {
+    "__init__": _initialise,
+    "__call__": construct,
+    "__getattribute__": lambda *args: attributes.load_plainly(*args),
+    "__setattr__": lambda *args: attributes.store_plainly(*args),
+    "__delattr__": lambda *args: attributes.store_plainly(args[0], args[1], UNBOUND),
+    "add_note": lambda *args: calls.call(prelude.add_note, *args),
+    "with_traceback": lambda *args: args[0],
+}
+
+
+def call_generated(method: Any, args: Args, kwargs: Keywords) -> Any:
+    name, owner = method.__name__, choices.single(args[0])
+    if name == "__new__":
+        staged = types.FunctionType(method.__code__, method.__globals__)
+        staged.__defaults__ = heap.read(method, "__defaults__")
+        return exceptions.natively(staged, *args, **kwargs)
+    kind: Any = next(base for base in type(owner).__mro__ if vars(base).get(name) is method)
+    if name == "__init__":
+        bound = exceptions.natively(inspect.signature(method).bind, *args, **kwargs)
+        return _initialise_dataclass(kind, owner, bound.arguments)
+    if name == "__repr__":
+        return text.render(method, owner)
+    if name in ("__setattr__", "__delattr__"):
+        if type(owner) is kind or args[1] in kind.__dataclass_fields__:
+            exceptions.natively(method, owner, args[1], *[None] * len(args[2:]))
+        return attributes.store_plainly(owner, args[1], args[2] if args[2:] else UNBOUND)
+    if name == "__hash__":
+        return calls.unconverted(hash, args, {}, "constant")
+    if type(other := choices.single(args[1])) is not type(owner):
+        return NotImplemented
+    names = [field.name for field in dataclasses.fields(kind) if field.compare]
+    rows = [
+        tuple(operations.get_attribute(side, field) for field in names) for side in (owner, other)
+    ]
+    return operators.apply(getattr(operator, name), *rows)
+
+
+def _initialise_dataclass(kind: Any, owner: Any, given: dict[str, Any]) -> None:
+    real, extras = {field.name for field in dataclasses.fields(kind)}, []
+    store = attributes.store_plainly if kind.__dataclass_params__.frozen else attributes.store
+    parameters = inspect.signature(kind.__init__).parameters
+    if not heap.is_made(kind) and not provenance.is_fixed(kind):
+        reflection.require_same_defaults(kind.__init__)
+    for name, field in kind.__dataclass_fields__.items():
+        is_set = name in parameters or (name in real and hasattr(kind, "__slots__"))
+        if name in given:
+            value = given[name]
+        elif field.default_factory is not dataclasses.MISSING:
+            value = calls.call(outside.held_by_library(field.default_factory, name))
+        elif field.default is not dataclasses.MISSING and is_set:
+            default = parameters[name].default if name in parameters else field.default
+            value = outside.held_by_library(default, name)
+        else:
+            continue
+        store(owner, name, value) if name in real else extras.append(value)
+    if (finish := operations.special(owner, "__post_init__")) is not None:
+        calls.call(finish, *extras)
+
+
+@serves(abc.abstractmethod)
+def _abstract(method: Any) -> Any:
+    operations.set_attribute(method, "__isabstractmethod__", True)
+    return method
+
+
+# Copies
+
+
+@serves(copy.copy)
+def _copy(value: Any) -> Any:
+    value = choices.single(value)
+    if (own := _own_copier(value, "__copy__")) is not None:
+        return calls.call(own)
+    return operations.copied(value, lambda part: part, {})
+
+
+@serves(copy.deepcopy)
+def _deepcopy(value: Any, given: Any = None) -> Any:
+    memo: dict[int, Any] = {}
+    outside.objects.identity_matters = True
+
+    def visit(part: Any) -> Any:
+        if (own := _own_copier(part, "__deepcopy__")) is not None:
+            return calls.call(own, heap.born({}))
+        return operations.copied(part, visit, memo)
+
+    return visit(value)
+
+
+def _own_copier(value: Any, name: str) -> Any:
+    if isinstance(value, ndarrays.Buffer):
+        raise Refusal("a deep copy of a list of views", "Take a `.copy()` of each.")
+    if isinstance(value, Stream):
+        raise Refusal("a copy of a random generator", "Make another from the same seed.")
+    if isinstance(value, (Record, type, enum.Enum, storage.Items)):
+        return None
+    if outside.has(value) and not anatomy.is_object(value) and not callable(value):
+        raise callees.refusal(copy.deepcopy)
+    if not anatomy.is_object(value) or provenance.has_library_base(type_of(value)):
+        return None
+    if not attributes.is_native(value, name):
+        return operations.special(value, name)
+    is_plain = all(attributes.is_native(value, hook) for hook in ("__getstate__", "__setstate__"))
+    if not is_plain and not dataclasses.is_dataclass(value):
+        raise callees.refusal(copy.deepcopy)
+    return None

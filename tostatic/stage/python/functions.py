@@ -1,0 +1,168 @@
+"""Calls of Python's own kinds of callee. A function is converted, unless it has another row."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+import logging
+import types
+from typing import Any
+
+import jax
+
+from tostatic.base import limits, python_internals
+from tostatic.errors import Refusal
+from tostatic.runtime import storage
+from tostatic.stage.containers import long_tuples, tables
+from tostatic.stage.core import (
+    attempts,
+    callees,
+    calls,
+    choices,
+    exceptions,
+    flow,
+    heap,
+    operations,
+    outside,
+    provenance,
+)
+from tostatic.stage.core.attempts import guards
+from tostatic.stage.core.callees import Args, Group, Keywords, serves
+from tostatic.stage.core.protocol import type_of
+from tostatic.stage.loops import iteration
+from tostatic.stage.python import classes, frame, prelude
+from tostatic.transpile import convert, matching
+
+_PLACEHOLDER = getattr(functools, "Placeholder", object())
+callees.prelude(matching.__name__)
+
+
+@callees.rule_for(Group.ANY(types.FunctionType), is_step=False)
+def call_converted(function: types.FunctionType, args: Any, kwargs: Keywords) -> Any:
+    flags = function.__code__.co_flags
+    if flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+        what = f"`{function.__name__}`, which is an `async def`"
+        raise Refusal(what, "Compile a plain function, and call that from the coroutine.")
+    if outside.has(function):
+        outside.bring_cells(function)
+
+    def start(pushing: bool = False) -> Any:
+        converted = convert.convert(function, frame.Frame, pushing)
+        if len(args) < function.__code__.co_argcount:
+            converted.__defaults__ = heap.read(function, "__defaults__")
+        if function.__kwdefaults__:
+            defaults = heap.read(function, "__kwdefaults__")
+            converted.__kwdefaults__ = operations.fixed_items(defaults).data
+        flow.paths.depth += 1
+        try:
+            if flow.paths.depth > limits.NESTING:
+                raise flow.too_deep()
+            return converted(*args, **kwargs)
+        except TypeError as error:
+            if error.__traceback__ and not error.__traceback__.tb_next:  # The arguments do not fit.
+                if provenance.is_ours(function):
+                    what = f"these arguments of a builtin or a library function ({error})"
+                    raise Refusal(what, "Pass only the usual ones, by position.") from None
+                exceptions.mark_genuine(error)
+            raise
+        finally:
+            flow.paths.depth -= 1
+
+    return iteration.Generator(function, start) if flags & inspect.CO_GENERATOR else start()
+
+
+callees.rule_for(Group.ANY(type))(classes.instantiate)
+callees.rule_for(Group.ANY(types.FunctionType), when=provenance.is_synthesised)(
+    classes.call_generated
+)
+
+
+@callees.rule_for(Group.ANY(object))
+def _call_object(callee: object, args: Args, kwargs: Keywords) -> Any:
+    kind = type(callee)
+    is_librarys = provenance.is_library(kind) and provenance.is_library(kind.__call__)
+    if is_librarys or not storage.is_python_class(kind):
+        raise callees.refusal(callee)
+    return calls.call(operations.special(callee, "__call__"), *args, **kwargs)
+
+
+@callees.rule_for(Group.SPREAD(), is_step=False)
+def _call_spread(function: Any, args: Args, kwargs: Keywords) -> Any:
+    *first, spread = args
+    while (row := callees.row_of(function)).stand_in:
+        function = row.stand_in
+    if inspect.isfunction(function) and not row.is_step:
+        code = function.__code__
+        if code.co_flags & inspect.CO_VARARGS and code.co_argcount == len(first):
+            return call_converted(function, args, kwargs)  # Its scope takes them as they are.
+    return calls.call(function, *first, *iteration.items_of(spread.items), **kwargs)
+
+
+@callees.rule_for(Group.SPREAD(zip), is_step=False)
+def _zip_spread(function: object, args: Args, kwargs: Keywords) -> Any:
+    return _call_spread(zip, args, kwargs) if args[1:] else long_tuples.transposed(args[0].items)
+
+
+@callees.rule_for(Group.SPREAD(jax.tree.map), Group.SPREAD(jax.tree_util.tree_map), is_step=False)
+def _map_spread(function: object, args: Args, kwargs: Keywords) -> Any:
+    if len(args) != 2 or kwargs:
+        return _call_spread(function, args, kwargs)
+    return calls.call(prelude.map_trees, args[0], args[1].items)
+
+
+@callees.rule_for(Group.INSTANCES(functools.partial), when=lambda x: type(x) is functools.partial)
+def _call_partial(function: object, args: Args, kwargs: Keywords) -> Any:
+    return call_partial(parts_of_partial(function), args, kwargs)
+
+
+@callees.rule_for(Group.CODE(python_internals.DISPATCH_CODE))
+def _dispatch(function: Any, args: Args, kwargs: Keywords) -> Any:
+    chosen = _call_memoised(function.dispatch, (type_of(choices.single(args[0])),), {})
+    return calls.call(chosen, *args, **kwargs)
+
+
+def parts_of_partial(function: Any) -> tuple[Any, Any, Any]:
+    return tuple(heap.read(function, name) for name in ("func", "args", "keywords"))  # type: ignore[return-value]
+
+
+def call_partial(parts: Any, args: Args, kwargs: Keywords) -> Any:
+    inner, first, keywords = parts
+    if sum(x is _PLACEHOLDER for x in first) > len(args):
+        exceptions.throw(TypeError("missing positional arguments in 'partial' call"))
+    rest = iter(args)
+    first = [next(rest) if x is _PLACEHOLDER else x for x in first]
+    return calls.call(inner, *first, *rest, **{**operations.fixed_items(keywords).data, **kwargs})
+
+
+@serves(logging.getLogger)
+def _logger(*name: Any) -> Any:
+    return _call_memoised(logging.getLogger, name, {})
+
+
+@callees.rule_for(
+    Group.INSTANCES(python_internals.Memoised),
+    when=lambda function: not provenance.is_library(function.__wrapped__),
+)
+def _call_memoised(function: Any, args: Args, kwargs: Keywords) -> Any:
+    """It is called now and again by the guards, so its cache decides what the program sees."""
+    keys = tuple(map(tables.as_key, args)), {k: tables.as_key(x) for k, x in kwargs.items()}
+
+    def ask() -> Any:
+        try:
+            return function(*keys[0], **keys[1])
+        except Exception as error:
+            return _Raised(error)
+
+    with attempts.suspended():
+        value = ask()
+    source, path = guards.answer(ask), f"{function.__name__}()"
+    if not isinstance(value, _Raised):
+        return outside.bring(value, source, path)
+    guards.equal(source.through(str), str(value), path)
+    exceptions.throw(value.error.with_traceback(None))
+
+
+@dataclasses.dataclass
+class _Raised:
+    error: Exception
