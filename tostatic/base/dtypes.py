@@ -15,7 +15,7 @@ PYTHON_NUMBERS = (bool, int, float, complex)
 PYTHON_DTYPES: dict[type, np.dtype[Any]] = {kind: np.dtype(kind) for kind in PYTHON_NUMBERS}
 
 
-def is_tracer(value: Any) -> bool:
+def is_tracer(value: object) -> TypeGuard[jax.Array]:
     return isinstance(value, jax.core.Tracer)
 
 

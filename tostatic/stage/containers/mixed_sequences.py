@@ -19,8 +19,9 @@ from tostatic.stage.containers import lists
 from tostatic.stage.containers.rows import Column, Rows
 from tostatic.stage.core import calls, choices
 from tostatic.stage.core.records import Choice
+from tostatic.stage.core.trace import Flag
 from tostatic.stage.numbers import indices, mixed, number_prelude
-from tostatic.stage.numbers.mixed import Flag, Mixed
+from tostatic.stage.numbers.mixed import Mixed
 
 Promotion = Callable[[Sequence[Variant]], Variant]
 

@@ -20,6 +20,9 @@ from tostatic.stage.core import locations
 from tostatic.stage.core.attempts import PerAttempt
 from tostatic.stage.core.lessons import DATA, Causes, Guess
 
+Data = jax.Array | np.ndarray | np.generic  # An array's or a number's: a tracer, or a constant.
+Flag = bool | np.bool_ | jax.Array  # A truth: a constant, or a tracer with no axes.
+
 
 class Region:
     """Ops being recorded. Their results can be used while it is open, or once it is spliced."""

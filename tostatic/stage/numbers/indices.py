@@ -6,7 +6,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from jax import lax
@@ -22,7 +22,7 @@ from tostatic.stage.core.protocol import type_of
 from tostatic.stage.core.trace import Traced, recording
 from tostatic.stage.numbers import scalars, symbols
 
-Index = Any  # An int, or a `Scalar` whose data is an int64.
+Index: TypeAlias = "int | scalars.Scalar"  # A scalar's data is then an int64.
 
 
 def scalar(value: Any, kind: type) -> Any:

@@ -22,6 +22,7 @@ from tostatic.stage.core.join import Join, Merging
 from tostatic.stage.core.protocol import type_of
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import Choice, Record, record
+from tostatic.stage.core.trace import Flag
 from tostatic.stage.numbers import (
     error_modes,
     indices,
@@ -31,7 +32,6 @@ from tostatic.stage.numbers import (
     scalars,
 )
 
-Flag = Any  # A bool or a tracer.
 Option = tuple[Flag, Any]
 
 

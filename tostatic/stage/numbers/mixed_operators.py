@@ -21,8 +21,9 @@ from tostatic.runtime.number_types import Variant
 from tostatic.stage.core import choices, flow
 from tostatic.stage.core.protocol import type_of
 from tostatic.stage.core.records import Record
+from tostatic.stage.core.trace import Flag
 from tostatic.stage.numbers import error_modes, indices, mixed, weak_types
-from tostatic.stage.numbers.mixed import Flag, Mixed
+from tostatic.stage.numbers.mixed import Mixed
 from tostatic.stage.numbers.scalars import Ragged, is_jax
 
 _COMPARING = {np.less, np.less_equal, np.equal, np.not_equal, np.greater, np.greater_equal}

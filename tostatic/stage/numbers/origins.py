@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 
@@ -18,11 +18,8 @@ from tostatic.ir.program import Program
 from tostatic.runtime import placement
 from tostatic.sizes.padded import Padded
 from tostatic.stage.core.attempts import caller
-from tostatic.stage.core.trace import recording
+from tostatic.stage.core.trace import Flag, recording
 from tostatic.stage.numbers import indices, scalars, weak_types
-
-if TYPE_CHECKING:
-    from tostatic.stage.numbers.mixed import Flag
 
 
 def _copy(data: Any) -> Any:

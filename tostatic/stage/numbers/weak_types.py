@@ -11,7 +11,7 @@ import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
 
@@ -23,10 +23,8 @@ from tostatic.stage.core import anatomy, flow, heap, protocol
 from tostatic.stage.core.attempts import PerAttempt
 from tostatic.stage.core.join import Arrival, Join
 from tostatic.stage.core.recipes import Recipe
+from tostatic.stage.core.trace import Flag
 from tostatic.stage.numbers import indices, mixed, scalars
-
-if TYPE_CHECKING:
-    from tostatic.stage.numbers.mixed import Flag
 
 F = TypeVar("F", bound=Callable[..., Any])
 
