@@ -61,29 +61,29 @@ class StopGradient(OpSchema):
         return jax.lax.stop_gradient(x)
 
 
-def _sizes(shape: tuple[Any, ...], op: Any) -> str | None:
+def _sizes(shape: tuple[object, ...], op: BatchSizeLike) -> str | None:
     others = [size for axis, size in enumerate(shape) if axis != op.output_dim_idx]
     is_valid = shape and all(isinstance(n, (int, np.integer)) and n >= 0 for n in others)
     is_reported_later = shape and not 0 <= op.output_dim_idx < len(shape)
     return None if is_valid or is_reported_later else "must be one or more sizes, none negative"
 
 
-def _axis_of_input(axis: int, op: Any) -> str | None:
+def _axis_of_input(axis: int, op: BatchSizeLike) -> str | None:
     return None if 0 <= axis < op.input.ndim else f"is not an axis of an input of {op.input.shape}"
 
 
-def _axis_of_shape(axis: int, op: Any) -> str | None:
+def _axis_of_shape(axis: int, op: BatchSizeLike) -> str | None:
     return None if 0 <= axis < len(op.shape) else f"is not an axis of the shape {op.shape}"
 
 
-def _floating(dtype: np.dtype[Any], _: Any) -> str | None:
+def _floating(dtype: np.dtype[Any], _: object) -> str | None:
     return None if jnp.issubdtype(dtype, jnp.floating) else "must be a floating-point type"
 
 
 class BatchSizeLike(OpSchema):
     """The result has `shape`, except for one size that it takes from `input`."""
 
-    input: Any
+    input: ArrayType
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     input_dim_idx: int
@@ -97,7 +97,7 @@ class BatchSizeLike(OpSchema):
         return [ArrayType(tuple(sizes), self.dtype)]
 
     @property
-    def wanted(self) -> tuple[Any, Any]:
+    def wanted(self) -> tuple[tuple[int, ...], np.dtype[Any]]:
         return self.infer()[0].shape, jax.dtypes.canonicalize_dtype(self.dtype)
 
 

@@ -6,8 +6,8 @@ import contextlib
 import logging
 import threading
 import time
-from collections.abc import Hashable, Iterator
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, TypedDict
 
 import jax
 import numpy as np
@@ -28,17 +28,30 @@ from tostatic.stage.objects import own_classes
 log = logging.getLogger("tostatic")
 # With no level of its own it would take the root's, and fill an application's log with our steps.
 log.setLevel(log.level or logging.WARNING)
+Args = tuple[object, ...]
+Keywords = dict[str, object]
+Fit = tuple[Executable, tuple[list[Any], list[Any]]]
 _ARRAYS = (np.ndarray, jax.Array)
 
 
-class Cache:
-    """executables: newest first. It is replaced and never changed, so warm calls take no lock.
+class Options(TypedDict):
+    """The keywords of `to_static`."""
 
+    input_spec: Sequence[object] | None
+    full_graph: bool
+    device: str | jax.Device | None
+    arrays: str | None
+
+
+class Cache:
+    """The programs of one function, and what staging has learnt of it.
+
+    executables: newest first. It is replaced and never changed, so warm calls take no lock.
     reason: why the last program was made, if it was not the first.
     refused: the kinds of call that run as plain Python, and are not worth staging again.
     """
 
-    def __init__(self, function: Any, options: dict[str, Any], later: Later) -> None:
+    def __init__(self, function: Callable[..., Any], options: Options, later: Later) -> None:
         self.function, self.options, self._later = function, options, later
         self.name = getattr(function, "__name__", type(function).__name__)
         self.executables: tuple[Executable, ...] = ()
@@ -50,7 +63,7 @@ class Cache:
         self._warned: set[str] = set()
         self._lock = threading.RLock()
 
-    def find(self, args: Any, kwargs: Any, may_run_plain: bool = False) -> tuple[Executable, Any]:
+    def find(self, args: Args, kwargs: Keywords, may_run_plain: bool = False) -> Fit:
         """The program for this call, with its inputs and the outside objects that it needs."""
         if launching.is_forked:
             raise Refusal(f"or run anything {launching.FORKED}", launching.SPAWN)
@@ -93,11 +106,11 @@ class Cache:
         if is_new:
             reports.warn(f"{self.name} {message}")
 
-    def _add(self, args: Any, kwargs: Any, reason: str | None) -> tuple[Executable, Any]:
+    def _add(self, args: Args, kwargs: Keywords, reason: str | None) -> Fit:
         if reason:
             log.info("%s: compiling again, because %s", self.name, reason)
         executable = self._compile(args, kwargs)
-        if type(found := executable.match(self.function, args, kwargs)) is not tuple:
+        if isinstance(found := executable.match(self.function, args, kwargs), str):
             raise Refusal(
                 f"a function that reads `{found}`, which changes each time it is read",
                 "Read it before the call, and pass its value.",
@@ -118,11 +131,11 @@ class Cache:
         return executable, found
 
     @few_full_collections()
-    def _compile(self, args: Any, kwargs: Any) -> Executable:
+    def _compile(self, args: Args, kwargs: Keywords) -> Executable:
         lessons = self._lessons.copy()  # A refusal must teach nothing.
         as_numpy, specs = self.options["arrays"] == "numpy", self.options["input_spec"]
 
-        def stage(given: Any, named: Any) -> driver.Staged:
+        def stage(given: Sequence[object], named: Keywords) -> driver.Staged:
             with self._step("staging"), jax.transfer_guard("allow"):
                 staged = driver.stage(self.function, given, named, lessons, self._later, as_numpy)
                 with our_fault():
@@ -147,7 +160,7 @@ class Cache:
         self._lessons = lessons
         return executable
 
-    def _device_for(self, staged: driver.Staged) -> Any:
+    def _device_for(self, staged: driver.Staged) -> jax.Device | None:
         device = self.options["device"]
         if device is None:
             is_default = staged.plan.uses_jax or jax.default_backend() == "cpu"
@@ -181,8 +194,8 @@ def _reason(misses: list[tuple[list[str], Any]]) -> str | None:
     return f"{change} changed"
 
 
-def _kind_of_call(args: Any, kwargs: Any) -> Hashable:
-    def kind(value: Any) -> Any:
+def _kind_of_call(args: Args, kwargs: Keywords) -> Hashable:
+    def kind(value: object) -> Any:
         if type(value) in (bool, str):
             return value
         return type(value), (value.shape, value.dtype) if isinstance(value, _ARRAYS) else None

@@ -133,7 +133,7 @@ def _case(graph: _Graph, given: Given) -> _Case | Refusal:
     return _Case(cut, open, committed if open else ())
 
 
-def follow(staged: Staged, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+def follow(staged: Staged, function: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     """Fit `staged` to the way in which this call's inputs are committed."""
     mesh = jax.sharding.get_abstract_mesh()
     if not staged.plan.uses_jax or not placement.matters() or mesh.manual_axes:

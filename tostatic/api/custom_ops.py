@@ -63,7 +63,9 @@ class Operator:
                 parameters.append(inspect.Parameter(name, passing, default=default))
         self.signature = inspect.Signature(parameters)
 
-    def split(self, args: Any, kwargs: Any) -> tuple[list[Any], dict[str, Any]]:
+    def split(
+        self, args: Sequence[object], kwargs: dict[str, object]
+    ) -> tuple[list[Any], dict[str, Any]]:
         """The operands, and the attributes."""
         try:
             given = self.signature.bind(*args, **kwargs).arguments
@@ -92,7 +94,7 @@ class Operator:
         op.infer()
         return op
 
-    def call(self, args: Any, kwargs: Any) -> Any:
+    def call(self, args: Sequence[object], kwargs: dict[str, object]) -> Any:
         operands, attrs = self.split(args, kwargs)
         types = [self.type_of(*pair) for pair in enumerate(operands)]
         self.checked(types, attrs)
@@ -117,11 +119,11 @@ class Operator:
         return results[0] if len(results) == 1 else tuple(results)
 
 
-def _canonical(dtype: Any) -> Any:
+def _canonical(dtype: np.dtype) -> Any:
     return jax.dtypes.canonicalize_dtype(dtype, allow_extended_dtype=True)
 
 
-def _as_declared(value: Any, kind: Any) -> Any:
+def _as_declared(value: object, kind: Any) -> Any:
     """Take a list for a tuple, an int for a float and a name for a dtype."""
     value = value.item() if isinstance(value, np.generic) else value
     if kind is np.dtype and isinstance(value, (str, type)):
@@ -129,7 +131,7 @@ def _as_declared(value: Any, kind: Any) -> Any:
     return kind(value) if (kind, type(value)) in ((tuple, list), (float, int)) else value
 
 
-def _with_gradient(op: Any) -> Any:
+def _with_gradient(op: Any) -> Callable[..., object]:
     def forward(*operands: Any) -> Any:
         results = op.compute(*operands)
         return results, (operands, results)

@@ -6,13 +6,13 @@ import copy
 import functools
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 import jax
 
 from tostatic.api import explanation, numpy_meaning, reports, switch
-from tostatic.api.cache import Cache
+from tostatic.api.cache import Args, Cache, Keywords, Options
 from tostatic.api.transformed import run_nested
 from tostatic.base import jax_internals
 from tostatic.errors import Refusal
@@ -45,10 +45,10 @@ class StaticFunction(Compiled, Generic[P, R]):
     def __init__(
         self,
         function: Callable[P, R],
-        input_spec: Any = None,
+        input_spec: Sequence[object] | None = None,
         *,
         full_graph: bool = True,
-        device: Any = None,
+        device: str | jax.Device | None = None,
         arrays: str | None = None,
     ) -> None:
         if not callable(function):
@@ -64,8 +64,10 @@ class StaticFunction(Compiled, Generic[P, R]):
         function = function.__wrapped__ if isinstance(function, StaticFunction) else function
         kept = (*functools.WRAPPER_ASSIGNMENTS, "__isabstractmethod__")
         functools.update_wrapper(self, function, kept, updated=())
-        options = {"input_spec": input_spec, "device": device, "arrays": arrays}
-        self._static = Cache(function, options | {"full_graph": full_graph}, LATER)
+        options = Options(
+            input_spec=input_spec, full_graph=full_graph, device=device, arrays=arrays
+        )
+        self._static = Cache(function, options, LATER)
 
     @reports.hiding_our_frames
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -177,13 +179,13 @@ class StaticFunction(Compiled, Generic[P, R]):
         return f"<StaticFunction {self._static.name}>"
 
 
-def _needs_compiling(cache: Cache, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+def _needs_compiling(cache: Cache, args: Args, kwargs: Keywords) -> bool:
     """Only compiled code can take a tracer for a NumPy array."""
     may_be = cache.options["arrays"] == "numpy" and jax_internals.is_tracing()
     return may_be and numpy_meaning.reaches_tracer(cache.function, args, kwargs)
 
 
-def _run_plain(cache: Cache, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _run_plain(cache: Cache, args: Args, kwargs: Keywords) -> Any:
     if cache.options["arrays"] == "numpy":
         return numpy_meaning.call(cache.function, args, kwargs)
     token = numpy_meaning.is_nested.set(True)
@@ -206,13 +208,13 @@ def binds(function: StaticFunction[..., Any]) -> bool:
 class BoundFunction(Compiled):
     """A compiled method. All instances share its programs."""
 
-    def __init__(self, function: StaticFunction[..., Any], instance: Any) -> None:
+    def __init__(self, function: StaticFunction[..., Any], instance: object) -> None:
         self.__func__, self.__self__ = function, instance
         self.__wrapped__ = types.MethodType(function.__wrapped__, instance)
         self.__doc__ = function.__doc__
 
     @reports.hiding_our_frames
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
         return self.__func__(self.__self__, *args, **kwargs)
 
     @property
@@ -245,27 +247,27 @@ class BoundFunction(Compiled):
 @overload
 def to_static(
     function: Callable[P, R],
-    input_spec: Any = None,
+    input_spec: Sequence[object] | None = None,
     *,
     full_graph: bool = True,
-    device: Any = None,
+    device: str | jax.Device | None = None,
     arrays: str | None = None,
 ) -> StaticFunction[P, R]: ...
 @overload
 def to_static(
     function: None = None,
-    input_spec: Any = None,
+    input_spec: Sequence[object] | None = None,
     *,
     full_graph: bool = True,
-    device: Any = None,
+    device: str | jax.Device | None = None,
     arrays: str | None = None,
 ) -> Callable[[Callable[P, R]], StaticFunction[P, R]]: ...
 def to_static(
     function: Any = None,
-    input_spec: Any = None,
+    input_spec: Sequence[object] | None = None,
     *,
     full_graph: bool = True,
-    device: Any = None,
+    device: str | jax.Device | None = None,
     arrays: str | None = None,
 ) -> Any:
     """Compile a function, a method or a callable object.

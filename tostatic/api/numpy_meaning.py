@@ -90,7 +90,7 @@ class _Borrower:
         self.loans: dict[int, _Loan] = {}  # By the id of the original.
         self.own: dict[int, object] = {}  # The caller's NumPy values.
 
-    def lend(self, value: Any) -> object:
+    def lend(self, value: object) -> object:
         loan = _loans.get(id(value)) or self.loans.get(id(value))
         if not loan and isinstance(value, jax.Array) and value.dtype in DTYPES:
             if value.dtype == bool and not value.shape:
@@ -114,7 +114,7 @@ class _Borrower:
                 if not loan.calls:
                     del _loans[id(loan.stand_in)]
 
-    def take_back(self, value: Any) -> object:
+    def take_back(self, value: object) -> object:
         if loan := _loans.get(id(value)):
             return value if loan.calls else loan.original
         return value if id(value) in self.own else self.as_jax(value)
@@ -141,7 +141,7 @@ class _Walk:
         self.seen: dict[int, object] = {}
         self.pending: list[Any] = []
 
-    def through(self, root: Any, change: Callable[[Any], object]) -> Any:
+    def through(self, root: object, change: Callable[[Any], object]) -> Any:
         self.change = change
         root = self._changed(root)
         while self.pending:
@@ -154,7 +154,7 @@ class _Walk:
                     storage.store(owner, key, new)
         return root
 
-    def _changed(self, value: Any) -> Any:
+    def _changed(self, value: object) -> Any:
         if type(value) in _ATOMS:
             return value
         if type(value) in (np.ndarray, np.memmap) or isinstance(value, (np.generic, jax.Array)):
@@ -168,7 +168,7 @@ class _Walk:
             self.pending.append(value)
         return value
 
-    def _items(self, container: Any) -> None:
+    def _items(self, container: object) -> None:
         base, held = storage.container_base(type(container)), storage.copy_of(container)
         for key, old in held.items() if isinstance(held, dict) else enumerate(held):
             if (new := self._changed(old)) is not old:
@@ -205,7 +205,7 @@ class _Walk:
             )
             yield from ((value, name) for name in (*storage.namespace(value), *slots))
 
-    def _is_users(self, value: Any) -> bool:
+    def _is_users(self, value: object) -> bool:
         name = value.__name__ if inspect.ismodule(value) else provenance.module_of(value)
         package = name.partition(".")[0]
         if package in sys.stdlib_module_names or package == "tostatic":

@@ -30,7 +30,7 @@ def placeholders(has_one_batch: bool, sample: int | None = None) -> Callable[...
     """has_one_batch: whether the open first axes are all equal. sample: fixes every open size."""
     scope, unnamed = jax.export.SymbolicScope(), itertools.count(1)
 
-    def dimension(axis: int, size: Any) -> Any:
+    def dimension(axis: int, size: int | str | None) -> Any:
         if isinstance(size, int):
             return size
         name = size or ("batch" if has_one_batch and not axis else f"{ANY_SIZE}{next(unnamed)}")
@@ -64,11 +64,11 @@ def _paired(spec: Any, value: Any, path: str, use: Callable[[InputSpec, Any, str
     return getattr(value, "_make", type(value))(parts.values())
 
 
-def require_fit(specs: Sequence[Any], args: Sequence[Any], names: Sequence[str]) -> None:
+def require_fit(specs: Sequence[object], args: Sequence[object], names: Sequence[str]) -> None:
     """Raise an error that names the argument, what was expected and what came."""
     sizes: dict[str, tuple[int, str]] = {}
 
-    def check(spec: InputSpec, value: Any, path: str) -> None:
+    def check(spec: InputSpec, value: object, path: str) -> None:
         wanted = f"`{path}` must be {spec.dtype}{list(spec.shape)}"
         if not isinstance(value, (np.ndarray, np.generic, jax.Array)):
             raise TypeError(f"{wanted}, but is a {type(value).__name__}")
@@ -86,7 +86,7 @@ def require_fit(specs: Sequence[Any], args: Sequence[Any], names: Sequence[str])
         _paired(spec, value, name, check)
 
 
-def _arguments(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[Any]:
+def _arguments(function: object, args: Sequence[object]) -> Iterator[tuple[str, int | str]]:
     """Each parameter's name, and its position or keyword in this call. `self` has no spec."""
     code = getattr(function, "__code__", None) or type(function).__call__.__code__
     names = list(code.co_varnames[: code.co_argcount])
@@ -99,19 +99,19 @@ def _arguments(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> It
 
 def compile_for(
     function: Any,
-    input_spec: Sequence[Any],
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    stage: Callable[[Any, Any], Staged],
-    device: Callable[[Staged], Any],
+    input_spec: Sequence[object],
+    args: tuple[object, ...],
+    kwargs: dict[str, object],
+    stage: Callable[[Sequence[object], dict[str, object]], Staged],
+    device: Callable[[Staged], jax.Device | None],
 ) -> Executable:
     """What needs a fixed size (a host call, an empty array) is staged for that size alone."""
     given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
-    listed = [(s, n, key) for s, (n, key) in zip(input_spec, _arguments(function, args, kwargs))]
+    listed = [(s, n, key) for s, (n, key) in zip(input_spec, _arguments(function, args))]
     listed = [entry for entry in listed if entry[2] in given]
     require_fit([x[0] for x in listed], [given[x[2]] for x in listed], [x[1] for x in listed])
 
-    def replace(make: Any, spec: InputSpec, value: Any, _: str) -> Any:
+    def replace(make: Callable[..., Placeholder], spec: InputSpec, value: Any, _: str) -> Any:
         is_numpy = isinstance(value, np.ndarray)
         if spec.shape == value.shape or not value.size or (is_numpy and not value.flags.carray):
             return value

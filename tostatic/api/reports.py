@@ -22,7 +22,7 @@ _MOST_CALLS = 8
 _ABOUT_THE_CALL = (ToStaticError, TypeError, ValueError)
 
 
-def function_inside(function: Any) -> tuple[Any, Callable[[Any], Any]]:
+def function_inside(function: object) -> tuple[Any, Callable[[Any], Any]]:
     """The plain function that calling `function` runs, and how to wrap another in its place."""
     if isinstance(function, types.MethodType):
         return function.__func__, lambda new: types.MethodType(new, function.__self__)
@@ -50,7 +50,7 @@ def hiding_our_frames(method: F) -> F:
     """For a method of a compiled function: report refusals, and keep tracebacks the user's."""
 
     @functools.wraps(method)
-    def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def wrapper(self: Any, /, *args: object, **kwargs: object) -> Any:
         try:
             try:
                 return method(self, *args, **kwargs)

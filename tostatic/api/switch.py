@@ -7,7 +7,6 @@ import threading
 import types
 import weakref
 from collections.abc import Callable
-from typing import Any
 
 state = types.SimpleNamespace(
     enabled=os.environ.get("TOSTATIC_ENABLE", "1").lower() not in ("0", "false", "off")
@@ -15,7 +14,7 @@ state = types.SimpleNamespace(
 # The last one holds. Threads leave their `with` blocks in any order, so each block takes out its
 # own setting, where putting back what it found could leave the switch off for good. A setting
 # whose maker is gone was a plain call.
-_settings: list[tuple[Callable[[], Any], bool]] = [(lambda: None, state.enabled)]
+_settings: list[tuple[Callable[[], object], bool]] = [(lambda: None, state.enabled)]
 _lock = threading.Lock()
 
 
@@ -34,7 +33,7 @@ class enable_to_static:
     def __enter__(self) -> None:
         pass
 
-    def __exit__(self, *_: Any) -> None:
+    def __exit__(self, *_: object) -> None:
         with _lock:
             for position in [i for i, (maker, _) in enumerate(_settings) if maker() is self]:
                 del _settings[position]

@@ -114,13 +114,13 @@ class Transformable:
         return calls
 
 
-def _require_supported(late_calls: list[Op]) -> None:
+def _require_supported(deferred: list[Op]) -> None:
     others = set(jax_internals.traces(own=Builder)) - {"run", "derivative", "linear"}
     if others - {"vmap"}:
         what = "beneath `jit`, `scan` or the like, which would run it only while tracing"
-    elif others and late_calls:
+    elif others and deferred:
         what = "that depends on values beneath `vmap`"
-    elif any(op.outputs for op in late_calls):
+    elif any(op.outputs for op in deferred):
         what = "whose result is used, in a branch, in a loop or on values beneath `grad`"
     else:
         return

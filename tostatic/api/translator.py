@@ -48,10 +48,12 @@ class ProgramTranslator:
         except Refusal as refusal:
             raise reports.conversion_error(refusal, original) from None
 
-    def get_program(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Program:
+    def get_program(
+        self, function: Callable[..., Any], /, *args: object, **kwargs: object
+    ) -> Program:
         return compiled(function).get_program(*args, **kwargs)
 
-    def get_output(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def get_output(self, function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
         """Call `function` compiled, or plain if the switch is off."""
         return compiled(function)(*args, **kwargs)
 

@@ -65,14 +65,14 @@ def require_apart(output: str | None, paths: Iterable[str | None], what: str) ->
             raise ValueError(f"writing {output} would replace {path}, {what}")
 
 
-def _parts(nest: Any, path: str) -> dict[str, Any]:
+def _parts(nest: object, path: str) -> dict[str, Any]:
     if not isinstance(nest, (dict, list, tuple)):
         return {}
     parts = nest.items() if isinstance(nest, dict) else enumerate(nest)
     return {f"{path}.{key}" if path else str(key): part for key, part in parts}
 
 
-def _leaves(nest: Any, path: str = "") -> dict[str, Any]:
+def _leaves(nest: object, path: str = "") -> dict[str, Any]:
     """By paths such as `batch.images` and `pair.0`, in the order of `map_nest`."""
     if not isinstance(nest, (dict, list, tuple)):
         return {path: nest}
@@ -121,7 +121,7 @@ def _named_file(name: str, path: str) -> Any:
     return found[name] if name in found else next(iter(found.values()))
 
 
-def _converted(value: Any, wanted: Any) -> Any:
+def _converted(value: object, wanted: object) -> Any:
     """A file holds a number as an array, and a random key as its data. Text has no dtype."""
     is_key = isinstance(wanted, InputSpec) and not isinstance(wanted.dtype, np.dtype)
     if isinstance(value, array_files.Table):
@@ -138,7 +138,7 @@ def _converted(value: Any, wanted: Any) -> Any:
     return np.asarray(value, wanted.dtype) if fits and not isinstance(value, np.ndarray) else value
 
 
-def _written(nest: Any, owners: set[int], path: str = "") -> dict[str, Any]:
+def _written(nest: object, owners: set[int], path: str = "") -> dict[str, Any]:
     """The arrays and containers in `nest` that the program may write to, as `NAME_after`."""
     if id(nest) in owners:
         return {f"{path}_after": nest}
@@ -146,7 +146,7 @@ def _written(nest: Any, owners: set[int], path: str = "") -> dict[str, Any]:
     return {name: part for parts in found for name, part in parts.items()}
 
 
-def _report(result: Any, written: dict[str, Any], path: str | None) -> None:
+def _report(result: object, written: dict[str, Any], path: str | None) -> None:
     has_result = result is not None or not written
     if path is None:
         with np.printoptions(threshold=sys.maxsize, floatmode="unique"):

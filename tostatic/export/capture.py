@@ -33,6 +33,7 @@ from tostatic.stage.loops import interrupts
 from tostatic.stage.numbers import error_modes
 from tostatic.stage.survey import Survey
 
+Maker = Callable[[InputSpec], object]  # Gives what stands for a spec among the arguments.
 _PLAIN = (bool, int, float, str, types.NoneType)
 # What a platform, a format or an open size cannot do is never reported as one of these.
 _SLIPS = (AssertionError, AttributeError, LookupError, NameError, RecursionError)
@@ -70,18 +71,23 @@ class Source:
         self.specs = map_nest(polymorphic.as_spec, self.given)
         self.defaults = {k: defaults[k] for k in self.given if type(defaults.get(k, ...)) in _PLAIN}
 
-    def arguments(self, make: Callable[[InputSpec], Any], nest: Any = None) -> tuple[Any, Any]:
+    def arguments(self, make: Maker, nest: object = None) -> tuple[list[Any], dict[str, Any]]:
         given = map_nest(lambda x: make(x) if isinstance(x, InputSpec) else x, nest or self.specs)
         pairs = list(given.items())
         return [x for _, x in pairs[: self.positional]], dict(pairs[self.positional :])
 
-    def stage(self, lessons: Lessons, observe: Any = None, make: Any = None) -> driver.Staged:
+    def stage(
+        self,
+        lessons: Lessons,
+        observe: Callable[[Survey], None] | None = None,
+        make: Maker | None = None,
+    ) -> driver.Staged:
         args, kwargs = self.arguments(make or polymorphic.placeholders(self.has_one_batch))
         lessons.dropped.add(sharing.SHARE)  # A file has each array apart, and checks that itself.
         lessons.dropped.add(error_modes.CALLERS)
         return driver.stage(self.function, args, kwargs, lessons, LATER, self.jax_as_numpy, observe)
 
-    def can_stage(self, lessons: Lessons, make: Any = None) -> bool:
+    def can_stage(self, lessons: Lessons, make: Maker | None = None) -> bool:
         with contextlib.suppress(Refusal):
             return bool(self.stage(lessons.copy(), make=make))
         return False
@@ -124,7 +130,7 @@ class Capture:
         self.is_portable = is_portable
         if not polls:
             lessons.dropped.add(interrupts.HANDLE)
-        self.probes: list[tuple[Any, InputSpec]] = []
+        self.probes: list[tuple[object, InputSpec]] = []
         self.staged = self._stage()
         # NNX notes on each module which trace it belongs to. A saved program has no modules.
         plan = self.staged.plan

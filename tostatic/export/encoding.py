@@ -36,8 +36,7 @@ def encoded(file: SavedFile) -> tuple[Manifest, list[Array]]:
     """The manifest, and the arrays that it points to."""
 
     def entry(saved: SavedEntry) -> Manifest:
-        fields = schema.fields_of(saved)
-        values = ((name, fields[name]) for name in schema.FIELDS)
+        values = ((name, field.of(saved)) for name, field in schema.FIELDS.items())
         return {k: entry(x) if isinstance(x, SavedEntry) else encoder.encode(x) for k, x in values}
 
     encoder = Encoder()

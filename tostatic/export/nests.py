@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 
-def map_nest(use: Callable[[Any], Any], nest: Any) -> Any:
+def map_nest(use: Callable[[Any], Any], nest: object) -> Any:
     """Unlike `jax.tree.map`, it keeps the order of a dict, and leaves other objects whole."""
     if isinstance(nest, tuple):
         return tuple.__new__(type(nest), [map_nest(use, part) for part in nest])

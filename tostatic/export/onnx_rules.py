@@ -14,7 +14,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 from jax.extend.core import ClosedJaxpr, Literal, jaxpr_as_fun
 
 from tostatic.errors import Refusal
@@ -27,23 +27,24 @@ _AGREE = """abs acos acosh add add_any and asin asinh atan atanh broadcast_in_di
     tanh tile transpose unstack while xor"""
 _AGREE_ON_FLOATS = "convert_element_type div integer_pow reduce_prod reduce_sum rem"
 _CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2")
+Bind = Callable[..., Array]
 _Mode = lax.GatherScatterMode
 
 
-def _number(x: Any) -> Any:
+def _number(x: Array) -> Array:
     """ONNX can neither order bools nor select between them, as every `break` does."""
     return x.astype(np.int32) if x.dtype == bool else x
 
 
-def _extreme(bind: Any, x: Any, axes: Any, **_: Any) -> Any:
+def _extreme(bind: Bind, x: Array, axes: tuple[int, ...], **_: object) -> Array:
     return jnp.where((x != x).any(axes), np.nan, bind(x)) if x.dtype.kind == "f" else bind(x)
 
 
-def _position(mark: int, bind: Any, x: Any, axes: Any, **_: Any) -> Any:
+def _position(mark: int, bind: Bind, x: Array, axes: tuple[int, ...], **_: object) -> Array:
     return jnp.where((x != x).any(axes), bind(_number(x != x) * mark), bind(_number(x)))
 
 
-def _sum(bind: Any, x: Any, axes: Any, **_: Any) -> Any:
+def _sum(bind: Bind, x: Array, axes: tuple[int, ...], **_: object) -> Array:
     """onnxruntime adds integers as floats."""
     for axis in sorted(axes, reverse=True):
         x = jnp.moveaxis(x, axis, 0)
@@ -61,7 +62,7 @@ def _sort(bind: Any, *arrays: Any, num_keys: int, dimension: int, **_: Any) -> A
     return arrays
 
 
-def _convert(bind: Any, x: Any, new_dtype: Any, **_: Any) -> Any:
+def _convert(bind: Bind, x: Array, new_dtype: np.dtype, **_: object) -> Array:
     if x.dtype.kind != "f" or new_dtype.kind == "b":
         return bind(x)
     low, high = np.array([np.iinfo(new_dtype).min, np.iinfo(new_dtype).max], new_dtype)
@@ -69,7 +70,7 @@ def _convert(bind: Any, x: Any, new_dtype: Any, **_: Any) -> Any:
     return jnp.where(x >= float(high), high, jnp.where(x <= float(low), low, inside))
 
 
-def _divide(x: Any, y: Any) -> Any:
+def _divide(x: Array, y: Array) -> Array:
     """onnxruntime stops at a division by zero, even one that a check has reported."""
     ones = ~np.zeros((), y.dtype)
     flips = (y == ones) & (x.dtype.kind == "i")
@@ -77,12 +78,12 @@ def _divide(x: Any, y: Any) -> Any:
     return jnp.where(y == 0, ones, jnp.where(flips, 0 - x, quotient))
 
 
-def _inside(x: Any, starts: Any, sizes: Any) -> list[Any]:
+def _inside(x: Array, starts: tuple[Array, ...], sizes: tuple[int, ...]) -> list[Any]:
     """XLA moves a box that is out of bounds back inside, as after a failed check; ONNX does not."""
     return [at.clip(0, total - n).astype(at.dtype) for at, total, n in zip(starts, x.shape, sizes)]
 
 
-def _flat(x: Any, at: Any, shape: Any, numbers: Any) -> tuple[Any, Any]:
+def _flat(x: Array, at: Array, shape: tuple[int, ...], numbers: Any) -> tuple[Any, Any]:
     """Where in `x.ravel()` each item of a gather or a scatter is, and whether its box was inside.
 
     jax2onnx misreads some forms with several axes.
@@ -100,7 +101,9 @@ def _flat(x: Any, at: Any, shape: Any, numbers: Any) -> tuple[Any, Any]:
     return flat.ravel(), is_inside.ravel()
 
 
-def _gather(bind: Any, x: Any, at: Any, mode: Any, fill_value: Any, **params: Any) -> Any:
+def _gather(
+    bind: Bind, x: Array, at: Array, mode: _Mode, fill_value: float, **params: Any
+) -> Array:
     shape = jax.eval_shape(bind, x, at).shape
     flat, is_inside = _flat(x, at, shape, params["dimension_numbers"])
     found = x.ravel().at[flat].get(mode="promise_in_bounds", wrap_negative_indices=False)
@@ -109,13 +112,15 @@ def _gather(bind: Any, x: Any, at: Any, mode: Any, fill_value: Any, **params: An
     return found.reshape(shape)
 
 
-def _scatter(method: str, bind: Any, x: Any, at: Any, new: Any, mode: Any, **params: Any) -> Any:
+def _scatter(
+    method: str, bind: Bind, x: Array, at: Array, new: Array, mode: _Mode, **params: Any
+) -> Array:
     flat, is_inside = _flat(x, at, new.shape, params["dimension_numbers"])
     place = x.ravel().at[flat if mode == _Mode.CLIP else jnp.where(is_inside, flat, x.size)]
     return getattr(place, method)(new.ravel(), mode="drop").reshape(x.shape)
 
 
-def _dot(bind: Any, x: Any, y: Any, dimension_numbers: Any, **_: Any) -> Any:
+def _dot(bind: Bind, x: Array, y: Array, dimension_numbers: Any, **_: object) -> Array:
     """jax2onnx misplaces the axes of all but a plain product of matrices."""
     sides, shape = [], [x.shape[k] for k in dimension_numbers[1][0]]
     for side, summed, batches in zip((x, y), *dimension_numbers):
@@ -178,13 +183,13 @@ _REWRITES: dict[str, Callable[..., Any]] = {
 }
 
 
-def _run(closed: Any, dtypes: set[Any], *args: Any) -> list[Any]:
+def _run(closed: Any, dtypes: set[Any], *args: Array) -> list[Any]:
     """Evaluate a jaxpr with the rewrites. dtypes: gathers those that it uses."""
     jaxpr = getattr(closed, "jaxpr", closed)
     given = [*getattr(closed, "consts", ()), *args]
     values: Any = dict(zip([*jaxpr.constvars, *jaxpr.invars], given))
 
-    def read(atom: Any) -> Any:
+    def read(atom: Any) -> Array:
         return jnp.asarray(atom.val if type(atom) is Literal else values[atom], atom.aval.dtype)
 
     for eqn in jaxpr.eqns:
@@ -196,7 +201,7 @@ def _run(closed: Any, dtypes: set[Any], *args: Any) -> list[Any]:
 def _equation(eqn: Any, dtypes: set[Any], *args: Any) -> Any:
     name, params = eqn.primitive.name, dict(eqn.params)
 
-    def bind(*operands: Any, **changed: Any) -> Any:
+    def bind(*operands: Array, **changed: object) -> Array:
         return eqn.primitive.bind(*operands, **eqn.primitive.get_bind_params(params | changed))
 
     if name in _CALLS:

@@ -64,7 +64,7 @@ def is_code(value: object) -> bool:
     return isinstance(value, (Code, enum.Enum)) or (callable(value) and hasattr(value, "__name__"))
 
 
-def code_name(value: Any, outer: tuple[int, ...] = ()) -> str:
+def code_name(value: object, outer: tuple[int, ...] = ()) -> str:
     """A lambda or an inner function is known by its code, and by the values that it holds."""
 
     def names(*parts: Any) -> str:
@@ -203,7 +203,7 @@ def fit_object(
     names: tuple[str, ...] | None,
     items: Sequence[Pattern],
     fields: Sequence[tuple[str, Pattern]],
-    value: Any,
+    value: object,
     found: Found,
 ) -> None:
     """A tuple, a container or an instance. Only what the program has read is demanded.

@@ -6,7 +6,6 @@ import contextlib
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -38,9 +37,9 @@ _FORMATS = {".onnx": "onnx", ".mlir": "stablehlo"}
 
 
 def save(
-    function: Any,
+    function: object,
     path: str | os.PathLike[str],
-    input_spec: Any = None,
+    input_spec: object = None,
     *,
     platforms: Sequence[str] | None = None,
     gradients: bool = False,
@@ -66,9 +65,8 @@ def save(
     if format != "tostatic":
         if len(sources) > 1 or gradients or len(platforms or ()) > 1:
             raise ValueError(f"{format} holds one entry point, for one platform, without gradients")
-        capture = Capture(
-            next(iter(sources.values())), Lessons(), gradients=False, polls=False, is_portable=True
-        )
+        [source] = sources.values()
+        capture = Capture(source, Lessons(), gradients=False, polls=False, is_portable=True)
         return targets.write(capture, path, format, (platforms or PLATFORMS)[0])
     platforms = tuple(platforms or PLATFORMS)
     made = None
@@ -116,7 +114,7 @@ def _together(
     return file
 
 
-def _sources(function: Any, input_spec: Any) -> dict[str, Source]:
+def _sources(function: object, input_spec: object) -> dict[str, Source]:
     if not isinstance(function, Mapping):
         source = Source(function, input_spec)
         return {source.name: source}
@@ -188,16 +186,10 @@ def _serialised(capture: Capture, platforms: Sequence[str]) -> np.ndarray:
     gradients = not capture.is_final
     stopped = {id(probe) for probe, spec in capture.probes if spec.stop_gradient}
     stops = [id(value) in stopped for value in capture.inputs]
-
     flags = [NEVER] * capture.lowered.polls
 
-    def run(*inputs: Any) -> Any:
-        # Other devices get a constant, and so pay nothing.
-        flag = (
-            lax.platform_dependent(inputs[-1], cpu=lambda x: x, default=jnp.zeros_like)
-            if flags
-            else None
-        )
+    def run(*inputs: jax.Array) -> tuple[jax.Array, ...]:
+        flag = _only_on_cpu(inputs[-1]) if flags else None
         inputs = tuple(jax.lax.stop_gradient(x) if stop else x for x, stop in zip(inputs, stops))
         status, outputs = capture.lowered(inputs, flag=flag)
         code, detail = failures.split_status(jnp.asarray(np.int64(0) if status is None else status))
@@ -213,6 +205,11 @@ def _serialised(capture: Capture, platforms: Sequence[str]) -> np.ndarray:
         target = f"for {', '.join(platforms)}" + " with gradients" * gradients
         advice = "Name only the `platforms` that have this operation, or give the sizes."
         raise capture.lowering_error(error, target, advice) from error
+
+
+def _only_on_cpu(flag: jax.Array) -> jax.Array:
+    """Other devices get a constant, and so pay nothing."""
+    return lax.platform_dependent(flag, cpu=lambda x: x, default=jnp.zeros_like)
 
 
 def _rehearse(captures: Sequence[Capture], file: SavedFile) -> None:

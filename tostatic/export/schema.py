@@ -38,8 +38,9 @@ class Step(NamedTuple):
 
 
 class Field(NamedTuple):
-    """A field of an entry point. default: what a file from before it means."""
+    """A field of an entry point. of: gives its value. default: what a file from before it means."""
 
+    of: Callable[[SavedEntry], object]
     since: int = 1
     default: object = None
 
@@ -79,24 +80,24 @@ FUNCTIONS = {
 }
 # In the order in which they are written.
 FIELDS = {
-    "input_spec": Field(),
-    "positional": Field(),
-    "defaults": Field(),
-    "arguments": Field(),
-    "weights": Field(),
-    "distinct": Field(),
-    "c_order": Field(),
-    "uses_jax": Field(),
-    "program": Field(),
-    "checks": Field(),
-    "endings": Field(),
-    "writes": Field(),
-    "polls": Field(since=2),
-    "has_handlers": Field(since=3, default=False),
-    "questions": Field(since=3, default=()),
-    "answers": Field(since=3),
-    "strict": Field(since=3),
-    "weak": Field(since=3, default=()),
+    "input_spec": Field(lambda x: x.input_spec),
+    "positional": Field(lambda x: x.positional),
+    "defaults": Field(lambda x: x.defaults),
+    "arguments": Field(lambda x: x.arguments),
+    "weights": Field(lambda x: x.weights),
+    "distinct": Field(lambda x: x.all_distinct),
+    "c_order": Field(lambda x: x.in_c_order),
+    "uses_jax": Field(lambda x: x.plan.uses_jax),
+    "program": Field(lambda x: x.module),
+    "checks": Field(lambda x: list(map(_check, x.plan.stops))),
+    "endings": Field(lambda x: [(e.flag, e.build, _raised(e.failure)) for e in x.plan.endings]),
+    "writes": Field(lambda x: list(map(_write, x.plan.writes))),
+    "polls": Field(lambda x: None if x.runs_unpolled else x.plan.polls, since=2),
+    "has_handlers": Field(lambda x: x.plan.has_handlers, since=3, default=False),
+    "questions": Field(lambda x: x.questions, since=3, default=()),
+    "answers": Field(lambda x: x.answers, since=3),
+    "strict": Field(lambda x: x.strict, since=3),
+    "weak": Field(lambda x: x.weak_outputs, since=3, default=()),
 }
 _STANDING = {None: Standing.NONE, False: Standing.ARRAYS, True: Standing.ALL}
 
@@ -161,36 +162,19 @@ def nearest(kind: type) -> type:
     return next((x for x in kind.__mro__ if id(x) in NAME_OF), types.SimpleNamespace)
 
 
-def fields_of(entry: SavedEntry) -> dict[str, object]:
-    """The `FIELDS` of the latest version."""
-    plan, stands = entry.plan, {standing: value for value, standing in _STANDING.items()}
-    return {
-        "input_spec": entry.input_spec,
-        "positional": entry.positional,
-        "defaults": entry.defaults,
-        "arguments": entry.arguments,
-        "weights": entry.weights,
-        "distinct": entry.all_distinct,
-        "c_order": entry.in_c_order,
-        "uses_jax": plan.uses_jax,
-        "program": entry.module,
-        "checks": [(*_raised(x.failure), x.location, stands[x.standing]) for x in plan.stops],
-        "endings": [(x.flag, x.build, x.failure and _raised(x.failure)) for x in plan.endings],
-        "writes": [(None if x.owner == STATE else x.owner, x.key, x.build) for x in plan.writes],
-        "polls": None if entry.runs_unpolled else plan.polls,
-        "has_handlers": plan.has_handlers,
-        "questions": entry.questions,
-        "answers": entry.answers,
-        "strict": entry.strict,
-        "weak": entry.weak_outputs,
-    }
-
-
-def _raised(failure: Failure | Overflow | None) -> tuple[type, str]:
+def _raised(failure: Failure | Overflow | None) -> tuple[object, ...] | None:
     if isinstance(failure, Overflow):
         return RunError, f"a list or array outgrew the {failure.capacity} items it was saved with"
-    assert failure, "a saved program does not call the host"
-    return nearest(failure.error), failure.message
+    return (nearest(failure.error), failure.message) if failure else None
+
+
+def _check(stop: Stop) -> tuple[object, ...]:
+    [stands] = (value for value, standing in _STANDING.items() if standing is stop.standing)
+    return *(_raised(stop.failure) or ()), stop.location, stands
+
+
+def _write(write: Write) -> tuple[object, ...]:
+    return None if write.owner == STATE else write.owner, write.key, write.build
 
 
 def entry_of(given: Mapping[str, Any], version: int) -> SavedEntry:

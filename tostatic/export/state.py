@@ -36,7 +36,7 @@ _METHOD = ("__func__", "__self__")
 _APART = "Give each its own copy."
 
 
-def _objects(value: Any) -> Iterator[Any]:
+def _objects(value: object) -> Iterator[Any]:
     """The real, mutable objects in a staged value."""
     if isinstance(value, (tuple, Items)):
         for part in value.values if isinstance(value, Items) else value:
@@ -152,7 +152,7 @@ class Binding:
         self.kept.add(position := self.survey.kept.get(source))
         return position
 
-    def _fixed(self, tracer: Any, value: Any) -> None:
+    def _fixed(self, tracer: jax.core.Tracer, value: object) -> None:
         path = self.capture.source.readable(self.survey.paths[id(tracer)])
         if id(value) in self.state.moving:
             self._refuse_shared(path)
@@ -160,7 +160,7 @@ class Binding:
         library = "jax" if isinstance(value, jax.Array) else "numpy"
         self.weights.append((name, self._array(tracer, name, library)))
 
-    def _array(self, tracer: Any, path: str, library: str) -> Pattern:
+    def _array(self, tracer: jax.core.Tracer, path: str, library: str) -> Pattern:
         dtype = tracer.dtype if isinstance(tracer.dtype, np.dtype) else str(tracer.dtype)
         shape = tuple(str(size) if symbols.is_symbol(size) else size for size in tracer.shape)
         places = self.positions.pop(tracer.ssa), self._keep(self.survey.sources[id(tracer)])
@@ -194,7 +194,7 @@ class Binding:
         keep = self._keep(found.source) if found else None
         return partial(patterns.fit_constant, path, value, keep)
 
-    def _object(self, value: Any, path: str) -> Pattern:
+    def _object(self, value: object, path: str) -> Pattern:
         keep, names = None, None
         reads: dict[Any, Any] = {CONTENTS: Items(value)} if isinstance(value, tuple) else {}
         # No guard watches a library's serial numbers.

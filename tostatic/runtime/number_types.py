@@ -98,15 +98,15 @@ def sources(variants: Sequence[Variant], x64: bool) -> list[tuple[Type, Callable
     ]
 
 
-def is_among(variants: Collection[Variant], value: Any) -> bool:
+def is_among(variants: Collection[Variant], value: object) -> bool:
     return variant_at_hand(value) in variants
 
 
-def _has_type(variant: Variant, value: Any) -> np.bool_:
+def _has_type(variant: Variant, value: object) -> np.bool_:
     return np.bool_(variant_at_hand(value) == variant)
 
 
-def _converted(variant: Variant, value: Any) -> Any:
+def _converted(variant: Variant, value: object) -> Any:
     if variant.kind is jax.Array and _has_type(variant, value):
         return value
     with np.errstate(all="ignore"):
@@ -117,7 +117,7 @@ def _converted(variant: Variant, value: Any) -> Any:
         return dtypes.cast(data, variant.dtype, variant.is_weak)
 
 
-def _if_own(variant: Variant, value: Any) -> Any:
+def _if_own(variant: Variant, value: object) -> Any:
     return _converted(variant, value if _has_type(variant, value) else 0)
 
 

@@ -94,7 +94,7 @@ def whole(value: jax.Array) -> jax.Array:
     return jax.device_put(value, _replicated(value.sharding))
 
 
-def beside(array: Any, other: Any) -> Any:
+def beside(array: object, other: Any) -> Any:
     """NumPy's arrays as JAX's, on the devices that `other` is committed to."""
     is_placed = getattr(other, "committed", False)
     return jax.device_put(array, _replicated(other.sharding) if is_placed else None)

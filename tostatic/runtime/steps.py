@@ -48,7 +48,7 @@ Fields = Sequence[tuple[Hashable, Build]]
 _native_base = storage.per_class(storage.native_base)
 
 
-def _on_host(value: Any) -> Any:
+def _on_host(value: object) -> Any:
     if is_tracer(value):
         raise Refusal(
             "a result whose kind, size or text depends on values, beneath a JAX transformation",
@@ -57,27 +57,27 @@ def _on_host(value: Any) -> Any:
     return np.asarray(value)
 
 
-def constant(value: Any, run: Run) -> Any:
+def constant(value: object, run: Run) -> object:
     return value
 
 
-def output(position: int, run: Run) -> Any:
+def output(position: int, run: Run) -> object:
     return run.values[position]
 
 
-def kept(position: int, run: Run) -> Any:
+def kept(position: int, run: Run) -> object:
     return run.kept[position]
 
 
-def stream(number: Build, run: Run) -> Any:
+def stream(number: Build, run: Run) -> object:
     return run.streams[int(_on_host(number(run)))]
 
 
-def apply(function: Callable[..., Any], parts: Builds, run: Run) -> Any:
+def apply(function: Callable[..., Any], parts: Builds, run: Run) -> object:
     return function(*[part(run) for part in parts])
 
 
-def choice(options: Sequence[tuple[Build, Build]], run: Run) -> Any:
+def choice(options: Sequence[tuple[Build, Build]], run: Run) -> object:
     """The first option whose flag is true, or else the first.
 
     A first whose flag is the constant False also serves where a transformation hides the flags.
@@ -91,7 +91,7 @@ def choice(options: Sequence[tuple[Build, Build]], run: Run) -> Any:
     return options[0][1](run)
 
 
-def once(key: int, aliases: Sequence[tuple[Build, Build]], make: Builds, run: Run) -> Any:
+def once(key: int, aliases: Sequence[tuple[Build, Build]], make: Builds, run: Run) -> object:
     """One object for each run: an alias whose flag is true, or else what `make[0]` gives."""
     if key not in run.made:
         same = (alias for flag, alias in aliases if not is_tracer(flag(run)) and flag(run))
@@ -99,17 +99,17 @@ def once(key: int, aliases: Sequence[tuple[Build, Build]], make: Builds, run: Ru
     return run.made[key]
 
 
-def number(is_python: bool, data: Build, run: Run) -> Any:
+def number(is_python: bool, data: Build, run: Run) -> object:
     if is_tracer(array := data(run)):
         return array
     return np.asarray(array).item() if is_python else np.asarray(array)[()]
 
 
-def numpy_array(data: Build, run: Run) -> Any:
+def numpy_array(data: Build, run: Run) -> object:
     return array if is_tracer(array := data(run)) else np.array(array)
 
 
-def view_or_copy(copy: Build, call: Build, run: Run) -> Any:
+def view_or_copy(copy: Build, call: Build, run: Run) -> object:
     """NumPy makes a call again, on the host's arrays, in case it gives a view."""
     if is_tracer(array := copy(run)) or (made_by := call(run)) is None:
         return array
@@ -119,7 +119,7 @@ def view_or_copy(copy: Build, call: Build, run: Run) -> Any:
     return again if any(np.may_share_memory(again, x) for x in given) else array
 
 
-def ragged(data: Build, sizes: Builds, run: Run) -> Any:
+def ragged(data: Build, sizes: Builds, run: Run) -> object:
     # Slicing on the device would compile once for each size.
     index = tuple(slice(int(_on_host(size(run)))) for size in sizes)
     return _like([_on_host(padded := data(run))[index]], padded)[0]
@@ -127,7 +127,7 @@ def ragged(data: Build, sizes: Builds, run: Run) -> Any:
 
 def box(
     data: Build, axes: Sequence[Builds], order: tuple[int | None, ...], is_view: bool, run: Run
-) -> Any:
+) -> object:
     """A view. Each axis is a start, a step and a length. Padding is cut only if there is some."""
     array = data(run)
     spans = [(start(run), step(run), size(run)) for start, step, size in axes]
@@ -150,13 +150,13 @@ def _as_index(start: int, step: int, length: int | None) -> int | slice:
     return slice(start, None if stop < 0 else stop, step) if length else slice(0, 0)
 
 
-def read_only(data: Build, run: Run) -> Any:
+def read_only(data: Build, run: Run) -> object:
     if isinstance(array := data(run), np.ndarray):
         array.flags.writeable = False
     return array
 
 
-def tuple_of(kind: type, parts: Builds, run: Run) -> Any:
+def tuple_of(kind: type, parts: Builds, run: Run) -> object:
     return tuple.__new__(kind, [part(run) for part in parts])
 
 
@@ -194,7 +194,7 @@ def _as_list(data: Any, kind: type) -> list[Any]:
     return [np.array(row) for row in data] if kind is np.ndarray else list(data)
 
 
-def instance(key: int, kind: type, maxlen: int | None, fields: Fields, run: Run) -> Any:
+def instance(key: int, kind: type, maxlen: int | None, fields: Fields, run: Run) -> object:
     """An object, made without running any of its class's code. Its fields may lead back to it."""
     base: Any = _native_base(kind)
     made = run.made[key] = base.__new__(kind)
@@ -205,7 +205,7 @@ def instance(key: int, kind: type, maxlen: int | None, fields: Fields, run: Run)
     return made
 
 
-def exception(key: int, kind: type, args: Build, fields: Fields, run: Run) -> Any:
+def exception(key: int, kind: type, args: Build, fields: Fields, run: Run) -> object:
     base: Any = _native_base(kind)
     made = run.made[key] = base.__new__(kind, *args(run))
     base.__init__(made, *args(run))
@@ -216,7 +216,7 @@ def exception(key: int, kind: type, args: Build, fields: Fields, run: Run) -> An
     return made
 
 
-def traceback(location: Location | None, run: Run) -> Any:
+def traceback(location: Location | None, run: Run) -> object:
     return tracebacks.maker(location)()
 
 
@@ -258,6 +258,6 @@ class WithKeywords:
     function: Callable[..., str]
     names: tuple[str, ...]
 
-    def __call__(self, *parts: Any) -> str:
+    def __call__(self, *parts: object) -> str:
         count = len(parts) - len(self.names)
         return self.function(*parts[:count], **dict(zip(self.names, parts[count:])))

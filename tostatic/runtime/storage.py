@@ -99,12 +99,12 @@ def slot(kind: type, name: Hashable) -> Any:
     return None
 
 
-def has_dict(owner: Any) -> bool:
+def has_dict(owner: object) -> bool:
     """`hasattr` would be fooled by a `__getattr__` that forwards."""
     return bool(type(owner).__dictoffset__)
 
 
-def namespace(owner: Any) -> Any:
+def namespace(owner: object) -> Any:
     """The dict that holds the attributes of `owner`. A module's globals are their own owner."""
     if type(owner) is dict:
         return owner
@@ -116,7 +116,7 @@ def namespace(owner: Any) -> Any:
         return {}
 
 
-def load(owner: Any, key: Hashable) -> Any:
+def load(owner: object, key: Hashable) -> Any:
     if key is CONTENTS:
         return Items(copy_of(owner))
     if descriptor := _descriptor(owner, key):
@@ -142,11 +142,11 @@ def store(owner: Any, key: Any, value: Any) -> None:
         namespace(owner)[key] = value
 
 
-def _descriptor(owner: Any, key: Hashable) -> Any:
+def _descriptor(owner: object, key: Hashable) -> Any:
     return None if type(owner) is dict or isinstance(owner, type) else slot(type(owner), key)
 
 
-def fill(container: Any, data: Any) -> None:
+def fill(container: object, data: Any) -> None:
     container_base(type(container)).clear(container)
     add_all(container, data.items() if isinstance(container, dict) else data)
 
@@ -182,7 +182,7 @@ def slot_names(kind: type) -> tuple[str, ...]:
     return tuple(names)
 
 
-def own_fields(owner: Any, names: Any = None) -> list[Hashable]:
+def own_fields(owner: object, names: Any = None) -> list[Hashable]:
     """The keys of what an object really holds."""
     keys: list[Hashable] = [CONTENTS] if container_base(type(owner)) else []
     if type(owner) is dict:

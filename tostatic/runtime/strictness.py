@@ -30,9 +30,9 @@ LISTENING = "log"  # The real mode while staging.
 
 class Filter(NamedTuple):
     is_error: bool
-    message: Any
+    message: re.Pattern[str] | None
     category: type[Warning]
-    module: Any
+    module: re.Pattern[str] | str | None
     line: int
 
     def matches(self, message: str, category: type[Warning], module: str, line: int) -> bool:
@@ -44,7 +44,7 @@ class Filter(NamedTuple):
         )
 
 
-def _matches(pattern: Any, text: str) -> bool:
+def _matches(pattern: object, text: str) -> bool:
     return isinstance(pattern, re.Pattern) and bool(pattern.match(text))
 
 
@@ -74,7 +74,7 @@ def real_modes() -> dict[str, Any]:
     return {flag: "ignore" if mode == unset else mode for flag, mode in np.geterr().items()}
 
 
-def _strictness(modes: Any, entries: list[Any]) -> Strictness:
+def _strictness(modes: dict[str, str], entries: list[Any]) -> Strictness:
     # Any other kind of message is one of our own listeners, which come and go.
     entries = [x for x in entries if isinstance(x[1], (re.Pattern, types.NoneType))]
     entries.append((warnings.defaultaction, None, Warning, None, 0))  # type: ignore[attr-defined]
@@ -85,7 +85,7 @@ def _strictness(modes: Any, entries: list[Any]) -> Strictness:
     return Strictness({k: shown if x == "warn" else x for k, x in modes.items()}, tuple(filters))
 
 
-def may_be_error(filters: Any, category: type[Warning]) -> bool:
+def may_be_error(filters: Sequence[Filter], category: type[Warning]) -> bool:
     for entry in filters:
         is_total = entry.message is None and entry.module is None and not entry.line
         if issubclass(category, entry.category) and (entry.is_error or is_total):
@@ -117,7 +117,7 @@ def answers(questions: Sequence[Question]) -> np.ndarray:
 
 
 class _LiveModes(dict[str, str]):
-    def get(self, flag: str, default: Any = None) -> Any:
+    def get(self, flag: str, default: object = None) -> Any:
         return real_modes().get(flag, default)
 
     def __setitem__(self, flag: str, mode: Any) -> None:
