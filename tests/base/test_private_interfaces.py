@@ -8,7 +8,7 @@ import pytest
 from tests import ROOT
 
 PACKAGE = ROOT / "tostatic"
-NOT_YET = ("stage")
+NOT_YET = ("stage",)
 # These begin with an underscore, and yet are documented.
 DOCUMENTED = {"_asdict", "_attributes", "_fields", "_getframe", "_make", "_replace", "_thread"}
 # Modules' paths, JAX's classes of traces, and XLA's attributes.

@@ -1,10 +1,15 @@
-"""TODO."""
+"""Runs converted code once, on abstract values, and records a Program: see docs/staging.md. Its
+folders import only earlier ones, in the order core, objects, numbers, loops, arrays, containers,
+host, python, libraries; `driver.py` is the way in. It may import all but `passes`, `backends` and
+the folders that users call.
+"""
 
 import importlib
 import pkgutil
 
 from tostatic.stage.core import callees, protocol
 
+# A function of these folders does the staging itself, so a call of one is simply made.
 callees.add([callees.Group.MODULE(__name__)], callees.DIRECT)
 
 

@@ -106,3 +106,26 @@ def forget_identity(number: Any) -> Any:
     """Note that a number is passing to or from a variable or a list, which keep only its value."""
     links.anonymous.update((id(leaf), leaf) for leaf in protocol.leaves(number))
     return number
+
+
+def find(paths: join.Join) -> None:
+    """Give each object that a join has made the others that it may be."""
+    everyone = list(paths.objects.values())
+    holders: dict[tuple[join.Path, int], list[int]] = {}
+    for position, merged in enumerate(everyone):
+        for source in merged.sources:
+            holders.setdefault((source.path, id(source.value)), []).append(position)
+    for position, merged in enumerate(everyone):
+        older, siblings = {}, set[int]()
+        for source in merged.sources:
+            for other in (source.value, *links.possible.get(id(source.value), {}).values()):
+                siblings.update(holders.get((source.path, id(other)), ()))
+                if not heap.is_fresh(other, paths.start) and heap.is_alive(other):
+                    older[id(other)] = other
+        siblings.discard(position)
+        for source in merged.sources:
+            others = links.possible.get(id(source.value), {})
+            shared = any(key in older or (source.path, key) in holders for key in others)
+            if shared and merged.untracked is None:
+                merged.untracked = links.untracked.get(id(source.value))
+        merged.aliases = [*older.values(), *(everyone[i].owner for i in sorted(siblings))]

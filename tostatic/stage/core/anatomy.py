@@ -10,6 +10,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from tostatic.base import python_internals
 from tostatic.runtime import storage
 from tostatic.stage.core import provenance
 
@@ -60,4 +61,4 @@ def only_holds(kind: Any) -> bool:
         return False
     written = [x for x in (kind.__new__, kind.__init__) if isinstance(x, types.FunctionType)]
     is_open = issubclass(kind, tuple) or has_open_instances(kind)
-    return is_open and bool(written) and all(map(provenance.is_synthesised, written))
+    return is_open and bool(written) and all(map(python_internals.is_generated_method, written))

@@ -6,16 +6,19 @@ for each option.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, TypeGuard
+from typing import Any, NoReturn, TypeGuard, TypeVar
 
 from tostatic.base import limits
 from tostatic.base.checks import Failure
 from tostatic.errors import Refusal, RunError
-from tostatic.stage.core import exceptions, flow, records
+from tostatic.stage.core import exceptions, flow, records, trace
 from tostatic.stage.core.attempts import PerAttempt
-from tostatic.stage.core.trace import Traced
+from tostatic.stage.core.trace import Flag
 
+V = TypeVar("V")
+Option = tuple[Flag, Any]
 _TOO_MIXED = (
     "this step takes too many numbers whose type differs by path, and was compiled only for the "
     "widest type of each. Give each one type, as with `float(x)`."
@@ -43,7 +46,7 @@ class _Steps(PerAttempt):
 _steps = _Steps()
 
 
-def open_options(value: object, moment: int | None = None) -> list[tuple[Any, Any]]:
+def open_options(value: object, moment: int | None = None) -> list[Option]:
     """Each thing that any value may be, with the flag that says so."""
     return possible(value, moment) if isinstance(value, records.Choice) else [(True, value)]
 
@@ -52,14 +55,14 @@ def is_mixed(value: object) -> TypeGuard[records.Choice]:
     return isinstance(value, records.Choice) and value.holds_numbers
 
 
-def usable(value: Any) -> Any:
+def usable(value: V) -> V:
     """`value`, unless it is a poison."""
     if isinstance(value, records.Poison):
         raise value.refusal()
     return value
 
 
-def possible(choice: records.Choice, moment: int | None = None) -> list[tuple[Any, Any]]:
+def possible(choice: records.Choice, moment: int | None = None) -> list[Option]:
     """The options that the branches around us leave open."""
     facts = [(flow.known(option[0], moment), option) for option in choice.options]
     certain = [option for fact, option in facts if fact]
@@ -107,8 +110,8 @@ def single_of(sources: Sequence[Any], derive: Callable[[], Any]) -> Any:
 
 
 def _can_split(value: Any) -> bool:
-    flags = (flag for flag, _ in value.options) if isinstance(value, records.Choice) else ()
-    return all(flag.region.alive for flag in flags if isinstance(flag, Traced))
+    options = value.options if isinstance(value, records.Choice) else ()
+    return all(trace.is_alive(flag) for flag, _ in options)
 
 
 def deciding(step: Callable[[], Any], spare: int = limits.MIXED_NUMBERS) -> Any:
@@ -147,18 +150,18 @@ def decided(step: Callable[[], Any]) -> Any:
 
 def split(value: Any, use: Callable[[Any], Any]) -> Any:
     """`use(value)`, in one branch for each thing that `value` may be."""
-    if not isinstance(usable(value), records.Choice):
+    if not isinstance(value := usable(value), records.Choice):
         return use(value)
     return switch(possible(value), lambda option: split(option, use))
 
 
-def switch(options: Sequence[tuple[Any, Any]], use: Callable[[Any], Any]) -> Any:
+def switch(options: Sequence[Option], use: Callable[[Any], Any]) -> Any:
     def each(target: flow.Target) -> Any:
         def leave(option: Any) -> NoReturn:
             raise flow.Jump(target, use(option))
 
         for flag, option in options[:-1]:
-            flow.branch(flag, lambda option=option: leave(option))  # type: ignore[misc]
+            flow.branch(flag, functools.partial(leave, option))
         return use(options[-1][1])
 
     if len(options) == 2:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dis
 from collections.abc import Callable
 from types import TracebackType
 from typing import Any, NoReturn
@@ -10,10 +9,11 @@ from typing import Any, NoReturn
 import jax
 import numpy as np
 
+from tostatic.base import python_internals
 from tostatic.base.checks import Failure
 from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Refusal, RunError
-from tostatic.ir.failures import Located
+from tostatic.ir.failures import Located, Overflow
 from tostatic.runtime import steps
 from tostatic.stage.core import (
     calls,
@@ -28,7 +28,7 @@ from tostatic.stage.core import (
 )
 from tostatic.stage.core.attempts import PerAttempt
 from tostatic.stage.core.lessons import Guess, Restage, TooLarge
-from tostatic.stage.core.trace import recording
+from tostatic.stage.core.trace import Data, Flag, recording
 from tostatic.transpile import convert
 
 RAISED_AT = "__tostatic_raised_at__"
@@ -116,21 +116,21 @@ def is_handled() -> bool:
     return False
 
 
-def check(ok: Any, failure: Any, detail: Any = 0) -> None:
+def check(ok: Flag, failure: Failure | Overflow, detail: int | Data = 0) -> None:
     """Fail unless `ok`. With no handler around, the program need not branch for that."""
     known = flow.known(ok)
     if known:
         return
-    catchable = isinstance(failure, Failure) and failure.error is not RunError
-    if catchable and (is_handled() or known is False) and not recording.builder.patching:
+    is_branched = (is_handled() or known is False) and not recording.builder.patching
+    if isinstance(failure, Failure) and failure.error is not RunError and is_branched:
         flow.branch(flow.negate(ok), lambda: throw(_exception(failure, detail)))
         return
     fail(ok, failure, detail)
 
 
-def fail(ok: Any, failure: Any, detail: Any = 0) -> None:
+def fail(ok: Flag, failure: Failure | Overflow, detail: int | Data = 0) -> None:
     late = outside.writes.has_changed_objects and not recording.builder.patching
-    ok = ok if isinstance(ok, jax.core.Tracer) else np.bool_(ok)
+    ok = ok if is_tracer(ok) else np.bool_(ok)
     detail = trace.converted(detail, np.dtype(np.int64))
     recording.builder.emit("check", [ok, detail], failure=Located(failure, locations.here(), late))
     if late:
@@ -150,13 +150,12 @@ def leave_if_failed() -> None:
 
 def _is_from_converted_code(error: BaseException, origin: TracebackType) -> bool:
     """Ctrl-C may strike there while we stage, and then comes from no `raise` statement."""
-    code = origin.tb_frame.f_code
-    is_raised = code.co_code[origin.tb_lasti] == dis.opmap["RAISE_VARARGS"]
-    return convert.is_generated(code) and (is_raised or not isinstance(error, KeyboardInterrupt))
+    is_meant = python_internals.is_at_raise(origin) or not isinstance(error, KeyboardInterrupt)
+    return convert.is_generated(origin.tb_frame.f_code) and is_meant
 
 
-def _exception(failure: Failure, detail: Any) -> BaseException:
+def _exception(failure: Failure, detail: int | Data) -> BaseException:
     if "{}" not in failure.message or not is_tracer(detail):
         return failure.exception(0 if is_tracer(detail) else int(detail))
-    number = calls.apply(int, jax.lax.convert_element_type(detail, np.int64))
+    number = calls.apply(int, trace.converted(detail, np.dtype(np.int64)))
     return failure.error(calls.apply(steps.fill, failure.message, number))

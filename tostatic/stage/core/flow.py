@@ -8,21 +8,23 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 import jax
 import numpy as np
 
 from tostatic.base import limits
+from tostatic.base.dtypes import is_tracer
 from tostatic.errors import ProgramError, Refusal
 from tostatic.ir.program import Op
 from tostatic.runtime.storage import UNBOUND, Marker
 from tostatic.stage.core import choices, exceptions, heap, join, recipes, records, trace
 from tostatic.stage.core.attempts import PerAttempt
 from tostatic.stage.core.remarks import notes
-from tostatic.stage.core.trace import Region, Traced, recording
+from tostatic.stage.core.trace import Flag, Region, Traced, recording
 
-Thunk = Callable[[], Any]
+Thunk = Callable[[], object]
+Takes = Literal["exceptions", "everything", "checks"]
 ABORTED = Marker("ABORTED")  # what the program gives when a `check` has failed
 
 
@@ -35,7 +37,7 @@ class Target:
     """
 
     op: Op
-    takes: str | None = None
+    takes: Takes | None = None
     paths: list[join.Path] = dataclasses.field(default_factory=list)
 
 
@@ -91,11 +93,12 @@ def too_deep() -> Refusal:
     return refusal
 
 
-def block(body: Callable[[Target], Any], takes: str | None = None) -> Any:
+def block(body: Callable[[Target], object], takes: Takes | None = None) -> Any:
     """Run `body`, and give what it returns merged with whatever jumps to it."""
     target, start = Target(Op("block"), takes), heap.moment()
     region = recording.builder.open()
     paths.targets.append(target)
+    destination: Target | None
     try:
         try:
             destination, value = target, body(target)
@@ -119,6 +122,7 @@ def block(body: Callable[[Target], Any], takes: str | None = None) -> Any:
 
 def path(body: Thunk, target: Target, region: Region) -> None:
     """Run `body` as the rest of `region`, and end that with an exit to wherever it goes."""
+    destination: Target | None
     paths.depth += 1
     try:
         if paths.depth > limits.NESTING:
@@ -133,16 +137,16 @@ def path(body: Thunk, target: Target, region: Region) -> None:
     recording.builder.close(region)
 
 
-def _destination(signal: BaseException) -> tuple[Any, Any]:
+def _destination(signal: BaseException) -> tuple[Target | None, object]:
     """Where a signal goes first, and with what. Our own failures go nowhere."""
     if isinstance(signal, Dead):
         return None, None
     if isinstance(signal, ProgramError):
         signal = signal.exception.with_traceback(signal.__traceback__)
         exceptions.mark_genuine(signal)
-    if not isinstance(signal, Jump) and not exceptions.is_genuine(signal):
-        raise signal
     goal, value = (signal.target, signal.value) if isinstance(signal, Jump) else (None, signal)
+    if goal is None and not exceptions.is_genuine(signal):
+        raise signal
     for target in reversed(paths.targets):
         if target is goal or value is ABORTED:
             return goal, value
@@ -164,7 +168,7 @@ def _arrive(target: Target | None, value: Any) -> None:
     target.paths.append(join.Path(recording.builder.region.block, heap.moment(), value))
 
 
-def _join(op: Op, start: int, ways: Sequence[join.Path], takes: str | None = None) -> Any:
+def _join(op: Op, start: int, ways: Sequence[join.Path], takes: Takes | None = None) -> Any:
     # Beneath a transformation, a failed check leaves its writes but gives no value.
     real = [path for path in ways if path.value is not ABORTED or takes != "checks"]
     merged = join.Join(start, ways, with_values=real)
@@ -189,7 +193,7 @@ def resume(leaving: records.Leaving) -> NoReturn:
     raise Dead
 
 
-def branch(condition: Any, then: Thunk, otherwise: Thunk | None = None) -> Any:
+def branch(condition: Flag, then: Thunk, otherwise: Thunk | None = None) -> Any:
     """`then() if condition else otherwise()`, for a bool or a tracer."""
     arms = {True: then, False: otherwise or (lambda: None)}
     if (fact := known(condition)) is not None:
@@ -218,25 +222,25 @@ def branch(condition: Any, then: Thunk, otherwise: Thunk | None = None) -> Any:
     return way.value
 
 
-def known(condition: Any, moment: int | None = None) -> bool | None:
-    if not isinstance(condition, jax.core.Tracer):
+def known(condition: Flag, moment: int | None = None) -> bool | None:
+    if not is_tracer(condition):
         return bool(condition)
     place = heap.place(condition, heap.KNOWN)
     fact = place.get() if moment is None else place.at(moment)
-    if fact is UNBOUND and moment is None and not getattr(condition, "causes", True):
+    if fact is UNBOUND and moment is None and not trace.causes_of(condition):
         fact = trace.constant_of(condition)
     return None if fact is UNBOUND or fact is None else bool(fact)
 
 
-def assume(condition: Any, value: bool) -> None:
+def assume(condition: Flag, value: bool) -> None:
     heap.assign(heap.place(condition, heap.KNOWN), value)
     for implied in condition.implies.get(value, ()) if isinstance(condition, Traced) else ():
         assume(*implied)
 
 
-def negate(condition: Any) -> Any:
+def negate(condition: Flag) -> Flag:
     if (fact := known(condition)) is not None:
         return not fact
-    result = jax.lax.bitwise_not(condition)
-    result.implies = {True: [(condition, False)], False: [(condition, True)]}  # type: ignore[attr-defined]
+    result: Any = jax.lax.bitwise_not(condition)
+    result.implies = {True: [(condition, False)], False: [(condition, True)]}
     return result

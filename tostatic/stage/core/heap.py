@@ -11,8 +11,9 @@ the new values, which reach the objects after each run.
 from __future__ import annotations
 
 import bisect
+import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from tostatic.base import limits
 from tostatic.runtime import storage
@@ -21,11 +22,16 @@ from tostatic.stage.core import aliases, flow, locations, outside, records
 from tostatic.stage.core.attempts import PerAttempt, attempt
 from tostatic.stage.core.trace import Region, recording
 
+V = TypeVar("V")
 KNOWN = Marker("KNOWN")  # the key under which a run-time bool's value is known, within a branch
 
 
 class Place:
-    """`held` is the value, unless the owner really stores it."""
+    """One variable, attribute, set of contents or buffer, with all that it has held.
+
+    held: its value, unless the owner really stores that. initial: what an outside one held at first.
+    times, old_values: the moment of each write, and what that has replaced.
+    """
 
     __slots__ = ("held", "initial", "is_outside", "key", "old_values", "owner", "serial", "times")
 
@@ -35,7 +41,7 @@ class Place:
         self.initial: Any = UNREAD
         self.held: Any = UNBOUND if key is KNOWN else UNREAD
         self.times: list[int] = []
-        self.old_values: list[Any] = []
+        self.old_values: list[object] = []
 
     def get(self) -> Any:
         if self.held is not UNREAD or self.is_outside:
@@ -53,7 +59,7 @@ class Place:
         if is_apart:
             return
         if self.key is CONTENTS and not isinstance(value, Items):
-            _spoil(self.owner)
+            _poison(self.owner)
         else:
             storage.store(self.owner, self.key, value)
 
@@ -64,7 +70,9 @@ class Place:
 
 
 class Birth(NamedTuple):
-    owner: Any
+    """When and where an object was made."""
+
+    owner: object
     moment: int
     region: Region
 
@@ -107,7 +115,7 @@ def place(owner: Any, key: Hashable) -> Place:
     return places[key]
 
 
-def born(owner: Any, region: Region | None = None) -> Any:
+def born(owner: V, region: Region | None = None) -> V:
     """Note that `owner` was made just now."""
     journal.births[id(owner)] = Birth(
         owner, len(journal.entries), region or recording.builder.region
@@ -159,7 +167,11 @@ def assign(place: Place, value: Any) -> None:
 
 
 def write(owner: Any, key: Hashable, value: Any) -> None:
-    update(owner, key, lambda _: value)
+    update(owner, key, functools.partial(_always, value))
+
+
+def _always(value: object, _: object) -> object:
+    return value
 
 
 def update(owner: Any, key: Hashable, compute: Callable[[Any], Any]) -> None:
@@ -173,9 +185,9 @@ def update(owner: Any, key: Hashable, compute: Callable[[Any], Any]) -> None:
         flag = aliases.same_object(owner, other)
         if isinstance(flag, records.Poison):
             for name in state_of(other):
-                _store(other, name, lambda _, poison=flag: poison)  # type: ignore[misc]
+                _store(other, name, functools.partial(_always, flag))
         else:
-            flow.branch(flag, lambda other=other: _store(other, key, compute))  # type: ignore[misc]
+            flow.branch(flag, functools.partial(_store, other, key, compute))
 
 
 def _store(owner: Any, key: Hashable, compute: Callable[[Any], Any]) -> None:
@@ -221,7 +233,7 @@ def assembled(blank: Callable[[], Any], names: Sequence[Hashable], values: Seque
     return made
 
 
-def _spoil(container: object) -> None:
+def _poison(container: object) -> None:
     """Make a container useless to native code, while its place holds what it cannot."""
     poison = records.Poison(
         "a container whose length is known only at run time, in code that we do not convert",

@@ -6,6 +6,7 @@ merges part by part down to variables of the Program. Several groups make a `Cho
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
@@ -16,9 +17,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from tostatic.base import limits
+from tostatic.base.dtypes import is_tracer
 from tostatic.ir import sharding
 from tostatic.ir.ops import BOOL
-from tostatic.ir.program import Block, Const, Op, Type
+from tostatic.ir.program import Atom, Block, Const, Op, Type
 from tostatic.runtime.storage import UNBOUND, UNREAD
 from tostatic.stage.core import (
     aliases,
@@ -30,11 +32,12 @@ from tostatic.stage.core import (
     locations,
     protocol,
     records,
+    trace,
 )
 from tostatic.stage.core.lessons import DATA, Causes
 from tostatic.stage.core.nesting import Loop
 from tostatic.stage.core.remarks import notes
-from tostatic.stage.core.trace import Region, Traced, recording
+from tostatic.stage.core.trace import Flag, Region, Traced, recording
 
 
 @dataclasses.dataclass(eq=False)
@@ -50,14 +53,15 @@ class Arrival(NamedTuple):
     """A value that comes along `path`, if all of `flags` are true."""
 
     path: Path
-    flags: tuple[Any, ...]
+    flags: tuple[Flag, ...]
     value: Any
 
     def having(self, value: Any) -> Arrival:
         return Arrival(self.path, self.flags, value)
 
 
-Combine = Callable[["Join", list[Arrival]], Any]
+Combine = Callable[["Join", list[Arrival]], object]
+Regroup = Callable[["Join", Sequence[Arrival], list["Merging"]], list["Merging"]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,16 +73,14 @@ class Merging:
 
     combine: Combine
     key: tuple[Any, ...] = ()
-    regroup: Callable[[Join, Sequence[Arrival], list[Merging]], list[Merging]] | None = (
-        dataclasses.field(default=None, compare=False)
-    )
+    regroup: Regroup | None = dataclasses.field(default=None, compare=False)
 
 
 @dataclasses.dataclass
 class Phi:
     """A variable that takes `convert(value)` from whichever source was the real one."""
 
-    tracer: Any
+    tracer: Traced
     sources: Sequence[Arrival]
     convert: Callable[[Any], Any]
 
@@ -90,18 +92,22 @@ class Merged:
     owner: Any
     sources: Sequence[Arrival]
     join: Join
-    fields: dict[Hashable, Any] = dataclasses.field(default_factory=dict)
-    aliases: list[Any] = dataclasses.field(default_factory=list)
+    fields: dict[Hashable, object] = dataclasses.field(default_factory=dict)
+    aliases: list[object] = dataclasses.field(default_factory=list)
     untracked: records.Poison | None = None
     value: Any = None
 
 
 class Join:
-    """start: the moment at which the paths parted.
+    """The merged state of several paths. Making one changes nothing: `apply` does.
+
+    start: the moment at which the paths parted.
     loop: the loop whose header this is. Its first path is the entry.
     varying: places that are known to change in that loop.
     given: values to use for the variables, in place of new ones.
     with_values: the paths that give a value, if not all do.
+    place: the one being merged. forced: it gets a variable even if all paths agree so far.
+    after_loop: what to call, with the header and the ends of the trips, once the loop is complete.
     """
 
     def __init__(
@@ -117,9 +123,9 @@ class Join:
         # A header's variables hold for one trip, until the loop is complete.
         self.region = Region(recording.builder.region) if loop else recording.builder.region
         self.phis: list[Phi] = []
-        self.flags: dict[Hashable, Any] = {}
+        self.flags: dict[Hashable, Traced] = {}
         self.objects: dict[Hashable, Merged] = {}
-        self.writes: dict[heap.Place, Any] = {}
+        self.writes: dict[heap.Place, object] = {}
         self.op: Op | None = None
         self.place: heap.Place | None = None
         self.forced = False
@@ -133,7 +139,7 @@ class Join:
                 self.place, self.forced = place, place in varying
                 self.merge_place(place)
         self.place, self.forced = None, False
-        self.find_aliases()
+        aliases.find(self)
 
     @property
     def causes(self) -> Causes:
@@ -170,25 +176,26 @@ class Join:
         return self.merge(sources)
 
     def merge(self, sources: Sequence[Arrival]) -> Any:
-        first = sources[0].value
-        if all(s.value is first for s in sources) and self.outlives(first) and not self.forced:
-            return first
+        if self.is_unchanged(sources):
+            return sources[0].value
         sources = [option for source in sources for option in self.options(source)]
         groups = self.group(sources)
         # Building a string doubles its options at each branch.
         if sum(protocol.of(group[0].value).is_text for _, group in groups) > limits.STRINGS:
             return self.too_many()
-        if len(groups) == 1:
-            return groups[0][0](self, groups[0][1])
-        flags = [self.flag(group) for _, group in groups]
-        return records.Choice(
-            tuple(zip(flags, [combine(self, group) for combine, group in groups]))
-        )
+        flags = [self.flag(group) for _, group in groups] if groups[1:] else []
+        merged = [combine(self, group) for combine, group in groups]
+        return records.Choice(tuple(zip(flags, merged))) if flags else merged[0]
+
+    def is_unchanged(self, sources: Sequence[Arrival]) -> bool:
+        """Whether all are one value, which can stay as it is."""
+        first = sources[0].value
+        return all(s.value is first for s in sources) and self.outlives(first) and not self.forced
 
     def outlives(self, value: Any) -> bool:
         """Whether `value` was made wholly before the paths parted."""
-        if isinstance(value, Traced):
-            return value.region.alive
+        if is_tracer(value):
+            return trace.is_alive(value)
         if heap.is_fresh(value, self.start):
             return False
         found = None if heap.is_made(value) else protocol.parts(value)
@@ -201,18 +208,15 @@ class Join:
         options = choices.possible(source.value, source.path.moment)
         if source.value.holds_numbers and options[1:]:
             is_whole = len(options) == len(source.value.options)
-            yield (
-                source
-                if is_whole
-                else source.having(dataclasses.replace(source.value, options=tuple(options)))
-            )
+            narrowed = dataclasses.replace(source.value, options=tuple(options))
+            yield source if is_whole else source.having(narrowed)
             return
         for flag, value in options:
             flags = source.flags if len(options) == 1 else (*source.flags, flag)
             yield from self.options(Arrival(source.path, flags, value))
 
     def group(self, sources: Sequence[Arrival]) -> list[tuple[Combine, list[Arrival]]]:
-        if poisoned := [source for source in sources if isinstance(source.value, records.Poison)]:
+        if poisoned := _poisoned(sources):
             return [(Join.constant, poisoned)]
         mergings = [protocol.of(source.value).merging(self) for source in sources]
         for regroup in dict.fromkeys(x.regroup for x in mergings if x.regroup):
@@ -302,16 +306,15 @@ class Join:
     def merge_data(self, sources: Sequence[Arrival]) -> Any:
         """Merge raw arrays, all of one shape and dtype."""
         first = sources[0].value
-        for source in sources:
-            if isinstance(source.value, records.Poison):
-                return self.constant([source])
-        if all(s.value is first for s in sources) and self.outlives(first) and not self.forced:
-            return self.constant(sources)
+        if poisoned := _poisoned(sources):
+            return poisoned[0].value
+        if self.is_unchanged(sources):
+            return first
         return self.phi(Type(first.shape, first.dtype), sources, lambda data: data)
 
     # Variables
 
-    def phi(self, type: Type, sources: Sequence[Arrival], convert: Callable[[Any], Any]) -> Any:
+    def phi(self, type: Type, sources: Sequence[Arrival], convert: Callable[[Any], Any]) -> Traced:
         arrays = (x for source in sources for x in protocol.leaves(source.value))
         type = sharding.joined(type, arrays)
         if self.given:
@@ -337,7 +340,7 @@ class Join:
         first = (x for s in sources if s.path is self.paths[0] for x in protocol.leaves(s.value))
         return self.loop.causes.union(*(x.causes for x in first if isinstance(x, Traced)))
 
-    def flag(self, sources: Sequence[Arrival]) -> Any:
+    def flag(self, sources: Sequence[Arrival]) -> Traced:
         """A bool that tells whether one of `sources` was the real one.
 
         Choices that go together share their flags, so that a test of one settles the others.
@@ -385,31 +388,9 @@ class Join:
             with recording.builder.patch(path.block):
                 exit.inputs += [_operand(phi, column) for phi, column in zip(phis, columns)]
 
-    # Identity
 
-    def find_aliases(self) -> None:
-        everyone = list(self.objects.values())
-        holders: dict[tuple[Path, int], list[int]] = {}
-        for position, merged in enumerate(everyone):
-            for source in merged.sources:
-                holders.setdefault((source.path, id(source.value)), []).append(position)
-        for position, merged in enumerate(everyone):
-            older, siblings = {}, set[int]()
-            for source in merged.sources:
-                for other in (
-                    source.value,
-                    *aliases.links.possible.get(id(source.value), {}).values(),
-                ):
-                    siblings.update(holders.get((source.path, id(other)), ()))
-                    if not heap.is_fresh(other, self.start) and heap.is_alive(other):
-                        older[id(other)] = other
-            siblings.discard(position)
-            for source in merged.sources:
-                others = aliases.links.possible.get(id(source.value), {})
-                shared = any(key in older or (source.path, key) in holders for key in others)
-                if shared and merged.untracked is None:
-                    merged.untracked = aliases.links.untracked.get(id(source.value))
-            merged.aliases = [*older.values(), *(everyone[i].owner for i in sorted(siblings))]
+def _poisoned(sources: Sequence[Arrival]) -> list[Arrival]:
+    return [source for source in sources if isinstance(source.value, records.Poison)]
 
 
 def _identity(sources: Sequence[Arrival]) -> Hashable:
@@ -420,7 +401,7 @@ def _distinguishing(value: Any) -> Hashable:
     """Exceptions from different lines stay apart, so that each keeps its own message."""
     if isinstance(value, BaseException):
         return vars(value).get(exceptions.RAISED_AT)
-    return getattr(value, "maxlen", None) if type(value).__name__ == "deque" else None
+    return value.maxlen if type(value) is collections.deque else None
 
 
 def _sharded(value: Any, type: Type) -> Any:
@@ -431,7 +412,7 @@ def _sharded(value: Any, type: Type) -> Any:
     return value
 
 
-def _operand(phi: Phi, sources: list[Arrival]) -> Any:
+def _operand(phi: Phi, sources: list[Arrival]) -> Atom:
     type = phi.tracer.ssa.type
     if not sources:
         return Const(type)

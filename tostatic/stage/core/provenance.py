@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import inspect
 import io
 import random
 import sys
-import types
 import weakref
 from types import FunctionType, ModuleType
 from typing import Any, TypeVar
@@ -14,6 +12,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from tostatic.base import jax_internals, python_internals
 from tostatic.base.spec import InputSpec
 from tostatic.runtime.storage import Items, Marker, per_class
 from tostatic.transpile.convert import is_nested
@@ -24,17 +23,14 @@ TRACED.add("jax2onnx")  # Once imported, it stands in for some of JAX's function
 NUMPY = {"numpy", "scipy"}
 # Called as they are, on constants only.
 PURE = {
-    "math", "cmath", "operator", "_operator", "re", "_sre", "string", "_string", "enum", "typing",
-    "abc", "_abc", "numbers", "struct", "_struct", "decimal", "_decimal", "unicodedata", "keyword",
-    "itertools", "_bisect", "binascii", "_statistics", "inspect", "textwrap", "posixpath",
+    "math", "cmath", "operator", "re", "string", "enum", "typing", "abc", "numbers", "struct",
+    "decimal", "unicodedata", "keyword", "itertools", "binascii", "inspect", "textwrap", "posixpath",
 }  # fmt: skip
+PURE |= {native for name, native in python_internals.C_MODULES.items() if name != "io"}
 
 T = TypeVar("T", bound=type)
 OURS = __name__.partition(".")[0]
 _LAYERS = ("flax.nnx.nn.", "flax.nnx.helpers", "equinox.nn.")
-_SCOPING = (
-    "annotate_function", "ExtendNameStackContextManager.__call__", "StateContextManager.__call__",
-)  # fmt: skip
 
 _HANDLE_MODULES = {"logging", "threading", "random"}
 _opaque: set[type] = {Marker, Items, InputSpec, jax.core.Tracer}
@@ -107,9 +103,9 @@ def is_library(value: Any) -> bool:
 
 def _only_calls(value: Any) -> bool:
     """Whether it is one of JAX's decorators that only enter a scope, or what one has made."""
-    if not isinstance(value, FunctionType) or not value.__code__.co_qualname.startswith(_SCOPING):
-        return False
-    return not is_library(getattr(value, "__wrapped__", None))
+    return jax_internals.only_enters_scope(value) and not is_library(
+        getattr(value, "__wrapped__", None)
+    )
 
 
 def is_ours(value: Any) -> bool:
@@ -175,19 +171,6 @@ def is_users(value: Any) -> bool:
     is_known = is_library(value) or is_ours(value)
     is_standard = module.partition(".")[0] in sys.stdlib_module_names
     return not (is_known or is_standard or is_ignored(module))
-
-
-_GENERATED = ("<string>", "<dataclass")
-
-
-def is_synthesised(function: types.FunctionType) -> bool:
-    """Whether it is a method that `dataclass` or `namedtuple` has made."""
-    if not function.__name__.startswith("__") or "." not in function.__qualname__:
-        return False
-    inner = getattr(inspect.unwrap(function), "__code__", function.__code__)
-    code = inner if function.__name__ == "__repr__" else function.__code__
-    is_method = "_tuple_new" in function.__globals__ or "__create_fn__" in inner.co_qualname
-    return is_method and code.co_filename.startswith(_GENERATED)
 
 
 def is_stream(value: object) -> bool:

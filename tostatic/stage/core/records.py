@@ -55,6 +55,16 @@ class Record(protocol.Kind):
             (kind, *fixed.values()), children, lambda new: kind(**fixed, **dict(zip(names, new)))
         )
 
+    def built(self, recipe: recipes.Recipe) -> Build:
+        if self.python_type is not type(self):  # The caller would get our stand-in.
+            raise needs_constant(self, "outlives the compiled function")
+        return super().built(recipe)
+
+    def to_library(self, bridge: bridges.Bridge) -> object:
+        if self.python_type is not type(self):
+            raise needs_constant(self, "is passed to a function that needs a constant")
+        return super().to_library(bridge)
+
 
 @storage.per_class
 def _variable_fields(kind: Any) -> list[str]:
@@ -142,7 +152,7 @@ class Spread(Record):
 class Choice(Symbolic):
     """One of several values that do not merge. Each has a flag, and exactly one is true."""
 
-    options: tuple[tuple[Any, Any], ...]
+    options: tuple[choices.Option, ...]
 
     # Whether the options are numbers, which a join and some steps take together.
     holds_numbers: ClassVar[bool] = False

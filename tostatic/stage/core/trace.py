@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeGuard, TypeVar
 
 import jax
 import numpy as np
@@ -20,6 +20,7 @@ from tostatic.stage.core import locations
 from tostatic.stage.core.attempts import PerAttempt
 from tostatic.stage.core.lessons import DATA, Causes, Guess
 
+V = TypeVar("V")
 Data = jax.Array | np.ndarray | np.generic  # An array's or a number's: a tracer, or a constant.
 Flag = bool | np.bool_ | jax.Array  # A truth: a constant, or a tracer with no axes.
 
@@ -64,7 +65,7 @@ class Traced(jax.core.Tracer):
     def __init__(self, trace: Builder, var: Var, region: Region, causes: Causes) -> None:
         super().__init__(trace, var.type)
         self.ssa, self.region, self.causes = var, region, causes
-        self.op: tuple[Op, Sequence[Any]] | None = None
+        self.op: tuple[Op, Sequence[object]] | None = None
         self.constant: Any = None
         self.dimension: Any = None
         self.origin: Location | None = None
@@ -110,12 +111,12 @@ class Builder(jax.core.Trace):
             jax_internals.count_as_eager(self)
         self.root = self.region = Region(None)
         self.inputs: list[Traced] = []
-        self.captured: dict[int, tuple[Any, Traced]] = {}
+        self.captured: dict[int, tuple[jax.Array, Traced]] = {}
         self.patching = self.is_jax = self.is_whole = self.hides_long_loop = False
         self.recorded = 0
         self.heeding: list[Guess | None] = []
         self.work: dict[Op, float] = {}
-        self.computed: dict[Hashable, tuple[Any, Any]] = {}
+        self.computed: dict[Hashable, tuple[object, object]] = {}
 
     # Variables
 
@@ -128,8 +129,8 @@ class Builder(jax.core.Trace):
         self.inputs.append(tracer)
         return tracer
 
-    def owns(self, value: Any) -> bool:
-        return isinstance(value, Traced) and value._trace is self
+    def owns(self, value: object) -> TypeGuard[Traced]:
+        return isinstance(value, Traced) and jax_internals.trace_of(value) is self
 
     def atom(self, value: Any) -> Atom:
         if self.owns(value):
@@ -139,15 +140,15 @@ class Builder(jax.core.Trace):
                     "Keep it in a variable, a list, a dict or an attribute instead.",
                 )
             return value.ssa
-        if isinstance(value, jax.core.Tracer):
+        if is_tracer(value):
             if id(value) not in self.captured:
                 self.captured[id(value)] = value, self.input(jax.typeof(value), None)
             return self.captured[id(value)][1].ssa
         return Const(jax.typeof(value), value)
 
-    def once(self, key: Hashable, operands: Any, compute: Callable[[], Any]) -> Any:
+    def once(self, key: Hashable, operands: object, compute: Callable[[], V]) -> V:
         """Reuse a result, so that equal sizes are one object. The key may hold operands' ids."""
-        result = self.computed.get(key, (None,))[0]
+        result: Any = self.computed.get(key, (None,))[0]
         if self.patching or not self.is_current():
             return compute()
         if result is None or not result.region.alive:
@@ -199,8 +200,8 @@ class Builder(jax.core.Trace):
     def results_of(self, op: Op, inputs: Sequence[Any], causes: Causes) -> list[Traced]:
         origin = None
         for value in inputs:
-            if isinstance(value, jax.core.Tracer):
-                more = value.causes if self.owns(value) else DATA  # type: ignore[attr-defined]
+            if is_tracer(value):
+                more = value.causes if self.owns(value) else DATA
                 causes = causes | more if causes and more is not causes else more
                 origin = origin or getattr(value, "origin", None)
         results = [Traced(self, var, self.region, causes) for var in op.outputs]
@@ -226,11 +227,42 @@ class Builder(jax.core.Trace):
             return trace is self
 
 
-def constant_of(data: Any) -> Any:
+class _Recording(PerAttempt):
+    """builder: the one in use. Beneath a transformation that is not the `root`."""
+
+    builder: Builder
+    root: Builder
+
+
+recording = _Recording()
+
+
+def constant_of(data: object) -> np.ndarray | None:
     """The value of an array that depends on no input, as NumPy's; otherwise None."""
-    if isinstance(data, jax.core.Tracer):
+    if is_tracer(data):
         data = data.to_concrete_value() if isinstance(data, Traced) else None
     return None if data is None else np.asarray(data)
+
+
+def causes_of(data: object) -> Causes:
+    return data.causes if isinstance(data, Traced) else DATA
+
+
+def converted(value: Any, dtype: Any, weak: bool = False) -> Any:
+    """A constant or a tracer, as a tracer or a NumPy value of this dtype."""
+    if not is_tracer(value) and not weak:
+        return np.asarray(value).astype(dtype)
+    type = jax.typeof(value := value if is_tracer(value) else np.asarray(value).astype(dtype))
+    if type.dtype == dtype and type.weak_type == weak:
+        return value
+    with jax.enable_x64(True):
+        key = ("convert", id(value), dtype, weak)
+        return recording.builder.once(key, value, lambda: dtypes.cast(value, dtype, weak))
+
+
+def is_alive(data: object) -> bool:
+    """Whether it can be used here, as a constant always can."""
+    return not isinstance(data, Traced) or data.region.alive
 
 
 def finish_block(block: Block, renamed: dict[Var, Var]) -> None:
@@ -253,29 +285,3 @@ def finish_block(block: Block, renamed: dict[Var, Var]) -> None:
             renamed.update(zip(carried(op), op.outputs))
         ops.append(op)
     block.ops = ops
-
-
-class _Recording(PerAttempt):
-    """builder: the one in use. Beneath a transformation that is not the `root`."""
-
-    builder: Builder
-    root: Builder
-
-
-recording = _Recording()
-
-
-def causes_of(data: object) -> Causes:
-    return data.causes if isinstance(data, Traced) else DATA
-
-
-def converted(value: Any, dtype: Any, weak: bool = False) -> Any:
-    """A constant or a tracer, as a tracer or a NumPy value of this dtype."""
-    if not is_tracer(value) and not weak:
-        return np.asarray(value).astype(dtype)
-    type = jax.typeof(value := value if is_tracer(value) else np.asarray(value).astype(dtype))
-    if type.dtype == dtype and type.weak_type == weak:
-        return value
-    with jax.enable_x64(True):
-        key = ("convert", id(value), dtype, weak)
-        return recording.builder.once(key, value, lambda: dtypes.cast(value, dtype, weak))

@@ -11,6 +11,7 @@ import types
 from collections.abc import Callable, Container, Hashable, Iterable
 from typing import Any
 
+from tostatic.base import python_internals
 from tostatic.runtime import storage
 from tostatic.stage.core import provenance
 from tostatic.transpile.convert import is_nested
@@ -64,6 +65,6 @@ class Outline:
             return [storage.load(value, storage.CELL)]
         if not isinstance(value, types.FunctionType):
             return self._held(value)
-        if provenance.is_synthesised(value):  # The rest follows from the fields.
+        if python_internals.is_generated_method(value):  # The rest follows from the fields.
             return [value.__code__, value.__defaults__, value.__kwdefaults__]
         return [value.__code__, id(value.__globals__), value.__closure__, *self._held(value)]

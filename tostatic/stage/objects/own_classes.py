@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 
+from tostatic.base import python_internals
 from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Refusal
 from tostatic.runtime import storage
@@ -135,7 +136,9 @@ def note(kind: type) -> None:
         elif _is_state(value, is_new):
             what = f"the class `{kind.__name__}`, which outlives the call and holds its values"
             raise Refusal(what, "Define it outside, and keep the values in the instance.")
-        elif isinstance(value, types.FunctionType) and (is_new or provenance.is_synthesised(value)):
+        elif isinstance(value, types.FunctionType) and (
+            is_new or python_internals.is_generated_method(value)
+        ):
             parts = [*(value.__closure__ or ()), *(value.__defaults__ or ())]
             for cell in value.__closure__ or ():  # Python makes some itself, such as `__class__`.
                 if _is_new_class(held := storage.load(cell, storage.CELL)):

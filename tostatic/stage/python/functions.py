@@ -73,7 +73,7 @@ def call_converted(function: types.FunctionType, args: Any, kwargs: Keywords) ->
 
 
 callees.rule_for(Group.ANY(type))(classes.instantiate)
-callees.rule_for(Group.ANY(types.FunctionType), when=provenance.is_synthesised)(
+callees.rule_for(Group.ANY(types.FunctionType), when=python_internals.is_generated_method)(
     classes.call_generated
 )
 
