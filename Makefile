@@ -32,6 +32,7 @@ lint: .venv/.has-tests
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+	.venv/bin/lint-imports
 
 .venv/bin/python:
 	$(PYTHON) -m venv .venv

@@ -1,0 +1,54 @@
+"""The registry: which row a callee takes."""
+
+import math
+import time
+
+import numpy as np
+import pytest
+
+from tostatic import ConversionError, to_static
+from tostatic.stage.core import callees
+from tostatic.stage.core.callees import Effects, Group
+
+
+@pytest.mark.parametrize(
+    ("callee", "effects"),
+    [
+        (math.sqrt, Effects.PURE),
+        (np.sin, Effects.PURE),
+        (time.time, Effects.HOST),
+        (np.random.rand, Effects.HOST),
+        (np.save, Effects.UNKNOWN),
+        (time.tzset, Effects.UNKNOWN),
+        (len, Effects.STAGED),
+        (lambda: None, Effects.STAGED),
+    ],
+)
+def test_a_row_states_its_effects(callee, effects):
+    assert callees.row_of(callee).effects is effects
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_narrowest_key_wins_whichever_was_filed_first(order):
+    class Tool:
+        def __call__(self):
+            raise NotImplementedError
+
+    special, other = Tool(), Tool()
+    for key, answer in [(special, "own"), (Group.INSTANCES(Tool), "class's")][::order]:
+        callees.serves(key)(lambda answer=answer: answer)
+    assert to_static(lambda: (special(), other()))() == ("own", "class's")
+
+
+def test_a_row_whose_condition_fails_is_passed_over():
+    class Tool:
+        def __init__(self, is_safe):
+            self.is_safe = is_safe
+
+        def __call__(self):
+            return 1
+
+    callees.add([Group.INSTANCES(Tool)], callees.REFUSED._replace(when=lambda x: not x.is_safe))
+    assert to_static(lambda tool: tool())(Tool(True)) == 1
+    with pytest.raises(ConversionError, match="effects we do not know"):
+        to_static(lambda tool: tool())(Tool(False))
