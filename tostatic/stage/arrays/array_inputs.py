@@ -65,7 +65,7 @@ class RealArray(PlainObject[np.ndarray]):
             return frozen
         array = ndarrays.new_array(value.copy("K"), writeable=value.flags.writeable)
         array.buffer.overlaps = ndarrays.may_overlap(value)
-        bridge.new_arrays.append((bridge.stands_for(value, array), array))
+        bridge.seen.new_arrays.append((bridge.stands_for(value, array), array))
         return array
 
 

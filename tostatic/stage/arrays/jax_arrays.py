@@ -31,6 +31,7 @@ from tostatic.stage.core.outside import Found
 from tostatic.stage.core.protocol import Adapter, Parts, Seq, adapts
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import needs_constant
+from tostatic.stage.core.terms import Mode, Rules
 from tostatic.stage.numbers import array_like, number_inputs, origins, weak_types
 from tostatic.stage.numbers.indices import Index
 from tostatic.stage.numbers.scalars import Ragged, Scalar, boolean
@@ -126,19 +127,19 @@ class JaxArray(Adapter[Any]):
         return build
 
     def to_library(self, bridge: Bridge) -> Any:
-        value = weak_types.as_jax_sees(self.value) if bridge.mode == "jax" else self.value
+        value = weak_types.as_jax_sees(self.value) if bridge.terms.mode is Mode.JAX else self.value
         is_ragged = self.data is not self.value
         _require_no_ref(value)
-        if bridge.mode == "constant" and (is_ragged or is_tracer(value)):
+        if bridge.terms.mode is Mode.CONSTANT and (is_ragged or is_tracer(value)):
             if is_ragged or trace.constant_of(value) is None:
                 raise needs_constant(value, "is passed to a function that needs a constant")
             return value.to_concrete_value()
-        if not is_ragged or bridge.mode == "keep":
+        if not is_ragged or bridge.terms.mode is Mode.KEEP:
             return value
-        bridge.has_numpy = True
+        bridge.seen.has_numpy = True
         if not isinstance(data := ndarrays.unragged(value), Padded):
             return origins.narrowed(data)
-        bridge.has_padding = True
+        bridge.seen.has_padding = True
         return origins.with_sizes_on_host(data)
 
     def from_library(self, bridge: Bridge) -> Any:
@@ -156,7 +157,7 @@ class PaddedResult(PlainObject[Padded]):
 
     def from_library(self, bridge: Bridge) -> Any:
         _, ours = bridges.marks.by_id.pop(id(self.value.data), (None, None))
-        is_handed_back = bridge.restores and isinstance(ours, NDArray)
+        is_handed_back = bridge.terms.restores and isinstance(ours, NDArray)
         if is_handed_back and all(
             map(padded.same, ndarrays.raw_sizes(ours.shape), self.value.sizes)
         ):
@@ -193,4 +194,4 @@ def _method(name: str) -> Callable[..., Any]:
         return array if name == "block_until_ready" else getattr(array, name)(*args, **kwargs)
 
     native.__name__ = name
-    return lambda *args, **kwargs: calls.unconverted(native, args, kwargs, "traced")
+    return lambda *args, **kwargs: calls.unconverted(native, args, kwargs, Rules.JAX)

@@ -27,6 +27,7 @@ from tostatic.stage.core.protocol import Seq
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import VALUE, Memory, Poison, Symbolic, record
 from tostatic.stage.core.remarks import notes
+from tostatic.stage.core.terms import Mode
 from tostatic.stage.core.trace import Traced, recording
 from tostatic.stage.numbers import array_like, growth, indices, origins, signalling, symbols
 from tostatic.stage.numbers.indices import Index
@@ -181,23 +182,23 @@ class NDArray(Symbolic):
         return memo.setdefault(id(self), layouts.copy_of(self))
 
     def to_library(self, bridge: Bridge) -> Any:
-        if bridge.mode == "keep" or bridge.keeps_numpy:
+        if bridge.terms.mode is Mode.KEEP or bridge.terms.keeps_numpy:
             return self
-        if bridge.keeps_padded and not self.is_fixed:
-            bridge.has_kept = True
+        if bridge.terms.keeps_padded and not self.is_fixed:
+            bridge.seen.has_kept = True
             return self
         if isinstance(data := read(self), np.ndarray):
             data = data.copy()
             data.flags.writeable = False
             return bridge.stands_for(data, self)
-        if bridge.mode == "constant":
+        if bridge.terms.mode is Mode.CONSTANT:
             return super().to_library(bridge)
-        bridge.has_numpy = True
-        if bridge.mode == "sample":
+        bridge.seen.has_numpy = True
+        if bridge.terms.mode is Mode.SAMPLE:
             return np.ones(self.shape, self.dtype)
         if not isinstance(data := read(self), Padded):
             return bridge.mark(origins.narrowed(data), self)
-        bridge.has_padding, sizes = True, origins.with_sizes_on_host(data).sizes
+        bridge.seen.has_padding, sizes = True, origins.with_sizes_on_host(data).sizes
         return Padded(bridge.mark(origins.narrowed(data.data), self), sizes)
 
     def as_operand(self, convert: Callable[[object], Any]) -> Any:

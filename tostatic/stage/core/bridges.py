@@ -6,8 +6,12 @@ The user's functions reach it as callbacks, which stage them.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
-from typing import TYPE_CHECKING, Any, Literal
+import contextlib
+from collections.abc import Hashable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
 
 from tostatic.base import dtypes
 from tostatic.base.dtypes import is_tracer
@@ -15,12 +19,10 @@ from tostatic.runtime import storage
 from tostatic.runtime.storage import CONTENTS, UNBOUND, Items
 from tostatic.stage.core import anatomy, choices, exceptions, heap, outside, protocol, provenance
 from tostatic.stage.core.attempts import PerAttempt
+from tostatic.stage.core.terms import Mode, Terms
 
 if TYPE_CHECKING:
     from tostatic.stage.core.records import Record
-
-# What becomes of run-time values: JAX arrays, our own wrappers, a refusal, or ones of their type.
-Mode = Literal["jax", "keep", "constant", "sample"]
 
 
 class _Marks(PerAttempt):
@@ -35,7 +37,7 @@ marks = _Marks()
 
 def constant(value: object) -> Any:
     """The real value, or a refusal if it depends on the inputs."""
-    return Bridge("constant").export(value)
+    return Bridge(Terms(Mode.CONSTANT)).export(value)
 
 
 def absorbed(value: object) -> Any:
@@ -43,32 +45,48 @@ def absorbed(value: object) -> Any:
     return Bridge().absorb(value)
 
 
-class Bridge:
-    """The correspondence between our objects and those of one call.
+class Seen:
+    """What has crossed a bridge.
 
-    seen: for each of theirs, what its fields held when the two last agreed.
     classes: those of the user's whose methods the library could call.
     rules: the ids of custom derivatives that are older than the call.
-    marks, restores: what a library only holds or passes on stays NumPy's or Python's. So the
-    tracer that stands for it is marked on the way out, and replaced by it on the way in.
-    keeps_numpy, keeps_padded: NumPy's values, or its arrays of run-time size, go out as they are.
-    widens: beneath a transformation a result has one type, so a `Mixed` goes as its widest.
+    numbers: the run-time numbers that went out as tracers.
+    marked: the tracers that were marked.
+    new_arrays: each real NumPy array that came in, with the staged array that stands for it.
+    has_numpy, has_padding: whether NumPy's or Python's values went out as JAX's, and padded ones.
+    has_kept: whether an array went out as it is because of `keeps_padded`.
     """
 
-    def __init__(self, mode: Mode = "jax") -> None:
-        self.mode = mode
-        self.theirs: dict[int, Any] = {}
-        self.ours: dict[int, tuple[Any, Any]] = {}
-        self.seen: dict[int, dict[Hashable, Any]] = {}
+    def __init__(self) -> None:
         self.classes: dict[type, None] = {}
         self.rules: set[int] = set()
         self.numbers: list[Record] = []
-        self.marked: list[Any] = []
-        self.new_arrays: list[tuple[Any, Any]] = []
-        self.has_callbacks = self.has_padding = self.has_aux = self.has_numpy = False
-        self.is_filter = self.is_tree = self.marks = self.restores = self.widens = False
-        self.keeps_numpy = self.keeps_padded = self.has_kept = False
+        self.marked: list[jax.Array] = []
+        self.new_arrays: list[tuple[np.ndarray, Any]] = []
+        self.has_callbacks = self.has_numpy = self.has_padding = self.has_kept = False
+
+
+class Bridge:
+    """The correspondence between our objects and those of one call.
+
+    agreed: for each of theirs, what its fields held when the two last agreed.
+    """
+
+    def __init__(self, terms: Terms | None = None) -> None:
+        self.terms, self.seen = terms or Terms(), Seen()
+        self.theirs: dict[int, Any] = {}
+        self.ours: dict[int, tuple[Any, Any]] = {}
+        self.agreed: dict[int, dict[Hashable, Any]] = {}
         self.visited: set[int] = set()
+
+    @contextlib.contextmanager
+    def on(self, terms: Terms) -> Iterator[None]:
+        """Other terms for a while, with the same objects."""
+        usual, self.terms = self.terms, terms
+        try:
+            yield
+        finally:
+            self.terms = usual
 
     def stands_for(self, theirs: Any, ours: Any) -> Any:
         self.theirs[id(ours)], self.ours[id(theirs)] = theirs, (theirs, ours)
@@ -84,31 +102,31 @@ class Bridge:
 
     def mark(self, data: Any, value: object) -> Any:
         """A tracer of its own for `data`, by which `value` is known if it is handed back."""
-        if not self.marks or not is_tracer(data):
+        if not self.terms.marks or not is_tracer(data):
             return data
         own = dtypes.cast(data, data.dtype, data.weak_type)
         marks.by_id[id(own)] = own, value
-        self.marked.append(own)
+        self.seen.marked.append(own)
         return own
 
     def adopt(self, theirs: object) -> Any:
         """A new object of ours, in place of one that the library has made."""
         ours = heap.born(anatomy.blank_maker(theirs)())
-        self.seen[id(self.stands_for(theirs, ours))] = {}
+        self.agreed[id(self.stands_for(theirs, ours))] = {}
         self._pull(theirs)
         return ours
 
     def clone(self, ours: object) -> Any:
         """A real object in place of `ours`, with what its fields hold now."""
         theirs = self.stands_for(anatomy.blank_maker(ours)(), ours)
-        self.seen[id(theirs)] = {}
+        self.agreed[id(theirs)] = {}
         self._fill(theirs, ours, heap.fields(ours))
         return theirs
 
     def push(self, since: int) -> None:
         """Let their objects see what ours have had written to them."""
         for place in heap.changed(since):
-            if id(theirs := self.theirs.get(id(place.owner))) in self.seen:
+            if id(theirs := self.theirs.get(id(place.owner))) in self.agreed:
                 self._fill(theirs, place.owner, [place.key])
 
     def _fill(self, theirs: object, ours: Any, keys: Iterable[Hashable]) -> None:
@@ -116,14 +134,14 @@ class Bridge:
             for key in keys:
                 held = protocol.of(ours).field_to_library(key, self)
                 if key != exceptions.RAISED_AT:
-                    self.seen[id(theirs)][key] = held
+                    self.agreed[id(theirs)][key] = held
                     storage.store(theirs, key, held)
 
     # In
 
     def absorb(self, value: object) -> Any:
         if id(value) in marks.by_id:
-            if self.restores:
+            if self.terms.restores:
                 return marks.by_id[id(value)][1]
             del marks.by_id[id(value)]  # It has become a JAX array for good.
         if id(value) in self.ours:
@@ -132,16 +150,16 @@ class Bridge:
         return value if heap.is_made(value) else protocol.of(value).from_library(self)
 
     def _pull(self, theirs: Any) -> None:
-        if id(theirs) in self.visited or id(theirs) not in self.seen:
+        if id(theirs) in self.visited or id(theirs) not in self.agreed:
             return
         self.visited.add(id(theirs))
-        seen, ours = self.seen[id(theirs)], self.ours[id(theirs)][1]
-        for key in dict.fromkeys([*storage.own_fields(theirs), *seen]):
-            new, old = storage.load(theirs, key), seen.get(key, UNBOUND)
-            may_differ = key is CONTENTS or new is not old or id(new) in self.seen
+        agreed, ours = self.agreed[id(theirs)], self.ours[id(theirs)][1]
+        for key in dict.fromkeys([*storage.own_fields(theirs), *agreed]):
+            new, old = storage.load(theirs, key), agreed.get(key, UNBOUND)
+            may_differ = key is CONTENTS or new is not old or id(new) in self.agreed
             value = self.absorb(new) if may_differ else None
             if not _unchanged(old, new):
-                seen[key] = new
+                agreed[key] = new
                 heap.write(ours, key, value)
 
     def pull_all(self) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 from tostatic.stage.core import callees, choices, exceptions, outside, protocol, records
 from tostatic.stage.core.callees import Args, Group, Keywords, Row
+from tostatic.stage.core.terms import Mode, Rules
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -26,7 +27,7 @@ def apply(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return row.rule(function, args, kwargs)
 
 
-def unconverted(function: Any, args: Args, kwargs: Keywords, mode: str = "jax") -> Any:
+def unconverted(function: Any, args: Args, kwargs: Keywords, mode: Mode | Rules = Mode.JAX) -> Any:
     """Run `function` as it is, on what a bridge makes of the arguments in this mode."""
     return callees.under(Group.UNCONVERTED(mode)).rule(function, args, kwargs)
 

@@ -29,6 +29,7 @@ from tostatic.stage.core import (
 )
 from tostatic.stage.core.attempts import attempt
 from tostatic.stage.core.lessons import Causes
+from tostatic.stage.core.terms import Mode, Rules
 
 T = TypeVar("T", bound=type)
 
@@ -83,7 +84,7 @@ def _staging(function: Callable[..., Any], reflected: bool = False) -> Callable[
 
 def _on_numpy_call(_: object, function: Any, kinds: object, args: Any, kwargs: Any) -> Any:
     args, named = bridges.absorbed((tuple(args), tuple(kwargs.items())))
-    return choices.deciding(lambda: calls.unconverted(function, args, dict(named), "numpy"))
+    return choices.deciding(lambda: calls.unconverted(function, args, dict(named), Rules.NUMPY))
 
 
 def _on_ufunc(_: object, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
@@ -103,7 +104,7 @@ class Symbolic(Record):
     __getitem__, __setitem__ = _staging(operator.getitem), _staging(operator.setitem)
 
     def to_library(self, bridge: bridges.Bridge) -> Any:
-        if bridge.mode != "keep":
+        if bridge.terms.mode is not Mode.KEEP:
             raise needs_constant(self, "is passed to a function that needs a constant")
         return self
 
@@ -169,7 +170,7 @@ class Choice(Symbolic):
         may_be_node = any(
             x is None or isinstance(x, tuple) or anatomy.is_object(x) for x in options
         )
-        is_kept = bridge.mode == "keep" and not (bridge.is_tree and may_be_node)
+        is_kept = bridge.terms.mode is Mode.KEEP and not (bridge.terms.is_tree and may_be_node)
         return self if is_kept else bridge.export(choices.single(self))
 
 

@@ -22,6 +22,7 @@ from tostatic.stage.core.join import Join, Merging
 from tostatic.stage.core.protocol import type_of
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import Choice, Record, record
+from tostatic.stage.core.terms import Mode
 from tostatic.stage.core.trace import Flag
 from tostatic.stage.numbers import (
     error_modes,
@@ -65,9 +66,9 @@ class Mixed(Choice):
         return recipe.choice([(False, self.wide), *narrow, (True, last)])
 
     def to_library(self, bridge: Bridge) -> Any:
-        if bridge.widens and (bridge.mode == "jax" or scalars.is_jax(self.wide)):
+        if bridge.terms.widens and (bridge.terms.mode is Mode.JAX or scalars.is_jax(self.wide)):
             return bridge.export(self.wide)
-        for _, option in self.options if bridge.mode == "constant" else ():
+        for _, option in self.options if bridge.terms.mode is Mode.CONSTANT else ():
             bridge.export(option)  # If one is refused, no branch would help.
         return super().to_library(bridge)
 

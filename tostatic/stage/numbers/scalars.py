@@ -24,6 +24,7 @@ from tostatic.stage.core.outside import Found
 from tostatic.stage.core.protocol import adapts, of
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import Choice, Record, Symbolic, record
+from tostatic.stage.core.terms import Mode
 from tostatic.stage.numbers import array_like, indices, mixed, number_inputs, number_joins, origins
 from tostatic.stage.objects import plain_objects
 from tostatic.stage.objects.plain_objects import PlainObject
@@ -81,14 +82,15 @@ class Scalar(Symbolic):
         return data if is_bare else partial(steps.number, self.is_python, data)
 
     def to_library(self, bridge: Bridge) -> Any:
-        if bridge.mode == "keep" or bridge.keeps_numpy or (bridge.is_filter and self.is_python):
+        terms = bridge.terms
+        if terms.mode is Mode.KEEP or terms.keeps_numpy or (terms.keeps_numbers and self.is_python):
             return self
-        if bridge.mode == "constant":
+        if terms.mode is Mode.CONSTANT:
             return super().to_library(bridge)
-        bridge.has_numpy = True
-        if bridge.mode == "sample":
+        bridge.seen.has_numpy = True
+        if terms.mode is Mode.SAMPLE:
             return self.kind(1)
-        bridge.numbers.append(self)
+        bridge.seen.numbers.append(self)
         return bridge.mark(origins.narrowed(self.data, self.is_python, self), self)
 
     def as_operand(self, convert: Callable[[object], Any]) -> Operand:

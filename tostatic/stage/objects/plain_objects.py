@@ -32,6 +32,7 @@ from tostatic.stage.core.bridges import Bridge
 from tostatic.stage.core.outside import Found
 from tostatic.stage.core.protocol import Adapter, adapts, of
 from tostatic.stage.core.recipes import Recipe
+from tostatic.stage.core.terms import Mode
 from tostatic.stage.objects import attributes, own_classes
 
 V = TypeVar("V")
@@ -58,7 +59,7 @@ class PlainObject(Adapter[V]):
         value, key = self.value, choices.single_or_mixed(key)
         is_numpys = provenance.package_of(type(value)) == "numpy" and not isinstance(value, tuple)
         if is_numpys or isinstance(value, type):
-            mode = "keep" if value is np.s_ else "constant"
+            mode = Mode.KEEP if value is np.s_ else Mode.CONSTANT
             return calls.unconverted(operator.getitem, (value, key), {}, mode)
         return super().get_item(key)
 
@@ -146,11 +147,11 @@ class PlainObject(Adapter[V]):
 
     def note_class(self, bridge: Bridge) -> None:
         if storage.is_python_class(kind := self._class) and provenance.is_users(kind):
-            bridge.classes[kind] = None
+            bridge.seen.classes[kind] = None
 
     def from_library(self, bridge: Bridge) -> Any:
         value, is_open = self.value, anatomy.is_object(self.value)
-        if isinstance(value, Iterator) and bridge.mode != "keep" and not is_open:
+        if isinstance(value, Iterator) and bridge.terms.mode is not Mode.KEEP and not is_open:
             return calls.apply(iter, bridge.absorb(tuple(_limited(value))))
         if found := self.taken_apart():
             return found.assemble(list(map(bridge.absorb, found.children)))

@@ -33,6 +33,7 @@ from tostatic.stage.core import (
 from tostatic.stage.core.callees import Args, Keywords, serves
 from tostatic.stage.core.protocol import type_of
 from tostatic.stage.core.records import Record
+from tostatic.stage.core.terms import Mode
 from tostatic.stage.host.host_values import Stream
 from tostatic.stage.loops import iteration
 from tostatic.stage.numbers.scalars import Scalar
@@ -49,7 +50,7 @@ def instantiate(kind: Any, args: Args, kwargs: Keywords) -> Any:
         )
         if (is_run_time or has_fallback) and not issubclass(kind, enum.Flag):
             return calls.call(prelude.member, members, *args)
-        return calls.unconverted(kind, args, kwargs, "constant")
+        return calls.unconverted(kind, args, kwargs, Mode.CONSTANT)
     is_public = provenance.is_ours(kind) and not callees.is_compilers(kind)
     is_librarys = provenance.has_library_base(kind) and not anatomy.only_holds(kind)
     if (is_librarys or is_public) and not issubclass(kind, BaseException):
@@ -81,7 +82,7 @@ def blank(base: Any, kind: Any, /, *args: Any, **kwargs: Any) -> Any:
         return tuple.__new__(kind, iteration.items_of(args[0]) if args else ())
     if not anatomy.has_open_instances(kind):
         if base in (int, float, str, frozenset, complex):
-            return calls.unconverted(base.__new__, (kind, *args), kwargs, "constant")
+            return calls.unconverted(base.__new__, (kind, *args), kwargs, Mode.CONSTANT)
         raise callees.refusal(kind)
     if issubclass(kind, BaseException):
         return heap.born(base.__new__(kind, *args))
@@ -138,7 +139,7 @@ def call_generated(method: Any, args: Args, kwargs: Keywords) -> Any:
             exceptions.natively(method, owner, args[1], *[None] * len(args[2:]))
         return attributes.store_plainly(owner, args[1], args[2] if args[2:] else UNBOUND)
     if name == "__hash__":
-        return calls.unconverted(hash, args, {}, "constant")
+        return calls.unconverted(hash, args, {}, Mode.CONSTANT)
     if type(other := choices.single(args[1])) is not type(owner):
         return NotImplemented
     names = [field.name for field in dataclasses.fields(kind) if field.compare]

@@ -35,6 +35,7 @@ from tostatic.stage.core import (
 from tostatic.stage.core.callees import serves
 from tostatic.stage.core.protocol import of, type_of
 from tostatic.stage.core.records import BINARY, Choice, Record, needs_constant
+from tostatic.stage.core.terms import Rules
 from tostatic.stage.numbers import indices, mixed, mixed_operators, scalars, signalling
 from tostatic.stage.numbers.mixed import Mixed
 from tostatic.stage.numbers.scalars import Scalar, boolean, is_jax, is_number
@@ -124,7 +125,7 @@ def _on_numbers(name: str, *operands: Any) -> Any:
     if kinds <= PYTHON_DTYPES.keys():
         result = on_python_numbers(_PLAIN[name], *operands)
     else:
-        result = calls.unconverted(_UFUNCS[name], operands, {}, "numpy")
+        result = calls.unconverted(_UFUNCS[name], operands, {}, Rules.NUMPY)
     low, high = indices.bounds(operands[-1]) if are_indices else (0, 0)
     if low > 0 and name == "mod":
         indices.bounded(result, 0, high - 1)
@@ -158,13 +159,13 @@ def _on_arrays(function: Any, name: str, *operands: Any) -> Any:
     if any(map(is_jax, operands)):
         return calls.unconverted(_PLAIN[name], operands, {})
     if function not in _IN_PLACE or not isinstance(operands[0], NDArray):
-        return calls.unconverted(_UFUNCS[name], operands, {}, "numpy")
+        return calls.unconverted(_UFUNCS[name], operands, {}, Rules.NUMPY)
     ndarrays.require_writeable(operands[0])
     is_root = name == "pow" and type(operands[1]) is float and operands[1] == 0.5
     if is_root and operands[0].dtype.kind in "fc":
-        return calls.unconverted(np.sqrt, operands[:1], {"out": operands[0]}, "numpy")
+        return calls.unconverted(np.sqrt, operands[:1], {"out": operands[0]}, Rules.NUMPY)
     ufunc = np.power if name == "pow" else _UFUNCS[name]
-    return calls.unconverted(ufunc, operands, {"out": operands[0]}, "numpy")
+    return calls.unconverted(ufunc, operands, {"out": operands[0]}, Rules.NUMPY)
 
 
 def _by_methods(function: Any, name: str, a: Any, b: Any = UNBOUND) -> Any:

@@ -293,7 +293,7 @@ class Handle(PlainObject[Any]):
             what = f"`{path}`, a linen module that is bound already"
             raise Refusal(what, "Compile the function that calls its `apply` or `bind`.")
         self.note_class(bridge)
-        bridge.has_callbacks = True
+        bridge.seen.has_callbacks = True
         return handle
 
     def from_library(self, bridge: Bridge) -> Any:

@@ -21,6 +21,7 @@ from tostatic.stage.core.outside import Found
 from tostatic.stage.core.protocol import adapts
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import Record, record
+from tostatic.stage.core.terms import Mode, Rules
 from tostatic.stage.loops import iteration
 from tostatic.stage.numbers.scalars import Ragged, Scalar
 from tostatic.stage.objects import attributes
@@ -74,7 +75,7 @@ class Module(PlainObject[Any]):
             return super().set_attribute(name, value)
         is_array = isinstance(value := choices.single(value), (NDArray, Ragged))
         sample = np.zeros(0) if is_array else value.kind(1) if isinstance(value, Scalar) else value
-        calls.unconverted(hook, (self.value, name, sample), {}, "keep")
+        calls.unconverted(hook, (self.value, name, sample), {}, Mode.KEEP)
         if sample is not value:
             attributes.store_directly(self.value, name, value)
 
@@ -85,7 +86,7 @@ class Module(PlainObject[Any]):
             and held.is_python
             and flax_internals.is_static(self.value, key)
         ):
-            bridge.numbers.append(held)
+            bridge.seen.numbers.append(held)
             return held
         return bridge.export(held)
 
@@ -94,4 +95,4 @@ class Module(PlainObject[Any]):
 def _look_up(function: object, args: Args, kwargs: Keywords) -> Any:
     if isinstance(args[1], Scalar):
         return operations.get_item(tuple(iteration.items_of(args[0])), args[1])
-    return calls.unconverted(function, args, kwargs, "traced")
+    return calls.unconverted(function, args, kwargs, Rules.JAX)

@@ -95,7 +95,7 @@ class CustomDerivative(PlainObject[Any]):
     def to_library(self, bridge: Bridge) -> Any:
         """JAX may call its rules when staging is over, or keep what it has traced."""
         rules = [heap.read(self.value, key) for key in ("jvp", "fwd", "bwd")]
-        bridge.rules.update(id(rule) for rule in rules if outside.has(rule))
+        bridge.seen.rules.update(id(rule) for rule in rules if outside.has(rule))
         unconverted.guard_reads(rules)
         return super().to_library(bridge)
 

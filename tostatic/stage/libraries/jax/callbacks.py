@@ -35,6 +35,7 @@ from tostatic.stage.core.attempts import attempt, caller
 from tostatic.stage.core.bridges import Bridge
 from tostatic.stage.core.callees import Args, Keywords
 from tostatic.stage.core.records import Leaving
+from tostatic.stage.core.terms import Mode, Terms
 from tostatic.stage.core.trace import Region, recording
 from tostatic.stage.libraries.jax import carried, jax_trace
 from tostatic.stage.libraries.jax.jax_trace import JaxBuilder
@@ -48,13 +49,18 @@ _FORWARD = "is forward"  # No parameter can have this name.
 
 
 def wrap(function: Any, bridge: bridges.Bridge) -> Callable[..., Any]:
-    journal, x64, later, bridge.has_callbacks = heap.journal.entries, caller.x64, caller.later, True
+    journal, x64, later, bridge.seen.has_callbacks = (
+        heap.journal.entries,
+        caller.x64,
+        caller.later,
+        True,
+    )
 
     def run(target: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not attempt.is_active or heap.journal.entries is not journal:
             # JAX calls a custom derivative only when it needs it, which may be much later.
             return later.compile(target)(*args, **kwargs)
-        enter = call_back if id(function) in bridge.rules else stage_call
+        enter = call_back if id(function) in bridge.seen.rules else stage_call
         return enter(target, bridge, args, kwargs)
 
     def callback(*args: Any, **kwargs: Any) -> Any:
@@ -76,7 +82,7 @@ def export_callable(value: object, bridge: Bridge) -> Any:
     owner = value.__self__ if type(value) is types.MethodType else value
     has_state = anatomy.is_object(owner) or isinstance(owner, jax.tree_util.Partial)
     # A tree's leaves stay our wrappers, which only converted calls can take.
-    if bridge.is_tree or (has_state and type(owner) is not functools.partial):
+    if bridge.terms.is_tree or (has_state and type(owner) is not functools.partial):
         return wrap(value, bridge)
     return bridge.export(value)
 
@@ -127,42 +133,37 @@ def _staged(function: Any, bridge: bridges.Bridge, args: Any, kwargs: Keywords) 
     bridge.visited.clear()
     # What goes into a jaxpr comes out as a JAX array. Other transformations may hand it back.
     is_handed_on = "jaxpr" not in jax_internals.traces()
-    bridge.marks, bridge.restores = bridge.marks or is_handed_on, True
+    bridge.terms = bridge.terms._replace(marks=bridge.terms.marks or is_handed_on, restores=True)
     before = heap.moment()
     positional, named = bridge.absorb((args, tuple(kwargs.items())))
     start = heap.moment()
 
     def run() -> Any:
         result = calls.call(function, *positional, **dict(named))
-        if is_flat or bridge.mode != "jax":
+        if is_flat or bridge.terms.mode is not Mode.JAX:
             return result
-        arrays = bridges.Bridge()
-        arrays.widens, arrays.keeps_numpy = True, is_handed_on
-        return choices.deciding(lambda: arrays.absorb(_exported(result, arrays, bridge.has_aux)))
+        arrays = bridges.Bridge(Terms(widens=True, keeps_numpy=is_handed_on))
+        return choices.deciding(
+            lambda: arrays.absorb(_exported(result, arrays, bridge.terms.has_aux))
+        )
 
     with jax.enable_x64(True), recording.builder.running_jax(False):
         result = run() if is_flat else _as_a_program(run, getattr(function, "__name__", "function"))
         if not is_flat and any(flax_internals.has_trace(x.owner) for x in heap.changed(before)):
             what = "a write beneath a transformation to an NNX object from outside, which Flax bars"
             raise Refusal(what, "Pass the module as an argument of `nnx.grad` or the like.")
-        widened, bridge.widens = bridge.widens, not is_flat
-        try:
+        with bridge.on(bridge.terms._replace(widens=not is_flat)):
             bridge.push(start)
-            return _exported(result, bridge, bridge.has_aux)
-        finally:
-            bridge.widens = widened
+            return _exported(result, bridge, bridge.terms.has_aux)
 
 
 def _exported(result: Any, bridge: bridges.Bridge, has_aux: bool) -> Any:
     """A derivative hands its auxiliary result back untouched, so NumPy's and Python's stay so."""
     if not has_aux or type(result) is not tuple or len(result) != 2:
         return bridge.export(result)
-    first, mode = bridge.export(result[0]), bridge.mode
-    try:
-        bridge.mode = "keep"
+    first = bridge.export(result[0])
+    with bridge.on(bridge.terms._replace(mode=Mode.KEEP)):
         return first, bridge.export(result[1])
-    finally:
-        bridge.mode = mode
 
 
 def _as_result(value: Any, inputs: Sequence[Any]) -> Any:

@@ -7,7 +7,6 @@ import functools
 import inspect
 import operator
 import types
-import typing
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -35,6 +34,7 @@ from tostatic.stage.core import (
 )
 from tostatic.stage.core.attempts import caller
 from tostatic.stage.core.callees import Args, Group, Keywords, serves
+from tostatic.stage.core.terms import Mode, Terms
 from tostatic.stage.core.trace import recording
 from tostatic.stage.libraries.jax import callbacks, passing, settings
 from tostatic.stage.numbers import signalling, weak_types
@@ -65,44 +65,45 @@ def _function_parameters(function: Any) -> set[int | str]:
 
 
 @weak_types.both_ways
-def call(function: Any, args: Args, kwargs: Keywords, mode: bridges.Mode = "jax") -> Any:
+def call(function: Any, args: Args, kwargs: Keywords, mode: Mode = Mode.JAX) -> Any:
     if args and _makes_one_array(function):
         args = mixed_sequences.unified(args[0], mixed_sequences.by_jax), *args[1:]
     if (joined := _with_rows(function, args, kwargs)) is not None:
         return joined
-    for name, value in kwargs.items() if mode == "jax" else ():
+    for name, value in kwargs.items() if mode is Mode.JAX else ():
         if isinstance(value, Scalar) and value.kind is bool:  # A library will branch on `train=`.
             arms = [{**kwargs, name: answer} for answer in (True, False)]
             return flow.branch(
                 value.data, *[functools.partial(call, function, args, x) for x in arms]
             )
-    bridge = bridges.Bridge(mode)
-    if mode == "jax" and passing.transforms(function):
+    if mode is Mode.JAX and passing.transforms(function):
         # A NumPy array of run-time size has no tracer. It can go as it is if JAX only hands it on.
-        bridge.keeps_padded = True
+        bridge = bridges.Bridge(Terms(keeps_padded=True))
         with flow.Trial() as trial:
             try:
                 return _call(function, args, kwargs, bridge)
             except (Exception, Refusal):
-                if not bridge.has_kept:
+                if not bridge.seen.has_kept:
                     raise
                 trial.abandon()
-        bridge = bridges.Bridge()
-    return _call(function, args, kwargs, bridge)
+    return _call(function, args, kwargs, bridges.Bridge(Terms(mode)))
 
 
 def _call(function: Any, args: Args, kwargs: Keywords, bridge: bridges.Bridge) -> Any:
-    mode, called = bridge.mode, _function_parameters(function)
+    mode, called = bridge.terms.mode, _function_parameters(function)
     module = provenance.module_of(function)
-    bridge.is_filter, bridge.is_tree = module == _FILTERS, module in TREES
     # A user's class would run its `__init__`, where `jnp.asarray` gives back the very tracer.
     is_users = isinstance(function, type) and not provenance.is_fixed(function)
     home = "" if is_users else getattr(function, "__module__", None) or ""
     only_holds = home.startswith(("flax.", "equinox."))
     hands_back = passing.hands_back(function, args, only_holds)
-    bridge.marks = hands_back or module in _TRANSFORMED
     is_derivative = getattr(function, "__name__", "").removeprefix("filter_") in _WITH_AUX
-    bridge.has_aux = is_derivative and kwargs.get("has_aux", args[2:] and args[2]) is True
+    bridge.terms = bridge.terms._replace(
+        keeps_numbers=module == _FILTERS,
+        marks=hands_back or module in _TRANSFORMED,
+        is_tree=module in TREES,
+        has_aux=is_derivative and kwargs.get("has_aux", args[2:] and args[2]) is True,
+    )
     is_kept = provenance.is_ours(function) or provenance.is_untouched(function)
     is_kept = is_kept or provenance.is_layer(function)
 
@@ -112,13 +113,13 @@ def _call(function: Any, args: Args, kwargs: Keywords, bridge: bridges.Bridge) -
     target = function if is_kept else bridge.export(function)
     given = [export(i, x) for i, x in enumerate(args)]
     named = {k: export(k, x) for k, x in kwargs.items()}
-    if bridge.classes and (layer := _as_layer(function, args)):
+    if bridge.seen.classes and (layer := _as_layer(function, args)):
         return functions.call_converted(*layer, kwargs)
-    run, marks = target, bridge.marked.copy()
-    if bridge.has_padding:
+    run, marks = target, bridge.seen.marked.copy()
+    if bridge.seen.has_padding:
         run = functools.partial(replay.call_jax, _changing_nothing(target))
     try:
-        as_jax = recording.builder.running_jax(mode == "jax")
+        as_jax = recording.builder.running_jax(mode is Mode.JAX)
         with (
             _library_code(function, bridge),
             jax.enable_x64(caller.x64),
@@ -134,20 +135,24 @@ def _call(function: Any, args: Args, kwargs: Keywords, bridge: bridges.Bridge) -
             exceptions.mark_genuine(error)
         raise
     settings.require_honoured(function, (given, named), result)
-    is_probed = bridge.has_numpy and not only_holds and _may_compute_with_numpy(function, bridge)
+    is_probed = (
+        bridge.seen.has_numpy and not only_holds and _may_compute_with_numpy(function, bridge)
+    )
     if is_probed and _gives_numpy(target, args, kwargs, result):
-        return call(function, args, kwargs, "keep")
-    bridge.restores = hands_back
+        return call(function, args, kwargs, Mode.KEEP)
+    bridge.terms = bridge.terms._replace(restores=hands_back)
     passing.narrow_results(function, marks, result)
     bridge.pull_all()
-    if not (bridge.has_callbacks or bridge.has_padding):  # Else our own trials may have spoken.
-        signalling.relay(heard, with_flags=mode != "jax")
+    if not (
+        bridge.seen.has_callbacks or bridge.seen.has_padding
+    ):  # Else our own trials may have spoken.
+        signalling.relay(heard, with_flags=mode is not Mode.JAX)
     return bridge.absorb(result)
 
 
 def _may_compute_with_numpy(function: Any, bridge: bridges.Bridge) -> bool:
     """JAX's own functions never do, and the user's code must not be staged twice."""
-    is_plain = not (bridge.has_callbacks or bridge.classes or bridge.has_padding)
+    is_plain = not (bridge.seen.has_callbacks or bridge.seen.classes or bridge.seen.has_padding)
     is_plain = is_plain and not callbacks.is_around_callback(function)
     return is_plain and provenance.package_of(function) not in ("jax", "jaxlib", "_operator")
 
@@ -155,7 +160,7 @@ def _may_compute_with_numpy(function: Any, bridge: bridges.Bridge) -> bool:
 def _gives_numpy(target: Any, args: Any, kwargs: Keywords, traced: Any) -> bool:
     """Whether a library that only uses operators leaves NumPy's and Python's values so."""
     try:
-        given, named = bridges.Bridge("sample").export((args, tuple(kwargs.items())))
+        given, named = bridges.Bridge(Terms(Mode.SAMPLE)).export((args, tuple(kwargs.items())))
         with jax.enable_x64(caller.x64):
             leaves = jax.tree.leaves(target(*given, **dict(named)))
     except Exception:
@@ -196,7 +201,7 @@ def _library_code(function: Any, bridge: bridges.Bridge) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for around in AROUND_LIBRARY_CODE:
             stack.enter_context(around())
-        with unconverted.watching(function, bridge.classes):
+        with unconverted.watching(function, bridge.seen.classes):
             yield
 
 
@@ -205,7 +210,7 @@ def _call_partial(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """For a subclass, such as the one that `jax.linearize` gives."""
     if not outside.has(function):
         is_staged = callbacks.is_callback(jax_internals.unwrapped(function))
-        return call(function, args, kwargs, "keep" if is_staged else "jax")
+        return call(function, args, kwargs, Mode.KEEP if is_staged else Mode.JAX)
     parts = (operations.get_attribute(function, x) for x in ("func", "args", "keywords"))
     return functions.call_partial(parts, args, kwargs)
 
@@ -243,10 +248,12 @@ def _is_the_programs(
     has_none = any(value is None for value in arguments[0])
     if has_none and isinstance(error, (AttributeError, TypeError)) and "'NoneType'" in str(error):
         return True
-    if bridge.has_callbacks or bridge.mode == "constant":
-        return not bridge.has_callbacks
-    is_repeatable = bridge.mode == "jax" and not bridge.classes and not bridge.has_padding
-    if not is_repeatable or bridge.numbers or isinstance(error, jax.errors.JAXTypeError):
+    if bridge.seen.has_callbacks or bridge.terms.mode is Mode.CONSTANT:
+        return not bridge.seen.has_callbacks
+    is_repeatable = (
+        bridge.terms.mode is Mode.JAX and not bridge.seen.classes and not bridge.seen.has_padding
+    )
+    if not is_repeatable or bridge.seen.numbers or isinstance(error, jax.errors.JAXTypeError):
         return False
     try:
         with attempts.suspended():
@@ -262,14 +269,16 @@ def _is_the_programs(
 def _refusal(error: Exception, function: Any, bridge: bridges.Bridge) -> Refusal:
     name = getattr(function, "__name__", type(function).__name__)
     reason = "fails"
-    if bridge.numbers or isinstance(error, (jax.errors.JAXTypeError, jax.errors.JAXIndexError)):
+    if bridge.seen.numbers or isinstance(
+        error, (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
+    ):
         reason = "needs the value of an argument that is known only at run time"
     message = str(error).partition("\n")[0][:200]
     return Refusal(
         f"a call of `{name}`, which {reason} ({type(error).__name__}: {message})",
         "Pass sizes, axes and flags as Python constants, and keep run-time branches in your own "
         "functions.",
-        tuple(bridge.numbers) or None,
+        tuple(bridge.seen.numbers) or None,
     )
 
 
@@ -278,8 +287,8 @@ def _call_untouched(function: object, args: Args, kwargs: Keywords) -> Any:
     """It is traced: on JAX's tracers if it gets any JAX array, and otherwise on our wrappers."""
     given = [x if isinstance(x, tuple) else (x,) for x in (*args, *kwargs.values())]
     uses_jax = any(is_jax(choices.single(leaf)) for leaves in given for leaf in leaves)
-    return call(function, args, kwargs, "jax" if uses_jax else "keep")
+    return call(function, args, kwargs, Mode.JAX if uses_jax else Mode.KEEP)
 
 
-for _mode in typing.get_args(bridges.Mode):
+for _mode in Mode:
     callees.rule_for(Group.UNCONVERTED(_mode))(functools.partial(call, mode=_mode))

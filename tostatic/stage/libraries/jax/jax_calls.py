@@ -20,6 +20,7 @@ from tostatic.stage.core.attempts import caller
 from tostatic.stage.core.callees import Args, Group, Keywords
 from tostatic.stage.core.lessons import DATA
 from tostatic.stage.core.protocol import type_of
+from tostatic.stage.core.terms import Mode, Rules
 from tostatic.stage.libraries.jax import foreign, jax_callbacks, passing
 from tostatic.stage.numbers import indices, origins, symbols
 from tostatic.stage.numbers.scalars import Scalar, is_jax
@@ -47,7 +48,7 @@ _NEW_IF_EMPTY = {"nonzero": 0, "where": 0, "flatnonzero": 0, "argwhere": 0, "uni
 
 
 @callees.rule_for(
-    *map(Group.MODULE, (*provenance.TRACED, provenance.OURS)), Group.UNCONVERTED("traced")
+    *map(Group.MODULE, (*provenance.TRACED, provenance.OURS)), Group.UNCONVERTED(Rules.JAX)
 )
 def call(function: Any, args: Args, kwargs: Keywords) -> Any:
     if function is jax.enable_x64 or (args and args[0] is jax.enable_x64):
@@ -57,7 +58,7 @@ def call(function: Any, args: Args, kwargs: Keywords) -> Any:
     if any(function is x for x in jax_callbacks.FUNCTIONS) and (args or "callback" in kwargs):
         return jax_callbacks.call(function, *args, **kwargs)
     if provenance.module_of(function) in foreign.TREES:
-        return foreign.call(function, args, kwargs, "keep")
+        return foreign.call(function, args, kwargs, Mode.KEEP)
     if rule := passing.rule(function, args, kwargs):
         return rule(*args, **kwargs)
     if any(function is x for x in (jax.random.key, jax.random.PRNGKey, jax.random.fold_in)):

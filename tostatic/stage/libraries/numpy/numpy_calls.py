@@ -39,6 +39,7 @@ from tostatic.stage.core import (
 from tostatic.stage.core.callees import Args, Effects, Group, Keywords
 from tostatic.stage.core.protocol import adapts, of
 from tostatic.stage.core.records import VALUE
+from tostatic.stage.core.terms import Mode, Rules
 from tostatic.stage.core.trace import recording
 from tostatic.stage.libraries.jax import foreign, jax_calls
 from tostatic.stage.libraries.numpy import prelude_errors, prelude_numpy
@@ -96,7 +97,7 @@ class Arguments:
         return next((array for array, x in self.arrays.values() if x is exported), None)
 
 
-@callees.rule_for(Group.UNCONVERTED("numpy"))
+@callees.rule_for(Group.UNCONVERTED(Rules.NUMPY))
 @callees.rule_for(
     *map(Group.MODULE, provenance.NUMPY),
     Group.INSTANCES(np.ufunc),
@@ -308,7 +309,7 @@ def _on_constants(function: Any, known: Arguments, args: Any, kwargs: Any) -> An
             if view.tobytes() != data.tobytes():
                 ndarrays.store(array, view.copy())
     staged = bridge.absorb(result)
-    for made, array in bridge.new_arrays:
+    for made, array in bridge.seen.new_arrays:
         given = [x for x, data in known.arrays.values() if data.size]
         if shared := [x for x in given if np.may_share_memory(made, buffers[x.buffer])]:
             ndarrays.maybe_sharing(array, shared, f"`{function.__name__}`")
@@ -402,7 +403,7 @@ def concatenated_by(maker: Any, key: Any) -> Any:
     if not nests.operands(operations.as_operand(tuple(parts))) or any(
         type(x) is str for x in parts
     ):
-        return foreign.call(maker.__getitem__, (key,), {}, "constant")
+        return foreign.call(maker.__getitem__, (key,), {}, Mode.CONSTANT)
     parts = [concatenated_by(np.r_, x) if isinstance(x, slice) else x for x in parts]
     typed = tuple(x if is_number(x) else call(np.asarray, (x,), {}) for x in parts)
     dtype = call(np.result_type, typed, {})

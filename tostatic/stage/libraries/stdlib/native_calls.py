@@ -33,6 +33,7 @@ from tostatic.stage.core import (
     provenance,
 )
 from tostatic.stage.core.callees import Args, Effects, Group, Keywords, Rule, serves
+from tostatic.stage.core.terms import Mode, Rules
 from tostatic.stage.libraries.stdlib import prelude_library
 from tostatic.stage.loops import iteration
 from tostatic.stage.numbers import scalars
@@ -57,7 +58,7 @@ def _row(*keys: object, when: Callable[[Any], object] | None = None) -> Callable
 @_row(*map(Group.MODULE, _PURE_MODULES), ord, bytes)
 @_row(Group.BOUND_TO(type), when=lambda method: method.__self__ in _PURE_TYPES)
 def _on_constants(function: object, args: Args, kwargs: Keywords) -> Any:
-    result = calls.unconverted(function, args, kwargs, "constant")
+    result = calls.unconverted(function, args, kwargs, Mode.CONSTANT)
     is_new_class = isinstance(function, enum.EnumMeta) and isinstance(result, type)
     return heap.born(result) if is_new_class else result
 
@@ -67,7 +68,7 @@ def _inspect(function: object, args: Args, kwargs: Keywords) -> Any:
     for given in filter(outside.has, args):
         outside.require_identity(given)
         reflection.require_same_defaults(given)
-    return calls.unconverted(function, args, kwargs, "keep")
+    return calls.unconverted(function, args, kwargs, Mode.KEEP)
 
 
 @_row(hash)
@@ -198,7 +199,7 @@ def _of_frozen_dict(method: Any, owner: object, args: Args, kwargs: Keywords) ->
 
 @_method(Group.METHODS(np.ufunc))
 def _of_ufunc(method: Any, owner: object, args: Args, kwargs: Keywords) -> Any:
-    return calls.unconverted(getattr(owner, method.__name__), args, kwargs, "numpy")
+    return calls.unconverted(getattr(owner, method.__name__), args, kwargs, Rules.NUMPY)
 
 
 @_method(Group.METHODS(np.ndarray), Group.METHODS(np.generic))
@@ -206,7 +207,7 @@ def _of_array(method: Any, owner: object, args: Args, kwargs: Keywords) -> Any:
     rule = {"item": elements.item, "tolist": stacking.tolist}.get(method.__name__)
     if rule and scalars.is_run_time(owner):
         return rule(owner, *args)  # type: ignore[operator]
-    return calls.unconverted(method, (owner, *args), kwargs, "numpy")
+    return calls.unconverted(method, (owner, *args), kwargs, Rules.NUMPY)
 
 
 @_method(Group.METHODS(object))
@@ -227,7 +228,7 @@ def _of_any_other(method: Any, owner: object, args: Args, kwargs: Keywords) -> A
         raise callees.refusal(method)
     if base is decimal.Decimal:
         outside.require_answer(_rounding, None)
-    mode = "jax" if package in provenance.TRACED else "constant"
+    mode = Mode.JAX if package in provenance.TRACED else Mode.CONSTANT
     return calls.unconverted(method, (owner, *args), kwargs, mode)
 
 
@@ -240,7 +241,7 @@ def _call_frozen_dict(name: str, owner: Any, args: Args) -> Any:
     if name == "copy":
         return owner
     if name == "__hash__":
-        return calls.unconverted(hash, (owner,), {}, "constant")
+        return calls.unconverted(hash, (owner,), {}, Mode.CONSTANT)
     others = tuple(map(choices.single, args))
     if name in ("__eq__", "__ne__"):
         return operators.apply(getattr(operator, name), thawed(owner), thawed(*others))
