@@ -23,14 +23,14 @@ from tostatic.sizes import padded
 from tostatic.sizes.padded import Padded
 from tostatic.stage.arrays import array_inputs, array_joins, elements, jax_subscripts, ndarrays
 from tostatic.stage.arrays.ndarrays import NDArray
-from tostatic.stage.core import bridges, calls, outside, trace
+from tostatic.stage.core import aliases, bridges, calls, outside, trace
 from tostatic.stage.core.attempts import caller, guards
 from tostatic.stage.core.bridges import Bridge
 from tostatic.stage.core.join import Join, Merging
 from tostatic.stage.core.outside import Found
 from tostatic.stage.core.protocol import Adapter, Parts, Seq, adapts
 from tostatic.stage.core.recipes import Recipe
-from tostatic.stage.core.records import needs_constant
+from tostatic.stage.core.records import Unknown, needs_constant
 from tostatic.stage.core.terms import Mode, Rules
 from tostatic.stage.numbers import array_like, number_inputs, origins, weak_types
 from tostatic.stage.numbers.indices import Index
@@ -87,6 +87,20 @@ class JaxArray(Adapter[Any]):
 
     def as_sequence(self) -> Seq:
         return elements.rows_of(self.value)
+
+    def as_type(self) -> type:
+        return JAX_ARRAY
+
+    def is_same_as(self, other: object) -> None:
+        raise aliases.identity_is_lost()
+
+    def assigned_to(self, name: str | None) -> None:
+        trace.suggest_name(self.value, name)
+
+    def in_debugger(self) -> object:
+        if not is_tracer(value := self.value):
+            return value if self.data is value else value.in_debugger()
+        return Unknown(f"<run-time {value.dtype}[{', '.join(map(str, value.shape))}]>")
 
     def merging(self, paths: Join) -> Merging:
         return array_joins.jax_merging(self.value)

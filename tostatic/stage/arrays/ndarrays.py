@@ -20,12 +20,12 @@ from tostatic.sizes import padded
 from tostatic.sizes.padded import Padded
 from tostatic.stage.arrays import array_joins, array_recipes, elements, layouts, subscripts, windows
 from tostatic.stage.arrays.windows import Box, Lens, Window
-from tostatic.stage.core import aliases, choices, exceptions, heap, operations
+from tostatic.stage.core import aliases, choices, exceptions, heap, operations, outside, trace
 from tostatic.stage.core.bridges import Bridge
 from tostatic.stage.core.join import Join, Merged, Merging
 from tostatic.stage.core.protocol import Seq
 from tostatic.stage.core.recipes import Recipe
-from tostatic.stage.core.records import VALUE, Memory, Poison, Symbolic, record
+from tostatic.stage.core.records import VALUE, Memory, Poison, Symbolic, Unknown, record
 from tostatic.stage.core.remarks import notes
 from tostatic.stage.core.terms import Mode
 from tostatic.stage.core.trace import Traced, recording
@@ -81,6 +81,9 @@ class Buffer(Memory):
 
     def built(self, recipe: Recipe) -> Build:
         return array_recipes.of_buffer(recipe, self)
+
+    def require_copyable(self) -> None:
+        raise Refusal("a deep copy of a list of views", "Take a `.copy()` of each.")
 
     def copied(self, copy_part: Callable[[Any], Any], memo: dict[int, Any]) -> Buffer:
         return memo.setdefault(id(self), new_array(self.data).buffer)
@@ -171,6 +174,26 @@ class NDArray(Symbolic):
 
     def as_sequence(self) -> Seq:
         return elements.rows_of(self)
+
+    def is_same_as(self, other: NDArray) -> trace.Flag:
+        if self.is_view != other.is_view:
+            return False
+        same = aliases.same_object(self.buffer, other.buffer)
+        if self.is_view and same is not False:
+            raise aliases.identity_is_lost()
+        outside.objects.identity_matters |= not self.is_view
+        return choices.single(same)
+
+    def assigned_to(self, name: str | None) -> None:
+        if name and not self.is_view:
+            notes.names.setdefault(id(self.buffer), name)
+            trace.suggest_name(self.buffer.value, name)
+
+    def in_debugger(self) -> object:
+        if not self.windows and isinstance(data := heap.read(self.buffer, VALUE), np.ndarray):
+            return data.copy()
+        sizes = ", ".join("?" if isinstance(size, Scalar) else str(size) for size in self.shape)
+        return Unknown(f"<run-time {self.dtype}[{sizes}]>")
 
     def merging(self, paths: Join) -> Merging:
         return array_joins.numpy_merging(self)

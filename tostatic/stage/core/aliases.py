@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tostatic.errors import Refusal
 from tostatic.ir.ops import BOOL
 from tostatic.stage.core import heap, join, protocol, records
 from tostatic.stage.core.attempts import PerAttempt
@@ -75,6 +76,11 @@ def same_object(a: Any, b: Any, views_count: bool = True) -> Any:
         links.flags[key] = recording.builder.variable(BOOL, DATA, paths.region)
         links.undefined[recording.builder].append((a, b))
     return links.flags[key]
+
+
+def identity_is_lost() -> Refusal:
+    what = "`is` between two tuples, views or JAX arrays, whose identity we do not keep"
+    return Refusal(what, "Keep a flag that says which one it is.")
 
 
 def settle_identities(builder: Builder) -> None:

@@ -32,6 +32,7 @@ from tostatic.stage.core import (
     recipes,
     records,
 )
+from tostatic.stage.core.trace import Flag
 
 V = TypeVar("V")
 A = TypeVar("A", bound="type[Adapter[Any]]")
@@ -129,6 +130,17 @@ class Kind:
         found = self._by_method("__len__", "object of type {!r} has no len()")
         return choices.split(found, lambda size: of(size).as_index())
 
+    def as_type(self) -> object:
+        """What `type` gives for it."""
+        return self.python_type
+
+    def is_same_as(self, other: Any) -> Flag | None:
+        """`self is other`, for another of its Python type. None to go by the two objects."""
+        return None
+
+    def require_copyable(self) -> None:
+        """Refuse if the module `copy` must not take it."""
+
     def as_index(self) -> Any:
         """An int, or a run-time one."""
         found = self._by_method("__index__", "{!r} object cannot be interpreted as an integer")
@@ -159,6 +171,15 @@ class Kind:
         if self.itself is self and hasattr(self.python_type, name):
             raise records.needs_constant(self, f"is asked for its `{name}`")
         exceptions.throw(TypeError(problem.format(self.python_type.__name__)))
+
+    # For people
+
+    def assigned_to(self, name: str | None) -> None:
+        """Note that a variable holds it, for a printed Program. The prelude's have no name."""
+
+    def in_debugger(self) -> object:
+        """What a debugger shows for it. A change to that must not change the program."""
+        return self.itself
 
     # Where paths join
 

@@ -39,6 +39,12 @@ def record(cls: T) -> T:
     return dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)  # type: ignore[return-value]
 
 
+class Unknown(str):
+    """Describes, in a debugger, a value that exists only at run time."""
+
+    __repr__ = str.__str__
+
+
 @provenance.opaque
 class Record(protocol.Kind):
     """An immutable value made of other values, and of the constants named in `static`.
@@ -55,6 +61,9 @@ class Record(protocol.Kind):
         return protocol.Parts(
             (kind, *fixed.values()), children, lambda new: kind(**fixed, **dict(zip(names, new)))
         )
+
+    def in_debugger(self) -> object:
+        return Unknown(f"<run-time {self.python_type.__name__}>")
 
     def built(self, recipe: recipes.Recipe) -> Build:
         if self.python_type is not type(self):  # The caller would get our stand-in.

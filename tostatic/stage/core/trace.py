@@ -244,6 +244,12 @@ def constant_of(data: object) -> np.ndarray | None:
     return None if data is None else np.asarray(data)
 
 
+def suggest_name(data: object, name: str | None) -> None:
+    """So that a printed Program reads like the function. The first name stays."""
+    if isinstance(data, Traced):
+        data.ssa.name = data.ssa.name or name
+
+
 def causes_of(data: object) -> Causes:
     return data.causes if isinstance(data, Traced) else DATA
 

@@ -6,6 +6,7 @@ import types
 from functools import partial
 from typing import Any
 
+from tostatic.errors import Refusal
 from tostatic.runtime import steps
 from tostatic.runtime.steps import Build
 from tostatic.stage.core import heap
@@ -31,6 +32,9 @@ class Stream(Symbolic):
     def attribute(self, name: str) -> types.MethodType:
         return types.MethodType(getattr(self.kind, name), self)
 
+    def require_copyable(self) -> None:
+        raise Refusal("a copy of a random generator", "Make another from the same seed.")
+
     def built(self, recipe: Recipe) -> Build:
         recipe.uses_outside = True
         return partial(steps.stream, recipe.output(self.data))
@@ -43,6 +47,9 @@ class Caught(Stream):
     @property
     def python_type(self) -> type:
         raise CAUGHT_TYPE.refusal()
+
+    def as_type(self) -> Poison:
+        return CAUGHT_TYPE
 
 
 class HostError(Exception):

@@ -88,6 +88,9 @@ class Cursor(Kind, Iterator[Any]):
             return super().get_attribute(name)
         return types.MethodType(getattr(type(self), name), self)
 
+    def as_type(self) -> NoReturn:
+        raise Refusal("`type` of an iterator", "Use `isinstance` with `collections.abc.Iterator`.")
+
     def copied(self, copy_part: Callable[[Any], Any], memo: dict[int, Any]) -> Cursor:
         return self
 
@@ -109,6 +112,9 @@ class Generator(Cursor):
         self.running: Any = None
         self.is_named = False  # If so, it lives on after a loop over it is left.
         heap.born(self)
+
+    def assigned_to(self, name: str | None) -> None:
+        self.is_named = True
 
     def send(self, value: Any) -> Any:
         return _resume(self, lambda *result: exceptions.throw(StopIteration(*result)), value)

@@ -16,14 +16,14 @@ from tostatic.ir.program import Type
 from tostatic.numpy.operand import Operand
 from tostatic.runtime import steps
 from tostatic.runtime.steps import Build
-from tostatic.stage.core import calls, choices, exceptions, operations, outside
+from tostatic.stage.core import calls, choices, exceptions, operations, outside, trace
 from tostatic.stage.core.bridges import Bridge
 from tostatic.stage.core.callees import serves
 from tostatic.stage.core.join import Join, Merging
 from tostatic.stage.core.outside import Found
 from tostatic.stage.core.protocol import adapts, of
 from tostatic.stage.core.recipes import Recipe
-from tostatic.stage.core.records import Choice, Record, Symbolic, record
+from tostatic.stage.core.records import Choice, Record, Symbolic, needs_constant, record
 from tostatic.stage.core.terms import Mode
 from tostatic.stage.numbers import array_like, indices, mixed, number_inputs, number_joins, origins
 from tostatic.stage.objects import plain_objects
@@ -72,6 +72,14 @@ class Scalar(Symbolic):
             return indices.as_index(self.data)
         problem = f"{self.kind.__name__!r} object cannot be interpreted as an integer"
         exceptions.throw(TypeError(problem))
+
+    def is_same_as(self, other: object) -> trace.Flag:
+        if not indices.is_bool(self):
+            raise needs_constant((self, other), "is a number that is compared with `is`")
+        return truth(calls.apply(operator.eq, self, other))
+
+    def assigned_to(self, name: str | None) -> None:
+        trace.suggest_name(self.data, name)
 
     def merging(self, paths: Join) -> Merging:
         return number_joins.merging(self)
