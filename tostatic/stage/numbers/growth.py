@@ -20,7 +20,7 @@ def require_memory(size: int) -> None:
         raise TooLarge
 
 
-def check(size: Any, capacity: int, site: Hashable) -> None:
+def check(size: indices.Index, capacity: int, site: Hashable) -> None:
     fits = indices.compare("le", size, capacity)
     exceptions.check(fits, Overflow(site, capacity), indices.data(size))
 

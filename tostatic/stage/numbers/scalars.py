@@ -6,12 +6,12 @@ import operator
 import types
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeGuard
 
 import jax
 import numpy as np
 
-from tostatic.base.dtypes import PYTHON_DTYPES
+from tostatic.base.dtypes import PYTHON_DTYPES, is_tracer
 from tostatic.ir.program import Type
 from tostatic.numpy.operand import Operand
 from tostatic.runtime import steps
@@ -25,6 +25,7 @@ from tostatic.stage.core.protocol import adapts, of
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import Choice, Record, Symbolic, needs_constant, record
 from tostatic.stage.core.terms import Mode
+from tostatic.stage.core.trace import Flag
 from tostatic.stage.numbers import array_like, indices, mixed, number_inputs, number_joins, origins
 from tostatic.stage.objects import plain_objects
 from tostatic.stage.objects.plain_objects import PlainObject
@@ -34,7 +35,7 @@ from tostatic.stage.objects.plain_objects import PlainObject
 class Scalar(Symbolic):
     """A Python number or a NumPy scalar that is known only at run time."""
 
-    data: Any
+    data: jax.Array
     kind: type
     static = ("kind",)
 
@@ -107,8 +108,8 @@ class Scalar(Symbolic):
 
 @adapts(*PYTHON_DTYPES, subclasses=False)
 @adapts(np.number, np.bool_)
-class Number(PlainObject[Any]):
-    """A constant one."""
+class FixedNumber(PlainObject[Any]):
+    """A Python number or a NumPy scalar that is a constant."""
 
     def merging(self, paths: Join) -> Merging:
         return number_joins.merging(self.value)
@@ -138,7 +139,7 @@ class Ragged(Symbolic):
     The adapter of JAX's arrays answers for it.
     """
 
-    data: Any
+    data: jax.Array
     sizes: tuple[int | Scalar, ...]
 
     @property
@@ -146,22 +147,35 @@ class Ragged(Symbolic):
         return jax.Array
 
 
-def is_jax(value: Any) -> bool:
+Number = complex | np.number | np.bool_ | Scalar
+JaxValue = jax.Array | Ragged
+
+
+def is_jax(value: object) -> TypeGuard[JaxValue]:
     return isinstance(value, (jax.Array, jax.core.Tracer, Ragged))
 
 
-def is_number(value: Any) -> bool:
+def is_number(value: object) -> TypeGuard[Number]:
     """Whether it is a Python number or a NumPy scalar, constant or not."""
     return type(value) in PYTHON_DTYPES or isinstance(value, (Scalar, np.number, np.bool_))
 
 
-def boolean(truth: Any) -> bool | Scalar:
+def data_of(value: object) -> Any:
+    """The tracer of a run-time number. Anything else stays as it is."""
+    return value.data if isinstance(value, Scalar) else value
+
+
+def padded_of(value: object) -> Any:
+    """The data of a `Ragged`, padding and all. Anything else stays as it is."""
+    return value.data if isinstance(value, Ragged) else value
+
+
+def boolean(truth: object) -> bool | Scalar:
     """The Python bool for a constant or a tracer."""
-    return Scalar(truth, bool) if isinstance(truth, jax.core.Tracer) else bool(truth)
+    return Scalar(truth, bool) if is_tracer(truth) else bool(truth)
 
 
-def truth(value: object) -> Any:
-    """A bool or a tracer."""
+def truth(value: object) -> Flag:
     if operations.are_simple(value):
         return bool(value)
     if isinstance(value := choices.narrow(value), mixed.Mixed) and mixed.is_exact(value):

@@ -21,7 +21,7 @@ from tostatic.stage.core import outside
 from tostatic.stage.core.protocol import adapts
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.trace import recording
-from tostatic.stage.numbers import scalars
+from tostatic.stage.numbers import indices, scalars
 from tostatic.stage.objects.plain_objects import PlainObject
 
 is_symbol = jax.export.is_symbolic_dim
@@ -32,7 +32,7 @@ def any_in(shape: Sequence[Any]) -> bool:
     return any(map(is_symbol, shape))
 
 
-def as_number(size: Any) -> Any:
+def as_number(size: indices.Index) -> indices.Index:
     if not is_symbol(size):
         return size
     data = recording.builder.once(
