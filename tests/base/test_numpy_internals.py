@@ -38,7 +38,7 @@ def test_the_bits_of_an_arrays_flags(order, is_writeable):
 
 def test_the_modes_of_an_errstate():
     state = np.errstate(all="ignore", divide="raise", under="warn", invalid="print")
-    assert internals.modes_of(state) == ["ignore", "raise", None, "warn", "print"]
+    assert internals.modes_around(state(id)) == ["ignore", "raise", None, "warn", "print"]
 
 
 def test_the_token_changes_with_the_modes():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 from collections.abc import Callable
+from types import FunctionType
 
 import numpy as np
 from numpy._core import _methods  # type: ignore[attr-defined]
@@ -24,9 +25,11 @@ def source_of_method(name: str) -> Callable[..., object]:
     return getattr(_methods, f"_{name}")
 
 
-def modes_of(state: np.errstate) -> list[str | None]:
-    """What it was given for all, divide, over, under and invalid."""
-    return [getattr(state, f"_{name}") for name in ("all", "divide", "over", "under", "invalid")]
+def modes_around(function: FunctionType) -> list[str | None]:
+    """What the `np.errstate` that has decorated `function` was given, in the order of `names`."""
+    cells = (cell.cell_contents for cell in function.__closure__ or ())
+    names = "all", "divide", "over", "under", "invalid"
+    return [getattr(x, f"_{name}") for x in cells if isinstance(x, np.errstate) for name in names]
 
 
 def _variable_of_modes() -> contextvars.ContextVar[object]:

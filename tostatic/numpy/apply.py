@@ -37,7 +37,7 @@ _QUERIES = """shape ndim size result_type can_cast isscalar iscomplexobj isrealo
     common_type finfo iinfo isdtype issubdtype promote_types diag_indices_from tril_indices_from
     triu_indices_from"""
 QUERIES = frozenset(named(np, _QUERIES))
-_ON_FILES = frozenset(
+ON_FILES = frozenset(
     named(np, "save savez savetxt load fromfile get_printoptions set_printoptions printoptions")
     + named(np.ndarray, "dump tofile")
 )
@@ -58,7 +58,7 @@ REFUSED: dict[Refused, Any] = {
         *named(np, "einsum_path fromstring"),
         np.ndarray.dumps,
     ],
-    Refused("which uses a file or the print options"): _ON_FILES,
+    Refused("which uses a file or the print options"): ON_FILES,
     _RUN_TIME_SIZE: named(
         np,
         """bartlett blackman hamming hanning indices tri diag_indices tril_indices triu_indices

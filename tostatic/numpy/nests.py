@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,11 @@ def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
     return function(nest)
 
 
+def replaced(nest: object, new: Mapping[int, object]) -> Any:
+    """`nest`, with what `new` has for the id of a leaf in that leaf's place."""
+    return map_leaves(lambda leaf: new.get(id(leaf), leaf), nest)
+
+
 def unpadded(function: Callable[..., Any], *args: Any, name: str = "") -> Any:
     """`function(*args)`, where `function` sees a symbolic dimension for each run-time size."""
     found = operands(args)
@@ -42,8 +47,8 @@ def unpadded(function: Callable[..., Any], *args: Any, name: str = "") -> Any:
     from tostatic.sizes import replay
 
     def traced(*arrays: Any) -> Any:
-        new = {old: Operand(data, old.kind) for old, data in zip(found, arrays)}
-        return function(*map_leaves(lambda x: new[x] if isinstance(x, Operand) else x, args))
+        new = {id(old): Operand(data, old.kind) for old, data in zip(found, arrays)}
+        return function(*replaced(args, new))
 
     traced.__name__ = name  # For a refusal.
     # The constants are passed for their shapes, which a run-time size may have to match.

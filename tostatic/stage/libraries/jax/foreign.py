@@ -282,7 +282,7 @@ def _refusal(error: Exception, function: Any, bridge: bridges.Bridge) -> Refusal
     )
 
 
-@callees.rule_for(Group.MARKED())
+@callees.rule_for(Group.MARKED(), effects=callees.Effects.PURE)
 def _call_untouched(function: object, args: Args, kwargs: Keywords) -> Any:
     """It is traced: on JAX's tracers if it gets any JAX array, and otherwise on our wrappers."""
     given = [x if isinstance(x, tuple) else (x,) for x in (*args, *kwargs.values())]

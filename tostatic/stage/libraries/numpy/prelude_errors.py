@@ -1,24 +1,26 @@
-"""More of the prelude: the blocks that set error modes, and the steps at which NumPy signals."""
+"""The steps at which NumPy and SciPy signal, in Python that is converted like the user's.
+
+Each is staged before the function that it stands for, and only for what it signals.
+"""
 
 from __future__ import annotations
 
-import sys
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
+from numpy import ndarray
+from numpy.typing import DTypeLike
 
+from tostatic.base.numpy_internals import NAN_FUNCTIONS_MODULE, source_of_method
 from tostatic.stage.core import callees
 from tostatic.stage.numbers import signalling
 
 callees.prelude(__name__)
 
-
-# Steps. Each is staged before the function that it stands for, and only for what it signals.
-
-_NAN_FUNCTIONS = "numpy.lib._nanfunctions_impl"
+Axis = int | None
 
 
-def _nan_average(a: Any, axis: Any, dtype: Any, where: Any) -> tuple[Any, Any]:
+def _nan_average(a: ndarray, axis: Axis, dtype: DTypeLike, where: bool) -> tuple[ndarray, ndarray]:
     count = np.sum(~np.isnan(a), axis, keepdims=True, where=where)
     total = np.nansum(a, axis, dtype, keepdims=True, where=where)
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -26,22 +28,27 @@ def _nan_average(a: Any, axis: Any, dtype: Any, where: Any) -> tuple[Any, Any]:
 
 
 def _nan_mean(
-    a: Any, axis: Any = None, dtype: Any = None, *_: Any, where: Any = True, **__: Any
+    a: ndarray,
+    axis: Axis = None,
+    dtype: DTypeLike = None,
+    *_: object,
+    where: bool = True,
+    **__: object,
 ) -> None:
     if (_nan_average(a, axis, dtype, where)[1] == 0).any():
         signalling.warn("Mean of empty slice", RuntimeWarning, "")
 
 
 def _nan_variance(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    ddof: Any = 0,
-    *_: Any,
-    where: Any = True,
-    correction: Any = None,
-    **__: Any,
+    a: ndarray,
+    axis: Axis = None,
+    dtype: DTypeLike = None,
+    out: object = None,
+    ddof: float = 0,
+    *_: object,
+    where: bool = True,
+    correction: float | None = None,
+    **__: object,
 ) -> None:
     mean, count = _nan_average(a, axis, dtype, where)
     gaps = np.where(np.isnan(a) | np.logical_not(where), 0, np.subtract(a, mean))
@@ -50,7 +57,7 @@ def _nan_variance(
         signalling.warn("Degrees of freedom <= 0 for slice.", RuntimeWarning, "")
 
 
-def _median(a: Any, axis: Any = None, *_: Any, **__: Any) -> None:
+def _median(a: ndarray, axis: Axis = None, *_: object, **__: object) -> None:
     if not np.size(a):
         np.mean(a, axis)
     elif np.size(a, axis) % 2 == 0:
@@ -58,25 +65,30 @@ def _median(a: Any, axis: Any = None, *_: Any, **__: Any) -> None:
         np.mean(np.take(np.sort(a, axis), half - np.arange(2), axis), axis)
 
 
-def _nan_median(a: Any, axis: Any = None, *_: Any, **__: Any) -> None:
+def _nan_median(a: ndarray, axis: Axis = None, *_: object, **__: object) -> None:
     if not np.size(a):
         _nan_mean(a, axis)
     elif np.isnan(a).all(axis).any():
-        signalling.warn("All-NaN slice encountered", RuntimeWarning, _NAN_FUNCTIONS)
+        signalling.warn("All-NaN slice encountered", RuntimeWarning, NAN_FUNCTIONS_MODULE)
 
 
-def _nan_quantile(a: Any, q: Any, axis: Any = None, *_: Any, **__: Any) -> None:
+def _nan_quantile(a: ndarray, q: ndarray, axis: Axis = None, *_: object, **__: object) -> None:
     _nan_median(a, axis)
 
 
-def _round(a: Any, decimals: int = 0, *_: Any, **__: Any) -> None:
+def _round(a: ndarray, decimals: int = 0, *_: object, **__: object) -> None:
     if decimals and np.asarray(a).dtype.kind == "f":
         scale, unscale = (np.multiply, np.divide) if decimals > 0 else (np.divide, np.multiply)
         unscale(np.rint(scale(a, 10.0 ** abs(decimals))), 10.0 ** abs(decimals))
 
 
 def _covariance(
-    m: Any, y: Any = None, rowvar: Any = True, bias: Any = False, ddof: Any = None, **_: Any
+    m: ndarray,
+    y: ndarray | None = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: float | None = None,
+    **_: object,
 ) -> None:
     rows = [np.atleast_2d(x if rowvar else np.transpose(x)) for x in (m, y) if x is not None]
     x = np.concatenate(rows) * np.float64(1)
@@ -89,7 +101,11 @@ def _covariance(
 
 
 def _histogram(
-    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+    a: ndarray,
+    bins: int = 10,
+    range: tuple[float, float] | None = None,
+    density: object = None,
+    weights: ndarray | None = None,
 ) -> None:
     if density:
         counts, edges = np.histogram(a, bins, range, weights=weights)
@@ -97,7 +113,13 @@ def _histogram(
 
 
 def _polyfit(
-    x: Any, y: Any, deg: int, rcond: Any = None, full: bool = False, w: Any = None, **_: Any
+    x: ndarray,
+    y: ndarray,
+    deg: int,
+    rcond: float | None = None,
+    full: bool = False,
+    w: ndarray | None = None,
+    **_: object,
 ) -> None:
     x = np.asarray(x) + 0.0
     powers = np.vander(x, deg + 1) if w is None else np.vander(x, deg + 1) * np.asarray(w)[:, None]
@@ -107,17 +129,17 @@ def _polyfit(
         signalling.warn("Polyfit may be poorly conditioned", np.exceptions.RankWarning, "")
 
 
-def _softmax(x: Any, axis: Any = None) -> None:
+def _softmax(x: ndarray, axis: Axis = None) -> None:
     powers = np.exp(np.subtract(x, np.max(x, axis, keepdims=True)))
     np.divide(powers, np.sum(powers, axis, keepdims=True))
 
 
-def _log_of_sum(a: Any, axis: Any = None, *_: Any, **__: Any) -> None:
+def _log_of_sum(a: ndarray, axis: Axis = None, *_: object, **__: object) -> None:
     with np.errstate(divide="ignore", invalid="ignore"):
         np.exp(np.subtract(a, np.max(np.multiply(a, 1.0), axis, keepdims=True, initial=-np.inf)))
 
 
-def _conditioning(a: Any, *_: Any, **__: Any) -> None:
+def _conditioning(a: ndarray, *_: object, **__: object) -> None:
     a = np.asarray(a) * 1.0
     with np.errstate(all="ignore"):
         rcond = 1 / (np.abs(a).sum(-2).max(-1) * np.abs(np.linalg.inv(a)).sum(-2).max(-1))
@@ -125,28 +147,27 @@ def _conditioning(a: Any, *_: Any, **__: Any) -> None:
         signalling.warn("An ill-conditioned matrix detected", _linalg_warning(), "")
 
 
-def _singularity(a: Any, *_: Any, **__: Any) -> None:
+def _singularity(a: ndarray, *_: object, **__: object) -> None:
     if np.any(np.linalg.slogdet(a)[0] == 0):
         signalling.warn(
             "A diagonal number is exactly zero. Singular matrix.", _linalg_warning(), ""
         )
 
 
-def _linalg_warning() -> Any:
+def _linalg_warning() -> type[Warning]:
     import scipy.linalg
 
     return scipy.linalg.LinAlgWarning
 
 
-_METHODS = sys.modules["numpy._core._methods"]
 _AS_WRITTEN = """mean var std average ptp nansum nanprod nancumsum nancumprod nanmax nanmin
     diff gradient trapezoid unwrap corrcoef polyval polyder polyadd polysub vander
     sinc isclose allclose outer angle linalg.norm linalg.vector_norm linalg.matrix_norm
     linalg.matrix_power linalg.outer"""
 # By the function's name. None stands for NumPy's own Python source.
-STEPS: dict[str, Any] = {
+STEPS: dict[str, Callable[..., object] | None] = {
     **{f"np.{name}": None for name in _AS_WRITTEN.split()},
-    **{f"ndarray.{name}": getattr(_METHODS, f"_{name}") for name in ("mean", "var", "std")},
+    **{f"ndarray.{name}": source_of_method(name) for name in ("mean", "var", "std")},
     **dict.fromkeys(["np.round", "np.around", "ndarray.round"], _round),
     "np.nanmean": _nan_mean,
     "np.nanvar": _nan_variance,

@@ -1,4 +1,4 @@
-"""More of the prelude: NumPy's functions that call Python, or take a run-time shape."""
+"""NumPy's functions that call Python or take a run-time shape, converted like the user's code."""
 
 from __future__ import annotations
 
@@ -6,10 +6,12 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
+from numpy.typing import ArrayLike, DTypeLike
 
 from tostatic.stage.arrays import ndarrays, views
 from tostatic.stage.core import callees, exceptions
@@ -20,25 +22,31 @@ from tostatic.stage.loops import iteration
 
 callees.prelude(__name__)
 
+Shape = tuple[int, ...]
+Strings = Sequence[str]
+Function = Callable[..., Any]
+
 
 @serves(np.ndindex)
-def ndindex(*shape: Any) -> Iterator[Any]:
+def ndindex(*shape: Any) -> Iterator[Shape]:
     sizes = shape[0] if shape and type(shape[0]) is tuple else shape
     return prelude_library.product([range(n) for n in sizes])
 
 
 @serves(np.ndenumerate)
-def ndenumerate(array: Any) -> Iterator[Any]:
+def ndenumerate(array: ndarray) -> Iterator[tuple[Shape, object]]:
     return ((index, array[index]) for index in ndindex(array.shape))
 
 
 @serves(np.fromfunction)
-def fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
+def fromfunction(
+    function: Function, shape: Shape, *, dtype: type = float, **kwargs: object
+) -> object:
     return function(*np.indices(shape, dtype), **kwargs)
 
 
 @serves(np.fromiter)
-def fromiter(iterable: Any, dtype: Any, count: int = -1) -> Any:
+def fromiter(iterable: Iterable[object], dtype: DTypeLike, count: int = -1) -> ndarray:
     items = list(iterable if count < 0 else itertools.islice(iterable, count))
     if len(items) < count:
         raise ValueError("iterator too short")
@@ -46,7 +54,9 @@ def fromiter(iterable: Any, dtype: Any, count: int = -1) -> Any:
 
 
 @serves(np.apply_along_axis)
-def apply_along_axis(function: Any, axis: int, array: Any, *args: Any, **kwargs: Any) -> Any:
+def apply_along_axis(
+    function: Function, axis: int, array: ArrayLike, *args: object, **kwargs: object
+) -> ndarray:
     lines = np.moveaxis(np.asarray(array), axis, -1)
     if 0 in lines.shape[:-1]:
         raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
@@ -64,38 +74,40 @@ def apply_along_axis(function: Any, axis: int, array: Any, *args: Any, **kwargs:
 class Elements:
     """For one array, in C order."""
 
-    def __init__(self, op: Any, flags: Any = (), op_flags: Any = (), order: str = "K") -> None:
+    def __init__(
+        self, op: object, flags: Strings = (), op_flags: Strings = (), order: str = "K"
+    ) -> None:
         modes = [x if isinstance(x, str) else x[0] for x in op_flags]
         is_plain = {*flags, *modes} <= {"multi_index", "c_index", "readonly", "readwrite"}
         if not isinstance(op, np.ndarray) or not is_plain or not views.iterates_in_c(op, order):
             exceptions.refuse("this form of `np.nditer`", "Loop over `np.ndindex(x.shape)`.")
         if not op.size:
             raise ValueError("Iteration of zero-sized operands is not enabled")
-        self.array: Any = op if "readwrite" in modes else np.broadcast_to(op, op.shape)
+        self.array: ndarray = op if "readwrite" in modes else np.broadcast_to(op, op.shape)
         self.index, self.has_started = 0, False
 
     def __enter__(self) -> Elements:
         return self
 
-    def __exit__(self, *_: Any) -> None:
+    def __exit__(self, *_: object) -> None:
         pass
 
     def __iter__(self) -> Elements:
         return self
 
-    def __next__(self) -> Any:
+    def __next__(self) -> ndarray:
         self.index, self.has_started = self.index + self.has_started, True
         if self.finished:
             raise StopIteration
         return self.value
 
-    def __getitem__(self, position: int) -> Any:
+    def __getitem__(self, position: int) -> ndarray:
         return (self.value,)[position]
 
-    def __setitem__(self, position: int, value: Any) -> None:
+    def __setitem__(self, position: int, value: ArrayLike) -> None:
         self[position][...] = value
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> ndarray:
         if name.startswith("__"):
             raise AttributeError(name)
         exceptions.refuse(f"`{name}` of `np.nditer`", "Loop over `np.ndindex(x.shape)`.")
@@ -109,21 +121,24 @@ class Elements:
         return self.index >= self.array.size
 
     @property
-    def multi_index(self) -> tuple[int, ...]:
+    def multi_index(self) -> Shape:
         if self.finished:
             raise ValueError("Iterator is past the end")
         return _unravelled(self.index, self.array.shape)
 
     @property
-    def value(self) -> Any:
+    def value(self) -> ndarray:
         return self.array[(*self.multi_index, ...)]
 
 
-def _unravelled(index: Any, shape: Any) -> Any:
+adapts(Elements)(iteration.ConvertedIterator)
+
+
+def _unravelled(index: Any, shape: Shape) -> tuple[Any, ...]:
     return tuple(index // math.prod(shape[k + 1 :]) % shape[k] for k in range(len(shape)))
 
 
-def unravel_index(indices: Any, shape: tuple[int, ...]) -> Any:
+def unravel_index(indices: ArrayLike, shape: Shape) -> tuple[ndarray, ...]:
     if np.asarray(indices).dtype.kind not in "iub":
         raise TypeError("only int indices permitted")
     indices = np.asarray(indices).astype(np.int64)
@@ -132,15 +147,17 @@ def unravel_index(indices: Any, shape: tuple[int, ...]) -> Any:
     return _unravelled(indices, shape)
 
 
-def _dtype_of_first(result: Any) -> Any:
+def _dtype_of_first(result: object) -> np.dtype:
     if isinstance(result, tuple):
         exceptions.refuse("`np.vectorize` with several results", "Write it as a loop.")
     return np.asarray(result).dtype
 
 
 @serves(np.vectorize)
-def vectorize(function: Any, otypes: Any = None, *, signature: Any = None) -> Any:
-    def each(*args: Any) -> Any:
+def vectorize(
+    function: Function, otypes: Strings | None = None, *, signature: object = None
+) -> Function:
+    def each(*args: ArrayLike) -> ndarray:
         if signature is not None:
             exceptions.refuse("`np.vectorize` with a `signature`", "Write it as a loop.")
         zero = np.zeros(np.broadcast_shapes(*[np.shape(arg) for arg in args]))
@@ -157,7 +174,7 @@ def vectorize(function: Any, otypes: Any = None, *, signature: Any = None) -> An
     return each
 
 
-def reshape(array: Any, shape: Any) -> Any:
+def reshape(array: ArrayLike, shape: Any) -> ndarray:
     whole: Any = np.asarray(array)
     items = whole.ravel()
     is_sequence = isinstance(shape, (tuple, list)) or np.ndim(shape)
@@ -172,11 +189,11 @@ def reshape(array: Any, shape: Any) -> Any:
     return ndarrays.maybe_sharing(items[positions], (whole,), "`reshape`")
 
 
-def reshape_method(array: Any, *shape: Any) -> Any:
+def reshape_method(array: ArrayLike, *shape: int | Shape) -> ndarray:
     return reshape(array, shape[0] if len(shape) == 1 else shape)
 
 
-def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
+def insert(arr: ArrayLike, obj: int, values: ArrayLike, axis: int | None = None) -> ndarray:
     if np.ndim(obj) or isinstance(obj, (slice, bool, np.bool_)):
         exceptions.refuse("`np.insert` at several places", "Insert at one.")
     array = np.moveaxis(np.ravel(arr) if axis is None else np.asarray(arr), axis or 0, 0)
@@ -187,7 +204,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
     return np.moveaxis(np.concatenate([array[:obj], rows, array[obj:]]), 0, axis or 0).copy()
 
 
-def concatenate(parts: Any, axis: int | None = 0) -> Any:
+def concatenate(parts: list[ndarray], axis: int | None = 0) -> ndarray:
     """For a list whose length, and whose items' lengths, are known only at run time."""
     if not parts:
         raise ValueError("need at least one array to concatenate")
@@ -206,7 +223,7 @@ def concatenate(parts: Any, axis: int | None = 0) -> Any:
     return joined
 
 
-def _sources_of_padding(mode: str, size: Any, before: Any, after: Any) -> Any:
+def _sources_of_padding(mode: str, size: int, before: int, after: int) -> ndarray:
     positions = np.arange(before + size + after) - before
     if mode == "edge":
         return np.clip(positions, 0, size - 1)
@@ -215,7 +232,13 @@ def _sources_of_padding(mode: str, size: Any, before: Any, after: Any) -> Any:
     return np.where(positions < size, positions, period - positions - (mode == "symmetric"))
 
 
-def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
+def pad(
+    array: ArrayLike,
+    pad_width: ArrayLike,
+    mode: str = "constant",
+    *,
+    constant_values: ArrayLike = 0,
+) -> ndarray:
     array, widths = np.asarray(array), np.broadcast_to(pad_width, (np.ndim(array), 2))
     if mode not in ("constant", "edge", "wrap", "reflect", "symmetric") or np.ndim(constant_values):
         exceptions.refuse("`np.pad` with computed or several values", "Pad with one.")
@@ -234,7 +257,7 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: 
     return padded
 
 
-def _require_rank(array: Any, kth: Any, axis: int | None) -> None:
+def _require_rank(array: ArrayLike, kth: ArrayLike, axis: int | None) -> None:
     size = np.size(array, axis)
     if np.asarray(kth).dtype.kind not in "iu":
         exceptions.refuse("a partition whose `kth` is no integer", "Convert it with `int`.")
@@ -242,40 +265,40 @@ def _require_rank(array: Any, kth: Any, axis: int | None) -> None:
         raise ValueError("kth out of bounds")
 
 
-def partition(a: Any, kth: Any, axis: int | None = -1) -> Any:
+def partition(a: ArrayLike, kth: ArrayLike, axis: int | None = -1) -> ndarray:
     _require_rank(a, kth, axis)
     return np.sort(a, axis)
 
 
-def argpartition(a: Any, kth: Any, axis: int | None = -1) -> Any:
+def argpartition(a: ArrayLike, kth: ArrayLike, axis: int | None = -1) -> ndarray:
     _require_rank(a, kth, axis)
     return np.argsort(a, axis, stable=True)
 
 
-def fill_diagonal(a: Any, val: Any) -> None:
+def fill_diagonal(a: ndarray, val: ArrayLike) -> None:
     if a.ndim != 2 or np.ndim(val):
         exceptions.refuse("`np.fill_diagonal` of this shape", "Store into `a[i, i]`.")
     at = np.arange(min(a.shape))
     a[at, at] = val
 
 
-def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
+def tri(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike = float) -> ndarray:
     rows, columns = N, N if M is None else M
     if any(np.asarray(x).dtype.kind != "i" for x in (rows, columns, k)):
         exceptions.refuse("a triangle whose size is no signed integer", "Convert it with `int`.")
     return (np.arange(rows)[:, None] + k >= np.arange(columns)).astype(dtype)
 
 
-def tril_indices(n: Any, k: Any = 0, m: Any = None) -> Any:
+def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[ndarray, ...]:
     return np.nonzero(tri(n, m, k, bool))
 
 
-def triu_indices(n: Any, k: Any = 0, m: Any = None) -> Any:
+def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[ndarray, ...]:
     return np.nonzero(~tri(n, m, k - 1, bool))
 
 
 # For a call that the tables refuse.
-SOURCES: dict[object, Any] = {
+SOURCES: dict[object, Function] = {
     np.reshape: reshape,
     np.ndarray.reshape: reshape_method,
     np.insert: insert,
@@ -288,6 +311,3 @@ SOURCES: dict[object, Any] = {
     np.triu_indices: triu_indices,
     np.unravel_index: unravel_index,
 }
-
-
-adapts(Elements)(iteration.ConvertedIterator)

@@ -161,11 +161,11 @@ callees.add([Group.BOUND_TO(type)], callees.REFUSED._replace(when=_lists_subclas
 # Methods
 
 
-def _method(*keys: object) -> Callable[[MethodRule], MethodRule]:
+def _method(*keys: object, **fields: Effects) -> Callable[[MethodRule], MethodRule]:
     """Decorates a rule that takes the method, its owner, and the other arguments."""
 
     def enter(rule: MethodRule) -> MethodRule:
-        @callees.rule_for(*keys)
+        @callees.rule_for(*keys, **fields)
         def with_owner(method: Any, args: Args, kwargs: Keywords) -> Any:
             if not args:
                 return exceptions.natively(method, **kwargs)
@@ -202,7 +202,7 @@ def _of_ufunc(method: Any, owner: object, args: Args, kwargs: Keywords) -> Any:
     return calls.unconverted(getattr(owner, method.__name__), args, kwargs, Rules.NUMPY)
 
 
-@_method(Group.METHODS(np.ndarray), Group.METHODS(np.generic))
+@_method(Group.METHODS(np.ndarray), Group.METHODS(np.generic), effects=Effects.PURE)
 def _of_array(method: Any, owner: object, args: Args, kwargs: Keywords) -> Any:
     rule = {"item": elements.item, "tolist": stacking.tolist}.get(method.__name__)
     if rule and scalars.is_run_time(owner):

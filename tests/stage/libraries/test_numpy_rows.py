@@ -1,0 +1,43 @@
+"""Which of NumPy's and SciPy's callees may run while staging."""
+
+import pkgutil
+
+import numpy as np
+import pytest
+
+from tostatic import ConversionError, to_static
+from tostatic.stage.core import callees
+from tostatic.stage.core.callees import Effects
+
+REFUSED = """save savez savez_compressed savetxt load loadtxt genfromtxt fromfile fromregex
+    get_printoptions set_printoptions printoptions seterrcall geterrcall setbufsize info show_config
+    datetime64 nested_iters matrix memmap poly1d broadcast lib.format.open_memmap
+    lib.npyio.DataSource ma.masked_array ma.sum ndarray.dump ndarray.tofile ndarray.resize
+    ndarray.setflags"""
+NAMES = [f"numpy.{name}" for name in REFUSED.split()]
+NAMES += ["scipy.io.loadmat", "scipy.optimize.minimize", "scipy.show_config"]
+
+
+def test_callees_with_unknown_effects_are_refused_even_on_constants():
+    calls_python = np.frompyfunc(print, 2, 1)
+    for callee in [*map(pkgutil.resolve_name, NAMES), calls_python]:
+        assert callees.row_of(callee).effects is Effects.UNKNOWN, callee
+        with pytest.raises(ConversionError, match="whose effects we do not know"):
+            to_static(lambda f=callee: f(np.ones(2), 1))()
+    with pytest.raises(ConversionError, match="whose effects we do not know"):
+        to_static(lambda: calls_python.reduce(np.ones(2)))()
+
+
+@pytest.mark.parametrize(
+    "name",
+    """numpy.add numpy.add.reduce numpy.sum numpy.roots numpy.float32 numpy.ndarray.sum
+    numpy.linalg.inv numpy.polynomial.legendre.leggauss scipy.special.erf
+    scipy.signal.lfilter""".split(),  # noqa: SIM905
+)
+def test_callees_that_only_compute_are_pure(name):
+    assert callees.row_of(pkgutil.resolve_name(name)).effects is Effects.PURE
+
+
+def test_a_run_time_value_for_a_file_gets_its_own_reason():
+    with pytest.raises(ConversionError, match="uses a file"):
+        to_static(lambda x: np.save("never written", x))(np.ones(2))
