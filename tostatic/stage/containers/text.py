@@ -28,7 +28,7 @@ from tostatic.stage.core import (
     recipes,
     records,
 )
-from tostatic.stage.core.callees import serves
+from tostatic.stage.core.callees import Effects, serves
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import Record, Symbolic, needs_constant, record
 from tostatic.stage.numbers import indices, mixed
@@ -203,7 +203,7 @@ def _by_numpy(function: Any) -> Callable[..., Any]:
 
 
 for _formatter in (np.array2string, np.array_repr, np.array_str):
-    serves(_formatter)(_by_numpy(_formatter))
+    serves(_formatter, effects=Effects.PURE)(_by_numpy(_formatter))
 
 
 @serves(chr)

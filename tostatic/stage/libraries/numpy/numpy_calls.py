@@ -51,7 +51,7 @@ from tostatic.stage.numbers import (
     signalling,
     symbols,
 )
-from tostatic.stage.numbers.scalars import Scalar, is_jax, is_number, is_run_time
+from tostatic.stage.numbers.scalars import Scalar, is_jax, is_run_time
 from tostatic.stage.objects import plain_objects
 from tostatic.stage.python import functions
 
@@ -140,11 +140,9 @@ def _call(function: Function, args: Args, kwargs: Keywords) -> object:
     args = _without_mixed(function, args, kwargs)
     first = choices.single(args[0]) if args else None
     for served, rule in _SPECIAL_CASES:
-        if (
-            function in served
-            and (made := rule(function, first, args, kwargs)) is not NotImplemented
-        ):
-            return made
+        result = rule(function, first, args, kwargs) if function in served else NotImplemented
+        if result is not NotImplemented:
+            return result
     known = _Exported(function, args, kwargs)
     if not (operands := nests.operands((known.args, known.kwargs))):
         if not ufunc or all(x.size <= ndarrays.SMALL for _, x in known.arrays.values()):
@@ -348,7 +346,7 @@ def _with_symbols(function: Function, first: object, args: Args, kwargs: Keyword
 
 def _range_up_to(function: Function, stop: Any, args: Args, kwargs: Keywords) -> object:
     """Unlike the tables, this keeps what is known of the length: its bound, and its identity."""
-    is_index = is_run_time(stop) and is_number(stop) and stop.data.dtype == np.int64
+    is_index = is_run_time(stop) and type_of(stop) in (int, np.int64, np.longlong)
     if not is_index or len(args) + len(kwargs) > 1 or indices.bounds(stop)[1] <= 0:
         return NotImplemented
     size = indices.maximum(Scalar(stop.data, int), 0)
@@ -378,9 +376,9 @@ def _as_view(function: Function, array: object, args: Args, kwargs: Keywords) ->
 # Tried in this order, before the tables.
 _SPECIAL_CASES: list[tuple[Container[object], Function]] = [
     ({getattr(np, name) for name in _TO_METHOD.split()}, _by_jax_method),
-    ({np.asarray, np.asanyarray}, _view_of_jax),
+    ((np.asarray, np.asanyarray), _view_of_jax),
     (symbols.SHAPED, _with_symbols),
-    ({np.arange}, _range_up_to),
+    ((np.arange,), _range_up_to),
     (_END_TO_END, _end_to_end),
     (views.RULES, _as_view),
 ]

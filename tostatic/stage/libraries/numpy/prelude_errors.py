@@ -9,7 +9,6 @@ from collections.abc import Callable
 
 import numpy as np
 from numpy import ndarray
-from numpy.typing import DTypeLike
 
 from tostatic.base.numpy_internals import NAN_FUNCTIONS_MODULE, source_of_method
 from tostatic.stage.core import callees
@@ -20,9 +19,11 @@ callees.prelude(__name__)
 Axis = int | None
 
 
-def _nan_average(a: ndarray, axis: Axis, dtype: DTypeLike, where: bool) -> tuple[ndarray, ndarray]:
+def _nan_average(
+    a: ndarray, axis: Axis, dtype: type | None, where: bool
+) -> tuple[ndarray, ndarray]:
     count = np.sum(~np.isnan(a), axis, keepdims=True, where=where)
-    total = np.nansum(a, axis, dtype, keepdims=True, where=where)
+    total: ndarray = np.nansum(a, axis, dtype, keepdims=True, where=where)
     with np.errstate(divide="ignore", invalid="ignore"):
         return (total / count).astype(np.result_type(total, 1.0)), count
 
@@ -30,7 +31,7 @@ def _nan_average(a: ndarray, axis: Axis, dtype: DTypeLike, where: bool) -> tuple
 def _nan_mean(
     a: ndarray,
     axis: Axis = None,
-    dtype: DTypeLike = None,
+    dtype: type | None = None,
     *_: object,
     where: bool = True,
     **__: object,
@@ -42,7 +43,7 @@ def _nan_mean(
 def _nan_variance(
     a: ndarray,
     axis: Axis = None,
-    dtype: DTypeLike = None,
+    dtype: type | None = None,
     out: object = None,
     ddof: float = 0,
     *_: object,

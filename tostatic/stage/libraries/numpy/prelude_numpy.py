@@ -7,7 +7,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy import ndarray
@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tostatic.stage.arrays import ndarrays, views
 from tostatic.stage.core import callees, exceptions
-from tostatic.stage.core.callees import serves
+from tostatic.stage.core.callees import Effects, serves
 from tostatic.stage.core.protocol import adapts
 from tostatic.stage.libraries.stdlib import prelude_library
 from tostatic.stage.loops import iteration
@@ -28,7 +28,7 @@ Function = Callable[..., Any]
 
 
 @serves(np.ndindex)
-def ndindex(*shape: Any) -> Iterator[Shape]:
+def ndindex(*shape: Any) -> Iterator[Any]:
     sizes = shape[0] if shape and type(shape[0]) is tuple else shape
     return prelude_library.product([range(n) for n in sizes])
 
@@ -53,7 +53,7 @@ def fromiter(iterable: Iterable[object], dtype: DTypeLike, count: int = -1) -> n
     return np.array(items, dtype)
 
 
-@serves(np.apply_along_axis)
+@serves(np.apply_along_axis, effects=Effects.PURE)
 def apply_along_axis(
     function: Function, axis: int, array: ArrayLike, *args: object, **kwargs: object
 ) -> ndarray:
@@ -83,7 +83,7 @@ class Elements:
             exceptions.refuse("this form of `np.nditer`", "Loop over `np.ndindex(x.shape)`.")
         if not op.size:
             raise ValueError("Iteration of zero-sized operands is not enabled")
-        self.array: ndarray = op if "readwrite" in modes else np.broadcast_to(op, op.shape)
+        self.array: Any = op if "readwrite" in modes else np.broadcast_to(op, op.shape)
         self.index, self.has_started = 0, False
 
     def __enter__(self) -> Elements:
@@ -107,7 +107,7 @@ class Elements:
     def __setitem__(self, position: int, value: ArrayLike) -> None:
         self[position][...] = value
 
-    def __getattr__(self, name: str) -> ndarray:
+    def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("__"):
             raise AttributeError(name)
         exceptions.refuse(f"`{name}` of `np.nditer`", "Loop over `np.ndindex(x.shape)`.")
@@ -157,7 +157,7 @@ def _dtype_of_first(result: object) -> np.dtype:
 def vectorize(
     function: Function, otypes: Strings | None = None, *, signature: object = None
 ) -> Function:
-    def each(*args: ArrayLike) -> ndarray:
+    def each(*args: Any) -> ndarray:
         if signature is not None:
             exceptions.refuse("`np.vectorize` with a `signature`", "Write it as a loop.")
         zero = np.zeros(np.broadcast_shapes(*[np.shape(arg) for arg in args]))
@@ -174,7 +174,7 @@ def vectorize(
     return each
 
 
-def reshape(array: ArrayLike, shape: Any) -> ndarray:
+def reshape(array: ArrayLike, shape: Any) -> object:
     whole: Any = np.asarray(array)
     items = whole.ravel()
     is_sequence = isinstance(shape, (tuple, list)) or np.ndim(shape)
@@ -189,7 +189,7 @@ def reshape(array: ArrayLike, shape: Any) -> ndarray:
     return ndarrays.maybe_sharing(items[positions], (whole,), "`reshape`")
 
 
-def reshape_method(array: ArrayLike, *shape: int | Shape) -> ndarray:
+def reshape_method(array: ArrayLike, *shape: int | Shape) -> object:
     return reshape(array, shape[0] if len(shape) == 1 else shape)
 
 
@@ -233,11 +233,7 @@ def _sources_of_padding(mode: str, size: int, before: int, after: int) -> ndarra
 
 
 def pad(
-    array: ArrayLike,
-    pad_width: ArrayLike,
-    mode: str = "constant",
-    *,
-    constant_values: ArrayLike = 0,
+    array: ArrayLike, pad_width: ArrayLike, mode: str = "constant", *, constant_values: float = 0
 ) -> ndarray:
     array, widths = np.asarray(array), np.broadcast_to(pad_width, (np.ndim(array), 2))
     if mode not in ("constant", "edge", "wrap", "reflect", "symmetric") or np.ndim(constant_values):
