@@ -1,4 +1,4 @@
-"""What import-linter cannot say: how large an import cycle may be, and that it stays in a folder."""
+"""What import-linter cannot say: how large an import cycle may be, and where it may lie."""
 
 import grimp
 

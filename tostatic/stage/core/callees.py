@@ -75,6 +75,7 @@ class Key:
 
 _ROWS: dict[Group, dict[Hashable, list[Row]]] = {group: {} for group in Group}
 _KEYS: list[Key] = []
+_PRELUDES: set[str] = set()
 
 
 def add(callees: Iterable[object], row: Row) -> None:
@@ -99,6 +100,8 @@ def serves(*callees: object, **fields: Any) -> Callable[[F], F]:
 
     def enter(function: F) -> F:
         add(callees, Row(_refuse, stand_in=function, **fields))
+        if inspect.isfunction(function) and provenance.module_of(function) not in _PRELUDES:
+            add([function], DIRECT)
         return function
 
     return enter
@@ -127,6 +130,7 @@ def prelude(module: str) -> None:
     def convert(function: object, args: Args, kwargs: Keywords) -> Any:
         return under(Group.ANY(types.FunctionType), function).rule(function, args, kwargs)
 
+    _PRELUDES.add(module)
     add([Group.MODULE(module)], Row(convert, when=inspect.isfunction, is_step=False))
 
 
