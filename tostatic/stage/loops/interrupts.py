@@ -19,10 +19,10 @@ from tostatic.ir.ops import KEEP_VALUES, LOOPS
 from tostatic.ir.program import Atom, Op, Type
 from tostatic.stage.core import exceptions, flow, guesses, locations, outside
 from tostatic.stage.core.attempts import caller
+from tostatic.stage.core.builder import recording
 from tostatic.stage.core.flow import ABORTED, Jump
 from tostatic.stage.core.heap import Place
 from tostatic.stage.core.lessons import Bet, Guess
-from tostatic.stage.core.trace import recording
 
 HANDLE = Guess(Bet.INTERRUPT)
 CLEAN_UP = Guess(Bet.INTERRUPT, "by code that does not name it")
@@ -57,12 +57,12 @@ def allow(
     is_endless: only a jump leaves it.
     changed: the places that it carries. own: the variables of the function that it is in.
     """
-    trace = recording.builder
+    builder = recording.builder
     each = sum(map(_work, op.blocks[0].ops))
-    trace.work[op] = (trips or math.inf) * each
-    if trace.work[op] <= _UNNOTICED:
+    builder.work[op] = (trips or math.inf) * each
+    if builder.work[op] <= _UNNOTICED:
         return
-    if trace is not recording.root:
+    if builder is not recording.root:
         recording.root.hides_long_loop = True
         return
     # Python's own `sort` or `heappush` never stops with a list half rearranged.
@@ -78,23 +78,23 @@ def allow_inside(op: Op) -> None:
 
     JAX's own loops are left alone. Ctrl-C does not stop them in plain code, and looking takes time.
     """
-    trace = recording.builder
+    builder = recording.builder
     kinds = jaxprs.loops_of(op.attrs["primitive"].name, op.attrs["params"])
-    loops = jaxprs.PYTHON_LOOP in kinds or (kinds and trace.hides_long_loop)
+    loops = jaxprs.PYTHON_LOOP in kinds or (kinds and builder.hides_long_loop)
     has_references = any(type(x.type) is not Type for x in op.inputs)
-    if loops and trace is recording.root and not trace.patching and not has_references:
-        with trace.installed():
+    if loops and builder is recording.root and not builder.patching and not has_references:
+        with builder.installed():
             _give_failure(op, False)
 
 
 def _give_failure(op: Op, is_endless: bool) -> None:
-    trace = recording.builder
-    is_heeded, message = any(trace.heeding) and exceptions.is_handled(), ""
+    builder = recording.builder
+    is_heeded, message = any(builder.heeding) and exceptions.is_handled(), ""
     if is_heeded and not _may_handle():
         is_heeded, message = False, _SKIPPED
-    late, is_untouched = outside.writes.has_changed_objects, not outside.writes.lines
+    has_changed, is_untouched = outside.writes.has_changed_objects, not outside.writes.lines
     failure = Failure(KeyboardInterrupt, message)
-    op.attrs["failure"] = located = Located(failure, locations.here(), late, is_untouched)
+    op.attrs["failure"] = located = Located(failure, locations.here(), has_changed, is_untouched)
 
     def leave() -> NoReturn:
         if is_heeded:
@@ -102,8 +102,8 @@ def _give_failure(op: Op, is_endless: bool) -> None:
         raise Jump(flow.paths.targets[0], ABORTED)
 
     # Stores to arrays heed the status, so those can go on to the end, if there is a way there.
-    if is_heeded or late or (is_endless and not is_untouched):
-        flow.branch(trace.emit("interrupted", of=located, is_handled=is_heeded)[0], leave)
+    if is_heeded or has_changed or (is_endless and not is_untouched):
+        flow.branch(builder.emit("interrupted", of=located, is_handled=is_heeded)[0], leave)
 
 
 def _may_handle() -> bool:

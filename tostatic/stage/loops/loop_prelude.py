@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from tostatic.runtime.storage import Marker
@@ -12,12 +12,12 @@ from tostatic.stage.core.callees import serves
 
 callees.prelude(__name__)
 
-_NOTHING: Any = Marker("NOTHING")
-
+Function = Callable[..., object]
+_NOTHING = Marker("NOTHING")
 _HAS_KEYWORDS = sys.version_info >= (3, 14)
 
 
-def drive(iterator: Any, body: Any) -> None:
+def drive(iterator: Iterator[object], body: Callable[[object], None]) -> None:
     while True:
         try:
             item = next(iterator)
@@ -26,59 +26,61 @@ def drive(iterator: Any, body: Any) -> None:
         body(item)
 
 
-def next_or(method: Any, default: Any) -> Any:
+def next_or(method: Callable[[], object], default: object) -> object:
     try:
         return method()
     except StopIteration:
         return default
 
 
-def by_index(sequence: Any) -> Iterator[Any]:
+def by_index(sequence: Sequence[object]) -> Iterator[object]:
     position = 0
     while (item := _item_or_nothing(sequence, position)) is not _NOTHING:
         yield item
         position += 1
 
 
-def _item_or_nothing(sequence: Any, position: int) -> Any:
+def _item_or_nothing(sequence: Sequence[object], position: int) -> object:
     try:
         return sequence[position]
     except IndexError:
         return _NOTHING
 
 
-def by_index_backward(sequence: Any) -> Iterator[Any]:
+def by_index_backward(sequence: Sequence[object]) -> Iterator[object]:
     return (sequence[i] for i in range(len(sequence) - 1, -1, -1))
 
 
-def until(function: Any, sentinel: Any) -> Iterator[Any]:
+def until(function: Callable[[], object], sentinel: object) -> Iterator[object]:
     while (item := function()) != sentinel:
         yield item
 
 
-def zipped(iterables: Any, strict: bool) -> Iterator[Any]:
+def zipped(iterables: Sequence[Iterable[object]], strict: bool) -> Iterator[object]:
     others = [iter(iterable) for iterable in iterables[1:]]
     for first in iterables[0] if iterables else ():
-        row = (first,)
+        row: tuple[object, ...] = (first,)
         for iterator in others:
             if (item := next(iterator, _NOTHING)) is _NOTHING:
                 if strict:
                     raise ValueError("zip() arguments differ in length")
                 return
-            row = (*row, item)  # type: ignore[assignment]
+            row = (*row, item)
         yield row
     if strict and any([next(iterator, _NOTHING) is not _NOTHING for iterator in others]):  # noqa: C419
         raise ValueError("zip() arguments differ in length")
 
 
-def enumerated(iterator: Any, count: int) -> Iterator[Any]:
+def enumerated(iterator: Iterator[object], count: int) -> Iterator[object]:
     for item in iterator:
         yield count, item
         count += 1
 
 
 @serves(map)
-def map_(function: Any, *iterables: Any, strict: Any = _NOTHING) -> Iterator[Any]:
+def map_(
+    function: Function, *iterables: Iterable[object], strict: Any = _NOTHING
+) -> Iterator[object]:
     if strict is not _NOTHING and not _HAS_KEYWORDS:
         raise TypeError("map() takes no keyword arguments")
     if len(iterables) == 1:
@@ -87,9 +89,9 @@ def map_(function: Any, *iterables: Any, strict: Any = _NOTHING) -> Iterator[Any
 
 
 @serves(filter)
-def filter_(function: Any, iterable: Any) -> Iterator[Any]:
+def filter_(function: Function | None, iterable: Iterable[object]) -> Iterator[object]:
     return (item for item in iterable if (item if function is None else function(item)))
 
 
-def collect(iterable: Any) -> list[Any]:
+def collect(iterable: Iterable[object]) -> list[object]:
     return [item for item in iterable]  # noqa: C416

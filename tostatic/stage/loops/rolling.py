@@ -9,8 +9,9 @@ shows the outer loop what to expect, and the draft is then thrown away.
 from __future__ import annotations
 
 import contextlib
+import types
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from tostatic.base.checks import Failure
 from tostatic.errors import Refusal, RunError
 from tostatic.ir.ops import INT
 from tostatic.ir.program import Block, Op
+from tostatic.runtime.storage import CELL
 from tostatic.stage.core import exceptions, flow, guesses, heap, locations, outlines
 from tostatic.stage.core.attempts import PerAttempt, attempt
 from tostatic.stage.core.flow import Dead, Target, Trial
@@ -29,16 +31,17 @@ from tostatic.stage.core.locations import Site
 from tostatic.stage.core.nesting import FREE, Loop, nest
 from tostatic.stage.core.protocol import of
 from tostatic.stage.core.remarks import notes
-from tostatic.stage.core.trace import Traced, recording
+from tostatic.stage.core.trace import Flag, Traced, causes_of, recording
 from tostatic.stage.loops import interrupts
 from tostatic.stage.numbers import indices
+from tostatic.stage.numbers.indices import Index
 from tostatic.stage.numbers.scalars import Scalar
 
 SHORT = 4  # Unrolled loops nested in one another may make this many copies of a body.
 _DRAFT_DEPTH = 2  # Loops that are less deep than this in a draft are staged in full.
 
 
-class Hint(NamedTuple):
+class _Hint(NamedTuple):
     """What became of a loop when it was last recorded.
 
     varying: places, and locals by name, each with whether it held numbers of several types.
@@ -50,21 +53,14 @@ class Hint(NamedTuple):
 
 class _Hints(PerAttempt):
     def __init__(self) -> None:
-        self.by_site: dict[Site, Hint] = {}
+        self.by_site: dict[Site, _Hint] = {}
 
 
 _hints = _Hints()
 
 
-class Counter:
-    """An object with one place."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-
 @contextlib.contextmanager
-def staging_loop(cells: dict[str, Any]) -> Iterator[Loop]:
+def staging_loop(cells: dict[str, types.CellType]) -> Iterator[Loop]:
     nest.loops.append(loop := Loop(locations.site(), cells))
     try:
         yield loop
@@ -84,8 +80,8 @@ def set_options(max_steps: int | None = None, unroll: int | None = None) -> None
         raise Restage
 
 
-def while_loop(loop: Loop, test: Callable[[], Any], body: Callable[[], None]) -> None:
-    """`test` gives a bool or a tracer."""
+def while_loop(loop: Loop, test: Callable[[], Flag], body: Callable[[], None]) -> None:
+    """Unroll it while its test is a constant and that is cheap. Otherwise record it."""
     guess = Guess(Bet.ROLL, loop.site)
     may_roll, trips, recorded = not guesses.is_dropped(guess), 0, recording.builder.recorded
     hint = _hints.by_site.get(loop.site)
@@ -114,12 +110,12 @@ def while_loop(loop: Loop, test: Callable[[], Any], body: Callable[[], None]) ->
     roll_while(loop, test(), test, body)
 
 
-def roll_while(loop: Loop, first: Any, test: Callable[[], Any], body: Callable[[], None]) -> None:
+def roll_while(loop: Loop, first: Flag, test: Callable[[], Flag], body: Callable[[], None]) -> None:
     limit = loop.options.max_steps
     loop.trips = min(filter(None, [limit, loop.trips]), default=None)
-    steps = heap.born(Counter(0))
+    steps = heap.born(types.SimpleNamespace(value=0))
 
-    def trip(_: Any) -> Any:
+    def trip(_: Traced) -> Flag:
         if limit:
             count = heap.read(steps, "value")
             _check_steps(count, limit)
@@ -130,12 +126,11 @@ def roll_while(loop: Loop, first: Any, test: Callable[[], Any], body: Callable[[
     _roll(loop, None, first, trip)
 
 
-def for_loop(loop: Loop, count: int | Scalar, body: Callable[[Any], None], rolls: bool) -> None:
+def for_loop(loop: Loop, count: Index, body: Callable[[Index], None], rolls: bool) -> None:
     """Run `body(i)` for `i` in `range(count)`. rolls: whether a run-time `i` will do."""
     limit = loop.options.max_steps
-    if isinstance(count, int):
+    if indices.is_fixed(count):
         guess = Guess(Bet.ROLL, loop.site, count)
-        unrollable = count <= limits.UNROLLED_TRIPS
         short = count * nest.unrolled <= SHORT or count <= 1 or not rolls
         if count <= (limit or count) and (short or guesses.is_dropped(guess)):
             notes.tell("unrolled")
@@ -146,13 +141,13 @@ def for_loop(loop: Loop, count: int | Scalar, body: Callable[[Any], None], rolls
         may_be_free = count <= min(FREE, limit or FREE) and loop.site not in _hints.by_site
         if may_be_free and _runs_for_free(count, body):
             return notes.tell("folded")
-        if unrollable and guesses.make(guess):
+        if count <= limits.UNROLLED_TRIPS and guesses.make(guess):
             loop.causes = frozenset([guess])
-    elif DATA.isdisjoint(getattr(count.data, "causes", DATA)):
-        loop.causes = count.data.causes
+    elif DATA.isdisjoint(causes := causes_of(count.data)):
+        loop.causes = causes
     most = indices.bounds(count)[1]
     loop.trips = min(filter(None, [most if most < 2**31 - 1 else None, limit]), default=None)
-    loop.exact = isinstance(count, int)
+    loop.exact = indices.is_fixed(count)
 
     def trip(counter: Traced) -> bool:
         counter.bounds = (0, max(most - 1, 0))
@@ -164,7 +159,7 @@ def for_loop(loop: Loop, count: int | Scalar, body: Callable[[Any], None], rolls
     _roll(loop, count, True, trip)
 
 
-def _check_steps(done: Any, limit: int) -> None:
+def _check_steps(done: Index, limit: int) -> None:
     message = f"the loop needs more than the {limit} steps that its `loop_options` allow"
     exceptions.check(indices.compare("lt", done, limit), Failure(RunError, message))
 
@@ -178,7 +173,7 @@ def _unrolling(count: int) -> Iterator[None]:
         nest.unrolled = before
 
 
-def _runs_for_free(count: int, body: Callable[[Any], None]) -> bool:
+def _runs_for_free(count: int, body: Callable[[Index], None]) -> bool:
     with Trial() as trial, _unrolling(count):
         for i in range(count):
             body(i)
@@ -194,9 +189,9 @@ def _has_cost(trial: Trial, trips: int) -> bool:
     return trips >= FREE
 
 
-def _roll(loop: Loop, count: Any, first: Any, trip: Callable[[Any], Any]) -> None:
+def _roll(loop: Loop, count: Index | None, first: Flag, trip: Callable[[Traced], Flag]) -> None:
     """`trip` stages the body, and tells whether to go on."""
-    trace = recording.builder
+    builder = recording.builder
     notes.tell("run time")
     start, jumps, told = heap.moment(), flow.jumps_so_far(), len(notes.told)
     before = Block(ops=[Op("exit")])
@@ -209,10 +204,10 @@ def _roll(loop: Loop, count: Any, first: Any, trip: Callable[[Any], Any]) -> Non
         at_header = heap.moment()
         attrs = {"before": before, "unroll": loop.options.unroll}
         target = Target(Op("while" if count is None else "for", attrs=attrs))
-        region = trace.open()
-        counter = trace.variable(INT, loop.causes)
+        region = builder.open()
+        counter = builder.variable(INT, loop.causes)
         counter.origin = locations.here()
-        loop.draft, loop.is_rough = None if turn else trace, False
+        loop.draft, loop.is_rough = None if turn else builder, False
         try:
             flow.path(lambda: _going(trip(counter)), target, region)  # noqa: B023
         finally:
@@ -224,7 +219,7 @@ def _roll(loop: Loop, count: Any, first: Any, trip: Callable[[Any], Any]) -> Non
         if outline == expected and not loop.is_rough:
             break
         if _cuts_short(loop):
-            header.region.into, header = trace.region, again
+            header.region.into, header = builder.region, again
             header.apply()
             at_header = heap.moment()
             break
@@ -233,12 +228,12 @@ def _roll(loop: Loop, count: Any, first: Any, trip: Callable[[Any], Any]) -> Non
         del notes.told[told:]
     else:
         raise limits.exceeded("TYPE_CHANGES")
-    again.region.is_open, header.region.into = False, trace.region
+    again.region.is_open, header.region.into = False, builder.region
     header.value.ssa.name, op = "going", target.op
     op.blocks = [region.block]
     if count is not None:
-        op.inputs, region.block.params = [trace.atom(indices.data(count))], [counter.ssa]
-    header.connect(trace.append(op), [paths[0], *target.paths], like=again)
+        op.inputs, region.block.params = [builder.atom(indices.data(count))], [counter.ssa]
+    header.connect(builder.append(op), [paths[0], *target.paths], like=again)
     _remember(loop, header)
     heap.restore(at_header)
     is_endless = count is None and all(path.value is np.True_ for path in header.paths)
@@ -260,7 +255,7 @@ def _cuts_short(loop: Loop) -> bool:
     return True
 
 
-def _going(condition: Any) -> Any:
+def _going(condition: Flag) -> Flag:
     known = flow.known(condition)
     return condition if known is None else np.bool_(known)
 
@@ -272,14 +267,14 @@ def _remember(loop: Loop, header: Join) -> None:
         (names.get(id(x.owner), x), bool(of(held).number_types()))
         for x, held in header.writes.items()
     ]
-    _hints.by_site[loop.site] = Hint(varying, loop.causes)
+    _hints.by_site[loop.site] = _Hint(varying, loop.causes)
 
 
 def _recall(loop: Loop) -> dict[Place, None]:
-    hints = _hints.by_site.get(loop.site, Hint([], DATA)).varying
+    hints = _hints.by_site.get(loop.site, _Hint([], DATA)).varying
     places: dict[Place, None] = {}
     for x, was_mixed in hints:
-        place = heap.place(loop.cells[x], "cell_contents") if isinstance(x, str) else x
+        place = heap.place(loop.cells[x], CELL) if isinstance(x, str) else x
         # The 0 that a sum of floats starts from is worth more as a constant.
         is_start = was_mixed and not of(place.get()).number_types()
         if heap.is_alive(place.owner) and not place.is_outside and not is_start:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import types
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import numpy as np
@@ -16,10 +15,11 @@ from tostatic.stage.core import calls, operations
 from tostatic.stage.core.protocol import type_of
 from tostatic.stage.numbers import indices
 
+Shape = Sequence["indices.Index"]
 BY_FUNCTIONS = {"T": np.transpose, "mT": np.matrix_transpose, "real": np.real, "imag": np.imag}
 
 
-def common_attribute(value: object, name: str, shape: Sequence[Any], dtype: Any) -> Any:
+def common_attribute(value: object, name: str, shape: Shape, dtype: np.dtype) -> object:
     """UNBOUND if it is none of these."""
     match name:
         case "shape" | "ndim":
@@ -37,7 +37,7 @@ def common_attribute(value: object, name: str, shape: Sequence[Any], dtype: Any)
     return UNBOUND
 
 
-def numpy_attribute(value: object, name: str, shape: Sequence[Any], dtype: Any) -> Any:
+def numpy_attribute(value: object, name: str, shape: Shape, dtype: np.dtype) -> object:
     if (found := common_attribute(value, name, shape, dtype)) is not UNBOUND:
         return found
     if name in BY_FUNCTIONS:

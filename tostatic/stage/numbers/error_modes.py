@@ -13,27 +13,20 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+import jax
 import numpy as np
 
 from tostatic.base import listener
 from tostatic.base.listener import FLAGS
 from tostatic.errors import Refusal
 from tostatic.runtime import strictness
-from tostatic.runtime.strictness import (
-    ANSWERS,
-    CALLER,
-    CATEGORIES,
-    LISTENING,
-    Filter,
-    Question,
-    Strictness,
-)
+from tostatic.runtime.strictness import ANSWERS, CALLER, LISTENING, Filter, Question, Strictness
 from tostatic.stage.core import choices, exceptions, guesses, heap, outside
 from tostatic.stage.core.attempts import PerAttempt, guards
 from tostatic.stage.core.heap import Place
 from tostatic.stage.core.lessons import Bet, Guess
 from tostatic.stage.core.records import Choice
-from tostatic.stage.core.trace import recording
+from tostatic.stage.core.trace import Flag, recording
 
 # The present caller's modes and filters count. A saved program drops this, for the default ones.
 CALLERS = Guess(Bet.MODES)
@@ -41,8 +34,6 @@ CALLERS = Guess(Bet.MODES)
 DEFAULT = Guess(Bet.MODES, "are the default")
 FILTERS = "filters"
 _DEFAULT = {"divide": "warn", "over": "warn", "under": "ignore", "invalid": "warn"}
-
-
 ASK = Filter(True, None, Warning, None, 0)  # It stands for all those of a caller yet unknown.
 
 
@@ -69,37 +60,30 @@ class _Modes(PerAttempt):
     """
 
     def __init__(self) -> None:
-        self.strictness, self.exact_modes, self.asked = (
-            Strictness({}, ()),
-            dict[str, Any](),
-            Asked(),
-        )
+        self.strictness, self.asked = Strictness({}, ()), Asked()
+        self.exact_modes: dict[str, Any] = {}
         self.scopes: list[types.SimpleNamespace] = []
         self.added: dict[Added, Added] = {}
 
 
-_here = _Modes()
+_modes = _Modes()
 
 
 def staging() -> contextlib.AbstractContextManager[object]:
     """Around an attempt."""
-    _here.added[Added()] = nothing = Added()
-    _here.scopes.append(heap.born(types.SimpleNamespace(filters=nothing)))
+    _modes.added[Added()] = nothing = Added()
+    _modes.scopes.append(heap.born(types.SimpleNamespace(filters=nothing)))
     if not guesses.is_dropped(CALLERS):
-        _here.strictness = strictness.callers_strictness()
-        _here.exact_modes = strictness.real_modes()
+        _modes.strictness = strictness.callers_strictness()
+        _modes.exact_modes = strictness.real_modes()
     elif not guesses.is_dropped(DEFAULT):
-        vars(_here.scopes[0]).update(_DEFAULT)
+        vars(_modes.scopes[0]).update(_DEFAULT)
     else:
-        _here.strictness, _here.asked.answers = Strictness({}, (ASK,)), _answers_input()
-        vars(_here.scopes[0]).update({flag: _asked_mode(flag) for flag in FLAGS})
+        _modes.strictness = Strictness({}, (ASK,))
+        _modes.asked.answers = given = recording.builder.input(ANSWERS, "answers")
+        outside.inputs.sources[id(given)] = guards.constant(np.zeros(ANSWERS.shape, bool))
+        vars(_modes.scopes[0]).update({flag: _asked_mode(flag) for flag in FLAGS})
     return listener.listening()
-
-
-def _answers_input() -> Any:
-    given = recording.builder.input(ANSWERS, "answers")
-    outside.inputs.sources[id(given)] = guards.constant(np.zeros(ANSWERS.shape, bool))
-    return given
 
 
 def _asked_mode(flag: str) -> Choice:
@@ -107,28 +91,28 @@ def _asked_mode(flag: str) -> Choice:
     return Choice(((raises, "raise"), (warns, "warn"), (~(raises | warns), "ignore")))
 
 
-def ask_if_error(message: str, category: type[Warning], module: str) -> Any:
-    name = next(x.__name__ for x in category.__mro__ if x in CATEGORIES.values())
+def ask_if_error(message: str, category: type[Warning], module: str) -> jax.Array:
+    name = next(x.__name__ for x in category.__mro__ if x in strictness.CATEGORIES.values())
     return _ask((message, name, module))
 
 
-def _ask(question: Question) -> Any:
-    """A run-time bool."""
-    questions = _here.asked.questions
+def _ask(question: Question) -> jax.Array:
+    questions = _modes.asked.questions
     if question not in questions:
         if len(questions) == ANSWERS.size:
             raise Refusal(f"more than {ANSWERS.size} kinds of warning", "Save it in parts.")
         questions.append(question)
-    return _here.asked.answers[questions.index(question)]
+    return _modes.asked.answers[questions.index(question)]
 
 
 def asked() -> Asked:
-    return _here.asked
+    return _modes.asked
 
 
 @contextlib.contextmanager
-def scope(**values: Any) -> Iterator[None]:
-    scopes = _here.scopes
+def scope(**values: object) -> Iterator[None]:
+    """A `with` block that sets these modes, or the filters."""
+    scopes = _modes.scopes
     scopes.append(heap.born(types.SimpleNamespace(**values)))
     real: dict[str, Any] = {flag: LISTENING for flag in FLAGS if values.get(flag)}
     try:
@@ -143,52 +127,61 @@ def muted() -> contextlib.AbstractContextManager[None]:
 
 
 def _callers() -> Strictness:
-    _here.asked.matters = True
+    _modes.asked.matters = True
     if not guesses.is_dropped(CALLERS):
         what = "NumPy's error modes or the warning filters"
-        guards.equal(guards.answer(strictness.callers_strictness), _here.strictness, what)
-    return _here.strictness
+        guards.equal(guards.answer(strictness.callers_strictness), _modes.strictness, what)
+    return _modes.strictness
 
 
-def _options(value: Any) -> list[Any]:
+def cases(value: object) -> list[tuple[tuple[Flag, ...], Any]]:
+    """Each thing that it may be, and the flags that are then true. Branches would cost more."""
     if not isinstance(value, Choice):
-        return [value]
-    return [x for _, option in choices.possible(value) for x in _options(option)]
+        return [((), value)]
+    options = choices.possible(value)
+    return [((flag, *more), x) for flag, option in options for more, x in cases(option)]
+
+
+def _options(value: object) -> list[Any]:
+    return [option for _, option in cases(value)]
 
 
 def _owner(key: str) -> Any:
-    owner = next((x for x in reversed(_here.scopes) if hasattr(x, key)), None)
+    owner = next((x for x in reversed(_modes.scopes) if hasattr(x, key)), None)
     return owner or outside.adopt(CALLER, "np.geterr()")
 
 
-def mode_of(flag: str, is_exact: bool = False) -> Any:
+# Modes
+
+
+def mode_of(flag: str, is_exact: bool = False) -> object:
     """A string, or a choice of them. Unless `is_exact`, "ignore" may stand for a mere warning."""
     if (mode := np.geterr().get(flag)) != LISTENING:  # Code that we do not convert has set it.
         return mode
-    return _mode_within(_here.scopes, flag, is_exact)
+    return _mode_within(_modes.scopes, flag, is_exact)
 
 
-def _mode_within(scopes: list[types.SimpleNamespace], flag: str, is_exact: bool) -> Any:
-    def settled(mode: Any) -> Any:
+def _mode_within(scopes: list[types.SimpleNamespace], flag: str, is_exact: bool) -> object:
+    def settled(mode: object) -> object:
         if isinstance(mode, Choice):
             return Choice(tuple((is_taken, settled(x)) for is_taken, x in mode.options))
         return mode or _mode_within(scopes[:-1], flag, is_exact)
 
     if scopes:
         return settled(getattr(scopes[-1], flag, None))
-    if not (is_exact or outside.has(CALLER) or any(x.is_error for x in _added_so_far())):
+    if not (is_exact or outside.has(CALLER) or _has_added_error()):
         return _callers().modes[flag]
-    with np.errstate(**_here.exact_modes):  # Staging has silenced NumPy.
+    with np.errstate(**_modes.exact_modes):  # Staging has silenced NumPy.
         return heap.read(outside.adopt(CALLER, "np.geterr()"), flag)
 
 
 def changed_modes() -> dict[str, str]:
     """Those that a function which the host calls must be given."""
-    own = [flag for flag in FLAGS if any(vars(x).get(flag) is not None for x in _here.scopes)]
+    own = [flag for flag in FLAGS if any(vars(x).get(flag) is not None for x in _modes.scopes)]
     return {x: choices.single(mode_of(x)) for x in (FLAGS if outside.has(CALLER) else own)}
 
 
-def checked(all: Any, *modes: Any) -> dict[str, Any]:
+def checked(all: object, *modes: object) -> dict[str, Any]:
     """The arguments of `np.seterr`, as a mode or None for each flag."""
     given = {flag: choices.single(all if x is None else x) for flag, x in zip(FLAGS, modes)}
     exceptions.natively(_validate, given)
@@ -200,11 +193,11 @@ def _validate(modes: dict[str, Any]) -> None:
         pass
 
 
-def get_modes() -> dict[str, Any]:
+def get_modes() -> dict[str, object]:
     return heap.born({flag: mode_of(flag, is_exact=True) for flag in FLAGS})
 
 
-def set_modes(*modes: Any) -> dict[str, Any]:
+def set_modes(*modes: object) -> dict[str, object]:
     before = get_modes()
     for flag, mode in checked(*modes).items():
         if mode is not None:
@@ -217,21 +210,24 @@ def is_restored(place: Place) -> bool:
     return place.owner is CALLER and _options(place.get()) == [place.initial]
 
 
+# Filters
+
+
 def added() -> Any:
     """An `Added`, or a choice of them."""
     return _owner(FILTERS).filters
 
 
-def _added_so_far() -> list[Filter]:
-    return [entry for option in _options(added()) for entry in option.filters]
+def _has_added_error() -> bool:
+    return any(entry.is_error for option in _options(added()) for entry in option.filters)
 
 
 def is_catching() -> bool:
     """Whether the filters are those of a `with` block that the host knows nothing of."""
-    return _owner(FILTERS) is not _here.scopes[0]
+    return _owner(FILTERS) is not _modes.scopes[0]
 
 
-def restore_filters(value: Any) -> None:
+def restore_filters(value: object) -> None:
     heap.write(_owner(FILTERS), FILTERS, value)
 
 
@@ -254,7 +250,7 @@ def add_filter(
     entry = Filter(action == "error", text, category, home, lineno)
     if not append:
         value = Added((entry, *(x for x in choices.single(added()).filters if x != entry)))
-        restore_filters(_here.added.setdefault(value, value))
+        restore_filters(_modes.added.setdefault(value, value))
 
 
 # What they come to

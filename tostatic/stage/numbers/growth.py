@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Any
+
+import jax
 
 from tostatic.base import limits
 from tostatic.ir.failures import Overflow
-from tostatic.stage.core import exceptions, guesses, locations, nesting
+from tostatic.stage.core import exceptions, guesses, locations, nesting, trace
 from tostatic.stage.core.attempts import attempt
-from tostatic.stage.core.lessons import DATA, Bet, TooLarge
+from tostatic.stage.core.lessons import Bet, TooLarge
 from tostatic.stage.core.nesting import FIRST_CAPACITY, nest
 from tostatic.stage.numbers import indices
 from tostatic.stage.numbers.scalars import Scalar
@@ -25,15 +26,15 @@ def check(size: indices.Index, capacity: int, site: Hashable) -> None:
     exceptions.check(fits, Overflow(site, capacity), indices.data(size))
 
 
-def reserve(data: Any) -> int:
+def reserve(data: jax.Array) -> int:
     """A capacity for an array that is made with a run-time size."""
-    size, causes = Scalar(data, int), getattr(data, "causes", DATA)
-    if pinned := [x for x in causes if x.bet in (Bet.NUMBER, Bet.MERGE)]:
+    size, site = Scalar(data, int), locations.site()
+    if pinned := [x for x in trace.causes_of(data) if x.bet in (Bet.NUMBER, Bet.MERGE)]:
         guesses.drop(*pinned)
     if (most := indices.bounds(size)[1]) < 2**20:
         return max(most, 0)
-    nest.unbounded.add(locations.site())
-    capacity = nesting.scaled(FIRST_CAPACITY, locations.site())
+    nest.unbounded.add(site)
+    capacity = nesting.scaled(FIRST_CAPACITY, site)
     require_memory(capacity * 8)
-    check(size, capacity, locations.site())
+    check(size, capacity, site)
     return capacity

@@ -86,9 +86,8 @@ def as_index(value: Data) -> Index:
         exceptions.check(compare("ge", result, 0), failure)
     if value.dtype == bool:
         return bounded(result, 0, 1)
-    if value.dtype.itemsize < 8 and not is_fixed(result):
-        return bounded(result, np.iinfo(value.dtype).min, np.iinfo(value.dtype).max)
-    return result
+    room = np.iinfo(value.dtype.name)
+    return bounded(result, room.min, room.max) if room.bits < 64 else result
 
 
 def fits(value: Any, kind: type) -> bool:
@@ -262,6 +261,10 @@ def both(a: Flag, b: Flag) -> Flag:
     return lax.bitwise_and(a, b) if is_tracer(b) else b and a
 
 
+def all_of(flags: Iterable[Flag]) -> Flag:
+    return functools.reduce(both, itertools.chain([True], flags))
+
+
 def count(start: Index, stop: Index, step: Index) -> Index:
     """`len(range(start, stop, step))`, for a step that is not zero."""
     backward = compare("lt", step, 0)
@@ -271,7 +274,7 @@ def count(start: Index, stop: Index, step: Index) -> Index:
 
 
 def size_of(shape: Sequence[Index]) -> Index:
-    return functools.reduce(mul, map(symbols.as_number, shape), 1)
+    return functools.reduce(mul, map(symbols.as_number, (1, *shape)))
 
 
 def merge_index(join: Join, sources: Sequence[Arrival], most: int, least: int = 0) -> Index:

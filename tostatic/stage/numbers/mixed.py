@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from tostatic.runtime.steps import Build
 from tostatic.stage.core import calls, choices, flow, operations
 from tostatic.stage.core.attempts import caller
 from tostatic.stage.core.bridges import Bridge
+from tostatic.stage.core.choices import Option
 from tostatic.stage.core.join import Join, Merging
 from tostatic.stage.core.protocol import type_of
 from tostatic.stage.core.recipes import Recipe
@@ -33,8 +35,6 @@ from tostatic.stage.numbers import (
     scalars,
 )
 
-Option = tuple[Flag, Any]
-
 
 @record
 class Mixed(Choice):
@@ -49,7 +49,7 @@ class Mixed(Choice):
     holds_numbers = True
     taken_apart = Record.taken_apart
 
-    def as_index(self) -> Any:
+    def as_index(self) -> indices.Index:
         return operations.index(choices.single(as_index(self)))
 
     def merging(self, paths: Join) -> Merging:
@@ -65,37 +65,35 @@ class Mixed(Choice):
         *narrow, (_, last) = choices.possible(self)
         return recipe.choice([(False, self.wide), *narrow, (True, last)])
 
-    def to_library(self, bridge: Bridge) -> Any:
+    def to_library(self, bridge: Bridge) -> object:
         if bridge.terms.widens and (bridge.terms.mode is Mode.JAX or scalars.is_jax(self.wide)):
             return bridge.export(self.wide)
         for _, option in self.options if bridge.terms.mode is Mode.CONSTANT else ():
             bridge.export(option)  # If one is refused, no branch would help.
         return super().to_library(bridge)
 
-    def stored_as(self, dtype: np.dtype[Any]) -> Any:
-        is_safe = dtype.kind == "c" or (
-            dtype.kind == "f" and variant_of(self.wide).dtype.kind != "c"
-        )
+    def stored_as(self, dtype: np.dtype) -> object:
+        is_safe = dtype.kind in ("c" if variant_of(self.wide).dtype.kind == "c" else "fc")
         is_exact = all(holds(dtype, option) for _, option in self.options)
         if is_exact or (is_safe and not error_modes.heeded()):
             return indices.scalar(converted(self, dtype), dtype.type)
         return choices.split(self, lambda x: calls.call(number_prelude.as_element, x, dtype))
 
 
-def is_numeric(value: Any) -> bool:
+def is_numeric(value: object) -> bool:
     """Whether it is a `Mixed`, or could be an option of one."""
     if scalars.is_number(value):
         return indices.fits(value, type_of(value))
-    if scalars.is_jax(value) and not isinstance(value, scalars.Ragged):
-        return not value.shape and isinstance(value.dtype, np.dtype)
+    if scalars.is_jax(array := scalars.padded_of(value)):
+        return not array.shape and isinstance(array.dtype, np.dtype)
     return isinstance(value, Mixed)
 
 
-def is_constant(number: Any) -> bool:
+def is_constant(number: object) -> bool:
     return scalars.is_number(number) and not isinstance(number, scalars.Scalar)
 
 
-def variant_of(number: Any) -> Variant:
+def variant_of(number: object) -> Variant:
     if scalars.is_jax(number):
         return Variant(jax.Array, number.dtype, jax.typeof(number).weak_type)
     variant = number_types.of_kind(type_of(number))
@@ -105,23 +103,34 @@ def variant_of(number: Any) -> Variant:
     return variant
 
 
-def options(value: Any) -> Sequence[Option]:
+def options(value: object) -> Sequence[Option]:
     return value.options if isinstance(value, Mixed) else [(True, value)]
 
 
-def wide_of(value: Any) -> Any:
+def wide_of(value: object) -> Any:
     return value.wide if isinstance(value, Mixed) else value
 
 
-def data(number: Any) -> Any:
-    return number.data if isinstance(number, scalars.Scalar) else number
-
-
-def variants_of(*values: Any) -> tuple[Variant, ...]:
+def variants_of(*values: object) -> tuple[Variant, ...]:
     return number_types.united(variant_of(x) for value in values for _, x in options(value))
 
 
-def holds(dtype: np.dtype[Any], number: Any) -> bool:
+def widest(variants: Sequence[Variant]) -> Variant:
+    return number_types.widest(variants, caller.x64)
+
+
+def jax_result(variants: Sequence[Variant]) -> Variant:
+    return number_types.jax_result(variants, caller.x64)
+
+
+def number_as(variant: Variant, data: Any = None) -> Any:
+    """The number of this type that has this data, unless the variant has one value only."""
+    if variant.constant is not None:
+        return variant.kind(np.frombuffer(variant.constant, variant.dtype)[0])
+    return data if variant.kind is jax.Array else scalars.Scalar(data, variant.kind)
+
+
+def holds(dtype: np.dtype, number: Any) -> bool:
     """Whether `number` has the very same value as one of this dtype."""
     own = variant_of(number).dtype
     if own.kind == "c" and dtype.kind != "c":
@@ -131,7 +140,7 @@ def holds(dtype: np.dtype[Any], number: Any) -> bool:
         return bool(value.astype(dtype).item() == value.item() or own == dtype)
     if own.kind not in "iu" or dtype.kind == "b":
         return np.can_cast(own, dtype)
-    low, high = indices.bounds(number) if isinstance(number, scalars.Scalar) else (-(2**64), 2**64)
+    low, high = (-(2**64), 2**64) if scalars.is_jax(number) else indices.bounds(number)
     low, high = max(low, np.iinfo(own).min), min(high if own != "u8" else 2**64, np.iinfo(own).max)
     if dtype.kind in "iu":
         return np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max
@@ -144,11 +153,11 @@ def is_exact(value: Mixed) -> bool:
     return all(holds(dtype, option) for _, option in value.options)
 
 
-def converted(value: Any, dtype: np.dtype[Any], is_weak: bool = False) -> Any:
+def converted(value: object, dtype: np.dtype, is_weak: bool = False) -> Any:
     """The data of a number, converted straight from the type that it has on the path taken."""
     if not isinstance(value, Mixed):
         return indices.converted(value, dtype, is_weak)
-    if (wide := data(value.wide)).dtype == dtype or is_exact(value):
+    if (wide := scalars.data_of(value.wide)).dtype == dtype or is_exact(value):
         return indices.converted(wide, dtype, is_weak)
     *others, (_, last) = value.options
     found = indices.converted(last, dtype)
@@ -157,7 +166,7 @@ def converted(value: Any, dtype: np.dtype[Any], is_weak: bool = False) -> Any:
     return indices.converted(found, dtype, is_weak)
 
 
-def as_index(value: Any) -> Any:
+def as_index(value: object) -> Any:
     """The Python int for a `Mixed` of ints, where only its value matters. Else `value` itself."""
     if not isinstance(value := choices.narrow(value), Mixed):
         return value
@@ -173,10 +182,10 @@ def either(flags: Iterable[Flag]) -> Flag:
             return a or b
         return lax.bitwise_or(a, b) if is_tracer(b) else b or a
 
-    return functools.reduce(two, flags, False)
+    return functools.reduce(two, itertools.chain([False], flags))
 
 
-def of(narrow: Sequence[Option], last: Any, wide: Any) -> Any:
+def of(narrow: Sequence[Option], last: object, wide: object) -> object:
     """The number that is `last` unless one of the other options holds."""
     rest = flow.negate(either(flag for flag, _ in narrow))
     return choices.narrow(Mixed((*narrow, (rest, last)), wide))
@@ -185,15 +194,15 @@ def of(narrow: Sequence[Option], last: Any, wide: Any) -> Any:
 # In arrays: the wide numbers, a flag for each type but the last, and the numbers that need more.
 
 
-def pack(value: Any, variants: Sequence[Variant]) -> list[Any]:
+def pack(value: object, variants: Sequence[Variant]) -> list[Any]:
     found = {variant_of(x).any_value: (flag, x) for flag, x in options(value)}
     flags = [found.get(x.any_value, [False])[0] for x in variants[:-1]]
     own = [
         indices.converted(found.get(x, [0, 0])[1], x.dtype)
         for x in number_types.apart(variants, caller.x64)
     ]
-    flags = [flag if is_tracer(flag) else np.asarray(flag) for flag in flags]
-    return [converted(value, widest(variants).dtype), *flags, *own]
+    arrays = [flag if is_tracer(flag) else np.asarray(flag) for flag in flags]
+    return [converted(value, widest(variants).dtype), *arrays, *own]
 
 
 def unpack(arrays: Sequence[Any], variants: Sequence[Variant]) -> Any:
@@ -201,7 +210,7 @@ def unpack(arrays: Sequence[Any], variants: Sequence[Variant]) -> Any:
     wide, flags = arrays[0], arrays[1 : len(variants)]
     own = dict(zip(number_types.apart(variants, caller.x64), arrays[len(variants) :]))
 
-    def number(variant: Variant) -> Any:
+    def number(variant: Variant) -> object:
         data = own.get(variant, wide)
         if variant.kind is jax.Array:
             return indices.converted(jnp.asarray(data), variant.dtype, variant.is_weak)
@@ -215,17 +224,3 @@ def unpack(arrays: Sequence[Any], variants: Sequence[Variant]) -> Any:
         flags = [*flags, ~functools.reduce(jnp.logical_or, flags)]
         return Mixed(tuple(zip(flags, [*narrow, last])), number(widest(variants)))
     return of(list(zip(flags, narrow)), last, number(widest(variants)))
-
-
-def number_as(variant: Variant, data: Any = None) -> Any:
-    if variant.constant is not None:
-        return variant.kind(np.frombuffer(variant.constant, variant.dtype)[0])
-    return data if variant.kind is jax.Array else scalars.Scalar(data, variant.kind)
-
-
-def widest(variants: Sequence[Variant]) -> Variant:
-    return number_types.widest(variants, caller.x64)
-
-
-def jax_result(variants: Sequence[Variant]) -> Variant:
-    return number_types.jax_result(variants, caller.x64)

@@ -23,7 +23,6 @@ from tostatic.stage.core.attempts import attempt, caller, guards
 from tostatic.stage.core.heap import Place
 from tostatic.stage.core.lessons import Bet, Guess, Lessons, Restage
 from tostatic.stage.core.outside import Found
-from tostatic.stage.core.protocol import of
 from tostatic.stage.numbers import mixed, scalars
 
 _ITEM = re.compile(r"(?<!^args)(?<!^kwargs)\[[^][]*\]")
@@ -34,18 +33,14 @@ def note_given(variants: Sequence[Variant]) -> None:
     attempt.lessons.given_types.update(variant.any_value for variant in variants)
 
 
-def variants_at(value: Any, path: str) -> tuple[Variant, ...]:
+def _variants_at(value: object, path: str) -> tuple[Variant, ...]:
     """The types that an outside number is taken to have, if they are several.
 
     The items of a container are taken together, since one after another would change its type.
     """
-    lessons, group, own = (
-        attempt.lessons,
-        _ITEM.sub("[]", path),
-        number_types.variant_at_hand(value),
-    )
-    if own is None:
+    if (own := number_types.variant_at_hand(value)) is None:
         return ()
+    lessons, group = attempt.lessons, _ITEM.sub("[]", path)
     pair, known = {own, lessons.types.get(path, own)}, lessons.mixed.get(group, frozenset())
     lessons.types[path] = own
     if len(pair) > 1 and pair <= lessons.given_types and not pair <= known:
@@ -55,37 +50,35 @@ def variants_at(value: Any, path: str) -> tuple[Variant, ...]:
     return number_types.united(known) if is_mixed else ()
 
 
-def number(variants: Sequence[Variant], inputs: Sequence[Any]) -> mixed.Mixed:
-    """It records no op, because the number outlives the branch in which it is first read."""
-    wide, widest, own = inputs[0], mixed.widest(variants), iter(inputs[1 + len(variants) :])
-    options = [mixed.number_as(x, wide if x.shares(widest) else next(own)) for x in variants]
-    return mixed.Mixed(tuple(zip(inputs[1:], options)), mixed.number_as(widest, wide))
-
-
-def inputs_of(number: mixed.Mixed) -> list[Any]:
-    flags = [flag for flag, _ in number.options]
-    wide, *options = (mixed.data(x) for x in (number.wide, *(x for _, x in number.options)))
-    return [wide, *flags, *(data for data in options if data is not wide)]
-
-
 def as_mixed(found: Found) -> mixed.Mixed | None:
     """The number with flags for its type, if it has had several."""
     value, source, path = found
-    if outside.inputs.wants_constants or not (variants := variants_at(value, path)):
+    if outside.inputs.wants_constants or not (variants := _variants_at(value, path)):
         return None
     outside.require_tracing(False)
     guards.holds(guards.answer(number_types.is_among, variants, source), f"the type of {path}")
     if variants[-1].kind is jax.Array:
         outside.note_jax()
     causes = frozenset([Guess(Bet.NUMBER, path)])
-    inputs = [
+    wide, *rest = [
         outside.new_input(type, source.through(give), path, causes)
         for type, give in number_types.sources(variants, caller.x64)
     ]
-    return number(variants, inputs)
+    # No op is recorded, because the number outlives the branch in which it is first read.
+    widest, own = mixed.widest(variants), iter(rest[len(variants) :])
+    options = [mixed.number_as(x, wide if x.shares(widest) else next(own)) for x in variants]
+    return mixed.Mixed(tuple(zip(rest, options)), mixed.number_as(widest, wide))
 
 
-def python_number(found: Found) -> Any:
+def inputs_of(number: mixed.Mixed) -> list[Any]:
+    """Those that `as_mixed` has made for it."""
+    flags = [flag for flag, _ in number.options]
+    wide, *options = map(scalars.data_of, (number.wide, *(x for _, x in number.options)))
+    return [wide, *flags, *(data for data in options if data is not wide)]
+
+
+def python_number(found: Found) -> object:
+    """A constant with a guard, or an input if its value has changed before."""
     (value, source, path), lessons, inputs = found, attempt.lessons, outside.inputs
     kind, guess, text = type(value), Guess(Bet.NUMBER, path), repr(value)
     inputs.numbers[path] = text
@@ -116,11 +109,10 @@ def _same_kind(a: str, b: str) -> bool:
 def foresee(lessons: Lessons, written: Iterable[Place], paths: dict[int, str]) -> None:
     """Teach what later calls would: a number that is read may be any that is written over it."""
     for place in written:
-        given = of(place.get()).number_types()
-        for value in filter(
-            mixed.is_numeric, protocol.leaves(place.initial, (mixed.Mixed, scalars.Scalar))
-        ):
-            path = paths.get(id(mixed.data(mixed.wide_of(value))))
+        given = protocol.of(place.get()).number_types()
+        read = protocol.leaves(place.initial, (mixed.Mixed, scalars.Scalar))
+        for value in filter(mixed.is_numeric, read):
+            path = paths.get(id(scalars.data_of(mixed.wide_of(value))))
             if path and not given.isdisjoint(own := mixed.variants_of(value)):
                 group = _ITEM.sub("[]", path)
                 lessons.mixed[group] = lessons.mixed.get(group, frozenset()) | given | {*own}

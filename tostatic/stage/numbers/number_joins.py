@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from tostatic.runtime.number_types import Variant
 from tostatic.stage.core import guesses, locations
 from tostatic.stage.core.join import Arrival, Join, Merging
 from tostatic.stage.core.lessons import Bet, Guess
+from tostatic.stage.core.protocol import type_of
 from tostatic.stage.numbers import indices, mixed, scalars, weak_types
 
 
@@ -34,17 +34,17 @@ def _guess() -> Guess:
     return Guess(Bet.MERGE, locations.site())
 
 
-def _merge_and_mark(join: Join, sources: Sequence[Arrival]) -> Any:
+def _merge_and_mark(join: Join, sources: Sequence[Arrival]) -> object:
     return weak_types.after_join(join, sources, _merge(join, sources))
 
 
-def _identity(value: Any) -> Any:
-    if mixed.is_constant(value):
-        return type(value), repr(value)
-    return (value.kind, id(value.data)) if isinstance(value, scalars.Scalar) else id(value)
+def _identity(number: object) -> Hashable:
+    if mixed.is_constant(number):
+        return type(number), repr(number)
+    return type_of(number), id(scalars.data_of(number))
 
 
-def _merge(join: Join, sources: Sequence[Arrival]) -> Any:
+def _merge(join: Join, sources: Sequence[Arrival]) -> object:
     values = [source.value for source in sources]
     if len(set(map(_identity, values))) == 1 and join.outlives(values[0]) and not join.forced:
         return join.constant(sources)
@@ -59,16 +59,16 @@ def _merge(join: Join, sources: Sequence[Arrival]) -> Any:
             taken = source._replace(flags=flags, value=option)
             groups[mixed.variant_of(option).any_value].append(taken)
 
-    def merged(variant: Variant, group: list[Arrival]) -> Any:
+    def merged(variant: Variant, group: list[Arrival]) -> object:
         if variant.constant is not None or variant.shares(widest):
-            return mixed.number_as(variant, mixed.data(wide))
+            return mixed.number_as(variant, scalars.data_of(wide))
         return _variable(join, group, variant)
 
     flags = tuple(map(join.flag, groups.values()))
     return mixed.Mixed(tuple(zip(flags, map(merged, variants, groups.values()))), wide)
 
 
-def _variable(join: Join, sources: Sequence[Arrival], variant: Variant) -> Any:
+def _variable(join: Join, sources: Sequence[Arrival], variant: Variant) -> object:
     dtype, is_weak = variant.dtype, variant.is_weak
     data = join.phi(variant.data_type, sources, lambda x: mixed.converted(x, dtype, is_weak))
     result = mixed.number_as(variant, data)

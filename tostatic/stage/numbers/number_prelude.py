@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -11,11 +11,11 @@ from tostatic.stage.core import callees, operations
 callees.prelude(__name__)
 
 
-def as_element(number: Any, dtype: Any) -> Any:
+def as_element(number: complex, dtype: np.dtype) -> object:
     array = np.empty((), dtype)
     array[()] = number
     return array[()]
 
 
-def each_as_stored(items: Any, dtype: Any) -> list[Any]:
+def each_as_stored(items: Iterable[object], dtype: np.dtype) -> list[object]:
     return [operations.as_stored(item, dtype) for item in items]

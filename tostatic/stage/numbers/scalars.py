@@ -21,7 +21,7 @@ from tostatic.stage.core.bridges import Bridge
 from tostatic.stage.core.callees import serves
 from tostatic.stage.core.join import Join, Merging
 from tostatic.stage.core.outside import Found
-from tostatic.stage.core.protocol import adapts, of
+from tostatic.stage.core.protocol import adapts, of, type_of
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import Choice, Record, Symbolic, needs_constant, record
 from tostatic.stage.core.terms import Mode
@@ -47,7 +47,7 @@ class Scalar(Symbolic):
     def is_python(self) -> bool:
         return self.kind in PYTHON_DTYPES
 
-    def attribute(self, name: str) -> Any:
+    def attribute(self, name: str) -> object:
         if not self.is_python:
             return array_like.numpy_attribute(self, name, (), self.data.dtype)
         if callable(method := getattr(self.kind, name)):
@@ -58,15 +58,15 @@ class Scalar(Symbolic):
             return indices.as_index(self.data) if self.kind is bool else self
         return getattr(self.kind(1), name)
 
-    def get_item(self, key: object) -> Any:
+    def get_item(self, key: object) -> object:
         if self.is_python:
             return super().get_item(key)
         return of(calls.apply(np.array, self)).get_item(key)
 
-    def as_truth(self) -> Any:
+    def as_truth(self) -> Flag:
         return self.data if self.data.dtype == bool else self.data != 0
 
-    def as_index(self) -> Any:
+    def as_index(self) -> indices.Index:
         if self.kind is int:
             return self
         if self.kind is bool or self.data.dtype.kind in "iu":
@@ -74,7 +74,7 @@ class Scalar(Symbolic):
         problem = f"{self.kind.__name__!r} object cannot be interpreted as an integer"
         exceptions.throw(TypeError(problem))
 
-    def is_same_as(self, other: object) -> trace.Flag:
+    def is_same_as(self, other: object) -> Flag:
         if not indices.is_bool(self):
             raise needs_constant((self, other), "is a number that is compared with `is`")
         return truth(calls.apply(operator.eq, self, other))
@@ -90,7 +90,7 @@ class Scalar(Symbolic):
         is_bare = recipe.as_jax and not self.is_python
         return data if is_bare else partial(steps.number, self.is_python, data)
 
-    def to_library(self, bridge: Bridge) -> Any:
+    def to_library(self, bridge: Bridge) -> object:
         terms = bridge.terms
         if terms.mode is Mode.KEEP or terms.keeps_numpy or (terms.keeps_numbers and self.is_python):
             return self
@@ -102,7 +102,7 @@ class Scalar(Symbolic):
         bridge.seen.numbers.append(self)
         return bridge.mark(origins.narrowed(self.data, self.is_python, self), self)
 
-    def as_operand(self, convert: Callable[[object], Any]) -> Operand:
+    def as_operand(self, convert: Callable[[object], object]) -> Operand:
         return Operand(self.data, "python" if self.is_python else "scalar")
 
 
@@ -120,7 +120,7 @@ class FixedNumber(PlainObject[Any]):
     def is_singular(self) -> bool:
         return type(self.value) is bool
 
-    def read_in(self, found: Found) -> Any:
+    def read_in(self, found: Found) -> object:
         if (number := number_inputs.as_mixed(found)) is not None:
             return number
         kind = type(self.value)
@@ -170,6 +170,16 @@ def padded_of(value: object) -> Any:
     return value.data if isinstance(value, Ragged) else value
 
 
+def padded_like(data: jax.Array, model: object) -> JaxValue:
+    """The inverse of `padded_of`."""
+    return Ragged(data, model.sizes) if isinstance(model, Ragged) else data
+
+
+def is_run_time(value: object) -> bool:
+    """Whether it stands for a value that Python's own types cannot take."""
+    return isinstance(value, Record) or is_jax(value)
+
+
 def boolean(truth: object) -> bool | Scalar:
     """The Python bool for a constant or a tracer."""
     return Scalar(truth, bool) if is_tracer(truth) else bool(truth)
@@ -182,19 +192,12 @@ def truth(value: object) -> Flag:
         value = value.wide
     if isinstance(value, Scalar) and value.data.dtype == bool:
         return value.data
-    result = choices.deciding(lambda: boolean(of(choices.single(value)).as_truth()))
+    result = data_of(choices.deciding(lambda: boolean(of(choices.single(value)).as_truth())))
     if isinstance(result, Choice):  # Of True and False, which were not to be merged.
         return next(flag for flag, option in result.options if option)
-    if not isinstance(result, Scalar):
-        return result
-    if isinstance(value, Choice) and not result.data.implies:
-        result.data.implies = {True: [(flag, False) for flag, x in value.options if x is None]}
-    return result.data
+    if isinstance(value, Choice) and type_of(result) is not bool and not result.implies:
+        result.implies = {True: [(flag, False) for flag, x in value.options if x is None]}
+    return result
 
 
 serves(bool, operator.truth)(lambda value=False: boolean(truth(value)))
-
-
-def is_run_time(value: object) -> bool:
-    """Whether it stands for a value that Python's own types cannot take."""
-    return isinstance(value, Record) or is_jax(value)

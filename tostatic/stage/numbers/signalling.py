@@ -6,7 +6,7 @@ import contextlib
 import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -20,14 +20,21 @@ from tostatic.errors import Refusal, RunError
 from tostatic.numpy import signals
 from tostatic.numpy.operand import Outcome
 from tostatic.sizes import padded
-from tostatic.stage.core import bridges, choices, exceptions, flow, locations, provenance
-from tostatic.stage.core.callees import Keywords
-from tostatic.stage.core.protocol import of, type_of
-from tostatic.stage.core.records import Choice
-from tostatic.stage.core.trace import recording
-from tostatic.stage.numbers import error_modes
-from tostatic.stage.numbers.scalars import Scalar
+from tostatic.stage.core import (
+    exceptions,
+    flow,
+    locations,
+    operations,
+    provenance,
+)
+from tostatic.stage.core.callees import Args, Keywords
+from tostatic.stage.core.protocol import type_of
+from tostatic.stage.core.trace import Flag, recording
+from tostatic.stage.numbers import error_modes, indices
+from tostatic.stage.numbers.error_modes import Added
 
+V = TypeVar("V")
+Around = contextlib.AbstractContextManager[None]
 _ADVICE = "Give this step its own `np.errstate(all='ignore')`, and test it with `np.isfinite`."
 
 
@@ -50,9 +57,7 @@ def around_writes(found: Iterable[Signal]) -> Iterator[None]:
             act(signal, happened)
 
 
-def around_call(
-    function: Any, args: Any, kwargs: Keywords, outcome: Outcome
-) -> contextlib.AbstractContextManager[None]:
+def around_call(function: object, args: Args, kwargs: Keywords, outcome: Outcome) -> Around:
     if not error_modes.are_strict():
         return contextlib.nullcontext()
     found = [*signals.deprecations(function, args, kwargs)] if error_modes.may_raise() else []
@@ -60,9 +65,7 @@ def around_call(
     return around_writes(found)
 
 
-def around_store(
-    value: Any, dtype: np.dtype, is_element: bool = False
-) -> contextlib.AbstractContextManager[None]:
+def around_store(value: object, dtype: np.dtype, is_element: bool = False) -> Around:
     if not error_modes.are_strict():
         return contextlib.nullcontext()
     return around_writes(signals.of_store(value, dtype, error_modes.heeded(), is_element))
@@ -75,36 +78,44 @@ def relay(heard: Sequence[Signal], with_flags: bool) -> None:
             act(signal)
 
 
-def on_scalars(ufunc: Any, operands: Sequence[Any], compute: Callable[[], Any]) -> Any:
+def warn(message: str, category: type[Warning], module: str) -> None:
+    """For the prelude: a warning of a library's."""
+    act(Signal(category, message, module=module))
+
+
+def on_scalars(ufunc: object, operands: Sequence[object], compute: Callable[[], V]) -> V:
     """`compute()`, which is an operator on numbers."""
     if all(type_of(x) in PYTHON_DTYPES for x in operands) or not error_modes.are_strict():
         return compute()
-    if not any(isinstance(x, Scalar) for x in operands):
+    if indices.are_fixed(operands):
         with listener.listening() as heard:
             result = compute()
     else:
         with error_modes.muted():
             result = compute()
-        given = tuple(of(x).as_operand(bridges.constant) for x in operands)
+        given = tuple(map(operations.as_operand, operands))
         is_pythons = type_of(result) in PYTHON_DTYPES  # As for a complex and a `np.float64`.
         heard = [] if is_pythons else [*signals.of_scalars(ufunc, given, error_modes.heeded())]
     with around_writes(heard):
         return result
 
 
-def _any(mask: Any) -> Any:
+# Whether a signal has happened, and what follows
+
+
+def _any(mask: Any) -> Flag:
     mask = padded.filled(mask, False)
     return jnp.any(mask) if np.ndim(mask) else mask
 
 
-def _happened(found: Sequence[Signal]) -> list[Any]:
+def _happened(found: Sequence[Signal]) -> list[Flag]:
     """A bool for each. The masks of one shape become bits, so that one pass reads them all."""
-    groups: dict[Any, dict[int, Any]] = {}
+    groups: dict[object, dict[int, object]] = {}
     for signal in found:
         data, sizes = padded.parts(signal.where)
         key = np.shape(data), *(n if padded.is_fixed(n) else (id(n),) for n in sizes)
         groups.setdefault(key, {})[id(signal.where)] = signal.where
-    tests: dict[int, Any] = {}
+    tests: dict[int, Flag] = {}
     for masks in groups.values():
         data, sizes = padded.parts(next(iter(masks.values())))
         if not np.ndim(data) or not 1 < len(masks) <= 8:
@@ -118,18 +129,20 @@ def _happened(found: Sequence[Signal]) -> list[Any]:
     return [_confirmed(tests[id(signal.where)], signal.confirm) for signal in found]
 
 
-def _confirmed(suspected: Any, confirm: Callable[[], Any] | None) -> Any:
+def _confirmed(suspected: Flag, confirm: Callable[[], object] | None) -> Flag:
     if confirm is None:
         return suspected
 
-    def tested(mask: Any) -> Any:
+    def tested(mask: object) -> object:
         return recording.builder.stage_value(_any(mask))
 
     return flow.branch(suspected, lambda: tested(confirm()), lambda: tested(np.False_))
 
 
-def act(signal: Signal, happened: Any = True) -> None:
-    def fail(error: type[Exception], *conditions: Any) -> None:
+def act(signal: Signal, happened: Flag = True) -> None:
+    """Raise where the modes and the filters make an error of this signal."""
+
+    def fail(error: type[Exception], *conditions: Flag) -> None:
         failure = Failure(error, signal.message)
         if not signal.is_sure:
             problem = f"cannot tell whether NumPy would raise here ({signal.message})"
@@ -139,14 +152,14 @@ def act(signal: Signal, happened: Any = True) -> None:
             fails = functools.reduce(lax.bitwise_and, unknown, happened)
             exceptions.check(flow.negate(fails), failure)
 
-    def warn(category: type[Warning], *conditions: Any) -> None:
-        for flags, added in _cases(error_modes.added()):
+    def warn(category: type[Warning], *conditions: Flag) -> None:
+        for flags, added in error_modes.cases(error_modes.added()):
             raises = is_error(added, signal.message, category, *_origin(signal))
             fail(category, *conditions, *flags, raises)
 
     if not isinstance(signal.kind, str):
         return warn(signal.kind)
-    for flags, mode in _cases(error_modes.mode_of(signal.kind)):
+    for flags, mode in error_modes.cases(error_modes.mode_of(signal.kind)):
         if mode == "raise":
             fail(FloatingPointError, *flags)
         elif mode == "warn":
@@ -156,18 +169,8 @@ def act(signal: Signal, happened: Any = True) -> None:
             raise Refusal(what, "Set the mode to 'raise', and catch the `FloatingPointError`.")
 
 
-def _cases(value: Any) -> list[tuple[tuple[Any, ...], Any]]:
-    """Each thing that it may be, and the flags that are then true. Branches would cost more."""
-    if not isinstance(value, Choice):
-        return [((), value)]
-    options = choices.possible(value)
-    return [((flag, *more), x) for flag, option in options for more, x in _cases(option)]
-
-
-def is_error(
-    added: error_modes.Added, message: str, category: type[Warning], module: str, line: int
-) -> Any:
-    """A bool, which for a saved program may be known only at run time."""
+def is_error(added: Added, message: str, category: type[Warning], module: str, line: int) -> Flag:
+    """Whether this warning raises. A saved program may know that only at run time."""
     for entry in error_modes.filters_with(added):
         if entry is error_modes.ASK:
             return error_modes.ask_if_error(message, category, module)
@@ -181,8 +184,3 @@ def _origin(signal: Signal) -> tuple[str, int]:
         return signal.module, -1
     frames = locations.calls_to_here()
     return (frames[0].f_globals.get("__name__", ""), frames[0].f_lineno) if frames else ("", -1)
-
-
-def warn(message: str, category: type[Warning], module: str) -> None:
-    """For the prelude: a warning of a library's."""
-    act(Signal(category, message, module=module))

@@ -24,20 +24,19 @@ from tostatic.stage.core.trace import recording
 from tostatic.stage.numbers import indices, scalars
 from tostatic.stage.objects.plain_objects import PlainObject
 
-is_symbol = jax.export.is_symbolic_dim
-_ON_DIMENSIONS = {min: jax.core.min_dim, max: jax.core.max_dim}
+is_symbol: Callable[[Any], bool] = jax.export.is_symbolic_dim
+_ON_DIMENSIONS: dict[object, indices.Arithmetic] = {min: jax.core.min_dim, max: jax.core.max_dim}
 
 
-def any_in(shape: Sequence[Any]) -> bool:
+def any_in(shape: Sequence[object]) -> bool:
     return any(map(is_symbol, shape))
 
 
 def as_number(size: indices.Index) -> indices.Index:
     if not is_symbol(size):
         return size
-    data = recording.builder.once(
-        ("size", size), (), lambda: jnp.asarray(size, np.int64).astype(np.int64)
-    )
+    once = recording.builder.once
+    data: Any = once(("size", size), (), lambda: jnp.asarray(size, np.int64).astype(np.int64))
     data.dimension, data.bounds = size, (-(2**40), 2**40)
     for least in (0, 1):
         with contextlib.suppress(jax.errors.InconclusiveDimensionOperation):
@@ -45,7 +44,7 @@ def as_number(size: indices.Index) -> indices.Index:
     return scalars.Scalar(data, int)
 
 
-def as_dimension(value: Any) -> Any:
+def as_dimension(value: object) -> Any:
     """The dimension that a run-time int stands for. Anything else stays as it is."""
     if type(value) is tuple:
         return tuple(map(as_dimension, value))
@@ -53,34 +52,35 @@ def as_dimension(value: Any) -> Any:
     return value if found is None else found
 
 
-def combined(function: Callable[..., Any], a: Any, b: Any) -> Any:
+def combined(function: indices.Arithmetic, a: object, b: object) -> indices.Index | None:
     """The result of arithmetic on dimensions, or None if the operands are not such."""
-    a, b = as_dimension((a, b))
-    if isinstance(a, scalars.Scalar) or isinstance(b, scalars.Scalar):
-        return None
-    return as_number(_ON_DIMENSIONS.get(function, function)(a, b))  # type: ignore[call-overload]
+    sizes, function = as_dimension((a, b)), _ON_DIMENSIONS.get(function, function)
+    return as_number(function(*sizes)) if indices.are_fixed(sizes) else None
 
 
-def require_none(shape: Sequence[Any], what: str) -> None:
+def require_none(shape: Sequence[object], what: str) -> None:
     if any_in(shape):
         advice = "Give that axis a fixed size in the `input_spec`."
         raise Refusal(f"{what}, along an axis that may have any size", advice)
 
 
-def require_no_comparison(function: Any) -> None:
+def require_no_comparison(function: object) -> None:
     """These take two symbolic dimensions to differ, without a look at the sizes."""
-    if outside.inputs.has_symbols and getattr(function, "__name__", "").startswith("array_equ"):
-        raise Refusal(
-            f"`{function.__name__}` where a size may be anything", "Use `(a == b).all()`."
-        )
+    name = getattr(function, "__name__", "") if outside.inputs.has_symbols else ""
+    if name.startswith("array_equ"):
+        raise Refusal(f"`{name}` where a size may be anything", "Use `(a == b).all()`.")
 
 
-def _filled(value: Any) -> Callable[..., Any]:
+def _filled(value: int) -> Callable[..., jax.Array]:
     return lambda shape, dtype=float: jnp.full(shape, value, dtype)
 
 
+def _whole(end: int) -> int:
+    return end if is_symbol(end) else operator.index(end)
+
+
 # NumPy's functions that take a shape, as JAX's with NumPy's dtypes.
-SHAPED: dict[Any, Callable[..., Any]] = {
+SHAPED: dict[object, Callable[..., jax.Array]] = {
     np.zeros: _filled(0),
     np.empty: _filled(0),
     np.ones: _filled(1),
@@ -99,11 +99,9 @@ SHAPED: dict[Any, Callable[..., Any]] = {
 }
 
 
-def _whole(end: Any) -> Any:
-    return end if is_symbol(end) else operator.index(end)
-
-
 @adapts(type(jax.export.symbolic_shape("size")[0]))
-class Dimension(PlainObject[Any]):
+class Dimension(PlainObject[int]):
+    """A symbolic dimension that a library has handed out."""
+
     def built(self, recipe: Recipe) -> Build:
         return recipe.of(as_number(self.value))
