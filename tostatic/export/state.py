@@ -27,7 +27,7 @@ from tostatic.runtime.plan import Write
 from tostatic.runtime.storage import CONTENTS, UNBOUND, Items
 from tostatic.stage.arrays.ndarrays import NDArray
 from tostatic.stage.core import anatomy
-from tostatic.stage.numbers import mixed, number_inputs, symbols
+from tostatic.stage.numbers import mixed, number_inputs, scalars, symbols
 from tostatic.stage.numbers.mixed import Mixed
 from tostatic.stage.numbers.scalars import Scalar
 
@@ -179,7 +179,7 @@ class Binding:
             is_jax = isinstance(self.capture.inputs[self.positions[tracer.ssa]], jax.Array)
             return self._array(tracer, path, "jax" if is_jax else "numpy")
         if isinstance(value, Scalar):
-            position = self.positions.pop(value.data.ssa)
+            position = self.positions.pop(scalars.data_of(value).ssa)
             return partial(patterns.fit_number, path, value.kind, position)
         if isinstance(value, Mixed):
             kinds = tuple((x.kind, x.dtype, x.is_weak) for x in mixed.variants_of(value))

@@ -19,10 +19,10 @@ from tostatic.ir.ops import KEEP_VALUES, LOOPS
 from tostatic.ir.program import Atom, Op, Type
 from tostatic.stage.core import exceptions, flow, guesses, locations, outside
 from tostatic.stage.core.attempts import caller
-from tostatic.stage.core.builder import recording
 from tostatic.stage.core.flow import ABORTED, Jump
 from tostatic.stage.core.heap import Place
 from tostatic.stage.core.lessons import Bet, Guess
+from tostatic.stage.core.trace import recording
 
 HANDLE = Guess(Bet.INTERRUPT)
 CLEAN_UP = Guess(Bet.INTERRUPT, "by code that does not name it")

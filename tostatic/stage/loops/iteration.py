@@ -230,7 +230,7 @@ def indexable(values: Sequence[object]) -> list[Seq] | None:
     return [seq or x.rest() for seq, x in zip(seqs, given)]
 
 
-def each(value: object, body: Body, cells: dict[str, types.CellType] | None = None) -> object:
+def each(value: object, body: Body, cells: dict[str, types.CellType] | None = None) -> Any:
     """`for item in value: body(item)`. It gives what a generator returns."""
 
     def over(value: object) -> object:

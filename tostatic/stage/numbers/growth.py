@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-
-import jax
+from typing import Any
 
 from tostatic.base import limits
 from tostatic.ir.failures import Overflow
@@ -26,7 +25,7 @@ def check(size: indices.Index, capacity: int, site: Hashable) -> None:
     exceptions.check(fits, Overflow(site, capacity), indices.data(size))
 
 
-def reserve(data: jax.Array) -> int:
+def reserve(data: Any) -> int:
     """A capacity for an array that is made with a run-time size."""
     size, site = Scalar(data, int), locations.site()
     if pinned := [x for x in trace.causes_of(data) if x.bet in (Bet.NUMBER, Bet.MERGE)]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -38,7 +38,7 @@ def _merge_and_mark(join: Join, sources: Sequence[Arrival]) -> object:
     return weak_types.after_join(join, sources, _merge(join, sources))
 
 
-def _identity(number: object) -> Hashable:
+def _identity(number: object) -> tuple[type, object]:
     if mixed.is_constant(number):
         return type(number), repr(number)
     return type_of(number), id(scalars.data_of(number))

@@ -32,7 +32,8 @@ def any_in(shape: Sequence[object]) -> bool:
     return any(map(is_symbol, shape))
 
 
-def as_number(size: indices.Index) -> indices.Index:
+def as_number(size: Any) -> indices.Index:
+    """The run-time int for a symbolic dimension. Any other size stays as it is."""
     if not is_symbol(size):
         return size
     once = recording.builder.once
@@ -75,7 +76,7 @@ def _filled(value: int) -> Callable[..., jax.Array]:
     return lambda shape, dtype=float: jnp.full(shape, value, dtype)
 
 
-def _whole(end: int) -> int:
+def _whole(end: int) -> Any:
     return end if is_symbol(end) else operator.index(end)
 
 
