@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from tostatic.errors import ConversionError, Refusal, ToStaticError
 from tostatic.ir.program import Location
+from tostatic.runtime import tracebacks
 from tostatic.stage.core import locations
 from tostatic.transpile.printing import rewritten_source
 
@@ -59,7 +60,7 @@ def hiding_our_frames(method: F) -> F:
             raise error
         except Exception as raised:
             error, entry = None, raised.__traceback__  # type: ignore[assignment]
-            while entry and locations.is_our_code(entry.tb_frame.f_code):
+            while entry and tracebacks.is_our_code(entry.tb_frame.f_code):
                 entry = entry.tb_next
             if (entry or isinstance(raised, _ABOUT_THE_CALL)) and not _is_verbose():
                 raised.__traceback__ = entry
@@ -71,7 +72,7 @@ def hiding_our_frames(method: F) -> F:
 def warn(message: str) -> None:
     """Warn at the user's call."""
     frame, level = sys._getframe(), 1
-    while frame.f_back and locations.is_our_code(frame.f_code):
+    while frame.f_back and tracebacks.is_our_code(frame.f_code):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, stacklevel=level)
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import dataclasses
-import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,9 +13,9 @@ import numpy as np
 from tostatic.base import dtypes
 from tostatic.errors import RunError
 from tostatic.ir.program import Location, Type
-from tostatic.runtime import steps, storage, tracebacks
-from tostatic.runtime.storage import CELL
+from tostatic.runtime import changes, steps, tracebacks
 
+Flatten = Callable[[Any, steps.Run], list[np.ndarray]]  # Turns a real result into arrays.
 _AS_IT_IS = contextlib.nullcontext()
 
 
@@ -34,7 +32,7 @@ class HostFunction:
 
     name: str
     build: steps.Build
-    flatten: Callable[[Any, steps.Run], list[np.ndarray]]
+    flatten: Flatten
     types: Sequence[Type]
     jax_arrays: dict[int, bool]
     location: Location | None
@@ -69,7 +67,7 @@ class HostFunction:
             problem = f"`{self.name}` raised {error!r} on the host"
             raise RunError(f"{problem}, where no compiled `try` or `with` can see it") from error
         again = steps.Run(run.values, run.kept, run.streams)
-        if self.is_users and _differ(given, self.build(again), set()):
+        if self.is_users and changes.differ(given, self.build(again), set()):
             raise RunError(
                 f"`{self.name}` changed an argument, of which `host_call` gives it a copy. "
                 "Have it return the new value."
@@ -101,32 +99,7 @@ class HostFunction:
         return [result.astype(type.dtype) for result, type in zip(results, self.types)]
 
 
-def _differ(a: Any, b: Any, seen: set[int]) -> bool:
-    """Whether one of two copies has been changed."""
-    if a is b or type(a) is not type(b):
-        return a is not b
-    if isinstance(a, np.ndarray):
-        return a.tobytes() != b.tobytes()
-    if isinstance(a, (set, int, float, str)):
-        return repr(a) != repr(b)
-    if id(a) in seen:
-        return False
-    seen.add(id(a))
-    ours, theirs = _held(a), _held(b)
-    return len(ours) != len(theirs) or any(_differ(x, y, seen) for x, y in zip(ours, theirs))
-
-
-def _held(value: object) -> list[object]:
-    if isinstance(value, types.MethodType):
-        return [value.__self__]
-    if isinstance(value, types.FunctionType):
-        return [storage.load(cell, CELL) for cell in value.__closure__ or ()]
-    if isinstance(value, (list, tuple, collections.deque)):
-        return list(value)
-    items = value if isinstance(value, dict) else storage.namespace(value)
-    return [*items, *items.values()]
-
-
 def keep(value: object, run: Any) -> list[np.ndarray]:
+    """Leave a result on the host, and give the number by which the program knows it."""
     run.streams.append(value)
     return [np.asarray(len(run.streams) - 1)]

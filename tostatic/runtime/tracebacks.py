@@ -5,15 +5,22 @@ from __future__ import annotations
 import ast
 import builtins
 import functools
+import os
 import sys
 import threading
 from collections.abc import Callable
-from types import FunctionType, TracebackType
+from types import CodeType, FunctionType, TracebackType
 from typing import Any
 
+from tostatic import errors
 from tostatic.ir.program import Location
 
 COMPILED = " (compiled)"  # Ends the name of a frame that stands in for the user's during a run.
+_PACKAGE = os.path.dirname(errors.__file__) + os.sep
+
+
+def is_our_code(code: CodeType) -> bool:
+    return code.co_filename.startswith(_PACKAGE)
 
 
 def caller_at(location: Location, name: str | None = None) -> Callable[..., Any]:

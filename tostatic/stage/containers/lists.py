@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tostatic.base.checks import Failure
-from tostatic.runtime import storage
+from tostatic.runtime import changes, storage
 from tostatic.runtime.storage import CONTENTS, UNBOUND, Items
 from tostatic.stage.containers import container_prelude, long_tuples, rows, tables, tails
 from tostatic.stage.containers.contents import Table
@@ -23,7 +23,6 @@ from tostatic.stage.core import (
     heap,
     operations,
     outside,
-    watching,
 )
 from tostatic.stage.core.callees import Args
 from tostatic.stage.core.lessons import DATA
@@ -118,7 +117,7 @@ def method(base: type, name: str, container: Any, *args: Any, **kwargs: Any) -> 
     is_keyed = (
         isinstance(container, dict) and name in _BY_ONE_KEY and args and type(args[0]) in (str, int)
     )
-    part = args[0] if is_keyed else watching.LENGTH if name == "__len__" else watching.WHOLE
+    part = args[0] if is_keyed else changes.LENGTH if name == "__len__" else changes.WHOLE
     with outside.inputs.reads.only(container, part):
         return _method(base, name, container, *args, **kwargs)
 

@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Iterator, Sequence
 from types import CodeType, FrameType
 from typing import Any
 
-from tostatic import errors
 from tostatic.ir.program import Location
+from tostatic.runtime.tracebacks import is_our_code
 from tostatic.transpile import convert, plain
 from tostatic.transpile.convert import CodeMap
 
-_PACKAGE = os.path.dirname(errors.__file__) + os.sep
 _POSITIONS: CodeMap[list[Any]] = CodeMap()
 Site = tuple[tuple[int, int], ...]
-
-
-def is_our_code(code: CodeType) -> bool:
-    return code.co_filename.startswith(_PACKAGE)
 
 
 def is_users_code(code: CodeType) -> bool:

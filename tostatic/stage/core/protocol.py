@@ -110,6 +110,14 @@ class Kind:
 
     def set_attribute(self, name: str, value: object) -> None:
         """With UNBOUND, delete."""
+        self.set_plainly(name, value)
+
+    def get_plainly(self, name: str) -> object:
+        """`object.__getattribute__`, which passes over the hooks of its class."""
+        return self.get_attribute(name)
+
+    def set_plainly(self, name: str, value: object) -> None:
+        """`object.__setattr__`, likewise."""
         what = f"an assignment to the attribute `{name}` of a {self.python_type.__name__}"
         raise Refusal(what, "Do it before the call, or make a new object.")
 

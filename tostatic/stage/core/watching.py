@@ -8,20 +8,17 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-import zlib
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
-import numpy as np
-
-from tostatic.runtime import storage
+from tostatic.runtime import changes, storage
+from tostatic.runtime.changes import WHOLE
 from tostatic.runtime.guards import Source
 from tostatic.runtime.plan import Watched
-from tostatic.runtime.storage import CONTENTS, UNBOUND, Marker
+from tostatic.runtime.storage import CONTENTS
 from tostatic.stage.core.attempts import guards
 from tostatic.stage.core.nesting import nest
 
-WHOLE, LENGTH = Marker("WHOLE"), Marker("LENGTH")
 _LARGE = 64  # Items. What has more is looked at once for each run, and not for each call.
 
 
@@ -60,20 +57,7 @@ class Reads:
             size = value.size if key is ... else len(value) if key is CONTENTS else 0
             path = f"{name}.{key}".lstrip(".") if isinstance(key, str) else name
             path = path.removesuffix(f".{storage.CELL}")
-            look, position = (functools.partial(_look, key, part), guards.keep(source))
+            look, position = (functools.partial(changes.look, key, part), guards.keep(source))
             is_large = part is WHOLE and size > _LARGE
             entries.append(Watched(position, look, path, moment >= self.since, is_large))
         return entries
-
-
-def _look(key: Any, part: Any, owner: Any) -> list[Any]:
-    if key is ...:
-        return [zlib.crc32(np.ascontiguousarray(owner).data)]
-    if key is not CONTENTS:
-        return [storage.load(owner, key)]
-    base = storage.container_base(type(owner))
-    if part is LENGTH:
-        return [base.__len__(owner)]
-    if part is not WHOLE:
-        return [dict.get(owner, part, UNBOUND)]
-    return [*base.__iter__(owner), *(dict.values(owner) if isinstance(owner, dict) else ())]

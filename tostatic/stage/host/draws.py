@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import random
+import types
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -12,34 +14,58 @@ from tostatic.errors import Refusal
 from tostatic.ir.program import Type
 from tostatic.runtime import steps
 from tostatic.stage.arrays import ndarrays
-from tostatic.stage.core import attempts, calls, choices, exceptions, recipes
+from tostatic.stage.core import attempts, calls, choices, exceptions, outside, recipes
+from tostatic.stage.core.callees import Args, Group, Keywords
 from tostatic.stage.core.protocol import type_of
 from tostatic.stage.host import effects, host_prelude
+from tostatic.stage.host.effects import Call, Function, on_host
 from tostatic.stage.numbers import growth, indices, mixed
-from tostatic.stage.numbers.mixed import Mixed
-from tostatic.stage.numbers.scalars import Scalar
+from tostatic.stage.numbers.indices import Index
 
-_SCRATCH: dict[type, Any] = {
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+_SEEDS = ("SeedSequence", "PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
+_DRAWS = [
+    function
+    for kind in (*_GENERATORS, random.Random.__base__)
+    for name, function in vars(kind).items()
+    if callable(function) and not name.startswith("_")
+]
+_SCRATCH: dict[type, Callable[[int], object]] = {
     np.random.Generator: np.random.default_rng,
-    np.random.RandomState: np.random.RandomState,
-    random.SystemRandom: random.SystemRandom,
-    random.Random: random.Random,
+    **{kind: kind for kind in (np.random.RandomState, random.SystemRandom, random.Random)},
 }
 
 
-def draw(function: Any, stream: Any, args: Any, kwargs: Any) -> Any:
-    kind, name = type_of(stream), function.__name__
-    keeps_types = issubclass(kind, random.Random) and name not in ("randint", "randrange")
-    args = tuple(_parameter(x, keeps_types) for x in args)
+@on_host(np.random.default_rng, *_GENERATORS, *(getattr(np.random, name) for name in _SEEDS))
+def _make_generator(maker: Any, args: Args, kwargs: Keywords) -> object:
+    is_default = maker is np.random.default_rng
+    if is_default and args and type_of(args[0]) is np.random.Generator:
+        return args[0]
+    call = Call(maker, args, kwargs, is_draw=True)
+    return effects.as_stream(call, np.random.Generator if is_default else maker)
+
+
+@on_host(*map(Group.BOUND_TO, _GENERATORS))
+def _draw_from_global(method: types.MethodType, args: Args, kwargs: Keywords) -> object:
+    stream = outside.adopt(method.__self__, "the global generator")
+    return _draw(getattr(type(stream), method.__name__), (stream, *args), kwargs)
+
+
+@on_host(*_DRAWS)
+def _draw(function: Function, args: Args, kwargs: Keywords) -> object:
+    stream, name = choices.single(args[0]), function.__name__
+    is_pythons = issubclass(type_of(stream), random.Random)
+    keeps_types = is_pythons and name not in ("randint", "randrange")
+    args = tuple(_parameter(x, keeps_types) for x in args[1:])
     kwargs = {key: _parameter(x, keeps_types) for key, x in kwargs.items()}
     is_index = bool(args) and type_of(choices.single(args[0])) is range
     if name == "shuffle":
         return calls.call(host_prelude.shuffle, stream, *args, **kwargs)
-    if issubclass(kind, random.Random) and name in ("choice", "choices", "sample") and not is_index:
+    if is_pythons and name in ("choice", "choices", "sample") and not is_index:
         return calls.call(host_prelude.choose, function, stream, *args, **kwargs)
     recipe = recipes.Recipe(is_live=False)
     build = recipe.of((args, tuple(kwargs.items())))
-    call = effects.Call(function, (stream, *args), kwargs, bool(recipe.outputs), is_draw=True)
+    call = Call(function, (stream, *args), kwargs, may_raise=bool(recipe.outputs), is_draw=True)
     (first, given), (second, others) = (_trial(call, build, recipe.outputs, n) for n in (0, 1))
     is_numeric = all(np.asarray(x).dtype.kind in "biufc" for x in jax.tree.leaves(first))
     if is_numeric and "state" not in name:
@@ -57,21 +83,23 @@ def draw(function: Any, stream: Any, args: Any, kwargs: Any) -> Any:
     raise Refusal(what, "Draw a fixed number of values, or use `tostatic.host_call`.", args)
 
 
-def _parameter(value: Any, keeps_types: bool) -> Any:
+def _parameter(value: object, keeps_types: bool) -> object:
     """keeps_types: the draw is Python's own arithmetic, whose type follows its parameters'."""
-    if not isinstance(value := choices.narrow(value), Mixed):
+    if not choices.is_mixed(value := choices.narrow(value)):
         return value
     has_one_dtype = len({variant.dtype for variant in mixed.variants_of(value)}) == 1
-    return value.wide if has_one_dtype and not keeps_types else choices.single(value)
+    return mixed.wide_of(value) if has_one_dtype and not keeps_types else choices.single(value)
 
 
-def _with_sizes(call: effects.Call, dtype: Any, sizes: list[Any]) -> ndarrays.NDArray:
-    shape = tuple(growth.reserve(n.data) if isinstance(n, Scalar) else n for n in sizes)
+def _with_sizes(call: Call, dtype: np.dtype, sizes: Sequence[Index]) -> ndarrays.NDArray:
+    shape = tuple(n if indices.is_fixed(n) else growth.reserve(n.data) for n in sizes)
     (data,) = effects.emit(call, [Type(shape, dtype)], lambda drawn, _: [drawn], is_padded=True)
     return ndarrays.new_array(ndarrays.with_sizes(data, [indices.maximum(n, 0) for n in sizes]))
 
 
-def _trial(call: effects.Call, build: Any, outputs: list[Any], turn: int) -> tuple[Any, list[Any]]:
+def _trial(
+    call: Call, build: steps.Build, outputs: list[jax.Array], turn: int
+) -> tuple[Any, list[np.ndarray]]:
     """What the call gives on stand-ins for its run-time values, and those stand-ins."""
     kind, errors = type_of(call.args[0]), []
     for style in ("in bounds", "rising", "falling", "equal", "identity"):
@@ -84,22 +112,20 @@ def _trial(call: effects.Call, build: Any, outputs: list[Any], turn: int) -> tup
         except Exception as error:
             errors.append(error)
             continue
-        if isinstance(drawn, np.ndarray) and any(
-            drawn is x for x in (*args, *dict(named).values())
-        ):
+        if isinstance(drawn, np.ndarray) and id(drawn) in map(id, (*args, *dict(named).values())):
             raise Refusal("a random draw with `out=`", "Assign what it gives: `out[...] = ...`.")
         return drawn, values
     if not outputs:
         exceptions.throw(errors[0])
-    what = f"`{call.function.__name__}` with these run-time arguments ({errors[0]})"
+    what = f"`{call.name}` with these run-time arguments ({errors[0]})"
     raise Refusal(what, "Use `tostatic.host_call`.")
 
 
-def _stand_in(data: Any, style: str, position: int, turn: int) -> Any:
+def _stand_in(data: jax.Array, style: str, position: int, turn: int) -> np.ndarray:
     """Ordered values suit bounds and sizes, equal ones probabilities, an identity a covariance."""
     shape, rising = data.shape, 10 * (position + 1) * (turn + 1)
-    if style == "in bounds" and getattr(data, "bounds", None):
-        return np.full(shape, min(rising, data.bounds[1] - 1 + turn), data.dtype)
+    if style == "in bounds" and (bounds := getattr(data, "bounds", None)):
+        return np.full(shape, min(rising, bounds[1] - 1 + turn), data.dtype)
     if style in ("in bounds", "rising"):
         return np.full(shape, rising, data.dtype)
     if style == "falling" or (not shape and data.dtype.kind in "iu"):
@@ -109,14 +135,14 @@ def _stand_in(data: Any, style: str, position: int, turn: int) -> Any:
     return np.full(shape, 1 / shape[-1] if shape and data.dtype.kind == "f" else 1, data.dtype)
 
 
-def shuffled_order(stream: Any, count: Any) -> Any:
+def shuffled_order(stream: object, count: Index) -> Any:
     """The order in which `stream.shuffle` would leave this many items."""
-    call = effects.Call(_shuffled_order, (stream, count), {}, is_draw=True)
-    if isinstance(count, Scalar):
-        return _with_sizes(call, np.dtype(np.int64), [count])
-    return effects.like(np.arange(count), call)
+    call = Call(_shuffled_order, (stream, count), {}, is_draw=True)
+    if indices.is_fixed(count):
+        return effects.like(np.arange(count), call)
+    return _with_sizes(call, np.dtype(np.int64), [count])
 
 
-def _shuffled_order(stream: Any, count: int) -> Any:
+def _shuffled_order(stream: random.Random, count: int) -> np.ndarray:
     stream.shuffle(order := list(range(count)))
     return np.array(order, np.int64)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from tostatic.stage.numbers import error_modes
 callees.prelude(__name__)
 
 
-def shuffle(stream: Any, x: Any, axis: int = 0) -> None:
+def shuffle(stream: object, x: Any, axis: int = 0) -> None:
     items = np.swapaxes(x, 0, axis) if axis else x
     order = draws.shuffled_order(stream, len(items))
     if isinstance(items, np.ndarray):
@@ -26,7 +27,7 @@ def shuffle(stream: Any, x: Any, axis: int = 0) -> None:
         comparing.replace_contents(items, [items[i] for i in order])
 
 
-def choose(method: Any, stream: Any, /, population: Any, *args: Any, **kwargs: Any) -> Any:
+def choose(method: Any, stream: object, /, population: Any, *args: object, **kwargs: object) -> Any:
     chosen = method(stream, range(len(population)), *args, **kwargs)
     return [population[i] for i in chosen] if isinstance(chosen, list) else population[chosen]
 
@@ -38,24 +39,24 @@ class ErrorState:
     def __init__(
         self,
         *,
-        call: Any = None,
-        all: Any = None,
-        divide: Any = None,
-        over: Any = None,
-        under: Any = None,
-        invalid: Any = None,
+        call: object = None,
+        all: object = None,
+        divide: object = None,
+        over: object = None,
+        under: object = None,
+        invalid: object = None,
     ) -> None:
         self.modes = all, divide, over, under, invalid
 
     def __enter__(self) -> None:
         self.before = seterr(*self.modes)
 
-    def __exit__(self, *_: Any) -> None:
+    def __exit__(self, *_: object) -> None:
         seterr(**self.before)
 
-    def __call__(self, function: Any) -> Any:
+    def __call__(self, function: Callable[..., object]) -> Callable[..., object]:
         @functools.wraps(function)
-        def inner(*args: Any, **kwargs: Any) -> Any:
+        def inner(*args: object, **kwargs: object) -> object:
             with self:
                 return function(*args, **kwargs)
 
@@ -65,12 +66,12 @@ class ErrorState:
 @serves(np.seterr)
 def seterr(
     all: Any = None, divide: Any = None, over: Any = None, under: Any = None, invalid: Any = None
-) -> Any:
+) -> dict[str, str]:
     return error_modes.set_modes(all, divide, over, under, invalid)
 
 
 @serves(np.geterr)
-def geterr() -> Any:
+def geterr() -> dict[str, str]:
     return error_modes.get_modes()
 
 
@@ -80,9 +81,9 @@ class CaughtWarnings:
         self,
         *,
         record: bool = False,
-        module: Any = None,
-        action: Any = None,
-        category: Any = Warning,
+        module: object = None,
+        action: str | None = None,
+        category: type[Warning] = Warning,
         lineno: int = 0,
         append: bool = False,
     ) -> None:
@@ -97,7 +98,7 @@ class CaughtWarnings:
         self.before, self.on_host = error_modes.added(), effects.catch_warnings()
         add_filter(*self.filter)
 
-    def __exit__(self, *_: Any) -> None:
+    def __exit__(self, *_: object) -> None:
         effects.release_warnings(self.on_host)
         error_modes.restore_filters(self.before)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import types
 from functools import partial
-from typing import Any
 
 from tostatic.errors import Refusal
 from tostatic.runtime import steps
@@ -14,14 +13,22 @@ from tostatic.stage.core.lessons import Bet, Guess
 from tostatic.stage.core.protocol import adapts
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import Poison, Symbolic, record
+from tostatic.stage.core.trace import Traced
 from tostatic.stage.objects.plain_objects import PlainObject
+
+CATCH = Guess(Bet.CATCH)
+CAUGHT_TYPE = Poison(
+    "this use of an exception that the host has raised",
+    "Catch it in the function that the host calls.",
+    frozenset([CATCH]),
+)
 
 
 @record
 class Stream(Symbolic):
     """A random generator or the like, which stays on the host. data: its number among those."""
 
-    data: Any
+    data: Traced
     kind: type
     static = ("kind",)
 
@@ -62,14 +69,6 @@ class CarriedError(PlainObject[HostError]):
         return recipe.of(as_seen(self.value))
 
 
-def as_seen(error: BaseException) -> Any:
+def as_seen(error: BaseException) -> object:
     """What the user's code gets for an exception that it has caught."""
     return heap.read(error, "args")[0] if isinstance(error, HostError) else error
-
-
-CATCH = Guess(Bet.CATCH)
-CAUGHT_TYPE = Poison(
-    "this use of an exception that the host has raised",
-    "Catch it in the function that the host calls.",
-    frozenset([CATCH]),
-)

@@ -7,11 +7,13 @@ import enum
 import functools
 import inspect
 import types
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar
 
 import jax
 import numpy as np
 
+from tostatic.base import python_internals
 from tostatic.errors import Refusal
 from tostatic.runtime import storage
 from tostatic.runtime.storage import UNBOUND
@@ -28,81 +30,50 @@ from tostatic.stage.core import (
     provenance,
 )
 from tostatic.stage.core.attempts import caller, guards
-from tostatic.stage.core.protocol import type_of
-from tostatic.stage.core.records import Choice, Record, record
+from tostatic.stage.core.protocol import Adapter, leaves, of, type_of
+from tostatic.stage.core.records import Record, record
 from tostatic.stage.objects import namespaces
 from tostatic.transpile import plain
 
-_METHODS = (types.FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
-_SETTING: Any = type(jax.debug_nans)
-_DESCRIBING = ("__name__", "__qualname__", "__module__", "__doc__", "__annotations__")
+V = TypeVar("V")
+Hook = types.MethodType | None  # A bound special method that is written in Python.
+_NATIVE_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 
 
-@record
-class Super(Record):
-    """`super(after, owner)`."""
-
-    after: type
-    owner: Any
-
-    def get_attribute(self, name: str) -> Any:
-        target = choices.single(self.owner)
-        is_class = isinstance(target, type) and issubclass(target, self.after)
-        kind = target if is_class else type(target)
-        if (found := find(kind, name, self.after)) is UNBOUND:
-            return _absent(self, name)
-        return _bind(found, UNBOUND if is_class else target, kind)
+# What classes hold
 
 
-def special(value: object, name: str) -> Any:
-    found = find(type(value), name)
-    return None if found is UNBOUND or found is None else _bind(found, value, type(value))
+def class_of(value: object) -> type:
+    """A class itself, or the class of anything else."""
+    return value if isinstance(value, type) else type(value)
 
 
-def load(owner: object, name: str) -> Any:
-    if name == "__class__" and not isinstance(inspect.getattr_static(owner, name), property):
-        return type(owner)
-    hook = own_hook(owner, "__getattribute__")
-    if hook is not None and not provenance.is_library(hook.__func__):
-        return calls.call(hook, name)
-    return load_plainly(owner, name, own_hook(owner, "__getattr__"))
-
-
-def store(owner: object, name: str, value: object) -> None:
-    """With UNBOUND, delete."""
-    method, values = ("__delattr__", ()) if value is UNBOUND else ("__setattr__", (value,))
-    if (hook := own_hook(owner, method)) is None:
-        return store_plainly(owner, name, value)
-    calls.call(hook, name, *values)
-
-
-def _is_watched(kind: type) -> bool:
+def may_change(kind: type) -> bool:
     """Whether a class may be changed between calls, so that what we read from it needs a guard."""
     return storage.is_python_class(kind) and not provenance.is_fixed(kind)
 
 
-def bases_of(kind: type) -> tuple[type, ...]:
-    if _is_watched(kind) and id(kind) not in outside.objects.class_copies:  # Those have guards.
+def _bases(kind: type) -> tuple[type, ...]:
+    if may_change(kind) and id(kind) not in outside.objects.class_copies:  # Those have guards.
         bases = guards.constant(kind).attribute("__mro__")
         guards.identical(bases, kind.__mro__, f"the bases of {kind.__name__}")
     return kind.__mro__
 
 
-def guard_subclass(kind: type, parents: Any) -> None:
+def guard_subclass(kind: type, parents: object) -> None:
     """A class can get other bases, and an abstract class can register it."""
-    bases_of(kind)
-    for parent in parents if isinstance(parents, tuple) else (parents,):
+    _bases(kind)
+    for parent in leaves(parents):
         if type(parent) is abc.ABCMeta and not issubclass(kind, parent):
-            guards.fails(
-                guards.answer(issubclass, kind, parent), f"what {parent.__name__} has registered"
-            )
+            what = f"what {parent.__name__} has registered"
+            guards.fails(guards.answer(issubclass, kind, parent), what)
 
 
 def find(kind: type, name: str, after: type | None = None) -> Any:
     """What the classes of `kind` hold under `name`, or UNBOUND."""
-    bases = bases_of(kind)
+    bases = _bases(kind)
     for base in bases[bases.index(after) + 1 :] if after else bases:
-        if _is_watched(base):
+        if may_change(base):
             found = choices.single(heap.read(base, name))
         else:
             found = vars(base).get(name, UNBOUND)
@@ -113,126 +84,222 @@ def find(kind: type, name: str, after: type | None = None) -> Any:
     return UNBOUND
 
 
-def is_native(value: Any, name: str) -> bool:
+def is_native(value: object, name: str) -> bool:
     """Whether the type of `value` has no Python code for this method."""
     found = find(type(value), name)
-    return found is UNBOUND or (isinstance(found, _METHODS[1:]) and found.__name__ == name)
+    return found is UNBOUND or (isinstance(found, _NATIVE_METHODS) and found.__name__ == name)
 
 
-def own_hook(value: Any, name: str) -> Any:
-    """As `special`, if it is written in Python."""
-    return None if is_native(value, name) else special(value, name)
+def own_hook(value: object, name: str) -> Hook:
+    """The bound special method, if it is written in Python."""
+    return None if is_native(value, name) else AttributeOwner(value).special(name)
 
 
-def _bind(found: Any, owner: Any, kind: type) -> Any:
-    """Python's `__get__`. `owner` is UNBOUND for the class itself."""
-    if isinstance(found, Record) or not hasattr(type(found), "__get__"):
-        return found
-    if provenance.is_compiled(found) and found.__get__(kind) is found:
-        return found
-    if isinstance(found, _METHODS) or provenance.is_compiled(found):
-        return found if owner is UNBOUND else types.MethodType(found, owner)
-    if type(found) in (staticmethod, classmethod):
-        function = _inside(found, "__func__")
-        return function if type(found) is staticmethod else types.MethodType(function, kind)
-    if owner is not UNBOUND and type(found).__get__ is property.__get__:
-        if found.fget is None:
-            exceptions.throw(AttributeError("property has no getter"))
-        return calls.call(_inside(found, "fget"), owner)
-    if owner is not UNBOUND and type(found) is functools.cached_property:
-        store_directly(owner, found.attrname, value := calls.call(_inside(found, "func"), owner))
-        return value
-    if type(found) is functools._lru_cache_wrapper and owner is not UNBOUND:
-        return types.MethodType(found, owner)
-    owner = None if owner is UNBOUND else owner
-    if storage.is_python_class(type(found)) and (hook := own_hook(found, "__get__")) is not None:
-        return calls.call(hook, owner, kind)
-    return exceptions.natively(found.__get__, owner, kind)
-
-
-def _inside(holder: Any, name: str) -> Any:
-    """A part of a descriptor, which cannot be changed."""
-    value = getattr(holder, name)
-    is_new = heap.is_made(holder)
-    return value if is_new else outside.held_by_library(value, getattr(value, "__name__", name))
-
-
-def is_data_descriptor(found: Any) -> bool:
+def is_data_descriptor(found: object) -> bool:
     return hasattr(type(found), "__set__") or hasattr(type(found), "__delete__")
 
 
-def _absent(owner: Any, name: str) -> Any:
-    exceptions.throw(
-        AttributeError(f"{type_of(owner).__name__!r} object has no attribute {name!r}")
-    )
+class Member:
+    """What `find` gives, and how that acts as a descriptor."""
 
+    def __init__(self, kind: type, name: str, after: type | None = None) -> None:
+        self.kind, self.name, self.value = kind, name, find(kind, name, after)
+        self.is_absent, self.binds = self.value is UNBOUND, hasattr(type(self.value), "__get__")
+        self.is_method = isinstance(self.value, (types.FunctionType, *_NATIVE_METHODS))
+        self.is_slot = isinstance(self.value, storage.SLOTS)
 
-def load_plainly(owner: Any, name: str, fallback: Any = None) -> Any:
-    """`object.__getattribute__`, and then `fallback(name)`."""
-    kind = type(owner)
-    if isinstance(owner, types.ModuleType):
-        return _from_module(owner, name)
-    if isinstance(owner, enum.Enum) and name == "value" and anatomy.is_object(owner._value_):
-        return outside.adopt(owner._value_, f"{owner}.value")
-    is_open = anatomy.is_object(owner) or kind is types.FunctionType
-    is_outside_class = isinstance(owner, type) and _is_watched(owner) and outside.has(owner)
-    if name == "__dict__" and (is_open or is_outside_class):
-        return calls.call(namespaces.Namespace, owner)
-    setting = name if owner is jax.config else owner.name if isinstance(owner, _SETTING) else ""
-    if setting in caller.settings:
-        outside.require_setting(setting)
-    found = find(kind, name)
-    if is_outside_class and name in _DESCRIBING and isinstance(found, storage.SLOTS):
-        return outside.attribute(owner, name, exceptions.natively(getattr, owner, name))
-    if isinstance(owner, type) and not is_data_descriptor(found):
-        own = find(owner, name)
-        if own is not UNBOUND and not isinstance(own, types.ClassMethodDescriptorType):
-            return _bind(own, UNBOUND, owner)
-    if isinstance(owner, types.MethodType) and found is UNBOUND:
-        return operations.get_attribute(owner.__func__, name)
-    is_slot = isinstance(found, storage.SLOTS)
-    may_be_hidden = outside.has(owner) and not isinstance(owner, type)
-    may_be_hidden &= isinstance(found, _METHODS) or not hasattr(type(found), "__get__")
-    is_elsewhere = found is UNBOUND or is_slot or may_be_hidden
-    if not is_open and (is_elsewhere or provenance.is_opaque_class(kind)):
-        return _from_closed(owner, name, found, fallback)
-    if not is_open or (is_data_descriptor(found) and not is_slot):
-        return _bind(found, owner, kind)
-
-    def finish(value: Any) -> Any:
-        if value is not UNBOUND:
+    def bound(self, owner: object) -> Any:
+        """Python's `__get__`. `owner` is UNBOUND for the class itself."""
+        found, is_compiled = self.value, provenance.is_compiled(self.value)
+        if not self.binds or (is_compiled and found.__get__(self.kind) is found):
+            return found
+        if self.is_method or is_compiled:
+            return found if owner is UNBOUND else types.MethodType(found, owner)
+        if type(found) is staticmethod:
+            return self._part("__func__")
+        if type(found) is classmethod:
+            return types.MethodType(self._part("__func__"), self.kind)
+        if owner is UNBOUND:
+            owner = None
+        elif type(found).__get__ is property.__get__:
+            if found.fget is None:
+                exceptions.throw(AttributeError("property has no getter"))
+            return calls.call(self._part("fget"), owner)
+        elif type(found) is functools.cached_property:
+            value = calls.call(self._part("func"), owner)
+            store_directly(owner, str(found.attrname), value)
             return value
-        if found is not UNBOUND and not is_slot:
-            return _bind(found, owner, kind)
-        return _absent(owner, name) if fallback is None else calls.call(fallback, name)
+        elif type(found) is python_internals.Memoised:
+            return types.MethodType(self.value, owner)
+        hook = own_hook(found, "__get__") if storage.is_python_class(type(found)) else None
+        if hook is not None:
+            return calls.call(hook, owner, self.kind)
+        return exceptions.natively(found.__get__, owner, self.kind)
 
-    if is_slot and isinstance(owner, OSError) and _is_from_args(owner, name):
-        return getattr(OSError(*heap.read(owner, "args")), name)
-    if not is_slot and not storage.has_dict(owner):
-        return finish(UNBOUND)
-    return if_bound(stored(owner, name), finish)
+    def assign(self, owner: object, value: object) -> None:
+        """Python's `__set__`, or with UNBOUND its `__delete__`."""
+        values = [] if value is UNBOUND else [value]
+        if isinstance(self.value, property):
+            if (setter := self._part("fset" if values else "fdel")) is None:
+                exceptions.throw(AttributeError(f"property {self.name!r} cannot be changed"))
+        elif isinstance(owner, tuple):
+            exceptions.throw(AttributeError("can't set attribute"))
+        else:
+            setter = operations.special(self.value, "__set__" if values else "__delete__")
+        calls.call(setter, owner, *values)
 
-
-def _is_from_args(error: OSError, name: str) -> bool:
-    """Such fields are no places, so an error that has passed a join has lost them."""
-    is_unset = not outside.has(error) and not heap.place(error, name).times
-    return name in ("errno", "strerror") and is_unset and getattr(error, name) is None
-
-
-def _from_module(module: types.ModuleType, name: str) -> Any:
-    if provenance.is_fixed(module):
-        value = exceptions.natively(getattr, module, name)
-        outside.require_entry(vars(module), name)
-        return outside.held_by_library(value, f"{module.__name__}.{name}")
-    if name == "__dict__":
-        raise Refusal(f"the `__dict__` of the module `{module.__name__}`", "Use `getattr`.")
-    value = variable(vars(module), name)
-    if value is not UNBOUND:
-        return value
-    return _from_closed(outside.adopt(module, module.__name__), name, UNBOUND, None)
+    def _part(self, name: str) -> Any:
+        """A function of the descriptor's, which cannot be changed."""
+        part = getattr(self.value, name)
+        if heap.is_made(self.value):
+            return part
+        return outside.held_by_library(part, getattr(part, "__name__", name))
 
 
-def variable(owner: Any, name: str) -> Any:
+@record
+class Super(Record):
+    """`super(after, owner)`."""
+
+    after: type
+    owner: object
+
+    def get_attribute(self, name: str) -> object:
+        owner = choices.single(self.owner)
+        kind = class_of(owner) if issubclass(class_of(owner), self.after) else type(owner)
+        if (member := Member(kind, name, self.after)).is_absent:
+            _absent(self, name)
+        return member.bound(UNBOUND if kind is owner else owner)
+
+
+# Reading and assigning
+
+
+class AttributeOwner(Adapter[V]):
+    """The part of a real object's adapter that answers for its attributes."""
+
+    __slots__ = ()
+
+    @property
+    def is_open(self) -> bool:
+        """Whether its attributes are places."""
+        return anatomy.is_object(self.value) or type(self.value) is types.FunctionType
+
+    @property
+    def is_guarded(self) -> bool:
+        """Whether an attribute that is no place must be read again by each later call."""
+        return outside.has(self.value)
+
+    def special(self, name: str) -> Any:
+        if self.value is None:
+            return None
+        member = Member(type(self.value), name)
+        return None if member.is_absent else member.bound(self.value)
+
+    def get_attribute(self, name: str) -> Any:
+        owner = self.value
+        if name == "__class__" and not isinstance(inspect.getattr_static(owner, name), property):
+            return type(owner)
+        hook = own_hook(owner, "__getattribute__")
+        if hook is not None and not provenance.is_library(hook.__func__):
+            return calls.call(hook, name)
+        return self.get_plainly(name, own_hook(owner, "__getattr__"))
+
+    def get_plainly(self, name: str, fallback: Hook = None) -> object:
+        owner = self.value
+        if isinstance(owner, enum.Enum) and name == "value" and anatomy.is_object(owner._value_):
+            return outside.adopt(owner._value_, f"{owner}.value")
+        if name == "__dict__" and self.is_open:
+            return calls.call(namespaces.Namespace, owner)
+        member = Member(type(owner), name)
+        if not self.is_open:
+            return self.get_closed(member, fallback)
+        if is_data_descriptor(member.value) and not member.is_slot:
+            return member.bound(owner)
+
+        def finish(value: object) -> object:
+            if value is not UNBOUND:
+                return value
+            if not (member.is_absent or member.is_slot):
+                return member.bound(owner)
+            return _absent(owner, name) if fallback is None else calls.call(fallback, name)
+
+        has_room = member.is_slot or storage.has_dict(owner)
+        return if_bound(stored(owner, name) if has_room else UNBOUND, finish)
+
+    def get_closed(self, member: Member, fallback: Hook) -> object:
+        """From an object whose state we cannot see."""
+        owner, name = self.value, member.name
+        may_be_hidden = self.is_guarded and (member.is_method or not member.binds)
+        is_elsewhere = member.is_absent or member.is_slot or may_be_hidden
+        if not (is_elsewhere or provenance.is_opaque_class(member.kind)):
+            return member.bound(owner)
+        if member.is_method:
+            may_be_patched = self.is_guarded and storage.has_dict(owner)
+            if not (may_be_patched and outside.require_answer(_has_own, owner, name)):
+                return member.bound(owner)
+        if name == "bit_generator":
+            what = "the `bit_generator` of a random generator, which only the host may look into"
+            raise Refusal(what, "Read or set its state through `tostatic.host_call`.")
+        is_users = fallback is not None and not provenance.is_library(fallback.__func__)
+        if member.is_absent and is_users and not _has_own(owner, name):
+            return calls.call(fallback, name)
+        return self.get_natively(name)
+
+    def get_natively(self, name: str) -> object:
+        """Ask the real object."""
+        owner = self.value
+        if self.is_guarded and not hasattr(owner, name):
+            outside.require_absent(owner, name)
+        with jax.enable_x64(caller.x64):  # It may be this very setting, which staging turns on.
+            value = exceptions.natively(getattr, owner, name)
+        if self.is_guarded:
+            return outside.attribute(owner, name, value)
+        if isinstance(owner, enum.Enum):
+            if name in vars(owner):
+                outside.require_entry(vars(owner), name)
+            if anatomy.is_object(value) or type(value) is np.ndarray:
+                return outside.adopt(value, f"{owner}.{name}")
+        return outside.held_by_library(value, name, owner)
+
+    def set_attribute(self, name: str, value: object) -> None:
+        method, values = ("__delattr__", ()) if value is UNBOUND else ("__setattr__", (value,))
+        if (hook := own_hook(self.value, method)) is None:
+            return self.set_plainly(name, value)
+        calls.call(hook, name, *values)
+
+    def set_plainly(self, name: str, value: object) -> None:
+        owner, member = self.value, Member(type(self.value), name)
+        if is_data_descriptor(member.value) and not member.is_slot:
+            return member.assign(owner, value)
+        has_room = member.is_slot or storage.has_dict(owner)
+        if not has_room and (self.is_open or member.kind.__module__ == "builtins"):
+            _absent(owner, name)
+        if not self.is_open or name in ("__class__", "__dict__"):
+            return super().set_plainly(name, value)
+        store_directly(owner, name, value)
+
+
+def load_plainly(owner: object, name: str) -> object:
+    return of(owner).get_plainly(name)
+
+
+def store_plainly(owner: object, name: str, value: object) -> None:
+    of(owner).set_plainly(name, value)
+
+
+def _has_own(owner: object, name: str) -> bool:
+    return name in storage.namespace(owner)
+
+
+def _absent(owner: object, name: str) -> NoReturn:
+    kind = type_of(owner)
+    exceptions.throw(AttributeError(f"{kind.__name__!r} object has no attribute {name!r}"))
+
+
+# The places beneath
+
+
+def variable(owner: object, name: str) -> object:
     """What a cell or a module's namespace holds."""
     if type(owner) is dict and isinstance(owner.get(name), plain.LAZY_IMPORT):
         with attempts.suspended():
@@ -240,91 +307,33 @@ def variable(owner: Any, name: str) -> Any:
     return heap.read(owner, name)
 
 
-def _has_own(owner: Any, name: str) -> bool:
-    return name in storage.namespace(owner)
-
-
-def if_bound(value: Any, use: Any) -> Any:
-    """`use(value)`, with `UNBOUND` in a branch of its own."""
-    value = choices.narrow(value)
-    options = choices.possible(value) if isinstance(value, Choice) else ()
-    for flag, option in options:
+def if_bound(value: object, use: Callable[[object], V]) -> V:
+    """`use(value)`, with UNBOUND in a branch of its own."""
+    for flag, option in choices.open_options(value := choices.narrow(value)):
         if option is UNBOUND:
             return flow.branch(flag, lambda: use(UNBOUND), lambda: use(choices.narrow(value)))
     return use(value)
 
 
-def _from_closed(owner: Any, name: str, found: Any, fallback: Any) -> Any:
-    """From an object whose state we cannot see."""
-    is_watched = outside.has(owner) and not isinstance(owner, type)
-    may_be_patched = is_watched and storage.has_dict(owner)
-    if isinstance(found, _METHODS) and not (
-        may_be_patched and outside.require_answer(_has_own, owner, name)
-    ):
-        return types.MethodType(found, owner)
-    if name == "bit_generator":
-        what = "the `bit_generator` of a random generator, which only the host may look into"
-        raise Refusal(what, "Read or set its state through `tostatic.host_call`.")
-    is_users = fallback is not None and not provenance.is_library(fallback.__func__)
-    if found is UNBOUND and is_users and name not in storage.namespace(owner):
-        return calls.call(fallback, name)
-    if is_watched and not hasattr(owner, name):
-        outside.require_absent(owner, name)
-    with jax.enable_x64(caller.x64):  # It may be this very setting, which staging has turned on.
-        value = exceptions.natively(getattr, owner, name)
-    if is_watched:
-        return outside.attribute(owner, name, value)
-    if isinstance(owner, enum.Enum) and name in vars(owner):
-        outside.require_entry(vars(owner), name)
-    if isinstance(owner, enum.Enum) and (anatomy.is_object(value) or type(value) is np.ndarray):
-        return outside.adopt(value, f"{owner}.{name}")
-    is_staged = isinstance(owner, (slice, types.MethodType))
-    return value if is_staged else outside.held_by_library(value, name, owner)
+def _is_its_own_namespace(owner: object) -> bool:
+    """After `self.__dict__ = self`, a dict's items are its attributes."""
+    return storage.namespace(owner) is owner
 
 
-def store_plainly(owner: Any, name: str, value: Any) -> None:
-    found = find(type(owner), name)
-    values = [] if value is UNBOUND else [value]
-    if isinstance(found, property):
-        setter = _inside(found, "fset" if values else "fdel")
-        if setter is None:
-            exceptions.throw(AttributeError(f"property {name!r} cannot be changed"))
-        return calls.call(setter, owner, *values)
-    if is_data_descriptor(found) and not isinstance(found, storage.SLOTS):
-        if isinstance(owner, tuple):
-            exceptions.throw(AttributeError("can't set attribute"))
-        return calls.call(
-            operations.special(found, "__set__" if values else "__delete__"), owner, *values
-        )
-    is_namespace = isinstance(owner, (types.FunctionType, types.ModuleType, type))
-    is_open = is_namespace or anatomy.is_object(owner)
-    has_room = isinstance(found, storage.SLOTS) or storage.has_dict(owner)
-    if not has_room and (is_open or type(owner).__module__ == "builtins"):
-        _absent(owner, name)
-    if not is_open or name in ("__class__", "__dict__"):
-        what = f"an assignment to the attribute `{name}` of a {type_of(owner).__name__}"
-        raise Refusal(what, "Do it before the call, or make a new object.")
-    store_directly(owner, name, value)
-
-
-def stored(owner: Any, name: str) -> Any:
+def stored(owner: object, name: str) -> object:
     if _is_its_own_namespace(owner):
         return calls.call(dict.get, owner, name, UNBOUND)
     return heap.read(owner, name)
 
 
-def _is_its_own_namespace(owner: Any) -> bool:
-    """After `self.__dict__ = self`, a dict's items are its attributes."""
-    return isinstance(owner, dict) and storage.namespace(owner) is owner
-
-
-def stored_names(owner: Any) -> tuple[str, ...]:
+def stored_names(owner: object) -> tuple[str, ...]:
     hidden = (storage.CONTENTS, exceptions.RAISED_AT, *storage.slot_names(type(owner)))
     names: list[Any] = [name for name in heap.fields(owner) if name not in hidden]
     return tuple(name for name in names if choices.single(stored(owner, name)) is not UNBOUND)
 
 
-def store_directly(owner: Any, name: Any, value: Any) -> None:
+def store_directly(owner: Any, name: str, value: object) -> None:
+    """Past any descriptor. With UNBOUND, delete."""
     is_module = isinstance(owner, types.ModuleType)
     is_fixed = provenance.is_fixed(owner) and not heap.is_made(owner)
     if is_fixed or (is_module and owner.__name__ in ("sys", "builtins")):

@@ -8,21 +8,20 @@ import fractions
 import pathlib
 import re
 import types
-from array import ArrayType
 from collections.abc import Iterable
-from typing import Any, ClassVar, TypeVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
-from tostatic.errors import Refusal
 from tostatic.runtime.steps import Build
-from tostatic.stage.core import calls, outside, provenance
+from tostatic.runtime.storage import UNBOUND
+from tostatic.stage.core import exceptions, operations, outside, provenance
 from tostatic.stage.core.attempts import guards
-from tostatic.stage.core.bridges import Bridge
 from tostatic.stage.core.outside import Found
 from tostatic.stage.core.protocol import Parts, adapts
 from tostatic.stage.core.recipes import Recipe
-from tostatic.stage.objects import namespaces, plain_objects
+from tostatic.stage.objects import attributes, plain_objects
+from tostatic.stage.objects.attributes import Hook
 from tostatic.stage.objects.plain_objects import PlainObject
 
 V = TypeVar("V")
@@ -36,7 +35,7 @@ _COMPARED = (
 class Constant(PlainObject[V]):
     """A later call may have any value that is equal."""
 
-    def read_in(self, found: Found) -> Any:
+    def read_in(self, found: Found) -> object:
         value, source, path = found
         if getattr(value, "__dict__", None):
             return super().read_in(found)
@@ -73,7 +72,7 @@ class Composite(PlainObject[V]):
     fields: ClassVar[tuple[str, ...]] = ()
 
     @property
-    def children(self) -> list[Any]:
+    def children(self) -> list[object]:
         return [getattr(self.value, name) for name in self.fields]
 
     def taken_apart(self) -> Parts | None:
@@ -83,7 +82,7 @@ class Composite(PlainObject[V]):
     def is_singular(self) -> bool:
         return False
 
-    def read_in(self, found: Found) -> Any:
+    def read_in(self, found: Found) -> object:
         if not (parts := self.taken_apart()):
             return super().read_in(found)
         plain_objects.require_type(found)
@@ -96,6 +95,11 @@ class Composite(PlainObject[V]):
         if not self.fields:
             return super().built(recipe)
         return recipe.applied(type(self.value), *self.children)
+
+    def get_natively(self, name: str) -> object:
+        if not self.fields:
+            return super().get_natively(name)
+        return exceptions.natively(getattr, self.value, name)  # What it holds is staged already.
 
 
 @adapts(slice)
@@ -112,34 +116,21 @@ class Method(Composite[types.MethodType]):
         layout = types.MethodType, id(code)
         return Parts(layout, self.children, lambda new: types.MethodType(*new))
 
+    def get_plainly(self, name: str, fallback: Hook = None) -> object:
+        if attributes.find(types.MethodType, name) is UNBOUND:
+            return operations.get_attribute(self.value.__func__, name)
+        return super().get_plainly(name, fallback)
+
 
 @adapts(types.BuiltinMethodType)
 class NativeMethod(PlainObject[types.BuiltinMethodType]):
+    """Each read of one makes it anew, so a later call must find only its name and its owner."""
+
     def is_singular(self) -> bool:
         return isinstance(self.value.__self__, plain_objects.SINGULAR)
 
-    def read_in(self, found: Found) -> Any:
+    def read_in(self, found: Found) -> object:
         plain_objects.require_type(found)
         guards.equal(found.source.attribute("__name__"), self.value.__name__, found.path)
         outside.bring(*found.attribute("__self__"))
         return self.value
-
-
-@adapts(bytearray, memoryview, ArrayType, decimal.Context)
-class ChangingUnseen(PlainObject[object]):
-    def to_library(self, bridge: Bridge) -> Any:
-        if outside.has(self.value):
-            what = f"a look into a `{type(self.value).__name__}`, whose changes we cannot follow"
-            raise Refusal(what, "Read it before the call, or through `tostatic.host_call`.")
-        return super().to_library(bridge)
-
-
-@adapts(namespaces.Namespace)
-class NamespaceOfObject(PlainObject[namespaces.Namespace]):
-    real_class = dict
-
-    def built(self, recipe: Recipe) -> Build:
-        return recipe.applied(vars, self.value.owner)
-
-    def to_library(self, bridge: Bridge) -> Any:
-        return bridge.export(calls.call(dict, self.value))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, MutableMapping
-from typing import Any
 
 from tostatic.runtime.storage import UNBOUND
 from tostatic.stage.core import callees
@@ -12,18 +11,16 @@ from tostatic.stage.objects import attributes
 callees.prelude(__name__)
 
 
-class Namespace(MutableMapping[str, Any]):
-    """`vars(owner)`."""
-
-    def __init__(self, owner: Any) -> None:
+class Namespace(MutableMapping[str, object]):
+    def __init__(self, owner: object) -> None:
         self.owner = owner
 
-    def __getitem__(self, name: str) -> Any:
+    def __getitem__(self, name: str) -> object:
         if (value := attributes.stored(self.owner, name)) is UNBOUND:
             raise KeyError(name)
         return value
 
-    def __setitem__(self, name: str, value: Any) -> None:
+    def __setitem__(self, name: str, value: object) -> None:
         attributes.store_directly(self.owner, name, value)
 
     def __delitem__(self, name: str) -> None:
@@ -35,8 +32,8 @@ class Namespace(MutableMapping[str, Any]):
     def __len__(self) -> int:
         return len(attributes.stored_names(self.owner))
 
-    def copy(self) -> dict[str, Any]:
+    def copy(self) -> dict[str, object]:
         return dict(self)
 
-    def __or__(self, other: Any) -> dict[str, Any]:
+    def __or__(self, other: dict[str, object]) -> dict[str, object]:
         return dict(self) | other

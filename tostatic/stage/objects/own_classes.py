@@ -1,63 +1,50 @@
 """Classes that the function defines. Staging makes each once, and a call that hands one out makes
-a copy of it, as plain code makes a new class each time.
+a copy of it: see `runtime/class_copies.py`.
 """
 
 from __future__ import annotations
 
-import contextvars
 import dataclasses
 import functools
 import types
-import weakref
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
 
 import jax
 
 from tostatic.base import python_internals
 from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Refusal
-from tostatic.runtime import storage
+from tostatic.runtime import class_copies, storage
+from tostatic.runtime.class_copies import HELD_BY_DESCRIPTORS, HELD_BY_FUNCTIONS, original_of
 from tostatic.runtime.guards import Source
-from tostatic.runtime.storage import UNBOUND
+from tostatic.runtime.steps import Build
 from tostatic.stage.core import anatomy, heap, outside, provenance
 from tostatic.stage.core.attempts import PerAttempt, guards
 from tostatic.stage.core.outside import Found
 from tostatic.stage.core.records import Record
-from tostatic.stage.objects import class_hooks
-from tostatic.stage.objects.class_likeness import Outline
+from tostatic.stage.objects import attributes
+from tostatic.transpile.convert import is_nested
 
-if TYPE_CHECKING:
-    from tostatic.runtime.steps import Build, Run
-
-_HELD_BY_DESCRIPTORS: dict[type, tuple[str, ...]] = {
-    property: ("fget", "fset", "fdel"),
-    staticmethod: ("__func__",),
-    classmethod: ("__func__",),
-    functools.cached_property: ("func",),
+# The descriptors that each copy of a class has its own of, with the attributes that identify one.
+_DESCRIPTORS = HELD_BY_DESCRIPTORS | dict.fromkeys(storage.SLOTS, ("__name__", "__objclass__"))
+# What two classes that are alike may hold different ones of, with the attributes that must agree.
+_DESCRIPTIONS: dict[type, Iterable[str]] = {
+    **dict.fromkeys(storage.SLOTS, ("__name__",)),
+    **{x: vars(x)["__slots__"] for x in (dataclasses.Field, python_internals.DataclassParams)},
 }
-_OF_FUNCTIONS = """__name__ __qualname__ __module__ __doc__ __annotations__ __defaults__
-    __kwdefaults__ __dict__""".split()  # noqa: SIM905
-_NEEDED_FIRST = ("__module__", "__slots__", "__orig_bases__", "__doc__")
-# The items of a list are built on a `Run` of their own, so this cannot be on that.
-_copies: contextvars.ContextVar[_Copies] = contextvars.ContextVar("copies")
-_originals: weakref.WeakKeyDictionary[type, type] = weakref.WeakKeyDictionary()
+_PACKAGES_OF_VALUES = ("dataclasses", "typing", "types", "builtins")
 
 
 @dataclasses.dataclass
-class Own:
-    """parts: by their ids, such classes and the functions and cells that they hold.
+class Own(class_copies.Originals):
+    """The classes that one staging has defined and handed out, or has taken back.
 
     texts: the builds of strings, which show a class but do not hand it out.
-    given: by their ids, the copies that have come back in, each with its place among the kept.
-    models: by the ids of the parts, those of an earlier program that are copied in their stead.
     """
 
-    parts: dict[int, Any] = dataclasses.field(default_factory=dict)
     texts: list[Build] = dataclasses.field(default_factory=list)
-    given: dict[int, tuple[type, int]] = dataclasses.field(default_factory=dict)
-    models: dict[int, Any] = dataclasses.field(default_factory=dict)
-    outline: Outline | None = None
+    likeness: _Likeness | None = None
 
 
 class _Classes(PerAttempt):
@@ -72,8 +59,7 @@ def of_this_attempt() -> Own:
     return dataclasses.replace(_classes.own, given=outside.objects.class_copies)
 
 
-def original_of(kind: Any) -> type | None:
-    return _originals.get(kind) if type(kind) in class_hooks.PLAIN_METACLASSES else None
+# On the way in
 
 
 def take_back(kind: type, source: Source, what: str) -> None:
@@ -98,16 +84,17 @@ def take_back(kind: type, source: Source, what: str) -> None:
 
 def take_back_descriptor(found: Found) -> bool:
     """Whether it is one that each copy of a class has its own of. If so, any like it will do."""
-    value, given = found.value, outside.objects.class_copies
-    is_slot = isinstance(value, storage.SLOTS)
-    if not given or not (is_slot or type(value) in _HELD_BY_DESCRIPTORS):
+    (value, source, path), given = found, outside.objects.class_copies
+    held = (x for kind, _ in given.values() for x in vars(kind).values())
+    if not given or type(value) not in _DESCRIPTORS or not any(x is value for x in held):
         return False
-    if not any(x is value for kind, _ in given.values() for x in vars(kind).values()):
-        return False
-    guards.identical(found.source.through(type), type(value), found.path)
-    for part in ("__name__", "__objclass__") if is_slot else _HELD_BY_DESCRIPTORS[type(value)]:
-        outside.bring(getattr(value, part), found.source.attribute(part), found.path)
+    guards.identical(source.through(type), type(value), path)
+    for name in _DESCRIPTORS[type(value)]:
+        outside.bring(getattr(value, name), source.attribute(name), path)
     return True
+
+
+# On the way out
 
 
 def as_text(build: Build) -> Build:
@@ -116,85 +103,117 @@ def as_text(build: Build) -> Build:
     return build
 
 
-def note(kind: type) -> None:
+def hand_out(kind: type) -> None:
     """The host gets this class. Its copies are all alike, so it must hold no state of one call."""
-    pending: list[Any] = [kind]
-    own = _classes.own.parts
-    seen: set[int] = set()
+    pending, seen, parts = list[object]([kind]), dict[int, object](), _classes.own.parts
     while pending:
-        value = pending.pop()
-        is_new = heap.is_made(value)
-        if id(value) in seen:
+        if id(value := pending.pop()) in seen:
             continue
-        seen.add(id(value))
-        if isinstance(value, type):
-            parts = [*value.__bases__, *vars(value).values()] if is_new else None
-        elif isinstance(value, types.CellType):
-            parts = [storage.load(value, storage.CELL)] if is_new else None
-        elif names := _HELD_BY_DESCRIPTORS.get(type(value)):
-            parts = [getattr(value, name) for name in names]
-        elif _is_state(value, is_new):
+        seen[id(value)], is_new = value, heap.is_made(value)
+        if isinstance(value, types.FunctionType):
+            if is_new or python_internals.is_generated_method(value):
+                parts[id(value)], cells = value, value.__closure__ or ()
+                pending += (*cells, *(value.__defaults__ or ()))
+                for cell in cells:  # Python makes some itself, such as `__class__`.
+                    held = storage.load(cell, storage.CELL)
+                    if heap.is_made(held) and isinstance(held, type):
+                        parts[id(cell)] = cell
+                        pending.append(held)
+        elif isinstance(value, (type, types.CellType)) or type(value) in HELD_BY_DESCRIPTORS:
+            if is_new or type(value) in HELD_BY_DESCRIPTORS:
+                parts[id(value)] = value
+                pending += _inside(value)
+        elif _is_state(value):
             what = f"the class `{kind.__name__}`, which outlives the call and holds its values"
             raise Refusal(what, "Define it outside, and keep the values in the instance.")
-        elif isinstance(value, types.FunctionType) and (
-            is_new or python_internals.is_generated_method(value)
-        ):
-            parts = [*(value.__closure__ or ()), *(value.__defaults__ or ())]
-            for cell in value.__closure__ or ():  # Python makes some itself, such as `__class__`.
-                if _is_new_class(held := storage.load(cell, storage.CELL)):
-                    own[id(cell)] = cell
-                    parts.append(held)
-        else:
-            pending += (type(value), *value) if isinstance(value, tuple) else ()
-            continue
-        if parts is not None:
-            own[id(value)] = value
-            pending += parts
+        elif isinstance(value, tuple):
+            pending += (type(value), *value)
 
 
-def _is_new_class(value: Any) -> bool:
-    return isinstance(value, type) and heap.is_made(value)
-
-
-def _is_state(value: Any, is_new: bool) -> bool:
-    is_mutable = anatomy.is_object(value) and (is_new or outside.has(value))
+def _is_state(value: object) -> bool:
+    is_mutable = anatomy.is_object(value) and (heap.is_made(value) or outside.has(value))
     return is_mutable or isinstance(value, Record) or is_tracer(value)
 
 
-def _held(part: Any) -> list[Any]:
-    return [getattr(part, name) for name in _HELD_BY_DESCRIPTORS.get(type(part), _OF_FUNCTIONS)]
+def _inside(part: Any) -> list[object]:
+    """What a class, a cell, a descriptor or a function holds."""
+    if isinstance(part, type):
+        held = tuple(x for x in vars(part).items() if x[0] != python_internals.ABC_CACHE)
+        return [part.__name__, part.__qualname__, part.__bases__, held]
+    if type(part) is types.CellType:
+        return [storage.load(part, storage.CELL)]
+    if names := HELD_BY_DESCRIPTORS.get(type(part)):
+        return [getattr(part, name) for name in names]
+    if python_internals.is_generated_method(part):  # The rest follows from the fields.
+        return [part.__code__, part.__defaults__, part.__kwdefaults__]
+    described = [getattr(part, name) for name in HELD_BY_FUNCTIONS]
+    return [part.__code__, id(part.__globals__), part.__closure__, *described]
 
 
-def _follow(own: Own, earlier: Iterable[Own]) -> None:
-    """Take the originals of an earlier program, if they are like these."""
-    kinds = [x for x in own.parts.values() if isinstance(x, type)]
-    own.outline = outline = Outline(kinds, own.parts, _held)
-    for other in earlier:
-        if other.outline and other.outline.shape == outline.shape:
-            own.models = dict(zip(map(id, outline.met), other.outline.met))
-            own.parts |= {id(x): x for x in other.outline.met if id(x) in other.parts}
-            own.outline = other.outline
-            return
+# Once staging is over
 
 
 def renew(staged: Any, earlier: Iterable[Own]) -> None:
     """Have each call give the caller, and the functions that it hands to the host, its own."""
-    if not staged.own.parts and not staged.own.given:
+    own: Own = staged.own
+    if not own.parts and not own.given:
         return
-    _follow(staged.own, earlier)
-    rewriting = _Rewriting(staged.own)
+    _share_originals(own, earlier)
+    rewriting = _Rewriting(own)
     staged.change_builds(rewriting.whole)
     for op in staged.program.body.walk():
         if op.name == "host_call" and (function := op.attrs["function"]).is_users:
             function.build = rewriting.whole(function.build)
     if rewriting.count:
-        staged.match = functools.partial(_match, staged.match, staged.own)
+        staged.match = functools.partial(class_copies.match, staged.match, own)
 
 
-def _match(match: Callable[..., Any], own: Own, *call: Any) -> Any:
-    """The last of the kept objects holds the copies that this call has made."""
-    found = match(*call)
-    return found if isinstance(found, str) else (found[0], [*found[1], _Copies(own, found[1])])
+def _share_originals(own: Own, earlier: Iterable[Own]) -> None:
+    """Take those of an earlier program, if they are like these.
+
+    Otherwise `state = step(state)` would meet a new kind of class after each compilation, and so
+    compile for ever.
+    """
+    own.likeness = likeness = _Likeness(own.parts)
+    for other in earlier:
+        if other.likeness and other.likeness.shape == likeness.shape:
+            own.models = dict(zip(map(id, likeness.met), other.likeness.met))
+            own.parts |= {id(x): x for x in other.likeness.met if id(x) in other.parts}
+            own.likeness = other.likeness
+            return
+
+
+class _Likeness:
+    """How one staging has defined its classes.
+
+    shape: equal for classes that are alike. met: their parts, in an order that corresponds.
+    """
+
+    def __init__(self, parts: Mapping[int, object]) -> None:
+        self._parts, self._positions, self.met = parts, dict[int, int](), list[object]()
+        self.shape = [self._of(x) for x in parts.values() if isinstance(x, type)]
+
+    def _of(self, value: Any) -> object:
+        kind = type(value)
+        if id(value) in self._positions:
+            return self._positions[id(value)]
+        is_staged = kind is types.FunctionType and is_nested(value.__code__)
+        if id(value) in self._parts or is_staged:
+            self._positions[id(value)] = len(self.met)
+            self.met.append(value)
+            return kind, self._of(_inside(value))
+        if kind in (tuple, list, dict, types.MappingProxyType):
+            return kind, *map(self._of, value.items() if hasattr(value, "items") else value)
+        if kind in (str, bytes, int, float, complex):
+            return kind, repr(value)
+        if kind is types.FunctionType and provenance.module_of(value) == "collections":
+            return value.__code__  # A method of a named tuple, which follows from its fields.
+        if kind is python_internals.TupleField:
+            return value.__reduce__()
+        if kind in _DESCRIPTIONS:
+            return kind, *(self._of(getattr(value, name)) for name in _DESCRIPTIONS[kind])
+        is_value = issubclass(kind, Hashable) and provenance.package_of(kind) in _PACKAGES_OF_VALUES
+        return (kind, value) if is_value and not provenance.is_users(kind) else ("is", id(value))
 
 
 class _Rewriting:
@@ -202,48 +221,45 @@ class _Rewriting:
 
     def __init__(self, own: Own) -> None:
         self.own, self.count = own.parts.keys() | own.given.keys(), 0
-        self.done: dict[int, tuple[Any, Any]] = {id(text): (text, text) for text in own.texts}
+        self.done: dict[int, tuple[object, object]] = {id(x): (x, x) for x in own.texts}
 
     def whole(self, build: Build) -> Build:
-        rewritten = self.visit(build)
-        return functools.partial(_with_copies, rewritten) if self.count else build
+        rewritten = self._visit(build)
+        return functools.partial(class_copies.with_copies, rewritten) if self.count else build
 
-    def visit(self, part: Any) -> Any:
+    def _visit(self, part: object) -> Any:
         if id(part) in self.done:
             return self.done[id(part)][1]
         if type(part) is list:  # Only by way of a list can a recipe lead back to itself.
-            self.done[id(part)] = part, (items := list[Any]())
-            items += map(self.visit, part)
+            self.done[id(part)] = part, (items := list[object]())
+            items += map(self._visit, part)
             return items
         if type(part) is tuple:
-            return tuple(map(self.visit, part))
-        if type(part) is not functools.partial or not _is_step(part.func):
+            return tuple(map(self._visit, part))
+        if type(part) is not functools.partial or not provenance.is_ours(part.func):
             return part
-        named = [i for i, operand in enumerate(part.args) if self.names_one(operand)]
-        operands = [x if i in named else self.visit(x) for i, x in enumerate(part.args)]
+        named = [i for i, operand in enumerate(part.args) if self._names_one(operand)]
+        operands = [x if i in named else self._visit(x) for i, x in enumerate(part.args)]
         self.count += len(named)
-        new = functools.partial(part.func, *operands)
-        self.done[id(part)] = part, functools.partial(_step, new, named) if named else new
-        return self.done[id(part)][1]
+        step = functools.partial(part.func, *operands)
+        step = functools.partial(class_copies.step_on_copies, step, named) if named else step
+        self.done[id(part)] = part, step
+        return step
 
-    def names_one(self, operand: Any) -> bool:
+    def _names_one(self, operand: Any) -> bool:
         if type(operand) in (dict, set):
-            return any(map(self.names_one, operand))
-        kind = operand if isinstance(operand, type) else type(operand)
+            return any(map(self._names_one, operand))
+        kind = attributes.class_of(operand)
         for base in kind.__mro__:
             if id(base) in self.own:
                 _require_plain(base)
         return id(kind) in self.own
 
 
-def _is_step(function: Any) -> bool:
-    return provenance.is_ours(function)
-
-
 def _require_plain(kind: type) -> None:
     """Only running its `class` statement again could do what a library or a hook has done."""
-    hooked = [x for x in class_hooks.hooked(kind.__bases__) if not provenance.is_users(x)]
-    if type(kind) not in class_hooks.PLAIN_METACLASSES:
+    hooked = [x for x in class_copies.hooked(kind.__bases__) if not provenance.is_users(x)]
+    if type(kind) not in class_copies.PLAIN_METACLASSES:
         cause = f"is made by `{type(kind).__name__}`"
     elif hooked:
         cause = f"is set up by `{hooked[0].__name__}.__init_subclass__`"
@@ -253,77 +269,3 @@ def _require_plain(kind: type) -> None:
         return
     what = f"the class `{kind.__name__}`, which outlives the call that defines it, and {cause}"
     raise Refusal(what, "Define it outside the function.")
-
-
-def _with_copies(build: Build, run: Run) -> Any:
-    token = _copies.set(run.kept[-1])
-    try:
-        return build(run)
-    finally:
-        _copies.reset(token)
-
-
-def _step(step: functools.partial[Any], named: list[int], run: Run) -> Any:
-    operands, copies = list(step.args), _copies.get()
-    for position in named:
-        operands[position] = copies.of(operands[position])
-    return step.func(*operands, run)
-
-
-class _Copies:
-    """Those that one call has made, by the ids of their originals."""
-
-    def __init__(self, own: Own, kept: list[Any]) -> None:
-        self.own, self.models = own.parts, own.models
-        self.made: dict[int, Any] = {key: kept[at] for key, (_, at) in own.given.items()}
-
-    def of(self, value: Any) -> Any:
-        kind: Any = type(value)
-        value = self.models.get(id(value), value)
-        if id(value) in self.made:
-            return self.made[id(value)]
-        if id(value) in self.own:
-            return self._new(value)
-        if kind is dict:
-            return {self.of(key): self.of(item) for key, item in value.items()}
-        if kind is tuple or kind is set:
-            return kind(map(self.of, value))
-        base: Any = (
-            storage.native_base(kind) if id(kind) in self.own or id(kind) in self.made else None
-        )
-        if hasattr(base, "__getnewargs__"):  # A number, a string or a tuple of such a class.
-            return base.__new__(self.of(kind), *self.of(base.__getnewargs__(value)))
-        return value
-
-    def _new(self, value: Any) -> Any:
-        kind: Any = type(value)
-        made: Any
-        if isinstance(value, type):
-            return self._class(value)
-        if kind is types.CellType:
-            made = self.made[id(value)] = kind()
-            if (held := storage.load(value, storage.CELL)) is not UNBOUND:
-                made.cell_contents = self.of(held)
-        elif kind is types.FunctionType:
-            made = kind(value.__code__, value.__globals__, closure=self.of(value.__closure__))
-            made = self.made.setdefault(id(value), made)
-            for name in _OF_FUNCTIONS:
-                setattr(made, name, self.of(getattr(value, name)))
-        else:
-            made = kind(*(self.of(getattr(value, name)) for name in _HELD_BY_DESCRIPTORS[kind]))
-            if kind is functools.cached_property:
-                made.attrname = value.attrname
-        return made
-
-    def _class(self, kind: Any) -> Any:
-        """Most attributes come afterwards, since they may lead back to it."""
-        bases, held = self.of(kind.__bases__), vars(kind)
-        if id(kind) in self.made:  # A method of a base names it.
-            return self.made[id(kind)]
-        first = {name: held[name] for name in _NEEDED_FIRST if name in held}
-        made = class_hooks.without_hooks(type(kind), kind.__name__, bases, first)
-        self.made[id(kind)], _originals[made], made.__qualname__ = made, kind, kind.__qualname__
-        for name, value in held.items():
-            if name not in first and name != "_abc_impl" and not isinstance(value, storage.SLOTS):
-                setattr(made, name, self.of(value))
-        return made

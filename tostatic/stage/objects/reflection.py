@@ -5,13 +5,15 @@ from __future__ import annotations
 import contextlib
 import inspect
 import types
-from typing import Any
 
 from tostatic.errors import Refusal
 from tostatic.ir.program import Location
-from tostatic.stage.core import attempts, calls, flow, heap, operations, outside, provenance
+from tostatic.stage.core import attempts, calls, flow, heap, outside, provenance
 from tostatic.stage.core.attempts import guards
-from tostatic.stage.core.heap import KNOWN
+from tostatic.stage.core.protocol import of
+from tostatic.stage.objects import attributes
+
+_LOOKUP = "__getattribute__"
 
 
 def require_same_import(module: str, names: tuple[str, ...], package: str | None) -> None:
@@ -31,14 +33,12 @@ def imports(_: None, module: str, names: tuple[str, ...], package: str | None) -
     return found, [hasattr(found, name) for name in names]
 
 
-def require_same_names(owner: Any) -> None:
+def require_same_names(owner: object) -> None:
     """For `dir`."""
-    outside.require_answer(
-        dir, owner if outside.has(owner) or isinstance(owner, type) else type(owner)
-    )
+    outside.require_answer(dir, owner if outside.has(owner) else attributes.class_of(owner))
 
 
-def require_same_defaults(function: Any) -> None:
+def require_same_defaults(function: object) -> None:
     function = getattr(function, "__func__", function)
     if isinstance(function, types.FunctionType):
         for name in ("__defaults__", "__kwdefaults__"):
@@ -60,21 +60,18 @@ def require_quiet_lookups() -> None:
     born = [birth.owner for birth in heap.journal.births.values()]
     owners = [*born, *(found.value for found in outside.objects.found.values())]
     for kind, owner in {type(owner): owner for owner in owners}.items():
-        hook = inspect.getattr_static(kind, "__getattribute__")
+        hook = inspect.getattr_static(kind, _LOOKUP)
         if isinstance(hook, types.FunctionType) and provenance.is_users(hook):
             for name in ("__class__", "__dict__"):
                 _require_no_effect(hook, owner, name)
 
 
-def _require_no_effect(hook: types.FunctionType, owner: Any, name: str) -> None:
+def _require_no_effect(hook: types.FunctionType, owner: object, name: str) -> None:
     lines, outside.writes.lines = outside.writes.lines, {}
     with flow.Trial() as trial:
         with contextlib.suppress(Refusal, flow.Dead):
-            flow.block(
-                lambda _: calls.call(operations.special(owner, "__getattribute__"), name),
-                "exceptions",
-            )
-        writes = [x for x in heap.changed(trial.moment) if x.key is not KNOWN]
+            flow.block(lambda _: calls.call(of(owner).special(_LOOKUP), name), "exceptions")
+        writes = [x for x in heap.changed(trial.moment) if x.key is not heap.KNOWN]
         calls_host = any(op.name == "host_call" for op in trial.region.block.walk())
         trial.abandon()
     if writes or calls_host or outside.writes.lines:

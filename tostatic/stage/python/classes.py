@@ -151,7 +151,9 @@ def call_generated(method: Any, args: Args, kwargs: Keywords) -> Any:
 
 def _initialise_dataclass(kind: Any, owner: Any, given: dict[str, Any]) -> None:
     real, extras = {field.name for field in dataclasses.fields(kind)}, []
-    store = attributes.store_plainly if kind.__dataclass_params__.frozen else attributes.store
+    store = (
+        attributes.store_plainly if kind.__dataclass_params__.frozen else operations.set_attribute
+    )
     parameters = inspect.signature(kind.__init__).parameters
     if not heap.is_made(kind) and not provenance.is_fixed(kind):
         reflection.require_same_defaults(kind.__init__)

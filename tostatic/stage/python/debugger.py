@@ -61,7 +61,7 @@ class Debugger(pdb.Pdb):
         super().__init__()
         self.callers = set[FrameType]()
         while frame := frame.f_back:  # type: ignore[assignment]
-            if not locations.is_our_code(frame.f_code):
+            if not tracebacks.is_our_code(frame.f_code):
                 self.callers.add(frame)
         self.deepest: float = math.inf
         self.last: tuple[int, int] | None = None

@@ -18,7 +18,7 @@ from tostatic.stage.core.outside import Found
 from tostatic.stage.core.protocol import Parts, adapts
 from tostatic.stage.core.provenance import Compiled
 from tostatic.stage.libraries.jax import callbacks, jax_calls
-from tostatic.stage.objects import attributes, unconverted
+from tostatic.stage.objects import unconverted
 from tostatic.stage.objects.plain_objects import PlainObject
 from tostatic.stage.python import functions
 
@@ -51,7 +51,7 @@ class CompiledFunction(PlainObject[Compiled]):
 
     def _holder(self, name: str) -> Any:
         is_own = name.startswith("__") or hasattr(type(self.value), name)
-        return None if is_own else attributes.load(self.value, "__wrapped__")
+        return None if is_own else super().get_attribute("__wrapped__")
 
     def get_attribute(self, name: str) -> Any:
         if (holder := self._holder(name)) is None:
@@ -69,7 +69,7 @@ class CompiledFunction(PlainObject[Compiled]):
 
 @callees.rule_for(Group.INSTANCES(Compiled))
 def _call_compiled(function: Compiled, args: Args, kwargs: Keywords) -> Any:
-    inner = attributes.load(function, "__wrapped__")
+    inner = operations.get_attribute(function, "__wrapped__")
     if function._takes_jax_as_numpy:
         return jax_calls.call_as_numpy(inner, args, kwargs)
     return calls.call(inner, *args, **kwargs)

@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import logging
 import sys
 import traceback
 import warnings
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from tostatic.runtime import tracebacks
-from tostatic.stage.core import locations
 
 _LEVELS = ("debug", "info", "warning", "error", "critical", "exception", "log")
 _METHODS = [getattr(logging.Logger, name) for name in _LEVELS]
 SERVED = [warnings.warn, *_METHODS, *(getattr(logging, name) for name in _LEVELS)]
 
 
-@dataclasses.dataclass(frozen=True)
-class CallSite:
+class CallSite(NamedTuple):
     file: str
     line: int
     function: str
@@ -28,17 +25,15 @@ class CallSite:
 
     @staticmethod
     def of(frame: FrameType) -> CallSite:
-        return CallSite(
-            frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name, frame.f_globals
-        )
+        code = frame.f_code
+        return CallSite(code.co_filename, frame.f_lineno, code.co_name, frame.f_globals)
 
 
 class CalledFrom:
-    """Calls `function` as if from `stacklevel` calls above the line that is being staged."""
+    """Calls `function` as if from `stacklevel` calls up `frames`, the innermost first."""
 
-    def __init__(self, function: Any, stacklevel: int) -> None:
-        frames = [x for x in locations.calls_to_here() if x.f_globals is not vars(logging)]
-        sites = list(map(CallSite.of, frames))
+    def __init__(self, function: Any, stacklevel: int, frames: list[FrameType]) -> None:
+        sites = [CallSite.of(frame) for frame in frames if frame.f_globals is not vars(logging)]
         self.function, self.__name__ = function, function.__name__
         self.above = max(stacklevel - len(sites), 0)
         self.site = sites[max(stacklevel, 1) - 1] if not self.above else None
@@ -62,11 +57,11 @@ def _caller(levels: int) -> CallSite:
     while frame.f_back and levels:
         frame = frame.f_back
         code = frame.f_code
-        levels -= not locations.is_our_code(code) and not code.co_name.endswith(tracebacks.COMPILED)
+        levels -= not (tracebacks.is_our_code(code) or code.co_name.endswith(tracebacks.COMPILED))
     return CallSite.of(frame)
 
 
-def _warn(site: CallSite, message: Any, category: Any = None, source: Any = None) -> None:
+def _warn(site: CallSite, message: str, category: Any = None, source: object = None) -> None:
     module = site.namespace.get("__name__", "<string>")
     shown = site.namespace.setdefault("__warningregistry__", {})
     category = category or UserWarning
@@ -74,8 +69,8 @@ def _warn(site: CallSite, message: Any, category: Any = None, source: Any = None
 
 
 @functools.cache
-def _told(kind: Any) -> type:
-    def find_caller(self: Any, stack_info: bool = False, _: int = 1) -> tuple[Any, ...]:
+def _told(kind: type) -> type:
+    def find_caller(self: Any, stack_info: bool = False, _: int = 1) -> tuple[object, ...]:
         where = self.call_site.file, self.call_site.line, self.call_site.function
         if not stack_info:
             return *where, None

@@ -1,0 +1,78 @@
+"""Notices that an object has been changed by code whose writes staging has not seen."""
+
+from __future__ import annotations
+
+import collections
+import types
+import zlib
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from tostatic.runtime import storage
+from tostatic.runtime.storage import CELL, CONTENTS, UNBOUND, Marker
+
+WHOLE, LENGTH = Marker("WHOLE"), Marker("LENGTH")
+
+
+def look(key: Hashable, part: Hashable, owner: Any) -> list[object]:
+    """What a place holds, cheaply enough for each host call. A key of `...` is an array's data.
+
+    part: of a container, the one key that matters, its `LENGTH`, or the `WHOLE`.
+    """
+    if key is ...:
+        return [zlib.crc32(np.ascontiguousarray(owner).data)]
+    if key is not CONTENTS:
+        return [storage.load(owner, key)]
+    base = storage.container_base(type(owner))
+    if part is LENGTH:
+        return [base.__len__(owner)]
+    if part is not WHOLE:
+        return [dict.get(owner, part, UNBOUND)]
+    return [*base.__iter__(owner), *(dict.values(owner) if isinstance(owner, dict) else ())]
+
+
+def snapshot(owner: Any, key: Hashable) -> Any:
+    """What a place holds, exactly, so that it can be put back."""
+    return owner.copy() if key is ... else storage.load(owner, key)
+
+
+def still_holds(owner: Any, key: Hashable, old: Any) -> bool:
+    """Whether a place is as its `snapshot` shows it."""
+    if key is ...:
+        return owner.shape == old.shape and owner.tobytes() == old.tobytes()
+    new = storage.load(owner, key)
+    if key is CONTENTS:
+        return new.layout == old.layout and all(map(_is_same, new.values, old.values))
+    return _is_same(new, old)
+
+
+def _is_same(a: object, b: object) -> bool:
+    return a is b or (type(a) in (int, float, str) and type(a) is type(b) and repr(a) == repr(b))
+
+
+def differ(a: Any, b: Any, seen: set[int]) -> bool:
+    """Whether one of two copies has been changed, at any depth."""
+    if a is b or type(a) is not type(b):
+        return a is not b
+    if isinstance(a, np.ndarray):
+        return a.tobytes() != b.tobytes()
+    if isinstance(a, (set, int, float, str)):
+        return repr(a) != repr(b)
+    if id(a) in seen:
+        return False
+    seen.add(id(a))
+    ours, theirs = _held(a), _held(b)
+    return len(ours) != len(theirs) or any(differ(x, y, seen) for x, y in zip(ours, theirs))
+
+
+def _held(value: object) -> list[object]:
+    if isinstance(value, types.MethodType):
+        return [value.__self__]
+    if isinstance(value, types.FunctionType):
+        return [storage.load(cell, CELL) for cell in value.__closure__ or ()]
+    if isinstance(value, (list, tuple, collections.deque)):
+        return list(value)
+    items = value if isinstance(value, dict) else storage.namespace(value)
+    return [*items, *items.values()]
