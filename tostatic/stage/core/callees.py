@@ -167,7 +167,7 @@ def _keys(callee: Any) -> Iterator[tuple[Group, Hashable]]:
         yield Group.MARKED, id(None)
     if kind is types.FunctionType:
         yield Group.CODE, id(callee.__code__)
-    elif not (issubclass(kind, (type, Compiled)) or anatomy.is_object(callee)):
+    elif not (issubclass(kind, (type, Compiled, enum.Enum)) or anatomy.is_object(callee)):
         if (owner := getattr(callee, "__self__", None)) is not None:
             yield from _classes(Group.BOUND_TO, type(owner))
         elif base := getattr(callee, "__objclass__", None):

@@ -13,10 +13,9 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from tostatic.base import python_internals
 from tostatic.errors import Refusal
-from tostatic.runtime import storage
 from tostatic.runtime.storage import UNBOUND
-from tostatic.stage.arrays import ndarrays
 from tostatic.stage.containers import text
 from tostatic.stage.core import (
     anatomy,
@@ -30,44 +29,45 @@ from tostatic.stage.core import (
     outside,
     provenance,
 )
-from tostatic.stage.core.callees import Args, Keywords, serves
-from tostatic.stage.core.protocol import type_of
-from tostatic.stage.core.records import Record
+from tostatic.stage.core.callees import Args, Group, Keywords, serves
+from tostatic.stage.core.protocol import of
 from tostatic.stage.core.terms import Mode
-from tostatic.stage.host.host_values import Stream
 from tostatic.stage.loops import iteration
-from tostatic.stage.numbers.scalars import Scalar
+from tostatic.stage.numbers import indices
 from tostatic.stage.objects import attributes, reflection
 from tostatic.stage.python import operators, prelude
 
 
-def instantiate(kind: Any, args: Args, kwargs: Keywords) -> Any:
-    if isinstance(kind, enum.EnumMeta):
-        members: Any = tuple(kind.__members__.values())
-        is_run_time = bool(args) and isinstance(choices.single(args[0]), Scalar)
-        has_fallback = args and not provenance.is_library(
-            getattr(missing := operations.get_attribute(kind, "_missing_"), "__func__", missing)
-        )
-        if (is_run_time or has_fallback) and not issubclass(kind, enum.Flag):
-            return calls.call(prelude.member, members, *args)
-        return calls.unconverted(kind, args, kwargs, Mode.CONSTANT)
+@callees.rule_for(Group.ANY(type))
+def _instantiate(kind: type, args: Args, kwargs: Keywords) -> object:
     is_public = provenance.is_ours(kind) and not callees.is_compilers(kind)
     is_librarys = provenance.has_library_base(kind) and not anatomy.only_holds(kind)
     if (is_librarys or is_public) and not issubclass(kind, BaseException):
         return calls.unconverted(kind, args, kwargs)
     if not attributes.is_native(kind, "__call__"):
         return calls.call(operations.special(kind, "__call__"), *args, **kwargs)
-    return construct(kind, *args, **kwargs)
+    return _construct(kind, *args, **kwargs)
 
 
-def construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+@callees.rule_for(Group.ANY(enum.EnumMeta))
+def _member(kind: type[enum.Enum], args: Args, kwargs: Keywords) -> object:
+    if args:
+        is_run_time = not indices.is_fixed(choices.single(args[0]))
+        missing = operations.get_attribute(kind, "_missing_")
+        has_fallback = not provenance.is_library(getattr(missing, "__func__", missing))
+        if (is_run_time or has_fallback) and not issubclass(kind, enum.Flag):
+            return calls.call(prelude.member, tuple(kind.__members__.values()), *args)
+    return calls.unconverted(kind, args, kwargs, Mode.CONSTANT)
+
+
+def _construct(kind: type, /, *args: object, **kwargs: object) -> object:
     if inspect.isabstract(kind):
         exceptions.natively(object.__new__, kind)
     if hasattr(kind, "__del__") and not provenance.is_library(kind.__del__):
         what = f"making a `{kind.__name__}`, whose `__del__` would not run on every call"
         raise Refusal(what, "Make it before the call, or clean up in `__exit__`.")
 
-    def initialise(made: Any) -> Any:
+    def initialise(made: object) -> object:
         if isinstance(made, kind):
             calls.call(operations.special(made, "__init__"), *args, **kwargs)
         return made
@@ -76,7 +76,7 @@ def construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     return choices.split(made, initialise)
 
 
-def blank(base: Any, kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+def blank(base: Any, kind: type, /, *args: object, **kwargs: object) -> object:
     """`base.__new__(kind, ...)`."""
     if base is tuple:
         return tuple.__new__(kind, iteration.items_of(args[0]) if args else ())
@@ -93,7 +93,7 @@ def blank(base: Any, kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     return made
 
 
-def _initialise(owner: Any, /, *args: Any, **kwargs: Any) -> None:
+def _initialise(owner: object, /, *args: object, **kwargs: object) -> None:
     if isinstance(owner, BaseException):
         heap.write(owner, "args", args)
         for name, value in kwargs.items():
@@ -104,25 +104,35 @@ def _initialise(owner: Any, /, *args: Any, **kwargs: Any) -> None:
             heap.write(owner, "value", args[0])
         if args and isinstance(owner, SystemExit):
             heap.write(owner, "code", args if args[1:] else args[0])
-    elif isinstance(owner, types.SimpleNamespace):
-        for name, value in kwargs.items():
-            heap.write(owner, name, value)
     elif (args or kwargs) and type(owner).__new__ is object.__new__:
         exceptions.throw(TypeError(f"{type(owner).__name__}() takes no arguments"))
 
 
-NATIVE_METHODS: dict[str, Callable[..., Any]] = {
+@serves(types.SimpleNamespace.__init__)
+def _initialise_namespace(owner: object, /, *_: object, **fields: object) -> None:
+    for name, value in fields.items():
+        heap.write(choices.single(owner), name, value)
+
+
+# Those that open objects and classes inherit from a builtin type.
+NATIVE_METHODS: dict[str, Callable[..., object]] = {
     "__init__": _initialise,
-    "__call__": construct,
-    "__getattribute__": lambda *args: attributes.load_plainly(*args),
-    "__setattr__": lambda *args: attributes.store_plainly(*args),
-    "__delattr__": lambda *args: attributes.store_plainly(args[0], args[1], UNBOUND),
+    "__call__": _construct,
+    "__getattribute__": attributes.load_plainly,
+    "__setattr__": attributes.store_plainly,
+    "__delattr__": lambda owner, name: attributes.store_plainly(owner, name, UNBOUND),
     "add_note": lambda *args: calls.call(prelude.add_note, *args),
     "with_traceback": lambda *args: args[0],
 }
 
 
-def call_generated(method: Any, args: Args, kwargs: Keywords) -> Any:
+def _is_generated(function: types.FunctionType) -> bool:
+    return python_internals.is_generated_method(function) and not callees.is_compilers(function)
+
+
+# Under `INSTANCES`, it comes before the row of the library that the class may belong to.
+@callees.rule_for(Group.INSTANCES(types.FunctionType), when=_is_generated)
+def _call_generated(method: types.FunctionType, args: Args, kwargs: Keywords) -> object:
     name, owner = method.__name__, choices.single(args[0])
     if name == "__new__":
         staged = types.FunctionType(method.__code__, method.__globals__)
@@ -149,7 +159,7 @@ def call_generated(method: Any, args: Args, kwargs: Keywords) -> Any:
     return operators.apply(getattr(operator, name), *rows)
 
 
-def _initialise_dataclass(kind: Any, owner: Any, given: dict[str, Any]) -> None:
+def _initialise_dataclass(kind: Any, owner: object, given: dict[str, object]) -> None:
     real, extras = {field.name for field in dataclasses.fields(kind)}, []
     store = (
         attributes.store_plainly if kind.__dataclass_params__.frozen else operations.set_attribute
@@ -174,7 +184,7 @@ def _initialise_dataclass(kind: Any, owner: Any, given: dict[str, Any]) -> None:
 
 
 @serves(abc.abstractmethod)
-def _abstract(method: Any) -> Any:
+def _abstract(method: object) -> object:
     operations.set_attribute(method, "__isabstractmethod__", True)
     return method
 
@@ -183,7 +193,7 @@ def _abstract(method: Any) -> Any:
 
 
 @serves(copy.copy)
-def _copy(value: Any) -> Any:
+def _copy(value: object) -> object:
     value = choices.single(value)
     if (own := _own_copier(value, "__copy__")) is not None:
         return calls.call(own)
@@ -191,11 +201,11 @@ def _copy(value: Any) -> Any:
 
 
 @serves(copy.deepcopy)
-def _deepcopy(value: Any, given: Any = None) -> Any:
-    memo: dict[int, Any] = {}
+def _deepcopy(value: object, given: object = None) -> object:
+    memo: dict[int, object] = {}
     outside.objects.identity_matters = True
 
-    def visit(part: Any) -> Any:
+    def visit(part: object) -> object:
         if (own := _own_copier(part, "__deepcopy__")) is not None:
             return calls.call(own, heap.born({}))
         return operations.copied(part, visit, memo)
@@ -203,16 +213,14 @@ def _deepcopy(value: Any, given: Any = None) -> Any:
     return visit(value)
 
 
-def _own_copier(value: Any, name: str) -> Any:
-    if isinstance(value, ndarrays.Buffer):
-        raise Refusal("a deep copy of a list of views", "Take a `.copy()` of each.")
-    if isinstance(value, Stream):
-        raise Refusal("a copy of a random generator", "Make another from the same seed.")
-    if isinstance(value, (Record, type, enum.Enum, storage.Items)):
+def _own_copier(value: object, name: str) -> object:
+    """The user's `__copy__` or `__deepcopy__`, or None if the value's kind makes the copy."""
+    of(value).require_copyable()
+    if not anatomy.is_object(value):
+        if outside.has(value) and not callable(value) and not isinstance(value, enum.Enum):
+            raise callees.refusal(copy.deepcopy)
         return None
-    if outside.has(value) and not anatomy.is_object(value) and not callable(value):
-        raise callees.refusal(copy.deepcopy)
-    if not anatomy.is_object(value) or provenance.has_library_base(type_of(value)):
+    if provenance.has_library_base(type(value)):
         return None
     if not attributes.is_native(value, name):
         return operations.special(value, name)

@@ -7,49 +7,32 @@ import math
 import os
 import pdb
 import sys
-from types import FrameType
+from collections.abc import Callable
+from types import FrameType, TracebackType
 from typing import Any
 
-import numpy as np
-
-from tostatic.base.dtypes import is_tracer
 from tostatic.runtime import tracebacks
 from tostatic.runtime.storage import Items
-from tostatic.stage.arrays import ndarrays
 from tostatic.stage.containers import lists
-from tostatic.stage.core import attempts, heap, locations, outside, protocol
+from tostatic.stage.core import attempts, locations, outside, protocol
 from tostatic.stage.core.attempts import attempt
-from tostatic.stage.core.callees import serves
-from tostatic.stage.core.protocol import type_of
-from tostatic.stage.core.records import VALUE, Record
-from tostatic.stage.numbers.scalars import Scalar
+from tostatic.stage.core.callees import Args, Keywords, serves
+from tostatic.stage.core.records import Unknown
 from tostatic.transpile.plain import scope_of
 
 
-class Unknown(str):
-    """Describes a value that exists only at run time."""
-
-    __repr__ = str.__str__
-
-
-def _shown(value: Any, depth: int = 4) -> Any:
+def _shown(value: object, depth: int = 4) -> object:
     """A copy, so that nothing typed at the prompt can change the program."""
-    is_whole = isinstance(value, ndarrays.NDArray) and not value.windows
-    if is_whole and isinstance(data := heap.read(value.buffer, VALUE), np.ndarray):
-        return data.copy()
-    if isinstance(value, ndarrays.NDArray) or is_tracer(value):
-        sizes = ", ".join("?" if isinstance(n, Scalar) else str(n) for n in value.shape)
-        return Unknown(f"<run-time {value.dtype}[{sizes}]>")
     if type(value) in (list, dict) and not outside.has(value) and depth:
         if isinstance(held := lists.contents(value), Items):
             return held.with_values([_shown(x, depth - 1) for x in held.values]).data
         return Unknown("<run-time list>")
     if isinstance(value, tuple) and (parts := protocol.parts(value)):
         return parts.assemble([_shown(x, depth) for x in parts.children])
-    return Unknown(f"<run-time {type_of(value).__name__}>") if isinstance(value, Record) else value
+    return protocol.of(value).in_debugger()
 
 
-def _variables(frame: FrameType) -> dict[str, Any]:
+def _variables(frame: FrameType) -> dict[str, object]:
     scope = scope_of(frame)
     return {name: _shown(value) for name, value in scope.bound().items()} if scope else {}
 
@@ -72,7 +55,7 @@ class Debugger(pdb.Pdb):
     def _is_shown(self, frame: FrameType) -> bool:
         return locations.is_users_code(frame.f_code) or frame in self.callers
 
-    def get_stack(self, frame: Any, traceback: Any) -> Any:
+    def get_stack(self, frame: FrameType | None, traceback: TracebackType | None) -> Any:
         frames = [x for x, _ in super().get_stack(frame, traceback)[0] if self._is_shown(x)]
         calls = {scope_of(x) or x: (x, x.f_lineno) for x in frames}
         return list(calls.values()), len(calls) - 1
@@ -86,11 +69,11 @@ class Debugger(pdb.Pdb):
 
     user_opcode = user_line
 
-    def user_return(self, frame: FrameType, _: Any) -> None:
+    def user_return(self, frame: FrameType, _: object) -> None:
         if self.last is None:  # The breakpoint was the last statement of its block.
             self.user_line(frame)
 
-    def user_call(self, frame: FrameType, _: Any) -> None:
+    def user_call(self, frame: FrameType, _: object) -> None:
         pass
 
     user_exception = user_call  # type: ignore[assignment]
@@ -115,7 +98,7 @@ class Debugger(pdb.Pdb):
         self.set_next(frame)
         self.deepest -= 1
 
-    def trace_dispatch(self, frame: FrameType, event: str, arg: Any) -> Any:
+    def trace_dispatch(self, frame: FrameType, event: str, arg: object) -> Any:
         try:
             return super().trace_dispatch(frame, event, arg)
         except bdb.BdbQuit:  # Staging would take an Exception for a reason to try again.
@@ -123,18 +106,16 @@ class Debugger(pdb.Pdb):
 
 
 @serves(breakpoint)
-def _breakpoint(*args: Any, **kwargs: Any) -> None:
+def _breakpoint(*args: object, **kwargs: object) -> None:
     is_unset = os.environ.get("PYTHONBREAKPOINT", "") in ("", "pdb.set_trace")
     is_default = is_unset and sys.breakpointhook is sys.__breakpointhook__
     _stop(pdb.set_trace if is_default else sys.breakpointhook, args, kwargs)
 
 
-@serves(pdb.set_trace)
-def _set_trace(*args: Any, **kwargs: Any) -> None:
-    _stop(pdb.set_trace, args, kwargs)
+serves(pdb.set_trace)(lambda *args, **kwargs: _stop(pdb.set_trace, args, kwargs))
 
 
-def _stop(hook: Any, args: Any, kwargs: Any) -> None:
+def _stop(hook: Callable[..., object], args: Args, kwargs: Keywords) -> None:
     """Any other debugger than pdb's own gets a frame at the user's line, with the variables."""
     frame: Any = sys._getframe()
     while not locations.is_users_code(frame.f_code):

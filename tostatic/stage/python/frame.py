@@ -10,10 +10,10 @@ import types
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Refusal
-from tostatic.runtime import steps, storage
-from tostatic.runtime.storage import CELL, UNBOUND
-from tostatic.stage.arrays.ndarrays import NDArray
+from tostatic.runtime import steps
+from tostatic.runtime.storage import UNBOUND
 from tostatic.stage.containers import long_tuples, tables, text
 from tostatic.stage.core import (
     calls,
@@ -24,144 +24,46 @@ from tostatic.stage.core import (
     heap,
     locations,
     operations,
-    outside,
     provenance,
 )
 from tostatic.stage.core.choices import Undecided
 from tostatic.stage.core.lessons import Bet, Guess
-from tostatic.stage.core.records import BINARY, Choice, Leaving, Poison, Spread, needs_constant
+from tostatic.stage.core.records import Leaving, needs_constant
 from tostatic.stage.core.remarks import notes
-from tostatic.stage.core.trace import Traced
+from tostatic.stage.core.trace import Flag
 from tostatic.stage.host import host_values
 from tostatic.stage.host.host_values import Caught, HostError
 from tostatic.stage.loops import interrupts, iteration, rolling
 from tostatic.stage.loops.iteration import pushed
 from tostatic.stage.numbers import scalars
-from tostatic.stage.numbers.scalars import Scalar, boolean
-from tostatic.stage.objects import attributes, class_hooks, reflection
-from tostatic.stage.python import builtin_calls, operators, prelude
+from tostatic.stage.numbers.scalars import Scalar
+from tostatic.stage.objects import class_hooks, reflection
+from tostatic.stage.python import builtin_calls, operators, prelude, variables
 from tostatic.transpile import matching, plain
+from tostatic.transpile.plain import Handler, Thunk
 
-Thunk = Callable[[], Any]
-
-
-class StagedScope(plain.Cells):
-    def __init__(self, own: Any, free: Any) -> None:
-        super().__init__(own, free)
-        self.is_ours = provenance.is_ours(own)
-        for name, cell in self.own.items():
-            notes.names[id(heap.born(cell))] = name
-            given = storage.load(cell, CELL)
-            if type(given) is tuple and given and type(given[0]) is Spread:
-                cell.cell_contents = given[0].items
-
-    def _place(self, name: str) -> tuple[Any, str]:
-        return (self.cells[name], CELL) if name in self.cells else (self.globals, name)
-
-    def load(self, name: str) -> Any:
-        if self.is_ours and name not in self.cells:
-            return super().load(name)
-
-        def bound(value: Any) -> Any:
-            if value is UNBOUND and name not in self.cells:
-                outside.require_entry(self.builtins, name)
-                if name in self.builtins:
-                    return outside.held_by_library(self.builtins[name], name)
-            return exceptions.throw(self.unbound(name)) if value is UNBOUND else value
-
-        return attributes.if_bound(attributes.variable(*self._place(name)), bound)
-
-    def store(self, name: str, value: Any) -> None:
-        if not self.is_ours:
-            _name_variable(value, name)
-        if isinstance(value, iteration.Generator):
-            value.is_named = True
-        heap.write(*self._place(name), value)
-
-    def delete(self, name: str) -> None:
-        self.load(name)
-        self.store(name, UNBOUND)
-
-    def bound(self) -> dict[str, Any]:
-        values = {name: choices.narrow(heap.read(cell, CELL)) for name, cell in self.cells.items()}
-        return {k: x for k, x in values.items() if x is not UNBOUND and not k.startswith("_ts")}
+Body = Callable[..., object]
 
 
-def _name_variable(value: Any, name: str) -> None:
-    """So that a printed Program reads like the function."""
-    if isinstance(value, NDArray) and not value.is_view:
-        notes.names.setdefault(id(value.buffer), name)
-        value = value.buffer.value
-    data = value.data if isinstance(value, Scalar) else value
-    if isinstance(data, Traced) and data.ssa.name is None:
-        data.ssa.name = name
-
-
-class On:
-    """Receives Python's own attribute, subscript and operator syntax, for the value in it."""
-
-    __slots__ = ("value",)
-
-    def __init__(self, value: Any) -> None:
-        object.__setattr__(self, "value", value)
-
-    def __getattribute__(self, name: str) -> Any:
-        return choices.deciding(lambda: operations.get_attribute(_inside(self), name))
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        choices.deciding(lambda: operations.set_attribute(_inside(self), name, value))
-
-    def __delattr__(self, name: str) -> None:
-        On.__setattr__(self, name, UNBOUND)
-
-    def __getitem__(self, key: Any) -> Any:
-        return operations.get_item(_inside(self), key)
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        operations.set_item(_inside(self), key, value)
-
-    def __delitem__(self, key: Any) -> None:
-        operations.set_item(_inside(self), key, UNBOUND)
-
-
-class Updating(On):
-    """The owner in `owner.name += x` or `owner[key] += x`."""
-
-    def __getattribute__(self, name: str) -> Any:
-        return On(On.__getattribute__(self, name))
-
-    def __getitem__(self, key: Any) -> Any:
-        return On(On.__getitem__(self, key))
-
-
-def _inside(proxy: On) -> Any:
-    return object.__getattribute__(proxy, "value")
-
-
-def _forward(function: Any) -> Callable[..., Any]:
-    return lambda proxy, *others: operators.apply(function, _inside(proxy), *others)
-
-
-for _name in (*BINARY, *(f"i{name}" for name in BINARY), "neg", "pos", "invert"):
-    setattr(On, f"__{_name}__", _forward(getattr(operator, f"__{_name}__")))
-
-
-def _converted(function: Callable[..., Any]) -> Any:
+def _converted(function: Body) -> Any:
     return staticmethod(lambda *args: calls.call(function, *args))
 
 
-def _hook(function: Callable[..., Any]) -> Any:
-    return staticmethod(lambda *args: choices.deciding(lambda: function(*args)))
+def _decided(function: Body) -> Any:
+    return staticmethod(lambda *args: choices.decided(lambda: function(*args)))
 
 
-def _catches(kinds: Any, error: BaseException) -> Any:
-    if isinstance(error, HostError) and kinds is not BaseException:
-        return scalars.truth(calls.call(isinstance, host_values.as_seen(error), kinds))
+def _catches(kinds: object, error: BaseException) -> Flag:
+    if kinds is not BaseException and (seen := host_values.as_seen(error)) is not error:
+        return scalars.truth(calls.call(isinstance, seen, kinds))
     return exceptions.natively(matching.catches, kinds, error)
 
 
 def _heeding(kinds: Thunk | None) -> Guess | None:
-    """Python evaluates an `except` clause only for an exception, so this leaves no mark."""
+    """How an `except` clause would act on Ctrl-C.
+
+    Python evaluates one only for an exception, so this leaves no mark.
+    """
     with flow.Trial() as trial:
         try:
             if kinds is None or matching.catches(kinds(), BaseException()):
@@ -173,40 +75,46 @@ def _heeding(kinds: Thunk | None) -> Guess | None:
             trial.abandon()
 
 
+def _resume(leaving: Leaving | None) -> None:
+    if leaving:
+        flow.resume(leaving)
+
+
 class Frame(plain.Frame):
-    on, updating = On, Updating  # type: ignore[assignment]
+    """One call of a converted function. loops: where `break` and `continue` go, for each."""
+
+    on, updating = operators.On, operators.Updating  # type: ignore[assignment]
     match_sequence = _converted(matching.match_sequence)
     match_mapping = _converted(matching.match_mapping)
     match_class = _converted(matching.match_class)
-    iter = _hook(lambda value: iteration.iterator_of(value))
-    spread = staticmethod(lambda value: choices.decided(lambda: tuple(iteration.items_of(value))))
-    spread_last = staticmethod(
-        lambda value: choices.decided(lambda: long_tuples.spread_last(value))
-    )
-    pull = staticmethod(lambda value: iteration.pull(value))
-    not_ = staticmethod(lambda value: operators.not_(value))
+    spread = _decided(lambda value: tuple(iteration.items_of(value)))
+    spread_last = _decided(long_tuples.spread_last)
+    unpack = _decided(lambda value, shape: tuple(iteration.unpack(value, shape)))
+    iter = staticmethod(lambda value: choices.deciding(lambda: iteration.iterator_of(value)))
+    pull = staticmethod(iteration.pull)
+    not_ = staticmethod(operators.not_)
 
     def __init__(self, own: Thunk, free: Thunk) -> None:
-        self.scope = StagedScope(own, free)
+        self.scope = variables.StagedCells(own, free)
         self.variables = plain.Variables(self.scope)
         self.consumer: Any = pushed.consumer
         pushed.consumer = None
         self.loops: list[tuple[flow.Target, flow.Target]] = []
 
     @property
-    def signals(self) -> Any:  # type: ignore[override]
+    def signals(self) -> object:  # type: ignore[override]
         return exceptions.signals()
 
     # Jumps
 
-    def function(self, body: Thunk) -> Any:
+    def function(self, body: Thunk) -> object:
         def run(target: flow.Target) -> None:
             self.exit = target
             body()
 
         return flow.block(run)
 
-    def return_(self, value: Any) -> NoReturn:
+    def return_(self, value: object) -> NoReturn:
         notes.last_line = locations.here()
         raise flow.Jump(self.exit, value)
 
@@ -216,22 +124,22 @@ class Frame(plain.Frame):
     def continue_(self) -> NoReturn:
         raise flow.Jump(self.loops[-1][1])
 
-    def emit(self, value: Any) -> None:
+    def emit(self, value: object) -> None:
         self.consumer(value)
 
-    def emit_all(self, items: Any) -> Any:
+    def emit_all(self, items: object) -> object:
         return iteration.each(items, self.consumer)
 
     # Branches and loops
 
-    def if_(self, test: Any, then: Thunk, otherwise: Thunk | None) -> Any:
+    def if_(self, test: object, then: Thunk, otherwise: Thunk | None) -> object:
         condition = scalars.truth(test)
         notes.tell("run time" if flow.known(condition) is None else "folded")
         return flow.branch(condition, then, otherwise)
 
-    def _loop(self, repeat: Callable[[Any], None], body: Any, otherwise: Thunk | None) -> None:
+    def _loop(self, repeat: Callable[[Body], object], body: Body, otherwise: Thunk | None) -> None:
         def whole(after: flow.Target) -> None:
-            def trip(*item: Any) -> None:
+            def trip(*item: object) -> None:
                 def run(end: flow.Target) -> None:
                     self.loops.append((after, end))
                     try:
@@ -254,29 +162,30 @@ class Frame(plain.Frame):
 
         self._loop(repeat, body, otherwise)
 
-    def for_(self, items: Any, body: Callable[[Any], Any], otherwise: Thunk | None) -> None:
+    def for_(self, items: object, body: Body, otherwise: Thunk | None) -> None:
         self._loop(lambda trip: iteration.each(items, trip, self.scope.cells), body, otherwise)
 
-    def known(self, value: Any) -> bool:  # type: ignore[override]
+    def known(self, value: object) -> bool:  # type: ignore[override]
         condition = scalars.truth(value)
         if (answer := flow.known(condition)) is None:
             raise needs_constant(condition, "steers a generator that is advanced step by step")
         return answer
 
-    def _chain(self, stop_at: bool, operands: tuple[Thunk, ...], as_bool: bool) -> Any:
+    def _chain(self, stop_at: bool, operands: tuple[Thunk, ...], as_bool: bool) -> object:
+        """`or` if it stops at true, and otherwise `and`. as_bool: only its truth is needed."""
         value = operands[0]()
         if not operands[1:]:
-            return boolean(scalars.truth(value)) if as_bool else value
+            return scalars.boolean(scalars.truth(value)) if as_bool else value
         condition = scalars.truth(value)
         facts = [(condition, not stop_at)]  # What holds if the chain has not stopped.
 
-        def rest() -> Any:
+        def rest() -> object:
             result = self._chain(stop_at, operands[1:], as_bool)
-            if isinstance(result, Scalar):
-                facts.append((result.data, not stop_at))
+            if is_tracer(data := scalars.data_of(result)):
+                facts.append((data, not stop_at))
             return result
 
-        def stop() -> Any:
+        def stop() -> object:
             return stop_at if as_bool else value
 
         is_open = as_bool and flow.known(condition) is None
@@ -285,10 +194,10 @@ class Frame(plain.Frame):
             result.data.implies = {not stop_at: facts}
         return result
 
-    def and_(self, *operands: Thunk) -> Any:
+    def and_(self, *operands: Thunk) -> object:
         return self._chain(False, operands, False)
 
-    def or_(self, *operands: Thunk) -> Any:
+    def or_(self, *operands: Thunk) -> object:
         return self._chain(True, operands, False)
 
     def all_(self, *operands: Thunk) -> Any:
@@ -297,33 +206,31 @@ class Frame(plain.Frame):
     def any_(self, *operands: Thunk) -> Any:
         return self._chain(True, operands, True)
 
-    def compare(self, left: Any, symbol: str, right: Any) -> Any:
+    def compare(self, left: object, symbol: str, right: object) -> object:
         if symbol in operators.COMPARISONS:
             return operators.COMPARISONS[symbol](left, right)
         return operators.apply(plain.COMPARISONS[symbol], left, right)
 
-    def chain(self, left: Any, first: tuple[str, Thunk], *rest: tuple[str, Thunk]) -> Any:
+    def chain(self, left: object, first: tuple[str, Thunk], *rest: tuple[str, Thunk]) -> object:
         right = first[1]()
         answer = self.compare(left, first[0], right)
         return self.and_(lambda: answer, lambda: self.chain(right, *rest)) if rest else answer
 
     # Exceptions
 
-    def exception(self, value: Any) -> Any:  # type: ignore[override]
-        value = choices.narrow(value)
-        if isinstance(value, Choice):
+    def exception(self, value: object) -> object:  # type: ignore[override]
+        if choices.open_options(value := choices.narrow(value))[1:]:
             choices.split(value, lambda error: exceptions.throw(self.exception(error)))
         value = calls.call(value) if isinstance(value, type) else self.cause(value)
         is_valid = isinstance(value, BaseException)
         return value if is_valid else TypeError("exceptions must derive from BaseException")
 
-    def cause(self, value: Any) -> Any:  # type: ignore[override]
-        value = choices.narrow(value)
-        if isinstance(value, (Choice, Poison)):
+    def cause(self, value: object) -> object:  # type: ignore[override]
+        if choices.open_options(value := choices.usable(choices.narrow(value)))[1:]:
             raise needs_constant(value, "is the cause of an exception")
         return heap.born(HostError(value)) if isinstance(value, Caught) else value
 
-    def assert_(self, test: Any, *message: Thunk) -> None:
+    def assert_(self, test: object, *message: Thunk) -> None:
         def fail() -> None:
             exceptions.throw(AssertionError(*[part() for part in message]))
 
@@ -332,7 +239,7 @@ class Frame(plain.Frame):
     def try_(
         self,
         body: Thunk,
-        handlers: list[plain.Handler],
+        handlers: list[Handler],
         otherwise: Thunk | None,
         final: Thunk | None,
     ) -> None:
@@ -346,11 +253,7 @@ class Frame(plain.Frame):
                 choices.split(leaving.value, functools.partial(self._run_except, final, None))
             else:
                 final()
-            resume(leaving)
-
-        def resume(leaving: Leaving | None) -> None:
-            if leaving:
-                flow.resume(leaving)
+            _resume(leaving)
 
         # One copy of the `finally` serves all outcomes, unless it can tell them apart.
         guess = Guess(Bet.FINALLY, locations.site())
@@ -361,10 +264,10 @@ class Frame(plain.Frame):
             flow.block(lambda _: final())  # It notes what is raised.
         finally:
             exceptions.raised.shared_finally.pop()
-        choices.split(outcome, resume)
+        choices.split(outcome, _resume)
 
-    def _handle(self, body: Thunk, handlers: list[plain.Handler], otherwise: Thunk | None) -> None:
-        def catch(error: BaseException, rest: list[plain.Handler] = handlers) -> None:
+    def _handle(self, body: Thunk, handlers: list[Handler], otherwise: Thunk | None) -> None:
+        def catch(error: BaseException, rest: list[Handler] = handlers) -> None:
             if not rest:
                 exceptions.throw(error)
             kinds, name, handler = rest[0]
@@ -399,7 +302,7 @@ class Frame(plain.Frame):
         self.scope.store(name, host_values.as_seen(error))
         self.try_(run, [], None, lambda: self.scope.store(name, UNBOUND))
 
-    def with_(self, manager: Any, body: Callable[[Any], Any]) -> None:
+    def with_(self, manager: object, body: Body) -> None:
         def enter(manager: Any) -> None:
             if isinstance(manager, builtin_calls.Managed):
                 iteration.run_inside(manager.generator, body, is_context=True)
@@ -411,12 +314,12 @@ class Frame(plain.Frame):
 
         choices.split(manager, enter)
 
-    def manager(self, value: Any) -> Any:  # type: ignore[override]
+    def manager(self, value: object) -> object:  # type: ignore[override]
         raise Refusal(
             "a `with` in a generator that is advanced step by step", "Move it out of the generator."
         )
 
-    def unconverted(self, value: Any) -> Any:  # type: ignore[override]
+    def unconverted(self, value: object) -> object:  # type: ignore[override]
         raise Refusal(
             "this construct in a class body or around a `yield`",
             "Move it into a function of its own.",
@@ -424,33 +327,30 @@ class Frame(plain.Frame):
 
     # Values
 
-    def new(self, value: Any) -> Any:  # type: ignore[override]
+    def new(self, value: object) -> object:  # type: ignore[override]
         for key in value if isinstance(value, (dict, set)) else ():
             tables.as_key(key)
         if isinstance(value, types.FunctionType) and value.__kwdefaults__:
             heap.born(value.__kwdefaults__)
         return heap.born(value)
 
-    def class_keywords(self, /, **given: Any) -> Any:
+    def class_keywords(self, /, **given: object) -> object:
         return {"metaclass": class_hooks.Maker(given)}
 
-    def set_of(self, *members: Any) -> Any:
+    def set_of(self, *members: object) -> object:
         return calls.call(set, members)
 
-    def dict_of(self, *pairs: Any) -> Any:
+    def dict_of(self, *pairs: object) -> object:
         return calls.call(dict, pairs)
 
-    def mapping(self, value: Any) -> Any:  # type: ignore[override]
+    def mapping(self, value: object) -> object:  # type: ignore[override]
         if type(value) is not dict and calls.call(hasattr, value, "keys") is False:
             exceptions.throw(TypeError("only a mapping can be unpacked with **"))
         value = value if type(value) is dict else calls.call(dict, value)
         return choices.decided(lambda: operations.fixed_items(value)).data
 
-    def update(self, target: Any, name: str, value: Any) -> Any:
+    def update(self, target: object, name: str, value: object) -> object:
         return operators.apply(getattr(operator, f"i{name}"), target, value)
-
-    def unpack(self, value: Any, shape: tuple[Any, ...]) -> Any:
-        return choices.decided(lambda: tuple(iteration.unpack(value, shape)))
 
     def binding(self, *names: str) -> None:
         for name in names:
@@ -463,22 +363,20 @@ class Frame(plain.Frame):
         reflection.require_same_import(module, names, self.scope.globals.get("__package__"))
 
     def imported(self, name: str, module: str, attribute: str) -> None:
-        home = sys.modules[
-            importlib.util.resolve_name(module, self.scope.globals.get("__package__"))
-        ]
-        self.scope.store(name, operations.get_attribute(home, attribute))
+        home = importlib.util.resolve_name(module, self.scope.globals.get("__package__"))
+        self.scope.store(name, operations.get_attribute(sys.modules[home], attribute))
 
-    def text(self, *parts: Any) -> Any:
+    def text(self, *parts: object) -> Any:
         return parts[0] if len(parts) == 1 else text.render(steps.concatenate, *parts)
 
-    def field(self, value: Any, conversion: str, spec: Any) -> Any:
+    def field(self, value: object, conversion: str, spec: object) -> Any:
         value = calls.call(plain.CONVERSIONS[conversion], value) if conversion else value
         return calls.call(format, value, spec)
 
-    def call(self, function: Any) -> Any:
+    def call(self, function: object) -> object:
         return functools.partial(calls.call, function)
 
-    def call_here(self, function: Any) -> Any:
+    def call_here(self, function: object) -> object:
         if function is locals or function is vars:
             return lambda *args: calls.call(vars, *args) if args else heap.born(self.scope.bound())
         return self.call(function)

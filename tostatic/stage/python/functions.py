@@ -7,6 +7,7 @@ import functools
 import inspect
 import logging
 import types
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -31,7 +32,7 @@ from tostatic.stage.core.attempts import guards
 from tostatic.stage.core.callees import Args, Group, Keywords, serves
 from tostatic.stage.core.protocol import type_of
 from tostatic.stage.loops import iteration
-from tostatic.stage.python import classes, frame, prelude
+from tostatic.stage.python import frame, prelude
 from tostatic.transpile import convert, matching
 
 _PLACEHOLDER = getattr(functools, "Placeholder", object())
@@ -39,7 +40,7 @@ callees.prelude(matching.__name__)
 
 
 @callees.rule_for(Group.ANY(types.FunctionType), is_step=False)
-def call_converted(function: types.FunctionType, args: Any, kwargs: Keywords) -> Any:
+def call_converted(function: types.FunctionType, args: Args, kwargs: Keywords) -> object:
     flags = function.__code__.co_flags
     if flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         what = f"`{function.__name__}`, which is an `async def`"
@@ -47,7 +48,7 @@ def call_converted(function: types.FunctionType, args: Any, kwargs: Keywords) ->
     if outside.has(function):
         outside.bring_cells(function)
 
-    def start(pushing: bool = False) -> Any:
+    def start(pushing: bool = False) -> object:
         converted = convert.convert(function, frame.Frame, pushing)
         if len(args) < function.__code__.co_argcount:
             converted.__defaults__ = heap.read(function, "__defaults__")
@@ -72,14 +73,8 @@ def call_converted(function: types.FunctionType, args: Any, kwargs: Keywords) ->
     return iteration.Generator(function, start) if flags & inspect.CO_GENERATOR else start()
 
 
-callees.rule_for(Group.ANY(type))(classes.instantiate)
-callees.rule_for(Group.ANY(types.FunctionType), when=python_internals.is_generated_method)(
-    classes.call_generated
-)
-
-
 @callees.rule_for(Group.ANY(object))
-def _call_object(callee: object, args: Args, kwargs: Keywords) -> Any:
+def _call_object(callee: object, args: Args, kwargs: Keywords) -> object:
     kind = type(callee)
     is_librarys = provenance.is_library(kind) and provenance.is_library(kind.__call__)
     if is_librarys or not storage.is_python_class(kind):
@@ -88,11 +83,9 @@ def _call_object(callee: object, args: Args, kwargs: Keywords) -> Any:
 
 
 @callees.rule_for(Group.SPREAD(), is_step=False)
-def _call_spread(function: Any, args: Args, kwargs: Keywords) -> Any:
+def _call_spread(function: object, args: Args, kwargs: Keywords) -> object:
     *first, spread = args
-    while (row := callees.row_of(function)).stand_in:
-        function = row.stand_in
-    if inspect.isfunction(function) and not row.is_step:
+    if inspect.isfunction(function) and not callees.row_of(function).is_step:
         code = function.__code__
         if code.co_flags & inspect.CO_VARARGS and code.co_argcount == len(first):
             return call_converted(function, args, kwargs)  # Its scope takes them as they are.
@@ -100,33 +93,27 @@ def _call_spread(function: Any, args: Args, kwargs: Keywords) -> Any:
 
 
 @callees.rule_for(Group.SPREAD(zip), is_step=False)
-def _zip_spread(function: object, args: Args, kwargs: Keywords) -> Any:
+def _zip_spread(function: object, args: Args, kwargs: Keywords) -> object:
     return _call_spread(zip, args, kwargs) if args[1:] else long_tuples.transposed(args[0].items)
 
 
 @callees.rule_for(Group.SPREAD(jax.tree.map), Group.SPREAD(jax.tree_util.tree_map), is_step=False)
-def _map_spread(function: object, args: Args, kwargs: Keywords) -> Any:
+def _map_spread(function: object, args: Args, kwargs: Keywords) -> object:
     if len(args) != 2 or kwargs:
         return _call_spread(function, args, kwargs)
     return calls.call(prelude.map_trees, args[0], args[1].items)
 
 
 @callees.rule_for(Group.INSTANCES(functools.partial), when=lambda x: type(x) is functools.partial)
-def _call_partial(function: object, args: Args, kwargs: Keywords) -> Any:
+def _call_partial(function: object, args: Args, kwargs: Keywords) -> object:
     return call_partial(parts_of_partial(function), args, kwargs)
 
 
-@callees.rule_for(Group.CODE(python_internals.DISPATCH_CODE))
-def _dispatch(function: Any, args: Args, kwargs: Keywords) -> Any:
-    chosen = _call_memoised(function.dispatch, (type_of(choices.single(args[0])),), {})
-    return calls.call(chosen, *args, **kwargs)
+def parts_of_partial(function: object) -> tuple[Any, ...]:
+    return tuple(heap.read(function, name) for name in ("func", "args", "keywords"))
 
 
-def parts_of_partial(function: Any) -> tuple[Any, Any, Any]:
-    return tuple(heap.read(function, name) for name in ("func", "args", "keywords"))  # type: ignore[return-value]
-
-
-def call_partial(parts: Any, args: Args, kwargs: Keywords) -> Any:
+def call_partial(parts: Iterable[Any], args: Args, kwargs: Keywords) -> object:
     inner, first, keywords = parts
     if sum(x is _PLACEHOLDER for x in first) > len(args):
         exceptions.throw(TypeError("missing positional arguments in 'partial' call"))
@@ -135,20 +122,22 @@ def call_partial(parts: Any, args: Args, kwargs: Keywords) -> Any:
     return calls.call(inner, *first, *rest, **{**operations.fixed_items(keywords).data, **kwargs})
 
 
-@serves(logging.getLogger)
-def _logger(*name: Any) -> Any:
-    return _call_memoised(logging.getLogger, name, {})
+@dataclasses.dataclass
+class _Raised:
+    """What the guards get in place of a value, from a call that raises."""
+
+    error: Exception
 
 
 @callees.rule_for(
     Group.INSTANCES(python_internals.Memoised),
     when=lambda function: not provenance.is_library(function.__wrapped__),
 )
-def _call_memoised(function: Any, args: Args, kwargs: Keywords) -> Any:
+def _call_memoised(function: Callable[..., object], args: Args, kwargs: Keywords) -> object:
     """It is called now and again by the guards, so its cache decides what the program sees."""
     keys = tuple(map(tables.as_key, args)), {k: tables.as_key(x) for k, x in kwargs.items()}
 
-    def ask() -> Any:
+    def ask() -> object:
         try:
             return function(*keys[0], **keys[1])
         except Exception as error:
@@ -163,6 +152,10 @@ def _call_memoised(function: Any, args: Args, kwargs: Keywords) -> Any:
     exceptions.throw(value.error.with_traceback(None))
 
 
-@dataclasses.dataclass
-class _Raised:
-    error: Exception
+@callees.rule_for(Group.CODE(python_internals.DISPATCH_CODE))
+def _dispatch(function: Any, args: Args, kwargs: Keywords) -> object:
+    chosen = _call_memoised(function.dispatch, (type_of(choices.single(args[0])),), {})
+    return calls.call(chosen, *args, **kwargs)
+
+
+serves(logging.getLogger)(lambda *name: _call_memoised(logging.getLogger, name, {}))

@@ -6,7 +6,9 @@ import functools
 import math
 import operator
 import sys
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from enum import Enum
+from typing import Any, SupportsFloat
 
 import jax
 
@@ -18,20 +20,16 @@ from tostatic.stage.python import builtin_calls
 
 callees.prelude(__name__)
 
-_NOTHING: Any = Marker("NOTHING")
+Function = Callable[..., object]
+_NOTHING = Marker("NOTHING")
 _COMPENSATES_FLOATS = sys.version_info >= (3, 12)
 _MOST_PARTS = 64  # Forty span all floats, unless the terms were made to leave gaps.
 _COMPENSATES_ALL = sys.version_info >= (3, 14)  # Complex numbers, and ints among floats.
-_HAS_KEYWORDS = sys.version_info >= (3, 14)  # For `map` and `reduce`.
-
-# Iteration
-
-
-# Reductions
+_HAS_KEYWORDS = sys.version_info >= (3, 14)  # For `reduce`.
 
 
 @serves(sum)
-def sum_(iterable: Any, /, start: Any = 0) -> Any:
+def sum_(iterable: object, /, start: Any = 0) -> object:
     """Python keeps what rounding loses, until it meets an item for whose type it has no loop."""
     lost, lost_imag, may_compensate = 0.0, 0.0, _COMPENSATES_FLOATS
     for item in tables.in_any_order(iterable):
@@ -54,11 +52,11 @@ def sum_(iterable: Any, /, start: Any = 0) -> Any:
     return _with_lost(start, lost, lost_imag)
 
 
-def _is_float_term(item: Any) -> bool:
+def _is_float_term(item: object) -> bool:
     return type(item) is float or (_COMPENSATES_ALL and isinstance(item, int))
 
 
-def _is_complex_term(item: Any) -> bool:
+def _is_complex_term(item: object) -> bool:
     return _COMPENSATES_ALL and (type(item) is complex or isinstance(item, (int, float)))
 
 
@@ -66,7 +64,7 @@ def _fits(number: int) -> bool:
     return -(2**63) <= number < 2**63
 
 
-def _has_next_loop(start: Any, item: Any, total: Any) -> bool:
+def _has_next_loop(start: object, item: object, total: object) -> bool:
     """Python's loops are for ints, floats and complex numbers, in that order."""
     if type(total) is int:
         return type(start) is int and type(item) in (int, bool) and _fits(total)
@@ -87,14 +85,14 @@ def _with_lost(total: Any, lost: float, lost_imag: float = 0.0) -> Any:
 
 
 @serves(math.prod)
-def product(iterable: Any, /, *, start: Any = 1) -> Any:
+def product(iterable: Iterable[complex], /, *, start: complex = 1) -> complex:
     for item in iterable:
         start = start * item
     return start
 
 
 @serves(math.fsum)
-def fsum(iterable: Any, /) -> float:
+def fsum(iterable: Iterable[SupportsFloat], /) -> float:
     """Shewchuk's method: the sum is held exactly, in floats that share no bit, smallest first."""
     parts, count, infinite = [0.0] * _MOST_PARTS, 0, 0.0
     has_nan = False
@@ -129,12 +127,12 @@ def _rounded_sum(parts: list[float], count: int) -> float:
 
 
 @serves(math.dist)
-def dist(p: Any, q: Any, /) -> float:
+def dist(p: Iterable[SupportsFloat], q: Iterable[SupportsFloat], /) -> float:
     return math.hypot(*[float(a) - float(b) for a, b in zip(p, q, strict=True)])
 
 
 @serves(any)
-def any_(iterable: Any, /) -> bool:
+def any_(iterable: Iterable[object], /) -> bool:
     for item in iterable:  # noqa: SIM110
         if item:
             return True
@@ -142,14 +140,19 @@ def any_(iterable: Any, /) -> bool:
 
 
 @serves(all)
-def all_(iterable: Any, /) -> bool:
+def all_(iterable: Iterable[object], /) -> bool:
     for item in iterable:  # noqa: SIM110
         if not item:
             return False
     return True
 
 
-def extreme(beats: Any, iterable: Any, key: Any = None, default: Any = _NOTHING) -> Any:
+def extreme(
+    beats: Function,
+    iterable: Iterable[object],
+    key: Function | None = None,
+    default: object = _NOTHING,
+) -> object:
     best = None
     for item in tables.in_any_order(iterable) if key is None else iterable:
         score = item if key is None else key(item)
@@ -164,8 +167,13 @@ def extreme(beats: Any, iterable: Any, key: Any = None, default: Any = _NOTHING)
 
 @serves(functools.reduce)
 def reduce(
-    function: Any, iterable: Any, value: Any = _NOTHING, /, *, initial: Any = _NOTHING
-) -> Any:
+    function: Function,
+    iterable: Iterable[object],
+    value: object = _NOTHING,
+    /,
+    *,
+    initial: object = _NOTHING,
+) -> object:
     if initial is not _NOTHING:
         if value is not _NOTHING or not _HAS_KEYWORDS:
             raise TypeError("reduce() got an unexpected keyword argument 'initial'")
@@ -177,15 +185,15 @@ def reduce(
     return value
 
 
-# Containers
+# For rules that reach the user's code, or branch
 
 
-def not_equal(a: Any, b: Any) -> Any:
+def not_equal(a: object, b: object) -> object:
     answer = a.__eq__(b)
     return answer if answer is NotImplemented else not answer
 
 
-def with_(manager: Any, body: Any) -> None:
+def with_(manager: Any, body: Function) -> None:
     if builtin_calls.run_inside(manager, body):
         return
     if not hasattr(type(manager), "__enter__") or not hasattr(type(manager), "__exit__"):
@@ -202,7 +210,7 @@ def with_(manager: Any, body: Any) -> None:
             manager.__exit__(None, None, None)
 
 
-def attribute_or(owner: Any, name: str, default: Any) -> Any:
+def attribute_or(owner: object, name: str, default: object) -> object:
     try:
         return getattr(owner, name)
     except AttributeError:
@@ -210,11 +218,11 @@ def attribute_or(owner: Any, name: str, default: Any) -> Any:
 
 
 @serves(hasattr)
-def hasattr_(owner: Any, name: str) -> bool:
+def hasattr_(owner: object, name: str) -> bool:
     return attribute_or(owner, name, _NOTHING) is not _NOTHING
 
 
-def getter(description: Any, owner: Any) -> Any:
+def getter(description: tuple[type, Sequence[str]], owner: Any) -> object:
     kind, keys = description
     values = [
         owner[key] if kind is operator.itemgetter else reduce(getattr, key.split("."), owner)
@@ -223,7 +231,7 @@ def getter(description: Any, owner: Any) -> Any:
     return values[0] if len(keys) == 1 else tuple(values)
 
 
-def member(members: Any, value: Any) -> Any:
+def member(members: Sequence[Enum], value: object) -> object:
     for candidate in members:
         if candidate is value or candidate.value == value:
             return candidate
@@ -233,11 +241,11 @@ def member(members: Any, value: Any) -> Any:
     raise ValueError(f"{value!r} is not a valid {type(members[0]).__qualname__}")
 
 
-def add_note(error: Any, note: str) -> None:
+def add_note(error: BaseException, note: str) -> None:
     error.__notes__ = [*getattr(error, "__notes__", ()), note]
 
 
-def map_trees(function: Any, trees: Any) -> Any:
+def map_trees(function: Function, trees: Sequence[object]) -> object:
     """`jax.tree.map(function, *trees)`, for any number of trees."""
     if not trees:
         raise TypeError("tree_map() missing 1 required positional argument: 'tree'")

@@ -1,18 +1,17 @@
-"""More of the prelude: itertools, functools, heapq, bisect and the like."""
+"""itertools, heapq, bisect and the like, written in Python so that they are converted."""
 
 from __future__ import annotations
 
 import bisect
-import collections
-import functools
 import heapq
 import itertools
 import operator
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from tostatic.base import python_internals
 from tostatic.runtime.storage import Marker
 from tostatic.stage.core import callees, exceptions
 from tostatic.stage.core.callees import serves
@@ -21,21 +20,24 @@ from tostatic.stage.loops import iteration
 
 callees.prelude(__name__)
 
-_NOTHING: Any = Marker("NOTHING")
+Function = Callable[..., object]
+Items = Iterable[object]
+Heap = list[object]
+_NOTHING: object = Marker("NOTHING")
 
 
-@serves(collections._count_elements)  # type: ignore[attr-defined]
-def count_elements(counts: Any, iterable: Any) -> None:
+@serves(python_internals.count_elements)
+def count_elements(counts: dict[object, int], iterable: Items) -> None:
     for item in iterable:
         counts[item] = counts.get(item, 0) + 1
 
 
-@serves(functools._lru_cache_wrapper)
-def memoised(function: Any, maxsize: int | None, typed: bool, _: Any) -> Any:
+@serves(python_internals.Memoised)
+def memoised(function: Function, maxsize: int | None, typed: bool, _: object) -> Function:
     """For a function that is decorated inside compiled code, and so forgets at each call."""
-    known: dict[Any, Any] = {}
+    known: dict[object, object] = {}
 
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
+    def wrapper(*args: object, **kwargs: object) -> object:
         key = (*args, *kwargs.items(), *map(type, (*args, *kwargs.values()) if typed else ()))
         if key not in known:
             known[key] = function(*args, **kwargs)
@@ -53,7 +55,7 @@ def memoised(function: Any, maxsize: int | None, typed: bool, _: Any) -> Any:
     return wrapper
 
 
-def from_number(kind: Any, number: Any, /) -> Any:
+def from_number(kind: type, number: object, /) -> object:
     """Of `float` and `complex`."""
     if isinstance(number, (str, bytes)):
         raise TypeError(f"must be real number, not {type(number).__name__}")
@@ -65,27 +67,27 @@ if sys.version_info >= (3, 14):
     serves(operator.is_not_none)(lambda value: value is not None)
 
 
-# These are classes, so that `next` can step them inside a run-time loop.
+# Iterators. Some are classes, so that `next` can step them inside a run-time loop.
 
 
 @serves(itertools.count)
 class Count:
-    def __init__(self, start: Any = 0, step: Any = 1) -> None:
+    def __init__(self, start: complex = 0, step: complex = 1) -> None:
         self.coming, self.step = start, step
 
     def __iter__(self) -> Count:
         return self
 
-    def __next__(self) -> Any:
+    def __next__(self) -> object:
         item, self.coming = self.coming, self.coming + self.step
         return item
 
 
 class Cycle(Count):
-    def __init__(self, iterable: Any) -> None:
+    def __init__(self, iterable: Items) -> None:
         self.items, self.coming = list(iterable), 0
 
-    def __next__(self) -> Any:
+    def __next__(self) -> object:
         if not self.items:
             raise StopIteration
         item, self.coming = self.items[self.coming], (self.coming + 1) % len(self.items)
@@ -93,11 +95,11 @@ class Cycle(Count):
 
 
 @serves(itertools.cycle)
-def cycle(iterable: Any) -> Iterator[Any]:
+def cycle(iterable: Items) -> Iterator[object]:
     return _cycle_lazily(iterable) if isinstance(iterable, Iterator) else Cycle(iterable)
 
 
-def _cycle_lazily(iterator: Any) -> Iterator[Any]:
+def _cycle_lazily(iterator: Iterator[object]) -> Iterator[object]:
     seen = []
     for item in iterator:
         seen.append(item)
@@ -106,22 +108,22 @@ def _cycle_lazily(iterator: Any) -> Iterator[Any]:
 
 
 @serves(itertools.repeat)
-def repeat(object: Any, times: int | None = None) -> Iterator[Any]:
+def repeat(object: object, times: int | None = None) -> Iterator[object]:
     return Cycle((object,)) if times is None else (object for _ in range(times))
 
 
 @serves(itertools.chain)
-def chain(*iterables: Any) -> Iterator[Any]:
+def chain(*iterables: Items) -> Iterator[object]:
     return chain_from(None, iterables)
 
 
-def chain_from(_: Any, iterables: Any) -> Iterator[Any]:
+def chain_from(_: object, iterables: Iterable[Items]) -> Iterator[object]:
     for iterable in iterables:
         yield from iterable
 
 
 @serves(itertools.islice)
-def islice(iterable: Any, *ends: Any) -> Iterator[Any]:
+def islice(iterable: Items, *ends: int | None) -> Iterator[object]:
     part = slice(*ends)
     start, step = part.start or 0, part.step or 1
     for i, item in enumerate(() if part.stop == 0 else iterable):
@@ -132,7 +134,9 @@ def islice(iterable: Any, *ends: Any) -> Iterator[Any]:
 
 
 @serves(itertools.accumulate)
-def accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Iterator[Any]:
+def accumulate(
+    iterable: Items, func: Function | None = None, *, initial: object = None
+) -> Iterator[object]:
     if initial is not None:
         yield initial
     for item in iterable:
@@ -141,7 +145,7 @@ def accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Itera
 
 
 @serves(itertools.pairwise)
-def pairwise(iterable: Any) -> Iterator[Any]:
+def pairwise(iterable: Items) -> Iterator[object]:
     previous = _NOTHING
     for item in iterable:
         if previous is not _NOTHING:
@@ -150,7 +154,7 @@ def pairwise(iterable: Any) -> Iterator[Any]:
 
 
 @serves(itertools.takewhile)
-def takewhile(test: Any, iterable: Any) -> Iterator[Any]:
+def takewhile(test: Function, iterable: Items) -> Iterator[object]:
     for item in iterable:
         if not test(item):
             return
@@ -160,7 +164,7 @@ def takewhile(test: Any, iterable: Any) -> Iterator[Any]:
 class ReadAhead:
     """All the items of a generator. Its exception waits until the reader has come that far."""
 
-    def __init__(self, generator: Any) -> None:
+    def __init__(self, generator: Items) -> None:
         self.error: Exception | None = None
         items = []
         try:
@@ -170,7 +174,7 @@ class ReadAhead:
             self.error = error
         self.items, self.position = items, 0
 
-    def __next__(self) -> Any:
+    def __next__(self) -> object:
         if self.position < len(self.items):
             self.position += 1
             return self.items[self.position - 1]
@@ -184,18 +188,18 @@ class ReadAhead:
 class Groups:
     """ahead: the key and the item that have been read, and that no group has given yet."""
 
-    def __init__(self, iterable: Any, key: Any = None) -> None:
+    def __init__(self, iterable: Items, key: Function | None = None) -> None:
         self.key, self.source = key, iter(iterable)
         if isinstance(iterable, types.GeneratorType):  # Which no run-time loop can step.
             self.source = iteration.unless_noticeable(ReadAhead, iterable)
         self.count, self.is_in_group = 0, False
         self.ahead: Any = None
-        self.target: Any = None
+        self.target: object = None
 
     def __iter__(self) -> Groups:
         return self
 
-    def __next__(self) -> tuple[Any, Group]:
+    def __next__(self) -> tuple[object, Group]:
         self.count += 1
         while self.ahead is None or self.is_in_group:
             self.read()
@@ -215,7 +219,7 @@ class Group:
     def __iter__(self) -> Group:
         return self
 
-    def __next__(self) -> Any:
+    def __next__(self) -> object:
         groups = self.groups
         if groups.count == self.number and groups.ahead is None:
             groups.read()
@@ -229,16 +233,16 @@ adapts(Count, Groups, Group)(iteration.ConvertedIterator)
 
 
 @serves(itertools.starmap)
-def starmap(function: Any, iterable: Any) -> Iterator[Any]:
+def starmap(function: Function, iterable: Iterable[Items]) -> Iterator[object]:
     return (function(*row) for row in iterable)
 
 
 @serves(itertools.product)
-def cartesian(*iterables: Any, repeat: int = 1) -> Iterator[Any]:
+def cartesian(*iterables: Items, repeat: int = 1) -> Iterator[object]:
     return product([x if isinstance(x, range) else list(x) for x in iterables] * repeat)
 
 
-def product(pools: Any) -> Iterator[Any]:
+def product(pools: Sequence[Items]) -> Iterator[tuple[object, ...]]:
     if not pools:
         yield ()
         return
@@ -247,33 +251,36 @@ def product(pools: Any) -> Iterator[Any]:
             yield (*head, item)
 
 
-def _serve_heapq(name: str, rule: Any, precedes: Any) -> None:
+# Heaps and sorted lists
+
+
+def _serve_heapq(name: str, rule: Function, precedes: Function) -> None:
     """Max-heaps are public from Python 3.14 on. Before, `nsmallest` and `merge` had their own."""
     functions = (getattr(heapq, x) for x in (name, f"_{name}") if hasattr(heapq, x))
     serves(*functions)(lambda *args: rule(precedes, *args))
 
 
-def _less(a: Any, b: Any) -> Any:
+def _less(a: Any, b: object) -> object:
     return a < b
 
 
-def _greater(a: Any, b: Any) -> Any:
+def _greater(a: object, b: Any) -> object:
     return b < a  # A heap's items need only `__lt__`.
 
 
-def _push(precedes: Any, heap: Any, item: Any) -> None:
+def _push(precedes: Function, heap: Heap, item: object) -> None:
     heap.append(item)
     _rise(precedes, heap, item, len(heap) - 1, 0)
 
 
-def _rise(precedes: Any, heap: Any, item: Any, hole: int, top: int) -> None:
+def _rise(precedes: Function, heap: Heap, item: object, hole: int, top: int) -> None:
     while hole > top and precedes(item, heap[(hole - 1) >> 1]):
         heap[hole] = heap[(hole - 1) >> 1]
         hole = (hole - 1) >> 1
     heap[hole] = item
 
 
-def _sink(precedes: Any, heap: Any, item: Any, top: int) -> None:
+def _sink(precedes: Function, heap: Heap, item: object, top: int) -> None:
     """As CPython does, so that the list is the same: down to a leaf, and then back up."""
     hole = top
     while (child := 2 * hole + 1) < len(heap):
@@ -283,22 +290,22 @@ def _sink(precedes: Any, heap: Any, item: Any, top: int) -> None:
     _rise(precedes, heap, item, hole, top)
 
 
-def _pop(precedes: Any, heap: Any) -> Any:
+def _pop(precedes: Function, heap: Heap) -> object:
     last = heap.pop()
     return _replace(precedes, heap, last) if heap else last
 
 
-def _replace(precedes: Any, heap: Any, item: Any) -> Any:
+def _replace(precedes: Function, heap: Heap, item: object) -> object:
     first = heap[0]
     _sink(precedes, heap, item, 0)
     return first
 
 
-def _push_pop(precedes: Any, heap: Any, item: Any) -> Any:
+def _push_pop(precedes: Function, heap: Heap, item: object) -> object:
     return _replace(precedes, heap, item) if heap and precedes(heap[0], item) else item
 
 
-def _heapify(precedes: Any, heap: Any) -> None:
+def _heapify(precedes: Function, heap: Heap) -> None:
     for top in reversed(range(len(heap) // 2)):
         _sink(precedes, heap, heap[top], top)
 
@@ -314,7 +321,15 @@ for _name, _rule in {
     _serve_heapq(f"{_name}_max", _rule, _greater)
 
 
-def _bisect(is_after: Any, a: Any, x: Any, lo: int = 0, hi: Any = None, *, key: Any = None) -> int:
+def _bisect(
+    is_after: Function,
+    a: Sequence[object],
+    x: object,
+    lo: int = 0,
+    hi: int | None = None,
+    *,
+    key: Function | None = None,
+) -> int:
     if lo < 0:
         raise ValueError("lo must be non-negative")
     hi = len(a) if hi is None else hi
@@ -338,10 +353,10 @@ def bisect_right(*args: Any, **kwargs: Any) -> int:
 
 
 @serves(bisect.insort_left)
-def insort_left(a: Any, x: Any, *args: Any, key: Any = None) -> None:
+def insort_left(a: list[object], x: object, *args: int, key: Function | None = None) -> None:
     a.insert(bisect_left(a, x if key is None else key(x), *args, key=key), x)
 
 
 @serves(bisect.insort_right)
-def insort_right(a: Any, x: Any, *args: Any, key: Any = None) -> None:
+def insort_right(a: list[object], x: object, *args: int, key: Function | None = None) -> None:
     a.insert(bisect_right(a, x if key is None else key(x), *args, key=key), x)
