@@ -221,5 +221,5 @@ def _extreme_index(beats: str, best: object, other: object) -> object:
         if type_of(option) is int
     )
     wide = indices.scalar(data, np.int64)
-    own = int(wide) if indices.is_fixed(wide) else mixed.number_as(variants[0], data)
+    own = int(wide) if indices.are_fixed([wide]) else mixed.number_as(variants[0], data)
     return mixed.of([(is_int, own)], wide, wide)

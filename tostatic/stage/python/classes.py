@@ -132,7 +132,7 @@ def _is_generated(function: types.FunctionType) -> bool:
 
 # Under `INSTANCES`, it comes before the row of the library that the class may belong to.
 @callees.rule_for(Group.INSTANCES(types.FunctionType), when=_is_generated)
-def _call_generated(method: types.FunctionType, args: Args, kwargs: Keywords) -> object:
+def _call_generated(method: types.FunctionType, args: Args, kwargs: Keywords) -> Any:
     name, owner = method.__name__, choices.single(args[0])
     if name == "__new__":
         staged = types.FunctionType(method.__code__, method.__globals__)

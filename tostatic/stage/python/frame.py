@@ -36,7 +36,6 @@ from tostatic.stage.host.host_values import Caught, HostError
 from tostatic.stage.loops import interrupts, iteration, rolling
 from tostatic.stage.loops.iteration import pushed
 from tostatic.stage.numbers import scalars
-from tostatic.stage.numbers.scalars import Scalar
 from tostatic.stage.objects import class_hooks, reflection
 from tostatic.stage.python import builtin_calls, operators, prelude, variables
 from tostatic.transpile import matching, plain
@@ -92,7 +91,7 @@ class Frame(plain.Frame):
     unpack = _decided(lambda value, shape: tuple(iteration.unpack(value, shape)))
     iter = staticmethod(lambda value: choices.deciding(lambda: iteration.iterator_of(value)))
     pull = staticmethod(iteration.pull)
-    not_ = staticmethod(operators.not_)
+    not_ = staticmethod(lambda value: operators.not_(value))
 
     def __init__(self, own: Thunk, free: Thunk) -> None:
         self.scope = variables.StagedCells(own, free)
@@ -137,7 +136,7 @@ class Frame(plain.Frame):
         notes.tell("run time" if flow.known(condition) is None else "folded")
         return flow.branch(condition, then, otherwise)
 
-    def _loop(self, repeat: Callable[[Body], object], body: Body, otherwise: Thunk | None) -> None:
+    def _loop(self, repeat: Callable[[Any], object], body: Body, otherwise: Thunk | None) -> None:
         def whole(after: flow.Target) -> None:
             def trip(*item: object) -> None:
                 def run(end: flow.Target) -> None:
@@ -190,7 +189,8 @@ class Frame(plain.Frame):
 
         is_open = as_bool and flow.known(condition) is None
         result = flow.branch(condition, *((stop, rest) if stop_at else (rest, stop)))
-        if is_open and isinstance(result, Scalar) and all(x is not result.data for x, _ in facts):
+        data = scalars.data_of(result)
+        if is_open and is_tracer(data) and all(x is not data for x, _ in facts):
             result.data.implies = {not stop_at: facts}
         return result
 
@@ -218,12 +218,13 @@ class Frame(plain.Frame):
 
     # Exceptions
 
-    def exception(self, value: object) -> object:  # type: ignore[override]
+    def exception(self, value: object) -> BaseException:  # type: ignore[override]
         if choices.open_options(value := choices.narrow(value))[1:]:
             choices.split(value, lambda error: exceptions.throw(self.exception(error)))
         value = calls.call(value) if isinstance(value, type) else self.cause(value)
-        is_valid = isinstance(value, BaseException)
-        return value if is_valid else TypeError("exceptions must derive from BaseException")
+        if isinstance(value, BaseException):
+            return value
+        return TypeError("exceptions must derive from BaseException")
 
     def cause(self, value: object) -> object:  # type: ignore[override]
         if choices.open_options(value := choices.usable(choices.narrow(value)))[1:]:

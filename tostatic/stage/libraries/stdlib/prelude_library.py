@@ -72,7 +72,7 @@ if sys.version_info >= (3, 14):
 
 @serves(itertools.count)
 class Count:
-    def __init__(self, start: complex = 0, step: complex = 1) -> None:
+    def __init__(self, start: int = 0, step: int = 1) -> None:
         self.coming, self.step = start, step
 
     def __iter__(self) -> Count:
@@ -254,7 +254,7 @@ def product(pools: Sequence[Items]) -> Iterator[tuple[object, ...]]:
 # Heaps and sorted lists
 
 
-def _serve_heapq(name: str, rule: Function, precedes: Function) -> None:
+def _serve_heapq(name: str, rule: Any, precedes: Function) -> None:
     """Max-heaps are public from Python 3.14 on. Before, `nsmallest` and `merge` had their own."""
     functions = (getattr(heapq, x) for x in (name, f"_{name}") if hasattr(heapq, x))
     serves(*functions)(lambda *args: rule(precedes, *args))

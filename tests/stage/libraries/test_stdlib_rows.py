@@ -1,0 +1,81 @@
+"""Callees of the standard library that must not run while staging, and their pure neighbours."""
+
+import abc
+import datetime
+import decimal
+import inspect
+import itertools
+import os
+import posixpath
+import re
+import sys
+import time
+import types
+
+import pytest
+
+from tostatic import ConversionError, to_static
+
+
+class Base(abc.ABC):  # noqa: B024
+    pass
+
+
+COUNTER = itertools.count()
+LIVE_VIEW = types.MappingProxyType({"a": 1})
+MOMENT = time.gmtime(0)
+PATHS = [posixpath.abspath, posixpath.realpath, posixpath.relpath, posixpath.islink]
+PATHS += [posixpath.lexists, posixpath.ismount, posixpath.expanduser, posixpath.expandvars]
+REFUSED = [
+    *((function, "a") for function in PATHS),
+    (inspect.getsource, Base),
+    (inspect.currentframe,),
+    (inspect.stack,),
+    (datetime.datetime.now,),
+    (datetime.date.today,),
+    (decimal.getcontext,),
+    (decimal.setcontext, None),
+    (decimal.localcontext,),
+    (itertools.tee, ()),
+    (Base.register, int),
+    (Base.__subclasses__,),
+    (int.__subclasses__,),
+    (type.__subclasses__, int),
+    (itertools.count.__next__, COUNTER),
+    (LIVE_VIEW.get, "a"),
+    (MOMENT.__reduce__,),
+    (bytearray, 1),
+    (hash, object()),
+    (id, 1),
+    (eval, "1"),
+    (type, "New", (), {}),
+    (os.getcwd,),
+    (sys.getrecursionlimit,),
+]
+PURE = [
+    (posixpath.basename, "a/b"),
+    (inspect.isclass, int),
+    (datetime.timedelta, 1),
+    (datetime.date(2000, 1, 1).weekday,),
+    (decimal.Decimal, "1.5"),
+    (re.escape, "a.b"),
+    (int.from_bytes, b"a"),
+    (hash, 1),
+]
+
+
+def name_of(call):
+    return call[0].__qualname__
+
+
+@pytest.mark.parametrize("call", REFUSED, ids=name_of)
+def test_a_callee_that_sees_the_world_is_refused(call):
+    function, *args = call
+    with pytest.raises(ConversionError, match="whose effects we do not know"):
+        to_static(lambda: function(*args)).get_program()
+
+
+@pytest.mark.parametrize("call", PURE, ids=name_of)
+def test_a_pure_callee_runs_on_constants(call):
+    function, *args = call
+    assert to_static(lambda: function(*args))() == function(*args)
