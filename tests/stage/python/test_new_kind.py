@@ -9,7 +9,7 @@ import pytest
 
 from tostatic import to_static
 from tostatic.stage.core import calls
-from tostatic.stage.core.callees import serves
+from tostatic.stage.core.callees import rule_for
 from tostatic.stage.core.records import Record, record
 
 
@@ -56,7 +56,7 @@ class StagedMetres(Record):
         return recipe.applied(Metres, self.size)
 
 
-serves(Metres)(lambda size: StagedMetres(size))
+rule_for(Metres)(lambda _, args, kwargs: StagedMetres(*args))
 
 
 @pytest.mark.parametrize(

@@ -136,7 +136,7 @@ class Kind:
 
     def get_length(self) -> Any:
         found = self._by_method("__len__", "object of type {!r} has no len()")
-        return choices.split(found, lambda size: of(size).as_index())
+        return choices.split(found, lambda size: calls.apply(operator.index, size))
 
     def as_type(self) -> object:
         """What `type` gives for it."""
