@@ -103,7 +103,6 @@ def test_the_makers_of_functions():
     assert set(map(internals.maker, reversing)) == internals.REVERSING
     assert set(map(internals.maker, transforming)) <= internals.TRANSFORMING - internals.REVERSING
     assert set(map(internals.maker, handing_back)) <= internals.HANDING_BACK
-    assert internals.maker(jax.jit(same)) == internals.JITTED
     assert [internals.maker(x) for x in (lax.cond, lax.switch)] == ["cond", "switch"]
 
 

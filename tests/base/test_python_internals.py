@@ -115,3 +115,11 @@ def test_the_source_of_a_command():
         "assert 'marker' in source((lambda: 0).__code__)"
     )
     subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)
+
+
+@pytest.mark.parametrize("use", [len, lambda x: x.shape, lambda x: x[0], lambda x: 1j + x * 1j])
+def test_an_error_tells_whether_it_is_about_none(use):
+    for value in (None, object()):
+        with pytest.raises((AttributeError, TypeError)) as caught:
+            use(value)
+        assert internals.is_about_none(caught.value) is (value is None)

@@ -57,7 +57,6 @@ HANDING_BACK = TRANSFORMING | {
     "jvp", "linearize", "_lift_linearized", "VJP", "scan", "while_loop", "fori_loop", "checkpoint",
     "copy_to_host_async", "apply_along_axis",
 }  # fmt: skip
-JITTED = "PjitFunction"
 _SCOPING = (
     "annotate_function", "ExtendNameStackContextManager.__call__", "StateContextManager.__call__",
 )  # fmt: skip

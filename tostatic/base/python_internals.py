@@ -56,6 +56,11 @@ def is_at_raise(entry: TracebackType) -> bool:
     return entry.tb_frame.f_code.co_code[entry.tb_lasti] == dis.opmap["RAISE_VARARGS"]
 
 
+def is_about_none(error: BaseException) -> bool:
+    """Whether Python has raised it for a use of None. A `TypeError` says so only in its text."""
+    return isinstance(error, (AttributeError, TypeError)) and "'NoneType'" in str(error)
+
+
 def interactive_source(code: CodeType) -> str:
     """The text that newer Pythons keep for the REPL and `python -c`, or an empty one."""
     return "".join(getattr(linecache, "_getlines_from_code", lambda _: ())(code))

@@ -17,7 +17,7 @@ from tostatic.api import polymorphic, reports
 from tostatic.api.function import LATER, BoundFunction, StaticFunction
 from tostatic.backends.interface import Target
 from tostatic.backends.xla.lowering import lower
-from tostatic.base import dtypes, jax_internals, limits
+from tostatic.base import dtypes, flax_internals, jax_internals, limits
 from tostatic.base.spec import InputSpec
 from tostatic.errors import ConversionError, Fault, Refusal, our_fault
 from tostatic.export.nests import map_nest
@@ -134,7 +134,7 @@ class Capture:
         self.staged = self._stage()
         # NNX notes on each module which trace it belongs to. A saved program has no modules.
         plan = self.staged.plan
-        plan.writes = [x for x in plan.writes if x.key != "_pytree__state"]
+        plan.writes = [x for x in plan.writes if x.key != flax_internals.STATE_FIELD]
         self.is_final = not gradients or bool(plan.writes)  # What writes has no gradient.
         try:
             self._optimise(polls and self.is_final)

@@ -3,6 +3,8 @@
 import math
 import time
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -16,6 +18,12 @@ from tostatic.stage.core.callees import Effects, Group
     [
         (math.sqrt, Effects.PURE),
         (np.sin, Effects.PURE),
+        (jnp.sin, Effects.PURE),
+        (jnp.array, Effects.PURE),
+        (jax.tree.leaves, Effects.PURE),
+        (jax.checkpoint(len), Effects.PURE),
+        (jax.enable_x64, Effects.UNKNOWN),
+        (type(jax.config).update, Effects.UNKNOWN),
         (time.time, Effects.HOST),
         (np.random.rand, Effects.HOST),
         (np.save, Effects.UNKNOWN),

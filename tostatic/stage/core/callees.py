@@ -19,6 +19,7 @@ from tostatic.stage.core import anatomy, provenance
 from tostatic.stage.core.provenance import Compiled
 
 F = TypeVar("F")
+Callee = Callable[..., object]
 Args = tuple[Any, ...]
 Keywords = dict[str, Any]
 Rule = Callable[[Any, Args, Keywords], Any]

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from tostatic.base import jax_internals, python_internals
+from tostatic.base import equinox_internals, flax_internals, jax_internals, python_internals
 from tostatic.base.spec import InputSpec
 from tostatic.runtime.storage import Items, Marker, per_class
 from tostatic.transpile.convert import is_nested
@@ -30,7 +30,7 @@ PURE |= {native for name, native in python_internals.C_MODULES.items() if name !
 
 T = TypeVar("T", bound=type)
 OURS = __name__.partition(".")[0]
-_LAYERS = ("flax.nnx.nn.", "flax.nnx.helpers", "equinox.nn.")
+_LAYERS = flax_internals.LAYER_MODULES + equinox_internals.LAYER_MODULES
 
 _HANDLE_MODULES = {"logging", "threading", "random"}
 _opaque: set[type] = {Marker, Items, InputSpec, jax.core.Tracer}

@@ -1,4 +1,6 @@
-"""Adapters for Flax, each imported only once its part of Flax is."""
+"""Adapters and rows for Flax, each imported only once its part of Flax is. It may import the other
+folders of `libraries`, and nothing imports it.
+"""
 
 from tostatic.stage.core import protocol
 

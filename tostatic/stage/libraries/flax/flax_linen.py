@@ -9,40 +9,38 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import copy
 import functools
-import sys
-import traceback
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
 import jax
 from flax import ids, linen
-from flax.core import lift
 from flax.core import scope as scopes
-from flax.linen.module import _global_interceptor_stack
 
+from tostatic.base import flax_internals, jax_internals
 from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Refusal
 from tostatic.runtime.steps import Build
 from tostatic.runtime.storage import UNBOUND
-from tostatic.stage.core import bridges, choices, heap, outside, protocol, provenance
+from tostatic.stage.core import choices, heap, outside, provenance
 from tostatic.stage.core.attempts import PerAttempt, attempt, guards
 from tostatic.stage.core.bridges import Bridge
+from tostatic.stage.core.callees import Args, Callee, Keywords
 from tostatic.stage.core.outside import Found
 from tostatic.stage.core.protocol import adapts
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import Choice, Poison, Record
-from tostatic.stage.core.trace import recording
+from tostatic.stage.core.trace import Region, recording
 from tostatic.stage.libraries.flax import linen_streams
-from tostatic.stage.libraries.jax import callbacks, foreign, passing
+from tostatic.stage.libraries.jax import callbacks
 from tostatic.stage.numbers.scalars import Scalar
 from tostatic.stage.objects.plain_objects import PlainObject
 
-# Each gives the kind of state, the path to a dict that holds some of it, and that dict.
-Tables = Callable[[], Iterator[tuple[str, str, dict[Any, Any]]]]
+Tables = Callable[[], Iterable[flax_internals.Table]]
 
+
+_INTERCEPTORS = flax_internals.interceptors()
 _UNKNOWN = {
     "number": (
         "a linen submodule, whose automatic name depends on a run-time branch or loop",
@@ -59,9 +57,9 @@ _UNKNOWN = {
 }
 
 
-def is_handle(value: Any) -> bool:
+def _is_handle(value: object) -> bool:
     if issubclass(type(value), linen.Module):
-        return any(vars(value).get(name) is not None for name in ("scope", "_parent_ref"))
+        return flax_internals.is_bound(value)
     return issubclass(type(value), (scopes.Scope, scopes.Variable))
 
 
@@ -72,11 +70,11 @@ class Mirror:
     setups: by the scope in which a `setup` has run, what to do once its results are gone.
     """
 
-    def __init__(self, subject: Any, tables: Tables) -> None:
+    def __init__(self, subject: object, tables: Tables) -> None:
         self.subject, self.tables = subject, tables
         self.owner = heap.born(types.SimpleNamespace())
-        self.agreed: dict[str, tuple[str, str, Any, Any, Any]] = {}
-        self.setups: dict[Any, list[Callable[[], None]]] = collections.defaultdict(list)
+        self.agreed: dict[str, tuple[str, str, Hashable, object, object]] = {}
+        self.setups: dict[Region, list[Callable[[], None]]] = collections.defaultdict(list)
         self.pull()
 
     def pull(self) -> None:
@@ -98,8 +96,8 @@ class Mirror:
             if ours is before:
                 continue
             if kind == "count" and isinstance(ours, (Scalar, Choice)):
-                theirs = _as_count(ours)
-            elif isinstance(ours, Record) or (kind == "value" and _has_records(ours)):
+                theirs = choices.split(ours, lambda count: 0 if count is UNBOUND else count)
+            elif isinstance(ours, Record):
                 theirs = Poison(*_UNKNOWN[kind])
                 if kind == "value":  # Even whether it exists can be asked for.
                     raise theirs.refusal()
@@ -110,47 +108,20 @@ class Mirror:
                 tables[path][key] = _as_linen_has_it(theirs)
 
 
-def _settled(kind: str, held: Any) -> Any:
+def _settled(kind: str, held: object) -> object:
     if kind == "count" and type(held) is int and held == 0:
         return UNBOUND
     return frozenset(held) if kind == "name" and type(held) is set else held
 
 
-def _as_count(value: Any) -> Any:
-    return choices.split(value, lambda count: 0 if count is UNBOUND else count)
-
-
-def _as_linen_has_it(value: Any) -> Any:
+def _as_linen_has_it(value: object) -> object:
     if value is UNBOUND:
         return 0
     return set(value) if type(value) is frozenset else value
 
 
-def _is_same(a: Any, b: Any) -> bool:
+def _is_same(a: object, b: object) -> bool:
     return a is b or (type(a) is type(b) and type(a) in (int, frozenset) and a == b)
-
-
-def _has_records(value: Any) -> bool:
-    return any(isinstance(leaf, Record) for leaf in protocol.leaves(value))
-
-
-def _nested(kind: str, path: str, table: dict[Any, Any]) -> Iterator[Any]:
-    yield kind, path, table
-    for key, inner in table.items():
-        if isinstance(inner, dict):
-            yield from _nested(kind, f"{path}/{key}", inner)
-
-
-def _tables_of_root(root: Any) -> Iterator[Any]:
-    yield from _nested("count", "", root.rng_counters)
-    for name, table in root._variables.items():
-        if root.is_mutable_collection(name):
-            yield from _nested("value", name, table)
-
-
-def _tables_of_module(module: Any) -> Iterator[Any]:
-    yield "number", "numbers", module._state.autoname_cursor
-    yield "name", "names", module.scope.reservations
 
 
 class _Mirrors(PerAttempt):
@@ -165,31 +136,31 @@ def _mirrors() -> list[Mirror]:
     return [x for x in _MIRRORS.all if heap.is_alive(x.owner)]
 
 
-def _mirror(subject: Any, tables: Callable[..., Any], owner: Any) -> Mirror:
+def _mirror(subject: object, tables: Tables) -> Mirror:
     found = next((mirror for mirror in _mirrors() if mirror.subject is subject), None)
     if found is None:
-        found = Mirror(subject, functools.partial(tables, owner))
+        found = Mirror(subject, tables)
         _MIRRORS.all.append(found)
     return found
 
 
-def follow(handle: Any) -> Mirror | None:
+def _follow(handle: Any) -> Mirror | None:
     """Journal the state behind a handle, which converted code is about to get."""
     scope = handle if isinstance(handle, scopes.Scope) else handle.scope
     if scope is None:
         return None
-    state = handle._state if isinstance(handle, linen.Module) else None
-    if state and (state.in_compact_method or state.in_setup):
-        _mirror(handle, _tables_of_module, handle)
-    return _mirror(scope.root._variables, _tables_of_root, scope.root)
+    if flax_internals.gives_names(handle):
+        _mirror(handle, lambda: flax_internals.tables_of_module(handle))
+    root = scope.root
+    return _mirror(flax_internals.variables_of(root), lambda: flax_internals.tables_of_root(root))
 
 
 @contextlib.contextmanager
-def library_code() -> Iterator[None]:
+def _library_code() -> Iterator[None]:
     """Around a call that may reach linen."""
     for mirror in _mirrors():
         mirror.push()
-    is_on = _intercept in _global_interceptor_stack
+    is_on = _intercept in _INTERCEPTORS
     try:
         with contextlib.nullcontext() if is_on else linen.intercept_methods(_intercept):
             yield
@@ -199,7 +170,7 @@ def library_code() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def converted_code() -> Iterator[None]:
+def _converted_code() -> Iterator[None]:
     """Around a call back from a library."""
     for mirror in _mirrors():
         mirror.pull()
@@ -212,49 +183,40 @@ def converted_code() -> Iterator[None]:
         del mirrors[count:]
 
 
-def _intercept(proceed: Any, args: Any, kwargs: Any, context: Any) -> Any:
+def _intercept(proceed: Callee, args: Args, kwargs: Keywords, context: Any) -> object:
     module, method = context.module, context.orig_method.func
     if not attempt.is_active:
         return proceed(*args, **kwargs)
-    if provenance.package_of(method) == "flax" and passing.maker(method) == "named_call":
+    if provenance.package_of(method) == "flax" and jax_internals.maker(method) == "named_call":
         method = method.__wrapped__  # It only adds a label.
     _require_no_interceptors()
     if module.scope is not None:
         module.scope.make_rng = functools.partial(linen_streams.make_rng, module.scope)
-    if provenance.is_library(method) or provenance.is_ours(method) or _is_jitted():
+    # `nn.jit` keeps what it traces for later calls, so nothing of this staging may get into it.
+    is_users = not (provenance.is_library(method) or provenance.is_ours(method))
+    if not is_users or flax_internals.is_beneath_linen_jit():
         return proceed(*args, **kwargs)
     kind = type(module)
     if (published := getattr(kind, context.method_name, None)) is not None:
         source = guards.constant(kind).through(getattr, context.method_name, None)
         guards.identical_while_alive(source, published, f"{kind.__name__}.{context.method_name}")
     if context.method_name != "setup":
-        return callbacks.stage_call(method, bridges.Bridge(), (module, *args), kwargs)
-    return _set_up(module, method)
+        return callbacks.stage_call(method, Bridge(), (module, *args), kwargs)
+    _set_up(module, method)
+    return None
 
 
-def _is_jitted() -> bool:
-    """`nn.jit` keeps what it traces for later calls, so nothing of this staging may get into it."""
-    codes = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
-    return any(code.co_name == "jitted" and code.co_filename == lift.__file__ for code in codes)
-
-
-def _set_up(module: Any, setup: Any) -> None:
+def _set_up(module: linen.Module, setup: Callee) -> None:
     """A `setup` runs when its module is first used, though that may be in a branch or a loop."""
-    attributes, stage = dict(vars(module)), module._state.setup_called
-    names = copy.deepcopy(module.scope.reservations)
-
-    def undo() -> None:
-        vars(module).clear()
-        vars(module).update(attributes)
-        module._state.setup_called, module.scope.reservations = stage, names
+    undo = flax_internals.setup_undoer(module)
 
     def refuse() -> None:
         raise Refusal(*_UNKNOWN["value"])
 
-    with converted_code():
-        root, start = follow(module), heap.moment()
-        _mirror(vars(module), _tables_of_setup, module)
-        callbacks.stage_call(setup, bridges.Bridge(), (module,), {})
+    with _converted_code():
+        root, start = _follow(module), heap.moment()
+        _mirror(vars(module), lambda: [("value", "", vars(module))])
+        callbacks.stage_call(setup, Bridge(), (module,), {})
         assert root
         if any(place.owner is root.owner for place in heap.changed(start)):
             root.setups[recording.builder.region].append(refuse)
@@ -262,31 +224,27 @@ def _set_up(module: Any, setup: Any) -> None:
             root.setups[recording.builder.region].append(undo)
 
 
-def _tables_of_setup(module: Any) -> Iterator[Any]:
-    yield "value", "", vars(module)
-
-
 def _require_no_interceptors() -> None:
-    if len(_global_interceptor_stack) > 1:
+    if len(_INTERCEPTORS) > 1:
         raise Refusal(
             "a linen module beneath your own `intercept_methods`",
             "Call the plain function there, with `enable_to_static(False)`.",
         )
-    guards.fails(guards.constant(_global_interceptor_stack), "linen's interceptors")
+    guards.fails(guards.constant(_INTERCEPTORS), "linen's interceptors")
 
 
 @adapts(linen.Module, scopes.Scope, scopes.Variable)
-class Handle(PlainObject[Any]):
+class Handle(PlainObject[object]):
     """Once it is bound, it is part of a call of linen's in progress, and so is never cloned."""
 
     def built(self, recipe: Recipe) -> Build:
-        if is_handle(self.value):
+        if _is_handle(self.value):
             what = "a bound linen module that outlives the compiled function"
             raise Refusal(what, "Return its `variables`.")
         return super().built(recipe)
 
-    def to_library(self, bridge: Bridge) -> Any:
-        if not is_handle(handle := self.value):
+    def to_library(self, bridge: Bridge) -> object:
+        if not _is_handle(handle := self.value):
             return super().to_library(bridge)
         if outside.has(handle):
             path = outside.objects.found[id(handle)].path
@@ -296,10 +254,10 @@ class Handle(PlainObject[Any]):
         bridge.seen.has_callbacks = True
         return handle
 
-    def from_library(self, bridge: Bridge) -> Any:
-        if not is_handle(self.value):
+    def from_library(self, bridge: Bridge) -> object:
+        if not _is_handle(self.value):
             return super().from_library(bridge)
-        follow(self.value)
+        _follow(self.value)
         return self.value
 
 
@@ -312,5 +270,5 @@ class SerialNumber(PlainObject[object]):
         return self.value
 
 
-foreign.AROUND_LIBRARY_CODE.append(library_code)
-callbacks.AROUND_CONVERTED_CODE.append(converted_code)
+callbacks.AROUND_LIBRARY_CODE.append(_library_code)
+callbacks.AROUND_CONVERTED_CODE.append(_converted_code)

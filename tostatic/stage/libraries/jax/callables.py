@@ -8,16 +8,21 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
+from tostatic.base import flax_internals
+from tostatic.errors import Refusal
 from tostatic.runtime import storage
+from tostatic.stage.arrays import elements, ndarrays
 from tostatic.stage.core import callees, calls, heap, operations, outside, provenance
 from tostatic.stage.core.attempts import attempt, guards
 from tostatic.stage.core.bridges import Bridge
 from tostatic.stage.core.callees import Args, Group, Keywords
 from tostatic.stage.core.outside import Found
-from tostatic.stage.core.protocol import Parts, adapts
+from tostatic.stage.core.protocol import Parts, adapts, type_of
 from tostatic.stage.core.provenance import Compiled
 from tostatic.stage.libraries.jax import callbacks, jax_calls
+from tostatic.stage.numbers.scalars import is_jax, padded_of
 from tostatic.stage.objects import unconverted
 from tostatic.stage.objects.plain_objects import PlainObject
 from tostatic.stage.python import functions
@@ -28,109 +33,47 @@ class Function(PlainObject[types.FunctionType]):
     def taken_apart(self) -> Parts | None:
         return _function_parts(self.value) if heap.is_made(self.value) else None
 
-    def copied(self, copy_part: Callable[[Any], Any], memo: dict[int, Any]) -> object:
+    def copied(self, copy_part: Callable[[object], object], memo: dict[int, object]) -> object:
         return self.value
 
-    def guarded(self, found: Found) -> Any:
+    def guarded(self, found: Found) -> object:
         for name in ("__code__", "__globals__"):
             guards.identical(found.source.attribute(name), getattr(self.value, name), found.path)
         if provenance.is_untouched(self.value):
             outside.require_identity(self.value)
         return self.value
 
-    def to_library(self, bridge: Bridge) -> Any:
-        return _exported(bridge, self.value)
+    def to_library(self, bridge: Bridge) -> object:
+        function = self.value
+        is_lambda = provenance.is_layer(function) and function.__name__ == "<lambda>"
+        if is_lambda or not provenance.is_library(function):
+            return bridge.stands_for(callbacks.wrap(function, bridge), function)
+        is_held = outside.has(function) and not provenance.is_fixed(function)
+        # Linen's methods are converted when they are called.
+        if not is_held or not function.__closure__ or flax_internals.is_linen_method(function):
+            return function
+        # A library's closure may hold the user's functions, arrays or settings.
+        outside.bring_cells(function)
+        cells = tuple(types.CellType() for _ in function.__closure__)
+        clone = types.FunctionType(
+            function.__code__, function.__globals__, None, function.__defaults__, cells
+        )
+        clone.__kwdefaults__ = function.__kwdefaults__
+        bridge.stands_for(functools.update_wrapper(clone, function), function)
+        with outside.as_constants():
+            for cell, original in zip(cells, function.__closure__):
+                storage.store(cell, storage.CELL, bridge.export(heap.read(original, storage.CELL)))
+        return clone
 
     def from_library(self, bridge: Bridge) -> object:
         return self.value
-
-
-@adapts(Compiled)
-class CompiledFunction(PlainObject[Compiled]):
-    """It keeps its attributes on what it wraps."""
-
-    def _holder(self, name: str) -> Any:
-        is_own = name.startswith("__") or hasattr(type(self.value), name)
-        return None if is_own else super().get_attribute("__wrapped__")
-
-    def get_attribute(self, name: str) -> Any:
-        if (holder := self._holder(name)) is None:
-            return super().get_attribute(name)
-        return operations.get_attribute(holder, name)
-
-    def set_attribute(self, name: str, value: object) -> None:
-        if (holder := self._holder(name)) is None:
-            return super().set_attribute(name, value)
-        operations.set_attribute(holder, name, value)
-
-    def to_library(self, bridge: Bridge) -> Any:
-        return _exported(bridge, self.value)
-
-
-@callees.rule_for(Group.INSTANCES(Compiled))
-def _call_compiled(function: Compiled, args: Args, kwargs: Keywords) -> Any:
-    inner = operations.get_attribute(function, "__wrapped__")
-    if function._takes_jax_as_numpy:
-        return jax_calls.call_as_numpy(inner, args, kwargs)
-    return calls.call(inner, *args, **kwargs)
-
-
-@adapts(functools.partial, subclasses=False)
-class Partial(PlainObject[Any]):
-    def to_library(self, bridge: Bridge) -> Any:
-        function, args, named = functions.parts_of_partial(self.value)
-        function = callbacks.export_callable(function, bridge)
-        theirs = functools.partial(function, *bridge.export(args), **bridge.export(named))
-        return bridge.stands_for(theirs, self.value)
-
-    def from_library(self, bridge: Bridge) -> Any:
-        function, args, named = bridge.absorb(
-            (self.value.func, self.value.args, self.value.keywords)
-        )
-        return calls.call(functools.partial, function, *args, **operations.fixed_items(named).data)
-
-
-@adapts(jax.custom_jvp, jax.custom_vjp)
-class CustomDerivative(PlainObject[Any]):
-    def to_library(self, bridge: Bridge) -> Any:
-        """JAX may call its rules when staging is over, or keep what it has traced."""
-        rules = [heap.read(self.value, key) for key in ("jvp", "fwd", "bwd")]
-        bridge.seen.rules.update(id(rule) for rule in rules if outside.has(rule))
-        unconverted.guard_reads(rules)
-        return super().to_library(bridge)
-
-
-def _exported(bridge: Bridge, function: Any) -> Any:
-    if provenance.is_layer(function) and function.__name__ == "<lambda>":
-        return bridge.stands_for(callbacks.wrap(function, bridge), function)
-    if provenance.is_fixed(function) and not provenance.is_ours(function):
-        return function
-    if not isinstance(function, types.FunctionType) or not provenance.is_library(function):
-        return bridge.stands_for(callbacks.wrap(function, bridge), function)
-    # Linen's methods are converted when they are called.
-    is_linens = hasattr(function, "method_handler_wrapped")
-    if not outside.has(function) or not function.__closure__ or is_linens:
-        return function
-    # A library's closure may hold the user's functions, arrays or settings.
-    outside.bring_cells(function)
-    cells = tuple(types.CellType() for _ in function.__closure__)
-    clone = types.FunctionType(
-        function.__code__, function.__globals__, None, function.__defaults__, cells
-    )
-    clone.__kwdefaults__ = function.__kwdefaults__
-    bridge.stands_for(functools.update_wrapper(clone, function), function)
-    with outside.as_constants():
-        for cell, original in zip(cells, function.__closure__):
-            held = heap.read(original, storage.CELL)
-            storage.store(cell, storage.CELL, bridge.export(held))
-    return clone
 
 
 def _function_parts(function: types.FunctionType) -> Parts:
     code, namespace = function.__code__, function.__globals__
     labels = {name: getattr(function, name) for name in functools.WRAPPER_ASSIGNMENTS}
 
-    def assemble(new: Sequence[Any]) -> Any:
+    def assemble(new: Sequence[Any]) -> object:
         keywords, attributes, defaults, *cells = new
         made = types.FunctionType(code, namespace, None, defaults, tuple(cells))
         made.__kwdefaults__ = dict(keywords) or None
@@ -143,3 +86,82 @@ def _function_parts(function: types.FunctionType) -> Parts:
     older = tuple(id(cell) for cell in cells if not heap.is_made(cell))
     named = tuple((function.__kwdefaults__ or {}).items()), tuple(vars(function).items())
     return Parts((id(code), older), (*named, function.__defaults__, *cells), assemble)
+
+
+@adapts(Compiled)
+class CompiledFunction(PlainObject[Compiled]):
+    """It keeps its attributes on what it wraps."""
+
+    def _holder(self, name: str) -> object:
+        is_own = name.startswith("__") or hasattr(type(self.value), name)
+        return None if is_own else super().get_attribute("__wrapped__")
+
+    def get_attribute(self, name: str) -> object:
+        if (holder := self._holder(name)) is None:
+            return super().get_attribute(name)
+        return operations.get_attribute(holder, name)
+
+    def set_attribute(self, name: str, value: object) -> None:
+        if (holder := self._holder(name)) is None:
+            return super().set_attribute(name, value)
+        operations.set_attribute(holder, name, value)
+
+    def to_library(self, bridge: Bridge) -> object:
+        return bridge.stands_for(callbacks.wrap(self.value, bridge), self.value)
+
+
+@callees.rule_for(Group.INSTANCES(Compiled))
+def _call_compiled(function: Compiled, args: Args, kwargs: Keywords) -> object:
+    inner = operations.get_attribute(function, "__wrapped__")
+    if function._takes_jax_as_numpy:
+        return _call_as_numpy(inner, args, kwargs)
+    return calls.call(inner, *args, **kwargs)
+
+
+def _call_as_numpy(function: object, args: Args, kwargs: Keywords) -> object:
+    """A call of a function that is compiled with `arrays="numpy"`."""
+    given: list[tuple[ndarrays.NDArray, object]] = []
+
+    def as_numpy(value: object) -> object:
+        if not is_jax(value) or jax.dtypes.issubdtype(padded_of(value).dtype, jax.dtypes.extended):
+            return value
+        array = elements.as_numpy(value)
+        given.append((array, array.buffer.data))
+        return array if array.ndim else ndarrays.element(array)
+
+    def as_jax(value: object) -> object:
+        is_numpy = issubclass(type_of(value), (np.ndarray, np.generic))
+        return jax_calls.as_jax(value) if is_numpy else value
+
+    new_args, named = calls.call(jax.tree.map, as_numpy, (args, heap.born(kwargs)))
+    if not given:
+        return calls.call(function, *args, **kwargs)
+    result = calls.call(function, *new_args, **operations.fixed_items(named).data)
+    if any(array.buffer.data is not data for array, data in given):
+        what = "a write to an argument that is a JAX array, and cannot change"
+        raise Refusal(what, "Write to a `.copy()` of it, and return that.")
+    return calls.call(jax.tree.map, as_jax, result)
+
+
+@adapts(functools.partial, subclasses=False)
+class Partial(PlainObject[functools.partial[object]]):
+    def to_library(self, bridge: Bridge) -> object:
+        function, args, named = functions.parts_of_partial(self.value)
+        function = callbacks.export_callable(function, bridge)
+        theirs = functools.partial(function, *bridge.export(args), **bridge.export(named))
+        return bridge.stands_for(theirs, self.value)
+
+    def from_library(self, bridge: Bridge) -> object:
+        made = self.value
+        function, args, named = bridge.absorb((made.func, made.args, made.keywords))
+        return calls.call(functools.partial, function, *args, **operations.fixed_items(named).data)
+
+
+@adapts(jax.custom_jvp, jax.custom_vjp)
+class CustomDerivative(PlainObject[object]):
+    def to_library(self, bridge: Bridge) -> object:
+        """JAX may call its rules when staging is over, or keep what it has traced."""
+        rules = [heap.read(self.value, key) for key in ("jvp", "fwd", "bwd")]
+        bridge.seen.rules.update(id(rule) for rule in rules if outside.has(rule))
+        unconverted.guard_reads(rules)
+        return super().to_library(bridge)

@@ -8,60 +8,45 @@ from __future__ import annotations
 
 import inspect
 import itertools
+from collections.abc import Iterable
 from typing import Any
 
 import jax
-import numpy as np
 
 from tostatic.base import flax_internals, jax_internals
-from tostatic.stage.core import calls, exceptions, operations, outside, provenance
-from tostatic.stage.core.attempts import caller, guards
-from tostatic.stage.core.trace import recording
-from tostatic.stage.libraries.jax import callbacks, carried, foreign, passing
+from tostatic.stage.core import calls, choices, exceptions, operations, outside, provenance
+from tostatic.stage.core.attempts import caller
+from tostatic.stage.core.callees import Args, Callee, Group, Keywords
+from tostatic.stage.libraries.jax import callbacks, carried, foreign, jax_calls, passing
 from tostatic.stage.libraries.jax.carried import Carried
-from tostatic.stage.numbers.scalars import is_jax, is_number
+from tostatic.stage.numbers.scalars import is_jax
 
+_ByLeaf = dict[int, dict[int, object]]  # By the position of an argument, and then of a leaf.
 # With one of these, the rules of a `custom_vjp` take or give more than the operands.
 _OTHER_FORMS = "symbolic_zeros", "with_logs", "with_accums", "remat_rules"
 
 
-def is_served(custom: Any) -> bool:
-    if not isinstance(custom, (jax.custom_jvp, jax.custom_vjp)) or provenance.is_fixed(custom):
-        return False
-    is_late = getattr(custom, "optimize_remat", False)  # That calls the function in a jaxpr.
-    return not is_late and _is_users(_function_of(custom)[0])
-
-
-def _is_users(function: Any) -> bool:
-    return inspect.isfunction(function) and not provenance.is_library(function)
-
-
-def _function_of(custom: Any) -> tuple[Any, bool]:
-    """The user's function, and whether it gives its rule as a second result."""
-    function = operations.get_attribute(custom, "fun")
-    if passing.maker(function) == "custom_gradient" and provenance.is_library(function):
-        return passing.held_by(function, "fun"), True
-    return callbacks.origin(function), False
-
-
-def call(custom: Any, *args: Any, **kwargs: Any) -> Any:
+@jax_calls.row(
+    Group.INSTANCES(jax.custom_jvp),
+    Group.INSTANCES(jax.custom_vjp),
+    when=lambda custom: provenance.is_library(custom) and not provenance.is_fixed(custom),
+)
+def _call(custom: Callee, args: Args, kwargs: Keywords) -> object:
     """JAX calls the function with the operands as it took them, unless it is making a jaxpr."""
+    if getattr(custom, "optimize_remat", False):  # That calls the function in a jaxpr.
+        return jax_calls.call(custom, args, kwargs)
     function, gives_rule = _function_of(custom)
-    if gives_rule and kwargs:
+    if not inspect.isfunction(function) or provenance.is_library(function):
+        return jax_calls.call(custom, args, kwargs)
+    given = (None if kwargs else args) if gives_rule else _by_position(function, args, kwargs)
+    if given is None:
         return foreign.call(custom, args, kwargs)
-    if not gives_rule:
-        bound = exceptions.natively(inspect.signature(function).bind, *args, **kwargs)
-        bound.apply_defaults()
-        if kwargs.keys() & bound.kwargs.keys():
-            return foreign.call(custom, args, kwargs)
-    given = args if gives_rule else bound.args
-    static, leaves = (
-        operations.get_attribute(custom, "nondiff_argnums"),
-        list(map(passing.leaves, given)),
-    )
+    static = operations.get_attribute(custom, "nondiff_argnums")
+    leaves = list(map(passing.leaves, given))
     has_host = [any(map(passing.is_host, x)) and not any(map(is_jax, x)) for x in leaves]
     is_eager = not any(has_host) or passing.is_eager()
-    if not is_eager and not _is_differentiating():  # Only what is static stays out of the jaxpr.
+    if not is_eager and not passing.is_differentiating():
+        # Only what is static stays out of the jaxpr.
         varies = [bool(carried.kinds_of(dict(enumerate(x)))) for x in leaves]
         has_host = [has_host[i] and varies[i] and i in static for i in range(len(given))]
     if not any(has_host):
@@ -74,65 +59,77 @@ def call(custom: Any, *args: Any, **kwargs: Any) -> Any:
         for i, x in enumerate(given)
         if has_host[i]
     }
-    if not is_direct:
-        # The rule of a `custom_gradient` is a closure, which cannot outlast its staging.
-        if gives_rule:
-            outside.require_tracing(caller.is_transformed)
-        operands = _Operands(seen, is_eager, not (gives_rule and caller.is_transformed))
-        # The function closes over them, and JAX allows those no derivative.
-        seen = {i: x for i, x in seen.items() if is_eager or i in static}
-        seen = {i: calls.call(jax.tree.map, passing.stopped, x) for i, x in seen.items()}
 
-    def primal(*all: Any) -> Any:
+    def primal(*all: object) -> object:
         result = calls.call(function, *(seen.get(i, x) for i, x in enumerate(all[: len(given)])))
         return result[0] if gives_rule else result
 
-    def run(custom: Any, primal: Any, *given: Any) -> Any:
+    if is_direct:
+        return primal(*given)
+    # The rule of a `custom_gradient` is a closure, which cannot outlast its staging.
+    if gives_rule:
+        outside.require_tracing(caller.is_transformed)
+    operands = _Operands(seen, is_eager, not (gives_rule and caller.is_transformed))
+    # The function closes over them, and JAX allows those no derivative.
+    seen = {i: x for i, x in seen.items() if is_eager or i in static}
+    seen = {i: calls.call(jax.tree.map, _stopped, x) for i, x in seen.items()}
+
+    def run(custom: object, primal: object, *given: object) -> object:
         return operands.call(custom, primal, given)
 
     run.__name__ = function.__name__
-    return primal(*given) if is_direct else foreign.call(run, (custom, primal, *given), {})
+    return foreign.call(run, (custom, primal, *given), {})
 
 
-def _is_differentiating() -> bool:
-    answer = guards.answer(jax_internals.is_differentiating)
-    guards.identical(answer, recording.root.is_differentiating, "the trace")
-    return jax_internals.is_differentiating()
+def _function_of(custom: object) -> tuple[object, bool]:
+    """The user's function, and whether it gives its rule as a second result."""
+    function = operations.get_attribute(custom, "fun")
+    if jax_internals.maker(function) == "custom_gradient" and provenance.is_library(function):
+        return passing.held_by(function, "fun"), True
+    return callbacks.origin(function), False
 
 
-def _takes_carried(rule: Any) -> bool:
+def _by_position(function: Callee, args: Args, kwargs: Keywords) -> Args | None:
+    """All the arguments, or None if one of those that are given can go only by keyword."""
+    bound = exceptions.natively(inspect.signature(function).bind, *args, **kwargs)
+    bound.apply_defaults()
+    return None if kwargs.keys() & bound.kwargs.keys() else bound.args
+
+
+def _stopped(leaf: object) -> object:
+    leaf = choices.single(leaf)
+    return passing.through(jax.lax.stop_gradient, leaf) if passing.is_host(leaf) else leaf
+
+
+def _takes_carried(rule: object) -> bool:
     """Whether only the user's functions will look at its arguments."""
-    name = getattr(getattr(rule, "__code__", None), "co_qualname", "")
-    is_relay = name.startswith(("custom_jvp.defjvps.", "custom_gradient."))
-    return is_relay or callbacks.is_callback(jax_internals.unwrapped(rule))
+    return jax_internals.is_relay(rule) or callbacks.is_callback(jax_internals.unwrapped(rule))
 
 
-def _with_leaves(tree: Any, values: dict[int, Any]) -> Any:
-    layout: Any
+def _with_leaves(tree: object, values: dict[int, object]) -> object:
     leaves, layout = jax.tree.flatten(tree, flax_internals.has_trace)
-    return layout.unflatten(itertools.starmap(values.get, enumerate(leaves)))
+    return jax.tree.unflatten(layout, itertools.starmap(values.get, enumerate(leaves)))
 
 
 class _Operands:
-    """By the position of an argument, and then of a leaf: its constant, or its run-time data."""
+    """NumPy's and Python's values among the arguments: a constant, or run-time data, for each."""
 
-    def __init__(self, seen: dict[int, Any], is_eager: bool, may_carry: bool) -> None:
+    def __init__(self, seen: dict[int, object], is_eager: bool, may_carry: bool) -> None:
         self.is_eager, self.may_carry = is_eager, may_carry
         self.kinds: dict[int, carried.Kinds] = {}
-        self.constants: dict[int, dict[int, Any]] = {}
-        self.data: dict[int, dict[int, Any]] = {}
+        self.constants: _ByLeaf = {}
+        self.data: _ByLeaf = {}
         for i, tree in seen.items():
             leaves = dict(enumerate(carried.leaves(tree)))
             self.kinds[i] = carried.kinds_of(leaves)
             self.data[i] = {at: carried.data_of(leaves.pop(at)) for at, _, _ in self.kinds[i]}
-            found = {at: x if is_number(x) else carried.data_of(x) for at, x in leaves.items()}
             self.constants[i] = {
-                at: x.copy() if isinstance(x, np.ndarray) else x
-                for at, x in found.items()
-                if isinstance(x, np.ndarray) or (is_number(x) and carried.data_of(x) is None)
+                at: x if (data := carried.data_of(x)) is None else data.copy()
+                for at, x in leaves.items()
+                if passing.is_host(x)
             }
 
-    def call(self, custom: Any, primal: Any, given: tuple[Any, ...]) -> Any:
+    def call(self, custom: Any, primal: object, given: Args) -> object:
         """Call a copy of `custom` that is made for these operands."""
         new, static = object.__new__(type(custom)), sorted(custom.nondiff_argnums)
         vars(new).update(vars(custom), fun=primal)
@@ -146,8 +143,8 @@ class _Operands:
         data = {i: x for i, x in self.data.items() if kinds[i]}
         moving = [i for i in range(len(given)) if i not in static]
 
-        def restored(data: Any, places: Any, args: Any) -> tuple[Any, ...]:
-            def one(i: int, tree: Any) -> Any:
+        def restored(data: _ByLeaf, places: Iterable[int], args: Iterable[object]) -> Args:
+            def one(i: int, tree: object) -> object:
                 if i not in kinds:
                     return tree
                 tree = _with_leaves(tree, constants[i] | data.get(i, {}))
@@ -156,25 +153,24 @@ class _Operands:
 
             return tuple(map(one, places, args))
 
-        is_eager = self.is_eager
+        is_eager = self.is_eager  # The rules outlive staging, so they must not hold `self`.
 
-        def jvp(*args: Any) -> Any:
+        def jvp(*args: Any) -> object:
             if is_eager:
                 jax_internals.count_as_eager()
             *fixed, (*primals, data), tangents = args
-            fixed = restored(data, static, fixed)  # type: ignore[assignment]
-            return custom.jvp(*fixed, restored(data, moving, primals), tuple(tangents[:-1]))
+            given = *restored(data, static, fixed), restored(data, moving, primals)
+            return custom.jvp(*given, tuple(tangents[:-1]))
 
-        def fwd(*args: Any) -> Any:
+        def fwd(*args: Any) -> object:
             if is_eager:
                 jax_internals.count_as_eager()
             *first, data = args
-            result, residuals = callbacks.forward(
-                custom.fwd, restored(data, itertools.count(), first)
-            )
+            given = restored(data, itertools.count(), first)
+            result, residuals = callbacks.forward(custom.fwd, given)
             return result, (residuals, {i: x for i, x in data.items() if i in static})
 
-        def bwd(*args: Any) -> Any:
+        def bwd(*args: Any) -> object:
             *fixed, (residuals, data), cotangent = args
             found = custom.bwd(*restored(data, static, fixed), residuals, cotangent)
             return (*found, None) if isinstance(found, (tuple, list)) else found

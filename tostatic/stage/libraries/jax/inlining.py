@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
+from jax.extend.core import Jaxpr
 
 from tostatic.ir.division import Division
 from tostatic.ir.ops import KEEP_VALUES
 from tostatic.ir.program import Atom, Op
+from tostatic.stage.core.callees import Keywords
 
 # A jitted function this short is inlined, so that the passes see what it does.
 _INLINED_EQUATIONS = 32
@@ -18,18 +19,18 @@ _FOLDING = ("div", "reduce_sum")
 _LITERAL, _PASSED, _SUMMED, _VARYING = range(4)
 
 
-def is_worthwhile(params: Any) -> bool:
+def is_worthwhile(params: Keywords) -> bool:
     shardings = (*params["in_shardings"], *params["out_shardings"])
     if any(isinstance(sharding, jax.sharding.Sharding) for sharding in shardings):
         return False
     return bool(params["jaxpr"].effects) or len(params["jaxpr"].eqns) <= _INLINED_EQUATIONS
 
 
-def is_div(primitive: Any) -> bool:
+def is_div(primitive: object) -> bool:
     return getattr(primitive, "name", None) == "div"
 
 
-def place_divisions(ops: list[Op], params: Any) -> None:
+def place_divisions(ops: list[Op], params: Keywords) -> None:
     """Tell the ops of a jitted function's divisions what XLA would see around them."""
     jaxpr = params["jaxpr"].jaxpr
     divisions = [op for op in ops if is_div(op.attrs.get("primitive"))]
@@ -49,10 +50,10 @@ def round_results_only(ops: list[Op], results: list[Atom]) -> None:
             given.update(op.inputs)
 
 
-def passed_constants(ops: list[Op], jaxpr: Any, varies: Sequence[Any]) -> dict[Op, Any]:
+def passed_constants(ops: list[Op], jaxpr: Jaxpr, varies: Sequence[object]) -> dict[Op, object]:
     """How sums and divisions of constants round, where plain JAX has those as arguments."""
     steps = [op for op in ops if getattr(op.attrs.get("primitive"), "name", "") in _FOLDING]
-    operands, found = list[list[int]](), dict[Op, Any]()
+    operands, found = list[list[int]](), dict[Op, object]()
     if steps:
         _follow(jaxpr, [_VARYING if x else _PASSED for x in varies], operands)
     for op, levels in zip(steps, operands) if len(steps) == len(operands) else ():
@@ -65,7 +66,7 @@ def passed_constants(ops: list[Op], jaxpr: Any, varies: Sequence[Any]) -> dict[O
     return found
 
 
-def _follow(jaxpr: Any, given: list[int], found: list[list[int]]) -> list[int]:
+def _follow(jaxpr: Jaxpr, given: list[int], found: list[list[int]]) -> list[int]:
     """What the outputs depend on. found: gets the same for the operands of sums and divisions."""
     levels = dict(zip(map(id, jaxpr.invars), given))
     for eqn in jaxpr.eqns:

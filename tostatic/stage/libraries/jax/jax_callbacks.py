@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 from jax.experimental import io_callback
@@ -13,9 +11,8 @@ from tostatic.errors import Refusal
 from tostatic.runtime import steps
 from tostatic.runtime.guards import Source
 from tostatic.stage.core import outside, recipes
-from tostatic.stage.libraries.jax import foreign
-
-FUNCTIONS = jax.pure_callback, jax.debug.callback, io_callback
+from tostatic.stage.core.callees import Args, Callee, Keywords
+from tostatic.stage.libraries.jax import foreign, jax_calls
 
 
 class _AsItIsNow(recipes.Recipe):
@@ -27,7 +24,14 @@ class _AsItIsNow(recipes.Recipe):
         return partial(steps.constant, value)
 
 
-def call(function: Callable[..., Any], callback: Any, *args: Any, **kwargs: Any) -> Any:
+@jax_calls.row(jax.pure_callback, jax.debug.callback, io_callback)
+def _call(function: Callee, args: Args, kwargs: Keywords) -> object:
+    if not args and "callback" not in kwargs:
+        return jax_calls.call(function, args, kwargs)
+    return _with_callback(function, *args, **kwargs)
+
+
+def _with_callback(function: Callee, callback: object, *args: object, **kwargs: object) -> object:
     """The variables that `callback` closes over keep their present values, whatever comes later."""
     recipe = _AsItIsNow(is_live=False)
     build = recipe.of(callback)
@@ -35,10 +39,10 @@ def call(function: Callable[..., Any], callback: Any, *args: Any, **kwargs: Any)
         what = "a callback of JAX's that closes over a value that is known only at run time"
         raise Refusal(what, "Pass that value to it as an argument.", tuple(recipe.outputs))
 
-    def plain(*given: Any, **named: Any) -> Any:
+    def plain(*given: object, **named: object) -> object:
         return build(steps.Run(()))(*given, **named)
 
-    def bound(*given: Any, **named: Any) -> Any:
+    def bound(*given: object, **named: object) -> object:
         return function(plain, *given, **named)
 
     bound.__name__ = function.__name__

@@ -1,149 +1,211 @@
-"""Calls into JAX and its libraries, where sizes may be known only at run time."""
+"""The rows for JAX and its libraries. One that does not apply to its arguments ends in `call`."""
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.ad_checkpoint import checkpoint_name
 
-from tostatic.base.dtypes import is_tracer
-from tostatic.errors import Refusal
+from tostatic.base import jax_internals
+from tostatic.base.dtypes import PYTHON_DTYPES, is_tracer
 from tostatic.numpy import nests
-from tostatic.numpy.operand import Operand
 from tostatic.sizes import padded
 from tostatic.stage.arrays import elements, ndarrays
-from tostatic.stage.containers import lists
-from tostatic.stage.core import callees, calls, heap, operations, outside, provenance
-from tostatic.stage.core.attempts import caller
-from tostatic.stage.core.callees import Args, Group, Keywords
+from tostatic.stage.containers import lists, mixed_sequences, stacking
+from tostatic.stage.containers.rows import Rows
+from tostatic.stage.core import callees, calls, choices, operations, outside, provenance, trace
+from tostatic.stage.core.bridges import Bridge
+from tostatic.stage.core.callees import Args, Callee, Effects, Group, Keywords, serves
 from tostatic.stage.core.lessons import DATA
 from tostatic.stage.core.protocol import type_of
 from tostatic.stage.core.terms import Mode, Rules
-from tostatic.stage.libraries.jax import foreign, jax_callbacks, passing
-from tostatic.stage.numbers import indices, origins, symbols
-from tostatic.stage.numbers.scalars import Scalar, is_jax
+from tostatic.stage.libraries.jax import callbacks, foreign, passing, settings
+from tostatic.stage.loops import iteration
+from tostatic.stage.numbers import indices, origins, symbols, weak_types
+from tostatic.stage.numbers.scalars import Scalar, data_of, is_jax, is_number
 
-# JAX cannot trace these if what decides their size is no constant, so NumPy's rules serve.
-# With each, the positions of the arguments that decide.
-_SIZED: dict[int, tuple[Any, slice]] = {
-    id(getattr(jnp, name)): (getattr(np, name), deciding)
-    for names, deciding in [
-        ("nonzero where flatnonzero argwhere unique compress extract bincount", slice(1)),
-        ("trim_zeros zeros ones empty full identity", slice(1)),
-        ("setdiff1d union1d intersect1d eye", slice(2)),
-        ("delete repeat", slice(1, 2)),
-        ("arange", slice(3)),
-        ("linspace", slice(2, 3)),
-    ]
-    for name in names.split()
-}
-# Those for which what decides the size is no operand as well.
-_READ_ON_HOST = """compress extract delete repeat zeros ones empty full identity eye arange
-    linspace""".split()  # noqa: SIM905
-
-# From this position on, a result with no items is made from nothing.
-_NEW_IF_EMPTY = {"nonzero": 0, "where": 0, "flatnonzero": 0, "argwhere": 0, "unique": 1}
+row = functools.partial(callees.rule_for, effects=Effects.PURE)
 
 
-@callees.rule_for(
-    *map(Group.MODULE, (*provenance.TRACED, provenance.OURS)), Group.UNCONVERTED(Rules.JAX)
-)
-def call(function: Any, args: Args, kwargs: Keywords) -> Any:
-    if function is jax.enable_x64 or (args and args[0] is jax.enable_x64):
-        raise Refusal("a change of JAX's x64 setting", "Change it around the call instead.")
-    if function is type(jax.config).update:
-        raise Refusal("a change of JAX's settings", "Change them before the call instead.")
-    if any(function is x for x in jax_callbacks.FUNCTIONS) and (args or "callback" in kwargs):
-        return jax_callbacks.call(function, *args, **kwargs)
-    if provenance.module_of(function) in foreign.TREES:
-        return foreign.call(function, args, kwargs, Mode.KEEP)
-    if rule := passing.rule(function, args, kwargs):
-        return rule(*args, **kwargs)
-    if any(function is x for x in (jax.random.key, jax.random.PRNGKey, jax.random.fold_in)):
-        args = tuple(map(_as_seed, args))
-    if outside.inputs.has_symbols:
-        args, kwargs = _with_dimensions(function, args, kwargs)
-    if id(function) in _SIZED and _size_varies(function, args, kwargs):
-        return _call_sized(function, args, kwargs)
-    if function is jnp.array or function is jnp.asarray:
-        default = np.float64 if caller.x64 else np.float32
-        return lists.with_empty_apart(args, lambda x: foreign.call(function, x, kwargs), default)
-    result = foreign.call(function, args, kwargs)
+@row(*map(Group.MODULE, (*provenance.TRACED, provenance.OURS)), Group.UNCONVERTED(Rules.JAX))
+def call(function: Callee, args: Args, kwargs: Keywords) -> Any:
+    if args and args[0] is jax.enable_x64:  # One of its methods.
+        return settings.refuse_x64(function, args, kwargs)
+    result = foreign.call(function, *_with_dimensions(function, args, kwargs))
     if outside.inputs.has_symbols and type(result) is tuple:
         return tuple(map(symbols.as_number, result))
     return symbols.as_number(result)
 
 
-def _call_sized(function: Any, args: Args, kwargs: Keywords) -> Any:
-    rule, deciding = _SIZED[id(function)]
-    given = tuple(elements.as_numpy(x) if is_jax(x) else x for x in args)
-    result = _as_jax(calls.apply(rule, *given, **kwargs))
-    sources = list(args)
-    if function.__name__ in _READ_ON_HOST:
-        del sources[deciding]
-    parts = result if isinstance(result, tuple) else (result,)
-    parts = tuple(origins.made_from(part, sources) for part in parts)
-    first = _NEW_IF_EMPTY.get(function.__name__, len(parts))
-    parts = (*parts[:first], *map(origins.unless_empty, parts[first:]))
-    return parts if isinstance(result, tuple) else parts[0]
-
-
-def _as_seed(value: Any) -> Any:
-    """JAX keeps the low bits of a seed, where any other large Python int is an error."""
-    is_int = isinstance(value, Scalar) and value.kind is int
-    return Scalar(value.data, np.int64) if is_int else value
-
-
-def _with_dimensions(function: Any, args: Any, kwargs: Keywords) -> tuple[Any, Any]:
+def _with_dimensions(function: Callee, args: Args, kwargs: Keywords) -> tuple[Args, Keywords]:
+    if not outside.inputs.has_symbols:
+        return args, kwargs
     symbols.require_no_comparison(function)
     if getattr(function, "__name__", "") == "squeeze" and not args[1:] and not kwargs:
         symbols.require_none(args[0].shape, "`squeeze` with no `axis`")
     return symbols.as_dimension(args), {k: symbols.as_dimension(x) for k, x in kwargs.items()}
 
 
-def _size_varies(function: Any, args: Any, kwargs: Keywords) -> bool:
+row(*map(Group.MODULE, jax_internals.TREE_MODULES))(functools.partial(foreign.call, mode=Mode.KEEP))
+
+
+@row(jax.random.key, jax.random.PRNGKey, jax.random.fold_in)
+def _with_seed(function: Callee, args: Args, kwargs: Keywords) -> object:
+    """JAX keeps the low bits of a seed, where any other large Python int is an error."""
+    seeds = (Scalar(x.data, np.int64) if passing.is_varying(x, int) else x for x in args)
+    return call(function, tuple(seeds), kwargs)
+
+
+@serves(jax.named_call)
+def _named_call(fun: Callee, *, name: str | None = None) -> object:
+    name = operations.get_attribute(fun, "__name__") if name is None else name
+    return calls.call(calls.call(jax.named_scope, name), fun)
+
+
+# One array from a list, which may be of run-time length
+
+
+@row(jnp.array, jnp.asarray)
+def _array(function: Callee, args: Args, kwargs: Keywords) -> object:
+    args, kwargs = _with_dimensions(function, args, kwargs)
+    default = passing.canonical(np.dtype(float))
+    return lists.with_empty_apart(args, lambda x: _of_list(function, x, kwargs), default)
+
+
+@row(*stacking.JAX_JOINS)
+@weak_types.both_ways
+def _of_list(function: Callee, args: Args, kwargs: Keywords) -> object:
+    if not args:
+        return call(function, args, kwargs)
+    (first, *rest), kwargs = _with_dimensions(function, args, kwargs)
+    first = mixed_sequences.unified(first, mixed_sequences.by_jax)
+    items = lists.listed(choices.single(first))
+    rows = lists.contents(items) if type(items) is list else None
+    if not isinstance(rows, Rows) or (stacked := stacking.stacked(rows)) is None:
+        return foreign.call(function, (first, *rest), kwargs)
+    array = ndarrays.ragged(stacked.data)
+    if rows.plan.columns[0].kind is not jax.Array:
+        array = ndarrays.new_array(stacked.data)
+    if not (join := stacking.JAX_JOINS.get(function)):
+        return foreign.call(function, (array, *rest), kwargs)
+    joined = ndarrays.ragged(stacking.join_rows(join, Bridge().export(array), *rest, **kwargs))
+    return stacking.joined_from(joined, rows) if kwargs.get("dtype") is None else joined
+
+
+# Results of run-time size
+
+# JAX cannot trace these if what decides their size is no constant, so NumPy's rules serve.
+# With each, the positions of the arguments that decide, and whether those are operands as well.
+_SIZED = {
+    getattr(jnp, name): (name, deciding, are_operands)
+    for names, deciding, are_operands in [
+        ("nonzero where flatnonzero argwhere unique bincount trim_zeros", slice(1), True),
+        ("setdiff1d union1d intersect1d", slice(2), True),
+        ("compress extract zeros ones empty full identity", slice(1), False),
+        ("eye", slice(2), False),
+        ("delete repeat", slice(1, 2), False),
+        ("arange", slice(3), False),
+        ("linspace", slice(2, 3), False),
+    ]
+    for name in names.split()
+}
+# From this position on, a result with no items is made from nothing.
+_NEW_IF_EMPTY = {"nonzero": 0, "where": 0, "flatnonzero": 0, "argwhere": 0, "unique": 1}
+
+
+@row(*_SIZED)
+def _sized(function: Callee, args: Args, kwargs: Keywords) -> object:
+    name, deciding, are_operands = _SIZED[function]
+    args, kwargs = _with_dimensions(function, args, kwargs)
     is_fixed = kwargs.keys() & {"size", "length", "total_repeat_length"}
-    if is_fixed or (function is jnp.where and len(args) + len(kwargs) > 1):
-        return False
-    deciding = operations.as_operand(args[_SIZED[id(function)][1]])
-    found = [padded.parts(operand.data)[0] for operand in nests.operands(deciding)]
+    if is_fixed or (name == "where" and len(args) + len(kwargs) > 1) or not _vary(args[deciding]):
+        return call(function, args, kwargs)
+    given = [elements.as_numpy(x) if is_jax(x) else x for x in args]
+    result, sources = calls.apply(getattr(np, name), *given, **kwargs), list(args)
+    if not are_operands:
+        del sources[deciding]
+    is_many = isinstance(result, tuple)
+    parts = list(map(as_jax, result if is_many else [result]))
+    parts = [origins.made_from(part, sources) for part in parts]
+    first = _NEW_IF_EMPTY.get(name, len(parts))
+    parts[first:] = map(origins.unless_empty, parts[first:])
+    return tuple(parts) if is_many else parts[0]
+
+
+def _vary(values: Args) -> bool:
+    found = [padded.parts(x.data)[0] for x in nests.operands(operations.as_operand(values))]
     # A size that is open only by a guess is better made a constant again, by a refusal.
-    return any(is_tracer(data) and getattr(data, "causes", DATA) >= DATA for data in found)
+    return any(is_tracer(data) and trace.causes_of(data) >= DATA for data in found)
 
 
-def call_as_numpy(function: Any, args: Args, kwargs: Keywords) -> Any:
-    """A call of a function that is compiled with `arrays="numpy"`."""
-    given: list[tuple[ndarrays.NDArray, Any]] = []
-
-    def as_numpy(value: Any) -> Any:
-        if not is_jax(value) or not isinstance(ndarrays.unragged(value).dtype, np.dtype):
-            return value
-        array = elements.as_numpy(value)
-        given.append((array, array.buffer.data))
-        return array if array.ndim else ndarrays.element(array)
-
-    def as_jax(value: Any) -> Any:
-        is_numpy = issubclass(type_of(value), (np.ndarray, np.generic))
-        return _as_jax(value) if is_numpy else value
-
-    new_args, named = calls.call(jax.tree.map, as_numpy, (args, heap.born(kwargs)))
-    if not given:
-        return calls.call(function, *args, **kwargs)
-    result = calls.call(function, *new_args, **operations.fixed_items(named).data)
-    if any(array.buffer.data is not data for array, data in given):
-        what = "a write to an argument that is a JAX array, and cannot change"
-        raise Refusal(what, "Write to a `.copy()` of it, and return that.")
-    return calls.call(jax.tree.map, as_jax, result)
-
-
-def _as_jax(result: Any) -> Any:
-    if isinstance(result, tuple):
-        return tuple(map(_as_jax, result))
-    operand = ndarrays.to_operand(result)
-    data, sizes = padded.parts(operand.data if isinstance(operand, Operand) else operand)
-    with jax.enable_x64(caller.x64):
-        dtype = jax.dtypes.canonicalize_dtype(data.dtype)
-    data = jnp.asarray(indices.converted(data, dtype))
+def as_jax(value: object) -> object:
+    """The JAX array for one of NumPy's arrays or scalars."""
+    data, sizes = padded.parts(passing.contents(value))
+    data = jnp.asarray(indices.converted(data, passing.canonical(data.dtype)))
     return ndarrays.ragged(padded.sized(data, sizes))
+
+
+# Where JAX leaves the work to NumPy or Python
+
+
+@row(jnp.reshape)
+def _reshape(function: Callee, args: Args, kwargs: Keywords) -> object:
+    given = dict(zip(("a", "shape", "order"), args)) | kwargs
+    is_numpy = passing.is_host(array := given.get("a")) and type_of(array) not in PYTHON_DTYPES
+    if not is_numpy or "shape" not in given or given.get("out_sharding") is not None:
+        return call(function, args, kwargs)
+    method = operations.get_attribute(array, "reshape")
+    return calls.call(method, given["shape"], order=given.get("order", "C"))
+
+
+@row(jax.lax.stop_gradient, checkpoint_name)
+def _identity(function: Callable[..., jax.Array], args: Args, kwargs: Keywords) -> object:
+    if not (args and any(map(passing.is_host, passing.leaves(args[0]))) and passing.is_eager()):
+        return call(function, args, kwargs)
+
+    def each(leaf: object) -> object:
+        if not passing.is_host(leaf := choices.single(leaf)):
+            return foreign.call(function, (leaf, *args[1:]), kwargs)
+        return passing.narrowed(passing.through(lambda x: function(x, *args[1:], **kwargs), leaf))
+
+    return calls.call(jax.tree.map, each, args[0])
+
+
+def _is_unjitted(function: object) -> bool:
+    return jax_internals.NO_JIT.value and not provenance.is_fixed(function)
+
+
+@row(Group.INSTANCES(type(jax.jit(id))), when=_is_unjitted)
+def _unjitted(function: Any, args: Args, kwargs: Keywords) -> object:
+    if provenance.is_library(inner := callbacks.origin(function.__wrapped__)):
+        return call(function, args, kwargs)
+    return calls.call(outside.held_by_library(inner, "the jitted function"), *args, **kwargs)
+
+
+@row(jax.lax.cond, jax.lax.switch, when=lambda _: jax_internals.NO_JIT.value)
+def _branch(function: Callee, args: Args, kwargs: Keywords) -> object:
+    """Without `jit`, the branch that is taken is a plain call."""
+    if not args[2:] or not _is_concrete(index := args[0]) or kwargs:
+        return call(function, args, kwargs)
+    if function is jax.lax.switch:
+        branches, operands = tuple(iteration.items_of(args[1])), args[2:]
+    elif callable(args[1]) and callable(args[2]):
+        branches, operands, index = (args[2], args[1]), args[3:], calls.call(bool, index)
+    else:
+        branches = ()
+    if not branches:
+        return call(function, args, kwargs)
+    index = calls.call(min, calls.call(max, calls.call(int, index), 0), len(branches) - 1)
+    return calls.call(operations.get_item(branches, index), *operands)
+
+
+def _is_concrete(index: object) -> bool:
+    """Whether plain JAX would have the value of this scalar. Beneath `vmap` it may not."""
+    if not is_number(index) and not (is_tracer(index) and index.shape == ()):
+        return False
+    return trace.constant_of(data_of(index)) is not None or passing.is_untransformed()

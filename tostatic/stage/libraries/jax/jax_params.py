@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 import numpy as np
@@ -13,6 +12,7 @@ from jax import lax
 
 from tostatic.base import jaxprs
 from tostatic.ir import sharding
+from tostatic.stage.core.callees import Callee, Keywords
 
 _CALLBACKS = ("debug_callback", "io_callback", "pure_callback")
 
@@ -21,20 +21,20 @@ _CALLBACKS = ("debug_callback", "io_callback", "pure_callback")
 class _WithX64:
     """A callback may run on the thread that has turned x64 on for our program."""
 
-    callback: Callable[..., Any]
+    callback: Callee
     x64: bool
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: object) -> object:
         with jax.enable_x64(self.x64):
             return jax.tree.map(_canonical, self.callback(*args))
 
 
-def _canonical(value: Any) -> np.ndarray:
+def _canonical(value: object) -> np.ndarray:
     array = np.asarray(value)
     return array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
 
 
-def with_callers_x64(name: str, params: dict[str, Any], x64: bool) -> dict[str, Any]:
+def with_callers_x64(name: str, params: Keywords, x64: bool) -> Keywords:
     """The parameters of a primitive, with the callbacks in them under the caller's setting."""
     if name in _CALLBACKS and not isinstance(params["callback"], _WithX64):
         return params | {"callback": _WithX64(params["callback"], x64)}
@@ -46,7 +46,7 @@ def with_callers_x64(name: str, params: dict[str, Any], x64: bool) -> dict[str, 
     }
 
 
-def constrained(values: Sequence[Any], targets: Sequence[Any]) -> list[Any]:
+def constrained(values: Sequence[jax.Array], targets: Sequence[object]) -> list[jax.Array]:
     """The results of a `device_put`, which `jit` would shard as it liked along automatic axes."""
     return [
         lax.with_sharding_constraint(value, target) if _is_automatic(target) else value
@@ -54,7 +54,7 @@ def constrained(values: Sequence[Any], targets: Sequence[Any]) -> list[Any]:
     ]
 
 
-def sharded_like(value: Any, model: Any) -> Any:
+def sharded_like(value: jax.Array, model: jax.Array) -> jax.Array:
     """The result of `zeros_like(model)`. XLA shards the operands of a select alike."""
     if value.shape != model.shape:
         return value
@@ -64,5 +64,5 @@ def sharded_like(value: Any, model: Any) -> Any:
     return lax.select(lax.optimization_barrier(np.True_), value, unused)
 
 
-def _is_automatic(place: Any) -> bool:
+def _is_automatic(place: object) -> bool:
     return isinstance(place, jax.NamedSharding) and place.mesh.are_all_axes_auto

@@ -8,54 +8,57 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Primitive, set_current_trace, take_current_trace
+from jax.extend.core import JaxprEqn, Primitive, set_current_trace, take_current_trace
 
 from tostatic.base import checks, jax_internals, jaxprs
+from tostatic.base.dtypes import is_tracer
 from tostatic.ir.division import Division
 from tostatic.ir.program import Op, Var
 from tostatic.runtime import placement
 from tostatic.stage.core import bridges, exceptions, outside
 from tostatic.stage.core.attempts import caller
+from tostatic.stage.core.callees import Args, Keywords
 from tostatic.stage.core.lessons import DATA
 from tostatic.stage.core.trace import Builder, Traced, recording
 from tostatic.stage.libraries.jax import inlining, jax_params, surfacing
+from tostatic.stage.libraries.jax.surfacing import Arrays
 
 _FILLING = ("broadcast_in_dim", "convert_element_type")
 
 
 class JaxBuilder(Builder):
     def _leaf(
-        self, primitive: Primitive, inputs: Sequence[Any], params: Any, types: Any, effects: Any
+        self, primitive: Primitive, inputs: Arrays, params: Keywords, types: Args, effects: object
     ) -> list[Traced]:
         if self.is_jax:
             outside.note_jax()
             params = jax_params.with_callers_x64(primitive.name, params, caller.x64)
         attrs = {"primitive": primitive, "params": params, "effects": bool(effects)}
-        if hasattr(primitive, "how") or (
-            self.is_jax and inlining.is_div(primitive) and not self.is_whole
-        ):
+        is_lone_division = self.is_jax and inlining.is_div(primitive) and not self.is_whole
+        if is_lone_division or hasattr(primitive, "how"):
             how = getattr(primitive, "how", Division()).between(np.shape(inputs[1]), types[0].shape)
             attrs |= {"primitive": jax.lax.div_p, "rounds": how}
         elif self.is_jax:
             attrs["rounds"] = "result"
         op = Op("primitive", list(map(self.atom, inputs)), list(map(Var, types)), attrs)
         sizes = [size for type in types for size in getattr(type, "shape", ())]
-        varies = effects or any(map(jax.export.is_symbolic_dim, [params.get("dim"), *sizes]))
+        varies = effects or any(map(jax.export.is_symbolic_dim, [params.get("dim", 0), *sizes]))
         results = self.results_of(self.append(op), inputs, DATA if varies else frozenset())
         for result in results:
             result.op = None if result.causes else (op, inputs)
         return results
 
-    def stage_value(self, value: Any) -> Any:
-        if isinstance(value, jax.core.Tracer):
+    def stage_value(self, value: Any) -> jax.Array:
+        if is_tracer(value):
             return value
         type = jax.typeof(value)
         params = {"new_dtype": type.dtype, "weak_type": type.weak_type, "sharding": None}
-        return self._placed(
-            *self._leaf(jax.lax.convert_element_type_p, [value], params, [type], ())
-        )
+        (result,) = self._leaf(jax.lax.convert_element_type_p, [value], params, (type,), ())
+        return self._placed(result)
 
-    def process_primitive(self, primitive: Primitive, inputs: Any, params: Any, /) -> Any:
+    def process_primitive(
+        self, primitive: Primitive, inputs: Arrays, params: Keywords, /
+    ) -> object:
         if primitive is checks.check_p:
             with self.installed():
                 exceptions.check(inputs[0], params["failure"], inputs[1])
@@ -71,10 +74,10 @@ class JaxBuilder(Builder):
                 return jax_params.constrained(results, params["devices"])
         if primitive.multiple_results:
             return self._record(primitive, inputs, params, types, effects)
-        result = self._leaf(primitive, inputs, params, [types], effects)[0]
+        result = self._leaf(primitive, inputs, params, (types,), effects)[0]
         return self._placed(result) if primitive.name in _FILLING else result
 
-    def _placed(self, result: Traced) -> Any:
+    def _placed(self, result: Traced) -> jax.Array:
         """A new array, where it would lie in plain JAX."""
         if not self.is_jax or not placement.matters():
             return result
@@ -82,14 +85,13 @@ class JaxBuilder(Builder):
         is_model = self.owns(place) and not place.weak_type
         if is_model:
             self.region.block.ops[-1].attrs["like"] = place.ssa
+        has_axes = result.ndim >= len(getattr(place, "spec", ()))
         with set_current_trace(self), self.running_jax(False):
-            if isinstance(place, jax.sharding.Sharding) and result.ndim >= len(
-                getattr(place, "spec", ())
-            ):
+            if isinstance(place, jax.sharding.Sharding) and has_axes:
                 return jax.device_put(result, place)
             return jax_params.sharded_like(result, place) if is_model else result
 
-    def _inline(self, params: Any, inputs: Sequence[Any]) -> list[Any]:
+    def _inline(self, params: Keywords, inputs: Arrays) -> Arrays:
         ops, body = self.region.block.ops, params["jaxpr"]
         before = len(ops)
         with set_current_trace(self):
@@ -102,7 +104,7 @@ class JaxBuilder(Builder):
                 results = [apart_from(inputs, x) for x in results]
         if self.is_jax and not body.effects and not jaxprs.contains(body, "rounded"):
             is_alone = self.is_eager and not self.is_whole
-            varies = [x.causes if self.owns(x) else isinstance(x, jax.core.Tracer) for x in inputs]
+            varies = [x.causes if self.owns(x) else is_tracer(x) for x in inputs]
             passed = inlining.passed_constants(ops[before:], body.jaxpr, varies) if is_alone else {}
             inlining.round_results_only(ops[before:], [x.ssa for x in results if self.owns(x)])
             for op, rounds in passed.items():
@@ -110,7 +112,9 @@ class JaxBuilder(Builder):
                     op.attrs["rounds"] = rounds
         return results
 
-    def _record(self, primitive: Any, inputs: Any, params: Any, types: Any, effects: Any) -> Any:
+    def _record(
+        self, primitive: Primitive, inputs: Arrays, params: Keywords, types: Args, effects: object
+    ) -> Arrays:
         if primitive.name == "scan" and self.is_jax:  # It puts on the device what it goes through.
             for value in inputs[sum(jax_internals.scan_counts(params)) :]:
                 bridges.marks.by_id.pop(id(value), None)
@@ -120,20 +124,21 @@ class JaxBuilder(Builder):
             surfacing.heed_interrupts(self)
         return found
 
-    def _process_call(self, method: str, primitive: Any, *args: Any, **options: Any) -> Any:
+    def _process_call(
+        self, method: str, primitive: Primitive, *args: Any, **options: object
+    ) -> object:
         """Let JAX turn a call that holds Python functions into equations, and record those."""
         at = next(i for i, arg in enumerate(args) if isinstance(arg, (list, tuple)))
-
         given: list[Any] = []
 
-        def bind(*inputs: Any) -> Any:
+        def bind(*inputs: object) -> list[object]:
             with take_current_trace() as trace:
                 rule = getattr(trace, method)
                 given.append(rule(primitive, *args[:at], list(inputs), *args[at + 1 :], **options))
                 return list(given[0])
 
-        def record(eqn: Any, inputs: Sequence[Any]) -> Any:
-            types = [var.aval for var in eqn.outvars]
+        def record(eqn: JaxprEqn, inputs: Arrays) -> Arrays:
+            types = tuple(var.aval for var in eqn.outvars)
             return self._record(eqn.primitive, inputs, eqn.params, types, eqn.effects)
 
         results = jaxprs.evaluate(jax.make_jaxpr(bind)(*args[at]), args[at], record)
@@ -145,7 +150,7 @@ class JaxBuilder(Builder):
     process_custom_vjp_call = functools.partialmethod(_process_call, "process_custom_vjp_call")  # type: ignore[assignment]
 
 
-def apart_from(inputs: Sequence[Any], result: Any) -> Any:
+def apart_from(inputs: Sequence[object], result: jax.Array) -> jax.Array:
     """A result that is one of the inputs could pass for a NumPy value that JAX has not touched."""
     is_input = bridges.marks.by_id and any(result is x for x in inputs)
     return jax.lax.copy_p.bind(result) if is_input else result

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -13,12 +13,23 @@ from tostatic.runtime import placement
 from tostatic.sizes import padded
 from tostatic.stage.core import exceptions
 from tostatic.stage.core.attempts import caller
+from tostatic.stage.core.callees import Effects, rule_for
 from tostatic.stage.core.trace import recording
 
 _INVALID = {"nan": (jax.debug_nans, jnp.isnan), "inf": (jax.debug_infs, jnp.isinf)}
 
 
-def require_honoured(function: Any, arguments: Any, result: Any) -> None:
+@rule_for(jax.enable_x64, effects=Effects.UNKNOWN)
+def refuse_x64(*_: object) -> NoReturn:
+    raise Refusal("a change of JAX's x64 setting", "Change it around the call instead.")
+
+
+@rule_for(type(jax.config).update, effects=Effects.UNKNOWN)
+def _refuse_update(*_: object) -> NoReturn:
+    raise Refusal("a change of JAX's settings", "Change them before the call instead.")
+
+
+def require_honoured(function: object, arguments: object, result: object) -> None:
     """After a call into JAX, do what its settings would have had it do with real values."""
     if jax.threefry_partitionable.value != caller.settings["jax_threefry_partitionable"]:
         what = "a change of `jax_threefry_partitionable`, which holds for a whole program"
@@ -32,8 +43,7 @@ def require_honoured(function: Any, arguments: Any, result: Any) -> None:
         message = f"invalid value ({name}) encountered in {getattr(function, '__name__', 'a call')}"
         for leaf in jax.tree.leaves(result):
             data = leaf.data if isinstance(leaf, padded.Padded) else leaf
-            is_new = recording.builder.owns(data) and id(leaf) not in given
+            is_new = id(leaf) not in given and recording.builder.owns(data)
             if is_new and jnp.issubdtype(data.dtype, jnp.inexact):
-                exceptions.check(
-                    ~test(padded.filled(leaf)).any(), Failure(FloatingPointError, message)
-                )
+                is_valid = ~test(padded.filled(leaf)).any()
+                exceptions.check(is_valid, Failure(FloatingPointError, message))

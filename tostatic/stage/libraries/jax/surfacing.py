@@ -14,19 +14,25 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.extend.core import Primitive
 
 from tostatic.base import checks, jax_internals, jaxprs
+from tostatic.runtime.host_calls import HostFunction
 from tostatic.stage.core import choices, exceptions, flow, heap, outside
-from tostatic.stage.core.trace import Builder, recording
+from tostatic.stage.core.callees import Keywords
+from tostatic.stage.core.trace import Builder, Traced, recording
 from tostatic.stage.loops import interrupts, rolling
 from tostatic.stage.numbers import indices
 
+Arrays = Sequence[jax.Array]
 _OURS = ("with_x64", "reversible_while", "linear_map")
 _CALLBACKS = ("debug_callback", "debug_print", "io_callback")
 _CALLS = ("jit", "checkpoint", "remat2", "closed_call", "custom_jvp_call", "custom_vjp_call")
 
 
-def restage(builder: Builder, primitive: Any, inputs: Any, params: Any) -> Sequence[Any] | None:
+def restage(
+    builder: Builder, primitive: Primitive, inputs: Arrays, params: Keywords
+) -> Arrays | None:
     """The results, or None if the primitive is to be recorded as it is."""
     if primitive is checks.report_p:
         with builder.installed():
@@ -44,7 +50,7 @@ def restage(builder: Builder, primitive: Any, inputs: Any, params: Any) -> Seque
         if primitive.name in _OURS:
             return primitive.impl(*inputs, **params)
         if primitive.name in _RULES:
-            return _RULES[primitive.name](list(inputs), params)
+            return _RULES[primitive.name](inputs, params)
         if primitive.name not in _CALLS or jaxprs.contains(bodies, "io_callback", "swap"):
             return None
         # Inlining would lose its custom derivative or its shardings, so the checks run beside it.
@@ -60,7 +66,7 @@ def heed_interrupts(builder: Builder) -> None:
         interrupts.allow_inside(builder.region.block.ops[-1])
 
 
-def call_host(function: Any, arrays: Sequence[Any]) -> list[Any]:
+def call_host(function: HostFunction, arrays: Sequence[object]) -> list[Traced]:
     """Record here a call of the host that was staged beneath a transformation."""
     function = dataclasses.replace(function, late=outside.writes.has_changed_objects)
     results = recording.builder.emit(
@@ -71,29 +77,27 @@ def call_host(function: Any, arrays: Sequence[Any]) -> list[Any]:
     return results
 
 
-def _run(body: Any, inputs: Sequence[Any]) -> tuple[Any, ...]:
-    results = jax.core.eval_jaxpr(
-        getattr(body, "jaxpr", body), getattr(body, "consts", ()), *inputs
-    )
-    return _staged(results)
+def _run(body: Any, inputs: Sequence[object]) -> Arrays:
+    jaxpr, constants = getattr(body, "jaxpr", body), getattr(body, "consts", ())
+    return _staged(jax.core.eval_jaxpr(jaxpr, constants, *inputs))
 
 
-def _staged(values: Sequence[Any]) -> tuple[Any, ...]:
+def _staged(values: Sequence[object]) -> Arrays:
     """A literal would merge as a Python number."""
     return tuple(map(recording.builder.stage_value, values))
 
 
-def _cond(inputs: list[Any], params: Any) -> Any:
+def _cond(inputs: Arrays, params: Keywords) -> Arrays | None:
     index, *operands = inputs
     options = [(jnp.equal(index, i), body) for i, body in enumerate(params["branches"])]
     return choices.switch(options, lambda body: _run(body, operands))
 
 
-def _while(inputs: list[Any], params: Any) -> Any:
+def _while(inputs: Arrays, params: Keywords) -> Arrays | None:
     i, j = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
     state = heap.born(types.SimpleNamespace(carry=_staged(inputs[j:])))
 
-    def test() -> Any:
+    def test() -> jax.Array:
         return _run(params["cond_jaxpr"], [*inputs[:i], *state.carry])[0]
 
     def body() -> None:
@@ -106,14 +110,14 @@ def _while(inputs: list[Any], params: Any) -> Any:
     return state.carry
 
 
-def _scan(inputs: list[Any], params: Any) -> Any:
+def _scan(inputs: Arrays, params: Keywords) -> Arrays | None:
     (i, n), length = jax_internals.scan_counts(params), params["length"]
-    if not isinstance(length, int):
+    if jax.export.is_symbolic_dim(length):
         return None
     stacks = [jnp.zeros((length, *x.shape), x.dtype) for x in params["jaxpr"].out_avals[n:]]
     state = heap.born(types.SimpleNamespace(carry=_staged([*inputs[i : i + n], *stacks])))
 
-    def body(trip: Any) -> None:
+    def body(trip: object) -> None:
         at = length - 1 - indices.data(trip) if params["reverse"] else indices.data(trip)
         rows = [lax.dynamic_index_in_dim(x, at, keepdims=False) for x in inputs[i + n :]]
         results = _run(params["jaxpr"], [*inputs[:i], *state.carry[:n], *rows])

@@ -1,0 +1,32 @@
+"""Flax's adapters are there in time, whenever Flax is imported."""
+
+import pytest
+
+SCRIPT = """
+import jax, jax.numpy as jnp
+{before}
+from tostatic import to_static
+assert to_static(lambda x: jnp.sin(x))(jnp.zeros(())) == 0
+{after}
+
+def draws(module, x):
+    if x > 0:
+        module.make_rng("noise")
+    return jax.random.uniform(module.make_rng("noise"))
+
+def f(x):
+    from flax import linen, nnx
+
+    key = linen.Dense(1).apply({{}}, x, method=draws, rngs={{"noise": jax.random.key(0)}})
+    parts = nnx.List([nnx.Param(x), nnx.Param(x * 2)])
+    return key, parts[int(x > 0)][...], nnx.jit(lambda part: part[...] + 1)(parts[0])
+
+compiled, inputs = to_static(f), [jnp.float32(1), jnp.float32(-1)]
+print([compiled(x) for x in inputs] == [f(x) for x in inputs])
+"""
+
+
+@pytest.mark.parametrize("when", ["before", "after", "inside"])
+def test_flax_may_be_imported(python, when):
+    imports = {"before": "", "after": "", when: "from flax import linen, nnx"}
+    assert python(SCRIPT.format(**imports)) == "True\n"
