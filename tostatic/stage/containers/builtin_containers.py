@@ -27,9 +27,9 @@ from tostatic.stage.objects.plain_objects import PlainObject
 @adapts(*storage.CONTAINERS)
 class Container(PlainObject[Any]):
     def as_sequence(self) -> Seq | None:
-        return lists.seq_of(self.value) if attributes.is_native(self.value, "__iter__") else None
+        return _native_sequence(storage.container_base(type(self.value)), self.value)
 
-    def field_to_library(self, key: Hashable, bridge: Bridge) -> Any:
+    def field_to_library(self, key: Hashable, bridge: Bridge) -> object:
         if key is CONTENTS:
             return bridge.export(operations.fixed_items(self.value))
         return super().field_to_library(key, bridge)
@@ -42,24 +42,23 @@ class List(Container):
             return None
         return of(choices.narrow(heap.read(self.value, CONTENTS))).sample_items() or ()
 
-    def as_operand(self, convert: Callable[[object], Any]) -> Any:
+    def as_operand(self, convert: Callable[[object], object]) -> object:
         value = mixed_sequences.unified(self.value, mixed_sequences.by_numpy)
         held = lists.contents(value)
         if isinstance(held, Rows) and (array := stacking.stacked(held)) is not None:
             return array
         return list(map(convert, iteration.items_of(value)))
 
-    def stored_as(self, dtype: np.dtype[Any]) -> Any:
+    def stored_as(self, dtype: np.dtype) -> object:
         return mixed_sequences.as_stored(self.value, dtype)
 
 
 @adapts(tuple)
-class Tuple(Composite[tuple[Any, ...]]):
+class Tuple(Composite[tuple[object, ...]]):
     def taken_apart(self) -> Parts | None:
         kind = type(value := self.value)
-        if kind is not tuple and (
-            getattr(value, "__dict__", None) or not _is_laid_out_as_tuple(kind)
-        ):
+        is_laid_out_as_tuple = kind is tuple or storage.native_base(kind) is tuple
+        if not is_laid_out_as_tuple or getattr(value, "__dict__", None):
             return None
         return Parts((kind, len(value)), value, functools.partial(tuple.__new__, kind))
 
@@ -69,17 +68,17 @@ class Tuple(Composite[tuple[Any, ...]]):
         return [Found(x, source.item(i), f"{path}[{i}]") for i, x in enumerate(value)]
 
     def as_sequence(self) -> Seq | None:
-        return lists.seq_of(self.value) if attributes.is_native(self.value, "__iter__") else None
+        return _native_sequence(tuple, self.value)
 
-    def as_operand(self, convert: Callable[[object], Any]) -> tuple[Any, ...]:
+    def as_operand(self, convert: Callable[[object], object]) -> tuple[object, ...]:
         return tuple(map(convert, self.value))
 
-    def stored_as(self, dtype: np.dtype[Any]) -> Any:
+    def stored_as(self, dtype: np.dtype) -> object:
         return mixed_sequences.as_stored(self.value, dtype)
 
 
-def _is_laid_out_as_tuple(kind: type) -> bool:
-    return storage.native_base(kind) is tuple
+def _native_sequence(base: type, value: object) -> Seq | None:
+    return lists.seq_of(base, value) if attributes.is_native(value, "__iter__") else None
 
 
 @adapts(str, bytes, frozenset, subclasses=False)
@@ -88,17 +87,17 @@ class FixedCollection(Constant[Any]):
     def is_text(self) -> bool:  # type: ignore[override]
         return type(self.value) is str
 
-    def get_item(self, key: object) -> Any:
+    def get_item(self, key: object) -> object:
         if self.is_text and scalars.is_run_time(key := choices.single_or_mixed(key)):
             return iteration.item_at(self.as_sequence(), key)
         return super().get_item(key)
 
-    def has_item(self, item: object) -> Any:
+    def has_item(self, item: object) -> object:
         is_searched = type(self.value) is frozenset and scalars.is_run_time(choices.narrow(item))
         return None if is_searched else super().has_item(item)
 
     def as_sequence(self) -> Seq:
-        return lists.over_sequence(tuple(self.value))
+        return lists.seq_of(tuple, tuple(self.value))
 
     def outlined(self) -> tuple[object, Sequence[object]]:
         return (type(self.value), self.value), ()

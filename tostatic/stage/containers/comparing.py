@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import operator
-from typing import Any
+from collections.abc import Callable, Iterable
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,15 +14,14 @@ from tostatic.errors import Refusal, RunError
 from tostatic.runtime.storage import CONTENTS
 from tostatic.sizes import padded
 from tostatic.stage.arrays import ndarrays
-from tostatic.stage.containers import container_prelude, lists, mixed_sequences, rows
+from tostatic.stage.containers import container_prelude, contents, lists, mixed_sequences
 from tostatic.stage.core import attempts, bridges, calls, choices, exceptions, flow, heap
 from tostatic.stage.core.protocol import type_of
-from tostatic.stage.core.records import Choice
 from tostatic.stage.numbers import indices, mixed, scalars
 from tostatic.stage.numbers.scalars import is_jax
 
 
-def is_same_object(a: Any, b: Any) -> Any:
+def is_same_object(a: object, b: object) -> object:
     """The shortcut that containers take before they compare two items, where it would matter."""
     if a is b:
         return True
@@ -42,22 +41,21 @@ def is_same_object(a: Any, b: Any) -> Any:
     return False
 
 
-def _may_hold(value: Any, test: Any) -> bool:
-    options = choices.possible(value) if isinstance(value, Choice) else [(True, value)]
-    return any(test(mixed.wide_of(option)) for _, option in options)
+def _may_hold(value: object, test: Callable[[object], bool]) -> bool:
+    return any(test(mixed.wide_of(option)) for _, option in choices.open_options(value))
 
 
-def _is_float(value: Any) -> bool:
+def _is_float(value: object) -> bool:
     if is_jax(value):
         return value.shape == () and jnp.issubdtype(value.dtype, jnp.inexact)
     return issubclass(type_of(value), (float, complex, np.inexact))
 
 
-def replace_contents(items: Any, other: Any) -> None:
+def replace_contents(items: object, other: object) -> None:
     heap.write(items, CONTENTS, lists.contents(other))
 
 
-def sorting_order(keys: Any, reverse: Any) -> Any:
+def sorting_order(keys: object, reverse: object) -> Iterable[int]:
     """The positions of `keys` in sorted order, with ties in their own order."""
     reverse = bool(bridges.constant(reverse))
     constants = None
@@ -68,13 +66,11 @@ def sorting_order(keys: Any, reverse: Any) -> Any:
         positions, key = range(len(constants)), constants.__getitem__
         with attempts.suspended():
             return tuple(exceptions.natively(sorted, positions, key=key, reverse=reverse))
-    held = lists.contents(keys)
-    table = held if isinstance(held, rows.Rows) else rows.from_items(held.data, numbers_only=True)
-    if table is None or (columns := mixed_sequences.sort_keys(table)) is None:
+    held = contents.held_by(keys).as_rows(numbers_only=True)
+    if held is None or (columns := mixed_sequences.sort_keys(held)) is None:
         return sorting_order(calls.call(container_prelude.ranks, keys), reverse)
     for data in columns:
         has_nan = jnp.isnan(padded.filled(data)).any()
         exceptions.check(~has_nan, Failure(RunError, "a NaN has no place in a sorted list"))
-    return calls.call(
-        container_prelude.stable_order, tuple(map(ndarrays.new_array, columns)), reverse
-    )
+    arrays = tuple(map(ndarrays.new_array, columns))
+    return calls.call(container_prelude.stable_order, arrays, reverse)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -21,11 +20,8 @@ from tostatic.stage.numbers import indices
 from tostatic.stage.numbers.scalars import Scalar, is_number
 from tostatic.stage.objects import immutables
 
-if TYPE_CHECKING:
-    from tostatic.stage.containers.rows import Rows
 
-
-def contents(found: Found, items: Items) -> Items | Rows:
+def contents(found: Found, items: Items, is_keyed: bool) -> Items | rows.Rows:
     """items: a copy of what the container holds now."""
     container, inputs, data = found.value, outside.inputs, items.data
     if id(container) in outside.writes.tails:
@@ -37,16 +33,16 @@ def contents(found: Found, items: Items) -> Items | Rows:
     if type(container) in (list, collections.deque) and (held := _of_any_length(copy)):
         return held
     reading, values = inputs.reading, []
-    for value, (key, label) in zip(items.values, _guarded_keys(copy)):
+    for value, (key, label) in zip(items.values, _guarded_keys(copy, is_keyed)):
         inputs.reading = reading
         values.append(outside.bring(value, source.item(key), f"{found.path}[{label}]"))
     return items.with_values(values)
 
 
-def _guarded_keys(copy: Found) -> list[tuple[object, str]]:
+def _guarded_keys(copy: Found, is_keyed: bool) -> list[tuple[object, str]]:
     """What finds each item in a later call, and its name."""
     data, source, path = copy
-    if not isinstance(data, (dict, set)):
+    if not is_keyed:
         guards.equal(source.through(len), len(data), f"the length of {path}")
         return [(i, str(i)) for i in range(len(data))]
     listed, what = source.through(tuple), f"the keys of {path}"
@@ -67,23 +63,23 @@ def _is_identity_key(key: object) -> bool:
     return type(key).__hash__ is object.__hash__ and anatomy.is_object(key)
 
 
-def _of_any_length(copy: Found) -> Rows | None:
+def length_varies(found: Found) -> bool:
+    """Whether earlier calls have seen a container at another length."""
+    path, text = f"the length of {found.path}", str(len(found.value))
+    return path in attempt.lessons.varying or attempt.lessons.numbers.get(path, text) != text
+
+
+def _of_any_length(copy: Found) -> rows.Rows | None:
     """A list of numbers whose length changes between calls comes in as a padded array."""
-    items, source, path, lessons = (
-        copy.value,
-        copy.source,
-        f"the length of {copy.path}",
-        attempt.lessons,
-    )
+    items, source, path = copy.value, copy.source, f"the length of {copy.path}"
     kinds, guess = set(map(type, items)), Guess(Bet.NUMBER, path)
-    outside.inputs.numbers[path] = text = str(len(items))
-    varies = path in lessons.varying or lessons.numbers.get(path, text) != text
-    if not varies or outside.inputs.wants_constants or caller.is_transformed:
+    outside.inputs.numbers[path] = str(len(items))
+    if not length_varies(copy) or outside.inputs.wants_constants or caller.is_transformed:
         return None
     is_numeric = items and all(map(is_number, items)) and number_types.fit(items, kinds)
     if not is_numeric or not guesses.make(guess):
         return None
-    lessons.varying.add(path)
+    attempt.lessons.varying.add(path)
     variants, causes = number_types.united(map(number_types.of_kind, kinds)), frozenset([guess])
     capacity = 2 ** max(len(items).bit_length() + 1, 6)
     guards.require(Test.AT_MOST, source.through(len), capacity, path)

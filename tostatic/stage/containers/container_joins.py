@@ -2,140 +2,125 @@
 
 from __future__ import annotations
 
-import collections
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
 
 from tostatic.base import dtypes
 from tostatic.ir.program import Type
-from tostatic.runtime.storage import CONTENTS, UNBOUND, Items
-from tostatic.stage.containers import contents, rows
+from tostatic.runtime.storage import CONTENTS, Items
+from tostatic.stage.containers import columns, contents, rows
+from tostatic.stage.containers.item_layouts import FlatItem, Layout
 from tostatic.stage.core import aliases, guesses, heap
 from tostatic.stage.core.join import Arrival, Join, Merging, Path
 from tostatic.stage.core.lessons import Bet, Guess
 from tostatic.stage.core.records import Poison
+from tostatic.stage.core.trace import Traced
 from tostatic.stage.numbers import growth, indices
 
-if TYPE_CHECKING:
-    from tostatic.stage.containers.rows import Plan
-
-_FEW_KEY_SETS = 4
+_FEW_KEY_SETS = 4  # As options of a choice, the subsets of a few keys would soon be too many.
 
 
-def _is_sequence(value: Any) -> bool:
-    is_items = isinstance(value, Items) and isinstance(value.data, (list, collections.deque))
-    return is_items or isinstance(value, rows.Rows)
+def into_tables(join: Join, sources: Sequence[Arrival], mergings: list[Merging]) -> list[Merging]:
+    """A table on one path is one on all."""
+    held = [s.value for s, x in zip(sources, mergings) if x.regroup is into_tables]
+    if all(contents.wrapped(x).is_fixed for x in held):
+        is_many = len({items.layout for items in held}) > _FEW_KEY_SETS
+        if not (is_many and guesses.make(Guess(Bet.TABLE))):
+            return mergings
+    return [Merging(_merge_tables) if x.regroup is into_tables else x for x in mergings]
 
 
-def merging(join: Join, held: object) -> Merging:
-    return dataclasses.replace(join.by_structure(held), regroup=_regroup)
-
-
-def _regroup(join: Join, sources: Sequence[Arrival], kinds: list[Merging]) -> list[Merging]:
-    """Lists of different lengths become rows if they can. A table on one path is one on all."""
-    if any(isinstance(source.value, contents.Table) for source in sources) or _has_many_key_sets(
-        sources
-    ):
-        are_held = [isinstance(source.value, (Items, contents.Table)) for source in sources]
-        return [Merging(_merge_tables) if is_held else k for is_held, k in zip(are_held, kinds)]
-    members = [source for source in sources if _is_sequence(source.value)]
-    lengths = {len(s.value.data) if isinstance(s.value, Items) else None for s in members}
-    if len(lengths) < 2 and None not in lengths:
-        return kinds
-    plan = rows.plan_for(*_parts_of(members))
-    tags = [tag for column in plan.columns for tag in column.tags] if plan else []
-    if any(heap.is_fresh(rows.TAGS.values[tag], join.start) for tag in tags):
-        # The join may put another object in its place, which a tag would not follow.
-        return [Merging(_unlike) if _is_sequence(s.value) else k for s, k in zip(sources, kinds)]
-    if plan is None and not join.loop:
-        apart = [Merging(_merge_rows, (i,)) for i in range(len(kinds))]
-        return [
-            own if isinstance(s.value, rows.Rows) else k for s, k, own in zip(sources, kinds, apart)
-        ]
-    kind = Merging(_merge_rows if plan else _unlike)
-    return [kind if _is_sequence(source.value) else k for source, k in zip(sources, kinds)]
-
-
-def _has_many_key_sets(sources: Sequence[Arrival]) -> bool:
-    """As options of a choice, the subsets of a few keys would soon be too many."""
-    held = [source.value for source in sources if isinstance(source.value, Items)]
-    layouts = {items.layout for items in held if isinstance(items.data, (dict, set))}
-    return len(layouts) > _FEW_KEY_SETS and guesses.make(Guess(Bet.TABLE))
-
-
-def _merge_tables(join: Join, sources: Sequence[Arrival]) -> contents.Table:
+def _merge_tables(join: Join, sources: Sequence[Arrival]) -> object:
     return join.part_by_part([source.having(contents.as_table(source.value)) for source in sources])
 
 
-def _flats(source: Arrival) -> list[rows.Flat]:
-    items = source.value.values if isinstance(source.value, Items) else []
-    return [rows.Flat(item, source.path.moment) for item in items]
+def into_rows(join: Join, sources: Sequence[Arrival], mergings: list[Merging]) -> list[Merging]:
+    """Lists of different lengths become rows if they can."""
+    members = {i: sources[i] for i, x in enumerate(mergings) if x.regroup is into_rows}
+    held = {i: contents.wrapped(source.value) for i, source in members.items()}
+    are_fixed = all(x.is_fixed for x in held.values())
+    if are_fixed and len({x.get_length() for x in held.values()}) == 1:
+        return mergings
+    plan = _common_plan(list(members.values()))
+    if plan is None and not join.loop:  # They stay a choice.
+        new = {i: Merging(_merge_rows, (i,)) for i in held if not held[i].is_fixed}
+    else:
+        # The join may put another object in the place of a new one, which a tag would not follow.
+        tagged = [x for column in plan.columns for x in column.tagged] if plan else []
+        fits = plan and not any(heap.is_fresh(x, join.start) for x in tagged)
+        new = dict.fromkeys(held, Merging(_merge_rows if fits else _unlike))
+    return [new.get(i, merging) for i, merging in enumerate(mergings)]
 
 
-def _parts_of(sources: Sequence[Arrival]) -> tuple[list[rows.Rows], list[rows.Flat]]:
-    held = [source.value for source in sources if isinstance(source.value, rows.Rows)]
-    return held, [flat for source in sources for flat in _flats(source)]
+def _flats(source: Arrival) -> list[FlatItem]:
+    return [FlatItem(item, source.path.moment) for item in source.value.data]
+
+
+def _common_plan(sources: Sequence[Arrival]) -> rows.Plan | None:
+    plans, flats = [], []
+    for source in sources:
+        if isinstance(source.value, Items):
+            flats += _flats(source)
+        else:
+            plans.append(source.value.plan)
+    return rows.plan_for(plans, flats)
 
 
 def _unlike(join: Join, sources: Sequence[Arrival]) -> Poison:
     return Poison(*rows.why_no_rows(), join.causes)
 
 
-def _sized(join: Join, values: Sequence[Any], plan: Plan) -> Plan:
-    plans = [value.plan for value in values if isinstance(value, rows.Rows)]
-    mosts = [x.plan.most if isinstance(x, rows.Rows) else len(x.data) for x in values]
-    loop = join.loop
-    for outer in plans:
+def _with_room(join: Join, plan: rows.Plan, held: Sequence[Items | rows.Rows]) -> rows.Plan:
+    """`plan`, with the capacity that these lists need."""
+    own = [
+        rows.Plan(Layout(), (), len(x.data), len(x.data)) if isinstance(x, Items) else x.plan
+        for x in held
+    ]
+    loop, mosts, capacities = join.loop, [x.most for x in own], [x.capacity for x in own]
+    for outer in own:
         if outer.loop and outer.loop.is_open and outer.loop is not loop:
             return outer._replace(columns=plan.columns, most=max(mosts))
-    capacities = [x.plan.capacity if isinstance(x, rows.Rows) else len(x.data) for x in values]
     if not loop:
         return plan._replace(capacity=max(capacities), most=max(mosts))
     # Only attempts that began with no room for growth show how much one trip adds.
-    grown = (i for i, x in enumerate(values) if getattr(x, "plan", plan).grown_for is loop)
-    seen = min(
-        next(grown, len(values)),
-        loop.growing.get(join.place.serial if join.place else 0, len(values)),
-    )
+    seen = next((i for i, x in enumerate(own) if x.grown_for is loop), len(own))
+    seen = min(seen, loop.growing.get(join.place.serial if join.place else 0, seen))
     gain = max(mosts[:seen]) - mosts[0] if math.isfinite(mosts[0]) else math.inf
     if gain and join.place and len(set(capacities)) > 3:  # It is made anew, longer, on each trip.
         loop.growing[join.place.serial] = seen
     capacity = max(loop.capacity(capacities[0], gain), *capacities[:seen], 1)
-    size = sum(
-        math.prod(dtypes.sample_shape(column.shape)) * column.dtype.itemsize
-        for column in plan.columns
-    )
+    size = sum(math.prod(dtypes.sample_shape(x.shape)) * x.dtype.itemsize for x in plan.columns)
     growth.require_memory(capacity * size)
     most = mosts[0] + gain * (loop.trips or math.inf) if gain else mosts[0]
     return plan._replace(capacity=capacity, most=most, loop=loop, grown_for=loop if gain else None)
 
 
 def _merge_rows(join: Join, sources: Sequence[Arrival]) -> rows.Rows:
-    plan = rows.plan_for(*_parts_of(sources))
-    assert plan
-    plan = _sized(join, [source.value for source in sources], plan)
-    causes, join.after_loop[_settle_lengths] = join.causes, None
-    makers, starts, lengths, tokens = (list[Any]() for _ in range(4))
-    for source in sources:
-        if isinstance(held := source.value, rows.Rows):
-            make = functools.partial(_fitted_column, held, plan)
-            start = held.start if held.plan.capacity == plan.capacity else 0
-            length, token = held.length, held.token
-        else:
+    common = _common_plan(sources)
+    assert common
+    plan = _with_room(join, common, [source.value for source in sources])
+    join.after_loop[_settle_lengths] = None
+
+    def parts(source: Arrival) -> Iterator[Arrival]:
+        """What makes a column's arrays on its path, and its start, its length and its token."""
+        make: Callable[[int], columns.Arrays]
+        if isinstance(held := source.value, Items):
             flats = _flats(source)
             make, start, length = functools.partial(rows.stack, flats, plan), 0, len(flats)
-            token = rows.new_token([part for flat in flats for part in flat.mutable], causes)
-        for column, value in zip((makers, starts, lengths, tokens), (make, start, length, token)):
-            column.append(source.having(value))
-    makers = [source.having(functools.cache(source.value)) for source in makers]
+            token = rows.new_token([part for flat in flats for part in flat.mutable], join.causes)
+        else:
+            make, length, token = lambda i: held.fitted(plan).data[i], held.length, held.token
+            start = held.start if held.plan.capacity == plan.capacity else 0
+        return map(source.having, (functools.cache(make), start, length, token))
 
-    def array(i: int, k: int, shape: tuple[int, ...], dtype: Any) -> Any:
-        type = Type((plan.capacity, *shape), dtype)
-        return join.phi(type, makers, lambda make: make(i)[k])
+    def array(i: int, k: int, shape: tuple[int, ...], dtype: np.dtype) -> Traced:
+        return join.phi(Type((plan.capacity, *shape), dtype), makers, lambda make: make(i)[k])
 
+    makers, starts, lengths, tokens = zip(*map(parts, sources))
     data = tuple(
         tuple(array(i, k, *type) for k, type in enumerate(column.types))
         for i, column in enumerate(plan.columns)
@@ -145,27 +130,22 @@ def _merge_rows(join: Join, sources: Sequence[Arrival]) -> rows.Rows:
     length = indices.merge_index(join, lengths, plan.capacity, least)
     forced, join.forced = join.forced, False
     token, join.forced = join.by_value(tokens), forced
-    aliases.links.untracked[id(token)] = rows.after_write(causes)
+    aliases.links.untracked[id(token)] = rows.after_write(join.causes)
     return rows.Rows(data, start, length, token, plan)
-
-
-def _fitted_column(held: rows.Rows, plan: Plan, position: int) -> Any:
-    return held.fitted(plan).data[position]
 
 
 def _settle_lengths(header: Join, ends: Sequence[Path]) -> None:
     """A counted loop that appends as many items on each trip leaves a length that is known."""
     loop = header.loop
     assert loop
-    trips = loop.trips or 0
-    owners = [place.owner for place in header.writes if place.key is CONTENTS]
-    for place in (heap.place(owner, CONTENTS) for owner in owners if loop.exact and ends):
-        held, first = place.get(), place.at(header.start)
-        before = len(first.data) if isinstance(first, Items) else getattr(first, "length", UNBOUND)
-        last = [place.at(end.moment) for end in ends]
-        if isinstance(before, int) and all(isinstance(x, rows.Rows) for x in (held, *last)):
-            gains = {indices.difference(x.length, held.length) for x in last}
-            if len(gains) == 1 and (gain := gains.pop()) is not None:
-                length = before + gain * trips
-                if 0 <= length <= held.plan.capacity:
-                    heap.assign(place, dataclasses.replace(held, length=length))
+    for place in [x for x in header.writes if x.key is CONTENTS and loop.exact and ends]:
+        held, first, last = place.get(), place.at(header.start), [place.at(x.moment) for x in ends]
+        are_rows = all(isinstance(x, rows.Rows) for x in (held, *last))
+        if not (are_rows and isinstance(first, (Items, rows.Rows))):
+            continue
+        before = contents.wrapped(first).get_length()
+        gains = {indices.difference(x.length, held.length) for x in last}
+        if indices.is_fixed(before) and len(gains) == 1 and (gain := gains.pop()) is not None:
+            length = before + gain * (loop.trips or 0)
+            if 0 <= length <= held.plan.capacity:
+                heap.assign(place, dataclasses.replace(held, length=length))

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import operator
-from collections import OrderedDict
-from typing import Any
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,16 +14,17 @@ from tostatic.stage.core import callees
 from tostatic.stage.core.callees import serves
 
 callees.prelude(__name__)
+V = TypeVar("V")
 
 
-def fill(base: type, container: Any, /, *args: Any, **kwargs: Any) -> None:
+def fill(base: type, container: Any, /, *args: Any, **kwargs: object) -> None:
     if issubclass(base, dict):
         update(container, *args, **kwargs)
     elif args:
         (base.update if base is set else base.extend)(container, args[0])  # type: ignore[attr-defined]
 
 
-def update(mapping: Any, other: Any = (), /, **named: Any) -> None:
+def update(mapping: dict[object, object], other: Any = (), /, **named: object) -> None:
     pairs = [(key, other[key]) for key in other.keys()] if hasattr(other, "keys") else other  # noqa: SIM118
     for key, value in pairs:
         dict.__setitem__(mapping, key, value)
@@ -30,29 +32,29 @@ def update(mapping: Any, other: Any = (), /, **named: Any) -> None:
         dict.__setitem__(mapping, key, value)
 
 
-def from_keys(kind: Any, keys: Any, value: Any = None) -> Any:
+def from_keys(kind: Callable[..., V], keys: Iterable[object], value: object = None) -> V:
     return kind([(key, value) for key in keys])
 
 
-def default_item(mapping: Any, key: Any) -> Any:
+def default_item(mapping: defaultdict[object, V], key: object) -> V:
     if mapping.default_factory is None:
         raise KeyError(key)
     mapping[key] = value = mapping.default_factory()
     return value
 
 
-def extend(container: Any, iterable: Any, at_front: bool) -> None:
+def extend(container: deque[V], iterable: Iterable[V], at_front: bool) -> None:
     for item in list(iterable) if iterable is container else iterable:
         container.appendleft(item) if at_front else container.append(item)
 
 
-def joined(first: Any, second: Any) -> Any:
+def joined(first: list[V], second: list[V]) -> list[V]:
     result = first.copy()
     result.extend(second)
     return result
 
 
-def repeated(items: Any, count: int) -> Any:
+def repeated(items: list[V], count: int) -> list[V]:
     result = items.copy()
     result.clear()
     for _ in range(count):
@@ -60,7 +62,7 @@ def repeated(items: Any, count: int) -> Any:
     return result
 
 
-def insert(items: Any, position: int, item: Any) -> None:
+def insert(items: list[V], position: int, item: V) -> None:
     if len(items) == getattr(items, "maxlen", -1):
         raise IndexError("deque already at its maximum size")
     position = max(position + len(items), 0) if position < 0 else min(position, len(items))
@@ -70,7 +72,7 @@ def insert(items: Any, position: int, item: Any) -> None:
     items[position] = item
 
 
-def pop(items: Any, position: int) -> Any:
+def pop(items: list[V], position: int) -> V:
     item = items[position]
     for i in range(position % len(items) + 1, len(items)):
         items[i - 1] = items[i]
@@ -78,30 +80,30 @@ def pop(items: Any, position: int) -> Any:
     return item
 
 
-def replace_slice(items: Any, key: slice, values: Any = ()) -> None:
+def replace_slice(items: list[V], key: slice, values: Iterable[V] = ()) -> None:
     start = 0 if key.start is None else len(items[: key.start])
     stop = max(start, len(items[: key.stop]))
     comparing.replace_contents(items, items[:start] + list(values) + items[stop:])
 
 
-def rotate(items: Any, count: int = 1) -> None:
+def rotate(items: deque[object], count: int = 1) -> None:
     for _ in range(count % len(items) if items else 0):
         items.appendleft(items.pop())
 
 
-def column(rows: Any, position: int) -> list[Any]:
+def column(rows: Iterable[Sequence[V]], position: int) -> list[V]:
     return [row[position] for row in rows]
 
 
-def sequence_contains(items: Any, wanted: Any) -> bool:
+def sequence_contains(items: list[object], wanted: object) -> bool:
     return any(comparing.is_same_object(item, wanted) or item == wanted for item in items)
 
 
-def sequence_count(items: Any, wanted: Any) -> int:
+def sequence_count(items: list[object], wanted: object) -> int:
     return sum(1 for item in items if comparing.is_same_object(item, wanted) or item == wanted)
 
 
-def sequence_index(items: Any, wanted: Any, start: int = 0, stop: int | None = None) -> int:
+def sequence_index(items: list[V], wanted: V, start: int = 0, stop: int | None = None) -> int:
     start = max(start + len(items), 0) if start < 0 else start
     for i, item in enumerate(items if start == 0 and stop is None else items[start:stop]):
         if comparing.is_same_object(item, wanted) or item == wanted:
@@ -109,17 +111,17 @@ def sequence_index(items: Any, wanted: Any, start: int = 0, stop: int | None = N
     raise ValueError(f"{wanted!r} is not in list")
 
 
-def sequence_remove(items: Any, wanted: Any) -> None:
+def sequence_remove(items: list[object], wanted: object) -> None:
     del items[sequence_index(items, wanted)]
 
 
-def sequence_sort(items: Any, *, key: Any = None, reverse: bool = False) -> None:
+def sequence_sort(items: list[object], *, key: Any = None, reverse: bool = False) -> None:
     keys = items if key is None else [key(item) for item in items]
     ordered = [items[i] for i in comparing.sorting_order(keys, reverse)]
     comparing.replace_contents(items, ordered)
 
 
-def stable_order(columns: Any, reverse: bool) -> Any:
+def stable_order(columns: Sequence[np.ndarray], reverse: bool) -> np.ndarray:
     """A reverse sort is that of the reversed list, reversed."""
     step = -1 if reverse else 1
     order = np.arange(len(columns[0]))[::step]
@@ -134,13 +136,13 @@ def ranks(keys: Any) -> list[int]:
 
 
 @serves(sorted)
-def sorted_(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> list[Any]:
+def sorted_(iterable: Iterable[Any], /, *, key: Any = None, reverse: bool = False) -> list[Any]:
     items = list(tables.in_any_order(iterable) if key is None else iterable)
     items.sort(key=key, reverse=reverse)
     return items
 
 
-def compare_sequences(compare: Any, a: Any, b: Any) -> Any:
+def compare_sequences(compare: Callable[..., object], a: Sequence[V], b: Sequence[V]) -> object:
     is_equality = compare is operator.eq or compare is operator.ne
     if is_equality and len(a) != len(b):
         return compare is operator.ne
@@ -150,7 +152,7 @@ def compare_sequences(compare: Any, a: Any, b: Any) -> Any:
     return compare(len(a), len(b))
 
 
-def equal_mappings(a: Any, b: Any) -> bool:
+def equal_mappings(a: dict[object, object], b: dict[object, object]) -> bool:
     if isinstance(a, OrderedDict) and isinstance(b, OrderedDict) and list(a) != list(b):
         return False
     return len(a) == len(b) and all(key in b and (a[key],) == (b[key],) for key in a)

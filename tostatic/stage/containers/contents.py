@@ -2,21 +2,109 @@
 
 from __future__ import annotations
 
+import dataclasses
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NoReturn
+from typing import NoReturn, Protocol, TypeVar
 
 from tostatic.errors import Refusal
 from tostatic.runtime import steps
 from tostatic.runtime.steps import Build
-from tostatic.runtime.storage import Items
-from tostatic.stage.containers import container_inputs, container_joins
-from tostatic.stage.core import heap, outside
+from tostatic.runtime.storage import CONTENTS, Items
+from tostatic.stage.containers import container_inputs, container_joins, rows
+from tostatic.stage.core import choices, heap, outside, trace
 from tostatic.stage.core.bridges import Bridge
 from tostatic.stage.core.join import Join, Merging
-from tostatic.stage.core.outside import Found
-from tostatic.stage.core.protocol import Adapter, Parts, adapts
+from tostatic.stage.core.nesting import nest
+from tostatic.stage.core.protocol import Adapter, Parts, adapts, type_of
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import Record, record
+from tostatic.stage.numbers import indices
+from tostatic.stage.numbers.indices import Index
+from tostatic.stage.numbers.scalars import Scalar, is_number
+
+V = TypeVar("V")
+
+
+class Contents(Protocol):
+    """What all three answer, besides the questions for any `Kind`."""
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether they are `Items`."""
+
+    def get_length(self) -> Index: ...
+
+    def item_at(self, position: Index) -> object:
+        """A sequence's item, or a table's key, at a position that is known to be inside."""
+
+    def as_rows(self, numbers_only: bool = False) -> rows.Rows | None:
+        """A sequence's items in columns, if they fit. See `rows.from_items`."""
+
+    def as_items(self, container: object) -> Items: ...
+
+
+def held_by(container: object) -> Contents:
+    return wrapped(heap.read(container, CONTENTS))
+
+
+def wrapped(held: object) -> Contents:
+    """What answers for a value that the place of a container has held."""
+    found = choices.single(held)
+    return FixedItems(found) if isinstance(found, Items) else found
+
+
+@adapts(Items)
+class FixedItems(Adapter[Items]):
+    is_fixed = True
+
+    @property
+    def is_keyed(self) -> bool:
+        return isinstance(self.value.data, (dict, set))
+
+    def get_length(self) -> int:
+        return len(self.value.data)
+
+    def item_at(self, position: Index) -> object:
+        items = self.value.data
+        if indices.is_fixed(position):
+            return items[position]
+        if not are_numbers_of_one_type(items):
+            unroll_for(position)
+        if (held := self.as_rows(numbers_only=True)) is not None:
+            return held.item_at(position)
+        return at_each(len(items), position, items.__getitem__)
+
+    def as_rows(self, numbers_only: bool = False) -> rows.Rows | None:
+        return rows.from_items(self.value.data, numbers_only)
+
+    def as_items(self, container: object) -> Items:
+        return self.value
+
+    def taken_apart(self) -> Parts:
+        items = self.value
+        return Parts(items.layout, items.values, lambda new: items.with_values(list(new)))
+
+    def sample_items(self) -> list[object]:
+        return self.value.values
+
+    def merging(self, paths: Join) -> Merging:
+        regroup = container_joins.into_tables if self.is_keyed else container_joins.into_rows
+        return dataclasses.replace(super().merging(paths), regroup=regroup)
+
+    def entered(self, found: outside.Found) -> Items | rows.Rows:
+        """found: the container."""
+        return container_inputs.contents(found, self.value, self.is_keyed)
+
+    def built(self, recipe: Recipe) -> Build:
+        items = self.value
+        if self.is_keyed and any(outside.has(x) or heap.is_made(x) for x in items.data):
+            return as_table(items).built(recipe)  # Which does not keep the keys themselves.
+        like = items.with_values([None] * len(items.values)).data
+        return partial(steps.items, like, recipe.each(items.values))
+
+    def from_library(self, bridge: Bridge) -> Items:
+        return self.value.with_values(list(map(bridge.absorb, self.value.values)))
 
 
 @record
@@ -26,15 +114,28 @@ class Table(Record):
     The keys and the values are each a list's contents. A set has None for its values.
     """
 
-    keys: Any
-    values: Any
+    keys: object
+    values: object
+    is_fixed = False
+
+    def get_length(self) -> Index:
+        return wrapped(self.keys).get_length()
+
+    def item_at(self, position: Index) -> object:
+        return wrapped(self.keys).item_at(position)
+
+    def as_rows(self, numbers_only: bool = False) -> None:
+        return None
 
     def as_items(self, container: object) -> NoReturn:
-        what = "this use of a dict or a set whose keys are known only at run time"
-        raise Refusal(what, "Use an array that the key indexes.", self)
+        raise self.refusal("this use")
+
+    def refusal(self, use: str) -> Refusal:
+        what = f"{use} of a dict or a set whose keys are known only at run time"
+        return Refusal(what, "Use an array that the key indexes.", self)
 
     def merging(self, paths: Join) -> Merging:
-        return container_joins.merging(paths, self)
+        return dataclasses.replace(super().merging(paths), regroup=container_joins.into_tables)
 
     def built(self, recipe: Recipe) -> Build:
         return recipe.applied(steps.table, self.keys, self.values)
@@ -46,32 +147,15 @@ def as_table(held: Items | Table) -> Table:
     return Table(Items(list(held.data)), None if isinstance(held.data, set) else Items(held.values))
 
 
-@adapts(Items)
-class FixedItems(Adapter[Items]):
-    def taken_apart(self) -> Parts:
-        items = self.value
-        return Parts(items.layout, items.values, lambda new: items.with_values(list(new)))
+def are_numbers_of_one_type(items: Sequence[object]) -> bool:
+    return all(map(is_number, items)) and len(set(map(type_of, items))) == 1
 
-    def as_items(self, container: object) -> Items:
-        return self.value
 
-    def sample_items(self) -> list[object]:
-        return self.value.values
+def unroll_for(index: Scalar) -> None:
+    """Start again, if unrolling short loops would make a constant of it."""
+    nest.unroll_if_short(trace.causes_of(index.data))
 
-    def merging(self, paths: Join) -> Merging:
-        return container_joins.merging(paths, self.value)
 
-    def entered(self, found: Found) -> Any:
-        """found: the container."""
-        return container_inputs.contents(found, self.value)
-
-    def built(self, recipe: Recipe) -> Build:
-        items = self.value
-        keys = items.data if isinstance(items.data, (dict, set)) else ()
-        if any(outside.has(x) or heap.is_made(x) for x in keys):
-            return as_table(items).built(recipe)  # Which does not keep the keys themselves.
-        like = items.with_values([None] * len(items.values)).data
-        return partial(steps.items, like, recipe.each(items.values))
-
-    def from_library(self, bridge: Bridge) -> Items:
-        return self.value.with_values(list(map(bridge.absorb, self.value.values)))
+def at_each(count: int, position: Index, use: Callable[[int], V]) -> V:
+    """`use(position)`, in one branch for each value that it may have."""
+    return choices.switch([(indices.compare("eq", position, i), i) for i in range(count)], use)

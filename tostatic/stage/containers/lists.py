@@ -1,87 +1,85 @@
-"""Lists, deques and tuples. What compares their items is in the prelude."""
+"""The methods of the builtin containers, and of lists, deques and tuples above all.
+
+What compares their items, or must loop over them, is in the prelude.
+"""
 
 from __future__ import annotations
 
 import collections
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 from tostatic.base.checks import Failure
 from tostatic.runtime import changes, storage
 from tostatic.runtime.storage import CONTENTS, UNBOUND, Items
 from tostatic.stage.containers import container_prelude, long_tuples, rows, tables, tails
-from tostatic.stage.containers.contents import Table
-from tostatic.stage.containers.rows import Rows
-from tostatic.stage.core import (
-    bridges,
-    calls,
-    choices,
-    exceptions,
-    flow,
-    heap,
-    operations,
-    outside,
+from tostatic.stage.containers.contents import (
+    Contents,
+    FixedItems,
+    are_numbers_of_one_type,
+    at_each,
+    held_by,
+    unroll_for,
 )
+from tostatic.stage.containers.rows import Rows
+from tostatic.stage.core import bridges, calls, choices, exceptions, flow, heap, operations, outside
 from tostatic.stage.core.callees import Args
 from tostatic.stage.core.lessons import DATA
-from tostatic.stage.core.nesting import nest
-from tostatic.stage.core.protocol import Seq, type_of
+from tostatic.stage.core.protocol import Seq
 from tostatic.stage.core.records import Choice
+from tostatic.stage.core.trace import causes_of
 from tostatic.stage.loops import iteration
-from tostatic.stage.loops.iteration import Cursor
 from tostatic.stage.numbers import indices, mixed
-from tostatic.stage.numbers.indices import Index, compare, sub
-from tostatic.stage.numbers.scalars import Scalar, is_number
+from tostatic.stage.numbers.indices import Index, compare, is_fixed, sub
 
+V = TypeVar("V")
 SEQUENCES = (list, collections.deque)
+HOLDING = {"append", "appendleft", "clear", "reverse", "popleft", "popitem", "copy", "__len__"}
 _COMPARING = {"index", "count", "remove", "__contains__", "sort"}
 _READING = {"__getitem__", "__len__", "__contains__", "get", "copy"}
 _BY_ONE_KEY = {"__getitem__", "__setitem__", "__contains__", "get"}
-HOLDING = {"append", "appendleft", "clear", "reverse", "popleft", "popitem", "copy", "__len__"}
+LONG = 16  # A list of more numbers than this is looped over, not unrolled.
 
 
-def contents(container: Any) -> Any:
+def contents(container: object) -> Any:
     """`Items`, or else `Rows` for a list and a `Table` for a dict or a set."""
     return choices.single(heap.read(container, CONTENTS))
 
 
-def new(kind: Any, value: Items | Rows, *args: Any) -> Any:
+def rows_of(value: object) -> Rows | None:
+    """If it is a plain list or deque of run-time length, or such a tuple, its contents."""
+    value = listed(choices.narrow(value))
+    held = held_by(value) if type(value) in SEQUENCES else None
+    return held.as_rows() if held and not held.is_fixed else None
+
+
+def new(kind: Callable[..., V], held: object, *args: object) -> V:
     made = heap.born(kind(*args))
-    heap.place(made, CONTENTS).set(value)
+    heap.place(made, CONTENTS).set(held)
     return made
 
 
-def new_list(items: Sequence[Any]) -> list[Any]:
+def new_list(items: Iterable[object]) -> list[object]:
     return heap.born(list(items))
 
 
-def listed(value: Any) -> Any:
+def listed(value: object) -> object:
     return value.items if isinstance(value, long_tuples.LongTuple) else value
 
 
-def length(container: Any) -> Index:
-    return count(contents(container))
+def length(container: object) -> Index:
+    return held_by(container).get_length()
 
 
-def count(held: Any) -> Index:
-    held = choices.single(held.keys) if isinstance(held, Table) else held
-    return held.length if isinstance(held, Rows) else len(held.data)
-
-
-def item_at(held: Items | Rows, position: Index) -> Any:
-    return held.get(position) if isinstance(held, Rows) else pick(held.data, position)
-
-
-def with_empty_apart(args: Args, use: Callable[[tuple[Any, ...]], Any], default: Any) -> Any:
+def with_empty_apart(args: Args, use: Callable[[Args], object], default: object) -> Any:
     """`use(args)`, with a branch for each list that may be empty, if its array would then differ.
 
     An empty list gives an array of one axis and the `default` dtype, whatever its items would be.
     """
-    for position, value in enumerate(map(listed, map(choices.narrow, args))):
-        held = contents(value) if type(value) in SEQUENCES else None
-        if not isinstance(held, Rows):
+    for position, held in enumerate(map(rows_of, args)):
+        if held is None:
             continue
         is_empty = compare("eq", held.length, 0)
         is_flat = held.plan.layout.assemble is None and not held.plan.columns[0].shape
@@ -93,132 +91,120 @@ def with_empty_apart(args: Args, use: Callable[[tuple[Any, ...]], Any], default:
     return use(args)
 
 
-def pick(items: Sequence[Any], position: Index) -> Any:
-    """`items[position]`, for a position that is known to be inside."""
-    if not isinstance(position, Scalar):
-        return items[position]
-    alike = all(map(is_number, items)) and len(set(map(type_of, items))) == 1
-    if not alike:
-        nest.unroll_if_short(position.data.causes)
-    table = rows.from_items(items, numbers_only=True)
-    if table is not None:
-        return table.get(position)
-    return _at_each(len(items), position, items.__getitem__)
+def seq_of(base: type, container: Any) -> Seq:
+    """What the `__iter__` of this builtin type sees."""
+    if base not in (*SEQUENCES, tuple):
+        return tables.over_mapping(container, "keys")
+
+    def held() -> Contents:
+        return FixedItems(Items(container)) if base is tuple else held_by(container)
+
+    items = held().as_items(container).data if held().is_fixed else None
+    rolls = items is None or (len(items) > LONG and are_numbers_of_one_type(items))
+    return Seq(lambda: held().get_length(), lambda i: held().item_at(i), rolls)
 
 
-def _at_each(count: int, position: Index, use: Callable[[int], Any]) -> Any:
-    return choices.switch([(compare("eq", position, i), i) for i in range(count)], use)
-
-
-def method(base: type, name: str, container: Any, *args: Any, **kwargs: Any) -> Any:
-    """Call a method of a builtin container."""
+def method(base: type, name: str, container: Any, *args: Any, **kwargs: object) -> Any:
+    """Call a method of the builtin type `base`."""
     if not outside.has(container):
         return _method(base, name, container, *args, **kwargs)
-    is_keyed = (
-        isinstance(container, dict) and name in _BY_ONE_KEY and args and type(args[0]) in (str, int)
-    )
-    part = args[0] if is_keyed else changes.LENGTH if name == "__len__" else changes.WHOLE
+    is_keyed = issubclass(base, dict) and name in _BY_ONE_KEY
+    part = changes.LENGTH if name == "__len__" else changes.WHOLE
+    part = args[0] if is_keyed and args and type(args[0]) in (str, int) else part
     with outside.inputs.reads.only(container, part):
         return _method(base, name, container, *args, **kwargs)
 
 
-def _method(base: type, name: str, container: Any, *args: Any, **kwargs: Any) -> Any:
+def _method(base: type, name: str, container: Any, *args: object, **kwargs: object) -> object:
     if name == "__init__":
         return calls.call(container_prelude.fill, base, container, *args, **kwargs)
     if name in ("__iter__", "__reversed__"):
-        seq = seq_of(container)
-        return Cursor(seq if name == "__iter__" else iteration.backward(seq))
-    if base in (*SEQUENCES, tuple) and name in _COMPARING:
+        seq = seq_of(base, container)
+        return iteration.Cursor(seq if name == "__iter__" else iteration.backward(seq))
+    if base not in (*SEQUENCES, tuple):
+        return tables.method(base, name, container, *args, **kwargs)
+    if name in _COMPARING:
         rule = getattr(container_prelude, f"sequence_{name.strip('_')}")
         return calls.call(rule, container, *args, **kwargs)
-    if base in (*SEQUENCES, tuple):
-        return (_tuple_method if base is tuple else _list_method)(name, container, *args)
-    return tables.method(base, name, container, *args, **kwargs)
+    if base is tuple:
+        return _tuple_method(name, container, *args)
+    return _list_method(base, name, container, *args)
 
 
-def natively(name: str, container: Any, *args: Any, **kwargs: Any) -> Any:
+def natively(name: str, container: object, *args: object, **kwargs: object) -> Any:
     """Run the real method on a copy. It must only move its items around."""
     data = operations.fixed_items(container).data
     data = data if name in _READING else storage.copy_of(data)
     result = exceptions.natively(getattr(data, name), *args, **kwargs)
-    if name not in _READING and not storage.same_items(
-        data, operations.fixed_items(container).data
-    ):
+    is_same = name in _READING or storage.same_items(data, operations.fixed_items(container).data)
+    if not is_same:
         heap.write(container, CONTENTS, Items(data))
     if result is data:
         return container
     is_new = name == "copy" or (name.startswith("__") and name != "__getitem__")
     is_new |= isinstance(data, set) or any(isinstance(arg, slice) for arg in args)
-    if is_new and isinstance(result, storage.CONTAINERS):
+    if is_new and storage.container_base(type(result)):
         if name == "copy" and isinstance(container, collections.defaultdict):
-            result = collections.defaultdict(
-                operations.get_attribute(container, "default_factory"), result
-            )
+            factory = operations.get_attribute(container, "default_factory")
+            result = collections.defaultdict(factory, result)
         heap.born(result)
     return result
 
 
-# Sequences
-
-
-def position_of(key: Any, size: Index, message: str) -> Index:
-    return indices.checked(operations.index(key), size, message)
-
-
-def _tuple_method(name: str, items: tuple[Any, ...], *args: Any) -> Any:
+def _tuple_method(name: str, items: tuple[object, ...], *args: object) -> object:
     if name == "__getitem__" and not isinstance(key := choices.single_or_mixed(args[0]), slice):
-        return pick(items, position_of(key, len(items), "tuple index out of range"))
+        position = indices.checked(operations.index(key), len(items), "tuple index out of range")
+        return FixedItems(Items(items)).item_at(position)
     if name in ("__getitem__", "__mul__", "__rmul__"):
         args = (_constant_index(args[0]),)
     return exceptions.natively(getattr(tuple, name), items, *map(choices.single, args))
 
 
-def _constant_index(key: Any) -> Any:
+def _constant_index(key: object) -> object:
     key = choices.single(key)
     key = operations.slice_of_indices(key) if isinstance(key, slice) else operations.index(key)
     return bridges.constant(key)
 
 
-def _list_method(name: str, container: Any, *args: Any) -> Any:
+def _list_method(base: type, name: str, container: object, *args: object) -> object:
     if name == "append" and tails.add(container, *args):
         return None
-    if (
-        name in ("__len__", "__getitem__")
-        and (seen := tails.look(container, name, *args)) is not UNBOUND
-    ):
+    seen = tails.look(container, name, *args) if name in ("__len__", "__getitem__") else UNBOUND
+    if seen is not UNBOUND:
         return seen
     if name in ("extend", "extendleft", "__iadd__"):
         calls.call(container_prelude.extend, container, *args, name == "extendleft")
         return container if name == "__iadd__" else None
-    held = contents(container)
+    held = held_by(container)
     key: Any = choices.single(mixed.as_index(args[0])) if args and name not in HOLDING else None
     times = operations.index(key) if name in ("__mul__", "__rmul__") else None
-    if isinstance(times, Scalar) and times.data.causes >= DATA:
+    if not is_fixed(times) and causes_of(times.data) >= DATA:
         return calls.call(container_prelude.repeated, container, times)
     if name == "__add__":
-        is_alike = isinstance(key, storage.container_base(type(container)))
+        is_alike = storage.container_base(type(key)) is base
         return calls.call(container_prelude.joined, container, key) if is_alike else NotImplemented
-    if name in ("__getitem__", "__setitem__") and not isinstance(key, slice):
-        position = position_of(key, length(container), "list index out of range")
-        if name == "__setitem__":
-            return _set_item(container, held, position, args[1])
-        return item_at(held, position)
-    if name == "__getitem__" and (part := _run_time_slice(held, key)) is not None:
-        return new(list, part)
-    if isinstance(key, slice) and name != "__getitem__" and _is_run_time_cut(held, key, *args[1:]):
-        return calls.call(container_prelude.replace_slice, container, key, *args[1:])
-    if name == "rotate" and (isinstance(held, Rows) or isinstance(key, Scalar)):
+    if isinstance(key, slice):
+        if name == "__getitem__" and (part := _run_time_slice(held, key)) is not None:
+            return new(list, part)
+        if name != "__getitem__" and _is_run_time_cut(held, key, *args[1:]):
+            return calls.call(container_prelude.replace_slice, container, key, *args[1:])
+    elif name in ("__getitem__", "__setitem__"):
+        key = indices.checked(operations.index(key), held.get_length(), "list index out of range")
+        if name == "__getitem__":
+            return held.item_at(key)
+        _set_item(container, held, key, args[1])
+        return None
+    elif name == "__delitem__" and not held.is_fixed:
+        name = "pop"
+    if name == "rotate" and not (held.is_fixed and is_fixed(key)):
         return calls.call(container_prelude.rotate, container, *args)
-    result = _rows_method(name, container, held, *args) if isinstance(held, Rows) else UNBOUND
+    result = UNBOUND if held.is_fixed else _rows_method(base, name, container, *args)
     if result is not UNBOUND:
         return result
-    if name in ("insert", "pop", "__delitem__") and isinstance(key, Scalar):
-        nest.unroll_if_short(key.data.causes)
-        return calls.call(
-            container_prelude.insert if name == "insert" else container_prelude.pop,
-            container,
-            *args,
-        )
+    if name in ("insert", "pop", "__delitem__") and not is_fixed(key):
+        unroll_for(key)
+        rule = container_prelude.insert if name == "insert" else container_prelude.pop
+        return calls.call(rule, container, *args)
     if name == "__setitem__":
         args = key, iteration.items_of(args[1])
     if name not in HOLDING and args:
@@ -226,20 +212,22 @@ def _list_method(name: str, container: Any, *args: Any) -> Any:
     return natively(name, container, *args)
 
 
-def _set_item(container: Any, held: Any, position: Index, value: Any) -> None:
-    if isinstance(held, Items) and isinstance(position, Scalar):
-        nest.unroll_if_short(position.data.causes)
-        table = rows.from_items([*held.data, choices.single_or_mixed(value)], numbers_only=True)
-        if table is None:
-            store = functools.partial(natively, "__setitem__", container)
-            return _at_each(len(held.data), position, lambda i: store(i, value))
-        held = rows.from_items(held.data)
-    if isinstance(held, Items):
-        return natively("__setitem__", container, position, value)
-    heap.write(container, CONTENTS, held.put(position, _decided(value)))
+def _set_item(container: object, held: Contents, position: Index, value: object) -> None:
+    store = functools.partial(natively, "__setitem__", container)
+    if held.is_fixed:
+        if is_fixed(position):
+            return store(position, value)
+        unroll_for(position)
+        items = held.as_items(container).data
+        if rows.from_items([*items, choices.single_or_mixed(value)], numbers_only=True) is None:
+            return at_each(len(items), position, lambda i: store(i, value))
+    found = held.as_rows()
+    assert found
+    heap.write(container, CONTENTS, found.put(position, _decided(value)))
 
 
-def _decided(value: Any) -> Any:
+def _decided(value: object) -> object:
+    """`value`, once the step has branched for the choices in it."""
     if isinstance(value, Choice):
         choices.single_or_mixed(value)
     for part in value if isinstance(value, tuple) else ():
@@ -247,35 +235,33 @@ def _decided(value: Any) -> Any:
     return value
 
 
-def _run_time_slice(held: Any, key: slice) -> Items | Rows | None:
+def _run_time_slice(held: Contents, key: slice) -> Items | Rows | None:
     key = operations.slice_of_indices(key)
-    if isinstance(held, Items):
-        if not (ends := [x for x in (key.start, key.stop, key.step) if isinstance(x, Scalar)]):
+    if held.is_fixed:
+        if not (ends := [x for x in (key.start, key.stop, key.step) if not is_fixed(x)]):
             return None
-        if not held.data and key.step is None:
-            return held
-        nest.unroll_if_short(ends[0].data.causes)
-        held = rows.from_items(held.data)
-    return held and held.sliced(key)
+        if not held.get_length() and key.step is None:
+            return held.as_items(None)
+        unroll_for(ends[0])
+    return (found := held.as_rows()) and found.sliced(key)
 
 
-def _is_run_time_cut(held: Any, key: slice, values: Any = ()) -> bool:
+def _is_run_time_cut(held: Contents, key: slice, values: object = ()) -> bool:
     """Whether assigning to this slice, or deleting it, leaves a length that is no constant."""
     key, values = operations.slice_of_indices(key), choices.single(values)
-    sizes = [count(held), key.start, key.stop, length(values) if type(values) is list else 0]
-    return key.step is None and any(isinstance(size, Scalar) for size in sizes)
+    sizes = [held.get_length(), key.start, key.stop, length(values) if type(values) is list else 0]
+    return key.step is None and not indices.are_fixed(sizes)
 
 
-def _rows_method(name: str, container: Any, held: Rows, *args: Any) -> Any:
-    def write(value: Any) -> None:
-        heap.write(container, CONTENTS, value)
-
-    limit = getattr(container, "maxlen", None) if isinstance(container, collections.deque) else None
+def _rows_method(base: type, name: str, container: Any, *args: object) -> object:
+    """A method of a list or deque of run-time length, or UNBOUND if it needs a fixed one."""
+    held: Rows = contents(container)
+    write = functools.partial(heap.write, container, CONTENTS)
+    limit = None if base is list else container.maxlen
     if name == "__len__":
         return held.length
     if name == "copy":
-        is_list = isinstance(container, list)
-        return new(list, held) if is_list else new(collections.deque, held, (), limit)
+        return new(list, held) if base is list else new(collections.deque, held, (), limit)
     if name == "clear":
         return write(dataclasses.replace(held, start=0, length=0))
     if name == "reverse":
@@ -287,34 +273,12 @@ def _rows_method(name: str, container: Any, held: Rows, *args: Any) -> Any:
         return write(held.grown(at_front).put(0 if at_front else held.length, item))
     if name == "insert":
         return calls.call(container_prelude.insert, container, *args)
-    if name == "__delitem__" and not isinstance(choices.single(args[0]), slice):
-        name = "pop"
     if name not in ("pop", "popleft"):
         return UNBOUND
     key = operations.index(args[0]) if args else -(name == "pop")
-    if isinstance(key, Scalar) or key not in (0, -1):
+    if not is_fixed(key) or key not in (0, -1):
         return calls.call(container_prelude.pop, container, key)
     exceptions.check(compare("gt", held.length, 0), Failure(IndexError, "pop from empty list"))
-    item = held.get(sub(held.length, 1) if key else 0)
+    item = held.item_at(sub(held.length, 1) if key else 0)
     write(held.shrunk(at_front=not key))
     return item
-
-
-_LONG = 16  # A list of more numbers than this is looped over, not unrolled.
-
-
-def over_sequence(value: Any) -> Seq:
-    def held() -> Any:
-        return storage.Items(value) if isinstance(value, tuple) else contents(value)
-
-    rolls = isinstance(first := held(), rows.Rows)
-    if not rolls and len(first.data) > _LONG:
-        kinds = {type_of(item) if is_number(item) else None for item in first.data}
-        rolls = len(kinds) == 1 and None not in kinds
-    return Seq(lambda: count(held()), lambda i: item_at(held(), i), rolls)
-
-
-def seq_of(container: Any) -> Seq:
-    """What the builtin type's own `__iter__` sees."""
-    is_sequence = isinstance(container, (tuple, *SEQUENCES))
-    return over_sequence(container) if is_sequence else tables.over_mapping(container, "keys")

@@ -15,13 +15,15 @@ import numpy as np
 
 from tostatic.runtime import number_types
 from tostatic.runtime.number_types import Variant
+from tostatic.sizes.padded import Padded
 from tostatic.stage.containers import lists
-from tostatic.stage.containers.rows import Column, Rows
+from tostatic.stage.containers.columns import Numbers
+from tostatic.stage.containers.rows import Rows
 from tostatic.stage.core import calls, choices
+from tostatic.stage.core.protocol import of
 from tostatic.stage.core.records import Choice
 from tostatic.stage.core.trace import Flag
 from tostatic.stage.numbers import indices, mixed, number_prelude
-from tostatic.stage.numbers.mixed import Mixed
 
 Promotion = Callable[[Sequence[Variant]], Variant]
 
@@ -34,11 +36,12 @@ def by_jax(variants: Sequence[Variant]) -> Variant:
     return mixed.jax_result(variants)
 
 
-def holds_mixed(value: Any) -> bool:
-    return _items(value) is not None and any(map(_is_mixed, _leaves(value)))
+def holds_mixed(value: object) -> bool:
+    is_sequence = _items(value) is not None or lists.rows_of(value) is not None
+    return is_sequence and any(map(_is_mixed, _leaves(value)))
 
 
-def unified(value: Any, promote: Promotion) -> Any:
+def unified(value: object, promote: Promotion) -> object:
     """A nest of lists that makes the same array as `value`, and holds no `Mixed`."""
     if not holds_mixed(value):
         return value
@@ -48,13 +51,13 @@ def unified(value: Any, promote: Promotion) -> Any:
     return _converted(value, variant)
 
 
-def sort_keys(rows: Rows) -> list[Any] | None:
+def sort_keys(rows: Rows) -> list[jax.Array | Padded] | None:
     """Arrays that sort as the items do, if there are any. The first matters most."""
     if not rows.data or not all(column.variants for column in rows.plan.columns):
         return None
     rows.require_unchanged()
     keys = []
-    for data, whole in zip(rows.in_order(), rows.whole_columns()):
+    for data, whole in zip(rows.in_order(), _whole_columns(rows)):
         keys.append(wide := data[0])
         for flag, option in mixed.options(whole):
             is_weak = mixed.is_constant(option) and type(option) is float
@@ -67,44 +70,48 @@ def sort_keys(rows: Rows) -> list[Any] | None:
     return rows.cut(keys)
 
 
-def _items(value: Any) -> Sequence[Any] | Rows | None:
+def _whole_columns(rows: Rows) -> list[Any]:
+    """In order. One of numbers is given as if it were one number, whose data are arrays."""
+    pairs = zip(rows.in_order(), rows.plan.columns)
+    return [mixed.unpack(x, column.variants) if column.variants else x[0] for x, column in pairs]
+
+
+def _items(value: object) -> Sequence[object] | None:
+    """Those of a tuple, a list or a deque, if their number is fixed."""
     value = lists.listed(choices.narrow(value))
     if type(value) in lists.SEQUENCES:
-        held = lists.contents(value)
-        return held if isinstance(held, Rows) else held.data
+        return None if lists.rows_of(value) else lists.contents(value).data
     return value if isinstance(value, tuple) else None
 
 
-def _leaves(value: Any) -> Iterator[Any]:
-    if isinstance(items := _items(value), Rows):
-        yield items
-    elif items is not None:
+def _leaves(value: object) -> Iterator[object]:
+    """The numbers in a nest of sequences, and the `Rows` of those whose length is not fixed."""
+    if (items := _items(value)) is not None:
         for item in items:
             yield from _leaves(item)
+    elif rows := lists.rows_of(value):
+        yield rows
     elif mixed.is_numeric(value := choices.narrow(value)):
         yield value
 
 
-def _is_mixed(leaf: Any) -> bool:
-    if isinstance(leaf, Rows):
-        return any(column.variants[1:] for column in leaf.plan.columns)
-    return isinstance(leaf, Mixed)
+def _is_mixed(leaf: object) -> bool:
+    return bool(of(leaf).number_types())
 
 
-def _alternatives(leaf: Any) -> Iterator[list[tuple[Flag, Variant | None]]]:
+def _alternatives(leaf: object) -> Iterator[list[tuple[Flag, Variant | None]]]:
     """Lists of which exactly one entry holds: a type that is there, or None for none."""
     if not isinstance(leaf, Rows):
-        options = choices.possible(leaf) if isinstance(leaf, Mixed) else [(True, leaf)]
-        yield [(flag, mixed.variant_of(x).any_value) for flag, x in options]
+        yield [(flag, mixed.variant_of(x).any_value) for flag, x in choices.open_options(leaf)]
         return
-    is_item = jnp.arange(leaf.plan.capacity) < indices.data(leaf.length)
-    for column, whole in zip(leaf.plan.columns, leaf.whole_columns()):
+    is_item = leaf.used_rows()
+    for column, whole in zip(leaf.plan.columns, _whole_columns(leaf)):
         for variant, (flags, _) in zip(column.variants, mixed.options(whole)):
             is_there = (flags & is_item).any()
             yield [(is_there, variant.any_value), (~is_there, None)]
 
 
-def _common_type(leaves: Sequence[Any], promote: Promotion) -> Any:
+def _common_type(leaves: Sequence[object], promote: Promotion) -> Variant | Choice:
     states: dict[Variant | None, Flag] = {None: True}
     for options in (x for leaf in leaves for x in _alternatives(leaf)):
         after: dict[Variant | None, list[Flag]] = {}
@@ -123,28 +130,27 @@ def _common_type(leaves: Sequence[Any], promote: Promotion) -> Any:
     return Choice(tuple((mixed.either(flags), variant) for variant, flags in found.items()))
 
 
-def _converted(value: Any, variant: Variant) -> Any:
-    def convert(number: Any) -> Any:
-        data = mixed.converted(number, variant.dtype)
-        return jnp.asarray(data) if variant.kind is jax.Array else mixed.number_as(variant, data)
-
-    if isinstance(items := _items(value), Rows):
-        return lists.new(list, _converted_rows(items, variant))
-    if items is not None:
+def _converted(value: object, variant: Variant) -> object:
+    if rows := lists.rows_of(value):
+        return lists.new(list, _converted_rows(rows, variant))
+    if (items := _items(value)) is not None:
         parts = [_converted(item, variant) for item in items]
         return tuple(parts) if isinstance(items, tuple) else lists.new_list(parts)
-    return convert(value) if isinstance(value := choices.narrow(value), Mixed) else value
+    if not choices.is_mixed(value := choices.narrow(value)):
+        return value
+    data = mixed.converted(value, variant.dtype)
+    return jnp.asarray(data) if variant.kind is jax.Array else mixed.number_as(variant, data)
 
 
 def _converted_rows(rows: Rows, variant: Variant) -> Rows:
     data, columns = list(rows.in_order()), list(rows.plan.columns)
-    for i, whole in enumerate(rows.whole_columns()):
-        if isinstance(whole, Mixed):
+    for i, whole in enumerate(_whole_columns(rows)):
+        if choices.is_mixed(whole):
             data[i] = (mixed.converted(whole, variant.dtype),)
-            columns[i] = Column.of_numbers((variant,))
+            columns[i] = Numbers.of_types((variant,))
     plan = rows.plan._replace(columns=tuple(columns))
     return dataclasses.replace(rows, data=tuple(data), start=0, plan=plan)
 
 
-def as_stored(items: object, dtype: np.dtype[Any]) -> Any:
+def as_stored(items: object, dtype: np.dtype) -> object:
     return calls.call(number_prelude.each_as_stored, items, dtype) if holds_mixed(items) else items

@@ -1,7 +1,8 @@
-"""More of the prelude: dicts and sets whose keys are known only at run time."""
+"""The prelude of dicts and sets whose keys are known only at run time."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tostatic.runtime.storage import Marker
@@ -10,34 +11,34 @@ from tostatic.stage.core import callees
 
 callees.prelude(__name__)
 
-_NOTHING: Any = Marker("NOTHING")
+_NOTHING = Marker("NOTHING")
 
 
-def is_same_key(a: Any, b: Any) -> Any:
+def is_same_key(a: object, b: object) -> object:
     """A NumPy scalar would compare with each item of a tuple."""
     if isinstance(a, tuple) != isinstance(b, tuple):
         return False
     return comparing.is_same_object(a, b) or a == b
 
 
-def _find(keys: Any, wanted: Any) -> int:
+def _find(keys: list[object], wanted: object) -> int:
     for position, key in enumerate(keys):
         if is_same_key(key, wanted):
             return position
     return -1
 
 
-def contains(table: Any, key: Any) -> bool:
+def contains(table: object, key: object) -> bool:
     return _find(tables.opened(table)[0], key) >= 0
 
 
-def get(table: Any, key: Any, default: Any = None) -> Any:
+def get(table: object, key: object, default: object = None) -> object:
     keys, values = tables.opened(table)
     position = _find(keys, key)
     return values[position] if position >= 0 else default
 
 
-def get_item(table: Any, key: Any) -> Any:
+def get_item(table: Any, key: object) -> object:
     keys, values = tables.opened(table)
     if (position := _find(keys, key)) >= 0:
         return values[position]
@@ -46,7 +47,7 @@ def get_item(table: Any, key: Any) -> Any:
     raise KeyError(key)
 
 
-def set_item(table: Any, key: Any, value: Any = None) -> None:
+def set_item(table: object, key: object, value: object = None) -> None:
     keys, values = tables.opened(table)
     if (position := _find(keys, key)) < 0:
         keys.append(key)
@@ -57,13 +58,13 @@ def set_item(table: Any, key: Any, value: Any = None) -> None:
     tables.close(table, keys, values)
 
 
-def set_default(table: Any, key: Any, default: Any = None) -> Any:
+def set_default(table: object, key: object, default: object = None) -> object:
     if not contains(table, key):
         set_item(table, key, default)
     return get_item(table, key)
 
 
-def pop(table: Any, key: Any, default: Any = _NOTHING) -> Any:
+def pop(table: object, key: object, default: object = _NOTHING) -> object:
     keys, values = tables.opened(table)
     if (position := _find(keys, key)) < 0:
         if default is _NOTHING:
@@ -75,22 +76,22 @@ def pop(table: Any, key: Any, default: Any = _NOTHING) -> Any:
     return value
 
 
-def remove(table: Any, key: Any) -> None:
+def remove(table: object, key: object) -> None:
     pop(table, key)
 
 
-def discard(table: Any, key: Any) -> None:
+def discard(table: object, key: object) -> None:
     pop(table, key, None)
 
 
-def add_all(members: Any, *others: Any) -> None:
+def add_all(members: set[object], *others: Iterable[object]) -> None:
     for other in others:
         for member in tables.in_any_order(other):
             set.add(members, member)
 
 
 def union(first: Any, *others: Any) -> Any:
-    result: set[Any] = set()
+    result: set[object] = set()
     add_all(result, first, *others)
     return result
 
@@ -104,11 +105,11 @@ def difference(first: Any, other: Any) -> Any:
     return {member for member in tables.in_any_order(first) if member not in other}
 
 
-def is_subset(first: Any, other: Any) -> bool:
+def is_subset(first: set[object], other: Iterable[object]) -> bool:
     return not difference(first, other)
 
 
-def set_operator(name: str, a: Any, b: Any) -> Any:
+def set_operator(name: str, a: set[object], b: set[object]) -> Any:
     match name:
         case "__ior__":
             add_all(a, b)
@@ -127,7 +128,7 @@ def set_operator(name: str, a: Any, b: Any) -> Any:
     return {"__or__": union, "__and__": intersection, "__sub__": difference}[name](a, b)
 
 
-METHODS: dict[str, Any] = {
+METHODS: dict[str, Callable[..., object]] = {
     "__contains__": contains,
     "__getitem__": get_item,
     "__setitem__": set_item,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -14,52 +15,55 @@ from tostatic.numpy import nests
 from tostatic.numpy.operand import Operand
 from tostatic.runtime import number_types
 from tostatic.sizes import padded, replay
+from tostatic.sizes.padded import Array
 from tostatic.stage.arrays import elements, ndarrays
-from tostatic.stage.containers import lists, rows
-from tostatic.stage.containers.rows import Rows
+from tostatic.stage.containers import lists
+from tostatic.stage.containers.rows import Rows, from_numbers
 from tostatic.stage.core import bridges, calls, exceptions, operations
 from tostatic.stage.loops import loop_prelude
 from tostatic.stage.numbers import indices, origins
-from tostatic.stage.numbers.scalars import Scalar
+from tostatic.stage.numbers.scalars import JaxValue
 
 
 def stacked(rows: Rows) -> Operand | None:
-    if not isinstance(rows.length, Scalar) and rows.length <= 16:
+    """The list as one array, if it is long and regular. Mixed numbers are given as the widest."""
+    if indices.is_fixed(rows.length) and rows.length <= lists.LONG:
         return None
     if any(column.tags or column.is_padded for column in rows.plan.columns):
         return None
-    columns, item = rows.stacked(), operations.as_operand(rows.sample())
+    rows.require_unchanged()
+    columns = rows.cut([data[0] for data in rows.in_order()])
+    item = operations.as_operand(rows.sample())
     if not len(nests.operands([item])) == len(list(nests.leaves(item))) == len(columns):
         return None
     return Operand(replay.call(lambda *columns: _as_one_array(item, columns), *columns), "array")
 
 
-def _as_one_array(item: Any, columns: Any) -> Any:
+def _as_one_array(item: object, columns: Sequence[jax.Array]) -> jax.Array:
     """The array of items such as `item`, each of whose leaves is given as a column."""
     rest = iter(columns)
 
-    def visit(part: Any) -> Any:
+    def visit(part: Any) -> jax.Array:
         return next(rest) if isinstance(part, Operand) else jnp.stack(list(map(visit, part)), 1)
 
     return visit(item)
 
 
-def tolist(value: Any) -> Any:
+def tolist(value: object) -> object:
     array = elements.as_numpy(value)
     if not array.ndim:
         return elements.item(array)
     contents = ndarrays.read(array)
     if isinstance(contents, np.ndarray):
         return bridges.absorbed(contents.tolist())
-    if array.ndim == 1 and (not array.is_fixed or dtypes.sample_shape(array.shape)[0] > 16):
+    if array.ndim == 1 and (not array.is_fixed or dtypes.sample_shape(array.shape)[0] > lists.LONG):
         data, kind = elements.widened(padded.filled(contents))
-        return lists.new(
-            list, rows.from_numbers((data,), array.shape[0], (number_types.of_kind(kind),))
-        )
+        variants = (number_types.of_kind(kind),)
+        return lists.new(list, from_numbers((data,), array.shape[0], variants))
     return calls.call(loop_prelude.collect, calls.call(map, tolist, array))
 
 
-def _concatenated(rows: Any, axis: int | None = 0) -> Any:
+def _concatenated(rows: jax.Array, axis: int | None = 0) -> jax.Array:
     if axis is None:
         return rows.ravel()
     axis = axis % (rows.ndim - 1)
@@ -69,7 +73,7 @@ def _concatenated(rows: Any, axis: int | None = 0) -> Any:
 
 
 # What joining a list does, given the list as one array.
-JOINS: dict[Any, Any] = {
+JOINS: dict[Callable[..., object], Callable[..., jax.Array]] = {
     np.stack: lambda rows, axis=0: jnp.moveaxis(rows, 0, axis),
     np.concatenate: _concatenated,
     np.vstack: lambda rows: _concatenated(rows) if rows.ndim > 2 else jnp.atleast_2d(rows.T).T,
@@ -81,17 +85,17 @@ JOINS: dict[Any, Any] = {
 JAX_JOINS = {getattr(jnp, function.__name__): join for function, join in JOINS.items()}
 
 
-def join_rows(join: Any, rows: Any, *args: Any, **kwargs: Any) -> Any:
+def join_rows(join: Callable[..., object], rows: Array, *args: object, **kwargs: object) -> Array:
     count = padded.parts(rows)[1][0]
     exceptions.check(count > 0, Failure(ValueError, "need at least one array to stack"))
     return replay.call(lambda rows: join(rows, *args, **kwargs), rows)
 
 
-def joined_from(result: Any, rows: Rows) -> Any:
+def joined_from(result: JaxValue, rows: Rows) -> object:
     """What JAX stacks or concatenates is weak if all the items are."""
     if all(x.weak and x.kind is jax.Array and not x.variants[1:] for x in rows.plan.columns):
         return origins.weak_if(result, True)
     if [x.weak for x in rows.plan.columns] != [None]:
         return result
-    is_item = jnp.arange(rows.plan.capacity) < indices.data(rows.length)
+    is_item = rows.used_rows()
     return origins.weak_if(result, jnp.all(rows.in_order()[0][1] | ~is_item))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Collection
 from typing import Any
 
 from tostatic.base.checks import Failure
@@ -11,15 +12,8 @@ from tostatic.runtime import storage
 from tostatic.runtime.steps import Build
 from tostatic.runtime.storage import CONTENTS, UNBOUND, UNREAD, Items
 from tostatic.stage.arrays import ndarrays
-from tostatic.stage.containers import (
-    container_prelude,
-    contents,
-    lists,
-    prelude_tables,
-    rows,
-    tails,
-)
-from tostatic.stage.containers.contents import Table
+from tostatic.stage.containers import container_prelude, lists, prelude_tables, tails
+from tostatic.stage.containers.contents import Table, as_table, held_by, wrapped
 from tostatic.stage.core import (
     anatomy,
     bridges,
@@ -36,9 +30,8 @@ from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import Record, Symbolic, record
 from tostatic.stage.loops import iteration
 from tostatic.stage.numbers import indices, mixed, scalars
-from tostatic.stage.numbers.indices import Index, compare
-from tostatic.stage.numbers.mixed import Mixed
-from tostatic.stage.numbers.scalars import Scalar, is_jax
+from tostatic.stage.numbers.indices import Index
+from tostatic.stage.numbers.scalars import is_jax
 
 _ADDING = {"__setitem__", "setdefault", "add"}
 _BY_KEY = {"__getitem__", "__delitem__", "__contains__", "get", "pop", "discard", "remove"}
@@ -49,7 +42,7 @@ _BY_KEY |= {"move_to_end", *_ADDING}
 class View(Record):
     """`mapping.keys()`, `values()` or `items()`."""
 
-    mapping: Any
+    mapping: object
     part: str
     static = ("part",)
 
@@ -60,7 +53,7 @@ class View(Record):
     def get_length(self) -> Index:
         return self.as_sequence().length()
 
-    def has_item(self, item: object) -> Any:
+    def has_item(self, item: object) -> object:
         return of(self.mapping).has_item(item) if self.part == "keys" else None
 
     def as_sequence(self) -> Seq:
@@ -69,26 +62,49 @@ class View(Record):
     def built(self, recipe: Recipe) -> Build:
         return recipe.applied(operator.methodcaller(self.part), self.mapping)
 
-    def to_library(self, bridge: Bridge) -> list[Any]:
+    def to_library(self, bridge: Bridge) -> list[object]:
         return list(map(bridge.export, iteration.items_of(self)))
 
 
-def columns(held: Items | Table) -> tuple[Any, Any]:
-    table = contents.as_table(held)
-    return choices.single(table.keys), choices.single(table.values)
+def over_mapping(mapping: object, part: str) -> Seq:
+    """What iteration sees of a dict or a set. part: as in a `View`."""
+    first = _table(mapping)
+    count = first.get_length()
+    if first.values is None and not held_by(mapping).is_fixed:
+        what = "the order of a set whose members are known only at run time"
+        raise Refusal(what, "Iterate over `sorted` of it.", lists.contents(mapping))
+
+    def size() -> Index:
+        problem = Failure(RuntimeError, f"{type(mapping).__name__} changed size during iteration")
+        exceptions.check(indices.compare("eq", lists.length(mapping), count), problem)
+        return count
+
+    def get(i: Index) -> object:
+        key = first.item_at(i) if part != "values" else None
+        if part == "keys":
+            return key
+        value = wrapped(_table(mapping).values).item_at(i)
+        return value if part == "values" else (key, value)
+
+    return Seq(size, get, not wrapped(first.keys).is_fixed)
 
 
-def is_among(*values: Any) -> bool:
+def _table(container: object) -> Table:
+    table = as_table(lists.contents(container))
+    return Table(choices.single(table.keys), choices.single(table.values))
+
+
+def is_among(*values: object) -> bool:
     """Whether one of these is a dict or a set with keys that are known only at run time."""
     found = [x for x in map(choices.single, values) if isinstance(x, (dict, set))]
-    return any(isinstance(lists.contents(x), Table) for x in found if not outside.has(x))
+    return not all(held_by(x).is_fixed for x in found if not outside.has(x))
 
 
-def method(base: type, name: str, container: Any, *args: Any, **kwargs: Any) -> Any:
+def method(base: type, name: str, container: object, *args: object, **kwargs: object) -> object:
     if name in ("keys", "values", "items"):
         return View(container, name)
     if name in ("update", "__ior__"):
-        update: Any = prelude_tables.add_all if base is set else container_prelude.update
+        update = prelude_tables.add_all if base is set else container_prelude.update
         calls.call(update, container, *args, **kwargs)
         return container if name == "__ior__" else None
     if name in _BY_KEY and args:
@@ -102,7 +118,7 @@ def method(base: type, name: str, container: Any, *args: Any, **kwargs: Any) -> 
     return lists.natively(name, container, *args, **kwargs)
 
 
-def as_key(key: Any) -> Any:
+def as_key(key: object) -> object:
     """A key is hashed for real, so all that its hash can see must be constant."""
     key = choices.single(key)
     if isinstance(key, tuple):
@@ -115,23 +131,25 @@ def as_key(key: Any) -> Any:
     return key if anatomy.is_object(key) else exported
 
 
-def _as_keys(value: Any, name: str) -> Any:
+def _as_keys(value: object, name: str) -> object:
     value = choices.single(value)
     if name.startswith("__") and not isinstance(value, (set, frozenset)):
         return value
     return set(map(as_key, iteration.items_of(value)))
 
 
-def _is_run_time(key: Any) -> bool:
+def _is_run_time(key: object) -> bool:
     key = choices.single_or_mixed(key)
-    if isinstance(key, Mixed) and is_jax(key.wide):
+    if choices.is_mixed(key) and is_jax(mixed.wide_of(key)):
         key = choices.single(key)
     if isinstance(key, (ndarrays.NDArray, list, dict, set)) or is_jax(key):
         exceptions.throw(TypeError(f"unhashable type: {type_of(key).__name__!r}"))
     return any([*map(_is_run_time, key)]) if isinstance(key, tuple) else isinstance(key, Symbolic)
 
 
-def _keyed_method(name: str, container: Any, key: Any, *args: Any, **kwargs: Any) -> Any:
+def _keyed_method(
+    name: str, container: object, key: object, *args: object, **kwargs: object
+) -> object:
     is_run_time = _is_run_time(key)
     is_adding = is_run_time and name in ("__setitem__", "add")
     if is_adding and tails.add(container, (key, *args) if args else key):
@@ -141,7 +159,7 @@ def _keyed_method(name: str, container: Any, key: Any, *args: Any, **kwargs: Any
     data = operations.fixed_items(container).data
     missing = operations.special(container, "__missing__") if name == "__getitem__" else None
 
-    def absent() -> Any:
+    def absent() -> object:
         if name in _ADDING and is_run_time:
             return _table_method(name, container, key, *args, **kwargs)
         if missing is not None:
@@ -150,7 +168,7 @@ def _keyed_method(name: str, container: Any, key: Any, *args: Any, **kwargs: Any
             exceptions.throw(KeyError(key))
         return present(UNREAD if is_run_time else key)
 
-    def present(key: Any) -> Any:
+    def present(key: object) -> object:
         return lists.natively(name, container, key, *args, **kwargs)
 
     if not is_run_time:
@@ -161,24 +179,24 @@ def _keyed_method(name: str, container: Any, key: Any, *args: Any, **kwargs: Any
     return choices.switch(options, lambda found: absent() if found is UNBOUND else present(found))
 
 
-def _is_covered(key: Any, data: Any) -> bool:
+def _is_covered(key: Any, data: Collection[object]) -> bool:
     """Whether every value that `key` can have is in `data`."""
     key = mixed.as_index(key)
-    low, high = indices.bounds(key) if isinstance(key, Scalar) else (0, len(data))
+    low, high = (0, len(data)) if indices.is_fixed(key) else indices.bounds(key)
     return high - low < len(data) and all(value in data for value in range(low, high + 1))
 
 
-def _table_method(name: str, container: Any, *args: Any, **kwargs: Any) -> Any:
+def _table_method(name: str, container: object, *args: object, **kwargs: object) -> object:
     if name == "__len__":
         return lists.length(container)
     if name == "copy" and type(container) in (dict, set):
         return lists.new(type(container), lists.contents(container))
     if name == "clear":
-        return heap.write(container, CONTENTS, Items(storage.container_base(type(container))()))
+        heap.write(container, CONTENTS, Items(storage.container_base(type(container))()))
+        return None
     rule = prelude_tables.pop if name == "pop" and args else prelude_tables.METHODS.get(name)
     if rule is None:
-        what = f"`{name}` of a dict or a set whose keys are known only at run time"
-        raise Refusal(what, "Use an array that the key indexes.", lists.contents(container))
+        raise as_table(lists.contents(container)).refusal(f"`{name}`")
     if outside.has(container) and name in _ADDING:
         what = "a new key that is known only at run time, in a dict or a set older than the call"
         raise Refusal(what, "Make it inside the function, or use an array for it.", args[0])
@@ -188,39 +206,17 @@ def _table_method(name: str, container: Any, *args: Any, **kwargs: Any) -> Any:
 # For the prelude
 
 
-def opened(container: Any) -> tuple[Any, Any]:
-    """New lists of the keys and of the values."""
-    keys, values = columns(lists.contents(container))
-    return lists.new(list, keys), values and lists.new(list, values)
+def opened(container: object) -> tuple[list[object], Any]:
+    """New lists of the keys and of the values. A set has None for those."""
+    table = _table(container)
+    return lists.new(list, table.keys), table.values and lists.new(list, table.values)
 
 
-def close(container: Any, keys: Any, values: Any) -> None:
+def close(container: object, keys: object, values: object) -> None:
     held = lists.contents(keys), None if values is None else lists.contents(values)
     heap.write(container, CONTENTS, Table(*held))
 
 
-def in_any_order(items: Any) -> Any:
+def in_any_order(items: object) -> Any:
     """What to iterate over in place of `items`, where their order makes no difference."""
     return opened(items)[0] if is_among(items := choices.single(items)) else items
-
-
-def over_mapping(mapping: Any, part: str) -> Seq:
-    first = lists.contents(mapping)
-    count, keys = lists.length(mapping), columns(first)[0]
-    if isinstance(first, Table) and isinstance(mapping, set):
-        what = "the order of a set whose members are known only at run time"
-        raise Refusal(what, "Iterate over `sorted` of it.", first)
-
-    def size() -> Index:
-        problem = Failure(RuntimeError, f"{type(mapping).__name__} changed size during iteration")
-        exceptions.check(compare("eq", lists.length(mapping), count), problem)
-        return count
-
-    def get(i: Index) -> Any:
-        key = lists.item_at(keys, i) if part != "values" else None
-        if part == "keys":
-            return key
-        value = lists.item_at(columns(lists.contents(mapping))[1], i)
-        return value if part == "values" else (key, value)
-
-    return Seq(size, get, isinstance(keys, rows.Rows))

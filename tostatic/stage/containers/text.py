@@ -35,6 +35,7 @@ from tostatic.stage.numbers import indices, mixed
 from tostatic.stage.numbers.scalars import is_jax
 from tostatic.stage.objects import attributes, own_classes, reflection, unconverted
 
+Render = Callable[..., str]
 _FIELD_WITH_ATTRIBUTE = re.compile(r"\{\w*[.[]")
 # Those that give a string.
 STRING_METHODS = """format join strip lstrip rstrip ljust rjust center zfill upper lower title
@@ -45,15 +46,14 @@ STRING_METHODS = """format join strip lstrip rstrip ljust rjust center zfill upp
 class Text(Symbolic):
     """The string `render(*parts)`, which the host makes at run time."""
 
-    render: Callable[..., str]
-    parts: tuple[Any, ...]
+    render: Render
+    parts: tuple[object, ...]
     static = ("render",)
+    is_text = True
 
     @property
     def python_type(self) -> type:
         return str
-
-    is_text = True
 
     def attribute(self, name: str) -> types.MethodType:
         return types.MethodType(getattr(str, name), self)
@@ -61,7 +61,7 @@ class Text(Symbolic):
     def require_operand(self, operands: tuple[object, ...]) -> None:
         raise records.no_operand(operands)
 
-    def get_item(self, key: object) -> Any:
+    def get_item(self, key: object) -> object:
         return render(operator.getitem, self, key)
 
     def has_item(self, item: object) -> NoReturn:
@@ -74,13 +74,10 @@ class Text(Symbolic):
         return own_classes.as_text(recipe.applied(self.render, *self.parts))
 
 
-serves(steps.fill)(lambda *parts: Text(steps.fill, parts))
-
-
-def frozen(value: Any, memo: dict[int, Any], is_looked_into: bool = False) -> Any:
+def frozen(value: object, memo: dict[int, Any], is_looked_into: bool = False) -> Any:
     """A copy that shows what `value` shows now. memo: gets the copies of its mutable parts."""
 
-    def visit(part: Any) -> Any:
+    def visit(part: object) -> object:
         shows_address = anatomy.is_object(part) and type(part).__repr__ is object.__repr__
         is_plain = shows_address and type(part).__str__ is object.__str__ and not is_looked_into
         return part if is_plain and outside.has(part) else operations.copied(part, visit, memo)
@@ -88,14 +85,14 @@ def frozen(value: Any, memo: dict[int, Any], is_looked_into: bool = False) -> An
     return visit(value)
 
 
-def render(function: Callable[..., str], /, *parts: Any, **named: Any) -> Any:
+def render(function: Render, /, *parts: object, **named: object) -> object:
     if function is str.join:
         parts = parts[0], calls.call(list, parts[1])
     if named:
         function, parts = steps.WithKeywords(function, tuple(named)), (*parts, *named.values())
     if all(type(part) in (str, int, float, bool) for part in parts):
         return exceptions.natively(function, *parts)
-    copies: dict[int, Any] = {}
+    copies: dict[int, object] = {}
     is_looked_into = type(parts[0]) is str and bool(_FIELD_WITH_ATTRIBUTE.search(parts[0]))
     text = Text(function, frozen(parts, copies, is_looked_into))
     recipe = recipes.Recipe(is_live=False)
@@ -116,9 +113,9 @@ def render(function: Callable[..., str], /, *parts: Any, **named: Any) -> Any:
     return text
 
 
-def _classes_shown(constants: tuple[Any, ...]) -> list[type]:
+def _classes_shown(constants: tuple[object, ...]) -> list[type]:
     """The user's classes whose methods make this text. The names that it may show are guarded."""
-    pending, seen, kinds = [*constants], set(), list[type]()
+    pending, seen, kinds = list[Any](constants), set(), list[type]()
     while pending:
         if id(value := pending.pop()) in seen:
             continue
@@ -136,10 +133,10 @@ def _classes_shown(constants: tuple[Any, ...]) -> list[type]:
     return kinds
 
 
-def _require_suitable(function: Callable[..., str], parts: Sequence[Any]) -> None:
+def _require_suitable(function: Render, parts: Sequence[object]) -> None:
     """A format that does not suit a type always fails."""
 
-    def sample(parts: Sequence[Any]) -> None:
+    def sample(parts: Sequence[object]) -> None:
         recipe = recipes.Recipe(is_live=False)
         exceptions.natively(recipes.on_samples, recipe.of(Text(function, tuple(parts))), recipe)
 
@@ -158,57 +155,48 @@ def scalar_style(_: None) -> object:
     return np.get_printoptions()["legacy"]
 
 
-def _is_builtin_error(value: Any) -> bool:
+def _is_builtin_error(value: object) -> bool:
     return isinstance(value, BaseException) and attributes.is_native(value, "__str__")
 
 
-def _by_method(function: Any, name: str) -> Callable[..., Any]:
-    def rule(value: Any = "", /, *args: Any) -> Any:
-        value = choices.narrow(value)
-        method = name
-        if anatomy.is_object(value) and not provenance.has_library_base(type(value)):
-            if name == "__format__" and attributes.is_native(value, name) and args in ((), ("",)):
-                method, args = "__str__", ()
-            if method == "__str__" and attributes.find(type(value), method) is object.__str__:
-                method = "__repr__"
-            if not attributes.is_native(value, method):
-                args = args or ("",) * (method == "__format__")
-                return calls.call(operations.special(value, method), *args)
-        return render(function, value, *args)
-
-    return rule
+def _by_method(function: Render, value: object = "", /, *args: object) -> object:
+    value, method = choices.narrow(value), f"__{function.__name__}__"
+    if anatomy.is_object(value) and not provenance.has_library_base(type(value)):
+        if method == "__format__" and attributes.is_native(value, method) and args in ((), ("",)):
+            method, args = "__str__", ()
+        if method == "__str__" and attributes.find(type(value), method) is object.__str__:
+            method = "__repr__"
+        if not attributes.is_native(value, method):
+            args = args or ("",) * (method == "__format__")
+            return calls.call(operations.special(value, method), *args)
+    return render(function, value, *args)
 
 
+def _by_numpy(function: Render, /, *args: object, **options: object) -> object:
+    if options.get("formatter") is not None or args[7:]:  # The host would call it late.
+        what = f"`np.{function.__name__}` with a `formatter`"
+        raise Refusal(what, "Join the items' f-strings yourself.")
+    return render(function, *args, **options)
+
+
+def _serve(function: Render, rule: Callable[..., object], **row: object) -> None:
+    serves(function, **row)(lambda *args, **kwargs: rule(function, *args, **kwargs))
+
+
+_function: Render
 for _function in (str, repr, format):
-    serves(_function)(_by_method(_function, f"__{_function.__name__}__"))
+    _serve(_function, _by_method)
+for _function in (bin, oct, hex):
+    _serve(_function, lambda function, number, /: render(function, operations.index(number)))
+for _function in (np.array2string, np.array_repr, np.array_str):
+    _serve(_function, _by_numpy, effects=Effects.PURE)
 serves(ascii)(lambda value: render(ascii, value))
-
-
-def _in_base(function: Any) -> Callable[..., Any]:
-    return lambda number, /: render(function, operations.index(number))
-
-
-for _digits in (bin, oct, hex):
-    serves(_digits)(_in_base(_digits))
-
-
-def _by_numpy(function: Any) -> Callable[..., Any]:
-    def rule(*args: Any, **options: Any) -> Any:
-        if options.get("formatter") is not None or args[7:]:  # The host would call it late.
-            what = f"`np.{function.__name__}` with a `formatter`"
-            raise Refusal(what, "Join the items' f-strings yourself.")
-        return render(function, *args, **options)
-
-    return rule
-
-
-for _formatter in (np.array2string, np.array_repr, np.array_str):
-    serves(_formatter, effects=Effects.PURE)(_by_numpy(_formatter))
+serves(steps.fill)(lambda *parts: Text(steps.fill, parts))
 
 
 @serves(chr)
-def _chr(code: Any) -> Any:
-    code = operations.index(code)
+def _chr(number: object) -> object:
+    code = operations.index(number)
     is_valid = indices.both(indices.compare("ge", code, 0), indices.compare("lt", code, 0x110000))
     exceptions.check(is_valid, Failure(ValueError, "chr() arg not in range(0x110000)"))
     return render(chr, code)

@@ -1,0 +1,312 @@
+"""The columns of a list of run-time length. Each holds the same leaf of every item, in arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Generic, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tostatic.base.dtypes import is_tracer
+from tostatic.ir.program import Type
+from tostatic.runtime import number_types, steps
+from tostatic.runtime.number_types import Variant
+from tostatic.runtime.steps import Build
+from tostatic.stage.arrays import array_recipes, layouts, ndarrays, windows
+from tostatic.stage.arrays.ndarrays import Buffer, NDArray
+from tostatic.stage.core import aliases, choices, guesses, heap, outside
+from tostatic.stage.core.attempts import PerAttempt, caller
+from tostatic.stage.core.choices import Option
+from tostatic.stage.core.lessons import COPY_ARRAYS, DATA
+from tostatic.stage.core.nesting import nest
+from tostatic.stage.core.recipes import Recipe
+from tostatic.stage.core.records import Choice
+from tostatic.stage.core.trace import Data, recording
+from tostatic.stage.numbers import indices, mixed, number_inputs, weak_types
+from tostatic.stage.numbers.weak_types import Flagged
+
+Leaf = TypeVar("Leaf")
+Array = jax.Array | np.ndarray
+Arrays = tuple[Array, ...]  # Those of one column. Only leaves of several types take more than one.
+# Has the host read an array as a list of this type, and gives what takes an item's entry from it.
+Reader = Callable[[Build, type], Build]
+
+
+@dataclass(frozen=True)
+class Column(Generic[Leaf]):
+    """The type of a column. Each subclass is for one kind of leaf.
+
+    kind, shape, dtype: of each leaf. variants, tags: see `Numbers` and `Tagged`.
+    weak: whether its JAX arrays are weakly typed, or None if a second array tells of each.
+    is_padded: its arrays may be smaller than `shape`.
+    """
+
+    kind: type
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    weak: bool | None = False
+    variants: tuple[Variant, ...] = ()
+    tags: tuple[int, ...] = ()
+    is_padded: bool = False
+
+    @classmethod
+    def holding(cls, leaf: Leaf) -> Self:
+        """The narrowest that holds this leaf."""
+        raise NotImplementedError
+
+    def united(self, other: Self) -> Self | None:
+        """One that holds the leaves of both, if there is any."""
+        raise NotImplementedError
+
+    def packed(self, leaf: Leaf) -> Sequence[Data]:
+        """A row for each of its arrays."""
+        raise NotImplementedError
+
+    def unpacked(self, rows: Sequence[Data]) -> object:
+        """The value that `packed` gave these for."""
+        raise NotImplementedError
+
+    @property
+    def types(self) -> list[tuple[tuple[int, ...], np.dtype]]:
+        """The shape of a row, and the dtype, for each of its arrays."""
+        return [(self.shape, self.dtype), *[((), np.dtype(bool))] * (self.weak is None)]
+
+    @property
+    def tagged(self) -> tuple[object, ...]:
+        """The values that its tags stand for."""
+        return tuple(_tags.values[tag] for tag in self.tags)
+
+    def refitted(self, data: Arrays, old: Self) -> Arrays:
+        """The arrays of a narrower column, as its own."""
+        return (indices.converted(data[0], self.dtype),)
+
+    def copied(self, data: Arrays, copy: Callable[[object], object]) -> tuple[Arrays, Self]:
+        """The same for a copy of the list. What is not held by tag is a copy already."""
+        return data, self
+
+    def sample(self) -> object:
+        """A value of which only the type may be used."""
+        return self.unpacked([recording.builder.variable(Type(self.shape, self.dtype), DATA)])
+
+    def built(self, data: Arrays, recipe: Recipe, read: Reader) -> Build:
+        """How the host makes one item's leaf."""
+        if self.weak:
+            return read(recipe.of(indices.converted(data[0], self.dtype, weak=True)), self.kind)
+        return read(recipe.output(data[0]), self.kind)
+
+
+class Numbers(Column[object]):
+    """Numbers whose types are the `variants`. The other fields tell of the widest."""
+
+    @classmethod
+    def of_types(cls, variants: tuple[Variant, ...]) -> Self:
+        wide = mixed.widest(variants)
+        return cls(wide.kind, (), wide.dtype, wide.is_weak, variants)
+
+    @classmethod
+    def holding(cls, leaf: object) -> Self:
+        return cls.of_types(leaf.variants if isinstance(leaf, Flagged) else mixed.variants_of(leaf))
+
+    def united(self, other: Self) -> Self:
+        return self.of_types(number_types.united(self.variants + other.variants))
+
+    def packed(self, leaf: object) -> Sequence[Data]:
+        return mixed.pack(leaf.as_number() if isinstance(leaf, Flagged) else leaf, self.variants)
+
+    def unpacked(self, rows: Sequence[Data]) -> object:
+        return aliases.forget_identity(mixed.unpack(rows, self.variants))
+
+    @property
+    def types(self) -> list[tuple[tuple[int, ...], np.dtype]]:
+        return [((), dtype) for dtype in number_types.packed_dtypes(self.variants, caller.x64)]
+
+    def refitted(self, data: Arrays, old: Self) -> Arrays:
+        if old == self or not self.variants[1:]:
+            return data
+        parts = mixed.pack(mixed.unpack(data, old.variants), self.variants)
+        return tuple(jnp.broadcast_to(part, data[0].shape) for part in parts)
+
+    def sample(self) -> object:
+        return Column.sample(self.of_types((mixed.widest(self.variants),)))
+
+    def built(self, data: Arrays, recipe: Recipe, read: Reader) -> Build:
+        if not self.variants[1:]:
+            return super().built(data, recipe, read)
+        if recipe.is_live:
+            number_inputs.note_given(self.variants)
+        options = []
+        for variant, (flags, x) in zip(self.variants, mixed.unpack(data, self.variants).options):
+            own = mixed.converted(x, variant.dtype, variant.is_weak)
+            value = recipe.of(x) if mixed.is_constant(x) else read(recipe.output(own), variant.kind)
+            is_last = variant is self.variants[-1]
+            flag = recipe.of(True) if is_last else read(recipe.output(flags), bool)
+            options.append((flag, value))
+        return partial(steps.choice, options)
+
+
+class JaxArrays(Column[Flagged]):
+    """JAX's arrays, unless they are numbers."""
+
+    @classmethod
+    def holding(cls, leaf: Flagged) -> Self:
+        weak = None if is_tracer(leaf.flag) else bool(leaf.flag)
+        return cls(jax.Array, leaf.data.shape, leaf.data.dtype, weak)
+
+    def united(self, other: Self) -> Self | None:
+        is_alike = (self.shape, self.dtype) == (other.shape, other.dtype)
+        weak = self.weak if self.weak == other.weak else None
+        return replace(self, weak=weak) if is_alike else None
+
+    def packed(self, leaf: Flagged) -> Sequence[Data]:
+        data = self._strong(leaf.data)
+        return [data, indices.converted(leaf.flag, np.dtype(bool))] if self.weak is None else [data]
+
+    def unpacked(self, rows: Sequence[Data]) -> object:
+        data = jnp.asarray(rows[0])
+        if rows[1:]:
+            weak_types.mark(data := weak_types.unmarked(data, False), jnp.asarray(rows[1]))
+        return indices.converted(data, self.dtype, weak=True) if self.weak else data
+
+    def refitted(self, data: Arrays, old: Self) -> Arrays:
+        if self.weak is not None:
+            return (self._strong(data[0]),)
+        return data if old.weak is None else (data[0], jnp.full(len(data[0]), old.weak))
+
+    def _strong(self, data: Array) -> Array:
+        is_key = jnp.issubdtype(self.dtype, jax.dtypes.extended)
+        return data if is_key else indices.converted(data, self.dtype)
+
+    def built(self, data: Arrays, recipe: Recipe, read: Reader) -> Build:
+        if self.weak is not None:
+            return super().built(data, recipe, read)
+        both = (replace(self, weak=x) for x in (True, False))
+        weak, strong = (column.built(data, recipe, read) for column in both)
+        is_weak = read(recipe.output(data[1]), bool)
+        return partial(steps.choice, [(is_weak, weak), (recipe.of(True), strong)])
+
+
+@dataclass(frozen=True)
+class Copies(Column[tuple[NDArray, Data]]):
+    """Copies of NumPy's arrays. A leaf is an array, with the data that its buffer had.
+
+    order: in memory, if they all have one that is not C's.
+    could_refer: they all come from buffers of which the list could hold views instead.
+    """
+
+    order: bytes | None = None
+    could_refer: bool = False
+
+    @classmethod
+    def holding(cls, leaf: tuple[NDArray, Data]) -> Self:
+        array, could_refer = leaf[0], may_refer(leaf[0].buffer) and guesses.make(COPY_ARRAYS)
+        column = cls(np.ndarray, array.capacity, array.dtype, order=layouts.only_order(array))
+        return replace(column, is_padded=not array.is_fixed, could_refer=could_refer)
+
+    def united(self, other: Self) -> Self | None:
+        # If one is padded so is the other, and of the same rank, since their layouts agree.
+        if self.dtype != other.dtype or not (self.is_padded or self.shape == other.shape):
+            return None
+        shape = tuple(map(max, self.shape, other.shape)) if self.is_padded else self.shape
+        order = self.order if self.order == other.order else None
+        could_refer = self.could_refer and other.could_refer
+        return replace(self, shape=shape, order=order, could_refer=could_refer)
+
+    def packed(self, leaf: tuple[NDArray, Data]) -> Sequence[Data]:
+        return [self._fitted(windows.read(leaf[0].windows, leaf[1]))]
+
+    def unpacked(self, rows: Sequence[Data]) -> NDArray:
+        array = ndarrays.new_array(rows[0], is_c_ordered=False)
+        array.buffer.order = self.order
+        return array
+
+    def refitted(self, data: Arrays, old: Self) -> Arrays:
+        return (self._fitted(data[0]),)
+
+    def _fitted(self, data: Array) -> Array:
+        if self.is_padded:
+            return windows.resized(data, (*data.shape[: -len(self.shape)], *self.shape))
+        return indices.converted(data, self.dtype)
+
+    def copied(self, data: Arrays, copy: Callable[[object], object]) -> tuple[Arrays, Self]:
+        return data, replace(self, could_refer=False)
+
+    def built(self, data: Arrays, recipe: Recipe, read: Reader) -> Build:
+        if recipe.is_live and self.could_refer:
+            guesses.drop(COPY_ARRAYS)  # The caller could tell copies from views.
+        if not (recipe.is_live and self.order):
+            return super().built(data, recipe, read)
+        order = [0, *(1 + axis for axis in self.order)]  # The host copies each row as it lies.
+        return read(array_recipes.in_order(recipe, data[0], order), np.ndarray)
+
+
+def is_older(value: object) -> bool:
+    """Whether it is older than the loops around. One that a loop makes is another on each trip."""
+    starts = nest.starts()
+    return not starts or not heap.is_fresh(value, starts[0])
+
+
+def may_refer(buffer: Buffer) -> bool:
+    """Whether a list can hold views of this buffer, in place of copies."""
+    return is_older(buffer) and not caller.jax_as_numpy and not outside.inputs.has_symbols
+
+
+class Tagged(Column[Sequence[Option]]):
+    """Constants and older objects, each as one of the `tags`. A leaf is the options of a choice."""
+
+    @classmethod
+    def holding(cls, leaf: Sequence[Option]) -> Self:
+        tags = sorted({_tags.number(option) for _, option in leaf})
+        return cls(object, (), np.dtype(np.int64), tags=tuple(tags))
+
+    def united(self, other: Self) -> Self:
+        return replace(self, tags=tuple(sorted({*self.tags, *other.tags})))
+
+    def packed(self, leaf: Sequence[Option]) -> Sequence[Data]:
+        tag: np.int64 | jax.Array = np.int64(_tags.number(leaf[0][1]))
+        for flag, option in leaf[1:]:
+            tag = jax.lax.select(flag, np.int64(_tags.number(option)), tag)
+        return [tag]
+
+    def unpacked(self, rows: Sequence[Data]) -> object:
+        tag = indices.scalar(rows[0], int) if self.tags[1:] else self.tags[0]
+        flags = [indices.compare("eq", tag, known) for known in self.tags]
+        return choices.narrow(Choice(tuple(zip(flags, self.tagged))))
+
+    def copied(self, data: Arrays, copy: Callable[[object], object]) -> tuple[Arrays, Self]:
+        tags, renumbered = [_tags.number(copy(x)) for x in self.tagged], data[0]
+        for old, new in zip(self.tags, tags):
+            if old != new:
+                renumbered = jnp.where(data[0] == old, new, renumbered)
+        return (renumbered,), replace(self, tags=tuple(sorted(tags)))
+
+    def sample(self) -> object:
+        return self.tagged[0]
+
+    def built(self, data: Arrays, recipe: Recipe, read: Reader) -> Build:
+        parts = [recipe.output(data[0]), recipe.of(self.tags), recipe.of(self.tagged)]
+        return read(partial(steps.apply, steps.looked_up, parts), list)
+
+
+class _Tags(PerAttempt):
+    """Tags hold for the whole attempt, so that merging two lists need not renumber them.
+
+    values: by their tags. numbers: the tags, by a string or an id.
+    """
+
+    def __init__(self) -> None:
+        self.values: list[object] = []
+        self.numbers: dict[str | int, int] = {}
+
+    def number(self, value: object) -> int:
+        key = value if type(value) is str else id(value)
+        if key not in self.numbers:
+            self.numbers[key] = len(self.values)
+            self.values.append(value)
+        return self.numbers[key]
+
+
+_tags = _Tags()
