@@ -1,6 +1,7 @@
 """Callees of the standard library that must not run while staging, and their pure neighbours."""
 
 import abc
+import dataclasses
 import datetime
 import decimal
 import inspect
@@ -12,6 +13,7 @@ import sys
 import time
 import types
 
+import numpy as np
 import pytest
 
 from tostatic import ConversionError, to_static
@@ -79,3 +81,15 @@ def test_a_callee_that_sees_the_world_is_refused(call):
 def test_a_pure_callee_runs_on_constants(call):
     function, *args = call
     assert to_static(lambda: function(*args))() == function(*args)
+
+
+def test_a_dataclass_of_a_library_only_holds_its_fields():
+    @dataclasses.dataclass
+    class Holder:
+        __module__ = "jax"
+        item: object
+
+    def function(x):
+        return Holder(x).item is x
+
+    assert to_static(function)(np.ones(2)) is True

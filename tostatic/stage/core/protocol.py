@@ -146,6 +146,10 @@ class Kind:
         """`self is other`, for another of its Python type. None to go by the two objects."""
         return None
 
+    def run_around(self, body: Callable[[object], object]) -> bool:
+        """Stage `with self as x: body(x)`, or give False to have `__enter__` called as usual."""
+        return False
+
     def require_copyable(self) -> None:
         """Refuse if the module `copy` must not take it."""
 

@@ -37,7 +37,6 @@ from tostatic.stage.core import (
 )
 from tostatic.stage.core.attempts import caller, guards
 from tostatic.stage.core.callees import Args, Keywords, serves
-from tostatic.stage.core.protocol import of
 from tostatic.stage.core.records import Record, record
 from tostatic.stage.host import effects, host_prelude, host_values
 from tostatic.stage.loops import iteration, loop_prelude, rolling
@@ -48,10 +47,10 @@ from tostatic.stage.python import prelude
 
 
 @serves(isinstance)
-def _isinstance(value: object, kinds: object) -> object:
+def _is_instance(value: object, kinds: object) -> object:
     if isinstance(value := choices.single(value), host_values.Caught):
         return effects.ask(isinstance, value, kinds)
-    if (kind := of(value).real_class) is not type(value):
+    if (kind := protocol.of(value).real_class) is not type(value):
         return _issubclass(kind, kinds)
     attributes.guard_subclass(kind, kinds)
     if outside.has(value) and any(map(_decides_for_itself, protocol.leaves(kinds))):
@@ -77,7 +76,7 @@ def _issubclass(kind: object, parents: object) -> bool:
 def _type(value: object, *rest: object) -> object:
     if rest:
         raise callees.refusal(type)
-    return of(choices.single(value)).as_type()
+    return protocol.of(choices.single(value)).as_type()
 
 
 @serves(callable)
@@ -164,6 +163,10 @@ class Managed(Record):
     """What a `contextlib.contextmanager` function gives."""
 
     generator: iteration.Generator
+
+    def run_around(self, body: Callable[[object], object]) -> bool:
+        iteration.run_inside(self.generator, body, is_context=True)
+        return True
 
 
 @serves(python_internals.GeneratorManager)

@@ -1,4 +1,4 @@
-"""Making objects, and the methods that are native or generated and so have no source."""
+"""Making and copying objects, and the native or generated methods, which have no source."""
 
 from __future__ import annotations
 
@@ -153,17 +153,14 @@ def _call_generated(method: types.FunctionType, args: Args, kwargs: Keywords) ->
     if type(other := choices.single(args[1])) is not type(owner):
         return NotImplemented
     names = [field.name for field in dataclasses.fields(kind) if field.compare]
-    rows = [
-        tuple(operations.get_attribute(side, field) for field in names) for side in (owner, other)
-    ]
+    rows = [tuple(operations.get_attribute(x, field) for field in names) for x in (owner, other)]
     return operators.apply(getattr(operator, name), *rows)
 
 
 def _initialise_dataclass(kind: Any, owner: object, given: dict[str, object]) -> None:
     real, extras = {field.name for field in dataclasses.fields(kind)}, []
-    store = (
-        attributes.store_plainly if kind.__dataclass_params__.frozen else operations.set_attribute
-    )
+    is_frozen = kind.__dataclass_params__.frozen
+    store = attributes.store_plainly if is_frozen else operations.set_attribute
     parameters = inspect.signature(kind.__init__).parameters
     if not heap.is_made(kind) and not provenance.is_fixed(kind):
         reflection.require_same_defaults(kind.__init__)

@@ -26,18 +26,17 @@ from tostatic.stage.core import (
     operations,
     provenance,
 )
-from tostatic.stage.core.choices import Undecided
 from tostatic.stage.core.lessons import Bet, Guess
+from tostatic.stage.core.protocol import of
 from tostatic.stage.core.records import Leaving, needs_constant
 from tostatic.stage.core.remarks import notes
 from tostatic.stage.core.trace import Flag
 from tostatic.stage.host import host_values
-from tostatic.stage.host.host_values import Caught, HostError
 from tostatic.stage.loops import interrupts, iteration, rolling
 from tostatic.stage.loops.iteration import pushed
 from tostatic.stage.numbers import scalars
 from tostatic.stage.objects import class_hooks, reflection
-from tostatic.stage.python import builtin_calls, operators, prelude, variables
+from tostatic.stage.python import operators, prelude, variables
 from tostatic.transpile import matching, plain
 from tostatic.transpile.plain import Handler, Thunk
 
@@ -68,7 +67,7 @@ def _heeding(kinds: Thunk | None) -> Guess | None:
             if kinds is None or matching.catches(kinds(), BaseException()):
                 return interrupts.CLEAN_UP
             return interrupts.HANDLE if matching.catches(kinds(), KeyboardInterrupt()) else None
-        except (Exception, Refusal, Undecided):
+        except (Exception, Refusal, choices.Undecided):
             return None
         finally:
             trial.abandon()
@@ -91,7 +90,7 @@ class Frame(plain.Frame):
     unpack = _decided(lambda value, shape: tuple(iteration.unpack(value, shape)))
     iter = staticmethod(lambda value: choices.deciding(lambda: iteration.iterator_of(value)))
     pull = staticmethod(iteration.pull)
-    not_ = staticmethod(lambda value: operators.not_(value))
+    not_: Any = staticmethod(operators.not_)
 
     def __init__(self, own: Thunk, free: Thunk) -> None:
         self.scope = variables.StagedCells(own, free)
@@ -229,7 +228,8 @@ class Frame(plain.Frame):
     def cause(self, value: object) -> object:  # type: ignore[override]
         if choices.open_options(value := choices.usable(choices.narrow(value)))[1:]:
             raise needs_constant(value, "is the cause of an exception")
-        return heap.born(HostError(value)) if isinstance(value, Caught) else value
+        is_hosts = isinstance(value, host_values.Caught)
+        return heap.born(host_values.HostError(value)) if is_hosts else value
 
     def assert_(self, test: object, *message: Thunk) -> None:
         def fail() -> None:
@@ -305,12 +305,10 @@ class Frame(plain.Frame):
 
     def with_(self, manager: object, body: Body) -> None:
         def enter(manager: Any) -> None:
-            if isinstance(manager, builtin_calls.Managed):
-                iteration.run_inside(manager.generator, body, is_context=True)
-            elif provenance.is_scope_of_jax(manager):
+            if provenance.is_scope_of_jax(manager):
                 with manager as value:
                     body(value)
-            else:
+            elif not of(manager).run_around(body):
                 calls.call(prelude.with_, manager, lambda value: body(value))
 
         choices.split(manager, enter)

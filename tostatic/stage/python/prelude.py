@@ -21,6 +21,7 @@ from tostatic.stage.python import builtin_calls
 callees.prelude(__name__)
 
 Function = Callable[..., object]
+Values = Iterable[object]
 _NOTHING = Marker("NOTHING")
 _COMPENSATES_FLOATS = sys.version_info >= (3, 12)
 _MOST_PARTS = 64  # Forty span all floats, unless the terms were made to leave gaps.
@@ -132,7 +133,7 @@ def dist(p: Iterable[SupportsFloat], q: Iterable[SupportsFloat], /) -> float:
 
 
 @serves(any)
-def any_(iterable: Iterable[object], /) -> bool:
+def any_(iterable: Values, /) -> bool:
     for item in iterable:  # noqa: SIM110
         if item:
             return True
@@ -140,7 +141,7 @@ def any_(iterable: Iterable[object], /) -> bool:
 
 
 @serves(all)
-def all_(iterable: Iterable[object], /) -> bool:
+def all_(iterable: Values, /) -> bool:
     for item in iterable:  # noqa: SIM110
         if not item:
             return False
@@ -148,10 +149,7 @@ def all_(iterable: Iterable[object], /) -> bool:
 
 
 def extreme(
-    beats: Function,
-    iterable: Iterable[object],
-    key: Function | None = None,
-    default: object = _NOTHING,
+    beats: Function, iterable: Values, key: Function | None = None, default: object = _NOTHING
 ) -> object:
     best = None
     for item in tables.in_any_order(iterable) if key is None else iterable:
@@ -167,12 +165,7 @@ def extreme(
 
 @serves(functools.reduce)
 def reduce(
-    function: Function,
-    iterable: Iterable[object],
-    value: object = _NOTHING,
-    /,
-    *,
-    initial: object = _NOTHING,
+    function: Function, iterable: Values, value: object = _NOTHING, /, *, initial: object = _NOTHING
 ) -> object:
     if initial is not _NOTHING:
         if value is not _NOTHING or not _HAS_KEYWORDS:

@@ -49,8 +49,6 @@ _IMPURE = """abspath realpath relpath islink lexists ismount expanduser expandva
 _REARRANGING = "combinations", "combinations_with_replacement", "permutations", "batched"
 Method = types.MethodDescriptorType
 MethodRule = Callable[[Method, Any, Args, Keywords], object]
-
-
 _pure = functools.partial(callees.rule_for, effects=Effects.PURE)
 
 

@@ -21,13 +21,13 @@ from tostatic.stage.loops import iteration
 callees.prelude(__name__)
 
 Function = Callable[..., object]
-Items = Iterable[object]
+Values = Iterable[object]
 Heap = list[object]
 _NOTHING: object = Marker("NOTHING")
 
 
 @serves(python_internals.count_elements)
-def count_elements(counts: dict[object, int], iterable: Items) -> None:
+def count_elements(counts: dict[object, int], iterable: Values) -> None:
     for item in iterable:
         counts[item] = counts.get(item, 0) + 1
 
@@ -84,7 +84,7 @@ class Count:
 
 
 class Cycle(Count):
-    def __init__(self, iterable: Items) -> None:
+    def __init__(self, iterable: Values) -> None:
         self.items, self.coming = list(iterable), 0
 
     def __next__(self) -> object:
@@ -95,7 +95,7 @@ class Cycle(Count):
 
 
 @serves(itertools.cycle)
-def cycle(iterable: Items) -> Iterator[object]:
+def cycle(iterable: Values) -> Iterator[object]:
     return _cycle_lazily(iterable) if isinstance(iterable, Iterator) else Cycle(iterable)
 
 
@@ -113,17 +113,17 @@ def repeat(object: object, times: int | None = None) -> Iterator[object]:
 
 
 @serves(itertools.chain)
-def chain(*iterables: Items) -> Iterator[object]:
+def chain(*iterables: Values) -> Iterator[object]:
     return chain_from(None, iterables)
 
 
-def chain_from(_: object, iterables: Iterable[Items]) -> Iterator[object]:
+def chain_from(_: object, iterables: Iterable[Values]) -> Iterator[object]:
     for iterable in iterables:
         yield from iterable
 
 
 @serves(itertools.islice)
-def islice(iterable: Items, *ends: int | None) -> Iterator[object]:
+def islice(iterable: Values, *ends: int | None) -> Iterator[object]:
     part = slice(*ends)
     start, step = part.start or 0, part.step or 1
     for i, item in enumerate(() if part.stop == 0 else iterable):
@@ -135,7 +135,7 @@ def islice(iterable: Items, *ends: int | None) -> Iterator[object]:
 
 @serves(itertools.accumulate)
 def accumulate(
-    iterable: Items, func: Function | None = None, *, initial: object = None
+    iterable: Values, func: Function | None = None, *, initial: object = None
 ) -> Iterator[object]:
     if initial is not None:
         yield initial
@@ -145,7 +145,7 @@ def accumulate(
 
 
 @serves(itertools.pairwise)
-def pairwise(iterable: Items) -> Iterator[object]:
+def pairwise(iterable: Values) -> Iterator[object]:
     previous = _NOTHING
     for item in iterable:
         if previous is not _NOTHING:
@@ -154,7 +154,7 @@ def pairwise(iterable: Items) -> Iterator[object]:
 
 
 @serves(itertools.takewhile)
-def takewhile(test: Function, iterable: Items) -> Iterator[object]:
+def takewhile(test: Function, iterable: Values) -> Iterator[object]:
     for item in iterable:
         if not test(item):
             return
@@ -164,7 +164,7 @@ def takewhile(test: Function, iterable: Items) -> Iterator[object]:
 class ReadAhead:
     """All the items of a generator. Its exception waits until the reader has come that far."""
 
-    def __init__(self, generator: Items) -> None:
+    def __init__(self, generator: Values) -> None:
         self.error: Exception | None = None
         items = []
         try:
@@ -188,7 +188,7 @@ class ReadAhead:
 class Groups:
     """ahead: the key and the item that have been read, and that no group has given yet."""
 
-    def __init__(self, iterable: Items, key: Function | None = None) -> None:
+    def __init__(self, iterable: Values, key: Function | None = None) -> None:
         self.key, self.source = key, iter(iterable)
         if isinstance(iterable, types.GeneratorType):  # Which no run-time loop can step.
             self.source = iteration.unless_noticeable(ReadAhead, iterable)
@@ -233,16 +233,16 @@ adapts(Count, Groups, Group)(iteration.ConvertedIterator)
 
 
 @serves(itertools.starmap)
-def starmap(function: Function, iterable: Iterable[Items]) -> Iterator[object]:
+def starmap(function: Function, iterable: Iterable[Values]) -> Iterator[object]:
     return (function(*row) for row in iterable)
 
 
 @serves(itertools.product)
-def cartesian(*iterables: Items, repeat: int = 1) -> Iterator[object]:
+def cartesian(*iterables: Values, repeat: int = 1) -> Iterator[object]:
     return product([x if isinstance(x, range) else list(x) for x in iterables] * repeat)
 
 
-def product(pools: Sequence[Items]) -> Iterator[tuple[object, ...]]:
+def product(pools: Sequence[Values]) -> Iterator[tuple[object, ...]]:
     if not pools:
         yield ()
         return
