@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Hashable
-from typing import Any
 
 import jax
 import numpy as np
 
+from tostatic.base.numpy_internals import CONTIGUOUS_AND_WRITEABLE
 from tostatic.ir.program import Type
 from tostatic.numpy.casts import DTYPES
 from tostatic.runtime.guards import Source, Step
-from tostatic.stage.arrays import ndarrays, sharing
+from tostatic.stage.arrays import memory, ndarrays, sharing
 from tostatic.stage.arrays.ndarrays import NDArray
 from tostatic.stage.core import guesses, heap, outside
 from tostatic.stage.core.attempts import PerAttempt, caller, guards
@@ -26,54 +26,6 @@ from tostatic.stage.core.trace import Traced
 from tostatic.stage.numbers import symbols
 from tostatic.stage.objects import plain_objects
 from tostatic.stage.objects.plain_objects import PlainObject
-
-_FLAGS = 0x401  # C_CONTIGUOUS and WRITEABLE, in `ndarray.flags.num`
-
-
-@adapts(np.ndarray)
-class RealArray(PlainObject[np.ndarray]):
-    def is_singular(self) -> bool:
-        return False
-
-    def guarded(self, found: Found) -> Any:
-        value, source, path = found
-        found.require_same("dtype", "the dtype of")
-        if type(value) is not np.ndarray and not isinstance(value, np.memmap):
-            what = f"`{path}`, which is a {type(value).__name__} and no plain NumPy array"
-            return Poison(what, "Pass `np.asarray` of it, if its subclass makes no difference.")
-        if value.dtype not in DTYPES:
-            what = f"`{path}`, an array of dtype {value.dtype}, which XLA does not have"
-            return Poison(what, "Use bools or numbers, in the machine's own byte order.")
-        found.require_same("shape", "the shape of")
-        _require_flags(found, value.flags.num & _FLAGS)
-        if not value.flags.c_contiguous:
-            found.require_same("strides", "the strides of")
-        if id(value.base) in arrays_in.shared and (cut := sharing.cut_of(value)):
-            return _view(found, *cut)
-        tracer = outside.new_input(Type(value.shape, value.dtype), source, path)
-        array = ndarrays.new_array(tracer, writeable=value.flags.writeable)
-        if not value.flags.c_contiguous:
-            steps, rests = np.divmod(value.strides, value.itemsize)
-            array.buffer.strides = None if rests.any() else tuple(steps.tolist())
-            array.buffer.overlaps = ndarrays.may_overlap(value)
-        return with_origin(array, found, tracer)
-
-    def from_library(self, bridge: Bridge) -> Any:
-        if type(value := self.value) is not np.ndarray or value.dtype not in DTYPES:
-            frozen = value.copy()
-            frozen.flags.writeable = False
-            return frozen
-        array = ndarrays.new_array(value.copy("K"), writeable=value.flags.writeable)
-        array.buffer.overlaps = ndarrays.may_overlap(value)
-        bridge.seen.new_arrays.append((bridge.stands_for(value, array), array))
-        return array
-
-
-@adapts(np.void)
-class StructuredItem(PlainObject[np.void]):
-    def read_in(self, found: Found) -> Poison:
-        plain_objects.require_type(found)
-        return Poison(f"`{found.path}`, a record of a structured array", "Pass its fields.")
 
 
 class _ArraysIn(PerAttempt):
@@ -90,15 +42,61 @@ class _ArraysIn(PerAttempt):
 arrays_in = _ArraysIn()
 
 
+@adapts(np.ndarray)
+class RealArray(PlainObject[np.ndarray]):
+    def is_singular(self) -> bool:
+        return False
+
+    def guarded(self, found: Found) -> object:
+        value, source, path = found
+        found.require_same("dtype", "the dtype of")
+        if type(value) is not np.ndarray and not isinstance(value, np.memmap):
+            what = f"`{path}`, which is a {type(value).__name__} and no plain NumPy array"
+            return Poison(what, "Pass `np.asarray` of it, if its subclass makes no difference.")
+        if value.dtype not in DTYPES:
+            what = f"`{path}`, an array of dtype {value.dtype}, which XLA does not have"
+            return Poison(what, "Use bools or numbers, in the machine's own byte order.")
+        found.require_same("shape", "the shape of")
+        _require_flags(found, value.flags.num & CONTIGUOUS_AND_WRITEABLE)
+        if not value.flags.c_contiguous:
+            found.require_same("strides", "the strides of")
+        if id(value.base) in arrays_in.shared and (cut := sharing.cut_of(value)):
+            return _view(found, *cut)
+        tracer = outside.new_input(Type(value.shape, value.dtype), source, path)
+        array = ndarrays.new_array(tracer, writeable=value.flags.writeable)
+        if not value.flags.c_contiguous:
+            steps, rests = np.divmod(value.strides, value.itemsize)
+            array.buffer.strides = None if rests.any() else tuple(steps.tolist())
+            array.buffer.overlaps = memory.may_overlap(value)
+        return with_origin(array, found, tracer)
+
+    def from_library(self, bridge: Bridge) -> object:
+        if type(value := self.value) is not np.ndarray or value.dtype not in DTYPES:
+            frozen = value.copy()
+            frozen.flags.writeable = False
+            return frozen
+        array = ndarrays.new_array(value.copy("K"), writeable=value.flags.writeable)
+        array.buffer.overlaps = memory.may_overlap(value)
+        bridge.seen.new_arrays.append((bridge.stands_for(value, array), array))
+        return array
+
+
+@adapts(np.void)
+class StructuredItem(PlainObject[np.void]):
+    def read_in(self, found: Found) -> Poison:
+        plain_objects.require_type(found)
+        return Poison(f"`{found.path}`, a record of a structured array", "Pass its fields.")
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Placeholder(Kind):
     """Stands for any array of this type. Its shape may hold JAX's symbolic dimensions."""
 
-    shape: tuple[Any, ...]
-    dtype: Any
+    shape: tuple[int, ...]
+    dtype: np.dtype
     library: str
 
-    def entered(self, found: Found) -> Any:
+    def entered(self, found: Found) -> object:
         (_, source, path), is_numpy = found, self.library == "numpy"
         if id(self) in outside.objects.staged:
             first = outside.objects.found[id(self)].source
@@ -115,7 +113,7 @@ class Placeholder(Kind):
         tracer = outside.new_input(Type(self.shape, self.dtype), source, path)
         found = Found(np.empty(0) if is_numpy else None, source, path)
         if is_numpy:
-            _require_flags(found, _FLAGS)
+            _require_flags(found, CONTIGUOUS_AND_WRITEABLE)
         else:
             outside.note_jax()
             outside.inputs.jax_arrays[id(tracer)] = found
@@ -126,7 +124,7 @@ class Placeholder(Kind):
         return array
 
 
-def _require_size(source: Source, size: Any, what: str) -> None:
+def _require_size(source: Source, size: int, what: str) -> None:
     if not symbols.is_symbol(size):
         return guards.equal(source, size, what)
     outside.inputs.has_symbols = True
@@ -136,11 +134,12 @@ def _require_size(source: Source, size: Any, what: str) -> None:
 
 
 def _require_flags(found: Found, flags: int) -> None:
-    source = found.source.attribute("flags").attribute("num").masked(_FLAGS)
+    source = found.source.attribute("flags").attribute("num").masked(CONTIGUOUS_AND_WRITEABLE)
     guards.equal(source, flags, f"the flags of {found.path}")
 
 
-def _view(found: Found, cut: sharing.Cut, starts: tuple[int, ...]) -> Any:
+def _view(found: Found, cut: sharing.Cut, starts: tuple[int, ...]) -> object:
+    """An array that comes in as a window onto its base."""
     if isinstance(base := outside.bring(*found.attribute("base")), Poison):
         return base
     later, what = found.source.through(sharing.cut_of), f"the layout of {found.path}"
@@ -154,6 +153,7 @@ def _view(found: Found, cut: sharing.Cut, starts: tuple[int, ...]) -> Any:
 
 
 def with_origin(array: NDArray, found: Found, tracer: Traced) -> NDArray:
+    """Have a new array stand for an outside one, whose input is `tracer`."""
     array.buffer.origin = found
     if guesses.is_dropped(Guess(Bet.LAYOUT)):  # `save` tries for any memory order.
         array.buffer.strides = None
@@ -167,11 +167,11 @@ def require_apart() -> None:
     """No array that the program writes to may overlap another of its inputs."""
     found, targets = list[Found](), []
     for buffer, first in outside.inputs.buffers:
-        if buffer.origin and isinstance(buffer.origin.value, np.ndarray):
+        if origin := ndarrays.outside_array(buffer):
             if buffer.value is not first:
                 line = outside.writes.lines.get((id(buffer), VALUE))
-                targets.append(sharing.Target(len(found), buffer.origin.path, line))
-            found.append(buffer.origin)
+                targets.append(sharing.Target(len(found), origin.path, line))
+            found.append(origin)
     if not targets or len(found) < 2:
         return
     if bases := sharing.bases_to_share(targets, [x.value for x in found]):

@@ -13,33 +13,53 @@ from tostatic.base.dtypes import is_tracer
 from tostatic.runtime import steps
 from tostatic.runtime.steps import Build
 from tostatic.stage.arrays import layouts, maybe_views, ndarrays
-from tostatic.stage.arrays.windows import Box
 from tostatic.stage.core import aliases, outside
 from tostatic.stage.core.attempts import caller
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.trace import recording
-from tostatic.stage.numbers.scalars import Scalar
+from tostatic.stage.numbers.indices import Index, are_fixed
 
 if TYPE_CHECKING:
-    from tostatic.stage.arrays.ndarrays import NDArray
+    from tostatic.stage.arrays.ndarrays import Buffer, NDArray
 
 
-def of_buffer(recipe: Recipe, buffer: ndarrays.Buffer) -> Build:
+def of_array(recipe: Recipe, array: NDArray) -> Build:
+    # The caller's own NumPy array stays itself, or `self.counts += 1` would replace it.
+    is_callers = ndarrays.outside_array(array.buffer) and not array.windows
+    if recipe.as_jax and not (is_callers or id(array) in outside.objects.views):
+        if isinstance(contents := array.contents(), np.ndarray):
+            contents = recording.builder.stage_value(contents)
+        return recipe.of(ndarrays.ragged(contents))
+    if recipe.is_live and (found := outside.objects.views.get(id(array))):
+        return recipe.kept(found.source)
+    is_item = type(array.buffer) is not ndarrays.Buffer  # It stands for a column of a list.
+    if not recipe.is_live and not is_item:
+        array = ndarrays.new_array(array.contents())
+    data = recipe.of(array.buffer)
+    if not array.windows and (array.writeable or is_item or array.buffer.origin):
+        return data
+    for window in array.windows:
+        data = window.on_host(recipe, data, array.is_view)
+    if is_item and not array.is_view and any(type(n) is not int for n in array.shape[1:]):
+        data = partial(steps.numpy_array, data)  # Without the gaps that its padding leaves.
+    data = data if array.writeable else partial(steps.read_only, data)
+    return data if is_item else recipe.once(array, lambda _: data)
+
+
+def of_buffer(recipe: Recipe, buffer: Buffer) -> Build:
     if not recipe.is_live:
-        return partial(steps.numpy_array, recipe.output(buffer.data))
+        return in_order(recipe, buffer.data)
     if buffer.origin:
         return recipe.kept(buffer.origin.source)
-    is_first, build = (
-        id(buffer) not in recipe.builds,
-        recipe.once(buffer, partial(_laid_out, recipe)),
-    )
+    is_first = id(buffer) not in recipe.builds
+    build = recipe.once(buffer, partial(_laid_out, recipe))
     if is_first and not caller.is_transformed:
         for view in maybe_views.to_remake(buffer, recipe.builds):
             _remake(recipe, view)
     return build
 
 
-def _remake(recipe: Recipe, buffer: ndarrays.Buffer) -> None:
+def _remake(recipe: Recipe, buffer: Buffer) -> None:
     """Have the host make the call again that gave this buffer, in case that gives a view."""
     if id(buffer) in recipe.remade:
         return
@@ -49,13 +69,13 @@ def _remake(recipe: Recipe, buffer: ndarrays.Buffer) -> None:
         make[0] = partial(steps.view_or_copy, make[0], recipe.of(call))
 
 
-def _laid_out(recipe: Recipe, buffer: ndarrays.Buffer) -> Build:
+def _laid_out(recipe: Recipe, buffer: Buffer) -> Build:
     """A program gives arrays in C order, so one in another order leaves transposed."""
     if caller.is_transformed:
-        return partial(steps.numpy_array, recipe.output(buffer.data))
+        return in_order(recipe, buffer.data)
     options = layouts.orders(buffer)
     if len(options) > 1:
-        plain = partial(steps.numpy_array, recipe.output(buffer.data))
+        plain = in_order(recipe, buffer.data)
         builds = [
             (recipe.output(flag), _cut(recipe, _turned(recipe, plain, buffer.shape, x), buffer, x))
             for flag, x in options
@@ -66,10 +86,11 @@ def _laid_out(recipe: Recipe, buffer: ndarrays.Buffer) -> Build:
     return _cut(recipe, data, buffer, order)
 
 
-def in_order(recipe: Recipe, data: Any, order: Sequence[int], copies: bool = True) -> Build:
+def in_order(recipe: Recipe, data: Any, order: Sequence[int] = (), copies: bool = True) -> Build:
+    """An array whose axes lie in this order in memory."""
     if is_turned := list(order) != sorted(order):
-        is_traced = is_tracer(data)
-        data = jax.lax.transpose(data, [*order]) if is_traced else data.transpose(*order).copy()
+        axes = list(order)
+        data = jax.lax.transpose(data, axes) if is_tracer(data) else data.transpose(*axes).copy()
     # Of an array with axes, `number` gives a read-only view.
     given = recipe.output(data)
     build = partial(steps.numpy_array, given) if copies else partial(steps.number, False, given)
@@ -86,57 +107,25 @@ def _turned(recipe: Recipe, data: Build, shape: Sequence[int], order: Sequence[i
     return _box(recipe, data, shape, _undo(order))
 
 
-def _cut(recipe: Recipe, data: Build, buffer: ndarrays.Buffer, order: Sequence[int]) -> Build:
-    """Without its padding, if that would leave gaps, or show in a other that it stands for."""
+def _cut(recipe: Recipe, data: Build, buffer: Buffer, order: Sequence[int]) -> Build:
+    """Without its padding, if that would leave gaps, or show in an alias that it stands for."""
     has_gaps = _has_gaps(buffer, order)
-    is_merged = id(buffer) in aliases.links.merges and Scalar in map(type, buffer.sizes)
-    others = (x for x in aliases.of_object(buffer) if is_merged and type(x) is ndarrays.Buffer)
+    is_merged = id(buffer) in aliases.links.merges and not are_fixed(buffer.sizes)
+    others = maybe_views.buffers_in(aliases.of_object(buffer)) if is_merged else ()
     if has_gaps or any(other.shape != buffer.shape for other in others):
         data = _box(recipe, data, buffer.sizes, sorted(order), is_view=False)
     return partial(steps.numpy_array, data) if has_gaps else data
 
 
 def _box(
-    recipe: Recipe, data: Build, sizes: Any, order: Sequence[int], is_view: bool = True
+    recipe: Recipe, data: Build, sizes: Sequence[Index], order: Sequence[int], is_view: bool = True
 ) -> Build:
-    spans = [recipe.each((0, 1, size)) for size in sizes]
-    return partial(steps.box, data, spans, tuple(order), is_view)
+    return partial(steps.box, data, [recipe.each((0, 1, n)) for n in sizes], tuple(order), is_view)
 
 
-def of_array(recipe: Recipe, array: NDArray) -> Build:
-    # The caller's own NumPy array stays itself, or `recipe.counts += 1` would replace it.
-    origin = getattr(array.buffer, "origin", None)
-    is_callers = origin and isinstance(origin.value, np.ndarray) and not array.windows
-    if recipe.as_jax and not (is_callers or id(array) in outside.objects.views):
-        contents = ndarrays.read(array)
-        is_constant = isinstance(contents, np.ndarray)
-        return recipe.of(
-            recording.builder.stage_value(contents) if is_constant else ndarrays.ragged(contents)
-        )
-    if recipe.is_live and (found := outside.objects.views.get(id(array))):
-        return recipe.kept(found.source)
-    is_item = type(array.buffer) is not ndarrays.Buffer  # It stands for a column of a list.
-    if not recipe.is_live and not is_item:
-        array = ndarrays.new_array(ndarrays.read(array))
-    data = recipe.of(array.buffer)
-    if not array.windows and (array.writeable or is_item or array.buffer.origin):
-        return data
-    for window in array.windows:
-        if isinstance(window, Box):
-            axes = list(map(recipe.each, window.axes))
-            data = partial(steps.box, data, axes, window.order, array.is_view)
-        else:
-            data = partial(steps.apply, window.function, [data, *recipe.each(window.arguments)])
-    if is_item and not array.is_view and any(type(n) is not int for n in array.shape[1:]):
-        data = partial(steps.numpy_array, data)  # Without the gaps that its padding leaves.
-    data = data if array.writeable else partial(steps.read_only, data)
-    return data if is_item else recipe.once(array, lambda _: data)
-
-
-def _has_gaps(buffer: ndarrays.Buffer, order: Sequence[int]) -> bool:
+def _has_gaps(buffer: Buffer, order: Sequence[int]) -> bool:
     """Whether any axis but the outermost is padded."""
-    sizes = [buffer.sizes[axis] for axis in order if buffer.shape[axis] != 1]
-    return Scalar in map(type, sizes[1:])
+    return not are_fixed([buffer.sizes[axis] for axis in order if buffer.shape[axis] != 1][1:])
 
 
 def _undo(order: Sequence[int]) -> list[int]:

@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from tostatic.base.dtypes import JAX_ARRAY, is_tracer
 from tostatic.errors import Refusal
@@ -22,36 +23,42 @@ from tostatic.runtime.storage import UNBOUND
 from tostatic.sizes import padded
 from tostatic.sizes.padded import Padded
 from tostatic.stage.arrays import array_inputs, array_joins, elements, jax_subscripts, ndarrays
-from tostatic.stage.arrays.ndarrays import NDArray
 from tostatic.stage.core import aliases, bridges, calls, outside, trace
 from tostatic.stage.core.attempts import caller, guards
 from tostatic.stage.core.bridges import Bridge
 from tostatic.stage.core.join import Join, Merging
 from tostatic.stage.core.outside import Found
-from tostatic.stage.core.protocol import Adapter, Parts, Seq, adapts
+from tostatic.stage.core.protocol import Adapter, Parts, adapts
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import Unknown, needs_constant
 from tostatic.stage.core.terms import Mode, Rules
-from tostatic.stage.numbers import array_like, number_inputs, origins, weak_types
+from tostatic.stage.numbers import array_like, number_inputs, origins, scalars, weak_types
 from tostatic.stage.numbers.indices import Index
-from tostatic.stage.numbers.scalars import Ragged, Scalar, boolean
+from tostatic.stage.numbers.scalars import Ragged, Scalar, boolean, padded_of
 from tostatic.stage.objects.plain_objects import PlainObject
 
+_NEEDS_CONSTANT = "is passed to a function that needs a constant"
 
-@adapts(jax.Array, jax.core.Tracer, JAX_ARRAY, Ragged)
-class JaxArray(Adapter[Any]):
+
+@adapts(jax.Array, jax.core.Tracer, JAX_ARRAY)
+class JaxArray(elements.ArrayKind, Adapter[Any]):
+    """Answers for a tracer or a real array."""
+
     python_type, real_class = jax.Array, JAX_ARRAY
 
     @property
-    def data(self) -> Any:
-        return self.value.data if isinstance(self.value, Ragged) else self.value
+    def shape(self) -> tuple[Index, ...]:
+        return elements.jax_sizes(self.value)
 
-    def taken_apart(self) -> Parts | None:
-        return None if self.data is self.value else self.value.taken_apart()
+    @property
+    def dtype(self) -> np.dtype:
+        return padded_of(self.value).dtype
 
-    def attribute(self, name: str) -> Any:
-        value, data = self.value, self.data
-        shape = ndarrays.shape_of(value)
+    def contents(self) -> object:
+        return ndarrays.unragged(self.value)
+
+    def attribute(self, name: str) -> object:
+        value, data, shape = self.value, padded_of(self.value), ndarrays.shape_of(self)
         if (found := array_like.common_attribute(value, name, shape, data.dtype)) is not UNBOUND:
             return found
         if name in array_like.BY_FUNCTIONS:
@@ -70,23 +77,8 @@ class JaxArray(Adapter[Any]):
             return types.MethodType(_method(name), value)
         raise array_like.about_memory(name)
 
-    def get_item(self, key: object) -> Any:
+    def get_item(self, key: object) -> object:
         return jax_subscripts.get(self.value, key)
-
-    def has_item(self, item: object) -> Any:
-        return elements.has(self.value, item)
-
-    def get_length(self) -> Index:
-        return elements.length(self.value)
-
-    def as_truth(self) -> Any:
-        return elements.truth(self.value)
-
-    def as_index(self) -> Index:
-        return elements.index(self.value, lambda: self.value)
-
-    def as_sequence(self) -> Seq:
-        return elements.rows_of(self.value)
 
     def as_type(self) -> type:
         return JAX_ARRAY
@@ -99,19 +91,17 @@ class JaxArray(Adapter[Any]):
 
     def in_debugger(self) -> object:
         if not is_tracer(value := self.value):
-            return value if self.data is value else value.in_debugger()
+            return value
         return Unknown(f"<run-time {value.dtype}[{', '.join(map(str, value.shape))}]>")
 
     def merging(self, paths: Join) -> Merging:
-        return array_joins.jax_merging(self.value)
+        return array_joins.jax_merging(self)
 
     def outlined(self) -> tuple[object, Sequence[object]]:
-        if parts := self.taken_apart():
-            return Ragged, parts.children
         mark = weak_types.marks.by_id.get(id(self.value))
         return jax.Array, [mark.flag] if mark else []
 
-    def entered(self, found: Found) -> Any:
+    def entered(self, found: Found) -> object:
         if (number := number_inputs.as_mixed(found)) is not None:
             return number
         outside.note_jax()
@@ -129,8 +119,6 @@ class JaxArray(Adapter[Any]):
     def built(self, recipe: Recipe) -> Build:
         if weak_types.is_marked(value := self.value):
             return weak_types.built(value, recipe)
-        if self.data is not value:
-            return partial(steps.ragged, recipe.output(value.data), recipe.each(value.sizes))
         if not is_tracer(value):
             return partial(steps.constant, value)
         outside.note_jax()
@@ -140,42 +128,68 @@ class JaxArray(Adapter[Any]):
         recipe.jax_arrays[recipe.positions[id(value)]] = jax.typeof(value).weak_type
         return build
 
-    def to_library(self, bridge: Bridge) -> Any:
+    def to_library(self, bridge: Bridge) -> object:
         value = weak_types.as_jax_sees(self.value) if bridge.terms.mode is Mode.JAX else self.value
-        is_ragged = self.data is not self.value
         _require_no_ref(value)
-        if bridge.terms.mode is Mode.CONSTANT and (is_ragged or is_tracer(value)):
-            if is_ragged or trace.constant_of(value) is None:
-                raise needs_constant(value, "is passed to a function that needs a constant")
-            return value.to_concrete_value()
-        if not is_ragged or bridge.terms.mode is Mode.KEEP:
+        if bridge.terms.mode is not Mode.CONSTANT or not is_tracer(value):
             return value
+        if trace.constant_of(value) is None:
+            raise needs_constant(value, _NEEDS_CONSTANT)
+        return self.value.to_concrete_value()
+
+    def from_library(self, bridge: Bridge) -> object:
+        _require_no_ref(self.value)
+        return self.value
+
+    def as_operand(self, convert: Callable[[object], object]) -> object:
+        constant = trace.constant_of(self.value)
+        return Operand(self.value, "array") if constant is None else constant
+
+
+@adapts(Ragged)
+class RaggedArray(JaxArray):
+    """Answers for one with a run-time size."""
+
+    def taken_apart(self) -> Parts:
+        return self.value.taken_apart()
+
+    def in_debugger(self) -> object:
+        return self.value.in_debugger()
+
+    def outlined(self) -> tuple[object, Sequence[object]]:
+        return Ragged, self.taken_apart().children
+
+    def built(self, recipe: Recipe) -> Build:
+        if weak_types.is_marked(value := self.value):
+            return weak_types.built(value, recipe)
+        return partial(steps.ragged, recipe.output(value.data), recipe.each(value.sizes))
+
+    def to_library(self, bridge: Bridge) -> object:
+        if bridge.terms.mode is Mode.CONSTANT:
+            raise needs_constant(self.value, _NEEDS_CONSTANT)
+        if bridge.terms.mode is Mode.KEEP:
+            return self.value
         bridge.seen.has_numpy = True
-        if not isinstance(data := ndarrays.unragged(value), Padded):
+        data = ndarrays.unragged(super().to_library(bridge))
+        if self.is_fixed:
             return origins.narrowed(data)
         bridge.seen.has_padding = True
         return origins.with_sizes_on_host(data)
 
-    def from_library(self, bridge: Bridge) -> Any:
-        _require_no_ref(self.value)
-        return self.value
-
-    def as_operand(self, convert: Callable[[object], Any]) -> Any:
-        constant = trace.constant_of(self.value) if self.data is self.value else None
-        return Operand(ndarrays.unragged(self.value), "array") if constant is None else constant
+    def as_operand(self, convert: Callable[[object], object]) -> object:
+        return Operand(ndarrays.unragged(self.value), "array")
 
 
 @adapts(Padded)
 class PaddedResult(PlainObject[Padded]):
     """What JAX code gives for an array of run-time size."""
 
-    def from_library(self, bridge: Bridge) -> Any:
+    def from_library(self, bridge: Bridge) -> object:
         _, ours = bridges.marks.by_id.pop(id(self.value.data), (None, None))
-        is_handed_back = bridge.terms.restores and isinstance(ours, NDArray)
-        if is_handed_back and all(
-            map(padded.same, ndarrays.raw_sizes(ours.shape), self.value.sizes)
-        ):
-            return ours
+        if bridge.terms.restores and ours is not None:
+            sizes = map(scalars.data_of, ours.shape)
+            if all(map(padded.same, sizes, self.value.sizes)):
+                return ours
         return ndarrays.ragged(self.value)
 
 
@@ -193,7 +207,7 @@ def _require_no_ref(value: object) -> None:
         raise Refusal("a `jax.Ref`", advice)
 
 
-def _place_of(tracer: object, name: str) -> Any:
+def _place_of(tracer: object, name: str) -> object:
     """The `sharding` or `device` of an input. Of any other array, only XLA knows it."""
     found = outside.inputs.jax_arrays.get(id(tracer))
     if found and (place := getattr(found.value, name, None)):
@@ -203,8 +217,8 @@ def _place_of(tracer: object, name: str) -> Any:
 
 
 @functools.cache
-def _method(name: str) -> Callable[..., Any]:
-    def native(array: Any, *args: Any, **kwargs: Any) -> Any:
+def _method(name: str) -> Callable[..., object]:
+    def native(array: Any, *args: object, **kwargs: object) -> object:
         return array if name == "block_until_ready" else getattr(array, name)(*args, **kwargs)
 
     native.__name__ = name

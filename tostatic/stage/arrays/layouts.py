@@ -11,6 +11,7 @@ import functools
 import itertools
 import math
 import operator
+import types
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -19,127 +20,116 @@ from numpy.lib.stride_tricks import as_strided
 
 from tostatic.base import dtypes, listener
 from tostatic.numpy import nests, probe
-from tostatic.numpy.operand import Operand
-from tostatic.sizes.padded import Padded
-from tostatic.stage.arrays import ndarrays, views
+from tostatic.sizes import padded
+from tostatic.stage.arrays import elements, memory, ndarrays, views
+from tostatic.stage.arrays.memory import Strides
 from tostatic.stage.core import aliases, choices
-from tostatic.stage.core.callees import Args
+from tostatic.stage.core.callees import Args, Keywords
 from tostatic.stage.core.protocol import of
 from tostatic.stage.core.records import Choice
+from tostatic.stage.core.trace import Flag
 from tostatic.stage.numbers import mixed
-from tostatic.stage.numbers.scalars import Ragged, Scalar, is_jax, is_number
+from tostatic.stage.numbers.scalars import Scalar, is_number
 
 if TYPE_CHECKING:
-    from tostatic.stage.arrays.ndarrays import Buffer
+    from tostatic.stage.arrays.ndarrays import Buffer, NDArray
+    from tostatic.stage.arrays.views import Function
 
 _MOST_CASES = 256
 _MOST_ITEMS = 2**22
-_INERT = (str, type, np.dtype, slice, range)
-Steps = tuple[int, ...]
+_INERT = (str, type, np.dtype, slice, range, types.NoneType, types.EllipsisType)
+Case = tuple[Flag, Strides]
+Spacing = dict[int, tuple[Strides, bool]]  # By an array's id: its strides, and if they leave gaps.
+Scale = dict[int | None, int]  # From real sizes, or None for a run-time one, to a stand-in's.
 
 
-def order_of(strides: Steps, shape: Sequence[int]) -> bytes:
-    """The axes, outermost first. As bytes, so that a join keeps two orders apart."""
-    moved = (axis for axis in ndarrays.outermost_first(strides) if shape[axis] != 1)
-    return bytes(axis if size == 1 else next(moved) for axis, size in enumerate(shape))
-
-
-def orders(buffer: Buffer, moment: int | None = None) -> list[tuple[Any, bytes]]:
+def orders(buffer: Buffer, moment: int | None = None) -> list[tuple[Flag, bytes]]:
     """Each order that it may have, with a flag."""
     if buffer.strides is not None:
-        return [(True, order_of(buffer.strides, buffer.shape))]
-    if isinstance(buffer.order, Choice):
-        return choices.possible(buffer.order, moment)
-    return [(True, buffer.order or bytes(range(len(buffer.shape))))]
+        return [(True, memory.order_of(buffer.strides, buffer.shape))]
+    order = bytes(range(len(buffer.shape))) if buffer.order is None else buffer.order
+    return choices.open_options(order, moment)
 
 
-def as_value(options: Sequence[tuple[Any, bytes]]) -> Any:
+def cases(array: NDArray, moment: int | None = None) -> list[Case]:
+    """The strides that it has in each order of its buffer, or else strides in the same order."""
+    buffer, found = array.buffer, []
+    for flag, order in orders(buffer, moment):
+        strides = views.strides_of(array, buffer.strides or memory.packed(buffer.shape, order))
+        found.append((flag, strides or memory.c_strides(array.capacity)))
+    return found
+
+
+def order_at(array: NDArray, moment: int | None = None) -> object:
+    """Its order, or a `Choice` of them."""
+    options = [(flag, memory.order_of(x, array.capacity)) for flag, x in cases(array, moment)]
     return Choice(tuple(options)) if len({order for _, order in options}) > 1 else options[0][1]
 
 
-def cases(array: ndarrays.NDArray, moment: int | None = None) -> list[tuple[Any, Steps]]:
-    """The strides that it has in each order of its buffer, or else strides in the same order."""
-    buffer, otherwise = array.buffer, ndarrays.c_strides(array.capacity)
-    return [
-        (
-            flag,
-            views.strides_of(array, buffer.strides or ndarrays.packed(buffer.shape, x))
-            or otherwise,
-        )
-        for flag, x in orders(buffer, moment)
-    ]
-
-
-def only_order(array: ndarrays.NDArray) -> bytes | None:
+def only_order(array: NDArray) -> bytes | None:
     """Its order, unless that is C's or differs by path."""
-    first, *others = {order_of(strides, array.capacity) for _, strides in cases(array)}
+    first, *others = {memory.order_of(strides, array.capacity) for _, strides in cases(array)}
     return None if others or list(first) == sorted(first) else first
 
 
-def copy_of(array: ndarrays.NDArray) -> ndarrays.NDArray:
+def copy_of(array: NDArray) -> NDArray:
     """`np.copy(array)`."""
-    made = ndarrays.new_array(ndarrays.read(array), views.is_c_ordered(array))
+    made = ndarrays.new_array(array.contents(), views.is_c_ordered(array))
     settle(made, np.copy, (array,), {})
     return made
 
 
-def settle(made: ndarrays.NDArray, function: Any, args: Args, kwargs: Any, at: int = 0) -> None:
+def settle(made: NDArray, function: Function, args: Args, kwargs: Keywords, at: int = 0) -> None:
     """Give a new array the order of the call's result, or of the one `at` this position."""
     buffer = made.buffer
-    is_constant = isinstance(buffer.value, np.ndarray) and buffer.strides is not None
-    if made.is_view or made.ndim < 2 or is_constant:
+    if made.is_view or made.ndim < 2 or (buffer.is_constant and buffer.strides is not None):
         return
     nest = _spelled_out(args), {name: _spelled_out(x) for name, x in kwargs.items()}
-    given = {id(x): x for x in nests.leaves(nest) if isinstance(x, ndarrays.NDArray)}
-    if buffer.strides is not None and all(map(views.is_c_ordered, given.values())):
+    given = [*{id(x): x for x in nests.leaves(nest) if isinstance(x, ndarrays.NDArray)}.values()]
+    if buffer.strides is not None and all(map(views.is_c_ordered, given)):
         return
-    found: dict[bytes, list[list[Any]]] = {}
+    found: dict[bytes, list[list[Flag]]] = {}
     is_sure = id(buffer) not in aliases.links.untracked
-    for case in _combinations(list(map(cases, given.values()))):
-        strides = {key: steps for key, (_, steps) in zip(given, case)}
+    for case in _combinations(list(map(cases, given))):
+        strides = {id(x): (steps, _has_gaps(x, steps)) for x, (_, steps) in zip(given, case)}
         if (model := _model(made, function, nest, at, strides)) is None:
             return
-        order = order_of(model.strides, buffer.shape)
+        order = memory.order_of(model.strides, buffer.shape)
         flags = {id(flag): flag for flag, _ in case if flag is not True}
         found.setdefault(order, []).append(list(flags.values()))
         is_sure &= model.transpose(list(order)).flags.c_contiguous
     if len(found) > 1:
         options = tuple((_any_of(flags), order) for order, flags in found.items())
         buffer.strides, buffer.order = None, Choice(options)
-    elif is_sure and all(views.strides_of(x) is not None for x in given.values()):
-        buffer.strides = ndarrays.packed(buffer.shape, order)
-    elif buffer.strides is None or order != order_of(buffer.strides, buffer.shape):
+    elif is_sure and all(views.strides_of(x) is not None for x in given):
+        buffer.strides = memory.packed(buffer.shape, order)
+    elif buffer.strides is None or order != memory.order_of(buffer.strides, buffer.shape):
         buffer.strides, buffer.order = None, order
 
 
-def _combinations(columns: list[list[tuple[Any, Steps]]]) -> Iterator[list[tuple[Any, Steps]]]:
+def _combinations(columns: list[list[Case]]) -> Iterator[list[Case]]:
     """One case for each array. Arrays whose cases have the same flags go together."""
     keys = [tuple(id(flag) for flag, _ in column) for column in columns]
     distinct = list(dict.fromkeys(keys))
-    for picks in itertools.islice(
-        itertools.product(*(range(len(x)) for x in distinct)), _MOST_CASES
-    ):
+    every = itertools.product(*(range(len(x)) for x in distinct))
+    for picks in itertools.islice(every, _MOST_CASES):
         yield [column[picks[distinct.index(key)]] for key, column in zip(keys, columns)]
 
 
-def _any_of(cases: list[list[Any]]) -> Any:
+def _any_of(cases: list[list[Flag]]) -> Flag:
     return functools.reduce(operator.or_, (functools.reduce(operator.and_, x) for x in cases))
 
 
-def _spelled_out(value: object) -> Any:
+def _spelled_out(value: object) -> object:
     """With real lists and tuples."""
     value = choices.narrow(value)
-    if isinstance(value, Operand):
-        return value.data
     if isinstance(value, tuple):
         return tuple(map(_spelled_out, value))
     items = of(value).sample_items()
     return mixed.wide_of(value) if items is None else list(map(_spelled_out, items))
 
 
-def _model(
-    made: ndarrays.NDArray, function: Any, nest: Any, at: int, strides: dict[int, Steps]
-) -> Any:
+def _model(made: NDArray, function: Function, nest: object, at: int, strides: Spacing) -> Any:
     """NumPy's result for stand-ins with such strides, if any give one that shows the order."""
     for scale, number in itertools.product(_scales(function, nest), (2, 1, 0)):
         with contextlib.suppress(Exception), listener.quiet():
@@ -152,9 +142,21 @@ def _model(
     return None
 
 
-def _scales(function: Any, nest: Any) -> Iterator[dict[int | None, int]]:
-    """Each maps real sizes, and None for a run-time one, to those of the stand-ins."""
-    shapes = [_sizes(x) for x in nests.leaves(nest) if _is_array(x)]
+def _type_of(value: object) -> tuple[tuple[int | None, ...], np.dtype] | None:
+    """If it is an array of any kind, its sizes with None for those not fixed, and its dtype."""
+    if isinstance(value, (np.ndarray, padded.Padded)):
+        sizes: Sequence[object] = padded.parts(value)[1]
+        dtype = value.dtype
+    elif (array := elements.array_of(value)) is not None:
+        sizes, dtype = array.shape, array.dtype
+    else:
+        return None
+    return tuple(size if isinstance(size, int) else None for size in sizes), dtype
+
+
+def _scales(function: Function, nest: object) -> Iterator[Scale]:
+    """The sizes to try, the smallest first."""
+    shapes = [found[0] for found in map(_type_of, nests.leaves(nest)) if found]
     if function is operator.getitem or (isinstance(function, np.ufunc) and not function.signature):
         yield {None: 2, **{size: min(size, 2) for shape in shapes for size in shape if size}}
         return
@@ -164,41 +166,28 @@ def _scales(function: Any, nest: Any) -> Iterator[dict[int | None, int]]:
         is_open = any(None in shape for shape in shapes)
         for size in dict.fromkeys([4, *sorted(fixed)] if is_open else [4]):
             trial = scale | {None: size}
-            if all(
-                math.prod(trial.get(n, n) or 0 for n in shape) <= _MOST_ITEMS for shape in shapes
-            ):
+            if all(math.prod(trial.get(n, n) or 0 for n in x) <= _MOST_ITEMS for x in shapes):
                 yield trial
 
 
-def _is_array(value: Any) -> bool:
-    return isinstance(value, (ndarrays.NDArray, np.ndarray, Padded)) or is_jax(value)
-
-
-def _sizes(array: Any) -> tuple[int | None, ...]:
-    shape = array.sizes if isinstance(array, (Ragged, Padded)) else array.shape
-    return tuple(size if isinstance(size, int) else None for size in shape)
-
-
-def _stand_in(scale: dict[Any, int], number: int, strides: dict[int, Steps], value: Any) -> Any:
+def _stand_in(scale: Scale, number: int, strides: Spacing, value: object) -> object:
     """number: what a run-time number is, and the greatest int in an array."""
     if isinstance(value, Scalar):
         return value.kind(number)
-    if not _is_array(value):
-        if not (value is None or value is ... or is_number(value) or isinstance(value, _INERT)):
+    if (found := _type_of(value)) is None:
+        if not (is_number(value) or isinstance(value, _INERT)):
             raise TypeError  # NumPy might call code of the user's.
         return value
-    shape = [scale.get(size, size) or 0 for size in _sizes(value)]
-    dtype = (value.data if isinstance(value, (Ragged, Padded)) else value).dtype
-    steps = value.strides if isinstance(value, np.ndarray) else strides.get(id(value))
-    steps = steps or ndarrays.c_strides(shape)
-    # Some functions keep Fortran's order only if the array is contiguous.
-    gap = 2 if isinstance(value, ndarrays.NDArray) and _has_gaps(value, steps) else 1
+    shape, dtype = [scale.get(size, size) or 0 for size in found[0]], found[1]
+    own = value.strides if isinstance(value, np.ndarray) else memory.c_strides(shape)
+    steps, has_gaps = strides.get(id(value), (own, False))
+    gap = 2 if has_gaps else 1  # Some functions keep Fortran's order only if there are none.
     count = math.prod(shape) * gap
     if dtype.kind in "fc":
-        items: Any = np.random.default_rng(0).uniform(0.1, 0.9, count)
+        items: np.ndarray = np.random.default_rng(0).uniform(0.1, 0.9, count)
     else:
         items = np.ones(count) if dtype.kind == "b" else np.arange(count, 0, -1) % (number + 1)
-    packed = ndarrays.packed(shape, ndarrays.outermost_first(steps))
+    packed = memory.packed(shape, memory.outermost_first(steps))
     jumps = [jump * gap * dtype.itemsize * bool(real) for jump, real in zip(packed, steps)]
     array = as_strided(items.astype(dtype), shape, jumps)
     if not number and dtype.kind in "fc" and array.ndim > 1:  # Positive definite, at the last try.
@@ -206,10 +195,9 @@ def _stand_in(scale: dict[Any, int], number: int, strides: dict[int, Steps], val
     return array
 
 
-def _has_gaps(array: ndarrays.NDArray, strides: Steps) -> bool:
-    shape = dtypes.sample_shape(array.capacity)
-    packed = ndarrays.packed(shape, ndarrays.outermost_first(strides))
-    inner = ndarrays.outermost_first(strides)[1:]
-    if array.is_view and any(isinstance(array.shape[axis], Scalar) for axis in inner):
+def _has_gaps(array: NDArray, strides: Strides) -> bool:
+    shape, axes = dtypes.sample_shape(array.capacity), memory.outermost_first(strides)
+    if array.is_view and any(array.fixed_sizes[axis] is None for axis in axes[1:]):
         return True  # Unless the size happens to be the greatest.
-    return any(a != b and size > 1 for a, b, size in zip(strides, packed, shape))
+    tight = memory.packed(shape, axes)
+    return any(a != b and size > 1 for a, b, size in zip(strides, tight, shape))

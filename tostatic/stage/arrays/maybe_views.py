@@ -6,8 +6,7 @@ the host makes the call again, and so NumPy decides.
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Sequence
-from typing import Any
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 from tostatic.stage.arrays import ndarrays
 from tostatic.stage.core import aliases, guesses, heap, protocol
@@ -20,15 +19,16 @@ _FORGET_CALLS = Guess(Bet.CALLS)
 _LONGEST_CHAIN = 4
 
 
-def _sources(call: Any) -> list[ndarrays.Buffer]:
-    return [x for x in protocol.leaves(call) if isinstance(x, ndarrays.Buffer)]
+def buffers_in(values: Iterable[object]) -> list[ndarrays.Buffer]:
+    return [x for x in values if isinstance(x, ndarrays.Buffer)]
 
 
 def _chain(buffer: ndarrays.Buffer, since: int) -> int:
     """How many calls made since then lead to this buffer."""
     if buffer.made_by is None or not heap.is_fresh(buffer, since):
         return 0
-    return 1 + max((_chain(x, since) for x in _sources(buffer.made_by)), default=0)
+    sources = buffers_in(protocol.leaves(buffer.made_by))
+    return 1 + max((_chain(x, since) for x in sources), default=0)
 
 
 def merge_calls(join: Join, merged: Merged, sources: Sequence[Arrival]) -> None:
@@ -47,19 +47,18 @@ def merge_calls(join: Join, merged: Merged, sources: Sequence[Arrival]) -> None:
 
 def to_remake(buffer: ndarrays.Buffer, others: Container[int]) -> Iterator[ndarrays.Buffer]:
     """The buffers whose calls decide what this one shares. others: the new ones that leave too."""
-    for twin in aliases.of_object(buffer):
-        if isinstance(twin, ndarrays.Buffer) and (twin.origin or id(twin) in others):
-            is_younger = heap.is_fresh(twin, heap.journal.births[id(buffer)].moment)
-            old, young = (buffer, twin) if is_younger else (twin, buffer)
+    for alias in buffers_in(aliases.of_object(buffer)):
+        if alias.origin or id(alias) in others:
+            is_younger = heap.is_fresh(alias, heap.journal.births[id(buffer)].moment)
+            old, young = (buffer, alias) if is_younger else (alias, buffer)
             # A merged buffer may be the very one from which the older was made.
-            yield from filter(
-                ndarrays.is_maybe_view, [young, old][: 1 + (id(young) in aliases.links.merges)]
-            )
+            both = [young, old] if id(young) in aliases.links.merges else [young]
+            yield from filter(ndarrays.is_maybe_view, both)
 
 
-def call_of(buffer: ndarrays.Buffer) -> Any:
+def call_of(buffer: ndarrays.Buffer) -> object:
     """The call that gave it. None if it has been written to since, and so is the only one left."""
     if id(buffer) in aliases.links.merges and not guesses.is_dropped(_FORGET_CALLS):
         guesses.drop(_FORGET_CALLS)
-    held = (heap.read(source, VALUE) for source in _sources(buffer.made_by))
+    held = (heap.read(source, VALUE) for source in buffers_in(protocol.leaves(buffer.made_by)))
     return None if any(isinstance(x, Poison) for x in held) else buffer.made_by

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tostatic.base import dtypes
-from tostatic.base.dtypes import PYTHON_DTYPES
+from tostatic.base.dtypes import PYTHON_DTYPES, is_tracer
 from tostatic.errors import Refusal
 from tostatic.numpy import casts
 from tostatic.numpy.operand import Operand
@@ -19,54 +19,48 @@ from tostatic.runtime.storage import UNBOUND
 from tostatic.sizes import padded
 from tostatic.sizes.padded import Padded
 from tostatic.stage.arrays import array_joins, array_recipes, elements, layouts, subscripts, windows
-from tostatic.stage.arrays.windows import Box, Lens, Window
+from tostatic.stage.arrays.memory import Strides, c_strides, outermost_first, packed
+from tostatic.stage.arrays.windows import Box, Window
 from tostatic.stage.core import aliases, choices, exceptions, heap, operations, outside, trace
 from tostatic.stage.core.bridges import Bridge
 from tostatic.stage.core.join import Join, Merged, Merging
-from tostatic.stage.core.protocol import Seq
 from tostatic.stage.core.recipes import Recipe
-from tostatic.stage.core.records import VALUE, Memory, Poison, Symbolic, Unknown, record
+from tostatic.stage.core.records import VALUE, Memory, Poison, Symbolic, Unknown, origin_of, record
 from tostatic.stage.core.remarks import notes
 from tostatic.stage.core.terms import Mode
-from tostatic.stage.core.trace import Traced, recording
+from tostatic.stage.core.trace import Data, recording
 from tostatic.stage.numbers import array_like, growth, indices, origins, signalling, symbols
 from tostatic.stage.numbers.indices import Index
-from tostatic.stage.numbers.scalars import Ragged, Scalar
+from tostatic.stage.numbers.scalars import Ragged, Scalar, data_of, padded_of
 
 SMALL = 2**14  # Arrays of constants with at most this many items are computed while staging.
-Strides = tuple[int, ...] | None
-
-
-def c_strides(shape: Sequence[int]) -> tuple[int, ...]:
-    shape = dtypes.sample_shape(shape)
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-
-
-def outermost_first(strides: Sequence[int]) -> list[int]:
-    return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
-
-
-def packed(shape: Sequence[int], axes: Sequence[int]) -> tuple[int, ...]:
-    """The strides of an array with no gaps, whose axes lie in this order."""
-    strides = c_strides([shape[axis] for axis in axes])
-    return tuple(strides[axes.index(axis)] for axis in range(len(axes)))
 
 
 class Buffer(Memory):
-    """value: a NumPy array that never changes, a tracer, or a `Poison`.
+    """The memory of an array and of its views.
 
-    strides: in items, of the memory that NumPy would use, if we know. They decide whether a
-    reshape is a view. order: if we do not, how it comes back (`layouts.py`). sizes: without the
-    padding. origin: the outside array that this stands for. made_by: the call that gave it, if
-    NumPy may have given a view. overlaps: whether some of its items share their memory.
+    value: a NumPy array that never changes, a tracer, or a `Poison`. sizes: without the padding.
+    strides: those that NumPy would use, if we know. They decide whether a reshape is a view.
+    order: if we do not, how it comes back (`layouts.py`). overlaps: some items share their memory.
+    made_by: the call that gave it, if NumPy may have given a view (`maybe_views.py`).
     """
 
-    def __init__(self, value: Any, shape: Sequence[int], dtype: Any, strides: Strides) -> None:
+    def __init__(
+        self, value: object, shape: Sequence[int], dtype: np.dtype, strides: Strides | None
+    ) -> None:
         self.value, self.shape, self.dtype, self.strides = value, tuple(shape), dtype, strides
-        self.order: Any = None
+        self.order: object = None
         self.sizes: Sequence[Index] = self.shape
-        self.made_by: Any = None
+        self.made_by: object = None
         self.overlaps = False
+
+    @property
+    def data(self) -> Any:
+        return choices.usable(heap.read(self, VALUE))
+
+    @property
+    def is_constant(self) -> bool:
+        return isinstance(self.value, np.ndarray)
 
     def blank_for(self, others: Sequence[Buffer]) -> Buffer:
         agree = all(buffer.strides == self.strides for buffer in others)
@@ -85,27 +79,20 @@ class Buffer(Memory):
     def require_copyable(self) -> None:
         raise Refusal("a deep copy of a list of views", "Take a `.copy()` of each.")
 
-    def copied(self, copy_part: Callable[[Any], Any], memo: dict[int, Any]) -> Buffer:
+    def copied(self, copy_part: Callable[[object], object], memo: dict[int, Any]) -> Buffer:
         return memo.setdefault(id(self), new_array(self.data).buffer)
-
-    @property
-    def data(self) -> Any:
-        return choices.usable(heap.read(self, VALUE))
 
 
 @record
-class NDArray(Symbolic):
-    """is_view: if not, the only window there can be is the one that hides the padding."""
+class NDArray(Symbolic, elements.ArrayKind):
+    """A NumPy array. Unless it is a view, its only window is one that hides any padding."""
 
     buffer: Buffer
     windows: tuple[Window, ...]
     is_view: bool
     writeable: bool
     static = ("is_view", "writeable")
-
-    @property
-    def python_type(self) -> type:
-        return np.ndarray
+    python_type = np.ndarray
 
     @property
     def shape(self) -> tuple[Index, ...]:
@@ -116,33 +103,31 @@ class NDArray(Symbolic):
         return self.windows[-1].capacity if self.windows else self.buffer.shape
 
     @property
-    def ndim(self) -> int:
-        return len(self.shape)
+    def dtype(self) -> np.dtype:
+        kinds = [x.dtype for x in self.windows if x.dtype is not None]
+        return kinds[-1] if kinds else self.buffer.dtype
 
-    @property
-    def dtype(self) -> Any:
-        lenses = [window for window in self.windows if isinstance(window, Lens)]
-        return lenses[-1].dtype if lenses else self.buffer.dtype
+    def contents(self) -> Any:
+        return with_sizes(self.seen_in(self.buffer.data), self.shape)
 
-    @property
-    def is_fixed(self) -> bool:
-        return not any(isinstance(size, Scalar) for size in self.shape)
+    def seen_in(self, data: Data) -> Any:
+        """Its part of a buffer's data, with any padding."""
+        return windows.read(self.windows, data) if self.is_view else data
 
     def through(self, window: Window, writeable: bool = True) -> NDArray:
         return NDArray(self.buffer, (*self.windows, window), True, self.writeable and writeable)
 
     def last_box(self) -> tuple[tuple[Window, ...], Box]:
         """The same windows, as some and then a box with no new axes."""
-        last = self.windows[-1] if self.windows else None
-        if isinstance(last, Box) and None not in last.order:
+        if self.windows and isinstance(last := self.windows[-1], Box) and None not in last.order:
             return self.windows[:-1], last
         return self.windows, Box.whole(self.shape, self.capacity)
 
-    def indexed(self, index: Sequence[Any]) -> NDArray:
+    def indexed(self, index: Sequence[Index | slice | None]) -> NDArray:
         before, box = self.last_box()
         return NDArray(self.buffer, (*before, windows.narrowed(box, index)), True, self.writeable)
 
-    def attribute(self, name: str) -> Any:
+    def attribute(self, name: str) -> object:
         if name == "flat":
             return subscripts.FlatIterator(subscripts.flattened(self))
         return array_like.numpy_attribute(self, name, shape_of(self), self.dtype)
@@ -152,28 +137,13 @@ class NDArray(Symbolic):
             return super().set_attribute(name, value)
         operations.set_item(self.get_attribute(name), ..., value)
 
-    def get_item(self, key: object) -> Any:
+    def get_item(self, key: object) -> object:
         return subscripts.get(self, key)
 
     def set_item(self, key: object, item: object) -> None:
         if item is UNBOUND:
             exceptions.throw(ValueError("cannot delete array elements"))
         subscripts.put(self, key, item)
-
-    def has_item(self, item: object) -> Any:
-        return elements.has(self, item)
-
-    def get_length(self) -> Index:
-        return elements.length(self)
-
-    def as_truth(self) -> Any:
-        return elements.truth(self)
-
-    def as_index(self) -> Index:
-        return elements.index(self, lambda: read(self))
-
-    def as_sequence(self) -> Seq:
-        return elements.rows_of(self)
 
     def is_same_as(self, other: NDArray) -> trace.Flag:
         if self.is_view != other.is_view:
@@ -190,9 +160,9 @@ class NDArray(Symbolic):
             trace.suggest_name(self.buffer.value, name)
 
     def in_debugger(self) -> object:
-        if not self.windows and isinstance(data := heap.read(self.buffer, VALUE), np.ndarray):
-            return data.copy()
-        sizes = ", ".join("?" if isinstance(size, Scalar) else str(size) for size in self.shape)
+        if not self.windows and self.buffer.is_constant:
+            return self.buffer.data.copy()
+        sizes = ", ".join(str(indices.fixed_or(size, "?")) for size in self.shape)
         return Unknown(f"<run-time {self.dtype}[{sizes}]>")
 
     def merging(self, paths: Join) -> Merging:
@@ -201,16 +171,16 @@ class NDArray(Symbolic):
     def built(self, recipe: Recipe) -> Build:
         return array_recipes.of_array(recipe, self)
 
-    def copied(self, copy_part: Callable[[Any], Any], memo: dict[int, Any]) -> NDArray:
+    def copied(self, copy_part: Callable[[object], object], memo: dict[int, Any]) -> NDArray:
         return memo.setdefault(id(self), layouts.copy_of(self))
 
-    def to_library(self, bridge: Bridge) -> Any:
+    def to_library(self, bridge: Bridge) -> object:
         if bridge.terms.mode is Mode.KEEP or bridge.terms.keeps_numpy:
             return self
         if bridge.terms.keeps_padded and not self.is_fixed:
             bridge.seen.has_kept = True
             return self
-        if isinstance(data := read(self), np.ndarray):
+        if isinstance(data := self.contents(), np.ndarray):
             data = data.copy()
             data.flags.writeable = False
             return bridge.stands_for(data, self)
@@ -219,76 +189,91 @@ class NDArray(Symbolic):
         bridge.seen.has_numpy = True
         if bridge.terms.mode is Mode.SAMPLE:
             return np.ones(self.shape, self.dtype)
-        if not isinstance(data := read(self), Padded):
-            return bridge.mark(origins.narrowed(data), self)
-        bridge.seen.has_padding, sizes = True, origins.with_sizes_on_host(data).sizes
-        return Padded(bridge.mark(origins.narrowed(data.data), self), sizes)
+        if self.is_fixed:
+            return bridge.mark(origins.narrowed(self.contents()), self)
+        bridge.seen.has_padding, data = True, origins.with_sizes_on_host(self.contents())
+        return Padded(bridge.mark(origins.narrowed(data.data), self), data.sizes)
 
-    def as_operand(self, convert: Callable[[object], Any]) -> Any:
-        contents = read(self)
+    def as_operand(self, convert: Callable[[object], object]) -> object:
+        contents = self.contents()
         return contents if isinstance(contents, np.ndarray) else Operand(contents, "array")
 
 
-def shape_of(value: Any) -> tuple[Index, ...]:
-    """The shape of a NumPy or JAX array, as the user's code sees it."""
-    shape = value.sizes if isinstance(value, Ragged) else value.shape
-    return tuple(map(symbols.as_number, shape))
+def outside_array(buffer: object) -> outside.Found | None:
+    """The array that a buffer stands for, if that is NumPy's."""
+    origin = origin_of(buffer)
+    return origin if origin and isinstance(origin.value, np.ndarray) else None
 
 
-def raw_sizes(sizes: Sequence[Index]) -> list[Any]:
-    return [size.data if isinstance(size, Scalar) else size for size in sizes]
+def shape_of(array: elements.ArrayKind) -> tuple[Index, ...]:
+    """The shape as the user's code sees it, where a symbolic size is a run-time int."""
+    return tuple(map(symbols.as_number, array.shape))
 
 
-def staged_sizes(value: Padded) -> tuple[Index, ...]:
-    growth.require_memory(math.prod(dtypes.sample_shape(value.data.shape)) * value.dtype.itemsize)
-    capacities = [n for size, n in zip(value.sizes, value.data.shape) if isinstance(size, Traced)]
-    symbols.require_none(capacities, "a result whose size depends on the data")
-    return tuple(
-        size if isinstance(size, int) else indices.bounded(Scalar(size, int), 0, capacity)
-        for size, capacity in zip(value.sizes, value.data.shape)
-    )
+def require_fixed(array: NDArray, what: str) -> tuple[int, ...]:
+    """Its shape, all of whose sizes must be constants."""
+    symbols.require_none(array.shape, what)
+    if sizes := [size for size in array.shape if not indices.is_fixed(size)]:
+        advice = "Use an array of a fixed size, with a mask."
+        raise Refusal(f"{what} of an array whose size is known only at run time", advice, sizes[0])
+    return array.capacity
 
 
-def with_sizes(data: Any, sizes: Sequence[Index]) -> Any:
+# From and to the data that the tables and JAX take
+
+
+def with_sizes(data: Data, sizes: Sequence[Index]) -> Any:
     """An array, or a `Padded` one."""
-    is_fixed = not any(isinstance(size, Scalar) for size in sizes)
-    return data if is_fixed else Padded(jnp.asarray(data), tuple(raw_sizes(sizes)))
+    if indices.are_fixed(sizes):
+        return data
+    return Padded(jnp.asarray(data), tuple(map(data_of, sizes)))
 
 
-def ragged(value: Any) -> Any:
+def ragged(value: Data | Padded) -> Any:
     """The staged form of a JAX array that may be padded."""
-    return Ragged(value.data, staged_sizes(value)) if isinstance(value, Padded) else value
+    if not isinstance(value, Padded):
+        return value
+    shape = value.data.shape
+    growth.require_memory(math.prod(dtypes.sample_shape(shape)) * value.dtype.itemsize)
+    capacities = [n for size, n in zip(value.sizes, shape) if is_tracer(size)]
+    symbols.require_none(capacities, "a result whose size depends on the data")
+    sizes = (
+        size if isinstance(size, int) else indices.bounded(Scalar(size, int), 0, capacity)
+        for size, capacity in zip(value.sizes, shape)
+    )
+    return Ragged(value.data, tuple(sizes))
 
 
-def unragged(value: Any) -> Any:
+def unragged(value: object) -> Any:
     return with_sizes(value.data, value.sizes) if isinstance(value, Ragged) else value
 
 
-def new_array(value: Any, is_c_ordered: bool = True, writeable: bool = True) -> NDArray:
-    """An array that owns `value`: a constant, a tracer or a `Padded`."""
-    data = value.data if isinstance(value, Padded) else value
+def new_array(value: Data | Padded, is_c_ordered: bool = True, writeable: bool = True) -> NDArray:
+    """An array that owns `value`."""
+    data = padded_of(staged := ragged(value))
     strides = c_strides(data.shape) if is_c_ordered or data.ndim < 2 else None
-    if isinstance(data, np.ndarray) and not data.flags.c_contiguous:
-        strides = strides and packed(data.shape, outermost_first(data.strides))
     buffer = heap.born(Buffer(data, data.shape, data.dtype, strides))
-    if data is value:
-        return NDArray(buffer, (), False, writeable)
-    buffer.sizes = staged_sizes(value)
-    return NDArray(buffer, (Box.whole(buffer.sizes, data.shape),), False, writeable)
+    if strides and buffer.is_constant and not data.flags.c_contiguous:
+        buffer.strides = packed(data.shape, outermost_first(data.strides))
+    return owner_of(buffer, data.shape if data is staged else staged.sizes, writeable)
 
 
-def seen_by_numpy(array: Any) -> NDArray:
+def owner_of(buffer: Buffer, sizes: Sequence[Index], writeable: bool) -> NDArray:
+    """The array that is the whole of a new buffer, up to these sizes."""
+    buffer.sizes = sizes
+    padding = () if indices.are_fixed(sizes) else (Box.whole(sizes, buffer.shape),)
+    return NDArray(buffer, padding, False, writeable)
+
+
+def seen_by_numpy(array: object) -> NDArray:
     """NumPy's view of a JAX array, which is read-only."""
     return new_array(unragged(array), writeable=False)
 
 
-def read(array: NDArray) -> Any:
-    """The contents now: a constant, a tracer or a `Padded`."""
-    data = array.buffer.data
-    return with_sizes(windows.read(array.windows, data) if array.is_view else data, array.shape)
+read = NDArray.contents
 
 
-def to_operand(value: Any) -> Any:
+def to_operand(value: object) -> Any:
     """What NumPy's tables take for an array or a number."""
     return value.as_operand(to_operand) if isinstance(value, (Scalar, NDArray)) else value
 
@@ -303,10 +288,13 @@ def from_operand(operand: Operand, is_c_ordered: bool = True) -> Any:
 
 def element(array: NDArray) -> Any:
     """The NumPy scalar in a 0-d array."""
-    return indices.scalar(read(array), array.dtype.type)
+    return indices.scalar(array.contents(), array.dtype.type)
 
 
-def store(array: NDArray, value: Any, is_element: bool = False) -> None:
+# Writes
+
+
+def store(array: NDArray, value: object, is_element: bool = False) -> None:
     """`array[...] = value`, where `value` is what NumPy's tables take."""
     require_writeable(array)
     with signalling.around_store(value, array.dtype, is_element):
@@ -316,12 +304,11 @@ def store(array: NDArray, value: Any, is_element: bool = False) -> None:
 def _store(array: NDArray, value: Any, is_element: bool) -> None:
     data = array.buffer.data
     is_constant = isinstance(value, (np.ndarray, np.generic, *PYTHON_DTYPES))
-    is_constant &= isinstance(data, np.ndarray) and data.size <= SMALL
-    if is_constant and all(getattr(window, "is_constant", False) for window in array.windows):
+    is_constant &= array.buffer.is_constant and data.size <= SMALL
+    if is_constant and all(window.is_constant for window in array.windows):
         data = data.copy("K")
-        exceptions.natively(
-            windows.read(array.windows, data).__setitem__, () if is_element else ..., value
-        )
+        view = windows.read(array.windows, data)
+        exceptions.natively(view.__setitem__, () if is_element else ..., value)
         if not aliases.of_object(array.buffer):
             return heap.write(array.buffer, VALUE, data)
     is_sequence, value = isinstance(value, (list, tuple)), casts.cast_for_store(value, array.dtype)
@@ -332,40 +319,38 @@ def _store(array: NDArray, value: Any, is_element: bool) -> None:
     replace(array, value)
 
 
-def _fitted(value: Any, array: NDArray, is_element: bool) -> Any:
-    if symbols.any_in((*array.capacity, *padded.parts(value)[1])):
+def _fitted(value: Any, array: NDArray, is_element: bool) -> Data:
+    """`value`, broadcast to the array's capacity."""
+    data, sizes = padded.parts(value)
+    if symbols.any_in((*array.capacity, *sizes)):
         return jnp.broadcast_to(value, array.capacity)
     # NumPy words the errors, on arrays that take no memory.
     if is_element:
-        shape = [size if isinstance(size, int) else 1 for size in padded.parts(value)[1]]
+        shape = [int(size) if padded.is_fixed(size) else 1 for size in sizes]
         source = np.broadcast_to(array.dtype.type(0), shape)
         exceptions.natively(np.empty((), array.dtype).__setitem__, (), source)
-    elif array.is_fixed and not isinstance(value, Padded):
-        exceptions.natively(
-            np.empty(array.shape, "V0").__setitem__, ..., np.empty(value.shape, "V0")
-        )
-    return padded.fit(value, raw_sizes(array.shape), array.capacity)
+    elif array.is_fixed and data is value:
+        target = np.empty(array.shape, "V0")
+        exceptions.natively(target.__setitem__, ..., np.empty(data.shape, "V0"))
+    return padded.fit(value, list(map(data_of, array.shape)), array.capacity)
 
 
-def replace(array: NDArray, value: Any) -> None:
+def replace(array: NDArray, value: Data) -> None:
     """Store data that has the array's own dtype and capacity."""
     require_writeable(array)
     own, path = array.buffer, array.windows if array.is_view else ()
 
-    def stored(buffer: Buffer) -> Any:
+    def stored(buffer: Buffer) -> object:
         if isinstance(old := heap.read(buffer, VALUE), Poison) and path:
             return old
         # The caller sees this buffer even if a check has failed, so it must then stay as it was.
         enabled = recording.builder.emit("sound")[0] if buffer.origin else True
         if buffer.shape != own.shape:
             return windows.write((), old, windows.resized(own.data, buffer.shape), enabled)
-        return windows.write(
-            path, old if path or not buffer.origin else buffer.data, value, enabled
-        )
+        return windows.write(path, choices.usable(old) if buffer.origin else old, value, enabled)
 
     heap.update(own, VALUE, stored)
-    if isinstance(own.value, Traced):
-        own.value.ssa.name = own.value.ssa.name or notes.names.get(id(own))
+    trace.suggest_name(own.value, notes.names.get(id(own)))
 
 
 def require_writeable(array: NDArray) -> None:
@@ -373,16 +358,6 @@ def require_writeable(array: NDArray) -> None:
         exceptions.throw(ValueError("assignment destination is read-only"))
     if array.buffer.overlaps:
         raise Refusal("a write to an array whose items share their memory", "Take a `.copy()`.")
-
-
-def may_overlap(array: Any) -> bool:
-    """Whether two items of a real array may lie in one place, as after `as_strided`."""
-    reach = array.itemsize
-    for stride, size in sorted(zip(map(abs, array.strides), array.shape)):
-        if size > 1 and stride < reach and array.size:
-            return True
-        reach += stride * (size - 1)
-    return False
 
 
 @record
@@ -393,7 +368,7 @@ class MaybeView(Poison):
 
 
 def maybe_sharing(result: NDArray, sources: Sequence[NDArray], what: str) -> NDArray:
-    """Note that NumPy may have made `result` as a view, so that a write spoils the other side."""
+    """Note that NumPy may have made `result` as a view, so that a write poisons the other side."""
     poison = MaybeView(
         f"an array that may share memory with another through {what}, after a write to that one",
         "Take a `.copy()`, or do the writes first.",
@@ -403,11 +378,5 @@ def maybe_sharing(result: NDArray, sources: Sequence[NDArray], what: str) -> NDA
 
 
 def is_maybe_view(buffer: Buffer) -> bool:
-    return isinstance(aliases.links.untracked.get(id(buffer)), MaybeView)
-
-
-def require_fixed(array: Any, what: str) -> None:
-    symbols.require_none(array.shape, what)
-    if sizes := [size for size in array.shape if isinstance(size, Scalar)]:
-        advice = "Use an array of a fixed size, with a mask."
-        raise Refusal(f"{what} of an array whose size is known only at run time", advice, sizes[0])
+    poison = aliases.links.untracked.get(id(buffer))
+    return poison is not None and poison.is_for_view

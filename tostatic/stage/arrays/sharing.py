@@ -16,7 +16,7 @@ import numpy as np
 
 from tostatic.errors import Refusal
 from tostatic.ir.program import Location
-from tostatic.stage.arrays import views
+from tostatic.stage.arrays import memory, views
 from tostatic.stage.arrays.ndarrays import NDArray
 from tostatic.stage.arrays.windows import Box
 from tostatic.stage.core.lessons import Bet, Guess
@@ -46,12 +46,12 @@ class Target(NamedTuple):
     location: Location | None
 
 
-def cut_of(view: Any) -> tuple[Cut, tuple[int, ...]] | None:
+def cut_of(view: np.ndarray) -> tuple[Cut, tuple[int, ...]] | None:
     """The cut and the starts that give this array from its base, if any do."""
     base, size = view.base, view.itemsize
     if not isinstance(base, np.ndarray) or base.dtype != view.dtype or not view.size:
         return None
-    offset = views.address(view) - views.address(base)
+    offset = memory.offset(view, base)
     if not base.flags.forc or any(n % size for n in (offset, *view.strides)):
         return None
     if view.flags.writeable and not base.flags.writeable:

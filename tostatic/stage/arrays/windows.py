@@ -1,12 +1,15 @@
-"""The steps from a buffer to a view of it. Each can read, and write back.
+"""Windows: the steps from a buffer to a view of it.
 
+Both kinds answer alike. They `read` and `write` data; tell the view's `sizes`, `capacity`, `dtype`
+and `strides`; are `joined` with others of the same `layout`; and are made again `on_host`.
 A size that is known only at run time has a capacity, and the data that is read has that shape.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -14,22 +17,30 @@ import numpy as np
 from jax import lax
 
 from tostatic.runtime import steps
+from tostatic.runtime.steps import Build
 from tostatic.sizes.padded import pad_to
+from tostatic.stage.arrays import memory
+from tostatic.stage.arrays.memory import Strides
+from tostatic.stage.core.join import Arrival, Join
+from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import Record, record
-from tostatic.stage.core.trace import recording
+from tostatic.stage.core.trace import Data, Flag, recording
 from tostatic.stage.numbers import indices, symbols
-from tostatic.stage.numbers.indices import Axis, Index, add, mul, sub
-from tostatic.stage.numbers.scalars import Scalar
+from tostatic.stage.numbers.indices import Axis, Index, add, is_fixed, mul, sub
 
 
 @record
 class Box(Record):
-    """axes: one for each axis beneath. order: which of them each axis of the view is, if any."""
+    """A view made by slicing and transposing.
+
+    axes: one for each axis beneath. order: which of them each axis of the view is, if any.
+    """
 
     axes: tuple[Axis, ...]
     order: tuple[int | None, ...]
     capacities: tuple[int, ...]
     static = ("order", "capacities")
+    dtype: ClassVar[None] = None  # It keeps that of the array beneath.
 
     @staticmethod
     def whole(sizes: Sequence[Index], capacities: Sequence[int]) -> Box:
@@ -38,8 +49,9 @@ class Box(Record):
 
     @property
     def sizes(self) -> tuple[Index, ...]:
-        lengths = tuple(1 if k is None else self.axes[k].length for k in self.order)
-        return symbols.as_dimension(lengths) if symbols.any_in(self.capacities) else lengths
+        lengths = (1 if k is None else self.axes[k].length for k in self.order)
+        sizes = tuple(length for length in lengths if length is not None)
+        return symbols.as_dimension(sizes) if symbols.any_in(self.capacities) else sizes
 
     @property
     def capacity(self) -> tuple[int, ...]:
@@ -47,7 +59,11 @@ class Box(Record):
 
     @property
     def is_constant(self) -> bool:
-        return not any(isinstance(part, Scalar) for axis in self.axes for part in axis)
+        return all(map(indices.are_fixed, self.axes))
+
+    @property
+    def layout(self) -> Hashable:
+        return self.order, tuple(indices.fixed_or(axis.step, None) for axis in self.axes)
 
     @property
     def _ranks(self) -> list[int]:
@@ -55,24 +71,28 @@ class Box(Record):
         kept = [k for k in self.order if k is not None]
         return [sorted(kept).index(k) for k in kept]
 
-    def on_host(self, array: Any) -> Any:
-        return steps.boxed(array, self.axes, self.order)
+    def strides(self, shape: Sequence[int], beneath: Strides, is_exact: bool) -> Strides | None:
+        """is_exact: if not, only their order matters, and a run-time step counts as 1."""
+        if is_exact and not indices.are_fixed(axis.step for axis in self.axes):
+            return None
+        jumps = [indices.fixed_or(axis.step, 1) for axis in self.axes]
+        return tuple(0 if k is None else beneath[k] * jumps[k] for k in self.order)
 
-    def read(self, data: Any) -> Any:
+    def read(self, data: Data) -> Any:
         if isinstance(data, np.ndarray) and self.is_constant:
-            return self.on_host(data)
+            return steps.boxed(data, self.axes, self.order)
         if 0 in self.capacities or 0 in data.shape:
             return np.zeros(self.capacity, data.dtype)
-        spans, attrs = self._spans(data.shape)
-        box = _get(data, spans, attrs)
+        spans = list(map(_Span, self.axes, self.capacities, data.shape))
+        box = _emit("get", spans, data)
         for position, span in enumerate(span for span in spans if span.axis.length is not None):
             box = span.pick(box, position)
         return lax.reshape(lax.transpose(box, self._ranks), self.capacity)
 
-    def write(self, data: Any, value: Any, enabled: Any = True) -> Any:
+    def write(self, data: Data, value: Data, enabled: Flag = True) -> Any:
         if 0 in self.capacities or 0 in data.shape:
             return data
-        spans, attrs = self._spans(data.shape)
+        spans = list(map(_Span, self.axes, self.capacities, data.shape))
         shape = [self.capacities[k] for k in self.order if k is not None]
         value = lax.transpose(lax.reshape(value, shape), np.argsort(self._ranks).tolist())
         kept = [span for span in spans if span.axis.length is not None]
@@ -82,69 +102,88 @@ class Box(Record):
                 mask = lax.broadcast_in_dim(mask, [span.size for span in kept], [position])
                 enabled = mask if enabled is True else mask & enabled
         if enabled is not True:
-            value = lax.select(enabled, value, _get(data, spans, attrs))
-        if value.shape == data.shape:
-            return value
-        return recording.builder.emit("set", [data, value, *_starts(spans)], **attrs)[0]
+            value = lax.select(enabled, value, _emit("get", spans, data))
+        return value if value.shape == data.shape else _emit("set", spans, data, value)
 
-    def _spans(self, shape: Sequence[int]) -> tuple[list[_Span], dict[str, Any]]:
-        spans = list(map(_Span, self.axes, self.capacities, shape))
-        drop = tuple(k for k, axis in enumerate(self.axes) if axis.length is None)
-        return spans, {"sizes": tuple(span.size for span in spans), "drop": drop}
+    def joined(self, join: Join, sources: Sequence[Arrival]) -> Box:
+        """One window for those that arrive, of which this is the first."""
+        capacities = tuple(map(max, zip(*(source.value.capacities for source in sources))))
+
+        def merged(k: int, name: str, low: int = -(2**31), high: int = 2**48) -> Any:
+            column = [source.having(getattr(source.value.axes[k], name)) for source in sources]
+            return None if column[0].value is None else indices.merge_index(join, column, high, low)
+
+        axes = tuple(
+            Axis(merged(k, "start"), merged(k, "step"), merged(k, "length", 0, capacity))
+            for k, capacity in enumerate(capacities)
+        )
+        is_same = all(x is y for new, old in zip(axes, self.axes) for x, y in zip(new, old))
+        return self if is_same else Box(axes, self.order, capacities)
+
+    def on_host(self, recipe: Recipe, data: Build, is_view: bool) -> Build:
+        return partial(steps.box, data, list(map(recipe.each, self.axes)), self.order, is_view)
+
+    def surely_equals(self, other: Window) -> bool:
+        if not isinstance(other, Box) or self.order != other.order:
+            return False
+        pairs = (pair for x, y in zip(self.axes, other.axes) for pair in zip(x, y))
+        return all(x is None or y is None or x is y or indices.same(x, y) for x, y in pairs)
 
 
-def _starts(spans: Sequence[_Span]) -> list[Any]:
-    return [indices.data(span.first) for span in spans]
-
-
-def _get(data: Any, spans: Sequence[_Span], attrs: dict[str, Any]) -> Any:
-    if attrs["sizes"] == data.shape and not attrs["drop"]:
+def _emit(name: str, spans: Sequence[_Span], data: Data, *value: Data) -> Any:
+    """A `get` or a `set` of these spans."""
+    sizes = tuple(span.size for span in spans)
+    drop = tuple(k for k, span in enumerate(spans) if span.axis.length is None)
+    if name == "get" and sizes == data.shape and not drop:
         return data
-    return recording.builder.emit("get", [data, *_starts(spans)], **attrs)[0]
+    starts = [indices.data(span.first) for span in spans]
+    inputs = [data, *value, *starts]
+    return recording.builder.emit(name, inputs, sizes=sizes, drop=drop)[0]
 
 
 class _Span:
-    """The `size` positions from `first` on, which hold all those of an axis."""
+    """The `size` positions from `first` on, which hold all those of an axis.
+
+    step: the axis's own, if it takes these positions from one end to the other.
+    """
 
     def __init__(self, axis: Axis, capacity: int, total: int) -> None:
-        self.axis, self.capacity = axis, capacity
+        self.axis, self.capacity, self.size = axis, capacity, total
+        self.first: Index = 0
+        self.step: int | None = None
         start, step, length = axis
-        if isinstance(step, Scalar):
-            self.first, self.size, self.is_tight = 0, total, False
+        if not is_fixed(step):
             return
         reach = (capacity - 1) * abs(step) + 1
         if symbols.any_in([reach, total]):
-            if isinstance(symbols.as_dimension(length), Scalar):
+            if not is_fixed(symbols.as_dimension(length)):
                 symbols.require_none([reach, total], "a slice with run-time bounds")
             self.first = start if step > 0 else sub(start, symbols.as_number(reach - 1))
-            self.size, self.is_tight = jax.core.max_dim(reach, 0), True
+            self.size, self.step = jax.core.max_dim(reach, 0), step
             return
-        self.size = min(reach, total)
-        lowest = start if step > 0 else sub(start, reach - 1)
-        low, high = indices.bounds(lowest)
-        self.is_tight = not isinstance(length, Scalar) or (low >= 0 and high + reach <= total)
-        self.first = (
-            lowest
-            if self.is_tight
-            else indices.maximum(indices.minimum(lowest, total - self.size), 0)
-        )
+        self.first, self.size = start if step > 0 else sub(start, reach - 1), min(reach, total)
+        low, high = indices.bounds(self.first)
+        if is_fixed(length) or (low >= 0 and high + reach <= total):
+            self.step = step
+        else:
+            self.first = indices.maximum(indices.minimum(self.first, total - self.size), 0)
 
-    def pick(self, box: Any, position: int) -> Any:
-        start, step, _ = self.axis
-        if self.is_tight:
+    def pick(self, box: jax.Array, position: int) -> jax.Array:
+        if (step := self.step) is not None:
             box = lax.slice_in_dim(box, 0, None, abs(step), position) if abs(step) > 1 else box
             return lax.rev(box, [position]) if step < 0 else box
-        offsets = lax.iota(np.int64, self.capacity) * indices.data(step)
-        return jnp.take(box, offsets + indices.data(sub(start, self.first)), position, mode="clip")
+        offsets = lax.iota(np.int64, self.capacity) * indices.data(self.axis.step)
+        offsets += indices.data(sub(self.axis.start, self.first))
+        return jnp.take(box, offsets, position, mode="clip")
 
-    def spread(self, value: Any, position: int) -> tuple[Any, Any]:
+    def spread(self, value: jax.Array, position: int) -> tuple[jax.Array, jax.Array | None]:
         """The inverse of `pick`, and a mask of the positions that it fills, unless that is all."""
         start, step, length = self.axis
-        is_dense = self.is_tight and abs(step) == 1
-        if is_dense and not isinstance(symbols.as_dimension(length), Scalar):
-            return (lax.rev(value, [position]) if step < 0 else value), None
+        assert length is not None
+        if self.step in (1, -1) and is_fixed(symbols.as_dimension(length)):
+            return (value if self.step == 1 else lax.rev(value, [position])), None
         offsets = lax.iota(np.int64, self.size) - indices.data(sub(start, self.first))
-        if is_dense and step == 1:
+        if self.step == 1:
             return value, offsets < indices.data(length)
         source = lax.div(offsets, indices.data(step))
         mask = (source >= 0) & (source < indices.data(length))
@@ -160,37 +199,56 @@ class Lens(Record):
     """
 
     function: Callable[..., Any]
-    arguments: tuple[Any, ...]
-    undo: Callable[[Any, Any], Any] | None
+    arguments: tuple[object, ...]
+    undo: Callable[..., Data] | None
     sizes: tuple[int, ...]
-    dtype: Any
+    dtype: np.dtype
     static = ("function", "arguments", "undo", "sizes", "dtype")
+    is_constant = False  # A write goes through `undo`, and never through NumPy's own view.
 
     @property
     def capacity(self) -> tuple[int, ...]:
         return self.sizes
 
-    def on_host(self, array: Any) -> Any:
-        return self.function(array, *self.arguments)
+    @property
+    def layout(self) -> Hashable:
+        return tuple(getattr(self, name) for name in self.static)
 
-    read = on_host
+    def strides(self, shape: Sequence[int], beneath: Strides, is_exact: bool) -> Strides | None:
+        if self.function is np.reshape:
+            return memory.reshaped(memory.dummy(shape, beneath), self.sizes)
+        if self.function is steps.view_by:
+            return self.read(memory.dummy(shape, beneath)).strides
+        return tuple(2 * stride for stride in beneath)  # One part of a complex number.
 
-    def write(self, data: Any, value: Any, enabled: Any = True) -> Any:
+    def read(self, data: Data) -> Any:
+        return self.function(data, *self.arguments)
+
+    def write(self, data: Data, value: Data, enabled: Flag = True) -> Data:
         assert self.undo
         value = value if enabled is True else lax.select(enabled, value, self.read(data))
         return self.undo(data, value)
+
+    def joined(self, join: Join, sources: Sequence[Arrival]) -> Lens:
+        return self
+
+    def on_host(self, recipe: Recipe, data: Build, is_view: bool) -> Build:
+        return partial(steps.apply, self.function, [data, *recipe.each(self.arguments)])
+
+    def surely_equals(self, other: Window) -> bool:
+        return False
 
 
 Window = Box | Lens
 
 
-def read(windows: Sequence[Window], data: Any) -> Any:
+def read(windows: Sequence[Window], data: Data) -> Any:
     for window in windows:
         data = window.read(data)
     return data
 
 
-def write(windows: Sequence[Window], data: Any, value: Any, enabled: Any = True) -> Any:
+def write(windows: Sequence[Window], data: Data, value: Data, enabled: Flag = True) -> Data:
     if not windows:
         return value if enabled is True else lax.select(enabled, value, data)
     first, *rest = windows
@@ -199,11 +257,11 @@ def write(windows: Sequence[Window], data: Any, value: Any, enabled: Any = True)
     return first.write(data, value, enabled)
 
 
-def resized(data: Any, capacity: Sequence[int]) -> Any:
+def resized(data: Data, capacity: Sequence[int]) -> Any:
     return data if data.shape == tuple(capacity) else pad_to(jnp.asarray(data), capacity)
 
 
-def narrowed(box: Box, index: Sequence[Any]) -> Box:
+def narrowed(box: Box, index: Sequence[Index | slice | None]) -> Box:
     """`box[index]`, for a box with no new axes, and an int or slice for each axis, or None."""
     axes, capacities, order = list(box.axes), list(box.capacities), list[int | None]()
     remaining = enumerate(box.order)
@@ -214,14 +272,14 @@ def narrowed(box: Box, index: Sequence[Any]) -> Box:
         position, k = next(remaining)
         assert k is not None
         start, step, length = axes[k]
+        assert length is not None
         if isinstance(entry, slice):
             part, capacities[k] = indices.sliced(entry, length, capacities[k])
             axes[k] = Axis(add(start, mul(part.start, step)), mul(part.step, step), part.length)
             order.append(k)
         else:
-            size = "" if isinstance(length, Scalar) else f" with size {length}"
-            entry = indices.checked(
-                entry, length, f"index {{}} is out of bounds for axis {position}{size}"
-            )
-            axes[k], capacities[k] = Axis(add(start, mul(entry, step))), 1
+            size = f" with size {length}" if is_fixed(length) else ""
+            message = f"index {{}} is out of bounds for axis {position}{size}"
+            at = indices.checked(entry, length, message)
+            axes[k], capacities[k] = Axis(add(start, mul(at, step))), 1
     return Box(tuple(axes), tuple(order), tuple(capacities))

@@ -21,7 +21,7 @@ from tostatic.stage.core.attempts import PerAttempt
 from tostatic.stage.core.lessons import DATA, Causes, Guess
 
 V = TypeVar("V")
-Data = jax.Array | np.ndarray | np.generic  # An array's or a number's: a tracer, or a constant.
+Data = jax.Array | np.ndarray | np.number | np.bool_  # An array's or a number's, traced or not.
 Flag = bool | np.bool_ | jax.Array  # A truth: a constant, or a tracer with no axes.
 
 

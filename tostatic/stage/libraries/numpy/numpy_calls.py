@@ -178,7 +178,7 @@ def _without_mixed(function: Function, args: Args, kwargs: Keywords) -> Args:
 
 
 def _real_if_possible(result: object) -> object:
-    def as_arrays(convert: Function) -> object:
+    def as_arrays(convert: Callable[..., jax.Array]) -> object:
         return jax.tree.map(lambda x: ndarrays.new_array(convert(x), False), result)
 
     is_real = jnp.all(jax.tree.leaves(result)[0].imag == 0)
