@@ -12,9 +12,8 @@ import scipy.linalg
 import scipy.special
 
 from tostatic.numpy import scipy_rules
-from tostatic.numpy.apply import QUERIES, ROWS
+from tostatic.numpy.apply import QUERIES, ROWS, SELECTIONS
 from tostatic.numpy.rules import Refused, Rule
-from tostatic.numpy.selections import SELECTIONS
 
 PAGE = pathlib.Path(__file__).with_name("numpy.md")
 HOMES: dict[str, Any] = {

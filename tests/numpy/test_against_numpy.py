@@ -21,9 +21,8 @@ import scipy.special
 from tests.numpy.table_harness import Compiled
 from tostatic.errors import Refusal
 from tostatic.numpy import scipy_rules
-from tostatic.numpy.apply import QUERIES, ROWS, row_of
+from tostatic.numpy.apply import QUERIES, ROWS, SELECTIONS, row_of
 from tostatic.numpy.rules import Refused
-from tostatic.numpy.selections import SELECTIONS
 
 LONG = os.environ.get("TOSTATIC_LONG") == "1"
 VARIANTS = ["?", "u1", "i4", "i8", "u8", "f2", "f4", "c16", "empty", "padded"]

@@ -6,7 +6,7 @@ import pytest
 
 from tests.sizes.padding import assert_same, compiled, operand, outcome, x64  # noqa: F401
 from tostatic.errors import Refusal
-from tostatic.numpy.selections import SELECTIONS
+from tostatic.numpy.apply import SELECTIONS
 from tostatic.sizes.capacity import reserving
 
 pytestmark = [pytest.mark.filterwarnings("ignore::RuntimeWarning"), pytest.mark.usefixtures("x64")]

@@ -17,10 +17,6 @@ _INFIX = {
 _COMMENT_COLUMN = 72
 
 
-def print_program(program: Program) -> str:
-    return "\n".join(Printer(program).lines())
-
-
 def print_type(type: Type) -> str:
     return f"{type.dtype}{list(type.shape) if type.shape else ''}"
 

@@ -99,9 +99,9 @@ class Program:
         return self.root.outputs
 
     def __str__(self) -> str:
-        from tostatic.ir.printer import print_program
+        from tostatic.ir.printer import Printer
 
-        return print_program(self)
+        return "\n".join(Printer(self).lines())
 
     def to_dot(self) -> str:
         """Its graph, in Graphviz's language."""

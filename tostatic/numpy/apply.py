@@ -7,6 +7,7 @@ import functools
 import math
 import operator
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -22,15 +23,16 @@ from tostatic.numpy import (
     numerics,
     reductions,
     scipy_rules,
+    selections,
+    unbounded,
 )
 from tostatic.numpy.kernels import KERNELS, Kernel
 from tostatic.numpy.nests import operands
 from tostatic.numpy.operand import Operand, Outcome
 from tostatic.numpy.probe import probe, sizes_of
 from tostatic.numpy.rules import Refused, Rule, call_rule, named
-from tostatic.numpy.selections import SELECTIONS
 from tostatic.numpy.ufuncs import call_ufunc, power_by_ufunc
-from tostatic.sizes.padded import Padded
+from tostatic.sizes.padded import Padded, with_x64
 
 # These look only at the shape and dtype of their first argument (`result_type`, at all dtypes).
 _QUERIES = """shape ndim size result_type can_cast isscalar iscomplexobj isrealobj iterable
@@ -82,6 +84,17 @@ _AS_THE_FUNCTION = """all any argmax argmin argpartition argsort choose copy cum
     dot max mean min prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var"""
 for _method in named(np.ndarray, _AS_THE_FUNCTION):
     ROWS[_method] = ROWS[getattr(np, _method.__name__)]
+
+
+def _giving_operands(row: Callable[..., Any]) -> Callable[..., Any]:
+    def wrap(x: Any) -> Any:
+        return x if x is NotImplemented else Operand(x, "array" if x.ndim else "scalar")
+
+    return with_x64(lambda *args, **kwargs: jax.tree.map(wrap, row(*args, **kwargs)))
+
+
+# The functions whose result has a size that depends on values.
+SELECTIONS = {f: _giving_operands(row) for f, row in (selections.RULES | unbounded.RULES).items()}
 
 
 @functools.cache

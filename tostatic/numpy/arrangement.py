@@ -91,10 +91,6 @@ def _square_if_vector(m: Array) -> Array:
     return jnp.broadcast_to(m, m.shape * 2) if m.ndim == 1 else m
 
 
-def _each(function: Any) -> Any:
-    return lambda *xs: function(xs[0]) if len(xs) == 1 else [function(x) for x in xs]
-
-
 def _view(x: Array, dtype: Any = None) -> Array:
     if dtype is not None and np.dtype(dtype).kind == "b" != x.dtype.kind:
         raise Unsupported("as bools")
@@ -174,9 +170,9 @@ RULES: dict[object, Rule] = {
     np.rot90: AnySize(jnp.rot90, "=m k axes"),
     np.squeeze: Rule(jnp.squeeze, "=a axis"),
     np.expand_dims: AnySize(jnp.expand_dims, "=a axis"),
-    np.atleast_1d: AnySize(_each(jnp.atleast_1d), "@*arys"),
-    np.atleast_2d: AnySize(_each(jnp.atleast_2d), "@*arys"),
-    np.atleast_3d: AnySize(_each(jnp.atleast_3d), "@*arys"),
+    np.atleast_1d: AnySize(jnp.atleast_1d, "@*arys"),
+    np.atleast_2d: AnySize(jnp.atleast_2d, "@*arys"),
+    np.atleast_3d: AnySize(jnp.atleast_3d, "@*arys"),
     np.broadcast_to: Rule(jnp.broadcast_to, "=array shape -subok"),
     np.broadcast_arrays: AnySize(jnp.broadcast_arrays, "@*args -subok"),
     **dict.fromkeys([np.split, np.array_split], Rule(_split, f"{_SPLIT} axis")),

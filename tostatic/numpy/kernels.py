@@ -106,18 +106,23 @@ def _float_floor_divide(x: Array, y: Array) -> Array:
     return whole if _positive(y) else jnp.where(y == 0, lax.div(x, y), whole)
 
 
+def by_doubling(combine: Kernel, start: Array, x: Array, count: Array) -> Array:
+    """Combine `start` with `x`, `count` times."""
+
+    def step(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        total, x, count = state
+        return jnp.where(count & 1, combine(total, x), total), combine(x, x), count >> 1
+
+    return lax.while_loop(lambda state: jnp.any(state[2] > 0), step, (start, x, count))[0]
+
+
 def _int_power(x: Array, y: Array) -> Array:
     if constant(y) is not None and constant(y) >= 0 and constant(y) < 2**31:
         return lax.integer_pow(x, constant(y))
     x, y = jnp.broadcast_arrays(x, y)
     check(jnp.all(y >= 0), ValueError, "Integers to negative integer powers are not allowed.")
-
-    def step(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        result, base, bits = state
-        return jnp.where(bits & 1, result * base, result), base * base, bits >> 1
-
     # `jnp.power` reads only the exponent's lowest six bits.
-    return lax.while_loop(lambda state: jnp.any(state[2] > 0), step, (jnp.ones_like(x), x, y))[0]
+    return by_doubling(operator.mul, jnp.ones_like(x), x, y)
 
 
 def _float_power(x: Array, y: Array) -> Array:

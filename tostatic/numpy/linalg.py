@@ -36,17 +36,13 @@ def hermitian(a: Array, lower: bool = True) -> Array:
     return jnp.where(np.eye(a.shape[-1], dtype=bool), full.real, full)
 
 
-def _diagonal(a: Array) -> Array:
-    return jnp.diagonal(a, axis1=-2, axis2=-1)
-
-
 def solve(a: Array, b: Array, message: str = "Singular matrix") -> Array:
     columns = b[:, None] if b.ndim == 1 else b
     batch = jnp.broadcast_shapes(a.shape[:-2], columns.shape[:-2])
     a, columns = (jnp.broadcast_to(double(x), batch + x.shape[-2:]) for x in (a, columns))
     if a.size:
         lu, pivots, _ = lax.linalg.lu(a)
-        check_all(_diagonal(lu) != 0, LinAlgError, message)
+        check_all(jnp.diagonal(lu, 0, -2, -1) != 0, LinAlgError, message)
         columns = lu_solve((lu, pivots), columns) if columns.size else columns
     return columns[..., 0] if b.ndim == 1 else columns
 

@@ -22,10 +22,6 @@ from tostatic.numpy.ufuncs import resolve
 from tostatic.sizes.padded import filled, fit, parts, sized
 
 
-def _sort(x: Array, axis: int | None = -1) -> Array:
-    return jnp.sort(x, axis)
-
-
 def _argsort(x: Array, axis: int | None = -1) -> Array:
     return jnp.argsort(jnp.atleast_1d(x), axis)
 
@@ -232,7 +228,7 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> Any:
     index = indices if isinstance(indices, tuple) else (indices,)
     at = take(sized(jnp.arange(data.size).reshape(data.shape), sizes), index, library="numpy")
     places, flat = filled(at, data.size), data.ravel()
-    loop = resolve(ufunc, (a.dtype, *([] if b is None else [b.dtype]), None), casting="unsafe")
+    loop = resolve(ufunc, a.dtype, *([] if b is None else [b.dtype]), None, casting="unsafe")
     if b is not None and b.ndim > at.ndim:
         raise ProgramError(ValueError("array is not broadcastable to correct shape"))
     given = [] if b is None else [fit(cast(b, loop[1]), parts(at)[1], places.shape)]
@@ -271,13 +267,13 @@ _PARTITION = "-kth axis -kind order=None"
 _HISTOGRAM = "?bins ?range density @weights"
 
 RULES: dict[Any, Rule] = {
-    np.sort: AnySize(_sort, f"=a {_SORT}"),
-    np.ndarray.sort: _InPlace(_sort, f"=self {_SORT}", any_size=True),
+    np.sort: AnySize(jnp.sort, f"=a {_SORT}"),
+    np.ndarray.sort: _InPlace(jnp.sort, f"=self {_SORT}", any_size=True),
     np.argsort: AnySize(_argsort, f"@a {_SORT}"),
-    np.partition: Rule(_sort, f"=a {_PARTITION}"),
-    np.ndarray.partition: _InPlace(_sort, f"=self {_PARTITION}"),
+    np.partition: Rule(jnp.sort, f"=a {_PARTITION}"),
+    np.ndarray.partition: _InPlace(jnp.sort, f"=self {_PARTITION}"),
     np.argpartition: Rule(_argsort, f"@a {_PARTITION}"),
-    np.sort_complex: Rule(_sort, "=a"),
+    np.sort_complex: Rule(jnp.sort, "=a"),
     np.lexsort: AnySize(jnp.lexsort, "@keys[] axis"),
     np.searchsorted: AnySize(searchsorted, "~a ~v side @sorter"),
     np.digitize: AnySize(_digitize, "~x ~bins right"),

@@ -140,7 +140,7 @@ def _trapezoid(y: Array, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
         raise Unsupported("with an array for `dx`")
     y = jnp.moveaxis(y, axis, -1)
     sums = y[..., 1:] + y[..., :-1]  # Small integers wrap here, as NumPy's do.
-    dtype = resolve(np.multiply, (sums.dtype, promotes_as(dx), None))[0]
+    dtype = resolve(np.multiply, sums.dtype, promotes_as(dx), None)[0]
     return jnp.sum(double(cast(sums, dtype) * as_stored(dx, dtype)) / 2, -1)
 
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from tostatic.base import listener, numpy_internals
 from tostatic.base.listener import FLAGS, Signal
-from tostatic.numpy import apply, arrangement, flags, lookup, rules, selections
+from tostatic.numpy import apply, arrangement, flags, lookup, rules
 from tostatic.numpy.casts import as_array, cast, dtype_of
 from tostatic.numpy.flags import Mask, every, negated, some
 from tostatic.numpy.kernels import KERNELS
@@ -72,7 +72,7 @@ def of_call(
 
 def deprecations(function: Any, args: Any, kwargs: dict[str, Any]) -> Signals:
     """These depend on no values, so dummies show them."""
-    is_probed = isinstance(apply.row_of(function), Rule) and function not in selections.SELECTIONS
+    is_probed = isinstance(apply.row_of(function), Rule) and function not in apply.SELECTIONS
     for signal in probe(function, args, kwargs).heard if is_probed else ():
         if isinstance(signal.kind, type) and issubclass(signal.kind, _DEPRECATIONS):
             yield dataclasses.replace(signal, is_early=True)

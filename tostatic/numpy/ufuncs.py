@@ -62,7 +62,7 @@ def loop_of(ufunc: np.ufunc, args: Any, kwargs: dict[str, Any]) -> UfuncCall:
     outs = (None,) * ufunc.nout if outs[0] is ... else outs
     types = (*map(promotes_as, inputs), *(out and dtype_of(out) for out in outs))
     try:
-        loop = resolve(ufunc, types, kwargs.get("dtype"), kwargs.get("casting", "same_kind"))
+        loop = resolve(ufunc, *types, **{k: kwargs[k] for k in ("dtype", "casting") if k in kwargs})
     except (TypeError, ValueError) as error:
         probe(ufunc, args, kwargs)
         raise Refusal(f"`{ufunc.__name__}` of these types", "Pass it arrays.") from error
@@ -115,18 +115,14 @@ def _nan_if_no_root(x: Any, exponent: Operand) -> Any:
     return jnp.where((exponent.data == 0.5) & (x.data == -np.inf), np.nan, x.data)
 
 
-@functools.lru_cache(maxsize=4096)
-def _resolve(ufunc: np.ufunc, types: Any, _weak: Any, dtype: Any, casting: Any) -> Any:
+# `np.dtype(float)` equals both `float` and None, so the cache must tell them apart by type.
+@functools.lru_cache(maxsize=4096, typed=True)
+def resolve(ufunc: np.ufunc, *types: Any, dtype: Any = None, casting: Any = "same_kind") -> Any:
+    """The dtypes of the loop that NumPy picks: those of the inputs, then of the outputs."""
     if dtype is None:
         return ufunc.resolve_dtypes(types, casting=casting)
     signature = (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout
     return ufunc.resolve_dtypes(types, signature=signature, casting=casting)
-
-
-def resolve(ufunc: np.ufunc, types: Any, dtype: Any = None, casting: str = "same_kind") -> Any:
-    """The dtypes of the loop that NumPy picks: those of the inputs, then of the outputs."""
-    # `np.dtype(float)` equals both `float` and None, so the cache's key must tell them apart.
-    return _resolve(ufunc, types, tuple(map(type, (*types, dtype))), dtype, casting)
 
 
 def common_dtype(*values: Any) -> np.dtype:

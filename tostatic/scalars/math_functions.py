@@ -13,6 +13,7 @@ import numpy as np
 from jax import lax
 
 from tostatic.errors import Refusal
+from tostatic.numpy.kernels import by_doubling
 from tostatic.scalars import arithmetic as py
 from tostatic.scalars.arithmetic import Number, Rule, as_float, as_int, require
 
@@ -261,20 +262,10 @@ def modular_power(base: Number, exponent: Number, modulus: Number) -> Number:
     def times(a: Number, b: Number) -> Number:
         if py.is_constant(modulus) and modulus**2 <= py.MAX:
             return lax.rem(a * b, size)
-        return _repeat(plus, jnp.int64(0), a, b)
+        return by_doubling(plus, jnp.int64(0), a, b)
 
-    result = _repeat(times, 1 % size, base, magnitude(exponent))
+    result = by_doubling(times, 1 % size, base, magnitude(exponent))
     return jnp.where((modulus < 0) & (result != 0), result - size, result)
-
-
-def _repeat(combine: Rule, start: Number, x: Number, count: Number) -> Number:
-    """Combine `start` with `x`, `count` times, by doubling."""
-
-    def step(carry: Any) -> Any:
-        total, x, count = carry
-        return jnp.where(count & 1, combine(total, x), total), combine(x, x), count >> 1
-
-    return lax.while_loop(lambda carry: carry[2] > 0, step, (start, x, count))[0]
 
 
 def _inverse(x: Number, modulus: Number, needed: Any) -> Number:
@@ -326,47 +317,44 @@ def _is_pole(x: Number) -> Any:
 _length = _real(hypot, overflows=True)
 _phase = _complex(lambda z: lax.atan2(z.imag, z.real))
 
+
+def _rows(module: object, names: str, make: Rule, source: object, **how: Any) -> dict[Any, Rule]:
+    """For the functions that this Python has, and JAX has under the same names."""
+    present = (name for name in names.split() if hasattr(module, name))
+    return {getattr(module, name): make(getattr(source, name), **how) for name in present}
+
+
 RULES: dict[Any, Rule] = {
+    **_rows(math, "cbrt atan atan2 tanh asinh erf erfc nextafter", _real, lax),
+    **_rows(math, "exp expm1 sinh cosh", _real, lax, overflows=True),
+    **_rows(math, "sin cos tan", _real, lax, outside=jnp.isinf),
+    **_rows(math, "copysign isinf isnan fmax fmin signbit", _real, jnp),
+    **_rows(cmath, "tan tanh", _complex, lax),
+    **_rows(cmath, "exp sin cos sinh cosh", _complex, lax, overflows=True),
+    **_rows(cmath, "isfinite isinf isnan", _complex, jnp),
     math.sqrt: _real(lax.sqrt, lambda x: lax.lt(x, 0.0)),
-    math.cbrt: _real(lax.cbrt),
-    math.exp: _real(lax.exp, overflows=True),
     math.exp2: _real(lambda x: lax.pow(2.0, x), overflows=True),
-    math.expm1: _real(lax.expm1, overflows=True),
     math.log: _log,
     math.log2: _real(functools.partial(_log_in, 2.0), _not_positive),
     math.log10: _real(functools.partial(_log_in, 10.0), _not_positive),
     math.log1p: _real(lax.log1p, lambda x: lax.le(x, -1.0)),
     math.pow: lambda a, b: py.power_floats(as_float(a), as_float(b), math.pow),
-    math.sin: _real(lax.sin, jnp.isinf),
-    math.cos: _real(lax.cos, jnp.isinf),
-    math.tan: _real(lax.tan, jnp.isinf),
     math.asin: _real(lax.asin, lambda x: lax.gt(lax.abs(x), 1.0)),
     math.acos: _real(lax.acos, lambda x: lax.gt(lax.abs(x), 1.0)),
-    math.atan: _real(lax.atan),
-    math.atan2: _real(lax.atan2),
-    math.sinh: _real(lax.sinh, overflows=True),
-    math.cosh: _real(lax.cosh, overflows=True),
-    math.tanh: _real(lax.tanh),
-    math.asinh: _real(lax.asinh),
     math.acosh: _real(lax.acosh, lambda x: lax.lt(x, 1.0)),
     math.atanh: _real(lax.atanh, lambda x: lax.ge(lax.abs(x), 1.0)),
     math.degrees: _real(lambda x: lax.mul(x, 180 / math.pi)),
     math.radians: _real(lambda x: lax.mul(x, math.pi / 180)),
     math.hypot: _real(hypot),
-    math.erf: _real(lax.erf),
-    math.erfc: _real(lax.erfc),
     math.gamma: _real(_gamma, _is_pole, overflows=True),
     math.lgamma: _real(lax.lgamma, lambda x: _is_pole(x) & lax.is_finite(x), overflows=True),
     math.fabs: _real(lax.abs),
-    math.copysign: _real(jnp.copysign),
     math.fmod: _real(lax.rem, _no_remainder),
     math.remainder: _real(_remainder, _no_remainder),
     math.modf: _real(_modf),
     math.frexp: _real(_frexp),
     math.ldexp: _ldexp,
     math.isfinite: _real(lax.is_finite),
-    math.isinf: _real(jnp.isinf),
-    math.isnan: _real(jnp.isnan),
     math.isclose: _isclose,
     math.floor: lambda x: to_int(x, lax.floor),
     math.ceil: lambda x: to_int(x, lax.ceil),
@@ -377,29 +365,13 @@ RULES: dict[Any, Rule] = {
     math.factorial: _factorial,
     math.comb: functools.partial(_choices, math.comb),
     math.perm: functools.partial(_choices, math.perm),
-    math.nextafter: _real(lax.nextafter),
     cmath.sqrt: _complex(_complex_sqrt),
-    cmath.exp: _complex(lax.exp, overflows=True),
     cmath.log: _complex_log,
     cmath.log10: lambda z: _complex_log(z) / math.log(10),
-    cmath.sin: _complex(lax.sin, overflows=True),
-    cmath.cos: _complex(lax.cos, overflows=True),
-    cmath.tan: _complex(lax.tan),
-    cmath.sinh: _complex(lax.sinh, overflows=True),
-    cmath.cosh: _complex(lax.cosh, overflows=True),
-    cmath.tanh: _complex(lax.tanh),
     cmath.phase: _phase,
     cmath.polar: lambda z: (_length(py.real(z), py.imag(z)), _phase(z)),
     cmath.rect: _real(lambda r, phi: lax.complex(r * lax.cos(phi), r * lax.sin(phi))),
-    cmath.isfinite: _complex(jnp.isfinite),
-    cmath.isinf: _complex(jnp.isinf),
-    cmath.isnan: _complex(jnp.isnan),
     cmath.isclose: _isclose,
 }
-_RECENT = {
-    "fma": _fma,
-    "fmax": _real(jnp.fmax),
-    "fmin": _real(jnp.fmin),
-    "signbit": _real(jnp.signbit),
-}
-RULES |= {getattr(math, name): rule for name, rule in _RECENT.items() if hasattr(math, name)}
+if hasattr(math, "fma"):  # Python 3.13
+    RULES[math.fma] = _fma

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,8 +19,6 @@ from jax import lax
 from tostatic.base.checks import check
 
 Size = int | jax.Array
-_P = ParamSpec("_P")
-_T = TypeVar("_T")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -45,15 +43,8 @@ class Padded:
 Array = jax.Array | Padded
 
 
-def with_x64(function: Callable[_P, _T]) -> Callable[_P, _T]:
-    """Sizes have 64 bits whatever the user's setting, so code that computes on them needs this."""
-
-    @functools.wraps(function)
-    def wrapper(*args: _P.args, **kwargs: _P.kwargs) -> _T:
-        with jax.enable_x64(True):
-            return function(*args, **kwargs)
-
-    return wrapper
+# A decorator. Sizes have 64 bits whatever the user's setting, so code on them needs it.
+with_x64 = jax.enable_x64(True)
 
 
 def is_fixed(size: Any) -> bool:

@@ -15,7 +15,7 @@ import numpy as np
 
 from tostatic.base import numpy_internals
 from tostatic.errors import Refusal
-from tostatic.numpy import apply, linalg, nests, selections
+from tostatic.numpy import apply, linalg, nests
 from tostatic.numpy.operand import Operand, Outcome
 from tostatic.sizes import padded
 from tostatic.stage.arrays import layouts, ndarrays, views, windows
@@ -292,7 +292,7 @@ class _Exported:
         orders = {x for x in options if type(x) is str} & {"F", "K", "A"}
         is_c_ordered = function in _GIVE_C_ORDER and not orders
         is_c_ordered |= all(map(views.is_c_ordered, given))
-        is_c_ordered &= "F" not in orders and function not in selections.SELECTIONS
+        is_c_ordered &= "F" not in orders and function not in apply.SELECTIONS
         is_c_ordered &= function in _KEEP_ORDER or function not in views.RULES
         is_read_only = function is np.broadcast_to or views.is_read_only(function, *given[:1])
         shared = [array for array, x in self.arrays.values() if id(x) in map(id, outcome.shares)]

@@ -17,11 +17,10 @@ from tostatic.stage.numbers import signalling
 callees.prelude(__name__)
 
 Axis = int | None
+DType = type | None
 
 
-def _nan_average(
-    a: ndarray, axis: Axis, dtype: type | None, where: bool
-) -> tuple[ndarray, ndarray]:
+def _nan_average(a: ndarray, axis: Axis, dtype: DType, where: bool) -> tuple[ndarray, ndarray]:
     count = np.sum(~np.isnan(a), axis, keepdims=True, where=where)
     total: ndarray = np.nansum(a, axis, dtype, keepdims=True, where=where)
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -29,12 +28,7 @@ def _nan_average(
 
 
 def _nan_mean(
-    a: ndarray,
-    axis: Axis = None,
-    dtype: type | None = None,
-    *_: object,
-    where: bool = True,
-    **__: object,
+    a: ndarray, axis: Axis = None, dtype: DType = None, *_: object, where: bool = True, **__: object
 ) -> None:
     if (_nan_average(a, axis, dtype, where)[1] == 0).any():
         signalling.warn("Mean of empty slice", RuntimeWarning, "")
@@ -43,7 +37,7 @@ def _nan_mean(
 def _nan_variance(
     a: ndarray,
     axis: Axis = None,
-    dtype: type | None = None,
+    dtype: DType = None,
     out: object = None,
     ddof: float = 0,
     *_: object,
