@@ -14,6 +14,7 @@ import time
 import types
 
 import numpy as np
+import optax
 import pytest
 
 from tostatic import ConversionError, to_static
@@ -86,7 +87,7 @@ def test_a_pure_callee_runs_on_constants(call):
 def test_a_dataclass_of_a_library_only_holds_its_fields():
     @dataclasses.dataclass
     class Holder:
-        __module__ = "jax"
+        __module__ = optax.__name__
         item: object
 
     def function(x):
