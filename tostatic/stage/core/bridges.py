@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Hashable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import jax
 import numpy as np
@@ -24,12 +24,14 @@ from tostatic.stage.core.terms import Mode, Terms
 if TYPE_CHECKING:
     from tostatic.stage.core.records import Record
 
+T = TypeVar("T")
+
 
 class _Marks(PerAttempt):
     """by_id: tracers that a library has got, each with the NumPy or Python value behind it."""
 
     def __init__(self) -> None:
-        self.by_id: dict[int, tuple[Any, Any]] = {}
+        self.by_id: dict[int, tuple[object, object]] = {}
 
 
 marks = _Marks()
@@ -74,9 +76,9 @@ class Bridge:
 
     def __init__(self, terms: Terms | None = None) -> None:
         self.terms, self.seen = terms or Terms(), Seen()
-        self.theirs: dict[int, Any] = {}
-        self.ours: dict[int, tuple[Any, Any]] = {}
-        self.agreed: dict[int, dict[Hashable, Any]] = {}
+        self.theirs: dict[int, object] = {}
+        self.ours: dict[int, tuple[object, object]] = {}
+        self.agreed: dict[int, dict[Hashable, object]] = {}
         self.visited: set[int] = set()
 
     @contextlib.contextmanager
@@ -88,7 +90,7 @@ class Bridge:
         finally:
             self.terms = usual
 
-    def stands_for(self, theirs: Any, ours: Any) -> Any:
+    def stands_for(self, theirs: T, ours: object) -> T:
         self.theirs[id(ours)], self.ours[id(theirs)] = theirs, (theirs, ours)
         return theirs
 
@@ -129,7 +131,7 @@ class Bridge:
             if id(theirs := self.theirs.get(id(place.owner))) in self.agreed:
                 self._fill(theirs, place.owner, [place.key])
 
-    def _fill(self, theirs: object, ours: Any, keys: Iterable[Hashable]) -> None:
+    def _fill(self, theirs: object, ours: object, keys: Iterable[Hashable]) -> None:
         with outside.as_constants(provenance.has_library_base(type(ours))):
             for key in keys:
                 held = protocol.of(ours).field_to_library(key, self)
@@ -149,7 +151,7 @@ class Bridge:
             return self.ours[id(value)][1]
         return value if heap.is_made(value) else protocol.of(value).from_library(self)
 
-    def _pull(self, theirs: Any) -> None:
+    def _pull(self, theirs: object) -> None:
         if id(theirs) in self.visited or id(theirs) not in self.agreed:
             return
         self.visited.add(id(theirs))
@@ -168,7 +170,7 @@ class Bridge:
             self._pull(theirs)
 
 
-def _unchanged(old: Any, new: Any) -> bool:
+def _unchanged(old: object, new: object) -> bool:
     if isinstance(old, Items) and isinstance(new, Items):
         return storage.same_items(old.data, new.data)
     return old is new or (protocol.of(new).is_renewed and old is not UNBOUND)

@@ -38,8 +38,6 @@ from tostatic.stage.numbers.scalars import Scalar
 from tostatic.stage.objects.plain_objects import PlainObject
 
 Tables = Callable[[], Iterable[flax_internals.Table]]
-
-
 _INTERCEPTORS = flax_internals.interceptors()
 _UNKNOWN = {
     "number": (
@@ -67,7 +65,7 @@ class Mirror:
     """Keeps the entries of some of linen's dicts as places.
 
     agreed: by place, its kind, path and key, and what the place and the dict last held.
-    setups: by the scope in which a `setup` has run, what to do once its results are gone.
+    setups: by the region in which a `setup` has run, what to do once its results are gone.
     """
 
     def __init__(self, subject: object, tables: Tables) -> None:
@@ -87,8 +85,8 @@ class Mirror:
                     heap.write(self.owner, place, value)
 
     def push(self) -> None:
-        for scope in [scope for scope in self.setups if not scope.alive]:
-            for action in self.setups.pop(scope):
+        for region in [region for region in self.setups if not region.alive]:
+            for action in self.setups.pop(region):
                 action()
         tables = {path: table for _, path, table in self.tables()}
         for place, (kind, path, key, before, _) in self.agreed.items():

@@ -109,15 +109,14 @@ def _untyped(leaf: object) -> object:
     return kind(leaf) if kind else np.asarray(leaf) if hasattr(leaf, "dtype") else leaf
 
 
-def call(
-    function: object, args: object, kinds: Kinds, has_residuals: bool, kwargs: object
-) -> object:
-    """has_residuals: the second result goes on to another rule, so it is packed in its turn.
+def call(rule: object, args: object, kinds: Kinds, has_residuals: bool, kwargs: object) -> object:
+    """Stage the user's rule on the values that `args` carry.
 
+    has_residuals: the second result goes on to another rule, so it is carried in its turn.
     A float comes with the result, since reverse mode parts a program of 64 bits into its values and
     its tangents only if it gives both.
     """
-    result = calls.call(function, *unpacked(args, kinds), **operations.fixed_items(kwargs).data)
+    result = calls.call(rule, *unpacked(args, kinds), **operations.fixed_items(kwargs).data)
     if has_residuals:
         first, residuals = iteration.items_of(result)
         kinds = kinds_of(dict(enumerate(leaves(residuals))))

@@ -12,21 +12,24 @@ import jax
 import jax.numpy as jnp
 
 from tostatic.base import jax_internals, listener, python_internals
+from tostatic.base.checks import Failure
 from tostatic.base.dtypes import is_tracer
 from tostatic.errors import ProgramError, Refusal
-from tostatic.sizes import replay
+from tostatic.runtime import placement
+from tostatic.sizes import padded, replay
 from tostatic.stage.core import attempts, choices, exceptions, flow, operations, outside, provenance
 from tostatic.stage.core.attempts import caller
 from tostatic.stage.core.bridges import Bridge, Seen
 from tostatic.stage.core.callees import Args, Callee, Effects, Group, Keywords, rule_for, serves
 from tostatic.stage.core.terms import Mode, Terms
 from tostatic.stage.core.trace import recording
-from tostatic.stage.libraries.jax import callbacks, passing, settings
+from tostatic.stage.libraries.jax import callbacks, passing
 from tostatic.stage.numbers import signalling, weak_types
 from tostatic.stage.numbers.scalars import is_jax
 from tostatic.stage.objects import unconverted
 from tostatic.stage.python import functions
 
+_INVALID = {"nan": (jax.debug_nans, jnp.isnan), "inf": (jax.debug_infs, jnp.isinf)}
 _NEVER_WITH_NUMPY = "jax", "jaxlib", python_internals.C_MODULES["operator"]
 
 
@@ -108,7 +111,7 @@ def _cross(function: Callee, args: Args, kwargs: Keywords, bridge: Bridge) -> ob
                 raise _refusal(error, function, seen) from error
             exceptions.mark_genuine(error)
         raise
-    settings.require_honoured(function, (given, named), result)
+    _heed_settings(function, (given, named), result)
     if _may_compute_with_numpy(function, seen) and _gives_numpy(target, args, kwargs, result):
         return call(function, args, kwargs, Mode.KEEP)
     passing.narrow_results(function, marked, result)
@@ -155,6 +158,26 @@ def _read_only(function: Callee) -> Callee:
 
     checked.__name__ = getattr(function, "__name__", "")
     return checked
+
+
+def _heed_settings(function: object, arguments: object, result: object) -> None:
+    """After a call into JAX, do what its settings would have had it do with real values."""
+    if jax.threefry_partitionable.value != caller.settings["jax_threefry_partitionable"]:
+        what = "a change of `jax_threefry_partitionable`, which holds for a whole program"
+        raise Refusal(what, "Change it around the call instead.")
+    if jax.default_device.value != caller.settings["jax_default_device"] and placement.matters():
+        raise Refusal("a change of JAX's default device", "Change it around the call instead.")
+    for name, (setting, test) in _INVALID.items():
+        if not setting.value:
+            continue
+        given = set(map(id, jax.tree.leaves(arguments)))
+        message = f"invalid value ({name}) encountered in {getattr(function, '__name__', 'a call')}"
+        for leaf in jax.tree.leaves(result):
+            data = leaf.data if isinstance(leaf, padded.Padded) else leaf
+            is_new = id(leaf) not in given and recording.builder.owns(data)
+            if is_new and jnp.issubdtype(data.dtype, jnp.inexact):
+                is_valid = ~test(padded.filled(leaf)).any()
+                exceptions.check(is_valid, Failure(FloatingPointError, message))
 
 
 def _may_compute_with_numpy(function: Callee, seen: Seen) -> bool:

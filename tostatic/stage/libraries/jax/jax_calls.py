@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.ad_checkpoint import checkpoint_name
+from jax.experimental import io_callback
 
 from tostatic.base import jax_internals
 from tostatic.base.dtypes import PYTHON_DTYPES, is_tracer
+from tostatic.errors import Refusal
 from tostatic.numpy import nests
+from tostatic.runtime import steps
+from tostatic.runtime.guards import Source
 from tostatic.sizes import padded
 from tostatic.stage.arrays import elements, ndarrays
 from tostatic.stage.containers import lists, mixed_sequences, stacking
@@ -23,8 +27,9 @@ from tostatic.stage.core.bridges import Bridge
 from tostatic.stage.core.callees import Args, Callee, Effects, Group, Keywords, serves
 from tostatic.stage.core.lessons import DATA
 from tostatic.stage.core.protocol import type_of
+from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.terms import Mode, Rules
-from tostatic.stage.libraries.jax import callbacks, foreign, passing, settings
+from tostatic.stage.libraries.jax import callbacks, foreign, passing
 from tostatic.stage.loops import iteration
 from tostatic.stage.numbers import indices, origins, symbols, weak_types
 from tostatic.stage.numbers.scalars import Scalar, data_of, is_jax, is_number
@@ -35,7 +40,7 @@ row = functools.partial(callees.rule_for, effects=Effects.PURE)
 @row(*map(Group.MODULE, (*provenance.TRACED, provenance.OURS)), Group.UNCONVERTED(Rules.JAX))
 def call(function: Callee, args: Args, kwargs: Keywords) -> Any:
     if args and args[0] is jax.enable_x64:  # One of its methods.
-        return settings.refuse_x64(function, args, kwargs)
+        return _refuse_x64(function, args, kwargs)
     result = foreign.call(function, *_with_dimensions(function, args, kwargs))
     if outside.inputs.has_symbols and type(result) is tuple:
         return tuple(map(symbols.as_number, result))
@@ -59,6 +64,16 @@ def _with_seed(function: Callee, args: Args, kwargs: Keywords) -> object:
     """JAX keeps the low bits of a seed, where any other large Python int is an error."""
     seeds = (Scalar(x.data, np.int64) if passing.is_varying(x, int) else x for x in args)
     return call(function, tuple(seeds), kwargs)
+
+
+@callees.rule_for(jax.enable_x64, effects=Effects.UNKNOWN)
+def _refuse_x64(*_: object) -> NoReturn:
+    raise Refusal("a change of JAX's x64 setting", "Change it around the call instead.")
+
+
+@callees.rule_for(type(jax.config).update, effects=Effects.UNKNOWN)
+def _refuse_update(*_: object) -> NoReturn:
+    raise Refusal("a change of JAX's settings", "Change them before the call instead.")
 
 
 @serves(jax.named_call)
@@ -209,3 +224,40 @@ def _is_concrete(index: object) -> bool:
     if not is_number(index) and not (is_tracer(index) and index.shape == ()):
         return False
     return trace.constant_of(data_of(index)) is not None or passing.is_untransformed()
+
+
+# JAX's own callbacks, whose function runs as plain Python in each call
+
+
+class _AsItIsNow(Recipe):
+    """JAX calls back with no word of our run, so an outside object must be the one seen here."""
+
+    def kept(self, source: Source) -> steps.Build:
+        value = next(x.value for x in outside.objects.found.values() if x.source is source)
+        outside.require_identity(value)
+        return functools.partial(steps.constant, value)
+
+
+@row(jax.pure_callback, jax.debug.callback, io_callback)
+def _calling_back(function: Callee, args: Args, kwargs: Keywords) -> object:
+    if not args and "callback" not in kwargs:
+        return call(function, args, kwargs)
+    return _with_callback(function, *args, **kwargs)
+
+
+def _with_callback(function: Callee, callback: object, *args: object, **kwargs: object) -> object:
+    """The variables that `callback` closes over keep their present values, whatever comes later."""
+    recipe = _AsItIsNow(is_live=False)
+    build = recipe.of(callback)
+    if recipe.outputs:
+        what = "a callback of JAX's that closes over a value that is known only at run time"
+        raise Refusal(what, "Pass that value to it as an argument.", tuple(recipe.outputs))
+
+    def plain(*given: object, **named: object) -> object:
+        return build(steps.Run(()))(*given, **named)
+
+    def bound(*given: object, **named: object) -> object:
+        return function(plain, *given, **named)
+
+    bound.__name__ = function.__name__
+    return foreign.call(bound, args, kwargs)

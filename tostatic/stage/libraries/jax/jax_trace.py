@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -12,17 +13,19 @@ from jax.extend.core import JaxprEqn, Primitive, set_current_trace, take_current
 
 from tostatic.base import checks, jax_internals, jaxprs
 from tostatic.base.dtypes import is_tracer
+from tostatic.ir import sharding
 from tostatic.ir.division import Division
 from tostatic.ir.program import Op, Var
 from tostatic.runtime import placement
 from tostatic.stage.core import bridges, exceptions, outside
 from tostatic.stage.core.attempts import caller
-from tostatic.stage.core.callees import Args, Keywords
+from tostatic.stage.core.callees import Args, Callee, Keywords
 from tostatic.stage.core.lessons import DATA
 from tostatic.stage.core.trace import Builder, Traced, recording
-from tostatic.stage.libraries.jax import inlining, jax_params, surfacing
+from tostatic.stage.libraries.jax import inlining, surfacing
 from tostatic.stage.libraries.jax.surfacing import Arrays
 
+_CALLBACKS = ("debug_callback", "io_callback", "pure_callback")
 _FILLING = ("broadcast_in_dim", "convert_element_type")
 
 
@@ -32,7 +35,7 @@ class JaxBuilder(Builder):
     ) -> list[Traced]:
         if self.is_jax:
             outside.note_jax()
-            params = jax_params.with_callers_x64(primitive.name, params, caller.x64)
+            params = _with_callers_x64(primitive.name, params, caller.x64)
         attrs = {"primitive": primitive, "params": params, "effects": bool(effects)}
         is_lone_division = self.is_jax and inlining.is_div(primitive) and not self.is_whole
         if is_lone_division or hasattr(primitive, "how"):
@@ -71,7 +74,7 @@ class JaxBuilder(Builder):
         if primitive.name == "device_put":
             results = self._leaf(primitive, inputs, params, types, effects)
             with set_current_trace(self):
-                return jax_params.constrained(results, params["devices"])
+                return _constrained(results, params["devices"])
         if primitive.multiple_results:
             return self._record(primitive, inputs, params, types, effects)
         result = self._leaf(primitive, inputs, params, (types,), effects)[0]
@@ -89,7 +92,7 @@ class JaxBuilder(Builder):
         with set_current_trace(self), self.running_jax(False):
             if isinstance(place, jax.sharding.Sharding) and has_axes:
                 return jax.device_put(result, place)
-            return jax_params.sharded_like(result, place) if is_model else result
+            return _sharded_like(result, place) if is_model else result
 
     def _inline(self, params: Keywords, inputs: Arrays) -> Arrays:
         ops, body = self.region.block.ops, params["jaxpr"]
@@ -154,3 +157,57 @@ def apart_from(inputs: Sequence[object], result: jax.Array) -> jax.Array:
     """A result that is one of the inputs could pass for a NumPy value that JAX has not touched."""
     is_input = bridges.marks.by_id and any(result is x for x in inputs)
     return jax.lax.copy_p.bind(result) if is_input else result
+
+
+# Where what JAX gives a trace differs from what it does eagerly
+
+
+@dataclasses.dataclass(frozen=True)
+class _WithX64:
+    """A callback may run on the thread that has turned x64 on for our program."""
+
+    callback: Callee
+    x64: bool
+
+    def __call__(self, *args: object) -> object:
+        with jax.enable_x64(self.x64):
+            return jax.tree.map(_canonical, self.callback(*args))
+
+
+def _canonical(value: object) -> np.ndarray:
+    array = np.asarray(value)
+    return array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
+
+
+def _with_callers_x64(name: str, params: Keywords, x64: bool) -> Keywords:
+    """The parameters of a primitive, with the callbacks in them under the caller's setting."""
+    if name in _CALLBACKS and not isinstance(params["callback"], _WithX64):
+        return params | {"callback": _WithX64(params["callback"], x64)}
+    if not jaxprs.contains(tuple(params.values()), *_CALLBACKS):
+        return params
+    return {
+        key: jaxprs.with_params(value, functools.partial(_with_callers_x64, x64=x64))
+        for key, value in params.items()
+    }
+
+
+def _constrained(values: Sequence[jax.Array], targets: Sequence[object]) -> list[jax.Array]:
+    """The results of a `device_put`, which `jit` would shard as it liked along automatic axes."""
+    return [
+        jax.lax.with_sharding_constraint(value, target) if _is_automatic(target) else value
+        for value, target in zip(values, targets)
+    ]
+
+
+def _sharded_like(value: jax.Array, model: jax.Array) -> jax.Array:
+    """The result of `zeros_like(model)`. XLA shards the operands of a select alike."""
+    if value.shape != model.shape:
+        return value
+    if not _is_automatic(jax.typeof(model).sharding):
+        return sharding.like(value, jax.typeof(model))
+    unused = jax.lax.convert_element_type(jax.lax.stop_gradient(model), value.dtype)
+    return jax.lax.select(jax.lax.optimization_barrier(np.True_), value, unused)
+
+
+def _is_automatic(place: object) -> bool:
+    return isinstance(place, jax.NamedSharding) and place.mesh.are_all_axes_auto
