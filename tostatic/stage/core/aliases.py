@@ -38,16 +38,16 @@ class _Links(PerAttempt):
 links = _Links()
 
 
-def of_object(owner: Any) -> list[Any]:
+def of_object(owner: object) -> list[Any]:
     return [alias for alias in links.possible.get(id(owner), {}).values() if heap.is_alive(alias)]
 
 
-def link(a: Any, b: Any) -> None:
+def link(a: object, b: object) -> None:
     links.possible.setdefault(id(a), {})[id(b)] = b
     links.possible.setdefault(id(b), {})[id(a)] = a
 
 
-def entangle(owner: Any, others: Sequence[Any], poison: records.Poison) -> None:
+def entangle(owner: object, others: Sequence[object], poison: records.Poison) -> None:
     """Note that `owner` may share its state with `others`, in a way that we do not follow."""
     links.untracked[id(owner)] = poison
     for other in others:
@@ -56,7 +56,7 @@ def entangle(owner: Any, others: Sequence[Any], poison: records.Poison) -> None:
                 link(owner, alias)
 
 
-def same_object(a: Any, b: Any, views_count: bool = True) -> Any:
+def same_object(a: object, b: object, views_count: bool = True) -> Any:
     """Whether two objects are one at run time: a bool, a tracer, or a `Poison` if we cannot tell.
 
     views_count: if not, a buffer is not taken for one of which NumPy may have made it a view.
@@ -108,7 +108,7 @@ def settle_identities(builder: Builder) -> None:
         )
 
 
-def forget_identity(number: Any) -> Any:
+def forget_identity(number: object) -> Any:
     """Note that a number is passing to or from a variable or a list, which keep only its value."""
     links.anonymous.update((id(leaf), leaf) for leaf in protocol.leaves(number))
     return number

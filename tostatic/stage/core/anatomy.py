@@ -25,7 +25,7 @@ _OPEN_BASES = (
 )
 
 
-def is_object(value: Any) -> bool:
+def is_object(value: object) -> bool:
     """Whether `value` is mutable, and we can see all its state."""
     return has_open_instances(type(value))
 

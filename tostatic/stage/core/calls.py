@@ -13,7 +13,7 @@ from tostatic.stage.core.callees import Args, Group, Keywords, Row
 from tostatic.stage.core.terms import Mode, Rules
 
 
-def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def call(function: object, /, *args: object, **kwargs: object) -> Any:
     """Stage `function(*args, **kwargs)`."""
     row, function, args = _resolved(function, args)
     if not row.is_step:
@@ -21,13 +21,15 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return choices.deciding(lambda: row.rule(function, args, kwargs))
 
 
-def apply(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def apply(function: object, /, *args: object, **kwargs: object) -> Any:
     """As `call`, as part of the step in progress, which decides any `Choice` that it meets."""
     row, function, args = _resolved(function, args)
     return row.rule(function, args, kwargs)
 
 
-def unconverted(function: Any, args: Args, kwargs: Keywords, mode: Mode | Rules = Mode.JAX) -> Any:
+def unconverted(
+    function: object, args: Args, kwargs: Keywords, mode: Mode | Rules = Mode.JAX
+) -> Any:
     """Run `function` as it is, on what a bridge makes of the arguments in this mode."""
     return callees.under(Group.UNCONVERTED(mode)).rule(function, args, kwargs)
 

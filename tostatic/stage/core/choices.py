@@ -69,13 +69,13 @@ def possible(choice: records.Choice, moment: int | None = None) -> list[Option]:
     return certain[:1] or [option for fact, option in facts if fact is None] or [choice.options[0]]
 
 
-def narrow(value: Any, moment: int | None = None) -> Any:
+def narrow(value: object, moment: int | None = None) -> Any:
     while isinstance(value, records.Choice) and len(options := possible(value, moment)) == 1:
         value = options[0][1]
     return value
 
 
-def single(value: Any) -> Any:
+def single(value: object) -> Any:
     """`value`, which must be one thing. If it is not, `deciding` branches and tries again."""
     value = usable(narrow(value))
     if is_mixed(value) and _steps.insists:
@@ -87,12 +87,12 @@ def single(value: Any) -> Any:
     return value
 
 
-def single_or_mixed(value: Any) -> Any:
+def single_or_mixed(value: object) -> Any:
     """As `single`, for a step that has no need to know the type of a number."""
     return value if is_mixed(value := narrow(value)) else single(value)
 
 
-def single_of(sources: Sequence[Any], derive: Callable[[], Any]) -> Any:
+def single_of(sources: Sequence[object], derive: Callable[[], object]) -> Any:
     """`single(derive())`, where that depends only on the identities of `sources`.
 
     Its flags go when the step is abandoned, so it is derived again for the next try to find.
@@ -109,12 +109,12 @@ def single_of(sources: Sequence[Any], derive: Callable[[], Any]) -> Any:
     return value
 
 
-def _can_split(value: Any) -> bool:
+def _can_split(value: object) -> bool:
     options = value.options if isinstance(value, records.Choice) else ()
     return all(trace.is_alive(flag) for flag, _ in options)
 
 
-def deciding(step: Callable[[], Any], spare: int = limits.MIXED_NUMBERS) -> Any:
+def deciding(step: Callable[[], object], spare: int = limits.MIXED_NUMBERS) -> Any:
     """Run `step`, in one branch for each option of every choice that it needs decided.
 
     spare: how many more numbers it may branch for, since each doubles the copies of the step.
@@ -139,7 +139,7 @@ def deciding(step: Callable[[], Any], spare: int = limits.MIXED_NUMBERS) -> Any:
     )
 
 
-def decided(step: Callable[[], Any]) -> Any:
+def decided(step: Callable[[], object]) -> Any:
     """As `deciding`, for a result that Python itself goes on to take apart."""
     result = narrow(deciding(step))
     if isinstance(result, records.Choice):
@@ -148,16 +148,16 @@ def decided(step: Callable[[], Any]) -> Any:
     return result
 
 
-def split(value: Any, use: Callable[[Any], Any]) -> Any:
+def split(value: object, use: Callable[[Any], object]) -> Any:
     """`use(value)`, in one branch for each thing that `value` may be."""
     if not isinstance(value := usable(value), records.Choice):
         return use(value)
     return switch(possible(value), lambda option: split(option, use))
 
 
-def switch(options: Sequence[Option], use: Callable[[Any], Any]) -> Any:
+def switch(options: Sequence[Option], use: Callable[[Any], object]) -> Any:
     def each(target: flow.Target) -> Any:
-        def leave(option: Any) -> NoReturn:
+        def leave(option: object) -> NoReturn:
             raise flow.Jump(target, use(option))
 
         for flag, option in options[:-1]:

@@ -98,7 +98,7 @@ def throw(error: BaseException) -> NoReturn:
     raise error
 
 
-def natively(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def natively(function: Callable[..., object], /, *args: object, **kwargs: object) -> Any:
     """Call native code on constants. Whatever it raises, the plain function would too."""
     try:
         return function(*args, **kwargs)

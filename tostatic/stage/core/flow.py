@@ -42,7 +42,7 @@ class Target:
 
 
 class Jump(BaseException):
-    def __init__(self, target: Target, value: Any = None) -> None:
+    def __init__(self, target: Target, value: object = None) -> None:
         self.target, self.value = target, value
 
 
@@ -68,7 +68,7 @@ class Trial:
         del notes.told[self.told :]
         self.is_kept = False
 
-    def __exit__(self, *_: Any) -> None:
+    def __exit__(self, *_: object) -> None:
         recording.builder.close(self.region)
         if self.is_kept:
             recording.builder.splice(self.region)
@@ -155,7 +155,7 @@ def _destination(signal: BaseException) -> tuple[Target | None, object]:
     raise AssertionError("a jump has outlived its target")
 
 
-def _arrive(target: Target | None, value: Any) -> None:
+def _arrive(target: Target | None, value: object) -> None:
     if target and target.takes == "checks" and isinstance(value, records.Leaving):
         choices.split(
             value.value, lambda error: exceptions.fail(np.False_, recipes.fixed_failure(error))

@@ -35,7 +35,7 @@ class Place:
 
     __slots__ = ("held", "initial", "is_outside", "key", "old_values", "owner", "serial", "times")
 
-    def __init__(self, owner: Any, key: Hashable, serial: int) -> None:
+    def __init__(self, owner: object, key: Hashable, serial: int) -> None:
         self.owner, self.key, self.serial = owner, key, serial
         self.is_outside = key is not KNOWN and outside.holds(owner, key)
         self.initial: Any = UNREAD
@@ -51,7 +51,7 @@ class Place:
             self.held = value
         return value
 
-    def set(self, value: Any) -> None:
+    def set(self, value: object) -> None:
         # An exception's own fields accept only real tuples and exceptions.
         is_apart = self.is_outside or self.key in (KNOWN, "__cause__", "__context__")
         is_apart |= self.key == "args" and type(value) is not tuple
@@ -107,7 +107,7 @@ def moment() -> int:
     return len(journal.entries)
 
 
-def place(owner: Any, key: Hashable) -> Place:
+def place(owner: object, key: Hashable) -> Place:
     places = journal.places.setdefault(id(owner), {})
     if key not in places:
         journal.place_count += 1
@@ -130,17 +130,17 @@ def _note(place: Place | None) -> None:
     journal.entries.append(place)
 
 
-def is_alive(owner: Any) -> bool:
+def is_alive(owner: object) -> bool:
     birth = journal.births.get(id(owner))
     return birth is None or birth.region.alive
 
 
-def is_fresh(owner: Any, since: int) -> bool:
+def is_fresh(owner: object, since: int) -> bool:
     birth = journal.births.get(id(owner))
     return birth is not None and birth.moment >= since
 
 
-def read(owner: Any, key: Hashable) -> Any:
+def read(owner: object, key: Hashable) -> Any:
     spot = place(owner, key)
     if spot.is_outside:
         outside.note_read(owner, key)
@@ -149,7 +149,7 @@ def read(owner: Any, key: Hashable) -> Any:
     return resolve(spot, spot.get())
 
 
-def resolve(place: Place, value: Any) -> Any:
+def resolve(place: Place, value: object) -> Any:
     """Replace `UNREAD` with what the outside place held, which the program then depends on."""
     if isinstance(value, records.Choice) and any(option is UNREAD for _, option in value.options):
         return records.Choice(tuple((flag, resolve(place, x)) for flag, x in value.options))
@@ -158,7 +158,7 @@ def resolve(place: Place, value: Any) -> Any:
     return place.initial if value is UNREAD else value
 
 
-def assign(place: Place, value: Any) -> None:
+def assign(place: Place, value: object) -> None:
     """Write to this one place, and not to those of its aliases."""
     place.times.append(len(journal.entries))
     place.old_values.append(place.get())
@@ -166,7 +166,7 @@ def assign(place: Place, value: Any) -> None:
     place.set(value)
 
 
-def write(owner: Any, key: Hashable, value: Any) -> None:
+def write(owner: object, key: Hashable, value: object) -> None:
     update(owner, key, functools.partial(_always, value))
 
 
@@ -174,7 +174,7 @@ def _always(value: object, _: object) -> object:
     return value
 
 
-def update(owner: Any, key: Hashable, compute: Callable[[Any], Any]) -> None:
+def update(owner: object, key: Hashable, compute: Callable[[Any], object]) -> None:
     """Write `compute(owner)`, and likewise to each alias when it is that same object.
 
     Writes to an alias that nobody reads again are dead code, and cost nothing.
@@ -190,7 +190,7 @@ def update(owner: Any, key: Hashable, compute: Callable[[Any], Any]) -> None:
             flow.branch(flag, functools.partial(_store, other, key, compute))
 
 
-def _store(owner: Any, key: Hashable, compute: Callable[[Any], Any]) -> None:
+def _store(owner: object, key: Hashable, compute: Callable[[Any], object]) -> None:
     spot = place(owner, key)
     if spot.is_outside:
         outside.note_write(spot)
@@ -212,7 +212,7 @@ def restore(moment: int) -> None:
             assign(place, value)
 
 
-def fields(owner: Any) -> list[Hashable]:
+def fields(owner: object) -> list[Hashable]:
     """The keys of all the places that an object has, or had at some moment."""
     is_listed = outside.has(owner) and type(owner) is not dict
     keys = storage.own_fields(owner, outside.attribute_names(owner) if is_listed else None)
@@ -220,12 +220,14 @@ def fields(owner: Any) -> list[Hashable]:
     return list(dict.fromkeys([*keys, *written]))
 
 
-def state_of(owner: Any) -> list[Hashable]:
+def state_of(owner: object) -> list[Hashable]:
     """The keys of the places that the program can change."""
     return [records.VALUE] if isinstance(owner, records.Memory) else fields(owner)
 
 
-def assembled(blank: Callable[[], Any], names: Sequence[Hashable], values: Sequence[Any]) -> Any:
+def assembled(
+    blank: Callable[[], object], names: Sequence[Hashable], values: Sequence[object]
+) -> Any:
     """A new object with these fields."""
     made = born(blank()) if attempt.is_active else blank()
     for name, value in zip(names, values):

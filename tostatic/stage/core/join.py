@@ -56,7 +56,7 @@ class Arrival(NamedTuple):
     flags: tuple[Flag, ...]
     value: Any
 
-    def having(self, value: Any) -> Arrival:
+    def having(self, value: object) -> Arrival:
         return Arrival(self.path, self.flags, value)
 
 
@@ -192,7 +192,7 @@ class Join:
         first = sources[0].value
         return all(s.value is first for s in sources) and self.outlives(first) and not self.forced
 
-    def outlives(self, value: Any) -> bool:
+    def outlives(self, value: object) -> bool:
         """Whether `value` was made wholly before the paths parted."""
         if is_tracer(value):
             return trace.is_alive(value)
@@ -278,7 +278,7 @@ class Join:
         return self.objects.get(_identity(sources))
 
     def new_object(
-        self, sources: Sequence[Arrival], owner: Any, origins: Sequence[Arrival]
+        self, sources: Sequence[Arrival], owner: object, origins: Sequence[Arrival]
     ) -> Merged:
         merged = Merged(heap.born(owner, self.region), origins, self)
         return self.objects.setdefault(_identity(sources), merged)
@@ -397,14 +397,14 @@ def _identity(sources: Sequence[Arrival]) -> Hashable:
     return tuple((id(s.path), *map(id, s.flags), id(s.value)) for s in sources)
 
 
-def _distinguishing(value: Any) -> Hashable:
+def _distinguishing(value: object) -> Hashable:
     """Exceptions from different lines stay apart, so that each keeps its own message."""
     if isinstance(value, BaseException):
         return vars(value).get(exceptions.RAISED_AT)
     return value.maxlen if type(value) is collections.deque else None
 
 
-def _sharded(value: Any, type: Type) -> Any:
+def _sharded(value: object, type: Type) -> Any:
     ops = recording.builder.region.block.ops
     count, value = len(ops), sharding.like(value, type)
     for op in ops[count:]:

@@ -74,6 +74,6 @@ def as_operand(value: object) -> Any:
     return of(choices.single(value)).as_operand(as_operand)
 
 
-def copied(value: object, copy_part: Callable[[Any], Any], memo: dict[int, Any]) -> Any:
+def copied(value: object, copy_part: Callable[[Any], object], memo: dict[int, Any]) -> Any:
     """A new value like `value`, which holds `copy_part` of each thing that `value` holds."""
     return memo[id(value)] if id(value) in memo else of(value).copied(copy_part, memo)

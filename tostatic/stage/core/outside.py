@@ -148,7 +148,7 @@ def held_by_library(value: object, path: str, holder: object = None) -> Any:
     return value
 
 
-def read(owner: Any, key: Hashable) -> Any:
+def read(owner: object, key: Hashable) -> Any:
     """What a place of an outside object held before the call."""
     found, inputs.reading = objects.found[id(owner)], (id(owner), key)
     if key is CONTENTS:
@@ -252,7 +252,7 @@ def require_entry(namespace: dict[str, Any], name: str) -> None:
     guards.identical(guards.constant(namespace).method("get", name), namespace.get(name), name)
 
 
-def require_answer(ask: Callable[..., Any], owner: object, *args: object) -> Any:
+def require_answer(ask: Callable[..., object], owner: object, *args: object) -> Any:
     """`ask(owner, *args)`, which the guards will ask again."""
     found = objects.found.get(id(owner)) or Found(owner, guards.constant(owner), ask.__name__)
     guards.equal(found.source.through(ask, *args), answer := ask(owner, *args), found.path)

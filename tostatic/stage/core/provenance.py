@@ -59,7 +59,7 @@ def is_compiled(value: object) -> bool:
     return issubclass(type(value), Compiled)
 
 
-def leave_untouched(function: Any) -> None:
+def leave_untouched(function: object) -> None:
     _untouched.add(function)
 
 
@@ -67,7 +67,7 @@ def ignore(module: ModuleType) -> None:
     _ignored_modules.add(module.__name__)
 
 
-def module_of(value: Any) -> str:
+def module_of(value: object) -> str:
     """Where the code of `value` lives. `functools.wraps` copies `__module__`, so that may lie."""
     if isinstance(value, FunctionType):
         return value.__globals__.get("__name__") or ""
@@ -78,11 +78,11 @@ def module_of(value: Any) -> str:
     return owner.__module__ or ""
 
 
-def package_of(value: Any) -> str:
+def package_of(value: object) -> str:
     return module_of(value).partition(".")[0]
 
 
-def is_untouched(function: Any) -> bool:
+def is_untouched(function: object) -> bool:
     """Whether the user has promised that this is pure, and wants it left as it is."""
     is_marked = isinstance(function, FunctionType) and function in _untouched
     return is_marked or is_ignored(module_of(function))
@@ -92,7 +92,7 @@ def is_ignored(module: str) -> bool:
     return any(module == name or module.startswith(f"{name}.") for name in _ignored_modules)
 
 
-def is_library(value: Any) -> bool:
+def is_library(value: object) -> bool:
     if isinstance(value, FunctionType) and is_nested(value.__code__):
         return False  # Made by a converted layer, and so converted too.
     package = package_of(value)
@@ -101,18 +101,18 @@ def is_library(value: Any) -> bool:
     return package in TRACED or package in NUMPY or package in PURE
 
 
-def _only_calls(value: Any) -> bool:
+def _only_calls(value: object) -> bool:
     """Whether it is one of JAX's decorators that only enter a scope, or what one has made."""
     return jax_internals.only_enters_scope(value) and not is_library(
         getattr(value, "__wrapped__", None)
     )
 
 
-def is_ours(value: Any) -> bool:
+def is_ours(value: object) -> bool:
     return is_our_module(module_of(value))
 
 
-def is_fixed(value: Any) -> bool:
+def is_fixed(value: object) -> bool:
     """Whether it is a library's own module, class or function, which needs no guard."""
     if isinstance(value, ModuleType):
         is_listed = value.__name__.partition(".")[0] in TRACED | NUMPY | {"math", "operator"}
@@ -124,7 +124,7 @@ def is_fixed(value: Any) -> bool:
     return isinstance(value, (type, FunctionType)) or _is_published(value)
 
 
-def _is_published(value: Any) -> bool:
+def _is_published(value: object) -> bool:
     home = getattr(value, "__module__", None) or ""
     owner: Any = sys.modules.get(home) if home.partition(".")[0] in TRACED | NUMPY | PURE else None
     for name in getattr(value, "__qualname__", getattr(value, "__name__", "")).split("."):
@@ -137,7 +137,7 @@ def has_library_base(kind: type) -> bool:
     return any(package_of(base) in TRACED for base in kind.__mro__)
 
 
-def is_sentinel(value: Any) -> bool:
+def is_sentinel(value: object) -> bool:
     """A library's object with no state means only its identity."""
     kind = type(value)
     is_empty = kind.__base__ is object and not getattr(value, "__dict__", None)
@@ -145,13 +145,13 @@ def is_sentinel(value: Any) -> bool:
     return is_listed and is_empty and not getattr(kind, "__slots__", ())
 
 
-def is_scope_of_jax(manager: Any) -> bool:
+def is_scope_of_jax(manager: object) -> bool:
     """Whether it is a context manager that only changes how JAX traces."""
     inner = getattr(manager, "func", None) if type(manager).__module__ == "contextlib" else manager
     return package_of(inner) in ("jax", "jaxlib")
 
 
-def is_layer(function: Any) -> bool:
+def is_layer(function: object) -> bool:
     """Whether it is a method of a library's layer, which may hold the user's own layers."""
     return isinstance(function, FunctionType) and module_of(function).startswith(_LAYERS)
 
@@ -166,7 +166,7 @@ def is_opaque_class(kind: type) -> bool:
     return package in NUMPY | PURE or package in ("jax", "jaxlib")
 
 
-def is_users(value: Any) -> bool:
+def is_users(value: object) -> bool:
     module = module_of(value)
     is_known = is_library(value) or is_ours(value)
     is_standard = module.partition(".")[0] in sys.stdlib_module_names

@@ -44,7 +44,7 @@ class Recipe:
         self.builds: dict[int, tuple[Any, Build]] = {}
         self.remade: set[int] = set()  # The buffers whose call the host makes again.
 
-    def output(self, data: Any) -> Build:
+    def output(self, data: object) -> Build:
         if not is_tracer(data):
             return partial(steps.constant, data)
         if id(data) not in self.positions:
@@ -64,7 +64,7 @@ class Recipe:
             return self.kept(outside.objects.found[id(value)].source)
         return protocol.of(value).built(self)
 
-    def by_structure(self, value: Any) -> Build:
+    def by_structure(self, value: object) -> Build:
         """The usual recipe: an immutable value from its parts, and an object from its places."""
         if found := protocol.parts(value):
             if isinstance(value, tuple):
@@ -85,17 +85,17 @@ class Recipe:
         """The first of these values whose flag is true."""
         return partial(steps.choice, [(self.output(flag), self.of(x)) for flag, x in options])
 
-    def field(self, owner: Any, key: Any) -> Build:
+    def field(self, owner: object, key: object) -> Build:
         place = heap.place(owner, key)
         return self.of(place.get() if place.is_outside else heap.read(owner, key))
 
-    def each(self, values: Iterable[Any]) -> list[Build]:
+    def each(self, values: Iterable[object]) -> list[Build]:
         return list(map(self.of, values))
 
-    def applied(self, function: Callable[..., Any], *values: Any) -> Build:
+    def applied(self, function: Callable[..., object], *values: object) -> Build:
         return partial(steps.apply, function, self.each(values))
 
-    def once(self, value: Any, make: Callable[[Any], Build]) -> Build:
+    def once(self, value: object, make: Callable[[Any], Build]) -> Build:
         if id(value) not in self.builds:
             # It is listed before it is complete, because its parts may lead back to it.
             others, inner = self._aliases(value), list[Build]()
@@ -103,7 +103,7 @@ class Recipe:
             inner.append(make(value))
         return self.builds[id(value)][1]
 
-    def _aliases(self, value: Any) -> list[tuple[Build, Build]]:
+    def _aliases(self, value: object) -> list[tuple[Build, Build]]:
         """The objects that `value` may turn out to be, each with a flag that says so."""
         found = []
         for other in aliases.of_object(value) if self.is_live and not self.as_jax else ():

@@ -6,7 +6,7 @@ import dataclasses
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, ClassVar, NoReturn, TypeVar, dataclass_transform
+from typing import Any, ClassVar, NoReturn, Self, TypeVar, dataclass_transform
 
 import jax
 import numpy as np
@@ -81,22 +81,22 @@ def _variable_fields(kind: Any) -> list[str]:
     return [field.name for field in dataclasses.fields(kind) if field.name not in kind.static]
 
 
-def _staging(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
+def _staging(function: Callable[..., object], reflected: bool = False) -> Callable[..., Any]:
     """A special method that stages a call of `function`."""
 
-    def method(*args: Any, **kwargs: Any) -> Any:
+    def method(*args: object, **kwargs: object) -> Any:
         with jax.enable_x64(True):
             return calls.apply(function, *(args[::-1] if reflected else args), **kwargs)
 
     return method
 
 
-def _on_numpy_call(_: object, function: Any, kinds: object, args: Any, kwargs: Any) -> Any:
+def _on_numpy_call(_: object, function: object, kinds: object, args: Any, kwargs: Any) -> Any:
     args, named = bridges.absorbed((tuple(args), tuple(kwargs.items())))
     return choices.deciding(lambda: calls.unconverted(function, args, dict(named), Rules.NUMPY))
 
 
-def _on_ufunc(_: object, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+def _on_ufunc(_: object, ufunc: np.ufunc, method: str, *args: object, **kwargs: object) -> Any:
     function = ufunc if method == "__call__" else getattr(ufunc, method)
     return _on_numpy_call(_, function, (), args, kwargs)
 
@@ -130,7 +130,7 @@ class Symbolic(Record):
     def __len__(self) -> int:
         return operator.index(_staging(len)(self))
 
-    def _needs_value(self, *_: Any, **__: Any) -> NoReturn:
+    def _needs_value(self, *_: object, **__: object) -> NoReturn:
         raise needs_constant(self, "is used by code that we do not convert, or as a key")
 
     __bool__ = __index__ = __float__ = __complex__ = __hash__ = __array__ = _needs_value
@@ -205,7 +205,7 @@ class Poison(Symbolic):
         raise self.refusal()
 
 
-def needs_constant(value: Any, why: str) -> Refusal:
+def needs_constant(value: object, why: str) -> Refusal:
     if isinstance(value, Poison):
         return value.refusal()
     return Refusal(
@@ -255,7 +255,7 @@ class Memory(protocol.Kind):
     value: Any
     origin: outside.Found | None = None
 
-    def blank_for(self, others: Sequence[Any]) -> Memory:
+    def blank_for(self, others: Sequence[Self]) -> Memory:
         """An empty one, to stand for any of `others` after a join."""
         raise NotImplementedError
 

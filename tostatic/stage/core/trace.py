@@ -197,7 +197,7 @@ class Builder(jax.core.Trace):
         op = self.append(build(name, list(map(self.atom, inputs)), **attrs))
         return self.results_of(op, inputs, frozenset() if name in ("get", "set") else DATA)
 
-    def results_of(self, op: Op, inputs: Sequence[Any], causes: Causes) -> list[Traced]:
+    def results_of(self, op: Op, inputs: Sequence[object], causes: Causes) -> list[Traced]:
         origin = None
         for value in inputs:
             if is_tracer(value):

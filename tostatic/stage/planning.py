@@ -1,0 +1,81 @@
+"""Makes the plan of a finished attempt: how a run ends, and what it writes outside."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tostatic.errors import Refusal
+from tostatic.runtime.guards import Source
+from tostatic.runtime.plan import Ending, Plan, Write
+from tostatic.runtime.storage import CONTENTS, UNREAD
+from tostatic.stage.arrays import array_inputs, sharing
+from tostatic.stage.core import anatomy, choices, flow, guesses, heap, outside, recipes
+from tostatic.stage.core.attempts import caller, guards
+from tostatic.stage.core.recipes import Recipe
+from tostatic.stage.core.records import VALUE, Choice, Leaving
+from tostatic.stage.core.remarks import notes
+from tostatic.stage.core.trace import Flag
+from tostatic.stage.numbers import error_modes, indices
+
+
+def plan_for(value: object, recipe: Recipe) -> Plan:
+    """value: what the function gives. recipe: gets the arrays that the program must give for it."""
+    endings, writes = _endings(value, True, recipe), [*_to_arrays(recipe), *_to_objects(recipe)]
+    if writes or outside.objects.identity_matters:
+        guards.distinct(_distinct_objects())
+    if guesses.make(sharing.SHARE):
+        array_inputs.require_apart()
+    watched = outside.inputs.reads.watched(outside.objects.found)
+    return Plan(endings, writes, outside.inputs.uses_jax, watched)
+
+
+def _endings(value: object, flag: Flag, recipe: Recipe) -> list[Ending]:
+    value = choices.narrow(value)
+    if isinstance(value, Leaving):
+        if not isinstance(error := value.value, Choice):
+            return [Ending(recipe.output(flag), recipe.of(error), recipes.fixed_failure(error))]
+        options = tuple((own, Leaving(None, x)) for own, x in error.options)
+        return _endings(Choice(options), flag, recipe)
+    if isinstance(value, Choice) and not value.holds_numbers:
+        each = (_endings(x, indices.both(flag, own), recipe) for own, x in value.options)
+        return list(itertools.chain.from_iterable(each))
+    return [] if value is flow.ABORTED else [Ending(recipe.output(flag), recipe.of(value))]
+
+
+def _to_arrays(recipe: Recipe) -> Iterator[Write]:
+    for buffer, first in outside.inputs.buffers:
+        if not buffer.origin or buffer.value is first:
+            continue
+        array, source, path = buffer.origin
+        notes.last_line = line = outside.writes.lines.get((id(buffer), VALUE))
+        if caller.jax_as_numpy and not hasattr(array, "flags"):
+            what = f"a write to `{path}`, which is a JAX array and cannot change"
+            raise Refusal(what, "Write to a `.copy()` of it, and return that.")
+        target, data = guards.keep(source), choices.usable(heap.read(buffer, VALUE))
+        yield Write(target, ..., recipe.output(data), path, line)
+
+
+def _to_objects(recipe: Recipe) -> Iterator[Write]:
+    lines, tails = outside.writes.lines, outside.writes.tails
+    changed = [x for x in outside.writes.places if not error_modes.is_restored(x)]
+    places = [(x.owner, x.key) for x in changed if x.get() is not UNREAD]
+    for owner, key in places + [(x, None) for x, *_ in tails.values() if (id(x), None) in lines]:
+        notes.last_line = line = lines.get((id(owner), key))
+        _, source, path = outside.objects.found[id(owner)]
+        path = f"{path}.{key}".lstrip(".") if isinstance(key, str) else path
+        build = recipe.field(*(tails[id(owner)][1], CONTENTS) if key is None else (owner, key))
+        read_as = outside.inputs.read_as.get((id(owner), key))
+        before = guards.keep(read_as) if read_as else None
+        yield Write(guards.keep(source), key, build, path, line, before)
+
+
+def _distinct_objects() -> list[Source]:
+    """The objects that the program takes to be different ones."""
+    found = outside.objects.found
+    known = [found[key] for key in outside.objects.staged if key in found]
+    kinds: Any = np.ndarray, *{type(place.owner) for place in outside.writes.places}
+    return [x.source for x in known if anatomy.is_object(x.value) or isinstance(x.value, kinds)]
