@@ -15,7 +15,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Refusal
 from tostatic.export import patterns
 from tostatic.export.capture import Capture
@@ -172,7 +171,7 @@ class Binding:
     def _pattern(self, value: Any, path: str) -> Pattern:
         if not isinstance(value, tuple) and self.state.shared & set(map(id, _objects(value))):
             self._refuse_shared(path)
-        if is_tracer(value):
+        if isinstance(value, jax.core.Tracer):
             return self._array(value, path, "jax")
         if isinstance(value, NDArray):
             tracer = self.buffers[id(value.buffer)]

@@ -69,6 +69,8 @@ class Range(Record):
 
 @adapts(range)
 class FixedRange(Constant[range]):
+    """A real range, which may meet run-time numbers."""
+
     def get_item(self, key: object) -> object:
         if scalars.is_run_time(key := choices.single_or_mixed(key)):
             return iteration.item_at(self.as_sequence(), key)

@@ -114,7 +114,7 @@ class Cursor(Kind, Iterator[Any]):
         return start
 
     def has_rest(self) -> bool:
-        """Whether `rest` may take it."""
+        """Whether the items that are left may be taken at once, as a `Seq`."""
         return not guesses.is_dropped(_fusing())
 
     def rest(self) -> Seq:
@@ -134,7 +134,7 @@ class Cursor(Kind, Iterator[Any]):
 class Generator(Cursor):
     """A generator object. `start(pushing)` calls the converted function.
 
-    running: the real generator, if it is advanced step by step. steps: those, which are for good.
+    running: the real generator, if it is advanced step by step. steps: how often, with no way back.
     is_named: a variable holds it, so it lives on after a loop over it is left.
     """
 

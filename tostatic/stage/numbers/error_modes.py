@@ -32,8 +32,8 @@ from tostatic.stage.core.trace import Flag, recording
 CALLERS = Guess(Bet.MODES)
 # With this dropped too, it asks each caller: one input holds the answers to all its questions.
 DEFAULT = Guess(Bet.MODES, "are the default")
-FILTERS = "filters"
-_DEFAULT = {"divide": "warn", "over": "warn", "under": "ignore", "invalid": "warn"}
+_FILTERS = "filters"
+_NUMPYS_DEFAULTS = {"divide": "warn", "over": "warn", "under": "ignore", "invalid": "warn"}
 ASK = Filter(True, None, Warning, None, 0)  # It stands for all those of a caller yet unknown.
 
 
@@ -77,7 +77,7 @@ def staging() -> contextlib.AbstractContextManager[object]:
         _modes.strictness = strictness.callers_strictness()
         _modes.exact_modes = strictness.real_modes()
     elif not guesses.is_dropped(DEFAULT):
-        vars(_modes.scopes[0]).update(_DEFAULT)
+        vars(_modes.scopes[0]).update(_NUMPYS_DEFAULTS)
     else:
         _modes.strictness = Strictness({}, (ASK,))
         _modes.asked.answers = given = recording.builder.input(ANSWERS, "answers")
@@ -126,7 +126,7 @@ def muted() -> contextlib.AbstractContextManager[None]:
     return scope(**dict.fromkeys(FLAGS, "ignore"))
 
 
-def _callers() -> Strictness:
+def _callers_strictness() -> Strictness:
     _modes.asked.matters = True
     if not guesses.is_dropped(CALLERS):
         what = "NumPy's error modes or the warning filters"
@@ -170,7 +170,7 @@ def _mode_within(scopes: list[types.SimpleNamespace], flag: str, is_exact: bool)
     if scopes:
         return settled(getattr(scopes[-1], flag, None))
     if not (is_exact or outside.has(CALLER) or _has_added_error()):
-        return _callers().modes[flag]
+        return _callers_strictness().modes[flag]
     with np.errstate(**_modes.exact_modes):  # Staging has silenced NumPy.
         return heap.read(outside.adopt(CALLER, "np.geterr()"), flag)
 
@@ -215,7 +215,7 @@ def is_restored(place: Place) -> bool:
 
 def added() -> Any:
     """An `Added`, or a choice of them."""
-    return _owner(FILTERS).filters
+    return _owner(_FILTERS).filters
 
 
 def _has_added_error() -> bool:
@@ -224,11 +224,11 @@ def _has_added_error() -> bool:
 
 def is_catching() -> bool:
     """Whether the filters are those of a `with` block that the host knows nothing of."""
-    return _owner(FILTERS) is not _modes.scopes[0]
+    return _owner(_FILTERS) is not _modes.scopes[0]
 
 
 def restore_filters(value: object) -> None:
-    heap.write(_owner(FILTERS), FILTERS, value)
+    heap.write(_owner(_FILTERS), _FILTERS, value)
 
 
 def add_filter(
@@ -257,7 +257,7 @@ def add_filter(
 
 
 def filters_with(option: Added) -> tuple[Filter, ...]:
-    return *option.filters, *_callers().filters
+    return *option.filters, *_callers_strictness().filters
 
 
 def may_raise(category: type[Warning] | None = None) -> bool:

@@ -186,6 +186,7 @@ def boolean(truth: object) -> bool | Scalar:
 
 
 def truth(value: object) -> Flag:
+    """What `if value` goes by."""
     if operations.are_simple(value):
         return bool(value)
     if isinstance(value := choices.narrow(value), mixed.Mixed) and mixed.is_exact(value):

@@ -20,13 +20,7 @@ from tostatic.errors import Refusal, RunError
 from tostatic.numpy import signals
 from tostatic.numpy.operand import Outcome
 from tostatic.sizes import padded
-from tostatic.stage.core import (
-    exceptions,
-    flow,
-    locations,
-    operations,
-    provenance,
-)
+from tostatic.stage.core import exceptions, flow, locations, operations, provenance
 from tostatic.stage.core.callees import Args, Keywords
 from tostatic.stage.core.protocol import type_of
 from tostatic.stage.core.trace import Flag, recording

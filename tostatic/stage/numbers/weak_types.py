@@ -8,7 +8,6 @@ and only passes the flag on to the results that would be weak.
 from __future__ import annotations
 
 import collections
-import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, ParamSpec, TypeVar
@@ -58,12 +57,11 @@ class Flagged(NamedTuple):
         return mixed.Mixed(((self.flag, weak), (~self.flag, strong)), strong)
 
 
-@dataclasses.dataclass
-class _Step:
+class _Step(NamedTuple):
     """marks: how many there were when it began. met: the flags of those that JAX has been given."""
 
     marks: int
-    met: dict[int, Flag] = dataclasses.field(default_factory=dict)
+    met: dict[int, Flag]
 
 
 class _WeakMarks(PerAttempt):
@@ -162,15 +160,14 @@ def both_ways(function: Callable[P, V]) -> Callable[P, V]:
 
     @functools.wraps(function)
     def step(*args: P.args, **kwargs: P.kwargs) -> V:
-        if not marks.by_id:
-            return function(*args, **kwargs)
-        return _stage(functools.partial(function, *args, **kwargs))
+        run = functools.partial(function, *args, **kwargs)
+        return _stage(run) if marks.by_id else run()
 
     return step
 
 
 def _stage(run: Callable[[], V]) -> V:
-    marks.steps.append(step := _Step(len(marks.by_id)))
+    marks.steps.append(step := _Step(len(marks.by_id), {}))
     with flow.Trial() as trial:
         try:
             result = run()
@@ -187,9 +184,7 @@ def _stage(run: Callable[[], V]) -> V:
     return flow.branch(next(iter(step.met.values())), again, again)
 
 
-def _pass_on(
-    flags: list[Flag], run: Callable[[], object], trial: flow.Trial, result: object
-) -> bool:
+def _pass_on(flags: list[Flag], run: flow.Thunk, trial: flow.Trial, result: object) -> bool:
     """Mark the results that may be weak, unless the flags make another difference too."""
     strong = _footprint(trial, result)
     weak = _try(run, trial.moment, flags)
@@ -212,7 +207,7 @@ def _pass_on(
     return True
 
 
-def _try(run: Callable[[], object], start: int, flags: Iterable[Flag]) -> _Footprint | None:
+def _try(run: flow.Thunk, start: int, flags: Iterable[Flag]) -> _Footprint | None:
     """What the step would have done from the moment `start`, had these flags been true."""
     with flow.Trial() as trial:
         try:
