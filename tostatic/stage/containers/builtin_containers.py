@@ -10,16 +10,15 @@ import numpy as np
 
 from tostatic.runtime import storage
 from tostatic.runtime.storage import CONTENTS, Items
-from tostatic.stage.containers import lists, mixed_sequences, stacking
+from tostatic.stage.containers import container_inputs, lists, mixed_sequences, stacking
 from tostatic.stage.containers.rows import Rows
 from tostatic.stage.core import anatomy, choices, heap, operations
-from tostatic.stage.core.attempts import guards
 from tostatic.stage.core.bridges import Bridge
 from tostatic.stage.core.outside import Found
 from tostatic.stage.core.protocol import Parts, Seq, adapts, of
 from tostatic.stage.loops import iteration
 from tostatic.stage.numbers import scalars
-from tostatic.stage.objects import attributes, immutables
+from tostatic.stage.objects import attributes
 from tostatic.stage.objects.immutables import Composite, Constant
 from tostatic.stage.objects.plain_objects import PlainObject
 
@@ -63,9 +62,7 @@ class Tuple(Composite[tuple[object, ...]]):
         return Parts((kind, len(value)), value, functools.partial(tuple.__new__, kind))
 
     def found_children(self, found: Found) -> Iterable[Found]:
-        value, source, path = found
-        guards.equal(source.through(len), len(value), f"the length of {path}")
-        return [Found(x, source.item(i), f"{path}[{i}]") for i, x in enumerate(value)]
+        return container_inputs.by_position(found)
 
     def as_sequence(self) -> Seq | None:
         return _native_sequence(tuple, self.value)
@@ -110,7 +107,4 @@ class FrozenDict(Composite[Any]):
         return Parts((kind, items.layout), items.values, lambda new: kind(zip(keys, new)))
 
     def found_children(self, found: Found) -> Iterable[Found]:
-        value, source, path = found
-        guards.equal(source.through(tuple), tuple(value), f"the keys of {path}")
-        immutables.bring_keys(found)
-        return [Found(x, source.item(key), f"{path}[{key!r}]") for key, x in value.items()]
+        return container_inputs.by_equal_key(found, self.value.values())

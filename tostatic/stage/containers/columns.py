@@ -60,7 +60,10 @@ class Column(Generic[Leaf]):
 
     def united(self, other: Self) -> Self | None:
         """One that holds the leaves of both, if there is any."""
-        raise NotImplementedError
+        weak = self.weak if self.weak == other.weak else None
+        is_alike = (self.shape, self.dtype) == (other.shape, other.dtype)
+        tags = tuple(sorted({*self.tags, *other.tags}))
+        return replace(self, weak=weak, tags=tags) if is_alike else None
 
     def packed(self, leaf: Leaf) -> Sequence[Data]:
         """A row for each of its arrays."""
@@ -82,7 +85,11 @@ class Column(Generic[Leaf]):
 
     def refitted(self, data: Arrays, old: Self) -> Arrays:
         """The arrays of a narrower column, as its own."""
-        return (indices.converted(data[0], self.dtype),)
+        return (self._fitted(data[0]),)
+
+    def _fitted(self, data: Array) -> Array:
+        is_key = jnp.issubdtype(self.dtype, jax.dtypes.extended)
+        return data if is_key else indices.converted(data, self.dtype)
 
     def copied(self, data: Arrays, copy: Callable[[object], object]) -> tuple[Arrays, Self]:
         """The same for a copy of the list. What is not held by tag is a copy already."""
@@ -156,13 +163,8 @@ class JaxArrays(Column[Flagged]):
         weak = None if is_tracer(leaf.flag) else bool(leaf.flag)
         return cls(jax.Array, leaf.data.shape, leaf.data.dtype, weak)
 
-    def united(self, other: Self) -> Self | None:
-        is_alike = (self.shape, self.dtype) == (other.shape, other.dtype)
-        weak = self.weak if self.weak == other.weak else None
-        return replace(self, weak=weak) if is_alike else None
-
     def packed(self, leaf: Flagged) -> Sequence[Data]:
-        data = self._strong(leaf.data)
+        data = self._fitted(leaf.data)
         return [data, indices.converted(leaf.flag, np.dtype(bool))] if self.weak is None else [data]
 
     def unpacked(self, rows: Sequence[Data]) -> object:
@@ -173,12 +175,8 @@ class JaxArrays(Column[Flagged]):
 
     def refitted(self, data: Arrays, old: Self) -> Arrays:
         if self.weak is not None:
-            return (self._strong(data[0]),)
+            return super().refitted(data, old)
         return data if old.weak is None else (data[0], jnp.full(len(data[0]), old.weak))
-
-    def _strong(self, data: Array) -> Array:
-        is_key = jnp.issubdtype(self.dtype, jax.dtypes.extended)
-        return data if is_key else indices.converted(data, self.dtype)
 
     def built(self, data: Arrays, recipe: Recipe, read: Reader) -> Build:
         if self.weak is not None:
@@ -223,13 +221,10 @@ class Copies(Column[tuple[NDArray, Data]]):
         array.buffer.order = self.order
         return array
 
-    def refitted(self, data: Arrays, old: Self) -> Arrays:
-        return (self._fitted(data[0]),)
-
     def _fitted(self, data: Array) -> Array:
         if self.is_padded:
             return windows.resized(data, (*data.shape[: -len(self.shape)], *self.shape))
-        return indices.converted(data, self.dtype)
+        return super()._fitted(data)
 
     def copied(self, data: Arrays, copy: Callable[[object], object]) -> tuple[Arrays, Self]:
         return data, replace(self, could_refer=False)
@@ -261,9 +256,6 @@ class Tagged(Column[Sequence[Option]]):
     def holding(cls, leaf: Sequence[Option]) -> Self:
         tags = sorted({_tags.number(option) for _, option in leaf})
         return cls(object, (), np.dtype(np.int64), tags=tuple(tags))
-
-    def united(self, other: Self) -> Self:
-        return replace(self, tags=tuple(sorted({*self.tags, *other.tags})))
 
     def packed(self, leaf: Sequence[Option]) -> Sequence[Data]:
         tag: np.int64 | jax.Array = np.int64(_tags.number(leaf[0][1]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -33,30 +34,39 @@ def contents(found: Found, items: Items, is_keyed: bool) -> Items | rows.Rows:
     if type(container) in (list, collections.deque) and (held := _of_any_length(copy)):
         return held
     reading, values = inputs.reading, []
-    for value, (key, label) in zip(items.values, _guarded_keys(copy, is_keyed)):
+    for child in _by_key(copy, items.values) if is_keyed else by_position(copy):
         inputs.reading = reading
-        values.append(outside.bring(value, source.item(key), f"{found.path}[{label}]"))
+        values.append(outside.bring(*child))
     return items.with_values(values)
 
 
-def _guarded_keys(copy: Found, is_keyed: bool) -> list[tuple[object, str]]:
-    """What finds each item in a later call, and its name."""
-    data, source, path = copy
-    if not is_keyed:
-        guards.equal(source.through(len), len(data), f"the length of {path}")
-        return [(i, str(i)) for i in range(len(data))]
-    listed, what = source.through(tuple), f"the keys of {path}"
+def by_position(found: Found) -> list[Found]:
+    """The items of a sequence, whose length is guarded."""
+    data, source, path = found
+    guards.equal(source.through(len), len(data), f"the length of {path}")
+    return [Found(x, source.item(i), f"{path}[{i}]") for i, x in enumerate(data)]
+
+
+def by_equal_key(found: Found, values: Iterable[object]) -> list[Found]:
+    """The values of a mapping, whose keys are guarded by equality."""
+    data, source, path = found
+    guards.equal(source.through(tuple), tuple(data), f"the keys of {path}")
+    immutables.bring_keys(found)
+    return [Found(x, source.item(key), f"{path}[{key!r}]") for key, x in zip(data, values)]
+
+
+def _by_key(found: Found, values: Iterable[object]) -> list[Found]:
+    data, source, path = found
     if not any(map(_is_identity_key, data)):
-        guards.equal(listed, tuple(data), what)
-        immutables.bring_keys(copy)
-        return [(key, repr(key)) for key in data]
+        return by_equal_key(found, values)
     # These are found by position, so that the guards keep none alive.
+    listed, what = source.through(tuple), f"the keys of {path}"
     guards.equal(listed.through(len), len(data), what)
-    immutables.bring_keys(copy)
+    immutables.bring_keys(found)
     for i, key in enumerate(data):
         require = guards.identical_while_alive if _is_identity_key(key) else guards.equal
         require(listed.item(i), key, what)
-    return [(listed.item(i), f"key {i}") for i in range(len(data))]
+    return [Found(x, source.item(listed.item(i)), f"{path}[key {i}]") for i, x in enumerate(values)]
 
 
 def _is_identity_key(key: object) -> bool:

@@ -61,13 +61,9 @@ def _flats(source: Arrival) -> list[FlatItem]:
 
 
 def _common_plan(sources: Sequence[Arrival]) -> rows.Plan | None:
-    plans, flats = [], []
-    for source in sources:
-        if isinstance(source.value, Items):
-            flats += _flats(source)
-        else:
-            plans.append(source.value.plan)
-    return rows.plan_for(plans, flats)
+    fixed = [source for source in sources if contents.wrapped(source.value).is_fixed]
+    plans = [s.value.plan for s in sources if not contents.wrapped(s.value).is_fixed]
+    return rows.plan_for(plans, [flat for source in fixed for flat in _flats(source)])
 
 
 def _unlike(join: Join, sources: Sequence[Arrival]) -> Poison:

@@ -24,6 +24,7 @@ from tostatic.stage.numbers.indices import Index
 from tostatic.stage.numbers.scalars import Scalar, is_number
 
 V = TypeVar("V")
+LONG = 16  # A list of more numbers than this is looped over, not unrolled.
 
 
 class Contents(Protocol):
@@ -32,6 +33,10 @@ class Contents(Protocol):
     @property
     def is_fixed(self) -> bool:
         """Whether they are `Items`."""
+
+    @property
+    def rolls(self) -> bool:
+        """Whether a loop over them is better kept than unrolled."""
 
     def get_length(self) -> Index: ...
 
@@ -62,6 +67,10 @@ class FixedItems(Adapter[Items]):
     def is_keyed(self) -> bool:
         return isinstance(self.value.data, (dict, set))
 
+    @property
+    def rolls(self) -> bool:
+        return len(self.value.data) > LONG and _are_numbers_of_one_type(self.value.data)
+
     def get_length(self) -> int:
         return len(self.value.data)
 
@@ -69,7 +78,7 @@ class FixedItems(Adapter[Items]):
         items = self.value.data
         if indices.is_fixed(position):
             return items[position]
-        if not are_numbers_of_one_type(items):
+        if not _are_numbers_of_one_type(items):
             unroll_for(position)
         if (held := self.as_rows(numbers_only=True)) is not None:
             return held.item_at(position)
@@ -118,6 +127,10 @@ class Table(Record):
     values: object
     is_fixed = False
 
+    @property
+    def rolls(self) -> bool:
+        return not wrapped(self.keys).is_fixed
+
     def get_length(self) -> Index:
         return wrapped(self.keys).get_length()
 
@@ -147,7 +160,7 @@ def as_table(held: Items | Table) -> Table:
     return Table(Items(list(held.data)), None if isinstance(held.data, set) else Items(held.values))
 
 
-def are_numbers_of_one_type(items: Sequence[object]) -> bool:
+def _are_numbers_of_one_type(items: Sequence[object]) -> bool:
     return all(map(is_number, items)) and len(set(map(type_of, items))) == 1
 
 

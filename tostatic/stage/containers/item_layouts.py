@@ -6,9 +6,9 @@ constants that all the items share and ints that differ.
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from tostatic.stage.arrays.ndarrays import NDArray
@@ -26,21 +26,18 @@ COPY_OBJECTS = Guess(Bet.ITEMS, "objects")
 _OWN = "own"  # In place of an int that each item has for itself.
 
 
-class Layout(NamedTuple):
+@dataclass(frozen=True)
+class Layout:
     """How an item is put together. With nothing to assemble it, it is one leaf."""
 
     key: Hashable = None
     children: tuple[Layout, ...] = ()
-    assemble: Callable[[Sequence[object]], object] | None = None
+    assemble: Callable[[Sequence[object]], object] | None = field(default=None, compare=False)
 
     def build(self, leaves: Iterator[object]) -> object:
         if self.assemble is None:
             return next(leaves)
         return self.assemble([child.build(leaves) for child in self.children])
-
-    @property
-    def outline(self) -> Hashable:
-        return self.key, tuple(child.outline for child in self.children)
 
 
 class FlatItem:
@@ -65,7 +62,7 @@ class FlatItem:
         value = choices.narrow(value, self.moment)
         options = choices.open_options(value, self.moment)
         if choices.is_mixed(value):
-            narrowed = dataclasses.replace(value, options=tuple(options))
+            narrowed = replace(value, options=tuple(options))
             return self._leaf(Numbers, aliases.forget_identity(narrowed))
         if options[1:] or _is_held_by_tag(value):
             return self._leaf(Tagged, options, all(_is_held_by_tag(x) for _, x in options))

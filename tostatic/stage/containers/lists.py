@@ -15,14 +15,7 @@ from tostatic.base.checks import Failure
 from tostatic.runtime import changes, storage
 from tostatic.runtime.storage import CONTENTS, UNBOUND, Items
 from tostatic.stage.containers import container_prelude, long_tuples, rows, tables, tails
-from tostatic.stage.containers.contents import (
-    Contents,
-    FixedItems,
-    are_numbers_of_one_type,
-    at_each,
-    held_by,
-    unroll_for,
-)
+from tostatic.stage.containers.contents import Contents, at_each, held_by, unroll_for, wrapped
 from tostatic.stage.containers.rows import Rows
 from tostatic.stage.core import bridges, calls, choices, exceptions, flow, heap, operations, outside
 from tostatic.stage.core.callees import Args
@@ -40,7 +33,6 @@ HOLDING = {"append", "appendleft", "clear", "reverse", "popleft", "popitem", "co
 _COMPARING = {"index", "count", "remove", "__contains__", "sort"}
 _READING = {"__getitem__", "__len__", "__contains__", "get", "copy"}
 _BY_ONE_KEY = {"__getitem__", "__setitem__", "__contains__", "get"}
-LONG = 16  # A list of more numbers than this is looped over, not unrolled.
 
 
 def contents(container: object) -> Any:
@@ -97,11 +89,9 @@ def seq_of(base: type, container: Any) -> Seq:
         return tables.over_mapping(container, "keys")
 
     def held() -> Contents:
-        return FixedItems(Items(container)) if base is tuple else held_by(container)
+        return wrapped(Items(container)) if base is tuple else held_by(container)
 
-    items = held().as_items(container).data if held().is_fixed else None
-    rolls = items is None or (len(items) > LONG and are_numbers_of_one_type(items))
-    return Seq(lambda: held().get_length(), lambda i: held().item_at(i), rolls)
+    return Seq(lambda: held().get_length(), lambda i: held().item_at(i), held().rolls)
 
 
 def method(base: type, name: str, container: Any, *args: Any, **kwargs: object) -> Any:
@@ -154,7 +144,7 @@ def natively(name: str, container: object, *args: object, **kwargs: object) -> A
 def _tuple_method(name: str, items: tuple[object, ...], *args: object) -> object:
     if name == "__getitem__" and not isinstance(key := choices.single_or_mixed(args[0]), slice):
         position = indices.checked(operations.index(key), len(items), "tuple index out of range")
-        return FixedItems(Items(items)).item_at(position)
+        return wrapped(Items(items)).item_at(position)
     if name in ("__getitem__", "__mul__", "__rmul__"):
         args = (_constant_index(args[0]),)
     return exceptions.natively(getattr(tuple, name), items, *map(choices.single, args))

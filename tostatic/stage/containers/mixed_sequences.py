@@ -32,10 +32,6 @@ def by_numpy(variants: Sequence[Variant]) -> Variant:
     return number_types.of_kind(np.result_type(*(x.dtype for x in variants)).type)
 
 
-def by_jax(variants: Sequence[Variant]) -> Variant:
-    return mixed.jax_result(variants)
-
-
 def holds_mixed(value: object) -> bool:
     is_sequence = _items(value) is not None or lists.rows_of(value) is not None
     return is_sequence and any(map(_is_mixed, _leaves(value)))

@@ -72,7 +72,7 @@ class Rows(Record):
     token: Buffer
     plan: Plan
     static = ("plan",)
-    is_fixed = False
+    is_fixed, rolls = False, True
 
     def get_length(self) -> Index:
         return self.length
@@ -210,7 +210,7 @@ class Rows(Record):
 
     def outlined(self) -> tuple[object, Sequence[object]]:
         plan, is_filled = self.plan, indices.bounds(self.length)[0] > 0
-        label = plan.layout.outline, plan.columns, plan.grown_for, is_filled
+        label = plan.layout, plan.columns, plan.grown_for, is_filled
         return label, (self.data, self.start, self.length, self.token)
 
     def number_types(self) -> set[Variant]:
@@ -245,7 +245,7 @@ class _HostLeaf(Kind):
 def plan_for(plans: Sequence[Plan], flats: Sequence[FlatItem]) -> Plan | None:
     """One that suits the items of these plans, and these others. It has no room yet."""
     layouts = [x.layout for x in plans] + [flat.layout for flat in flats]
-    if len({layout.outline for layout in layouts}) != 1 or not all(x.is_valid for x in flats):
+    if len(set(layouts)) != 1 or not all(x.is_valid for x in flats):
         return None
     own = [[kind.holding(leaf) for kind, leaf in flat.leaves] for flat in flats]
     columns = []

@@ -18,6 +18,7 @@ from tostatic.sizes import padded, replay
 from tostatic.sizes.padded import Array
 from tostatic.stage.arrays import elements, ndarrays
 from tostatic.stage.containers import lists
+from tostatic.stage.containers.contents import LONG
 from tostatic.stage.containers.rows import Rows, from_numbers
 from tostatic.stage.core import bridges, calls, exceptions, operations
 from tostatic.stage.loops import loop_prelude
@@ -27,7 +28,7 @@ from tostatic.stage.numbers.scalars import JaxValue
 
 def stacked(rows: Rows) -> Operand | None:
     """The list as one array, if it is long and regular. Mixed numbers are given as the widest."""
-    if indices.is_fixed(rows.length) and rows.length <= lists.LONG:
+    if indices.is_fixed(rows.length) and rows.length <= LONG:
         return None
     if any(column.tags or column.is_padded for column in rows.plan.columns):
         return None
@@ -56,7 +57,7 @@ def tolist(value: object) -> object:
     contents = ndarrays.read(array)
     if isinstance(contents, np.ndarray):
         return bridges.absorbed(contents.tolist())
-    if array.ndim == 1 and (not array.is_fixed or dtypes.sample_shape(array.shape)[0] > lists.LONG):
+    if array.ndim == 1 and (not array.is_fixed or dtypes.sample_shape(array.shape)[0] > LONG):
         data, kind = elements.widened(padded.filled(contents))
         variants = (number_types.of_kind(kind),)
         return lists.new(list, from_numbers((data,), array.shape[0], variants))
@@ -66,7 +67,7 @@ def tolist(value: object) -> object:
 def _concatenated(rows: jax.Array, axis: int | None = 0) -> jax.Array:
     if axis is None:
         return rows.ravel()
-    axis = axis % (rows.ndim - 1)
+    axis %= rows.ndim - 1
     moved = jnp.moveaxis(rows, 0, axis)
     shape = moved.shape
     return moved.reshape(*shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :])
@@ -97,5 +98,4 @@ def joined_from(result: JaxValue, rows: Rows) -> object:
         return origins.weak_if(result, True)
     if [x.weak for x in rows.plan.columns] != [None]:
         return result
-    is_item = rows.used_rows()
-    return origins.weak_if(result, jnp.all(rows.in_order()[0][1] | ~is_item))
+    return origins.weak_if(result, jnp.all(rows.in_order()[0][1] | ~rows.used_rows()))

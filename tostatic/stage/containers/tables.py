@@ -14,17 +14,8 @@ from tostatic.runtime.storage import CONTENTS, UNBOUND, UNREAD, Items
 from tostatic.stage.arrays import ndarrays
 from tostatic.stage.containers import container_prelude, lists, prelude_tables, tails
 from tostatic.stage.containers.contents import Table, as_table, held_by, wrapped
-from tostatic.stage.core import (
-    anatomy,
-    bridges,
-    calls,
-    choices,
-    exceptions,
-    heap,
-    operations,
-    outside,
-)
-from tostatic.stage.core.bridges import Bridge
+from tostatic.stage.core import bridges, calls, choices, exceptions, heap, operations, outside
+from tostatic.stage.core.anatomy import is_object
 from tostatic.stage.core.protocol import Seq, of, type_of
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import Record, Symbolic, record
@@ -62,7 +53,7 @@ class View(Record):
     def built(self, recipe: Recipe) -> Build:
         return recipe.applied(operator.methodcaller(self.part), self.mapping)
 
-    def to_library(self, bridge: Bridge) -> list[object]:
+    def to_library(self, bridge: bridges.Bridge) -> list[object]:
         return list(map(bridge.export, iteration.items_of(self)))
 
 
@@ -86,7 +77,7 @@ def over_mapping(mapping: object, part: str) -> Seq:
         value = wrapped(_table(mapping).values).item_at(i)
         return value if part == "values" else (key, value)
 
-    return Seq(size, get, not wrapped(first.keys).is_fixed)
+    return Seq(size, get, first.rolls)
 
 
 def _table(container: object) -> Table:
@@ -128,7 +119,7 @@ def as_key(key: object) -> object:
     if type(key).__hash__ is object.__hash__ and not isinstance(key, Record):
         return key
     exported = bridges.constant(key)
-    return key if anatomy.is_object(key) else exported
+    return key if is_object(key) else exported
 
 
 def _as_keys(value: object, name: str) -> object:

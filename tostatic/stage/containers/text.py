@@ -16,21 +16,11 @@ from tostatic.errors import Refusal
 from tostatic.runtime import steps, storage
 from tostatic.runtime.steps import Build
 from tostatic.stage.containers.long_tuples import LongTuple
-from tostatic.stage.core import (
-    anatomy,
-    calls,
-    choices,
-    exceptions,
-    heap,
-    operations,
-    outside,
-    provenance,
-    recipes,
-    records,
-)
+from tostatic.stage.core import calls, choices, exceptions, heap, operations, outside, provenance
+from tostatic.stage.core.anatomy import is_object
 from tostatic.stage.core.callees import Effects, serves
-from tostatic.stage.core.recipes import Recipe
-from tostatic.stage.core.records import Record, Symbolic, needs_constant, record
+from tostatic.stage.core.recipes import Recipe, on_samples
+from tostatic.stage.core.records import Record, Symbolic, needs_constant, no_operand, record
 from tostatic.stage.numbers import indices, mixed
 from tostatic.stage.numbers.scalars import is_jax
 from tostatic.stage.objects import attributes, own_classes, reflection, unconverted
@@ -59,7 +49,7 @@ class Text(Symbolic):
         return types.MethodType(getattr(str, name), self)
 
     def require_operand(self, operands: tuple[object, ...]) -> None:
-        raise records.no_operand(operands)
+        raise no_operand(operands)
 
     def get_item(self, key: object) -> object:
         return render(operator.getitem, self, key)
@@ -78,7 +68,7 @@ def frozen(value: object, memo: dict[int, Any], is_looked_into: bool = False) ->
     """A copy that shows what `value` shows now. memo: gets the copies of its mutable parts."""
 
     def visit(part: object) -> object:
-        shows_address = anatomy.is_object(part) and type(part).__repr__ is object.__repr__
+        shows_address = is_object(part) and type(part).__repr__ is object.__repr__
         is_plain = shows_address and type(part).__str__ is object.__str__ and not is_looked_into
         return part if is_plain and outside.has(part) else operations.copied(part, visit, memo)
 
@@ -95,7 +85,7 @@ def render(function: Render, /, *parts: object, **named: object) -> object:
     copies: dict[int, object] = {}
     is_looked_into = type(parts[0]) is str and bool(_FIELD_WITH_ATTRIBUTE.search(parts[0]))
     text = Text(function, frozen(parts, copies, is_looked_into))
-    recipe = recipes.Recipe(is_live=False)
+    recipe = Recipe(is_live=False)
     build = recipe.of(text)
     # Print options, and whatever a `__repr__` reads, may change between calls.
     is_settled = all(type(x) in storage.CONTAINERS or _is_builtin_error(x) for x in copies.values())
@@ -105,7 +95,7 @@ def render(function: Render, /, *parts: object, **named: object) -> object:
         # What the user's methods cannot do under guards, they do on the host.
         kinds = _classes_shown(text.parts)
         with contextlib.suppress(Refusal), unconverted.watching(function, kinds):
-            return exceptions.natively(recipes.on_samples, build, recipe)
+            return exceptions.natively(on_samples, build, recipe)
         return text
     is_plain = all(isinstance(part, (str, Record)) or is_jax(part) for part in parts)
     if is_plain and LongTuple not in map(type, parts) and not recipe.uses_outside:
@@ -137,8 +127,8 @@ def _require_suitable(function: Render, parts: Sequence[object]) -> None:
     """A format that does not suit a type always fails."""
 
     def sample(parts: Sequence[object]) -> None:
-        recipe = recipes.Recipe(is_live=False)
-        exceptions.natively(recipes.on_samples, recipe.of(Text(function, tuple(parts))), recipe)
+        recipe = Recipe(is_live=False)
+        exceptions.natively(on_samples, recipe.of(Text(function, tuple(parts))), recipe)
 
     options = [[x for _, x in mixed.options(choices.narrow(part))] for part in parts]
     try:
@@ -161,7 +151,7 @@ def _is_builtin_error(value: object) -> bool:
 
 def _by_method(function: Render, value: object = "", /, *args: object) -> object:
     value, method = choices.narrow(value), f"__{function.__name__}__"
-    if anatomy.is_object(value) and not provenance.has_library_base(type(value)):
+    if is_object(value) and not provenance.has_library_base(type(value)):
         if method == "__format__" and attributes.is_native(value, method) and args in ((), ("",)):
             method, args = "__str__", ()
         if method == "__str__" and attributes.find(type(value), method) is object.__str__:

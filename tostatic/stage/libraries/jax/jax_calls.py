@@ -31,7 +31,7 @@ from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.terms import Mode, Rules
 from tostatic.stage.libraries.jax import callbacks, foreign, passing
 from tostatic.stage.loops import iteration
-from tostatic.stage.numbers import indices, origins, symbols, weak_types
+from tostatic.stage.numbers import indices, mixed, origins, symbols, weak_types
 from tostatic.stage.numbers.scalars import Scalar, data_of, is_jax, is_number
 
 row = functools.partial(callees.rule_for, effects=Effects.PURE)
@@ -98,7 +98,7 @@ def _of_list(function: Callee, args: Args, kwargs: Keywords) -> object:
     if not args:
         return call(function, args, kwargs)
     (first, *rest), kwargs = _with_dimensions(function, args, kwargs)
-    first = mixed_sequences.unified(first, mixed_sequences.by_jax)
+    first = mixed_sequences.unified(first, mixed.jax_result)
     items = lists.listed(choices.single(first))
     rows = lists.contents(items) if type(items) is list else None
     if not isinstance(rows, Rows) or (stacked := stacking.stacked(rows)) is None:
