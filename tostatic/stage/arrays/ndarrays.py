@@ -270,9 +270,6 @@ def seen_by_numpy(array: object) -> NDArray:
     return new_array(unragged(array), writeable=False)
 
 
-read = NDArray.contents
-
-
 def to_operand(value: object) -> Any:
     """What NumPy's tables take for an array or a number."""
     return value.as_operand(to_operand) if isinstance(value, (Scalar, NDArray)) else value

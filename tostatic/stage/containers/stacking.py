@@ -16,7 +16,7 @@ from tostatic.numpy.operand import Operand
 from tostatic.runtime import number_types
 from tostatic.sizes import padded, replay
 from tostatic.sizes.padded import Array
-from tostatic.stage.arrays import elements, ndarrays
+from tostatic.stage.arrays import elements
 from tostatic.stage.containers import lists
 from tostatic.stage.containers.contents import LONG
 from tostatic.stage.containers.rows import Rows, from_numbers
@@ -54,7 +54,7 @@ def tolist(value: object) -> object:
     array = elements.as_numpy(value)
     if not array.ndim:
         return elements.item(array)
-    contents = ndarrays.read(array)
+    contents = array.contents()
     if isinstance(contents, np.ndarray):
         return bridges.absorbed(contents.tolist())
     if array.ndim == 1 and (not array.is_fixed or dtypes.sample_shape(array.shape)[0] > LONG):

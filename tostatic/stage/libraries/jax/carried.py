@@ -61,7 +61,7 @@ def replaced(tree: object, values: Mapping[int, object]) -> Any:
 def data_of(value: object) -> Data | None:
     """That of a NumPy array of a fixed size, or of a run-time number."""
     if isinstance(value, NDArray):
-        return ndarrays.read(value) if value.is_fixed else None
+        return value.contents() if value.is_fixed else None
     return None if (data := scalars.data_of(value)) is value else data
 
 

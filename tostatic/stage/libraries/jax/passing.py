@@ -120,7 +120,7 @@ def is_varying(value: object, *kinds: type) -> TypeGuard[Scalar]:
 
 def contents(value: object) -> Any:
     """What a NumPy array or a run-time number holds. Anything else stays as it is."""
-    return ndarrays.read(value) if isinstance(value, NDArray) else data_of(value)
+    return value.contents() if isinstance(value, NDArray) else data_of(value)
 
 
 def leaves(tree: object) -> list[object]:
