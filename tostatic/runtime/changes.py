@@ -1,4 +1,4 @@
-"""Notices that an object has been changed by code whose writes staging has not seen."""
+"""Notices, during a call, that something has changed which staging has taken as it was."""
 
 from __future__ import annotations
 
@@ -76,3 +76,22 @@ def _held(value: object) -> list[object]:
         return list(value)
     items = value if isinstance(value, dict) else storage.namespace(value)
     return [*items, *items.values()]
+
+
+# What guards ask again, since it has no place to look at
+
+
+def imports(_: None, module: str, names: tuple[str, ...], package: str | None) -> object:
+    """What an `import` statement finds, or the class of its exception."""
+    name = module.lstrip(".")
+    try:
+        found = __import__(
+            name, {"__package__": package}, None, names or ("__name__",), len(module) - len(name)
+        )
+    except Exception as error:
+        return type(error)
+    return found, [hasattr(found, name) for name in names]
+
+
+def name_of_class(kind: type) -> tuple[str, ...]:
+    return kind.__module__, kind.__qualname__, kind.__name__

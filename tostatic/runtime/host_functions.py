@@ -16,6 +16,7 @@ from tostatic.ir.program import Location, Type
 from tostatic.runtime import changes, steps, tracebacks
 
 Flatten = Callable[[Any, steps.Run], list[np.ndarray]]  # Turns a real result into arrays.
+DESCRIBE_RESULT = "Describe it with `result=InputSpec(shape, dtype)`."
 _AS_IT_IS = contextlib.nullcontext()
 
 
@@ -103,3 +104,11 @@ def keep(value: object, run: Any) -> list[np.ndarray]:
     """Leave a result on the host, and give the number by which the program knows it."""
     run.streams.append(value)
     return [np.asarray(len(run.streams) - 1)]
+
+
+def require_none(name: str, value: object, run: steps.Run) -> list[np.ndarray]:
+    """For a result that the program uses, though nothing describes it."""
+    if value is not None:
+        problem = f"`{name}` gave `host_call` a value of type {type(value).__name__}"
+        raise RunError(f"{problem}, and the function uses it. {DESCRIBE_RESULT}")
+    return []

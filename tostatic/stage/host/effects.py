@@ -16,7 +16,7 @@ import jax
 import numpy as np
 
 from tostatic.base import python_internals, spec
-from tostatic.errors import Refusal, RunError
+from tostatic.errors import Refusal
 from tostatic.ir.ops import INT
 from tostatic.ir.program import Type
 from tostatic.runtime import call_sites, host_functions
@@ -155,20 +155,12 @@ def _host_call(
 
 def _undescribed(call: Call) -> Poison | None:
     """The function may give anything if nothing looks at that. Otherwise it must give None."""
-    advice, name = "Describe it with `result=InputSpec(shape, dtype)`.", call.name
-    if guesses.make(unused := Guess(Bet.UNUSED, locations.site())):
-        without_result(call)
-        what = "the value of a `host_call` that has no `result`"
-        return Poison(what, advice, frozenset([unused]))
-
-    def require_none(value: object, _: object) -> list[np.ndarray]:
-        if value is not None:
-            problem = f"`{name}` gave `host_call` a value of type {type(value).__name__}"
-            raise RunError(f"{problem}, and the function uses it. {advice}")
-        return []
-
-    emit(call, [], require_none)
-    return None
+    if not guesses.make(unused := Guess(Bet.UNUSED, locations.site())):
+        emit(call, [], functools.partial(host_functions.require_none, call.name))
+        return None
+    without_result(call)
+    what = "the value of a `host_call` that has no `result`"
+    return Poison(what, host_functions.DESCRIBE_RESULT, frozenset([unused]))
 
 
 # Output, clocks and assertions

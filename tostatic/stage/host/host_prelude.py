@@ -66,12 +66,12 @@ class ErrorState:
 @serves(np.seterr)
 def seterr(
     all: Any = None, divide: Any = None, over: Any = None, under: Any = None, invalid: Any = None
-) -> dict[str, str]:
+) -> dict[str, object]:
     return error_modes.set_modes(all, divide, over, under, invalid)
 
 
 @serves(np.geterr)
-def geterr() -> dict[str, str]:
+def geterr() -> dict[str, object]:
     return error_modes.get_modes()
 
 

@@ -8,6 +8,7 @@ import types
 
 from tostatic.errors import Refusal
 from tostatic.ir.program import Location
+from tostatic.runtime import changes
 from tostatic.stage.core import attempts, calls, flow, heap, outside, provenance
 from tostatic.stage.core.attempts import guards
 from tostatic.stage.core.protocol import of
@@ -19,18 +20,7 @@ _LOOKUP = "__getattribute__"
 def require_same_import(module: str, names: tuple[str, ...], package: str | None) -> None:
     """Each call imports again, as plain code does: a package may be installed, or mocked."""
     with attempts.suspended():
-        outside.require_answer(imports, None, module, names, package)
-
-
-def imports(_: None, module: str, names: tuple[str, ...], package: str | None) -> object:
-    name = module.lstrip(".")
-    try:
-        found = __import__(
-            name, {"__package__": package}, None, names or ("__name__",), len(module) - len(name)
-        )
-    except Exception as error:
-        return type(error)
-    return found, [hasattr(found, name) for name in names]
+        outside.require_answer(changes.imports, None, module, names, package)
 
 
 def require_same_names(owner: object) -> None:
@@ -48,11 +38,7 @@ def require_same_defaults(function: object) -> None:
 
 def require_same_label(kind: type) -> None:
     """For text that shows a class, or an instance that names it."""
-    outside.require_answer(name_of_class, kind)
-
-
-def name_of_class(kind: type) -> tuple[str, ...]:
-    return kind.__module__, kind.__qualname__, kind.__name__
+    outside.require_answer(changes.name_of_class, kind)
 
 
 def require_quiet_lookups() -> None:

@@ -47,11 +47,8 @@ def watching(function: object, classes: Iterable[type]) -> Iterator[None]:
     watch = _Watch([base for kind in classes for base in kind.__mro__ if provenance.is_users(base)])
     if isinstance(function, FunctionType) and provenance.is_untouched(function):
         watch.packages.add(provenance.package_of(function))
-    if not watch.packages:
-        yield
-        return
     try:
-        with _tracing(watch):
+        with _tracing(watch) if watch.packages else contextlib.nullcontext():
             yield
     finally:
         watch.finish()
