@@ -41,8 +41,8 @@ def _make_generator(maker: Any, args: Args, kwargs: Keywords) -> object:
     is_default = maker is np.random.default_rng
     if is_default and args and type_of(args[0]) is np.random.Generator:
         return args[0]
-    call = Call(maker, args, kwargs, is_draw=True)
-    return effects.as_stream(call, np.random.Generator if is_default else maker)
+    kind = np.random.Generator if is_default else maker
+    return effects.as_stream(Call(maker, args, kwargs, is_draw=True), kind)
 
 
 @on_host(*map(Group.BOUND_TO, _GENERATORS))

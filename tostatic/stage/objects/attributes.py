@@ -30,7 +30,7 @@ from tostatic.stage.core import (
     provenance,
 )
 from tostatic.stage.core.attempts import caller, guards
-from tostatic.stage.core.protocol import Adapter, leaves, of, type_of
+from tostatic.stage.core.protocol import Adapter, leaves, type_of
 from tostatic.stage.core.records import Record, record
 from tostatic.stage.objects import namespaces
 from tostatic.transpile import plain
@@ -277,14 +277,6 @@ class AttributeOwner(Adapter[V]):
         if not self.is_open or name in ("__class__", "__dict__"):
             return super().set_plainly(name, value)
         store_directly(owner, name, value)
-
-
-def load_plainly(owner: object, name: str) -> object:
-    return of(owner).get_plainly(name)
-
-
-def store_plainly(owner: object, name: str, value: object) -> None:
-    of(owner).set_plainly(name, value)
 
 
 def _has_own(owner: object, name: str) -> bool:

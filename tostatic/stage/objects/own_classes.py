@@ -4,6 +4,7 @@ a copy of it: see `runtime/class_copies.py`.
 
 from __future__ import annotations
 
+import abc
 import dataclasses
 import functools
 import types
@@ -19,11 +20,11 @@ from tostatic.runtime import class_copies, storage
 from tostatic.runtime.class_copies import HELD_BY_DESCRIPTORS, HELD_BY_FUNCTIONS, original_of
 from tostatic.runtime.guards import Source
 from tostatic.runtime.steps import Build
-from tostatic.stage.core import anatomy, heap, outside, provenance
+from tostatic.stage.core import anatomy, calls, exceptions, heap, outside, provenance
 from tostatic.stage.core.attempts import PerAttempt, guards
 from tostatic.stage.core.outside import Found
 from tostatic.stage.core.records import Record
-from tostatic.stage.objects import attributes
+from tostatic.stage.objects import attributes, unconverted
 from tostatic.transpile.convert import is_nested
 
 # The descriptors that each copy of a class has its own of, with the attributes that identify one.
@@ -57,6 +58,31 @@ _classes = _Classes()
 
 def of_this_attempt() -> Own:
     return dataclasses.replace(_classes.own, given=outside.objects.class_copies)
+
+
+@dataclasses.dataclass
+class Metaclass:
+    """Stands in for that of a `class` statement, to stage the hooks that it sets off on each call.
+
+    given: the statement's own keywords.
+    """
+
+    given: dict[str, object]
+
+    def __prepare__(self, name: str, bases: tuple[type, ...]) -> object:
+        prepared = exceptions.natively(types.prepare_class, name, bases, self.given)
+        self.meta, namespace, self.given = prepared
+        return namespace
+
+    def __call__(self, name: str, bases: tuple[type, ...], namespace: dict[str, object]) -> object:
+        is_plain = self.meta in class_copies.PLAIN_METACLASSES
+        if not is_plain or not any(map(provenance.is_users, class_copies.hooked(bases))):
+            kinds = [x for x in (self.meta, *bases) if isinstance(x, type) and not is_plain]
+            with unconverted.watching(None, kinds):
+                return self.meta(name, bases, namespace, **self.given)
+        made = heap.born(class_copies.without_hooks(self.meta, name, bases, namespace))
+        calls.call(attributes.Super(made, made).get_attribute("__init_subclass__"), **self.given)
+        return abc.update_abstractmethods(made)
 
 
 # On the way in
@@ -110,6 +136,7 @@ def hand_out(kind: type) -> None:
         if id(value := pending.pop()) in seen:
             continue
         seen[id(value)], is_new = value, heap.is_made(value)
+        is_mutable = anatomy.is_object(value) and (is_new or outside.has(value))
         if isinstance(value, types.FunctionType):
             if is_new or python_internals.is_generated_method(value):
                 parts[id(value)], cells = value, value.__closure__ or ()
@@ -123,16 +150,11 @@ def hand_out(kind: type) -> None:
             if is_new or type(value) in HELD_BY_DESCRIPTORS:
                 parts[id(value)] = value
                 pending += _inside(value)
-        elif _is_state(value):
+        elif is_mutable or isinstance(value, Record) or is_tracer(value):
             what = f"the class `{kind.__name__}`, which outlives the call and holds its values"
             raise Refusal(what, "Define it outside, and keep the values in the instance.")
         elif isinstance(value, tuple):
             pending += (type(value), *value)
-
-
-def _is_state(value: object) -> bool:
-    is_mutable = anatomy.is_object(value) and (heap.is_made(value) or outside.has(value))
-    return is_mutable or isinstance(value, Record) or is_tracer(value)
 
 
 def _inside(part: Any) -> list[object]:

@@ -29,6 +29,7 @@ from tostatic.transpile.convert import is_generated
 from tostatic.transpile.source import nested_code
 
 _INSTALLED = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
+_STANDARD = sysconfig.get_path("stdlib")
 Names = tuple[str, ...]  # The attributes that a function mentions.
 _ADVICE = "Do that in a function that compiled code calls directly, or outside the call."
 
@@ -161,7 +162,8 @@ class _Watch:
             self.visit(kind, kind.__name__, names)
 
     def _module(self, module: ModuleType, path: str, names: Names) -> None:
-        held, is_guarded = vars(module), _is_local(module) and not provenance.is_fixed(module)
+        held, file = vars(module), getattr(module, "__file__", None) or _INSTALLED[0]
+        is_guarded = not (file.startswith((*_INSTALLED, _STANDARD)) or provenance.is_fixed(module))
         for name in (x for x in names if x in held):
             if is_guarded:
                 self._place(held, name, f"{path}.{name}", names)
@@ -203,11 +205,6 @@ def _is_stale(array: np.ndarray) -> bool:
 def _is_effect(value: object) -> bool:
     is_host_call = callable(value) and callees.row_of(value).effects is callees.Effects.HOST
     return is_host_call or provenance.is_stream(value)
-
-
-def _is_local(module: ModuleType) -> bool:
-    file = getattr(module, "__file__", None) or _INSTALLED[0]
-    return not file.startswith((*_INSTALLED, sysconfig.get_path("stdlib")))
 
 
 def _is_written(owner: object, key: Hashable) -> bool:

@@ -118,9 +118,9 @@ def _initialise_namespace(owner: object, /, *_: object, **fields: object) -> Non
 NATIVE_METHODS: dict[str, Callable[..., object]] = {
     "__init__": _initialise,
     "__call__": _construct,
-    "__getattribute__": attributes.load_plainly,
-    "__setattr__": attributes.store_plainly,
-    "__delattr__": lambda owner, name: attributes.store_plainly(owner, name, UNBOUND),
+    "__getattribute__": lambda owner, name: of(owner).get_plainly(name),
+    "__setattr__": lambda owner, name, value: of(owner).set_plainly(name, value),
+    "__delattr__": lambda owner, name: of(owner).set_plainly(name, UNBOUND),
     "add_note": lambda *args: calls.call(prelude.add_note, *args),
     "with_traceback": lambda *args: args[0],
 }
@@ -147,7 +147,7 @@ def _call_generated(method: types.FunctionType, args: Args, kwargs: Keywords) ->
     if name in ("__setattr__", "__delattr__"):
         if type(owner) is kind or args[1] in kind.__dataclass_fields__:
             exceptions.natively(method, owner, args[1], *[None] * len(args[2:]))
-        return attributes.store_plainly(owner, args[1], args[2] if args[2:] else UNBOUND)
+        return of(owner).set_plainly(args[1], args[2] if args[2:] else UNBOUND)
     if name == "__hash__":
         return calls.unconverted(hash, args, {}, Mode.CONSTANT)
     if type(other := choices.single(args[1])) is not type(owner):
@@ -159,8 +159,7 @@ def _call_generated(method: types.FunctionType, args: Args, kwargs: Keywords) ->
 
 def _initialise_dataclass(kind: Any, owner: object, given: dict[str, object]) -> None:
     real, extras = {field.name for field in dataclasses.fields(kind)}, []
-    is_frozen = kind.__dataclass_params__.frozen
-    store = attributes.store_plainly if is_frozen else operations.set_attribute
+    store = of(owner).set_plainly if kind.__dataclass_params__.frozen else of(owner).set_attribute
     parameters = inspect.signature(kind.__init__).parameters
     if not heap.is_made(kind) and not provenance.is_fixed(kind):
         reflection.require_same_defaults(kind.__init__)
@@ -175,7 +174,7 @@ def _initialise_dataclass(kind: Any, owner: object, given: dict[str, object]) ->
             value = outside.held_by_library(default, name)
         else:
             continue
-        store(owner, name, value) if name in real else extras.append(value)
+        store(name, value) if name in real else extras.append(value)
     if (finish := operations.special(owner, "__post_init__")) is not None:
         calls.call(finish, *extras)
 

@@ -35,7 +35,7 @@ from tostatic.stage.host import host_values
 from tostatic.stage.loops import interrupts, iteration, rolling
 from tostatic.stage.loops.iteration import pushed
 from tostatic.stage.numbers import scalars
-from tostatic.stage.objects import class_hooks, reflection
+from tostatic.stage.objects import own_classes, reflection
 from tostatic.stage.python import operators, prelude, variables
 from tostatic.transpile import matching, plain
 from tostatic.transpile.plain import Handler, Thunk
@@ -334,7 +334,7 @@ class Frame(plain.Frame):
         return heap.born(value)
 
     def class_keywords(self, /, **given: object) -> object:
-        return {"metaclass": class_hooks.Maker(given)}
+        return {"metaclass": own_classes.Metaclass(given)}
 
     def set_of(self, *members: object) -> object:
         return calls.call(set, members)

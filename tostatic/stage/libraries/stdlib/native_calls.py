@@ -35,7 +35,7 @@ from tostatic.stage.core.terms import Mode, Rules
 from tostatic.stage.libraries.stdlib import prelude_library
 from tostatic.stage.loops import iteration
 from tostatic.stage.numbers import scalars
-from tostatic.stage.objects import class_hooks, reflection
+from tostatic.stage.objects import reflection
 from tostatic.stage.python import classes, operators, prelude
 
 _PURE_TYPES = (
@@ -127,7 +127,13 @@ def _call_unbound(method: types.BuiltinMethodType, args: Args, kwargs: Keywords)
     return calls.call(_unbound(method), method.__self__, *args, **kwargs)
 
 
-@_pure(Group.BOUND_TO(type), when=class_hooks.is_last_hook)
+def _is_last_hook(method: Any) -> bool:
+    """Whether a method that is bound to a class is `object.__init_subclass__`."""
+    is_hook = type(method) is types.BuiltinMethodType and method.__name__ == "__init_subclass__"
+    return is_hook and storage.is_python_class(method.__self__)
+
+
+@_pure(Group.BOUND_TO(type), when=_is_last_hook)
 def _last_hook(method: types.BuiltinMethodType, args: Args, kwargs: Keywords) -> object:
     return exceptions.natively(method, *args, **kwargs)
 
