@@ -23,6 +23,7 @@ from tostatic.runtime.storage import UNBOUND
 from tostatic.sizes import padded
 from tostatic.sizes.padded import Padded
 from tostatic.stage.arrays import array_inputs, array_joins, elements, jax_subscripts, ndarrays
+from tostatic.stage.arrays.ndarrays import NDArray
 from tostatic.stage.core import aliases, bridges, calls, outside, trace
 from tostatic.stage.core.attempts import caller, guards
 from tostatic.stage.core.bridges import Bridge
@@ -186,7 +187,7 @@ class PaddedResult(PlainObject[Padded]):
 
     def from_library(self, bridge: Bridge) -> object:
         _, ours = bridges.marks.by_id.pop(id(self.value.data), (None, None))
-        if bridge.terms.restores and ours is not None:
+        if bridge.terms.restores and isinstance(ours, NDArray):
             sizes = map(scalars.data_of, ours.shape)
             if all(map(padded.same, sizes, self.value.sizes)):
                 return ours
