@@ -11,6 +11,7 @@ PACKAGE = ROOT / "tostatic"
 NOT_YET = ("stage",)
 # These begin with an underscore, and yet are documented.
 DOCUMENTED = {"_asdict", "_attributes", "_fields", "_getframe", "_make", "_replace", "_thread"}
+DOCUMENTED |= {"_missing_"}  # Of an enum.
 DOCUMENTED.add("_value_")
 # Modules' paths, JAX's classes of traces, and XLA's attributes.
 TELLTALE = re.compile(r"\b(jax|jaxlib|numpy)\._[a-z]|^[A-Za-z]+Trace$|^xla_|^mhlo\.|^inlineable$")
