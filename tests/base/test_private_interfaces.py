@@ -8,7 +8,6 @@ import pytest
 from tests import ROOT
 
 PACKAGE = ROOT / "tostatic"
-NOT_YET = ("stage",)
 # These begin with an underscore, and yet are documented.
 DOCUMENTED = {"_asdict", "_attributes", "_fields", "_getframe", "_make", "_replace", "_thread"}
 DOCUMENTED |= {"_missing_"}  # Of an enum.
@@ -58,7 +57,6 @@ def test_no_other_module_uses_one():
     uses = [
         f"{path.relative_to(PACKAGE)}:{line}: {name}"
         for path, tree in trees.items()
-        if path.relative_to(PACKAGE).parts[0] not in NOT_YET
         for line, name in private_uses(tree, ours)
     ]
     assert uses == []

@@ -77,7 +77,7 @@ class Cache:
                 found = executable.match(self.function, args, kwargs)
                 if type(found) is tuple and executable is not self._outgrown:
                     return executable, found  # Another thread has just made it.
-                misses.append((executable.staged.guards, found))
+                misses.append((list(map(str, executable.staged.guards)), found))
             kind = _kind_of_call(args, kwargs)
             if may_run_plain and (kind in self.refused or len(self.refused) >= limits.PROGRAMS):
                 raise Refusal("a kind of call that was refused before", "Ask `explain` why.")

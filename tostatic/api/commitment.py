@@ -24,7 +24,7 @@ from tostatic.ir.ops import BOOL, LOOPS, carried
 from tostatic.ir.program import Atom, Block, Const, Op, Program, Var
 from tostatic.passes.rewriting import Writer, is_undefined
 from tostatic.runtime import placement
-from tostatic.runtime.guards import Matcher
+from tostatic.runtime.guards import Aspect, Matcher
 from tostatic.runtime.steps import Build, Run
 from tostatic.stage.driver import Staged
 
@@ -145,7 +145,7 @@ def follow(staged: Staged, function: object, args: tuple[Any, ...], kwargs: dict
     if isinstance(case := cases(_given(found[0])), Refusal):
         raise case
     staged.match = functools.partial(_match, staged.match, cases, case)
-    staged.guards.append(_CHANGED)
+    staged.guards.append(Aspect(_CHANGED))
     for var in case.cut:
         del graph.resized[var].attrs["like"]
     if case.open:

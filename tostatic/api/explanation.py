@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import inspect
 import linecache
-import re
 import textwrap
 from collections.abc import Iterator
 from types import CodeType
@@ -16,6 +15,8 @@ from tostatic.api.executable import Executable
 from tostatic.ir.ops import LOOPS
 from tostatic.ir.printer import print_type
 from tostatic.ir.program import Program
+from tostatic.runtime.guards import Aspect, Subject
+from tostatic.stage.core.remarks import Fate
 
 _MOST_NAMES = 40
 Line = tuple[str, int]
@@ -51,8 +52,8 @@ def _marks(executable: Executable) -> dict[Line, list[str]]:
     """What staging noted, and then what the passes did to the run-time loops."""
     marks: dict[Line, list[str]] = collections.defaultdict(list)
     gone = _lines_with(executable.program, LOOPS) - _lines_with(executable.lowered.program, LOOPS)
-    for location, text in executable.staged.notes:
-        text = "vectorised" if text == "run time" and location[:2] in gone else text
+    for location, fate in executable.staged.notes:
+        text = "vectorised" if fate is Fate.RUN_TIME and location[:2] in gone else fate.value
         if text not in marks[location[:2]]:
             marks[location[:2]].append(text)
     return marks
@@ -74,14 +75,12 @@ def _source(code: CodeType | None, marks: dict[Line, list[str]]) -> Iterator[str
         yield f"{line[1]:5} {', '.join(marks.get(line, ())):>10} | {text}".rstrip()
 
 
-def _grouped(guards: list[str]) -> list[str]:
+def _grouped(guards: list[Subject]) -> list[str]:
     """Each name once, with what is checked of it. The call's own form is left out."""
     aspects: dict[str, dict[str, None]] = collections.defaultdict(dict)
-    for guard in guards:
-        found = re.fullmatch(r"the (\w+|shape or dtype) of (?!arguments$)(.+)|(\S+)", guard)
-        if found:
-            aspects[found[2] or found[3]][found[1] or "value"] = None
-    return [f"{name} ({', '.join(checked)})" for name, checked in aspects.items()]
+    for name, path in (Aspect("value", x) if isinstance(x, str) else x for x in guards):
+        aspects[path][name] = None
+    return [f"{path} ({', '.join(checked)})" for path, checked in aspects.items() if path]
 
 
 def _listed(title: str, names: list[str]) -> list[str]:

@@ -39,7 +39,7 @@ _PLAIN = (bool, int, float, str, types.NoneType)
 _SLIPS = (AssertionError, AttributeError, LookupError, NameError, RecursionError)
 
 
-class Source:
+class EntryPoint:
     """A function, and the arguments that it is exported for.
 
     specs: a nest for each argument, by name. The first `positional` are passed by position.
@@ -115,7 +115,7 @@ class Capture:
 
     def __init__(
         self,
-        source: Source,
+        source: EntryPoint,
         lessons: Lessons,
         gradients: bool,
         polls: bool,

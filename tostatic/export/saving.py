@@ -16,7 +16,7 @@ from tostatic.base import dtypes, jax_internals
 from tostatic.base.spec import InputSpec
 from tostatic.errors import ConversionError, Refusal, RunError
 from tostatic.export import container, targets
-from tostatic.export.capture import Capture, Source
+from tostatic.export.capture import Capture, EntryPoint
 from tostatic.export.decoding import decoded
 from tostatic.export.encoding import Encoder, encoded
 from tostatic.export.loading import LoadedProgram
@@ -78,7 +78,7 @@ def save(
 
 
 def _entries(
-    sources: dict[str, Source], lessons: Lessons, platforms: Sequence[str], gradients: bool
+    sources: dict[str, EntryPoint], lessons: Lessons, platforms: Sequence[str], gradients: bool
 ) -> SavedFile:
     polls = "cpu" in platforms
     captures = {name: Capture(x, lessons.copy(), gradients, polls) for name, x in sources.items()}
@@ -114,16 +114,16 @@ def _together(
     return file
 
 
-def _sources(function: object, input_spec: object) -> dict[str, Source]:
+def _sources(function: object, input_spec: object) -> dict[str, EntryPoint]:
     if not isinstance(function, Mapping):
-        source = Source(function, input_spec)
+        source = EntryPoint(function, input_spec)
         return {source.name: source}
     specs = {} if input_spec is None else input_spec
     if not function or not all(isinstance(name, str) for name in function):
         raise TypeError("the entry points must be a dict from names to functions, and not empty")
     if not isinstance(specs, Mapping) or specs.keys() - function.keys():
         raise TypeError(f"input_spec must be a dict whose keys are among {list(function)}")
-    return {name: Source(entry, specs.get(name)) for name, entry in function.items()}
+    return {name: EntryPoint(entry, specs.get(name)) for name, entry in function.items()}
 
 
 def _with_open_numbers(capture: Capture, paths: set[str]) -> Capture:

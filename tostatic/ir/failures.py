@@ -29,14 +29,15 @@ def split_status(status: _Status) -> tuple[_Status, _Status]:
 
 @dataclasses.dataclass(frozen=True)
 class Located:
-    """A check's failure. late: outside objects were changed before it, and must be written.
+    """A check's failure, and where it is.
 
+    follows_writes: outside objects were changed before it, and must be written.
     is_untouched: nothing outside, array or object, can have been written before it.
     """
 
     failure: Failure | Overflow
     location: Location | None
-    late: bool
+    follows_writes: bool
     is_untouched: bool = False
 
     def __str__(self) -> str:

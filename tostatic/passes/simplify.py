@@ -105,16 +105,16 @@ def _simplify_loop(op: Op, renamed: Renaming) -> None:
     inside = {*body.params, *(var for inner in body.ops for var in inner.outputs)}
     fixed: Renaming = {}
     (going, first, last, output), *others = slots(op)
-    twins = {last: (first, going, output)}
+    alike = {last: (first, going, output)}
     for param, first, last, output in sorted(others, key=lambda slot: is_undefined(slot[1])):
         if last is param or _equal(last, first) or is_undefined(last):
             fixed[param] = renamed[output] = first
         elif is_undefined(first) and last not in inside:
             fixed[param] = renamed[output] = last
-        elif last in twins and (is_undefined(first) or _equal(first, twins[last][0])):
-            _, fixed[param], renamed[output] = twins[last]
+        elif last in alike and (is_undefined(first) or _equal(first, alike[last][0])):
+            _, fixed[param], renamed[output] = alike[last]
         else:
-            twins[last] = first, param, output
+            alike[last] = first, param, output
     # Going over it again for parameters that are no longer read would double with each level.
     if fixed and any(atom in fixed for inner in body.walk() for atom in inner.inputs):
         _simplify(body, fixed)

@@ -83,13 +83,26 @@ class Source:
         return self._then(Step.MASK, self, bits)
 
 
+class Aspect(NamedTuple):
+    """What a guard looks at, such as the shape of `path`. With none, it is the whole call's."""
+
+    name: str
+    path: str = ""
+
+    def __str__(self) -> str:
+        return f"the {self.name} of {self.path}" if self.path else self.name
+
+
+Subject = Aspect | str  # A string is the path of something whose value is guarded.
+
+
 class Guard(NamedTuple):
     """what: names the thing that has changed, if the test fails."""
 
     test: Test
     source: Source
     expected: object
-    what: str
+    what: Subject
 
 
 class Alias(NamedTuple):
@@ -129,23 +142,23 @@ class Guards:
     def alias(self, value: object, source: Source) -> None:
         self.entries[Alias, id(value)] = Alias(value, source)
 
-    def require(self, test: Test, source: Source, expected: object, what: str) -> None:
+    def require(self, test: Test, source: Source, expected: object, what: Subject) -> None:
         guard = Guard(test, source, expected, what)
         self.entries.setdefault((test, source, _key(expected), what), guard)
 
-    def equal(self, source: Source, expected: object, what: str) -> None:
+    def equal(self, source: Source, expected: object, what: Subject) -> None:
         self.require(Test.EQUALS, source, expected, what)
 
-    def identical(self, source: Source, expected: object, what: str) -> None:
+    def identical(self, source: Source, expected: object, what: Subject) -> None:
         self.require(Test.IS, source, expected, what)
 
-    def holds(self, source: Source, what: str) -> None:
+    def holds(self, source: Source, what: Subject) -> None:
         self.require(Test.HOLDS, source, None, what)
 
-    def fails(self, source: Source, what: str) -> None:
+    def fails(self, source: Source, what: Subject) -> None:
         self.require(Test.FAILS, source, None, what)
 
-    def identical_while_alive(self, source: Source, expected: object, what: str) -> None:
+    def identical_while_alive(self, source: Source, expected: object, what: Subject) -> None:
         """As `identical`, without keeping the object alive if that can be helped."""
         with contextlib.suppress(TypeError):
             expected = self.answer(weakref.ref(expected))
@@ -154,7 +167,7 @@ class Guards:
     def distinct(self, sources: Sequence[Source]) -> None:
         if len(sources) > 1:
             ids = Source(Step.SET, tuple(source.through(id) for source in sources))
-            self.equal(ids.through(len), len(sources), "which objects are the same")
+            self.equal(ids.through(len), len(sources), Aspect("which objects are the same"))
 
     def keep(self, source: Source) -> int:
         """Have the matcher give back this object, and say at which position."""
@@ -187,7 +200,7 @@ class _Generator:
         for entry in entries:
             if isinstance(entry, Guard):
                 test = entry.test.value.format(self._code(entry.source), self._code(entry.expected))
-                self.lines.append(f"if not ({test}): return {entry.what!r}")
+                self.lines.append(f"if not ({test}): return {str(entry.what)!r}")
             elif id(entry.value) not in self.names:
                 self.names[id(entry.value)] = self._code(entry.source)
         self.lines.append("return " + ", ".join(map(self._code, results)))

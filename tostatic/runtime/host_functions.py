@@ -24,7 +24,8 @@ _AS_IT_IS = contextlib.nullcontext()
 class HostFunction:
     """Makes one call, given a `Run`, and gives its result as arrays of `types`.
 
-    late: outside objects were changed before it. is_handled: it is inside a `try` or `with`.
+    follows_writes: outside objects were changed before it.
+    is_handled: it is inside a `try` or `with`.
     catches: the last result numbers the exception that it has raised, or is -1.
     jax_arrays: by their positions, the arrays that it must get as JAX's, and whether each is weak.
     is_padded: the first result may be smaller than its type.
@@ -37,7 +38,7 @@ class HostFunction:
     types: Sequence[Type]
     jax_arrays: dict[int, bool]
     location: Location | None
-    late: bool
+    follows_writes: bool
     is_handled: bool
     catches: bool
     is_padded: bool

@@ -76,7 +76,7 @@ class Stop(NamedTuple):
     def of(cls, op: Op) -> Stop:
         is_call = op.name == "host_call"
         cause = op.attrs["function" if is_call else "failure"]
-        standing = Standing.ALL if cause.late else Standing.ARRAYS
+        standing = Standing.ALL if cause.follows_writes else Standing.ARRAYS
         if is_call:
             return cls(None, op.location, standing)
         standing = Standing.NONE if cause.is_untouched else standing

@@ -197,3 +197,8 @@ def own_fields(owner: object, names: Any = None) -> list[Hashable]:
 def same_items(a: Any, b: Any) -> bool:
     values = zip(a.values(), b.values()) if isinstance(a, dict) else ()
     return len(a) == len(b) and all(x is y for x, y in (*zip(a, b), *values))
+
+
+def path_to(owner: str, key: Hashable) -> str:
+    """How the user would name a place, given the name of its owner."""
+    return f"{owner}.{key}".lstrip(".") if isinstance(key, str) else owner

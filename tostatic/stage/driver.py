@@ -16,7 +16,7 @@ from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Fault, Refusal
 from tostatic.ir.program import Block, Location, Op, Program
 from tostatic.runtime import storage
-from tostatic.runtime.guards import Matcher
+from tostatic.runtime.guards import Aspect, Matcher, Subject
 from tostatic.runtime.plan import Ending, Plan, Write
 from tostatic.runtime.steps import Build
 from tostatic.sizes.capacity import reserving
@@ -37,7 +37,7 @@ from tostatic.stage.core import (
 from tostatic.stage.core.attempts import Later, attempt, caller, guards
 from tostatic.stage.core.callees import Keywords
 from tostatic.stage.core.lessons import REFER, Bet, Lessons, Restage
-from tostatic.stage.core.remarks import notes
+from tostatic.stage.core.remarks import Fate, notes
 from tostatic.stage.core.trace import recording
 from tostatic.stage.libraries.jax.jax_trace import JaxBuilder
 from tostatic.stage.loops import interrupts
@@ -54,9 +54,9 @@ class Staged:
     plan: Plan
     match: Matcher
     captured: list[jax.Array]
-    notes: list[tuple[Location, str]]
-    guards: list[str]
-    own: own_classes.Own
+    notes: list[tuple[Location, Fate]]
+    guards: list[Subject]
+    own: own_classes.OwnClasses
 
     def change_builds(self, change: Callable[[Build], Build]) -> None:
         parts: list[Ending | Write] = [*self.plan.endings, *self.plan.writes]
@@ -128,13 +128,13 @@ def _as_refusal(error: BaseException) -> Refusal:
 def _attempt(
     function: object, args: Sequence[object], kwargs: Keywords
 ) -> tuple[Staged, list[object]]:
-    guards.equal(guards.args.through(len), len(args), "the number of arguments")
+    guards.equal(guards.args.through(len), len(args), Aspect("the number of arguments"))
     if kwargs:
-        guards.equal(guards.kwargs.through(tuple), tuple(kwargs), "the keywords")
+        guards.equal(guards.kwargs.through(tuple), tuple(kwargs), Aspect("the keywords"))
     else:
-        guards.fails(guards.kwargs, "the keywords")
+        guards.fails(guards.kwargs, Aspect("the keywords"))
     x64 = guards.constant(jax.enable_x64).attribute("value")
-    guards.equal(x64, caller.x64, "JAX's x64 setting")
+    guards.equal(x64, caller.x64, Aspect("JAX's x64 setting"))
     with recording.builder.installed(), reserving(growth.reserve), error_modes.staging():
         names = parameter_names(function, len(args))
         positional = [outside.bring(x, guards.args.item(i), names[i]) for i, x in enumerate(args)]

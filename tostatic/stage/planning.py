@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tostatic.errors import Refusal
+from tostatic.runtime import storage
 from tostatic.runtime.guards import Source
 from tostatic.runtime.plan import Ending, Plan, Write
 from tostatic.runtime.storage import CONTENTS, UNREAD
@@ -66,11 +67,10 @@ def _to_objects(recipe: Recipe) -> Iterator[Write]:
     for owner, key in places + [(x, None) for x, *_ in tails.values() if (id(x), None) in lines]:
         notes.last_line = line = lines.get((id(owner), key))
         _, source, path = outside.objects.found[id(owner)]
-        path = f"{path}.{key}".lstrip(".") if isinstance(key, str) else path
         build = recipe.field(*(tails[id(owner)][1], CONTENTS) if key is None else (owner, key))
         read_as = outside.inputs.read_as.get((id(owner), key))
         before = guards.keep(read_as) if read_as else None
-        yield Write(guards.keep(source), key, build, path, line, before)
+        yield Write(guards.keep(source), key, build, storage.path_to(path, key), line, before)
 
 
 def _distinct_objects() -> list[Source]:

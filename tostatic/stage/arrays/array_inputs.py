@@ -11,7 +11,7 @@ import numpy as np
 from tostatic.base.numpy_internals import CONTIGUOUS_AND_WRITEABLE
 from tostatic.ir.program import Type
 from tostatic.numpy.casts import DTYPES
-from tostatic.runtime.guards import Source, Step
+from tostatic.runtime.guards import Aspect, Source, Step
 from tostatic.stage.arrays import memory, ndarrays, sharing
 from tostatic.stage.arrays.ndarrays import NDArray
 from tostatic.stage.core import guesses, heap, outside
@@ -49,17 +49,17 @@ class RealArray(PlainObject[np.ndarray]):
 
     def guarded(self, found: Found) -> object:
         value, source, path = found
-        found.require_same("dtype", "the dtype of")
+        found.require_same("dtype", is_aspect=True)
         if type(value) is not np.ndarray and not isinstance(value, np.memmap):
             what = f"`{path}`, which is a {type(value).__name__} and no plain NumPy array"
             return Poison(what, "Pass `np.asarray` of it, if its subclass makes no difference.")
         if value.dtype not in DTYPES:
             what = f"`{path}`, an array of dtype {value.dtype}, which XLA does not have"
             return Poison(what, "Use bools or numbers, in the machine's own byte order.")
-        found.require_same("shape", "the shape of")
+        found.require_same("shape", is_aspect=True)
         _require_flags(found, value.flags.num & CONTIGUOUS_AND_WRITEABLE)
         if not value.flags.c_contiguous:
-            found.require_same("strides", "the strides of")
+            found.require_same("strides", is_aspect=True)
         if id(value.base) in arrays_in.shared and (cut := sharing.cut_of(value)):
             return _view(found, *cut)
         tracer = outside.new_input(Type(value.shape, value.dtype), source, path)
@@ -100,16 +100,16 @@ class Placeholder(Kind):
         (_, source, path), is_numpy = found, self.library == "numpy"
         if id(self) in outside.objects.staged:
             first = outside.objects.found[id(self)].source
-            guards.identical(source, first, f"the identity of {path}")
+            guards.identical(source, first, Aspect("identity", path))
             return outside.objects.staged[id(self)]
         if is_numpy:
-            guards.identical(source.through(type), np.ndarray, f"the type of {path}")
+            guards.identical(source.through(type), np.ndarray, Aspect("type", path))
         else:
-            guards.holds(source.through(isinstance, jax.Array), f"the type of {path}")
+            guards.holds(source.through(isinstance, jax.Array), Aspect("type", path))
         guards.equal(source.attribute("ndim"), len(self.shape), path)
         guards.equal(source.attribute("dtype"), self.dtype, path)
         for axis, size in enumerate(self.shape):
-            _require_size(source.attribute("shape").item(axis), size, f"the shape of {path}")
+            _require_size(source.attribute("shape").item(axis), size, Aspect("shape", path))
         tracer = outside.new_input(Type(self.shape, self.dtype), source, path)
         found = Found(np.empty(0) if is_numpy else None, source, path)
         if is_numpy:
@@ -124,7 +124,7 @@ class Placeholder(Kind):
         return array
 
 
-def _require_size(source: Source, size: int, what: str) -> None:
+def _require_size(source: Source, size: int, what: Aspect) -> None:
     if not symbols.is_symbol(size):
         return guards.equal(source, size, what)
     outside.inputs.has_symbols = True
@@ -135,14 +135,14 @@ def _require_size(source: Source, size: int, what: str) -> None:
 
 def _require_flags(found: Found, flags: int) -> None:
     source = found.source.attribute("flags").attribute("num").masked(CONTIGUOUS_AND_WRITEABLE)
-    guards.equal(source, flags, f"the flags of {found.path}")
+    guards.equal(source, flags, Aspect("flags", found.path))
 
 
 def _view(found: Found, cut: sharing.Cut, starts: tuple[int, ...]) -> object:
     """An array that comes in as a window onto its base."""
     if isinstance(base := outside.bring(*found.attribute("base")), Poison):
         return base
-    later, what = found.source.through(sharing.cut_of), f"the layout of {found.path}"
+    later, what = found.source.through(sharing.cut_of), Aspect("layout", found.path)
     guards.holds(later, what)
     guards.equal(later.item(0), cut, what)
     outside.inputs.reading = 0, None
@@ -170,7 +170,7 @@ def require_apart() -> None:
         if origin := ndarrays.outside_array(buffer):
             if buffer.value is not first:
                 line = outside.writes.lines.get((id(buffer), VALUE))
-                targets.append(sharing.Target(len(found), origin.path, line))
+                targets.append(sharing.Written(len(found), origin.path, line))
             found.append(origin)
     if not targets or len(found) < 2:
         return
@@ -178,4 +178,6 @@ def require_apart() -> None:
         arrays_in.shared.update(bases)
         raise Restage
     arrays = Source(Step.LIST, tuple(x.source for x in found))
-    guards.fails(guards.answer(sharing.bases_to_share, targets, arrays), "which arrays overlap")
+    guards.fails(
+        guards.answer(sharing.bases_to_share, targets, arrays), Aspect("which arrays overlap")
+    )

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from tostatic.ir.program import Type
-from tostatic.stage.arrays import elements, layouts, maybe_views, ndarrays, windows
+from tostatic.stage.arrays import array_kind, layouts, maybe_views, ndarrays, windows
 from tostatic.stage.arrays.memory import c_strides
 from tostatic.stage.core import guesses, heap, locations, outside
 from tostatic.stage.core.join import Arrival, Join, Merged, Merging
@@ -24,7 +24,7 @@ from tostatic.stage.numbers.indices import Index
 from tostatic.stage.numbers.scalars import padded_of
 
 if TYPE_CHECKING:
-    from tostatic.stage.arrays.elements import ArrayKind
+    from tostatic.stage.arrays.array_kind import ArrayKind
     from tostatic.stage.arrays.ndarrays import NDArray
 
 _FEW_SHAPES = 6
@@ -105,8 +105,8 @@ def _merge_jax(join: Join, sources: Sequence[Arrival]) -> object:
 
     if not held[0].ndim:
         return join.phi(Type((), dtype, weak_type=weak), sources, convert)
-    shapes = [(elements.jax_sizes(s.value), x.shape) for s, x in zip(sources, held)]
-    return elements.jax_array(*_merge_padded(join, sources, shapes, dtype, weak, convert))
+    shapes = [(array_kind.jax_sizes(s.value), x.shape) for s, x in zip(sources, held)]
+    return array_kind.jax_array(*_merge_padded(join, sources, shapes, dtype, weak, convert))
 
 
 def _merge_padded(
@@ -177,8 +177,8 @@ def _merge_copies(join: Join, sources: Sequence[Arrival]) -> object:
     """Merge what the arrays hold into a new buffer. A write to a view would then be missed."""
     arrays = [source.value for source in sources]
     held = [heap.place(s.value.buffer, VALUE).at(s.path.moment) for s in sources]
-    if poisons := [data for data in held if isinstance(data, Poison)]:
-        return poisons[0]
+    if poisoned := Join.poisoned(list(map(Arrival.having, sources, held))):
+        return poisoned[0].value
     if merged := join.already_merged(sources):
         return merged.value
     pairs = list(map(Arrival.having, sources, zip(arrays, held)))

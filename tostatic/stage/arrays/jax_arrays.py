@@ -17,12 +17,12 @@ from tostatic.errors import Refusal
 from tostatic.numpy.casts import DTYPES
 from tostatic.numpy.operand import Operand
 from tostatic.runtime import steps
-from tostatic.runtime.guards import Test
+from tostatic.runtime.guards import Aspect, Test
 from tostatic.runtime.steps import Build
 from tostatic.runtime.storage import UNBOUND
 from tostatic.sizes import padded
 from tostatic.sizes.padded import Padded
-from tostatic.stage.arrays import array_inputs, array_joins, elements, jax_subscripts, ndarrays
+from tostatic.stage.arrays import array_inputs, array_joins, array_kind, jax_subscripts, ndarrays
 from tostatic.stage.arrays.ndarrays import NDArray
 from tostatic.stage.core import aliases, bridges, calls, outside, trace
 from tostatic.stage.core.attempts import caller, guards
@@ -33,7 +33,7 @@ from tostatic.stage.core.protocol import Adapter, Parts, adapts
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import Unknown, needs_constant
 from tostatic.stage.core.terms import Mode, Rules
-from tostatic.stage.numbers import array_like, number_inputs, origins, scalars, weak_types
+from tostatic.stage.numbers import array_like, jax_origins, number_inputs, scalars, weak_types
 from tostatic.stage.numbers.indices import Index
 from tostatic.stage.numbers.scalars import Ragged, Scalar, boolean, padded_of
 from tostatic.stage.objects.plain_objects import PlainObject
@@ -42,14 +42,14 @@ _NEEDS_CONSTANT = "is passed to a function that needs a constant"
 
 
 @adapts(jax.Array, jax.core.Tracer, JAX_ARRAY)
-class JaxArray(elements.ArrayKind, Adapter[Any]):
+class JaxArray(array_kind.ArrayKind, Adapter[Any]):
     """Answers for a tracer or a real array."""
 
     python_type, real_class = jax.Array, JAX_ARRAY
 
     @property
     def shape(self) -> tuple[Index, ...]:
-        return elements.jax_sizes(self.value)
+        return array_kind.jax_sizes(self.value)
 
     @property
     def dtype(self) -> np.dtype:
@@ -108,7 +108,7 @@ class JaxArray(elements.ArrayKind, Adapter[Any]):
         outside.note_jax()
         value, source, path = found
         type = jax.typeof(value)
-        guards.require(Test.HAS_JAX_TYPE, source, type, f"the shape or dtype of {path}")
+        guards.require(Test.HAS_JAX_TYPE, source, type, Aspect("shape or dtype", path))
         tracer = outside.new_input(type, source, path)
         outside.inputs.jax_arrays[id(tracer)] = found
         if not caller.jax_as_numpy or type.dtype not in DTYPES:
@@ -173,9 +173,9 @@ class RaggedArray(JaxArray):
         bridge.seen.has_numpy = True
         data = ndarrays.unragged(super().to_library(bridge))
         if self.is_fixed:
-            return origins.narrowed(data)
+            return jax_origins.narrowed(data)
         bridge.seen.has_padding = True
-        return origins.with_sizes_on_host(data)
+        return jax_origins.with_sizes_on_host(data)
 
     def as_operand(self, convert: Callable[[object], object]) -> object:
         return Operand(ndarrays.unragged(self.value), "array")
@@ -186,7 +186,7 @@ class PaddedResult(PlainObject[Padded]):
     """What JAX code gives for an array of run-time size."""
 
     def from_library(self, bridge: Bridge) -> object:
-        _, ours = bridges.marks.by_id.pop(id(self.value.data), (None, None))
+        _, ours = bridges.handed_out.by_id.pop(id(self.value.data), (None, None))
         if bridge.terms.restores and isinstance(ours, NDArray):
             sizes = map(scalars.data_of, ours.shape)
             if all(map(padded.same, sizes, self.value.sizes)):

@@ -12,11 +12,11 @@ from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Refusal
 from tostatic.numpy import indexing
 from tostatic.sizes import padded
-from tostatic.stage.arrays import elements, ndarrays, subscripts, windows
+from tostatic.stage.arrays import array_kind, ndarrays, subscripts, windows
 from tostatic.stage.arrays.subscripts import Subscript, entries_of
 from tostatic.stage.core import bridges, calls, choices, operations
 from tostatic.stage.core.records import Record, record
-from tostatic.stage.numbers import indices, mixed, origins
+from tostatic.stage.numbers import indices, jax_origins, mixed
 from tostatic.stage.numbers.scalars import JaxValue, Ragged, is_jax, padded_of
 
 
@@ -37,14 +37,14 @@ def _varies(entry: object) -> bool:
     if isinstance(entry, slice):
         ends = operations.slice_of_indices(entry)
         return not indices.are_fixed((ends.start, ends.stop, ends.step))
-    if (array := elements.array_of(entry)) is None:
+    if (array := array_kind.array_of(entry)) is None:
         return False
     return not array.is_fixed or (array.dtype == bool and (is_tracer(entry) or not is_jax(entry)))
 
 
 def _sliced(array: JaxValue, key: object) -> tuple[padded.Array, windows.Box, Subscript]:
     """What the slices of `key` leave of the array, the window onto that, and the parsed index."""
-    data, sizes = padded_of(array), elements.jax_sizes(array)
+    data, sizes = padded_of(array), array_kind.jax_sizes(array)
     index = Subscript(key, len(sizes))
     box = windows.narrowed(windows.Box.whole(sizes, data.shape), index.slices)
     return ndarrays.with_sizes(subscripts.on_device(box.read(data)), box.sizes), box, index
@@ -65,7 +65,7 @@ def _as_jax_gives(
     entries = map(choices.narrow, entries_of(key))
     positions = [x for x in entries if is_jax(x) and padded_of(x).dtype != bool]
     sources = [array, *positions, *map(choices.narrow, values)]
-    return origins.as_weak_as(origins.made_from(result, sources), array)
+    return jax_origins.as_weak_as(jax_origins.made_from(result, sources), array)
 
 
 @record
@@ -99,7 +99,9 @@ def update(name: str, at: At, *values: object, **options: object) -> object:
     if name == "get":
         return _as_jax_gives(ndarrays.ragged(part), array, key)
     data = box.write(padded_of(array), padded.parts(part)[0])
-    return _as_jax_gives(elements.jax_array(data, elements.jax_sizes(array)), array, key, values)
+    return _as_jax_gives(
+        array_kind.jax_array(data, array_kind.jax_sizes(array)), array, key, values
+    )
 
 
 def _update(array: Any, key: object, name: str, *values: object, **options: object) -> object:

@@ -21,7 +21,7 @@ from numpy.lib.stride_tricks import as_strided
 from tostatic.base import dtypes, listener
 from tostatic.numpy import nests, probe
 from tostatic.sizes import padded
-from tostatic.stage.arrays import elements, memory, ndarrays, views
+from tostatic.stage.arrays import array_kind, memory, ndarrays, views
 from tostatic.stage.arrays.memory import Strides
 from tostatic.stage.core import aliases, choices
 from tostatic.stage.core.callees import Args, Keywords
@@ -75,11 +75,13 @@ def only_order(array: NDArray) -> bytes | None:
 def copy_of(array: NDArray) -> NDArray:
     """`np.copy(array)`."""
     made = ndarrays.new_array(array.contents(), views.is_c_ordered(array))
-    settle(made, np.copy, (array,), {})
+    give_order(made, np.copy, (array,), {})
     return made
 
 
-def settle(made: NDArray, function: Function, args: Args, kwargs: Keywords, at: int = 0) -> None:
+def give_order(
+    made: NDArray, function: Function, args: Args, kwargs: Keywords, at: int = 0
+) -> None:
     """Give a new array the order of the call's result, or of the one `at` this position."""
     buffer = made.buffer
     if made.is_view or made.ndim < 2 or (buffer.is_constant and buffer.strides is not None):
@@ -147,7 +149,7 @@ def _type_of(value: object) -> tuple[tuple[int | None, ...], np.dtype] | None:
     if isinstance(value, (np.ndarray, padded.Padded)):
         sizes: Sequence[object] = padded.parts(value)[1]
         dtype = value.dtype
-    elif (array := elements.array_of(value)) is not None:
+    elif (array := array_kind.array_of(value)) is not None:
         sizes, dtype = array.shape, array.dtype
     else:
         return None

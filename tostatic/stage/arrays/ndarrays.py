@@ -18,7 +18,14 @@ from tostatic.runtime.steps import Build
 from tostatic.runtime.storage import UNBOUND
 from tostatic.sizes import padded
 from tostatic.sizes.padded import Padded
-from tostatic.stage.arrays import array_joins, array_recipes, elements, layouts, subscripts, windows
+from tostatic.stage.arrays import (
+    array_joins,
+    array_kind,
+    array_recipes,
+    layouts,
+    subscripts,
+    windows,
+)
 from tostatic.stage.arrays.memory import Strides, c_strides, outermost_first, packed
 from tostatic.stage.arrays.windows import Box, Window
 from tostatic.stage.core import aliases, choices, exceptions, heap, operations, outside, trace
@@ -29,7 +36,7 @@ from tostatic.stage.core.records import VALUE, Memory, Poison, Symbolic, Unknown
 from tostatic.stage.core.remarks import notes
 from tostatic.stage.core.terms import Mode
 from tostatic.stage.core.trace import Data, recording
-from tostatic.stage.numbers import array_like, growth, indices, origins, signalling, symbols
+from tostatic.stage.numbers import array_like, growth, indices, jax_origins, signalling, symbols
 from tostatic.stage.numbers.indices import Index
 from tostatic.stage.numbers.scalars import Ragged, Scalar, data_of, padded_of
 
@@ -84,7 +91,7 @@ class Buffer(Memory):
 
 
 @record
-class NDArray(Symbolic, elements.ArrayKind):
+class NDArray(Symbolic, array_kind.ArrayKind):
     """A NumPy array. Unless it is a view, its only window is one that hides any padding."""
 
     buffer: Buffer
@@ -190,9 +197,9 @@ class NDArray(Symbolic, elements.ArrayKind):
         if bridge.terms.mode is Mode.SAMPLE:
             return np.ones(self.shape, self.dtype)
         if self.is_fixed:
-            return bridge.mark(origins.narrowed(self.contents()), self)
-        bridge.seen.has_padding, data = True, origins.with_sizes_on_host(self.contents())
-        return Padded(bridge.mark(origins.narrowed(data.data), self), data.sizes)
+            return bridge.mark(jax_origins.narrowed(self.contents()), self)
+        bridge.seen.has_padding, data = True, jax_origins.with_sizes_on_host(self.contents())
+        return Padded(bridge.mark(jax_origins.narrowed(data.data), self), data.sizes)
 
     def as_operand(self, convert: Callable[[object], object]) -> object:
         contents = self.contents()
@@ -205,7 +212,7 @@ def outside_array(buffer: object) -> outside.Found | None:
     return origin if origin and isinstance(origin.value, np.ndarray) else None
 
 
-def shape_of(array: elements.ArrayKind) -> tuple[Index, ...]:
+def shape_of(array: array_kind.ArrayKind) -> tuple[Index, ...]:
     """The shape as the user's code sees it, where a symbolic size is a run-time int."""
     return tuple(map(symbols.as_number, array.shape))
 

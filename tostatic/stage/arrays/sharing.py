@@ -38,7 +38,7 @@ class Cut(NamedTuple):
     order: tuple[int | None, ...]
 
 
-class Target(NamedTuple):
+class Written(NamedTuple):
     """An array that the program writes to, by its position among those that it uses."""
 
     position: int
@@ -100,7 +100,7 @@ def view_of(base: NDArray, cut: Cut, starts: Sequence[Index], writeable: bool) -
     return views.in_shape(base, cut.shape).through(box, writeable)
 
 
-def bases_to_share(targets: Sequence[Target], arrays: Sequence[Any]) -> dict[int, Any]:
+def bases_to_share(targets: Sequence[Written], arrays: Sequence[Any]) -> dict[int, Any]:
     """The bases of the arrays that overlap where the program writes. Guards ask on every call."""
     bases: dict[int, Any] = {}
     if all(array.base is None for array in arrays):

@@ -17,7 +17,7 @@ from tostatic.numpy.nests import operands
 from tostatic.numpy.operand import Operand
 from tostatic.runtime.storage import UNBOUND
 from tostatic.sizes import padded
-from tostatic.stage.arrays import elements, layouts, ndarrays, views
+from tostatic.stage.arrays import array_kind, layouts, ndarrays, views
 from tostatic.stage.core import anatomy, bridges, calls, choices, exceptions, operations
 from tostatic.stage.core.protocol import type_of
 from tostatic.stage.loops import iteration
@@ -55,12 +55,12 @@ def _entry(given: object) -> _Entry:
     if issubclass(type_of(entry), (float, complex, np.inexact, str)):
         exceptions.throw(IndexError(_INVALID))
     data = indexing.as_index_array(operations.as_operand(entry))
-    outline = data if elements.array_of(entry) is None else entry
+    outline = data if array_kind.array_of(entry) is None else entry
     return _Entry(None, data, outline, data.ndim if data.dtype == bool else 1, is_array=True)
 
 
 def _is_integer(entry: object) -> bool:
-    if (array := elements.array_of(entry)) is not None:
+    if (array := array_kind.array_of(entry)) is not None:
         return array.is_integer_scalar
     if issubclass(kind := type_of(entry), (int, np.integer)):
         return kind is not bool
@@ -94,7 +94,7 @@ class Subscript:
         self.is_basic = not any(x.is_array for x in entries)
         self.is_slices = all(x.rest is _ALL for x in full)
         self.is_element = not dots and all(x.width and x.rest is not _ALL for x in full)
-        self.copies = any(elements.array_of(x) is not None for x in given)
+        self.copies = any(array_kind.array_of(x) is not None for x in given)
 
     def is_constant_on(self, data: object) -> bool:
         """Whether NumPy itself can apply the rest to this data."""
@@ -126,7 +126,7 @@ def get(array: ndarrays.NDArray, key: object) -> Any:
     if not data.ndim:
         return indices.scalar(data, data.dtype.type)
     made = ndarrays.new_array(data, len(index.rest) == 1 and views.is_c_ordered(array))
-    layouts.settle(made, operator.getitem, (part, index.outline), {})
+    layouts.give_order(made, operator.getitem, (part, index.outline), {})
     return made
 
 
@@ -182,14 +182,14 @@ class FlatIterator(iteration.Cursor):
 
     def get_item(self, key: object) -> object:
         part = get(self.view, key)
-        return part if elements.array_of(part) is None else ndarrays.new_array(part.contents())
+        return part if array_kind.array_of(part) is None else ndarrays.new_array(part.contents())
 
     def set_item(self, key: object, item: Any) -> None:
         """It repeats the values as needed, where other stores broadcast."""
         if item is UNBOUND:
             return super().set_item(key, item)
         target, item = get(self.view, key), choices.single(item)
-        if elements.array_of(target) is not None and not is_number(item):
+        if array_kind.array_of(target) is not None and not is_number(item):
             item, what = calls.apply(np.ravel, item), "a store through `flat`"
             if not indices.same(indices.size_of(item.shape), 1):
                 if ndarrays.require_fixed(item, what) == (0,):

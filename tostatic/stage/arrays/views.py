@@ -52,7 +52,7 @@ def _flags(array: NDArray) -> Any:
     return None if strides is None else memory.dummy(array.shape, strides).flags
 
 
-def has_gaps(array: NDArray) -> bool:
+def is_not_contiguous(array: NDArray) -> bool:
     """Whether it is surely not C-contiguous."""
     return (flags := _flags(array)) is not None and not flags.c_contiguous
 
@@ -162,7 +162,7 @@ def _reshape(function: Function, array: NDArray, *args: object, **kwargs: object
 
 def _in_c_order(array: NDArray, shape: tuple[int, ...], is_ravel: bool, copy: object) -> NDArray:
     is_view = memory.reshaped(memory.dummy(array.shape, strides_of(array)), shape) is not None
-    if is_view and not (is_ravel and has_gaps(array)):
+    if is_view and not (is_ravel and is_not_contiguous(array)):
         return in_shape(array, shape)
     if copy is False:
         exceptions.throw(ValueError("Unable to avoid creating a copy while reshaping."))

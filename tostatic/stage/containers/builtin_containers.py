@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tostatic.runtime import storage
+from tostatic.runtime import steps, storage
+from tostatic.runtime.steps import Build
 from tostatic.runtime.storage import CONTENTS, Items
 from tostatic.stage.containers import container_inputs, lists, mixed_sequences, stacking
-from tostatic.stage.containers.rows import Rows
 from tostatic.stage.core import anatomy, choices, heap, operations
 from tostatic.stage.core.bridges import Bridge
 from tostatic.stage.core.outside import Found
 from tostatic.stage.core.protocol import Parts, Seq, adapts, of
+from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.loops import iteration
 from tostatic.stage.numbers import scalars
 from tostatic.stage.objects import attributes
@@ -43,8 +45,7 @@ class List(Container):
 
     def as_operand(self, convert: Callable[[object], object]) -> object:
         value = mixed_sequences.unified(self.value, mixed_sequences.by_numpy)
-        held = lists.contents(value)
-        if isinstance(held, Rows) and (array := stacking.stacked(held)) is not None:
+        if (array := stacking.stacked(lists.contents(value))) is not None:
             return array
         return list(map(convert, iteration.items_of(value)))
 
@@ -72,6 +73,12 @@ class Tuple(Composite[tuple[object, ...]]):
 
     def stored_as(self, dtype: np.dtype) -> object:
         return mixed_sequences.as_stored(self.value, dtype)
+
+    def built(self, recipe: Recipe) -> Build:
+        if not self.taken_apart():
+            return PlainObject.built(self, recipe)
+        self.note_handed_out()
+        return partial(steps.tuple_of, type(self.value), recipe.each(self.value))
 
 
 def _native_sequence(base: type, value: object) -> Seq | None:
@@ -108,3 +115,5 @@ class FrozenDict(Composite[Any]):
 
     def found_children(self, found: Found) -> Iterable[Found]:
         return container_inputs.by_equal_key(found, self.value.values())
+
+    built = PlainObject.built

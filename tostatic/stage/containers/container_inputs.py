@@ -10,7 +10,7 @@ import numpy as np
 from tostatic.ir.ops import INT
 from tostatic.ir.program import Type
 from tostatic.runtime import number_types, storage
-from tostatic.runtime.guards import Test
+from tostatic.runtime.guards import Aspect, Test
 from tostatic.runtime.storage import CONTENTS, Items
 from tostatic.stage.containers import rows
 from tostatic.stage.core import anatomy, guesses, heap, outside
@@ -43,14 +43,14 @@ def contents(found: Found, items: Items, is_keyed: bool) -> Items | rows.Rows:
 def by_position(found: Found) -> list[Found]:
     """The items of a sequence, whose length is guarded."""
     data, source, path = found
-    guards.equal(source.through(len), len(data), f"the length of {path}")
+    guards.equal(source.through(len), len(data), Aspect("length", path))
     return [Found(x, source.item(i), f"{path}[{i}]") for i, x in enumerate(data)]
 
 
 def by_equal_key(found: Found, values: Iterable[object]) -> list[Found]:
     """The values of a mapping, whose keys are guarded by equality."""
     data, source, path = found
-    guards.equal(source.through(tuple), tuple(data), f"the keys of {path}")
+    guards.equal(source.through(tuple), tuple(data), Aspect("keys", path))
     immutables.bring_keys(found)
     return [Found(x, source.item(key), f"{path}[{key!r}]") for key, x in zip(data, values)]
 
@@ -60,7 +60,7 @@ def _by_key(found: Found, values: Iterable[object]) -> list[Found]:
     if not any(map(_is_identity_key, data)):
         return by_equal_key(found, values)
     # These are found by position, so that the guards keep none alive.
-    listed, what = source.through(tuple), f"the keys of {path}"
+    listed, what = source.through(tuple), Aspect("keys", path)
     guards.equal(listed.through(len), len(data), what)
     immutables.bring_keys(found)
     for i, key in enumerate(data):
@@ -92,7 +92,7 @@ def _of_any_length(copy: Found) -> rows.Rows | None:
     attempt.lessons.varying.add(path)
     variants, causes = number_types.united(map(number_types.of_kind, kinds)), frozenset([guess])
     capacity = 2 ** max(len(items).bit_length() + 1, 6)
-    guards.require(Test.AT_MOST, source.through(len), capacity, path)
+    guards.require(Test.AT_MOST, source.through(len), capacity, Aspect("length", copy.path))
     guards.holds(source.through(number_types.fit, kinds), copy.path)
     outside.require_tracing(False)
     packed = source.through(number_types.packed, capacity, variants)

@@ -60,7 +60,7 @@ def _flats(source: Arrival) -> list[FlatItem]:
     return [FlatItem(item, source.path.moment) for item in source.value.data]
 
 
-def _common_plan(sources: Sequence[Arrival]) -> rows.Plan | None:
+def _common_plan(sources: Sequence[Arrival]) -> rows.RowPlan | None:
     fixed = [source for source in sources if contents.wrapped(source.value).is_fixed]
     plans = [s.value.plan for s in sources if not contents.wrapped(s.value).is_fixed]
     return rows.plan_for(plans, [flat for source in fixed for flat in _flats(source)])
@@ -70,10 +70,10 @@ def _unlike(join: Join, sources: Sequence[Arrival]) -> Poison:
     return Poison(*rows.why_no_rows(), join.causes)
 
 
-def _with_room(join: Join, plan: rows.Plan, held: Sequence[Items | rows.Rows]) -> rows.Plan:
+def _with_room(join: Join, plan: rows.RowPlan, held: Sequence[Items | rows.Rows]) -> rows.RowPlan:
     """`plan`, with the capacity that these lists need."""
     own = [
-        rows.Plan(Layout(), (), len(x.data), len(x.data)) if isinstance(x, Items) else x.plan
+        rows.RowPlan(Layout(), (), len(x.data), len(x.data)) if isinstance(x, Items) else x.plan
         for x in held
     ]
     loop, mosts, capacities = join.loop, [x.most for x in own], [x.capacity for x in own]

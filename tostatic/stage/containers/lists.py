@@ -42,7 +42,7 @@ def contents(container: object) -> Any:
 
 def rows_of(value: object) -> Rows | None:
     """If it is a plain list or deque of run-time length, or such a tuple, its contents."""
-    value = listed(choices.narrow(value))
+    value = list_behind(choices.narrow(value))
     held = held_by(value) if type(value) in SEQUENCES else None
     return held.as_rows() if held and not held.is_fixed else None
 
@@ -57,7 +57,7 @@ def new_list(items: Iterable[object]) -> list[object]:
     return heap.born(list(items))
 
 
-def listed(value: object) -> object:
+def list_behind(value: object) -> object:
     return value.items if isinstance(value, long_tuples.LongTuple) else value
 
 

@@ -74,7 +74,7 @@ def _whole_columns(rows: Rows) -> list[Any]:
 
 def _items(value: object) -> Sequence[object] | None:
     """Those of a tuple, a list or a deque, if their number is fixed."""
-    value = lists.listed(choices.narrow(value))
+    value = lists.list_behind(choices.narrow(value))
     if type(value) in lists.SEQUENCES:
         return None if lists.rows_of(value) else lists.contents(value).data
     return value if isinstance(value, tuple) else None

@@ -48,7 +48,7 @@ _SHARED = (
 )
 
 
-class Plan(NamedTuple):
+class RowPlan(NamedTuple):
     """How a list's items lie in arrays. most: a guess at the greatest length.
 
     loop: the one that has fixed the capacity. grown_for: the same, if that allows for its trips.
@@ -70,7 +70,7 @@ class Rows(Record):
     start: Index
     length: Index
     token: Buffer
-    plan: Plan
+    plan: RowPlan
     static = ("plan",)
     is_fixed, rolls = False, True
 
@@ -162,7 +162,7 @@ class Rows(Record):
         assert length is not None
         return Rows(jax.tree.map(part, self.in_order()), 0, length, self.token, self.plan)
 
-    def fitted(self, plan: Plan) -> Rows:
+    def fitted(self, plan: RowPlan) -> Rows:
         data, start = self.data, self.start
         if plan.capacity != self.plan.capacity:
             growth.check(self.length, plan.capacity, plan.loop and plan.loop.site)
@@ -242,7 +242,7 @@ class _HostLeaf(Kind):
         return self.build
 
 
-def plan_for(plans: Sequence[Plan], flats: Sequence[FlatItem]) -> Plan | None:
+def plan_for(plans: Sequence[RowPlan], flats: Sequence[FlatItem]) -> RowPlan | None:
     """One that suits the items of these plans, and these others. It has no room yet."""
     layouts = [x.layout for x in plans] + [flat.layout for flat in flats]
     if len(set(layouts)) != 1 or not all(x.is_valid for x in flats):
@@ -255,10 +255,10 @@ def plan_for(plans: Sequence[Plan], flats: Sequence[FlatItem]) -> Plan | None:
             if type(other) is not type(column) or (column := column.united(other)) is None:
                 return None
         columns.append(column)
-    return Plan(layouts[0], tuple(columns))
+    return RowPlan(layouts[0], tuple(columns))
 
 
-def stack(flats: Sequence[FlatItem], plan: Plan, position: int) -> Arrays:
+def stack(flats: Sequence[FlatItem], plan: RowPlan, position: int) -> Arrays:
     """The arrays of one column, for these items."""
     column = plan.columns[position]
     if not flats:
@@ -286,7 +286,7 @@ def from_items(items: Sequence[object], numbers_only: bool = False) -> Rows | No
 
 
 def from_numbers(data: Arrays, length: Index, variants: tuple[Variant, ...]) -> Rows:
-    plan = Plan(Layout(), (Numbers.of_types(variants),), len(data[0]), len(data[0]))
+    plan = RowPlan(Layout(), (Numbers.of_types(variants),), len(data[0]), len(data[0]))
     return Rows((data,), 0, length, new_token([]), plan)
 
 

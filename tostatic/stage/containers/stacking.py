@@ -16,19 +16,19 @@ from tostatic.numpy.operand import Operand
 from tostatic.runtime import number_types
 from tostatic.sizes import padded, replay
 from tostatic.sizes.padded import Array
-from tostatic.stage.arrays import elements
+from tostatic.stage.arrays import array_kind
 from tostatic.stage.containers import lists
 from tostatic.stage.containers.contents import LONG
 from tostatic.stage.containers.rows import Rows, from_numbers
 from tostatic.stage.core import bridges, calls, exceptions, operations
 from tostatic.stage.loops import loop_prelude
-from tostatic.stage.numbers import indices, origins
+from tostatic.stage.numbers import indices, jax_origins
 from tostatic.stage.numbers.scalars import JaxValue
 
 
-def stacked(rows: Rows) -> Operand | None:
+def stacked(rows: object) -> Operand | None:
     """The list as one array, if it is long and regular. Mixed numbers are given as the widest."""
-    if indices.is_fixed(rows.length) and rows.length <= LONG:
+    if not isinstance(rows, Rows) or (indices.is_fixed(rows.length) and rows.length <= LONG):
         return None
     if any(column.tags or column.is_padded for column in rows.plan.columns):
         return None
@@ -51,14 +51,14 @@ def _as_one_array(item: object, columns: Sequence[jax.Array]) -> jax.Array:
 
 
 def tolist(value: object) -> object:
-    array = elements.as_numpy(value)
+    array = array_kind.as_numpy(value)
     if not array.ndim:
-        return elements.item(array)
+        return array_kind.item(array)
     contents = array.contents()
     if isinstance(contents, np.ndarray):
         return bridges.absorbed(contents.tolist())
     if array.ndim == 1 and (not array.is_fixed or dtypes.sample_shape(array.shape)[0] > LONG):
-        data, kind = elements.widened(padded.filled(contents))
+        data, kind = array_kind.widened(padded.filled(contents))
         variants = (number_types.of_kind(kind),)
         return lists.new(list, from_numbers((data,), array.shape[0], variants))
     return calls.call(loop_prelude.collect, calls.call(map, tolist, array))
@@ -95,7 +95,7 @@ def join_rows(join: Callable[..., object], rows: Array, *args: object, **kwargs:
 def joined_from(result: JaxValue, rows: Rows) -> object:
     """What JAX stacks or concatenates is weak if all the items are."""
     if all(x.weak and x.kind is jax.Array and not x.variants[1:] for x in rows.plan.columns):
-        return origins.weak_if(result, True)
+        return jax_origins.weak_if(result, True)
     if [x.weak for x in rows.plan.columns] != [None]:
         return result
-    return origins.weak_if(result, jnp.all(rows.in_order()[0][1] | ~rows.used_rows()))
+    return jax_origins.weak_if(result, jnp.all(rows.in_order()[0][1] | ~rows.used_rows()))

@@ -12,7 +12,7 @@ from tostatic.runtime import storage
 from tostatic.runtime.steps import Build
 from tostatic.runtime.storage import CONTENTS, UNBOUND, UNREAD, Items
 from tostatic.stage.arrays import ndarrays
-from tostatic.stage.containers import container_prelude, lists, prelude_tables, tails
+from tostatic.stage.containers import container_prelude, lists, table_prelude, tails
 from tostatic.stage.containers.contents import Table, as_table, held_by, wrapped
 from tostatic.stage.core import bridges, calls, choices, exceptions, heap, operations, outside
 from tostatic.stage.core.anatomy import is_object
@@ -30,7 +30,7 @@ _BY_KEY |= {"move_to_end", *_ADDING}
 
 
 @record
-class View(Record):
+class DictView(Record):
     """`mapping.keys()`, `values()` or `items()`."""
 
     mapping: object
@@ -58,7 +58,7 @@ class View(Record):
 
 
 def over_mapping(mapping: object, part: str) -> Seq:
-    """What iteration sees of a dict or a set. part: as in a `View`."""
+    """What iteration sees of a dict or a set. part: as in a `DictView`."""
     first = _table(mapping)
     count = first.get_length()
     if first.values is None and not held_by(mapping).is_fixed:
@@ -85,7 +85,7 @@ def _table(container: object) -> Table:
     return Table(choices.single(table.keys), choices.single(table.values))
 
 
-def is_among(*values: object) -> bool:
+def has_run_time_keys(*values: object) -> bool:
     """Whether one of these is a dict or a set with keys that are known only at run time."""
     found = [x for x in map(choices.single, values) if isinstance(x, (dict, set))]
     return not all(held_by(x).is_fixed for x in found if not outside.has(x))
@@ -93,14 +93,14 @@ def is_among(*values: object) -> bool:
 
 def method(base: type, name: str, container: object, *args: object, **kwargs: object) -> object:
     if name in ("keys", "values", "items"):
-        return View(container, name)
+        return DictView(container, name)
     if name in ("update", "__ior__"):
-        update = prelude_tables.add_all if base is set else container_prelude.update
+        update = table_prelude.add_all if base is set else container_prelude.update
         calls.call(update, container, *args, **kwargs)
         return container if name == "__ior__" else None
     if name in _BY_KEY and args:
         return _keyed_method(name, container, *args, **kwargs)
-    if is_among(container, *args):
+    if has_run_time_keys(container, *args):
         return _table_method(name, container, *args, **kwargs)
     if issubclass(base, dict) and name in ("__or__", "__ror__") and isinstance(args[0], dict):
         args = (operations.fixed_items(args[0]).data,)
@@ -145,7 +145,7 @@ def _keyed_method(
     is_adding = is_run_time and name in ("__setitem__", "add")
     if is_adding and tails.add(container, (key, *args) if args else key):
         return None
-    if is_among(container):
+    if has_run_time_keys(container):
         return _table_method(name, container, key, *args, **kwargs)
     data = operations.fixed_items(container).data
     missing = operations.special(container, "__missing__") if name == "__getitem__" else None
@@ -165,7 +165,7 @@ def _keyed_method(
     if not is_run_time:
         key = as_key(key)
         return present(key) if exceptions.natively(data.__contains__, key) else absent()
-    tests = [(scalars.truth(calls.call(prelude_tables.is_same_key, key, x)), x) for x in data]
+    tests = [(scalars.truth(calls.call(table_prelude.is_same_key, key, x)), x) for x in data]
     options = tests if _is_covered(key, data) else [*tests, (True, UNBOUND)]
     return choices.switch(options, lambda found: absent() if found is UNBOUND else present(found))
 
@@ -185,7 +185,7 @@ def _table_method(name: str, container: object, *args: object, **kwargs: object)
     if name == "clear":
         heap.write(container, CONTENTS, Items(storage.container_base(type(container))()))
         return None
-    rule = prelude_tables.pop if name == "pop" and args else prelude_tables.METHODS.get(name)
+    rule = table_prelude.pop if name == "pop" and args else table_prelude.METHODS.get(name)
     if rule is None:
         raise as_table(lists.contents(container)).refusal(f"`{name}`")
     if outside.has(container) and name in _ADDING:
@@ -210,4 +210,4 @@ def close(container: object, keys: object, values: object) -> None:
 
 def in_any_order(items: object) -> Any:
     """What to iterate over in place of `items`, where their order makes no difference."""
-    return opened(items)[0] if is_among(items := choices.single(items)) else items
+    return opened(items)[0] if has_run_time_keys(items := choices.single(items)) else items

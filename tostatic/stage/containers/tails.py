@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tostatic.runtime.guards import Aspect
 from tostatic.runtime.storage import CONTENTS, UNBOUND, UNREAD
 from tostatic.stage.containers import container_inputs, lists
 from tostatic.stage.core import aliases, choices, guesses, heap, locations, outside
@@ -71,7 +72,9 @@ def look(items: Any, name: str, key: object = None) -> object:
     added = lists.contents(tail).data
     wanted = max(count - len(added), 0)
     there = min(wanted, len(items))
-    guards.equal(found.source.through(len).through(min, wanted), there, path)
+    guards.equal(
+        found.source.through(len).through(min, wanted), there, Aspect("length", found.path)
+    )
     last = [
         outside.bring(items[-k], found.source.item(-k), f"{found.path}[-{k}]")
         for k in range(there, 0, -1)

@@ -64,7 +64,7 @@ class Text(Symbolic):
         return own_classes.as_text(recipe.applied(self.render, *self.parts))
 
 
-def frozen(value: object, memo: dict[int, Any], is_looked_into: bool = False) -> Any:
+def snapshot(value: object, memo: dict[int, Any], is_looked_into: bool = False) -> Any:
     """A copy that shows what `value` shows now. memo: gets the copies of its mutable parts."""
 
     def visit(part: object) -> object:
@@ -84,7 +84,7 @@ def render(function: Render, /, *parts: object, **named: object) -> object:
         return exceptions.natively(function, *parts)
     copies: dict[int, object] = {}
     is_looked_into = type(parts[0]) is str and bool(_FIELD_WITH_ATTRIBUTE.search(parts[0]))
-    text = Text(function, frozen(parts, copies, is_looked_into))
+    text = Text(function, snapshot(parts, copies, is_looked_into))
     recipe = Recipe(is_live=False)
     build = recipe.of(text)
     # Print options, and whatever a `__repr__` reads, may change between calls.

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Refusal
 from tostatic.ir.ops import BOOL
 from tostatic.stage.core import heap, join, protocol, records
@@ -103,9 +104,7 @@ def settle_identities(builder: Builder) -> None:
         sources += [join.Arrival(path, (), False) for path in paths.paths]
         sources = [source for source in sources if not isinstance(source.value, records.Poison)]
         flag = links.flags[id(a), id(b)]
-        paths.define(
-            [join.Phi(flag, sources, lambda x: x if isinstance(x, Traced) else np.bool_(x))]
-        )
+        paths.define([join.Phi(flag, sources, lambda x: x if is_tracer(x) else np.bool_(x))])
 
 
 def forget_identity(number: object) -> Any:

@@ -32,23 +32,23 @@ def roots(refusal: Refusal) -> list[Any]:
     return found
 
 
-def _needs(refusal: Refusal) -> Causes:
+def _causes(refusal: Refusal) -> Causes:
     return frozenset().union(*(getattr(x, "causes", ()) for x in roots(refusal)))
 
 
 def blamed(refusal: Refusal) -> list[Guess]:
     """The guesses without which the culprit would have been a constant."""
-    needs = _needs(refusal)
-    if needs >= DATA and not isinstance(refusal.culprit, Poison):
+    causes = _causes(refusal)
+    if causes >= DATA and not isinstance(refusal.culprit, Poison):
         return []
-    return list(needs - DATA - attempt.lessons.dropped)
+    return list(causes - DATA - attempt.lessons.dropped)
 
 
 def suspects(refusal: Refusal) -> list[Guess]:
     """The guesses without which the refusal might not come: the nearest loop, or all short ones."""
     if refusal.is_limit:
         return []
-    most = HANDFUL if _needs(refusal) >= DATA else limits.UNROLLED_TRIPS
+    most = HANDFUL if _causes(refusal) >= DATA else limits.UNROLLED_TRIPS
     bets = Bet.ROLL, Bet.NUMBER, Bet.MERGE, Bet.TABLE, Bet.PAD
     made = [x for x in attempt.guesses if x.bet in bets and x.trips <= most]
     for site in refusal.loops:

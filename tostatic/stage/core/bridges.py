@@ -27,14 +27,14 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class _Marks(PerAttempt):
+class _HandedOut(PerAttempt):
     """by_id: tracers that a library has got, each with the NumPy or Python value behind it."""
 
     def __init__(self) -> None:
         self.by_id: dict[int, tuple[object, object]] = {}
 
 
-marks = _Marks()
+handed_out = _HandedOut()
 
 
 def constant(value: object) -> Any:
@@ -107,7 +107,7 @@ class Bridge:
         if not self.terms.marks or not is_tracer(data):
             return data
         own = dtypes.cast(data, data.dtype, data.weak_type)
-        marks.by_id[id(own)] = own, value
+        handed_out.by_id[id(own)] = own, value
         self.seen.marked.append(own)
         return own
 
@@ -142,10 +142,10 @@ class Bridge:
     # In
 
     def absorb(self, value: object) -> Any:
-        if id(value) in marks.by_id:
+        if id(value) in handed_out.by_id:
             if self.terms.restores:
-                return marks.by_id[id(value)][1]
-            del marks.by_id[id(value)]  # It has become a JAX array for good.
+                return handed_out.by_id[id(value)][1]
+            del handed_out.by_id[id(value)]  # It has become a JAX array for good.
         if id(value) in self.ours:
             self._pull(value)
             return self.ours[id(value)][1]
@@ -170,7 +170,7 @@ class Bridge:
             self._pull(theirs)
 
 
-def _unchanged(old: object, new: object) -> bool:
-    if isinstance(old, Items) and isinstance(new, Items):
+def _unchanged(old: object, new: Any) -> bool:
+    if isinstance(old, Items):
         return storage.same_items(old.data, new.data)
     return old is new or (protocol.of(new).is_renewed and old is not UNBOUND)

@@ -129,11 +129,13 @@ def check(ok: Flag, failure: Failure | Overflow, detail: int | Data = 0) -> None
 
 
 def fail(ok: Flag, failure: Failure | Overflow, detail: int | Data = 0) -> None:
-    late = outside.writes.has_changed_objects and not recording.builder.patching
+    follows_writes = outside.writes.has_changed_objects and not recording.builder.patching
     ok = ok if is_tracer(ok) else np.bool_(ok)
     detail = trace.converted(detail, np.dtype(np.int64))
-    recording.builder.emit("check", [ok, detail], failure=Located(failure, locations.here(), late))
-    if late:
+    recording.builder.emit(
+        "check", [ok, detail], failure=Located(failure, locations.here(), follows_writes)
+    )
+    if follows_writes:
         leave_if_failed()
 
 

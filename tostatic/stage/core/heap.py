@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, TypeVar
 from tostatic.base import limits
 from tostatic.runtime import storage
 from tostatic.runtime.storage import CONTENTS, UNBOUND, UNREAD, Items, Marker
-from tostatic.stage.core import aliases, flow, locations, outside, records
+from tostatic.stage.core import aliases, flow, locations, outside, protocol, records
 from tostatic.stage.core.attempts import PerAttempt, attempt
 from tostatic.stage.core.trace import Region, recording
 
@@ -29,7 +29,7 @@ KNOWN = Marker("KNOWN")  # the key under which a run-time bool's value is known,
 class Place:
     """One variable, attribute, set of contents or buffer, with all that it has held.
 
-    held: its value, unless the owner really stores that. initial: what an outside one held at first.
+    held: its value, unless the owner really stores that. initial: an outside one's first value.
     times, old_values: the moment of each write, and what that has replaced.
     """
 
@@ -184,7 +184,7 @@ def update(owner: object, key: Hashable, compute: Callable[[Any], object]) -> No
     for other in others:
         flag = aliases.same_object(owner, other)
         if isinstance(flag, records.Poison):
-            for name in state_of(other):
+            for name in protocol.of(other).changing_places():
                 _store(other, name, functools.partial(_always, flag))
         else:
             flow.branch(flag, functools.partial(_store, other, key, compute))
@@ -218,11 +218,6 @@ def fields(owner: object) -> list[Hashable]:
     keys = storage.own_fields(owner, outside.attribute_names(owner) if is_listed else None)
     written = (place.key for place in journal.places.get(id(owner), {}).values() if place.times)
     return list(dict.fromkeys([*keys, *written]))
-
-
-def state_of(owner: object) -> list[Hashable]:
-    """The keys of the places that the program can change."""
-    return [records.VALUE] if isinstance(owner, records.Memory) else fields(owner)
 
 
 def assembled(

@@ -187,6 +187,10 @@ class Join:
         merged = [combine(self, group) for combine, group in groups]
         return records.Choice(tuple(zip(flags, merged))) if flags else merged[0]
 
+    @staticmethod
+    def poisoned(sources: Sequence[Arrival]) -> list[Arrival]:
+        return [source for source in sources if isinstance(source.value, records.Poison)]
+
     def is_unchanged(self, sources: Sequence[Arrival]) -> bool:
         """Whether all are one value, which can stay as it is."""
         first = sources[0].value
@@ -216,7 +220,7 @@ class Join:
             yield from self.options(Arrival(source.path, flags, value))
 
     def group(self, sources: Sequence[Arrival]) -> list[tuple[Combine, list[Arrival]]]:
-        if poisoned := _poisoned(sources):
+        if poisoned := self.poisoned(sources):
             return [(Join.constant, poisoned)]
         mergings = [protocol.of(source.value).merging(self) for source in sources]
         for regroup in dict.fromkeys(x.regroup for x in mergings if x.regroup):
@@ -286,14 +290,12 @@ class Join:
     def by_value(self, sources: Sequence[Arrival]) -> Any:
         if merged := self.already_merged(sources):
             return merged.owner
-        first = sources[0].value
-        is_memory = isinstance(first, records.Memory)
-        values = [source.value for source in sources]
-        owner = first.blank_for(values) if is_memory else anatomy.blank_maker(first)()
-        names = dict.fromkeys(name for s in sources for name in heap.state_of(s.value))
+        owner = protocol.of(sources[0].value).blank_for([source.value for source in sources])
+        names = dict.fromkeys(
+            name for s in sources for name in protocol.of(s.value).changing_places()
+        )
         merged = self.new_object(sources, owner, sources)
-        if is_memory:
-            owner.merge_layout(self, merged)
+        protocol.of(owner).merge_layout(self, merged)
         for name in names:
             column = []
             for source in sources:
@@ -306,7 +308,7 @@ class Join:
     def merge_data(self, sources: Sequence[Arrival]) -> Any:
         """Merge raw arrays, all of one shape and dtype."""
         first = sources[0].value
-        if poisoned := _poisoned(sources):
+        if poisoned := self.poisoned(sources):
             return poisoned[0].value
         if self.is_unchanged(sources):
             return first
@@ -389,10 +391,6 @@ class Join:
                 exit.inputs += [_operand(phi, column) for phi, column in zip(phis, columns)]
 
 
-def _poisoned(sources: Sequence[Arrival]) -> list[Arrival]:
-    return [source for source in sources if isinstance(source.value, records.Poison)]
-
-
 def _identity(sources: Sequence[Arrival]) -> Hashable:
     return tuple((id(s.path), *map(id, s.flags), id(s.value)) for s in sources)
 
@@ -400,7 +398,8 @@ def _identity(sources: Sequence[Arrival]) -> Hashable:
 def _distinguishing(value: object) -> Hashable:
     """Exceptions from different lines stay apart, so that each keeps its own message."""
     if isinstance(value, BaseException):
-        return vars(value).get(exceptions.RAISED_AT)
+        raised_at = vars(value).get(exceptions.RAISED_AT)
+        return raised_at and (raised_at.location,)
     return value.maxlen if type(value) is collections.deque else None
 
 

@@ -17,7 +17,7 @@ import numpy as np
 from tostatic.base import jax_internals
 from tostatic.ir.program import Location, Type
 from tostatic.runtime import storage
-from tostatic.runtime.guards import Source
+from tostatic.runtime.guards import Aspect, Source
 from tostatic.runtime.storage import CELL, CONTENTS, UNBOUND, UNREAD
 from tostatic.stage.core import anatomy, bridges, heap, protocol, provenance
 from tostatic.stage.core.attempts import PerAttempt, caller, guards
@@ -45,10 +45,10 @@ class Found(NamedTuple):
         value = getattr(self.value, name)
         return Found(value, self.source.attribute(name), f"{self.path}.{name}")
 
-    def require_same(self, name: str, what: str = "") -> None:
-        """Guard an attribute by equality. what: as in "the shape of", or else its own path."""
+    def require_same(self, name: str, is_aspect: bool = False) -> None:
+        """Guard an attribute by equality. is_aspect: as a shape is, and no value of its own."""
         part = self.attribute(name)
-        guards.equal(part.source, part.value, f"{what} {self.path}" if what else part.path)
+        guards.equal(part.source, part.value, Aspect(name, self.path) if is_aspect else part.path)
 
 
 class _Objects(PerAttempt):
@@ -176,7 +176,7 @@ def attribute(owner: object, name: str, value: object) -> Any:
 def attribute_names(owner: object) -> tuple[str, ...]:
     names, found = tuple(storage.namespace(owner)), objects.found[id(owner)]
     if names or storage.has_dict(owner):
-        guards.equal(names_source(found), names, f"the attributes of {found.path}")
+        guards.equal(names_source(found), names, Aspect("attributes", found.path))
     return names
 
 
@@ -229,14 +229,14 @@ def require_setting(name: str) -> None:
 
 
 def require_tracing(is_tracing: bool) -> None:
-    guards.equal(guards.answer(jax_internals.is_tracing), is_tracing, "the trace")
+    guards.equal(guards.answer(jax_internals.is_tracing), is_tracing, Aspect("the trace"))
 
 
 def note_jax() -> None:
     """JAX code runs on JAX's default device, wherever its inputs come from."""
     if not inputs.uses_jax:
         context = guards.answer(jax_internals.trace_context)
-        guards.equal(context, caller.context, "a setting of JAX's")
+        guards.equal(context, caller.context, Aspect("a setting of JAX's"))
         for name in _BESIDES_THE_CONTEXT:
             require_setting(name)
     inputs.uses_jax = True

@@ -21,6 +21,7 @@ from tostatic.runtime.number_types import Variant
 from tostatic.runtime.steps import Build
 from tostatic.runtime.storage import UNBOUND, Items
 from tostatic.stage.core import (
+    anatomy,
     bridges,
     callees,
     calls,
@@ -198,6 +199,17 @@ class Kind:
     def merging(self, paths: join.Join) -> join.Merging:
         """How it merges, and with which other values."""
         return paths.by_structure(self.itself)
+
+    def blank_for(self, others: Sequence[Any]) -> Any:
+        """For an object: an empty one, to stand for any of `others` after a join."""
+        return anatomy.blank_maker(self.itself)()
+
+    def merge_layout(self, paths: join.Join, merged: join.Merged) -> None:
+        """For such a blank: merge what it keeps besides its places."""
+
+    def changing_places(self) -> list[Hashable]:
+        """For an object: the keys of the places that the program can change."""
+        return heap.fields(self.itself)
 
     def outlined(self) -> tuple[object, Sequence[object]]:
         """A label and children, which a loop's attempts must agree on."""

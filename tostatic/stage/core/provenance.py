@@ -24,7 +24,8 @@ NUMPY = {"numpy", "scipy"}
 # Called as they are, on constants only.
 PURE = {
     "math", "cmath", "operator", "re", "string", "enum", "typing", "abc", "numbers", "struct",
-    "decimal", "unicodedata", "keyword", "itertools", "binascii", "inspect", "textwrap", "posixpath",
+    "decimal", "unicodedata", "keyword", "itertools", "binascii", "inspect", "textwrap",
+    "posixpath",
 }  # fmt: skip
 PURE |= {native for name, native in python_internals.C_MODULES.items() if name != "io"}
 
@@ -119,9 +120,9 @@ def is_fixed(value: object) -> bool:
         return is_listed or is_our_module(value.__name__)
     if not is_library(value) and not is_ours(value):
         return False
-    if isinstance(value, FunctionType) and value.__closure__ and not is_ours(value):
-        return _is_published(value)
-    return isinstance(value, (type, FunctionType)) or _is_published(value)
+    if isinstance(value, FunctionType):
+        return not value.__closure__ or is_ours(value) or _is_published(value)
+    return isinstance(value, type) or _is_published(value)
 
 
 def _is_published(value: object) -> bool:

@@ -67,8 +67,6 @@ class Recipe:
     def by_structure(self, value: object) -> Build:
         """The usual recipe: an immutable value from its parts, and an object from its places."""
         if found := protocol.parts(value):
-            if isinstance(value, tuple):
-                return partial(steps.tuple_of, type(value), self.each(value))
             return self.applied(found.assemble, tuple(found.children))
         if anatomy.is_object(value) and heap.is_made(value):
             return self.once(value, self._object)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
-from typing import Any, ClassVar, NoReturn, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, NoReturn, TypeVar, dataclass_transform
 
 import jax
 import numpy as np
@@ -21,7 +21,6 @@ from tostatic.stage.core import (
     calls,
     choices,
     flow,
-    join,
     outside,
     protocol,
     provenance,
@@ -206,8 +205,7 @@ class Poison(Symbolic):
 
 
 def needs_constant(value: object, why: str) -> Refusal:
-    if isinstance(value, Poison):
-        return value.refusal()
+    choices.usable(value)  # A poison has a reason of its own.
     return Refusal(
         f"a value that is known only at run time, and {why}",
         "Compute it before the call and pass it as a Python value: each new value compiles once. "
@@ -232,12 +230,6 @@ class RaisedAt(Record):
     location: Location | None
     static = ("location",)
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, RaisedAt) and self.location == other.location
-
-    def __hash__(self) -> int:
-        return hash(self.location)
-
     def built(self, recipe: recipes.Recipe) -> Build:
         tracebacks.maker(self.location)  # Made now, and remembered.
         return partial(steps.traceback, self.location)
@@ -255,13 +247,8 @@ class Memory(protocol.Kind):
     value: Any
     origin: outside.Found | None = None
 
-    def blank_for(self, others: Sequence[Self]) -> Memory:
-        """An empty one, to stand for any of `others` after a join."""
-        raise NotImplementedError
-
-    def merge_layout(self, paths: join.Join, merged: join.Merged) -> None:
-        """Merge what it keeps besides its data."""
-        raise NotImplementedError
+    def changing_places(self) -> list[Hashable]:
+        return [VALUE]
 
 
 def origin_of(owner: object) -> outside.Found | None:

@@ -2,9 +2,19 @@
 
 from __future__ import annotations
 
+import enum
+
 from tostatic.ir.program import Location
 from tostatic.stage.core import locations
 from tostatic.stage.core.attempts import PerAttempt
+
+
+class Fate(enum.Enum):
+    """What has become of a branch or a loop."""
+
+    RUN_TIME = "run time"
+    FOLDED = "folded"
+    UNROLLED = "unrolled"
 
 
 class _Notes(PerAttempt):
@@ -14,14 +24,14 @@ class _Notes(PerAttempt):
     """
 
     def __init__(self) -> None:
-        self.told: list[tuple[Location, str]] = []
+        self.told: list[tuple[Location, Fate]] = []
         self.names: dict[int, str] = {}
         self.last_line: Location | None = None
 
-    def tell(self, text: str) -> None:
+    def tell(self, fate: Fate) -> None:
         """Say what became of the construct that the user's code is at."""
         if where := locations.here(directly=True):
-            self.told.append((where, text))
+            self.told.append((where, fate))
 
 
 notes = _Notes()

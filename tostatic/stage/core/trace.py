@@ -79,7 +79,7 @@ class Traced(jax.core.Tracer):
         if self.causes or self.op is None or jax.sharding.get_abstract_mesh().manual_axes:
             return self.constant
         (op, inputs), self.op = self.op, None
-        values = [x.to_concrete_value() if isinstance(x, Traced) else x for x in inputs]
+        values = [_concrete(x) for x in inputs]
         if any(value is None for value in values):
             return None
         primitive = op.attrs["primitive"]
@@ -239,9 +239,12 @@ recording = _Recording()
 
 def constant_of(data: object) -> np.ndarray | None:
     """The value of an array that depends on no input, as NumPy's; otherwise None."""
-    if is_tracer(data):
-        data = data.to_concrete_value() if isinstance(data, Traced) else None
-    return None if data is None else np.asarray(data)
+    data = _concrete(data)
+    return None if data is None or is_tracer(data) else np.asarray(data)
+
+
+def _concrete(data: object) -> object:
+    return data.to_concrete_value() if isinstance(data, Traced) else data
 
 
 def suggest_name(data: object, name: str | None) -> None:

@@ -55,8 +55,7 @@ class Reads:
         for (owner, key, part), moment in self._last.items():
             value, source, name = objects[owner]
             size = value.size if key is ... else len(value) if key is CONTENTS else 0
-            path = f"{name}.{key}".lstrip(".") if isinstance(key, str) else name
-            path = path.removesuffix(f".{storage.CELL}")
+            path = storage.path_to(name, key).removesuffix(f".{storage.CELL}")
             look, position = (functools.partial(changes.look, key, part), guards.keep(source))
             is_large = part is WHOLE and size > _LARGE
             entries.append(Watched(position, look, path, moment >= self.since, is_large))

@@ -43,7 +43,7 @@ from tostatic.stage.core.callees import Args, Effects, Group, Keywords, serves
 from tostatic.stage.core.lessons import Bet, Guess, Restage
 from tostatic.stage.core.records import Poison
 from tostatic.stage.core.trace import Traced, recording
-from tostatic.stage.host.host_values import CATCH, Caught, HostError, Stream
+from tostatic.stage.host.host_values import CATCH, Caught, HostError, HostObject
 from tostatic.stage.numbers import error_modes, indices, signalling
 
 Function = Callable[..., object]
@@ -82,12 +82,12 @@ class Call(NamedTuple):
 
 def emit(call: Call, types: list[Type], flatten: Flatten, is_padded: bool = False) -> list[Traced]:
     """Record it, for a result that `flatten` turns into arrays of these types."""
-    recipe, late = recipes.Recipe(is_live=False), outside.writes.has_changed_objects
+    recipe, follows_writes = recipes.Recipe(is_live=False), outside.writes.has_changed_objects
     build = recipe.of((call.function, call.args, tuple(call.kwargs.items())))
     is_handled, where = exceptions.is_handled(), locations.here()
     catches = call.may_raise and is_handled and guesses.make(CATCH)
     given = (*types, *[INT] * catches)
-    flags = late, is_handled, catches, is_padded, call.is_users, call.is_draw, caller.x64
+    flags = follows_writes, is_handled, catches, is_padded, call.is_users, call.is_draw, caller.x64
     modes = error_modes.changed_modes() if call.is_users else {}
     host = HostFunction(call.name, build, flatten, given, recipe.jax_arrays, where, *flags, modes)
     if call.is_users:
@@ -95,7 +95,7 @@ def emit(call: Call, types: list[Type], flatten: Flatten, is_padded: bool = Fals
         heap.born(Marker("host_call"))  # So that earlier reads have earlier moments.
         outside.inputs.reads.note_host_call(heap.moment())
     results = recording.builder.emit("host_call", recipe.outputs, function=host, types=given)
-    if late:
+    if follows_writes:
         exceptions.leave_if_failed()
     if catches:
         error = HostError(Caught(number := results.pop(), Exception))
@@ -107,9 +107,9 @@ def without_result(call: Call) -> None:
     emit(call, [], lambda *_: [])
 
 
-def as_stream(call: Call, kind: type) -> Stream:
+def as_stream(call: Call, kind: type) -> HostObject:
     """Call on the host, for a result of this class that stays there."""
-    return Stream(emit(call, [INT], host_functions.keep)[0], kind)
+    return HostObject(emit(call, [INT], host_functions.keep)[0], kind)
 
 
 def like(example: object, call: Call) -> object:
@@ -181,7 +181,7 @@ def _with_known_result(function: Function, args: Args, kwargs: Keywords) -> obje
     if function in call_sites.SERVED:
         function = _called_from_here(function, kwargs.get("stacklevel", 1))
         kwargs = {name: value for name, value in kwargs.items() if name != "stacklevel"}
-    return like(example, Call(function, text.frozen(args, {}), kwargs))
+    return like(example, Call(function, text.snapshot(args, {}), kwargs))
 
 
 def _called_from_here(function: Function, stacklevel: object) -> call_sites.CalledFrom:
@@ -190,7 +190,7 @@ def _called_from_here(function: Function, stacklevel: object) -> call_sites.Call
 
 @callees.rule_for(Group.SPREAD(print), is_step=False)
 def _print_spread(_: object, args: Args, kwargs: Keywords) -> None:
-    without_result(Call(_print_all, text.frozen((args[:-1], args[-1].items), {}), kwargs))
+    without_result(Call(_print_all, text.snapshot((args[:-1], args[-1].items), {}), kwargs))
 
 
 def _print_all(first: Args, items: Args, **kwargs: Any) -> None:
@@ -206,7 +206,7 @@ def _is_of_users_file(method: types.MethodType) -> bool:
 @callees.rule_for(*map(Group.PYTHON_METHOD, ("write", "flush")), when=_is_of_users_file)
 def _write_to_users_file(method: types.MethodType, args: Args, kwargs: Keywords) -> Poison:
     """`print` calls these on the host, so a direct call must go there too, to keep their order."""
-    without_result(Call(method, text.frozen(args, {}), kwargs, may_raise=True, is_users=True))
+    without_result(Call(method, text.snapshot(args, {}), kwargs, may_raise=True, is_users=True))
     what = f"what `{method.__name__}` of your own file class gives"
     return Poison(what, "Use `len` of the text.")
 
@@ -235,12 +235,12 @@ def _entered() -> object:
     return manager
 
 
-def catch_warnings() -> Stream:
+def catch_warnings() -> HostObject:
     _share_filters()
     return as_stream(Call(_entered, (), {}), warnings.catch_warnings)
 
 
-def release_warnings(manager: Stream) -> None:
+def release_warnings(manager: HostObject) -> None:
     without_result(Call(warnings.catch_warnings.__exit__, (manager, None, None, None), {}))
 
 
@@ -268,7 +268,7 @@ def _warn(
         if is_numpys:  # Like the tables, its source shows none.
             return
     _share_filters()
-    given = text.frozen((message, category, *rest), {})
+    given = text.snapshot((message, category, *rest), {})
     without_result(Call(warn, given, named, may_raise=error_modes.may_raise()))
 
 

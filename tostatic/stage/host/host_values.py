@@ -25,7 +25,7 @@ CAUGHT_TYPE = Poison(
 
 
 @record
-class Stream(Symbolic):
+class HostObject(Symbolic):
     """A random generator or the like, which stays on the host. data: its number among those."""
 
     data: Traced
@@ -48,7 +48,7 @@ class Stream(Symbolic):
 
 
 @record
-class Caught(Stream):
+class Caught(HostObject):
     """An exception that the host has raised. It can be shown and raised, but not looked into."""
 
     @property

@@ -55,14 +55,14 @@ class _Exhausted(NamedTuple):
     result: object = None
 
 
-class _Pushed(PerAttempt):
+class _NextGenerator(PerAttempt):
     """consumer: what the generator that is about to start hands its items to."""
 
     def __init__(self) -> None:
         self.consumer: Body | None = None
 
 
-pushed = _Pushed()
+next_generator = _NextGenerator()
 
 
 class ConvertedIterator(PlainObject[object]):
@@ -172,7 +172,7 @@ class Generator(Cursor):
         has_handlers = conversion(self.function, True).has_handlers
         if has_handlers or (may_stop and not provenance.is_ours(self.function)):
             return run_inside(self, body, is_context=False)
-        pushed.consumer = body
+        next_generator.consumer = body
         return self.start(True)
 
     def advance(self, end: End) -> object:
@@ -284,7 +284,7 @@ def run_inside(generator: Generator, body: Body, is_context: bool) -> object:
         choices.split(flow.block(lambda _: body(value), "everything"), note)
 
     def run(_: flow.Target) -> None:
-        pushed.consumer = consume
+        next_generator.consumer = consume
         heap.write(result, "value", generator.start(True))
 
     def escape(error: BaseException) -> None:

@@ -30,7 +30,7 @@ from tostatic.stage.core.lessons import DATA, Bet, Causes, Guess, LoopOptions, R
 from tostatic.stage.core.locations import Site
 from tostatic.stage.core.nesting import FREE, Loop, nest
 from tostatic.stage.core.protocol import of
-from tostatic.stage.core.remarks import notes
+from tostatic.stage.core.remarks import Fate, notes
 from tostatic.stage.core.trace import Flag, Traced, causes_of, recording
 from tostatic.stage.loops import interrupts
 from tostatic.stage.numbers import indices
@@ -89,7 +89,7 @@ def while_loop(loop: Loop, test: Callable[[], Flag], body: Callable[[], None]) -
         while not loop.options.max_steps:
             going = flow.known(condition := test())
             if going is False:
-                return notes.tell("unrolled")
+                return notes.tell(Fate.UNROLLED)
             if going is None and not (trips and may_roll):
                 return roll_while(loop, condition, test, body)
             if going is None or (may_roll and (_has_cost(trial, trips) if trips else hint)):
@@ -133,14 +133,14 @@ def for_loop(loop: Loop, count: Index, body: Callable[[Index], None], rolls: boo
         guess = Guess(Bet.ROLL, loop.site, count)
         short = count * nest.unrolled <= SHORT or count <= 1 or not rolls
         if count <= (limit or count) and (short or guesses.is_dropped(guess)):
-            notes.tell("unrolled")
+            notes.tell(Fate.UNROLLED)
             with _unrolling(count):
                 for i in range(count):
                     body(i)
             return
         may_be_free = count <= min(FREE, limit or FREE) and loop.site not in _hints.by_site
         if may_be_free and _runs_for_free(count, body):
-            return notes.tell("folded")
+            return notes.tell(Fate.FOLDED)
         if count <= limits.UNROLLED_TRIPS and guesses.make(guess):
             loop.causes = frozenset([guess])
     elif DATA.isdisjoint(causes := causes_of(count.data)):
@@ -192,7 +192,7 @@ def _has_cost(trial: Trial, trips: int) -> bool:
 def _roll(loop: Loop, count: Index | None, first: Flag, trip: Callable[[Traced], Flag]) -> None:
     """`trip` stages the body, and tells whether to go on."""
     builder = recording.builder
-    notes.tell("run time")
+    notes.tell(Fate.RUN_TIME)
     start, jumps, told = heap.moment(), flow.jumps_so_far(), len(notes.told)
     before = Block(ops=[Op("exit")])
     paths = [Path(before, start, _going(first))]

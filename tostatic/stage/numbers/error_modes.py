@@ -20,6 +20,7 @@ from tostatic.base import listener
 from tostatic.base.listener import FLAGS
 from tostatic.errors import Refusal
 from tostatic.runtime import strictness
+from tostatic.runtime.guards import Aspect
 from tostatic.runtime.strictness import ANSWERS, CALLER, LISTENING, Filter, Question, Strictness
 from tostatic.stage.core import choices, exceptions, guesses, heap, outside
 from tostatic.stage.core.attempts import PerAttempt, guards
@@ -129,7 +130,7 @@ def muted() -> contextlib.AbstractContextManager[None]:
 def _callers_strictness() -> Strictness:
     _modes.asked.matters = True
     if not guesses.is_dropped(CALLERS):
-        what = "NumPy's error modes or the warning filters"
+        what = Aspect("NumPy's error modes or the warning filters")
         guards.equal(guards.answer(strictness.callers_strictness), _modes.strictness, what)
     return _modes.strictness
 
@@ -181,7 +182,7 @@ def changed_modes() -> dict[str, str]:
     return {x: choices.single(mode_of(x)) for x in (FLAGS if outside.has(CALLER) else own)}
 
 
-def checked(all: object, *modes: object) -> dict[str, Any]:
+def given_modes(all: object, *modes: object) -> dict[str, Any]:
     """The arguments of `np.seterr`, as a mode or None for each flag."""
     given = {flag: choices.single(all if x is None else x) for flag, x in zip(FLAGS, modes)}
     exceptions.natively(_validate, given)
@@ -199,7 +200,7 @@ def get_modes() -> dict[str, object]:
 
 def set_modes(*modes: object) -> dict[str, object]:
     before = get_modes()
-    for flag, mode in checked(*modes).items():
+    for flag, mode in given_modes(*modes).items():
         if mode is not None:
             heap.write(_owner(flag), flag, mode)
     return before

@@ -185,7 +185,7 @@ def either(flags: Iterable[Flag]) -> Flag:
     return functools.reduce(two, itertools.chain([False], flags))
 
 
-def of(narrow: Sequence[Option], last: object, wide: object) -> object:
+def from_options(narrow: Sequence[Option], last: object, wide: object) -> object:
     """The number that is `last` unless one of the other options holds."""
     rest = flow.negate(either(flag for flag, _ in narrow))
     return choices.narrow(Mixed((*narrow, (rest, last)), wide))
@@ -223,4 +223,4 @@ def unpack(arrays: Sequence[Any], variants: Sequence[Variant]) -> Any:
     if wide.ndim:
         flags = [*flags, ~functools.reduce(jnp.logical_or, flags)]
         return Mixed(tuple(zip(flags, [*narrow, last])), number(widest(variants)))
-    return of(list(zip(flags, narrow)), last, number(widest(variants)))
+    return from_options(list(zip(flags, narrow)), last, number(widest(variants)))

@@ -232,7 +232,7 @@ class _Widened(NamedTuple):
             mixed.either(indices.all_of(x.flags) for x in cases if x.result.any_value == own)
             for own in (variant.any_value for variant in variants[:-1])
         ]
-        return mixed.of(list(zip(flags, narrow)), last, value)
+        return mixed.from_options(list(zip(flags, narrow)), last, value)
 
     def _check(self, case: _Case) -> None:
         """Python raises where NumPy goes on. What it would give is dead code."""

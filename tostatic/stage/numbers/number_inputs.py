@@ -16,7 +16,7 @@ import jax
 from tostatic.base.dtypes import HIGHEST, LOWEST, PYTHON_DTYPES
 from tostatic.ir.program import Type
 from tostatic.runtime import number_types
-from tostatic.runtime.guards import Test
+from tostatic.runtime.guards import Aspect, Test
 from tostatic.runtime.number_types import Variant
 from tostatic.stage.core import guesses, outside, protocol
 from tostatic.stage.core.attempts import attempt, caller, guards
@@ -56,7 +56,7 @@ def as_mixed(found: Found) -> mixed.Mixed | None:
     if outside.inputs.wants_constants or not (variants := _variants_at(value, path)):
         return None
     outside.require_tracing(False)
-    guards.holds(guards.answer(number_types.is_among, variants, source), f"the type of {path}")
+    guards.holds(guards.answer(number_types.is_among, variants, source), Aspect("type", path))
     if variants[-1].kind is jax.Array:
         outside.note_jax()
     causes = frozenset([Guess(Bet.NUMBER, path)])

@@ -26,7 +26,14 @@ from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import Choice, Record, Symbolic, needs_constant, record
 from tostatic.stage.core.terms import Mode
 from tostatic.stage.core.trace import Flag
-from tostatic.stage.numbers import array_like, indices, mixed, number_inputs, number_joins, origins
+from tostatic.stage.numbers import (
+    array_like,
+    indices,
+    jax_origins,
+    mixed,
+    number_inputs,
+    number_joins,
+)
 from tostatic.stage.objects import plain_objects
 from tostatic.stage.objects.plain_objects import PlainObject
 
@@ -100,7 +107,7 @@ class Scalar(Symbolic):
         if terms.mode is Mode.SAMPLE:
             return self.kind(1)
         bridge.seen.numbers.append(self)
-        return bridge.mark(origins.narrowed(self.data, self.is_python, self), self)
+        return bridge.mark(jax_origins.narrowed(self.data, self.is_python, self), self)
 
     def as_operand(self, convert: Callable[[object], object]) -> Operand:
         return Operand(self.data, "python" if self.is_python else "scalar")

@@ -250,7 +250,7 @@ def _parts(value: object, since: int, seen: set[int]) -> Iterator[object]:
         elif id(leaf) not in seen:
             seen.add(id(leaf))
             yield type(leaf)
-            for key in heap.state_of(leaf):
+            for key in protocol.of(leaf).changing_places():
                 yield from _parts(heap.read(leaf, key), since, seen)
 
 

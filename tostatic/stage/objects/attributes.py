@@ -16,6 +16,7 @@ import numpy as np
 from tostatic.base import python_internals
 from tostatic.errors import Refusal
 from tostatic.runtime import storage
+from tostatic.runtime.guards import Aspect
 from tostatic.runtime.storage import UNBOUND
 from tostatic.stage.core import (
     anatomy,
@@ -56,7 +57,7 @@ def may_change(kind: type) -> bool:
 def _bases(kind: type) -> tuple[type, ...]:
     if may_change(kind) and id(kind) not in outside.objects.class_copies:  # Those have guards.
         bases = guards.constant(kind).attribute("__mro__")
-        guards.identical(bases, kind.__mro__, f"the bases of {kind.__name__}")
+        guards.identical(bases, kind.__mro__, Aspect("bases", kind.__name__))
     return kind.__mro__
 
 
@@ -65,7 +66,7 @@ def guard_subclass(kind: type, parents: object) -> None:
     _bases(kind)
     for parent in leaves(parents):
         if type(parent) is abc.ABCMeta and not issubclass(kind, parent):
-            what = f"what {parent.__name__} has registered"
+            what = Aspect(f"what {parent.__name__} has registered")
             guards.fails(guards.answer(issubclass, kind, parent), what)
 
 
@@ -302,7 +303,7 @@ def variable(owner: object, name: str) -> object:
 def if_bound(value: object, use: Callable[[object], V]) -> V:
     """`use(value)`, with UNBOUND in a branch of its own."""
     for flag, option in choices.open_options(value := choices.narrow(value)):
-        if option is UNBOUND:
+        if option is UNBOUND and option is not value:
             return flow.branch(flag, lambda: use(UNBOUND), lambda: use(choices.narrow(value)))
     return use(value)
 

@@ -92,8 +92,6 @@ class Composite(PlainObject[V]):
         return map(found.attribute, self.fields)
 
     def built(self, recipe: Recipe) -> Build:
-        if not self.fields:
-            return super().built(recipe)
         return recipe.applied(type(self.value), *self.children)
 
     def get_natively(self, name: str) -> object:

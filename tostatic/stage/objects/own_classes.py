@@ -38,7 +38,7 @@ _PACKAGES_OF_VALUES = ("dataclasses", "typing", "types", "builtins")
 
 
 @dataclasses.dataclass
-class Own(class_copies.Originals):
+class OwnClasses(class_copies.Originals):
     """The classes that one staging has defined and handed out, or has taken back.
 
     texts: the builds of strings, which show a class but do not hand it out.
@@ -50,13 +50,13 @@ class Own(class_copies.Originals):
 
 class _Classes(PerAttempt):
     def __init__(self) -> None:
-        self.own = Own()
+        self.own = OwnClasses()
 
 
 _classes = _Classes()
 
 
-def of_this_attempt() -> Own:
+def of_this_attempt() -> OwnClasses:
     return dataclasses.replace(_classes.own, given=outside.objects.class_copies)
 
 
@@ -175,9 +175,9 @@ def _inside(part: Any) -> list[object]:
 # Once staging is over
 
 
-def renew(staged: Any, earlier: Iterable[Own]) -> None:
+def renew(staged: Any, earlier: Iterable[OwnClasses]) -> None:
     """Have each call give the caller, and the functions that it hands to the host, its own."""
-    own: Own = staged.own
+    own: OwnClasses = staged.own
     if not own.parts and not own.given:
         return
     _share_originals(own, earlier)
@@ -190,7 +190,7 @@ def renew(staged: Any, earlier: Iterable[Own]) -> None:
         staged.match = functools.partial(class_copies.match, staged.match, own)
 
 
-def _share_originals(own: Own, earlier: Iterable[Own]) -> None:
+def _share_originals(own: OwnClasses, earlier: Iterable[OwnClasses]) -> None:
     """Take those of an earlier program, if they are like these.
 
     Otherwise `state = step(state)` would meet a new kind of class after each compilation, and so
@@ -241,7 +241,7 @@ class _Likeness:
 class _Rewriting:
     """Finds the steps of a recipe that name such a class. count: how many it has met."""
 
-    def __init__(self, own: Own) -> None:
+    def __init__(self, own: OwnClasses) -> None:
         self.own, self.count = own.parts.keys() | own.given.keys(), 0
         self.done: dict[int, tuple[object, object]] = {id(x): (x, x) for x in own.texts}
 

@@ -17,6 +17,7 @@ import numpy as np
 
 from tostatic.errors import Refusal
 from tostatic.runtime import storage
+from tostatic.runtime.guards import Aspect
 from tostatic.runtime.steps import Build
 from tostatic.runtime.storage import UNBOUND, Items
 from tostatic.stage.core import (
@@ -88,7 +89,7 @@ class PlainObject(attributes.AttributeOwner[V]):
             return value
         if id(value) in outside.objects.staged:
             first = outside.objects.found[id(value)].source
-            guards.identical(source, first, f"the identity of {path}")
+            guards.identical(source, first, Aspect("identity", path))
             return outside.objects.staged[id(value)]
         return self.read_in(found)
 
@@ -117,16 +118,19 @@ class PlainObject(attributes.AttributeOwner[V]):
             # Its state is hidden, so only calls that are known to be pure can use it.
             guards.identical_while_alive(source, value, path)
             if provenance.package_of(value) in ("string", "textwrap"):
-                what = f"the attributes of {path}"
+                what = Aspect("attributes", path)
                 guards.equal(source.attribute("__dict__"), dict(vars(value)), what)
         elif provenance.package_of(type(value)) == "collections" and hasattr(value, "maxlen"):
             found.require_same("maxlen")
         return value
 
     def built(self, recipe: Recipe) -> Build:
+        self.note_handed_out()
+        return recipe.by_structure(self.value)
+
+    def note_handed_out(self) -> None:
         if heap.is_made(kind := attributes.class_of(self.value)):
             own_classes.hand_out(kind)
-        return recipe.by_structure(self.value)
 
     # In libraries
 
@@ -169,7 +173,7 @@ class PlainObject(attributes.AttributeOwner[V]):
 
 
 def require_type(found: Found) -> None:
-    guards.identical(found.source.through(type), type(found.value), f"the type of {found.path}")
+    guards.identical(found.source.through(type), type(found.value), Aspect("type", found.path))
 
 
 def takes_over_numpy(value: object) -> bool:

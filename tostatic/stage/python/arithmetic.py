@@ -222,4 +222,4 @@ def _extreme_index(beats: str, best: object, other: object) -> object:
     )
     wide = indices.scalar(data, np.int64)
     own = int(wide) if indices.are_fixed([wide]) else mixed.number_as(variants[0], data)
-    return mixed.of([(is_int, own)], wide, wide)
+    return mixed.from_options([(is_int, own)], wide, wide)

@@ -12,13 +12,11 @@ from abc import ABCMeta
 from collections.abc import Callable
 from typing import Any
 
-import jax
-
 from tostatic.base import python_internals, spec
 from tostatic.errors import Refusal
 from tostatic.runtime import tracebacks
+from tostatic.runtime.guards import Aspect
 from tostatic.runtime.storage import UNBOUND
-from tostatic.stage.arrays import ndarrays
 from tostatic.stage.containers import lists, long_tuples, tables
 from tostatic.stage.core import (
     anatomy,
@@ -41,7 +39,6 @@ from tostatic.stage.core.records import Record, record
 from tostatic.stage.host import effects, host_prelude, host_values
 from tostatic.stage.loops import iteration, loop_prelude, rolling
 from tostatic.stage.numbers import error_modes
-from tostatic.stage.numbers.scalars import is_jax
 from tostatic.stage.objects import attributes, unconverted
 from tostatic.stage.python import prelude
 
@@ -185,7 +182,7 @@ def run_inside(manager: object, body: Callable[[object], object]) -> bool:
     Unlike any other, it is then no handler, around which each check would have to branch.
     """
     if type(manager) is host_prelude.ErrorState:
-        with error_modes.scope(**error_modes.checked(*manager.modes)):
+        with error_modes.scope(**error_modes.given_modes(*manager.modes)):
             body(None)
     elif type(manager) is host_prelude.CaughtWarnings and guesses.make(effects.OWN_FILTERS):
         with error_modes.scope(filters=error_modes.added()):
@@ -213,16 +210,8 @@ def _exception() -> object:
         return host_values.as_seen(caught[-1])
     if caller.is_in_handler:
         raise Refusal("a look at the exception that the caller is handling", "Pass it in.")
-    guards.identical(guards.answer(sys.exception), None, "the error")
+    guards.identical(guards.answer(sys.exception), None, Aspect("the error"))
     return None
 
 
 serves(sys.exit)(lambda *code: exceptions.throw(calls.call(SystemExit, *code)))
-
-
-@serves(jax.device_get)
-def _device_get(value: object) -> object:
-    return calls.call(jax.tree.map, lambda x: ndarrays.seen_by_numpy(x) if is_jax(x) else x, value)
-
-
-serves(jax.block_until_ready)(lambda value: value)

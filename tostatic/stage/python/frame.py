@@ -29,11 +29,11 @@ from tostatic.stage.core import (
 from tostatic.stage.core.lessons import Bet, Guess
 from tostatic.stage.core.protocol import of
 from tostatic.stage.core.records import Leaving, needs_constant
-from tostatic.stage.core.remarks import notes
+from tostatic.stage.core.remarks import Fate, notes
 from tostatic.stage.core.trace import Flag
 from tostatic.stage.host import host_values
 from tostatic.stage.loops import interrupts, iteration, rolling
-from tostatic.stage.loops.iteration import pushed
+from tostatic.stage.loops.iteration import next_generator
 from tostatic.stage.numbers import scalars
 from tostatic.stage.objects import own_classes, reflection
 from tostatic.stage.python import operators, prelude, variables
@@ -95,8 +95,8 @@ class Frame(plain.Frame):
     def __init__(self, own: Thunk, free: Thunk) -> None:
         self.scope = variables.StagedCells(own, free)
         self.variables = plain.Variables(self.scope)
-        self.consumer: Any = pushed.consumer
-        pushed.consumer = None
+        self.consumer: Any = next_generator.consumer
+        next_generator.consumer = None
         self.loops: list[tuple[flow.Target, flow.Target]] = []
 
     @property
@@ -132,7 +132,7 @@ class Frame(plain.Frame):
 
     def if_(self, test: object, then: Thunk, otherwise: Thunk | None) -> object:
         condition = scalars.truth(test)
-        notes.tell("run time" if flow.known(condition) is None else "folded")
+        notes.tell(Fate.RUN_TIME if flow.known(condition) is None else Fate.FOLDED)
         return flow.branch(condition, then, otherwise)
 
     def _loop(self, repeat: Callable[[Any], object], body: Body, otherwise: Thunk | None) -> None:

@@ -73,12 +73,14 @@ def call_converted(function: types.FunctionType, args: Args, kwargs: Keywords) -
     return iteration.Generator(function, start) if flags & inspect.CO_GENERATOR else start()
 
 
-@callees.rule_for(Group.ANY(object))
-def _call_object(callee: object, args: Args, kwargs: Keywords) -> object:
+def _has_users_call(callee: object) -> bool:
     kind = type(callee)
     is_librarys = provenance.is_library(kind) and provenance.is_library(kind.__call__)
-    if is_librarys or not storage.is_python_class(kind):
-        raise callees.refusal(callee)
+    return storage.is_python_class(kind) and not is_librarys
+
+
+@callees.rule_for(Group.ANY(object), when=_has_users_call)
+def _call_object(callee: object, args: Args, kwargs: Keywords) -> object:
     return calls.call(operations.special(callee, "__call__"), *args, **kwargs)
 
 

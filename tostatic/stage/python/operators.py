@@ -9,7 +9,7 @@ from typing import Any
 
 from tostatic.runtime import storage
 from tostatic.runtime.storage import UNBOUND
-from tostatic.stage.containers import container_prelude, lists, prelude_tables, tables, text
+from tostatic.stage.containers import container_prelude, lists, table_prelude, tables, text
 from tostatic.stage.core import (
     aliases,
     anatomy,
@@ -73,7 +73,7 @@ def _apply(function: Function, *operands: object) -> object:
         return text.render(PLAIN[name], *operands)
     for operand in operands:
         of(operand).require_operand(operands)
-    a, *rest = (calls.call(set, x) if isinstance(x, tables.View) else x for x in operands)
+    a, *rest = (calls.call(set, x) if isinstance(x, tables.DictView) else x for x in operands)
     if rest:
         return _by_methods(name, is_in_place, a, *rest)
     method = operations.special(a, f"__{name}__")
@@ -111,8 +111,12 @@ def _by_method(name: str, owner: object, method_name: str, other: object) -> obj
         return calls.call(prelude.not_equal, owner, other)
     if method is None or (native and _declines(native, name, method_name, other)):
         return NotImplemented
-    if native is set and not method_name.startswith("__r") and tables.is_among(owner, other):
-        return calls.call(prelude_tables.set_operator, method_name, owner, other)
+    if (
+        native is set
+        and not method_name.startswith("__r")
+        and tables.has_run_time_keys(owner, other)
+    ):
+        return calls.call(table_prelude.set_operator, method_name, owner, other)
     if name in MIRRORED and native in _SEQUENCES:
         compare = PLAIN[method_name.strip("_")]
         return calls.call(container_prelude.compare_sequences, compare, owner, other)

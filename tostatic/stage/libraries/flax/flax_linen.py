@@ -21,6 +21,7 @@ from flax.core import scope as scopes
 from tostatic.base import flax_internals, jax_internals
 from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Refusal
+from tostatic.runtime.guards import Aspect
 from tostatic.runtime.steps import Build
 from tostatic.runtime.storage import UNBOUND
 from tostatic.stage.core import choices, heap, outside, provenance
@@ -228,7 +229,7 @@ def _require_no_interceptors() -> None:
             "a linen module beneath your own `intercept_methods`",
             "Call the plain function there, with `enable_to_static(False)`.",
         )
-    guards.fails(guards.constant(_INTERCEPTORS), "linen's interceptors")
+    guards.fails(guards.constant(_INTERCEPTORS), Aspect("linen's interceptors"))
 
 
 @adapts(linen.Module, scopes.Scope, scopes.Variable)

@@ -13,7 +13,7 @@ import numpy as np
 from tostatic.base import flax_internals
 from tostatic.errors import Refusal
 from tostatic.runtime import storage
-from tostatic.stage.arrays import elements, ndarrays
+from tostatic.stage.arrays import array_kind, ndarrays
 from tostatic.stage.core import callees, calls, heap, operations, outside, provenance
 from tostatic.stage.core.attempts import attempt, guards
 from tostatic.stage.core.bridges import Bridge
@@ -125,7 +125,7 @@ def _call_as_numpy(function: object, args: Args, kwargs: Keywords) -> object:
     def as_numpy(value: object) -> object:
         if not is_jax(value) or jax.dtypes.issubdtype(padded_of(value).dtype, jax.dtypes.extended):
             return value
-        array = elements.as_numpy(value)
+        array = array_kind.as_numpy(value)
         given.append((array, array.buffer.data))
         return array if array.ndim else ndarrays.element(array)
 

@@ -29,7 +29,7 @@ from tostatic.stage.core.terms import Mode, Terms
 from tostatic.stage.core.trace import Region, finish_block, recording
 from tostatic.stage.libraries.jax import carried, jax_trace
 from tostatic.stage.libraries.jax.jax_trace import JaxBuilder
-from tostatic.stage.numbers import origins
+from tostatic.stage.numbers import jax_origins
 from tostatic.stage.numbers.scalars import is_jax
 from tostatic.stage.objects import unconverted
 
@@ -193,13 +193,13 @@ def _as_a_program(run: Callable[[], object], name: str) -> object:
 
     def take(results: Sequence[jax.Array]) -> None:
         """The writes stand even if a check then fails, so they come first."""
-        results = origins.nested_results(program, inputs, results)
+        results = jax_origins.nested_results(program, inputs, results)
         with jax.enable_x64(True):
             merged.append(join.Join(start, paths, given=(_as_result(x, inputs) for x in results)))
             merged[0].apply()
 
     heap.restore(start)
-    given = origins.nested_inputs(program, inputs)
+    given = jax_origins.nested_inputs(program, inputs)
     with jax.enable_x64(caller.x64), outer.running_jax():  # Lowering has made it exact inside.
         caller.later.run_nested(program, given, take)
     return merged[0].value

@@ -19,9 +19,8 @@ from tostatic.numpy import nests
 from tostatic.runtime import steps
 from tostatic.runtime.guards import Source
 from tostatic.sizes import padded
-from tostatic.stage.arrays import elements, ndarrays
+from tostatic.stage.arrays import array_kind, ndarrays
 from tostatic.stage.containers import lists, mixed_sequences, stacking
-from tostatic.stage.containers.rows import Rows
 from tostatic.stage.core import callees, calls, choices, operations, outside, provenance, trace
 from tostatic.stage.core.bridges import Bridge
 from tostatic.stage.core.callees import Args, Callee, Effects, Group, Keywords, serves
@@ -31,7 +30,7 @@ from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.terms import Mode, Rules
 from tostatic.stage.libraries.jax import callbacks, foreign, passing
 from tostatic.stage.loops import iteration
-from tostatic.stage.numbers import indices, mixed, origins, symbols, weak_types
+from tostatic.stage.numbers import indices, jax_origins, mixed, symbols, weak_types
 from tostatic.stage.numbers.scalars import Scalar, data_of, is_jax, is_number
 
 row = functools.partial(callees.rule_for, effects=Effects.PURE)
@@ -99,9 +98,9 @@ def _of_list(function: Callee, args: Args, kwargs: Keywords) -> object:
         return call(function, args, kwargs)
     (first, *rest), kwargs = _with_dimensions(function, args, kwargs)
     first = mixed_sequences.unified(first, mixed.jax_result)
-    items = lists.listed(choices.single(first))
-    rows = lists.contents(items) if type(items) is list else None
-    if not isinstance(rows, Rows) or (stacked := stacking.stacked(rows)) is None:
+    items = lists.list_behind(choices.single(first))
+    rows: Any = lists.contents(items) if type(items) is list else None
+    if (stacked := stacking.stacked(rows)) is None:
         return foreign.call(function, (first, *rest), kwargs)
     array = ndarrays.ragged(stacked.data)
     if rows.plan.columns[0].kind is not jax.Array:
@@ -140,15 +139,15 @@ def _sized(function: Callee, args: Args, kwargs: Keywords) -> object:
     is_fixed = kwargs.keys() & {"size", "length", "total_repeat_length"}
     if is_fixed or (name == "where" and len(args) + len(kwargs) > 1) or not _vary(args[deciding]):
         return call(function, args, kwargs)
-    given = [elements.as_numpy(x) if is_jax(x) else x for x in args]
+    given = [array_kind.as_numpy(x) if is_jax(x) else x for x in args]
     result, sources = calls.apply(getattr(np, name), *given, **kwargs), list(args)
     if not are_operands:
         del sources[deciding]
     is_many = isinstance(result, tuple)
     parts = list(map(as_jax, result if is_many else [result]))
-    parts = [origins.made_from(part, sources) for part in parts]
+    parts = [jax_origins.made_from(part, sources) for part in parts]
     first = _NEW_IF_EMPTY.get(name, len(parts))
-    parts[first:] = map(origins.unless_empty, parts[first:])
+    parts[first:] = map(jax_origins.unless_empty, parts[first:])
     return tuple(parts) if is_many else parts[0]
 
 
@@ -261,3 +260,11 @@ def _with_callback(function: Callee, callback: object, *args: object, **kwargs: 
 
     bound.__name__ = function.__name__
     return foreign.call(bound, args, kwargs)
+
+
+@serves(jax.device_get)
+def _device_get(value: object) -> object:
+    return calls.call(jax.tree.map, lambda x: ndarrays.seen_by_numpy(x) if is_jax(x) else x, value)
+
+
+serves(jax.block_until_ready)(lambda value: value)

@@ -120,7 +120,7 @@ class JaxBuilder(Builder):
     ) -> Arrays:
         if primitive.name == "scan" and self.is_jax:  # It puts on the device what it goes through.
             for value in inputs[sum(jax_internals.scan_counts(params)) :]:
-                bridges.marks.by_id.pop(id(value), None)
+                bridges.handed_out.by_id.pop(id(value), None)
         found = surfacing.restage(self, primitive, inputs, params) if effects else None
         if found is None:
             found = self._leaf(primitive, inputs, params, types, effects)
@@ -155,7 +155,7 @@ class JaxBuilder(Builder):
 
 def apart_from(inputs: Sequence[object], result: jax.Array) -> jax.Array:
     """A result that is one of the inputs could pass for a NumPy value that JAX has not touched."""
-    is_input = bridges.marks.by_id and any(result is x for x in inputs)
+    is_input = bridges.handed_out.by_id and any(result is x for x in inputs)
     return jax.lax.copy_p.bind(result) if is_input else result
 
 

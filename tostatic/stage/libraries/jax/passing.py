@@ -16,6 +16,7 @@ from tostatic.base import equinox_internals, flax_internals, jax_internals
 from tostatic.base.dtypes import PYTHON_DTYPES, is_tracer
 from tostatic.base.jax_internals import maker
 from tostatic.runtime import storage
+from tostatic.runtime.guards import Aspect
 from tostatic.sizes import padded
 from tostatic.stage.arrays import ndarrays
 from tostatic.stage.arrays.ndarrays import NDArray
@@ -83,7 +84,7 @@ def narrow_results(function: object, given: list[jax.Array], result: object) -> 
     """Some hand an argument back as they took it. given: the marked tracers of the arguments."""
     if not given or maker(function) not in _REVERSING:
         return
-    marked, results = bridges.marks.by_id, set(map(id, jax.tree.leaves(result)))
+    marked, results = bridges.handed_out.by_id, set(map(id, jax.tree.leaves(result)))
     for tracer in given:
         if recording.builder.owns(tracer) and id(tracer) in marked and id(tracer) in results:
             marked[id(tracer)] = tracer, narrowed(marked[id(tracer)][1])
@@ -156,13 +157,15 @@ def through(identity: Callable[[jax.Array], jax.Array], value: object) -> object
 
 def is_eager() -> bool:
     """Whether plain JAX would run a primitive here at once, and not make a jaxpr of it."""
-    guards.identical(guards.answer(jax_internals.is_eager), recording.root.is_eager, "the trace")
+    guards.identical(
+        guards.answer(jax_internals.is_eager), recording.root.is_eager, Aspect("the trace")
+    )
     return jax_internals.is_eager()
 
 
 def is_differentiating() -> bool:
     answer = guards.answer(jax_internals.is_differentiating)
-    guards.identical(answer, recording.root.is_differentiating, "the trace")
+    guards.identical(answer, recording.root.is_differentiating, Aspect("the trace"))
     return jax_internals.is_differentiating()
 
 

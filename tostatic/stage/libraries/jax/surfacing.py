@@ -17,7 +17,7 @@ from jax import lax
 from jax.extend.core import Primitive
 
 from tostatic.base import checks, jax_internals, jaxprs
-from tostatic.runtime.host_calls import HostFunction
+from tostatic.runtime.host_functions import HostFunction
 from tostatic.stage.core import choices, exceptions, flow, heap, outside
 from tostatic.stage.core.callees import Keywords
 from tostatic.stage.core.trace import Builder, Traced, recording
@@ -68,11 +68,11 @@ def heed_interrupts(builder: Builder) -> None:
 
 def call_host(function: HostFunction, arrays: Sequence[object]) -> list[Traced]:
     """Record here a call of the host that was staged beneath a transformation."""
-    function = dataclasses.replace(function, late=outside.writes.has_changed_objects)
+    function = dataclasses.replace(function, follows_writes=outside.writes.has_changed_objects)
     results = recording.builder.emit(
         "host_call", arrays, function=function, types=tuple(function.types)
     )
-    if function.late:
+    if function.follows_writes:
         exceptions.leave_if_failed()
     return results
 

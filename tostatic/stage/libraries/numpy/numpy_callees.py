@@ -62,7 +62,7 @@ _add(
 def _call_with_modes(function: types.FunctionType, args: Args, kwargs: Keywords) -> object:
     """A call of a function that `np.errstate` has decorated."""
     modes = outside.require_answer(numpy_internals.modes_around, function)
-    with error_modes.scope(**error_modes.checked(*modes)):
+    with error_modes.scope(**error_modes.given_modes(*modes)):
         return calls.call(operations.get_attribute(function, "__wrapped__"), *args, **kwargs)
 
 

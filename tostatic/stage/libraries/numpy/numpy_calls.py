@@ -42,7 +42,7 @@ from tostatic.stage.core.protocol import of, type_of
 from tostatic.stage.core.records import VALUE
 from tostatic.stage.core.trace import recording
 from tostatic.stage.libraries.jax import jax_calls
-from tostatic.stage.libraries.numpy import prelude_errors, prelude_numpy
+from tostatic.stage.libraries.numpy import numpy_prelude, signal_prelude
 from tostatic.stage.numbers import (
     error_modes,
     growth,
@@ -82,13 +82,13 @@ def call(function: Function, args: Args, kwargs: Keywords) -> Any:
     for position, array in _arrays_among(results).items():
         if not heap.is_fresh(array.buffer, start):
             continue
-        layouts.settle(array, function, args, kwargs, position)
+        layouts.give_order(array, function, args, kwargs, position)
         if not array.is_view and ndarrays.is_maybe_view(array.buffer):
             shared, narrow = aliases.of_object(array.buffer), choices.narrow
             given = tuple(map(narrow, args)), tuple((k, narrow(x)) for k, x in kwargs.items())
             found = _arrays_among(protocol.leaves(given, (NDArray,))).values()
             live = {id(x): x for x in found if x.buffer in shared}
-            array.buffer.made_by = function, *text.frozen(given, live), position
+            array.buffer.made_by = function, *text.snapshot(given, live), position
         if function is np.broadcast_arrays:
             array.buffer.overlaps = array.capacity != getattr(args[position], "capacity", None)
     return result
@@ -122,8 +122,8 @@ def _call_in_place_of(function: Function, source: Function, args: Args, kwargs: 
 
 
 def _python_source(function: Function) -> Function | None:
-    if function in prelude_numpy.SOURCES:
-        return prelude_numpy.SOURCES[function]
+    if function in numpy_prelude.SOURCES:
+        return numpy_prelude.SOURCES[function]
     source = numpy_internals.implementation(function)
     if isinstance(source, types.FunctionType) and provenance.package_of(source) == "numpy":
         return source if callees.row_of(function).effects is Effects.PURE else None
@@ -195,9 +195,9 @@ def _join_rows(function: Function, rows: Operand, *args: object, **kwargs: objec
 def _signals_by_steps(function: Function, args: Args, kwargs: Keywords) -> bool:
     """Stage the steps that NumPy takes, for what they raise alone. The tables give the values."""
     name = apply.name_of(function)
-    if name not in prelude_errors.STEPS or not error_modes.are_strict():
+    if name not in signal_prelude.STEPS or not error_modes.are_strict():
         return False
-    if (steps := prelude_errors.STEPS[name] or _python_source(function)) is None:
+    if (steps := signal_prelude.STEPS[name] or _python_source(function)) is None:
         return False
     with flow.Trial() as trial:
         try:
@@ -280,7 +280,7 @@ class _Exported:
 
     def _write(self, target: NDArray | None, data: padded.Array) -> None:
         if target is not None:
-            if self.function.__name__ == "dot" and views.has_gaps(target):
+            if self.function.__name__ == "dot" and views.is_not_contiguous(target):
                 exceptions.throw(ValueError("output array is not acceptable (must be a C-Array)"))
             ndarrays.replace(target, padded.pad_to(padded.parts(data)[0], target.capacity))
         elif self.function is not np.ndarray.fill:  # A scalar's fills a copy.
@@ -359,7 +359,7 @@ def _end_to_end(function: Function, parts: object, args: Args, kwargs: Keywords)
     held = lists.contents(parts) if type(parts) is list else None
     for part in _arrays_among([held.sample()] if isinstance(held, Rows) else []).values():
         if not part.is_fixed and part.ndim in _END_TO_END[function]:
-            return calls.call(prelude_numpy.concatenate, *args, **kwargs)
+            return calls.call(numpy_prelude.concatenate, *args, **kwargs)
     return NotImplemented
 
 

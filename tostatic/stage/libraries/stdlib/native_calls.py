@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from tostatic.runtime import storage
-from tostatic.stage.arrays import elements
+from tostatic.stage.arrays import array_kind
 from tostatic.stage.containers import container_prelude, lists, stacking, text
 from tostatic.stage.core import (
     anatomy,
@@ -32,7 +32,7 @@ from tostatic.stage.core import (
 )
 from tostatic.stage.core.callees import Args, Effects, Group, Keywords, serves
 from tostatic.stage.core.terms import Mode, Rules
-from tostatic.stage.libraries.stdlib import prelude_library
+from tostatic.stage.libraries.stdlib import stdlib_prelude
 from tostatic.stage.loops import iteration
 from tostatic.stage.numbers import scalars
 from tostatic.stage.objects import reflection
@@ -109,8 +109,8 @@ def _get(getter: object, args: Args, kwargs: Keywords) -> object:
 _OF_CLASSES = {
     "__new__": classes.blank,
     "fromkeys": container_prelude.from_keys,
-    "from_number": prelude_library.from_number,
-    "from_iterable": prelude_library.chain_from,
+    "from_number": stdlib_prelude.from_number,
+    "from_iterable": stdlib_prelude.chain_from,
 }
 
 
@@ -213,7 +213,7 @@ def _of_ufunc(method: Method, owner: object, args: Args, kwargs: Keywords) -> ob
 
 @_method(Group.METHODS(np.ndarray), Group.METHODS(np.generic), effects=Effects.PURE)
 def _of_array(method: Method, owner: object, args: Args, kwargs: Keywords) -> object:
-    rule = {"item": elements.item, "tolist": stacking.tolist}.get(method.__name__)
+    rule = {"item": array_kind.item, "tolist": stacking.tolist}.get(method.__name__)
     if rule and scalars.is_run_time(owner):
         return rule(owner, *args)  # type: ignore[operator]
     return calls.unconverted(method, (owner, *args), kwargs, Rules.NUMPY)
