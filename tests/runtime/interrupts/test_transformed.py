@@ -86,18 +86,34 @@ def test_a_gradient_that_was_cut_short_is_never_used():
     np.testing.assert_allclose(ours.weights, theirs.weights, 1e-6)
 
 
-def on_two_devices():
+def on_each_device(x, n):
+    for _ in range(70 * jax.lax.axis_index("b") + n % 2**30):  # Pairs of devices go together.
+        x = jnp.sin(jax.lax.psum(x, "a"))
+    count = jnp.int32(0)
+    while count != n:  # Each device leaves this by itself, and must then take the same branch.
+        count = (count + 1) % 1009
+    return jax.lax.psum(x, "b") if count % 2 else x
+
+
+def on_several_devices():
     signal.signal(signal.SIGINT, signal.default_int_handler)
     kinds = jax.sharding.AxisType
     for kind, plain in [(kinds.Auto, settled), (kinds.Explicit, jax.grad(settled))]:
         with jax.set_mesh(jax.make_mesh((2,), ("rows",), axis_types=(kind,))):
             compiled = to_static(lambda x, n, f=plain: f(jax.device_put(x, jax.P("rows")), n))
             np.testing.assert_allclose(stops(compiled), plain(jnp.ones(2), 3), 1e-6)
+    mesh = jax.make_mesh((2, 2), ("a", "b"))
+    whole = {"in_specs": jax.P(), "out_specs": jax.P(), "check_vma": False}
+    with jax.set_mesh(mesh):
+        compiled = to_static(lambda x, n: jax.shard_map(on_each_device, **whole)(x, n))
+        stops(compiled)
+        with pytest.raises(KeyboardInterrupt), pressing():
+            compiled(jnp.ones(2), jnp.int32(2**30))
 
 
-def test_sharded_arrays():
-    code = f"import {__name__} as tests; tests.on_two_devices()"
-    settings = {**os.environ, "XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
+def test_sharded_arrays_and_shard_map():
+    code = f"import {__name__} as tests; tests.on_several_devices()"
+    settings = {**os.environ, "XLA_FLAGS": "--xla_force_host_platform_device_count=4"}
     subprocess.run([sys.executable, "-c", code], cwd=ROOT, env=settings, check=True, timeout=200)
 
 
