@@ -55,6 +55,8 @@ def on_each(
 ) -> Callable[..., Array]:
     """`function`, as each device along these axes, or along all, runs it on whole arrays."""
     mesh, whole = mesh if get_abstract_mesh().empty else get_abstract_mesh(), jax.P()
+    if mesh is None or mesh.are_all_axes_manual:
+        return function
     return jax.shard_map(
         function, mesh=mesh, in_specs=whole, out_specs=whole, axis_names=axes, check_vma=False
     )

@@ -99,7 +99,10 @@ class _Editor:
         if "replica_groups" not in op.attributes:
             inside = [self.callee(op)] if op.name == _CALL else _inside(op)
             return set().union(*map(self.joined, inside))
-        groups = np.array(op.attributes["replica_groups"])
+        if not isinstance(rows := op.attributes["replica_groups"], ir.DenseIntElementsAttr):
+            named = stablehlo.ReplicaGroupMeshAxesAttr(rows).axes  # As newer JAX has it.
+            return {stablehlo.AxisRefAttr(x).name for x in ir.ArrayAttr(named)}
+        groups = np.array(rows)
         groups = np.where(groups < 0, groups[:, :1], groups)  # Short ones are padded.
         places = zip(self.mesh.axis_names, np.unravel_index(groups, self.mesh.axis_sizes))
         return {name for name, at in places if np.ptp(at, axis=1).any()}
