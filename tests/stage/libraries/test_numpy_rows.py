@@ -5,6 +5,7 @@ import pkgutil
 import numpy as np
 import pytest
 
+from tests.agreement import agree
 from tostatic import ConversionError, to_static
 from tostatic.stage.core import callees
 from tostatic.stage.core.callees import Effects
@@ -41,3 +42,10 @@ def test_callees_that_only_compute_are_pure(name):
 def test_a_run_time_value_for_a_file_gets_its_own_reason():
     with pytest.raises(ConversionError, match="uses a file"):
         to_static(lambda x: np.save("never written", x))(np.ones(2))
+
+
+def test_a_ufunc_of_constants_with_a_large_array_that_is_no_plain_argument():
+    def function():
+        return np.add(1.0, 2.0, out=np.zeros(20000)), np.add(1.0, [np.zeros(20000)])
+
+    agree(function, lambda: [()])

@@ -1,6 +1,7 @@
 """Callees of the standard library that must not run while staging, and their pure neighbours."""
 
 import abc
+import collections
 import dataclasses
 import datetime
 import decimal
@@ -94,3 +95,14 @@ def test_a_dataclass_of_a_library_only_holds_its_fields():
         return Holder(x).item is x
 
     assert to_static(function)(np.ones(2)) is True
+
+
+def test_namedtuple_makes_a_class():
+    def function(x):
+        pair = collections.namedtuple("Pair", ["value", "def"], defaults=[2], rename=True)
+        return pair(x)._replace(value=x * 2), pair.__module__
+
+    compiled = to_static(function)
+    (first, module), (second, _) = compiled(np.float64(1)), compiled(np.float64(2))
+    assert (repr(first), module) == (repr(function(np.float64(1))[0]), __name__)
+    assert second == (4, 2) and type(first) is not type(second)

@@ -145,10 +145,10 @@ def _call(function: Function, args: Args, kwargs: Keywords) -> object:
             return result
     known = _Exported(function, args, kwargs)
     if not (operands := nests.operands((known.args, known.kwargs))):
-        if not ufunc or all(x.size <= ndarrays.SMALL for _, x in known.arrays.values()):
+        if not ufunc or all(data.size <= ndarrays.SMALL for _, data in known.arrays.values()):
             return known.on_constants()
         # A large array of constants is cheaper to compute on when the program runs.
-        for array, data in (known.arrays[id(x)] for x in args if id(x) in known.arrays):
+        for array, data in known.arrays.values():
             if data.size:
                 heap.write(array.buffer, VALUE, recording.builder.stage_value(array.buffer.data))
         return call(function, args, kwargs)

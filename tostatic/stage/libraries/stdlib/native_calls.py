@@ -26,11 +26,13 @@ from tostatic.stage.core import (
     choices,
     exceptions,
     heap,
+    locations,
     operations,
     outside,
     provenance,
 )
 from tostatic.stage.core.callees import Args, Effects, Group, Keywords, serves
+from tostatic.stage.core.protocol import type_of
 from tostatic.stage.core.terms import Mode, Rules
 from tostatic.stage.libraries.stdlib import stdlib_prelude
 from tostatic.stage.loops import iteration
@@ -88,6 +90,19 @@ def _dir(function: object, args: Args, kwargs: Keywords) -> object:
 @_pure(object)
 def _object(kind: type, args: Args, kwargs: Keywords) -> object:
     return heap.born(exceptions.natively(kind, *args, **kwargs))
+
+
+@serves(collections.namedtuple)
+def _namedtuple(typename: object, field_names: object, **options: object) -> object:
+    if (defaults := options.pop("defaults", None)) is not None:
+        defaults = tuple(iteration.items_of(defaults))
+    if choices.single(options.get("module")) is None:  # It would look at our frame for that.
+        options["module"] = locations.calls_to_here()[0].f_globals.get("__name__", "__main__")
+    if not issubclass(type_of(field_names), str):
+        field_names = tuple(iteration.items_of(field_names))
+    *given, named = bridges.constant((typename, field_names, tuple(options.items())))
+    made = exceptions.natively(collections.namedtuple, *given, defaults=defaults, **dict(named))
+    return heap.born(made)
 
 
 @_pure(*filter(None, map(vars(itertools).get, (*_REARRANGING, "zip_longest"))))
