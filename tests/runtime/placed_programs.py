@@ -78,7 +78,9 @@ def resized(x):
 
 
 def positions(x):
-    return jnp.where(x > 0), jnp.flatnonzero(x > 0) + 1
+    counts = (x > 0).astype(int)
+    empty = jnp.repeat(x, counts), jnp.bincount(counts[x > 0], minlength=2)
+    return jnp.where(x > 0), jnp.flatnonzero(x > 0) + 1, empty
 
 
 def derivatives(x):

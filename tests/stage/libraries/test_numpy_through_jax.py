@@ -56,12 +56,23 @@ fixed_jvp = jax.custom_jvp(scaled, nondiff_argnums=(1,))
 fixed_jvp.defjvp(lambda x, at, slopes: (fixed_jvp(*at, x), scaled(*slopes, x)))
 fixed_vjp = jax.custom_vjp(scaled, nondiff_argnums=(1,))
 fixed_vjp.defvjp(lambda w, x: (fixed_vjp(w, x), None), lambda x, _, g: (scaled(g, x),))
+flagged = jax.custom_vjp(scaled)
+flagged.defvjp(
+    lambda w, x: (scaled(w.value, x.value) + x.perturbed, x.value), kept.bwd, symbolic_zeros=True
+)
+half_jitted = jax.custom_vjp(scaled)
+half_jitted.defvjp(lambda w, x: (w, 1 - x - 0.7), jax.jit(lambda share, g: (g * share, None)))
 
 
 def slopes(functions, w, x):
     return jax.grad(lambda ws: sum(f(w, x).sum() for f, w in zip(functions, ws)))(
         [w] * len(functions)
     )
+
+
+def nested(w, x):
+    inner = jax.checkpoint(lambda w, x, share: (w * 2, x, share, 0.1, x * 1))
+    return jax.checkpoint(lambda w, given: inner(w, given, float(x[0])))(w, x)
 
 
 def without_jit(w, x):
@@ -103,6 +114,8 @@ PROGRAMS = {
     "no jit": without_jit,
     "filtered": lambda w, x: FILTERED(w, float(x[0])),
     "remat": lambda w, x: (nnx.remat(same)(x), jax.checkpoint(lambda: (0.1, x, float(x[0])))()),
+    "nested remat": nested,
+    "other rules": lambda w, x: slopes([flagged, half_jitted], w, float(x[0])),
     "NNX's carry": lambda w, x: nnx.scan(lambda carry, row: (carry, row))(x, w),
     "run-time size": lambda w, x: (WITH_AUX[0](w, x[x > 0.15]), jax.vmap(same)(x[x > 0.15])),
 }
@@ -134,6 +147,42 @@ def test_a_rule_that_runs_after_staging_gets_all_the_bits():
 
     x, w = np.array([0.1, 0.2, 0.7]), jnp.ones(3)
     assert jax.grad(to_static(function))(w, x).tolist() == jax.grad(function)(w, x).tolist()
+
+
+@pytest.mark.parametrize("custom", [paired, flagged, half_jitted])
+def test_a_late_rule_of_another_form_gets_all_the_bits(custom):
+    def function(w, x):
+        return custom(w, float(x[0])).sum()
+
+    given = jnp.ones(3), np.array([0.1])
+    found, expected = (jax.value_and_grad(f)(*given) for f in (to_static(function), function))
+    assert described(found, None) == described(expected, None)
+
+
+@pytest.mark.parametrize("wrap", [same, jax.jit])
+def test_a_late_rule_has_the_callers_x64(wrap):
+    def noise(at, slopes):
+        return at[0], slopes[0] * jax.random.normal(jax.random.key(0))
+
+    def function(w, x):
+        return noisy(w) * float(x[0])
+
+    noisy, given = jax.custom_jvp(same), (jnp.float32(1), np.ones(1))
+    noisy.defjvp(wrap(noise))
+    expected = pytest.approx(jax.grad(function)(*given))
+    assert jax.grad(to_static(function))(*given) == expected
+    assert to_static(lambda *given: jax.grad(function)(*given))(*given) == expected
+
+
+def test_a_number_that_a_jitted_rule_takes_as_static_stays_a_constant():
+    def function(w, share):
+        return custom(w, share)
+
+    custom = jax.custom_jvp(scaled, nondiff_argnums=(1,))
+    custom.defjvp(jax.jit(lambda x, at, t: (scaled(*at, x), scaled(*t, x)), static_argnums=0))
+    slope = jax.grad(to_static(function))
+    for share in 0.1, 0.2:
+        assert slope(jnp.float32(1), share) == np.float32(1 - share - 0.7)
 
 
 def test_a_stopped_array_is_refused_after_a_write_to_its_source():

@@ -77,12 +77,14 @@ def made_from(result: object, sources: Iterable[object]) -> Any:
     return scalars.padded_like(data, result)
 
 
-def unless_empty(result: object) -> object:
-    """For an array that JAX makes from nothing if it has no items."""
-    owns = recording.builder.owns
-    if not (placement.matters() and isinstance(result, scalars.Ragged) and owns(result.data)):
+def unless_empty(result: object, source: object = None) -> object:
+    """For an array that JAX makes from nothing if it has no items, or if `source` has none."""
+    owns, source = recording.builder.owns, result if source is None else source
+    if not (isinstance(result, scalars.Ragged) and isinstance(source, scalars.Ragged)):
         return result
-    sizes = itertools.filterfalse(indices.is_fixed, result.sizes)
+    if not (placement.matters() and owns(result.data)):
+        return result
+    sizes = itertools.filterfalse(indices.is_fixed, source.sizes)
     if not owns(has_items := indices.all_of(indices.compare("gt", x, 0) for x in sizes)):
         return result
     return scalars.Ragged(_copy(result.data, when=has_items.ssa), result.sizes)

@@ -165,3 +165,12 @@ class CustomDerivative(PlainObject[object]):
         bridge.seen.rules.update(id(rule) for rule in rules if outside.has(rule))
         unconverted.guard_reads(rules)
         return super().to_library(bridge)
+
+
+@adapts(jax_calls.JITTED)
+class Jitted(PlainObject[object]):
+    def to_library(self, bridge: Bridge) -> object:
+        """As a rule it is staged like any other, with the caller's x64 and what is carried."""
+        if id(self.value) not in bridge.seen.rules:
+            return super().to_library(bridge)
+        return bridge.stands_for(callbacks.wrap(self.value, bridge), self.value)

@@ -63,9 +63,9 @@ def wrap(function: Any, bridge: Bridge) -> Callee:
 
     def callback(*args: object, **kwargs: object) -> object:
         is_forward = kwargs.pop(_FORWARD, False)
-        if not carried.is_among(args):
-            return run(function, *args, **kwargs)
         with jax.enable_x64(x64):  # A rule may be called while we lower, with x64 on.
+            if not carried.is_among(args):
+                return run(function, *args, **kwargs)
             result, _ = run(carried.call, function, *carried.taken_apart(args), is_forward, kwargs)
         return (result[0], carried.Carried(*result[1:])) if is_forward else result
 

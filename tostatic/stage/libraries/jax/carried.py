@@ -71,13 +71,14 @@ def kinds_of(values: dict[int, object]) -> Kinds:
     return tuple((at, type_of(x), data.dtype.name) for at, x, data in found if is_tracer(data))
 
 
-def unpacked(tree: object, kinds: Kinds) -> Any:
-    def make(kind: type, dtype: str, leaf: object) -> object:
-        own = data_of(leaf)
-        data: Any = indices.converted(leaf if own is None else own, np.dtype(dtype))
-        return ndarrays.new_array(data) if kind is np.ndarray else scalars.Scalar(data, kind)
+def value_of(kind: type, dtype: str, leaf: object) -> object:
+    own = data_of(leaf)
+    data: Any = indices.converted(leaf if own is None else own, np.dtype(dtype))
+    return ndarrays.new_array(data) if kind is np.ndarray else scalars.Scalar(data, kind)
 
-    return _mapped(tree, {at: partial(make, kind, dtype) for at, kind, dtype in kinds})
+
+def _unpacked(tree: object, kinds: Kinds) -> Any:
+    return _mapped(tree, {at: partial(value_of, kind, dtype) for at, kind, dtype in kinds})
 
 
 def is_among(args: Args) -> bool:
@@ -116,7 +117,7 @@ def call(rule: object, args: object, kinds: Kinds, has_residuals: bool, kwargs: 
     A float comes with the result, since reverse mode parts a program of 64 bits into its values and
     its tangents only if it gives both.
     """
-    result = calls.call(rule, *unpacked(args, kinds), **operations.fixed_items(kwargs).data)
+    result = calls.call(rule, *_unpacked(args, kinds), **operations.fixed_items(kwargs).data)
     if has_residuals:
         first, residuals = iteration.items_of(result)
         kinds = kinds_of(dict(enumerate(leaves(residuals))))

@@ -12,18 +12,23 @@ from collections.abc import Iterable
 from typing import Any
 
 import jax
+from jax.custom_derivatives import CustomVJPPrimal
 
 from tostatic.base import flax_internals, jax_internals
-from tostatic.stage.core import calls, choices, exceptions, operations, outside, provenance
+from tostatic.base.dtypes import PYTHON_DTYPES
+from tostatic.errors import Refusal
+from tostatic.stage.core import calls, choices, exceptions, heap, operations, outside, provenance
 from tostatic.stage.core.attempts import caller
 from tostatic.stage.core.callees import Args, Callee, Group, Keywords
+from tostatic.stage.core.lessons import DATA
+from tostatic.stage.core.trace import causes_of
 from tostatic.stage.libraries.jax import callbacks, carried, foreign, jax_calls, passing
 from tostatic.stage.libraries.jax.carried import Carried
 from tostatic.stage.numbers.scalars import is_jax
 
 _ByLeaf = dict[int, dict[int, object]]  # By the position of an argument, and then of a leaf.
 # With one of these, the rules of a `custom_vjp` take or give more than the operands.
-_OTHER_FORMS = "symbolic_zeros", "with_logs", "with_accums", "remat_rules"
+_OTHER_FORMS = "with_logs", "with_accums", "remat_rules"
 
 
 @jax_calls.row(
@@ -66,19 +71,18 @@ def _call(custom: Callee, args: Args, kwargs: Keywords) -> object:
 
     if is_direct:
         return primal(*given)
-    # The rule of a `custom_gradient` is a closure, which cannot outlast its staging.
-    if gives_rule:
-        outside.require_tracing(caller.is_transformed)
-    operands = _Operands(seen, is_eager, not (gives_rule and caller.is_transformed))
+    operands = _Operands(seen, is_eager)
+    forward = _forward_rule(custom, function, gives_rule)
+    _require_static(custom, (x for i, each in enumerate(leaves) if i in static for x in each))
     # The function closes over them, and JAX allows those no derivative.
     seen = {i: x for i, x in seen.items() if is_eager or i in static}
     seen = {i: calls.call(jax.tree.map, _stopped, x) for i, x in seen.items()}
 
-    def run(custom: object, primal: object, *given: object) -> object:
-        return operands.call(custom, primal, given)
+    def run(custom: object, primal: object, forward: Callee | None, *given: object) -> object:
+        return operands.call(custom, primal, forward, given)
 
     run.__name__ = function.__name__
-    return foreign.call(run, (custom, primal, *given), {})
+    return foreign.call(run, (custom, primal, forward, *given), {})
 
 
 def _function_of(custom: object) -> tuple[object, bool]:
@@ -101,9 +105,55 @@ def _stopped(leaf: object) -> object:
     return passing.through(jax.lax.stop_gradient, leaf) if passing.is_host(leaf) else leaf
 
 
+def _forward_rule(custom: object, function: object, gives_rule: bool) -> Callee | None:
+    """One of ours, if the forward rule of a `custom_vjp` could not take what is carried."""
+
+    def staged(rule: object, *args: object) -> object:
+        return calls.call(outside.held_by_library(rule, "the rule"), *args)
+
+    def with_traced_rule(*args: object) -> object:
+        """The rule of a `custom_gradient` is a closure, which cannot outlast its staging."""
+        closed = (lambda: staged(function, *args),)
+        return foreign.call(lambda closed: jax.custom_gradient(closed).fwd(), closed, {})
+
+    def with_flags(flags: tuple[bool | None, ...], *args: object) -> object:
+        """flags: whether each leaf is perturbed, or None for a static one."""
+        primals = {
+            at: heap.born(CustomVJPPrimal(leaf, flag))
+            for at, (leaf, flag) in enumerate(zip(carried.leaves(args), flags))
+            if flag is not None
+        }
+        return staged(rule, *carried.replaced(args, primals))
+
+    if gives_rule:
+        outside.require_tracing(caller.is_transformed)
+        return with_traced_rule if caller.is_transformed else None
+    if isinstance(custom, jax.custom_jvp) or not (rule := operations.get_attribute(custom, "fwd")):
+        return None
+    return with_flags if operations.get_attribute(custom, "symbolic_zeros") else None
+
+
+def _require_static(custom: object, numbers: Iterable[object]) -> None:
+    """A jitted rule may need their values, and be called when it is too late to drop a guess."""
+    rules = (heap.read(custom, name) for name in ("jvp", "fwd", "bwd"))
+    if any(isinstance(rule, jax_calls.JITTED) for rule in rules):
+        outside.require_tracing(caller.is_transformed)
+        for number in numbers if caller.is_transformed else ():
+            if passing.is_varying(number, *PYTHON_DTYPES) and not causes_of(number.data) >= DATA:
+                raise Refusal("a static argument of a jitted rule", "Pass a constant.", (number,))
+
+
 def _takes_carried(rule: object) -> bool:
     """Whether only the user's functions will look at its arguments."""
     return jax_internals.is_relay(rule) or callbacks.is_callback(jax_internals.unwrapped(rule))
+
+
+def _without_flags(args: Args) -> tuple[Args, Any]:
+    """What `symbolic_zeros` gives a forward rule, as one argument for the flags, and the values."""
+    leaves, layout = jax.tree.flatten(args, flax_internals.has_trace)
+    flags = tuple(x.perturbed if isinstance(x, CustomVJPPrimal) else None for x in leaves)
+    values = [x if flag is None else x.value for x, flag in zip(leaves, flags)]
+    return (flags,), jax.tree.unflatten(layout, values)
 
 
 def _with_leaves(tree: object, values: dict[int, object]) -> object:
@@ -114,8 +164,8 @@ def _with_leaves(tree: object, values: dict[int, object]) -> object:
 class _Operands:
     """NumPy's and Python's values among the arguments: a constant, or run-time data, for each."""
 
-    def __init__(self, seen: dict[int, object], is_eager: bool, may_carry: bool) -> None:
-        self.is_eager, self.may_carry = is_eager, may_carry
+    def __init__(self, seen: dict[int, object], is_eager: bool) -> None:
+        self.is_eager = is_eager
         self.kinds: dict[int, carried.Kinds] = {}
         self.constants: _ByLeaf = {}
         self.data: _ByLeaf = {}
@@ -129,15 +179,15 @@ class _Operands:
                 if passing.is_host(x)
             }
 
-    def call(self, custom: Any, primal: object, given: Args) -> object:
+    def call(self, custom: Any, primal: object, forward: Callee | None, given: Args) -> object:
         """Call a copy of `custom` that is made for these operands."""
         new, static = object.__new__(type(custom)), sorted(custom.nondiff_argnums)
         vars(new).update(vars(custom), fun=primal)
         is_jvp, kinds, constants = isinstance(custom, jax.custom_jvp), self.kinds, self.constants
-        rules = [custom.jvp] if is_jvp else [custom.fwd, custom.bwd]
+        rules = [custom.jvp] if is_jvp else [forward or custom.fwd, custom.bwd]
         if not all(rules) or (not is_jvp and any(getattr(custom, x, None) for x in _OTHER_FORMS)):
             return new(*given)
-        is_carried = self.may_carry and all(map(_takes_carried, rules))
+        is_carried = all(map(_takes_carried, rules))
         if not is_carried:
             kinds = dict.fromkeys(kinds, ())
         data = {i: x for i, x in self.data.items() if kinds[i]}
@@ -165,9 +215,11 @@ class _Operands:
         def fwd(*args: Any) -> object:
             if is_eager:
                 jax_internals.count_as_eager()
-            *first, data = args
-            given = restored(data, itertools.count(), first)
-            result, residuals = callbacks.forward(custom.fwd, given)
+            flags, (*first, data) = _without_flags(args) if custom.symbolic_zeros else ((), args)
+            given = *flags, *restored(data, itertools.count(), first)
+            rule: Any = forward or custom.fwd
+            is_bare = jax_internals.is_relay(custom.bwd)  # It could not take carried residuals.
+            result, residuals = rule(*given) if is_bare else callbacks.forward(rule, given)
             return result, (residuals, {i: x for i, x in data.items() if i in static})
 
         def bwd(*args: Any) -> object:

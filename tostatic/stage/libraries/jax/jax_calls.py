@@ -33,6 +33,7 @@ from tostatic.stage.loops import iteration
 from tostatic.stage.numbers import indices, jax_origins, mixed, symbols, weak_types
 from tostatic.stage.numbers.scalars import Scalar, data_of, is_jax, is_number
 
+JITTED = type(jax.jit(id))
 row = functools.partial(callees.rule_for, effects=Effects.PURE)
 
 
@@ -146,8 +147,11 @@ def _sized(function: Callee, args: Args, kwargs: Keywords) -> object:
     is_many = isinstance(result, tuple)
     parts = list(map(as_jax, result if is_many else [result]))
     parts = [jax_origins.made_from(part, sources) for part in parts]
-    first = _NEW_IF_EMPTY.get(name, len(parts))
+    is_by_item = name == "repeat" and calls.call(np.ndim, given[1])
+    first = 0 if is_by_item else _NEW_IF_EMPTY.get(name, len(parts))
     parts[first:] = map(jax_origins.unless_empty, parts[first:])
+    if name == "bincount":
+        return jax_origins.unless_empty(parts[0], args[0])
     return tuple(parts) if is_many else parts[0]
 
 
@@ -194,7 +198,7 @@ def _is_unjitted(function: object) -> bool:
     return jax_internals.NO_JIT.value and not provenance.is_fixed(function)
 
 
-@row(Group.INSTANCES(type(jax.jit(id))), when=_is_unjitted)
+@row(Group.INSTANCES(JITTED), when=_is_unjitted)
 def _unjitted(function: Any, args: Args, kwargs: Keywords) -> object:
     if provenance.is_library(inner := callbacks.origin(function.__wrapped__)):
         return call(function, args, kwargs)

@@ -18,6 +18,7 @@ from tostatic.base.dtypes import PYTHON_DTYPES, is_tracer
 from tostatic.base.jax_internals import maker
 from tostatic.stage.arrays import ndarrays
 from tostatic.stage.core import calls, provenance
+from tostatic.stage.core.attempts import PerAttempt
 from tostatic.stage.core.callees import Args, Callee, Group, Keywords
 from tostatic.stage.core.operations import get_attribute
 from tostatic.stage.core.protocol import type_of
@@ -27,6 +28,19 @@ from tostatic.stage.python import functions
 
 _EQUINOX = Group.MODULE("equinox")
 _CHECKPOINT_OPTIONS = "prevent_cse", "policy", "static_argnums"
+
+
+class _Checkpoints(PerAttempt):
+    """handed: for each `checkpoint` in progress, the tracers that those inside it have given.
+
+    They go by id, each with the value that its own caller gets if it hands that on untouched.
+    """
+
+    def __init__(self) -> None:
+        self.handed: list[dict[int, tuple[object, object]]] = []
+
+
+_checkpoints = _Checkpoints()
 
 
 def _leaves(args: Args, kwargs: Keywords) -> list[object]:
@@ -51,7 +65,7 @@ def _filter_jit(wrapper: Callee, args: Args, kwargs: Keywords) -> object:
         return jax_calls.call(wrapper, args, kwargs)
     make = functools.partial(sys.modules["equinox"].filter_jit)
     function = callbacks.origin(get_attribute(wrapper, "__wrapped__"))
-    return _again(wrapper, args, kwargs, make, function, keeps_numbers=True, is_eager=False)
+    return _again(wrapper, args, kwargs, make, function, keeps_numbers=True, is_checkpoint=False)
 
 
 @jax_calls.row(_EQUINOX, when=lambda x: maker(x) == equinox_internals.CHECKPOINTED)
@@ -60,7 +74,7 @@ def _filter_checkpoint(wrapper: Callee, args: Args, kwargs: Keywords) -> object:
     options = {name: get_attribute(wrapper, field) for name, field in fields.items()}
     make = functools.partial(sys.modules["equinox"].filter_checkpoint, **options)
     function = callbacks.origin(get_attribute(wrapper, equinox_internals.CHECKPOINT_FUNCTION))
-    return _again(wrapper, args, kwargs, make, function, True, passing.is_eager())
+    return _again(wrapper, args, kwargs, make, function, keeps_numbers=True, is_checkpoint=True)
 
 
 def _checkpoint_in(wrapper: object) -> object:
@@ -73,7 +87,7 @@ def _checkpoint_in(wrapper: object) -> object:
 
 @jax_calls.row(Group.MODULE("jax"), Group.MODULE("flax"), when=_checkpoint_in)
 def _checkpoint(wrapper: Callee, args: Args, kwargs: Keywords) -> object:
-    if provenance.is_fixed(wrapper) or not passing.is_eager():
+    if provenance.is_fixed(wrapper) or not (passing.is_eager() or _checkpoints.handed):
         return jax_calls.call(wrapper, args, kwargs)
     inner = _checkpoint_in(wrapper)
     checkpoint, function = jax.checkpoint, passing.held_by(inner, "fun")
@@ -84,7 +98,7 @@ def _checkpoint(wrapper: Callee, args: Args, kwargs: Keywords) -> object:
         function = passing.held_by(function, flax_internals.REMAT_FUNCTION)
     options = {name: passing.held_by(inner, name) for name in _CHECKPOINT_OPTIONS}
     make = functools.partial(checkpoint, **options)
-    return _again(wrapper, args, kwargs, make, function, keeps_numbers=False, is_eager=True)
+    return _again(wrapper, args, kwargs, make, function, keeps_numbers=False, is_checkpoint=True)
 
 
 def _again(
@@ -94,16 +108,21 @@ def _again(
     make: functools.partial[Callee],
     function: object,
     keeps_numbers: bool,
-    is_eager: bool,
+    is_checkpoint: bool,
 ) -> object:
     """Call `make(function)` in place of `wrapper`.
 
-    keeps_numbers: Python's numbers are static. is_eager: the jaxpr is only evaluated.
+    keeps_numbers: Python's numbers are static. is_checkpoint: the jaxpr is only evaluated, at once
+    or as part of another's.
     """
     if any(map(passing.is_padded, given := _leaves(args, kwargs))):
         return jax_calls.call(wrapper, args, kwargs)
     static_kinds = PYTHON_DTYPES if keeps_numbers else ()
     static = {at: x for at, x in enumerate(given) if passing.is_varying(x, *static_kinds)}
+    is_eager = is_checkpoint and passing.is_eager()
+    is_nested = is_checkpoint and not is_eager and _checkpoints.handed
+    outer = _checkpoints.handed[-1] if is_nested else None
+    hands_back = is_eager or outer is not None
     kept: dict[int, Callable[[], object]] = {}
     kinds: carried.Kinds = ()
 
@@ -111,12 +130,20 @@ def _again(
         nonlocal kinds
         taken, values = carried.replaced((taken, tuple(named[x] for x in kwargs)), static)
         sources = dict(zip(map(id, held := carried.leaves((taken, values))), given))
-        result = calls.call(function, *taken, **dict(zip(kwargs, values)))
+        _checkpoints.handed.append(handed := dict[int, tuple[object, object]]())
+        try:
+            result = calls.call(function, *taken, **dict(zip(kwargs, values)))
+        finally:
+            _checkpoints.handed.pop()
         made = {}
         for at, leaf in enumerate(carried.leaves(result)):
+            _, leaf = handed.get(id(leaf), (None, leaf))
             source = sources.get(id(leaf), leaf) if len(held) == len(given) else leaf
-            is_left = is_eager or type_of(leaf) in static_kinds
-            if not passing.is_host(source) or passing.is_padded(source) or not is_left:
+            if source is not leaf and outer is not None:  # That one may know it for NumPy's.
+                kept[at] = functools.partial(lambda value: value, source)
+            if not passing.is_host(source) or passing.is_padded(source):
+                continue
+            if not hands_back and type_of(leaf) not in static_kinds:
                 continue
             if source is not leaf:
                 kept[at] = functools.partial(passing.narrowed, source)
@@ -127,12 +154,17 @@ def _again(
             else:
                 kept[at] = functools.partial(ndarrays.new_array, data.copy())
         kinds = carried.kinds_of(made)
-        return carried.replaced(result, {at: carried.data_of(x) for at, x in made.items()})
+        return result, tuple(carried.data_of(made[at]) for at, _, _ in kinds)
 
     inner.__name__ = getattr(function, "__name__", "function")
-    new = calls.call(make.func, inner, **make.keywords)
-    result = carried.unpacked(foreign.call(new, args, kwargs), kinds)
-    return carried.replaced(result, {at: value() for at, value in kept.items()})
+    result, data = foreign.call(calls.call(make.func, inner, **make.keywords), args, kwargs)
+    found = {at: carried.value_of(kind, dtype, x) for (at, kind, dtype), x in zip(kinds, data)}
+    found |= {at: value() for at, value in kept.items()}
+    if outer is not None:
+        leaves = carried.leaves(result)
+        outer |= {id(leaves[at]): (leaves[at], x) for at, x in found.items()}
+        found = {at: x for at, x in found.items() if type_of(x) in static_kinds}
+    return carried.replaced(result, found)
 
 
 @jax_calls.row(Group.CODE(jnp.vectorize(id).__code__), when=lambda x: not provenance.is_fixed(x))
