@@ -158,3 +158,10 @@ def test_pages_that_are_not_written_are_not_touched(tmp_path):
     to_static(fill_row)(np.frombuffer(private, np.uint8).reshape(rows.shape), np.int64(0))
     rows[1000] = 7  # A private mapping shows this only on pages that it has not stored to.
     assert private[1000 * mmap.PAGESIZE] == 7 and private[0] == 1
+
+
+def test_an_array_that_jax_has_narrowed_for_the_caller_keeps_its_bits():
+    data = np.array([0.1])
+    jitted = jax.jit(lambda w: w * data)
+    jitted(1.0)
+    assert to_static(lambda x: x * 2)(data) == 0.2

@@ -112,6 +112,8 @@ class Runner:
         return number, list(map(placement.moved, values, layout.places)) if layout else values
 
     def _start(self, inputs: Inputs) -> Outcome:
+        if self.is_wide:  # JAX remembers by identity how it has narrowed an array for the caller.
+            inputs = [x.view() if isinstance(x, np.ndarray) else x for x in inputs]
         if self.device or launching.is_watched():
             with self.settings():
                 return self.jitted(*jax.device_put(inputs, self.device) if self.device else inputs)
