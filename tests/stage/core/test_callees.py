@@ -1,5 +1,6 @@
 """The registry: which row a callee takes."""
 
+import datetime
 import math
 import time
 
@@ -60,3 +61,16 @@ def test_a_row_whose_condition_fails_is_passed_over():
     assert to_static(lambda tool: tool())(Tool(True)) == 1
     with pytest.raises(ConversionError, match="effects we do not know"):
         to_static(lambda tool: tool())(Tool(False))
+
+
+def test_a_row_finds_a_native_method_of_a_class():
+    class Day(datetime.date):
+        pass
+
+    callees.serves(Day.fromordinal)(lambda number: number + 1)
+    assert to_static(lambda: Day.fromordinal(1))() == 2
+
+
+def test_arguments_that_do_not_fit_a_stand_in_are_no_fault_of_ours():
+    with pytest.raises(ConversionError, match="these arguments of a builtin"):
+        to_static(lambda x: len(x, x))(np.ones(2))

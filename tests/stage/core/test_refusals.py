@@ -1,6 +1,7 @@
 """Each kind of refusal speaks of the user's code, and its way out works."""
 
 import asyncio
+import datetime
 import os
 import re
 import traceback
@@ -344,3 +345,25 @@ def test_a_bound_stops_a_loop_that_would_never_end():
 def test_bad_input(call, error, text):
     with pytest.raises(error, match=text):
         call()
+
+
+def test_a_loop_that_computes_ever_new_constants_is_refused(monkeypatch):
+    monkeypatch.setattr("tostatic.base.limits.OPTIONS", 8)
+    first, step = datetime.date(2020, 1, 1), datetime.timedelta(days=2)
+
+    def after(n):
+        day = first
+        while day.toordinal() < n:
+            day = day + step
+        return day
+
+    assert "Carry numbers through the loop" in refusal(after, np.int64(737430))
+
+
+def test_the_identity_of_a_merged_range_is_not_guessed():
+    def same(n):
+        a = range(n)
+        b = a if n > 7 else range(n + 1)
+        return a is b
+
+    assert "compared with `is`" in refusal(same, np.int64(10))

@@ -64,7 +64,14 @@ class Group(enum.Enum):
     UNCONVERTED = "what `calls.unconverted` calls in this mode"
 
     def __call__(self, subject: object = None) -> Key:
-        return Key(self, subject if type(subject) is str else id(subject), subject)
+        return Key(self, subject if type(subject) is str else _identity(subject), subject)
+
+
+def _identity(callee: object) -> Hashable:
+    """A native method of a class is a new object on each access."""
+    if type(callee) is types.BuiltinMethodType and inspect.isclass(callee.__self__):
+        return id(callee.__self__), callee.__name__
+    return id(callee)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,7 +109,7 @@ def serves(*callees: object, **fields: Any) -> Callable[[F], F]:
     def enter(function: F) -> F:
         add(callees, Row(_refuse, stand_in=function, **fields))
         if inspect.isfunction(function) and provenance.module_of(function) not in _PRELUDES:
-            add([function], DIRECT)
+            add([function], Row(_stand_in))
         return function
 
     return enter
@@ -119,6 +126,21 @@ def refusal(callee: object) -> Refusal:
 
 def _refuse(callee: object, *_: object) -> NoReturn:
     raise refusal(callee)
+
+
+def _stand_in(function: Callable[..., object], args: Args, kwargs: Keywords) -> object:
+    try:
+        return function(*args, **kwargs)
+    except TypeError as error:
+        if error.__traceback__ and not error.__traceback__.tb_next:
+            raise unfitting(error) from None
+        raise
+
+
+def unfitting(error: TypeError) -> Refusal:
+    """For a call that does not fit the function which stands in for its callee."""
+    what = f"these arguments of a builtin or a library function ({error})"
+    return Refusal(what, "Pass only the usual ones, by position.")
 
 
 REFUSED = Row(_refuse, Effects.UNKNOWN)
@@ -145,7 +167,7 @@ def row_of(callee: object) -> Row:
 
 
 def has_stand_in(callee: object) -> bool:
-    return any(row.stand_in for row in _ROWS[Group.SAME].get(id(callee), ()))
+    return any(row.stand_in for row in _ROWS[Group.SAME].get(_identity(callee), ()))
 
 
 def is_compilers(value: object) -> bool:
@@ -163,7 +185,7 @@ def _first(keys: Iterable[tuple[Group, Hashable]], callee: object) -> Row:
 
 def _keys(callee: Any) -> Iterator[tuple[Group, Hashable]]:
     kind = type(callee)
-    yield Group.SAME, id(callee)
+    yield Group.SAME, _identity(callee)
     if provenance.is_untouched(callee) and not provenance.is_compiled(callee):
         yield Group.MARKED, id(None)
     if kind is types.FunctionType:

@@ -182,7 +182,12 @@ class Join:
         groups = self.group(sources)
         # Building a string doubles its options at each branch.
         if sum(protocol.of(group[0].value).is_text for _, group in groups) > limits.STRINGS:
-            return self.too_many()
+            advice = "Collect the pieces of a string in a list, and join that at the end."
+            return self.too_many(f"{limits.STRINGS} strings", advice)
+        # So may each attempt at a loop, if it computes on constants that do not merge.
+        if self.loop and len(groups) > limits.OPTIONS:
+            advice = "Carry numbers through the loop, and make the value from them afterwards."
+            return self.too_many(f"{limits.OPTIONS} different objects", advice)
         flags = [self.flag(group) for _, group in groups] if groups[1:] else []
         merged = [combine(self, group) for combine, group in groups]
         return records.Choice(tuple(zip(flags, merged))) if flags else merged[0]
@@ -260,9 +265,8 @@ class Join:
         advice = "Make it before the loop, or again where it is used."
         return records.Poison(f"{what} and used after that trip", advice, self.causes)
 
-    def too_many(self) -> records.Poison:
-        what = f"a value that may be any of over {limits.STRINGS} strings, by the path taken"
-        advice = "Collect the pieces of a string in a list, and join that at the end."
+    def too_many(self, things: str, advice: str) -> records.Poison:
+        what = f"a value that may be any of over {things}, by the path taken"
         return records.Poison(what, advice, self.causes)
 
     def part_by_part(self, sources: Sequence[Arrival]) -> Any:

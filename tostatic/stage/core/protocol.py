@@ -107,7 +107,10 @@ class Kind:
     def attribute(self, name: str) -> Any:
         """One that its Python type is known to have."""
         what = f"`.{name}` of a {self.python_type.__name__} that holds run-time values"
-        raise Refusal(what, "Make a list of it first.")
+        is_iterable = hasattr(self.python_type, "__iter__")
+        raise Refusal(
+            what, "Make a list of it first." if is_iterable else "Return it, and ask then."
+        )
 
     def set_attribute(self, name: str, value: object) -> None:
         """With UNBOUND, delete."""

@@ -29,6 +29,7 @@ from tostatic.stage.core import (
 from tostatic.stage.core.attempts import attempt
 from tostatic.stage.core.lessons import Causes
 from tostatic.stage.core.terms import Mode, Rules
+from tostatic.stage.core.trace import Flag
 
 T = TypeVar("T", bound=type)
 
@@ -63,6 +64,12 @@ class Record(protocol.Kind):
 
     def in_debugger(self) -> object:
         return Unknown(f"<run-time {self.python_type.__name__}>")
+
+    def is_same_as(self, other: Any) -> Flag | None:
+        """A join makes a new record, so two that differ may yet stand for one object."""
+        if type(other) is type(self):
+            raise needs_constant((self, other), "is compared with `is`")
+        return None
 
     def built(self, recipe: recipes.Recipe) -> Build:
         if self.python_type is not type(self):  # The caller would get our stand-in.

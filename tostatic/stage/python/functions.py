@@ -63,8 +63,7 @@ def call_converted(function: types.FunctionType, args: Args, kwargs: Keywords) -
         except TypeError as error:
             if error.__traceback__ and not error.__traceback__.tb_next:  # The arguments do not fit.
                 if provenance.is_ours(function):
-                    what = f"these arguments of a builtin or a library function ({error})"
-                    raise Refusal(what, "Pass only the usual ones, by position.") from None
+                    raise callees.unfitting(error) from None
                 exceptions.mark_genuine(error)
             raise
         finally:
