@@ -102,7 +102,7 @@ def settle_identities(builder: Builder) -> None:
             if x.path is y.path and x.path in paths.paths
         ]
         sources += [join.Arrival(path, (), False) for path in paths.paths]
-        sources = [source for source in sources if not isinstance(source.value, records.Poison)]
+        sources = [source for source in sources if not paths.poisoned([source])]
         flag = links.flags[id(a), id(b)]
         paths.define([join.Phi(flag, sources, lambda x: x if is_tracer(x) else np.bool_(x))])
 

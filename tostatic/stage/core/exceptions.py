@@ -102,9 +102,10 @@ def natively(function: Callable[..., object], /, *args: object, **kwargs: object
     """Call native code on constants. Whatever it raises, the plain function would too."""
     try:
         return function(*args, **kwargs)
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
+        raise  # Only a tracer causes these.
     except Exception as error:
-        if not isinstance(error, (jax.errors.JAXTypeError, jax.errors.JAXIndexError)):
-            mark_genuine(error)
+        mark_genuine(error)
         raise
 
 

@@ -90,7 +90,7 @@ def is_numeric(value: object) -> bool:
 
 
 def is_constant(number: object) -> bool:
-    return scalars.is_number(number) and not isinstance(number, scalars.Scalar)
+    return scalars.is_number(number) and indices.are_fixed([number])
 
 
 def variant_of(number: object) -> Variant:

@@ -49,7 +49,9 @@ def as_dimension(value: object) -> Any:
     """The dimension that a run-time int stands for. Anything else stays as it is."""
     if type(value) is tuple:
         return tuple(map(as_dimension, value))
-    found = getattr(value.data, "dimension", None) if isinstance(value, scalars.Scalar) else None
+    found = (
+        getattr(data, "dimension", None) if (data := scalars.data_of(value)) is not value else None
+    )
     return value if found is None else found
 
 
