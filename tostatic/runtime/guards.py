@@ -215,7 +215,7 @@ class _Generator:
     def _code(self, operand: object) -> str:
         if id(operand) in self.names:
             return self.names[id(operand)]
-        if operand is None or type(operand) in (str, bool):
+        if operand is None or type(operand) is bool:  # A string's literal is another object.
             return repr(operand)
         name = f"v{len(self.names)}"
         if type(operand) is not Source:

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from tostatic.runtime import steps, storage
+from tostatic.runtime.guards import Aspect
 from tostatic.runtime.steps import Build
 from tostatic.runtime.storage import CONTENTS, Items
 from tostatic.stage.containers import container_inputs, lists, mixed_sequences, stacking
 from tostatic.stage.core import anatomy, choices, heap, operations
+from tostatic.stage.core.attempts import guards
 from tostatic.stage.core.bridges import Bridge
 from tostatic.stage.core.outside import Found
 from tostatic.stage.core.protocol import Parts, Seq, adapts, of
@@ -63,6 +65,8 @@ class Tuple(Composite[tuple[object, ...]]):
         return Parts((kind, len(value)), value, functools.partial(tuple.__new__, kind))
 
     def found_children(self, found: Found) -> Iterable[Found]:
+        if storage.has_dict(self.value):  # One with attributes is no mere tuple.
+            guards.fails(found.source.attribute("__dict__"), Aspect("attributes", found.path))
         return container_inputs.by_position(found)
 
     def as_sequence(self) -> Seq | None:

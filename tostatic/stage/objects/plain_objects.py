@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array
+import collections
 import decimal
 import enum
 import functools
@@ -37,6 +38,7 @@ from tostatic.stage.core.bridges import Bridge
 from tostatic.stage.core.outside import Found
 from tostatic.stage.core.protocol import adapts, of
 from tostatic.stage.core.recipes import Recipe
+from tostatic.stage.core.records import Poison
 from tostatic.stage.core.terms import Mode
 from tostatic.stage.objects import attributes, own_classes
 from tostatic.stage.objects.attributes import Hook, Member
@@ -46,6 +48,7 @@ V = TypeVar("V")
 SINGULAR = (type, types.ModuleType, enum.Enum, types.NoneType, types.EllipsisType, bool)
 _DESCRIBING = ("__name__", "__qualname__", "__module__", "__doc__", "__annotations__")
 _MOST_ITEMS = 10**6 + 1  # Of an iterator that a library gives.
+_ARRAYS = (np.ndarray, np.generic, jax.Array)
 _ARRAY_HOOKS = {"__array_ufunc__", "__array_function__"}
 
 
@@ -114,13 +117,17 @@ class PlainObject(attributes.AttributeOwner[V]):
     def guarded(self, found: Found) -> object:
         """The same for an object that is registered, and whose type is guarded."""
         value, source, path = found
+        if (claimed := value.__class__) is not type(value) and issubclass(claimed, _ARRAYS):
+            # A proxy would pass for a constant wherever `isinstance` is asked.
+            proxy = f"`{path}`, which is a {type(value).__name__} and no plain array"
+            return Poison(proxy, "Pass what it stands for.")
         if not (self.is_open or provenance.is_stream(value) or provenance.is_ours(value)):
             # Its state is hidden, so only calls that are known to be pure can use it.
             guards.identical_while_alive(source, value, path)
             if provenance.package_of(value) in ("string", "textwrap"):
                 what = Aspect("attributes", path)
                 guards.equal(source.attribute("__dict__"), dict(vars(value)), what)
-        elif provenance.package_of(type(value)) == "collections" and hasattr(value, "maxlen"):
+        elif storage.container_base(type(value)) is collections.deque:
             found.require_same("maxlen")
         return value
 
