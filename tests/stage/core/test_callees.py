@@ -74,3 +74,7 @@ def test_a_row_finds_a_native_method_of_a_class():
 def test_arguments_that_do_not_fit_a_stand_in_are_no_fault_of_ours():
     with pytest.raises(ConversionError, match="these arguments of a builtin"):
         to_static(lambda x: len(x, x))(np.ones(2))
+
+
+def test_a_ufuncs_call_method_is_the_ufunc():
+    assert to_static(lambda: np.add.__call__(1, 2))() == 3

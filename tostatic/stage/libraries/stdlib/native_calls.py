@@ -223,6 +223,8 @@ def _frozen_dict(*args: object, **kwargs: object) -> object:
 
 @_method(Group.METHODS(np.ufunc))
 def _of_ufunc(method: Method, owner: object, args: Args, kwargs: Keywords) -> object:
+    if method.__name__ == "__call__":
+        return calls.call(owner, *args, **kwargs)
     return calls.unconverted(getattr(owner, method.__name__), args, kwargs, Rules.NUMPY)
 
 
