@@ -246,3 +246,13 @@ def test_running_out_of_memory():
     assert internals.is_out_of_memory(caught.value)
     assert internals.memory_wanted(caught.value)[0].isdigit()
     assert not internals.is_out_of_memory(ValueError("Out of memory"))
+
+
+def test_x64_is_switched_as_by_its_context_manager():
+    def look():
+        return jax.jit(lambda x: x)(np.ones(1)).dtype, internals.trace_context()
+
+    outside = look()
+    with jax.enable_x64(True):
+        inside = look()
+    assert internals.call_with_x64(look, ()) == inside != outside == look()

@@ -6,9 +6,9 @@ import functools
 import inspect
 import re
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import jax
 from jax._src import (
@@ -27,6 +27,7 @@ from jax._src import (
 from jax._src.interpreters import ad, batching, partial_eval
 from jax._src.lax import lax
 
+T = TypeVar("T")
 ARRAY_CLASS: type = array.ArrayImpl
 # The settings, mesh and named axes for which `jit` would trace a function again, as a tuple.
 trace_context: Callable[[], tuple[Any, ...]] = config.trace_context
@@ -301,3 +302,12 @@ def memory_wanted(error: BaseException) -> str | None:
     """How much an error of that kind says was asked for."""
     found = re.search(r"allocat\w+ (.*?)\.?$", str(error).strip().partition("\n")[0])
     return found and found[1]
+
+
+def call_with_x64(function: Callable[..., T], inputs: Sequence[object]) -> T:
+    """As under `jax.enable_x64(True)`, which takes six times as long to enter and leave."""
+    before = config.enable_x64.swap_local(True)
+    try:
+        return function(*inputs)
+    finally:
+        config.enable_x64.set_local(before)

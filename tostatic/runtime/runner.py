@@ -120,8 +120,7 @@ class Runner:
         # The usual cases do without `settings`, which would take as long as a short program.
         if not self.is_wide:
             return self.jitted(*inputs)
-        with jax.enable_x64(True):
-            return self.jitted(*inputs)
+        return jax_internals.call_with_x64(self.jitted, inputs)
 
     def _finish(
         self,
