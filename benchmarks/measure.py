@@ -5,23 +5,28 @@
 
 import argparse
 import contextlib
+import copy
 import importlib.metadata
 import os
 import platform
 import re
 import statistics
 import time
+import tracemalloc
 from pathlib import Path
 
+import analysis
 import jax
+import modelling
 import numpy as np
 import overheads
 import scientific
-from speed import kernels, models
+from speed import everyday, kernels, models
 
 from tostatic import to_static
 
 DOCS = Path(__file__).parents[1] / "docs"
+WITH_KEYS = ("commonest_count", "flooded_cells")
 OTHERS = {"python": "plain Python", "lax": "hand-written lax", "numba": "Numba"}
 
 
@@ -31,8 +36,7 @@ def contenders(module, name):
     if port := getattr(module, f"{name}_lax", None):
         found["lax"] = jax.jit(port) if module is models else with_x64(jax.jit(port))
     if module is not models:
-        with contextlib.suppress(ImportError):
-            found["numba"] = importlib.import_module("numba").njit(plain)
+        found["numba"] = importlib.import_module("numba").njit(plain)
     return found
 
 
@@ -71,6 +75,28 @@ def programs(module, rounds):
     }
 
 
+def ordinary(module):
+    """Each program's times, and the most memory that a warm call takes, plain and compiled."""
+
+    def peak(function, args):
+        args = copy.deepcopy(args)
+        tracemalloc.start()  # NumPy tells it of every array, and a kernel's arrays are NumPy's.
+        function(*args)
+        _, most = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return most
+
+    from speed import run_everyday  # It needs Numba, which a run on a GPU does not.
+
+    rows = {}
+    for plain, args in module.programs():
+        row = rows[plain.__name__] = run_everyday.measure(plain, args)
+        (compiled := to_static(plain))(*copy.deepcopy(args))
+        row["python"] = row.pop("plain")
+        row["memory"] = peak(compiled, args) / (2 * peak(plain, args) + 10**7)
+    return rows
+
+
 def gpt2_row(rounds):
     """32 greedy tokens from a model of distilgpt2's size, with random weights."""
     import gpt2_port
@@ -87,8 +113,7 @@ def ratios(rows, other, ours="tostatic"):
 
 
 def summary(rows, other, ours="tostatic"):
-    if not (found := ratios(rows, other, ours)):
-        return "not installed"
+    found = ratios(rows, other, ours)
     mean = statistics.geometric_mean(found)
     return f"geometric mean {mean:.2f}, worst {min(found):.2f} ({len(found)} programs)"
 
@@ -109,14 +134,29 @@ def times_table(rows):
     return table(["milliseconds", *columns.values()], cells)
 
 
-def targets_table(ported, own):
+def targets_table(ported, own, common, others):
     first_calls = summary(ported, "numba first", "tostatic first")
+    on_arrays = {name: row for name, row in common.items() if name not in WITH_KEYS}
+    memory = max(row["memory"] for row in (on_arrays | others).values())
     rows = [
-        ["speed against hand-written `lax`", "mean 2.0, worst 0.9", summary(ported, "lax")],
-        ["speed against Numba", "mean 0.7", summary(ported, "numba")],
-        ["speed against Numba, the other programs", "", summary(own, "numba")],
-        ["speed against plain Python", "worst 0.9", summary(ported | own, "python")],
-        ["speed of the first call against Numba's", "mean 1.0", first_calls],
+        [
+            "loop nests and models, against hand-written `lax`",
+            "mean 3.0, worst 0.9",
+            summary(ported, "lax"),
+        ],
+        ["the same, against Numba", "mean 1.2, worst 0.6", summary(ported, "numba")],
+        ["`scientific.py`, against Numba", "", summary(own, "numba")],
+        ["all those, against plain Python", "worst 0.9", summary(ported | own, "python")],
+        [
+            "`everyday.py` without dicts and sets, against plain",
+            "worst 0.9",
+            summary(on_arrays, "python"),
+        ],
+        ["the same, against Numba", "mean 1.0", summary(on_arrays, "numba")],
+        ["`analysis.py` and `modelling.py`, against plain", "worst 0.9", summary(others, "python")],
+        ["the same, against Numba", "", summary(others, "numba")],
+        ["their peak memory, over twice plain's plus 10 MB", "at most 1", f"worst {memory:.2f}"],
+        ["speed of the first call against Numba's", "mean 2.0", first_calls],
         *([title, target, measure()] for title, target, measure in overheads.MEASURES),
     ]
     return table(["measure", "target", "measured"], rows)
@@ -172,7 +212,9 @@ def main():
     else:
         ported = programs(kernels, options.rounds) | programs(models, options.rounds)
         own = programs(scientific, options.rounds)
-        parts = [machine(), targets_table(ported, own), times_table(ported | own)]
+        common, others = ordinary(everyday), ordinary(analysis) | ordinary(modelling)
+        parts = [machine(), targets_table(ported, own, common, others)]
+        parts += [times_table(ported | own), times_table(common | others)]
         draw(ported, (DOCS if options.write else Path()) / "performance.png")
     print(text := "\n\n".join(parts))
     if options.write:

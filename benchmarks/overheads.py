@@ -4,6 +4,7 @@ import functools
 import runpy
 import tempfile
 import time
+import tracemalloc
 from pathlib import Path
 
 import jax
@@ -118,20 +119,62 @@ def append_time():
 
 
 def append_memory():
-    """What XLA allocates for a call, once the list's capacity has grown."""
+    """What a call allocates, once the list's capacity has grown."""
     sizes = []
     for function, args in appending():
         function(*args)
-        memory = function.lower(*args).compile().memory_analysis()
-        sizes.append((memory.temp_size_in_bytes + memory.output_size_in_bytes) / 1e6)
+        tracemalloc.start()
+        function(*args)
+        sizes.append(tracemalloc.get_traced_memory()[1] / 1e6)
+        tracemalloc.stop()
     return f"{sizes[0] / sizes[1]:.2f} times ({sizes[0]:.1f} MB against {sizes[1]:.1f} MB)"
 
 
+class Mean:
+    def __init__(self):
+        self.count, self.total = 0, 0.0
+
+    def add(self, value):
+        self.count += 1
+        self.total += value
+        return self.total / self.count
+
+
+def scaled(x):
+    return x * 2 + 1
+
+
+def added_time(plain, *args):
+    calls = [functools.partial(function, *args) for function in (to_static(plain), plain)]
+    ours, theirs = fastest(calls, 100, 200)
+    return f"{(ours - theirs) * 1e6:.1f} µs more than {theirs * 1e6:.1f} µs"
+
+
+def segment_means(ends, values):
+    means, start = np.zeros(len(ends)), 0
+    for i, end in enumerate(ends):
+        means[i], start = values[start:end].mean(), end
+    return means
+
+
+def more_segments():
+    compiled, sizes = to_static(segment_means), (200_000, 20_000)
+    calls = [functools.partial(compiled, np.arange(1, n + 1) * 5, np.ones(5 * n)) for n in sizes]
+    return compared(calls, "ms", 20)
+
+
 MEASURES = [
-    ("a warm call of a small function, against `jax.jit`", "at most 2", small_call),
+    ("a tiny NumPy function", "15 µs more than plain", lambda: added_time(scaled, np.ones(8))),
+    (
+        "a method that updates two attributes",
+        "the same",
+        lambda: added_time(Mean.add, Mean(), np.float64(2)),
+    ),
+    ("a warm call of a small JAX function, against `jax.jit`", "at most 2", small_call),
     ("a warm call of an NNX model of 100 layers, against `nnx.jit`", "at most 1", model_call),
     ("ten times the data, in a loop that swaps", "at most 15", lambda: more_data(swap)),
     ("ten times the data, in a loop that rotates", "at most 15", lambda: more_data(rotate)),
+    ("ten times the data, in a loop over short slices", "at most 15", more_segments),
     ("staging 1,000 branches in a row, against 100", "at most 15", more_branches),
     ("compiling a million trips, against a thousand", "about 1", more_trips),
     ("the time to append 1,000,000 items, against 100,000", "about 10", append_time),

@@ -62,6 +62,12 @@ def through_a_file(tmp_path):
     return round_trip
 
 
+@pytest.fixture(params=["kernels", "xla"])
+def either_way(request, monkeypatch):
+    """Runs a test with kernels, and again with XLA alone."""
+    monkeypatch.setenv("TOSTATIC_KERNELS", str(int(request.param == "kernels")))
+
+
 @pytest.fixture
 def verify_after_each_pass(monkeypatch):
     monkeypatch.setenv("TOSTATIC_PASSES", "verify")

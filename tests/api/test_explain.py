@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pytest
 
 from tests.api.samples import arguments, walk
 from tostatic import to_static
@@ -23,7 +24,12 @@ def test_explain_marks_each_branch_and_loop():
     }
 
 
-def test_explain_tells_a_vectorised_loop_from_one_whose_trips_depend_on_each_other():
+@pytest.mark.parametrize(("kernels", "mark"), [("0", "vectorised"), ("1", "threads")])
+def test_explain_tells_independent_trips_from_those_that_depend_on_each_other(
+    kernels, mark, monkeypatch
+):
+    monkeypatch.setenv("TOSTATIC_KERNELS", kernels)
+
     @to_static
     def f(x):
         out = np.zeros(len(x))
@@ -33,7 +39,7 @@ def test_explain_tells_a_vectorised_loop_from_one_whose_trips_depend_on_each_oth
             out[i] = np.sin(out[i - 1]) + out[i]
         return out
 
-    assert list(marks(f.explain(np.ones(100))).values()) == ["vectorised", "run time"]
+    assert list(marks(f.explain(np.ones(10**5))).values()) == [mark, "run time"]
 
 
 def test_explain_names_inputs_writes_and_guards_and_runs_nothing():

@@ -4,20 +4,30 @@ import re
 
 import jax.monitoring
 import numpy as np
+import pytest
 
 import tostatic
 from tests.api.samples import halved
 from tostatic import to_static
 
 
-def test_each_stage_is_logged_before_it_starts_and_then_with_its_time(logged):
+@pytest.mark.parametrize(
+    ("kernels", "steps"),
+    [
+        ("0", ["staging", "running passes", "lowering", "compiling with XLA"]),
+        ("1", ["staging", "making a kernel"]),
+    ],
+)
+def test_each_stage_is_logged_before_it_starts_and_then_with_its_time(
+    kernels, steps, logged, monkeypatch
+):
+    monkeypatch.setenv("TOSTATIC_KERNELS", kernels)
     f = to_static(halved)
     f(np.float32(9))
     assert logged() == []
     tostatic.set_verbosity(1)
     f(np.float64(9))
     f(np.float64(8))
-    steps = ["staging", "running passes", "lowering", "compiling with XLA"]
     assert [re.sub(r"\d+\.\d+", "T", line) for line in logged()] == [
         "halved: compiling again, because the type of value changed",
         *(f"halved: {step} {end}" for step in steps for end in ("...", "took T s")),
@@ -50,7 +60,7 @@ def test_the_log_reaches_the_terminal_without_any_setup(python):
         tostatic.set_verbosity(1)
         tostatic.to_static(lambda x: x + 1)(numpy.ones(2))
     """
-    assert "<lambda>: compiling with XLA took" in python(source)
+    assert "<lambda>: staging took" in python(source)
 
 
 def test_an_application_that_logs_everything_sees_our_steps_only_if_it_asks(python):

@@ -33,6 +33,8 @@ def broken(request, monkeypatch):
         raise KeyError("a slip")
 
     monkeypatch.setattr(STAGES[request.param], fail)
+    if request.param == "lowering":
+        monkeypatch.setattr("tostatic.backends.kernel.emit.emit", fail)
 
 
 def check(call):

@@ -148,14 +148,6 @@ def test_without_the_passes_a_swap_does_copy(monkeypatch):
     assert copies_in_loops(compiled_text(swaps, X))
 
 
-@pytest.mark.parametrize("f", [swaps, keeps_a_read_across_an_inner_loop, reads_one_element_twice])
-def test_an_innermost_loop_copies_not_even_a_scalar(f):
-    """One copy would keep all of its scalars in memory."""
-    text = compiled_text(f, X)
-    innermost = re.search(r"body=(%[\w.-]+)", text)[1]
-    assert " copy(" not in re.search(rf"^{innermost} \(.*?^}}", text, re.S | re.M)[0]
-
-
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "float16", "float64", "complex64"])
 def test_scalars_that_trade_places(dtype):
     def f(x, n):

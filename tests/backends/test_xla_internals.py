@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from tostatic.backends.xla import in_place, kernels
+from tostatic.backends.xla import in_place, small_calls
 
 X = np.ones(5000, np.float32)
 
@@ -26,8 +26,8 @@ def test_a_small_call_is_not_inlined():
     def loop(x):
         return lax.fori_loop(0, x.size, lambda i, x: x * x[i], x)
 
-    kernel = compiled(lambda x: kernels.as_one_kernel(lambda: loop(x), x))
-    assert re.search(r' call\(.*to_apply=%kernel.*xla_cpu_small_call="true"', kernel)
+    kernel = compiled(lambda x: small_calls.as_one(lambda: loop(x), x))
+    assert re.search(r' call\(.*to_apply=%whole.*xla_cpu_small_call="true"', kernel)
 
 
 def test_xla_marks_its_own_small_loops_in_the_same_way():

@@ -1,6 +1,9 @@
 """What we assume of NumPy's private parts."""
 
+import ctypes
 import inspect
+import platform
+import struct
 
 import numpy as np
 import pytest
@@ -31,7 +34,7 @@ def test_a_default_that_is_left_out():
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("is_writeable", [True, False])
 def test_the_bits_of_an_arrays_flags(order, is_writeable):
-    x, both = np.ones((2, 3), order=order), internals.CONTIGUOUS_AND_WRITEABLE
+    x, both = np.ones((2, 3), order=order), internals.USUAL_FLAGS
     x.flags.writeable = is_writeable
     assert (x.flags.num & both == both) == (order == "C" and is_writeable)
 
@@ -52,3 +55,46 @@ def test_the_words_in_which_each_flag_is_logged():
     with listener.listening() as heard:
         np.array([1, 1e300, 1e-300, 0]) / np.array([0, 1e-300, 1e300, 0])
     assert [signal.kind for signal in heard] == list(listener.FLAGS)
+
+
+def test_a_sampler_draws_from_a_bit_generator():
+    rng = np.random.default_rng(1)
+    normal = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p)
+    address = internals.bitgen_address(rng.bit_generator)
+    drawn = normal(internals.sampler("random_standard_normal"))(address), rng.random()
+    twin = np.random.default_rng(1)
+    assert drawn == (twin.standard_normal(), twin.random()) and not internals.sampler("random_none")
+
+
+def test_the_state_of_a_legacy_generator():
+    state = np.random.RandomState(bits := np.random.PCG64(1))
+    assert internals.bit_generator_of(state) is bits
+    if (offset := internals.legacy_state_offset()) is None:
+        assert platform.machine() != "x86_64"  # Elsewhere, compilers fuse products with sums.
+        return
+    state.randn()
+    _, has_gauss, gauss = struct.unpack("Pid", ctypes.string_at(id(state) + offset, 24))
+    assert (has_gauss, gauss) == (1, state.randn())
+
+
+def test_a_ufuncs_inner_loop_can_be_called():
+    x, out, word = np.eye(2) * 4, np.zeros((2, 2)), ctypes.c_size_t
+    dtypes = (x.dtype, x.dtype)
+    _, (loop, context, extra) = internals.strided_loop(internals.linalg_loop("inv"), dtypes)
+    rows = [x.ctypes.data, out.ctypes.data], [1, 2], [0, 0, *x.strides, *out.strides]
+    call = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 5)(loop)
+    assert call(context, *((word * len(row))(*row) for row in rows), extra) == 0
+    assert out.tolist() == [[0.25, 0], [0, 0.25]]
+
+
+def test_the_c_functions_are_where_we_look():
+    found = internals.c_functions()
+    copy = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.c_int)
+    assert found["PyArray_Type"] == id(np.ndarray)
+    assert copy(found["PyArray_NewCopy"])(np.arange(6).reshape(2, 3).T, 0).flags.c_contiguous
+
+
+def test_a_quiet_call_leaves_the_modes_as_they_were():
+    with np.errstate(all="raise"):
+        assert internals.call_quietly(np.divide, [1.0, 0.0], {}) == np.inf
+        assert np.geterr()["divide"] == "raise"

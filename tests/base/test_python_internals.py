@@ -3,11 +3,14 @@
 import abc
 import collections
 import contextlib
+import ctypes
 import dataclasses
 import functools
 import importlib
 import inspect
+import random
 import signal
+import struct
 import subprocess
 import sys
 import warnings
@@ -123,3 +126,21 @@ def test_an_error_tells_whether_it_is_about_none(use):
         with pytest.raises((AttributeError, TypeError)) as caught:
             use(value)
         assert internals.is_about_none(caught.value) is (value is None)
+
+
+def test_the_state_of_a_random_generator():
+    (generator := random.Random(1)).gauss()
+    _, (*words, position), spare = generator.getstate()
+    fields = ctypes.string_at(id(generator) + internals.twister_offset(), 2500)
+    assert struct.unpack("i624I", fields) == (position, *words)
+    assert vars(generator) == {internals.SPARE_GAUSS: spare}
+
+
+def test_the_fields_of_objects():
+    def field(value, offset, kind):
+        return kind.from_address(id(value) + offset).value
+
+    number, items = 1.5, [0, 0, 0]
+    assert field(number, internals.TYPE_AT, ctypes.c_size_t) == id(float)
+    assert field(number, internals.VALUE_AT, ctypes.c_double) == number
+    assert field(items, internals.VALUE_AT, ctypes.c_ssize_t) == len(items)

@@ -62,7 +62,7 @@ def verdict(seed, folder):
 
 
 @pytest.mark.parametrize("seed", range(24))
-def test_every_bit_agrees(seed, tmp_path):
+def test_every_bit_agrees(seed, either_way, tmp_path):
     assert verdict(seed, tmp_path) is None
 
 

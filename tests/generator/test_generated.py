@@ -64,7 +64,7 @@ def for_programs(count, seed, check):
 
 
 @pytest.mark.slow
-def test_compiled_and_plain_agree(tmp_path, monkeypatch):
+def test_compiled_and_plain_agree(either_way, tmp_path, monkeypatch):
     monkeypatch.setenv("TOSTATIC_PASSES", "verify")
     counts = collections.Counter()
 

@@ -49,7 +49,7 @@ def run(seeds, folder):
 
 
 @pytest.mark.slow
-def test_compiled_and_plain_agree(tmp_path):
+def test_compiled_and_plain_agree(either_way, tmp_path):
     counts = run(range(25), tmp_path)
     assert not counts["wrong"]
     assert counts["pass"] > 4 * counts["refused"]

@@ -38,7 +38,7 @@ class Compiled:
         self.function, self.call, self.padded = function, call, set(padded) & set(values)
         self.error: BaseException | None = None
         self.faults: set[type] = set()
-        with jax.enable_x64(True), reserving(lambda size: 512):
+        with jax.enable_x64(True), reserving(lambda size, most: 512 if most is None else most):
             try:
                 self.jaxpr = jax.make_jaxpr(lambda *xs: self._stage(values, *xs))(
                     *self._inputs(values)

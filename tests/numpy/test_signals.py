@@ -71,7 +71,10 @@ def test_every_ufunc_flags_the_elements_that_numpy_does(dtype):
         for i, values in enumerate(zip(*xs)):
             ours = {flag for flag in FLAGS if masks[flag][i]}
             theirs = flags_set_by(ufunc, *(np.full(1, x) for x in values))
-            assert ours - unsure == theirs - unsure, (ufunc, values)
+            # With AVX-512, NumPy sets flags for some powers to an infinity.
+            is_open = ufunc is np.power and np.isinf(values[1])
+            ignored = unsure | ({"over", "divide"} if is_open else set())
+            assert ours - ignored == theirs - ignored, (ufunc, values)
 
 
 @pytest.mark.parametrize("dtype", [*map(np.dtype, ["i1", "i4", "i8", "u1", "f2", "f4"])], ids=str)

@@ -23,7 +23,7 @@ def outline(block, shown=SHOWN):
 
 
 def after_every_pass(program):
-    return finalise(pipeline.optimise(program), has_kernels=True)
+    return finalise(pipeline.optimise(program), has_small_calls=True)
 
 
 def around(step, function, *args, shown=SHOWN):

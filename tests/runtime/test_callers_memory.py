@@ -80,6 +80,7 @@ def test_what_another_process_writes_meanwhile_stands(is_loaded, tmp_path, monke
     ours = np.memmap(tmp_path / "rows", np.float64, "w+", shape=(4, 2))
     theirs = np.memmap(tmp_path / "rows", np.float64, "r+", shape=(4, 2))
     arguments = np.zeros((4, 2)), np.int64(0)
+    monkeypatch.setenv("TOSTATIC_KERNELS", "0")  # A kernel leaves nothing to store afterwards.
     function = loaded(fill_row, tmp_path, *arguments) if is_loaded else to_static(fill_row)
     monkeypatch.setattr(threading, "active_count", lambda: 1)
     meanwhile(monkeypatch, lambda: theirs[2].fill(5), "store_array")

@@ -22,7 +22,7 @@ def compare(call, rows):
     """`call(f, *row)` uses NumPy's function `g` as `f(g)`."""
     ours = compiled(lambda *args: call(SELECTIONS.__getitem__, *args))
     for row in rows:
-        with reserving(lambda size: 32):
+        with reserving(lambda size, most: 32 if most is None else most):
             actual = outcome(ours, *(operand(x, *(5,) * x.ndim) for x in row))
         assert_same(actual, outcome(call, lambda function: function, *row))
 

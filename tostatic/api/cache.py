@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import logging
 import threading
-import time
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypedDict
 
 import jax
 import numpy as np
 
 from tostatic.api import commitment, polymorphic, reports
-from tostatic.api.executable import Executable
+from tostatic.api.executable import Executable, Swollen
+from tostatic.api.xla_runner import XlaRunner
 from tostatic.base import jax_internals, limits
 from tostatic.base.collector import few_full_collections
 from tostatic.errors import Refusal, RunError, our_fault
@@ -22,7 +21,7 @@ from tostatic.runtime import launching
 from tostatic.runtime.endings import Outgrown, located
 from tostatic.stage import driver
 from tostatic.stage.core.attempts import Later
-from tostatic.stage.core.lessons import Lessons, TooLarge
+from tostatic.stage.core.lessons import WHOLE_MASKS, Lessons, TooLarge
 from tostatic.stage.objects import own_classes
 
 log = logging.getLogger("tostatic")
@@ -115,11 +114,12 @@ class Cache:
                 f"a function that reads `{found}`, which changes each time it is read",
                 "Read it before the call, and pass its value.",
             )
-        if log.isEnabledFor(logging.INFO) and not jax_internals.is_tracing():
+        is_told = log.isEnabledFor(logging.INFO) and not jax_internals.is_tracing()
+        if is_told and isinstance(executable.runner, XlaRunner):
             # The first run would do both, and finds them in JAX's caches.
-            with self._step("lowering"):
+            with reports.step(self.name, "lowering"):
                 lowered = executable.lower(found[0])
-            with self._step("compiling with XLA"), executable.settings():
+            with reports.step(self.name, "compiling with XLA"), executable.by_xla.settings():
                 lowered.compile()
         is_full = len(self.executables) >= limits.PROGRAMS
         self.executables = (executable, *self.executables[: limits.PROGRAMS - 1])
@@ -136,7 +136,7 @@ class Cache:
         as_numpy, specs = self.options["arrays"] == "numpy", self.options["input_spec"]
 
         def stage(given: Sequence[object], named: Keywords) -> driver.Staged:
-            with self._step("staging"), jax.transfer_guard("allow"):
+            with reports.step(self.name, "staging"), jax.transfer_guard("allow"):
                 staged = driver.stage(self.function, given, named, lessons, self._later, as_numpy)
                 with our_fault():
                     own_classes.renew(staged, (x.staged.own for x in self.executables))
@@ -147,12 +147,14 @@ class Cache:
         try:
             if specs is None:
                 staged = stage(args, kwargs)
-                with self._step("running passes"):
-                    executable = Executable(staged, self._device_for(staged))
+                executable = Executable(staged, self._device_for(staged))
             else:
                 executable = polymorphic.compile_for(
                     self.function, specs, args, kwargs, stage, self._device_for
                 )
+        except Swollen:
+            self._lessons.dropped.add(WHOLE_MASKS)
+            return self._compile(args, kwargs)
         except TooLarge:
             self._lessons.capacities.clear()
             problem = f"a list or array would grow past the limit of {limits.GROWTH_BYTES:,} bytes"
@@ -175,13 +177,6 @@ class Cache:
                 f"for the device {device!r}, which JAX does not find here",
                 f"Choose one of {present}, or install JAX's support for it.",
             ) from None
-
-    @contextlib.contextmanager
-    def _step(self, doing: str) -> Iterator[None]:
-        start = time.perf_counter()
-        log.info("%s: %s ...", self.name, doing)
-        yield
-        log.info("%s: %s took %.3f s", self.name, doing, time.perf_counter() - start)
 
 
 def _reason(misses: list[tuple[list[str], Any]]) -> str | None:

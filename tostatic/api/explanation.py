@@ -12,6 +12,7 @@ from types import CodeType
 from tostatic.api import reports
 from tostatic.api.cache import Cache
 from tostatic.api.executable import Executable
+from tostatic.backends.kernel.code import Unsupported
 from tostatic.ir.ops import LOOPS
 from tostatic.ir.printer import print_type
 from tostatic.ir.program import Program
@@ -37,11 +38,22 @@ def explain(executable: Executable, cache: Cache) -> str:
         *_listed("Inputs", [f"{x.name}: {print_type(x.type)}" for x in program.inputs if x.name]),
         *_listed("Writes", [write.path for write in staged.plan.writes]),
         *_listed("Guards", _grouped(staged.guards)),
+        *_runner(executable),
         f"Programs kept: {len(cache.executables)}.",
     ]
     if cache.reason:
         lines[-1] += f" The last was compiled because {cache.reason}."
     return Explanation("\n".join(lines))
+
+
+def _runner(executable: Executable) -> list[str]:
+    """What runs it, and why."""
+    if isinstance(found := executable.by_kernel, Unsupported):
+        what, where = (*found.args, None)[:2]
+        return [f"Run by: XLA alone, because of {what}{f' (line {where.line})' if where else ''}."]
+    routines = (op for op in found[0].program.body.walk() if op.name == "routine")
+    names = [f"{x.attrs['function']} (line {x.location.line})" for x in routines if x.location]
+    return ["Run by: a kernel.", *(_listed("NumPy's own routines", names) if names else [])]
 
 
 def _lines_with(program: Program, names: tuple[str, ...]) -> set[Line]:
@@ -51,9 +63,14 @@ def _lines_with(program: Program, names: tuple[str, ...]) -> set[Line]:
 def _marks(executable: Executable) -> dict[Line, list[str]]:
     """What staging noted, and then what the passes did to the run-time loops."""
     marks: dict[Line, list[str]] = collections.defaultdict(list)
-    gone = _lines_with(executable.program, LOOPS) - _lines_with(executable.lowered.program, LOOPS)
+    if isinstance(found := executable.by_kernel, Unsupported):
+        final = executable.by_xla.lowered.program
+        lines = _lines_with(executable.program, LOOPS) - _lines_with(final, LOOPS)
+        changed = dict.fromkeys(lines, "vectorised")
+    else:
+        changed = {op.location[:2]: "threads" for op in found[0].module.shared if op.location}
     for location, fate in executable.staged.notes:
-        text = "vectorised" if fate is Fate.RUN_TIME and location[:2] in gone else fate.value
+        text = changed.get(location[:2], fate.value) if fate is Fate.RUN_TIME else fate.value
         if text not in marks[location[:2]]:
             marks[location[:2]].append(text)
     return marks

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import inspect
 import sys
 import types
 from collections.abc import Callable, Sequence
@@ -85,13 +86,13 @@ class StaticFunction(Compiled, Generic[P, R]):
                     return executable.run_traced(inputs, kept)
                 try:
                     if not executable.plan.host_functions:
-                        return executable.run(inputs, kept)
-                    return executable.run(inputs, kept, calls := calls or HostCalls())
+                        return executable.runner.run(inputs, kept)
+                    return executable.runner.run(inputs, kept, calls := calls or HostCalls())
                 except Outgrown as outgrown:
                     cache.grow(executable, outgrown)
         except Refusal as refusal:
             # A retry may be refused after the first try has printed: that must not run again.
-            if not may_run_plain or (calls and calls.results):
+            if not may_run_plain or (calls and calls.has_recorded):
                 raise
             error = reports.conversion_error(refusal, cache.function)
             cache.warn_once("plain", f"runs as plain Python: {error}")
@@ -205,6 +206,9 @@ def binds(function: StaticFunction[..., Any]) -> bool:
     return hasattr(type(inner), "__get__") and not isinstance(inner, _NEVER_BOUND)
 
 
+_unwrapped_call = inspect.unwrap(StaticFunction.__call__)  # One wrapper hides our frames as well.
+
+
 class BoundFunction(Compiled):
     """A compiled method. All instances share its programs."""
 
@@ -215,7 +219,7 @@ class BoundFunction(Compiled):
 
     @reports.hiding_our_frames
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
-        return self.__func__(self.__self__, *args, **kwargs)
+        return _unwrapped_call(self.__func__, self.__self__, *args, **kwargs)
 
     @property
     def _takes_jax_as_numpy(self) -> bool:

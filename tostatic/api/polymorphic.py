@@ -137,11 +137,12 @@ def _for_any_size(executable: Executable) -> Executable:
     """XLA still compiles once for each size, from the one exported module."""
     if executable.plan.host_functions:
         raise Refusal("a call to the host", "")
+    runner = executable.by_xla
     types = [jax.ShapeDtypeStruct(x.type.shape, x.type.dtype) for x in executable.program.inputs]
-    platforms = [executable.device.platform.replace("gpu", "cuda")] if executable.device else None
+    platforms = [runner.device.platform.replace("gpu", "cuda")] if runner.device else None
     with jax.enable_x64(True):
-        exported = jax.export.export(executable.jitted, platforms=platforms)(
-            *types, *executable.extra_inputs
+        exported = jax.export.export(runner.jitted, platforms=platforms)(
+            *types, *runner.extra_inputs
         )
-    executable.jitted, executable.is_wide = jax.jit(exported.call), True
+    runner.jitted, runner.is_wide = jax.jit(exported.call), True
     return executable

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import linecache
 import logging
 import sys
+import time
 import types
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from tostatic.errors import ConversionError, Refusal, ToStaticError
@@ -67,6 +69,15 @@ def hiding_our_frames(method: F) -> F:
             raise  # A bare `raise` adds no frame.
 
     return wrapper  # type: ignore[return-value]
+
+
+@contextlib.contextmanager
+def step(name: str, doing: str) -> Iterator[None]:
+    """Log one step of compiling a function, before it starts and then with its time."""
+    log, start = logging.getLogger("tostatic"), time.perf_counter()
+    log.info("%s: %s ...", name, doing)
+    yield
+    log.info("%s: %s took %.3f s", name, doing, time.perf_counter() - start)
 
 
 def warn(message: str) -> None:

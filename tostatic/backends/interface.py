@@ -34,21 +34,29 @@ class Target:
     is_portable: bool = False
 
 
-class Lowered(abc.ABC):
-    """A Program that a back end has made ready for a target.
+class Prepared:
+    """A Program that the passes are done with, and how it may stop early.
 
-    program: what the passes have made of it.
     failures: the ops that can fail. An op's code in the status is its position, counted from one.
     polls: whether it needs the flag that Ctrl-C sets. has_handlers: it may go on after that.
+    """
+
+    def __init__(self, program: Program) -> None:
+        self.program, ops = program, list(program.body.walk())
+        self.failures = list(filter(can_fail, ops))
+        self.polls = any(map(is_polled, ops))
+        self.has_handlers = self.polls and any(op.attrs.get("is_handled") for op in ops)
+
+
+class Lowered(Prepared, abc.ABC):
+    """A Program that is ready to run under JAX, for a target.
+
     is_wide: whether it must be traced with x64 on. The status and loops' counters have 64 bits.
     """
 
     def __init__(self, program: Program, target: Target) -> None:
-        self.program, self.target = program, target
-        ops = list(program.body.walk())
-        self.failures = list(filter(can_fail, ops))
-        self.polls = any(map(is_polled, ops))
-        self.has_handlers = self.polls and any(op.attrs.get("is_handled") for op in ops)
+        super().__init__(program)
+        self.target, ops = target, list(program.body.walk())
         atoms = [*program.inputs, *(atom for op in ops for atom in (*op.inputs, *op.outputs))]
         counts = bool(self.failures) or any(op.name in LOOPS for op in ops)
         self.is_wide = counts or any(str(x) in _WIDE for x in {x.type.dtype for x in atoms})

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import re
+import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
@@ -14,6 +15,7 @@ import jax
 from jax._src import (
     api,
     array,
+    compilation_cache,
     config,
     core,
     dtypes,
@@ -26,6 +28,7 @@ from jax._src import (
 )
 from jax._src.interpreters import ad, batching, partial_eval
 from jax._src.lax import lax
+from jax._src.lib import _jax
 
 T = TypeVar("T")
 ARRAY_CLASS: type = array.ArrayImpl
@@ -311,3 +314,35 @@ def call_with_x64(function: Callable[..., T], inputs: Sequence[object]) -> T:
         return function(*inputs)
     finally:
         config.enable_x64.set_local(before)
+
+
+def run_on_this_thread(executable: Any, inputs: list[jax.Array], depth: int = 0) -> Any:
+    """Run a small program for a CPU, whatever JAX's settings are. It gives what `wait_for` takes.
+
+    On a stream that has work left, XLA would queue it for another thread. So there is one for each
+    thread, and each depth of such runs inside one another. XLA never forgets a stream.
+    """
+    _jax.collect_garbage()  # What earlier runs have left, as a jitted call would.
+    before = _jax.get_execution_stream_id()
+    try:
+        _jax.set_execution_stream_id(threading.get_ident() + depth)
+        return executable.execute_sharded(inputs)
+    finally:
+        _jax.set_execution_stream_id(before)
+
+
+def leave_stream() -> None:
+    """Inside such a run, before other code may use JAX."""
+    _jax.set_execution_stream_id(0)
+
+
+def wait_for(results: Any) -> None:
+    results.disassemble_into_single_device_arrays()[0][0].block_until_ready()
+
+
+def persistent_cache() -> Any:
+    """JAX's, if it has been given one. It can `get` and `put` bytes by a key."""
+    backend = xla_bridge.get_backend("cpu")
+    return (
+        compilation_cache._get_cache(backend) if compilation_cache.is_cache_used(backend) else None
+    )

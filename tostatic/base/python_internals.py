@@ -5,11 +5,15 @@ from __future__ import annotations
 import _signal  # type: ignore[import-not-found]
 import collections
 import contextlib
+import ctypes
 import dataclasses
 import dis
 import functools
 import inspect
 import linecache
+import random
+import struct
+import sysconfig
 import warnings
 from collections.abc import Callable
 from types import CodeType, FunctionType, TracebackType
@@ -66,4 +70,19 @@ def interactive_source(code: CodeType) -> str:
     return "".join(getattr(linecache, "_getlines_from_code", lambda _: ())(code))
 
 
+@functools.cache
+def twister_offset() -> int | None:
+    """Where a `random.Random` holds the position of its next word, and then its 624 words.
+
+    None if that is not so, or if the GIL does not guard them.
+    """
+    *words, position = (generator := random.Random(0)).getstate()[1]
+    fields = ctypes.string_at(id(generator), random.Random.__basicsize__)
+    offset = fields.find(struct.pack("i624I", position, *words))
+    return None if offset < 0 or sysconfig.get_config_var("Py_GIL_DISABLED") else offset
+
+
+SPARE_GAUSS = "gauss_next"  # The attribute in which `Random.gauss` keeps its second number.
+# Of any object: where its class is, and where a float has its value or a list its length.
+TYPE_AT, VALUE_AT = object.__basicsize__ - 8, object.__basicsize__
 DISPATCH_CODE = functools.singledispatch(id).__code__  # type: ignore[attr-defined]

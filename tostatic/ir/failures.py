@@ -19,6 +19,7 @@ from tostatic.ir.program import Location
 
 CODE_BITS = 20
 CODE_MASK = 2**CODE_BITS - 1
+ACCIDENT = CODE_MASK  # The code for what no op foresees, such as running out of memory.
 _Status = TypeVar("_Status", int, Array)
 
 

@@ -36,11 +36,12 @@ def same_type(a: Type, b: Type) -> bool:
 def has_effect(op: Op) -> bool:
     """Whether the op itself must run even if nobody reads its outputs. A `while` may never end."""
     may_hang = op.name == "while" and can_fail(op)
-    return SCHEMAS[op.name].has_effect or bool(op.attrs.get("effects")) or may_hang
+    is_seen = op.attrs.get("effects") or op.attrs.get("outside") or op.attrs.get("may_raise")
+    return SCHEMAS[op.name].has_effect or bool(is_seen) or may_hang
 
 
 def can_fail(op: Op) -> bool:
-    return op.name == "host_call" or op.attrs.get("failure") is not None
+    return op.name in ("host_call", "routine") or op.attrs.get("failure") is not None
 
 
 def is_polled(op: Op) -> bool:
@@ -136,6 +137,47 @@ class Set(Schema):
         shape = tuple(size for axis, size in enumerate(self.sizes) if axis not in self.drop)
         self.require(same_type(self.value, Type(shape, self.array.dtype)), "value does not fit")
         return [self.array]
+
+
+class Meant(Schema):
+    """An op that a `Meaning` offers. `ir/meanings.py` describes its arguments.
+
+    An array that it gives is zero beyond its true sizes, up to the capacity that its type has.
+    """
+
+    operands: list[Type] = operand(many=True)
+    results: list[Type] = result(many=True)
+    arguments: object = attr(object)
+
+    def infer(self) -> Sequence[Type]:
+        return [var.type for var in self.op.outputs]
+
+
+@declare("sized")
+class Sized(Meant):
+    """A primitive, a view, a store or an index, on arrays of their true sizes.
+
+    outside: for a store, the input whose memory it writes to.
+    is_partial: a store gives some elements the values that they had, and must not write those.
+    update: what changes the stored window where it lies, in place of a value to store.
+    """
+
+    rule: str = attr(str)
+    outside: Var | None = attr(Var | None, default=None)
+    is_partial: bool = attr(bool, default=False)
+    update: Op | None = attr(Op | None, default=None)
+
+
+@declare("routine")
+class Routine(Meant):
+    """One of NumPy's own functions, on real arrays. If it raises, that is a failed `check`.
+
+    may_raise: it stands for checks, so it must run even if nobody reads its results.
+    """
+
+    function: Callable[..., Any] = attr(Callable)
+    may_raise: bool = attr(bool, default=False)
+    follows_writes: bool = attr(bool, default=False)
 
 
 @declare("check")

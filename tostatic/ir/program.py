@@ -64,9 +64,23 @@ class Block:
             pending += [iter(block.ops) for block in reversed(op.blocks)]
 
 
+class Meaning(NamedTuple):
+    """One op with true sizes, which a back end may take in place of a run of ops on padding.
+
+    It has their outputs. otherwise: the meaning of a shorter run that starts at the same op.
+    """
+
+    op: Op
+    replaces: list[Op]
+    otherwise: Meaning | None
+
+
 @dataclasses.dataclass(eq=False, slots=True, repr=False)
 class Op:
-    """One step. `name` picks its schema, which gives the other fields their meaning."""
+    """One step. `name` picks its schema, which says what the other fields hold.
+
+    meaning: that of a run of ops which starts with this one. It holds until the first pass.
+    """
 
     name: str
     inputs: list[Atom] = dataclasses.field(default_factory=list)
@@ -74,6 +88,14 @@ class Op:
     attrs: dict[str, Any] = dataclasses.field(default_factory=dict)
     blocks: list[Block] = dataclasses.field(default_factory=list)
     location: Location | None = None
+    meaning: Meaning | None = None
+
+    def meanings(self) -> Iterator[Meaning]:
+        """Those of the runs that start here, the longest first."""
+        meaning = self.meaning
+        while meaning:
+            yield meaning
+            meaning = meaning.otherwise
 
     def __repr__(self) -> str:
         return f"<{self.name} op>"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -97,6 +98,16 @@ def _view(x: Array, dtype: Any = None) -> Array:
     return x.view(dtype)
 
 
+def _diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    """JAX's own compares the two sizes, which it cannot do if they are symbolic."""
+    if all(isinstance(size, int) for size in a.shape):
+        return jnp.diagonal(a, offset, axis1, axis2)
+    a, down, across = jnp.moveaxis(a, (axis1, axis2), (-2, -1)), max(-offset, 0), max(offset, 0)
+    rows, columns = a.shape[-2] - down, a.shape[-1] - across
+    places = jnp.arange(jax.core.max_dim(jax.core.min_dim(rows, columns), 0))
+    return a[..., places + down, places + across]
+
+
 _JOIN = "=arrays[] axis out -dtype -casting"
 _LIKE = "-dtype -order -subok shape"
 _SPLIT = "=ary indices_or_sections"
@@ -180,7 +191,7 @@ RULES: dict[object, Rule] = {
     np.vsplit: Rule(_split, _SPLIT),
     np.dsplit: Rule(partial(_split, axis=2), _SPLIT),
     np.unstack: Rule(jnp.unstack, "=x axis"),
-    np.diagonal: AnySize(jnp.diagonal, "=a offset axis1 axis2"),
+    np.diagonal: AnySize(_diagonal, "=a offset axis1 axis2"),
     np.real: AnySize(jnp.real, "@val"),
     np.imag: AnySize(jnp.imag, "@val"),
 }

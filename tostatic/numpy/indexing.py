@@ -13,6 +13,7 @@ import numpy as np
 from tostatic.base.checks import check
 from tostatic.errors import ProgramError, Refusal
 from tostatic.numpy.operand import Operand
+from tostatic.sizes.meanings import Run
 from tostatic.sizes.padded import (
     Array,
     Padded,
@@ -39,7 +40,9 @@ def take(data: Array, index: tuple[Any, ...], *, library: Library) -> Array:
     """`data[index]`."""
     target = _Target(data, _entries(index, library), library)
     target.check_bounds()
-    return target.read("clip")
+    run, result = Run(), target.read("clip")
+    target.note(run, "take", result)
+    return result
 
 
 def put(data: Array, index: tuple[Any, ...], value: Array, *, library: Library) -> Array:
@@ -58,7 +61,9 @@ def put(data: Array, index: tuple[Any, ...], value: Array, *, library: Library) 
     buffer = fit(value, target.sizes, target.shape)
     target.check_bounds()
     may_differ = not target.distinct and any(not same(size, 1) for size in parts(value)[1])
-    return target.write("set", buffer, "drop", last_wins=may_differ)
+    run, result = Run(), target.write("set", buffer, "drop", last_wins=may_differ)
+    target.note(run, "put", result, buffer)
+    return result
 
 
 def update_at(
@@ -249,7 +254,7 @@ class _Target:
             capacity: Any = size if is_fixed(size) else max(capacities)
             for at in present:
                 own = 0 if arrays[at][1][axis] is size else arrays[at][1][axis]
-                buffers[at] = stretch(buffers[at], axis % buffers[at].ndim, own, capacity)
+                buffers[at] = stretch(buffers[at], axis % buffers[at].ndim, own, size, capacity)
             self.block.append(size)
             self.block_shape.append(capacity)
         for picked, buffer in zip(self.picked, buffers):
@@ -278,6 +283,7 @@ class _Target:
         self.shape = (*shape[:start], *self.block_shape, *shape[start:])
         # An Ellipsis of no axes separates arrays too, but is gone from the index that JAX gets.
         seen = taken[0] if taken and taken[-1] - taken[0] == len(taken) - 1 else 0
+        self.start = start
         self.moved = [range(at, at + len(self.block)) for at in (seen, start)]
 
     @with_x64
@@ -286,7 +292,7 @@ class _Target:
             size, positions = self.extents[picked.axis], picked.positions
             if picked.checked or (self.library == "jax" and isinstance(size, int) and size):
                 continue
-            bad = (positions < -size) | (positions >= size)
+            run, bad = Run(), (positions < -size) | (positions >= size)
             if self.library == "jax":  # It clamps, unless there is nothing to clamp to.
                 bad = bad & (size == 0)
             if positions.ndim:
@@ -296,7 +302,20 @@ class _Target:
                 positions = jnp.broadcast_to(positions, bad.shape).ravel()[bad.argmax()]
             message = f"index {{}} is out of bounds for axis {picked.axis}"
             message += f" with size {size}" if isinstance(size, int) else ""
-            check(~bad.any(), IndexError, message, positions)
+            ok = ~bad.any()
+            if self.library == "numpy" and picked.positions.ndim:
+                given = Padded(picked.positions, tuple(self.block[-picked.positions.ndim :]))
+                run.means("sized", (given, size), [ok, positions], rule="first_outside")
+            check(ok, IndexError, message, positions)
+
+    def note(self, run: Run, rule: str, result: Array, *value: jax.Array) -> None:
+        """What a read or a write by NumPy's rules means, unless it has slices too."""
+        is_plain = self.picked and not self.reordered and all(map(_is_whole, self.slices.values()))
+        if self.library == "numpy" and is_plain and (not value or self.buffer.ndim == result.ndim):
+            index = [x.positions for x in self.picked], [x.axis for x in self.picked]
+            block = self.block, self.start, self.block_shape
+            arguments = Padded(self.buffer, tuple(self.extents)), *index, *block, *value
+            run.means("sized", arguments, [parts(result)[0]], rule=rule)
 
     def _index(self, mode: str, *, writes: bool, last_wins: bool = False) -> tuple[Any, ...]:
         """An index into the buffer, past its end for each item that is to be dropped or filled."""

@@ -16,6 +16,8 @@ from jax import Array, lax
 
 from tostatic.base.checks import check
 from tostatic.numpy.casts import cast
+from tostatic.sizes.meanings import meant
+from tostatic.sizes.padded import Padded
 
 Kernel = Callable[..., Any]
 
@@ -147,6 +149,16 @@ def _exact_at_powers(log: Kernel, base: float) -> Kernel:
     return kernel
 
 
+def _cube_root(x: Array) -> Array:
+    """The C library's is just under a whole root where NumPy's may be exact."""
+    arguments = {
+        "operands": [Padded(x, x.shape)],
+        "params": {"is_numpys": True},
+        "sizes": [x.shape],
+    }
+    return meant("cbrt", arguments, lambda: lax.cbrt(x))
+
+
 def _comparison(primitive: Kernel, compare: Kernel) -> Kernel:
     def kernel(x: Any, y: Any) -> Array:
         if x.dtype != y.dtype:  # One is int64 and the other uint64.
@@ -223,7 +235,7 @@ COMPARISONS: dict[np.ufunc, Kernel] = {
 }
 
 _AS_IN_LAX = """acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_not bitwise_or
-    bitwise_xor cbrt cos cosh exp expm1 log1p nextafter sin sinh sqrt tan tanh"""
+    bitwise_xor cos cosh exp expm1 log1p nextafter sin sinh sqrt tan tanh"""
 _AS_IN_JNP = """bitwise_count copysign fabs frexp heaviside hypot isfinite isinf isnan ldexp
     logaddexp logaddexp2 rint signbit trunc"""
 
@@ -261,6 +273,7 @@ KERNELS: dict[np.ufunc, Kernel] = {
     np.fmax: _skipping_nan(_maximum),
     np.fmin: _skipping_nan(_minimum),
     np.exp2: lambda x: lax.pow(x.dtype.type(2), x),  # `lax.exp2` is inexact at whole numbers.
+    np.cbrt: _cube_root,
     np.log: lax.log,
     np.log2: _exact_at_powers(jnp.log2, 2.0),
     np.log10: _exact_at_powers(jnp.log10, 10.0),

@@ -17,7 +17,8 @@ from tostatic.numpy.kernels import KERNELS, divide
 from tostatic.numpy.operand import Operand
 from tostatic.numpy.rules import AnySize, Rule, Unsupported, check_all
 from tostatic.numpy.ufuncs import common_dtype, promotes_as
-from tostatic.sizes.padded import filled, parts, sized
+from tostatic.sizes.meanings import Run
+from tostatic.sizes.padded import Padded, filled, parts, sized
 
 
 def _axes(x: Array, axis: Any) -> tuple[int, ...]:
@@ -37,12 +38,19 @@ def _require_elements(count: Any, message: str, error: type[Exception] = ValueEr
 
 def _keeping_nan(reduction: Any) -> Any:
     def reduce(x: Array, axes: Any) -> Array:
-        top = reduction(x, axes)
+        run, top = Run(), reduction(x, axes)
         # XLA's max and min can drop NaN from 4,096 elements up (CPU, jax 0.10.2).
         short = x.dtype.kind == "f" and isinstance(x.size, int) and x.size < 256
         if x.dtype.kind not in "fc" or short:
             return top
-        return jnp.where(jnp.isnan(x).any(axes), jnp.nan, top)
+        top = jnp.where(jnp.isnan(x).any(axes), jnp.nan, top)
+        arguments = {
+            "operands": [Padded(x, x.shape)],
+            "params": {"axes": axes},
+            "sizes": [top.shape],
+        }
+        run.means("sized", arguments, [top], rule=f"reduce_{reduction.__name__}")
+        return top
 
     return reduce
 

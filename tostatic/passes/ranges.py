@@ -22,7 +22,7 @@ from tostatic.passes.rewriting import FALSE, TRUE, Renaming, each_block, kind, n
 
 _MOST_TRIPS = 2**56  # Two years, at a nanosecond each. So a counter cannot overflow.
 _DEEPEST_SEARCH = 4  # Each nested search for a loop's ranges multiplies the time.
-_MOST_SEARCHED = 200_000  # Ops that all searches may look at: a second or two.
+_SEARCHED, _SEARCHED_FOR_EACH = 10_000, 40  # Ops that all searches may look at, and more for each.
 
 
 def use_ranges(program: Program) -> Program:
@@ -55,7 +55,7 @@ class _Analysis(Forms):
         self.known: dict[Atom, Range] = {}
         self.trail: list[tuple[Atom, Range]] = []
         self.renamed: Renaming = {}
-        self.searches = self.searched = 0
+        self.searches, self.may_look_at = 0, _SEARCHED + _SEARCHED_FOR_EACH * len(self.definers)
         self.block(program.body, is_sure=True)
 
     def of(self, atom: Atom) -> Range:
@@ -95,7 +95,7 @@ class _Analysis(Forms):
 
     def block(self, block: Block, is_sure: bool) -> None:
         self.defined |= {var: self.of(var) for var in block.params}
-        self.searched += 0 if is_sure else len(block.ops)
+        self.may_look_at -= 0 if is_sure else len(block.ops)
         for op in block.ops:
             if op.name == "check" and self.trusts_checks:
                 if is_sure and self.of(op.inputs[0]) == (1, 1):
@@ -177,7 +177,7 @@ class _Analysis(Forms):
                 return [*map(meet, map(hull, first, map(self.of, values)), limits)], last
 
         ranges = limits
-        may_search = self.searches < _DEEPEST_SEARCH and self.searched < _MOST_SEARCHED
+        may_search = self.searches < _DEEPEST_SEARCH and self.may_look_at > 0
         if rewriting.has_one_trip(op):
             ranges = first
         elif may_search and any(map(intervals.is_tracked, params[1:])):

@@ -15,6 +15,7 @@ from tostatic.passes.rewriting import (
     has_one_trip,
     is_inexact,
     is_numeric,
+    is_update,
     kind,
     number,
     size,
@@ -65,6 +66,8 @@ def _key(op: Op) -> Hashable:
     inputs = [x if number(x) is None else (x.type, repr(number(x))) for x in op.inputs]
     if op.name == "check":
         return "check", inputs[0]
+    if op.name == "sized" and not is_update(op):
+        return op.attrs["rule"], *inputs, repr(op.attrs["arguments"]), *(x.type for x in op.outputs)
     if kind(op) not in PLAIN:
         return None
     params = op.attrs.get("params", op.attrs)

@@ -84,7 +84,8 @@ def mesh_of(program: Program) -> jax.sharding.AbstractMesh | None:
 
 def is_update(op: Op) -> bool:
     """Whether the op gives its first input with a part changed, which XLA can do in place."""
-    return kind(op).startswith(("scatter", "dynamic_update_slice")) or op.name == "set"
+    name = op.attrs.get("rule") or kind(op)
+    return name.startswith("scatter") or name in ("dynamic_update_slice", "put", "set", "store")
 
 
 def never_breaks(op: Op) -> bool:
@@ -205,6 +206,15 @@ class Writer:
         """Whatever a JAX function does."""
         with jax.core.eval_context(), jax.enable_x64(True):
             closed: Any = jax.make_jaxpr(function)(*(atom.type for atom in inputs))
+        return self.inline(closed, inputs)
+
+    def inline(
+        self,
+        closed: Any,
+        inputs: Sequence[Atom],
+        step: Callable[[Any, list[Atom]], Sequence[Atom] | None] = lambda *_: None,
+    ) -> list[Atom]:
+        """The ops of a closed jaxpr. step: may write an equation itself, and give its results."""
         jaxpr = closed.jaxpr
         constants = [Const(var.aval, x) for var, x in zip(jaxpr.constvars, closed.consts)]
         atoms: dict[Any, Atom] = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *inputs]))
@@ -213,8 +223,9 @@ class Writer:
             return [Const(x.aval, x.val) if hasattr(x, "val") else atoms[x] for x in values]
 
         for eqn in jaxpr.eqns:
-            outputs = [Var(var.aval) for var in eqn.outvars]
-            attrs = {"primitive": eqn.primitive, "params": eqn.params, "effects": False}
-            self.ops.append(Op("primitive", read(eqn.invars), outputs, attrs))
-            atoms.update(zip(eqn.outvars, outputs))
+            if (results := step(eqn, given := read(eqn.invars))) is None:
+                results = outputs = [Var(var.aval) for var in eqn.outvars]
+                attrs = {"primitive": eqn.primitive, "params": eqn.params, "effects": False}
+                self.ops.append(Op("primitive", given, outputs, attrs))
+            atoms.update(zip(eqn.outvars, results))
         return read(jaxpr.outvars)

@@ -6,23 +6,23 @@ import functools
 import itertools
 import threading
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from tostatic.errors import RunError
-from tostatic.ir.program import Location
 from tostatic.runtime import write_back
 from tostatic.runtime.host_functions import HostFunction
 from tostatic.runtime.interrupts import Interrupts
 from tostatic.runtime.plan import Plan, Watched
 from tostatic.runtime.relay import Relay
+from tostatic.runtime.replay import Replay
 from tostatic.runtime.steps import Kept, Run
 
 T = TypeVar("T")
 Arrays = list[np.ndarray]
-# By its number, each run in progress. A back end calls it, and gets the results, or None to stop.
-RUNS: dict[int, Callable[[HostFunction, Arrays], Arrays | None]] = {}
+Serve = Callable[[HostFunction, Arrays], Arrays | None]  # It gives the results, or None to stop.
+RUNS: dict[int, Serve] = {}  # By its number, each run by XLA that is in progress.
 _numbers = itertools.count(1)
 
 
@@ -56,56 +56,83 @@ class _Watch:
                 raise RunError(f"{problem} `{culprit}`. Have that return the new value.")
 
 
+class Server:
+    """Makes the calls of one run, on the thread that asks.
+
+    replay: None unless there has been another try, or may be one.
+    bindings: what a kernel has looked up for the run. This keeps it alive.
+    """
+
+    def __init__(self, calls: HostCalls, plan: Plan, kept: Kept, interrupts: Interrupts) -> None:
+        self.calls, self.plan, self.kept, self.interrupts = calls, plan, kept, interrupts
+        self.streams, self.watch = (
+            calls.streams,
+            _Watch(plan.must_stay, kept) if plan.must_stay else None,
+        )
+        if plan.may_outgrow and not calls.replay:
+            calls.replay = Replay()
+        elif calls.replay:
+            calls.replay.rewind()
+        self.replay = calls.replay
+        self.bindings: dict[object, list[Any]] = {}
+
+    def __call__(self, function: HostFunction, arrays: Arrays) -> Arrays | None:
+        interrupts, replay = self.interrupts, self.replay
+        try:
+            interrupts.hold()
+            if replay and replay.is_replaying and (noted := replay.recall(function)) is not None:
+                return noted
+            if interrupts.raised and not self.plan.polls:  # Only a failed call can stop it.
+                raise interrupts.raised[0]
+            run = Run(arrays, self.kept, self.streams)
+            interrupts.is_open = function.is_users
+            watch = self.watch if function.is_users else None
+            results = watch.call(function, run) if watch else function(run)
+            if replay and self.plan.may_outgrow:
+                replay.note(function, results)
+        except BaseException as error:
+            self.calls.error = error
+            return None
+        finally:
+            interrupts.is_open = False
+        return results
+
+    def finish(self) -> None:
+        """When the run is over."""
+        if self.replay:
+            self.replay.close()
+        if self.watch and not self.calls.error:
+            self.watch.finish()
+
+
 class HostCalls:
     """Makes them in order. A retry gets their results again, without making them again."""
 
     def __init__(self) -> None:
-        self.results: list[tuple[Location | None, Arrays]] = []
+        self.replay: Replay | None = None
         self.streams: list[object] = []
         self.error: BaseException | None = None
+
+    @property
+    def has_recorded(self) -> bool:
+        return bool(self.replay and self.replay.entries)
 
     def during(
         self, launch: Callable[[np.int32], T], plan: Plan, kept: Kept, interrupts: Interrupts
     ) -> T:
-        """Give `launch(number)`, and serve the calls that carry that number."""
-        watch = _Watch(plan.must_stay, kept)
-        earlier, relay = iter(self.results.copy()), Relay(interrupts)
-
-        def make(function: HostFunction, arrays: Arrays) -> Arrays | None:
-            try:
-                if noted := next(earlier, None):
-                    return _again(function, *noted)
-                if interrupts.raised and not plan.polls:  # Only a failed call can stop it.
-                    raise interrupts.raised[0]
-                run = Run(arrays, kept, self.streams)
-                interrupts.is_open = function.is_users
-                results = watch.call(function, run) if function.is_users else function(run)
-            except BaseException as error:
-                self.error = error
-                return None
-            finally:
-                interrupts.is_open = False
-            if plan.may_outgrow:
-                self.results.append((function.location, results))
-            return results
+        """Give `launch(number)`, and serve the calls from XLA's threads that carry that number."""
+        relay, only_draws = Relay(interrupts), all(x.is_draw for x in plan.host_functions)
+        server = Server(self, plan, kept, interrupts)
 
         def on_call(function: HostFunction, arrays: Arrays) -> Arrays | None:
-            work = functools.partial(make, function, arrays)
+            work = functools.partial(server, function, arrays)
             return work() if function.is_draw else relay.ask(work)
 
         RUNS[number := next(_numbers) % 2**31] = on_call
         start = functools.partial(launch, np.int32(number))
         try:
-            only_draws = all(x.is_draw for x in plan.host_functions)
             outcome = interrupts.blocking(start, relay.serve) if only_draws else relay.serve(start)
         finally:
             del RUNS[number]
-        if not self.error:
-            watch.finish()
+        server.finish()
         return outcome
-
-
-def _again(function: HostFunction, location: Location | None, results: Arrays) -> Arrays:
-    if location != function.location:
-        raise RunError("a retry with more capacity took another path through the code")
-    return function.fitted(results)

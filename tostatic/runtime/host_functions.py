@@ -21,6 +21,23 @@ _AS_IT_IS = contextlib.nullcontext()
 
 
 @dataclasses.dataclass(eq=False)
+class Draw:
+    """The `build` of a random draw. It keeps its parts apart, so that a kernel can call for itself.
+
+    parts: the generator, and then the arguments. names: those of the last ones.
+    """
+
+    function: Callable[..., Any]
+    parts: steps.Builds
+    names: tuple[str, ...]
+
+    def __call__(self, run: steps.Run) -> tuple[Callable[..., Any], list[Any], Any]:
+        values = [part(run) for part in self.parts]
+        count = len(values) - len(self.names)
+        return self.function, values[:count], zip(self.names, values[count:])
+
+
+@dataclasses.dataclass(eq=False)
 class HostFunction:
     """Makes one call, given a `Run`, and gives its result as arrays of `types`.
 

@@ -82,12 +82,12 @@ class Interrupts:
     """Holds back what Ctrl-C raises during one call, until the call's writes have been stored.
 
     raised: their exceptions. taken: how many of them the program has dealt with.
+    is_lazy: it starts to do so only when `hold` is called, because that takes time.
     is_open: the user's own Python is running, so an interrupt is raised there, as usual.
     """
 
-    def __init__(self, has_handlers: bool = False) -> None:
-        self.has_handlers = has_handlers
-        self._is_main = _thread.get_ident() == threading.main_thread().ident
+    def __init__(self, has_handlers: bool = False, is_lazy: bool = False) -> None:
+        self.has_handlers, self._is_lazy, self._is_held = has_handlers, is_lazy, False
         self.raised: list[BaseException] = []
         self.taken, self.is_open = 0, False
 
@@ -97,7 +97,16 @@ class Interrupts:
         return _as_input(self._is_main)
 
     def __enter__(self) -> Self:
+        if not self._is_lazy:
+            self.hold()
+        return self
+
+    def hold(self) -> None:
+        if self._is_held:
+            return
+        self._is_main = _thread.get_ident() == threading.main_thread().ident
         self._handlers: dict[int, Callable[[int, FrameType | None], object]] = {}
+        self._outer, self._is_held = 0, True
         if self._is_main:
             self._outer = _FLAG.item(0)  # A host call may have brought us here.
             if self._outer:
@@ -106,9 +115,10 @@ class Interrupts:
                 if callable(handler := raw_signal.getsignal(number)):
                     self._handlers[number] = handler
                     raw_signal.signal(number, self._on_signal)
-        return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if not self._is_held:
+            return
         if self._is_main and _FLAG.item(0) != self._outer:
             _FLAG[:] = self._outer
         for number, handler in self._handlers.items():

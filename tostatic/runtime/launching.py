@@ -76,5 +76,5 @@ def most_bytes(platform: str) -> int:
 
 
 def out_of_memory(error: BaseException) -> RunError:
-    wanted = jax_internals.memory_wanted(error)
+    wanted = (jax_internals.memory_wanted(error) or "").partition(" for an array")[0]
     return RunError("the program ran out of memory" + (f", asking for {wanted}" if wanted else ""))

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 from tostatic.base.checks import Failure
-from tostatic.ir.failures import Overflow
+from tostatic.ir.failures import Overflow, split_status
 from tostatic.ir.ops import is_polled
 from tostatic.ir.program import Location, Op
 from tostatic.runtime.host_functions import HostFunction
@@ -64,7 +64,7 @@ class Standing(enum.Enum):
 class Stop(NamedTuple):
     """A point at which a program may stop early: a check, a poll for Ctrl-C, or a host call.
 
-    failure: None for a host call, whose exception the host has at hand.
+    failure: None for a host call or a routine, whose exception the host has at hand.
     """
 
     failure: Failure | Overflow | None
@@ -74,6 +74,9 @@ class Stop(NamedTuple):
 
     @classmethod
     def of(cls, op: Op) -> Stop:
+        if op.name == "routine":
+            follows_writes = op.attrs.get("follows_writes")
+            return cls(None, op.location, Standing.ALL if follows_writes else Standing.ARRAYS)
         is_call = op.name == "host_call"
         cause = op.attrs["function" if is_call else "failure"]
         standing = Standing.ALL if cause.follows_writes else Standing.ARRAYS
@@ -112,6 +115,10 @@ class Plan:
             polls=polls,
             has_handlers=has_handlers,
         )
+
+    def stop_of(self, status: int) -> Stop | None:
+        code, _ = split_status(status)
+        return self.stops[code - 1] if code else None
 
     @functools.cached_property
     def may_outgrow(self) -> bool:

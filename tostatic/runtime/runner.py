@@ -55,17 +55,17 @@ class Runner:
         before = write_back.snapshot(plan.writes, kept, inputs) if plan.writes else ()
         if not (plan.polls or calls):
             status, values = self._launch(inputs or self.filler)
-            return self._finish(status, Run(values, kept, (), before))
+            return finish(plan, status, Run(values, kept, (), before))
         self.prepare(inputs)
         with Interrupts(plan.has_handlers) as interrupts:
             if not calls:
                 launch = functools.partial(self._launch, [*inputs, interrupts.flag])
                 status, values = relay.wait(interrupts, launch)
-                return self._finish(status, Run(values, kept, (), before), interrupts)
+                return finish(plan, status, Run(values, kept, (), before), interrupts)
             launch = functools.partial(self._numbered, inputs, [interrupts.flag] * plan.polls)
             status, values = calls.during(launch, plan, kept, interrupts)
             run = Run(values, kept, calls.streams, before)
-            return self._finish(status, run, interrupts, calls.error)
+            return finish(plan, status, run, interrupts, calls.error)
 
     def prepare(self, inputs: Inputs) -> None:
         """Do what may take long, before a run holds Ctrl-C back."""
@@ -122,21 +122,22 @@ class Runner:
             return self.jitted(*inputs)
         return jax_internals.call_with_x64(self.jitted, inputs)
 
-    def _finish(
-        self,
-        status: int,
-        run: Run,
-        interrupts: Interrupts | None = None,
-        host_error: BaseException | None = None,
-    ) -> object:
-        if not status:
-            return endings.end(self.plan, run)
-        code, detail = split_status(status)
-        stop = self.plan.stops[code - 1] if code else None
-        if stop and isinstance(stop.failure, Overflow):
-            raise endings.Outgrown(stop.failure, detail, stop.location)
-        if interrupts and self.plan.has_handlers:  # A failure has overwritten their number.
-            interrupts.taken = len(interrupts.raised) if stop else detail
-        if stop:
-            endings.end_early(self.plan, run, stop, detail, host_error)
-        return endings.end(self.plan, run)
+
+def finish(
+    plan: Plan,
+    status: int,
+    run: Run,
+    interrupts: Interrupts | None = None,
+    host_error: BaseException | None = None,
+) -> object:
+    """End a call whose program has run."""
+    if not status:
+        return endings.end(plan, run)
+    stop, (_, detail) = plan.stop_of(status), split_status(status)
+    if stop and isinstance(stop.failure, Overflow):
+        raise endings.Outgrown(stop.failure, detail, stop.location)
+    if interrupts and plan.has_handlers:  # A failure has overwritten their number.
+        interrupts.taken = len(interrupts.raised) if stop else detail
+    if stop:
+        endings.end_early(plan, run, stop, detail, host_error)
+    return endings.end(plan, run)

@@ -33,6 +33,7 @@ class Run:
 
     values: the program's arrays. streams: the generators that its host calls have made.
     before: what each place that the program writes to held when it began.
+    unclaimed: the ids of those values that are new NumPy arrays, and that no result is yet.
     """
 
     values: Sequence[Any]
@@ -40,6 +41,7 @@ class Run:
     streams: Sequence[Any] = ()
     before: Sequence[object] = ()
     made: dict[int, Any] = dataclasses.field(default_factory=dict)
+    unclaimed: set[int] | None = None
 
 
 Build = Callable[[Run], Any]
@@ -100,13 +102,18 @@ def once(key: int, aliases: Sequence[tuple[Build, Build]], make: Builds, run: Ru
 
 
 def number(is_python: bool, data: Build, run: Run) -> object:
-    if is_tracer(array := data(run)):
+    if isinstance(array := data(run), np.generic):
+        return array.item() if is_python else array
+    if is_tracer(array):
         return array
     return np.asarray(array).item() if is_python else np.asarray(array)[()]
 
 
 def numpy_array(data: Build, run: Run) -> object:
-    return array if is_tracer(array := data(run)) else np.array(array)
+    if type(array := data(run)) is np.ndarray and run.unclaimed and id(array) in run.unclaimed:
+        run.unclaimed.remove(id(array))
+        return array
+    return array if is_tracer(array) else np.array(array)
 
 
 def view_or_copy(copy: Build, call: Build, run: Run) -> object:

@@ -26,6 +26,7 @@ UNREAD = Marker("UNREAD")  # an outside place that holds what it held before the
 CONTENTS = Marker("CONTENTS")  # the key for everything in a list, deque, dict or set
 CELL = "cell_contents"
 CONTAINERS = (collections.OrderedDict, dict, list, collections.deque, set)
+_OF_ANY_OBJECT = frozenset(["__class__", "__dict__", "__weakref__"])
 SLOTS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 
 
@@ -130,6 +131,8 @@ def load(owner: object, key: Hashable) -> Any:
 def store(owner: Any, key: Any, value: Any) -> None:
     if key is CONTENTS:
         fill(owner, value.data)
+    elif value is not UNBOUND and key not in _OF_ANY_OBJECT and _keeps_all_in_dict(type(owner)):
+        object.__getattribute__(owner, "__dict__")[key] = value
     elif value is UNBOUND and load(owner, key) is UNBOUND:
         return
     elif descriptor := _descriptor(owner, key):
@@ -140,6 +143,15 @@ def store(owner: Any, key: Any, value: Any) -> None:
         del namespace(owner)[key]
     else:
         namespace(owner)[key] = value
+
+
+@per_class
+def _keeps_all_in_dict(kind: type) -> bool:
+    """The usual class, for which a store is quick. It cannot gain a slot once it is made."""
+    names = {
+        name for base in kind.__mro__ for name, x in vars(base).items() if isinstance(x, SLOTS)
+    }
+    return bool(kind.__dictoffset__) and names <= _OF_ANY_OBJECT
 
 
 def _descriptor(owner: object, key: Hashable) -> Any:

@@ -10,7 +10,7 @@ import jax
 
 from tostatic.errors import Refusal
 
-Hook = Callable[[jax.Array], int]
+Hook = Callable[[jax.Array, int | None], int]
 _hook: contextvars.ContextVar[Hook | None] = contextvars.ContextVar("reserve", default=None)
 
 
@@ -24,13 +24,15 @@ def reserving(hook: Hook) -> Iterator[None]:
         _hook.reset(token)
 
 
-def reserve(size: jax.Array) -> int:
-    """A capacity for an axis whose size is this int64 scalar."""
+def reserve(size: jax.Array, most: int | None = None) -> int:
+    """A capacity for an axis whose size is this int64 scalar. most: what it cannot exceed."""
     hook = _hook.get()
+    if hook is None and most is not None:
+        return most
     if hook is None:
         raise Refusal(
             "an array whose size has no known bound",
             "Compute the size before the call and pass it as an int.",
             size,
         )
-    return hook(size)
+    return hook(size, most)

@@ -15,7 +15,8 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn
 from tostatic.base import jaxprs
 from tostatic.errors import Refusal
 from tostatic.sizes.dims import Dims
-from tostatic.sizes.padded import pad_to, parts, sized
+from tostatic.sizes.meanings import Run
+from tostatic.sizes.padded import Array, Padded, pad_to, parts, sized
 from tostatic.sizes.rules import RULES, Step
 
 # Calls that are replaced by their bodies, and the parameter that holds the body.
@@ -71,13 +72,35 @@ def _run(step: Step, buffers: list[Any], active: Any) -> Any:
             sized(buffer, map(dims.size, var.aval.shape))
             for buffer, var in zip(buffers, eqn.invars)
         ]
+        arguments, run = _true_arguments(step, operands), Run()
         results = RULES[name](step, *operands)
-        return [
+        buffers = [
             pad_to(parts(result)[0], tuple(map(dims.capacity, var.aval.shape)))
             for result, var in zip(
                 results if eqn.primitive.multiple_results else [results], eqn.outvars
             )
         ]
+        run.means("sized", arguments, buffers, rule=name)
+        return buffers
+
+
+def _true_arguments(step: Step, operands: Sequence[Array]) -> dict[str, object]:
+    """The equation with a run-time size for each symbolic one."""
+
+    def true(value: Any) -> Any:
+        return step.dims.size(value) if jax.export.is_symbolic_dim(value) else value
+
+    def typed(operand: Array, var: Any) -> Padded:
+        data, sizes = parts(operand)
+        return Padded(
+            data if isinstance(data, jax.Array) else np.asarray(data, var.aval.dtype), sizes
+        )  # type: ignore[arg-type]
+
+    return {
+        "operands": list(map(typed, operands, step.eqn.invars)),
+        "params": jax.tree.map(true, dict(step.params)),
+        "sizes": [tuple(map(true, var.aval.shape)) for var in step.eqn.outvars],
+    }
 
 
 def _cond(step: Step, buffers: list[Any], active: Any) -> Any:

@@ -17,12 +17,14 @@ import numpy as np
 from jax import lax
 
 from tostatic.base.checks import check
+from tostatic.sizes.capacity import reserve
+from tostatic.sizes.meanings import Run, Sized, meant
 
 Size = int | jax.Array
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Padded:
+class Padded(Sized):
     """The array `data[:sizes[0], :sizes[1], ...]`. The rest of `data` may hold anything.
 
     An int size equals that of `data`. Any other is an int64 scalar from 0 to that of `data`.
@@ -73,6 +75,10 @@ def pad_to(data: jax.Array, shape: Sequence[int]) -> jax.Array:
     """`data`, with each axis cut or extended with zeros at its end."""
     if data.shape == tuple(shape):
         return data
+    return meant("resize", (data,), lambda: _cut_and_extended(data, shape))
+
+
+def _cut_and_extended(data: jax.Array, shape: Sequence[int]) -> jax.Array:
     kept = tuple(map(min, data.shape, shape))
     if kept != data.shape:
         data = lax.slice(data, (0,) * data.ndim, kept)
@@ -104,13 +110,25 @@ def filled(value: Array, fill: Any = 0) -> jax.Array:
     """The buffer of `value`, with `fill` in its padding."""
     if not isinstance(value, Padded):
         return value
-    data = value.data
-    return lax.select(valid(value.sizes, data.shape), data, lax.full_like(data, fill))
+    data, run = value.data, Run()
+    result = lax.select(valid(value.sizes, data.shape), data, lax.full_like(data, fill))
+    if type(fill) in (bool, int) and not fill:
+        run.means("sized", (value,), [result], rule="resize")
+    return result
 
 
 @with_x64
-def stretch(data: jax.Array, axis: int, size: Any, capacity: Any) -> jax.Array:
-    """Give an axis a new capacity, repeating its item if `size` is 1, as broadcasting does."""
+def stretch(data: jax.Array, axis: int, size: Any, wanted: Size, capacity: Any) -> jax.Array:
+    """Give an axis a new capacity. If `size` is 1, its item is repeated to the size `wanted`."""
+    if size is wanted and not is_fixed(size):
+        return pad_to(data, (*data.shape[:axis], capacity, *data.shape[axis + 1 :]))
+    if is_fixed(size):
+        return _stretched(data, axis, size, capacity)
+    arguments = Padded(data, (*data.shape[:axis], size, *data.shape[axis + 1 :])), axis, wanted
+    return meant("stretch", arguments, lambda: _stretched(data, axis, size, capacity))
+
+
+def _stretched(data: jax.Array, axis: int, size: Any, capacity: Any) -> jax.Array:
     shape = (*data.shape[:axis], capacity, *data.shape[axis + 1 :])
     if jax.export.is_symbolic_dim(size) or jax.export.is_symbolic_dim(capacity):
         return jnp.broadcast_to(data, shape)
@@ -146,26 +164,33 @@ def fit(value: Array, sizes: Sequence[Size], capacity_shape: Sequence[int]) -> j
         if same(own[axis], 1):
             continue
         if same(own[axis], sizes[axis]):
-            data = stretch(data, axis % len(own), 0, shape[axis])
+            data = stretch(data, axis % len(own), 0, 0, shape[axis])
             continue
         ok = (own[axis] == sizes[axis]) | (own[axis] == 1)
         message = "could not broadcast input array: an axis of size {} does not fit the target"
         check(ok, ValueError, message, own[axis])
-        data = stretch(data, axis % len(own), own[axis], shape[axis])
-    return jnp.broadcast_to(data, shape).reshape(capacity_shape)
+        data = stretch(data, axis % len(own), own[axis], sizes[axis], shape[axis])
+    run, result = Run(), jnp.broadcast_to(data, shape).reshape(capacity_shape)
+    if not extra:
+        run.means("sized", (data, np.shape(data)), [result], rule="spread")
+    return result
 
 
 @with_x64
 def true_positions(mask: jax.Array) -> Padded:
     """`np.flatnonzero` of a mask whose padding is false. The result's padding is zero."""
-    mask = mask.ravel()
+    mask, run = mask.ravel(), Run()
     slots = jnp.where(mask, jnp.cumsum(mask, dtype=np.int64) - 1, mask.size)
-    positions = jnp.zeros(mask.size, np.int64).at[slots].set(jnp.arange(mask.size), mode="drop")
-    return Padded(positions, (mask.sum(dtype=np.int64),))
+    count = mask.sum(dtype=np.int64)
+    room = jnp.zeros(reserve(count, mask.size), np.int64)
+    positions = room.at[slots].set(jnp.arange(mask.size), mode="drop")
+    run.means("sized", (mask,), [positions, count], rule="true_positions")
+    return Padded(positions, (count,))
 
 
 def true_indices(mask: jax.Array) -> list[Padded]:
     """`np.nonzero` of a mask whose padding is false."""
-    flat = true_positions(mask)
+    run, flat = Run(), true_positions(mask)
     axes = jnp.unravel_index(flat.data, mask.shape) if mask.ndim > 1 else [flat.data]
+    run.means("sized", (mask,), [*axes, *flat.sizes], rule="true_positions")
     return [Padded(positions, flat.sizes) for positions in axes]

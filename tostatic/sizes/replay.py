@@ -27,6 +27,7 @@ from tostatic.sizes import agreement
 from tostatic.sizes.agreement import Trial
 from tostatic.sizes.dims import Dims, symbol
 from tostatic.sizes.interpreter import ADVICE, INLINED, evaluate, walk
+from tostatic.sizes.meanings import Run, meant
 from tostatic.sizes.padded import (
     Padded,
     Size,
@@ -205,7 +206,9 @@ class _Call:
         """Keep the NaN of a case that does not hold out of the gradient."""
         if self.active is True or not jnp.issubdtype(x.dtype, jnp.inexact):
             return x
-        return jax.lax.select(self.active, x, jax.lax.full_like(x, 0))
+        return meant(
+            "resize", (x,), lambda: jax.lax.select(self.active, x, jax.lax.full_like(x, 0))
+        )
 
     def _short_cases(self, trace: _Trace, floors: tuple[int, ...]) -> list[tuple[Any, _Call]]:
         """The sizes below the floors; and 0 and 1, if the function treats them specially."""
@@ -261,7 +264,7 @@ class _Call:
             for at, (data, sizes) in enumerate(map(parts, arrays)):
                 axes = [axis for axis, size in enumerate(sizes) if id(size) in map(id, tied)]
                 for axis in axes:
-                    data = stretch(data, axis, sizes[axis], capacity)
+                    data = stretch(data, axis, sizes[axis], common, capacity)
                 arrays[at] = sized(data, [common if a in axes else n for a, n in enumerate(sizes)])
         return ok, dataclasses.replace(self, arrays=arrays)
 
@@ -331,4 +334,7 @@ def _select(holds: Any, assumed: dict[int, Size], special: Any, usual: Any) -> A
         n if same(m, assumed.get(id(n), n)) else jnp.where(holds, m, n).astype(np.int64)
         for m, n in zip(a_sizes, b_sizes)
     ]
-    return sized(jnp.where(holds, pad_to(a, shape), pad_to(b, shape)), sizes)
+    run, chosen = Run(), jnp.where(holds, pad_to(a, shape), pad_to(b, shape))
+    if shape:
+        run.means("sized", (holds, Padded(a, a_sizes), Padded(b, b_sizes)), [chosen], rule="choose")
+    return sized(chosen, sizes)

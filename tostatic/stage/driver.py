@@ -14,7 +14,7 @@ import numpy as np
 from tostatic.base import limits
 from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Fault, Refusal
-from tostatic.ir.program import Block, Location, Op, Program
+from tostatic.ir.program import Block, Location, Op, Program, Var
 from tostatic.runtime import storage
 from tostatic.runtime.guards import Aspect, Matcher, Subject
 from tostatic.runtime.plan import Ending, Plan, Write
@@ -36,7 +36,7 @@ from tostatic.stage.core import (
 )
 from tostatic.stage.core.attempts import Later, attempt, caller, guards
 from tostatic.stage.core.callees import Keywords
-from tostatic.stage.core.lessons import REFER, Bet, Lessons, Restage
+from tostatic.stage.core.lessons import REFER, WHOLE_MASKS, Bet, Lessons, Restage
 from tostatic.stage.core.remarks import Fate, notes
 from tostatic.stage.core.trace import recording
 from tostatic.stage.libraries.jax.jax_trace import JaxBuilder
@@ -48,7 +48,13 @@ from tostatic.stage.survey import Survey
 
 @dataclasses.dataclass
 class Staged:
-    """A Program, its plan and its guards, with what only the compiler needs of a staging."""
+    """A Program, its plan and its guards, with what only the compiler needs of a staging.
+
+    stores: for each output that is the new contents of an outside array, that array's input.
+    layouts: for each input that is an outside array, its strides unless it is in C order, and
+        whether it is aligned.
+    has_whole_masks: what a mask selects has room for all that it might.
+    """
 
     program: Program
     plan: Plan
@@ -57,6 +63,9 @@ class Staged:
     notes: list[tuple[Location, Fate]]
     guards: list[Subject]
     own: own_classes.OwnClasses
+    stores: dict[int, int]
+    layouts: dict[Var, tuple[tuple[int, ...] | None, bool]]
+    has_whole_masks: bool
 
     def change_builds(self, change: Callable[[Build], Build]) -> None:
         parts: list[Ending | Write] = [*self.plan.endings, *self.plan.writes]
@@ -178,7 +187,10 @@ def _finish(name: str, value: object) -> Staged:
     program = Program(name, [x.ssa for x in (*inputs, *(x for _, x in captured))], root)
     match = guards.matcher([outside.inputs.sources[id(tracer)] for tracer in inputs])
     own, tracers = own_classes.of_this_attempt(), [x for x, _ in captured]
-    return Staged(program, plan, match, tracers, notes.told, [x.what for x in guards.listed], own)
+    stores = {output: program.inputs.index(x) for output, x in recipe.stores.items()}
+    masks = WHOLE_MASKS in attempt.guesses
+    tested, layouts = [x.what for x in guards.listed], array_inputs.layouts()
+    return Staged(program, plan, match, tracers, notes.told, tested, own, stores, layouts, masks)
 
 
 def _numbers_also_written() -> set[str]:

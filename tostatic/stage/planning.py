@@ -57,7 +57,7 @@ def _to_arrays(recipe: Recipe) -> Iterator[Write]:
             what = f"a write to `{path}`, which is a JAX array and cannot change"
             raise Refusal(what, "Write to a `.copy()` of it, and return that.")
         target, data = guards.keep(source), choices.usable(heap.read(buffer, VALUE))
-        yield Write(target, ..., recipe.output(data), path, line)
+        yield Write(target, ..., recipe.contents(data, first.ssa), path, line)
 
 
 def _to_objects(recipe: Recipe) -> Iterator[Write]:

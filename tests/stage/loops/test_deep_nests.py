@@ -109,7 +109,8 @@ def indices(x, at, depth):
 
 
 def test_the_search_for_ranges_gives_up(budget, monkeypatch):
-    monkeypatch.setattr(ranges, "_MOST_SEARCHED", 1000)
+    monkeypatch.setattr(ranges, "_SEARCHED", 1000)
+    monkeypatch.setattr(ranges, "_SEARCHED_FOR_EACH", 0)
     budget(ranges._Analysis, "block", 400)
     agrees(lambda x: indices(x, 0, 9), np.ones(4))
 

@@ -21,12 +21,11 @@ from tostatic.backends.xla import (
     detours,
     host,
     in_place,
-    kernels,
     overlaps,
     polls,
-    registers,
     reversible,
     rounding,
+    small_calls,
     stopping,
 )
 from tostatic.ir import sharding
@@ -37,7 +36,7 @@ from tostatic.passes.rewriting import as_it_is, has_one_trip, mesh_of, never_bre
 
 
 def evaluate(
-    lowered: Lowered, inputs: Sequence[Any], call: Host | None, flag: Any, has_kernels: bool
+    lowered: Lowered, inputs: Sequence[Any], call: Host | None, flag: Any, has_small_calls: bool
 ) -> tuple[Any, list[Any]]:
     """The status, or None if nothing can fail, and the results."""
     program, is_final, portable = (
@@ -49,7 +48,9 @@ def evaluate(
     mesh = mesh_of(program)
     has_fences = is_final and not portable and mesh is None
     plain = (
-        [x for x in inputs if isinstance(x.dtype, np.dtype)] if has_kernels and has_fences else []
+        [x for x in inputs if isinstance(x.dtype, np.dtype)]
+        if has_small_calls and has_fences
+        else []
     )
     anchor = min((x for x in plain if x.size), key=lambda x: x.size, default=None)
     values: dict[Atom, Any] = dict(zip(program.inputs, inputs))
@@ -73,7 +74,7 @@ class _State:
     counts: bool
     active: Any = True
     is_in_loop: bool = False
-    is_in_kernel: bool = False
+    is_in_small_call: bool = False
     checks: tuple[tuple[Any, Any], ...] = ()  # conditions and statuses that wait to be combined
 
     @property
@@ -102,7 +103,7 @@ class _Emitter:
     is_final: bool
     is_portable: bool
     has_fences: bool
-    anchor: Any  # What kernels need. It is None unless this is for the CPU.
+    anchor: Any  # What small calls need. It is None unless this is for the CPU.
     call: Host | None
     poll: polls.Poll
 
@@ -122,7 +123,9 @@ class _Emitter:
         for op, following in zip(ops, block.ops[1:]):
             if atoms := fences.get(op):
                 self.values[in_place.STATUS] = state.status
-                fenced = in_place.fence(*map(self.read, atoms), is_in_kernel=state.is_in_kernel)
+                fenced = in_place.fence(
+                    *map(self.read, atoms), is_in_small_call=state.is_in_small_call
+                )
                 self.values.update(zip(atoms, fenced))
                 state.status = self.values[in_place.STATUS]
             if self.early_reads.get(op):
@@ -215,9 +218,9 @@ class _Emitter:
         return results
 
     def _while(self, op: Op, state: _State) -> list[Any]:
-        if self.anchor is not None and not state.is_in_kernel and kernels.fits_one_kernel(op):
-            inner = dataclasses.replace(state, is_in_kernel=True)
-            status, results = kernels.as_one_kernel(lambda: self._loop(op, inner), self.anchor)
+        if self.anchor is not None and not state.is_in_small_call and small_calls.fits(op):
+            inner = dataclasses.replace(state, is_in_small_call=True)
+            status, results = small_calls.as_one(lambda: self._loop(op, inner), self.anchor)
         else:
             status, results = self._loop(op, state)
         state.status = state.status if status is None else status
@@ -234,7 +237,6 @@ class _Emitter:
 
         # A loop of one trip stands for a branch, which passes its values on even after a failure.
         is_branch = has_one_trip(op)
-        in_registers = state.is_in_kernel and not (is_branch or any(x.blocks for x in body.ops))
 
         def state_with(status: Any) -> _State:
             status = status if can_fail else state.status
@@ -251,8 +253,7 @@ class _Emitter:
 
         def has_trips(carry: Any) -> Any:
             i, status, values = carry
-            below: Any = registers.is_below if in_registers else jnp.less
-            going = below(i, count) & (always or values[0]) if counted else values[0]
+            going = (i < count) & (always or values[0]) if counted else values[0]
             return going & (is_branch or state_with(status).sound) & state.active
 
         def goes_on(carry: Any) -> Any:
@@ -271,7 +272,7 @@ class _Emitter:
             carry, _ = lax.scan(lambda x, _: (trip(x), ()), carry, None, length, unroll=unroll or 1)
         else:
             run = lax.while_loop if self.is_final else reversible.while_loop
-            carry = (registers.while_loop if in_registers else run)(goes_on, trip, carry)
+            carry = run(goes_on, trip, carry)
         if not looks:
             return carry[1], carry[2]
         status = state_with(carry[1]).status

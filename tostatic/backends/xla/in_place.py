@@ -32,9 +32,9 @@ def after(value: Any, *others: Any) -> Any:
     return fence_p.bind(value, *others, count=1)[0]
 
 
-def fence(*values: Any, is_in_kernel: bool = False) -> list[Any]:
-    """The runtime pays for each call. A kernel pays only for the tuple of one that gives many."""
-    if not is_in_kernel:
+def fence(*values: Any, is_in_small_call: bool = False) -> list[Any]:
+    """The runtime pays for each call. In a small call, only the tuple of many results costs."""
+    if not is_in_small_call:
         return fence_p.bind(*values, count=len(values))
     token = after(np.True_, *values)
     return [after(value, token) for value in values]

@@ -20,22 +20,22 @@ def lower(program: Program, target: Target) -> Lowered:
     """Run the passes on a copy of a staged Program."""
     program = optimise(program, target.polls)
     if target.is_final:
-        program = finalise(program, has_kernels=target.platform in ("cpu", None))
+        program = finalise(program, has_small_calls=target.platform in ("cpu", None))
     is_fixed = all(size(x) < math.inf for x in program.inputs)
-    return XlaProgram(program, target, has_kernels=target.platform == "cpu" and is_fixed)
+    return XlaProgram(program, target, has_small_calls=target.platform == "cpu" and is_fixed)
 
 
 class XlaProgram(Lowered):
-    """A Program that runs as JAX's primitives. has_kernels: a loop nest may be one CPU kernel."""
+    """A Program that runs as JAX's primitives. has_small_calls: see `small_calls.py`."""
 
-    def __init__(self, program: Program, target: Target, has_kernels: bool = False) -> None:
+    def __init__(self, program: Program, target: Target, has_small_calls: bool = False) -> None:
         super().__init__(program, target)
-        self.has_kernels = has_kernels
+        self.has_small_calls = has_small_calls
 
     def __call__(
         self, inputs: Sequence[ArrayLike], host: Host | None = None, flag: Array | None = None
     ) -> tuple[Array | None, list[Array]]:
-        return emit.evaluate(self, inputs, host, flag, self.has_kernels)
+        return emit.evaluate(self, inputs, host, flag, self.has_small_calls)
 
     def fallback(self) -> Lowered | None:
-        return XlaProgram(self.program, self.target) if self.has_kernels else None
+        return XlaProgram(self.program, self.target) if self.has_small_calls else None

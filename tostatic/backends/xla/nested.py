@@ -28,7 +28,7 @@ def evaluate(
         return _narrowed(*lowered(inputs, call))
 
     def run_final(*inputs: Any) -> Any:
-        final = XlaProgram(finalise(lowered.program, has_kernels=False), Target(is_final=True))
+        final = XlaProgram(finalise(lowered.program, has_small_calls=False), Target(is_final=True))
         status, results = _narrowed(*final(inputs))
         if not (failures := [id(op.attrs["failure"]) for op in lowered.failures]):
             return None, results

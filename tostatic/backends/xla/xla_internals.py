@@ -1,7 +1,7 @@
 """Every attribute by which we steer XLA's CPU compiler. It ignores those that it does not know.
 
-What `in_place.py` and `registers.py` expect of its buffers shows only in the compiled text, which
-their tests read.
+What `in_place.py` expects of its buffers shows only in the compiled text, which
+its tests read.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 def as_small_call(results: T) -> T:
-    """The results of a jitted call, which XLA is then to compile as one kernel."""
+    """The results of a jitted call, which XLA is then to compile as one function."""
     return set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")
 
 

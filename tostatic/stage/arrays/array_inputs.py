@@ -8,8 +8,8 @@ from collections.abc import Hashable
 import jax
 import numpy as np
 
-from tostatic.base.numpy_internals import CONTIGUOUS_AND_WRITEABLE
-from tostatic.ir.program import Type
+from tostatic.base.numpy_internals import USUAL_FLAGS
+from tostatic.ir.program import Type, Var
 from tostatic.numpy.casts import DTYPES
 from tostatic.runtime.guards import Aspect, Source, Step
 from tostatic.stage.arrays import memory, ndarrays, sharing
@@ -57,7 +57,7 @@ class RealArray(PlainObject[np.ndarray]):
             what = f"`{path}`, an array of dtype {value.dtype}, which XLA does not have"
             return Poison(what, "Use bools or numbers, in the machine's own byte order.")
         found.require_same("shape", is_aspect=True)
-        _require_flags(found, value.flags.num & CONTIGUOUS_AND_WRITEABLE)
+        _require_flags(found, value.flags.num & USUAL_FLAGS)
         if not value.flags.c_contiguous:
             found.require_same("strides", is_aspect=True)
         if id(value.base) in arrays_in.shared and (cut := sharing.cut_of(value)):
@@ -113,7 +113,7 @@ class Placeholder(Kind):
         tracer = outside.new_input(Type(self.shape, self.dtype), source, path)
         found = Found(np.empty(0) if is_numpy else None, source, path)
         if is_numpy:
-            _require_flags(found, CONTIGUOUS_AND_WRITEABLE)
+            _require_flags(found, USUAL_FLAGS)
         else:
             outside.note_jax()
             outside.inputs.jax_arrays[id(tracer)] = found
@@ -134,7 +134,7 @@ def _require_size(source: Source, size: int, what: Aspect) -> None:
 
 
 def _require_flags(found: Found, flags: int) -> None:
-    source = found.source.attribute("flags").attribute("num").masked(CONTIGUOUS_AND_WRITEABLE)
+    source = found.source.attribute("flags").attribute("num").masked(USUAL_FLAGS)
     guards.equal(source, flags, Aspect("flags", found.path))
 
 
@@ -154,13 +154,24 @@ def _view(found: Found, cut: sharing.Cut, starts: tuple[int, ...]) -> object:
 
 def with_origin(array: NDArray, found: Found, tracer: Traced) -> NDArray:
     """Have a new array stand for an outside one, whose input is `tracer`."""
-    array.buffer.origin = found
+    array.buffer.origin, array.buffer.input = found, tracer.ssa
     if guesses.is_dropped(Guess(Bet.LAYOUT)):  # `save` tries for any memory order.
         array.buffer.strides = None
     notes.names[id(array.buffer)] = tracer.ssa.name or ""
     outside.inputs.buffers.append((array.buffer, tracer))
     heap.predate(array.buffer)
     return array
+
+
+def layouts() -> dict[Var, tuple[tuple[int, ...] | None, bool]]:
+    """How the outside arrays lie in memory, which the guards keep so."""
+    found = (
+        (first.ssa, ndarrays.outside_array(buffer)) for buffer, first in outside.inputs.buffers
+    )
+    arrays = ((var, origin.value) for var, origin in found if origin)
+    return {
+        var: (None if x.flags.c_contiguous else x.strides, x.flags.aligned) for var, x in arrays
+    }
 
 
 def require_apart() -> None:

@@ -12,12 +12,15 @@ import numpy as np
 from tostatic.base.dtypes import is_tracer
 from tostatic.runtime import steps
 from tostatic.runtime.steps import Build
+from tostatic.sizes.meanings import meant
+from tostatic.sizes.padded import Padded
 from tostatic.stage.arrays import layouts, maybe_views, ndarrays
 from tostatic.stage.core import aliases, outside
 from tostatic.stage.core.attempts import caller
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.trace import recording
 from tostatic.stage.numbers.indices import Index, are_fixed
+from tostatic.stage.numbers.scalars import data_of
 
 if TYPE_CHECKING:
     from tostatic.stage.arrays.ndarrays import Buffer, NDArray
@@ -48,7 +51,7 @@ def of_array(recipe: Recipe, array: NDArray) -> Build:
 
 def of_buffer(recipe: Recipe, buffer: Buffer) -> Build:
     if not recipe.is_live:
-        return in_order(recipe, buffer.data)
+        return in_order(recipe, buffer.data, sizes=buffer.sizes)
     if buffer.origin:
         return recipe.kept(buffer.origin.source)
     is_first = id(buffer) not in recipe.builds
@@ -82,15 +85,24 @@ def _laid_out(recipe: Recipe, buffer: Buffer) -> Build:
         ]
         return partial(steps.choice, [(recipe.output(False), plain), *builds])
     ((_, order),) = options
-    data = in_order(recipe, buffer.data, order, copies=not _has_gaps(buffer, order))
+    data = in_order(recipe, buffer.data, order, not _has_gaps(buffer, order), buffer.sizes)
     return _cut(recipe, data, buffer, order)
 
 
-def in_order(recipe: Recipe, data: Any, order: Sequence[int] = (), copies: bool = True) -> Build:
-    """An array whose axes lie in this order in memory."""
+def in_order(
+    recipe: Recipe,
+    data: Any,
+    order: Sequence[int] = (),
+    copies: bool = True,
+    sizes: Sequence[Index] = (),
+) -> Build:
+    """An array whose axes lie in this order in memory. It may have no more than these sizes."""
     if is_turned := list(order) != sorted(order):
         axes = list(order)
         data = jax.lax.transpose(data, axes) if is_tracer(data) else data.transpose(*axes).copy()
+    if is_tracer(data) and not are_fixed(sizes):
+        true = Padded(data, tuple(data_of(sizes[axis]) for axis in order or range(data.ndim)))
+        data = meant("exact", (true,), partial(jax.lax.copy_p.bind, data))
     # Of an array with axes, `number` gives a read-only view.
     given = recipe.output(data)
     build = partial(steps.numpy_array, given) if copies else partial(steps.number, False, given)

@@ -12,6 +12,7 @@ import numpy as np
 from tostatic.base import dtypes
 from tostatic.base.dtypes import PYTHON_DTYPES, is_tracer
 from tostatic.errors import Refusal
+from tostatic.ir.program import Var
 from tostatic.numpy import casts
 from tostatic.numpy.operand import Operand
 from tostatic.runtime.steps import Build
@@ -50,6 +51,7 @@ class Buffer(Memory):
     strides: those that NumPy would use, if we know. They decide whether a reshape is a view.
     order: if we do not, how it comes back (`layouts.py`). overlaps: some items share their memory.
     made_by: the call that gave it, if NumPy may have given a view (`maybe_views.py`).
+    input: if it is from outside, the Program's input for it.
     """
 
     def __init__(
@@ -60,6 +62,7 @@ class Buffer(Memory):
         self.sizes: Sequence[Index] = self.shape
         self.made_by: object = None
         self.overlaps = False
+        self.input: Var | None = None
 
     @property
     def data(self) -> Any:
@@ -339,8 +342,11 @@ def _fitted(value: Any, array: NDArray, is_element: bool) -> Data:
     return padded.fit(value, list(map(data_of, array.shape)), array.capacity)
 
 
-def replace(array: NDArray, value: Data) -> None:
-    """Store data that has the array's own dtype and capacity."""
+def replace(array: NDArray, value: Data, is_partial: bool = False) -> None:
+    """Store data that has the array's own dtype and capacity.
+
+    is_partial: it holds the old values of some elements, to which plain code does not write.
+    """
     require_writeable(array)
     own, path = array.buffer, array.windows if array.is_view else ()
 
@@ -349,9 +355,15 @@ def replace(array: NDArray, value: Data) -> None:
             return old
         # The caller sees this buffer even if a check has failed, so it must then stay as it was.
         enabled = recording.builder.emit("sound")[0] if buffer.origin else True
+        traits: dict[str, Any] = {"outside": buffer.input} if buffer.origin else {}
+        if is_partial or buffer.shape != own.shape or not indices.are_fixed(buffer.sizes):
+            traits["is_partial"] = is_partial or buffer.shape != own.shape
         if buffer.shape != own.shape:
-            return windows.write((), old, windows.resized(own.data, buffer.shape), enabled)
-        return windows.write(path, choices.usable(old) if buffer.origin else old, value, enabled)
+            return windows.write(
+                (), old, windows.resized(own.data, buffer.shape), enabled, **traits
+            )
+        old = choices.usable(old) if buffer.origin else old
+        return windows.write(path, old, value, enabled, **traits)
 
     heap.update(own, VALUE, stored)
     trace.suggest_name(own.value, notes.names.get(id(own)))

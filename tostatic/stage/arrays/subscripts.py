@@ -151,7 +151,7 @@ def _scatter(view: ndarrays.NDArray, index: Subscript, value: object) -> None:
         value = Operand(value.data, "array")
     value = casts.cast_for_store(value, view.dtype)
     data = indexing.put(on_device(data), index.rest, on_device(value), library="numpy")
-    ndarrays.replace(view, padded.parts(data)[0])
+    ndarrays.replace(view, padded.parts(data)[0], is_partial=True)
 
 
 def _is_same_view(view: ndarrays.NDArray, value: object) -> bool:

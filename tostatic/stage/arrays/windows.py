@@ -16,8 +16,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from tostatic.base.dtypes import is_tracer
 from tostatic.runtime import steps
 from tostatic.runtime.steps import Build
+from tostatic.sizes.meanings import Run
 from tostatic.sizes.padded import pad_to
 from tostatic.stage.arrays import memory
 from tostatic.stage.arrays.memory import Strides
@@ -27,6 +29,7 @@ from tostatic.stage.core.records import Record, record
 from tostatic.stage.core.trace import Data, Flag, recording
 from tostatic.stage.numbers import indices, symbols
 from tostatic.stage.numbers.indices import Axis, Index, add, is_fixed, mul, sub
+from tostatic.stage.numbers.scalars import data_of
 
 
 @record
@@ -122,6 +125,10 @@ class Box(Record):
 
     def on_host(self, recipe: Recipe, data: Build, is_view: bool) -> Build:
         return partial(steps.box, data, list(map(recipe.each, self.axes)), self.order, is_view)
+
+    def as_data(self) -> tuple[object, ...] | None:
+        """As a kernel takes it, if that can be said."""
+        return "box", [tuple(map(data_of, axis)) for axis in self.axes], self.order, self.capacities
 
     def surely_equals(self, other: Window) -> bool:
         if not isinstance(other, Box) or self.order != other.order:
@@ -235,6 +242,9 @@ class Lens(Record):
     def on_host(self, recipe: Recipe, data: Build, is_view: bool) -> Build:
         return partial(steps.apply, self.function, [data, *recipe.each(self.arguments)])
 
+    def as_data(self) -> tuple[object, ...] | None:
+        return ("reshape", self.sizes) if self.function is np.reshape else None
+
     def surely_equals(self, other: Window) -> bool:
         return False
 
@@ -243,18 +253,39 @@ Window = Box | Lens
 
 
 def read(windows: Sequence[Window], data: Data) -> Any:
+    run, view = Run(), data
     for window in windows:
-        data = window.read(data)
-    return data
+        view = window.read(view)
+    if view.ndim and run.may_matter and (path := _as_data(windows)):
+        run.means("sized", (data, data.shape, path), [view], rule="view")
+    return view
 
 
-def write(windows: Sequence[Window], data: Data, value: Data, enabled: Flag = True) -> Data:
+def write(
+    windows: Sequence[Window], data: Data, value: Data, enabled: Flag = True, **traits: object
+) -> Data:
+    """traits: what is known of a store that is not a plain `set`. `ir.ops.Sized` lists them."""
+    run, written = Run(), _write(windows, data, value, enabled)
+    if (traits or value.ndim) and run.may_matter and (path := _as_data(windows)) is not None:
+        data, value = (x if is_tracer(x) else np.asarray(x) for x in (data, value))
+        run.means(
+            "sized", (data, data.shape, path, value, enabled), [written], rule="store", **traits
+        )
+    return written
+
+
+def _write(windows: Sequence[Window], data: Data, value: Data, enabled: Flag) -> Data:
     if not windows:
         return value if enabled is True else lax.select(enabled, value, data)
     first, *rest = windows
     if rest:
-        return first.write(data, write(rest, first.read(data), value, enabled))
+        return first.write(data, _write(rest, first.read(data), value, enabled))
     return first.write(data, value, enabled)
+
+
+def _as_data(windows: Sequence[Window]) -> list[tuple[object, ...]] | None:
+    path = [window.as_data() for window in windows]
+    return None if None in path else path  # type: ignore[return-value]
 
 
 def resized(data: Data, capacity: Sequence[int]) -> Any:

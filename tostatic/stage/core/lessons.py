@@ -22,6 +22,7 @@ class Bet(enum.Enum):
     REFER = "hold arrays in such a list as views of older buffers"
     TABLE = "make run-time keys of a dict's or a set's, if they differ by path"
     PAD = "make a run-time size of an array's, if it has many by path"
+    MASKS = "give what a mask selects room for all that it might"
     FUSE = "take the whole of an iterator into the loop over it"
     LAYOUT = "take an outside array of any layout for one in C order"
     SHARE = "take outside arrays that overlap as views of their base"
@@ -47,6 +48,7 @@ class Guess(NamedTuple):
 # Why a value is no constant. Dropping guesses makes it one, unless it depends on `DATA`.
 Causes = frozenset[Guess]
 DATA: Causes = frozenset([Guess(Bet.DATA)])
+WHOLE_MASKS = Guess(Bet.MASKS)
 REFER, COPY_ARRAYS = Guess(Bet.REFER), Guess(Bet.ITEMS, "arrays")
 
 

@@ -17,6 +17,7 @@ FREE = 256  # A loop on constants alone runs while staging, for up to this many 
 HANDFUL = 64  # A loop of this many trips is unrolled if that gives simpler values.
 _RESERVED = 2**16  # Beyond this, a bound that is seldom reached is no good as a capacity.
 FIRST_CAPACITY = 64
+_FIRST_BYTES = 2**24  # Large items get less room at first.
 
 
 @dataclasses.dataclass(eq=False)
@@ -44,13 +45,13 @@ class Loop:
     def options(self) -> LoopOptions:
         return attempt.lessons.loop_options.get(self.site, LoopOptions())
 
-    def capacity(self, first: int, gain: float) -> int:
+    def capacity(self, first: int, gain: float, item_bytes: int = 1) -> int:
         """For something of `first` items that gains this many on a trip."""
         self.has_capacity = True
         most = first + gain * (self.trips or math.inf) if gain else first
         if most > _RESERVED and not self.exact and not self.options.max_steps or most == math.inf:
             nest.unbounded.add(self.site)
-            most = max(FIRST_CAPACITY, 2 * first)
+            most = max(min(FIRST_CAPACITY, _FIRST_BYTES // max(item_bytes, 1)), 2 * first, 4)
         return scaled(max(int(most), 1), self.site)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from tostatic.base import dtypes
 from tostatic.base.checks import Failure
 from tostatic.base.dtypes import is_tracer
+from tostatic.ir.program import Var
 from tostatic.runtime import steps
 from tostatic.runtime.guards import Source
 from tostatic.runtime.steps import Build, Run
@@ -40,9 +41,16 @@ class Recipe:
         self.as_jax = is_live and caller.jax_as_numpy
         self.outputs: list[Any] = []
         self.positions: dict[int, int] = {}
+        self.stores: dict[int, Var] = {}
         self.jax_arrays: dict[int, bool] = {}  # Of those that the user knows as JAX's: if weak.
         self.builds: dict[int, tuple[Any, Build]] = {}
         self.remade: set[int] = set()  # The buffers whose call the host makes again.
+
+    def contents(self, data: object, of: Var) -> Build:
+        """An output of its own for the new contents of an outside array, whose input is `of`."""
+        self.stores[len(self.outputs)] = of
+        self.outputs.append(data)
+        return partial(steps.output, len(self.outputs) - 1)
 
     def output(self, data: object) -> Build:
         if not is_tracer(data):

@@ -16,6 +16,7 @@ from tostatic.errors import Refusal
 from tostatic.ir.ops import carried
 from tostatic.ir.program import Atom, Block, Const, Location, Op, Type, Var
 from tostatic.ir.schema import build
+from tostatic.sizes.meanings import Recorder
 from tostatic.stage.core import locations
 from tostatic.stage.core.attempts import PerAttempt
 from tostatic.stage.core.lessons import DATA, Causes, Guess
@@ -90,7 +91,7 @@ class Traced(jax.core.Tracer):
         return self.constant
 
 
-class Builder(jax.core.Trace):
+class Builder(jax.core.Trace, Recorder):
     """Records ops into the current region.
 
     is_jax: whether the ops come from the user's JAX code, and not from our rules for NumPy's.
@@ -146,6 +147,9 @@ class Builder(jax.core.Trace):
             return self.captured[id(value)][1].ssa
         return Const(jax.typeof(value), value)
 
+    def variable_of(self, value: object) -> Var | None:
+        return value.ssa if self.owns(value) and (self.patching or value.region.alive) else None
+
     def once(self, key: Hashable, operands: object, compute: Callable[[], V]) -> V:
         """Reuse a result, so that equal sizes are one object. The key may hold operands' ids."""
         result: Any = self.computed.get(key, (None,))[0]
@@ -183,6 +187,9 @@ class Builder(jax.core.Trace):
             block.ops.append(last)
 
     # Ops
+
+    def ops_so_far(self) -> list[Op] | None:
+        return None if self.is_jax else self.region.block.ops
 
     def append(self, op: Op) -> Op:
         self.recorded += 1
@@ -286,7 +293,8 @@ def finish_block(block: Block, renamed: dict[Var, Var]) -> None:
             op.inputs += before.ops.pop().inputs
             finish_block(before, renamed)
             ops += before.ops
-        op.inputs = [renamed.get(atom, atom) for atom in op.inputs]  # type: ignore[arg-type]
+        for each in (op, *(meaning.op for meaning in op.meanings())):
+            each.inputs = [renamed.get(atom, atom) for atom in each.inputs]  # type: ignore[arg-type]
         for inner in op.blocks:
             finish_block(inner, renamed)
         if before:

@@ -144,5 +144,7 @@ def shuffled_order(stream: object, count: Index) -> Any:
 
 
 def _shuffled_order(stream: random.Random, count: int) -> np.ndarray:
-    stream.shuffle(order := list(range(count)))
-    return np.array(order, np.int64)
+    is_numpys = type(stream) in (np.random.Generator, np.random.RandomState)
+    order: Any = np.arange(count, dtype=np.int64) if is_numpys else list(range(count))
+    stream.shuffle(order)
+    return np.asarray(order, np.int64)

@@ -21,6 +21,7 @@ from tostatic.ir.ops import INT
 from tostatic.ir.program import Type
 from tostatic.runtime import call_sites, host_functions
 from tostatic.runtime.host_functions import Flatten, HostFunction
+from tostatic.runtime.steps import Build
 from tostatic.runtime.storage import Marker
 from tostatic.stage.arrays import ndarrays
 from tostatic.stage.containers import text
@@ -83,7 +84,11 @@ class Call(NamedTuple):
 def emit(call: Call, types: list[Type], flatten: Flatten, is_padded: bool = False) -> list[Traced]:
     """Record it, for a result that `flatten` turns into arrays of these types."""
     recipe, follows_writes = recipes.Recipe(is_live=False), outside.writes.has_changed_objects
-    build = recipe.of((call.function, call.args, tuple(call.kwargs.items())))
+    if call.is_draw and flatten is not host_functions.keep:
+        parts = recipe.each((*call.args, *call.kwargs.values()))
+        build: Build = host_functions.Draw(call.function, parts, tuple(call.kwargs))
+    else:
+        build = recipe.of((call.function, call.args, tuple(call.kwargs.items())))
     is_handled, where = exceptions.is_handled(), locations.here()
     catches = call.may_raise and is_handled and guesses.make(CATCH)
     given = (*types, *[INT] * catches)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import random
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -27,7 +28,9 @@ def shuffle(stream: object, x: Any, axis: int = 0) -> None:
         comparing.replace_contents(items, [items[i] for i in order])
 
 
-def choose(method: Any, stream: object, /, population: Any, *args: object, **kwargs: object) -> Any:
+def choose(method: Any, stream: Any, /, population: Any, *args: object, **kwargs: object) -> Any:
+    if method is random.Random.choice and not (args or kwargs) and len(population):
+        return population[random.Random.randrange(stream, len(population))]  # It needs no range.
     chosen = method(stream, range(len(population)), *args, **kwargs)
     return [population[i] for i in chosen] if isinstance(chosen, list) else population[chosen]
 

@@ -21,9 +21,9 @@ FINAL: list[Pass] = [
 ]  # fmt: skip
 
 
-def finalise(program: Program, has_kernels: bool) -> Program:
+def finalise(program: Program, has_small_calls: bool) -> Program:
     """A faster Program, from one that was optimised for transformations."""
     if is_mode("off") or mesh_of(program) is not None:
         return program
-    # Outside a kernel, a loop over chunks costs more than the whole sum.
-    return run_passes(program, [x for x in FINAL if has_kernels or x is not shorten_sums])
+    # Outside a small call, a loop over chunks costs more than the whole sum.
+    return run_passes(program, [x for x in FINAL if has_small_calls or x is not shorten_sums])

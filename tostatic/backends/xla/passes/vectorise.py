@@ -27,7 +27,7 @@ from tostatic.passes.linear import Linear
 from tostatic.passes.rewriting import Renaming, Writer, integer, kind, number, size, slots
 
 _FEWEST_LANES, _MOST_ELEMENTS = 16, 2**21
-_FEWEST_SCATTERED = 1024  # A scatter keeps the loops around it from being one kernel.
+_FEWEST_SCATTERED = 1024  # A scatter keeps the loops around it from being one small call.
 _MOST_WASTED_TRIPS = 128  # Lanes that have left an inner loop wait for the last one.
 
 

@@ -18,6 +18,7 @@ from tostatic.errors import Refusal
 from tostatic.numpy import apply, linalg, nests
 from tostatic.numpy.operand import Operand, Outcome
 from tostatic.sizes import padded
+from tostatic.sizes.meanings import Run
 from tostatic.stage.arrays import layouts, ndarrays, views, windows
 from tostatic.stage.arrays.ndarrays import Buffer, NDArray
 from tostatic.stage.containers import lists, mixed_sequences, stacking, text
@@ -42,7 +43,7 @@ from tostatic.stage.core.protocol import of, type_of
 from tostatic.stage.core.records import VALUE
 from tostatic.stage.core.trace import recording
 from tostatic.stage.libraries.jax import jax_calls
-from tostatic.stage.libraries.numpy import numpy_prelude, signal_prelude
+from tostatic.stage.libraries.numpy import numpy_prelude, routines, signal_prelude
 from tostatic.stage.numbers import (
     error_modes,
     growth,
@@ -67,6 +68,7 @@ _TO_METHOD = """sum prod mean std var max min amax amin any all argmax argmin cu
     imag shape ndim size"""
 # With the ranks at which they join along the first axis.
 _END_TO_END = {np.concatenate: range(1, 65), np.hstack: range(1, 2), np.vstack: range(2, 65)}
+_WRITE_ALL = ("copyto", "fill", "partition", "sort")
 _WRITE_FIRST = "copyto put place putmask put_along_axis fill_diagonal sort partition fill at"
 _GIVE_C_ORDER = {np.ndarray.copy, np.ndarray.flatten, np.ascontiguousarray, np.dot, np.matmul}
 _KEEP_ORDER = {np.array, np.asarray, np.ndarray.astype, np.astype, np.ascontiguousarray}
@@ -271,7 +273,8 @@ class _Exported:
             if id(data) in map(id, targets) and not nests.operands(data):
                 self.arrays[key] = array, Operand(jnp.asarray(data), "array")
                 self._replace({id(data): self.arrays[key][1]})
-        outcome = apply.apply(self.function, self.args, self.kwargs)
+        run, outcome = Run(), apply.apply(self.function, self.args, self.kwargs)
+        routines.offer(run, self.function, self.args, self.kwargs, outcome)
         with signalling.around_call(self.function, self.args, self.kwargs, outcome):
             originals = {id(data): array for array, data in self.arrays.values()}
             for operand, data in outcome.writes:
@@ -282,7 +285,13 @@ class _Exported:
         if target is not None:
             if self.function.__name__ == "dot" and views.is_not_contiguous(target):
                 exceptions.throw(ValueError("output array is not acceptable (must be a C-Array)"))
-            ndarrays.replace(target, padded.pad_to(padded.parts(data)[0], target.capacity))
+            name = self.function.__name__
+            is_partial = "where" in self.kwargs or (
+                name in _WRITE_FIRST.split() and name not in _WRITE_ALL
+            )
+            ndarrays.replace(
+                target, padded.pad_to(padded.parts(data)[0], target.capacity), is_partial
+            )
         elif self.function is not np.ndarray.fill:  # A scalar's fills a copy.
             exceptions.throw(TypeError("return arrays must be of ArrayType"))
 

@@ -14,7 +14,7 @@ from tests.backends.compiled_loops import (
 )
 from tests.passes.outlines import agrees
 from tostatic import to_static
-from tostatic.backends.xla import kernels
+from tostatic.backends.xla import small_calls
 
 pytestmark = pytest.mark.usefixtures("verify_after_each_pass")
 
@@ -36,7 +36,7 @@ def test_a_kernel_that_xla_cannot_compile_is_given_up(monkeypatch):
             x = np.fft.fft(x).real / 30
         return x
 
-    monkeypatch.setattr(kernels, "fits_one_kernel", lambda loop: True)
+    monkeypatch.setattr(small_calls, "fits", lambda loop: True)
     np.testing.assert_allclose(to_static(f)(X), f(X), atol=1e-9)
 
 

@@ -1,4 +1,4 @@
-"""Has XLA's CPU compiler make one kernel of a whole loop nest.
+"""Has XLA's CPU compiler make one function, a "small call", of a whole loop nest.
 
 Otherwise its runtime dispatches each fused op of each trip on its own, at about 50 ns. XLA does
 this itself only for loops that touch under a kilobyte.
@@ -17,7 +17,7 @@ from tostatic.backends.xla.xla_internals import as_small_call
 from tostatic.ir.program import Atom, Op, Var
 from tostatic.passes.rewriting import MOVES, QUICK, REDUCTIONS, SLOW, as_op, is_numeric, kind, size
 
-# From these sizes on, an op goes to a library or to several threads, which a kernel cannot do.
+# From these sizes on, an op goes to a library or to several threads, which a small call cannot.
 _ELEMENTWISE, _REDUCED, _MATRIX = 100_000, 4096, 2**16
 _STRUCTURE = frozenset(
     """check cond custom_jvp_call custom_vjp_call exit for if interrupted jit lax.while scan sound
@@ -25,7 +25,7 @@ _STRUCTURE = frozenset(
 )
 
 
-def fits_one_kernel(loop: Op) -> bool:
+def fits(loop: Op) -> bool:
     return all(_fits(*step) for op in loop.blocks[0].walk() for step in _steps(op))
 
 
@@ -53,18 +53,18 @@ def _fits(name: str, inputs: list[Atom], outputs: list[Var]) -> bool:
     return name in _STRUCTURE
 
 
-def as_one_kernel(run: Callable[[], Any], anchor: Any) -> Any:
+def as_one(run: Callable[[], Any], anchor: Any) -> Any:
     """anchor: any input of the whole program.
 
-    XLA aborts on a kernel with an unused parameter, which it would make by putting constants in
+    XLA aborts on one with an unused parameter, which it would make by putting constants in
     the place of parameters or by dropping dead code. So all values pass through fences, with the
     anchor, which keeps a fence from being computed while compiling or from being dropped.
     """
     closed, outline = jax.make_jaxpr(run, return_shape=True)()
 
-    def kernel(*inputs: Any) -> Any:
+    def whole(*inputs: Any) -> Any:
         *consts, anchor = fence(*inputs)
         return fence(*jax.core.eval_jaxpr(closed.jaxpr, consts), anchor)[:-1]
 
-    results = as_small_call(jax.jit(kernel)(*fence(*closed.consts, anchor)))
+    results = as_small_call(jax.jit(whole)(*fence(*closed.consts, anchor)))
     return jax.tree.unflatten(jax.tree.structure(outline), results)

@@ -1,0 +1,92 @@
+"""Machine code: for other processors, on disk, and against guard pages."""
+
+import gc
+import signal
+import subprocess
+import sys
+import weakref
+
+import llvmlite.binding as llvm
+import numpy as np
+import pytest
+
+from tests import ROOT
+from tests.backends.kernel.compared import kernel_of
+from tests.generator import test_buffers
+from tostatic import to_static
+from tostatic.backends.kernel import machine
+
+AARCH64 = 183  # In an ELF file's header.
+
+
+def mixed(rng, x, m):
+    total = 0.0
+    while total < 5:
+        picked = x[x > rng.random()]
+        total += np.exp(picked).sum() % 3 + np.linalg.det(m) + int(x.argmax())
+    return np.sort(x * total) @ x, (m @ m).astype(np.uint8) >> 2, np.abs(m * 1j)
+
+
+def test_kernels_compile_for_arm64():
+    compiled = to_static(mixed)
+    compiled(np.random.default_rng(0), np.linspace(0, 1, 200_000), np.eye(20))
+    llvm.initialize_all_targets(), llvm.initialize_all_asmprinters()
+    for text in (kernel_of(compiled).module.text, machine.support_text()):
+        code = machine.compile_to_object(
+            text, processor=("aarch64-unknown-linux-gnu", "generic", "")
+        )
+        assert int.from_bytes(code[18:20], "little") == AARCH64
+
+
+@pytest.mark.slow
+def test_another_process_finds_a_kernel_in_the_persistent_cache(python, tmp_path):
+    source = """
+        import numpy as np, tostatic
+        from tostatic.backends.kernel import machine
+
+        made, make = [], machine.compile_to_object
+        machine.compile_to_object = lambda *args: made.append(1) or make(*args)
+
+        def halvings(x, n):
+            for _ in range(n):
+                x = x[np.exp(x) > 1.5] / 2 + np.arange(9.0)[n]
+            return x.sum()
+
+        print(tostatic.to_static(halvings)(np.arange(900.0), np.int64(2)), len(made))
+    """
+    settings = {
+        "JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache"),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+
+    def run(seed):
+        return python(source, environment=settings | {"PYTHONHASHSEED": seed}).split()
+
+    result, count = run("1")
+    assert count == "2" and run("2") == [result, "0"]
+    for entry in (tmp_path / "cache").glob("tostatic_kernel*-cache"):
+        entry.write_bytes(entry.read_bytes()[:-50] + bytes(50))
+    assert run("3") == [result, "2"]
+
+
+def test_a_dropped_program_frees_its_code():
+    compiled = to_static(lambda x: x + 1)
+    compiled(np.ones(3))
+    kernel = weakref.ref(kernel_of(compiled))
+    del compiled
+    gc.collect()
+    assert kernel() is None
+
+
+def guarded(side, *command):
+    command = [sys.executable, "-m", "tests.backends.kernel.guard_pages", side, *command]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=250)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("side", "step"), [("start", -8), ("end", 32)])
+def test_no_generated_program_leaves_its_arrays(side, step):
+    stray = f"import numpy as np; np.lib.stride_tricks.as_strided(np.ones(4), [2], [{step}]).sum()"
+    assert guarded(side, "timeit", "-n1", stray).returncode in (-signal.SIGSEGV, -signal.SIGBUS)
+    done = guarded(side, test_buffers.__name__, "8", str(3008 + step))
+    assert done.returncode == 0 and "'pass'" in done.stdout, done.stdout + done.stderr

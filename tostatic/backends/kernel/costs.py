@@ -1,0 +1,69 @@
+"""The cost model: what a kernel computes itself, and what it leaves to NumPy's own routines."""
+
+from __future__ import annotations
+
+import numpy as np
+from jax.extend.core import jaxprs_in_params
+
+from tostatic.backends.kernel import elementwise, moves, scalars, tables
+from tostatic.ir.meanings import Cut, leaves
+from tostatic.ir.program import Op
+from tostatic.passes.rewriting import as_op, size
+
+_CALL = 8000  # Elements that a kernel computes in the time that a call of a routine takes.
+_LONG_ROW = 64
+_PASSES = 8  # With more arrays than this on its way, a formula is no match for a routine.
+# A kernel goes through memory once for these, or calls the loop that NumPy would.
+_STREAMING = frozenset(
+    [*elementwise.RULES, *moves.RULES, "cumprod", "cumsum", "dot_general", "first_outside"]
+    + ["reduce_and", "reduce_max", "reduce_min", "reduce_or", "reduce_prod", "reduce_sum"]
+    + ["argmax", "argmin", "gather", "put", "take", "true_positions", "view", "sort"]
+)
+# Only NumPy knows how its own sorts leave ties.
+_UNSTABLE = frozenset(
+    getattr(owner, name) for owner in (np, np.ndarray) for name in ("argpartition", "argsort")
+) | {np.partition}
+
+
+def prefers_routine(routine: Op, steps: list[Op]) -> bool:
+    """steps: the ops that a kernel would need in its place."""
+    if routine.attrs["function"].function in _UNSTABLE or any(map(tables.obstacle, steps)):
+        return True
+    steps = [step for op in steps for step in _inside(op)]
+    large = [(tables.name_of(op), op) for op in steps if _elements(op) > _CALL // 8]
+    if sum(map(_work, steps)) <= _CALL or not large:
+        return False
+    cuts = [x for x in leaves(routine.attrs["arguments"]) if isinstance(x, Cut)]
+    is_padded = not all(isinstance(size, int) for cut in cuts for size in cut.sizes)
+    names = [name for name, _ in large if name not in moves.RULES]
+    return (
+        not _STREAMING.issuperset(names)
+        or len(names) > _PASSES
+        or sum(name in scalars.COSTLY or name == "sort" for name in names) > 1
+        or any(_is_beaten(name, op, is_padded) for name, op in large)
+    )
+
+
+def _is_beaten(name: str, op: Op, is_padded: bool) -> bool:
+    """Whether NumPy does less work for a function that has this op on large arrays."""
+    if name in ("argmax", "argmin"):  # It searches a long row in one pass.
+        shape = op.inputs[0].type.shape
+        return op.outputs[0].type.shape == shape[:-1] and shape[-1] >= _LONG_ROW
+    if not is_padded:
+        return name == "sort"  # It need not sort all for a median.
+    return op.name != "sized" and name not in tables.KEEP_ZEROS  # That costs the whole capacity.
+
+
+def _inside(op: Op) -> list[Op]:
+    eqns = (eqn for jaxpr in jaxprs_in_params(op.attrs.get("params", {})) for eqn in jaxpr.eqns)
+    steps = [step for eqn in eqns for step in _inside(as_op(eqn))]
+    return steps if tables.name_of(op) == "jit" else [*steps, op]
+
+
+def _elements(op: Op) -> float:
+    return max(map(size, op.outputs if op.name == "get" else [*op.inputs, *op.outputs]), default=0)
+
+
+def _work(op: Op) -> float:
+    weight = 1 if tables.name_of(op) in _STREAMING else 8
+    return _elements(op) * weight

@@ -1,0 +1,218 @@
+"""Reductions, running totals and sorts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tostatic.backends.kernel import elementwise, scalars, threads
+from tostatic.backends.kernel.arrays import (
+    Array,
+    Formula,
+    Step,
+    constant,
+    each_index,
+    mapped,
+    scrambled,
+)
+from tostatic.backends.kernel.calls import Call, Rule
+from tostatic.backends.kernel.code import INDEX, Index, Value, most, same
+
+Combine = Callable[[Value, Value], Value]
+_UNROLLED = 16  # A reduction of so few is fused with what uses it.
+_IN_ORDER = 8  # NumPy adds fewer than this one by one.
+_IN_A_ROW = 128  # More terms than this are not added one by one in single precision.
+_BLOCK = 1024  # A longer sum adds up the sums of blocks, as NumPy's does, to keep its error small.
+
+
+def _extreme(name: str, rule: Combine) -> Combine:
+    """LLVM vectorises a reduction only by its own function. Which zero wins is left open."""
+    return lambda x, y: (
+        x.code.intrinsic(name, x, y, flags="nsz") if x.dtype.kind == "f" else rule(x, y)
+    )
+
+
+def _limit(dtype: np.dtype, is_high: bool) -> Any:
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).max if is_high else np.iinfo(dtype).min
+    return is_high if dtype.kind == "b" else np.inf if is_high else -np.inf
+
+
+_MONOIDS: dict[str, tuple[Combine, Callable[[np.dtype], Any]]] = {
+    "reduce_and": (scalars.RULES["and"], lambda _: -1),
+    "reduce_max": (_extreme("maximum", scalars.maximum), lambda dtype: _limit(dtype, False)),
+    "reduce_min": (_extreme("minimum", scalars.minimum), lambda dtype: _limit(dtype, True)),
+    "reduce_or": (scalars.RULES["or"], lambda _: 0),
+    "reduce_prod": (scalars.multiply, lambda _: 1),
+    "reduce_sum": (scalars.add, lambda _: 0),
+    "reduce_xor": (scalars.RULES["xor"], lambda _: 0),
+}
+_RUNNING: dict[str, Combine] = {
+    "cummax": scalars.maximum,
+    "cummin": scalars.minimum,
+    "cumprod": scalars.multiply,
+    "cumsum": scalars.add,
+}
+
+
+def _add_in_any_order(x: Value, y: Value) -> Value:
+    return x.code.instruction("fadd reassoc", x, y)
+
+
+def _apart(x: Value) -> Value:
+    """LLVM would move a reduction's step into a select before it, and then not vectorise it."""
+    return x.code.pure(x.dtype, f"freeze {x}")
+
+
+def _fold(array: Array, combine: Combine, first: Any) -> Value:
+    total = array.code.cell(array.dtype, first)
+    with each_index(array.code, array.dims, array.order) as at:
+        total.set(combine(total.get(), _apart(array.at(at))))
+    return total.get()
+
+
+def _sum(array: Array) -> Value:
+    """Of floats, real or complex."""
+    if array.dtype.kind == "c":
+        real, rules = np.finfo(array.dtype).dtype, (scalars.RULES["real"], scalars.RULES["imag"])
+        return scalars.pair(*(_sum(mapped(rule, real, [array], 0)) for rule in rules))
+    if array.bound <= 2 * _BLOCK:
+        return _fold(array, scalars.add if array.bound < _IN_ORDER else _add_in_any_order, 0)
+    code, axis = array.code, [a for a in array.order if not same(array.dims[a], 1)][-1]
+    length, total = array.dims[axis], code.cell(np.dtype(float), 0)
+    outer = list(array.dims)
+    is_short = most(length) <= 2 * _BLOCK
+    outer[axis] = 1 if is_short else code.quotient(length + (_BLOCK - 1), _BLOCK)
+    with each_index(code, outer, array.order) as starts:
+        dims: list[Index] = [1] * array.ndim
+        starts[axis] = starts[axis] * _BLOCK
+        dims[axis] = length if is_short else code.size(length - starts[axis], _BLOCK)
+        part = scalars.convert(_sum(array.part(starts, dims)), total.dtype)
+        total.set(_add_in_any_order(total.get(), part))
+    return scalars.convert(total.get(), array.dtype)
+
+
+def _along(call: Call, array: Array, axes: Sequence[int], fold: Callable[[Array], Value]) -> Array:
+    """`fold` of each part of an array that runs along these axes."""
+    kept, inner = [a for a in range(array.ndim) if a not in axes], [array.dims[a] for a in axes]
+
+    def element(at: Sequence[Index]) -> Value:
+        steps = [
+            Step(axes.index(a)) if a in axes else Step(None, at[kept.index(a)])
+            for a in range(array.ndim)
+        ]
+        return fold(array.remapped(inner, steps))
+
+    count = math.prod(map(most, inner))
+    dims, pace = [array.dims[a] for a in kept], [array.pace[a] for a in kept]
+    cost = count * (array.cost + 1)
+    result = Formula(call.code, array.dtype, dims, element, scrambled([array]), cost, pace)
+    return result if count <= _UNROLLED else call.memory.copy(result)
+
+
+def _whole(call: Call, array: Array, fold: Callable[[Array], Value]) -> Array:
+    """`fold` of all elements. If there are many, it is first applied to chunks of them."""
+    if threads.is_worthwhile(call.code, array.bound * array.effort / 8):
+        totals = call.memory.new(array.dtype, [threads.CHUNKS])
+        with array.in_chunks(array.effort) as (starts, dims, chunk):
+            totals.put([chunk.number], fold(array.part(starts, dims)))
+        array = totals.part([0], [call.code.size(chunk.total, threads.CHUNKS)])
+    return constant(fold(array))
+
+
+def reduce(call: Call, name: str, array: Array, over: Iterable[int]) -> Array:
+    (combine, identity), axes, dtype = _MONOIDS[name], sorted(over), array.dtype
+
+    is_float_sum = name == "reduce_sum" and dtype.kind in "fc"
+
+    def fold(part: Array) -> Value:
+        return _sum(part) if is_float_sum else _fold(part, combine, identity(dtype))
+
+    if len(axes) == array.ndim:
+        return _whole(call, array, fold)
+    long = [axis for axis in array.order if not same(array.dims[axis], 1)]
+    terms = math.prod(most(array.dims[axis]) for axis in axes)
+    if not long or long[-1] in axes or terms <= 4:
+        return _along(call, array, axes, fold)
+    if is_float_sum and terms > _IN_A_ROW and (wide := np.promote_types(dtype, float)) != dtype:
+        # NumPy's array may lie in another order than ours, and have these terms added in pairs.
+        return elementwise.converted(
+            reduce(call, name, elementwise.converted(array, wide), axes), dtype
+        )
+    kept = [axis for axis in range(array.ndim) if axis not in axes]
+    first = constant(call.code.typed(identity(dtype), dtype), [array.dims[axis] for axis in kept])
+    totals = call.memory.copy(first, [kept.index(axis) for axis in array.order if axis in kept])
+    with each_index(call.code, array.dims, array.order) as at:
+        place = [at[axis] for axis in kept]
+        totals.put(place, combine(totals.at(place), array.at(at)))
+    return totals
+
+
+def _arg_extreme(call: Call) -> Array:
+    """The first of the best, where NaN is best of all. Two reductions, because those vectorise."""
+    code, array, (axis,) = call.code, call.memory.cheap(call.operands[0]), call.params["axes"]
+    best = call.memory.cheap(reduce(call, call.name.replace("arg", "reduce_"), array, [axis]))
+    spread = best.remapped(array.dims, [Step(a) for a in range(array.ndim) if a != axis])
+    places = Formula(code, INDEX, array.dims, lambda at: code.typed(at[axis], INDEX))
+
+    def place_if_best(x: Value, top: Value, place: Value) -> Value:
+        return code.select(x.equals(top) | x.differs(x), place, _limit(INDEX, True))
+
+    candidates = mapped(place_if_best, INDEX, [array, spread, places], 3)
+    return elementwise.converted(reduce(call, "reduce_min", candidates, [axis]), call.dtype)
+
+
+def _running(call: Call) -> Array:
+    (array,), axis, combine, code = (
+        call.operands,
+        call.params["axis"],
+        _RUNNING[call.name],
+        call.code,
+    )
+    whole = totals = call.memory.new(array.dtype, array.dims)
+    if call.params["reverse"]:
+        steps = [Step(a, n - 1, -1) if a == axis else Step(a) for a, n in enumerate(array.dims)]
+        array, totals = array.remapped(array.dims, steps), whole.remapped(array.dims, steps)
+    is_last = all(same(size, 1) for size in array.dims[axis + 1 :])
+    latest = code.cell(array.dtype, 0)
+    with each_index(code, array.dims) as at:
+        before, value = [*at[:axis], at[axis] - 1, *at[axis + 1 :]], array.at(at)
+        value = code.either(
+            code.compare("gt", at[axis], 0),
+            lambda: combine(latest.get() if is_last else totals.at(before), value),
+            value,
+        )
+        latest.set(value)
+        totals.put(at, value)
+    return whole
+
+
+def _sort(call: Call) -> list[Array]:
+    axis, keys = call.params["dimension"], call.params["num_keys"]
+    operands = [x.fitted(call.operands[0].dims) for x in call.operands]
+
+    def alone(array: np.ndarray) -> list[np.ndarray]:
+        array = array.copy()
+        array.sort(axis)
+        return [array]
+
+    def together(*arrays: np.ndarray) -> list[np.ndarray]:
+        order = np.lexsort(arrays[:keys][::-1], axis)
+        return [np.ascontiguousarray(np.take_along_axis(x, order, axis)) for x in arrays]
+
+    return call.on_host(together if operands[1:] else alone, operands, operands)
+
+
+KEEP_ZEROS = frozenset(["reduce_or", "reduce_sum"])
+ON_COMPLEX = frozenset(["cumprod", "cumsum", "reduce_prod", "reduce_sum", "sort"])
+RULES: dict[str, Rule] = {
+    **dict.fromkeys(
+        _MONOIDS, lambda call: reduce(call, call.name, call.operands[0], call.params["axes"])
+    ),
+    **dict.fromkeys(_RUNNING, _running),
+    **dict.fromkeys(["argmax", "argmin"], _arg_extreme),
+    "sort": _sort,
+}

@@ -1,0 +1,57 @@
+"""The Python side of a kernel's calls to the host.
+
+What a site gets are views of the kernel's memory, which must not outlive the call. What it gives
+becomes the kernel's own.
+"""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from tostatic.backends.kernel.boundary import Site
+from tostatic.base import jax_internals
+from tostatic.ir.program import Op
+from tostatic.runtime.host_functions import HostFunction
+
+
+class Stopped(Exception):
+    """A host call has failed. Whoever serves it has the exception."""
+
+
+def for_host_call(function: HostFunction) -> Site:
+    def site(given: list[Any]) -> list[np.ndarray]:
+        jax_internals.leave_stream()
+        results = given[0](function, list(map(np.array, given[1:])))
+        if results is None:
+            raise Stopped
+        return [np.array(x, order="C") for x in results]
+
+    return site
+
+
+def for_routine(op: Op) -> Site:
+    function, dtypes = op.attrs["function"], [var.type.dtype for var in op.outputs]
+    capacities = [var.type.shape for var in op.outputs]
+
+    def site(given: list[Any]) -> list[np.ndarray]:
+        return list(map(_own, function(given), dtypes))
+
+    def within_capacity(given: list[Any]) -> list[np.ndarray]:
+        """If one has outgrown its capacity, a check follows."""
+        return list(map(_own, map(_cut, function(given), capacities), dtypes))
+
+    return within_capacity if any(map(any, function.open_axes)) else site
+
+
+def _cut(value: Any, capacity: tuple[int, ...]) -> Any:
+    is_within = all(map(operator.le, np.shape(value), capacity))
+    return value if is_within else value[tuple(map(slice, capacity))]
+
+
+def _own(value: Any, dtype: np.dtype) -> np.ndarray:
+    """No argument owns its memory."""
+    array = np.asarray(value, dtype)
+    return array if array.flags.owndata and array.flags.carray else array.copy()

@@ -1,0 +1,168 @@
+"""NumPy's views, and stores through them. `stage/arrays/windows.py` describes a window."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from tostatic.backends.kernel import elementwise, moves
+from tostatic.backends.kernel.arrays import Array, Step, View, each_index
+from tostatic.backends.kernel.calls import Call, Rule, Update, index
+from tostatic.backends.kernel.code import POINTER, Flag, Index, Unsupported, covers, negated, same
+
+Window = tuple[Any, ...]  # ("box", axes, order, capacities), or ("reshape", sizes)
+
+
+def _steps(call: Call, window: Window) -> tuple[list[Index], list[Step]]:
+    _, axes, order, capacities = window
+    dims = [1 if k is None else call.code.size(index(axes[k][2]), capacities[k]) for k in order]
+    steps = [
+        Step(order.index(k) if k in order else None, index(start), index(step))
+        for k, (start, step, _) in enumerate(axes)
+    ]
+    return dims, steps
+
+
+def _ends(dims: Sequence[Index], step: Step) -> tuple[Index, Index]:
+    return step.start, step.start + (0 if step.axis is None else step.step * (dims[step.axis] - 1))
+
+
+def _is_empty(call: Call, dims: Sequence[Index]) -> Flag:
+    flag: Flag = False
+    for size in dims:
+        flag = flag | call.code.compare("eq", size, 0)
+    return flag
+
+
+def _inside(call: Call, array: Array, dims: list[Index], steps: list[Step]) -> Array:
+    """Staging has checked the indices. This test only keeps a fault of ours out of memory."""
+    code, tests = call.code, list[Flag]()
+    for size, step in zip(array.dims, steps):
+        length = 1 if step.axis is None else dims[step.axis]
+        if not (same(step[1:], (0, 1)) and covers(size, length)):
+            tests += [code.is_below(end, size) for end in _ends(dims, step)]
+            if not isinstance(step.step, int):  # Its product with the length must not wrap.
+                is_short = code.is_below(step.step + size, 2 * size + 1)
+                tests.append(is_short | code.compare("le", length, 1))
+    if (ok := code.all(tests) | _is_empty(call, dims)) is not True:
+        with code.when(negated(ok), is_seldom=True):
+            call.on_fault()
+    return array.remapped(dims, steps)
+
+
+def _view(call: Call) -> Array:
+    array, capacity, windows = call.operands
+    is_whole = same(array.dims, capacity)
+    for window in windows:
+        if window[0] == "reshape":
+            array, is_whole = moves.reshaped(call.memory, array.fitted(capacity), window[1]), True
+        else:
+            place = _steps(call, window)
+            array = _inside(call, array, *place) if is_whole else moves.strided(array, *place)
+        capacity = window[1] if window[0] == "reshape" else _capacity(window)
+    return array
+
+
+def _capacity(box: Window) -> tuple[int, ...]:
+    return tuple(1 if k is None else box[3][k] for k in box[2])
+
+
+def _reach(call: Call, buffer: View, capacity: Sequence[int], box: Window) -> list[Index]:
+    """The dims that a buffer must have for a store to this part of it."""
+    code, (dims, steps) = call.code, _steps(call, box)
+    is_empty, wanted = _is_empty(call, dims), []
+    for size, most, step in zip(buffer.dims, capacity, steps):
+        is_whole = step.axis is not None and same((*step[1:], dims[step.axis]), (0, 1, size))
+        reach = code.select(is_empty, 0, code.maximum(*_ends(dims, step)) + 1)
+        wanted.append(
+            size if is_whole or same(size, most) else code.size(code.maximum(size, reach), most)
+        )
+    return wanted
+
+
+def buffer_for(
+    call: Call, array: Array, capacity: Sequence[int], windows: Sequence[Window] = ()
+) -> View:
+    """The array in memory that the present op may change, with room for a store through these.
+
+    One that is short of its capacity grows only if it must, so that a loop does not copy it again.
+    """
+    code, memory = call.code, call.memory
+    if same(array.dims, tuple(capacity)):
+        return memory.writable(array, any(window[0] == "reshape" for window in windows))
+    is_box = bool(windows) and windows[0][0] == "box"
+    is_small = memory.fits_on_stack(math.prod(capacity) * array.dtype.itemsize)
+    if is_small or not (is_box or isinstance(array, View)):
+        return memory.copy(array.fitted(capacity), ())
+    if (buffer := memory.writable(array, True)).storage.slot is None:
+        buffer = memory.write(memory.room_for(array.dtype, tuple(capacity)), buffer)
+    wanted = _reach(call, buffer, capacity, windows[0]) if is_box else list[Index](capacity)
+    is_enough = code.all(
+        same(a, b) or code.compare("eq", a, b) for a, b in zip(buffer.dims, wanted)
+    )
+    if is_enough is not True:
+        larger = memory.free_slot(None, math.prod(capacity) * buffer.dtype.itemsize)
+        with code.when(negated(is_enough), is_seldom=True):
+            memory.write(larger, buffer.fitted(wanted))
+            memory.exchange({buffer.storage: larger})
+    return memory.view(buffer.storage, buffer.dtype, tuple(wanted))
+
+
+def through(call: Call, view: View, windows: Sequence[Window]) -> View:
+    """The part of a buffer that a store writes to."""
+    for window in windows:
+        is_box = window[0] == "box"
+        part = (
+            _inside(call, view, *_steps(call, window))
+            if is_box
+            else moves.as_view_in(view, window[1])
+        )
+        if not isinstance(part, View):
+            raise Unsupported("a store through a reshaped view")
+        view = part
+    return view
+
+
+def assign(call: Call, target: View, value: Array) -> None:
+    value = value.fitted(target.dims)
+    if not target.ndim:
+        target.put([], value.item())
+    elif not isinstance(value, View) or value.storage is not target.storage:
+        target.fill(call.memory.apart(value, target, is_elementwise=True))
+    elif target.is_same(value):
+        return
+    elif target.is_packed() and value.is_packed():
+        target.note(is_write=True)
+        value.note(is_write=False)
+        size = target.count * target.dtype.itemsize
+        call.code.call("memmove", POINTER, target.address, value.address, size)
+    else:
+        target.fill(call.memory.copy(value))
+
+
+def _set(call: Call, target: View) -> None:
+    """`set`, or `dynamic_update_slice`."""
+    (_, value, *starts), code = call.operands, call.code
+    sizes, dropped = call.params.get("sizes", value.dims), call.params.get("drop", ())
+    kept = [axis for axis in range(target.ndim) if axis not in dropped]
+    starts = moves.clamped(target, starts, sizes)
+    steps = [Step(kept.index(a) if a in kept else None, start) for a, start in enumerate(starts)]
+    part = target.remapped([sizes[axis] for axis in kept], steps)
+    value = call.memory.apart(value, part, is_elementwise=True)
+    with code.when(
+        code.all(covers(n, m) or code.compare("le", m, n) for n, m in zip(target.dims, sizes))
+    ):
+        assign(call, part, value)
+
+
+def _where(call: Call, target: View) -> None:
+    """A `select_n` that keeps the target where its mask is false. Those elements are not stored."""
+    _, mask, value = (x and elementwise.spread(call, x, target.dims) for x in call.operands)
+    mask, value = (call.memory.apart(x, target, is_elementwise=True) for x in (mask, value))
+    with each_index(call.code, target.dims, target.order) as at, call.code.when(mask.at(at)):
+        target.put(at, value.at(at))
+
+
+RULES: dict[str, Rule] = {"view": _view}
+UPDATES: dict[str, Update] = {"dynamic_update_slice": _set, "set": _set, "where": _where}

@@ -1,0 +1,118 @@
+"""What the host calls of one try have given, for a retry with more capacity.
+
+Draws are recorded like all else. To rewind their generator instead would go wrong if another thread
+or a `host_call` drew from it too.
+"""
+
+from __future__ import annotations
+
+import collections
+import ctypes
+import math
+import zlib
+
+import numpy as np
+
+from tostatic.errors import RunError
+from tostatic.ir.program import Location
+from tostatic.runtime.host_functions import HostFunction
+
+Arrays = list[np.ndarray]
+# A kernel records its own draws on a tape. Each number has its bytes, and then room for
+# `tag_of` its call, which only the first of a draw uses.
+TAG_AT, WIDTH = 8, 12
+LONGEST_DRAW = 1024  # In numbers.
+_LARGEST_REEL = 2**24
+
+
+def tag_of(function: HostFunction) -> int:
+    types = [(type.shape, type.dtype.str) for type in function.types]
+    return zlib.crc32(ascii((function.location, types[: len(types) - function.catches])).encode())
+
+
+class Replay:
+    """entries: in order, the results of a call, or the addresses of a stretch of tape.
+
+    marks: three addresses that a kernel shares: where it is on the tape, how far it may read, and
+        how far it may write. For a draw that passes both limits, it must ask the host.
+    """
+
+    def __init__(self) -> None:
+        self.entries: list[tuple[Location | None, Arrays] | range] = []
+        self.marks = (ctypes.c_size_t * 3)()
+        self.is_replaying = self._is_taped = False
+        self._pending = collections.deque(self.entries)
+        self._reels: list[np.ndarray] = []
+        self._free = range(0)
+
+    def rewind(self) -> None:
+        self.close()
+        self._pending, self.is_replaying = collections.deque(self.entries), True
+        self._advance()
+
+    def close(self) -> None:
+        """Make an entry of what the kernel has written since the last one."""
+        if self.marks[2] and (here := self.marks[0]) > self._free.start:
+            self.entries.append(range(self._free.start, here))
+            self._free = range(here, self._free.stop)
+
+    def note(self, function: HostFunction, results: Arrays) -> None:
+        if self._is_taped:
+            self.close()
+            self.provide_tape()
+        self.entries.append((function.location, results))
+
+    def provide_tape(self) -> None:
+        """Nothing changes while the kernel has entries to read, or tape that it is writing."""
+        self._is_taped = True
+        is_writing = self.marks[2] and self.marks[0] > self._free.start
+        if self.is_replaying or is_writing:
+            return
+        if len(self._free) < WIDTH * LONGEST_DRAW:
+            reel = np.empty(min(2 ** (16 + len(self._reels)), _LARGEST_REEL), np.uint8)
+            self._reels.append(reel)
+            self._free = range(start := reel.ctypes.data, start + reel.size)
+        self.marks[:] = [self._free.start, 0, self._free.stop]
+
+    def recall(self, function: HostFunction) -> Arrays | None:
+        """What this call gave in an earlier try, if that came so far."""
+        self._advance()
+        if not self.is_replaying:
+            return None
+        if self.marks[0] < self.marks[1]:
+            results = self._read(function)
+        else:
+            location, noted = self._pending.popleft()  # type: ignore[misc]
+            results = function.fitted(noted) if location == function.location else None  # type: ignore[arg-type]
+        if results is None:
+            raise RunError("a retry with more capacity took another path through the code")
+        self._advance()
+        return results
+
+    def _advance(self) -> None:
+        if not self.is_replaying or self.marks[0] < self.marks[1]:
+            return
+        self.marks[:] = [0, 0, 0]
+        if not self._pending:
+            self.is_replaying = False
+            if self._is_taped:
+                self.provide_tape()
+        elif isinstance(stretch := self._pending[0], range):
+            self.marks[:2] = [stretch.start, stretch.stop]
+            self._pending.popleft()
+
+    def _read(self, function: HostFunction) -> Arrays | None:
+        """For a draw that the kernel does not read for itself, or a retry that XLA runs."""
+        if not function.types or not function.is_draw:
+            return None
+        types = function.types[: len(function.types) - function.catches]
+        start, size = self.marks[0], WIDTH * sum(math.prod(type.shape) for type in types)
+        if not 0 < size <= self.marks[1] - start:
+            return None
+        tape = ctypes.string_at(start, size)
+        if int.from_bytes(tape[TAG_AT:WIDTH], "little") != tag_of(function):
+            return None
+        self.marks[0] += size
+        numbers = np.ndarray(size // WIDTH, types[0].dtype, tape, strides=WIDTH)
+        results = map(np.array, numbers.reshape(len(types), *types[0].shape))
+        return [*results, *[np.asarray(-1)] * function.catches]
