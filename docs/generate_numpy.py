@@ -127,11 +127,11 @@ may set a flag is followed by one, so the function takes longer to compile and t
 and Python's own numbers are subject to no mode. A [saved program](export.md#loaded-programs)
 follows its function's settings and its caller's, and not those under which it was saved.
 
-XLA reports no flags, so they are told from the operands and the result. Where those do not tell,
+A program has no flags, so they are told from the operands and the result. Where those do not tell,
 the call raises `RunError`:
 
 - With `under="raise"`, a result that is exactly a subnormal number. NumPy would go on, and XLA
-  flushes it to zero.
+  would flush it to zero.
 - A complex function or quotient that is not finite, away from its poles, if `invalid` raises and
   `over` has not.
 - A NaN or an infinity that appears inside a function whose steps we do not follow, such as

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import logging
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence, Set
 from typing import Any, TypedDict
 
 import jax
@@ -135,19 +136,24 @@ class Cache:
         lessons = self._lessons.copy()  # A refusal must teach nothing.
         as_numpy, specs = self.options["arrays"] == "numpy", self.options["input_spec"]
 
-        def stage(given: Sequence[object], named: Keywords) -> driver.Staged:
+        def stage(
+            given: Sequence[object], named: Keywords, known: Lessons = lessons
+        ) -> driver.Staged:
             with reports.step(self.name, "staging"), jax.transfer_guard("allow"):
-                staged = driver.stage(self.function, given, named, lessons, self._later, as_numpy)
+                staged = driver.stage(self.function, given, named, known, self._later, as_numpy)
                 with our_fault():
                     own_classes.renew(staged, (x.staged.own for x in self.executables))
                     if self.options["device"] is None:
                         commitment.follow(staged, self.function, args, kwargs)
             return staged
 
+        def restage(sites: Set[Hashable]) -> driver.Staged:
+            return stage(args, kwargs, dataclasses.replace(lessons.copy(), boundless={*sites}))
+
         try:
             if specs is None:
                 staged = stage(args, kwargs)
-                executable = Executable(staged, self._device_for(staged))
+                executable = Executable(staged, self._device_for(staged), restage)
             else:
                 executable = polymorphic.compile_for(
                     self.function, specs, args, kwargs, stage, self._device_for
@@ -157,8 +163,7 @@ class Cache:
             return self._compile(args, kwargs)
         except TooLarge:
             self._lessons.capacities.clear()
-            problem = f"a list or array would grow past the limit of {limits.GROWTH_BYTES:,} bytes"
-            raise located(RunError(problem), self._outgrown_at) from None
+            raise located(RunError(limits.TOO_LARGE), self._outgrown_at) from None
         self._lessons = lessons
         return executable
 

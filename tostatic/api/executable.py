@@ -8,7 +8,8 @@ from typing import Any
 import jax
 from jax.typing import ArrayLike
 
-from tostatic.api import kernel_launch, reports
+from tostatic.api import reports
+from tostatic.api.kernel_launch import Restage, kernel_for
 from tostatic.api.transformed import Transformable
 from tostatic.api.xla_runner import XlaRunner, is_swollen
 from tostatic.backends.kernel import lowering
@@ -33,7 +34,9 @@ class Swollen(Exception):
 class Executable:
     """A program that was staged in this process."""
 
-    def __init__(self, staged: Staged, device: jax.Device | None) -> None:
+    def __init__(
+        self, staged: Staged, device: jax.Device | None, restage: Restage | None = None
+    ) -> None:
         self.staged, self.match, self._device = staged, staged.match, device
         self._transformable: Transformable | None = None
         is_placed = staged.plan.uses_jax and not device and placement.matters()
@@ -41,6 +44,8 @@ class Executable:
             self._placed = placement.Placement(staged.program) if is_placed else None
             self.program = drop_dead_code(copy_of(staged.program))
         is_launched = not jax_internals.is_tracing()
+        if is_launched:  # Only now is the call at hand to be staged again.
+            self.by_kernel = self._kernel(restage)
         is_padded = (
             staged.has_whole_masks and is_launched and isinstance(self.by_kernel, Unsupported)
         )
@@ -52,6 +57,9 @@ class Executable:
     @functools.cached_property
     def by_kernel(self) -> tuple[Kernel, KernelRunner] | Unsupported:
         """Or else why there is none."""
+        return self._kernel(None)
+
+    def _kernel(self, restage: Restage | None) -> tuple[Kernel, KernelRunner] | Unsupported:
         if self.staged.plan.uses_jax or self.staged.captured:
             return Unsupported("JAX's arrays")
         if self._device and self._device.platform != "cpu":
@@ -60,8 +68,7 @@ class Executable:
             return Unsupported(reason)
         with our_fault(), reports.step(self.program.name, "making a kernel"):
             try:
-                kernel = Kernel(self.staged.program, self.staged.stores)
-                return kernel, kernel_launch.runner_of(kernel, self.staged)
+                return kernel_for(self.staged, restage)
             except Unsupported as obstacle:
                 return Unsupported(*obstacle.args)
 

@@ -203,7 +203,8 @@ def _is_own(name: str) -> bool:
 def binds(function: StaticFunction[..., Any]) -> bool:
     """Whether, found on a class, it takes the instance as its first argument."""
     inner = function.__wrapped__
-    return hasattr(type(inner), "__get__") and not isinstance(inner, _NEVER_BOUND)
+    is_function = type(inner) is types.FunctionType
+    return is_function or (hasattr(type(inner), "__get__") and not isinstance(inner, _NEVER_BOUND))
 
 
 _unwrapped_call = inspect.unwrap(StaticFunction.__call__)  # One wrapper hides our frames as well.
@@ -213,9 +214,11 @@ class BoundFunction(Compiled):
     """A compiled method. All instances share its programs."""
 
     def __init__(self, function: StaticFunction[..., Any], instance: object) -> None:
-        self.__func__, self.__self__ = function, instance
-        self.__wrapped__ = types.MethodType(function.__wrapped__, instance)
-        self.__doc__ = function.__doc__
+        self.__func__, self.__self__, self.__doc__ = function, instance, function.__doc__
+
+    @property
+    def __wrapped__(self) -> types.MethodType:  # type: ignore[override]
+        return types.MethodType(self.__func__.__wrapped__, self.__self__)
 
     @reports.hiding_our_frames
     def __call__(self, /, *args: object, **kwargs: object) -> Any:

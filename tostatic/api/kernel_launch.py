@@ -3,15 +3,53 @@
 from __future__ import annotations
 
 import dataclasses
+import logging
+import math
+from collections.abc import Callable, Hashable, Set
 
 from tostatic.backends.kernel import machine
 from tostatic.backends.kernel.boundary import Layout
+from tostatic.backends.kernel.code import Unsupported
 from tostatic.backends.kernel.lowering import Kernel
+from tostatic.errors import Refusal
+from tostatic.ir.failures import Overflow
+from tostatic.passes.rewriting import size
 from tostatic.runtime.kernel_runner import KernelRunner, calling
+from tostatic.runtime.plan import Stop
 from tostatic.stage.driver import Staged
 
+log = logging.getLogger("tostatic")
+Restage = Callable[[Set[Hashable]], Staged]  # The same call, with no capacity at these sites.
 
-def runner_of(kernel: Kernel, staged: Staged) -> KernelRunner:
+
+def kernel_for(staged: Staged, restage: Restage | None) -> tuple[Kernel, KernelRunner]:
+    """If it can be, one that grows its lists and arrays itself, and so is never tried again."""
+    kernel = Kernel(staged.program, staged.stores)
+    if restage and (sites := _may_outgrow(kernel)) and (kernel.written or sites & staged.unbounded):
+        try:
+            return _boundless(restage(sites), staged)
+        except (Refusal, Unsupported) as obstacle:
+            log.info("%s: keeping its capacities, because of %s", staged.program.name, obstacle)
+    return kernel, _runner_of(kernel, staged, math.inf)
+
+
+def _may_outgrow(kernel: Kernel) -> set[Hashable]:
+    failures = (Stop.of(op).failure for op in kernel.failures)
+    return {failure.site for failure in failures if isinstance(failure, Overflow)}
+
+
+def _boundless(staged: Staged, bounded: Staged) -> tuple[Kernel, KernelRunner]:
+    """It gets its inputs from the guards of `bounded`, which also serves XLA and the user."""
+    a, b = (
+        (x.guards, x.match.__code__, [y.type for y in x.program.inputs]) for x in (staged, bounded)
+    )
+    if a != b or _may_outgrow(kernel := Kernel(staged.program, staged.stores)):
+        raise Unsupported("a program that depends on them")
+    atoms = (x for op in bounded.program.body.walk() for x in (*op.inputs, *op.outputs))
+    return kernel, _runner_of(kernel, staged, 2 * max(map(size, atoms)) + 4096)
+
+
+def _runner_of(kernel: Kernel, staged: Staged, largest: float) -> KernelRunner:
     inputs = staged.program.inputs
     plan = staged.plan.with_failures(kernel.failures, kernel.polls, kernel.has_handlers)
     # A retry must find the arrays as they were, and so must the watch on a `host_call`. From a
@@ -22,7 +60,7 @@ def runner_of(kernel: Kernel, staged: Staged) -> KernelRunner:
     if not on_copies:
         plan = dataclasses.replace(plan, writes=[x for x in plan.writes if x.key is not ...])
     own = {var: x for var, x in staged.layouts.items() if not (on_copies and var in kernel.written)}
-    table = kernel.load({var: Layout(*layout) for var, layout in own.items()})
+    table = kernel.load({var: Layout(*layout) for var, layout in own.items()}, largest)
 
     return KernelRunner(
         plan,

@@ -15,11 +15,13 @@ OPTIONS = 256
 MIXED_NUMBERS = 5
 PROGRAMS = 64
 GROWTH_BYTES = 2**32
+BOUNDLESS = 2**40  # The capacity of what a kernel grows itself. No machine could hold so much.
 TIED_SIZES = 10  # Run-time sizes in one call that needs some of them to agree.
 SIZE_TRIALS = 300  # Fixed shapes that are tried, to find which of them must.
 BROADCAST_CASES = 16  # Ways in which they may broadcast. Each is compiled.
 SYNTAX_FRAMES = 10_000  # Added to Python's recursion limit while a deep tree is rewritten.
 
+TOO_LARGE = f"a list or array would grow past the limit of {GROWTH_BYTES:,} bytes"
 _PROBLEMS = {
     "OPS": (
         f"a function that unrolls to more than {OPS:,} operations",

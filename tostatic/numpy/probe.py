@@ -26,6 +26,7 @@ _FILLS: tuple[Fill, ...] = (
     lambda shape: np.random.default_rng(0).uniform(1, 99, shape),
 )
 _LARGE = 4096  # Elements. Above this, the dummies are smaller than the operands.
+_HUGE = 2**24  # No dummy gets a capacity from this one on as its size.
 _KEPT = 8  # Sizes up to this one are never shrunk: some have a meaning (`cross`).
 
 
@@ -63,6 +64,7 @@ def probe(function: Callable[..., Any], args: Any, kwargs: Any, shrink: bool = T
     scales: list[dict[int | None, int]] = [{}]
     if padded:
         capacities = [n for x in padded for n in parts(x.data)[0].shape if isinstance(n, int)]
+        capacities = [n for n in capacities if n < _HUGE]
         scales = [{None: size} for size in dict.fromkeys([2, *fixed, 1, *capacities])]
     elif shrink and (small := shrunk(shapes)) is not None:
         scales.insert(0, small)

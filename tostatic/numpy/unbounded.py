@@ -19,7 +19,7 @@ from tostatic.numpy.kernels import grid
 from tostatic.numpy.operand import Operand
 from tostatic.numpy.selections import along, array_of, converted, pick, require, varies
 from tostatic.sizes.capacity import reserve
-from tostatic.sizes.padded import Array, Padded, Size, filled, fit, pad_to, parts, sized
+from tostatic.sizes.padded import Array, Padded, Size, filled, fit, pad_to, parts, sized, trimmed
 
 _NEGATIVE = "negative dimensions are not allowed"
 
@@ -106,7 +106,7 @@ def _arange(
     # NumPy steps by the difference of the first two items, as they are stored.
     dtype = np.dtype(dtype or exact)
     first, second = first.astype(dtype), second.astype(dtype)
-    return Padded(grid(first, second - first, jnp.arange(capacity)), (size,))
+    return trimmed(Padded(grid(first, second - first, jnp.arange(capacity)), (size,)))
 
 
 def _linspace(
@@ -130,7 +130,7 @@ def _linspace(
     step = (last - first) / jnp.maximum(gaps, 1).astype(exact)
     points = jnp.where((steps == gaps) & (gaps > 0), last, grid(first, step, steps))
     points = jnp.floor(points) if np.issubdtype(dtype or exact, np.integer) else points
-    result = Padded(points.astype(dtype or exact), (size,))
+    result = trimmed(Padded(points.astype(dtype or exact), (size,)))
     return (result, jnp.where(gaps > 0, step, np.nan)) if retstep else result
 
 
@@ -145,7 +145,8 @@ def _full(
         shape = list(shape) if shape.ndim else [shape]
     sizes, capacities = zip(*map(_count, shape))
     value = array_of(fill_value)
-    return sized(fit(converted(value, np.dtype(dtype or value.dtype)), sizes, capacities), sizes)
+    data = fit(converted(value, np.dtype(dtype or value.dtype)), sizes, capacities)
+    return trimmed(sized(data, sizes))
 
 
 def _full_of(value: int, shape: Any, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -160,7 +161,7 @@ def _eye(
     rows, height = _count(N)
     columns, width = (rows, height) if M is None else _count(M)
     ones = jnp.arange(height)[:, None] + array_of(k) == jnp.arange(width)
-    return Padded(ones.astype(np.dtype(dtype)), (rows, columns))
+    return trimmed(Padded(ones.astype(np.dtype(dtype)), (rows, columns)))
 
 
 RULES: dict[object, Callable[..., Any]] = {

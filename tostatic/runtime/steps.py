@@ -47,6 +47,7 @@ class Run:
 Build = Callable[[Run], Any]
 Builds = Sequence[Build]
 Fields = Sequence[tuple[Hashable, Build]]
+_PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}  # `item` is far slower.
 _native_base = storage.per_class(storage.native_base)
 
 
@@ -103,7 +104,7 @@ def once(key: int, aliases: Sequence[tuple[Build, Build]], make: Builds, run: Ru
 
 def number(is_python: bool, data: Build, run: Run) -> object:
     if isinstance(array := data(run), np.generic):
-        return array.item() if is_python else array
+        return _PYTHON_TYPES[array.dtype.kind](array) if is_python else array
     if is_tracer(array):
         return array
     return np.asarray(array).item() if is_python else np.asarray(array)[()]
@@ -182,9 +183,28 @@ def rows(
         data = _on_host(whole := column(run))
         items = _as_list((np.roll(data, -first, 0) if first else data)[:count], kind)
         lists.append(_like(items, whole) if kind is jax.Array else items)
-    if getattr(item, "func", None) is output:
-        return Items(lists[0])
-    return Items([item(Run(row)) for row in (zip(*lists) if lists else [()] * count)])
+    return Items(_of_each_row(item, lists, count))
+
+
+def _of_each_row(build: Any, lists: list[list[Any]], count: int) -> list[Any]:
+    """The usual steps go through whole columns, at a twentieth of the cost."""
+    step, operands = build.func, build.args
+    if step is output:
+        return lists[operands[0]]
+    if step is constant:
+        return [operands[0]] * count
+    if step is tuple_of and operands[1]:
+        parts = zip(*(_of_each_row(part, lists, count) for part in operands[1]))
+        return list(
+            parts if operands[0] is tuple else map(tuple.__new__, [operands[0]] * count, parts)
+        )
+    if step is choice and all(x.func in (output, constant) for pair in operands[0] for x in pair):
+        chosen = _of_each_row(operands[0][0][1], lists, count)
+        for pair in reversed(operands[0]):
+            flags, values = (_of_each_row(x, lists, count) for x in pair)
+            chosen = [new if flag else old for flag, new, old in zip(flags, values, chosen)]
+        return chosen
+    return [build(Run(row)) for row in (zip(*lists) if lists else [()] * count)]
 
 
 def _like(items: list[Any], whole: Any) -> list[Any]:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 import operator
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -31,13 +31,13 @@ last = (-1, 0)  # The latest store: its number, and its thread.
 
 def snapshot(writes: Sequence[Write], kept: Kept, inputs: list[ArrayLike]) -> list[object]:
     """What the call has read at each place, or `UNREAD`."""
-
-    def held(write: Write) -> object:
+    held = []
+    for write in writes:
         if write.key is ...:
-            return _snapshot_array(kept[write.owner], inputs)
-        return UNREAD if write.before is None else kept[write.before]
-
-    return list(map(held, writes))
+            held.append(_snapshot_array(kept[write.owner], inputs))
+        else:
+            held.append(UNREAD if write.before is None else kept[write.before])
+    return held
 
 
 def _snapshot_array(array: np.ndarray, inputs: list[ArrayLike]) -> object:
@@ -54,11 +54,22 @@ def _snapshot_array(array: np.ndarray, inputs: list[ArrayLike]) -> object:
     return copy
 
 
-def store_all(writes: Sequence[Write], values: Sequence[object], run: Run) -> None:
+def store_all(writes: Sequence[Write], values: Sequence[Any], run: Run) -> None:
     """A value of `UNREAD` leaves its place as it is."""
+    global last
     for write, before, value in zip(writes, run.before or itertools.repeat(UNREAD), values):
-        if value is not UNREAD:
-            store(run.kept[write.owner], write.key, before, value)
+        if value is UNREAD:
+            continue
+        last = next(_serials), threading.get_ident()
+        owner, key = run.kept[write.owner], write.key
+        if key is ...:
+            store_array(owner, before, value)
+        elif key is None:
+            storage.add_all(owner, value.data)
+        elif key is CONTENTS and before is not UNREAD:
+            _patch(owner, before, value.data)
+        elif not is_same(before, value):
+            storage.store(owner, key, value)
 
 
 def store_array(array: np.ndarray, before: Any, value: Any) -> None:
@@ -67,19 +78,6 @@ def store_array(array: np.ndarray, before: Any, value: Any) -> None:
         array[...] = value
     elif (changed := _bits(before) != _bits(value)).any():
         np.copyto(array, value, where=changed)
-
-
-def store(owner: Any, key: Hashable, before: Any, value: Any) -> None:
-    global last
-    last = next(_serials), threading.get_ident()
-    if key is ...:
-        store_array(owner, before, value)
-    elif key is None:
-        storage.add_all(owner, value.data)
-    elif key is CONTENTS and before is not UNREAD:
-        _patch(owner, before, value.data)
-    elif not is_same(before, value):
-        storage.store(owner, key, value)
 
 
 def _bits(array: np.ndarray) -> np.ndarray:

@@ -88,6 +88,13 @@ def _cut_and_extended(data: jax.Array, shape: Sequence[int]) -> jax.Array:
     return lax.pad(data, lax.full_like(data, 0, shape=()), widths)
 
 
+def trimmed(value: Array, rule: str = "resize") -> Array:
+    """The same array. A kernel computes and keeps only its true sizes."""
+    if not isinstance(value, Padded):
+        return value
+    return Padded(meant(rule, (value,), lambda: lax.copy_p.bind(value.data)), value.sizes)
+
+
 def corner(data: jax.Array, sizes: Sequence[Size]) -> Array:
     """The array of these sizes at the start of `data`, which may have room to spare on any axis."""
     shape = [n if isinstance(n, int) else room for n, room in zip(sizes, data.shape)]

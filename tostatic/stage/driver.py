@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence, Set
 from typing import Any
 
 import jax
@@ -37,6 +37,7 @@ from tostatic.stage.core import (
 from tostatic.stage.core.attempts import Later, attempt, caller, guards
 from tostatic.stage.core.callees import Keywords
 from tostatic.stage.core.lessons import REFER, WHOLE_MASKS, Bet, Lessons, Restage
+from tostatic.stage.core.nesting import nest
 from tostatic.stage.core.remarks import Fate, notes
 from tostatic.stage.core.trace import recording
 from tostatic.stage.libraries.jax.jax_trace import JaxBuilder
@@ -54,6 +55,7 @@ class Staged:
     layouts: for each input that is an outside array, its strides unless it is in C order, and
         whether it is aligned.
     has_whole_masks: what a mask selects has room for all that it might.
+    unbounded: the sites whose capacity is a mere guess.
     """
 
     program: Program
@@ -66,6 +68,7 @@ class Staged:
     stores: dict[int, int]
     layouts: dict[Var, tuple[tuple[int, ...] | None, bool]]
     has_whole_masks: bool
+    unbounded: Set[Hashable]
 
     def change_builds(self, change: Callable[[Build], Build]) -> None:
         parts: list[Ending | Write] = [*self.plan.endings, *self.plan.writes]
@@ -105,6 +108,8 @@ def stage(
                 continue
             except (Refusal, Exception) as error:
                 refusal = _as_refusal(error)
+                if lessons.boundless:  # It has compiled with capacities, which will do.
+                    raise refusal from None
                 # Views in a list may be to blame for anything, and copies may do instead.
                 blamed = [REFER] if REFER in attempt.guesses else blame.blamed(refusal)
                 if not blamed:
@@ -190,7 +195,19 @@ def _finish(name: str, value: object) -> Staged:
     stores = {output: program.inputs.index(x) for output, x in recipe.stores.items()}
     masks = WHOLE_MASKS in attempt.guesses
     tested, layouts = [x.what for x in guards.listed], array_inputs.layouts()
-    return Staged(program, plan, match, tracers, notes.told, tested, own, stores, layouts, masks)
+    return Staged(
+        program,
+        plan,
+        match,
+        tracers,
+        notes.told,
+        tested,
+        own,
+        stores,
+        layouts,
+        masks,
+        nest.unbounded,
+    )
 
 
 def _numbers_also_written() -> set[str]:

@@ -163,6 +163,7 @@ class Array:
     @contextlib.contextmanager
     def in_chunks(self, effort: int) -> Iterator[tuple[list[Index], list[Index], threads.Chunk]]:
         """The starts and dims of parts that make it up. If it is large, threads share them."""
+        self.code.require_bounded(self.dims)
         starts, dims = list[Index]([0] * self.ndim), list(self.dims)
         axis = next((axis for axis in self.order if not same(dims[axis], 1)), None)
         length, most_work = (1, 0) if axis is None else (dims[axis], self.bound * effort / 8)
@@ -201,6 +202,7 @@ class View(Array):
     """strides: in bytes. is_dense: it starts where its storage does, with no gaps or repeats.
 
     parts: unless it is its storage's whole array, the ways in which it is one trip's own part.
+    made_in: an order in which it is packed. After a branch, its strides would no longer show that.
     """
 
     def __init__(
@@ -217,6 +219,7 @@ class View(Array):
         self.dims, self.strides, self.pace = tuple(dims), tuple(strides), tuple(pace)
         self.is_dense, storage.itemsize = is_dense, dtype.itemsize
         self.parts: frozenset[Hashable] | None = None
+        self.made_in: tuple[int, ...] | None = None
 
     @classmethod
     def dense(
@@ -230,7 +233,9 @@ class View(Array):
         """order: its axes, outermost first."""
         order = order or range(len(dims))
         pace = packed(dtype, tuple(max(most(size), 1) for size in dims), order)
-        return cls(storage, address, dtype, dims, packed(dtype, dims, order), pace, True)  # type: ignore[arg-type]
+        view = cls(storage, address, dtype, dims, packed(dtype, dims, order), pace, True)  # type: ignore[arg-type]
+        view.made_in = tuple(order)
+        return view
 
     @property
     def reads(self) -> dict[Storage, View | None]:  # type: ignore[override]
@@ -238,7 +243,9 @@ class View(Array):
 
     def is_packed(self, order: Sequence[int] = ()) -> bool:
         """Whether its elements follow one another, by default in C order."""
-        wanted = packed(self.dtype, self.dims, order or range(self.ndim))
+        if (order := tuple(order or range(self.ndim))) == self.made_in:
+            return True
+        wanted = packed(self.dtype, self.dims, order)
         return all(same(n, 1) or same(a, b) for n, a, b in zip(self.dims, self.strides, wanted))
 
     def is_same(self, other: View | None) -> bool:
@@ -364,6 +371,7 @@ def each_index(
     code: Code, dims: Sequence[Index], order: Sequence[int] = ()
 ) -> Iterator[list[Index]]:
     """A nest of loops. order: the axes, outermost first."""
+    code.require_bounded(dims)
     index: list[Index] = [0] * len(dims)
     with contextlib.ExitStack() as loops:
         for axis in order or range(len(dims)):

@@ -10,6 +10,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import math
 import operator
 import re
 import struct
@@ -167,9 +168,11 @@ class Code:
     fuel: it falls with the work that is done, so that long loops know when to look for Ctrl-C.
     run: the record of one run, which every function of `support.ll` takes.
     trips: who is told of each access to memory, in the body of a loop that is to be shared.
+    largest: a fixed number of elements beyond this comes from a capacity that is boundless.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, largest: float) -> None:
+        self.largest = largest
         self.head: list[str] = []
         self.lines: list[str] = []
         self.outside: dict[str, None] = {}
@@ -361,6 +364,14 @@ class Code:
             size.high, size.source = capacity, value.source
         return size
 
+    def are_bounded(self, dims: Iterable[Index]) -> bool:
+        return math.prod(size for size in dims if isinstance(size, int)) <= self.largest
+
+    def require_bounded(self, dims: Iterable[Index]) -> None:
+        """Before as many elements are gone through or given room, or a run-time size is made so."""
+        if not self.are_bounded(dims):
+            raise Unsupported("an operation on the whole of a boundless capacity")
+
     def all(self, flags: Iterable[Flag]) -> Flag:
         return functools.reduce(operator.and_, flags, True)
 
@@ -421,6 +432,7 @@ class Code:
         if same(count, 1):
             yield 0
             return
+        self.require_bounded([count])
         self.spend(count)
         counter = self.cell(INDEX, 0)
         with self.repeat() as leave_unless:

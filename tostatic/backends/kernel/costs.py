@@ -7,7 +7,7 @@ from jax.extend.core import jaxprs_in_params
 
 from tostatic.backends.kernel import elementwise, moves, scalars, tables
 from tostatic.ir.meanings import Cut, leaves
-from tostatic.ir.program import Op
+from tostatic.ir.program import Op, Var
 from tostatic.passes.rewriting import as_op, size
 
 _CALL = 8000  # Elements that a kernel computes in the time that a call of a routine takes.
@@ -49,6 +49,8 @@ def _is_beaten(name: str, op: Op, is_padded: bool) -> bool:
     if name in ("argmax", "argmin"):  # It searches a long row in one pass.
         shape = op.inputs[0].type.shape
         return op.outputs[0].type.shape == shape[:-1] and shape[-1] >= _LONG_ROW
+    if name == "div" and op.outputs[0].type.dtype.kind in "iu":  # It multiplies instead, if it can.
+        return isinstance(op.inputs[1], Var)
     if not is_padded:
         return name == "sort"  # It need not sort all for a median.
     return op.name != "sized" and name not in tables.KEEP_ZEROS  # That costs the whole capacity.

@@ -10,7 +10,7 @@ from tostatic.backends.kernel import branches, flow, linalg, loops, sites, table
 from tostatic.backends.kernel.arrays import Array, Dims, View, constant
 from tostatic.backends.kernel.boundary import Boundary, Layout, Result
 from tostatic.backends.kernel.calls import Call, index
-from tostatic.backends.kernel.code import BOOL, INDEX, Code, Unsupported, most, same
+from tostatic.backends.kernel.code import BOOL, INDEX, Code, Index, Unsupported, most, same
 from tostatic.backends.kernel.draws import Draws
 from tostatic.backends.kernel.facts import Facts
 from tostatic.backends.kernel.links import Links
@@ -38,10 +38,12 @@ class Module(NamedTuple):
     shared: list[Op]
 
 
-def emit(program: Program, failures: Sequence[Op], layouts: Mapping[Var, Layout]) -> Module:
+def emit(
+    program: Program, failures: Sequence[Op], layouts: Mapping[Var, Layout], largest: float
+) -> Module:
     lessons, facts = flow.Lessons(), Facts(program)
     while True:
-        emitter, count = _Emitter(program, failures, lessons, facts), lessons.count
+        emitter, count = _Emitter(program, failures, lessons, facts, Code(largest)), lessons.count
         try:
             emitter.function(layouts)
         except Unsupported as error:
@@ -58,10 +60,15 @@ class _Emitter:
     """
 
     def __init__(
-        self, program: Program, failures: Sequence[Op], lessons: flow.Lessons, facts: Facts
+        self,
+        program: Program,
+        failures: Sequence[Op],
+        lessons: flow.Lessons,
+        facts: Facts,
+        code: Code,
     ) -> None:
         self.program, self.lessons, self.facts = program, lessons, facts
-        self.code, self.location = Code(), program.root.location
+        self.code, self.location = code, program.root.location
         self.links = Links(self.code)
         ops = list(program.body.walk())
         handled = [op.attrs["of"] for op in ops if op.attrs.get("is_handled")]
@@ -126,9 +133,8 @@ class _Emitter:
 
     def define(self, var: Var, array: Array) -> None:
         if var.type.shape:
-            self.memory.arrays[var] = array.fitted(
-                list(map(self.code.size, array.dims, var.type.shape))
-            )
+            dims = map(self.code.size, _short_of_zeros(array), var.type.shape)
+            self.memory.arrays[var] = array.fitted(list(dims))
             return
         value, (low, high) = array.item(), self.facts.ranges.get(var, (-1, 2**63))
         if value.constant is None and value.dtype == INDEX:
@@ -168,7 +174,8 @@ class _Emitter:
             for var in filter(memory.arrays.__contains__, op.outputs):
                 array = memory.arrays[var]
                 limit = _LONGEST_FORMULA if var not in shared else 1 if array.reads else 4
-                if array.cost > (0 if block is self.program.body and last[var] is exit else limit):
+                limit = 0 if block is self.program.body and last[var] is exit else limit
+                if array.cost > limit and self.code.are_bounded(array.dims):
                     del memory.arrays[var]
                     memory.arrays[var] = memory.computed(array)
             if self.boundary.may_hold_gil and not memory.loops:
@@ -225,7 +232,8 @@ class _Emitter:
             if op.name == "sized":
                 target = self.memory.writable(call.operands[0])
             else:
-                target = windows.buffer_for(call, operands[0], op.inputs[0].type.shape)
+                path = windows.path_of(call)
+                target = windows.buffer_for(call, operands[0], op.inputs[0].type.shape, path)
             tables.UPDATES[call.name](call, target)
             return [target]
         results = tables.RULES[call.name](call)
@@ -283,18 +291,31 @@ class _Emitter:
 
     def _routine(self, op: Op, operands: Sequence[Array]) -> list[Array]:
         function, given = op.attrs["function"], self._arguments(op, operands)
-        results = [
-            Result(x.type.dtype, x.type.shape, y) for x, y in zip(op.outputs, function.open_axes)
-        ]
+        open_axes = [*function.open_axes, *[()] * len(function.caught)]
+        results = [Result(x.type.dtype, x.type.shape, y) for x, y in zip(op.outputs, open_axes)]
         site, fail = sites.for_routine(op), functools.partial(self.status.fail, op)
         if not (ufunc := linalg.loop_for(op, given)):
-            return self.boundary.ask(site, given, results, fail, self.status.is_sound())
+            answers = self.boundary.ask(site, given, results, fail, self.status.is_sound())
+            for position, (leaf, axis) in enumerate(function.picks):
+                # So that it is known to be the array's own size. One that overflows is not.
+                is_own = axis is not None and (leaf, None) in function.picks
+                if is_own and not self.status.may_outgrow:
+                    size = answers[function.picks.index((leaf, None))].dims[axis]
+                    answers[position] = constant(self.code.typed(size, INDEX))
+            return answers
         found, may_have_failed = linalg.run(self.memory, ufunc, op, given)
-        with self.code.when(
-            may_have_failed, is_seldom=True
-        ):  # NumPy knows what to raise, if anything.
-            self.boundary.ask(site, given, results, fail, self.status.is_sound())
-        return [*found]
+        flags = [self.code.cell(BOOL, True) for _ in function.caught]
+        with self.code.when(may_have_failed, is_seldom=True):  # NumPy knows what to raise.
+            answers = self.boundary.ask(site, given, results, fail, self.status.is_sound())
+            for flag, answer in zip(flags, answers[len(found) :]):
+                flag.set(answer.item())
+        return [*found, *(constant(flag.get()) for flag in flags)]
+
+
+def _short_of_zeros(array: Array) -> list[Index]:
+    """Its dims, without the zeros that fill a boundless capacity."""
+    pairs = zip(array.dims, (array.nonzero or array).dims)
+    return [n if isinstance(size, int) and size > array.code.largest else size for size, n in pairs]
 
 
 _OWN: dict[str, Callable[[_Emitter, Op, Sequence[Array]], Sequence[Array]]] = {

@@ -28,7 +28,8 @@ _LOOPS: dict[tuple[object, ...], str] = {
 
 def loop_for(op: Op, operands: Sequence[Array]) -> np.ufunc | None:
     """The one that does all the work of this routine, if there is one."""
-    routine, types = op.attrs["function"], [x.type for x in op.outputs]
+    routine = op.attrs["function"]
+    types = [x.type for x in op.outputs[: len(routine.picks)]]
     name = _LOOPS.get((routine.function, *(x.ndim for x in operands)))
     are_plain = all(x.dtype == float and x.is_fixed and x.bound for x in operands)
     if not (name and routine.takes_only_operands and are_plain):
@@ -41,7 +42,7 @@ def run(
     memory: Memory, ufunc: np.ufunc, op: Op, operands: Sequence[Array]
 ) -> tuple[list[View], Value]:
     """The results, and whether it may have failed. It then leaves NaN in all of them."""
-    results = [memory.new(x.type.dtype, x.type.shape) for x in op.outputs]
+    results = [memory.new(x.type.dtype, x.type.shape) for x in op.outputs[: ufunc.nout]]
     views = [*map(memory.packed, operands), *results]
     names = re.findall(r"\w", ufunc.signature or "")
     sizes = dict(zip(names, (size for view in views for size in view.dims), strict=True))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from tostatic.backends.kernel import tables, threads
@@ -22,6 +23,7 @@ from tostatic.ir.ops import LOOPS, can_fail, carried, is_polled
 from tostatic.ir.program import Atom, Op, Var
 from tostatic.passes.rewriting import is_undefined, never_breaks
 
+_LARGE = 2**14  # With a capacity of more elements, an array that starts short stays so.
 _STRETCH = 2**25  # The work that threads share between two looks for Ctrl-C.
 
 
@@ -43,8 +45,11 @@ class _Carried:
             if target and (array is None or array is emitter.outside[target]):
                 self.outside[var] = target
                 continue
-            for axis in range(var.type.ndim):
-                if (var, axis) in lessons.ragged or (array and isinstance(array.dims[axis], Value)):
+            is_large = math.prod(var.type.shape) > _LARGE
+            for axis, capacity in enumerate(var.type.shape):
+                size = array.dims[axis] if array else capacity
+                is_short = isinstance(size, Value) or (is_large and size < capacity)
+                if is_short or (var, axis) in lessons.ragged or capacity > self.code.largest:
                     self.sizes[var, axis] = self.code.cell(INDEX)
             self.storages[var] = self._storage_for(var, array)
 

@@ -34,9 +34,9 @@ class Kernel(Prepared):
         self.written = {attrs["outside"] for attrs in writes}
         self.stores_more = any(x.get("is_partial") and not x.get("update") for x in writes)
 
-    def load(self, layouts: Mapping[Var, Layout]) -> np.ndarray:
-        """Compile it, for the table that a call starts with."""
-        self.module = emit.emit(self.program, self.failures, layouts)
+    def load(self, layouts: Mapping[Var, Layout], largest: float) -> np.ndarray:
+        """Compile it, for the table that a call starts with. largest: see `Code`."""
+        self.module = emit.emit(self.program, self.failures, layouts, largest)
         self._loaded = machine.load(self.module.text)
         addresses = self._loaded.address(emit.ENTRY), *self.module.links.addresses[1:]
         return np.array(addresses, np.uintp)

@@ -131,6 +131,7 @@ class Memory:
     ) -> View:
         """Have it hold an array of these dims. Unless it is cleared, that may hold anything."""
         code, size = self.code, product(dims) * dtype.itemsize
+        code.require_bounded(dims)
         if storage.slot is not None:
             slot, shape = self.slot_of(storage), [dims[axis] for axis in order or range(len(dims))]
             with code.when(is_cleared or code.field(slot, 16, INDEX) <= size, is_seldom=True):

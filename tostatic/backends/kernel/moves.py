@@ -153,7 +153,11 @@ def _box(call: Call) -> Array:
         for axis, start in enumerate(clamped(array, starts, sizes))
     ]
     unsure = [axis for axis, size in enumerate(sizes) if not covers(array.dims[axis], size)]
-    return array.open_ended(unsure).remapped(call.dims, steps)
+    dims, corner = list(call.dims), array.nonzero if call.name == "get" else None
+    for position, axis in enumerate(kept if corner else ()):
+        if corner and same(sizes[axis], array.dims[axis]):  # A row is as short as its array.
+            dims[position] = corner.dims[axis]
+    return array.open_ended(unsure).remapped(dims, steps)
 
 
 def _joined(call: Call, pieces: Sequence[Array], along: int) -> Array:
@@ -273,6 +277,8 @@ def either(flag: Value, a: Array, b: Array) -> Array:
         first = code.either(flag, lambda: a.at(at), code.typed(0, a.dtype))
         return code.either(~flag, lambda: b.at(at), first)
 
+    code.require_bounded(a.dims)
+    code.require_bounded(b.dims)
     sizes = zip(a.dims, b.dims)
     dims = [code.size(code.select(flag, m, n), max(most(m), most(n))) for m, n in sizes]
     return Formula(code, a.dtype, dims, element, scrambled([a, b]), max(a.cost, b.cost), b.pace)

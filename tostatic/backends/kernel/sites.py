@@ -43,7 +43,19 @@ def for_routine(op: Op) -> Site:
         """If one has outgrown its capacity, a check follows."""
         return list(map(_own, map(_cut, function(given), capacities), dtypes))
 
-    return within_capacity if any(map(any, function.open_axes)) else site
+    plain = within_capacity if any(map(any, function.open_axes)) else site
+
+    def catching(given: list[Any]) -> list[np.ndarray]:
+        try:
+            return [*plain(given), *(np.array(True) for _ in function.caught)]
+        except function.caught as error:
+            if type(error) not in function.caught:
+                raise
+            parts = zip(capacities, function.open_axes, dtypes)
+            zeros = [np.zeros(np.where(is_open, 0, n).astype(int), x) for n, is_open, x in parts]
+            return [*zeros, *(np.array(type(error) is not x) for x in function.caught)]
+
+    return catching if function.caught else plain
 
 
 def _cut(value: Any, capacity: tuple[int, ...]) -> Any:

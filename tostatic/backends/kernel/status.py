@@ -27,6 +27,7 @@ class Status:
         self.codes = {op: code for code, op in enumerate(failures, 1)}
         self.value, self.taken = self.code.cell(INDEX, 0), self.code.cell(INDEX, 0)
         self.accidents: list[Location | None] = []
+        self.may_outgrow = any(isinstance(Stop.of(op).failure, Overflow) for op in failures)
         self._lingering = {
             op
             for op, stop in zip(failures, map(Stop.of, failures))

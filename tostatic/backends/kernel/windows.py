@@ -75,10 +75,25 @@ def _reach(call: Call, buffer: View, capacity: Sequence[int], box: Window) -> li
     for size, most, step in zip(buffer.dims, capacity, steps):
         is_whole = step.axis is not None and same((*step[1:], dims[step.axis]), (0, 1, size))
         reach = code.select(is_empty, 0, code.maximum(*_ends(dims, step)) + 1)
+        reach = code.select(code.compare("gt", reach, size), code.maximum(reach, 2 * size), 0)
         wanted.append(
             size if is_whole or same(size, most) else code.size(code.maximum(size, reach), most)
         )
     return wanted
+
+
+def path_of(call: Call) -> list[Window]:
+    """The window that an update needs, if it is a `set`. Zeros at the end of a row need no room."""
+    if call.name != "set":
+        return []
+    (_, value, *starts), sizes, code = call.operands, call.params["sizes"], call.code
+    kept = [axis for axis in range(len(sizes)) if axis not in call.params["drop"]]
+    lengths = list[Index](sizes)
+    for axis, length in zip(kept, (value.nonzero or value).dims):
+        if same(sizes[axis], call.dims[axis]):
+            lengths[axis] = code.size(code.maximum(length, 1), sizes[axis])
+    axes = [(start, 1, length) for start, length in zip(starts, lengths)]
+    return [("box", axes, tuple(range(len(sizes))), sizes)]
 
 
 def buffer_for(
@@ -86,7 +101,8 @@ def buffer_for(
 ) -> View:
     """The array in memory that the present op may change, with room for a store through these.
 
-    One that is short of its capacity grows only if it must, so that a loop does not copy it again.
+    One that is short of its capacity grows only if it must, and then to twice its size or more, so
+    that a loop seldom copies it.
     """
     code, memory = call.code, call.memory
     if same(array.dims, tuple(capacity)):
@@ -146,6 +162,8 @@ def _set(call: Call, target: View) -> None:
     (_, value, *starts), code = call.operands, call.code
     sizes, dropped = call.params.get("sizes", value.dims), call.params.get("drop", ())
     kept = [axis for axis in range(target.ndim) if axis not in dropped]
+    if call.name == "set":  # The target may be short of a whole axis.
+        sizes = [m if same(n, most) else n for n, m, most in zip(sizes, target.dims, call.dims)]
     starts = moves.clamped(target, starts, sizes)
     steps = [Step(kept.index(a) if a in kept else None, start) for a, start in enumerate(starts)]
     part = target.remapped([sizes[axis] for axis in kept], steps)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import jax
 import numpy as np
 
+from tostatic.base import dtypes
 from tostatic.ir.program import Type
 from tostatic.stage.arrays import array_kind, layouts, maybe_views, ndarrays, windows
 from tostatic.stage.arrays.memory import c_strides
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from tostatic.stage.arrays.ndarrays import NDArray
 
 _FEW_SHAPES = 6
+_LARGE = 1024
 
 # A merging's key here has a family, within which arrays can be padded or copied to merge; then
 # what else must agree if they are not; and last the fixed sizes.
@@ -61,12 +63,34 @@ def _regroup(join: Join, sources: Sequence[Arrival], mergings: list[Merging]) ->
         # Unrolling settles a size that differs by trip, but not one that differs within a trip.
         if join.loop and len(shapes) > 1 and len(by_path) == len(dict(by_path)):
             nest.unroll_if_short(join.loop.causes)
+        if mergings[members[0]].combine is _merge_views and _stay_apart(
+            join, [sources[i].value for i in members]
+        ):
+            for i in members:
+                mergings[i] = Merging(_merge_views, (id(sources[i].value.buffer), *mergings[i].key))
+            continue
         for i in members if pads else ():
             mergings[i] = Merging(mergings[i].combine, (*mergings[i].key[:-1], None))
         if mergings[members[0]].combine is _merge_views:
             for i in _best_copied({i: sources[i].value for i in members}, mergings):
                 mergings[i] = Merging(_merge_copies, (family, mergings[i].key[-1]))
     return mergings
+
+
+def _stay_apart(join: Join, arrays: Sequence[NDArray]) -> bool:
+    """In a loop, large arrays that are only picked from stay a choice.
+
+    A write to their merge would store the whole of it in each. A loop's own variables seldom
+    have other names, so there it matters only for the caller's arrays.
+    """
+    buffers = {array.buffer for array in arrays}
+
+    def fits(buffer: ndarrays.Buffer) -> bool:
+        is_older = buffer.origin if join.loop else not heap.is_fresh(buffer, join.start)
+        return bool(is_older) and math.prod(dtypes.sample_shape(buffer.shape)) > _LARGE
+
+    is_apt = 1 < len(buffers) <= _FEW_SHAPES and nest.starts() and all(map(fits, buffers))
+    return bool(is_apt) and guesses.make(Guess(Bet.PICK))
 
 
 def _are_padded(join: Join, shapes: set[tuple[int | None, ...]]) -> bool:
@@ -128,7 +152,10 @@ def _merge_padded(
     def convert(pair: tuple[object, Sequence[Index]]) -> Data:
         for size, limit in zip(pair[1], capacity):
             if not symbols.is_symbol(limit):
-                growth.check(size, limit, join.loop and join.loop.site)
+                item_bytes = (
+                    math.prod(dtypes.sample_shape(capacity)) // max(limit, 1) * dtype.itemsize
+                )
+                growth.check(size, limit, join.loop and join.loop.site, item_bytes)
         return windows.resized(read(pair[0]), capacity)
 
     pairs = [s.having((s.value, sizes)) for s, (sizes, _) in zip(sources, shapes)]

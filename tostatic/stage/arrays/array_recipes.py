@@ -12,8 +12,7 @@ import numpy as np
 from tostatic.base.dtypes import is_tracer
 from tostatic.runtime import steps
 from tostatic.runtime.steps import Build
-from tostatic.sizes.meanings import meant
-from tostatic.sizes.padded import Padded
+from tostatic.sizes.padded import Padded, parts, trimmed
 from tostatic.stage.arrays import layouts, maybe_views, ndarrays
 from tostatic.stage.core import aliases, outside
 from tostatic.stage.core.attempts import caller
@@ -89,6 +88,11 @@ def _laid_out(recipe: Recipe, buffer: Buffer) -> Build:
     return _cut(recipe, data, buffer, order)
 
 
+def exact(data: jax.Array, sizes: Sequence[Index]) -> jax.Array:
+    """The same buffer, of which a kernel gives Python only the part that has these sizes."""
+    return parts(trimmed(Padded(data, tuple(map(data_of, sizes))), "exact"))[0]
+
+
 def in_order(
     recipe: Recipe,
     data: Any,
@@ -101,8 +105,7 @@ def in_order(
         axes = list(order)
         data = jax.lax.transpose(data, axes) if is_tracer(data) else data.transpose(*axes).copy()
     if is_tracer(data) and not are_fixed(sizes):
-        true = Padded(data, tuple(data_of(sizes[axis]) for axis in order or range(data.ndim)))
-        data = meant("exact", (true,), partial(jax.lax.copy_p.bind, data))
+        data = exact(data, [sizes[axis] for axis in order or range(data.ndim)])
     # Of an array with axes, `number` gives a read-only view.
     given = recipe.output(data)
     build = partial(steps.numpy_array, given) if copies else partial(steps.number, False, given)

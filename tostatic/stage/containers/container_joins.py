@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from tostatic.base import dtypes
 from tostatic.ir.program import Type
 from tostatic.runtime.storage import CONTENTS, Items
 from tostatic.stage.containers import columns, contents, rows
@@ -88,9 +87,8 @@ def _with_room(join: Join, plan: rows.RowPlan, held: Sequence[Items | rows.Rows]
     gain = max(mosts[:seen]) - mosts[0] if math.isfinite(mosts[0]) else math.inf
     if gain and join.place and len(set(capacities)) > 3:  # It is made anew, longer, on each trip.
         loop.growing[join.place.serial] = seen
-    size = sum(math.prod(dtypes.sample_shape(x.shape)) * x.dtype.itemsize for x in plan.columns)
-    capacity = max(loop.capacity(capacities[0], gain, size), *capacities[:seen], 1)
-    growth.require_memory(capacity * size)
+    capacity = max(loop.capacity(capacities[0], gain, plan.item_bytes), *capacities[:seen], 1)
+    growth.require_memory(capacity * plan.item_bytes)
     most = mosts[0] + gain * (loop.trips or math.inf) if gain else mosts[0]
     return plan._replace(capacity=capacity, most=most, loop=loop, grown_for=loop if gain else None)
 

@@ -12,6 +12,7 @@ from tostatic.runtime import steps
 from tostatic.runtime.steps import Build
 from tostatic.runtime.storage import CONTENTS, Items
 from tostatic.stage.containers import container_inputs, container_joins, rows
+from tostatic.stage.containers.view_lists import are_slices, slice_at
 from tostatic.stage.core import choices, heap, outside, trace
 from tostatic.stage.core.bridges import Bridge
 from tostatic.stage.core.join import Join, Merging
@@ -24,7 +25,7 @@ from tostatic.stage.numbers.indices import Index
 from tostatic.stage.numbers.scalars import Scalar, is_number
 
 V = TypeVar("V")
-LONG = 16  # A list of more numbers than this is looped over, not unrolled.
+LONG = 16  # A list of more numbers or slices than this is looped over, not unrolled.
 
 
 class Contents(Protocol):
@@ -69,7 +70,8 @@ class FixedItems(Adapter[Items]):
 
     @property
     def rolls(self) -> bool:
-        return len(self.value.data) > LONG and _are_numbers_of_one_type(self.value.data)
+        items = self.value.data
+        return len(items) > LONG and (_are_numbers_of_one_type(items) or are_slices(items))
 
     def get_length(self) -> int:
         return len(self.value.data)
@@ -78,6 +80,8 @@ class FixedItems(Adapter[Items]):
         items = self.value.data
         if indices.is_fixed(position):
             return items[position]
+        if len(items) > LONG and are_slices(items):
+            return slice_at(items, position)
         if not _are_numbers_of_one_type(items):
             unroll_for(position)
         if (held := self.as_rows(numbers_only=True)) is not None:

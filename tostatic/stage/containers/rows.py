@@ -6,6 +6,7 @@ Its items all have one layout, and each of their leaves has a column: a ring buf
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,12 +15,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tostatic.base import dtypes, limits
 from tostatic.errors import Refusal
 from tostatic.runtime import steps, storage
 from tostatic.runtime.number_types import Variant
 from tostatic.runtime.steps import Build
 from tostatic.sizes.padded import Padded
-from tostatic.stage.arrays import ndarrays, windows
+from tostatic.stage.arrays import array_recipes, ndarrays, windows
 from tostatic.stage.arrays.ndarrays import Buffer
 from tostatic.stage.arrays.windows import Box
 from tostatic.stage.containers import container_joins
@@ -60,6 +62,10 @@ class RowPlan(NamedTuple):
     most: float = 0
     loop: Loop | None = None
     grown_for: Loop | None = None
+
+    @property
+    def item_bytes(self) -> int:
+        return sum(math.prod(dtypes.sample_shape(x.shape)) * x.dtype.itemsize for x in self.columns)
 
 
 @record
@@ -137,20 +143,27 @@ class Rows(Record):
         """With one more item, which is yet to be put."""
         plan, length = self.plan._replace(most=self.plan.most + 1), add(self.length, 1)
         if plan.loop and plan.loop.is_open:
-            growth.check(length, plan.capacity, plan.loop.site)
+            growth.check(length, plan.capacity, plan.loop.site, plan.item_bytes)
         elif indices.bounds(length)[1] > plan.capacity:
             plan = plan._replace(capacity=plan.capacity + 1)
         rows = self.fitted(plan)
         start = rows.start
         if at_front:
+            self._require_ring()
             start = sub(indices.select(compare("eq", start, 0), plan.capacity, start), 1)
         return dataclasses.replace(rows, start=start, length=length)
 
     def shrunk(self, at_front: bool, enabled: Flag = True) -> Rows:
+        if at_front:
+            self._require_ring()
         count = indices.select(enabled, 1, 0)
         start = self._slot(count) if at_front else self.start
         plan = self.plan._replace(most=self.plan.most - 1)
         return Rows(self.data, start, sub(self.length, count), self.token, plan)
+
+    def _require_ring(self) -> None:
+        if self.plan.capacity >= limits.BOUNDLESS:  # Its memory would never be used again.
+            raise Refusal("a queue with no capacity", "")
 
     def sliced(self, key: slice) -> Rows:
         def part(array: Data) -> Data:
@@ -225,8 +238,11 @@ class Rows(Record):
             arrays.append((array, kind))
             return partial(steps.output, len(arrays) - 1)
 
-        pairs = zip(self.plan.columns, self.data)
-        leaves = [_HostLeaf(column.built(data, recipe, read)) for column, data in pairs]
+        data = self.data
+        if self.plan.capacity >= limits.BOUNDLESS:
+            data = jax.tree.map(lambda x: array_recipes.exact(x, (self.length, *x.shape[1:])), data)
+        pairs = zip(self.plan.columns, data)
+        leaves = [_HostLeaf(column.built(x, recipe, read)) for column, x in pairs]
         item = Recipe(is_live=False).of(self.plan.layout.build(iter(leaves)))
         return partial(steps.rows, arrays, recipe.of(self.start), recipe.of(self.length), item)
 
@@ -261,6 +277,11 @@ def plan_for(plans: Sequence[RowPlan], flats: Sequence[FlatItem]) -> RowPlan | N
 def stack(flats: Sequence[FlatItem], plan: RowPlan, position: int) -> Arrays:
     """The arrays of one column, for these items."""
     column = plan.columns[position]
+    if (
+        not flats and column.is_padded
+    ):  # From nothing, so that a kernel's rows are as long as need be.
+        empty = jnp.zeros((0,) * (1 + len(column.shape)), column.dtype)
+        return (windows.resized(empty, (plan.capacity, *column.shape)),)
     if not flats:
         return tuple(jnp.zeros((plan.capacity, *shape), dtype) for shape, dtype in column.types)
     arrays = zip(*(column.packed(flat.leaves[position][1]) for flat in flats))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from types import TracebackType
 from typing import Any, NoReturn
 
@@ -12,7 +13,7 @@ import numpy as np
 from tostatic.base import python_internals
 from tostatic.base.checks import Failure
 from tostatic.base.dtypes import is_tracer
-from tostatic.errors import Refusal, RunError
+from tostatic.errors import ProgramError, Refusal, RunError
 from tostatic.ir.failures import Located, Overflow
 from tostatic.runtime import steps
 from tostatic.stage.core import (
@@ -28,7 +29,7 @@ from tostatic.stage.core import (
 )
 from tostatic.stage.core.attempts import PerAttempt
 from tostatic.stage.core.lessons import Guess, Restage, TooLarge
-from tostatic.stage.core.trace import Data, Flag, recording
+from tostatic.stage.core.trace import Data, Flag, Region, recording
 from tostatic.transpile import convert
 
 RAISED_AT = "__tostatic_raised_at__"
@@ -39,12 +40,15 @@ class _Raised(PerAttempt):
 
     caught: by the handlers that are running.
     shared_finally: the guess of each running `finally` that serves several outcomes at once.
+    waiting: the checks that `deferred` holds back. deferring: the region in which it does.
     """
 
     def __init__(self) -> None:
         self.genuine: dict[int, BaseException] = {}
         self.caught: list[BaseException] = []
         self.shared_finally: list[Guess] = []
+        self.waiting: list[tuple[Flag, Failure]] = []
+        self.deferring: Region | None = None
 
 
 raised = _Raised()
@@ -123,10 +127,40 @@ def check(ok: Flag, failure: Failure | Overflow, detail: int | Data = 0) -> None
     if known:
         return
     is_branched = (is_handled() or known is False) and not recording.builder.patching
-    if isinstance(failure, Failure) and failure.error is not RunError and is_branched:
+    if not (isinstance(failure, Failure) and failure.error is not RunError and is_branched):
+        _check_waiting()
+        fail(ok, failure, detail)
+    elif (
+        raised.deferring is recording.builder.region
+        and known is None
+        and "{}" not in failure.message
+    ):
+        raised.waiting.append((ok, failure))
+    else:
+        _check_waiting()
         flow.branch(flow.negate(ok), lambda: throw(_exception(failure, detail)))
-        return
-    fail(ok, failure, detail)
+
+
+@contextlib.contextmanager
+def deferred() -> Iterator[list[tuple[Flag, Failure]]]:
+    """Around ops with no effects: branch to handlers only after them, so that they are one run."""
+    raised.waiting, raised.deferring = [], recording.builder.region
+    try:
+        yield raised.waiting
+    except ProgramError:
+        _check_waiting()
+        raise
+    else:
+        _check_waiting()
+    finally:
+        raised.deferring = None
+
+
+def _check_waiting() -> None:
+    if raised.deferring is recording.builder.region:
+        raised.deferring, waiting = None, raised.waiting
+        while waiting:
+            check(*waiting.pop(0))
 
 
 def fail(ok: Flag, failure: Failure | Overflow, detail: int | Data = 0) -> None:

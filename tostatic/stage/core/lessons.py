@@ -22,6 +22,7 @@ class Bet(enum.Enum):
     REFER = "hold arrays in such a list as views of older buffers"
     TABLE = "make run-time keys of a dict's or a set's, if they differ by path"
     PAD = "make a run-time size of an array's, if it has many by path"
+    PICK = "in a loop, keep a choice of the large arrays that a branch picks from"
     MASKS = "give what a mask selects room for all that it might"
     FUSE = "take the whole of an iterator into the loop over it"
     LAYOUT = "take an outside array of any layout for one in C order"
@@ -72,6 +73,7 @@ class Lessons:
     numbers: the last value of each outside number, by its path. varying: those that change.
     types: the last type of each. given_types: those of the function's results whose type differs
     by path. mixed: for numbers that have gone from one of those to another, the types seen.
+    capacities: by site, the factor by which one has grown. boundless: sites that get no capacity.
     """
 
     dropped: set[Guess] = dataclasses.field(default_factory=set)
@@ -81,6 +83,7 @@ class Lessons:
     given_types: set[Variant] = dataclasses.field(default_factory=set)
     mixed: dict[str, frozenset[Variant]] = dataclasses.field(default_factory=dict)
     capacities: dict[Hashable, int] = dataclasses.field(default_factory=dict)
+    boundless: set[Hashable] = dataclasses.field(default_factory=set)
     loop_options: dict[Site, LoopOptions] = dataclasses.field(default_factory=dict)
 
     def copy(self) -> Lessons:

@@ -7,6 +7,7 @@ import math
 from collections.abc import Hashable
 from typing import Any
 
+from tostatic.base import limits
 from tostatic.stage.core import guesses
 from tostatic.stage.core.attempts import PerAttempt, attempt
 from tostatic.stage.core.lessons import DATA, Bet, Causes, LoopOptions
@@ -81,4 +82,7 @@ nest = _Nest()
 
 
 def scaled(capacity: int, site: Hashable) -> int:
-    return capacity * attempt.lessons.capacities.get(site, 1)
+    lessons = attempt.lessons
+    if lessons.boundless and (site in lessons.boundless or site in nest.unbounded):
+        return limits.BOUNDLESS
+    return capacity * lessons.capacities.get(site, 1)

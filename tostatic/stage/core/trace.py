@@ -80,6 +80,8 @@ class Traced(jax.core.Tracer):
         if self.causes or self.op is None or jax.sharding.get_abstract_mesh().manual_axes:
             return self.constant
         (op, inputs), self.op = self.op, None
+        if self.size * 8 > limits.GROWTH_BYTES:  # As for a boundless capacity.
+            return None
         values = [_concrete(x) for x in inputs]
         if any(value is None for value in values):
             return None

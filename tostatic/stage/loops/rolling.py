@@ -174,9 +174,16 @@ def _unrolling(count: int) -> Iterator[None]:
 
 
 def _runs_for_free(count: int, body: Callable[[Index], None]) -> bool:
+    recorded = recording.builder.recorded
     with Trial() as trial, _unrolling(count):
         for i in range(count):
-            body(i)
+            try:
+                body(i)
+            except Refusal as refusal:
+                if refusal.is_limit or recording.builder.recorded == recorded:
+                    raise
+                trial.abandon()  # It is not free, and as a loop it may compile.
+                return False
             if trial.region.block.ops:
                 trial.abandon()
                 return False

@@ -1,4 +1,7 @@
-"""Capacities for sizes that nothing bounds. Outgrowing one ends the run, which is then retried."""
+"""Capacities for sizes that nothing bounds. Outgrowing one ends the run, which is then retried.
+
+For a kernel, which grows its memory itself, they can be `limits.BOUNDLESS` instead.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +9,8 @@ from collections.abc import Hashable
 from typing import Any
 
 from tostatic.base import limits
+from tostatic.base.checks import Failure
+from tostatic.errors import RunError
 from tostatic.ir.failures import Overflow
 from tostatic.stage.core import exceptions, guesses, locations, nesting, trace
 from tostatic.stage.core.attempts import attempt
@@ -16,13 +21,16 @@ from tostatic.stage.numbers.scalars import Scalar
 
 
 def require_memory(size: int) -> None:
-    if size > limits.GROWTH_BYTES and attempt.lessons.capacities:
+    if size > limits.GROWTH_BYTES and attempt.lessons.capacities and not attempt.lessons.boundless:
         raise TooLarge
 
 
-def check(size: indices.Index, capacity: int, site: Hashable) -> None:
-    fits = indices.compare("le", size, capacity)
-    exceptions.check(fits, Overflow(site, capacity), indices.data(size))
+def check(size: indices.Index, capacity: int, site: Hashable, item_bytes: int = 8) -> None:
+    failure: Failure | Overflow = Overflow(site, capacity)
+    if capacity >= limits.BOUNDLESS:
+        capacity = limits.GROWTH_BYTES // max(item_bytes, 1)
+        failure = Failure(RunError, limits.TOO_LARGE)
+    exceptions.check(indices.compare("le", size, capacity), failure, indices.data(size))
 
 
 def reserve(data: Any, most: int | None = None) -> int:

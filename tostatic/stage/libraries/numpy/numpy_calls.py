@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import inspect
 import operator
 import types
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
@@ -66,8 +67,14 @@ VALUE_CLASSES = (
 _TO_METHOD = """sum prod mean std var max min amax amin any all argmax argmin cumsum cumprod
     reshape transpose squeeze swapaxes moveaxis flip round around take repeat searchsorted real
     imag shape ndim size"""
-# With the ranks at which they join along the first axis.
-_END_TO_END = {np.concatenate: range(1, 65), np.hstack: range(1, 2), np.vstack: range(2, 65)}
+# What joins a list of arrays of run-time sizes: if they have one axis, and if they have more.
+_END_TO_END: dict[Function, tuple[Function, Function | None]] = {
+    np.concatenate: (numpy_prelude.concatenate, numpy_prelude.concatenate),
+    np.hstack: (numpy_prelude.concatenate, None),
+    np.vstack: (numpy_prelude.stack, numpy_prelude.concatenate),
+    np.stack: (numpy_prelude.stack, numpy_prelude.stack),
+    **dict.fromkeys([np.array, np.asarray], (numpy_prelude.array_of, numpy_prelude.array_of)),
+}
 _WRITE_ALL = ("copyto", "fill", "partition", "sort")
 _WRITE_FIRST = "copyto put place putmask put_along_axis fill_diagonal sort partition fill at"
 _GIVE_C_ORDER = {np.ndarray.copy, np.ndarray.flatten, np.ascontiguousarray, np.dot, np.matmul}
@@ -273,8 +280,9 @@ class _Exported:
             if id(data) in map(id, targets) and not nests.operands(data):
                 self.arrays[key] = array, Operand(jnp.asarray(data), "array")
                 self._replace({id(data): self.arrays[key][1]})
-        run, outcome = Run(), apply.apply(self.function, self.args, self.kwargs)
-        routines.offer(run, self.function, self.args, self.kwargs, outcome)
+        with exceptions.deferred() as checks:
+            run, outcome = Run(), apply.apply(self.function, self.args, self.kwargs)
+            routines.offer(run, self.function, self.args, self.kwargs, outcome, checks)
         with signalling.around_call(self.function, self.args, self.kwargs, outcome):
             originals = {id(data): array for array, data in self.arrays.values()}
             for operand, data in outcome.writes:
@@ -367,9 +375,17 @@ def _end_to_end(function: Function, parts: object, args: Args, kwargs: Keywords)
     """Joins a list of run-time length, of arrays whose sizes are known only at run time."""
     held = lists.contents(parts) if type(parts) is list else None
     for part in _arrays_among([held.sample()] if isinstance(held, Rows) else []).values():
-        if not part.is_fixed and part.ndim in _END_TO_END[function]:
-            return calls.call(numpy_prelude.concatenate, *args, **kwargs)
+        join = None if part.is_fixed else _END_TO_END[function][part.ndim > 1]
+        if join and _takes(join, args, kwargs):
+            return calls.call(join, *args, **kwargs)
     return NotImplemented
+
+
+def _takes(function: Function, args: Args, kwargs: Keywords) -> bool:
+    try:
+        return bool(inspect.signature(function).bind(*args, **kwargs))
+    except TypeError:
+        return False
 
 
 def _as_view(function: Function, array: object, args: Args, kwargs: Keywords) -> object:

@@ -223,6 +223,22 @@ def concatenate(parts: list[ndarray], axis: int | None = 0) -> ndarray:
     return joined
 
 
+def stack(parts: list[ndarray], axis: int = 0) -> ndarray:
+    """For such a list as `concatenate` takes."""
+    if not parts:
+        raise ValueError("need at least one array to stack")
+    joined = np.empty((len(parts), *parts[0].shape), parts[0].dtype)
+    for position, part in enumerate(parts):
+        if part.shape != joined.shape[1:]:
+            raise ValueError("all input arrays must have the same shape")
+        joined[position] = part
+    return np.moveaxis(joined, 0, axis).copy() if axis else joined
+
+
+def array_of(parts: list[ndarray], dtype: DTypeLike | None = None) -> ndarray:
+    return np.asarray(stack(parts), dtype)
+
+
 def _sources_of_padding(mode: str, size: int, before: int, after: int) -> ndarray:
     positions = np.arange(before + size + after) - before
     if mode == "edge":

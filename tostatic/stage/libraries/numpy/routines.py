@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tostatic.base import numpy_internals
+from tostatic.base.checks import Failure
 from tostatic.base.dtypes import is_tracer
 from tostatic.numpy import nests
 from tostatic.numpy.operand import Operand, Outcome
@@ -19,6 +20,7 @@ from tostatic.sizes.meanings import Run
 from tostatic.sizes.padded import Padded
 from tostatic.stage.core import exceptions
 from tostatic.stage.core.callees import Args, Keywords
+from tostatic.stage.core.trace import Flag
 from tostatic.stage.numbers import error_modes
 
 _AS_GIVEN: dict[str, Callable[[Any], object]] = {
@@ -43,6 +45,7 @@ class Routine:
 
     picks: for each output, a leaf of the result, and the axis whose size it is, if it is one.
     open_axes: for each output, whether the size of each axis is known only at run time.
+    caught: exceptions that may be handled. For each, one more output says that it has not come.
     """
 
     function: Callable[..., Any]
@@ -50,6 +53,7 @@ class Routine:
     kwargs: Keywords
     picks: Sequence[tuple[int, int | None]]
     open_axes: Sequence[tuple[bool, ...]]
+    caught: tuple[type[BaseException], ...]
 
     def __repr__(self) -> str:
         return self.function.__name__
@@ -81,8 +85,18 @@ class Routine:
         return [leaves[at] if axis is None else leaves[at].shape[axis] for at, axis in self.picks]
 
 
-def offer(run: Run, function: Any, args: Args, kwargs: Keywords, outcome: Outcome) -> None:
-    """run: the ops by which the tables have made the call, for this outcome."""
+def offer(
+    run: Run,
+    function: Any,
+    args: Args,
+    kwargs: Keywords,
+    outcome: Outcome,
+    checks: Sequence[tuple[Flag, Failure]],
+) -> None:
+    """run: the ops by which the tables have made the call, for this outcome.
+
+    checks: those of its checks that are yet to branch to a handler.
+    """
     operands = nests.operands((args, kwargs))
     if not run.may_matter or not _is_self_contained(run, function, args, kwargs, outcome):
         return
@@ -98,12 +112,13 @@ def offer(run: Run, function: Any, args: Args, kwargs: Keywords, outcome: Outcom
     holes = {id(x): _Given(position, _AS_GIVEN[x.kind]) for position, x in enumerate(operands)}
     args, kwargs = nests.map_leaves(lambda x: holes.get(id(x)) or _lent(x), (args, kwargs))
     results, picks, open_axes = zip(*outputs.values())
+    caught = tuple(failure.error for _, failure in checks)
     arguments = [Padded(*padded.parts(x.data)) for x in operands]
     run.means(
         "routine",
         arguments,
-        list(results),
-        function=Routine(function, args, kwargs, picks, open_axes),
+        [*results, *(ok for ok, _ in checks)],
+        function=Routine(function, args, kwargs, picks, open_axes, caught),
     )
 
 
