@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from typing import Any
 
@@ -9,7 +10,7 @@ import jax
 from jax.typing import ArrayLike
 
 from tostatic.api import reports
-from tostatic.api.kernel_launch import Restage, kernel_for
+from tostatic.api.kernel_launch import LedRunner, Preamble, Restage, kernel_for, preamble_for
 from tostatic.api.transformed import Transformable
 from tostatic.api.xla_runner import XlaRunner, is_swollen
 from tostatic.backends.kernel import lowering
@@ -44,13 +45,15 @@ class Executable:
             self._placed = placement.Placement(staged.program) if is_placed else None
             self.program = drop_dead_code(copy_of(staged.program))
         is_launched = not jax_internals.is_tracing()
+        self.preamble: Preamble | None = None
         if is_launched:  # Only now is the call at hand to be staged again.
             self.by_kernel = self._kernel(restage)
-        is_padded = (
-            staged.has_whole_masks and is_launched and isinstance(self.by_kernel, Unsupported)
-        )
-        if is_padded and is_swollen(self.program):
-            raise Swollen
+        if is_launched and isinstance(self.by_kernel, Unsupported):
+            self.preamble = self._preamble() if restage and not (device or is_placed) else None
+            if staged.has_whole_masks and is_swollen(
+                self.preamble.rest if self.preamble else self.program
+            ):
+                raise Swollen
         # Beneath a transformation there is nothing to launch, but the plan is needed.
         self.plan = (self.runner if is_launched else self.by_xla).plan
 
@@ -72,13 +75,21 @@ class Executable:
             except Unsupported as obstacle:
                 return Unsupported(*obstacle.args)
 
+    def _preamble(self) -> Preamble | None:
+        if self.staged.plan.uses_jax and not lowering.obstacle():
+            with our_fault(), contextlib.suppress(Unsupported):
+                return preamble_for(self.staged)
+        return None
+
     @functools.cached_property
     def by_xla(self) -> XlaRunner:
         with reports.step(self.program.name, "running passes"):
             return XlaRunner(self.program, self.staged.plan, self._device, self._placed)
 
     @functools.cached_property
-    def runner(self) -> KernelRunner | XlaRunner:
+    def runner(self) -> KernelRunner | XlaRunner | LedRunner:
+        if first := self.preamble:
+            return LedRunner(first, XlaRunner(first.rest, self.staged.plan, None, None))
         return self.by_xla if isinstance(self.by_kernel, Unsupported) else self.by_kernel[1]
 
     def lower(self, inputs: Inputs) -> jax.stages.Lowered:

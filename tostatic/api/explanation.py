@@ -48,12 +48,18 @@ def explain(executable: Executable, cache: Cache) -> str:
 
 def _runner(executable: Executable) -> list[str]:
     """What runs it, and why."""
-    if isinstance(found := executable.by_kernel, Unsupported):
+    if executable.preamble:
+        kernel = executable.preamble.kernel
+        lines = [op.location.line for op in kernel.program.body.walk() if op.location]
+        title = f"Run by: a kernel, for NumPy code up to line {lines[-1]}, and then XLA."
+    elif isinstance(found := executable.by_kernel, Unsupported):
         what, where = (*found.args, None)[:2]
         return [f"Run by: XLA alone, because of {what}{f' (line {where.line})' if where else ''}."]
-    routines = (op for op in found[0].program.body.walk() if op.name == "routine")
+    else:
+        kernel, title = found[0], "Run by: a kernel."
+    routines = (op for op in kernel.program.body.walk() if op.name == "routine")
     names = [f"{x.attrs['function']} (line {x.location.line})" for x in routines if x.location]
-    return ["Run by: a kernel.", *(_listed("NumPy's own routines", names) if names else [])]
+    return [title, *(_listed("NumPy's own routines", names) if names else [])]
 
 
 def _lines_with(program: Program, names: tuple[str, ...]) -> set[Line]:
@@ -63,7 +69,9 @@ def _lines_with(program: Program, names: tuple[str, ...]) -> set[Line]:
 def _marks(executable: Executable) -> dict[Line, list[str]]:
     """What staging noted, and then what the passes did to the run-time loops."""
     marks: dict[Line, list[str]] = collections.defaultdict(list)
-    if isinstance(found := executable.by_kernel, Unsupported):
+    if executable.preamble:
+        changed = {}
+    elif isinstance(found := executable.by_kernel, Unsupported):
         final = executable.by_xla.lowered.program
         lines = _lines_with(executable.program, LOOPS) - _lines_with(final, LOOPS)
         changed = dict.fromkeys(lines, "vectorised")

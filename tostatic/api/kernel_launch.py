@@ -5,17 +5,27 @@ from __future__ import annotations
 import dataclasses
 import logging
 import math
+import operator
 from collections.abc import Callable, Hashable, Set
+from functools import partial
+from typing import Any, NamedTuple
 
-from tostatic.backends.kernel import machine
+from jax.typing import ArrayLike
+
+from tostatic.backends.kernel import costs, machine, preamble
 from tostatic.backends.kernel.boundary import Layout
 from tostatic.backends.kernel.code import Unsupported
 from tostatic.backends.kernel.lowering import Kernel
 from tostatic.errors import Refusal
 from tostatic.ir.failures import Overflow
+from tostatic.ir.program import Program
 from tostatic.passes.rewriting import size
+from tostatic.runtime import steps
+from tostatic.runtime.host_calls import HostCalls
 from tostatic.runtime.kernel_runner import KernelRunner, calling
-from tostatic.runtime.plan import Stop
+from tostatic.runtime.plan import Ending, Plan, Stop
+from tostatic.runtime.runner import Runner
+from tostatic.runtime.steps import Kept
 from tostatic.stage.driver import Staged
 
 log = logging.getLogger("tostatic")
@@ -31,6 +41,38 @@ def kernel_for(staged: Staged, restage: Restage | None) -> tuple[Kernel, KernelR
         except (Refusal, Unsupported) as obstacle:
             log.info("%s: keeping its capacities, because of %s", staged.program.name, obstacle)
     return kernel, _runner_of(kernel, staged, math.inf)
+
+
+class Preamble(NamedTuple):
+    """A kernel that runs before XLA. positions: of its inputs. rest: what is left for XLA."""
+
+    kernel: Kernel
+    runner: KernelRunner
+    positions: list[int]
+    rest: Program
+
+
+def preamble_for(staged: Staged) -> Preamble:
+    given = {x for x in staged.program.inputs if x not in staged.jax_inputs}
+    program, rest = preamble.split(staged.program, given, may_fail=not staged.stores)
+    if not costs.beats_xla((kernel := Kernel(program, {})).program):
+        raise Unsupported("too little work")
+    plan = Plan([Ending(partial(steps.constant, True), operator.attrgetter("values"))], [], False)
+    layouts = {var: x for var, x in staged.layouts.items() if var in program.inputs}
+    own = dataclasses.replace(staged, program=program, plan=plan, stores={}, layouts=layouts)
+    positions = list(map(staged.program.inputs.index, program.inputs))
+    return Preamble(kernel, _runner_of(kernel, own, math.inf), positions, rest)
+
+
+class LedRunner:
+    """Runs a preamble, and then XLA."""
+
+    def __init__(self, first: Preamble, rest: Runner) -> None:
+        self.first, self.rest, self.plan = first, rest, rest.plan
+
+    def run(self, inputs: list[ArrayLike], kept: Kept, calls: HostCalls | None = None) -> Any:
+        passed = self.first.runner.run([inputs[at] for at in self.first.positions], ())
+        return self.rest.run([*inputs, *passed], kept, calls)
 
 
 def _may_outgrow(kernel: Kernel) -> set[Hashable]:

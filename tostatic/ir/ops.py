@@ -44,6 +44,11 @@ def can_fail(op: Op) -> bool:
     return op.name in ("host_call", "routine") or op.attrs.get("failure") is not None
 
 
+def is_jaxs(op: Op) -> bool:
+    """Whether it comes from the user's JAX code, and not from a rule for NumPy's or Python's."""
+    return op.attrs.get("rounds", "each") != "each"
+
+
 def is_polled(op: Op) -> bool:
     """Whether Ctrl-C can end it early."""
     return op.name in (*LOOPS, "primitive") and can_fail(op)

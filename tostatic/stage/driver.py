@@ -55,7 +55,7 @@ class Staged:
     layouts: for each input that is an outside array, its strides unless it is in C order, and
         whether it is aligned.
     has_whole_masks: what a mask selects has room for all that it might.
-    unbounded: the sites whose capacity is a mere guess.
+    unbounded: the sites whose capacity is a mere guess. jax_inputs: those that are JAX's arrays.
     """
 
     program: Program
@@ -69,6 +69,7 @@ class Staged:
     layouts: dict[Var, tuple[tuple[int, ...] | None, bool]]
     has_whole_masks: bool
     unbounded: Set[Hashable]
+    jax_inputs: Set[Var]
 
     def change_builds(self, change: Callable[[Build], Build]) -> None:
         parts: list[Ending | Write] = [*self.plan.endings, *self.plan.writes]
@@ -193,21 +194,11 @@ def _finish(name: str, value: object) -> Staged:
     match = guards.matcher([outside.inputs.sources[id(tracer)] for tracer in inputs])
     own, tracers = own_classes.of_this_attempt(), [x for x, _ in captured]
     stores = {output: program.inputs.index(x) for output, x in recipe.stores.items()}
-    masks = WHOLE_MASKS in attempt.guesses
-    tested, layouts = [x.what for x in guards.listed], array_inputs.layouts()
     return Staged(
-        program,
-        plan,
-        match,
-        tracers,
-        notes.told,
-        tested,
-        own,
-        stores,
-        layouts,
-        masks,
-        nest.unbounded,
-    )
+        program, plan, match, tracers, notes.told, [x.what for x in guards.listed], own, stores,
+        array_inputs.layouts(), WHOLE_MASKS in attempt.guesses, nest.unbounded,
+        {x.ssa for x in inputs if id(x) in outside.inputs.jax_arrays},
+    )  # fmt: skip
 
 
 def _numbers_also_written() -> set[str]:

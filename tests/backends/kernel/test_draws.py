@@ -326,14 +326,14 @@ def events(rng, end):
     return times
 
 
-def test_a_retry_draws_nothing_again(capsys, asked):
+def test_a_retry_draws_nothing_again(capsys, asked, with_capacities):
     agree(events, (np.random.default_rng(1), 3000.0))
     lines = capsys.readouterr().out.splitlines()
     assert lines[: len(lines) // 2] == lines[len(lines) // 2 :] and 30 < len(asked) < 500
 
 
 @pytest.mark.parametrize("turn", [0, 1])
-def test_tries_that_xla_runs(turn, monkeypatch):
+def test_tries_that_xla_runs(turn, monkeypatch, with_capacities):
     tries, real = [], Kernel.__init__
 
     def by_turns(*args):
@@ -347,7 +347,7 @@ def test_tries_that_xla_runs(turn, monkeypatch):
     assert len(tries) > 1
 
 
-def test_a_retry_that_can_outgrow_nothing(monkeypatch):
+def test_a_retry_that_can_outgrow_nothing(monkeypatch, with_capacities):
     def total(rng, sizes):
         found = 0.0
         for size in sizes:

@@ -123,3 +123,20 @@ def test_work_that_a_host_call_leaves_with_xla_delays_no_later_call():
     for _ in range(3):
         compiled()
     assert {thread for thread, _ in seen} == {threading.get_ident()}
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_what_a_routine_raises_reaches_a_handler(dtype):
+    def solved(matrices, b):
+        found = np.zeros((len(matrices), 2))
+        for i, matrix in enumerate(matrices):
+            try:
+                found[i, 0] = np.linalg.solve(matrix, b)[0]
+                found[i, 1] = np.linalg.cholesky(matrix)[0, 0]
+            except np.linalg.LinAlgError as error:
+                found[i] -= 1 + ("Singular" in str(error))
+        return found
+
+    matrices = np.array([np.eye(3) * k for k in (4, 0, -2, 1, np.nan, 0, 9)], dtype)
+    kernel = agrees(solved, matrices, np.ones(3, dtype))
+    assert sum(op.name == "routine" for op in kernel.program.body.walk()) == 2

@@ -1,4 +1,4 @@
-"""The cost model: what a kernel computes itself, and what it leaves to NumPy's own routines."""
+"""The cost model: what a kernel computes itself, and what it leaves to NumPy's routines or XLA."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ import numpy as np
 from jax.extend.core import jaxprs_in_params
 
 from tostatic.backends.kernel import elementwise, moves, scalars, tables
+from tostatic.backends.kernel.facts import Facts
 from tostatic.ir.meanings import Cut, leaves
-from tostatic.ir.program import Op, Var
+from tostatic.ir.ops import LOOPS
+from tostatic.ir.program import Op, Program, Var
 from tostatic.passes.rewriting import as_op, size
 
 _CALL = 8000  # Elements that a kernel computes in the time that a call of a routine takes.
@@ -69,3 +71,17 @@ def _elements(op: Op) -> float:
 def _work(op: Op) -> float:
     weight = 1 if tables.name_of(op) in _STREAMING else 8
     return _elements(op) * weight
+
+
+def beats_xla(program: Program) -> bool:
+    """Whether a preamble is worth a launch of its own. XLA fuses plain arithmetic with its user."""
+
+    def is_padded(op: Op) -> bool:
+        return op.name == "sized" and tables.name_of(op) not in ("resize", "spread", "view")
+
+    ops = list(program.body.walk())
+    is_long = (
+        any(op.name in LOOPS or is_padded(op) for op in ops)
+        and Facts(program).work(program.body) > 4 * _CALL
+    )
+    return is_long or any(op.name == "routine" for op in ops)

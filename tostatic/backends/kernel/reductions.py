@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -20,6 +21,7 @@ from tostatic.backends.kernel.arrays import (
 )
 from tostatic.backends.kernel.calls import Call, Rule
 from tostatic.backends.kernel.code import INDEX, Index, Value, most, same
+from tostatic.base.sorting import sorted_together
 
 Combine = Callable[[Value, Value], Value]
 _UNROLLED = 16  # A reduction of so few is fused with what uses it.
@@ -191,19 +193,9 @@ def _running(call: Call) -> Array:
 
 
 def _sort(call: Call) -> list[Array]:
-    axis, keys = call.params["dimension"], call.params["num_keys"]
+    params = {name: call.params[name] for name in ("dimension", "num_keys")}
     operands = [x.fitted(call.operands[0].dims) for x in call.operands]
-
-    def alone(array: np.ndarray) -> list[np.ndarray]:
-        array = array.copy()
-        array.sort(axis)
-        return [array]
-
-    def together(*arrays: np.ndarray) -> list[np.ndarray]:
-        order = np.lexsort(arrays[:keys][::-1], axis)
-        return [np.ascontiguousarray(np.take_along_axis(x, order, axis)) for x in arrays]
-
-    return call.on_host(together if operands[1:] else alone, operands, operands)
+    return call.on_host(functools.partial(sorted_together, **params), operands, operands)
 
 
 KEEP_ZEROS = frozenset(["reduce_or", "reduce_sum"])

@@ -14,6 +14,7 @@ from jax.sharding import NamedSharding, Sharding
 from tostatic.backends.xla import rounding
 from tostatic.backends.xla.jaxpr_edits import trace
 from tostatic.base import jaxprs
+from tostatic.ir.ops import is_jaxs
 from tostatic.ir.program import Const, Op
 from tostatic.passes.rewriting import as_it_is, as_op, bind, is_update, kind, number
 
@@ -34,7 +35,7 @@ _WRAPPING = (
 
 def run(op: Op, inputs: Sequence[Any], survey: rounding.Survey, is_portable: bool) -> list[Any]:
     """The results of a `primitive` op. is_portable: whether another runtime will compute them."""
-    if op.attrs.get("rounds", "each") == "each" and kind(op) in _WITH_BODIES:
+    if not is_jaxs(op) and kind(op) in _WITH_BODIES:
         return rounding.hide(op, _step_by_step(op, inputs, is_portable), survey)
     compute = rounding.rule(op, survey, is_portable) or _DETOURS.get(kind(op), as_it_is)
     if not is_portable and kind(op) in _WRAPPING and op.outputs[0].type.dtype in _BYTES:

@@ -164,6 +164,8 @@ class _Emitter:
 
     def _primitive(self, op: Op, state: _State) -> list[Any]:
         def run(*inputs: Any) -> list[Any]:
+            if self.anchor is not None and host.sorts_better(op):
+                return host.sort(op, inputs)
             return detours.run(op, inputs, self.survey, self.is_portable)
 
         if not is_polled(op):

@@ -12,8 +12,13 @@ from jax import lax
 from jax.experimental import io_callback
 from jax.experimental.buffer_callback import buffer_callback
 
-from tostatic.ir.program import Type
+from tostatic.base.sorting import sorted_together
+from tostatic.ir.ops import is_jaxs
+from tostatic.ir.program import Op, Type
+from tostatic.passes.rewriting import kind, size
 from tostatic.runtime.host_calls import RUNS
+
+_LONG_SORT = 2048
 
 
 def _is_wide(dtype: Any) -> bool:
@@ -95,6 +100,28 @@ def _call_on_buffers(
     shapes = [jax.ShapeDtypeStruct(t.shape, t.dtype) for t in (jax.typeof(True), *types)]
     ok, *results = buffer_callback(on_host, shapes, has_side_effect=True)(run, enabled, *arrays)
     return ok, results
+
+
+def sorts_better(op: Op) -> bool:
+    """Whether it is a long sort of NumPy's, and so one that `sort` should make on a CPU."""
+    is_numpys = kind(op) == "sort" and not is_jaxs(op)
+    return (
+        is_numpys
+        and size(op.inputs[0]) >= _LONG_SORT
+        and all(x.type.dtype.kind in "biuf" for x in op.inputs)
+    )
+
+
+def sort(op: Op, arrays: Sequence[jax.Array]) -> list[jax.Array]:
+    params = {name: op.attrs["params"][name] for name in ("dimension", "num_keys")}
+
+    def on_host(_: object, outputs: Sequence[Any], *buffers: Any) -> None:
+        for output, value in zip(outputs, sorted_together(*map(np.asarray, buffers), **params)):
+            np.asarray(output)[...] = value
+
+    return buffer_callback(on_host, [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in arrays])(
+        *arrays
+    )
 
 
 def notify(function: Callable[[list[Any]], Any], enabled: Any, arrays: list[Any]) -> None:
