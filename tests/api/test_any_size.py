@@ -63,14 +63,16 @@ def batch(function, size):
 @pytest.mark.parametrize(
     "function", [shrink, by_position, views, writes, in_jax, squeezed, printing]
 )
-def test_every_size_gives_what_plain_python_gives(function):
+def test_every_size_gives_what_plain_python_gives(function, either_way):
     compiled = to_static(function, [InputSpec([None, 3], "float32")])
     for size in (2, 1, 7):
         got, want = (jax.tree.leaves(f(batch(function, size))) for f in (compiled, function))
         for a, b in zip(got, want, strict=True):
             assert np.shape(a) == np.shape(b)
             np.testing.assert_allclose(a, b, rtol=1e-5)
-    assert len(compiled.programs) == (3 if function in (squeezed, printing) else 1)
+    is_kernel = "a kernel" in compiled.explain(batch(function, 2))
+    needs_size = function is squeezed or (function is printing and not is_kernel)
+    assert len(compiled.programs) == (3 if needs_size else 1)
 
 
 def test_a_raise_survives():
@@ -106,3 +108,26 @@ def test_an_argument_that_does_not_fit_is_named(b, error, text):
     assert compiled(np.ones(4), b=np.ones(4)).shape == (4,)
     with pytest.raises(error, match=text):
         compiled(np.ones(2), b)
+
+
+def swap_neighbours(x):
+    for i in range(len(x) - 1):
+        if x[i] > x[i + 1]:
+            x[i], x[i + 1] = x[i + 1], x[i]
+    return x[x > 0] * 1e-320, np.sort(x)[: len(x) // 2], [v for v in x if v < 0]
+
+
+def test_a_kernel_takes_the_sizes_as_inputs_and_works_in_place(monkeypatch):
+    monkeypatch.setenv("TOSTATIC_KERNELS", "1")
+    compiled = to_static(swap_neighbours, [InputSpec([None], "float64")])
+    for size in (5, 1, 300_000, 64):
+        ours, theirs = (np.random.default_rng(size).normal(size=size) for _ in range(2))
+        np.testing.assert_equal((compiled(ours), ours), (swap_neighbours(theirs), theirs))
+    assert len(compiled.programs) == 1 and "x: float64[?]" in str(compiled.programs[0])
+    assert "tensor<64xf64>" in compiled.lower(ours).as_text()
+
+
+def test_three_open_axes_are_too_many_for_a_kernel():
+    compiled = to_static(lambda x: x.ravel().cumsum(), [InputSpec([None] * 3, "int64")])
+    for shape in ((2, 3, 4), (5, 1, 2)):
+        assert compiled(np.ones(shape, np.int64)).tolist() == list(range(1, np.prod(shape) + 1))

@@ -133,14 +133,41 @@ class Cache:
 
     @few_full_collections()
     def _compile(self, args: Args, kwargs: Keywords) -> Executable:
-        lessons = self._lessons.copy()  # A refusal must teach nothing.
-        as_numpy, specs = self.options["arrays"] == "numpy", self.options["input_spec"]
+        specs, learnt = self.options["input_spec"], self._lessons
 
-        def stage(
-            given: Sequence[object], named: Keywords, known: Lessons = lessons
-        ) -> driver.Staged:
+        def build(given: Sequence[object], named: Keywords) -> Executable:
+            nonlocal learnt
+            learnt = self._lessons.copy()  # A refusal must teach nothing.
+            return self._build(given, named, learnt, args, kwargs)
+
+        try:
+            if specs is None:
+                executable = build(args, kwargs)
+            else:
+                executable = polymorphic.compile_for(self.function, specs, args, kwargs, build)
+        except Swollen:
+            self._lessons.dropped.add(WHOLE_MASKS)
+            return self._compile(args, kwargs)
+        except TooLarge:
+            self._lessons.capacities.clear()
+            raise located(RunError(limits.TOO_LARGE), self._outgrown_at) from None
+        self._lessons = learnt
+        return executable
+
+    def _build(
+        self,
+        given: Sequence[object],
+        named: Keywords,
+        lessons: Lessons,
+        args: Args,
+        kwargs: Keywords,
+    ) -> Executable:
+        """given, named: the call's arguments, or what stands for them."""
+
+        def stage(lessons: Lessons) -> driver.Staged:
+            as_numpy = self.options["arrays"] == "numpy"
             with reports.step(self.name, "staging"), jax.transfer_guard("allow"):
-                staged = driver.stage(self.function, given, named, known, self._later, as_numpy)
+                staged = driver.stage(self.function, given, named, lessons, self._later, as_numpy)
                 with our_fault():
                     own_classes.renew(staged, (x.staged.own for x in self.executables))
                     if self.options["device"] is None:
@@ -148,24 +175,16 @@ class Cache:
             return staged
 
         def restage(sites: Set[Hashable]) -> driver.Staged:
-            return stage(args, kwargs, dataclasses.replace(lessons.copy(), boundless={*sites}))
+            return stage(dataclasses.replace(lessons.copy(), boundless={*sites}))
 
-        try:
-            if specs is None:
-                staged = stage(args, kwargs)
-                executable = Executable(staged, self._device_for(staged), restage)
-            else:
-                executable = polymorphic.compile_for(
-                    self.function, specs, args, kwargs, stage, self._device_for
-                )
-        except Swollen:
-            self._lessons.dropped.add(WHOLE_MASKS)
-            return self._compile(args, kwargs)
-        except TooLarge:
-            self._lessons.capacities.clear()
-            raise located(RunError(limits.TOO_LARGE), self._outgrown_at) from None
-        self._lessons = lessons
-        return executable
+        return Executable(staged := stage(lessons), self._device_for(staged), restage)
+
+    def lower(self, args: Args, kwargs: Keywords) -> jax.stages.Lowered:
+        executable, (inputs, _) = self.find(args, kwargs)
+        if executable.staged.is_open:  # XLA needs the sizes of this call.
+            executable = self._build(args, kwargs, self._lessons.copy(), args, kwargs)
+            inputs = executable.match(self.function, args, kwargs)[0]  # type: ignore[assignment]
+        return executable.lower(inputs)
 
     def _device_for(self, staged: driver.Staged) -> jax.Device | None:
         device = self.options["device"]

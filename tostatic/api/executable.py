@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from typing import Any
 
 import jax
@@ -21,6 +22,7 @@ from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Refusal, our_fault
 from tostatic.passes.dead_code import drop_dead_code
 from tostatic.passes.pipeline import copy_of
+from tostatic.passes.rewriting import size
 from tostatic.runtime import endings, launching, placement
 from tostatic.runtime.kernel_runner import KernelRunner
 from tostatic.runtime.runner import Inputs
@@ -35,9 +37,7 @@ class Swollen(Exception):
 class Executable:
     """A program that was staged in this process."""
 
-    def __init__(
-        self, staged: Staged, device: jax.Device | None, restage: Restage | None = None
-    ) -> None:
+    def __init__(self, staged: Staged, device: jax.Device | None, restage: Restage) -> None:
         self.staged, self.match, self._device = staged, staged.match, device
         self._transformable: Transformable | None = None
         is_placed = staged.plan.uses_jax and not device and placement.matters()
@@ -49,7 +49,9 @@ class Executable:
         if is_launched:  # Only now is the call at hand to be staged again.
             self.by_kernel = self._kernel(restage)
         if is_launched and isinstance(self.by_kernel, Unsupported):
-            self.preamble = self._preamble() if restage and not (device or is_placed) else None
+            if staged.is_open:
+                raise self.by_kernel
+            self.preamble = None if device or is_placed else self._preamble()
             if staged.has_whole_masks and is_swollen(
                 self.preamble.rest if self.preamble else self.program
             ):
@@ -76,7 +78,8 @@ class Executable:
                 return Unsupported(*obstacle.args)
 
     def _preamble(self) -> Preamble | None:
-        if self.staged.plan.uses_jax and not lowering.obstacle():
+        is_fixed = all(size(x) < math.inf for x in self.program.inputs)
+        if self.staged.plan.uses_jax and is_fixed and not lowering.obstacle():
             with our_fault(), contextlib.suppress(Unsupported):
                 return preamble_for(self.staged)
         return None

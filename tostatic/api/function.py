@@ -121,8 +121,7 @@ class StaticFunction(Compiled, Generic[P, R]):
     @reports.hiding_our_frames
     def lower(self, /, *args: P.args, **kwargs: P.kwargs) -> jax.stages.Lowered:
         """JAX's lowered form of the program for these arguments."""
-        executable, (inputs, _) = self._static.find(args, kwargs)
-        return executable.lower(inputs)
+        return self._static.lower(args, kwargs)
 
     @reports.hiding_our_frames
     def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> str:

@@ -13,12 +13,11 @@ from typing import Any, NamedTuple
 from jax.typing import ArrayLike
 
 from tostatic.backends.kernel import costs, machine, preamble
-from tostatic.backends.kernel.boundary import Layout
 from tostatic.backends.kernel.code import Unsupported
 from tostatic.backends.kernel.lowering import Kernel
 from tostatic.errors import Refusal
 from tostatic.ir.failures import Overflow
-from tostatic.ir.program import Program
+from tostatic.ir.program import Layout, Program
 from tostatic.passes.rewriting import size
 from tostatic.runtime import steps
 from tostatic.runtime.host_calls import HostCalls
@@ -29,6 +28,7 @@ from tostatic.runtime.steps import Kept
 from tostatic.stage.driver import Staged
 
 log = logging.getLogger("tostatic")
+_FIXED = 2**21  # An array with more elements than this, and than the inputs, has an open axis.
 Restage = Callable[[Set[Hashable]], Staged]  # The same call, with no capacity at these sites.
 
 
@@ -101,8 +101,12 @@ def _runner_of(kernel: Kernel, staged: Staged, largest: float) -> KernelRunner:
     )
     if not on_copies:
         plan = dataclasses.replace(plan, writes=[x for x in plan.writes if x.key is not ...])
-    own = {var: x for var, x in staged.layouts.items() if not (on_copies and var in kernel.written)}
-    table = kernel.load({var: Layout(*layout) for var, layout in own.items()}, largest)
+    copies = kernel.written if on_copies else ()
+    own = {var: Layout(sizes=x.sizes) if var in copies else x for var, x in staged.layouts.items()}
+    if staged.is_open:
+        fixed = [size(var) for var, x in own.items() if not any(x.sizes)]
+        largest = min(largest, max([_FIXED, *fixed]) * 2)
+    table = kernel.load(own, largest)
 
     return KernelRunner(
         plan,

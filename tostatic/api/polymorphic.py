@@ -12,11 +12,12 @@ import jax
 import numpy as np
 
 from tostatic.api.executable import Executable
+from tostatic.backends.kernel import lowering
+from tostatic.backends.kernel.code import Unsupported
 from tostatic.base import jax_internals
 from tostatic.base.spec import ANY_SIZE, InputSpec
 from tostatic.errors import Refusal
 from tostatic.stage.arrays.array_inputs import Placeholder
-from tostatic.stage.driver import Staged
 
 log = logging.getLogger("tostatic")
 
@@ -26,15 +27,20 @@ def as_spec(leaf: Any) -> Any:
     return InputSpec.from_tensor(leaf) if is_array or isinstance(leaf, jax.Array) else leaf
 
 
-def placeholders(has_one_batch: bool, sample: int | None = None) -> Callable[..., Placeholder]:
-    """has_one_batch: whether the open first axes are all equal. sample: fixes every open size."""
+def placeholders(
+    has_one_batch: bool, sample: int | None = None, by_name: bool = False
+) -> Callable[..., Placeholder]:
+    """has_one_batch: whether the open first axes are all equal. sample: fixes every open size.
+
+    by_name: the open sizes are to be inputs.
+    """
     scope, unnamed = jax.export.SymbolicScope(), itertools.count(1)
 
     def dimension(axis: int, size: int | str | None) -> Any:
         if isinstance(size, int):
             return size
         name = size or ("batch" if has_one_batch and not axis else f"{ANY_SIZE}{next(unnamed)}")
-        return sample or jax.export.symbolic_shape(name, scope=scope)[0]
+        return name if by_name else sample or jax.export.symbolic_shape(name, scope=scope)[0]
 
     def make(spec: InputSpec, library: str | None = None) -> Placeholder:
         shape = tuple(itertools.starmap(dimension, enumerate(spec.shape)))
@@ -102,8 +108,7 @@ def compile_for(
     input_spec: Sequence[object],
     args: tuple[object, ...],
     kwargs: dict[str, object],
-    stage: Callable[[Sequence[object], dict[str, object]], Staged],
-    device: Callable[[Staged], jax.Device | None],
+    build: Callable[[Sequence[object], dict[str, object]], Executable],
 ) -> Executable:
     """What needs a fixed size (a host call, an empty array) is staged for that size alone."""
     given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
@@ -118,19 +123,22 @@ def compile_for(
         made.append(make(spec, "numpy" if is_numpy else "jax"))
         return made[-1]
 
-    # Most often the first axes that are left open are one batch, which the code takes for granted.
-    for has_one_batch in () if jax_internals.is_tracing() else (False, True):
-        made, use = list[Placeholder](), functools.partial(replace, placeholders(has_one_batch))
+    # A kernel takes the sizes as inputs. XLA needs symbols, and most often the first axes that are
+    # left open are one batch, which the code takes for granted.
+    ways = [(False, True), (False, False), (True, False)][bool(lowering.obstacle()) :]
+    for has_one_batch, by_name in () if jax_internals.is_tracing() else ways:
+        make = placeholders(has_one_batch, by_name=by_name)
+        made, use = list[Placeholder](), functools.partial(replace, make)
         new = given | {key: _paired(spec, given[key], name, use) for spec, name, key in listed}
+        if len(made) <= has_one_batch or (by_name and any(x.library != "numpy" for x in made)):
+            continue
         try:
-            if len(made) > has_one_batch:
-                staged = stage([new[i] for i in range(len(args))], {k: new[k] for k in kwargs})
-                if type(staged.match(function, args, kwargs)) is tuple:
-                    return _for_any_size(Executable(staged, device(staged)))
-        except Refusal as refusal:
-            log.info("staging for one size only, because of %s", refusal.what)
-    staged = stage(args, kwargs)
-    return Executable(staged, device(staged))
+            executable = build([new[i] for i in range(len(args))], {k: new[k] for k in kwargs})
+            if type(executable.match(function, args, kwargs)) is tuple:
+                return executable if by_name else _for_any_size(executable)
+        except (Refusal, Unsupported) as obstacle:
+            log.info("not staging for any size in this way, because of %s", obstacle)
+    return build(args, kwargs)
 
 
 def _for_any_size(executable: Executable) -> Executable:

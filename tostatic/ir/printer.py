@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from tostatic.base.limits import OPEN
 from tostatic.ir.ops import LOOPS, carried
 from tostatic.ir.program import Atom, Block, Const, Op, Program, Type, Var
 
@@ -18,7 +19,8 @@ _COMMENT_COLUMN = 72
 
 
 def print_type(type: Type) -> str:
-    return f"{type.dtype}{list(type.shape) if type.shape else ''}"
+    sizes = ("?" if isinstance(n, int) and n >= OPEN else str(n) for n in type.shape)
+    return f"{type.dtype}[{', '.join(sizes)}]" if type.shape else str(type.dtype)
 
 
 class Printer:

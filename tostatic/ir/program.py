@@ -45,6 +45,17 @@ class Const:
 Atom = Var | Const
 
 
+class Layout(NamedTuple):
+    """How an input lies in the caller's memory. Without strides, it is in C order.
+
+    sizes: for each axis, the input that has its true size, if its type has only a capacity.
+    """
+
+    strides: tuple[int, ...] | None = None
+    is_aligned: bool = True
+    sizes: tuple[Var | None, ...] = ()
+
+
 @dataclasses.dataclass(eq=False, slots=True)
 class Block:
     """Ops that run in order. The last is an `exit` or `unreachable`."""

@@ -31,9 +31,9 @@ def double(x: Array) -> Array:
 
 def hermitian(a: Array, lower: bool = True) -> Array:
     """The matrix that LAPACK sees when it reads one triangle. JAX would average the two."""
-    below = np.tri(a.shape[-1], k=-1, dtype=bool)
+    below = jnp.tri(a.shape[-1], k=-1, dtype=bool)
     full = jnp.where(below if lower else below.T, a, a.mT.conj())
-    return jnp.where(np.eye(a.shape[-1], dtype=bool), full.real, full)
+    return jnp.where(jnp.eye(a.shape[-1], dtype=bool), full.real, full)
 
 
 def solve(a: Array, b: Array, message: str = "Singular matrix") -> Array:

@@ -149,7 +149,7 @@ def _cholesky(a: Array, lower: bool = False) -> Array:
 
 def _cho_factor(a: Array, lower: bool = False) -> tuple[Array, bool]:
     # SciPy leaves the other triangle open. Up to 1.17 it stays as it was.
-    below = np.tri(len(a), dtype=bool)
+    below = jnp.tri(len(a), dtype=bool)
     return jnp.where(below if lower else below.T, _cholesky(a, lower), a), lower
 
 

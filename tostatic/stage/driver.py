@@ -14,7 +14,7 @@ import numpy as np
 from tostatic.base import limits
 from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Fault, Refusal
-from tostatic.ir.program import Block, Location, Op, Program, Var
+from tostatic.ir.program import Block, Layout, Location, Op, Program, Var
 from tostatic.runtime import storage
 from tostatic.runtime.guards import Aspect, Matcher, Subject
 from tostatic.runtime.plan import Ending, Plan, Write
@@ -52,8 +52,7 @@ class Staged:
     """A Program, its plan and its guards, with what only the compiler needs of a staging.
 
     stores: for each output that is the new contents of an outside array, that array's input.
-    layouts: for each input that is an outside array, its strides unless it is in C order, and
-        whether it is aligned.
+    layouts: of the inputs that are NumPy's arrays.
     has_whole_masks: what a mask selects has room for all that it might.
     unbounded: the sites whose capacity is a mere guess. jax_inputs: those that are JAX's arrays.
     """
@@ -66,10 +65,15 @@ class Staged:
     guards: list[Subject]
     own: own_classes.OwnClasses
     stores: dict[int, int]
-    layouts: dict[Var, tuple[tuple[int, ...] | None, bool]]
+    layouts: dict[Var, Layout]
     has_whole_masks: bool
     unbounded: Set[Hashable]
     jax_inputs: Set[Var]
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the size of some input is another input. Only a kernel can then run it."""
+        return any(any(layout.sizes) for layout in self.layouts.values())
 
     def change_builds(self, change: Callable[[Build], Build]) -> None:
         parts: list[Ending | Write] = [*self.plan.endings, *self.plan.writes]

@@ -7,21 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tostatic.backends.kernel.arrays import Array, View, constant, packed
+from tostatic.backends.kernel.arrays import Array, Dims, View, constant
 from tostatic.backends.kernel.code import BOOL, INDEX, POINTER, Flag, Index, Value, most, negated
 from tostatic.backends.kernel.memory import Memory
-from tostatic.ir.program import Const, Type
+from tostatic.ir.program import Const, Layout
 
 # A call is a list: the table, the flag for Ctrl-C, who serves host calls, and then the inputs.
 SERVER, FIRST_INPUT = 2, 3
 Site = Callable[[list[Any]], list[np.ndarray]]
-
-
-class Layout(NamedTuple):
-    """How an input lies in memory. Without strides, it is in C order."""
-
-    strides: tuple[int, ...] | None = None
-    is_aligned: bool = True
 
 
 class Result(NamedTuple):
@@ -51,12 +44,17 @@ class Boundary:
             with self.code.when(~(fits | is_empty), is_seldom=True):
                 self.on_fault()
 
-    def input(self, position: int, type: Type, layout: Layout, is_written: bool) -> View:
+    def input(
+        self, position: int, dtype: np.dtype, dims: Dims, layout: Layout, is_written: bool
+    ) -> View:
         address = self.links.support("data", POINTER, self.call, FIRST_INPUT + position)
         storage = self.memory.storage(False, address)
         storage.may_change, storage.is_aligned = is_written, layout.is_aligned
-        strides: Any = layout.strides or packed(type.dtype, type.shape, range(type.ndim))
-        view = View(storage, address, type.dtype, type.shape, strides, list(map(abs, strides)))
+        if strides := layout.strides:
+            view = View(storage, address, dtype, dims, strides, list(map(abs, strides)))
+        else:
+            view = View.dense(storage, address, dtype, dims)
+            view.is_dense = False  # It is not the kernel's to use again.
         self._require_fit(self.call, FIRST_INPUT + position, view)
         return view
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tostatic.backends.kernel import branches, flow, linalg, loops, sites, tables, windows
 from tostatic.backends.kernel.arrays import Array, Dims, View, constant
-from tostatic.backends.kernel.boundary import Boundary, Layout, Result
+from tostatic.backends.kernel.boundary import Boundary, Result
 from tostatic.backends.kernel.calls import Call, index
 from tostatic.backends.kernel.code import BOOL, INDEX, Code, Index, Unsupported, most, same
 from tostatic.backends.kernel.draws import Draws
@@ -19,7 +19,7 @@ from tostatic.backends.kernel.status import END, Status
 from tostatic.ir import meanings
 from tostatic.ir.meanings import Cut, Hole
 from tostatic.ir.ops import LOOPS
-from tostatic.ir.program import Atom, Block, Const, Location, Op, Program, Var
+from tostatic.ir.program import Atom, Block, Const, Layout, Location, Op, Program, Var
 from tostatic.passes.rewriting import is_undefined
 
 ENTRY = "kernel"
@@ -88,8 +88,12 @@ class _Emitter:
     def function(self, layouts: Mapping[Var, Layout]) -> None:
         program, written = self.program, self.facts.written(self.program.root)
         for position, var in enumerate(program.inputs):
+            layout, dims = layouts.get(var, Layout()), list[Index](var.type.shape)
+            for axis, size in enumerate(layout.sizes):
+                if size:
+                    dims[axis] = self.code.size(index(self.numbers[size]), var.type.shape[axis])
             view = self.boundary.input(
-                position, var.type, layouts.get(var, Layout()), var in written
+                position, var.type.dtype, tuple(dims), layout, var in written
             )
             self.define(var, view)
             if var in written:

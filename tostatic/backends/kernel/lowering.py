@@ -9,9 +9,8 @@ import numpy as np
 
 from tostatic.backends.interface import Prepared
 from tostatic.backends.kernel import emit, machine
-from tostatic.backends.kernel.boundary import Layout
 from tostatic.backends.kernel.prepare import prepare
-from tostatic.ir.program import Program, Var
+from tostatic.ir.program import Layout, Program, Var
 
 
 def obstacle() -> str | None:

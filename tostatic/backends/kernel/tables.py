@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import jax
 from jax.extend.core import jaxprs_in_params
 
@@ -49,6 +51,8 @@ def obstacle(op: Op) -> str | None:
             return f"a value of type {getattr(type, 'dtype', type)}"
         if any(map(jax.export.is_symbolic_dim, type.shape)):
             return "an axis that is left open"
+        if math.prod(type.shape) >= 2**62:
+            return "an array with no useful bound on its size"
     if op.name not in ("primitive", "sized") or name == "store":
         return None
     if name == "lax.while" and op.attrs["params"]["cond_jaxpr"].out_avals[0].shape:

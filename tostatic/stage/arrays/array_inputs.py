@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 import jax
 import numpy as np
 
+from tostatic.base import limits
 from tostatic.base.numpy_internals import USUAL_FLAGS
-from tostatic.ir.program import Type, Var
+from tostatic.ir.ops import INT
+from tostatic.ir.program import Layout, Type, Var
 from tostatic.numpy.casts import DTYPES
-from tostatic.runtime.guards import Aspect, Source, Step
+from tostatic.runtime.guards import Aspect, Source, Step, Test
+from tostatic.sizes.padded import Size, sized
 from tostatic.stage.arrays import memory, ndarrays, sharing
 from tostatic.stage.arrays.ndarrays import NDArray
 from tostatic.stage.core import guesses, heap, outside
@@ -23,7 +26,7 @@ from tostatic.stage.core.protocol import Kind, adapts
 from tostatic.stage.core.records import VALUE, Poison
 from tostatic.stage.core.remarks import notes
 from tostatic.stage.core.trace import Traced
-from tostatic.stage.numbers import symbols
+from tostatic.stage.numbers.scalars import data_of
 from tostatic.stage.objects import plain_objects
 from tostatic.stage.objects.plain_objects import PlainObject
 
@@ -31,12 +34,13 @@ from tostatic.stage.objects.plain_objects import PlainObject
 class _ArraysIn(PerAttempt):
     """shared: by their ids, the arrays whose views come in as views.
 
-    sizes: the source that first gives each symbolic size.
+    sizes: the source that first gives each open size. lengths: by its name, the input for one.
     """
 
     def __init__(self) -> None:
         self.shared: dict[int, np.ndarray] = {}
         self.sizes: dict[Hashable, Source] = {}
+        self.lengths: dict[str, Traced] = {}
 
 
 arrays_in = _ArraysIn()
@@ -90,9 +94,12 @@ class StructuredItem(PlainObject[np.void]):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Placeholder(Kind):
-    """Stands for any array of this type. Its shape may hold JAX's symbolic dimensions."""
+    """Stands for any array of this type.
 
-    shape: tuple[int, ...]
+    An open size is one of JAX's symbolic dimensions; or for a kernel a name, and then an input.
+    """
+
+    shape: tuple[int | str, ...]
     dtype: np.dtype
     library: str
 
@@ -108,9 +115,10 @@ class Placeholder(Kind):
             guards.holds(source.through(isinstance, jax.Array), Aspect("type", path))
         guards.equal(source.attribute("ndim"), len(self.shape), path)
         guards.equal(source.attribute("dtype"), self.dtype, path)
-        for axis, size in enumerate(self.shape):
-            _require_size(source.attribute("shape").item(axis), size, Aspect("shape", path))
-        tracer = outside.new_input(Type(self.shape, self.dtype), source, path)
+        shape, what = source.attribute("shape"), Aspect("shape", path)
+        sizes = [_size(shape.item(axis), size, what) for axis, size in enumerate(self.shape)]
+        capacity = tuple(limits.OPEN if isinstance(n, str) else n for n in self.shape)
+        tracer = outside.new_input(Type(capacity, self.dtype), source, path)
         found = Found(np.empty(0) if is_numpy else None, source, path)
         if is_numpy:
             _require_flags(found, USUAL_FLAGS)
@@ -119,18 +127,27 @@ class Placeholder(Kind):
             outside.inputs.jax_arrays[id(tracer)] = found
             if not (caller.jax_as_numpy and self.dtype in DTYPES):
                 return tracer
-        array = with_origin(ndarrays.new_array(tracer), found, tracer)
+        array = with_origin(ndarrays.new_array(sized(tracer, sizes)), found, tracer)
         outside.objects.found[id(self)], outside.objects.staged[id(self)] = found, array
         return array
 
 
-def _require_size(source: Source, size: int, what: Aspect) -> None:
-    if not symbols.is_symbol(size):
-        return guards.equal(source, size, what)
-    outside.inputs.has_symbols = True
+def _size(source: Source, size: int | str, what: Aspect) -> Size:
+    if isinstance(size, int):
+        guards.equal(source, size, what)
+        return size
     outside.require_tracing(False)
     guards.equal(source, arrays_in.sizes.setdefault(size, source), what)
     guards.holds(source, what)
+    if not isinstance(size, str):
+        outside.inputs.has_symbols = True
+        return size
+    if size not in arrays_in.lengths:
+        outside.inputs.has_open_sizes = True
+        guards.require(Test.AT_MOST, source, limits.OPEN, what)
+        arrays_in.lengths[size] = outside.new_input(INT, source, size)
+        arrays_in.lengths[size].bounds = 1, limits.OPEN
+    return arrays_in.lengths[size]
 
 
 def _require_flags(found: Found, flags: int) -> None:
@@ -163,15 +180,17 @@ def with_origin(array: NDArray, found: Found, tracer: Traced) -> NDArray:
     return array
 
 
-def layouts() -> dict[Var, tuple[tuple[int, ...] | None, bool]]:
+def layouts() -> dict[Var, Layout]:
     """How the outside arrays lie in memory, which the guards keep so."""
-    found = (
-        (first.ssa, ndarrays.outside_array(buffer)) for buffer, first in outside.inputs.buffers
-    )
-    arrays = ((var, origin.value) for var, origin in found if origin)
-    return {
-        var: (None if x.flags.c_contiguous else x.strides, x.flags.aligned) for var, x in arrays
-    }
+
+    def of(lengths: Sequence[object], array: np.ndarray) -> Layout:
+        sizes = tuple(getattr(data_of(n), "ssa", None) for n in lengths)
+        return Layout(
+            None if array.flags.c_contiguous else array.strides, array.flags.aligned, sizes
+        )
+
+    found = ((x, first, ndarrays.outside_array(x)) for x, first in outside.inputs.buffers)
+    return {first.ssa: of(buffer.sizes, origin.value) for buffer, first, origin in found if origin}
 
 
 def require_apart() -> None:

@@ -87,7 +87,7 @@ class _Inputs(PerAttempt):
         self.constant_numbers: dict[PlaceKey, list[str]] = {}
         self.reading: PlaceKey = (0, None)
         self.reads = Reads()
-        self.uses_jax = self.has_symbols = self.wants_constants = False
+        self.uses_jax = self.has_symbols = self.has_open_sizes = self.wants_constants = False
 
 
 class _Writes(PerAttempt):

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from tostatic.base import dtypes
+from tostatic.base import dtypes, limits
 from tostatic.base.checks import Failure
 from tostatic.base.dtypes import is_tracer
 from tostatic.ir.program import Var
@@ -144,12 +144,12 @@ class Recipe:
 
 def on_samples(build: Build, recipe: Recipe) -> Any:
     """What `build` gives if every run-time value is one."""
-    samples = [
-        np.ones(
-            dtypes.sample_shape(data.shape), data.dtype if isinstance(data.dtype, np.dtype) else int
-        )
-        for data in recipe.outputs
-    ]
+
+    def sample(data: jax.Array) -> np.ndarray:
+        shape = [n if n < limits.OPEN else 1 for n in dtypes.sample_shape(data.shape)]
+        return np.ones(shape, data.dtype if isinstance(data.dtype, np.dtype) else int)
+
+    samples = list(map(sample, recipe.outputs))
     with attempts.suspended():
         return build(Run(samples))
 

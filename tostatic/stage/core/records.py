@@ -252,6 +252,7 @@ class Memory(protocol.Kind):
     """
 
     value: Any
+    sizes: Sequence[Any]
     origin: outside.Found | None = None
 
     def changing_places(self) -> list[Hashable]:

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from tostatic.base import limits
 from tostatic.errors import Refusal
 from tostatic.ir.program import Type
 from tostatic.runtime import steps
@@ -123,6 +124,8 @@ def _trial(
 
 def _stand_in(data: jax.Array, style: str, position: int, turn: int) -> np.ndarray:
     """Ordered values suit bounds and sizes, equal ones probabilities, an identity a covariance."""
+    if data.size >= limits.OPEN:
+        raise Refusal("a random draw from an array with no capacity", "")
     shape, rising = data.shape, 10 * (position + 1) * (turn + 1)
     if style == "in bounds" and (bounds := getattr(data, "bounds", None)):
         return np.full(shape, min(rising, bounds[1] - 1 + turn), data.dtype)

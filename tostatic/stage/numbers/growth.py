@@ -12,7 +12,7 @@ from tostatic.base import limits
 from tostatic.base.checks import Failure
 from tostatic.errors import RunError
 from tostatic.ir.failures import Overflow
-from tostatic.stage.core import exceptions, guesses, locations, nesting, trace
+from tostatic.stage.core import exceptions, guesses, locations, nesting, outside, trace
 from tostatic.stage.core.attempts import attempt
 from tostatic.stage.core.lessons import WHOLE_MASKS, Bet, TooLarge
 from tostatic.stage.core.nesting import FIRST_CAPACITY, nest
@@ -21,7 +21,8 @@ from tostatic.stage.numbers.scalars import Scalar
 
 
 def require_memory(size: int) -> None:
-    if size > limits.GROWTH_BYTES and attempt.lessons.capacities and not attempt.lessons.boundless:
+    is_real = not (attempt.lessons.boundless or outside.inputs.has_open_sizes)
+    if size > limits.GROWTH_BYTES and attempt.lessons.capacities and is_real:
         raise TooLarge
 
 
