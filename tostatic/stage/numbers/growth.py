@@ -43,7 +43,8 @@ def reserve(data: Any, most: int | None = None) -> int:
     if pinned := [x for x in trace.causes_of(data) if x.bet in (Bet.NUMBER, Bet.MERGE)]:
         guesses.drop(*pinned)
     bound = indices.bounds(size)[1]
-    return max(bound, 0) if bound < 2**20 else _guessed(size, site)
+    is_open = outside.inputs.has_open_sizes and limits.OPEN // 4 < bound < 4 * limits.OPEN
+    return max(bound, 0) if bound < 2**20 or is_open else _guessed(size, site)
 
 
 def _guessed(size: Scalar, site: locations.Site) -> int:
