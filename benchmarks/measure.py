@@ -17,6 +17,8 @@ from pathlib import Path
 
 import analysis
 import jax
+import laboratory
+import methods
 import modelling
 import numpy as np
 import overheads
@@ -75,7 +77,7 @@ def programs(module, rounds):
     }
 
 
-def ordinary(module):
+def ordinary(module, tolerance=1e-7):
     """Each program's times, and the most memory that a warm call takes, plain and compiled."""
 
     def peak(function, args):
@@ -90,7 +92,7 @@ def ordinary(module):
 
     rows = {}
     for plain, args in module.programs():
-        row = rows[plain.__name__] = run_everyday.measure(plain, args)
+        row = rows[plain.__name__] = run_everyday.measure(plain, args, tolerance)
         (compiled := to_static(plain))(*copy.deepcopy(args))
         row["python"] = row.pop("plain")
         row["memory"] = peak(compiled, args) / (2 * peak(plain, args) + 10**7)
@@ -153,7 +155,7 @@ def targets_table(ported, own, common, others):
             summary(on_arrays, "python"),
         ],
         ["the same, against Numba", "mean 1.0", summary(on_arrays, "numba")],
-        ["`analysis.py` and `modelling.py`, against plain", "worst 0.9", summary(others, "python")],
+        ["the other ordinary programs, against plain", "worst 0.9", summary(others, "python")],
         ["the same, against Numba", "", summary(others, "numba")],
         ["their peak memory, over twice plain's plus 10 MB", "at most 1", f"worst {memory:.2f}"],
         ["speed of the first call against Numba's", "mean 2.0", first_calls],
@@ -213,6 +215,7 @@ def main():
         ported = programs(kernels, options.rounds) | programs(models, options.rounds)
         own = programs(scientific, options.rounds)
         common, others = ordinary(everyday), ordinary(analysis) | ordinary(modelling)
+        others |= ordinary(methods) | ordinary(laboratory, 1e-3)  # That has float32.
         parts = [machine(), targets_table(ported, own, common, others)]
         parts += [times_table(ported | own), times_table(common | others)]
         draw(ported, (DOCS if options.write else Path()) / "performance.png")
