@@ -63,6 +63,9 @@ def eigh(a: Array, UPLO: str = "L") -> tuple[Array, Array]:
     lower = UPLO.upper() == "L"
     a = hermitian(double(a), lower)
     vectors, values = lax.linalg.eigh(a, lower=lower, symmetrize_input=False)
+    # Only LAPACK knows if it gives up on NaN. This cannot fail, but lets NumPy's own routine do so.
+    always = jnp.isnan(values) | ~jnp.isnan(values)
+    check_all(always, np.linalg.LinAlgError, "Eigenvalues did not converge")
     return values, vectors
 
 

@@ -170,7 +170,7 @@ def _solve_triangular(a: Array, b: Array, unit_diagonal: bool = False, **kwargs:
 def _eigh(a: Array, lower: bool = True, eigvals_only: bool = False) -> Array:
     if not eigvals_only:
         raise Unsupported("with eigenvectors, whose signs would differ (`np.linalg.eigh` compiles)")
-    return jnp.linalg.eigvalsh(linalg.hermitian(a, lower))
+    return linalg.eigh(a, "L" if lower else "U")[0]
 
 
 def _lu_solve(factors: Any, b: Array, **kwargs: Any) -> Array:

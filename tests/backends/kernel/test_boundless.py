@@ -142,3 +142,13 @@ def test_the_rows_of_a_list_are_as_long_as_its_longest_item():
     x, labels = np.random.default_rng(1).random(50_000), np.arange(50_000) % 37
     agrees(groups, x, labels)
     assert peak_bytes(to_static(groups), x, labels) < 8 * x.nbytes
+
+
+def test_short_items_do_not_count_as_long_ones_against_the_limit():
+    def shorts(x, count):
+        found = []
+        for i in range(count[0]):
+            found.append(x[x > 0.9999] + i)
+        return np.concatenate(found)
+
+    agrees(shorts, np.random.default_rng(1).random(300_000), np.array([2000]))

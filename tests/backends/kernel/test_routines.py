@@ -140,3 +140,15 @@ def test_what_a_routine_raises_reaches_a_handler(dtype):
     matrices = np.array([np.eye(3) * k for k in (4, 0, -2, 1, np.nan, 0, 9)], dtype)
     kernel = agrees(solved, matrices, np.ones(3, dtype))
     assert sum(op.name == "routine" for op in kernel.program.body.walk()) == 2
+
+
+def test_a_routine_that_gives_up_loses_no_write_and_skips_no_handler():
+    def spectrum(seen, a):
+        seen.append(1)
+        try:
+            return np.linalg.eigvalsh(a)
+        except np.linalg.LinAlgError:
+            seen.append(2)
+        return np.linalg.eigh(a)[0]
+
+    agrees(spectrum, [], np.full((4, 4), np.nan))

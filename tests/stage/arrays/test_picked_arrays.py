@@ -49,6 +49,15 @@ def swapped(a, b, c, turns):
     return a
 
 
+def swapped_copies(a, b, c, turns):
+    a, b = first, _ = a * 1, b * 1
+    for i, k in enumerate(turns):
+        if k:
+            a, b = b, a
+        a[i] += 1
+    return first, b
+
+
 def replaced_at_times(a, b, c, turns):
     for k in turns:
         a[k] += 1
@@ -56,7 +65,9 @@ def replaced_at_times(a, b, c, turns):
     return a
 
 
-@pytest.mark.parametrize("function", [by_index, by_condition, swapped, replaced_at_times])
+@pytest.mark.parametrize(
+    "function", [by_index, by_condition, swapped, swapped_copies, replaced_at_times]
+)
 def test_writes_reach_the_array_that_was_picked(function):
     agrees(function, A, B, C, TURNS)
 

@@ -64,7 +64,7 @@ def _regroup(join: Join, sources: Sequence[Arrival], mergings: list[Merging]) ->
         if join.loop and len(shapes) > 1 and len(by_path) == len(dict(by_path)):
             nest.unroll_if_short(join.loop.causes)
         if mergings[members[0]].combine is _merge_views and _stay_apart(
-            join, [sources[i].value for i in members]
+            join, [sources[i] for i in members]
         ):
             for i in members:
                 mergings[i] = Merging(_merge_views, (id(sources[i].value.buffer), *mergings[i].key))
@@ -77,17 +77,19 @@ def _regroup(join: Join, sources: Sequence[Arrival], mergings: list[Merging]) ->
     return mergings
 
 
-def _stay_apart(join: Join, arrays: Sequence[NDArray]) -> bool:
+def _stay_apart(join: Join, sources: Sequence[Arrival]) -> bool:
     """In a loop, large arrays that are only picked from stay a choice.
 
-    A write to their merge would store the whole of it in each. A loop's own variables seldom
-    have other names, so there it matters only for the caller's arrays.
+    A write to their merge would store the whole of it in each. A loop's own variables seldom have
+    other names, so there it matters only for the caller's arrays, or if they are a choice already.
     """
-    buffers = {array.buffer for array in arrays}
+    buffers = {source.value.buffer for source in sources}
+    is_choice = len({source.path for source in sources}) < len(sources)
 
     def fits(buffer: ndarrays.Buffer) -> bool:
-        is_older = buffer.origin if join.loop else not heap.is_fresh(buffer, join.start)
-        return bool(is_older) and math.prod(dtypes.sample_shape(buffer.shape)) > _LARGE
+        is_named = not join.loop or is_choice or buffer.origin
+        is_large = math.prod(dtypes.sample_shape(buffer.shape)) > _LARGE
+        return bool(is_named) and is_large and not heap.is_fresh(buffer, join.start)
 
     is_apt = 1 < len(buffers) <= _FEW_SHAPES and nest.starts() and all(map(fits, buffers))
     return bool(is_apt) and guesses.make(Guess(Bet.PICK))

@@ -67,6 +67,10 @@ class RowPlan(NamedTuple):
     def item_bytes(self) -> int:
         return sum(math.prod(dtypes.sample_shape(x.shape)) * x.dtype.itemsize for x in self.columns)
 
+    @property
+    def least_item_bytes(self) -> int:
+        return self._replace(columns=tuple(x for x in self.columns if not x.is_padded)).item_bytes
+
 
 @record
 class Rows(Record):
@@ -143,7 +147,7 @@ class Rows(Record):
         """With one more item, which is yet to be put."""
         plan, length = self.plan._replace(most=self.plan.most + 1), add(self.length, 1)
         if plan.loop and plan.loop.is_open:
-            growth.check(length, plan.capacity, plan.loop.site, plan.item_bytes)
+            growth.check(length, plan.capacity, plan.loop.site, plan.least_item_bytes)
         elif indices.bounds(length)[1] > plan.capacity:
             plan = plan._replace(capacity=plan.capacity + 1)
         rows = self.fitted(plan)
