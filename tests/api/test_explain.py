@@ -61,7 +61,7 @@ def test_explain_blames_the_change_from_the_nearest_program():
     assert f.explain(np.ones(1), "b").endswith("3. The last was compiled because mode changed.")
 
 
-def test_explain_tells_of_a_list_that_outgrew_its_capacity():
+def test_explain_tells_of_a_list_that_outgrew_its_capacity(monkeypatch):
     @to_static
     def count_down(n):
         seen = []
@@ -70,6 +70,7 @@ def test_explain_tells_of_a_list_that_outgrew_its_capacity():
             n = n - 1
         return np.array(seen)
 
+    monkeypatch.setenv("TOSTATIC_KERNELS", "0")  # A kernel grows the list itself.
     assert len(count_down(np.int64(3000))) == 3000
     assert count_down.explain(np.int64(3000)).endswith("outgrew its capacity.")
 

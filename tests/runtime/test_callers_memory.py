@@ -88,7 +88,7 @@ def test_what_another_process_writes_meanwhile_stands(is_loaded, tmp_path, monke
     assert ours[:, 0].tolist() == [0, 1, 5, 0]
 
 
-def meanwhile(monkeypatch, action, name="store"):
+def meanwhile(monkeypatch, action, name="store_all"):
     """Have `action` happen after the program has run, and before its writes are stored."""
     store = getattr(write_back, name)
 

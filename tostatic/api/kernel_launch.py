@@ -82,6 +82,8 @@ def _may_outgrow(kernel: Kernel) -> set[Hashable]:
 
 def _boundless(staged: Staged, bounded: Staged) -> tuple[Kernel, KernelRunner]:
     """It gets its inputs from the guards of `bounded`, which also serves XLA and the user."""
+    if bounded.own.parts or bounded.own.given:
+        raise Unsupported("classes that each staging defines anew")
     a, b = (
         (x.guards, x.match.__code__, [y.type for y in x.program.inputs]) for x in (staged, bounded)
     )

@@ -16,7 +16,6 @@ MIXED_NUMBERS = 5
 PROGRAMS = 64
 GROWTH_BYTES = 2**32
 OPEN = 2**29 + 1  # The capacity of an axis that `input_spec` leaves open, in a kernel.
-BOUNDLESS = 2**40  # The capacity of what a kernel grows itself. No machine could hold so much.
 TIED_SIZES = 10  # Run-time sizes in one call that needs some of them to agree.
 SIZE_TRIALS = 300  # Fixed shapes that are tried, to find which of them must.
 BROADCAST_CASES = 16  # Ways in which they may broadcast. Each is compiled.

@@ -227,7 +227,7 @@ class _Call:
 
     def _when_sizes_agree(self) -> Any:
         failure = self.attempt(self.any_sizes)
-        message = "operands could not be broadcast or aligned: their sizes differ"
+        message = "operands could not be broadcast or aligned: their shapes differ"
         trial = agreement.loosest(self._passes, len(self.sizes), self.fixed)
         if trial is None:
             first_line = str(failure).partition("\n")[0]

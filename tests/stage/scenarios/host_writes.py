@@ -26,7 +26,7 @@ def the_host_changes_a_number_that_is_read(compiled):
         while i < k:
             out.append(base + i)
             i += 1
-        return np.array(out)[:2]
+        return np.array(sorted(out))[:2]  # Sorting needs a capacity, so the call is tried again.
 
     return (compiled(f)(np.int64(5000)), s)
 

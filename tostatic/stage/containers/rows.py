@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tostatic.base import dtypes, limits
+from tostatic.base import dtypes
 from tostatic.errors import Refusal
 from tostatic.runtime import steps, storage
 from tostatic.runtime.number_types import Variant
@@ -31,7 +31,7 @@ from tostatic.stage.core import aliases, choices, guesses, heap, provenance
 from tostatic.stage.core.attempts import attempt
 from tostatic.stage.core.join import Join, Merging
 from tostatic.stage.core.lessons import COPY_ARRAYS, DATA, Causes
-from tostatic.stage.core.nesting import Loop
+from tostatic.stage.core.nesting import BOUNDLESS, Loop
 from tostatic.stage.core.protocol import Kind
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import VALUE, Poison, Record, record
@@ -166,7 +166,7 @@ class Rows(Record):
         return Rows(self.data, start, sub(self.length, count), self.token, plan)
 
     def _require_ring(self) -> None:
-        if self.plan.capacity >= limits.BOUNDLESS:  # Its memory would never be used again.
+        if self.plan.capacity >= BOUNDLESS:  # Its memory would never be used again.
             raise Refusal("a queue with no capacity", "")
 
     def sliced(self, key: slice) -> Rows:
@@ -243,7 +243,7 @@ class Rows(Record):
             return partial(steps.output, len(arrays) - 1)
 
         data = self.data
-        if self.plan.capacity >= limits.BOUNDLESS:
+        if self.plan.capacity >= BOUNDLESS:
             data = jax.tree.map(lambda x: array_recipes.exact(x, (self.length, *x.shape[1:])), data)
         pairs = zip(self.plan.columns, data)
         leaves = [_HostLeaf(column.built(x, recipe, read)) for column, x in pairs]

@@ -7,7 +7,6 @@ import math
 from collections.abc import Hashable
 from typing import Any
 
-from tostatic.base import limits
 from tostatic.stage.core import guesses
 from tostatic.stage.core.attempts import PerAttempt, attempt
 from tostatic.stage.core.lessons import DATA, Bet, Causes, LoopOptions
@@ -18,6 +17,7 @@ FREE = 256  # A loop on constants alone runs while staging, for up to this many 
 HANDFUL = 64  # A loop of this many trips is unrolled if that gives simpler values.
 _RESERVED = 2**16  # Beyond this, a bound that is seldom reached is no good as a capacity.
 FIRST_CAPACITY = 64
+BOUNDLESS = 2**40  # The capacity of what a kernel grows itself. No machine could hold so much.
 _FIRST_BYTES = 2**24  # Large items get less room at first.
 
 
@@ -84,5 +84,5 @@ nest = _Nest()
 def scaled(capacity: int, site: Hashable) -> int:
     lessons = attempt.lessons
     if lessons.boundless and (site in lessons.boundless or site in nest.unbounded):
-        return limits.BOUNDLESS
+        return BOUNDLESS
     return capacity * lessons.capacities.get(site, 1)

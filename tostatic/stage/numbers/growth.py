@@ -1,6 +1,6 @@
 """Capacities for sizes that nothing bounds. Outgrowing one ends the run, which is then retried.
 
-For a kernel, which grows its memory itself, they can be `limits.BOUNDLESS` instead.
+For a kernel, which grows its memory itself, they can be `BOUNDLESS` instead.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from tostatic.ir.failures import Overflow
 from tostatic.stage.core import exceptions, guesses, locations, nesting, outside, trace
 from tostatic.stage.core.attempts import attempt
 from tostatic.stage.core.lessons import WHOLE_MASKS, Bet, TooLarge
-from tostatic.stage.core.nesting import FIRST_CAPACITY, nest
+from tostatic.stage.core.nesting import BOUNDLESS, FIRST_CAPACITY, nest
 from tostatic.stage.numbers import indices
 from tostatic.stage.numbers.scalars import Scalar
 
@@ -28,7 +28,7 @@ def require_memory(size: int) -> None:
 
 def check(size: indices.Index, capacity: int, site: Hashable, item_bytes: int = 8) -> None:
     failure: Failure | Overflow = Overflow(site, capacity)
-    if capacity >= limits.BOUNDLESS:
+    if capacity >= BOUNDLESS:
         capacity = limits.GROWTH_BYTES // max(item_bytes, 1)
         failure = Failure(RunError, limits.TOO_LARGE)
     exceptions.check(indices.compare("le", size, capacity), failure, indices.data(size))

@@ -22,10 +22,10 @@ def rule_for(operator: Any) -> Callee:
         operands = [weak_types.as_jax_sees(choices.single(x)) for x in operands]
         attrs = {name: bridges.constant(x) for name, x in attrs.items()}
         data, uses_jax = list(map(_data, operands)), any(map(is_jax, operands))
-        if not any(map(passing.is_padded, operands)):
-            types = [exceptions.natively(operator.type_of, *pair) for pair in enumerate(data)]
-            if not symbols.any_in([size for type in types for size in type.shape]):
-                exceptions.natively(operator.checked, types, attrs)
+        fixed = [pair for pair in enumerate(data) if not passing.is_padded(operands[pair[0]])]
+        types = [exceptions.natively(operator.type_of, *pair) for pair in fixed]
+        if len(types) == len(data) and not symbols.any_in([n for x in types for n in x.shape]):
+            exceptions.natively(operator.checked, types, attrs)
         x64 = caller.x64 or not uses_jax
         results = replay.call_jax(lambda *data: operator.evaluate(data, attrs, x64), *data)
         wrap = ndarrays.ragged if uses_jax else ndarrays.new_array
