@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 
+import jax
 import numpy as np
 import pytest
 
@@ -125,3 +126,14 @@ def test_ctrl_c_stops_every_thread(request):
     with pytest.raises(KeyboardInterrupt):
         compiled(counts)
     assert not compiled(counts * 0).any()
+
+
+def test_a_kernel_does_not_queue_behind_the_work_of_jax():
+    def leaves_work_pending():
+        pending = busy(square)
+        assert doubled(M[0, :3]).tolist() == (2 * M[0, :3]).tolist()
+        return not pending.is_ready()
+
+    busy, square = jax.jit(lambda a: a @ a @ a), jax.numpy.ones((1500, 1500))
+    doubled = to_static(lambda x: 2 * x)
+    assert any(leaves_work_pending() for _ in range(5))  # The first call compiles.
