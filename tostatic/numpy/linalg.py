@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from functools import partial
+from collections.abc import Callable
+from functools import partial, wraps
 from typing import Any
 
 import jax
@@ -90,6 +91,17 @@ def complex_eig(function: Any, a: Any) -> Any:
     check_all(jnp.isfinite(a.data), LinAlgError, "Array must not contain infs or NaNs")
     found = jax.tree.leaves(getattr(jnp.linalg, function.__name__)(cast(a.data, np.float64)))
     return jax.tree.unflatten(jax.tree.structure(model), [x.astype(dtype) for x in found])
+
+
+def always_complex(function: Any) -> Callable[[np.ndarray], list[np.ndarray]]:
+    """NumPy's own function, with results of the dtype that `complex_eig` gives."""
+
+    @wraps(function)
+    def call(a: np.ndarray) -> list[np.ndarray]:
+        found = jax.tree.leaves(function(a))
+        return [x.astype(np.result_type(x.dtype, np.complex64), "C") for x in found]
+
+    return call
 
 
 def _finite(a: Array, message: str = "SVD did not converge") -> Array:

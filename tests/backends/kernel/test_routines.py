@@ -152,3 +152,21 @@ def test_a_routine_that_gives_up_loses_no_write_and_skips_no_handler():
         return np.linalg.eigh(a)[0]
 
     agrees(spectrum, [], np.full((4, 4), np.nan))
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int64])
+@pytest.mark.parametrize("matrix", [[[2, 1], [0, 3]], [[0, 1], [-1, 0]]], ids=["real", "complex"])
+def test_eig_is_numpys_whether_or_not_its_results_are_real(matrix, dtype):
+    agrees(lambda m: (*np.linalg.eig(m), np.linalg.eigvals(m)), np.array(matrix, dtype))
+
+
+def test_eig_raises_what_can_be_caught():
+    def largest(m):
+        try:
+            return abs(np.linalg.eigvals(m)).max()
+        except np.linalg.LinAlgError:
+            return np.float64(-1)
+
+    agrees(largest, np.array([[np.inf, 1], [2, 3]]))
+    agrees(largest, np.array([[4.0, 1], [2, 3]]))
+    agrees(lambda m: np.linalg.eig(m), np.array([[np.nan, 1], [2, 3]]))

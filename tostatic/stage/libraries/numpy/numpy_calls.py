@@ -167,7 +167,7 @@ def _call(function: Function, args: Args, kwargs: Keywords) -> object:
         advice = "Write it with other NumPy functions, or call it through `tostatic.host_call`."
         raise Refusal(what, advice, (args, tuple(kwargs.values())))
     if linalg.may_be_complex(function, known.args, known.kwargs):
-        return _real_if_possible(linalg.complex_eig(function, operands[0]))
+        return _real_if_possible(_complex_eig(function, operands[0]))
     is_joined = function in stacking.JOINS and issubclass(type_of(first), (tuple, *lists.SEQUENCES))
     if is_joined and known.args[0] is operands[0]:  # The sequence has become one array.
         return _join_rows(function, *known.args, **known.kwargs)
@@ -184,6 +184,14 @@ def _without_mixed(function: Function, args: Args, kwargs: Keywords) -> Args:
         dtype = exceptions.natively(np.dtype, bridges.constant(dtype))
         return operations.as_stored(args[0], dtype), *args[1:]
     return tuple(mixed_sequences.unified(x, mixed_sequences.by_numpy) for x in args)
+
+
+def _complex_eig(function: Function, matrix: Operand) -> object:
+    with exceptions.deferred() as checks:
+        run, result = Run(), linalg.complex_eig(function, matrix)
+        outcome = Outcome([Operand(x, "array") for x in jax.tree.leaves(result)])
+        routines.offer(run, linalg.always_complex(function), (matrix,), {}, outcome, checks)
+    return result
 
 
 def _real_if_possible(result: object) -> object:
