@@ -49,4 +49,6 @@ lint: .venv/.has-tests
 
 %/.has-tests: pyproject.toml | %/bin/python
 	$*/bin/python -m pip install --quiet --disable-pip-version-check --editable '.[test]'
+	@# The tests start hundreds of processes, which may be told to write no bytecode.
+	$*/bin/python -m compileall -q tostatic
 	@touch $@
