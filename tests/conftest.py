@@ -1,3 +1,4 @@
+import gc
 import itertools
 import logging
 import os
@@ -10,6 +11,10 @@ import pytest
 import tostatic
 
 pytest_plugins = ["tests.quick_tier"]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection goes through every library and every test.
 
 
 @pytest.fixture

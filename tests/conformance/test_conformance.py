@@ -1,14 +1,12 @@
 """Every conformance case gives the same outcome compiled as plain."""
 
+import functools
 import os
-import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from tests import ROOT
+from tests.conformance import run
 
 FOLDER = Path(__file__).parent
 TOPICS = sorted(f"{path.parent.name}/{path.stem}" for path in FOLDER.glob("cases/*/*.py"))
@@ -24,29 +22,26 @@ WAYS = [
 ]
 
 
+@functools.cache
+def judge_for(way, passes):
+    """One process for each setting, which takes it from the environment when it starts."""
+    pending = []
+    verdicts = run.verdicts(iter(pending.pop, None), "tests.conformance.quick:judge", 90)
+
+    def judge(case):
+        pending.append(case)
+        return next(verdicts)[1:]
+
+    return judge
+
+
 @pytest.mark.parametrize("passes", PASSES)
 @pytest.mark.parametrize(("topic", "way"), WAYS)
 @pytest.mark.slow
-def test_cases(topic, way, passes):
-    command = [sys.executable, "-m", "tests.conformance.run", FOLDER / "cases" / f"{topic}.py"]
-    command += ["--judge", "tests.conformance.quick:judge"]
-    # A case may hang inside XLA, so the runner and its worker are killed as a group.
-    with subprocess.Popen(
-        command,
-        cwd=ROOT,
-        env={
-            **os.environ,
-            "TOSTATIC_PASSES": passes,
-            "TOSTATIC_KERNELS": str(int(way == "kernels")),
-        },
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        start_new_session=True,
-    ) as runner:
-        try:
-            report, _ = runner.communicate(timeout=240)
-        except BaseException:
-            os.killpg(runner.pid, signal.SIGKILL)
-            raise
-    assert runner.returncode == 0, report
+def test_cases(topic, way, passes, monkeypatch):
+    monkeypatch.setenv("TOSTATIC_PASSES", passes)
+    monkeypatch.setenv("TOSTATIC_KERNELS", str(int(way == "kernels")))
+    cases = run.find_cases([FOLDER / "cases" / f"{topic}.py"], "")
+    verdicts = list(map(judge_for(way, passes), cases))
+    assert verdicts
+    assert [verdict for verdict in verdicts if verdict[1] != "pass"] == []

@@ -5,9 +5,11 @@ python -m tests.conformance.run --judge tests.export.round_trip:judge -v
 
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import tostatic
 from tests.conformance import harness
+from tostatic.export.capture import Capture
 
 
 def judge(path, name):
@@ -21,6 +23,9 @@ def judge(path, name):
                 loaded = saved_and_loaded(function, ours)
             except tostatic.ConversionError as error:
                 return refusal(error)
+        reason = next(iter(loaded.entries.values())).saved.strict
+        if isinstance(reason, str) and "compiler failed" in reason:
+            return "crash", reason
         want, expected = harness.observe(plain, theirs, plain.case)
         got, error = harness.observe(loaded, ours, spec)
         if isinstance(error, tostatic.RunError) and spec.may_refuse and "64 bits" in str(error):
@@ -40,15 +45,13 @@ def judge(path, name):
 
 
 def saves(path, name):
-    """Only save it, for its first call. XLA, which takes most of the time, compiles nothing."""
+    """Only save it, for its first call and the default error modes. XLA compiles nothing."""
     function = getattr(harness.load(path, "saved"), name)
     try:
-        loaded = saved_and_loaded(function, next(iter(function.case.calls())))
+        with mock.patch.object(Capture, "for_strict_callers", return_value=None):
+            saved_and_loaded(function, next(iter(function.case.calls())))
     except tostatic.ConversionError as error:
         return refusal(error)
-    reason = next(iter(loaded.entries.values())).saved.strict
-    if isinstance(reason, str) and "compiler failed" in reason:
-        return "crash", reason
     return "pass", ""
 
 
