@@ -94,6 +94,16 @@ def test_the_c_functions_are_where_we_look():
     assert copy(found["PyArray_NewCopy"])(np.arange(6).reshape(2, 3).T, 0).flags.c_contiguous
 
 
+def test_a_resize_to_as_many_elements_keeps_the_data_where_it_is():
+    found, array, pointer = internals.c_functions(), np.arange(6.0), ctypes.c_void_p
+    size = ctypes.PYFUNCTYPE(ctypes.c_ssize_t, ctypes.py_object)(found["PyArray_Size"])
+    resize = ctypes.PYFUNCTYPE(*[ctypes.py_object] * 2, pointer, *[ctypes.c_int] * 2)
+    address, lengths = array.ctypes.data, np.array([2, 3])
+    shape = np.array([lengths.ctypes.data, 2])
+    resize(found["PyArray_Resize"])(array, shape.ctypes.data, 0, 0)
+    assert (array.ctypes.data, array.strides, size(array)) == (address, (24, 8), 6)
+
+
 def test_a_quiet_call_leaves_the_modes_as_they_were():
     with np.errstate(all="raise"):
         assert internals.call_quietly(np.divide, [1.0, 0.0], {}) == np.inf

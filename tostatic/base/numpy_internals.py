@@ -23,7 +23,9 @@ USUAL_FLAGS = 0x501  # In `ndarray.flags.num`: in C order, aligned and writeable
 # Their places in the table of NumPy's C interface.
 _C_FUNCTIONS = {
     "PyArray_Type": 2,
+    "PyArray_Size": 59,
     "PyArray_Scalar": 60,
+    "PyArray_Resize": 80,
     "PyArray_NewCopy": 85,
     "PyArray_NewFromDescr": 94,
     "PyArray_Zeros": 183,

@@ -98,7 +98,7 @@ def _view(x: Array, dtype: Any = None) -> Array:
     return x.view(dtype)
 
 
-def _diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+def diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     """JAX's own compares the two sizes, which it cannot do if they are symbolic."""
     if all(isinstance(size, int) for size in a.shape):
         return jnp.diagonal(a, offset, axis1, axis2)
@@ -191,7 +191,7 @@ RULES: dict[object, Rule] = {
     np.vsplit: Rule(_split, _SPLIT),
     np.dsplit: Rule(partial(_split, axis=2), _SPLIT),
     np.unstack: Rule(jnp.unstack, "=x axis"),
-    np.diagonal: AnySize(_diagonal, "=a offset axis1 axis2"),
+    np.diagonal: AnySize(diagonal, "=a offset axis1 axis2"),
     np.real: AnySize(jnp.real, "@val"),
     np.imag: AnySize(jnp.imag, "@val"),
 }

@@ -14,6 +14,7 @@ from jax import Array, lax
 from jax.scipy.linalg import lu_solve
 from numpy.linalg import LinAlgError
 
+from tostatic.numpy.arrangement import diagonal
 from tostatic.numpy.casts import as_array, cast, dtype_of
 from tostatic.numpy.operand import Operand
 from tostatic.numpy.probe import probe
@@ -225,6 +226,11 @@ def _in_double(function: Any) -> Any:
     return lambda a, **kwargs: function(double(a), **kwargs)
 
 
+def _trace(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    """JAX's own goes through the whole matrix."""
+    return diagonal(a, offset, axis1, axis2).sum(axis=-1)
+
+
 RULES: dict[Any, Rule] = {
     np.matmul: AnySize(jnp.matmul, "=x1 =x2 out -dtype"),
     np.dot: AnySize(jnp.dot, "=a =b out"),
@@ -236,14 +242,14 @@ RULES: dict[Any, Rule] = {
     np.einsum: AnySize(_einsum, "?*operands out dtype -optimize -order -casting"),
     np.kron: AnySize(jnp.kron, "=a =b"),
     np.cross: AnySize(jnp.cross, "=a =b axisa axisb axisc axis"),
-    np.trace: AnySize(jnp.trace, "=a offset axis1 axis2 -dtype out"),
+    np.trace: AnySize(_trace, "=a offset axis1 axis2 -dtype out"),
     np.linalg.matmul: AnySize(jnp.matmul, "=x1 =x2"),
     np.linalg.outer: AnySize(jnp.outer, "=x1 =x2"),
     np.linalg.vecdot: AnySize(jnp.vecdot, "=x1 =x2 axis"),
     np.linalg.tensordot: AnySize(jnp.tensordot, "=x1 =x2 axes"),
     np.linalg.multi_dot: Rule(jnp.linalg.multi_dot, "=arrays[] out"),
     np.linalg.cross: AnySize(jnp.linalg.cross, "=x1 =x2 axis"),
-    np.linalg.trace: AnySize(jnp.linalg.trace, "=x offset -dtype"),
+    np.linalg.trace: AnySize(lambda x, offset=0: _trace(x, offset, -2, -1), "=x offset -dtype"),
     np.linalg.diagonal: Rule(jnp.linalg.diagonal, "=x offset"),
     np.linalg.matrix_transpose: AnySize(jnp.matrix_transpose, "=x"),
     np.linalg.matrix_power: Rule(_matrix_power, "=a n"),

@@ -85,7 +85,7 @@ def mesh_of(program: Program) -> jax.sharding.AbstractMesh | None:
 def is_update(op: Op) -> bool:
     """Whether the op gives its first input with a part changed, which XLA can do in place."""
     name = op.attrs.get("rule") or kind(op)
-    return name.startswith("scatter") or name in ("dynamic_update_slice", "put", "set", "store")
+    return name.startswith(("scatter", "put")) or name in ("dynamic_update_slice", "set", "store")
 
 
 def never_breaks(op: Op) -> bool:

@@ -3,7 +3,7 @@
 import contextlib
 from unittest import mock
 
-from tostatic.backends.kernel import arrays, memory, threads
+from tostatic.backends.kernel import arrays, masks, memory, threads
 
 
 @contextlib.contextmanager
@@ -13,5 +13,6 @@ def as_if_large():
         mock.patch.multiple(memory, _SMALL=-1, _WORTH_FREEING=0, _FRESH_PAGES=0),
         mock.patch.object(threads, "_GRAIN", 1),
         mock.patch.object(arrays, "_CACHED", 0),
+        mock.patch.object(masks, "_LONG", 0),
     ):
         yield

@@ -118,6 +118,19 @@ def test_a_result_is_made_once_and_owns_its_memory():
     assert peak_bytes(compiled, LARGE) < 1.5 * peak_bytes(results, LARGE)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.tile(x, 1000),
+        lambda x: np.linspace(0, x[0], 10**6),
+        lambda x: np.concatenate([x[:0], np.repeat(x, 1000)]),
+    ],
+)
+def test_a_result_that_has_been_reshaped_is_not_copied(function):
+    agrees(function, x := np.arange(1.0, 1001))
+    assert peak_bytes(to_static(function), x) < 1.2 * 8 * 10**6
+
+
 def test_equal_results_are_apart():
     a, b = to_static(lambda x: (x + 1, x + 1))(LARGE)
     assert not np.shares_memory(a, b)

@@ -11,7 +11,9 @@ import scipy.special
 import tostatic
 from tests.backends.kernel.compared import agrees
 from tostatic import to_static
-from tostatic.backends.kernel import machine
+from tostatic.backends.kernel import machine, sites
+from tostatic.ir.program import Op, Var
+from tostatic.stage.libraries.numpy.routines import Routine, _lent
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=3000)
@@ -68,6 +70,14 @@ def test_a_routine_that_outgrows_its_capacity_is_tried_again():
 
 def test_a_loop_of_jaxs_that_vmap_has_made_is_left_to_scipy():
     agrees(lambda x: scipy.special.expi(x), np.array([0, -3.0, -4, 6]))
+
+
+def test_a_constant_that_a_routine_gives_back_stays_the_constant():
+    constant = np.arange(6.0)
+    routine = Routine(np.reshape, [_lent(constant), (2, 3)], {}, [(0, None)], [()], ())
+    output = Var(jax.core.ShapedArray((2, 3), constant.dtype))
+    (result,) = sites.for_routine(Op("routine", [], [output], {"function": routine}))([])
+    assert constant.shape == (6,) and not np.shares_memory(result, constant)
 
 
 def test_the_processors_modes_are_left_as_they_were():

@@ -174,6 +174,23 @@ class Array:
                 starts[axis], dims[axis] = chunk.start, chunk.length
             yield starts, dims, chunk
 
+    @property
+    def row_bound(self) -> int:
+        """The most elements that it can have along its innermost axis."""
+        return next((most(self.dims[a]) for a in self.order[::-1] if not same(self.dims[a], 1)), 1)
+
+    @contextlib.contextmanager
+    def in_blocks(self, length: int) -> Iterator[tuple[list[Index], list[Index]]]:
+        """The starts and dims of pieces of its rows, none of which is over twice so long."""
+        code, axis = self.code, [a for a in self.order if not same(self.dims[a], 1)][-1]
+        whole, outer, dims = self.dims[axis], list(self.dims), list[Index]([1] * self.ndim)
+        is_short = most(whole) <= 2 * length
+        outer[axis] = 1 if is_short else code.quotient(whole + (length - 1), length)
+        with each_index(code, outer, self.order) as starts:
+            starts[axis] = starts[axis] * length
+            dims[axis] = whole if is_short else code.size(whole - starts[axis], length)
+            yield starts, dims
+
     def item(self) -> Value:
         return self.at([0] * self.ndim)
 

@@ -90,7 +90,7 @@ class Boundary:
                 given.add(view.storage)
                 slot = memory.slot_of(view.storage)
                 is_handed = links.support(
-                    "push_whole", BOOL, self.call, slot, *links.described(view)
+                    "push_whole", BOOL, self.call, slot, *links.described(view), view.count
                 )
             with self.code.when(negated(is_handed)):
                 links.push_view(self.call, view, is_copied=True)

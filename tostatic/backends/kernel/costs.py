@@ -51,6 +51,8 @@ def _is_beaten(name: str, op: Op, is_padded: bool) -> bool:
     if name in ("argmax", "argmin"):  # It searches a long row in one pass.
         shape = op.inputs[0].type.shape
         return op.outputs[0].type.shape == shape[:-1] and shape[-1] >= _LONG_ROW
+    if name == "gather":  # It copies whole runs, and needs no index for each element.
+        return size(op.outputs[0]) > _CALL
     if name == "div" and op.outputs[0].type.dtype.kind in "iu":  # It multiplies instead, if it can.
         return isinstance(op.inputs[1], Var)
     if not is_padded:

@@ -1,4 +1,4 @@
-"""Arrays as indices: gathers, scatters and masks. Each index is tested where it is used."""
+"""Arrays as indices: gathers and scatters. Each index is tested where it is used."""
 
 from __future__ import annotations
 
@@ -21,7 +21,6 @@ from tostatic.backends.kernel.calls import Call, Rule, Update, index
 from tostatic.backends.kernel.code import BOOL, INDEX, Flag, Index, Value, as_index, covers, most
 
 _LOOKUP = 3  # What an element costs that comes from anywhere.
-_WORD = 64
 _COMBINE: dict[str, Callable[[Value, Value], Value]] = {
     "scatter": lambda old, new: new,
     **{f"scatter-{name}": scalars.RULES[name] for name in ("add", "max", "min", "mul", "sub")},
@@ -95,46 +94,6 @@ def _first_outside(call: Call) -> list[Array]:
             first.set(positions.at(at))
             is_found.set(True)
     return [constant(~is_bad), constant(first.get())]
-
-
-def _true_positions(call: Call) -> list[Array]:
-    """`np.nonzero`, and then the count. It goes through the mask a word of bits at a time."""
-    (mask,), code, memory = call.operands, call.code, call.memory
-    words = code.size(code.quotient(mask.count + (_WORD - 1), _WORD), mask.bound // _WORD + 1)
-    padded = memory.new(BOOL, (words, _WORD))
-    with code.when(code.compare("gt", words, 0)):
-        padded.part([words - 1, 0], [1, _WORD]).fill(constant(code.typed(False, BOOL), [1, _WORD]))
-    padded.in_shape(mask.dims).fill(mask)
-
-    def bits_of(word: Index) -> Value:
-        place = f"{padded.address_of([word, 0])}, align 1, !tbaa !{padded.storage.tag}"
-        bytes = code.step(INDEX, f"load <{_WORD} x i8>, {place}").name
-        flags = code.step(INDEX, f"icmp ne <{_WORD} x i8> {bytes}, zeroinitializer").name
-        return code.step(INDEX, f"bitcast <{_WORD} x i1> {flags} to i64")
-
-    total = code.cell(INDEX, 0)
-    with code.loop(words) as word:
-        total.set(total.get() + code.intrinsic("ctpop", bits_of(word)))
-    count = code.size(total.get(), mask.bound)
-    flat, taken = memory.new(INDEX, [count]), code.cell(INDEX, 0)
-    with code.loop(words) as word:
-        bits = code.cell(INDEX, bits_of(word))
-        with code.repeat() as leave_unless:
-            leave_unless((left := bits.get()).differs(0))
-            lowest = code.intrinsic("cttz", left, code.typed(True, BOOL))
-            flat.put([taken.get()], word * _WORD + lowest)
-            taken.set(taken.get() + 1)
-            bits.set(left & (left - 1))
-    return [*_unravelled(flat, mask.dims), constant(code.typed(count, INDEX))]
-
-
-def _unravelled(flat: Array, dims: Sequence[Index]) -> list[Array]:
-    axes: list[Array] = []
-    for size in reversed(dims[1:]):
-        size = flat.code.typed(size, INDEX)
-        axes.insert(0, mapped(lambda x, n=size: scalars.RULES["rem"](x, n), INDEX, [flat], 8))
-        flat = mapped(lambda x, n=size: scalars.RULES["div"](x, n), INDEX, [flat], 8)
-    return [flat, *axes]
 
 
 # XLA's own, which the tables reach through JAX
@@ -217,6 +176,5 @@ RULES: dict[str, Rule] = {
     "first_outside": _first_outside,
     "gather": _gather,
     "take": _take,
-    "true_positions": _true_positions,
 }
 UPDATES: dict[str, Update] = {"put": _put, **dict.fromkeys(_COMBINE, _scatter)}

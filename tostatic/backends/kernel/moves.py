@@ -163,6 +163,10 @@ def _box(call: Call) -> Array:
 def _joined(call: Call, pieces: Sequence[Array], along: int) -> Array:
     """At once, because a formula with a branch for each piece would not be vectorised."""
     dims = list(call.dims)
+    pieces = [x for x in pieces if not same(x.dims[along], 0)] or pieces[:1]
+    if len(pieces) == 1:
+        dims[along] = pieces[0].dims[along]
+        return pieces[0].fitted(dims)
     total: Index = sum(piece.dims[along] for piece in pieces)
     dims[along] = call.code.size(total, sum(most(piece.dims[along]) for piece in pieces))
     whole = call.memory.new(call.dtype, dims)

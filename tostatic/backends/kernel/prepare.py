@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 
 from jax import lax
 
-from tostatic.backends.kernel import costs, tables
+from tostatic.backends.kernel import costs, masks, tables
 from tostatic.backends.kernel.code import Unsupported
 from tostatic.backends.kernel.inlining import inline_calls
 from tostatic.errors import RunError
@@ -40,7 +40,9 @@ def prepare(staged: Program, stores: Mapping[int, int]) -> Program:
         if obstacle := tables.obstacle(op):
             raise Unsupported(obstacle, op.location)
     program = optimise(run_passes(program, [inline_calls]), keeps_interrupts=True)
-    return run_passes(program, [_update_in_place, _flatten_checked_branches, drop_dead_code])
+    return run_passes(
+        program, [masks.through_bits, _update_in_place, _flatten_checked_branches, drop_dead_code]
+    )
 
 
 def _flatten_checked_branches(program: Program) -> Program:

@@ -20,7 +20,7 @@ from tostatic.backends.kernel.arrays import (
     scrambled,
 )
 from tostatic.backends.kernel.calls import Call, Rule
-from tostatic.backends.kernel.code import INDEX, Index, Value, most, same
+from tostatic.backends.kernel.code import BOOL, INDEX, Index, Value, most, same
 from tostatic.base.sorting import sorted_together
 
 Combine = Callable[[Value, Value], Value]
@@ -76,6 +76,18 @@ def _fold(array: Array, combine: Combine, first: Any) -> Value:
     return total.get()
 
 
+def any_of(flags: Array) -> Value:
+    return _fold(flags, scalars.RULES["or"], False)
+
+
+def _search(array: Array, combine: Combine, first: bool) -> Value:
+    """`any` or `all`, which reads no more once it has the answer."""
+    total = array.code.cell(BOOL, first)
+    with array.in_blocks(_BLOCK) as (starts, dims), array.code.when(total.get().equals(first)):
+        total.set(_fold(array.part(starts, dims), combine, first))
+    return total.get()
+
+
 def _sum(array: Array) -> Value:
     """Of floats, real or complex."""
     if array.dtype.kind == "c":
@@ -83,15 +95,8 @@ def _sum(array: Array) -> Value:
         return scalars.pair(*(_sum(mapped(rule, real, [array], 0)) for rule in rules))
     if array.bound <= 2 * _BLOCK:
         return _fold(array, scalars.add if array.bound < _IN_ORDER else _add_in_any_order, 0)
-    code, axis = array.code, [a for a in array.order if not same(array.dims[a], 1)][-1]
-    length, total = array.dims[axis], code.cell(np.dtype(float), 0)
-    outer = list(array.dims)
-    is_short = most(length) <= 2 * _BLOCK
-    outer[axis] = 1 if is_short else code.quotient(length + (_BLOCK - 1), _BLOCK)
-    with each_index(code, outer, array.order) as starts:
-        dims: list[Index] = [1] * array.ndim
-        starts[axis] = starts[axis] * _BLOCK
-        dims[axis] = length if is_short else code.size(length - starts[axis], _BLOCK)
+    total = array.code.cell(np.dtype(float), 0)
+    with array.in_blocks(_BLOCK) as (starts, dims):
         part = scalars.convert(_sum(array.part(starts, dims)), total.dtype)
         total.set(_add_in_any_order(total.get(), part))
     return scalars.convert(total.get(), array.dtype)
@@ -131,6 +136,8 @@ def reduce(call: Call, name: str, array: Array, over: Iterable[int]) -> Array:
     is_float_sum = name == "reduce_sum" and dtype.kind in "fc"
 
     def fold(part: Array) -> Value:
+        if dtype == BOOL and name in ("reduce_and", "reduce_or") and part.row_bound > _BLOCK // 4:
+            return _search(part, combine, name == "reduce_and")
         return _sum(part) if is_float_sum else _fold(part, combine, identity(dtype))
 
     if len(axes) == array.ndim:

@@ -64,6 +64,15 @@ def _cut(value: Any, capacity: tuple[int, ...]) -> Any:
 
 
 def _own(value: Any, dtype: np.dtype) -> np.ndarray:
-    """No argument owns its memory."""
+    """No argument owns its memory. Many of NumPy's functions give a new array in another shape."""
     array = np.asarray(value, dtype)
-    return array if array.flags.owndata and array.flags.carray else array.copy()
+    if not array.flags.carray:
+        return array.copy()
+    if array.flags.owndata:
+        return array
+    whole: Any = array.base
+    is_new = type(whole) is np.ndarray and whole.flags.owndata and whole.flags.carray
+    if not (is_new and (whole.dtype, whole.size) == (array.dtype, array.size)):
+        return array.copy()
+    whole.resize(array.shape, refcheck=False)  # Its data stays where it is.
+    return whole

@@ -36,7 +36,9 @@ declare ptr @PyArray_Empty(i32, ptr, ptr, i32)
 declare ptr @PyArray_Zeros(i32, ptr, ptr, i32)
 declare ptr @PyArray_NewCopy(ptr, i32)
 declare ptr @PyArray_NewFromDescr(ptr, ptr, i32, ptr, ptr, ptr, i32, ptr)
+declare ptr @PyArray_Resize(ptr, ptr, i32, i32)
 declare ptr @PyArray_Scalar(ptr, ptr, ptr)
+declare i64 @PyArray_Size(ptr)
 declare i32 @clock_gettime(i32, ptr)
 declare i32 @fegetenv(ptr)
 declare i32 @fesetenv(ptr)
@@ -405,17 +407,28 @@ viewed:
   ret void
 }
 
-; Adds a slot's own array, if that has just this dtype and shape.
-define i1 @tostatic_push_whole(ptr %run, ptr %list, ptr %slot, ptr %dtype, i64 %ndim, ptr %dims) {
+; Adds a slot's own array in this shape, if it has just this dtype and so many elements. Its data
+; then stays where it is.
+define i1 @tostatic_push_whole(ptr %run, ptr %list, ptr %slot, ptr %dtype, i64 %ndim, ptr %dims, i64 %count) {
+  %shape = alloca { ptr, i32 }
+  call i1 @hold(ptr %run)
   %array.at = getelementptr %slot, ptr %slot, i32 0, i32 1
   %array = load ptr, ptr %array.at
-  %is_shaped = call i1 @has_shape(ptr %array, i64 %ndim, ptr %dims)
+  %size = call i64 @PyArray_Size(ptr %array)
+  %is_sized = icmp eq i64 %size, %count
   %own.at = getelementptr %array, ptr %array, i32 0, i32 6
   %own = load ptr, ptr %own.at
   %is_typed = icmp eq ptr %own, %dtype
-  %is_whole = and i1 %is_shaped, %is_typed
+  %is_whole = and i1 %is_sized, %is_typed
   br i1 %is_whole, label %push, label %done
 push:
+  %narrow = trunc i64 %ndim to i32
+  %lengths = insertvalue { ptr, i32 } undef, ptr %dims, 0
+  %both = insertvalue { ptr, i32 } %lengths, i32 %narrow, 1
+  store { ptr, i32 } %both, ptr %shape
+  %none = call ptr @PyArray_Resize(ptr %array, ptr %shape, i32 0, i32 0)
+  call void @note_error(ptr %run)
+  call void @Py_DecRef(ptr %none)
   call void @tostatic_push(ptr %run, ptr %list, ptr %array)
   br label %done
 done:

@@ -11,6 +11,7 @@ from tostatic.backends.kernel import (
     elementwise,
     indexing,
     inlining,
+    masks,
     moves,
     products,
     reductions,
@@ -25,12 +26,13 @@ from tostatic.passes.rewriting import as_op, kind
 RULES: dict[str, Rule] = {
     **elementwise.RULES,
     **indexing.RULES,
+    **masks.RULES,
     **moves.RULES,
     **products.RULES,
     **reductions.RULES,
     **windows.RULES,
 }
-UPDATES: dict[str, Update] = indexing.UPDATES | windows.UPDATES
+UPDATES: dict[str, Update] = indexing.UPDATES | masks.UPDATES | windows.UPDATES
 # These give zeros for zeros, so they need not go past an operand's true sizes.
 KEEP_ZEROS = elementwise.KEEP_ZEROS | moves.KEEP_ZEROS | reductions.KEEP_ZEROS
 _ONLY_REAL = (

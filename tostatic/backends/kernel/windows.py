@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
-from tostatic.backends.kernel import elementwise, moves
+from tostatic.backends.kernel import elementwise, moves, reductions
 from tostatic.backends.kernel.arrays import Array, Step, View, each_index
 from tostatic.backends.kernel.calls import Call, Rule, Update, index
 from tostatic.backends.kernel.code import POINTER, Flag, Index, Unsupported, covers, negated, same
 
 Window = tuple[Any, ...]  # ("box", axes, order, capacities), or ("reshape", sizes)
+_BLOCK = 64  # A store through a mask skips so many elements at once, if none is chosen.
+_CHEAP = 4  # A mask that costs more is not computed twice for that.
 
 
 def _steps(call: Call, window: Window) -> tuple[list[Index], list[Step]]:
@@ -178,8 +181,21 @@ def _where(call: Call, target: View) -> None:
     """A `select_n` that keeps the target where its mask is false. Those elements are not stored."""
     _, mask, value = (x and elementwise.spread(call, x, target.dims) for x in call.operands)
     mask, value = (call.memory.apart(x, target, is_elementwise=True) for x in (mask, value))
-    with each_index(call.code, target.dims, target.order) as at, call.code.when(mask.at(at)):
-        target.put(at, value.at(at))
+
+    def store(starts: Sequence[Index], dims: Sequence[Index]) -> None:
+        chosen, new = mask.part(starts, dims), value.part(starts, dims)
+        part = target.part(starts, dims)
+        with each_index(call.code, dims, target.order) as at, call.code.when(chosen.at(at)):
+            part.put(at, new.at(at))
+
+    with target.in_chunks(value.effort) as (first, whole, _):
+        if target.row_bound < 4 * _BLOCK or mask.cost > _CHEAP:
+            store(first, whole)
+            return
+        with target.part(first, whole).in_blocks(_BLOCK) as (starts, dims):
+            starts = list(map(operator.add, first, starts))
+            with call.code.when(reductions.any_of(mask.part(starts, dims))):
+                store(starts, dims)
 
 
 RULES: dict[str, Rule] = {"view": _view}

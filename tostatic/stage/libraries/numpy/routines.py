@@ -141,4 +141,6 @@ def _is_self_contained(
 
 def _lent(value: object) -> object:
     """So that a constant that the call gives back does not pass for a new array."""
-    return value.view() if type(value) is np.ndarray else value
+    if type(value) is np.ndarray:
+        (value := value.view()).flags.writeable = False
+    return value
