@@ -66,6 +66,16 @@ def put(data: Array, index: tuple[Any, ...], value: Array, *, library: Library) 
     return result
 
 
+def accumulate(data: Array, index: tuple[Any, ...], method: str, value: Array) -> Array:
+    """The contents of `data` after `ufunc.at(data, index, value)`. method: JAX's name for it."""
+    target = _Target(data, _entries(index, "numpy"), "numpy")
+    target.check_bounds()
+    if value.ndim > len(target.shape):
+        raise ProgramError(ValueError("array is not broadcastable to correct shape"))
+    buffer = filled(sized(fit(value, target.sizes, target.shape), target.sizes), 1)
+    return target.write(method, buffer, "drop")
+
+
 def update_at(
     data: Array, index: tuple[Any, ...], method: str, *values: Any, **options: Any
 ) -> Array:

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from tostatic.errors import ProgramError, Refusal
 from tostatic.numpy.casts import as_array, as_stored, cast, dtype_of
-from tostatic.numpy.indexing import put, take
+from tostatic.numpy.indexing import accumulate, put, take
 from tostatic.numpy.kernels import KERNELS
 from tostatic.numpy.nests import operands
 from tostatic.numpy.numerics import linspace
@@ -224,25 +224,24 @@ _SCATTERS |= {np.maximum: "max", np.minimum: "min"}
 
 def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> Any:
     """Any of the arrays may have a run-time size. Padding is sent past the end, and dropped."""
-    data, sizes = parts(a)
     index = indices if isinstance(indices, tuple) else (indices,)
+    loop = resolve(ufunc, a.dtype, *([] if b is None else [b.dtype]), None, casting="unsafe")
+    alike = a.dtype == loop[0] or a.dtype.kind == loop[0].kind == "f"
+    if ufunc in _SCATTERS and alike and a.dtype.kind in "iuf":
+        return accumulate(a, index, _SCATTERS[ufunc], cast(cast(b, loop[1]), a.dtype))
+    data, sizes = parts(a)
     at = take(sized(jnp.arange(data.size).reshape(data.shape), sizes), index, library="numpy")
     places, flat = filled(at, data.size), data.ravel()
-    loop = resolve(ufunc, a.dtype, *([] if b is None else [b.dtype]), None, casting="unsafe")
     if b is not None and b.ndim > at.ndim:
         raise ProgramError(ValueError("array is not broadcastable to correct shape"))
     given = [] if b is None else [fit(cast(b, loop[1]), parts(at)[1], places.shape)]
     rest = [filled(sized(x, parts(at)[1]), 1).ravel() for x in given]
-    alike = a.dtype == loop[0] or a.dtype.kind == loop[0].kind == "f"
 
     def step(flat: Array, item: Any) -> tuple[Array, None]:
         new = KERNELS[ufunc](cast(flat[item[0]], loop[0]), *item[1:])
         return flat.at[item[0]].set(cast(new, a.dtype), mode="drop"), None
 
-    if ufunc in _SCATTERS and alike and a.dtype.kind in "iuf":
-        scatter = getattr(flat.at[places.ravel()], _SCATTERS[ufunc])
-        flat = scatter(cast(rest[0], a.dtype), mode="drop")
-    elif places.size and flat.size:
+    if places.size and flat.size:
         flat = lax.scan(step, flat, (places.ravel(), *rest))[0]
     return sized(flat.reshape(data.shape), sizes)
 

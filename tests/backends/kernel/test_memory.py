@@ -131,6 +131,41 @@ def test_a_result_that_has_been_reshaped_is_not_copied(function):
     assert peak_bytes(to_static(function), x) < 1.2 * 8 * 10**6
 
 
+def swap_rows(m, at):
+    m[at, :] = m[at[::-1], :]
+
+
+def scale_columns(m, at):
+    m[:, at] *= 2
+
+
+def in_the_first_rows(m, at):
+    m[: at[1]][[0, -1], :] = 7
+
+
+def from_the_whole_to_its_first_rows(m, at):
+    other = m[:9, :9].copy()
+    changed = other.copy()
+    changed[[0, -1], :] = 7
+    other[: at[1]] = changed[: at[1]]
+    return other
+
+
+def add_at(m, at):
+    np.add.at(m, (at[[0, 0, 1]], at[[1, 1, 0]]), 0.5)
+    np.maximum.at(m, (slice(None), at), 0.5)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(
+    "store", [swap_rows, scale_columns, in_the_first_rows, from_the_whole_to_its_first_rows, add_at]
+)
+def test_a_store_by_an_array_of_indices_costs_what_it_reaches(store, order):
+    arguments = LARGE.reshape(400, 500).copy(order), np.array([-2, 5])
+    agrees(store, *arguments)
+    assert peak_bytes(to_static(store), *arguments) < LARGE.nbytes / 10
+
+
 def test_equal_results_are_apart():
     a, b = to_static(lambda x: (x + 1, x + 1))(LARGE)
     assert not np.shares_memory(a, b)
