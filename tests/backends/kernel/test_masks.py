@@ -65,6 +65,21 @@ def test_every_kind_of_mask(function, shape):
     assert kernel_of(compiled)
 
 
+def rows_and_columns(m, n):
+    m[m[:, 0] % 3 == 0, :] = -1
+    m[:, m[1] % 7 == 0] = m[:, :1] + 1
+    part = m[:n, :n]
+    part[part[:, :1].sum(axis=1) > 99] = -2
+    own = m * 2
+    own[:, own[2] > 150] = 0
+    return own
+
+
+@pytest.mark.parametrize("n", [0, 1, 30, 99])
+def test_a_mask_of_one_axis(n):
+    agrees(rows_and_columns, np.arange(50 * 70).reshape(50, 70), np.int64(n))
+
+
 def test_a_mask_of_another_length_is_an_error():
     def read_and_store(x, mask, n):
         try:

@@ -21,6 +21,8 @@ _STREAMING = frozenset(
     + ["reduce_and", "reduce_max", "reduce_min", "reduce_or", "reduce_prod", "reduce_sum"]
     + ["argmax", "argmin", "gather", "put", "take", "true_positions", "view", "sort"]
 )
+# These read only parts of their inputs. What a loop reads is counted by the ops inside it.
+_LOOK_UP = frozenset(["dynamic_slice", "gather", "get", "lax.while", "scan", "slice", "take"])
 # Only NumPy knows how its own sorts leave ties.
 _UNSTABLE = frozenset(
     getattr(owner, name) for owner in (np, np.ndarray) for name in ("argpartition", "argsort")
@@ -67,7 +69,8 @@ def _inside(op: Op) -> list[Op]:
 
 
 def _elements(op: Op) -> float:
-    return max(map(size, op.outputs if op.name == "get" else [*op.inputs, *op.outputs]), default=0)
+    touched = op.outputs if tables.name_of(op) in _LOOK_UP else [*op.inputs, *op.outputs]
+    return max(map(size, touched), default=0)
 
 
 def _work(op: Op) -> float:

@@ -6,6 +6,7 @@ Staging says `true_positions`, and then `take` or `put`. Where a mask covers the
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from tostatic.backends.kernel import threads
 from tostatic.backends.kernel.arrays import Array, Formula, View, constant
 from tostatic.backends.kernel.calls import Call, Rule, Update, index
 from tostatic.backends.kernel.code import BOOL, INDEX, Code, Index, Value, covers, product, same
+from tostatic.backends.kernel.memory import Memory
 from tostatic.backends.kernel.moves import as_view_in
 from tostatic.ir.meanings import Cut, Hole, filled
 from tostatic.ir.program import Atom, Op, Program, Var
@@ -78,8 +80,8 @@ def _renumbered(op: Op, arguments: tuple[object, ...]) -> tuple[object, ...]:
     return filled(arguments, moved)
 
 
-def _mask_bits(call: Call) -> list[Array]:
-    (mask,), code, memory = call.operands, call.code, call.memory
+def _mask_bits(memory: Memory, mask: Array) -> list[Array]:
+    code = memory.code
     count = code.size(code.quotient(mask.count + (_WORD - 1), _WORD), mask.bound // _WORD + 1)
     padded = memory.new(BOOL, (count, _WORD))
     with code.when(code.compare("gt", count, 0)):
@@ -190,6 +192,12 @@ def _put_true(call: Call, whole: View) -> None:
     bits.each(dims, value.effort, store)
 
 
+def positions_in(call: Call, row: Array) -> Array:
+    """`np.flatnonzero` of a mask with one axis."""
+    packed = _mask_bits(call.memory, row), [row.bound]
+    return _true_positions(dataclasses.replace(call, operands=[packed]))[0]
+
+
 def _true_positions(call: Call) -> list[Array]:
     """`np.nonzero`."""
     bits, code = _Bits.of(call), call.code
@@ -206,7 +214,7 @@ def _true_positions(call: Call) -> list[Array]:
 
 
 RULES: dict[str, Rule] = {
-    "mask_bits": _mask_bits,
+    "mask_bits": lambda call: _mask_bits(call.memory, *call.operands),
     "take_true": _take_true,
     "true_positions": _true_positions,
 }

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from tostatic.backends.kernel import elementwise, moves, reductions
+from tostatic.backends.kernel import elementwise, masks, moves, reductions
 from tostatic.backends.kernel.arrays import Array, Step, View, each_index
 from tostatic.backends.kernel.calls import Call, Rule, Update, index
 from tostatic.backends.kernel.code import POINTER, Flag, Index, Unsupported, covers, negated, same
@@ -180,6 +180,8 @@ def _set(call: Call, target: View) -> None:
 def _where(call: Call, target: View) -> None:
     """A `select_n` that keeps the target where its mask is false. Those elements are not stored."""
     _, mask, value = (x and elementwise.spread(call, x, target.dims) for x in call.operands)
+    if (along := call.params["along"]) is not None:
+        return _by_positions(call, target, mask, value, along)
     mask, value = (call.memory.apart(x, target, is_elementwise=True) for x in (mask, value))
 
     def store(starts: Sequence[Index], dims: Sequence[Index]) -> None:
@@ -196,6 +198,18 @@ def _where(call: Call, target: View) -> None:
             starts = list(map(operator.add, first, starts))
             with call.code.when(reductions.any_of(mask.part(starts, dims))):
                 store(starts, dims)
+
+
+def _by_positions(call: Call, target: View, mask: Array, value: Array, along: int) -> None:
+    """For a mask that differs only along one axis."""
+    dims, value = list(target.dims), call.memory.apart(value, target, is_elementwise=True)
+    steps = [Step(0 if axis == along else None) for axis in range(mask.ndim)]
+    others = [axis for axis in range(mask.ndim) if axis != along]
+    positions = masks.positions_in(call, mask.open_ended(others).remapped([dims[along]], steps))
+    dims[along] = positions.dims[0]
+    with each_index(call.code, dims, target.order) as at:
+        at[along] = positions.at([at[along]])
+        target.put(at, value.at(at))
 
 
 RULES: dict[str, Rule] = {"view": _view}
