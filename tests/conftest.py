@@ -14,7 +14,8 @@ pytest_plugins = ["tests.quick_tier"]
 
 
 def pytest_collection_finish():
-    gc.freeze()  # Or each full collection goes through every library and every test.
+    # As a server does before it forks. It also spares each full collection all of the libraries.
+    gc.freeze()
 
 
 @pytest.fixture

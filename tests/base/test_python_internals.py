@@ -144,3 +144,14 @@ def test_the_fields_of_objects():
     assert field(number, internals.TYPE_AT, ctypes.c_size_t) == id(float)
     assert field(number, internals.VALUE_AT, ctypes.c_double) == number
     assert field(items, internals.VALUE_AT, ctypes.c_ssize_t) == len(items)
+
+
+def test_a_frame_knows_which_closure_it_runs():
+    def make(value):
+        def generator():
+            yield internals.function_of(sys._getframe()), value
+
+        return generator, lambda: (internals.function_of(sys._getframe()), value)
+
+    for generator, function in map(make, range(2)):
+        assert next(generator())[0] is generator and function()[0] is function

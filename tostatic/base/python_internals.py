@@ -13,10 +13,11 @@ import inspect
 import linecache
 import random
 import struct
+import sys
 import sysconfig
 import warnings
 from collections.abc import Callable
-from types import CodeType, FunctionType, TracebackType
+from types import CodeType, FrameType, FunctionType, TracebackType
 from typing import Any
 
 # Bits of a class's `__flags__`. The first three say how a pattern matches its instances.
@@ -86,3 +87,23 @@ SPARE_GAUSS = "gauss_next"  # The attribute in which `Random.gauss` keeps its se
 # Of any object: where its class is, and where a float has its value or a list its length.
 TYPE_AT, VALUE_AT = object.__basicsize__ - 8, object.__basicsize__
 DISPATCH_CODE = functools.singledispatch(id).__code__  # type: ignore[attr-defined]
+
+
+def _words_of(frame: FrameType) -> list[int]:
+    """The start of the interpreter's record of a call, without the tags in the lowest bits."""
+    word = ctypes.sizeof(ctypes.c_size_t)
+    record = ctypes.c_size_t.from_address(id(frame) + object.__basicsize__ + word).value
+    return [x & -word for x in (ctypes.c_size_t * 4).from_address(record)]
+
+
+@functools.cache
+def _place_of_function() -> int:
+    def probe() -> list[int]:
+        return _words_of(sys._getframe())
+
+    return probe().index(id(probe))
+
+
+def function_of(frame: FrameType) -> FunctionType:
+    """The one that a live frame runs. `gc.get_referrers` would miss it after `gc.freeze()`."""
+    return ctypes.cast(_words_of(frame)[_place_of_function()], ctypes.py_object).value

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import contextlib
 import dis
-import gc
 import sys
 import sysconfig
 from collections.abc import Hashable, Iterable, Iterator
@@ -18,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from tostatic.base import jax_internals
+from tostatic.base import jax_internals, python_internals
 from tostatic.errors import Refusal
 from tostatic.numpy.casts import DTYPES
 from tostatic.runtime import changes, storage
@@ -100,13 +99,13 @@ class _Watch:
             return
         if is_generated(code) or code.co_filename.startswith("<string"):
             return
+        if (function := python_internals.function_of(frame)) in self.seen:
+            return
         self.name = code.co_qualname
         for kind in self.classes:
             self.visit(kind, kind.__name__, (code.co_name,))
-        if id(code) not in self.seen:  # It is no method, and a frame does not know its function.
-            for holder in gc.get_referrers(code):
-                if type(holder) is FunctionType:
-                    self.visit(holder, self.name, ())
+        self.visit(function, self.name, ())
+        self.seen.add(function)
 
     def _refusal(self, what: str) -> Refusal:
         return Refusal(f"`{self.name}`, which is not converted here, and {what}", _ADVICE)
@@ -148,7 +147,8 @@ class _Watch:
     def _function(self, function: FunctionType) -> None:
         codes, namespace = list(nested_code(function.__code__)), function.__globals__
         names = tuple(name for code in codes for name in code.co_names)
-        self.seen.update([function, *map(id, codes)])
+        # The functions that it makes read nothing more, and their cells are its own.
+        self.seen.update([function, *(id(x) for x in codes if x is not function.__code__)])
         for step in (step for code in codes for step in dis.get_instructions(code)):
             if step.opname.endswith("_GLOBAL"):
                 self._place(namespace, step.argval, step.argval, names)
