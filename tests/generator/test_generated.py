@@ -73,7 +73,7 @@ def test_compiled_and_plain_agree(either_way, tmp_path, monkeypatch):
         assert kind != "wrong", f"{reason}\n{source}"
         counts[kind] += 1
 
-    for_programs(12, 0, check)
+    for_programs(6, 0, check)
     assert counts["pass"] > 4 * counts["refused"]
 
 

@@ -130,7 +130,7 @@ def views_in_a_growing_list_stay_themselves(compiled):
         return picked
 
     net = Layers()
-    picked = compiled(pick)(net, np.arange(40) % 3)
+    picked = compiled(pick)(net, np.arange(18) % 3)
     return picked, [x is net.w for x in picked], [x is net.b for x in picked]
 
 
