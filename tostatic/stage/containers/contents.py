@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NoReturn, Protocol, TypeVar
@@ -20,6 +22,7 @@ from tostatic.stage.core.nesting import nest
 from tostatic.stage.core.protocol import Adapter, Parts, adapts, type_of
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import Record, record
+from tostatic.stage.loops.rolling import SHORT
 from tostatic.stage.numbers import indices
 from tostatic.stage.numbers.indices import Index
 from tostatic.stage.numbers.scalars import Scalar, is_number
@@ -71,7 +74,8 @@ class FixedItems(Adapter[Items]):
     @property
     def rolls(self) -> bool:
         items = self.value.data
-        return len(items) > LONG and (_are_numbers_of_one_type(items) or are_slices(items))
+        is_regular = _are_numbers_of_one_type, are_slices, _period
+        return len(items) > LONG and any(test(items) for test in is_regular)
 
     def get_length(self) -> int:
         return len(self.value.data)
@@ -83,6 +87,9 @@ class FixedItems(Adapter[Items]):
         if len(items) > LONG and are_slices(items):
             return slice_at(items, position)
         if not _are_numbers_of_one_type(items):
+            if len(items) > LONG and (period := _period(items)):
+                rounds = indices.mul(indices.divide(position, period), period)
+                return at_each(period, indices.sub(position, rounds), items.__getitem__)
             unroll_for(position)
         if (held := self.as_rows(numbers_only=True)) is not None:
             return held.item_at(position)
@@ -166,6 +173,14 @@ def as_table(held: Items | Table) -> Table:
 
 def _are_numbers_of_one_type(items: Sequence[object]) -> bool:
     return all(map(is_number, items)) and len(set(map(type_of, items))) == 1
+
+
+def _period(items: Sequence[object]) -> int | None:
+    """The length of a short pattern of objects that they repeat, as in `[a, b] * n`."""
+    for period in range(1, SHORT + 1):
+        if all(map(operator.is_, items, itertools.islice(items, period, None))):
+            return period
+    return None
 
 
 def unroll_for(index: Scalar) -> None:
