@@ -12,8 +12,15 @@ def test_constant_recursion_within_the_limit_and_past_it():
         return x if n == 0 else power(x, n - 1) + 1
 
     assert to_static(power)(np.zeros(1), 40) == 40
-    with pytest.raises(ConversionError, match=f"more than {limits.NESTING} deep"):
-        to_static(power)(np.zeros(1), 500)
+    assert to_static(power)(np.zeros(1), 500) == 500
+
+
+def test_recursion_that_must_be_inlined_and_is_too_deep():
+    def wrapped(x, n):
+        return x if n == 0 else (wrapped(x, n - 1),)
+
+    with pytest.raises(ConversionError, match="a new shape or type at every depth"):
+        to_static(wrapped)(np.zeros(1), 500)
 
 
 def test_too_many_unrolled_ops(monkeypatch):
@@ -31,10 +38,10 @@ def test_too_many_unrolled_ops(monkeypatch):
 
 
 def test_too_much_work_on_constants(monkeypatch):
-    def fibonacci(n):
-        return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+    def labels(x, count):
+        return x * len([f"{i}-{j}".upper() for i in "abcdefgh"[:count] for j in "abcdefgh" * 8])
 
-    monkeypatch.setattr(limits, "STEPS", 2_000)
-    assert to_static(lambda x: x * fibonacci(8))(np.float64(1)) == 21
+    monkeypatch.setattr(limits, "STEPS", 500)
+    assert to_static(labels)(np.float64(1), 0) == 0
     with pytest.raises(ConversionError, match="assignments and objects"):
-        to_static(lambda x: x * fibonacci(40))(np.float64(1))
+        to_static(labels)(np.float64(1), 8)

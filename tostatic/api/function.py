@@ -18,6 +18,7 @@ from tostatic.api.transformed import run_nested
 from tostatic.base import jax_internals
 from tostatic.errors import Refusal
 from tostatic.ir.program import Program
+from tostatic.passes.frames import remove_calls
 from tostatic.runtime.endings import Outgrown
 from tostatic.runtime.host_calls import HostCalls
 from tostatic.stage.core import bridges
@@ -293,4 +294,4 @@ def to_static(
     return decorate if function is None else decorate(function)
 
 
-LATER = Later(StaticFunction, run_nested)
+LATER = Later(StaticFunction, run_nested, remove_calls)

@@ -44,6 +44,10 @@ _PROBLEMS = {
         f"a loop that must be unrolled, and has over {UNROLLED_TRIPS:,} trips or no end in sight",
         "Keep the shapes and types of its variables the same from trip to trip.",
     ),
+    "CALL_CHANGES": (
+        "a recursive function whose arguments or results take a new shape or type at every depth",
+        "Keep their shapes and types the same from call to call.",
+    ),
     "TYPE_CHANGES": (
         "a loop whose variables take a new shape or type on every trip",
         "Keep the shapes and types of its variables the same from trip to trip.",
@@ -53,5 +57,5 @@ _PROBLEMS = {
 
 def exceeded(limit: str) -> Refusal:
     refusal = Refusal(*_PROBLEMS[limit])
-    refusal.is_limit = limit != "TYPE_CHANGES"
+    refusal.is_limit = not limit.endswith("_CHANGES")
     return refusal

@@ -253,6 +253,24 @@ class Exit(Schema):
         return []
 
 
+@declare("call")
+class Call(Schema):
+    """Runs the loop `target` anew from inside itself, at a depth that is `frames` greater.
+
+    It lasts only until staging is over: `passes/frames.py` then gives the loop a stack.
+    """
+
+    depth: Type = operand()
+    values: list[Type] = operand(many=True)
+    results: list[Type] = result(many=True)
+    target: Op = attr(Op)
+    frames: int = attr(int, _positive)
+    has_effect = True
+
+    def infer(self) -> Sequence[Type]:
+        return [var.type for var in self.op.outputs]
+
+
 @declare("unreachable")
 class Unreachable(Schema):
     """Ends a block that has surely been left already."""

@@ -95,6 +95,7 @@ def stage(
     observe: is given a survey of the last attempt.
     """
     first: Refusal | None = None
+    before_inlining: Refusal | None = None
     dropped, cleans_up = lessons.dropped.copy(), False
     shared: dict[int, np.ndarray] = {}  # No lesson, because the next call's arrays may lie apart.
     while True:
@@ -126,8 +127,13 @@ def stage(
                 if not blamed and cleans_up and interrupts.CLEAN_UP not in lessons.dropped:
                     # Start afresh, and let Ctrl-C say that it has skipped that code.
                     first, lessons.dropped, blamed = None, dropped.copy(), [interrupts.CLEAN_UP]
+                if not blamed and (blamed := blame.recursions(refusal)):
+                    # Inlining them may do, with all the other guesses and the usual limits.
+                    kept = {x for x in lessons.dropped if x.bet in (Bet.INLINE, Bet.RECURSE)}
+                    before_inlining = before_inlining or first or refusal
+                    first, lessons.dropped = None, dropped | kept
                 if not blamed:
-                    raise first or refusal  # noqa: B904 (it has its own cause)
+                    raise before_inlining or first or refusal  # noqa: B904 (it has its own cause)
                 lessons.dropped.update(blamed)
 
 

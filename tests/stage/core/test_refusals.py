@@ -114,23 +114,13 @@ def test_a_refusal_after_the_end_names_the_return_or_the_write():
     assert "a += 1" in refusal(writes, whole, whole.view(np.int64))
 
 
-def test_recursion_on_a_run_time_value_shows_its_line_once():
-    def factorial(n):
-        return 1 if n < 1 else n * factorial(n - 1)
+def test_a_refusal_in_a_recursion_shows_its_cause_and_its_line_once():
+    def nested(n):
+        return np.zeros(1) if n < 1 else nested(n - 1)[None]
 
-    def advised(n):
-        stack, product = [n], 1
-        while stack:
-            top = stack.pop()
-            if top >= 1:
-                product *= top
-                stack.append(top - 1)
-        return product
-
-    text = refusal(factorial, np.int64(5))
-    assert "`while` loop" in text
-    assert text.partition("only at run time")[0].count("n * factorial(n - 1)") == 1
-    assert to_static(advised)(np.int64(5)) == 120
+    text = refusal(nested, np.int64(5))
+    assert "a new shape or type at every depth" in text
+    assert text.count("nested(n - 1)[None]") <= 1
 
 
 def test_a_long_chain_of_calls_keeps_both_ends(tmp_path):

@@ -72,7 +72,7 @@ def _regroup(join: Join, sources: Sequence[Arrival], mergings: list[Merging]) ->
         for i in members if pads else ():
             mergings[i] = Merging(mergings[i].combine, (*mergings[i].key[:-1], None))
         if mergings[members[0]].combine is _merge_views:
-            for i in _best_copied({i: sources[i].value for i in members}, mergings):
+            for i in _best_copied(join, {i: sources[i].value for i in members}, mergings):
                 mergings[i] = Merging(_merge_copies, (family, mergings[i].key[-1]))
     return mergings
 
@@ -102,15 +102,15 @@ def _are_padded(join: Join, shapes: set[tuple[int | None, ...]]) -> bool:
     return len(shapes) > _FEW_SHAPES and guesses.make(Guess(Bet.PAD))
 
 
-def _guess() -> Guess:
-    return Guess(Bet.COPY, locations.site())
+def _guess(join: Join) -> Guess:
+    return Guess(Bet.COPY, join.loop.site if join.loop else locations.site())
 
 
-def _best_copied(arrays: dict[int, NDArray], mergings: Sequence[Merging]) -> list[int]:
+def _best_copied(join: Join, arrays: dict[int, NDArray], mergings: Sequence[Merging]) -> list[int]:
     """Views of one buffer merge as views. Any others would carry whole buffers along."""
     owners = [i for i, array in arrays.items() if not array.is_view]
     one_buffer = len({id(array.buffer) for array in arrays.values()}) == 1
-    if len(owners) < len(arrays) and not one_buffer and not guesses.is_dropped(_guess()):
+    if len(owners) < len(arrays) and not one_buffer and not guesses.is_dropped(_guess(join)):
         return list(arrays)
     return owners if len({mergings[i] for i in owners}) > 1 else []
 
@@ -223,7 +223,7 @@ def _merge_copies(join: Join, sources: Sequence[Arrival]) -> object:
             "an array that is a view on one path and another array on another, after a write "
             "to what it may share memory with",
             "Take a `.copy()` of the view.",
-            frozenset([_guess()] if guesses.make(_guess()) else []),
+            frozenset([_guess(join)] if guesses.make(_guess(join)) else []),
         )
     merge_memory(join, merged, sources)
     merged.value = ndarrays.owner_of(buffer, sizes, arrays[0].writeable)

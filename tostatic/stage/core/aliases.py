@@ -48,6 +48,16 @@ def link(a: object, b: object) -> None:
     links.possible.setdefault(id(b), {})[id(a)] = a
 
 
+def may_be(a: object, b: object) -> bool:
+    return a is b or id(b) in links.possible.get(id(a), {})
+
+
+def settle(merged: object, other: object, flag: Any) -> None:
+    """Link two objects, where it is known already what tells whether they are one."""
+    link(merged, other)
+    links.flags[id(merged), id(other)] = links.flags[id(other), id(merged)] = flag
+
+
 def entangle(owner: object, others: Sequence[object], poison: records.Poison) -> None:
     """Note that `owner` may share its state with `others`, in a way that we do not follow."""
     links.untracked[id(owner)] = poison

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple, Self
 import jax
 
 from tostatic.base import jax_internals
-from tostatic.ir.program import Program
+from tostatic.ir.program import Op, Program
+from tostatic.ir.recursion import Recursive
 from tostatic.runtime.guards import Guards
 from tostatic.stage.core.lessons import Guess, Lessons
 
@@ -33,11 +34,12 @@ class Later(NamedTuple):
     """What staging needs of the parts that come after it, and so cannot import.
 
     compile: `to_static`. run_nested: runs a program on these inputs under the current trace, and
-    hands its results to a function before any check fails.
+    hands its results to a function before any check fails. remove_calls: see `passes/frames.py`.
     """
 
     compile: Callable[[Any], Callable[..., Any]]
     run_nested: Callable[[Program, Sequence[Any], Callable[[Any], None]], None]
+    remove_calls: Callable[[Op, Recursive], None]
 
 
 class _Attempt(PerAttempt):

@@ -55,3 +55,9 @@ def suspects(refusal: Refusal) -> list[Guess]:
         if around := [guess for guess in made if guess.bet is Bet.ROLL and guess.subject == site]:
             return around
     return [guess for guess in made if guess.trips <= HANDFUL]
+
+
+def recursions(refusal: Refusal) -> list[Guess]:
+    """The recursion nearest around it, or else all."""
+    made = [guess for guess in attempt.guesses if guess.bet is Bet.RECURSE]
+    return [x for site in refusal.loops for x in made if x.subject == site][:1] or made

@@ -38,6 +38,7 @@ RAISED_AT = "__tostatic_raised_at__"
 class _Raised(PerAttempt):
     """genuine: by their ids, those that the plain function would raise too.
 
+    thrown: the ids of those among them that come from `throw`.
     caught: by the handlers that are running.
     shared_finally: the guess of each running `finally` that serves several outcomes at once.
     waiting: the checks that `deferred` holds back. deferring: the region in which it does.
@@ -45,6 +46,7 @@ class _Raised(PerAttempt):
 
     def __init__(self) -> None:
         self.genuine: dict[int, BaseException] = {}
+        self.thrown: set[int] = set()
         self.caught: list[BaseException] = []
         self.shared_finally: list[Guess] = []
         self.waiting: list[tuple[Flag, Failure]] = []
@@ -68,9 +70,14 @@ def signals() -> tuple[type[BaseException], ...]:
     return Refusal, Restage, TooLarge, flow.Jump, flow.Dead, choices.Undecided
 
 
+def is_our_depth(error: BaseException) -> bool:
+    """Whether staging itself has run out of Python's frames."""
+    return isinstance(error, RecursionError) and id(error) not in raised.thrown
+
+
 def is_genuine(error: BaseException) -> bool:
     """Whether the plain function would raise this too. If so, note where."""
-    if isinstance(error, (*signals(), RecursionError)):
+    if isinstance(error, signals()) or is_our_depth(error):
         return False
     entries, entry = [], error.__traceback__
     while entry:
@@ -99,6 +106,7 @@ def being_handled() -> list[BaseException]:
 def throw(error: BaseException) -> NoReturn:
     """Raise an exception as the program's own."""
     mark_genuine(error)
+    raised.thrown.add(id(error))
     raise error
 
 

@@ -15,6 +15,8 @@ class Bet(enum.Enum):
     """What a guess is about."""
 
     ROLL = "keep a loop of `trips` trips as a loop"
+    INLINE = "stage a function anew for each call that it makes of itself"
+    RECURSE = "stage it once instead, as recursion to a run-time depth"
     NUMBER = "make an outside number an input"
     MERGE = "make a run-time number of constants that differ by path"
     COPY = "copy a view where paths join"

@@ -18,7 +18,7 @@ from tostatic.ir.program import Atom, Block, Const, Location, Op, Type, Var
 from tostatic.ir.schema import build
 from tostatic.sizes.meanings import Recorder
 from tostatic.stage.core import locations
-from tostatic.stage.core.attempts import PerAttempt
+from tostatic.stage.core.attempts import PerAttempt, caller
 from tostatic.stage.core.lessons import DATA, Causes, Guess
 
 V = TypeVar("V")
@@ -299,7 +299,9 @@ def finish_block(block: Block, renamed: dict[Var, Var]) -> None:
             each.inputs = [renamed.get(atom, atom) for atom in each.inputs]  # type: ignore[arg-type]
         for inner in op.blocks:
             finish_block(inner, renamed)
-        if before:
+        if recursion := op.attrs.pop("recursion", None):
+            caller.later.remove_calls(op, recursion)
+        if before and op.blocks:
             op.outputs = [Var(var.type, var.name, var.home) for var in carried(op)]
             renamed.update(zip(carried(op), op.outputs))
         ops.append(op)

@@ -12,7 +12,7 @@ from typing import Any
 
 import jax
 
-from tostatic.base import limits, python_internals
+from tostatic.base import python_internals
 from tostatic.errors import Refusal
 from tostatic.runtime import storage
 from tostatic.stage.containers import long_tuples, tables
@@ -22,7 +22,6 @@ from tostatic.stage.core import (
     calls,
     choices,
     exceptions,
-    flow,
     heap,
     operations,
     outside,
@@ -32,7 +31,7 @@ from tostatic.stage.core.attempts import guards
 from tostatic.stage.core.callees import Args, Group, Keywords, serves
 from tostatic.stage.core.protocol import type_of
 from tostatic.stage.loops import iteration
-from tostatic.stage.python import frame, prelude
+from tostatic.stage.python import activations, frame, prelude
 from tostatic.transpile import convert, matching
 
 _PLACEHOLDER = getattr(functools, "Placeholder", object())
@@ -55,19 +54,7 @@ def call_converted(function: types.FunctionType, args: Args, kwargs: Keywords) -
         if function.__kwdefaults__:
             defaults = heap.read(function, "__kwdefaults__")
             converted.__kwdefaults__ = operations.fixed_items(defaults).data
-        flow.paths.depth += 1
-        try:
-            if flow.paths.depth > limits.NESTING:
-                raise flow.too_deep()
-            return converted(*args, **kwargs)
-        except TypeError as error:
-            if error.__traceback__ and not error.__traceback__.tb_next:  # The arguments do not fit.
-                if provenance.is_ours(function):
-                    raise callees.unfitting(error) from None
-                exceptions.mark_genuine(error)
-            raise
-        finally:
-            flow.paths.depth -= 1
+        return activations.call(function, converted, args, kwargs)
 
     return iteration.Generator(function, start) if flags & inspect.CO_GENERATOR else start()
 

@@ -1,0 +1,304 @@
+"""Recursion to a run-time depth.
+
+The function is recorded as a loop, whose header joins the first call and those in its body. Its
+returns have a join of their own. The body is staged again until neither changes; while it is not
+yet known what a call gives, the path ends there. `passes/frames.py` then gives the loop a stack.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+import types
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+
+from tostatic.base import jax_internals, limits
+from tostatic.base.checks import Failure
+from tostatic.errors import Refusal
+from tostatic.ir.failures import Located, Overflow
+from tostatic.ir.ops import INT
+from tostatic.ir.program import Block, Location, Op
+from tostatic.ir.recursion import Recursive, Room
+from tostatic.stage.core import (
+    callees,
+    choices,
+    exceptions,
+    flow,
+    heap,
+    locations,
+    nesting,
+    outside,
+    provenance,
+    records,
+)
+from tostatic.stage.core.attempts import caller, guards
+from tostatic.stage.core.callees import Args, Keywords
+from tostatic.stage.core.flow import Dead, Target
+from tostatic.stage.core.join import Arrival, Join, Path
+from tostatic.stage.core.locations import Site
+from tostatic.stage.core.nesting import BOUNDLESS, FIRST_CAPACITY, Loop, nest
+from tostatic.stage.core.outlines import outline_of
+from tostatic.stage.core.records import Leaving, Memory
+from tostatic.stage.core.remarks import notes
+from tostatic.stage.core.trace import Region, Traced, recording
+from tostatic.stage.loops import interrupts
+from tostatic.stage.numbers import growth, indices
+from tostatic.stage.numbers.scalars import Scalar
+from tostatic.stage.python.returns import Return, Returns
+
+GENERATOR = inspect.CO_GENERATOR
+_TOO_DEEP = Failure(RecursionError, "maximum recursion depth exceeded")
+# A stack of this many bytes has room for Python's limit at once. The second is for a call that
+# cannot be retried with more.
+_SMALL_STACK, _LARGE_STACK = 2**17, 2**25
+
+
+def inlined(
+    function: types.FunctionType, converted: types.FunctionType, args: Args, kwargs: Keywords
+) -> object:
+    try:
+        return converted(*args, **kwargs)
+    except TypeError as error:
+        if error.__traceback__ and not error.__traceback__.tb_next:  # The arguments do not fit.
+            if provenance.is_ours(function):
+                raise callees.unfitting(error) from None
+            exceptions.mark_genuine(error)
+        raise
+
+
+class _Turn(NamedTuple):
+    """One staging of the body. calls: the paths to the header. outlines: of what each has given."""
+
+    loop: Op
+    returned: Target
+    depth: Traced
+    calls: list[Path]
+    outlines: list[object]
+
+
+class Recursion:
+    """A function's outermost call, with all the others that it leads to.
+
+    arguments: has a place for each parameter. It holds a value only on the way to the header.
+    entries: the paths to that. varying: arrays that some activation writes to.
+    catches: a call lies in a `try`, so an exception must come back to it as a result does.
+    """
+
+    header: Join
+    turn: _Turn
+
+    def __init__(self, function: types.FunctionType, site: Site) -> None:
+        self.function, self.loop, self.location = function, Loop(site, {}), locations.here()
+        self.builder, self.context = recording.builder, jax_internals.trace_context()
+        self.limit, self.outer_targets = sys.getrecursionlimit(), len(flow.paths.targets)
+        self.arguments = heap.born(types.SimpleNamespace())
+        self.returns = Returns(Loop(site, {}))
+        self.entries: list[Path] = []
+        self.varying: dict[heap.Place, None] = {}
+        self.start, self.catches = 0, False
+
+    @property
+    def can_be_called(self) -> bool:
+        """Not from beneath one of JAX's transformations or scopes, which the body has not seen."""
+        return recording.builder is self.builder and jax_internals.trace_context() == self.context
+
+    def run(self, converted: types.FunctionType, args: Args, kwargs: Keywords) -> object:
+        if (bound := _bound(converted, args, kwargs)) is None:
+            return inlined(self.function, converted, args, kwargs)
+        nest.loops.append(self.loop)
+        try:
+            with flow.Trial() as trial:
+                if (body := self._settle(converted, bound)) is None:
+                    trial.abandon()
+            result = body and self._finish(body)
+        except Refusal as refusal:
+            refusal.loops.append(self.loop.site)
+            raise
+        finally:
+            nest.loops.pop().is_open = self.returns.loop.is_open = False
+        return _outcome(result) if body else inlined(self.function, converted, args, kwargs)
+
+    def call(
+        self, converted: types.FunctionType, args: Args, kwargs: Keywords, frame_count: int
+    ) -> object:
+        """One from inside the body. frame_count: how much deeper plain Python would be."""
+        if (bound := _bound(converted, args, kwargs)) is None:
+            return inlined(self.function, converted, args, kwargs)
+        turn, builder = self.turn, self.builder
+        depth = indices.add(Scalar(turn.depth, int), frame_count)
+        exceptions.check(indices.compare("lt", depth, self.limit), _TOO_DEEP)
+        handlers = flow.paths.targets[self.outer_targets :]
+        self.catches |= any(target.takes for target in handlers)
+        turn.calls.append(path := self._path_to_header(bound))
+        attrs = {"target": turn.loop, "frames": frame_count, "before": path.block}
+        op = builder.append(Op("call", [builder.atom(indices.data(depth))], attrs=attrs))
+        if not self.returns.known:
+            turn.outlines.append(None)
+            raise Dead
+        passed, returned = self._passed(path), self.returns.joined()
+        turn.outlines.append(returned.outline if passed is not None else ())
+        op.outputs = returned.variables
+        return _outcome(returned.to_caller(passed))
+
+    # The two joins
+
+    def _path_to_header(self, bound: inspect.BoundArguments) -> Path:
+        before = heap.moment()
+        for name, value in bound.arguments.items():
+            kind = bound.signature.parameters[name].kind
+            is_keywords = kind is inspect.Parameter.VAR_KEYWORD
+            heap.write(self.arguments, name, tuple(value.items()) if is_keywords else value)
+        path = Path(Block(ops=[Op("exit")]), heap.moment(), np.True_)
+        heap.restore(before)
+        return path
+
+    def _joined(self, *more: Path) -> Join:
+        return Join(self.start, [*self.entries, *more], self.loop, self.varying)
+
+    def _passed(self, path: Path) -> list[list[Arrival]] | None:
+        """For each object of the header's, those that it stands for in this call, if that fits."""
+        if not self.header.objects:
+            return []
+        joined = self._joined(path)
+        joined.region.is_open = False
+        if outline_of(joined) != outline_of(self.header):
+            return None
+        return [[x for x in each.sources if x.path is path] for each in joined.objects.values()]
+
+    def _settle(
+        self, converted: types.FunctionType, bound: inspect.BoundArguments
+    ) -> tuple[Region, int] | None:
+        """The body and the moment of its start, unless it makes no call."""
+        self.start = self.loop.start = heap.moment()
+        self.returns.start = self.start
+        jumps, told = flow.jumps_so_far(), len(notes.told)
+        self.entries = [first := self._path_to_header(bound)]
+        self.header = self._joined()
+        for _ in range(limits.TYPE_CHANGES):
+            catches, outline = self.catches, outline_of(self.header)
+            body = self._stage_body(converted, bound)
+            if not self.turn.calls:
+                return None
+            self.entries += self.turn.calls
+            returned = self.returns.outline()
+            self.varying |= {x: None for x in self.returns.writes if isinstance(x.owner, Memory)}
+            again = self._joined()
+            is_settled = outline_of(again) == outline and catches == self.catches
+            if is_settled and all(x == returned for x in self.turn.outlines):
+                again.region.is_open = False
+                self.turn.loop.blocks = [body[0].block]
+                self.turn.loop.attrs["before"] = first.block
+                self.header.connect(self.turn.loop, [first, *self.turn.calls], like=again)
+                return body
+            self.header = again
+            flow.forget_jumps(jumps)
+            del notes.told[told:]
+        raise limits.exceeded("CALL_CHANGES")
+
+    def _stage_body(
+        self, converted: types.FunctionType, bound: inspect.BoundArguments
+    ) -> tuple[Region, int]:
+        self.header.apply()
+        args, kwargs = _taken(self.arguments, bound, self.start)
+        at_header, region = heap.moment(), self.builder.open()
+        depth = self.builder.variable(INT, self.loop.causes)
+        depth.bounds, depth.ssa.name = (0, self.limit), "depth"
+        loop, returned = Op("while", attrs={"unroll": None}), Target(Op("block"))
+        self.turn = _Turn(loop, returned, depth, [], [])
+        self.returns.begin(self.header, at_header)
+
+        def body() -> object:
+            takes: flow.Takes | None = "exceptions" if self.catches else None
+            return flow.block(lambda _: converted(*args, **kwargs), takes)
+
+        flow.paths.targets.append(returned)
+        try:
+            flow.path(body, returned, region)
+        finally:
+            flow.paths.targets.pop()
+        self.header.region.is_open = False
+        self.returns.add(returned.paths)
+        return region, at_header
+
+    # The ops
+
+    def _finish(self, body: tuple[Region, int]) -> object:
+        builder, turn = self.builder, self.turn
+        guards.equal(guards.answer(sys.getrecursionlimit), self.limit, "Python's recursion limit")
+        room = functools.partial(_room, self.loop.site, self.limit, self.location)
+        turn.loop.attrs["recursion"] = Recursive(turn.depth.ssa, turn.returned.op, room)
+        returned: Return | None = self.returns.joined() if turn.returned.paths else None
+
+        def stopped() -> NoReturn:
+            """Only a failure or Ctrl-C ends the loop itself, at the start of an activation."""
+            builder.append(turn.loop)
+            self.header.region.into = builder.region
+            heap.restore(body[1])
+            interrupts.allow(turn.loop, None, True, (), ())
+            raise Dead
+
+        flow.path(stopped, turn.returned, region := builder.open())
+        turn.returned.op.blocks = [region.block]
+        builder.append(turn.returned.op)
+        if returned is None:
+            raise Dead
+        returned.connect(turn.returned.op, turn.returned.paths)
+        return returned.to_caller([])
+
+
+def _outcome(value: object) -> object:
+    """A call's result, unless it has raised."""
+
+    def resume(option: object) -> object:
+        return flow.resume(option) if isinstance(option, Leaving) else option
+
+    may_raise = any(isinstance(x, Leaving) for _, x in choices.open_options(value))
+    return choices.split(value, resume) if may_raise else value
+
+
+def _bound(
+    converted: types.FunctionType, args: Args, kwargs: Keywords
+) -> inspect.BoundArguments | None:
+    """Calls may name or leave out different arguments. None if these do not fit."""
+    code, closure = converted.__code__, converted.__closure__
+    bare = types.FunctionType(code, {}, None, converted.__defaults__, closure)
+    bare.__kwdefaults__ = converted.__kwdefaults__
+    try:
+        bound = inspect.signature(bare).bind(*args, **kwargs)
+    except TypeError:
+        return None
+    bound.apply_defaults()
+    return bound
+
+
+def _taken(arguments: object, like: inspect.BoundArguments, start: int) -> tuple[Args, Keywords]:
+    """The header's arguments, whose places are then as they were at `start`."""
+    bound = like.signature.bind_partial()
+    for name, parameter in like.signature.parameters.items():
+        place = heap.place(arguments, name)
+        value = bound.arguments[name] = place.get()
+        heap.assign(place, place.at(start))
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            if type(value) is not tuple:
+                raise records.needs_constant(value, "is the number of a recursive call's arguments")
+            if parameter.kind is parameter.VAR_KEYWORD:
+                bound.arguments[name] = dict(value)
+    return bound.args, bound.kwargs
+
+
+def _room(site: Site, limit: int, location: Location | None, frame_bytes: int) -> Room:
+    if limit * frame_bytes <= _SMALL_STACK:
+        return Room(limit, None)
+    outside.require_tracing(caller.is_transformed)
+    affordable = max(_LARGE_STACK // frame_bytes, 4)
+    nest.unbounded.add(site)
+    first = affordable if caller.is_transformed else min(affordable, FIRST_CAPACITY)
+    if (capacity := nesting.scaled(first, site)) >= BOUNDLESS:
+        return Room(capacity, None)
+    growth.require_memory(min(capacity, limit) * frame_bytes)
+    if capacity >= limit:
+        return Room(limit, None)
+    return Room(capacity, Located(Overflow(site, capacity), location, False))
