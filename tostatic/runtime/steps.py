@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -198,12 +199,17 @@ def _of_each_row(build: Any, lists: list[list[Any]], count: int) -> list[Any]:
         return list(
             parts if operands[0] is tuple else map(tuple.__new__, [operands[0]] * count, parts)
         )
-    if step is choice and all(x.func in (output, constant) for pair in operands[0] for x in pair):
-        chosen = _of_each_row(operands[0][0][1], lists, count)
-        for pair in reversed(operands[0]):
-            flags, values = (_of_each_row(x, lists, count) for x in pair)
-            chosen = [new if flag else old for flag, new, old in zip(flags, values, chosen)]
-        return chosen
+    if step is apply and operands[1]:
+        return list(map(operands[0], *(_of_each_row(x, lists, count) for x in operands[1])))
+    if step is choice:
+        chosen = np.empty(count, object)
+        for flag, option in reversed(operands[0]):
+            flags = _of_each_row(flag, lists, count)
+            size = np.count_nonzero(taken := np.frombuffer(bytes(flags), bool))
+            # The other rows hold nothing that it could be made of.
+            own = lists if size == count else [[*itertools.compress(x, flags)] for x in lists]
+            chosen[taken] = np.fromiter(_of_each_row(option, own, int(size)), object, size)
+        return chosen.tolist()
     return [build(Run(row)) for row in (zip(*lists) if lists else [()] * count)]
 
 

@@ -13,10 +13,18 @@ from tostatic.runtime import steps, storage
 from tostatic.runtime.guards import Aspect
 from tostatic.runtime.steps import Build
 from tostatic.runtime.storage import CONTENTS, Items
-from tostatic.stage.containers import container_inputs, lists, mixed_sequences, stacking
+from tostatic.stage.containers import (
+    container_inputs,
+    lists,
+    mixed_sequences,
+    ropes,
+    stacking,
+    words,
+)
 from tostatic.stage.core import anatomy, choices, heap, operations
 from tostatic.stage.core.attempts import guards
 from tostatic.stage.core.bridges import Bridge
+from tostatic.stage.core.join import Join, Merging
 from tostatic.stage.core.outside import Found
 from tostatic.stage.core.protocol import Parts, Seq, adapts, of
 from tostatic.stage.core.recipes import Recipe
@@ -64,6 +72,9 @@ class Tuple(Composite[tuple[object, ...]]):
             return None
         return Parts((kind, len(value)), value, functools.partial(tuple.__new__, kind))
 
+    def read_in(self, found: Found) -> object:
+        return self.value if words.guard_at_once(found) else super().read_in(found)
+
     def found_children(self, found: Found) -> Iterable[Found]:
         if storage.has_dict(self.value):  # One with attributes is no mere tuple.
             guards.fails(found.source.attribute("__dict__"), Aspect("attributes", found.path))
@@ -106,6 +117,9 @@ class FixedCollection(Constant[Any]):
 
     def as_sequence(self) -> Seq:
         return lists.seq_of(tuple, tuple(self.value))
+
+    def merging(self, paths: Join) -> Merging:
+        return ropes.merging(self.value, paths) if self.is_text else super().merging(paths)
 
     def outlined(self) -> tuple[object, Sequence[object]]:
         return (type(self.value), self.value), ()

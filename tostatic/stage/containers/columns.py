@@ -2,38 +2,70 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Generic, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from tostatic.base.dtypes import is_tracer
+from tostatic.errors import Refusal
 from tostatic.ir.program import Type
 from tostatic.runtime import number_types, steps
 from tostatic.runtime.number_types import Variant
 from tostatic.runtime.steps import Build
 from tostatic.stage.arrays import array_recipes, layouts, ndarrays, windows
 from tostatic.stage.arrays.ndarrays import Buffer, NDArray
-from tostatic.stage.core import aliases, choices, guesses, heap, outside
+from tostatic.stage.core import aliases, choices, guesses, heap, outside, provenance
 from tostatic.stage.core.attempts import PerAttempt, caller
 from tostatic.stage.core.choices import Option
 from tostatic.stage.core.lessons import COPY_ARRAYS, DATA
 from tostatic.stage.core.nesting import nest
+from tostatic.stage.core.protocol import Kind
 from tostatic.stage.core.recipes import Recipe
-from tostatic.stage.core.records import Choice
+from tostatic.stage.core.records import Choice, record
 from tostatic.stage.core.trace import Data, recording
 from tostatic.stage.numbers import indices, mixed, number_inputs, weak_types
 from tostatic.stage.numbers.weak_types import Flagged
 
 Leaf = TypeVar("Leaf")
+T = TypeVar("T")
 Array = jax.Array | np.ndarray
 Arrays = tuple[Array, ...]  # Those of one column. Only leaves of several types take more than one.
 # Has the host read an array as a list of this type, and gives what takes an item's entry from it.
 Reader = Callable[[Build, type], Build]
+_UNLIKE_TEXTS = (
+    "a string in a growing list or text that shows arrays of another shape on each path",
+    "Format their elements one by one.",
+)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How an item is put together. With nothing to assemble it, it is one leaf."""
+
+    key: Hashable = None
+    children: tuple[Layout, ...] = ()
+    assemble: Callable[[Sequence[object]], object] | None = field(default=None, compare=False)
+
+    def build(self, leaves: Iterator[object]) -> object:
+        if self.assemble is None:
+            return next(leaves)
+        return self.assemble([child.build(leaves) for child in self.children])
+
+
+@provenance.opaque
+@record
+class HostLeaf(Kind):
+    """Stands for a leaf in the recipe of an item, which the host runs on each row."""
+
+    build: Build
+
+    def built(self, recipe: Recipe) -> Build:
+        return self.build
 
 
 @dataclass(frozen=True)
@@ -249,52 +281,136 @@ def may_refer(buffer: Buffer) -> bool:
     return is_older(buffer) and not caller.jax_as_numpy and not outside.inputs.has_symbols
 
 
+class Spelled(NamedTuple):
+    """A run-time string taken apart. leaves: each with the kind of column that takes it."""
+
+    layout: Layout
+    leaves: list[tuple[type[Column], object]]
+
+
+@dataclass(frozen=True)
 class Tagged(Column[Sequence[Option]]):
-    """Constants and older objects, each as one of the `tags`. A leaf is the options of a choice."""
+    """Constants and older objects, each as one of the `tags`. A leaf is the options of a choice.
+
+    forms: the tags that stand for the layout of a run-time string, each with columns for its
+    leaves. Their arrays follow that of the tags.
+    """
+
+    forms: tuple[tuple[int, tuple[Column, ...]], ...] = ()
 
     @classmethod
     def holding(cls, leaf: Sequence[Option]) -> Self:
-        tags = sorted({_tags.number(option) for _, option in leaf})
-        return cls(object, (), np.dtype(np.int64), tags=tuple(tags))
+        column, *others = (cls._holding_one(option) for _, option in leaf)
+        for other in others:
+            if (both := column.united(other)) is None:
+                raise Refusal(*_UNLIKE_TEXTS)
+            column = both
+        return column
+
+    @classmethod
+    def _holding_one(cls, option: object) -> Self:
+        tag, forms = _tags.number(option), []
+        if isinstance(option, Spelled):
+            forms = [(tag, tuple(kind.holding(x) for kind, x in option.leaves))]
+        return cls(object, (), np.dtype(np.int64), tags=(tag,), forms=tuple(forms))
+
+    def united(self, other: Self) -> Self | None:
+        forms = dict(self.forms)
+        for tag, theirs in other.forms:
+            pairs = zip(forms.get(tag, theirs), theirs)
+            both = [a.united(b) if type(a) is type(b) else None for a, b in pairs]
+            if len(found := tuple(filter(None, both))) < len(both):
+                return None
+            forms[tag] = found
+        tags = tuple(sorted({*self.tags, *other.tags}))
+        return replace(self, tags=tags, forms=tuple(sorted(forms.items())))
+
+    @property
+    def types(self) -> list[tuple[tuple[int, ...], np.dtype]]:
+        return super().types + [x for _, own in self.forms for column in own for x in column.types]
+
+    def _by_form(self, arrays: Sequence[T]) -> dict[int, list[tuple[Column, tuple[T, ...]]]]:
+        """The columns of each form, with their shares of these arrays."""
+        rest = iter(arrays[1:])
+        return {
+            tag: [(column, tuple(next(rest) for _ in column.types)) for column in own]
+            for tag, own in self.forms
+        }
 
     def packed(self, leaf: Sequence[Option]) -> Sequence[Data]:
-        tag: np.int64 | jax.Array = np.int64(_tags.number(leaf[0][1]))
-        for flag, option in leaf[1:]:
-            tag = jax.lax.select(flag, np.int64(_tags.number(option)), tag)
-        return [tag]
+        rows: dict[int, Data] = {}
+        for flag, option in leaf:
+            for i, row in self._rows(option):
+                rows[i] = jnp.where(flag, row, rows[i]) if i in rows else row
+        return [rows.get(i, np.zeros(*type)) for i, type in enumerate(self.types)]
+
+    def _rows(self, option: Any) -> Iterator[tuple[int, Data]]:
+        """Each with the position of its array. Those of other forms are left out."""
+        yield 0, np.int64(tag := _tags.number(option))
+        for i, (column, positions) in enumerate(self._by_form(range(len(self.types))).get(tag, ())):
+            yield from zip(positions, column.packed(option.leaves[i][1]))
 
     def unpacked(self, rows: Sequence[Data]) -> object:
         tag = indices.scalar(rows[0], int) if self.tags[1:] else self.tags[0]
-        flags = [indices.compare("eq", tag, known) for known in self.tags]
-        return choices.narrow(Choice(tuple(zip(flags, self.tagged))))
+        values = dict(zip(self.tags, self.tagged))
+        for form, own in self._by_form(rows).items():
+            values[form] = _tags.values[form].build(column.unpacked(x) for column, x in own)
+        flags = [indices.compare("eq", tag, known) for known in values]
+        return choices.narrow(Choice(tuple(zip(flags, values.values()))))
+
+    def refitted(self, data: Arrays, old: Self) -> Arrays:
+        arrays, known = [data[0]], old._by_form(data)
+        for tag, own in self.forms:
+            for i, column in enumerate(own):
+                if tag in known:
+                    arrays += column.refitted(known[tag][i][1], known[tag][i][0])
+                else:
+                    arrays += [jnp.zeros((len(data[0]), *shape), x) for shape, x in column.types]
+        return tuple(arrays)
 
     def copied(self, data: Arrays, copy: Callable[[object], object]) -> tuple[Arrays, Self]:
-        tags, renumbered = [_tags.number(copy(x)) for x in self.tagged], data[0]
+        # A run-time string holds copies already.
+        tags = [_tags.number(x if isinstance(x, Layout) else copy(x)) for x in self.tagged]
+        renumbered = data[0]
         for old, new in zip(self.tags, tags):
             if old != new:
                 renumbered = jnp.where(data[0] == old, new, renumbered)
-        return (renumbered,), replace(self, tags=tuple(sorted(tags)))
+        return (renumbered, *data[1:]), replace(self, tags=tuple(sorted(tags)))
 
     def sample(self) -> object:
-        return self.tagged[0]
+        return "" if isinstance(self.tagged[0], Layout) else self.tagged[0]
 
     def built(self, data: Arrays, recipe: Recipe, read: Reader) -> Build:
-        parts = [recipe.output(data[0]), recipe.of(self.tags), recipe.of(self.tagged)]
-        return read(partial(steps.apply, steps.looked_up, parts), list)
+        forms, options = self._by_form(data), []
+        for tag, own in forms.items():
+            leaves = (HostLeaf(column.built(x, recipe, read)) for column, x in own)
+            string = Recipe(is_live=False).of(_tags.values[tag].build(leaves))
+            if len(self.tags) == 1:
+                return string
+            options.append((read(recipe.output(data[0] == tag), bool), string))
+        tags = tuple(tag for tag in self.tags if tag not in forms)
+        values = tuple(_tags.values[tag] for tag in tags)
+        if len(values) < 2 and all(type(value) is str for value in values):
+            rest = recipe.of("".join(values))
+        else:
+            parts = [recipe.output(data[0]), recipe.of(tags), recipe.of(values)]
+            rest = read(partial(steps.apply, steps.looked_up, parts), list)
+        return partial(steps.choice, [*options, (recipe.of(True), rest)]) if options else rest
 
 
 class _Tags(PerAttempt):
     """Tags hold for the whole attempt, so that merging two lists need not renumber them.
 
-    values: by their tags. numbers: the tags, by a string or an id.
+    values: by their tags. numbers: the tags, by a string, a layout or an id.
     """
 
     def __init__(self) -> None:
-        self.values: list[object] = []
-        self.numbers: dict[str | int, int] = {}
+        self.values: list[Any] = []
+        self.numbers: dict[Hashable, int] = {}
 
     def number(self, value: object) -> int:
-        key = value if type(value) is str else id(value)
+        value = value.layout if isinstance(value, Spelled) else value
+        key = value if type(value) in (str, Layout) else id(value)
         if key not in self.numbers:
             self.numbers[key] = len(self.values)
             self.values.append(value)

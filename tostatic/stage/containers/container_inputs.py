@@ -12,7 +12,7 @@ from tostatic.ir.program import Type
 from tostatic.runtime import number_types, storage
 from tostatic.runtime.guards import Aspect, Test
 from tostatic.runtime.storage import CONTENTS, Items
-from tostatic.stage.containers import rows
+from tostatic.stage.containers import rows, words
 from tostatic.stage.core import anatomy, guesses, heap, outside
 from tostatic.stage.core.attempts import attempt, caller, guards
 from tostatic.stage.core.lessons import Bet, Guess
@@ -33,6 +33,8 @@ def contents(found: Found, items: Items, is_keyed: bool) -> Items | rows.Rows:
     inputs.read_as[id(container), CONTENTS], copy = source, Found(data, source, found.path)
     if type(container) in (list, collections.deque) and (held := _of_any_length(copy)):
         return held
+    if words.guard_at_once(found):
+        return items
     reading, values = inputs.reading, []
     for child in _by_key(copy, items.values) if is_keyed else by_position(copy):
         inputs.reading = reading

@@ -12,7 +12,8 @@ import numpy as np
 from tostatic.ir.program import Type
 from tostatic.runtime.storage import CONTENTS, Items
 from tostatic.stage.containers import columns, contents, rows
-from tostatic.stage.containers.item_layouts import FlatItem, Layout
+from tostatic.stage.containers.columns import Layout
+from tostatic.stage.containers.item_layouts import FlatItem
 from tostatic.stage.core import aliases, guesses, heap
 from tostatic.stage.core.join import Arrival, Join, Merging, Path
 from tostatic.stage.core.lessons import Bet, Guess

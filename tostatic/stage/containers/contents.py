@@ -13,7 +13,7 @@ from tostatic.errors import Refusal
 from tostatic.runtime import steps
 from tostatic.runtime.steps import Build
 from tostatic.runtime.storage import CONTENTS, Items
-from tostatic.stage.containers import container_inputs, container_joins, rows
+from tostatic.stage.containers import container_inputs, container_joins, rows, words
 from tostatic.stage.containers.view_lists import are_slices, slice_at
 from tostatic.stage.core import choices, heap, outside, trace
 from tostatic.stage.core.bridges import Bridge
@@ -91,6 +91,8 @@ class FixedItems(Adapter[Items]):
                 rounds = indices.mul(indices.divide(position, period), period)
                 return at_each(period, indices.sub(position, rounds), items.__getitem__)
             unroll_for(position)
+        if words.is_vocabulary(items):
+            return words.picked(items, position)
         if (held := self.as_rows(numbers_only=True)) is not None:
             return held.item_at(position)
         return at_each(len(items), position, items.__getitem__)

@@ -7,14 +7,23 @@ constants that all the items share and ints that differ.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tostatic.stage.arrays.ndarrays import NDArray
 from tostatic.stage.arrays.windows import Box, Lens, Window
 from tostatic.stage.containers import columns
-from tostatic.stage.containers.columns import Column, Copies, JaxArrays, Numbers, Tagged
+from tostatic.stage.containers.columns import (
+    Column,
+    Copies,
+    JaxArrays,
+    Layout,
+    Numbers,
+    Spelled,
+    Tagged,
+)
+from tostatic.stage.containers.strings import String
 from tostatic.stage.core import aliases, anatomy, choices, guesses, heap, outside, protocol
 from tostatic.stage.core.lessons import COPY_ARRAYS, REFER, Bet, Guess
 from tostatic.stage.core.records import VALUE, Choice, Poison, Record
@@ -24,20 +33,6 @@ from tostatic.stage.numbers.scalars import is_jax, is_number, is_run_time, padde
 
 COPY_OBJECTS = Guess(Bet.ITEMS, "objects")
 _OWN = "own"  # In place of an int that each item has for itself.
-
-
-@dataclass(frozen=True)
-class Layout:
-    """How an item is put together. With nothing to assemble it, it is one leaf."""
-
-    key: Hashable = None
-    children: tuple[Layout, ...] = ()
-    assemble: Callable[[Sequence[object]], object] | None = field(default=None, compare=False)
-
-    def build(self, leaves: Iterator[object]) -> object:
-        if self.assemble is None:
-            return next(leaves)
-        return self.assemble([child.build(leaves) for child in self.children])
 
 
 class FlatItem:
@@ -64,14 +59,15 @@ class FlatItem:
         if choices.is_mixed(value):
             narrowed = replace(value, options=tuple(options))
             return self._leaf(Numbers, aliases.forget_identity(narrowed))
-        if options[1:] or _is_held_by_tag(value):
-            return self._leaf(Tagged, options, all(_is_held_by_tag(x) for _, x in options))
+        if options[1:] or _is_held_by_tag(value) or isinstance(value, String):
+            is_valid = all(_is_held_by_tag(x) or isinstance(x, String) for _, x in options)
+            return self._leaf(Tagged, [(flag, self._spelled(x)) for flag, x in options], is_valid)
         if isinstance(value, NDArray):
             return self._array(value)
         if is_number(value) or mixed.is_numeric(value):
             leaf = weak_types.flagged(aliases.forget_identity(value), self.moment)
             return self._leaf(Numbers, leaf, mixed.is_numeric(value))
-        if isinstance(value, Record) and not value.is_text:
+        if isinstance(value, Record):
             return self._leaf(Tagged, options, False)
         if is_jax(value):
             flag = weak_types.flag_of(aliases.forget_identity(value), self.moment)
@@ -85,6 +81,15 @@ class FlatItem:
         held = tuple(self._visit(heap.place(value, name).at(self.moment)) for name in names)
         assemble = functools.partial(heap.assembled, anatomy.blank_maker(value), names)
         return Layout((type(value), *names), held, assemble)
+
+    def _spelled(self, value: object) -> object:
+        """A run-time string has leaves of its own, because its form may differ by item."""
+        if not isinstance(value, String):
+            return value
+        parts, around, self.leaves = value.taken_apart(), self.leaves, []
+        layout = Layout(parts.layout, tuple(map(self._visit, parts.children)), parts.assemble)
+        own, self.leaves = self.leaves, around
+        return Spelled(layout, own)
 
     def _array(self, array: NDArray) -> Layout:
         is_segment = array.is_view and not array.is_fixed  # Each copy would be as large as all.

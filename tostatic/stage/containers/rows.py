@@ -25,14 +25,13 @@ from tostatic.stage.arrays import array_recipes, ndarrays, windows
 from tostatic.stage.arrays.ndarrays import Buffer
 from tostatic.stage.arrays.windows import Box
 from tostatic.stage.containers import container_joins
-from tostatic.stage.containers.columns import Array, Arrays, Column, Numbers
-from tostatic.stage.containers.item_layouts import COPY_OBJECTS, FlatItem, Layout
-from tostatic.stage.core import aliases, choices, guesses, heap, provenance
+from tostatic.stage.containers.columns import Array, Arrays, Column, HostLeaf, Layout, Numbers
+from tostatic.stage.containers.item_layouts import COPY_OBJECTS, FlatItem
+from tostatic.stage.core import aliases, choices, guesses, heap
 from tostatic.stage.core.attempts import attempt
 from tostatic.stage.core.join import Join, Merging
 from tostatic.stage.core.lessons import COPY_ARRAYS, DATA, Causes
 from tostatic.stage.core.nesting import BOUNDLESS, Loop
-from tostatic.stage.core.protocol import Kind
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import VALUE, Poison, Record, record
 from tostatic.stage.core.trace import Data, Flag
@@ -246,20 +245,9 @@ class Rows(Record):
         if self.plan.capacity >= BOUNDLESS:
             data = jax.tree.map(lambda x: array_recipes.exact(x, (self.length, *x.shape[1:])), data)
         pairs = zip(self.plan.columns, data)
-        leaves = [_HostLeaf(column.built(x, recipe, read)) for column, x in pairs]
+        leaves = [HostLeaf(column.built(x, recipe, read)) for column, x in pairs]
         item = Recipe(is_live=False).of(self.plan.layout.build(iter(leaves)))
         return partial(steps.rows, arrays, recipe.of(self.start), recipe.of(self.length), item)
-
-
-@provenance.opaque
-@record
-class _HostLeaf(Kind):
-    """Stands for a leaf in the recipe of an item, which the host runs on each row."""
-
-    build: Build
-
-    def built(self, recipe: Recipe) -> Build:
-        return self.build
 
 
 def plan_for(plans: Sequence[RowPlan], flats: Sequence[FlatItem]) -> RowPlan | None:

@@ -12,9 +12,9 @@ from tostatic.runtime import storage
 from tostatic.runtime.steps import Build
 from tostatic.runtime.storage import CONTENTS, UNBOUND, UNREAD, Items
 from tostatic.stage.arrays import ndarrays
-from tostatic.stage.containers import container_prelude, lists, table_prelude, tails
+from tostatic.stage.containers import container_prelude, lists, table_prelude, tails, words
 from tostatic.stage.containers.contents import Table, as_table, held_by, wrapped
-from tostatic.stage.core import bridges, calls, choices, exceptions, heap, operations, outside
+from tostatic.stage.core import bridges, calls, choices, exceptions, flow, heap, operations, outside
 from tostatic.stage.core.anatomy import is_object
 from tostatic.stage.core.protocol import Seq, of, type_of
 from tostatic.stage.core.recipes import Recipe
@@ -165,6 +165,8 @@ def _keyed_method(
     if not is_run_time:
         key = as_key(key)
         return present(key) if exceptions.natively(data.__contains__, key) else absent()
+    if name in ("__getitem__", "get", "__contains__") and (entry := words.entry(data, key)):
+        return flow.branch(entry[0], lambda: name == "__contains__" or entry[1], absent)
     tests = [(scalars.truth(calls.call(table_prelude.is_same_key, key, x)), x) for x in data]
     options = tests if _is_covered(key, data) else [*tests, (True, UNBOUND)]
     return choices.switch(options, lambda found: absent() if found is UNBOUND else present(found))

@@ -3,26 +3,45 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import itertools
 import operator
 import re
-import types
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from tostatic.base.checks import Failure
 from tostatic.errors import Refusal
 from tostatic.runtime import steps, storage
 from tostatic.runtime.steps import Build
+from tostatic.runtime.storage import UNBOUND
+from tostatic.stage.containers import lists, ropes, strings, text_prelude, words
 from tostatic.stage.containers.long_tuples import LongTuple
-from tostatic.stage.core import calls, choices, exceptions, heap, operations, outside, provenance
+from tostatic.stage.containers.strings import Measure, String
+from tostatic.stage.core import (
+    bridges,
+    calls,
+    choices,
+    exceptions,
+    heap,
+    operations,
+    outside,
+    provenance,
+)
 from tostatic.stage.core.anatomy import is_object
 from tostatic.stage.core.callees import Effects, serves
+from tostatic.stage.core.join import Join, Merging
+from tostatic.stage.core.nesting import nest
 from tostatic.stage.core.recipes import Recipe, on_samples
-from tostatic.stage.core.records import Record, Symbolic, needs_constant, no_operand, record
+from tostatic.stage.core.records import Record, record
+from tostatic.stage.core.trace import Flag
 from tostatic.stage.numbers import indices, mixed
-from tostatic.stage.numbers.scalars import is_jax
+from tostatic.stage.numbers.indices import Index
+from tostatic.stage.numbers.scalars import Scalar, is_jax, is_run_time, truth
 from tostatic.stage.objects import attributes, own_classes, reflection, unconverted
 
 Render = Callable[..., str]
@@ -33,35 +52,94 @@ STRING_METHODS = """format join strip lstrip rstrip ljust rjust center zfill upp
 
 
 @record
-class Text(Symbolic):
+class Text(String):
     """The string `render(*parts)`, which the host makes at run time."""
 
     render: Render
     parts: tuple[object, ...]
     static = ("render",)
-    is_text = True
 
-    @property
-    def python_type(self) -> type:
-        return str
-
-    def attribute(self, name: str) -> types.MethodType:
-        return types.MethodType(getattr(str, name), self)
-
-    def require_operand(self, operands: tuple[object, ...]) -> None:
-        raise no_operand(operands)
+    def measure(self) -> Measure | None:
+        if self.render is steps.concatenate:
+            return strings.total(list(map(strings.measure_of, self.parts)))
+        if self.render is chr:
+            return lambda: 1
+        number, *spec = self.parts
+        is_int = isinstance(number, Scalar) and number.data.dtype.kind == "i"
+        is_decimal = self.render in (str, format) and all(type(x) is str and x in "d" for x in spec)
+        return functools.partial(_decimal_length, number) if is_int and is_decimal else None
 
     def get_item(self, key: object) -> object:
         return render(operator.getitem, self, key)
 
-    def has_item(self, item: object) -> NoReturn:
-        raise needs_constant(self, "is a string that is searched")
+    def get_length(self) -> Index:
+        return _as_rope(self).get_length() if _is_long_join(self) else super().get_length()
 
-    def as_truth(self) -> NoReturn:
-        raise needs_constant(self, "is a string whose truth is asked for")
+    def as_truth(self) -> Flag:
+        if self.render is steps.concatenate:
+            parts = sorted(self.parts, key=is_run_time)  # A constant may settle it.
+            return truth(calls.call(any, tuple(parts)))
+        if self.render in (str, repr, format) and mixed.is_numeric(self.parts[0]):
+            return True
+        return _as_rope(self).as_truth() if _is_long_join(self) else super().as_truth()
+
+    def merging(self, paths: Join) -> Merging:
+        return ropes.merging(self, paths)
 
     def built(self, recipe: Recipe) -> Build:
         return own_classes.as_text(recipe.applied(self.render, *self.parts))
+
+
+def _decimal_length(number: object) -> Index:
+    value = indices.converted(number, np.int64)
+    size = lax.abs(value).astype(np.uint64)
+    digits = jnp.sum(size >= 10 ** np.arange(1, 19, dtype=np.uint64)) + 1 + (value < 0)
+    return indices.bounded(indices.as_index(digits), 1, 20)
+
+
+def pieces_of(string: object) -> tuple[object, ...]:
+    """The strings that it is the concatenation of. None of them is one itself, or a constant ""."""
+    if isinstance(string, Text) and string.render is steps.concatenate:
+        return string.parts
+    return () if type(string) is str and not string else (string,)
+
+
+def _is_long_join(string: object) -> bool:
+    """Whether it joins a number of strings that is known only at run time."""
+    if not (isinstance(string, Text) and string.render is str.join):
+        return False
+    return lists.rows_of(string.parts[1]) is not None
+
+
+def _as_rope(joined: Any) -> ropes.Rope:
+    return calls.call(text_prelude.add_joined, ropes.empty(), *joined.parts)
+
+
+def _concatenated(parts: Sequence[object]) -> object:
+    if nest.starts():  # It may turn out to grow, and a piece must hold no list.
+        parts = [_as_rope(x) if _is_long_join(x) else x for x in parts]
+    if any(isinstance(part, ropes.Rope) for part in parts):
+        return ropes.concatenated(parts)
+    pieces: list[Any] = []
+    for kind, run in itertools.groupby((x for part in parts for x in pieces_of(part)), type):
+        alike: list[Any] = list(run)
+        pieces += ["".join(alike)] if kind is str else alike
+    return Text(steps.concatenate, tuple(pieces)) if pieces[1:] else next(iter(pieces), "")
+
+
+def _concatenands(function: Render, parts: Sequence[Any]) -> Sequence[object] | None:
+    """The strings that `function(*parts)` puts one after another, if that is all that it does."""
+    if function is str.join and not lists.rows_of(parts[1]):
+        items = operations.fixed_items(parts[1]).data
+        parts = [x for item in items for x in (parts[0], item)][1:]
+    elif function in (str, format):
+        is_bare = all(type(x) is str and not x for x in parts[1:]) and function is format
+        if parts[1:] and not is_bare:
+            return None
+    elif function not in (operator.add, str.__add__, steps.concatenate):
+        return None
+    parts = list(map(choices.narrow, parts))
+    return parts if all(map(strings.is_string, parts)) else None
 
 
 def snapshot(value: object, memo: dict[int, Any], is_looked_into: bool = False) -> Any:
@@ -82,6 +160,10 @@ def render(function: Render, /, *parts: object, **named: object) -> object:
         function, parts = steps.WithKeywords(function, tuple(named)), (*parts, *named.values())
     if all(type(part) in (str, int, float, bool) for part in parts):
         return exceptions.natively(function, *parts)
+    if (concatenands := _concatenands(function, parts)) is not None:
+        return _concatenated(concatenands)
+    if (word := words.tabulated(function, *parts)) is not UNBOUND:
+        return word
     copies: dict[int, object] = {}
     is_looked_into = type(parts[0]) is str and bool(_FIELD_WITH_ATTRIBUTE.search(parts[0]))
     text = Text(function, snapshot(parts, copies, is_looked_into))
@@ -182,6 +264,15 @@ for _function in (np.array2string, np.array_repr, np.array_str):
     _serve(_function, _by_numpy, effects=Effects.PURE)
 serves(ascii)(lambda value: render(ascii, value))
 serves(steps.fill)(lambda *parts: Text(steps.fill, parts))
+
+
+@serves(ord)
+def _ord(character: object) -> object:
+    if isinstance(character := choices.single(character), Text) and character.render is chr:
+        return character.parts[0]
+    if (code := words.tabulated(ord, character)) is not UNBOUND:
+        return code
+    return exceptions.natively(ord, bridges.constant(character))
 
 
 @serves(chr)

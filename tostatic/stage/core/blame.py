@@ -13,7 +13,7 @@ from tostatic.stage.core import protocol
 from tostatic.stage.core.attempts import attempt
 from tostatic.stage.core.lessons import DATA, Bet, Causes, Guess
 from tostatic.stage.core.nesting import HANDFUL
-from tostatic.stage.core.records import Memory, Poison
+from tostatic.stage.core.records import Memory, Poison, Record
 
 
 def roots(refusal: Refusal) -> list[Any]:
@@ -36,10 +36,23 @@ def _causes(refusal: Refusal) -> Causes:
     return frozenset().union(*(getattr(x, "causes", ()) for x in roots(refusal)))
 
 
+def _has_text(culprit: object) -> bool:
+    if isinstance(culprit, Record) and culprit.is_text:
+        return True
+    parts = protocol.parts(culprit)
+    return parts is not None and any(map(_has_text, parts.children))
+
+
+def _merged_strings(refusal: Refusal) -> list[Guess]:
+    """Keeping strings apart is cheaper than unrolling a loop, so it is tried first."""
+    merged = [x for x in attempt.guesses if x.bet is Bet.TEXT]
+    return merged if merged and _has_text(refusal.culprit) else []
+
+
 def blamed(refusal: Refusal) -> list[Guess]:
     """The guesses without which the culprit would have been a constant."""
     causes = _causes(refusal)
-    if causes >= DATA and not isinstance(refusal.culprit, Poison):
+    if (causes >= DATA and not isinstance(refusal.culprit, Poison)) or _merged_strings(refusal):
         return []
     return list(causes - DATA - attempt.lessons.dropped)
 
@@ -48,8 +61,10 @@ def suspects(refusal: Refusal) -> list[Guess]:
     """The guesses without which the refusal might not come: the nearest loop, or all short ones."""
     if refusal.is_limit:
         return []
+    if merged := _merged_strings(refusal):
+        return merged
     most = HANDFUL if _causes(refusal) >= DATA else limits.UNROLLED_TRIPS
-    bets = Bet.ROLL, Bet.NUMBER, Bet.MERGE, Bet.TABLE, Bet.PAD, Bet.PICK
+    bets = Bet.ROLL, Bet.NUMBER, Bet.MERGE, Bet.TEXT, Bet.TABLE, Bet.PAD, Bet.PICK
     made = [x for x in attempt.guesses if x.bet in bets and x.trips <= most]
     for site in refusal.loops:
         if around := [guess for guess in made if guess.bet is Bet.ROLL and guess.subject == site]:

@@ -19,6 +19,8 @@ class Bet(enum.Enum):
     RECURSE = "stage it once instead, as recursion to a run-time depth"
     NUMBER = "make an outside number an input"
     MERGE = "make a run-time number of constants that differ by path"
+    TEXT = "make one run-time string of several"
+    STRINGS = "keep apart the strings that a variable of a loop may be"
     COPY = "copy a view where paths join"
     ITEMS = "copy objects and arrays into a list of run-time length"
     REFER = "hold arrays in such a list as views of older buffers"

@@ -15,9 +15,10 @@ from tostatic.base.dtypes import PYTHON_DTYPES, is_tracer
 from tostatic.errors import Refusal
 from tostatic.numpy import signals
 from tostatic.numpy.operand import Operand
+from tostatic.runtime.storage import UNBOUND
 from tostatic.scalars import python_numbers
 from tostatic.stage.arrays import ndarrays
-from tostatic.stage.containers import lists
+from tostatic.stage.containers import lists, words
 from tostatic.stage.core import (
     anatomy,
     bridges,
@@ -176,6 +177,8 @@ def _to_number(function: Function, args: Args, kwargs: Keywords) -> object:
     args = tuple(map(choices.single_or_mixed if function is float else choices.single, args))
     value = args[0] if args else None
     if is_run_time(value) and of(value).is_text:
+        if not kwargs and (number := words.tabulated(function, *args)) is not UNBOUND:
+            return number
         raise needs_constant(value, "is a string that is read as a number")
     if own := _own_method(value, f"__{function.__name__}__"):
         return calls.call(own, *args[1:], **kwargs)

@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 
 from tostatic.runtime import storage
+from tostatic.runtime.storage import UNBOUND
 from tostatic.stage.arrays import array_kind
-from tostatic.stage.containers import container_prelude, lists, stacking, text
+from tostatic.stage.containers import container_prelude, lists, stacking, text, words
 from tostatic.stage.core import (
     anatomy,
     bridges,
@@ -57,7 +58,7 @@ _pure = functools.partial(callees.rule_for, effects=Effects.PURE)
 # Functions
 
 
-@_pure(*map(Group.MODULE, _PURE_MODULES), ord, bytes)
+@_pure(*map(Group.MODULE, _PURE_MODULES), bytes)
 @_pure(Group.BOUND_TO(type), when=lambda method: method.__self__ in _PURE_TYPES)
 def _on_constants(function: object, args: Args, kwargs: Keywords) -> object:
     result = calls.unconverted(function, args, kwargs, Mode.CONSTANT)
@@ -243,6 +244,12 @@ def _of_any_other(method: Method, owner: object, args: Args, kwargs: Keywords) -
         return classes.NATIVE_METHODS[name](owner, *args, **kwargs)
     if method is object.__init__:
         return None
+    if (
+        base is str
+        and not kwargs
+        and (found := words.tabulated(method, owner, *args)) is not UNBOUND
+    ):
+        return found
     package = provenance.package_of(base)
     is_listed = provenance.is_library(base) or base.__module__ == "datetime"
     is_pure = base in _PURE_TYPES or (is_listed and not issubclass(base, BaseException))
