@@ -7,6 +7,7 @@ from tostatic.errors import Refusal
 OPS = 200_000
 CHECKED_OPS = 2_000  # Checks for every flag of NumPy's make a program up to twenty times as long.
 STEPS = 1_000_000
+RECURSIVE_STEPS = 30_000
 NESTING = 100
 UNROLLED_TRIPS = 2_000
 TYPE_CHANGES = 16
@@ -35,10 +36,14 @@ _PROBLEMS = {
         f"a function that makes over {STEPS:,} assignments and objects while it is staged",
         "Compute what depends on no array before the call, or in a memoised function.",
     ),
+    "RECURSIVE_STEPS": (
+        f"a recursive function whose body takes over {RECURSIVE_STEPS:,} steps to stage",
+        "Give it arrays and numbers in place of objects that differ from call to call.",
+    ),
     "NESTING": (
-        f"calls, branches and loops nested more than {NESTING} deep, or recursion whose depth "
-        "depends on run-time values",
-        "Write the recursion as a `while` loop, with a list for its stack if it needs one.",
+        f"calls, branches and loops nested more than {NESTING} deep, as in a recursive generator "
+        "or in recursion through one of JAX's transformations",
+        "Append to a list in place of `yield`, and apply a transformation outside the recursion.",
     ),
     "UNROLLED_TRIPS": (
         f"a loop that must be unrolled, and has over {UNROLLED_TRIPS:,} trips or no end in sight",

@@ -25,12 +25,23 @@ from typing import NamedTuple
 from jax import lax
 
 from tostatic.base import dtypes
+from tostatic.ir.meanings import Hole
 from tostatic.ir.ops import BOOL, INT, LOOPS, carried
 from tostatic.ir.program import Atom, Block, Const, Meaning, Op, Type, Var
 from tostatic.ir.recursion import Recursive
-from tostatic.passes.rewriting import TRUE, Renaming, Writer, close, defined_in, fresh, integer
+from tostatic.passes.rewriting import (
+    TRUE,
+    Renaming,
+    Writer,
+    close,
+    defined_in,
+    fresh,
+    integer,
+    size,
+)
 
 _ZERO, _ONE = integer(0), integer(1)
+_LARGE = 512  # In elements.
 
 
 class _Rest(NamedTuple):
@@ -121,21 +132,68 @@ def _by_stack(atoms: Iterator[Atom]) -> dict[Hashable, Var]:
 # The new loop
 
 
-class _Stack(NamedTuple):
+@dataclasses.dataclass
+class _Stack:
+    """extents: for large items, a stack for each axis with their true sizes. A kernel then copies
+    no padding. They serve only meanings, and are dead code to XLA.
+    """
+
     array: Var
     item: Type
+    extents: list[_Stack]
 
-    def _box(self, position: Atom) -> tuple[list[Atom], dict[str, object]]:
-        starts = [position, *[_ZERO] * self.item.ndim]
-        return starts, {"sizes": (1, *self.item.shape), "drop": (0,)}
+    @staticmethod
+    def of(item: Type, frames: int) -> _Stack:
+        is_large = _LARGE < size(Const(item)) < math.inf
+        extents = [_Stack.of(INT, frames) for _ in item.shape if is_large]
+        return _Stack(Var(Type((frames, *item.shape), item.dtype), "stack"), item, extents)
+
+    @property
+    def arrays(self) -> list[Var]:
+        return [self.array, *(x.array for x in self.extents)]
 
     def get(self, position: Atom, type: Type, out: Writer) -> Var:
-        starts, box = self._box(position)
-        return out.add("get", [self.array, *starts], type, **box)
+        sizes = [x.get(position, INT, out) for x in self.extents]
+        item = out.add("get", [self.array, *self._starts(position)], type, **self._box)
+        if sizes:
+            _mean(out, "view", [self.array, position, *sizes], self._window)
+        return item
 
-    def set(self, position: Atom, value: Atom, out: Writer) -> Var:
-        starts, box = self._box(position)
-        return out.add("set", [self.array, value, *starts], self.array.type, **box)
+    def set(self, position: Atom, item: Atom, out: Writer) -> list[Var]:
+        sizes = [_true_size(item, axis, out) for axis in range(len(self.extents))]
+        out.add("set", [self.array, item, *self._starts(position)], self.array.type, **self._box)
+        array = out.ops[-1].outputs[0]
+        if sizes:
+            arguments = *self._window, Hole(2 + len(sizes)), True
+            _mean(out, "store", [self.array, position, *sizes, item], arguments)
+        return [array, *(x.set(position, n, out)[0] for x, n in zip(self.extents, sizes))]
+
+    def _starts(self, position: Atom) -> list[Atom]:
+        return [position, *[_ZERO] * self.item.ndim]
+
+    @property
+    def _box(self) -> dict[str, object]:
+        return {"sizes": (1, *self.item.shape), "drop": (0,)}
+
+    @property
+    def _window(self) -> tuple[object, ...]:
+        """Onto an item, for a meaning whose inputs are the stack, a position and the sizes."""
+        rank = self.item.ndim
+        axes = [(Hole(1), 1, None), *((0, 1, Hole(2 + axis)) for axis in range(rank))]
+        box = "box", axes, tuple(range(1, rank + 1)), (1, *self.item.shape)
+        return Hole(0), self.array.type.shape, [box]
+
+
+def _true_size(array: Atom, axis: int, out: Writer) -> Atom:
+    capacity = out.apply(lax.add_p, integer(array.type.shape[axis]), _ZERO)
+    _mean(out, "extent", [array], (Hole(0), axis))
+    return capacity
+
+
+def _mean(out: Writer, rule: str, inputs: list[Atom], arguments: object) -> None:
+    op = out.ops[-1]
+    sized = Op("sized", inputs, op.outputs, {"rule": rule, "arguments": arguments})
+    op.meaning = Meaning(sized, [op], None)
 
 
 class _Machine:
@@ -149,10 +207,7 @@ class _Machine:
         items |= {key: var.type for site in sites.values() for key, var in site.frame.items()}
         sizes = (math.prod(dtypes.sample_shape(x.shape)) * x.dtype.itemsize for x in items.values())
         self.room = recursion.room(sum(sizes))
-        self.stacks = {
-            key: _Stack(Var(Type((self.room.frames, *x.shape), x.dtype), "stack"), x)
-            for key, x in items.items()
-        }
+        self.stacks = {key: _Stack.of(x, self.room.frames) for key, x in items.items()}
         self.calling = self._block([recursion.depth, *carried(loop), *map(Var, items.values())])
 
     def _block(self, like: Sequence[Var]) -> Op:
@@ -167,11 +222,12 @@ class _Machine:
             fits = out.apply(lax.le_p, depth, integer(self.room.frames))
             out.ops.append(Op("check", [fits, depth], attrs={"failure": self.room.overflow}))
         top, stacks = out.apply(lax.sub_p, depth, _ONE), self.stacks.values()
-        pushed = [stack.set(top, item, out) for stack, item in zip(stacks, values[count:])]
+        pushed = [x for each, item in zip(stacks, values[count:]) for x in each.set(top, item, out)]
+        arrays = [array for stack in stacks for array in stack.arrays]
         body.ops = out.ops
         close(self.loop, body, [TRUE, *values[1:count], depth, *pushed])
-        body.params += [self.recursion.depth, *(stack.array for stack in stacks)]
-        self.loop.inputs += [_ZERO, *(Const(stack.array.type) for stack in stacks)]
+        body.params += [self.recursion.depth, *arrays]
+        self.loop.inputs += [_ZERO, *(Const(array.type) for array in arrays)]
 
     def _until_a_call(self) -> list[Op]:
         depth, returns, out = self.recursion.depth, self.recursion.returns, Writer()

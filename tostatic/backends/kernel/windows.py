@@ -8,9 +8,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from tostatic.backends.kernel import elementwise, masks, moves, reductions
-from tostatic.backends.kernel.arrays import Array, Step, View, each_index
+from tostatic.backends.kernel.arrays import Array, Step, View, constant, each_index
 from tostatic.backends.kernel.calls import Call, Rule, Update, index
-from tostatic.backends.kernel.code import POINTER, Flag, Index, Unsupported, covers, negated, same
+from tostatic.backends.kernel.code import (
+    INDEX,
+    POINTER,
+    Flag,
+    Index,
+    Unsupported,
+    covers,
+    negated,
+    same,
+)
 
 Window = tuple[Any, ...]  # ("box", axes, order, capacities), or ("reshape", sizes)
 _BLOCK = 64  # A store through a mask skips so many elements at once, if none is chosen.
@@ -65,6 +74,11 @@ def _view(call: Call) -> Array:
             array = _inside(call, array, *place) if is_whole else moves.strided(array, *place)
         capacity = window[1] if window[0] == "reshape" else _capacity(window)
     return array
+
+
+def _extent(call: Call) -> Array:
+    array, axis = call.operands
+    return constant(call.code.typed(array.dims[axis], INDEX))
 
 
 def _capacity(box: Window) -> tuple[int, ...]:
@@ -212,5 +226,5 @@ def _by_positions(call: Call, target: View, mask: Array, value: Array, along: in
         target.put(at, value.at(at))
 
 
-RULES: dict[str, Rule] = {"view": _view}
+RULES: dict[str, Rule] = {"extent": _extent, "view": _view}
 UPDATES: dict[str, Update] = {"dynamic_update_slice": _set, "set": _set, "where": _where}

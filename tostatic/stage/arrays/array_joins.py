@@ -72,6 +72,8 @@ def _regroup(join: Join, sources: Sequence[Arrival], mergings: list[Merging]) ->
         for i in members if pads else ():
             mergings[i] = Merging(mergings[i].combine, (*mergings[i].key[:-1], None))
         if mergings[members[0]].combine is _merge_views:
+            for i in _of_many_steps(join, {i: sources[i].value for i in members}):
+                mergings[i] = _whatever_steps(mergings[i], sources[i].value)
             for i in _best_copied(join, {i: sources[i].value for i in members}, mergings):
                 mergings[i] = Merging(_merge_copies, (family, mergings[i].key[-1]))
     return mergings
@@ -100,6 +102,19 @@ def _are_padded(join: Join, shapes: set[tuple[int | None, ...]]) -> bool:
         return True
     # Each use of a choice is staged once for each option, so one that keeps growing is ruinous.
     return len(shapes) > _FEW_SHAPES and guesses.make(Guess(Bet.PAD))
+
+
+def _of_many_steps(join: Join, arrays: dict[int, NDArray]) -> list[int]:
+    """Views that a loop takes with ever new steps, as by `x = x[::2]`, get a run-time step."""
+    views = {i: array for i, array in arrays.items() if array.is_view}
+    layouts = {tuple(x.layout for x in view.windows) for view in views.values()}
+    return list(views) if join.loop and len(layouts) > 2 else []
+
+
+def _whatever_steps(merging: Merging, view: NDArray) -> Merging:
+    family, (_, capacities), *rest = merging.key
+    orders = tuple(x.order if isinstance(x, windows.Box) else x.layout for x in view.windows)
+    return Merging(merging.combine, (family, (orders, capacities), *rest))
 
 
 def _guess(join: Join) -> Guess:

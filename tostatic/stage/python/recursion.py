@@ -69,6 +69,11 @@ def inlined(
         raise
 
 
+def work() -> int:
+    """A measure of the time that this attempt has taken: its writes and its ops."""
+    return heap.moment() + recording.root.recorded
+
+
 class _Turn(NamedTuple):
     """One staging of the body. calls: the paths to the header. outlines: of what each has given."""
 
@@ -77,6 +82,7 @@ class _Turn(NamedTuple):
     depth: Traced
     calls: list[Path]
     outlines: list[object]
+    work: int
 
 
 class Recursion:
@@ -128,6 +134,8 @@ class Recursion:
         if (bound := _bound(converted, args, kwargs)) is None:
             return inlined(self.function, converted, args, kwargs)
         turn, builder = self.turn, self.builder
+        if work() - turn.work > limits.RECURSIVE_STEPS:
+            raise limits.exceeded("RECURSIVE_STEPS")
         depth = indices.add(Scalar(turn.depth, int), frame_count)
         exceptions.check(indices.compare("lt", depth, self.limit), _TOO_DEEP)
         handlers = flow.paths.targets[self.outer_targets :]
@@ -207,7 +215,7 @@ class Recursion:
         depth = self.builder.variable(INT, self.loop.causes)
         depth.bounds, depth.ssa.name = (0, self.limit), "depth"
         loop, returned = Op("while", attrs={"unroll": None}), Target(Op("block"))
-        self.turn = _Turn(loop, returned, depth, [], [])
+        self.turn = _Turn(loop, returned, depth, [], [], work())
         self.returns.begin(self.header, at_header)
 
         def body() -> object:

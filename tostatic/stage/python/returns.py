@@ -19,12 +19,14 @@ import numpy as np
 from tostatic.base.dtypes import is_tracer
 from tostatic.ir.ops import BOOL
 from tostatic.ir.program import Block, Op, Var
-from tostatic.stage.arrays import windows
+from tostatic.sizes import padded
+from tostatic.stage.arrays import ndarrays, windows
+from tostatic.stage.arrays.ndarrays import Buffer
 from tostatic.stage.core import aliases, flow, heap, protocol
 from tostatic.stage.core.join import Arrival, Join, Merged, Path
 from tostatic.stage.core.nesting import Loop
 from tostatic.stage.core.outlines import outline_of
-from tostatic.stage.core.records import Memory, Poison
+from tostatic.stage.core.records import VALUE, Poison
 from tostatic.stage.core.trace import Flag, recording
 from tostatic.stage.numbers import indices
 
@@ -166,6 +168,7 @@ class Return:
         self.join.region.into = recording.builder.region
         before = {place: place.get() for place in (*heap.changed(start), *self.join.writes)}
         self.join.apply()
+        _trim(self.made)
         result, copies = heap.read(holder, _RESULT), heap.read(holder, _COPIES)
         changed = []
         for place, value in before.items():
@@ -213,6 +216,14 @@ class Return:
                 aliases.settle(merged.owner, own, is_sure or functools.reduce(jnp.logical_or, each))
 
 
+def _trim(objects: list[Merged]) -> None:
+    """An option that is not the real one has no items, and must not cost a frame its capacity."""
+    for merged in objects:
+        if isinstance(buffer := merged.owner, Buffer) and is_tracer(buffer.value):
+            data = padded.trimmed(ndarrays.with_sizes(buffer.value, buffer.sizes))
+            heap.place(buffer, VALUE).set(padded.parts(data)[0])
+
+
 def _all_of(flags: list[Any]) -> Flag | Poison:
     poisons = [flag for flag in flags if isinstance(flag, Poison)]
     return poisons[0] if poisons else indices.all_of(flags)
@@ -227,8 +238,8 @@ def _repeat(owner: object, key: Hashable, other: object) -> None:
 
     def store() -> None:
         value = heap.read(owner, key)
-        if isinstance(other, Memory) and not isinstance(value, Poison):
-            value = windows.resized(value, other.shape)  # type: ignore[attr-defined]
+        if isinstance(other, Buffer) and not isinstance(value, Poison):
+            value = windows.resized(value, other.shape)
         heap.assign(heap.place(other, key), value)
 
     flow.branch(flag, store)
