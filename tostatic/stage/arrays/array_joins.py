@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
+from jax import lax
 
 from tostatic.base import dtypes
 from tostatic.ir.program import Type
+from tostatic.sizes import padded
 from tostatic.stage.arrays import array_kind, layouts, maybe_views, ndarrays, windows
 from tostatic.stage.arrays.memory import c_strides
 from tostatic.stage.core import guesses, heap, locations, outside
@@ -22,7 +24,7 @@ from tostatic.stage.core.records import VALUE, Poison
 from tostatic.stage.core.trace import Data
 from tostatic.stage.numbers import growth, indices, mixed, number_joins, symbols, weak_types
 from tostatic.stage.numbers.indices import Index
-from tostatic.stage.numbers.scalars import padded_of
+from tostatic.stage.numbers.scalars import Scalar, padded_of
 
 if TYPE_CHECKING:
     from tostatic.stage.arrays.array_kind import ArrayKind
@@ -225,11 +227,15 @@ def _merge_copies(join: Join, sources: Sequence[Arrival]) -> object:
         return poisoned[0].value
     if merged := join.already_merged(sources):
         return merged.value
-    pairs = list(map(Arrival.having, sources, zip(arrays, held)))
+    pairs = list(map(Arrival.having, sources, zip(sources, held)))
     shapes = [(array.shape, array.capacity) for array in arrays]
-    data, sizes = _merge_padded(
-        join, pairs, shapes, arrays[0].dtype, False, lambda pair: pair[0].seen_in(pair[1])
-    )
+    is_padded = not all(x.is_fixed and x.capacity == arrays[0].capacity for x in arrays)
+
+    def read(pair: tuple[Arrival, Data]) -> Data:
+        data = pair[0].value.seen_in(pair[1])
+        return _empty_unless_real(data, pair[0]) if is_padded and pair[0].flags else data
+
+    data, sizes = _merge_padded(join, pairs, shapes, arrays[0].dtype, False, read)
     is_c = all(not x.is_view and x.buffer.strides == c_strides(x.capacity) for x in arrays)
     buffer = ndarrays.Buffer(data, data.shape, data.dtype, c_strides(data.shape) if is_c else None)
     merged = join.new_object(sources, buffer, [s.having(s.value.buffer) for s in sources])
@@ -243,6 +249,16 @@ def _merge_copies(join: Join, sources: Sequence[Arrival]) -> object:
     merge_memory(join, merged, sources)
     merged.value = ndarrays.owner_of(buffer, sizes, arrays[0].writeable)
     return merged.value
+
+
+def _empty_unless_real(data: Data, option: Arrival) -> Data:
+    """So that a kernel does not copy a large option of a choice that is some other."""
+    if symbols.any_in(data.shape) or data.size <= _LARGE:
+        return data
+    first, *others = option.value.shape
+    length = lax.select(indices.all_of(option.flags), indices.data(first), np.int64(0))
+    sizes = Scalar(length, int), *others
+    return padded.parts(padded.trimmed(ndarrays.with_sizes(data, sizes)))[0]
 
 
 def merge_memory(join: Join, merged: Merged, sources: Sequence[Arrival]) -> None:

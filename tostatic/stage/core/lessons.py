@@ -17,6 +17,7 @@ class Bet(enum.Enum):
     ROLL = "keep a loop of `trips` trips as a loop"
     INLINE = "stage a function anew for each call that it makes of itself"
     RECURSE = "stage it once instead, as recursion to a run-time depth"
+    STACK = "give a recursion's large frames less room than Python's limit may need"
     NUMBER = "make an outside number an input"
     MERGE = "make a run-time number of constants that differ by path"
     TEXT = "make one run-time string of several"
@@ -53,7 +54,7 @@ class Guess(NamedTuple):
 # Why a value is no constant. Dropping guesses makes it one, unless it depends on `DATA`.
 Causes = frozenset[Guess]
 DATA: Causes = frozenset([Guess(Bet.DATA)])
-WHOLE_MASKS = Guess(Bet.MASKS)
+WHOLE_MASKS, SHORT_STACKS = Guess(Bet.MASKS), Guess(Bet.STACK)
 REFER, COPY_ARRAYS = Guess(Bet.REFER), Guess(Bet.ITEMS, "arrays")
 
 

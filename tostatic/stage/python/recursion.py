@@ -27,6 +27,7 @@ from tostatic.stage.core import (
     choices,
     exceptions,
     flow,
+    guesses,
     heap,
     locations,
     nesting,
@@ -38,6 +39,7 @@ from tostatic.stage.core.attempts import caller, guards
 from tostatic.stage.core.callees import Args, Keywords
 from tostatic.stage.core.flow import Dead, Target
 from tostatic.stage.core.join import Arrival, Join, Path
+from tostatic.stage.core.lessons import SHORT_STACKS
 from tostatic.stage.core.locations import Site
 from tostatic.stage.core.nesting import BOUNDLESS, FIRST_CAPACITY, Loop, nest
 from tostatic.stage.core.outlines import outline_of
@@ -298,7 +300,7 @@ def _taken(arguments: object, like: inspect.BoundArguments, start: int) -> tuple
 
 
 def _room(site: Site, limit: int, location: Location | None, frame_bytes: int) -> Room:
-    if limit * frame_bytes <= _SMALL_STACK:
+    if limit * frame_bytes <= (_SMALL_STACK if guesses.make(SHORT_STACKS) else limits.GROWTH_BYTES):
         return Room(limit, None)
     outside.require_tracing(caller.is_transformed)
     affordable = max(_LARGE_STACK // frame_bytes, 4)

@@ -168,7 +168,6 @@ class Return:
         self.join.region.into = recording.builder.region
         before = {place: place.get() for place in (*heap.changed(start), *self.join.writes)}
         self.join.apply()
-        _trim(self.made)
         result, copies = heap.read(holder, _RESULT), heap.read(holder, _COPIES)
         changed = []
         for place, value in before.items():
@@ -214,14 +213,6 @@ class Return:
             else:
                 is_sure = any(flag is True for flag in each)
                 aliases.settle(merged.owner, own, is_sure or functools.reduce(jnp.logical_or, each))
-
-
-def _trim(objects: list[Merged]) -> None:
-    """An option that is not the real one has no items, and must not cost a frame its capacity."""
-    for merged in objects:
-        if isinstance(buffer := merged.owner, Buffer) and is_tracer(buffer.value):
-            data = padded.trimmed(ndarrays.with_sizes(buffer.value, buffer.sizes))
-            heap.place(buffer, VALUE).set(padded.parts(data)[0])
 
 
 def _all_of(flags: list[Any]) -> Flag | Poison:
