@@ -28,7 +28,7 @@ from tostatic.passes.dead_code import drop_dead_code
 from tostatic.runtime import launching
 from tostatic.stage import driver
 from tostatic.stage.arrays import sharing
-from tostatic.stage.core.lessons import Bet, Guess, Lessons
+from tostatic.stage.core.lessons import SHORT_STACKS, Bet, Guess, Lessons
 from tostatic.stage.loops import interrupts
 from tostatic.stage.numbers import error_modes
 from tostatic.stage.survey import Survey
@@ -85,6 +85,7 @@ class EntryPoint:
         args, kwargs = self.arguments(make or polymorphic.placeholders(self.has_one_batch))
         lessons.dropped.add(sharing.SHARE)  # A file has each array apart, and checks that itself.
         lessons.dropped.add(error_modes.CALLERS)
+        lessons.dropped.add(SHORT_STACKS)  # A file cannot be staged again with more room.
         return driver.stage(self.function, args, kwargs, lessons, LATER, self.jax_as_numpy, observe)
 
     def can_stage(self, lessons: Lessons, make: Maker | None = None) -> bool:

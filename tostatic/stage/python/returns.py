@@ -19,14 +19,13 @@ import numpy as np
 from tostatic.base.dtypes import is_tracer
 from tostatic.ir.ops import BOOL
 from tostatic.ir.program import Block, Op, Var
-from tostatic.sizes import padded
-from tostatic.stage.arrays import ndarrays, windows
+from tostatic.stage.arrays import windows
 from tostatic.stage.arrays.ndarrays import Buffer
 from tostatic.stage.core import aliases, flow, heap, protocol
 from tostatic.stage.core.join import Arrival, Join, Merged, Path
 from tostatic.stage.core.nesting import Loop
 from tostatic.stage.core.outlines import outline_of
-from tostatic.stage.core.records import VALUE, Poison
+from tostatic.stage.core.records import Poison
 from tostatic.stage.core.trace import Flag, recording
 from tostatic.stage.numbers import indices
 
