@@ -44,6 +44,7 @@ from tostatic.stage.libraries.jax.jax_trace import JaxBuilder
 from tostatic.stage.loops import interrupts
 from tostatic.stage.numbers import error_modes, growth
 from tostatic.stage.objects import own_classes, reflection
+from tostatic.stage.python import generator_frames
 from tostatic.stage.survey import Survey
 
 
@@ -167,6 +168,7 @@ def _attempt(
         callee = outside.bring(function, guards.function, getattr(function, "__name__", "self"))
         try:
             value = flow.block(lambda _: calls.call(callee, *positional, **named), "exceptions")
+            value = generator_frames.with_all_closed(value)
         except flow.Dead:
             value = flow.ABORTED
         reflection.require_quiet_lookups()

@@ -5,13 +5,14 @@ from __future__ import annotations
 import ast
 import contextlib
 import dataclasses
+import enum
 import functools
 import inspect
 import re
 import sys
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import CellType, CodeType, FunctionType
 from typing import Any, Generic, TypeVar
 
@@ -21,6 +22,7 @@ from tostatic.base import limits
 from tostatic.errors import Refusal, our_fault
 from tostatic.transpile import source as sources
 from tostatic.transpile import syntax
+from tostatic.transpile.resuming import StepRewriter
 from tostatic.transpile.source import Definition, Definitions, find_source, is_thunk, nested_code
 from tostatic.transpile.statements import FunctionRewriter
 
@@ -43,6 +45,14 @@ class CodeMap(Generic[T]):
         return value
 
 
+class Form(enum.Enum):
+    """What a call of the converted function does. The last two take no arguments, but cells."""
+
+    SAME = "what a call of the original does"
+    PUSH = "runs a generator to its end, and hands each item to the frame"
+    STEP = "runs a generator up to its next item"
+
+
 @dataclasses.dataclass(frozen=True)
 class Converted:
     """has_handlers: whether the original has `try` or `with`."""
@@ -52,7 +62,7 @@ class Converted:
     has_handlers: bool
 
 
-_CONVERTED: dict[bool, CodeMap[Converted]] = {False: CodeMap(), True: CodeMap()}
+_CONVERTED: dict[Form, CodeMap[Converted]] = {form: CodeMap() for form in Form}
 _NESTED: CodeMap[Definition] = CodeMap()
 _GENERATED: CodeMap[bool] = CodeMap()
 _LOCK = threading.RLock()  # A function has one conversion, whichever thread asks first.
@@ -68,10 +78,18 @@ def is_nested(code: CodeType) -> bool:
     return id(code) in _NESTED.entries
 
 
-def convert(function: FunctionType, frame: Any, pushing: bool = False) -> FunctionType:
-    """The rewritten `function`, with its globals, cells and defaults. Each call makes a `frame`."""
-    converted = conversion(function, pushing)
-    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
+def convert(
+    function: FunctionType,
+    frame: Any,
+    form: Form = Form.SAME,
+    own: Mapping[str, CellType] | None = None,
+) -> FunctionType:
+    """The rewritten `function`, with its globals, cells and defaults. Each call makes a `frame`.
+
+    own: a generator's variables.
+    """
+    converted = conversion(function, form)
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()), **own or {})
     cells[f"{converted.prefix}Frame"] = CellType(frame)
     closure = tuple(cells.get(name, CellType()) for name in converted.code.co_freevars)
     result = FunctionType(
@@ -82,20 +100,20 @@ def convert(function: FunctionType, frame: Any, pushing: bool = False) -> Functi
     return result
 
 
-def conversion(function: FunctionType, pushing: bool = False) -> Converted:
-    code, cache = function.__code__, _CONVERTED[pushing]
+def conversion(function: FunctionType, form: Form = Form.SAME) -> Converted:
+    code, cache = function.__code__, _CONVERTED[form]
     if found := cache.get(code):
         return found
     with _LOCK:
-        return cache.get(code) or cache.put(code, rewrite(function, pushing)[0])
+        return cache.get(code) or cache.put(code, rewrite(function, form)[0])
 
 
-def rewrite(function: FunctionType, pushing: bool = False) -> tuple[Converted, ast.AST]:
+def rewrite(function: FunctionType, form: Form = Form.SAME) -> tuple[Converted, ast.AST]:
     """The conversion and its tree, which is too large to keep."""
     code = function.__code__
     source = _NESTED.get(code) or find_source(code, function.__globals__)
     with our_fault(f"`{code.co_qualname}`"):
-        return with_deep_stack(lambda: _compile(code, source, pushing), code)
+        return with_deep_stack(lambda: _compile(code, source, form), code)
 
 
 def with_deep_stack(work: Callable[[], T], code: CodeType) -> T:
@@ -114,16 +132,23 @@ def with_deep_stack(work: Callable[[], T], code: CodeType) -> T:
             sys.setrecursionlimit(limit)
 
 
-def _compile(original: CodeType, source: Definition, pushing: bool) -> tuple[Converted, ast.AST]:
+def _compile(original: CodeType, source: Definition, form: Form) -> tuple[Converted, ast.AST]:
     function = _bare_function(gast.ast_to_gast(source.node))
     has_handlers = syntax.contains(function.body, (gast.Try, gast.TryStar, gast.With))
     prefix = _unused_prefix(function)
     function.name = f"{prefix}_function"
-    rewriter = FunctionRewriter(function, prefix, source.class_name, pushing)
-    function.body = rewriter.rewrite(original)
+    rewriter = (
+        StepRewriter(function, prefix, source.class_name)
+        if form is Form.STEP
+        else FunctionRewriter(function, prefix, source.class_name, form is Form.PUSH)
+    )
+    function.body, names = rewriter.rewrite(original), [*original.co_freevars, f"{prefix}Frame"]
+    if form is not Form.SAME:
+        function.args = gast.arguments([], [], None, [], [], None, [])
+        names += sorted(rewriter.given_names)
 
     # The wrappers never run. They give the compiler the free variables and the private names.
-    free = ", ".join([*original.co_freevars, f"{prefix}Frame"])
+    free = ", ".join(names)
     wrappers = f"class {source.class_name or '_'}:\n def {prefix}_scope({free}): BODY"
     module = gast.Module(syntax.statements(wrappers, function, BODY=[function]), [])
     tree = ast.fix_missing_locations(gast.gast_to_ast(module))

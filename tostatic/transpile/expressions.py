@@ -23,11 +23,14 @@ class ExpressionRewriter(gast.NodeTransformer):
     """Functions defined inside are left as they are, and converted when they are called.
 
     prefix: starts every generated name, and none of the user's.
-    pushing: a `yield` calls the consumer, in place of suspending.
+    is_detached: the function is a generator's code alone. Its variables are free ones, and a
+        `yield` calls the frame, in place of suspending.
     """
 
-    def __init__(self, function: Node, prefix: str, class_name: str | None, pushing: bool) -> None:
-        self.prefix, self.class_name, self.pushing = prefix, class_name, pushing
+    def __init__(
+        self, function: Node, prefix: str, class_name: str | None, is_detached: bool
+    ) -> None:
+        self.prefix, self.class_name, self.is_detached = prefix, class_name, is_detached
         self.body = function.body
         self.global_names = syntax.declared_names(self.body, gast.Global)
         self.global_names |= set(map(self.mangled, self.global_names))
@@ -55,7 +58,7 @@ class ExpressionRewriter(gast.NodeTransformer):
         if self.class_scope is not None:
             return True
         pins = (gast.Await, gast.AsyncFor, gast.AsyncWith, gast.TryStar)
-        yields = () if self.pushing else (gast.Yield, gast.YieldFrom)
+        yields = () if self.is_detached else (gast.Yield, gast.YieldFrom)
         return any(
             isinstance(inner, pins + yields) or getattr(inner, "is_async", False)
             for inner in syntax.own_nodes([node])
@@ -88,7 +91,7 @@ class ExpressionRewriter(gast.NodeTransformer):
         return self.expression("TS.assign(NAME, X)", node, NAME=name, X=self.visit(node.value))
 
     def visit_Attribute(self, node: Node) -> Node:
-        if not self._is_frame(node.value):
+        if not self.is_hook(node):
             node.value = self.hook("on", node.value)
         return node
 
@@ -136,7 +139,7 @@ class ExpressionRewriter(gast.NodeTransformer):
         return self.expression("TS.if_(PARTS)", node, PARTS=parts)
 
     def visit_Call(self, node: Node) -> Node:
-        is_hook = isinstance(node.func, gast.Attribute) and self._is_frame(node.func.value)
+        is_hook = self.is_hook(node.func)
         looks_around = getattr(node.func, "id", None) in _INTROSPECTIVE and self.class_scope is None
         if isinstance(node.func, gast.Attribute) and node.func.end_lineno != node.lineno:
             node.lineno = node.func.end_lineno  # as Python does, for a chain over many lines
@@ -214,15 +217,15 @@ class ExpressionRewriter(gast.NodeTransformer):
     visit_SetComp = visit_DictComp = visit_GeneratorExp = visit_ListComp
 
     def visit_Yield(self, node: Node) -> Node:
-        if not self.pushing:
+        if not self.is_detached:
             return self.generic_visit(node)
         return self.expression("TS.emit(X)", node, X=self.visit(node.value or constant(None, node)))
 
     def visit_YieldFrom(self, node: Node) -> Node:
-        if self.pushing:
+        if self.is_detached:
             return self.expression("TS.emit_all(X)", node, X=self.visit(node.value))
         node.value = self.hook("pull", node.value)
         return node
 
-    def _is_frame(self, node: Node) -> bool:
-        return isinstance(node, gast.Name) and node.id == self.prefix
+    def is_hook(self, node: Node) -> bool:
+        return isinstance(node, gast.Attribute) and getattr(node.value, "id", None) == self.prefix

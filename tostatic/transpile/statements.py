@@ -25,12 +25,15 @@ _OPERATORS = {
 
 
 class FunctionRewriter(ExpressionRewriter):
-    def __init__(self, function: Node, prefix: str, class_name: str | None, pushing: bool) -> None:
-        super().__init__(function, prefix, class_name, pushing)
+    def __init__(
+        self, function: Node, prefix: str, class_name: str | None, is_detached: bool
+    ) -> None:
+        super().__init__(function, prefix, class_name, is_detached)
         self.function = function
-        self.parameters = syntax.bound_names([function.args])
+        parameters = syntax.bound_names([function.args])
         outside = self.global_names | syntax.declared_names(self.body, gast.Nonlocal)
-        self.local_names = self.parameters | (syntax.bound_names(self.body) - outside)
+        self.local_names = parameters | (syntax.bound_names(self.body) - outside)
+        self.given_names = set(self.local_names) if is_detached else parameters
         self.pinned_function = any(map(self.is_pinned, self.body))
         self.pinned_loop = False
         self.closures = 0
@@ -44,7 +47,7 @@ class FunctionRewriter(ExpressionRewriter):
             inner = self.block(self.body)
             body = self._declarations(self.bound_here - self.local_names) + inner
         else:
-            name = self.closure("body", self.body, at)
+            name = self.closure("body", self.function_body(), at)
             body = self.hoisted + self.statements(f"return TS.function({name})", at)
         # In the order that `locals()` has them.
         order = {
@@ -53,12 +56,15 @@ class FunctionRewriter(ExpressionRewriter):
         }
         names = sorted(self.local_names, key=lambda name: (order.get(self.mangled(name), 1), name))
         own, free = ([syntax.expression(n, at) for n in ns] for ns in (names, original.co_freevars))
-        start = "".join(f"{name}: object\n" for name in names if name not in self.parameters)
+        start = "".join(f"{name}: object\n" for name in names if name not in self.given_names)
         frame = f"TS = {self.prefix}Frame(lambda: [OWN], lambda: [FREE])\nV = TS.variables"
         steps = syntax.statements(start, at) + self.statements(frame, at, OWN=own, FREE=free)
-        if at.args.kwarg:
+        if at.args.kwarg and not self.is_detached:
             steps += self.statements("TS.new(NAME)", at, NAME=at.args.kwarg.id)
         return steps + body
+
+    def function_body(self) -> list[Node]:
+        return self.body
 
     def _spell_out_super(self) -> None:
         """A bare `super()` reads its own frame, which a closure does not share."""
@@ -176,9 +182,9 @@ class FunctionRewriter(ExpressionRewriter):
         if self.class_scope is not None:
             node.subject = self.hook("unconverted", node.subject)
             return node
-        return self.block(Patterns(self.prefix, self._new_variable).match(node))
+        return self.block(Patterns(self.prefix, self.new_variable).match(node))
 
-    def _new_variable(self) -> str:
+    def new_variable(self) -> str:
         name = self.fresh("part")
         self.local_names.add(name)
         return name

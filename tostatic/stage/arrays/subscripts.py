@@ -168,17 +168,17 @@ def flattened(array: ndarrays.NDArray) -> ndarrays.NDArray:
 
 
 class FlatIterator(iteration.Cursor):
-    """`array.flat`, which can also be indexed. view: the array, with one axis."""
+    """`array.flat`, which can also be indexed. Its source is the array, with one axis."""
 
-    def __init__(self, view: ndarrays.NDArray) -> None:
-        super().__init__(view.as_sequence())
-        self.view = view
+    @property
+    def view(self) -> ndarrays.NDArray:
+        return self.field("source")
 
     def require_operand(self, operands: tuple[object, ...]) -> None:
         raise Refusal("an operator on `array.flat`", "Use `array.ravel()`.")
 
     def get_length(self) -> Index:
-        return self.seq.length()
+        return self.view.get_length()
 
     def get_item(self, key: object) -> object:
         part = get(self.view, key)

@@ -109,8 +109,8 @@ def _method(base: type, name: str, container: Any, *args: object, **kwargs: obje
     if name == "__init__":
         return calls.call(container_prelude.fill, base, container, *args, **kwargs)
     if name in ("__iter__", "__reversed__"):
-        seq = seq_of(base, container)
-        return iteration.Cursor(seq if name == "__iter__" else iteration.backward(seq))
+        source = iteration.View(seq_of, (base, container))
+        return iteration.Cursor(source) if name == "__iter__" else iteration.backward(source)
     if base not in (*SEQUENCES, tuple):
         return tables.method(base, name, container, *args, **kwargs)
     if name in _COMPARING:

@@ -79,4 +79,8 @@ def transposed(items: LongTuple) -> Cursor:
     width = len(iteration.items_of(held.sample()))
     columns = [LongTuple(calls.call(container_prelude.column, items, k)) for k in range(width)]
     size = indices.select(compare("gt", held.length, 0), width, 0)
-    return Cursor(Seq(lambda: size, contents.wrapped(Items(columns)).item_at, False))
+    return iteration.over(_first, size, *columns)
+
+
+def _first(size: indices.Index, *items: object) -> Seq:
+    return Seq(lambda: size, contents.wrapped(Items(items)).item_at, False)

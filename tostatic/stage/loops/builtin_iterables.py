@@ -18,7 +18,7 @@ from tostatic.stage.core.protocol import Seq, adapts, of
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import Record, record
 from tostatic.stage.loops import iteration, loop_prelude
-from tostatic.stage.loops.iteration import Cursor
+from tostatic.stage.loops.iteration import Cursor, sequence
 from tostatic.stage.numbers import indices, scalars
 from tostatic.stage.numbers.indices import Index, add, compare, mul
 from tostatic.stage.objects.immutables import Constant
@@ -100,32 +100,40 @@ def _range(*args: object) -> object:
 
 @serves(zip)
 def _zip(*values: object, strict: bool = False) -> object:
-    if not values or not (seqs := iteration.indexable(values)):
+    if not values or not (sources := iteration.indexable(values)):
         return calls.call(loop_prelude.zipped, values, strict)
-    sizes = [seq.length() for seq in seqs]
+    sizes = [sequence(source).length() for source in sources]
     if strict and not all(indices.same(size, sizes[0]) for size in sizes):
-        return calls.call(loop_prelude.zipped, tuple(map(Cursor, seqs)), strict)
+        return calls.call(loop_prelude.zipped, tuple(map(Cursor, sources)), strict)
+    return iteration.over(_zipped, *sources)
+
+
+def _zipped(*sources: object) -> Seq:
+    seqs = list(map(sequence, sources))
 
     def size() -> Index:
         return functools.reduce(indices.minimum, [seq.length() for seq in seqs])
 
-    rolls = all(seq.rolls for seq in seqs)
-    return Cursor(Seq(size, lambda i: tuple(seq.get(i) for seq in seqs), rolls))
+    return Seq(size, lambda i: tuple(seq.get(i) for seq in seqs), all(x.rolls for x in seqs))
 
 
 @serves(enumerate)
 def _enumerate(iterable: object, start: object = 0) -> object:
     start = operations.index(start)
-    if not (seqs := iteration.indexable([iterable])):
+    if not (sources := iteration.indexable([iterable])):
         return calls.call(loop_prelude.enumerated, iteration.iterator_of(iterable), start)
-    (seq,) = seqs
-    return Cursor(seq._replace(get=lambda i: (calls.apply(operator.add, start, i), seq.get(i))))
+    return iteration.over(_enumerated, *sources, start)
+
+
+def _enumerated(source: object, start: Index) -> Seq:
+    seq = sequence(source)
+    return seq._replace(get=lambda i: (calls.apply(operator.add, start, i), seq.get(i)))
 
 
 @serves(reversed)
 def _reversed(value: object) -> object:
-    if seq := of(value := choices.single(value)).as_sequence():
-        return Cursor(iteration.backward(seq))
+    if of(value := choices.single(value)).as_sequence():
+        return iteration.backward(value)
     if (method := operations.special(value, "__reversed__")) is None:
         return calls.call(loop_prelude.by_index_backward, value)
     return calls.call(method)

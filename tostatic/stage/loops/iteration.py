@@ -1,14 +1,15 @@
 """Iteration. Whatever can be indexed becomes a counted loop, and a generator calls its consumer.
 
 Both take the whole of an iterator at once. That is a guess: if the iterator is used again, the
-function is staged anew, with one `next` for each item.
+function is staged anew, with one step for each item.
 """
 
 from __future__ import annotations
 
+import functools
 import types
 from collections import abc
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, NoReturn, Self
 
 from tostatic.base import limits
@@ -26,43 +27,41 @@ from tostatic.stage.core import (
     operations,
     provenance,
 )
-from tostatic.stage.core.attempts import PerAttempt
 from tostatic.stage.core.bridges import Bridge
 from tostatic.stage.core.callees import serves
+from tostatic.stage.core.join import Join, Merging
 from tostatic.stage.core.lessons import Bet, Guess
 from tostatic.stage.core.nesting import Loop
 from tostatic.stage.core.protocol import Kind, Seq, of, type_of
 from tostatic.stage.core.recipes import Recipe
-from tostatic.stage.core.records import Choice, Leaving, Poison, Record, needs_constant
+from tostatic.stage.core.records import Choice, Poison, Record, needs_constant, record
 from tostatic.stage.loops import loop_prelude, rolling
 from tostatic.stage.numbers import indices
 from tostatic.stage.numbers.indices import Index, add, compare, sub
 from tostatic.stage.numbers.scalars import is_number
 from tostatic.stage.objects.plain_objects import PlainObject
-from tostatic.transpile.convert import conversion
 
 Body = Callable[[Any], object]
 End = Callable[[object], object]  # Is given what a generator returns, when no item is left.
-_POSITION = "position"
 _OUTLIVING = "an iterator that outlives the compiled function", "Make a list of it."
-_IRREGULAR = (
-    "a generator that is advanced step by step, inside a run-time branch or loop",
-    "Iterate over it with a plain `for` loop, or make a list of it first.",
-)
+_TAKEN = "an iterator that a loop has used up", "Make a list of it first."
 
 
-class _Exhausted(NamedTuple):
-    result: object = None
+class Request(NamedTuple):
+    """What resumes an iterator: a value that is sent, or an exception that is thrown in."""
+
+    value: object = None
+    error: BaseException | None = None
+
+    @property
+    def closes(self) -> bool:
+        return isinstance(self.error, GeneratorExit)
+
+    def delivered(self) -> object:
+        return self.value if self.error is None else exceptions.throw(self.error)
 
 
-class _NextGenerator(PerAttempt):
-    """consumer: what the generator that is about to start hands its items to."""
-
-    def __init__(self) -> None:
-        self.consumer: Body | None = None
-
-
-next_generator = _NextGenerator()
+NEXT = Request()
 
 
 class ConvertedIterator(PlainObject[object]):
@@ -73,23 +72,44 @@ class ConvertedIterator(PlainObject[object]):
 
 
 @provenance.opaque
-class Cursor(Kind, Iterator[Any]):
-    """An iterator over something that can be indexed."""
+class StagedIterator(Kind, Iterator[Any]):
+    """An iterator of our own. fields: its places, one of which is "position".
+
+    is_named: a variable holds it, so it lives on after a loop over it is left.
+    """
 
     methods: ClassVar[tuple[str, ...]] = ("__next__", "__iter__")
-
-    def __init__(self, seq: Seq) -> None:
-        self.seq, self.position = seq, 0
-        heap.born(self)
+    fields: ClassVar[tuple[str, ...]]
+    is_named = False
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> object:
-        return next(pull(self))
+        return step(self, stop)
+
+    def advance(self, end: End, request: Request = NEXT) -> object:
+        """The next item, or `end(result)`."""
+        raise NotImplementedError
+
+    def may_push(self) -> bool:
+        return False
+
+    def push(self, body: Body) -> object:
+        """Call `body` on each item, and give what a generator returns."""
+        raise NotImplementedError
+
+    def field(self, name: str) -> Any:
+        return choices.single(heap.read(self, name))
+
+    def take(self) -> Guess:
+        """Guess that it is of no more use."""
+        guesses.make(guess := fusing())
+        heap.write(self, "position", Poison(*_TAKEN, frozenset([guess])))
+        return guess
 
     def special(self, name: str) -> object:
-        return self.get_attribute(name) if name in Cursor.methods else None
+        return self.get_attribute(name) if name in StagedIterator.methods else None
 
     def get_attribute(self, name: str) -> object:
         return getattr(self, name) if name in self.methods else super().get_attribute(name)
@@ -97,157 +117,165 @@ class Cursor(Kind, Iterator[Any]):
     def as_type(self) -> NoReturn:
         raise Refusal("`type` of an iterator", "Use `isinstance` with `collections.abc.Iterator`.")
 
+    def assigned_to(self, name: str | None) -> None:
+        self.is_named = True
+
+    def sort(self) -> Hashable:
+        """Iterators of one class and sort merge."""
+        return None
+
+    def merging(self, paths: Join) -> Merging:
+        return Merging(Join.by_value, (type(self), self.sort()), Join.keep_older)
+
+    def changing_places(self) -> list[Hashable]:
+        return list(self.fields)
+
     def built(self, recipe: Recipe) -> NoReturn:
         raise Refusal(*_OUTLIVING)
 
     def to_library(self, bridge: Bridge) -> Iterator[object]:
         return iter(list(map(bridge.export, items_of(self))))
 
-    def _position(self) -> Index:
-        return choices.single(heap.read(self, _POSITION))
 
-    def _take(self) -> Index:
-        """Give its position. It is then of no more use."""
-        start, guess = self._position(), _fusing()
-        guesses.make(guess)
-        heap.write(self, _POSITION, Poison(*_IRREGULAR, frozenset([guess])))
-        return start
+@record
+class View(Record):
+    """The sequence `make(*parts)`. Unlike a `Seq`, it can pass through a join."""
 
-    def has_rest(self) -> bool:
-        """Whether the items that are left may be taken at once, as a `Seq`."""
-        return not guesses.is_dropped(_fusing())
+    make: Callable[..., Seq]
+    parts: tuple[object, ...]
+    static = ("make",)
 
-    def rest(self) -> Seq:
-        seq, start = self.seq, self._take()
-        return Seq(lambda: sub(seq.length(), start), lambda i: seq.get(add(start, i)), seq.rolls)
-
-    def advance(self, end: End) -> object:
-        position = self._position()
-
-        def step() -> object:
-            heap.write(self, _POSITION, add(position, 1))
-            return self.seq.get(position)
-
-        return flow.branch(compare("lt", position, self.seq.length()), step, lambda: end(None))
+    def as_sequence(self) -> Seq:
+        return self.make(*self.parts)
 
 
-class Generator(Cursor):
-    """A generator object. `start(pushing)` calls the converted function.
+class Cursor(StagedIterator):
+    """An iterator over `source`, which can be indexed. seq: that, unless a join has made us."""
 
-    running: the real generator, if it is advanced step by step. steps: how often, with no way back.
-    is_named: a variable holds it, so it lives on after a loop over it is left.
-    """
+    fields = ("source", "position")
+    seq: Seq | None = None
 
-    methods = (*Cursor.methods, "send", "throw", "close")
-    real_class = types.GeneratorType
-
-    def __init__(self, function: types.FunctionType, start: Callable[[bool], Any]) -> None:
-        self.function, self.start, self.position, self.steps = function, start, 0, 0
-        self.running: Any = None
-        self.is_named = False
+    def __init__(self, source: object) -> None:
+        self.source, self.position, self.seq = source, 0, sequence(source)
         heap.born(self)
 
-    def assigned_to(self, name: str | None) -> None:
-        self.is_named = True
+    def rest(self) -> View:
+        """The items that are left, taken at once."""
+        view = View(_after, (self.field("source"), self.field("position")))
+        self.take()
+        return view
 
-    def send(self, value: object) -> object:
-        return self.resume(_stop, value)
+    def advance(self, end: End, request: Request = NEXT) -> object:
+        position, seq = self.field("position"), self.seq or sequence(self.field("source"))
 
-    def throw(self, *_: object) -> None:
-        raise Refusal("`throw` or `close` of a generator", "Let it run to its end.")
+        def take_one() -> object:
+            heap.write(self, "position", add(position, 1))
+            return seq.get(position)
 
-    close = throw
-
-    def has_rest(self) -> bool:
-        return False
-
-    def may_push(self) -> bool:
-        return self.running is None and not guesses.is_dropped(_fusing())
-
-    def push(self, body: Body) -> object:
-        """Call `body` on each item, and give what the generator returns."""
-        self._take()
-        names = self.function.__code__.co_names
-        may_stop = "next" in names or "StopIteration" in names
-        has_handlers = conversion(self.function, True).has_handlers
-        if has_handlers or (may_stop and not provenance.is_ours(self.function)):
-            return run_inside(self, body, is_context=False)
-        next_generator.consumer = body
-        return self.start(True)
-
-    def advance(self, end: End) -> object:
-        def first(found: flow.Target) -> object:
-            def leave(item: object) -> NoReturn:
-                raise flow.Jump(found, item)
-
-            return end(each(self, leave))
-
-        return flow.block(first) if self.may_push() else self.resume(end)
-
-    def resume(self, end: End, value: object = None) -> object:
-        if indices.fixed_or(position := self._position(), None) != self.steps:
-            raise Refusal(*_IRREGULAR, position)
-        if conversion(self.function).has_handlers:
-            what = "a generator that has `try` or `with`, and is advanced step by step"
-            raise Refusal(what, _IRREGULAR[1])
-        self.running = self.running or self.start(False)
-        self.steps += 1
-        heap.write(self, _POSITION, self.steps)
-        try:
-            return self.running.send(value)
-        except StopIteration as stop:
-            result = stop.value
-        return end(result)
+        return flow.branch(compare("lt", position, seq.length()), take_one, lambda: end(None))
 
 
-def _fusing() -> Guess:
+def over(make: Callable[..., Seq], *parts: object) -> Cursor:
+    return Cursor(View(make, parts))
+
+
+def fusing() -> Guess:
     return Guess(Bet.FUSE, locations.site())
 
 
-def _stop(result: object) -> NoReturn:
+def stop(result: object) -> NoReturn:
     exceptions.throw(StopIteration() if result is None else StopIteration(result))
 
 
 # All the items at once
 
 
+def sequence(source: object) -> Seq:
+    seq = of(choices.single(source)).as_sequence()
+    assert seq
+    return seq
+
+
 def item_at(seq: Seq, key: object) -> Any:
     return seq.get(indices.checked(operations.index(key), seq.length(), "index out of range"))
 
 
-def backward(seq: Seq) -> Seq:
-    size = seq.length()
+def _after(source: object, start: Index) -> Seq:
+    seq = sequence(source)
+    return Seq(lambda: sub(seq.length(), start), lambda i: seq.get(add(start, i)), seq.rolls)
+
+
+def backward(source: object) -> Cursor:
+    return over(_backward, source, sequence(source).length())
+
+
+def _backward(source: object, size: Index) -> Seq:
+    seq = sequence(source)
     return Seq(lambda: size, lambda i: seq.get(sub(sub(size, 1), i)), seq.rolls)
 
 
-def indexable(values: Sequence[object]) -> list[Seq] | None:
-    """A `Seq` for each of `values`, or None if one has none."""
-    given = list(map(choices.single, values))
-    cursors = {id(x) for x in given if isinstance(x, Cursor) and x.has_rest()}
-    seqs = [of(x).as_sequence() for x in given]
-    if len(cursors) != seqs.count(None):
+def _as_source(value: object) -> object:
+    """`value` as a `Cursor` holds it, or None if it cannot be indexed."""
+    if (seq := of(value).as_sequence()) is None:
         return None
-    return [seq or x.rest() for seq, x in zip(seqs, given)]
+    is_hashed = issubclass(type_of(value), (dict, set, abc.MappingView))
+    return View(_of_size, (value, seq.length())) if is_hashed else value
+
+
+def _of_size(source: object, size: Index) -> Seq:
+    """A dict or a set must keep the size that it had when its iterator was made."""
+
+    def length() -> Index:
+        failure = Failure(RuntimeError, "dictionary changed size during iteration")
+        exceptions.check(compare("eq", seq.length(), size), failure)
+        return size
+
+    return (seq := sequence(source))._replace(length=length)
+
+
+def indexable(values: Sequence[object]) -> list[object] | None:
+    """A source for a `Cursor` from each of `values`, or None if one has none."""
+    given = list(map(choices.single, values))
+    cursors = {id(x) for x in given if isinstance(x, Cursor) and not guesses.is_dropped(fusing())}
+    sources = list(map(_as_source, given))
+    if len(cursors) != sum(source is None for source in sources):
+        return None
+    return [x.rest() if source is None else source for source, x in zip(sources, given)]
+
+
+def _whole(value: object) -> Seq | None:
+    sources = indexable([value])
+    return sequence(sources[0]) if sources else None
 
 
 def each(value: object, body: Body, cells: dict[str, types.CellType] | None = None) -> Any:
     """`for item in value: body(item)`. It gives what a generator returns."""
 
-    def over(value: object) -> object:
-        if isinstance(value, Generator) and value.may_push():
+    def run(value: object) -> object:
+        if isinstance(value, StagedIterator) and value.may_push():
             return value.push(body)
-        if not guesses.is_dropped(_fusing()) and (seqs := indexable([value])):
+        if not guesses.is_dropped(fusing()) and (seq := _whole(value)):
             with rolling.staging_loop(cells or {}) as loop:
-                _count_through(seqs[0], body, loop)
-        elif operations.special(value, "__next__") is not None:
-            calls.call(loop_prelude.drive, value, body)
-        elif type(iterator := iterator_of(value)) is Cursor:
-            calls.call(loop_prelude.drive, iterator, body)
-        else:
-            return each(iterator, body, cells)
-        return None
+                _count_through(seq, body, loop)
+            return None
+        if operations.special(value, "__next__") is None:
+            value = iterator_of(value)
+            if type(value) is not Cursor:
+                return each(value, body, cells)
+        with rolling.staging_loop(cells or {}) as loop:
+            return flow.block(functools.partial(_step_through, value, body, loop))
 
-    return choices.deciding(lambda: over(choices.single(value)))
+    return choices.deciding(lambda: run(choices.single(value)))
+
+
+def _step_through(iterator: object, body: Body, loop: Loop, done: flow.Target) -> None:
+    def end(result: object) -> NoReturn:
+        raise flow.Jump(done, result)
+
+    def trip() -> None:
+        body(step(iterator, end))
+
+    rolling.while_loop(loop, lambda: True, trip)
 
 
 def _count_through(seq: Seq, body: Body, loop: Loop) -> None:
@@ -262,65 +290,25 @@ def _count_through(seq: Seq, body: Body, loop: Loop) -> None:
     rolling.for_loop(loop, size, trip, seq.rolls)
 
 
-def run_inside(generator: Generator, body: Body, is_context: bool) -> object:
-    """Run `body` in place of each `yield`. Its jumps wait until the generator has cleaned up.
-
-    A context manager is sent the body's exception. Any other generator is closed.
-    """
-    held, result = (heap.born(types.SimpleNamespace(value=None)) for _ in range(2))
-    closing = heap.born(GeneratorExit())
-
-    def note(leaving: Leaving | None) -> None:
-        if leaving and is_context and leaving.target is None:
-            flow.resume(leaving)
-        heap.write(held, "value", leaving)
-        if leaving and not is_context:
-            if generator.is_named and conversion(generator.function, True).has_handlers:
-                what = "leaving a loop over a generator that has `try` or `with`, and lives on"
-                raise Refusal(what, "Make the generator in the `for` statement itself.")
-            exceptions.throw(closing)
-
-    def consume(value: object) -> None:
-        choices.split(flow.block(lambda _: body(value), "everything"), note)
-
-    def run(_: flow.Target) -> None:
-        next_generator.consumer = consume
-        heap.write(result, "value", generator.start(True))
-
-    def escape(error: BaseException) -> None:
-        if isinstance(error, StopIteration):
-            error = RuntimeError("generator raised StopIteration")
-        if type(error) is not GeneratorExit:
-            exceptions.throw(error)
-
-    def finish(leaving: Leaving | None) -> None:
-        if leaving:
-            choices.split(leaving.value, escape)
-        choices.split(heap.read(held, "value"), lambda jump: jump and flow.resume(jump))
-
-    choices.split(flow.block(run, None if is_context else "exceptions"), finish)
-    return heap.read(result, "value")
-
-
 def items_of(value: object) -> list[Any]:
     """The items one by one, which needs their number to be a constant."""
     if type(value := choices.single(value)) is tuple:
         return list(value)
-    if seqs := indexable([value]):
-        size = indices.require_fixed(seqs[0].length(), "is the number of items to take apart")
-        return list(map(seqs[0].get, range(size)))
+    if seq := _whole(value):
+        size = indices.require_fixed(seq.length(), "is the number of items to take apart")
+        return list(map(seq.get, range(size)))
     return list(operations.fixed_items(calls.call(loop_prelude.collect, value)).data)
 
 
 def unpack(value: object, shape: tuple[object, ...]) -> list[object]:
     """The items for a target such as `a, (b, c), *d`. Python itself then counts them."""
     value = choices.single(value)
-    seqs = None if "*" in shape or type(value) is tuple else indexable([value])
-    if seqs and not indices.is_fixed(size := seqs[0].length()):
+    seq = None if "*" in shape or type(value) is tuple else _whole(value)
+    if seq and not indices.is_fixed(size := seq.length()):
         message = f"wrong number of values to unpack (expected {len(shape)}, got {{}})"
         exceptions.check(compare("eq", size, len(shape)), Failure(ValueError, message), size.data)
         size = len(shape)
-    items = list(map(seqs[0].get, range(size))) if seqs else items_of(value)
+    items = list(map(seq.get, range(size))) if seq else items_of(value)
     star = shape.index("*") if "*" in shape else len(shape)
     is_enough = len(items) >= len(shape) - ("*" in shape)
     for position, inner in enumerate(shape):
@@ -330,23 +318,12 @@ def unpack(value: object, shape: tuple[object, ...]) -> list[object]:
     return items
 
 
-def unless_noticeable(read_ahead: object, generator: object) -> Any:
-    """`read_ahead(generator)`, or the generator itself if it writes or calls the host."""
-    with flow.Trial() as trial:
-        result = calls.call(read_ahead, generator)
-        places = heap.changed(trial.moment)
-        writes = any(x.key is not heap.KNOWN and not isinstance(x.owner, Cursor) for x in places)
-        if writes or any(op.name == "host_call" for op in trial.region.block.walk()):
-            trial.abandon()
-    return result if trial.is_kept else generator
-
-
 # One item at a time
 
 
 def iterator_of(value: object) -> object:
-    if seq := of(value := choices.single(value)).as_sequence():
-        return Cursor(seq)
+    if (source := _as_source(value := choices.single(value))) is not None:
+        return Cursor(source)
     if (method := operations.special(value, "__iter__")) is not None:
         return calls.call(method)
     if not is_number(value):
@@ -357,28 +334,59 @@ def iterator_of(value: object) -> object:
     exceptions.throw(TypeError(f"{type_of(value).__name__!r} object is not iterable"))
 
 
+def step(iterator: object, end: End, request: Request = NEXT) -> object:
+    """The next item of any iterator, or `end(result)`."""
+
+    def advance() -> object:
+        single = choices.single(iterator)
+        args: list[object]
+        is_ours = isinstance(single, StagedIterator)
+        if is_ours and (request is NEXT or "send" in single.methods):
+            return single.advance(end, request)
+        if request.error is not None:
+            throw = calls.call(getattr, single, "throw", None)
+            method, args = throw or request.delivered(), [request.error]
+        elif request.value is not None:
+            method, args = operations.get_attribute(single, "send"), [request.value]
+        elif (method := operations.special(single, "__next__")) is None:
+            exceptions.throw(TypeError(f"{type_of(single).__name__!r} object is not an iterator"))
+        else:
+            args = []
+        if end is stop:
+            return calls.call(method, *args)
+        return calls.call(loop_prelude.item_or, lambda result: end(result), method, *args)
+
+    return choices.deciding(advance)
+
+
+def close(iterator: object) -> None:
+    choices.split(calls.call(getattr, iterator, "close", None), lambda x: x and calls.call(x))
+
+
 @serves(next)
-def advance(iterator: object, default: object = UNBOUND) -> object:
-    if isinstance(iterator := choices.single(iterator), Cursor):
-        return iterator.advance(_stop if default is UNBOUND else lambda _: default)
-    if (method := operations.special(iterator, "__next__")) is None:
-        exceptions.throw(TypeError(f"{type_of(iterator).__name__!r} object is not an iterator"))
-    if default is UNBOUND:
-        return calls.call(method)
-    return calls.call(loop_prelude.next_or, method, default)
+def _next(iterator: object, default: object = UNBOUND) -> object:
+    end: End = stop if default is UNBOUND else lambda _: default
+
+    def first(found: flow.Target) -> object:
+        def leave(item: object) -> NoReturn:
+            raise flow.Jump(found, item)
+
+        return end(each(iterator, leave))
+
+    # A search, as in `next(x for x in xs if test(x))`, is best as a counted loop.
+    iterator = choices.single(iterator)
+    is_search = isinstance(iterator, StagedIterator) and not iterator.is_named
+    return flow.block(first) if is_search and iterator.may_push() else step(iterator, end)
 
 
-def pull(value: object) -> abc.Generator[object, None, object]:
+def pull(value: object) -> Iterator[object]:
     """A real generator, for a loop that stays Python's own."""
     iterator = choices.deciding(lambda: iterator_of(value))
     for _ in range(100 * limits.UNROLLED_TRIPS):
-        if isinstance(iterator, Generator):
-            item = iterator.resume(_Exhausted)
-        else:
-            item = choices.narrow(choices.deciding(lambda: advance(iterator, _Exhausted())))
-        if type(item) is _Exhausted:
-            return item.result
-        if isinstance(item, Choice) and any(type(x) is _Exhausted for _, x in item.options):
-            raise Refusal(*_IRREGULAR)
+        item = choices.narrow(step(iterator, lambda _: UNBOUND))
+        if item is UNBOUND:
+            return
+        if any(option is UNBOUND for _, option in choices.open_options(item)):
+            raise needs_constant(item, "ends a loop in a class body, or around an `except*`")
         yield item
     raise limits.exceeded("UNROLLED_TRIPS")

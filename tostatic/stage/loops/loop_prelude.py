@@ -17,20 +17,12 @@ _NOTHING = Marker("NOTHING")
 _HAS_KEYWORDS = sys.version_info >= (3, 14)
 
 
-def drive(iterator: Iterator[object], body: Callable[[object], None]) -> None:
-    while True:
-        try:
-            item = next(iterator)
-        except StopIteration:
-            return
-        body(item)
-
-
-def next_or(method: Callable[[], object], default: object) -> object:
+def item_or(end: Function, method: Function, *args: object) -> object:
     try:
-        return method()
-    except StopIteration:
-        return default
+        return method(*args)
+    except StopIteration as stop:
+        result = stop.value
+    return end(result)
 
 
 def by_index(sequence: Sequence[object]) -> Iterator[object]:

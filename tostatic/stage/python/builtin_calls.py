@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
 import sys
@@ -12,7 +11,7 @@ from abc import ABCMeta
 from collections.abc import Callable
 from typing import Any
 
-from tostatic.base import python_internals, spec
+from tostatic.base import spec
 from tostatic.errors import Refusal
 from tostatic.runtime import tracebacks
 from tostatic.runtime.guards import Aspect
@@ -31,11 +30,9 @@ from tostatic.stage.core import (
     operations,
     outside,
     protocol,
-    provenance,
 )
 from tostatic.stage.core.attempts import caller, guards
-from tostatic.stage.core.callees import Args, Keywords, serves
-from tostatic.stage.core.records import Record, record
+from tostatic.stage.core.callees import serves
 from tostatic.stage.host import effects, host_prelude, host_values
 from tostatic.stage.loops import iteration, loop_prelude, rolling
 from tostatic.stage.numbers import error_modes
@@ -153,27 +150,6 @@ def _list(items: object = ()) -> object:
 
 
 # Contexts and exceptions
-
-
-@record
-class Managed(Record):
-    """What a `contextlib.contextmanager` function gives."""
-
-    generator: iteration.Generator
-
-    def run_around(self, body: Callable[[object], object]) -> bool:
-        iteration.run_inside(self.generator, body, is_context=True)
-        return True
-
-
-@serves(python_internals.GeneratorManager)
-def _managed(function: Callable[..., Any], args: Args, kwargs: Keywords) -> object:
-    named = operations.fixed_items(kwargs).data
-    if not provenance.is_library(function):
-        return Managed(calls.call(function, *args, **named))
-    if provenance.package_of(function) not in ("jax", "jaxlib"):
-        raise callees.refusal(function)
-    return contextlib.contextmanager(function)(*bridges.constant(args), **bridges.constant(kwargs))
 
 
 def run_inside(manager: object, body: Callable[[object], object]) -> bool:

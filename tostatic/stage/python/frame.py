@@ -33,7 +33,6 @@ from tostatic.stage.core.remarks import Fate, notes
 from tostatic.stage.core.trace import Flag
 from tostatic.stage.host import host_values
 from tostatic.stage.loops import interrupts, iteration, rolling
-from tostatic.stage.loops.iteration import next_generator
 from tostatic.stage.numbers import scalars
 from tostatic.stage.objects import own_classes, reflection
 from tostatic.stage.python import operators, prelude, variables
@@ -57,20 +56,25 @@ def _catches(kinds: object, error: BaseException) -> Flag:
     return exceptions.natively(matching.catches, kinds, error)
 
 
-def _heeding(kinds: Thunk | None) -> Guess | None:
-    """How an `except` clause would act on Ctrl-C.
+def takes(kinds: Thunk | None, kind: type[BaseException]) -> bool:
+    """Whether an `except` clause would take an exception of this class.
 
     Python evaluates one only for an exception, so this leaves no mark.
     """
     with flow.Trial() as trial:
         try:
-            if kinds is None or matching.catches(kinds(), BaseException()):
-                return interrupts.CLEAN_UP
-            return interrupts.HANDLE if matching.catches(kinds(), KeyboardInterrupt()) else None
+            return kinds is None or matching.catches(kinds(), kind())
         except (Exception, Refusal, choices.Undecided):
-            return None
+            return False
         finally:
             trial.abandon()
+
+
+def _heeding(kinds: Thunk | None) -> Guess | None:
+    """How an `except` clause would act on Ctrl-C."""
+    if not takes(kinds, KeyboardInterrupt):
+        return None
+    return interrupts.CLEAN_UP if takes(kinds, BaseException) else interrupts.HANDLE
 
 
 def _resume(leaving: Leaving | None) -> None:
@@ -95,8 +99,6 @@ class Frame(plain.Frame):
     def __init__(self, own: Thunk, free: Thunk) -> None:
         self.scope = variables.StagedCells(own, free)
         self.variables = plain.Variables(self.scope)
-        self.consumer: Any = next_generator.consumer
-        next_generator.consumer = None
         self.loops: list[tuple[flow.Target, flow.Target]] = []
 
     @property
@@ -121,12 +123,6 @@ class Frame(plain.Frame):
 
     def continue_(self) -> NoReturn:
         raise flow.Jump(self.loops[-1][1])
-
-    def emit(self, value: object) -> None:
-        self.consumer(value)
-
-    def emit_all(self, items: object) -> object:
-        return iteration.each(items, self.consumer)
 
     # Branches and loops
 
@@ -166,7 +162,7 @@ class Frame(plain.Frame):
     def known(self, value: object) -> bool:  # type: ignore[override]
         condition = scalars.truth(value)
         if (answer := flow.known(condition)) is None:
-            raise needs_constant(condition, "steers a generator that is advanced step by step")
+            raise needs_constant(condition, "steers a class body, or a function with `except*`")
         return answer
 
     def _chain(self, stop_at: bool, operands: tuple[Thunk, ...], as_bool: bool) -> object:
@@ -217,15 +213,17 @@ class Frame(plain.Frame):
 
     # Exceptions
 
-    def exception(self, value: object) -> BaseException:  # type: ignore[override]
+    @classmethod
+    def exception(cls, value: object) -> BaseException:  # type: ignore[override]
         if choices.open_options(value := choices.narrow(value))[1:]:
-            choices.split(value, lambda error: exceptions.throw(self.exception(error)))
-        value = calls.call(value) if isinstance(value, type) else self.cause(value)
+            choices.split(value, lambda error: exceptions.throw(cls.exception(error)))
+        value = calls.call(value) if isinstance(value, type) else cls.cause(value)
         if isinstance(value, BaseException):
             return value
         return TypeError("exceptions must derive from BaseException")
 
-    def cause(self, value: object) -> object:  # type: ignore[override]
+    @staticmethod
+    def cause(value: object) -> object:  # type: ignore[override]
         if choices.open_options(value := choices.usable(choices.narrow(value)))[1:]:
             raise needs_constant(value, "is the cause of an exception")
         is_hosts = isinstance(value, host_values.Caught)
@@ -314,13 +312,11 @@ class Frame(plain.Frame):
         choices.split(manager, enter)
 
     def manager(self, value: object) -> object:  # type: ignore[override]
-        raise Refusal(
-            "a `with` in a generator that is advanced step by step", "Move it out of the generator."
-        )
+        return self.unconverted(value)
 
     def unconverted(self, value: object) -> object:  # type: ignore[override]
         raise Refusal(
-            "this construct in a class body or around a `yield`",
+            "this construct in a class body or around an `except*`",
             "Move it into a function of its own.",
         )
 

@@ -31,7 +31,7 @@ from tostatic.stage.core.attempts import guards
 from tostatic.stage.core.callees import Args, Group, Keywords, serves
 from tostatic.stage.core.protocol import type_of
 from tostatic.stage.loops import iteration
-from tostatic.stage.python import activations, frame, prelude
+from tostatic.stage.python import activations, frame, generators, prelude
 from tostatic.transpile import convert, matching
 
 _PLACEHOLDER = getattr(functools, "Placeholder", object())
@@ -47,16 +47,19 @@ def call_converted(function: types.FunctionType, args: Args, kwargs: Keywords) -
     if outside.has(function):
         outside.bring_cells(function)
 
-    def start(pushing: bool = False) -> object:
-        converted = convert.convert(function, frame.Frame, pushing)
-        if len(args) < function.__code__.co_argcount:
-            converted.__defaults__ = heap.read(function, "__defaults__")
-        if function.__kwdefaults__:
-            defaults = heap.read(function, "__kwdefaults__")
-            converted.__kwdefaults__ = operations.fixed_items(defaults).data
-        return activations.call(function, converted, args, kwargs)
+    is_generator = flags & inspect.CO_GENERATOR
+    callee = _copy_of(function) if is_generator else convert.convert(function, frame.Frame)
+    if len(args) < function.__code__.co_argcount:
+        callee.__defaults__ = heap.read(function, "__defaults__")
+    if function.__kwdefaults__:
+        defaults = heap.read(function, "__kwdefaults__")
+        callee.__kwdefaults__ = operations.fixed_items(defaults).data
+    result = activations.call(function, callee, args, kwargs)
+    return generators.Generator(function, result) if is_generator else result
 
-    return iteration.Generator(function, start) if flags & inspect.CO_GENERATOR else start()
+
+def _copy_of(function: types.FunctionType) -> types.FunctionType:
+    return types.FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
 
 
 def _has_users_call(callee: object) -> bool:

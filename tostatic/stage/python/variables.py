@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from types import CellType
+
 from tostatic.runtime import storage
 from tostatic.runtime.storage import CELL, UNBOUND
 from tostatic.stage.core import choices, exceptions, heap, outside, provenance
@@ -12,15 +14,25 @@ from tostatic.stage.objects import attributes
 from tostatic.transpile import plain
 
 
+def new_cell(name: str, value: object) -> CellType:
+    return _adopt(name, CellType() if value is UNBOUND else CellType(value))
+
+
+def _adopt(name: str, cell: CellType) -> CellType:
+    notes.names[id(heap.born(cell))] = name
+    given = storage.load(cell, CELL)
+    if type(given) is tuple and given and type(given[0]) is Spread:
+        cell.cell_contents = given[0].items  # `*args` of a run-time length
+    return cell
+
+
 class StagedCells(plain.Cells):
     def __init__(self, own: plain.Thunk, free: plain.Thunk) -> None:
         super().__init__(own, free)
         self.is_ours = provenance.is_ours(own)
         for name, cell in self.own.items():
-            notes.names[id(heap.born(cell))] = name
-            given = storage.load(cell, CELL)
-            if type(given) is tuple and given and type(given[0]) is Spread:
-                cell.cell_contents = given[0].items  # `*args` of a run-time length
+            if not heap.is_made(cell):  # A generator's are older than the frame.
+                _adopt(name, cell)
 
     def _place(self, name: str) -> tuple[object, str]:
         return (self.cells[name], CELL) if name in self.cells else (self.globals, name)

@@ -7,7 +7,6 @@ import heapq
 import itertools
 import operator
 import sys
-import types
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -67,49 +66,35 @@ if sys.version_info >= (3, 14):
     serves(operator.is_not_none)(lambda value: value is not None)
 
 
-# Iterators. Some are classes, so that `next` can step them inside a run-time loop.
+# Iterators
 
 
 @serves(itertools.count)
-class Count:
-    def __init__(self, start: int = 0, step: int = 1) -> None:
-        self.coming, self.step = start, step
-
-    def __iter__(self) -> Count:
-        return self
-
-    def __next__(self) -> object:
-        item, self.coming = self.coming, self.coming + self.step
-        return item
-
-
-class Cycle(Count):
-    def __init__(self, iterable: Values) -> None:
-        self.items, self.coming = list(iterable), 0
-
-    def __next__(self) -> object:
-        if not self.items:
-            raise StopIteration
-        item, self.coming = self.items[self.coming], (self.coming + 1) % len(self.items)
-        return item
+def count(start: int = 0, step: int = 1) -> Iterator[object]:
+    while True:
+        yield start
+        start = start + step
 
 
 @serves(itertools.cycle)
 def cycle(iterable: Values) -> Iterator[object]:
-    return _cycle_lazily(iterable) if isinstance(iterable, Iterator) else Cycle(iterable)
+    is_lazy = isinstance(iterable, Iterator)
+    return _cycle(iterable, []) if is_lazy else _cycle((), list(iterable))
 
 
-def _cycle_lazily(iterator: Iterator[object]) -> Iterator[object]:
-    seen = []
-    for item in iterator:
+def _cycle(unseen: Values, seen: list[object]) -> Iterator[object]:
+    for item in unseen:
         seen.append(item)
         yield item
-    yield from Cycle(seen)
+    position = 0
+    while seen:
+        yield seen[position]
+        position = (position + 1) % len(seen)
 
 
 @serves(itertools.repeat)
 def repeat(object: object, times: int | None = None) -> Iterator[object]:
-    return Cycle((object,)) if times is None else (object for _ in range(times))
+    return (object for _ in (count() if times is None else range(times)))
 
 
 @serves(itertools.chain)
@@ -161,37 +146,12 @@ def takewhile(test: Function, iterable: Values) -> Iterator[object]:
         yield item
 
 
-class ReadAhead:
-    """All the items of a generator. Its exception waits until the reader has come that far."""
-
-    def __init__(self, generator: Values) -> None:
-        self.error: Exception | None = None
-        items = []
-        try:
-            for item in generator:
-                items.append(item)
-        except Exception as error:
-            self.error = error
-        self.items, self.position = items, 0
-
-    def __next__(self) -> object:
-        if self.position < len(self.items):
-            self.position += 1
-            return self.items[self.position - 1]
-        error, self.error = self.error, None
-        if error is not None:
-            raise error
-        raise StopIteration
-
-
 @serves(itertools.groupby)
 class Groups:
     """ahead: the key and the item that have been read, and that no group has given yet."""
 
     def __init__(self, iterable: Values, key: Function | None = None) -> None:
         self.key, self.source = key, iter(iterable)
-        if isinstance(iterable, types.GeneratorType):  # Which no run-time loop can step.
-            self.source = iteration.unless_noticeable(ReadAhead, iterable)
         self.count, self.is_in_group = 0, False
         self.ahead: Any = None
         self.target: object = None
@@ -229,7 +189,7 @@ class Group:
         return item
 
 
-adapts(Count, Groups, Group)(iteration.ConvertedIterator)
+adapts(Groups, Group)(iteration.ConvertedIterator)
 
 
 @serves(itertools.starmap)
