@@ -17,7 +17,6 @@ from tostatic.stage.arrays import ndarrays, views
 from tostatic.stage.core import callees, exceptions
 from tostatic.stage.core.callees import Effects, serves
 from tostatic.stage.core.protocol import adapts
-from tostatic.stage.libraries.stdlib import stdlib_prelude
 from tostatic.stage.loops import iteration
 
 callees.prelude(__name__)
@@ -30,7 +29,7 @@ Function = Callable[..., Any]
 @serves(np.ndindex)
 def ndindex(*shape: Any) -> Iterator[Any]:
     sizes = shape[0] if shape and type(shape[0]) is tuple else shape
-    return stdlib_prelude.product([range(n) for n in sizes])
+    return itertools.product(*[range(n) for n in sizes])
 
 
 @serves(np.ndenumerate)

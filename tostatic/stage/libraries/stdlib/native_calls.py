@@ -35,7 +35,7 @@ from tostatic.stage.core import (
 from tostatic.stage.core.callees import Args, Effects, Group, Keywords, serves
 from tostatic.stage.core.protocol import type_of
 from tostatic.stage.core.terms import Mode, Rules
-from tostatic.stage.libraries.stdlib import stdlib_prelude
+from tostatic.stage.libraries.stdlib import itertools_prelude, stdlib_prelude
 from tostatic.stage.loops import iteration
 from tostatic.stage.numbers import scalars
 from tostatic.stage.objects import reflection
@@ -49,7 +49,6 @@ _PURE_MODULES = (*provenance.PURE, "datetime")
 # They look at the file system, the stack or a setting, though their modules are otherwise pure.
 _IMPURE = """abspath realpath relpath islink lexists ismount expanduser expandvars currentframe
     stack getsource getcontext setcontext localcontext tee __subclasses__ register""".split()  # noqa: SIM905
-_REARRANGING = "combinations", "combinations_with_replacement", "permutations", "batched"
 Method = types.MethodDescriptorType
 MethodRule = Callable[[Method, Any, Args, Keywords], object]
 _pure = functools.partial(callees.rule_for, effects=Effects.PURE)
@@ -106,7 +105,7 @@ def _namedtuple(typename: object, field_names: object, **options: object) -> obj
     return heap.born(made)
 
 
-@_pure(*filter(None, map(vars(itertools).get, (*_REARRANGING, "zip_longest"))))
+@_pure(*filter(None, map(vars(itertools).get, ("batched", "zip_longest"))))
 def _rearrange(function: type, args: Args, kwargs: Keywords) -> object:
     """These only move items around, whatever those are."""
     count = len(args) if function is itertools.zip_longest else 1
@@ -126,7 +125,7 @@ _OF_CLASSES = {
     "__new__": classes.blank,
     "fromkeys": container_prelude.from_keys,
     "from_number": stdlib_prelude.from_number,
-    "from_iterable": stdlib_prelude.chain_from,
+    "from_iterable": itertools_prelude.chain_from,
 }
 
 

@@ -1,21 +1,18 @@
-"""itertools, heapq, bisect and the like, written in Python so that they are converted."""
+"""heapq, bisect and the like, written in Python so that they are converted."""
 
 from __future__ import annotations
 
 import bisect
 import heapq
-import itertools
 import operator
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tostatic.base import python_internals
 from tostatic.runtime.storage import Marker
 from tostatic.stage.core import callees, exceptions
 from tostatic.stage.core.callees import serves
-from tostatic.stage.core.protocol import adapts
-from tostatic.stage.loops import iteration
 
 callees.prelude(__name__)
 
@@ -64,151 +61,6 @@ def from_number(kind: type, number: object, /) -> object:
 if sys.version_info >= (3, 14):
     serves(operator.is_none)(lambda value: value is None)
     serves(operator.is_not_none)(lambda value: value is not None)
-
-
-# Iterators
-
-
-@serves(itertools.count)
-def count(start: int = 0, step: int = 1) -> Iterator[object]:
-    while True:
-        yield start
-        start = start + step
-
-
-@serves(itertools.cycle)
-def cycle(iterable: Values) -> Iterator[object]:
-    is_lazy = isinstance(iterable, Iterator)
-    return _cycle(iterable, []) if is_lazy else _cycle((), list(iterable))
-
-
-def _cycle(unseen: Values, seen: list[object]) -> Iterator[object]:
-    for item in unseen:
-        seen.append(item)
-        yield item
-    position = 0
-    while seen:
-        yield seen[position]
-        position = (position + 1) % len(seen)
-
-
-@serves(itertools.repeat)
-def repeat(object: object, times: int | None = None) -> Iterator[object]:
-    return (object for _ in (count() if times is None else range(times)))
-
-
-@serves(itertools.chain)
-def chain(*iterables: Values) -> Iterator[object]:
-    return chain_from(None, iterables)
-
-
-def chain_from(_: object, iterables: Iterable[Values]) -> Iterator[object]:
-    for iterable in iterables:
-        yield from iterable
-
-
-@serves(itertools.islice)
-def islice(iterable: Values, *ends: int | None) -> Iterator[object]:
-    part = slice(*ends)
-    start, step = part.start or 0, part.step or 1
-    for i, item in enumerate(() if part.stop == 0 else iterable):
-        if i >= start and (i - start) % step == 0:
-            yield item
-        if part.stop is not None and i + 1 >= part.stop:
-            return
-
-
-@serves(itertools.accumulate)
-def accumulate(
-    iterable: Values, func: Function | None = None, *, initial: object = None
-) -> Iterator[object]:
-    if initial is not None:
-        yield initial
-    for item in iterable:
-        initial = item if initial is None else (func or operator.add)(initial, item)
-        yield initial
-
-
-@serves(itertools.pairwise)
-def pairwise(iterable: Values) -> Iterator[object]:
-    previous = _NOTHING
-    for item in iterable:
-        if previous is not _NOTHING:
-            yield previous, item
-        previous = item
-
-
-@serves(itertools.takewhile)
-def takewhile(test: Function, iterable: Values) -> Iterator[object]:
-    for item in iterable:
-        if not test(item):
-            return
-        yield item
-
-
-@serves(itertools.groupby)
-class Groups:
-    """ahead: the key and the item that have been read, and that no group has given yet."""
-
-    def __init__(self, iterable: Values, key: Function | None = None) -> None:
-        self.key, self.source = key, iter(iterable)
-        self.count, self.is_in_group = 0, False
-        self.ahead: Any = None
-        self.target: object = None
-
-    def __iter__(self) -> Groups:
-        return self
-
-    def __next__(self) -> tuple[object, Group]:
-        self.count += 1
-        while self.ahead is None or self.is_in_group:
-            self.read()
-        self.target, self.is_in_group = (self.ahead[0],), True
-        return self.ahead[0], Group(self)
-
-    def read(self) -> None:
-        item = next(self.source)
-        key = item if self.key is None else self.key(item)
-        self.ahead, self.is_in_group = (key, item), self.target == (key,)
-
-
-class Group:
-    def __init__(self, groups: Groups) -> None:
-        self.groups, self.number = groups, groups.count
-
-    def __iter__(self) -> Group:
-        return self
-
-    def __next__(self) -> object:
-        groups = self.groups
-        if groups.count == self.number and groups.ahead is None:
-            groups.read()
-        if groups.count != self.number or not groups.is_in_group:
-            raise StopIteration
-        item, groups.ahead = groups.ahead[1], None
-        return item
-
-
-adapts(Groups, Group)(iteration.ConvertedIterator)
-
-
-@serves(itertools.starmap)
-def starmap(function: Function, iterable: Iterable[Values]) -> Iterator[object]:
-    return (function(*row) for row in iterable)
-
-
-@serves(itertools.product)
-def cartesian(*iterables: Values, repeat: int = 1) -> Iterator[object]:
-    return product([x if isinstance(x, range) else list(x) for x in iterables] * repeat)
-
-
-def product(pools: Sequence[Values]) -> Iterator[tuple[object, ...]]:
-    if not pools:
-        yield ()
-        return
-    for head in product(pools[:-1]):
-        for item in pools[-1]:
-            yield (*head, item)
 
 
 # Heaps and sorted lists
