@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import heapq
 import itertools
 
 import numpy as np
@@ -509,10 +508,6 @@ def recursive(x, n):
 def groups(x, n):
     keys = (int(value > 0) for value in x[:n])
     return [(key, sum(1 for _ in run)) for key, run in itertools.groupby(keys)]
-
-
-def merged_by_heapq(x, n):
-    return list(heapq.merge(countdown(n), countdown(n // 2), reverse=True))
 
 
 def draws_and_prints(x, n):

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from tostatic import ConversionError, to_static
+from tostatic import to_static
 
 
 def checked(values):
@@ -45,5 +45,4 @@ def test_a_generator_with_effects_is_read_step_by_step():
         return log
 
     assert to_static(f)((1, 1, 2, 3)) == f((1, 1, 2, 3)) == [1, 1, 2]
-    with pytest.raises(ConversionError, match="step by step"):
-        to_static(f)(np.array([1, 1, 2, 3]))
+    assert to_static(f)(np.array([1, 1, 2, 3])) == [1, 1, 2]
