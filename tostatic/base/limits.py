@@ -41,9 +41,9 @@ _PROBLEMS = {
         "Give it arrays and numbers in place of objects that differ from call to call.",
     ),
     "NESTING": (
-        f"calls, branches and loops nested more than {NESTING} deep, as in a recursive generator "
-        "or in recursion through one of JAX's transformations",
-        "Append to a list in place of `yield`, and apply a transformation outside the recursion.",
+        f"calls, branches and loops nested more than {NESTING} deep, as when a generator loops "
+        "over itself, or a function calls itself through `grad` or `vmap`, to a run-time depth",
+        "Use `yield from` or return a list, and apply a transformation outside the recursion.",
     ),
     "UNROLLED_TRIPS": (
         f"a loop that must be unrolled, and has over {UNROLLED_TRIPS:,} trips or no end in sight",

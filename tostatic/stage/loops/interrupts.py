@@ -73,6 +73,17 @@ def allow(
         _give_failure(op, is_endless)
 
 
+def allow_recursion(op: Op, skips_handlers: bool) -> None:
+    """The same for a loop that calls itself. skips_handlers: those of the calls that wait."""
+    builder = recording.builder
+    builder.work[op] = math.inf
+    if builder is not recording.root:
+        recording.root.hides_long_loop = True
+        return
+    op.attrs["quick_trips"] = int(_UNNOTICED / sum(map(_work, op.blocks[0].ops)))
+    _give_failure(op, True, skips_handlers)
+
+
 def allow_inside(op: Op) -> None:
     """The same for a primitive in which a transformation has put a loop of the user's.
 
@@ -87,10 +98,10 @@ def allow_inside(op: Op) -> None:
             _give_failure(op, False)
 
 
-def _give_failure(op: Op, is_endless: bool) -> None:
+def _give_failure(op: Op, is_endless: bool, skips_handlers: bool = False) -> None:
     builder = recording.builder
     is_heeded, message = any(builder.heeding) and exceptions.is_handled(), ""
-    if is_heeded and not _may_handle():
+    if skips_handlers or (is_heeded and not _may_handle()):
         is_heeded, message = False, _SKIPPED
     has_changed, is_untouched = outside.writes.has_changed_objects, not outside.writes.lines
     failure = Failure(KeyboardInterrupt, message)

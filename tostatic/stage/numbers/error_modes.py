@@ -10,7 +10,7 @@ import contextlib
 import dataclasses
 import re
 import types
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import jax
@@ -121,6 +121,14 @@ def scope(**values: object) -> Iterator[None]:
             yield
     finally:
         scopes.pop()
+
+
+def set_by_blocks() -> Hashable:
+    """What the `with` blocks around have set. It is equal where they come to the same."""
+    values = {
+        key: x for scope in _modes.scopes[1:] for key, x in vars(scope).items() if x is not None
+    }
+    return frozenset((key, x if type(x) is str else id(x)) for key, x in values.items())
 
 
 def muted() -> contextlib.AbstractContextManager[None]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import types
+from collections.abc import Callable, Hashable
 
-from tostatic.base import limits
+from tostatic.base import jax_internals, limits
 from tostatic.errors import Refusal
 from tostatic.stage.core import (
     anatomy,
@@ -20,11 +21,14 @@ from tostatic.stage.core import (
 from tostatic.stage.core.attempts import PerAttempt
 from tostatic.stage.core.callees import Args, Keywords
 from tostatic.stage.core.lessons import Bet, Guess
+from tostatic.stage.core.nesting import nest
+from tostatic.stage.core.trace import Builder, recording
+from tostatic.stage.numbers import error_modes
 from tostatic.stage.python import recursion
-from tostatic.stage.python.recursion import Recursion
+from tostatic.stage.python.recursion import Call, Recursion
 
 _DEEP = 8  # So many calls within one another, if run-time values decide on each, may never end.
-_LONG = 8000  # Writes and ops: about a second of staging.
+_LONG = 8000  # In `recursion.work`: about a second of staging.
 
 
 @dataclasses.dataclass
@@ -32,22 +36,27 @@ class _Outermost:
     """A function's outermost call. level, start, work: the counts when it began.
 
     guess: that it can be inlined, if there is another way.
-    forks: for each call of the same function inside it, how many were open then.
+    forks: for each call of the same function inside it, how many branches had been met by then.
     walks: it goes through a structure that is known now, and ends where that does.
     """
 
-    args: Args
+    call: Call
+    builder: Builder
     level: int
     start: int
     work: int
-    guess: Guess | None
+    guess: Guess | None = None
     recursion: Recursion | None = None
     forks: list[int] = dataclasses.field(default_factory=list)
     has_recursed: bool = False
     walks: bool = False
 
+    def shares_body_with(self, call: Call) -> bool:
+        """Not from beneath a transformation, nor if a generator's items go elsewhere."""
+        return recording.builder is self.builder and call.consumer is self.call.consumer
+
     def is_another_node(self, value: object) -> bool:
-        if any(value is given for given in self.args):
+        if any(value is given for given in (*self.call.args, *self.call.kwargs.values())):
             return False
         if type(value) is tuple:
             return any(type(part) is tuple for part in value)
@@ -56,10 +65,13 @@ class _Outermost:
 
 
 class _Calls(PerAttempt):
-    """level: how many are open. users: how many of those plain Python would have a frame for."""
+    """level: how many are open. users: how many of those plain Python would have a frame for.
+
+    outermost: by the function and the scopes around it, for which alone its body is staged.
+    """
 
     def __init__(self) -> None:
-        self.outermost: dict[types.FunctionType, _Outermost] = {}
+        self.outermost: dict[Hashable, _Outermost] = {}
         self.level = self.users = 0
 
 
@@ -67,65 +79,65 @@ _calls = _Calls()
 
 
 def call(
-    function: types.FunctionType, converted: types.FunctionType, args: Args, kwargs: Keywords
+    function: types.FunctionType,
+    converted: Callable[..., object],
+    args: Args,
+    kwargs: Keywords,
+    consumer: object = None,
 ) -> object:
-    """Stage a call of `function`, whose body is `converted`."""
-    is_users = not provenance.is_ours(function)
+    """Stage a call of `function`, whose body is `converted`. consumer: of what it yields."""
+    this, is_users = (
+        Call(function, converted, args, kwargs, consumer),
+        not provenance.is_ours(function),
+    )
     flow.paths.depth, _calls.level = flow.paths.depth + 1, _calls.level + 1
     _calls.users += is_users
     try:
         if flow.paths.depth > limits.NESTING:
             raise flow.too_deep()
-        if not is_users or function.__code__.co_flags & recursion.GENERATOR:
-            return recursion.inlined(function, converted, args, kwargs)
-        stage = _again if function in _calls.outermost else _first
-        return stage(function, converted, args, kwargs)
+        if not is_users:
+            return this.inlined()
+        key = function, jax_internals.trace_context(), error_modes.set_by_blocks()
+        return _again(this, _calls.outermost[key]) if key in _calls.outermost else _first(this, key)
     finally:
         flow.paths.depth, _calls.level = flow.paths.depth - 1, _calls.level - 1
         _calls.users -= is_users
 
 
-def _first(
-    function: types.FunctionType, converted: types.FunctionType, args: Args, kwargs: Keywords
-) -> object:
-    inline = Guess(Bet.INLINE, id(function.__code__))
-    may_inline = not guesses.is_dropped(inline)
-    outermost = _Outermost(
-        (*args, *kwargs.values()),
-        _calls.users,
-        heap.moment(),
-        recursion.work(),
-        inline if may_inline else None,
-    )
-    _calls.outermost[function] = outermost
+def _first(call: Call, key: Hashable) -> object:
+    start = min([heap.moment(), *nest.starts()])
+    outermost = _Outermost(call, recording.builder, _calls.users, start, recursion.work())
+    _calls.outermost[key] = outermost
     try:
-        if not may_inline and guesses.make(Guess(Bet.RECURSE, site := locations.site())):
-            outermost.recursion = Recursion(function, site)
-            return outermost.recursion.run(converted, args, kwargs)
-        return recursion.inlined(function, converted, args, kwargs)
+        if not guesses.is_dropped(inline := Guess(Bet.INLINE, id(call.function.__code__))):
+            outermost.guess = inline
+        elif guesses.make(Guess(Bet.RECURSE, site := locations.site())):
+            outermost.recursion = Recursion(call, site)
+            return outermost.recursion.run()
+        return call.inlined()
     except (Refusal, RecursionError) as error:
         is_limit = error.is_limit if isinstance(error, Refusal) else exceptions.is_our_depth(error)
-        if is_limit and outermost.has_recursed and may_inline:
-            guesses.drop(inline)
+        if is_limit and outermost.has_recursed and outermost.guess:
+            guesses.drop(outermost.guess)
         raise
     finally:
-        del _calls.outermost[function]
+        del _calls.outermost[key]
 
 
-def _again(
-    function: types.FunctionType, converted: types.FunctionType, args: Args, kwargs: Keywords
-) -> object:
-    outermost = _calls.outermost[function]
-    if outermost.recursion and outermost.recursion.can_be_called:
-        return outermost.recursion.call(converted, args, kwargs, _calls.users - outermost.level)
-    outermost.has_recursed = True
-    outermost.walks = outermost.walks or any(map(outermost.is_another_node, args))
+def _again(call: Call, outermost: _Outermost) -> object:
+    if is_shared := outermost.shares_body_with(call):
+        if outermost.recursion:
+            return outermost.recursion.again(call, _calls.users - outermost.level)
+        outermost.has_recursed = True
+    outermost.walks = outermost.walks or any(map(outermost.is_another_node, call.args))
     outermost.forks.append(flow.paths.depth - _calls.level + sum(flow.jumps_so_far()))
     try:
-        is_endless = len(set(outermost.forks)) >= _DEEP
-        is_long = is_endless or recursion.work() - outermost.work > _LONG
-        if outermost.guess and is_long and not outermost.walks:
-            guesses.drop(outermost.guess)
-        return recursion.inlined(function, converted, args, kwargs)
+        is_endless, work = len(set(outermost.forks)) >= _DEEP, recursion.work() - outermost.work
+        if not outermost.walks and (is_endless or work > _LONG):
+            if outermost.guess and is_shared:
+                guesses.drop(outermost.guess)
+            if is_endless and work > limits.RECURSIVE_STEPS:
+                raise flow.too_deep()
+        return call.inlined()
     finally:
         outermost.forks.pop()

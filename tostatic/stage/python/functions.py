@@ -32,6 +32,7 @@ from tostatic.stage.core.callees import Args, Group, Keywords, serves
 from tostatic.stage.core.protocol import type_of
 from tostatic.stage.loops import iteration
 from tostatic.stage.python import activations, frame, generators, prelude
+from tostatic.stage.python.recursion import Call
 from tostatic.transpile import convert, matching
 
 _PLACEHOLDER = getattr(functools, "Placeholder", object())
@@ -54,8 +55,9 @@ def call_converted(function: types.FunctionType, args: Args, kwargs: Keywords) -
     if function.__kwdefaults__:
         defaults = heap.read(function, "__kwdefaults__")
         callee.__kwdefaults__ = operations.fixed_items(defaults).data
-    result = activations.call(function, callee, args, kwargs)
-    return generators.Generator(function, result) if is_generator else result
+    if is_generator:
+        return generators.Generator(function, Call(function, callee, args, kwargs).inlined())
+    return activations.call(function, callee, args, kwargs)
 
 
 def _copy_of(function: types.FunctionType) -> types.FunctionType:
@@ -126,7 +128,12 @@ class _Raised:
 )
 def _call_memoised(function: Callable[..., object], args: Args, kwargs: Keywords) -> object:
     """It is called now and again by the guards, so its cache decides what the program sees."""
-    keys = tuple(map(tables.as_key, args)), {k: tables.as_key(x) for k, x in kwargs.items()}
+    try:
+        keys = tuple(map(tables.as_key, args)), {k: tables.as_key(x) for k, x in kwargs.items()}
+    except Refusal as refusal:
+        what = f"a call of the memoised `{function.__name__}` on a value known only at run time"
+        advice = "Define it inside the compiled function, where its cache lasts for one call."
+        raise Refusal(what, advice, refusal.culprit) from None
 
     def ask() -> object:
         try:

@@ -95,9 +95,11 @@ class Generator(StagedIterator):
         made.code, made.is_named = self.code, True
         return made
 
-    def _run(self, form: Form, frame: Callable[..., object], cells: Cells) -> object:
+    def _step(self, frame: Callable[..., object], cells: Cells) -> object:
         function = self.field("function")
-        return activations.call(function, convert.convert(function, frame, form, cells), (), {})
+        return activations.call(
+            function, convert.convert(function, frame, Form.STEP, cells), (), {}, frame
+        )
 
     def _cells(self) -> Cells:
         return dict(zip(self.names, map(choices.single, self.field("cells"))))
@@ -123,11 +125,15 @@ class Generator(StagedIterator):
         return convert.conversion(self.field("function"), Form.PUSH).has_handlers
 
     def _push(self, consumer: Body) -> object:
-        # New cells need no merging where the branches and loops around us end.
-        cells = {
-            x: variables.new_cell(x, heap.read(cell, CELL)) for x, cell in self._cells().items()
-        }
-        return self._run(Form.PUSH, functools.partial(PushingFrame, consumer), cells)
+        function, frame = self.field("function"), functools.partial(PushingFrame, consumer)
+
+        def start(*values: object) -> object:
+            # New cells need no merging where the branches and loops around us end.
+            cells = {x: variables.new_cell(x, value) for x, value in zip(self.names, values)}
+            return convert.convert(function, frame, Form.PUSH, cells)()
+
+        values = tuple(heap.read(cell, CELL) for cell in self._cells().values())
+        return activations.call(function, start, values, {}, consumer)
 
     def run_inside(self, body: Body, is_context: bool) -> object:
         """Run `body` in place of each `yield`. Its jumps wait until the generator has cleaned up.
@@ -214,7 +220,7 @@ class Generator(StagedIterator):
                 _running.generators.append(self)
                 try:
                     frame = functools.partial(SteppingFrame, Step(point, request, kept, suspend))
-                    return self._sealed(lambda: self._run(Form.STEP, frame, cells))
+                    return self._sealed(lambda: self._step(frame, cells))
                 finally:
                     _running.generators.pop()
 

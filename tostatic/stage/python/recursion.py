@@ -11,11 +11,11 @@ import functools
 import inspect
 import sys
 import types
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from tostatic.base import jax_internals, limits
+from tostatic.base import limits
 from tostatic.base.checks import Failure
 from tostatic.errors import Refusal
 from tostatic.ir.failures import Located, Overflow
@@ -39,7 +39,7 @@ from tostatic.stage.core.attempts import caller, guards
 from tostatic.stage.core.callees import Args, Keywords
 from tostatic.stage.core.flow import Dead, Target
 from tostatic.stage.core.join import Arrival, Join, Path
-from tostatic.stage.core.lessons import SHORT_STACKS
+from tostatic.stage.core.lessons import SHORT_STACKS, Guess
 from tostatic.stage.core.locations import Site
 from tostatic.stage.core.nesting import BOUNDLESS, FIRST_CAPACITY, Loop, nest
 from tostatic.stage.core.outlines import outline_of
@@ -51,24 +51,42 @@ from tostatic.stage.numbers import growth, indices
 from tostatic.stage.numbers.scalars import Scalar
 from tostatic.stage.python.returns import Return, Returns
 
-GENERATOR = inspect.CO_GENERATOR
 _TOO_DEEP = Failure(RecursionError, "maximum recursion depth exceeded")
 # A stack of this many bytes has room for Python's limit at once. The second is for a call that
 # cannot be retried with more.
 _SMALL_STACK, _LARGE_STACK = 2**17, 2**25
 
 
-def inlined(
-    function: types.FunctionType, converted: types.FunctionType, args: Args, kwargs: Keywords
-) -> object:
-    try:
-        return converted(*args, **kwargs)
-    except TypeError as error:
-        if error.__traceback__ and not error.__traceback__.tb_next:  # The arguments do not fit.
-            if provenance.is_ours(function):
-                raise callees.unfitting(error) from None
-            exceptions.mark_genuine(error)
-        raise
+class Call(NamedTuple):
+    """converted: the function's body. consumer: what a generator hands its items to."""
+
+    function: types.FunctionType
+    converted: Any
+    args: Args
+    kwargs: Keywords
+    consumer: object = None
+
+    def inlined(self) -> object:
+        try:
+            return self.converted(*self.args, **self.kwargs)
+        except TypeError as error:
+            if error.__traceback__ and not error.__traceback__.tb_next:  # The arguments do not fit.
+                if provenance.is_ours(self.function):
+                    raise callees.unfitting(error) from None
+                exceptions.mark_genuine(error)
+            raise
+
+    def bound(self) -> inspect.BoundArguments | None:
+        """Calls may name or leave out different arguments. None if these do not fit."""
+        body = self.converted
+        bare = types.FunctionType(body.__code__, {}, None, body.__defaults__, body.__closure__)
+        bare.__kwdefaults__ = body.__kwdefaults__
+        try:
+            bound = inspect.signature(bare).bind(*self.args, **self.kwargs)
+        except TypeError:
+            return None
+        bound.apply_defaults()
+        return bound
 
 
 def work() -> int:
@@ -77,14 +95,19 @@ def work() -> int:
 
 
 class _Turn(NamedTuple):
-    """One staging of the body. calls: the paths to the header. outlines: of what each has given."""
+    """One staging of the body. start, work: the counts when it began.
+
+    calls: the paths from it to the header. outlines: of what each was taken to give.
+    """
 
     loop: Op
+    body: Region
     returned: Target
     depth: Traced
+    start: int
+    work: int
     calls: list[Path]
     outlines: list[object]
-    work: int
 
 
 class Recursion:
@@ -93,65 +116,61 @@ class Recursion:
     arguments: has a place for each parameter. It holds a value only on the way to the header.
     entries: the paths to that. varying: arrays that some activation writes to.
     catches: a call lies in a `try`, so an exception must come back to it as a result does.
+    heeds: how such a `try` would act on Ctrl-C.
     """
 
     header: Join
     turn: _Turn
 
-    def __init__(self, function: types.FunctionType, site: Site) -> None:
-        self.function, self.loop, self.location = function, Loop(site, {}), locations.here()
-        self.builder, self.context = recording.builder, jax_internals.trace_context()
-        self.limit, self.outer_targets = sys.getrecursionlimit(), len(flow.paths.targets)
+    def __init__(self, first: Call, site: Site) -> None:
+        self.first, self.loop, self.builder = first, Loop(site, {}), recording.builder
+        self.limit = sys.getrecursionlimit()
+        self.outer_targets, self.outer_tries = len(flow.paths.targets), len(self.builder.heeding)
         self.arguments = heap.born(types.SimpleNamespace())
         self.returns = Returns(Loop(site, {}))
+        self.start = self.loop.start = self.returns.start
         self.entries: list[Path] = []
         self.varying: dict[heap.Place, None] = {}
-        self.start, self.catches = 0, False
+        self.catches = False
+        self.heeds: Guess | None = None
 
-    @property
-    def can_be_called(self) -> bool:
-        """Not from beneath one of JAX's transformations or scopes, which the body has not seen."""
-        return recording.builder is self.builder and jax_internals.trace_context() == self.context
-
-    def run(self, converted: types.FunctionType, args: Args, kwargs: Keywords) -> object:
-        if (bound := _bound(converted, args, kwargs)) is None:
-            return inlined(self.function, converted, args, kwargs)
+    def run(self) -> object:
+        if (bound := self.first.bound()) is None:
+            return self.first.inlined()
         nest.loops.append(self.loop)
         try:
             with flow.Trial() as trial:
-                if (body := self._settle(converted, bound)) is None:
+                if not (recurses := self._settle(bound)):
                     trial.abandon()
-            result = body and self._finish(body)
+            result = recurses and self._finish()
         except Refusal as refusal:
             refusal.loops.append(self.loop.site)
             raise
         finally:
             nest.loops.pop().is_open = self.returns.loop.is_open = False
-        return _outcome(result) if body else inlined(self.function, converted, args, kwargs)
+        return _outcome(result) if recurses else self.first.inlined()
 
-    def call(
-        self, converted: types.FunctionType, args: Args, kwargs: Keywords, frame_count: int
-    ) -> object:
-        """One from inside the body. frame_count: how much deeper plain Python would be."""
-        if (bound := _bound(converted, args, kwargs)) is None:
-            return inlined(self.function, converted, args, kwargs)
+    def again(self, call: Call, frames: int) -> object:
+        """A call from inside the body. frames: how much deeper plain Python would be."""
+        if (bound := call.bound()) is None:
+            return call.inlined()
         turn, builder = self.turn, self.builder
         if work() - turn.work > limits.RECURSIVE_STEPS:
             raise limits.exceeded("RECURSIVE_STEPS")
-        depth = indices.add(Scalar(turn.depth, int), frame_count)
+        depth = indices.add(Scalar(turn.depth, int), frames)
         exceptions.check(indices.compare("lt", depth, self.limit), _TOO_DEEP)
-        handlers = flow.paths.targets[self.outer_targets :]
-        self.catches |= any(target.takes for target in handlers)
+        self.catches |= any(target.takes for target in flow.paths.targets[self.outer_targets :])
+        self.heeds = next(filter(None, builder.heeding[self.outer_tries :]), self.heeds)
         turn.calls.append(path := self._path_to_header(bound))
-        attrs = {"target": turn.loop, "frames": frame_count, "before": path.block}
+        attrs = {"target": turn.loop, "frames": frames, "before": path.block}
         op = builder.append(Op("call", [builder.atom(indices.data(depth))], attrs=attrs))
-        if not self.returns.known:
+        if not self.returns.ways:
             turn.outlines.append(None)
             raise Dead
-        passed, returned = self._passed(path), self.returns.joined()
-        turn.outlines.append(returned.outline if passed is not None else ())
+        passed, returned = self._passed(path), Return(self.returns)
+        turn.outlines.append(() if passed is None else returned.outline)
         op.outputs = returned.variables
-        return _outcome(returned.to_caller(passed))
+        return _outcome(returned.to_caller(passed or []))
 
     # The two joins
 
@@ -178,51 +197,53 @@ class Recursion:
             return None
         return [[x for x in each.sources if x.path is path] for each in joined.objects.values()]
 
-    def _settle(
-        self, converted: types.FunctionType, bound: inspect.BoundArguments
-    ) -> tuple[Region, int] | None:
-        """The body and the moment of its start, unless it makes no call."""
-        self.start = self.loop.start = heap.moment()
-        self.returns.start = self.start
+    def _settle(self, bound: inspect.BoundArguments) -> bool:
+        """Stage the body until it is right for every call. False if it makes none."""
         jumps, told = flow.jumps_so_far(), len(notes.told)
         self.entries = [first := self._path_to_header(bound)]
         self.header = self._joined()
         for _ in range(limits.TYPE_CHANGES):
-            catches, outline = self.catches, outline_of(self.header)
-            body = self._stage_body(converted, bound)
-            if not self.turn.calls:
-                return None
-            self.entries += self.turn.calls
-            returned = self.returns.outline()
-            self.varying |= {x: None for x in self.returns.writes if isinstance(x.owner, Memory)}
+            expected = outline_of(self.header), self.catches, self.heeds
+            self._stage_body(bound)
+            if not (turn := self.turn).calls:
+                return False
+            self.entries += turn.calls
+            returned = self._review_returns()
             again = self._joined()
-            is_settled = outline_of(again) == outline and catches == self.catches
-            if is_settled and all(x == returned for x in self.turn.outlines):
+            is_settled = (outline_of(again), self.catches, self.heeds) == expected
+            if is_settled and all(outline == returned for outline in turn.outlines):
                 again.region.is_open = False
-                self.turn.loop.blocks = [body[0].block]
-                self.turn.loop.attrs["before"] = first.block
-                self.header.connect(self.turn.loop, [first, *self.turn.calls], like=again)
-                return body
+                turn.loop.blocks, turn.loop.attrs["before"] = [turn.body.block], first.block
+                self.header.connect(turn.loop, [first, *turn.calls], like=again)
+                return True
             self.header = again
             flow.forget_jumps(jumps)
             del notes.told[told:]
         raise limits.exceeded("CALL_CHANGES")
 
-    def _stage_body(
-        self, converted: types.FunctionType, bound: inspect.BoundArguments
-    ) -> tuple[Region, int]:
+    def _review_returns(self) -> object:
+        """Their outline. An array that they change goes through the header too, to stay one."""
+        if not self.returns.ways:
+            return None
+        returned = Return(self.returns)
+        returned.join.region.is_open = False
+        self.varying |= {x: None for x in returned.join.writes if isinstance(x.owner, Memory)}
+        return returned.outline
+
+    def _stage_body(self, bound: inspect.BoundArguments) -> None:
         self.header.apply()
         args, kwargs = _taken(self.arguments, bound, self.start)
-        at_header, region = heap.moment(), self.builder.open()
+        start, region = heap.moment(), self.builder.open()
         depth = self.builder.variable(INT, self.loop.causes)
         depth.bounds, depth.ssa.name = (0, self.limit), "depth"
         loop, returned = Op("while", attrs={"unroll": None}), Target(Op("block"))
-        self.turn = _Turn(loop, returned, depth, [], [], work())
-        self.returns.begin(self.header, at_header)
+        self.turn = _Turn(loop, region, returned, depth, start, work(), [], [])
+        self.returns.begin(self.header, start)
 
         def body() -> object:
             takes: flow.Takes | None = "exceptions" if self.catches else None
-            return flow.block(lambda _: converted(*args, **kwargs), takes)
+            with interrupts.heeded(self.heeds):
+                return flow.block(lambda _: self.first.converted(*args, **kwargs), takes)
 
         flow.paths.targets.append(returned)
         try:
@@ -231,23 +252,22 @@ class Recursion:
             flow.paths.targets.pop()
         self.header.region.is_open = False
         self.returns.add(returned.paths)
-        return region, at_header
 
     # The ops
 
-    def _finish(self, body: tuple[Region, int]) -> object:
+    def _finish(self) -> object:
         builder, turn = self.builder, self.turn
         guards.equal(guards.answer(sys.getrecursionlimit), self.limit, "Python's recursion limit")
-        room = functools.partial(_room, self.loop.site, self.limit, self.location)
+        room = functools.partial(_room, self.loop.site, self.limit, locations.here())
         turn.loop.attrs["recursion"] = Recursive(turn.depth.ssa, turn.returned.op, room)
-        returned: Return | None = self.returns.joined() if turn.returned.paths else None
+        returned = Return(self.returns) if turn.returned.paths else None
 
         def stopped() -> NoReturn:
             """Only a failure or Ctrl-C ends the loop itself, at the start of an activation."""
             builder.append(turn.loop)
             self.header.region.into = builder.region
-            heap.restore(body[1])
-            interrupts.allow(turn.loop, None, True, (), ())
+            heap.restore(turn.start)
+            interrupts.allow_recursion(turn.loop, skips_handlers=self.heeds is not None)
             raise Dead
 
         flow.path(stopped, turn.returned, region := builder.open())
@@ -267,21 +287,6 @@ def _outcome(value: object) -> object:
 
     may_raise = any(isinstance(x, Leaving) for _, x in choices.open_options(value))
     return choices.split(value, resume) if may_raise else value
-
-
-def _bound(
-    converted: types.FunctionType, args: Args, kwargs: Keywords
-) -> inspect.BoundArguments | None:
-    """Calls may name or leave out different arguments. None if these do not fit."""
-    code, closure = converted.__code__, converted.__closure__
-    bare = types.FunctionType(code, {}, None, converted.__defaults__, closure)
-    bare.__kwdefaults__ = converted.__kwdefaults__
-    try:
-        bound = inspect.signature(bare).bind(*args, **kwargs)
-    except TypeError:
-        return None
-    bound.apply_defaults()
-    return bound
 
 
 def _taken(arguments: object, like: inspect.BoundArguments, start: int) -> tuple[Args, Keywords]:

@@ -52,14 +52,9 @@ class Returns:
         self.ways: list[_Way] = []
         self.given: list[Merged] = []
         self.written: dict[int, dict[Hashable, None]] = {}
-        self.writes: list[heap.Place] = []
-        self.start = self.at_header = 0
+        self.start = self.at_header = heap.moment()
         self.form: object = None
         self.is_stale = False
-
-    @property
-    def known(self) -> bool:
-        return bool(self.ways)
 
     def begin(self, header: Join, at_header: int) -> None:
         form = outline_of(header).objects
@@ -83,16 +78,6 @@ class Returns:
             heap.write(self.holder, _COPIES, tuple(self.given[i].owner for i in written))
             path.moment, path.value = heap.moment(), np.True_
             self.ways.append(_Way(path, self.given))
-
-    def joined(self) -> Return:
-        return Return(self)
-
-    def outline(self) -> object:
-        if not self.known:
-            return None
-        returned = self.joined()
-        returned.join.region.is_open, self.writes = False, list(returned.join.writes)
-        return returned.outline
 
 
 class Return:
@@ -157,13 +142,14 @@ class Return:
 
     # In the caller
 
-    def to_caller(self, passed: list[list[Arrival]] | None) -> object:
+    def to_caller(self, passed: list[list[Arrival]]) -> object:
         """Make the heap that after the call, and give the result.
 
         passed: for each of the header's objects, those of the caller's that it stands for. Those
         that are older than the first call need no mention: the callee has written to them itself.
         """
         start, holder = self.returns.start, self.returns.holder
+        passed = [] if self.is_stale else passed
         self.join.region.into = recording.builder.region
         before = {place: place.get() for place in (*heap.changed(start), *self.join.writes)}
         self.join.apply()
@@ -175,8 +161,8 @@ class Return:
             elif place.get() is not value:
                 changed.append((place.owner, place.key))
         for merged, same, flags in zip(self.made, self.same, self.passed):
-            self._relate(merged, same, {} if self.is_stale or not passed else flags, passed or [])
-        if passed and not self.is_stale:
+            self._relate(merged, same, flags if passed else {}, passed)
+        if passed:
             for copy, keys in zip(copies, self.returns.written.values()):
                 changed += [(copy, key) for key in keys]
         for owner, key in changed:
