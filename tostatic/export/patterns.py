@@ -165,6 +165,17 @@ def fit_number(path: str, kind: Any, input: Any, value: Any, found: Found) -> No
         found.inputs[input] = value.astype(kind) if is_tracer(value) else np.asarray(value, kind)
 
 
+def fit_long_int(
+    path: str, low: int, high: int, inputs: Sequence[int], value: object, found: Found
+) -> None:
+    if type(value) is not int:
+        raise TypeError(_misfit(path, "of type int", value))
+    if not low <= value <= high:
+        raise ValueError(_misfit(path, f"from {low} to {high}", value))
+    for i, position in enumerate(inputs):
+        found.inputs[position] = np.asarray(number_types.limb(value, i))
+
+
 def _fit_mixed(
     path: str, variants: Sequence[Variant], inputs: Sequence[int], value: object, found: Found
 ) -> None:

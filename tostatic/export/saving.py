@@ -142,9 +142,12 @@ def _with_open_types(captures: list[Capture]) -> list[Capture]:
         taught = captures[0].lessons.copy()
         for capture in captures:
             number_inputs.foresee(taught, capture.survey.written, capture.survey.paths)
-        if taught.mixed == captures[0].lessons.mixed:
+        if (taught.mixed, taught.long) == (captures[0].lessons.mixed, captures[0].lessons.long):
             return captures
-        lessons = [dataclasses.replace(x.lessons.copy(), mixed=taught.mixed) for x in captures]
+        lessons = [
+            dataclasses.replace(x.lessons.copy(), mixed=taught.mixed, long=taught.long)
+            for x in captures
+        ]
         captures = list(map(Capture.again, captures, lessons))
 
 

@@ -67,6 +67,7 @@ STEPS = {
     "traceback": Step(steps.traceback, "location"),
     "fit_array": Step(patterns.fit_array, "path dtype shape library input keep"),
     "fit_number": Step(patterns.fit_number, "path kind input"),
+    "fit_long_int": Step(patterns.fit_long_int, "path low high inputs", since=3),
     "fit_constant": Step(patterns.fit_constant, "path wanted keep"),
     "fit_object": Step(patterns.fit_object, "path kind keep layout names items fields"),
 }
@@ -74,6 +75,7 @@ STEPS = {
 FUNCTIONS = {
     "concatenate": Step(steps.concatenate, "parts"),
     "fill": Step(steps.fill, "message detail"),
+    "long_int": Step(steps.long_int, "high limb", since=3),
     "looked_up": Step(steps.looked_up, "column tags values"),
     "table": Step(steps.table, "keys values"),
     "view_by": Step(steps.view_by, "array function args kwargs"),

@@ -27,6 +27,7 @@ from tostatic.runtime.storage import CONTENTS, UNBOUND, Items
 from tostatic.stage.arrays.ndarrays import NDArray
 from tostatic.stage.core import anatomy
 from tostatic.stage.numbers import mixed, number_inputs, scalars, symbols
+from tostatic.stage.numbers.long_ints import LongInt
 from tostatic.stage.numbers.mixed import Mixed
 from tostatic.stage.numbers.scalars import Scalar
 
@@ -180,6 +181,9 @@ class Binding:
         if isinstance(value, Scalar):
             position = self.positions.pop(scalars.data_of(value).ssa)
             return partial(patterns.fit_number, path, value.kind, position)
+        if isinstance(value, LongInt):
+            limbs = tuple(self.positions.pop(x.data.ssa) for x in value.limbs)
+            return partial(patterns.fit_long_int, path, *value.bounds, limbs)
         if isinstance(value, Mixed):
             kinds = tuple((x.kind, x.dtype, x.is_weak) for x in mixed.variants_of(value))
             inputs = tuple(self.positions.pop(x.ssa) for x in number_inputs.inputs_of(value))

@@ -15,7 +15,7 @@ from jax import Array
 
 from tostatic.base.checks import Failure
 from tostatic.errors import RunError
-from tostatic.ir.program import Location
+from tostatic.ir.program import Location, Var
 
 CODE_BITS = 20
 CODE_MASK = 2**CODE_BITS - 1
@@ -34,12 +34,14 @@ class Located:
 
     follows_writes: outside objects were changed before it, and must be written.
     is_untouched: nothing outside, array or object, can have been written before it.
+    only_for: the check is needed only if the program uses this variable.
     """
 
     failure: Failure | Overflow
     location: Location | None
     follows_writes: bool
     is_untouched: bool = False
+    only_for: Var | None = None
 
     def __str__(self) -> str:
         if not isinstance(self.failure, Failure):

@@ -1,13 +1,18 @@
-"""Drops what no result and no effect depends on, carried variables included."""
+"""Drops what no result and no effect depends on, carried variables included.
+
+A check that is only for one variable goes with that. If it stays, it becomes like any other, since
+later passes rely on checks and replace variables.
+"""
 
 from __future__ import annotations
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import TypeVar
 
 from tostatic.ir.ops import LOOPS, carried, has_effect
-from tostatic.ir.program import Atom, Op, Program, Var
+from tostatic.ir.program import Atom, Const, Op, Program, Var
 
 A = TypeVar("A", bound=Atom)
 
@@ -27,15 +32,24 @@ class _Liveness:
         self.definers: dict[Var, tuple[Op, int | None]] = {}
         self.ops: set[Op] = set()
         self.slots: set[tuple[Op, int]] = set()
+        self.lazy_checks: dict[Var, list[Op]] = defaultdict(list)
         self.pending: list[Op | Atom] = [program.root, *program.outputs]
         for op in (program.root, *program.body.walk()):
             self._index(op)
+        for var in self.lazy_checks.keys() - self.definers.keys():
+            self._keep_checks(var)
         while self.pending:
             item = self.pending.pop()
             if isinstance(item, Op):
                 self._mark_op(item)
             elif isinstance(item, Var) and item in self.definers:
                 self._mark_definer(*self.definers.pop(item))
+                self._keep_checks(item)
+
+    def _keep_checks(self, var: Var) -> None:
+        for op in self.lazy_checks.get(var, ()):
+            op.attrs["failure"] = dataclasses.replace(op.attrs["failure"], only_for=None)
+            self.pending.append(op)
 
     def _index(self, op: Op) -> None:
         for block in op.blocks:
@@ -46,7 +60,9 @@ class _Liveness:
             )
         if op.name == "exit":
             self.exits[op.attrs["target"]].append(op)
-        if has_effect(op):
+        if op.name == "check" and (var := getattr(op.attrs["failure"], "only_for", None)):
+            self.lazy_checks[var].append(op)
+        elif has_effect(op):
             self.pending.append(op)
 
     def _mark_op(self, op: Op) -> None:
@@ -81,4 +97,11 @@ def _prune(op: Op, live: _Liveness) -> None:
         op.inputs = kept(op.inputs, op.name == "for")
         op.blocks[0].params = kept(op.blocks[0].params, op.name == "for")
     for block in op.blocks:
-        block.ops = [x for x in block.ops if x in live.ops or x is block.ops[-1]]
+        block.ops = [
+            x for x in block.ops if x is block.ops[-1] or (x in live.ops and not _is_idle(x))
+        ]
+
+
+def _is_idle(op: Op) -> bool:
+    """A check that cannot fail serves only to count its detail as used."""
+    return op.name == "check" and isinstance(ok := op.inputs[0], Const) and bool(ok.value)

@@ -143,6 +143,11 @@ def packed(items: Collection[Any], capacity: int, variants: Sequence[Variant]) -
     return arrays
 
 
+def limb(value: int, position: int) -> np.uint64:
+    """64 bits of an int in two's complement, the lowest first."""
+    return np.uint64(value >> 64 * position & 2**64 - 1)
+
+
 def variant_at_hand(value: object) -> Variant | None:
     """The type of a real number of at most 64 bits, or of a real JAX array with no axes."""
     if isinstance(value, jax.Array):

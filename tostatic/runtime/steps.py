@@ -276,6 +276,13 @@ def view_by(array: Any, function: Any, args: Any, kwargs: Any) -> Any:
     return getattr(jnp, function.__name__)(array, *args, **dict(kwargs))
 
 
+def long_int(high: Any, limb: Any) -> int:
+    """The int that has 64 more bits below."""
+    if type(high) is not int or type(limb) is not int:
+        high, limb = (int(_on_host(x)) for x in (high, limb))
+    return high << 64 | limb
+
+
 def concatenate(*parts: str) -> str:
     return "".join(parts)
 

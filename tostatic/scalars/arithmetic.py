@@ -6,11 +6,13 @@ decides is decided here, and not at run time.
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import functools
 import math
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax.numpy as jnp
@@ -26,9 +28,9 @@ Rule = Callable[..., Any]
 
 MIN, MAX = -(2**63), 2**63 - 1
 _LARGEST = sys.float_info.max
-_TOO_BIG = (
-    "a Python int computed at run time does not fit in 64 bits. "
-    "Reduce it as it grows (with % or &), or compute it as a float."
+TOO_BIG = (
+    "a Python int computed at run time does not fit in 64 bits. Reduce it with %, & or >> before "
+    "any other use, write a power as `pow(a, b, m)`, or compute it as a float."
 )
 _NEGATIVE_POWER = (
     "an int to a negative power is a float, and this power was compiled to give an int. "
@@ -38,6 +40,7 @@ _COMPLEX_POWER = (
     "a negative number to a fractional power is complex, and this power was compiled to give "
     "a float. Write complex(base) ** exponent, or abs(base) ** exponent."
 )
+_noted = contextvars.ContextVar[list[Any] | None]("noted", default=None)
 _KINDS = {"b": bool, "i": int, "u": int, "c": complex}
 
 
@@ -78,7 +81,20 @@ def require(ok: Any, function: Rule, *witness: Any) -> None:
 
 
 def require_fit(ok: Any) -> None:
-    check(ok, RunError, _TOO_BIG)
+    if (noted := _noted.get()) is None:
+        check(ok, RunError, TOO_BIG)
+    else:
+        noted.append(ok)
+
+
+@contextlib.contextmanager
+def noting_overflows() -> Iterator[list[Any]]:
+    """Within it an overflow does not fail, but makes a flag in the list false."""
+    token = _noted.set(flags := list[Any]())
+    try:
+        yield flags
+    finally:
+        _noted.reset(token)
 
 
 def _require_within(x: Number, low: int, high: int) -> None:

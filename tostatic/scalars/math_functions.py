@@ -15,6 +15,7 @@ from jax import lax
 from tostatic.errors import Refusal
 from tostatic.numpy.kernels import by_doubling
 from tostatic.scalars import arithmetic as py
+from tostatic.scalars import limbs
 from tostatic.scalars.arithmetic import Number, Rule, as_float, as_int, require
 
 
@@ -256,13 +257,13 @@ def modular_power(base: Number, exponent: Number, modulus: Number) -> Number:
     if not (py.is_constant(exponent) and exponent >= 0):
         base = jnp.where(exponent < 0, _inverse(base, size, exponent < 0), base)
 
-    def plus(a: Number, b: Number) -> Number:
-        return jnp.where(a >= size - b, a - (size - b), a + b)
+    most = abs(modulus) if py.is_constant(modulus) else py.MAX
 
     def times(a: Number, b: Number) -> Number:
-        if py.is_constant(modulus) and modulus**2 <= py.MAX:
-            return lax.rem(a * b, size)
-        return by_doubling(plus, jnp.int64(0), a, b)
+        product = limbs.multiply(*(limbs.of_array(x, 0, max(most - 1, 1)) for x in (a, b)))
+        divisor = limbs.of_array(size, max(most, 1) if py.is_constant(modulus) else 1, max(most, 1))
+        rest = limbs.as_array(limbs.divide(product, divisor)[1][0])
+        return lax.convert_element_type(rest, np.int64)
 
     result = by_doubling(times, 1 % size, base, magnitude(exponent))
     return jnp.where((modulus < 0) & (result != 0), result - size, result)

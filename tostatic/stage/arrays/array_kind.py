@@ -18,7 +18,7 @@ from tostatic.stage.arrays import ndarrays, subscripts
 from tostatic.stage.core import calls, exceptions, operations, protocol
 from tostatic.stage.core.protocol import Kind, Seq
 from tostatic.stage.core.trace import Data, Flag
-from tostatic.stage.numbers import indices, scalars
+from tostatic.stage.numbers import indices, long_ints, scalars
 from tostatic.stage.numbers.indices import Index
 
 
@@ -124,4 +124,6 @@ def item(value: object, *index: object) -> object:
         if not isinstance(value := found, scalars.Scalar):
             return found.item()
     data = as_numpy(value).only_element("can only convert an array of size 1 to a Python scalar")
+    if data.dtype == np.uint64:
+        return long_ints.of_unsigned(data)
     return indices.as_index(data) if data.dtype.kind == "i" else indices.scalar(*widened(data))

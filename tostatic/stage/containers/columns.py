@@ -11,12 +11,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tostatic.base.dtypes import is_tracer
+from tostatic.base.dtypes import HIGHEST, LOWEST, is_tracer
 from tostatic.errors import Refusal
 from tostatic.ir.program import Type
 from tostatic.runtime import number_types, steps
 from tostatic.runtime.number_types import Variant
 from tostatic.runtime.steps import Build
+from tostatic.scalars import limbs
 from tostatic.stage.arrays import array_recipes, layouts, ndarrays, windows
 from tostatic.stage.arrays.ndarrays import Buffer, NDArray
 from tostatic.stage.core import aliases, choices, guesses, heap, outside, provenance
@@ -28,7 +29,7 @@ from tostatic.stage.core.protocol import Kind
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import Choice, record
 from tostatic.stage.core.trace import Data, recording
-from tostatic.stage.numbers import indices, mixed, number_inputs, weak_types
+from tostatic.stage.numbers import indices, long_ints, mixed, number_inputs, weak_types
 from tostatic.stage.numbers.weak_types import Flagged
 
 Leaf = TypeVar("Leaf")
@@ -187,6 +188,62 @@ class Numbers(Column[object]):
         return partial(steps.choice, options)
 
 
+@dataclass(frozen=True)
+class LongInts(Column[object]):
+    """Python ints within `bounds`, of which an int64 may not hold some. Each limb has an array."""
+
+    bounds: long_ints.Bounds = (0, 0)
+
+    @classmethod
+    def within(cls, *bounds: long_ints.Bounds) -> Self:
+        common = long_ints.rounded(long_ints.hull(*bounds))
+        return cls(object, (), long_ints.LIMB.dtype, bounds=common)
+
+    @classmethod
+    def holding(cls, leaf: object) -> Self:
+        return cls.within(long_ints.bounds_of(leaf))
+
+    def united(self, other: Self) -> Self:
+        return self.within(self.bounds, other.bounds)
+
+    @property
+    def types(self) -> list[tuple[tuple[int, ...], np.dtype]]:
+        return [((), self.dtype)] * limbs.count_for(*self.bounds)
+
+    def packed(self, leaf: object) -> Sequence[Data]:
+        return long_ints.packed(long_ints.long_of(leaf), self.bounds)
+
+    def unpacked(self, rows: Sequence[Data]) -> object:
+        return long_ints.unpacked(rows, self.bounds)
+
+    def refitted(self, data: Arrays, old: Column) -> Arrays:
+        if old == self:
+            return data
+        bounds = old.bounds if isinstance(old, LongInts) else (LOWEST, HIGHEST)
+        number = limbs.Long([indices.converted(x, self.dtype) for x in data], *bounds)
+        return tuple(
+            jnp.broadcast_to(x, data[0].shape) for x in long_ints.packed(number, self.bounds)
+        )
+
+    def sample(self) -> object:
+        return self.unpacked([recording.builder.variable(long_ints.LIMB, DATA) for _ in self.types])
+
+    def built(self, data: Arrays, recipe: Recipe, read: Reader) -> Build:
+        return long_ints.built(data, self.bounds, lambda x: read(recipe.output(x), int))
+
+
+def united(a: Column, b: Column) -> Column | None:
+    """One that holds the leaves of both, if there is any."""
+    if {type(a), type(b)} == {Numbers, LongInts}:
+        numbers, longs = (a, b) if isinstance(a, Numbers) else (b, a)
+        if [x.kind for x in numbers.variants] != [int]:
+            return None
+        # A constant has its own bounds, and so adds no limb for a sign that it lacks.
+        value = mixed.number_as(numbers.variants[0]) if numbers.variants[0].constant else -1
+        return longs.united(LongInts.holding(value))
+    return a.united(b) if type(a) is type(b) else None
+
+
 class JaxArrays(Column[Flagged]):
     """JAX's arrays, unless they are numbers."""
 
@@ -318,7 +375,7 @@ class Tagged(Column[Sequence[Option]]):
         forms = dict(self.forms)
         for tag, theirs in other.forms:
             pairs = zip(forms.get(tag, theirs), theirs)
-            both = [a.united(b) if type(a) is type(b) else None for a, b in pairs]
+            both = [united(a, b) for a, b in pairs]
             if len(found := tuple(filter(None, both))) < len(both):
                 return None
             forms[tag] = found

@@ -19,6 +19,7 @@ from tostatic.stage.containers.columns import (
     Copies,
     JaxArrays,
     Layout,
+    LongInts,
     Numbers,
     Spelled,
     Tagged,
@@ -27,7 +28,7 @@ from tostatic.stage.containers.strings import String
 from tostatic.stage.core import aliases, anatomy, choices, guesses, heap, outside, protocol
 from tostatic.stage.core.lessons import COPY_ARRAYS, REFER, Bet, Guess
 from tostatic.stage.core.records import VALUE, Choice, Poison, Record
-from tostatic.stage.numbers import indices, mixed, weak_types
+from tostatic.stage.numbers import indices, long_ints, mixed, weak_types
 from tostatic.stage.numbers.indices import Axis, Index
 from tostatic.stage.numbers.scalars import is_jax, is_number, is_run_time, padded_of
 
@@ -64,6 +65,8 @@ class FlatItem:
             return self._leaf(Tagged, [(flag, self._spelled(x)) for flag, x in options], is_valid)
         if isinstance(value, NDArray):
             return self._array(value)
+        if long_ints.is_long(value):
+            return self._leaf(LongInts, value)
         if is_number(value) or mixed.is_numeric(value):
             leaf = weak_types.flagged(aliases.forget_identity(value), self.moment)
             return self._leaf(Numbers, leaf, mixed.is_numeric(value))

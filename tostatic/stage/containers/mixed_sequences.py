@@ -17,13 +17,14 @@ from tostatic.runtime import number_types
 from tostatic.runtime.number_types import Variant
 from tostatic.sizes.padded import Padded
 from tostatic.stage.containers import lists
-from tostatic.stage.containers.columns import Numbers
+from tostatic.stage.containers.columns import LongInts, Numbers
 from tostatic.stage.containers.rows import Rows
 from tostatic.stage.core import calls, choices
 from tostatic.stage.core.protocol import of
 from tostatic.stage.core.records import Choice
 from tostatic.stage.core.trace import Flag
 from tostatic.stage.numbers import indices, mixed, number_prelude
+from tostatic.stage.numbers.long_ints import LongInt
 
 Promotion = Callable[[Sequence[Variant]], Variant]
 
@@ -37,8 +38,22 @@ def holds_mixed(value: object) -> bool:
     return is_sequence and any(map(_is_mixed, _leaves(value)))
 
 
+def holds_long(value: object) -> bool:
+    """Whether it is a long int, or a nest of sequences with one."""
+    if rows := lists.rows_of(value):
+        return any(isinstance(column, LongInts) for column in rows.plan.columns)
+    return isinstance(choices.narrow(value), LongInt) or any(map(holds_long, _items(value) or ()))
+
+
+def needs_cast(value: object) -> bool:
+    """Whether its numbers must each be converted, to make an array of a given dtype."""
+    return holds_mixed(value) or holds_long(value)
+
+
 def unified(value: object, promote: Promotion) -> object:
     """A nest of lists that makes the same array as `value`, and holds no `Mixed`."""
+    if lists.rows_of(value) and holds_long(value):
+        return calls.call(number_prelude.each_narrowed, value)
     if not holds_mixed(value):
         return value
     # The numbers of one type come first, since they may settle the matter.
@@ -149,4 +164,4 @@ def _converted_rows(rows: Rows, variant: Variant) -> Rows:
 
 
 def as_stored(items: object, dtype: np.dtype) -> object:
-    return calls.call(number_prelude.each_as_stored, items, dtype) if holds_mixed(items) else items
+    return calls.call(number_prelude.each_as_stored, items, dtype) if needs_cast(items) else items

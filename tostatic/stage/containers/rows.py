@@ -25,7 +25,15 @@ from tostatic.stage.arrays import array_recipes, ndarrays, windows
 from tostatic.stage.arrays.ndarrays import Buffer
 from tostatic.stage.arrays.windows import Box
 from tostatic.stage.containers import container_joins
-from tostatic.stage.containers.columns import Array, Arrays, Column, HostLeaf, Layout, Numbers
+from tostatic.stage.containers.columns import (
+    Array,
+    Arrays,
+    Column,
+    HostLeaf,
+    Layout,
+    Numbers,
+    united,
+)
 from tostatic.stage.containers.item_layouts import COPY_OBJECTS, FlatItem
 from tostatic.stage.core import aliases, choices, guesses, heap
 from tostatic.stage.core.attempts import attempt
@@ -260,7 +268,7 @@ def plan_for(plans: Sequence[RowPlan], flats: Sequence[FlatItem]) -> RowPlan | N
     for candidates in zip(*(x.columns for x in plans), *own):
         column, *others = dict.fromkeys(candidates)
         for other in others:
-            if type(other) is not type(column) or (column := column.united(other)) is None:
+            if (column := united(column, other)) is None:
                 return None
         columns.append(column)
     return RowPlan(layouts[0], tuple(columns))

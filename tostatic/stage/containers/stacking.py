@@ -30,7 +30,7 @@ def stacked(rows: object) -> Operand | None:
     """The list as one array, if it is long and regular. Mixed numbers are given as the widest."""
     if not isinstance(rows, Rows) or (indices.is_fixed(rows.length) and rows.length <= LONG):
         return None
-    if any(column.tags or column.is_padded for column in rows.plan.columns):
+    if any(column.kind is object or column.is_padded for column in rows.plan.columns):
         return None
     rows.require_unchanged()
     columns = rows.cut([data[0] for data in rows.in_order()])

@@ -41,6 +41,7 @@ from tostatic.stage.core.records import Record, record
 from tostatic.stage.core.trace import Flag
 from tostatic.stage.numbers import indices, mixed
 from tostatic.stage.numbers.indices import Index
+from tostatic.stage.numbers.long_ints import LongInt
 from tostatic.stage.numbers.scalars import Scalar, is_jax, is_run_time, truth
 from tostatic.stage.objects import attributes, own_classes, reflection, unconverted
 
@@ -251,6 +252,11 @@ def _by_numpy(function: Render, /, *args: object, **options: object) -> object:
     return render(function, *args, **options)
 
 
+def _whole(number: object) -> object:
+    is_long = isinstance(number := choices.single_or_mixed(number), LongInt)
+    return number if is_long else operations.index(number)
+
+
 def _serve(function: Render, rule: Callable[..., object], **row: object) -> None:
     serves(function, **row)(lambda *args, **kwargs: rule(function, *args, **kwargs))
 
@@ -259,7 +265,7 @@ _function: Render
 for _function in (str, repr, format):
     _serve(_function, _by_method)
 for _function in (bin, oct, hex):
-    _serve(_function, lambda function, number, /: render(function, operations.index(number)))
+    _serve(_function, lambda function, number, /: render(function, _whole(number)))
 for _function in (np.array2string, np.array_repr, np.array_str):
     _serve(_function, _by_numpy, effects=Effects.PURE)
 serves(ascii)(lambda value: render(ascii, value))

@@ -78,6 +78,7 @@ class Lessons:
     numbers: the last value of each outside number, by its path. varying: those that change.
     types: the last type of each. given_types: those of the function's results whose type differs
     by path. mixed: for numbers that have gone from one of those to another, the types seen.
+    long: the bounds of ints that come in as long ones, whatever their value.
     capacities: by site, the factor by which one has grown. boundless: sites that get no capacity.
     """
 
@@ -87,6 +88,7 @@ class Lessons:
     types: dict[str, Variant] = dataclasses.field(default_factory=dict)
     given_types: set[Variant] = dataclasses.field(default_factory=set)
     mixed: dict[str, frozenset[Variant]] = dataclasses.field(default_factory=dict)
+    long: dict[str, tuple[int, int]] = dataclasses.field(default_factory=dict)
     capacities: dict[Hashable, int] = dataclasses.field(default_factory=dict)
     boundless: set[Hashable] = dataclasses.field(default_factory=set)
     loop_options: dict[Site, LoopOptions] = dataclasses.field(default_factory=dict)

@@ -23,7 +23,7 @@ from tostatic.stage.core.attempts import attempt, caller, guards
 from tostatic.stage.core.heap import Place
 from tostatic.stage.core.lessons import Bet, Guess, Lessons, Restage
 from tostatic.stage.core.outside import Found
-from tostatic.stage.numbers import mixed, scalars
+from tostatic.stage.numbers import long_ints, mixed, scalars
 
 _ITEM = re.compile(r"(?<!^args)(?<!^kwargs)\[[^][]*\]")
 
@@ -85,8 +85,12 @@ def python_number(found: Found) -> object:
     before = lessons.numbers.get(path, text)
     has_changed = before != text and _same_kind(before, text) and not inputs.wants_constants
     fits = kind is not int or LOWEST <= value <= HIGHEST
-    if (has_changed or path in lessons.varying) and fits and guesses.make(guess):
+    may_vary = fits or value.bit_length() <= long_ints.KEPT_BITS
+    if (has_changed or path in lessons.varying) and may_vary and guesses.make(guess):
         lessons.varying.add(path)
+        if kind is int and (path in lessons.long or not fits):
+            bounds = long_ints.hull((value, value), lessons.long.get(path, (0, 0)))
+            return long_ints.as_input(found, long_ints.rounded(bounds), frozenset([guess]))
         if kind is int:
             guards.require(Test.AT_LEAST, source, LOWEST, path)
             guards.require(Test.AT_MOST, source, HIGHEST, path)
@@ -97,7 +101,7 @@ def python_number(found: Found) -> object:
         guards.equal(source, value, path)
     else:
         guards.equal(source.through(repr), text, path)
-    if fits and not guesses.is_dropped(guess):
+    if may_vary and not guesses.is_dropped(guess):
         inputs.constant_numbers.setdefault(inputs.reading, []).append(path)
     return value
 
@@ -116,3 +120,12 @@ def foresee(lessons: Lessons, written: Iterable[Place], paths: dict[int, str]) -
             if path and not given.isdisjoint(own := mixed.variants_of(value)):
                 group = _ITEM.sub("[]", path)
                 lessons.mixed[group] = lessons.mixed.get(group, frozenset()) | given | {*own}
+        _foresee_long(lessons, place, paths)
+
+
+def _foresee_long(lessons: Lessons, place: Place, paths: dict[int, str]) -> None:
+    written = protocol.leaves(place.get(), (long_ints.LongInt,))
+    given = [x.bounds for x in written if isinstance(x, long_ints.LongInt)]
+    for value in protocol.leaves(place.initial, (scalars.Scalar,)) if given else ():
+        if path := paths.get(id(scalars.data_of(value))):
+            lessons.long[path] = long_ints.kept(long_ints.rounded(long_ints.hull(*given)))

@@ -11,13 +11,13 @@ from tostatic.stage.core import guesses, locations
 from tostatic.stage.core.join import Arrival, Join, Merging
 from tostatic.stage.core.lessons import Bet, Guess
 from tostatic.stage.core.protocol import type_of
-from tostatic.stage.numbers import indices, mixed, scalars, weak_types
+from tostatic.stage.numbers import indices, long_ints, mixed, scalars, weak_types
 
 
 def merging(number: object) -> Merging:
     if mixed.is_numeric(number):
         return Merging(_merge_and_mark, regroup=_keep_constants)
-    return Merging(Join.constant, (repr(number),))
+    return Merging(Join.constant, (repr(number),), long_ints.into_long)
 
 
 def _keep_constants(join: Join, sources: Sequence[Arrival], kinds: list[Merging]) -> list[Merging]:

@@ -33,7 +33,16 @@ from tostatic.stage.core.callees import Args, Effects, Keywords, has_stand_in, r
 from tostatic.stage.core.protocol import of, type_of
 from tostatic.stage.core.records import needs_constant
 from tostatic.stage.core.terms import Rules
-from tostatic.stage.numbers import error_modes, indices, mixed, scalars, signalling
+from tostatic.stage.numbers import (
+    error_modes,
+    indices,
+    long_ints,
+    long_operators,
+    mixed,
+    scalars,
+    signalling,
+)
+from tostatic.stage.numbers.long_ints import LongInt
 from tostatic.stage.numbers.scalars import Scalar, is_jax, is_number, is_run_time
 from tostatic.stage.python import prelude
 
@@ -57,11 +66,15 @@ _ON_INDICES = {"add": indices.add, "sub": indices.sub, "mul": indices.mul}
 
 def compute(name: str, operands: Args, is_in_place: bool) -> object:
     """An operator's result, or None if that is left to the operands' special methods."""
-    others = [x for x in operands if not (is_number(x) or is_jax(x) or _numpy_arrays(x))]
+    if long_operators.takes(operands):
+        return long_operators.apply(name, operands, _on_numbers)
+    others = [x for x in operands if not (_is_numeric(x) or isinstance(x, LongInt))]
     if len(others) == len(operands):
         return None
     if any(map(is_run_time, operands)) and others and isinstance(others[0], enum.IntEnum):
         return compute(name, tuple(int(x) if x is others[0] else x for x in operands), is_in_place)
+    if LongInt in map(type, operands):
+        return None if others else compute(name, long_operators.alike(name, operands), is_in_place)
     if all(map(is_number, operands)):
         return signalling.on_scalars(_IN_NUMPY[name], operands, lambda: _on_numbers(name, operands))
     if not others or _reads_as_array(name, others[0], operands[operands[0] is others[0]]):
@@ -70,6 +83,10 @@ def compute(name: str, operands: Args, is_in_place: bool) -> object:
         shapes = [ndarrays.shape_of(x) for x in _numpy_arrays(*operands) if x.ndim]
         return calls.apply(np.full, *shapes, name == "ne") if shapes else name == "ne"
     return None
+
+
+def _is_numeric(value: object) -> bool:
+    return is_number(value) or is_jax(value) or isinstance(value, ndarrays.NDArray)
 
 
 def _numpy_arrays(*values: object) -> list[ndarrays.NDArray]:
@@ -113,7 +130,7 @@ def _on_numbers(name: str, operands: Args) -> object:
 
 
 def _is_index(value: object) -> bool:
-    return type_of(value) in (int, np.int64) and indices.fits(value, int)
+    return is_number(value) and type_of(value) in (int, np.int64) and indices.fits(value, int)
 
 
 def _on_arrays(name: str, operands: Args, is_in_place: bool) -> object:
@@ -164,7 +181,8 @@ def _own_method(value: object, name: str) -> Function | None:
 
 
 def _as_float(value: object) -> object:
-    value = choices.narrow(value)
+    if isinstance(value := choices.single_or_mixed(value), LongInt):
+        return long_ints.to_float(value)
     if choices.is_mixed(value) and mixed.variant_of(mixed.wide_of(value)).dtype.kind != "c":
         return indices.scalar(mixed.converted(value, PYTHON_DTYPES[float]), float)
     return value
@@ -180,6 +198,8 @@ def _to_number(function: Function, args: Args, kwargs: Keywords) -> object:
         if not kwargs and (number := words.tabulated(function, *args)) is not UNBOUND:
             return number
         raise needs_constant(value, "is a string that is read as a number")
+    if isinstance(value, LongInt) and function in (int, round) and not (args[1:] or kwargs):
+        return value
     if own := _own_method(value, f"__{function.__name__}__"):
         return calls.call(own, *args[1:], **kwargs)
     if function is round and is_jax(value):
@@ -189,6 +209,8 @@ def _to_number(function: Function, args: Args, kwargs: Keywords) -> object:
     data = scalars.data_of(value)
     if function is int and is_tracer(data) and not data.ndim and data.dtype.kind in "bi":
         return indices.as_index(data)
+    if function is int and is_tracer(data) and not data.ndim and data.dtype == np.uint64:
+        return long_ints.of_unsigned(data)
     return on_python_numbers(function, args, kwargs)
 
 

@@ -23,7 +23,7 @@ from tostatic.stage.core import (
 from tostatic.stage.core.callees import serves
 from tostatic.stage.core.protocol import of, type_of
 from tostatic.stage.core.records import BINARY, Record
-from tostatic.stage.numbers import mixed_operators
+from tostatic.stage.numbers import long_ints, long_operators, mixed_operators, number_prelude
 from tostatic.stage.numbers.scalars import boolean, truth
 from tostatic.stage.objects import attributes
 from tostatic.stage.python import arithmetic, prelude
@@ -62,7 +62,10 @@ for _function in _NAMES:
 def _pow(base: object, exp: object, mod: object = None) -> object:
     if mod is None:
         return apply(operator.pow, base, exp)
-    return arithmetic.on_python_numbers(pow, (base, exp, mod), {})
+    operands = tuple(map(choices.single_or_mixed, (base, exp, mod)))
+    if long_operators.takes(operands) and any(map(long_ints.is_long, operands)):
+        return calls.call(number_prelude.modular_power, *operands)
+    return arithmetic.on_python_numbers(pow, operands, {})
 
 
 def _apply(function: Function, *operands: object) -> object:

@@ -53,6 +53,7 @@ from tostatic.stage.numbers import (
     signalling,
     symbols,
 )
+from tostatic.stage.numbers.long_ints import LongInt
 from tostatic.stage.numbers.scalars import Scalar, is_jax, is_run_time
 from tostatic.stage.objects import plain_objects
 from tostatic.stage.python import functions
@@ -75,6 +76,7 @@ _END_TO_END: dict[Function, tuple[Function, Function | None]] = {
     np.stack: (numpy_prelude.stack, numpy_prelude.stack),
     **dict.fromkeys([np.array, np.asarray], (numpy_prelude.array_of, numpy_prelude.array_of)),
 }
+_SCALAR_TYPES = {np.dtype(code).type for code in np.typecodes["AllInteger"] + np.typecodes["Float"]}
 _WRITE_ALL = ("copyto", "fill", "partition", "sort")
 _WRITE_FIRST = "copyto put place putmask put_along_axis fill_diagonal sort partition fill at"
 _GIVE_C_ORDER = {np.ndarray.copy, np.ndarray.flatten, np.ascontiguousarray, np.dot, np.matmul}
@@ -180,7 +182,9 @@ def _without_mixed(function: Function, args: Args, kwargs: Keywords) -> Args:
     """The arguments, with each sequence made of numbers of one dtype."""
     dtype = kwargs.get("dtype", args[1] if args[1:] else None)
     is_cast = function in (np.array, np.asarray) and dtype is not None
-    if is_cast and args and mixed_sequences.holds_mixed(args[0]):
+    if function in _SCALAR_TYPES and args and isinstance(choices.narrow(args[0]), LongInt):
+        return operations.as_stored(args[0], np.dtype(function)), *args[1:]
+    if is_cast and args and mixed_sequences.needs_cast(args[0]):
         dtype = exceptions.natively(np.dtype, bridges.constant(dtype))
         return operations.as_stored(args[0], dtype), *args[1:]
     return tuple(mixed_sequences.unified(x, mixed_sequences.by_numpy) for x in args)
