@@ -18,7 +18,7 @@ import numpy as np
 import pytest
 
 import tostatic
-from tests.export import version1, version2, version3
+from tests.export import version1, version2, version3, version3_ints
 from tostatic import ArtifactError
 from tostatic.export import schema
 
@@ -75,12 +75,20 @@ def test_the_version_1_file_still_runs():
 
 def test_the_kept_files_use_every_step():
     manifest = taken_apart(WHOLE)[0]
-    latest = taken_apart(KEPT.with_name("version3.tostatic").read_bytes(), 3)[0]
-    assert {name for name, *_ in manifest["steps"] + latest["steps"]} == set(schema.STEPS)
-    assert schema.FUNCTIONS.keys() <= {node[key] for node, key in places(manifest) if key == "name"}
+    latest = (taken_apart(x.read_bytes(), 3)[0] for x in KEPT.parent.glob("version3*.tostatic"))
+    kept = [manifest, *latest]
+    assert {name for each in kept for name, *_ in each["steps"]} == set(schema.STEPS)
+    assert schema.FUNCTIONS.keys() <= {node[key] for node, key in places(kept) if key == "name"}
     tags = """float bytes complex tuple frozenset array scalar step dtype spec name class record
         object keywords code method"""
     assert set(tags.split()) <= {key for node, key in places(manifest) if len(node) == 1}
+
+
+def test_a_kept_file_has_a_long_int_for_its_state():
+    loaded = tostatic.load(KEPT.with_name("version3_ints.tostatic"))
+    plain = version3_ints.Generator()
+    for increment in np.arange(3):
+        assert loaded(increment) == plain.step(increment)
 
 
 def last_parameters(name):
