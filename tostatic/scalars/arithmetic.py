@@ -29,8 +29,8 @@ Rule = Callable[..., Any]
 MIN, MAX = -(2**63), 2**63 - 1
 _LARGEST = sys.float_info.max
 TOO_BIG = (
-    "a Python int computed at run time does not fit in 64 bits. Reduce it with %, & or >> before "
-    "any other use, write a power as `pow(a, b, m)`, or compute it as a float."
+    "a Python int computed at run time does not fit in 64 bits. Keep the operands of this step "
+    "smaller, write a power as `pow(a, b, m)`, or compute with floats."
 )
 _NEGATIVE_POWER = (
     "an int to a negative power is a float, and this power was compiled to give an int. "

@@ -299,7 +299,7 @@ def test_an_int_that_overflows():
             n = int(n) * 3 % 1009
         return n
 
-    with pytest.raises(RunError, match=r"64 bits. Reduce it") as caught:
+    with pytest.raises(RunError, match=r"64 bits. Keep the") as caught:
         to_static(f)(np.int64(2))
     assert traceback.extract_tb(caught.tb)[-1].line == "n = int(n) * 3"
     assert to_static(advised)(np.int64(2)) == f(2) % 1009

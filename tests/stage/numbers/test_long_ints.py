@@ -183,8 +183,8 @@ def indexes_with_it(data):
 @pytest.mark.parametrize(
     "function, advice",
     [
-        (uses_the_product_too, "before any other use"),
-        (compares_it_after_the_loop, "before any other use"),
+        (uses_the_product_too, "64 bits. Keep"),
+        (compares_it_after_the_loop, "64 bits. Keep"),
         (grows_without_end, "128 bits"),
         (indexes_with_it, "used as an index"),
     ],
@@ -198,7 +198,10 @@ def expression(rng, depth):
     if not depth:
         constants = 3, -7, 2**31 - 1, 2**61 - 1, 2**63, 2**64, MASK, PRIME, -(2**63), 10**20
         return rng.choice(["a", "b", "c", "(a & MASK)", f"({rng.choice(constants)})"])
-    left, name = expression(rng, depth - 1), rng.choice("+ - * * % % // & & | ^ << >>".split())
+    left, name = (
+        expression(rng, depth - 1),
+        rng.choice(["+", "-", "*", "*", "%", "%", "//", "&", "&", "|", "^", "<<", ">>"]),
+    )
     counts = "1", "13", "64", "70", "(c & 63)"
     right = rng.choice(counts) if name in ("<<", ">>") else expression(rng, rng.randrange(depth))
     return f"({left} {name} {right})"

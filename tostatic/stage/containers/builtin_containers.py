@@ -19,6 +19,7 @@ from tostatic.stage.containers import (
     mixed_sequences,
     ropes,
     stacking,
+    string_inputs,
     words,
 )
 from tostatic.stage.core import anatomy, choices, heap, operations
@@ -117,6 +118,10 @@ class FixedCollection(Constant[Any]):
 
     def as_sequence(self) -> Seq:
         return lists.seq_of(tuple, tuple(self.value))
+
+    def read_in(self, found: Found) -> object:
+        older = string_inputs.if_growing(found) if self.is_text else None
+        return super().read_in(found) if older is None else older
 
     def merging(self, paths: Join) -> Merging:
         return ropes.merging(self.value, paths) if self.is_text else super().merging(paths)

@@ -87,9 +87,9 @@ class FlatItem:
 
     def _spelled(self, value: object) -> object:
         """A run-time string has leaves of its own, because its form may differ by item."""
-        if not isinstance(value, String):
+        if not isinstance(value, String) or not (parts := protocol.parts(value)):
             return value
-        parts, around, self.leaves = value.taken_apart(), self.leaves, []
+        around, self.leaves = self.leaves, []
         layout = Layout(parts.layout, tuple(map(self._visit, parts.children)), parts.assemble)
         own, self.leaves = self.leaves, around
         return Spelled(layout, own)

@@ -39,9 +39,6 @@ class Rope(String):
         size = self.size
         return None if size is None else lambda: size
 
-    def get_item(self, key: object) -> object:
-        return text.render(operator.getitem, self, key)
-
     def as_truth(self) -> Flag:
         if self.size is None:
             return scalars.truth(calls.call(any, self.pieces))

@@ -44,6 +44,9 @@ class String(Symbolic):
             return calls.call(operator.not_ if relation is operator.eq else bool, self)
         raise no_operand((self, other))
 
+    def get_item(self, key: object) -> object:
+        return calls.call(subscript, self, key)
+
     def has_item(self, item: object) -> object:
         return calls.call(str.__contains__, self, item)
 
@@ -64,6 +67,11 @@ class String(Symbolic):
 def _compare(bound: tuple[Callable[..., bool], String], other: object) -> object:
     relation, string = bound
     return string.compared(relation, other) if issubclass(type_of(other), str) else NotImplemented
+
+
+def subscript(string: str, key: int | slice) -> str:
+    """Its row is with those of the other steps that make a string."""
+    return string[key]
 
 
 def is_string(value: object) -> bool:

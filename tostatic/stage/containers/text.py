@@ -70,9 +70,6 @@ class Text(String):
         is_decimal = self.render in (str, format) and all(type(x) is str and x in "d" for x in spec)
         return functools.partial(_decimal_length, number) if is_int and is_decimal else None
 
-    def get_item(self, key: object) -> object:
-        return render(operator.getitem, self, key)
-
     def get_length(self) -> Index:
         return _as_rope(self).get_length() if _is_long_join(self) else super().get_length()
 
@@ -268,6 +265,7 @@ for _function in (bin, oct, hex):
     _serve(_function, lambda function, number, /: render(function, _whole(number)))
 for _function in (np.array2string, np.array_repr, np.array_str):
     _serve(_function, _by_numpy, effects=Effects.PURE)
+serves(strings.subscript)(lambda string, key: render(operator.getitem, string, key))
 serves(ascii)(lambda value: render(ascii, value))
 serves(steps.fill)(lambda *parts: Text(steps.fill, parts))
 

@@ -74,9 +74,6 @@ class Word(String):
     def measure(self) -> Measure:
         return partial(tabulated, len, self)
 
-    def get_item(self, key: object) -> object:
-        return calls.call(str.__getitem__, self, key)
-
     def compared(self, relation: Callable[..., bool], other: object) -> object:
         if (answer := tabulated(relation, self, other)) is not UNBOUND:
             return answer
