@@ -14,6 +14,7 @@ from tostatic import to_static
 IS_LONG = bool(os.environ.get("TOSTATIC_LONG"))
 MASK, PRIME = 2**64 - 1, 2**64 - 59
 KEYS = [i * 0x9E3779B97F4A7C15 & MASK for i in range(100)]
+OPERATORS = "+", "-", "*", "*", "%", "%", "//", "&", "&", "|", "^", "<<", ">>"
 DATA = np.random.default_rng(0).integers(-(2**40), 2**40, (3, 50))
 
 

@@ -49,12 +49,8 @@ def if_growing(found: Found) -> Older | None:
     outside.inputs.numbers[path] = value
     before, guess = lessons.numbers.get(path, value), Guess(Bet.TEXT, path)
     has_grown = path in lessons.varying or (value != before and value.startswith(before))
-    if (
-        not has_grown
-        or outside.inputs.wants_constants
-        or caller.is_transformed
-        or not guesses.make(guess)
-    ):
+    is_wanted = has_grown and not (outside.inputs.wants_constants or caller.is_transformed)
+    if not (is_wanted and guesses.make(guess)):
         return None
     lessons.varying.add(path)
     plain_objects.require_type(found)

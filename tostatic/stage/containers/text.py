@@ -47,6 +47,7 @@ from tostatic.stage.objects import attributes, own_classes, reflection, unconver
 
 Render = Callable[..., str]
 _FIELD_WITH_ATTRIBUTE = re.compile(r"\{\w*[.[]")
+_BY_CONTENTS = (operator.getitem, operator.mod, str.__mod__, str.format)
 # Those that give a string.
 STRING_METHODS = """format join strip lstrip rstrip ljust rjust center zfill upper lower title
     capitalize replace __add__ __mod__""".split()  # noqa: SIM905
@@ -63,7 +64,8 @@ class Text(String):
     def measure(self) -> Measure | None:
         if self.render is steps.concatenate:
             return strings.total(list(map(strings.measure_of, self.parts)))
-        if self.render is chr:
+        is_character = self.render is operator.getitem and not isinstance(self.parts[1], slice)
+        if self.render is chr or is_character:
             return lambda: 1
         number, *spec = self.parts
         is_int = isinstance(number, Scalar) and number.data.dtype.kind == "i"
@@ -204,7 +206,10 @@ def _classes_shown(constants: tuple[object, ...]) -> list[type]:
 
 
 def _require_suitable(function: Render, parts: Sequence[object]) -> None:
-    """A format that does not suit a type always fails."""
+    """A format that does not suit a type always fails. What a run-time string holds may differ."""
+    if isinstance(parts[0], String) and function in _BY_CONTENTS:
+        return
+    parts = ["1" if isinstance(choices.narrow(part), String) else part for part in parts]
 
     def sample(parts: Sequence[object]) -> None:
         recipe = Recipe(is_live=False)
@@ -265,9 +270,17 @@ for _function in (bin, oct, hex):
     _serve(_function, lambda function, number, /: render(function, _whole(number)))
 for _function in (np.array2string, np.array_repr, np.array_str):
     _serve(_function, _by_numpy, effects=Effects.PURE)
-serves(strings.subscript)(lambda string, key: render(operator.getitem, string, key))
 serves(ascii)(lambda value: render(ascii, value))
 serves(steps.fill)(lambda *parts: Text(steps.fill, parts))
+
+
+@serves(strings.subscript)
+def _subscript(string: String, key: object) -> object:
+    if isinstance(key := choices.single_or_mixed(key), slice):
+        return render(operator.getitem, string, operations.slice_of_indices(key))
+    if measure := string.measure():  # The host would raise too late for a handler.
+        indices.checked(operations.index(key), measure(), "string index out of range")
+    return render(operator.getitem, string, operations.index(key))
 
 
 @serves(ord)

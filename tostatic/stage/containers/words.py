@@ -6,7 +6,6 @@ staging, and the program looks up the answer.
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import partial
@@ -45,20 +44,13 @@ class Vocabulary:
     def __init__(self, words: tuple[str, ...]) -> None:
         self.words, self.build = words, partial(steps.constant, words)
 
-    @functools.cached_property
-    def _codes(self) -> dict[str, int]:
-        return dict(zip(self.words, range(len(self.words))))
-
-    def code(self, word: str) -> int:
-        """A number that equal strings share."""
-        return self._codes.get(word, -1)
-
 
 class _Known(PerAttempt):
     """answers: by the function and the operands that they are for."""
 
     def __init__(self) -> None:
         self.vocabularies: dict[tuple[str, ...], Vocabulary] = {}
+        self.ranks: dict[tuple[Vocabulary, Vocabulary], Callable[[str], int]] = {}
         self.answers: dict[Hashable, Answer | None] = {}
 
 
@@ -77,10 +69,9 @@ class Word(String):
     def compared(self, relation: Callable[..., bool], other: object) -> object:
         if (answer := tabulated(relation, self, other)) is not UNBOUND:
             return answer
-        if isinstance(other, Word) and relation in (operator.eq, operator.ne):
-            return calls.call(
-                relation, *(tabulated(self.vocabulary.code, x) for x in (self, other))
-            )
+        if isinstance(other, Word):
+            ranks = _ranks(self.vocabulary, other.vocabulary)
+            return calls.call(relation, *(tabulated(ranks, x) for x in (self, other)))
         return super().compared(relation, other)
 
     def built(self, recipe: Recipe) -> Build:
@@ -95,6 +86,14 @@ def _are_strings(items: Collection[object]) -> bool:
 def _vocabulary(items: Collection[Any]) -> Vocabulary:
     words = tuple(items)
     return _known.vocabularies.setdefault(words, Vocabulary(words))
+
+
+def _ranks(a: Vocabulary, b: Vocabulary) -> Callable[[str], int]:
+    """What gives numbers that compare as the strings of these two do."""
+    if (a, b) not in _known.ranks:
+        ordered = sorted({*a.words, *b.words})
+        _known.ranks[a, b] = dict(zip(ordered, range(len(ordered)))).__getitem__
+    return _known.ranks[a, b]
 
 
 def _word(vocabulary: Vocabulary, position: Index) -> str | Word:
