@@ -97,14 +97,14 @@ def stage(
     """
     first: Refusal | None = None
     before_inlining: Refusal | None = None
-    dropped, cleans_up = lessons.dropped.copy(), False
+    dropped, cleans_up, hopes = lessons.dropped.copy(), False, False
     shared: dict[int, np.ndarray] = {}  # No lesson, because the next call's arrays may lie apart.
     while True:
         with attempts.fresh(lessons):
             try:
                 protocol.load_adapters()
                 # Once we are only hoping that unrolling helps, it must help soon.
-                recording.builder = recording.root = JaxBuilder(limits.OPS // (20 if first else 1))
+                recording.builder = recording.root = JaxBuilder(limits.OPS // (20 if hopes else 1))
                 caller.later, caller.jax_as_numpy = later, jax_as_numpy
                 array_inputs.arrays_in.shared = shared
                 staged, arguments = _attempt(function, args, kwargs)
@@ -122,12 +122,14 @@ def stage(
                 if not blamed:
                     first = first or refusal
                     blamed = blame.suspects(refusal)
+                    hopes |= {guess.bet for guess in blamed} != {Bet.TEXT}
                 if not blamed and not refusal.is_limit:  # A list can hold None, but no poison.
                     blamed = [guess for guess in attempt.guesses if guess.bet is Bet.UNUSED]
                 cleans_up |= interrupts.CLEAN_UP in attempt.guesses
                 if not blamed and cleans_up and interrupts.CLEAN_UP not in lessons.dropped:
                     # Start afresh, and let Ctrl-C say that it has skipped that code.
                     first, lessons.dropped, blamed = None, dropped.copy(), [interrupts.CLEAN_UP]
+                    hopes = False
                 if not blamed and (blamed := blame.recursions(refusal)):
                     # Inlining them may do, with all the other guesses and the usual limits.
                     kept = {x for x in lessons.dropped if x.bet in (Bet.INLINE, Bet.RECURSE)}
