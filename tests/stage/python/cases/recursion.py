@@ -203,6 +203,36 @@ def masks_and_concatenation(a):
     return sort_by_masks(a)
 
 
+@case(vectors(30))
+def sort_in_place(a):
+    def between(lo, hi):
+        if hi - lo < 2:
+            return
+        k = lo
+        for j in range(lo, hi - 1):
+            if a[j] < a[hi - 1]:
+                a[j], a[k] = a[k], a[j]
+                k += 1
+        a[k], a[hi - 1] = a[hi - 1], a[k]
+        between(lo, k)
+        between(k + 1, hi)
+
+    between(0, len(a))
+
+
+def fourier(x):
+    if len(x) <= 1:
+        return x
+    even, odd = fourier(x[::2]), fourier(x[1::2])
+    turned = np.exp(-2j * np.pi * np.arange(len(x) // 2) / len(x)) * odd
+    return np.concatenate([even + turned, even - turned])
+
+
+@case(counts(8, 16, 2))
+def steps_that_double(n):
+    return fourier((np.arange(16) + 1j)[:n]) + 0
+
+
 def sort_in_views(a):
     if len(a) < 2:
         return
@@ -527,7 +557,85 @@ def draws(seed):
     return offspring(0), rng.random()
 
 
+@case(trees)
+def generator_that_yields_from_itself(values, left, right):
+    def in_order(node):
+        if node >= 0:
+            yield from in_order(left[node])
+            yield values[node]
+            yield from in_order(right[node])
+
+    total = 0.0
+    for value in in_order(0):
+        if value > 1:
+            break
+        total = total / 2 + value
+    return total
+
+
+@case(counts(3, 0, 4))
+def callee_appends_to_the_callers_list(n):
+    def fill(k, items):
+        items.append(k)
+        if k > 0:
+            fill(k - 1, own := [])
+            fill(k - 1, items)
+            items.append(len(own))
+
+    fill(int(n), items := [])
+    return items
+
+
+@case(counts(3, 0, 4))
+def closure_made_at_each_depth(n):
+    def outer(k):
+        total = 0
+
+        def inner(j):
+            nonlocal total
+            if j > 0:
+                inner(j - 1)
+                total += j + outer(k - 1)
+
+        inner(min(k, 2))
+        return total
+
+    return outer(int(n))
+
+
 # Exceptions
+
+
+@case(counts(0, 3))
+def error_mode_around_the_call(n):
+    def down(k):
+        if k == 0:
+            return np.float64(1) / k
+        with np.errstate(divide="raise"):
+            return down(k - 1)
+
+    return down(n)
+
+
+@case(counts(0, 3))
+def always_raises(n):
+    def up(k):
+        if k == 4:
+            raise KeyError(k)
+        up(k + 1)
+
+    return up(n) if n else 1
+
+
+@case(vectors((3, 3)))
+def retry_from_a_handler(m):
+    def factor(jitter):
+        try:
+            return np.linalg.cholesky(m + m.T + jitter * np.eye(3))
+        except np.linalg.LinAlgError:
+            return factor(max(jitter * 10, 1e-3))
+
+    return factor(0.0)
 
 
 def checked_depth(n):
