@@ -40,7 +40,6 @@ REFUSED = [
     (decimal.getcontext,),
     (decimal.setcontext, None),
     (decimal.localcontext,),
-    (itertools.tee, ()),
     (Base.register, int),
     (Base.__subclasses__,),
     (int.__subclasses__,),

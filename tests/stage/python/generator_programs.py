@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import heapq
 import itertools
 
 import numpy as np
@@ -521,3 +522,149 @@ def draws_and_prints(x, n):
         if value > 0:
             total += next(stream)
     return total
+
+
+def more_points_than_a_loop_has_attempts(x, n):
+    def digits():
+        while True:
+            yield (yield (yield (yield (yield (yield (yield (yield (yield 1))))))))
+            yield (yield (yield (yield (yield (yield (yield (yield (yield 2))))))))
+
+    stream = digits()
+    return next(stream), [stream.send(i) for i in range(3 * n)]
+
+
+def merged_by_heapq(x, n):
+    return list(heapq.merge(positives(np.sort(x)), np.sort(x[:n])))
+
+
+def zipped_to_the_longest(x, n):
+    return [a + b for a, b in itertools.zip_longest(positives(x), x[:n], fillvalue=0.0)]
+
+
+def zipped_with_itself(x, n):
+    it = positives(x)
+    return [a * b for a, b in zip(it, it)], [a - b for a, b in zip(*[iter(x[:n])] * 2)]
+
+
+def split_by_tee(x, n):
+    a, b = itertools.tee(positives(x))
+    next(b, None)
+    return [p - q for p, q in zip(a, b)]
+
+
+def filtered_by_itertools(x, n):
+    return (
+        list(itertools.dropwhile(lambda v: v < 0, x)),
+        list(itertools.compress(x, x > 0)),
+        list(itertools.filterfalse(lambda v: v > 0, x)),
+    )
+
+
+def shuffled_batches(x, n):
+    def batches(rng, bs):
+        while True:
+            p = rng.permutation(len(x))
+            for i in range(0, len(x) - bs + 1, bs):
+                idx = p[i : i + bs]
+                yield x[idx], x[idx] * 2
+
+    s = batches(np.random.default_rng(0), 4)
+    w = 0.0
+    for _ in range(n * 10):
+        a, b = next(s)
+        w -= 0.01 * ((w * a - b) * a).mean()
+    return w
+
+
+def tokens_are_parsed(x, n):
+    def lex():
+        for v in x:
+            if v > 1:
+                yield "big", v
+            elif v > 0:
+                yield "small", v
+            else:
+                yield "neg", -v
+        yield "end", 0.0
+
+    s = lex()
+    k, v = next(s)
+    t = 0.0
+    while k != "end":
+        if k == "neg":
+            k, v = next(s)
+            if k == "end":
+                break
+            t -= v
+        else:
+            t += v
+        k, v = next(s)
+    return t
+
+
+def one_array_is_yielded_again(x, n):
+    def sim():
+        buf = np.zeros(3)
+        while True:
+            buf += x[:3]
+            yield buf
+
+    g = sim()
+    first = next(g)
+    for _ in range(n):
+        cur = next(g)
+        cur *= 0.5
+    return first
+
+
+def stepped_in_a_recursion(x, n):
+    def parse(s, d):
+        v = next(s, 0.0)
+        if v > 0 and d < n:
+            return parse(s, d + 1) * 2 + parse(s, d + 1)
+        return float(v)
+
+    return parse((float(v) for v in x), 0)
+
+
+def taking_turns_in_a_queue(x, n):
+    q = collections.deque([countdown(n), countdown(n // 2)])
+    o = []
+    while q:
+        g = q.popleft()
+        try:
+            o.append(next(g))
+            q.append(g)
+        except StopIteration:
+            pass
+    return o
+
+
+def its_dict_grows(x, n):
+    d = {1: 1.0, 2: 2.0}
+
+    def g():
+        yield from d
+
+    s = g()
+    for _ in range(n):
+        next(s, 0)
+        if n == 3:
+            d[7] = 1.0
+    return len(d)
+
+
+def called_until_a_sentinel(x, n):
+    s = countdown(n)
+    return sum(iter(s.__next__, 2)), 1 in s, next(s, None)
+
+
+def filters_upon_filters(x, n):
+    s = itertools.count(2)
+    o = []
+    for _ in range(5):
+        p = next(s)
+        o.append(p)
+        s = filter(lambda v, p=p: v % p, s)
+    return o, [next(s) for _ in range(n)]

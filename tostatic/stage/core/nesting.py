@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any
 
+from tostatic.base import limits
 from tostatic.stage.core import guesses
 from tostatic.stage.core.attempts import PerAttempt, attempt
 from tostatic.stage.core.lessons import DATA, Bet, Causes, LoopOptions
@@ -28,6 +30,7 @@ class Loop:
     start: the moment at which it began to be recorded as a loop.
     growing: for a growing list's place, by serial, how many of its values set the capacity.
     draft: during the first attempt, its trace. is_rough: a loop in that draft was cut short.
+    points: the `yield`s at which its trips have left generators.
     """
 
     site: Site
@@ -41,10 +44,16 @@ class Loop:
     has_capacity: bool = False
     draft: Builder | None = None
     is_rough: bool = False
+    points: set[Hashable] = dataclasses.field(default_factory=set)
 
     @property
     def options(self) -> LoopOptions:
         return attempt.lessons.loop_options.get(self.site, LoopOptions())
+
+    def turns(self) -> Iterator[int]:
+        """Numbers the attempts that it may take. Each may find just one more point."""
+        numbers = itertools.count()
+        return itertools.takewhile(lambda n: n < limits.TYPE_CHANGES + len(self.points), numbers)
 
     def capacity(self, first: int, gain: float, item_bytes: int = 1) -> int:
         """For something of `first` items that gains this many on a trip."""

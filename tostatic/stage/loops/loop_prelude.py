@@ -44,7 +44,9 @@ def by_index_backward(sequence: Sequence[object]) -> Iterator[object]:
 
 
 def until(function: Callable[[], object], sentinel: object) -> Iterator[object]:
-    while (item := function()) != sentinel:
+    while True:
+        if (item := item_or(lambda _: _NOTHING, function)) is _NOTHING or item == sentinel:
+            return
         yield item
 
 

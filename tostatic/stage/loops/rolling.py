@@ -206,7 +206,7 @@ def _roll(loop: Loop, count: Index | None, first: Flag, trip: Callable[[Traced],
     loop.start, varying = start, _recall(loop)
     header = Join(start, paths, loop, varying)
     outline = outlines.outline_of(header)
-    for turn in range(limits.TYPE_CHANGES):
+    for turn in loop.turns():
         header.apply()
         at_header = heap.moment()
         attrs = {"before": before, "unroll": loop.options.unroll}

@@ -28,6 +28,7 @@ from tostatic.stage.core import (
 )
 from tostatic.stage.core.attempts import PerAttempt
 from tostatic.stage.core.callees import Args, Keywords, serves
+from tostatic.stage.core.nesting import nest
 from tostatic.stage.core.records import Leaving, Record, record
 from tostatic.stage.loops import iteration
 from tostatic.stage.loops.iteration import Body, End, Request, StagedIterator
@@ -214,6 +215,8 @@ class Generator(StagedIterator):
         def run(yielded: flow.Target) -> object:
             def suspend(at: Point, item: object) -> NoReturn:
                 heap.write(self, "position", at)
+                for loop in nest.loops:
+                    loop.points.add((self.code, at.number))
                 raise flow.Jump(yielded, item)
 
             def resume() -> object:
@@ -238,7 +241,8 @@ class Generator(StagedIterator):
 
     def _sealed(self, run: Callable[[], object]) -> object:
         """`run()`, from which no StopIteration comes that a caller might take for the end."""
-        if not (self._may_stop() or exceptions.is_handled()):
+        is_native = provenance.is_ours(self.function)  # It stands for `map` or the like.
+        if is_native or not (self._may_stop() or exceptions.is_handled()):
             return run()
 
         def finish(outcome: object) -> object:

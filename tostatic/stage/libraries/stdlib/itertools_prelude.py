@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -100,6 +101,62 @@ def takewhile(test: Function, iterable: Values) -> Iterator[object]:
     for item in iterable:
         if not test(item):
             return
+        yield item
+
+
+@serves(itertools.dropwhile)
+def dropwhile(test: Function, iterable: Values) -> Iterator[object]:
+    has_begun = False
+    for item in iterable:
+        if has_begun or not test(item):
+            has_begun = True
+            yield item
+
+
+@serves(itertools.filterfalse)
+def filterfalse(test: Function | None, iterable: Values) -> Iterator[object]:
+    return (item for item in iterable if not (item if test is None else test(item)))
+
+
+@serves(itertools.compress)
+def compress(data: Values, selectors: Values) -> Iterator[object]:
+    return (item for item, is_selected in zip(data, selectors) if is_selected)
+
+
+@serves(itertools.zip_longest)
+def zip_longest(*iterables: Values, fillvalue: object = None) -> Tuples:
+    sources = [(item for item in iterable) for iterable in iterables]  # Which stay exhausted.
+    while True:
+        row: tuple[object, ...] = ()
+        has_item = False
+        for source in sources:
+            item = next(source, _NOTHING)
+            has_item |= item is not _NOTHING
+            row = (*row, fillvalue if item is _NOTHING else item)
+        if not has_item:
+            return
+        yield row
+
+
+@serves(itertools.tee)
+def tee(iterable: Values, n: int = 2, /) -> tuple[Values, ...]:
+    if (n := arrangements.width(n)) < 0:
+        raise ValueError("n must be >= 0")
+    source = iter(iterable)
+    queues: list[deque[object]] = [deque() for _ in (None,) * n]
+    return tuple([_branch(source, own, queues) for own in queues])
+
+
+def _branch(source: Iterator[object], own: deque[object], queues: list[deque[object]]) -> Values:
+    while True:
+        if own:
+            item = own.popleft()
+        elif (item := next(source, _NOTHING)) is _NOTHING:
+            return
+        else:
+            for queue in queues:
+                if queue is not own:
+                    queue.append(item)
         yield item
 
 

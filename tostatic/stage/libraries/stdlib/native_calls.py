@@ -9,6 +9,7 @@ import functools
 import inspect
 import itertools
 import operator
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -48,7 +49,7 @@ _PURE_TYPES = (
 _PURE_MODULES = (*provenance.PURE, "datetime")
 # They look at the file system, the stack or a setting, though their modules are otherwise pure.
 _IMPURE = """abspath realpath relpath islink lexists ismount expanduser expandvars currentframe
-    stack getsource getcontext setcontext localcontext tee __subclasses__ register""".split()  # noqa: SIM905
+    stack getsource getcontext setcontext localcontext __subclasses__ register""".split()  # noqa: SIM905
 Method = types.MethodDescriptorType
 MethodRule = Callable[[Method, Any, Args, Keywords], object]
 _pure = functools.partial(callees.rule_for, effects=Effects.PURE)
@@ -105,13 +106,14 @@ def _namedtuple(typename: object, field_names: object, **options: object) -> obj
     return heap.born(made)
 
 
-@_pure(*filter(None, map(vars(itertools).get, ("batched", "zip_longest"))))
-def _rearrange(function: type, args: Args, kwargs: Keywords) -> object:
-    """These only move items around, whatever those are."""
-    count = len(args) if function is itertools.zip_longest else 1
-    pools = [tuple(iteration.items_of(pool)) for pool in args[:count]]
-    made = exceptions.natively(function, *pools, *bridges.constant(args[count:]), **kwargs)
-    return iteration.iterator_of(tuple(made))
+if sys.version_info >= (3, 12):
+
+    @_pure(itertools.batched)
+    def _batched(function: type, args: Args, kwargs: Keywords) -> object:
+        """It only moves items around, whatever those are."""
+        items = tuple(iteration.items_of(args[0]))
+        made = exceptions.natively(function, items, *bridges.constant(args[1:]), **kwargs)
+        return iteration.iterator_of(tuple(made))
 
 
 @_pure(Group.INSTANCES(operator.itemgetter), Group.INSTANCES(operator.attrgetter))

@@ -133,6 +133,28 @@ for _name, _rule in {
     _serve_heapq(f"{_name}_max", _rule, _greater)
 
 
+@serves(heapq.merge)
+def merge(*iterables: Values, key: Function | None = None, reverse: bool = False) -> Values:
+    """As CPython does, but the heap holds each source's number in place of its `__next__`."""
+    sources = []
+    heap: list[Any] = []
+    precedes, sign = (_greater, -1) if reverse else (_less, 1)
+    for iterable in iterables:
+        sources.append(iter(iterable))
+        if (item := next(sources[-1], _NOTHING)) is not _NOTHING:
+            heap.append((item if key is None else key(item), sign * len(sources), item))
+    _heapify(precedes, heap)
+    while heap:
+        _, order, item = heap[0]
+        yield item
+        if (item := next(sources[sign * order - 1], _NOTHING)) is _NOTHING:
+            _pop(precedes, heap)
+        elif len(heap) == 1:  # The last source needs no keys.
+            heap[0] = heap[0][0], order, item
+        else:
+            _replace(precedes, heap, (item if key is None else key(item), order, item))
+
+
 def _bisect(
     is_after: Function,
     a: Sequence[object],
