@@ -18,7 +18,8 @@ import numpy as np
 import pytest
 
 import tostatic
-from tests.export import version1, version2, version3, version3_ints
+from tests import graphs
+from tests.export import version1, version2, version3, version3_ints, version4
 from tostatic import ArtifactError
 from tostatic.export import schema
 
@@ -75,10 +76,11 @@ def test_the_version_1_file_still_runs():
 
 def test_the_kept_files_use_every_step():
     manifest = taken_apart(WHOLE)[0]
-    latest = (taken_apart(x.read_bytes(), 3)[0] for x in KEPT.parent.glob("version3*.tostatic"))
-    kept = [manifest, *latest]
-    assert {name for each in kept for name, *_ in each["steps"]} == set(schema.STEPS)
-    assert schema.FUNCTIONS.keys() <= {node[key] for node, key in places(kept) if key == "name"}
+    files = [(file, n) for n in (3, 4) for file in KEPT.parent.glob(f"version{n}*.tostatic")]
+    later = [taken_apart(file.read_bytes(), n)[0] for file, n in files]
+    assert {name for x in (manifest, *later) for name, *_ in x["steps"]} == set(schema.STEPS)
+    names = {node[key] for node, key in places([manifest, *later]) if key == "name"}
+    assert schema.FUNCTIONS.keys() <= names
     tags = """float bytes complex tuple frozenset array scalar step dtype spec name class record
         object keywords code method"""
     assert set(tags.split()) <= {key for node, key in places(manifest) if len(node) == 1}
@@ -92,6 +94,8 @@ def test_a_kept_file_has_a_long_int_for_its_state():
 
 
 def last_parameters(name):
+    if name.endswith("_cell"):
+        return ["reader", "cell"]
     """What a step is given when it runs."""
     return ["value", "found"] if name.startswith("fit_") else ["run"] * (name in schema.STEPS)
 
@@ -113,7 +117,7 @@ def test_each_function_takes_the_operands_that_the_schema_lists():
         assert len(inspect.signature(step.function).parameters) == len(wanted), name
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_the_schema_knows_what_each_version_has(version):
     lines = KEPT.with_name(f"version{version}.names").read_text().splitlines()
     names = {name: rest for name, *rest in map(str.split, lines)}
@@ -128,13 +132,13 @@ def test_a_file_has_nothing_from_after_its_version(load):
 
 
 def test_the_latest_file_is_written_again_byte_for_byte(tmp_path):
-    kept = KEPT.with_name("version3.tostatic")
+    kept = KEPT.with_name("version4.tostatic")
     tostatic.load(kept).save(tmp_path / "again")
     assert (tmp_path / "again").read_bytes() == kept.read_bytes()
 
 
 def test_the_vocabulary_is_frozen():
-    names = [KEPT.with_name(f"version{n}.names").read_text().splitlines() for n in (1, 2, 3)]
+    names = [KEPT.with_name(f"version{n}.names").read_text().splitlines() for n in range(1, 5)]
     assert vocabulary() == names[-1]
     for earlier, later in zip(names, names[1:]):
         assert all(any(f"{new} ".startswith(f"{old} ") for new in later) for old in earlier)
@@ -156,6 +160,11 @@ def test_the_version_3_file_still_runs():
     x = np.ones((1, 6))
     rows = loaded["rows"](x)
     assert rows.shape == (2, 3) and np.shares_memory(rows, x)
+
+
+def test_the_version_4_file_still_runs():
+    keys, loaded = np.array([4, 2, 4]), tostatic.load(KEPT.with_name("version4.tostatic"))
+    assert graphs.outcome(loaded, (keys, [])) == graphs.outcome(version4.grouped, (keys, []))
 
 
 def test_a_file_names_no_folder(tmp_path):
@@ -188,8 +197,8 @@ def test_a_foreign_file(load, data):
 
 
 def test_a_newer_format(load):
-    with pytest.raises(ArtifactError, match="too new: its format is version 4.* version 3"):
-        load(put_together(b"anything", b"", version=4))
+    with pytest.raises(ArtifactError, match="too new: its format is version 5.* version 4"):
+        load(put_together(b"anything", b"", version=5))
 
 
 @pytest.mark.parametrize("part", ["envelope", "module"])

@@ -18,7 +18,7 @@ from tostatic.export.container import DTYPES, Array, Manifest
 from tostatic.export.saved import SavedEntry, SavedFile
 from tostatic.export.schema import BASES, NAME_OF, STEPS, nearest
 from tostatic.ir.program import Location
-from tostatic.runtime import steps, storage
+from tostatic.runtime import arena, steps, storage
 from tostatic.runtime.steps import Build, Fields
 from tostatic.runtime.storage import CONTENTS, Items
 from tostatic.stage.core import anatomy
@@ -146,7 +146,7 @@ class Encoder:
         if step is steps.once:  # An array is not the view that is being made of it.
             key, aliases, make = operands
             operands = key, [x for x in aliases if id(x[1]) not in self._open], make
-        makes_class = step in (steps.tuple_of, steps.instance, steps.exception)
+        makes_class = step in (steps.tuple_of, steps.instance, steps.exception, arena.instance)
         before = self._is_called
         self._is_called |= step is steps.apply and operands[0] not in _FIELD_HOLDERS
         self._is_called |= step is steps.view_or_copy

@@ -24,7 +24,7 @@ from tostatic.export.container import DTYPES
 from tostatic.export.saved import STATE, SavedEntry
 from tostatic.ir.failures import Overflow
 from tostatic.ir.program import Location
-from tostatic.runtime import steps
+from tostatic.runtime import arena, steps
 from tostatic.runtime.plan import Ending, Plan, Standing, Stop, Write
 from tostatic.runtime.storage import CONTENTS, UNBOUND, UNREAD
 
@@ -65,6 +65,14 @@ STEPS = {
     "instance": Step(steps.instance, "key kind maxlen fields"),
     "exception": Step(steps.exception, "key kind args fields"),
     "traceback": Step(steps.traceback, "location"),
+    "arena": Step(arena.reader, "key arrays sorts", since=4),
+    "resident": Step(arena.resident, "arena sort address", since=4),
+    "held_cell": Step(arena.held, "value", since=4),
+    "number_cell": Step(arena.number, "kind", since=4),
+    "jax_number_cell": Step(arena.jax_number, "dtype is_weak", since=4),
+    "compound_cell": Step(arena.compound, "build", since=4),
+    "instance_cell": Step(arena.instance, "kind maxlen names", since=4),
+    "array_cell": Step(arena.array, "pool shape form", since=4),
     "fit_array": Step(patterns.fit_array, "path dtype shape library input keep"),
     "fit_number": Step(patterns.fit_number, "path kind input"),
     "fit_long_int": Step(patterns.fit_long_int, "path low high inputs", since=3),
@@ -78,6 +86,7 @@ FUNCTIONS = {
     "long_int": Step(steps.long_int, "high limb", since=3),
     "looked_up": Step(steps.looked_up, "column tags values"),
     "table": Step(steps.table, "keys values"),
+    "contents_of": Step(arena.contents_of, "container", since=4),
     "view_by": Step(steps.view_by, "array function args kwargs"),
 }
 # In the order in which they are written.

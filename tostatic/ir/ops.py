@@ -112,13 +112,17 @@ class Leaf(Schema):
 
 @declare("get")
 class Get(Schema):
-    """A box of `array`, without the axes in `drop`. The box is known to lie inside it."""
+    """A box of `array`, without the axes in `drop`. The box is known to lie inside it.
+
+    has_room: it is one element of one axis, and a `set` without this has reached it or a later one.
+    """
 
     array: Type = operand()
     starts: list[Type] = operand(many=True)
     box: Type = result()
     sizes: tuple[int, ...] = attr(tuple, _fits_array)
     drop: tuple[int, ...] = attr(tuple, default=())
+    has_room: bool = attr(bool, default=False)
 
     def infer(self) -> Sequence[Type]:
         self.require(len(self.starts) == self.array.ndim, "needs one start for each axis")
@@ -136,6 +140,7 @@ class Set(Schema):
     updated: Type = result()
     sizes: tuple[int, ...] = attr(tuple, _fits_array)
     drop: tuple[int, ...] = attr(tuple, default=())
+    has_room: bool = attr(bool, default=False)
 
     def infer(self) -> Sequence[Type]:
         self.require(len(self.starts) == self.array.ndim, "needs one start for each axis")

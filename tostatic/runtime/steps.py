@@ -49,10 +49,10 @@ Build = Callable[[Run], Any]
 Builds = Sequence[Build]
 Fields = Sequence[tuple[Hashable, Build]]
 _PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}  # `item` is far slower.
-_native_base = storage.per_class(storage.native_base)
+native_base = storage.per_class(storage.native_base)
 
 
-def _on_host(value: object) -> Any:
+def on_host(value: object) -> Any:
     if is_tracer(value):
         raise Refusal(
             "a result whose kind, size or text depends on values, beneath a JAX transformation",
@@ -74,7 +74,7 @@ def kept(position: int, run: Run) -> object:
 
 
 def stream(number: Build, run: Run) -> object:
-    return run.streams[int(_on_host(number(run)))]
+    return run.streams[int(on_host(number(run)))]
 
 
 def apply(function: Callable[..., Any], parts: Builds, run: Run) -> object:
@@ -90,7 +90,7 @@ def choice(options: Sequence[tuple[Build, Build]], run: Run) -> object:
     for flag, option in options:
         if is_tracer(taken := flag(run)) and has_default:
             break
-        if _on_host(taken):
+        if on_host(taken):
             return option(run)
     return options[0][1](run)
 
@@ -130,8 +130,8 @@ def view_or_copy(copy: Build, call: Build, run: Run) -> object:
 
 def ragged(data: Build, sizes: Builds, run: Run) -> object:
     # Slicing on the device would compile once for each size.
-    index = tuple(slice(int(_on_host(size(run)))) for size in sizes)
-    return _like([_on_host(padded := data(run))[index]], padded)[0]
+    index = tuple(slice(int(on_host(size(run)))) for size in sizes)
+    return _like([on_host(padded := data(run))[index]], padded)[0]
 
 
 def box(
@@ -178,10 +178,10 @@ def rows(
     columns: Sequence[tuple[Build, type]], start: Build, length: Build, item: Build, run: Run
 ) -> Items:
     """Contents of run-time length, from ring buffers. `item` gets one row as its outputs."""
-    first, count = int(_on_host(start(run))), int(_on_host(length(run)))
+    first, count = int(on_host(start(run))), int(on_host(length(run)))
     lists = []
     for column, kind in columns:
-        data = _on_host(whole := column(run))
+        data = on_host(whole := column(run))
         items = _as_list((np.roll(data, -first, 0) if first else data)[:count], kind)
         lists.append(_like(items, whole) if kind is jax.Array else items)
     return Items(_of_each_row(item, lists, count))
@@ -229,7 +229,7 @@ def _as_list(data: Any, kind: type) -> list[Any]:
 
 def instance(key: int, kind: type, maxlen: int | None, fields: Fields, run: Run) -> object:
     """An object, made without running any of its class's code. Its fields may lead back to it."""
-    base: Any = _native_base(kind)
+    base: Any = native_base(kind)
     made = run.made[key] = base.__new__(kind)
     if maxlen is not None:
         collections.deque.__init__(made, (), maxlen)
@@ -239,7 +239,7 @@ def instance(key: int, kind: type, maxlen: int | None, fields: Fields, run: Run)
 
 
 def exception(key: int, kind: type, args: Build, fields: Fields, run: Run) -> object:
-    base: Any = _native_base(kind)
+    base: Any = native_base(kind)
     made = run.made[key] = base.__new__(kind, *args(run))
     base.__init__(made, *args(run))
     for name, field in fields:
@@ -258,7 +258,7 @@ def looked_up(column: Any, tags: Sequence[int], values: Sequence[Any]) -> Any:
     objects = np.empty(max(tags) + 1, object)
     for tag, value in zip(tags, values):
         objects[tag] = value
-    return objects.take(_on_host(column), mode="clip")
+    return objects.take(on_host(column), mode="clip")
 
 
 def table(keys: Items, values: Items | None) -> Items:
@@ -279,7 +279,7 @@ def view_by(array: Any, function: Any, args: Any, kwargs: Any) -> Any:
 def long_int(high: Any, limb: Any) -> int:
     """The int that has 64 more bits below."""
     if type(high) is not int or type(limb) is not int:
-        high, limb = (int(_on_host(x)) for x in (high, limb))
+        high, limb = (int(on_host(x)) for x in (high, limb))
     return high << 64 | limb
 
 

@@ -21,6 +21,7 @@ from tostatic.runtime.plan import Ending, Plan, Write
 from tostatic.runtime.steps import Build
 from tostatic.sizes.capacity import reserving
 from tostatic.stage import planning, survey
+from tostatic.stage.arena import cells
 from tostatic.stage.arrays import array_inputs
 from tostatic.stage.core import (
     aliases,
@@ -178,6 +179,7 @@ def _attempt(
             attempt.lessons.varying |= changing
             raise Restage
         _require_namespaces_apart()
+        cells.require_room()
         attempt.lessons.numbers.update(outside.inputs.numbers)
         name = getattr(function, "__name__", type(function).__name__)
         return _finish(name, value), [*positional, *named.values()]

@@ -26,6 +26,7 @@ from tostatic.stage.numbers import error_modes, indices
 def plan_for(value: object, recipe: Recipe) -> Plan:
     """value: what the function gives. recipe: gets the arrays that the program must give for it."""
     endings, writes = _endings(value, True, recipe), [*_to_arrays(recipe), *_to_objects(recipe)]
+    recipe.require_identities()
     if writes or outside.objects.identity_matters:
         guards.distinct(_distinct_objects())
     if guesses.make(sharing.SHARE):

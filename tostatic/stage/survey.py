@@ -11,7 +11,6 @@ from tostatic.runtime.storage import UNREAD
 from tostatic.stage.core import heap, outside
 from tostatic.stage.core.attempts import guards
 from tostatic.stage.core.heap import Place
-from tostatic.stage.core.locations import Site
 from tostatic.stage.core.nesting import nest
 from tostatic.stage.core.outside import Found
 from tostatic.stage.core.records import Memory
@@ -39,7 +38,7 @@ class Survey:
     buffers: list[tuple[Memory, Traced]]
     constant_numbers: dict[outside.PlaceKey, list[str]]
     asked: error_modes.Asked
-    unbounded: set[Site]
+    unbounded: set[Hashable]
     identity_matters: bool
 
 

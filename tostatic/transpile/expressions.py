@@ -162,9 +162,31 @@ class ExpressionRewriter(gast.NodeTransformer):
         return node
 
     def visit_List(self, node: Node) -> Node:
-        self.generic_visit(node)
         loads = isinstance(getattr(node, "ctx", gast.Load()), gast.Load)
+        if loads and self._is_spread(node):
+            return self._joined(node)
+        self.generic_visit(node)
         return self.expression("TS.new(X)", node, X=node) if loads else node
+
+    def visit_Tuple(self, node: Node) -> Node:
+        if isinstance(node.ctx, gast.Load) and self._is_spread(node):
+            return self.expression("TS.as_tuple(X)", node, X=self._joined(node))
+        return self.generic_visit(node)
+
+    @staticmethod
+    def _is_spread(node: Node) -> bool:
+        return any(isinstance(item, gast.Starred) for item in getattr(node, "elts", ()))
+
+    def _joined(self, node: Node) -> Node:
+        """`[a, *b]`, where the number of items may be known only at run time."""
+        made = self.expression("TS.new([])", node)
+        for item in node.elts:
+            is_many = isinstance(item, gast.Starred)
+            template = "TS.extended(L, X)" if is_many else "TS.extended(L, (X,))"
+            made = self.expression(
+                template, item, L=made, X=self.visit(item.value if is_many else item)
+            )
+        return made
 
     def visit_Set(self, node: Node) -> Node:
         if all(isinstance(member, gast.Constant) for member in node.elts):

@@ -282,6 +282,12 @@ class Frame:
     def imported(self, name: str, module: str, attribute: str) -> None:
         """`from module import attribute as name` has just run."""
 
+    def extended(self, items: list[Any], more: Iterable[Any]) -> list[Any]:
+        return [*items, *more]
+
+    def as_tuple(self, items: list[Any]) -> Any:
+        return tuple(items)
+
     def set_of(self, *members: Any) -> Any:
         return set(members)
 

@@ -12,6 +12,7 @@ from tostatic.stage.core.join import Join, Path
 from tostatic.stage.core.nesting import Loop
 from tostatic.stage.core.outlines import outline_of
 from tostatic.stage.core.records import Choice, Poison
+from tostatic.stage.core.trace import Region
 from tostatic.stage.numbers.mixed import Mixed
 from tostatic.stage.numbers.scalars import Scalar
 
@@ -82,7 +83,7 @@ def outlines_after(*trips):
     start, paths, found = heap.moment(), [], []
     for value in trips:
         heap.write(owner, "x", value)
-        paths.append(Path(Block(ops=[Op("exit")]), heap.moment(), np.True_))
+        paths.append(Path(Region(None, Block(ops=[Op("exit")])), heap.moment(), np.True_))
         found.append(outline_of(Join(start, paths, loop)))
     return found
 

@@ -90,16 +90,6 @@ def test_a_numpy_function_that_is_not_covered():
     assert to_static(advised)(X) == unknown(X)
 
 
-def test_a_run_time_key_in_an_outside_dict():
-    def f(counts, x):
-        counts[int(x[0])] = len(counts)
-
-    text = refusal(f, {}, X)
-    assert re.search(r"(?s)key.*counts\[int\(x\[0\]\)\] = len.*use an array", text)
-    to_static(f)(counts := np.zeros(5), X)
-    assert counts[int(X[0])] == 5
-
-
 def test_a_refusal_after_the_end_names_the_return_or_the_write():
     def returns(x):
         x = x * 2

@@ -326,6 +326,14 @@ class View(Array):
             view.is_dense = view.is_packed() or view.is_packed(view.order)
         return view
 
+    def element(self, position: Index) -> View:
+        """Of one axis. Past its end it is a spare one, which spares each access a branch."""
+        code = self.code
+        spare = code.once("spare element", lambda: code.reserve("[16 x i8]"))
+        inside = code.offset(self.address, position * self.strides[0])
+        address = code.select(code.is_below(position, self.dims[0]), inside, spare)
+        return View(self.storage, address, self.dtype, (), (), ())
+
     def in_shape(self, dims: Dims) -> View:
         """For one that is packed, and has at least as many elements."""
         view = View.dense(self.storage, self.address, self.dtype, dims)

@@ -233,7 +233,7 @@ class _Emitter:
         if call.name == "store":
             return [self._store(op, call, operands)]
         if call.name in tables.UPDATES:
-            if op.name == "sized":
+            if op.name == "sized" or (op.attrs.get("has_room") and isinstance(operands[0], View)):
                 target = self.memory.writable(call.operands[0])
             else:
                 path = windows.path_of(call)

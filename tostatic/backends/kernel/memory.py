@@ -143,6 +143,17 @@ class Memory:
                     self.on_exhaustion()
         return self.view(storage, dtype, dims, order)
 
+    def extend(self, view: View, dims: Dims) -> None:
+        """Give more rows, of zeros, to an array in C order that has a slot to itself."""
+        code, itemsize = self.code, view.dtype.itemsize
+        described = self.links.object(view.dtype), len(dims), code.listed(dims)
+        sizes = product(dims) * itemsize, view.count * itemsize
+        has_grown = self.links.support(
+            "extend", BOOL, self.slot_of(view.storage), *described, *sizes
+        )
+        with code.when(~has_grown, is_seldom=True):
+            self.on_exhaustion()
+
     def new(self, dtype: np.dtype, dims: Sequence[Index], order: Sequence[int] = ()) -> View:
         return self.reserve(self.room_for(dtype, tuple(dims)), dtype, tuple(dims), order)
 

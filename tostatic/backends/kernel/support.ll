@@ -43,6 +43,7 @@ declare i32 @clock_gettime(i32, ptr)
 declare i32 @fegetenv(ptr)
 declare i32 @fesetenv(ptr)
 declare i32 @memcmp(ptr, ptr, i64)
+declare ptr @memmove(ptr, ptr, i64)
 
 ; XLA's handler. Its argument holds the address of a Python list, whose last item is the call.
 ; XLA has subnormals flushed to zero, and NumPy does not.
@@ -323,6 +324,24 @@ define i1 @tostatic_grow(ptr %run, ptr %slot, ptr %dtype, i64 %ndim, ptr %dims, 
   call void @keep(ptr %slot, ptr %array, i64 %room)
   call void @let_go_unless(ptr %run, i1 %was_held)
   %has_grown = icmp ne ptr %array, null
+  ret i1 %has_grown
+}
+
+; As `tostatic_grow`, for an array that keeps its first bytes and is zero after them.
+define i1 @tostatic_extend(ptr %run, ptr %slot, ptr %dtype, i64 %ndim, ptr %dims, i64 %bytes, i64 %kept) {
+  %new = alloca %slot
+  store %slot zeroinitializer, ptr %new
+  %has_grown = call i1 @tostatic_grow(ptr %run, ptr %new, ptr %dtype, i64 %ndim, ptr %dims, i64 %bytes, i64 1)
+  br i1 %has_grown, label %copy, label %done
+copy:
+  %to = load ptr, ptr %new
+  %from = load ptr, ptr %slot
+  call ptr @memmove(ptr %to, ptr %from, i64 %kept)
+  call void @tostatic_free(ptr %run, ptr %slot)
+  %fields = load %slot, ptr %new
+  store %slot %fields, ptr %slot
+  br label %done
+done:
   ret i1 %has_grown
 }
 

@@ -134,7 +134,11 @@ def buffer_for(
     is_enough = code.all(
         same(a, b) or code.compare("eq", a, b) for a, b in zip(buffer.dims, wanted)
     )
-    if is_enough is not True:
+    if is_enough is not True and same(tuple(wanted[1:]), buffer.dims[1:]):
+        code.require_bounded(wanted)
+        with code.when(negated(is_enough), is_seldom=True):
+            memory.extend(buffer, tuple(wanted))
+    elif is_enough is not True:
         larger = memory.free_slot(None, math.prod(capacity) * buffer.dtype.itemsize)
         with code.when(negated(is_enough), is_seldom=True):
             memory.write(larger, buffer.fitted(wanted))
@@ -177,6 +181,8 @@ def assign(call: Call, target: View, value: Array) -> None:
 def _set(call: Call, target: View) -> None:
     """`set`, or `dynamic_update_slice`."""
     (_, value, *starts), code = call.operands, call.code
+    if call.params.get("has_room"):
+        return target.element(index(starts[0])).put([], value.item())
     sizes, dropped = call.params.get("sizes", value.dims), call.params.get("drop", ())
     kept = [axis for axis in range(target.ndim) if axis not in dropped]
     if call.name == "set":  # The target may be short of a whole axis.

@@ -32,6 +32,7 @@ from tostatic.stage.arrays.windows import Box, Window
 from tostatic.stage.core import aliases, choices, exceptions, heap, operations, outside, trace
 from tostatic.stage.core.bridges import Bridge
 from tostatic.stage.core.join import Join, Merged, Merging
+from tostatic.stage.core.moving import Address
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import VALUE, Memory, Poison, Symbolic, Unknown, origin_of, record
 from tostatic.stage.core.remarks import notes
@@ -70,7 +71,7 @@ class Buffer(Memory):
 
     @property
     def is_constant(self) -> bool:
-        return isinstance(self.value, np.ndarray)
+        return isinstance(self.value, np.ndarray) and not heap.address_of(self)
 
     def blank_for(self, others: Sequence[Buffer]) -> Buffer:
         agree = all(buffer.strides == self.strides for buffer in others)
@@ -158,7 +159,7 @@ class NDArray(Symbolic, array_kind.ArrayKind):
     def is_same_as(self, other: NDArray) -> trace.Flag:
         if self.is_view != other.is_view:
             return False
-        same = aliases.same_object(self.buffer, other.buffer)
+        same = aliases.are_one(self.buffer, other.buffer)
         if self.is_view and same is not False:
             raise aliases.identity_is_lost()
         outside.objects.identity_matters |= not self.is_view
@@ -177,6 +178,14 @@ class NDArray(Symbolic, array_kind.ArrayKind):
 
     def merging(self, paths: Join) -> Merging:
         return array_joins.numpy_merging(self)
+
+    @property
+    def holder(self) -> Buffer:
+        return self.buffer
+
+    def merging_at(self, address: Address) -> Merging:
+        usual = array_joins.numpy_merging(self)
+        return Merging(usual.combine, (address.sort, *usual.key))
 
     def built(self, recipe: Recipe) -> Build:
         return array_recipes.of_array(recipe, self)

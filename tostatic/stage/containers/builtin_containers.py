@@ -55,13 +55,13 @@ class List(Container):
         return of(choices.narrow(heap.read(self.value, CONTENTS))).sample_items() or ()
 
     def as_operand(self, convert: Callable[[object], object]) -> object:
-        value = mixed_sequences.unified(self.value, mixed_sequences.by_numpy)
+        value = mixed_sequences.unified(lists.taken_out(self.value), mixed_sequences.by_numpy)
         if (array := stacking.stacked(lists.contents(value))) is not None:
             return array
         return list(map(convert, iteration.items_of(value)))
 
     def stored_as(self, dtype: np.dtype) -> object:
-        return mixed_sequences.as_stored(self.value, dtype)
+        return mixed_sequences.as_stored(lists.taken_out(self.value), dtype)
 
 
 @adapts(tuple)

@@ -20,14 +20,13 @@ from tostatic.runtime.steps import Build
 from tostatic.scalars import limbs
 from tostatic.stage.arrays import array_recipes, layouts, ndarrays, windows
 from tostatic.stage.arrays.ndarrays import Buffer, NDArray
-from tostatic.stage.core import aliases, choices, guesses, heap, outside, provenance
+from tostatic.stage.core import aliases, choices, guesses, heap, outside
 from tostatic.stage.core.attempts import PerAttempt, caller
 from tostatic.stage.core.choices import Option
 from tostatic.stage.core.lessons import COPY_ARRAYS, DATA
 from tostatic.stage.core.nesting import nest
-from tostatic.stage.core.protocol import Kind
-from tostatic.stage.core.recipes import Recipe
-from tostatic.stage.core.records import Choice, record
+from tostatic.stage.core.recipes import HostLeaf, Recipe
+from tostatic.stage.core.records import Choice
 from tostatic.stage.core.trace import Data, recording
 from tostatic.stage.numbers import indices, long_ints, mixed, number_inputs, weak_types
 from tostatic.stage.numbers.weak_types import Flagged
@@ -56,17 +55,6 @@ class Layout:
         if self.assemble is None:
             return next(leaves)
         return self.assemble([child.build(leaves) for child in self.children])
-
-
-@provenance.opaque
-@record
-class HostLeaf(Kind):
-    """Stands for a leaf in the recipe of an item, which the host runs on each row."""
-
-    build: Build
-
-    def built(self, recipe: Recipe) -> Build:
-        return self.build
 
 
 @dataclass(frozen=True)
@@ -281,17 +269,16 @@ class Copies(Column[tuple[NDArray, Data]]):
     """Copies of NumPy's arrays. A leaf is an array, with the data that its buffer had.
 
     order: in memory, if they all have one that is not C's.
-    could_refer: they all come from buffers of which the list could hold views instead.
     """
 
     order: bytes | None = None
-    could_refer: bool = False
 
     @classmethod
     def holding(cls, leaf: tuple[NDArray, Data]) -> Self:
-        array, could_refer = leaf[0], may_refer(leaf[0].buffer) and guesses.make(COPY_ARRAYS)
+        if may_refer((array := leaf[0]).buffer):
+            guesses.make(COPY_ARRAYS)
         column = cls(np.ndarray, array.capacity, array.dtype, order=layouts.only_order(array))
-        return replace(column, is_padded=not array.is_fixed, could_refer=could_refer)
+        return replace(column, is_padded=not array.is_fixed)
 
     def united(self, other: Self) -> Self | None:
         # If one is padded so is the other, and of the same rank, since their layouts agree.
@@ -299,8 +286,7 @@ class Copies(Column[tuple[NDArray, Data]]):
             return None
         shape = tuple(map(max, self.shape, other.shape)) if self.is_padded else self.shape
         order = self.order if self.order == other.order else None
-        could_refer = self.could_refer and other.could_refer
-        return replace(self, shape=shape, order=order, could_refer=could_refer)
+        return replace(self, shape=shape, order=order)
 
     def packed(self, leaf: tuple[NDArray, Data]) -> Sequence[Data]:
         return [self._fitted(windows.read(leaf[0].windows, leaf[1]))]
@@ -315,12 +301,7 @@ class Copies(Column[tuple[NDArray, Data]]):
             return windows.resized(data, (*data.shape[: -len(self.shape)], *self.shape))
         return super()._fitted(data)
 
-    def copied(self, data: Arrays, copy: Callable[[object], object]) -> tuple[Arrays, Self]:
-        return data, replace(self, could_refer=False)
-
     def built(self, data: Arrays, recipe: Recipe, read: Reader) -> Build:
-        if recipe.is_live and self.could_refer:
-            guesses.drop(COPY_ARRAYS)  # The caller could tell copies from views.
         if not (recipe.is_live and self.order):
             return super().built(data, recipe, read)
         order = [0, *(1 + axis for axis in self.order)]  # The host copies each row as it lies.

@@ -11,12 +11,12 @@ import numpy as np
 
 from tostatic.base.checks import Failure
 from tostatic.errors import Refusal, RunError
-from tostatic.runtime.storage import CONTENTS
 from tostatic.sizes import padded
 from tostatic.stage.arrays import ndarrays
-from tostatic.stage.containers import container_prelude, contents, lists, mixed_sequences
+from tostatic.stage.containers import container_prelude, contents, mixed_sequences
 from tostatic.stage.core import attempts, bridges, calls, choices, exceptions, flow, heap
 from tostatic.stage.core.protocol import type_of
+from tostatic.stage.loops import loop_prelude
 from tostatic.stage.numbers import indices, mixed, scalars
 from tostatic.stage.numbers.scalars import is_jax
 
@@ -51,14 +51,12 @@ def _is_float(value: object) -> bool:
     return issubclass(type_of(value), (float, complex, np.inexact))
 
 
-def replace_contents(items: object, other: object) -> None:
-    heap.write(items, CONTENTS, lists.contents(other))
-
-
 def sorting_order(keys: object, reverse: object) -> Iterable[int]:
     """The positions of `keys` in sorted order, with ties in their own order."""
     reverse = bool(bridges.constant(reverse))
     constants = None
+    if heap.address_of(keys):  # Columns sort far faster.
+        keys = calls.call(loop_prelude.collect, keys)
     if not mixed_sequences.holds_mixed(keys):
         with contextlib.suppress(Refusal):
             constants = bridges.constant(keys)

@@ -16,26 +16,21 @@ from tostatic.stage.containers.columns import Layout
 from tostatic.stage.containers.item_layouts import FlatItem
 from tostatic.stage.core import aliases, guesses, heap
 from tostatic.stage.core.join import Arrival, Join, Merging, Path
-from tostatic.stage.core.lessons import Bet, Guess
+from tostatic.stage.core.moving import MOVE, Unlike
 from tostatic.stage.core.records import Poison
 from tostatic.stage.core.trace import Traced
 from tostatic.stage.numbers import growth, indices
 
 _FEW_KEY_SETS = 4  # As options of a choice, the subsets of a few keys would soon be too many.
+_FEW_LENGTHS = 2
 
 
 def into_tables(join: Join, sources: Sequence[Arrival], mergings: list[Merging]) -> list[Merging]:
-    """A table on one path is one on all."""
-    held = [s.value for s, x in zip(sources, mergings) if x.regroup is into_tables]
-    if all(contents.wrapped(x).is_fixed for x in held):
-        is_many = len({items.layout for items in held}) > _FEW_KEY_SETS
-        if not (is_many and guesses.make(Guess(Bet.TABLE))):
-            return mergings
-    return [Merging(_merge_tables) if x.regroup is into_tables else x for x in mergings]
-
-
-def _merge_tables(join: Join, sources: Sequence[Arrival]) -> object:
-    return join.part_by_part([source.having(contents.as_table(source.value)) for source in sources])
+    """A dict or a set moves to the arena if it has too many sets of keys."""
+    layouts = {s.value.layout for s, x in zip(sources, mergings) if x.regroup is into_tables}
+    if len(layouts) > _FEW_KEY_SETS and guesses.make(MOVE):
+        raise Unlike
+    return mergings
 
 
 def into_rows(join: Join, sources: Sequence[Arrival], mergings: list[Merging]) -> list[Merging]:
@@ -46,12 +41,17 @@ def into_rows(join: Join, sources: Sequence[Arrival], mergings: list[Merging]) -
     if are_fixed and len({x.get_length() for x in held.values()}) == 1:
         return mergings
     plan = _common_plan(list(members.values()))
+    lengths = {x.get_length() if x.is_fixed else None for x in held.values()}
+    if plan is None and (None in lengths or len(lengths) > _FEW_LENGTHS) and guesses.make(MOVE):
+        raise Unlike
     if plan is None and not join.loop:  # They stay a choice.
         new = {i: Merging(_merge_rows, (i,)) for i in held if not held[i].is_fixed}
     else:
         # The join may put another object in the place of a new one, which a tag would not follow.
         tagged = [x for column in plan.columns for x in column.tagged] if plan else []
         fits = plan and not any(heap.is_fresh(x, join.start) for x in tagged)
+        if not fits and guesses.make(MOVE):
+            raise Unlike
         new = dict.fromkeys(held, Merging(_merge_rows if fits else _unlike))
     return [new.get(i, merging) for i, merging in enumerate(mergings)]
 
@@ -79,7 +79,9 @@ def _with_room(join: Join, plan: rows.RowPlan, held: Sequence[Items | rows.Rows]
     loop, mosts, capacities = join.loop, [x.most for x in own], [x.capacity for x in own]
     for outer in own:
         if outer.loop and outer.loop.is_open and outer.loop is not loop:
-            return outer._replace(columns=plan.columns, most=max(mosts))
+            return outer._replace(
+                columns=plan.columns, most=max(mosts), has_repeats=plan.has_repeats
+            )
     if not loop:
         return plan._replace(capacity=max(capacities), most=max(mosts))
     # Only attempts that began with no room for growth show how much one trip adds.

@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tostatic.stage.containers import comparing, tables
+from tostatic.errors import RunError
+from tostatic.stage.containers import comparing, lists, tables
 from tostatic.stage.core import callees
 from tostatic.stage.core.callees import serves
 
@@ -83,12 +84,30 @@ def pop(items: list[V], position: int) -> V:
 def replace_slice(items: list[V], key: slice, values: Iterable[V] = ()) -> None:
     start = 0 if key.start is None else len(items[: key.start])
     stop = max(start, len(items[: key.stop]))
-    comparing.replace_contents(items, items[:start] + list(values) + items[stop:])
+    lists.replace_contents(items, items[:start] + list(values) + items[stop:])
 
 
 def rotate(items: deque[object], count: int = 1) -> None:
     for _ in range(count % len(items) if items else 0):
         items.appendleft(items.pop())
+
+
+def reverse(items: list[object]) -> None:
+    for i in range(len(items) // 2):
+        items[i], items[-1 - i] = items[-1 - i], items[i]
+
+
+def picked(items: list[V], start: int, step: int, count: int) -> list[V]:
+    return [items[start + i * step] for i in range(count)]
+
+
+def taken_out(items: Sequence[object], as_array: Callable[[Any], object]) -> list[object]:
+    found: list[object] = []
+    for i in range(len(items)):
+        if (item := items[i]) is None:
+            raise RunError("a list that is made into an array still holds None")
+        found.append(as_array(item) if isinstance(item, (list, deque, tuple, np.ndarray)) else item)
+    return found
 
 
 def column(rows: Iterable[Sequence[V]], position: int) -> list[V]:
@@ -118,7 +137,7 @@ def sequence_remove(items: list[object], wanted: object) -> None:
 def sequence_sort(items: list[object], *, key: Any = None, reverse: bool = False) -> None:
     keys = items if key is None else [key(item) for item in items]
     ordered = [items[i] for i in comparing.sorting_order(keys, reverse)]
-    comparing.replace_contents(items, ordered)
+    lists.replace_contents(items, ordered)
 
 
 def stable_order(columns: Sequence[np.ndarray], reverse: bool) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""What a container holds: fixed `Items`, `Rows` of run-time length, or a `Table`."""
+"""What a container holds: fixed `Items`, `Rows` of run-time length, or `Stored` ones."""
 
 from __future__ import annotations
 
@@ -7,9 +7,8 @@ import itertools
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NoReturn, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
-from tostatic.errors import Refusal
 from tostatic.runtime import steps
 from tostatic.runtime.steps import Build
 from tostatic.runtime.storage import CONTENTS, Items
@@ -21,7 +20,6 @@ from tostatic.stage.core.join import Join, Merging
 from tostatic.stage.core.nesting import nest
 from tostatic.stage.core.protocol import Adapter, Parts, adapts, type_of
 from tostatic.stage.core.recipes import Recipe
-from tostatic.stage.core.records import Record, record
 from tostatic.stage.loops.rolling import SHORT
 from tostatic.stage.numbers import indices
 from tostatic.stage.numbers.indices import Index
@@ -121,56 +119,13 @@ class FixedItems(Adapter[Items]):
     def built(self, recipe: Recipe) -> Build:
         items = self.value
         if self.is_keyed and any(outside.has(x) or heap.is_made(x) for x in items.data):
-            return as_table(items).built(recipe)  # Which does not keep the keys themselves.
+            values = None if isinstance(items.data, set) else Items(items.values)
+            return recipe.applied(steps.table, Items(list(items.data)), values)  # It keeps no key.
         like = items.with_values([None] * len(items.values)).data
         return partial(steps.items, like, recipe.each(items.values))
 
     def from_library(self, bridge: Bridge) -> Items:
         return self.value.with_values(list(map(bridge.absorb, self.value.values)))
-
-
-@record
-class Table(Record):
-    """The contents of a dict or a set whose keys are known only at run time.
-
-    The keys and the values are each a list's contents. A set has None for its values.
-    """
-
-    keys: object
-    values: object
-    is_fixed = False
-
-    @property
-    def rolls(self) -> bool:
-        return not wrapped(self.keys).is_fixed
-
-    def get_length(self) -> Index:
-        return wrapped(self.keys).get_length()
-
-    def item_at(self, position: Index) -> object:
-        return wrapped(self.keys).item_at(position)
-
-    def as_rows(self, numbers_only: bool = False) -> None:
-        return None
-
-    def as_items(self, container: object) -> NoReturn:
-        raise self.refusal("this use")
-
-    def refusal(self, use: str) -> Refusal:
-        what = f"{use} of a dict or a set whose keys are known only at run time"
-        return Refusal(what, "Use an array that the key indexes.", self)
-
-    def merging(self, paths: Join) -> Merging:
-        return dataclasses.replace(super().merging(paths), regroup=container_joins.into_tables)
-
-    def built(self, recipe: Recipe) -> Build:
-        return recipe.applied(steps.table, self.keys, self.values)
-
-
-def as_table(held: Items | Table) -> Table:
-    if isinstance(held, Table):
-        return held
-    return Table(Items(list(held.data)), None if isinstance(held.data, set) else Items(held.values))
 
 
 def _are_numbers_of_one_type(items: Sequence[object]) -> bool:

@@ -7,12 +7,11 @@ constants that all the items share and ints that differ.
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
 
+from tostatic.stage.arrays import flat_views
 from tostatic.stage.arrays.ndarrays import NDArray
-from tostatic.stage.arrays.windows import Box, Lens, Window
+from tostatic.stage.arrays.windows import Box
 from tostatic.stage.containers import columns
 from tostatic.stage.containers.columns import (
     Column,
@@ -25,15 +24,21 @@ from tostatic.stage.containers.columns import (
     Tagged,
 )
 from tostatic.stage.containers.strings import String
-from tostatic.stage.core import aliases, anatomy, choices, guesses, heap, outside, protocol
-from tostatic.stage.core.lessons import COPY_ARRAYS, REFER, Bet, Guess
-from tostatic.stage.core.records import VALUE, Choice, Poison, Record
-from tostatic.stage.numbers import indices, long_ints, mixed, weak_types
-from tostatic.stage.numbers.indices import Axis, Index
+from tostatic.stage.core import (
+    aliases,
+    anatomy,
+    choices,
+    guesses,
+    heap,
+    moving,
+    outside,
+    protocol,
+)
+from tostatic.stage.core.lessons import COPY_ARRAYS, COPY_NEW_ARRAYS, COPY_OBJECTS, REFER, Guess
+from tostatic.stage.core.nesting import nest
+from tostatic.stage.core.records import VALUE, Poison, Record
+from tostatic.stage.numbers import long_ints, mixed, weak_types
 from tostatic.stage.numbers.scalars import is_jax, is_number, is_run_time, padded_of
-
-COPY_OBJECTS = Guess(Bet.ITEMS, "objects")
-_OWN = "own"  # In place of an int that each item has for itself.
 
 
 class FlatItem:
@@ -49,6 +54,11 @@ class FlatItem:
         self.mutable: list[object] = []
         self.layout = self._visit(item)
 
+    @property
+    def may_recur(self) -> bool:
+        """Whether a part of it may be in a list already, or may go there again on a later trip."""
+        return any(aliases.of_object(part) or _is_carried(part) for part in self.mutable)
+
     def _leaf(self, kind: type[Column], leaf: object, is_valid: bool = True) -> Layout:
         self.leaves.append((kind, leaf))
         self.is_valid &= is_valid
@@ -57,6 +67,8 @@ class FlatItem:
     def _visit(self, value: object) -> Layout:
         value = choices.narrow(value, self.moment)
         options = choices.open_options(value, self.moment)
+        if any(heap.address_of(protocol.of(x).holder, self.moment) for _, x in options):
+            return self._leaf(Tagged, options, False)
         if choices.is_mixed(value):
             narrowed = replace(value, options=tuple(options))
             return self._leaf(Numbers, aliases.forget_identity(narrowed))
@@ -80,6 +92,7 @@ class FlatItem:
         if isinstance(value, functools.partial) or any(value is x for x in self.mutable):
             return self._leaf(Tagged, options, False)
         self.mutable.append(value)
+        self.is_valid &= _may_copy(COPY_OBJECTS)
         names = heap.fields(value)
         held = tuple(self._visit(heap.place(value, name).at(self.moment)) for name in names)
         assemble = functools.partial(heap.assembled, anatomy.blank_maker(value), names)
@@ -102,12 +115,13 @@ class FlatItem:
         else:
             data = heap.place(array.buffer, VALUE).at(self.moment)
             self.mutable.append(array.buffer)
+            self.is_valid &= _may_copy(COPY_NEW_ARRAYS)
             source = self._leaf(Copies, (array, data), not isinstance(data, Poison))
             if array.is_fixed:
                 return source
             # As it would look if its buffer held only its own data.
             array = NDArray(array.buffer, (Box.whole(array.shape, array.capacity),), False, True)
-        shared, ints = _apart(array)
+        shared, ints = flat_views.apart(array)
         return Layout(shared, (source, *(self._leaf(Numbers, x) for x in ints)), shared.assemble)
 
 
@@ -118,57 +132,16 @@ def _is_held_by_tag(value: object) -> bool:
         return False
     if not anatomy.is_object(value) or not heap.is_made(value):
         return True
-    return columns.is_older(value) and not guesses.make(COPY_OBJECTS)
+    is_only_way = guesses.is_dropped(COPY_OBJECTS) and not moving.may_move(value)
+    return columns.is_older(value) and is_only_way
 
 
-class _SharedWindows(NamedTuple):
-    """What the arrays in a column share. Each window is a `Lens`'s fields, or a `Box`'s."""
-
-    windows: tuple[tuple[Any, ...], ...]
-    is_view: bool
-    writeable: bool
-
-    def assemble(self, parts: Sequence[Any]) -> NDArray | Choice:
-        """parts: a buffer, a choice of them or a copy, and then the item's own ints."""
-        source, *ints = parts
-        if isinstance(source, Choice):
-            return Choice(tuple((flag, self.assemble([x, *ints])) for flag, x in source.options))
-        buffer = source.buffer if isinstance(source, NDArray) else source
-        own, shape, windows = iter(ints), getattr(buffer, "shape", None), list[Window]()
-        for kind, *fields in self.windows:
-            windows.append(Lens(*fields) if kind is Lens else _box(own, shape, *fields))
-            shape = windows[-1].capacity
-        array = NDArray(buffer, tuple(windows), self.is_view, self.writeable)
-        if buffer is not source and not self.is_view:
-            buffer.sizes = array.shape
-        return array
+def _is_carried(part: object) -> bool:
+    merged, starts = aliases.links.merges.get(id(part)), nest.starts()
+    is_older = bool(starts) and not heap.is_fresh(part, starts[-1])
+    return is_older or bool(merged and merged.join.loop)
 
 
-def _box(own: Iterator[Index], shape: Sequence[int] | None, axes: Any, order: Any) -> Box:
-    """shape: of the array beneath. The host, which needs no capacities, gives none."""
-    filled = [Axis(*[next(own) if part == _OWN else part for part in axis]) for axis in axes]
-    capacities = []
-    for (_, _, length), most in zip(filled, shape or [0] * len(axes)):
-        if not indices.is_fixed(length):
-            indices.bounded(length, 0, most)
-        capacities.append(1 if length is None else length if isinstance(length, int) else most)
-    return Box(tuple(filled), order, tuple(capacities))
-
-
-def _apart(array: NDArray) -> tuple[_SharedWindows, list[Index | None]]:
-    """A view's starts are always its own, because one item's may happen to be constants."""
-    ints = []
-
-    def shared(part: Index | None, is_own: bool) -> object:
-        if is_own or not indices.is_fixed(part):
-            ints.append(part)
-            return _OWN
-        return part
-
-    def fields(window: Window) -> tuple[object, ...]:
-        if isinstance(window, Lens):
-            return Lens, *(getattr(window, name) for name in Lens.static)
-        axes = (tuple(map(shared, axis, (array.is_view, False, False))) for axis in window.axes)
-        return Box, tuple(axes), window.order
-
-    return _SharedWindows(tuple(map(fields, array.windows)), array.is_view, array.writeable), ints
+def _may_copy(guess: Guess) -> bool:
+    """If not, the list moves to the arena."""
+    return guesses.make(guess) or guesses.is_dropped(moving.MOVE)

@@ -6,20 +6,34 @@ What compares their items, or must loop over them, is in the prelude.
 from __future__ import annotations
 
 import collections
-import dataclasses
 import functools
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+import numpy as np
+
 from tostatic.base.checks import Failure
 from tostatic.runtime import changes, storage
 from tostatic.runtime.storage import CONTENTS, UNBOUND, Items
-from tostatic.stage.containers import container_prelude, long_tuples, rows, tables, tails
-from tostatic.stage.containers.contents import Contents, at_each, held_by, unroll_for, wrapped
+from tostatic.stage.arena import cells
+from tostatic.stage.arena.stored import Stored, StoredList
+from tostatic.stage.containers import container_prelude, long_tuples, rows, tables, tails, words
+from tostatic.stage.containers.contents import LONG, Contents, at_each, held_by, unroll_for, wrapped
 from tostatic.stage.containers.rows import Rows
-from tostatic.stage.core import bridges, calls, choices, exceptions, flow, heap, operations, outside
+from tostatic.stage.core import (
+    bridges,
+    calls,
+    choices,
+    exceptions,
+    flow,
+    heap,
+    moving,
+    operations,
+    outside,
+)
 from tostatic.stage.core.callees import Args
 from tostatic.stage.core.lessons import DATA
+from tostatic.stage.core.nesting import HANDFUL
 from tostatic.stage.core.protocol import Seq
 from tostatic.stage.core.records import Choice
 from tostatic.stage.core.trace import causes_of
@@ -36,7 +50,7 @@ _BY_ONE_KEY = {"__getitem__", "__setitem__", "__contains__", "get"}
 
 
 def contents(container: object) -> Any:
-    """`Items`, or else `Rows` for a list and a `Table` for a dict or a set."""
+    """`Items`, `Rows` for a list, or what is `Stored` in the arena."""
     return choices.single(heap.read(container, CONTENTS))
 
 
@@ -50,7 +64,29 @@ def rows_of(value: object) -> Rows | None:
 def new(kind: Callable[..., V], held: object, *args: object) -> V:
     made = heap.born(kind(*args))
     heap.place(made, CONTENTS).set(held)
+    if isinstance(held, Stored):
+        moving.move(made)
     return made
+
+
+def replace_contents(container: object, other: object) -> None:
+    if isinstance(held := contents(other), Stored):
+        moving.move(container)
+    heap.write(container, CONTENTS, held)
+
+
+def taken_out(value: object, as_array: Callable[..., object] = np.array) -> object:
+    """A list that is in the arena as one that is not, for a library to make an array of."""
+    inner = list_behind(value := choices.narrow(value))
+    if type(inner) not in (*SEQUENCES, tuple) or outside.has(inner):
+        return value
+    if heap.address_of(inner):
+        return calls.call(container_prelude.taken_out, inner, as_array)
+    items = inner if type(inner) is tuple else choices.narrow(heap.read(inner, CONTENTS))
+    old = items.data if isinstance(items, Items) else items if type(items) is tuple else ()
+    found = [taken_out(item, as_array) for item in old]
+    is_same = all(x is choices.narrow(y) for x, y in zip(found, old))
+    return value if is_same else tuple(found) if type(inner) is tuple else new_list(found)
 
 
 def new_list(items: Iterable[object]) -> list[object]:
@@ -91,7 +127,47 @@ def seq_of(base: type, container: Any) -> Seq:
     def held() -> Contents:
         return wrapped(Items(container)) if base is tuple else held_by(container)
 
-    return Seq(lambda: held().get_length(), lambda i: held().item_at(i), held().rolls)
+    def get(position: Index) -> object:
+        return (held() if base is tuple else _to_index(container, position)).item_at(position)
+
+    return Seq(lambda: held().get_length(), get, held().rolls or _is_nested(container))
+
+
+def _may_move(container: object) -> bool:
+    return moving.may_move(container) and not outside.has(container)
+
+
+def _is_nested(container: object) -> bool:
+    """Whether it is a long list of like objects, which a loop had better find in the arena."""
+    if isinstance(container, tuple) or not moving.may_move(container):
+        return False
+    held = held_by(container)
+    items = held.as_items(container).data if held.is_fixed else ()
+    if len(items) <= LONG or len(kinds := set(map(type, items))) > 1 or outside.has(container):
+        return False
+    kind = kinds.pop()
+    is_data = issubclass(kind, tuple) or moving.is_movable(kind)
+    return kind in (list, set) or (is_data and len(items) > HANDFUL)
+
+
+def _to_index(container: object, position: Index) -> Contents:
+    """Its contents. They move to the arena if each of many items would need a branch."""
+    held = held_by(container)
+    if (
+        is_fixed(position)
+        or not held.is_fixed
+        or held.rolls
+        or len(held.as_items(container).data) <= LONG
+    ):
+        return held
+    if not _is_nested(container):
+        unroll_for(position)
+    is_regular = words.is_vocabulary(held.as_items(container).data) or held.as_rows(
+        numbers_only=True
+    )
+    if _may_move(container) and not is_regular:
+        moving.move(container)
+    return held_by(container)
 
 
 def method(base: type, name: str, container: Any, *args: Any, **kwargs: object) -> Any:
@@ -168,11 +244,14 @@ def _list_method(base: type, name: str, container: object, *args: object) -> obj
     held = held_by(container)
     key: Any = choices.single(mixed.as_index(args[0])) if args and name not in HOLDING else None
     times = operations.index(key) if name in ("__mul__", "__rmul__") else None
-    if not is_fixed(times) and causes_of(times.data) >= DATA:
+    is_stored = isinstance(held, Stored)
+    if times is not None and (is_stored or (not is_fixed(times) and causes_of(times.data) >= DATA)):
         return calls.call(container_prelude.repeated, container, times)
     if name == "__add__":
         is_alike = storage.container_base(type(key)) is base
         return calls.call(container_prelude.joined, container, key) if is_alike else NotImplemented
+    if isinstance(key, slice) and name == "__getitem__" and isinstance(held, StoredList):
+        return _stored_slice(container, held, key)
     if isinstance(key, slice):
         if name == "__getitem__" and (part := _run_time_slice(held, key)) is not None:
             return new(list, part)
@@ -181,14 +260,14 @@ def _list_method(base: type, name: str, container: object, *args: object) -> obj
     elif name in ("__getitem__", "__setitem__"):
         key = indices.checked(operations.index(key), held.get_length(), "list index out of range")
         if name == "__getitem__":
-            return held.item_at(key)
+            return _to_index(container, key).item_at(key)
         _set_item(container, held, key, args[1])
         return None
     elif name == "__delitem__" and not held.is_fixed:
         name = "pop"
     if name == "rotate" and not (held.is_fixed and is_fixed(key)):
         return calls.call(container_prelude.rotate, container, *args)
-    result = UNBOUND if held.is_fixed else _rows_method(base, name, container, *args)
+    result = UNBOUND if held.is_fixed else _run_time_method(base, name, container, *args)
     if result is not UNBOUND:
         return result
     if name in ("insert", "pop", "__delitem__") and not is_fixed(key):
@@ -210,10 +289,22 @@ def _set_item(container: object, held: Contents, position: Index, value: object)
         unroll_for(position)
         items = held.as_items(container).data
         if rows.from_items([*items, choices.single_or_mixed(value)], numbers_only=True) is None:
-            return at_each(len(items), position, lambda i: store(i, value))
-    found = held.as_rows()
-    assert found
+            if len(items) <= LONG or not _may_move(container):
+                return at_each(len(items), position, lambda i: store(i, value))
+            moving.move(container)
+    if isinstance(found := _to_take(container, value), StoredList):
+        return found.put(position, value)
     heap.write(container, CONTENTS, found.put(position, _decided(value)))
+
+
+def _to_take(container: object, item: object) -> Rows | StoredList:
+    """Its contents, which move to the arena if their columns cannot hold `item`."""
+    if (found := held_by(container).as_rows()) is None:
+        return contents(container)
+    if moving.may_move(container) and not found.takes(_decided(item)):
+        moving.move(container)
+        return contents(container)
+    return found
 
 
 def _decided(value: object) -> object:
@@ -243,24 +334,40 @@ def _is_run_time_cut(held: Contents, key: slice, values: object = ()) -> bool:
     return key.step is None and not indices.are_fixed(sizes)
 
 
-def _rows_method(base: type, name: str, container: Any, *args: object) -> object:
+def _stored_slice(container: object, held: StoredList, key: slice) -> object:
+    part, _ = indices.sliced(operations.slice_of_indices(key), held.get_length(), cells.MOST)
+    assert part.length is not None
+    if not indices.same(part.step, 1):
+        return calls.call(container_prelude.picked, container, *part)
+    return new(list, held.part(part.start, part.length))
+
+
+def _run_time_method(base: type, name: str, container: Any, *args: object) -> object:
     """A method of a list or deque of run-time length, or UNBOUND if it needs a fixed one."""
-    held: Rows = contents(container)
-    write = functools.partial(heap.write, container, CONTENTS)
-    limit = None if base is list else container.maxlen
+    held: Rows | StoredList = contents(container)
+    limit, size = None if base is list else container.maxlen, held.get_length()
+
+    def keep(changed: Rows | None) -> object:
+        """What is stored changes where it lies, and gives None."""
+        if changed:
+            heap.write(container, CONTENTS, changed)
+        return None
+
     if name == "__len__":
-        return held.length
+        return size
     if name == "copy":
         return new(list, held) if base is list else new(collections.deque, held, (), limit)
     if name == "clear":
-        return write(dataclasses.replace(held, start=0, length=0))
+        return keep(held.cleared())
     if name == "reverse":
-        return write(held.sliced(slice(None, None, -1)))
+        if isinstance(held, Rows):
+            return keep(held.sliced(slice(None, None, -1)))
+        return calls.call(container_prelude.reverse, container)
     if name in ("append", "appendleft") and limit != 0:
-        at_front, item = name == "appendleft", _decided(args[0])
+        at_front, held = name == "appendleft", _to_take(container, args[0])
         if limit is not None:
-            held = held.shrunk(not at_front, compare("ge", held.length, limit))
-        return write(held.grown(at_front).put(0 if at_front else held.length, item))
+            held = held.shrunk(not at_front, compare("ge", size, limit)) or held
+        return keep(held.with_one_more(_decided(args[0]) if held.as_rows() else args[0], at_front))
     if name == "insert":
         return calls.call(container_prelude.insert, container, *args)
     if name not in ("pop", "popleft"):
@@ -268,7 +375,7 @@ def _rows_method(base: type, name: str, container: Any, *args: object) -> object
     key = operations.index(args[0]) if args else -(name == "pop")
     if not is_fixed(key) or key not in (0, -1):
         return calls.call(container_prelude.pop, container, key)
-    exceptions.check(compare("gt", held.length, 0), Failure(IndexError, "pop from empty list"))
-    item = held.item_at(sub(held.length, 1) if key else 0)
-    write(held.shrunk(at_front=not key))
+    exceptions.check(compare("gt", size, 0), Failure(IndexError, "pop from empty list"))
+    item = held.item_at(sub(size, 1) if key else 0)
+    keep(held.shrunk(at_front=not key))
     return item

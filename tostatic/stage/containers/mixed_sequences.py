@@ -18,6 +18,7 @@ from tostatic.runtime.number_types import Variant
 from tostatic.sizes.padded import Padded
 from tostatic.stage.containers import lists
 from tostatic.stage.containers.columns import LongInts, Numbers
+from tostatic.stage.containers.contents import held_by
 from tostatic.stage.containers.rows import Rows
 from tostatic.stage.core import calls, choices
 from tostatic.stage.core.protocol import of
@@ -91,7 +92,7 @@ def _items(value: object) -> Sequence[object] | None:
     """Those of a tuple, a list or a deque, if their number is fixed."""
     value = lists.list_behind(choices.narrow(value))
     if type(value) in lists.SEQUENCES:
-        return None if lists.rows_of(value) else lists.contents(value).data
+        return lists.contents(value).data if held_by(value).is_fixed else None
     return value if isinstance(value, tuple) else None
 
 

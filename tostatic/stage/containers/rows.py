@@ -25,22 +25,14 @@ from tostatic.stage.arrays import array_recipes, ndarrays, windows
 from tostatic.stage.arrays.ndarrays import Buffer
 from tostatic.stage.arrays.windows import Box
 from tostatic.stage.containers import container_joins
-from tostatic.stage.containers.columns import (
-    Array,
-    Arrays,
-    Column,
-    HostLeaf,
-    Layout,
-    Numbers,
-    united,
-)
-from tostatic.stage.containers.item_layouts import COPY_OBJECTS, FlatItem
+from tostatic.stage.containers.columns import Array, Arrays, Column, Layout, Numbers, united
+from tostatic.stage.containers.item_layouts import FlatItem
 from tostatic.stage.core import aliases, choices, guesses, heap
 from tostatic.stage.core.attempts import attempt
 from tostatic.stage.core.join import Join, Merging
-from tostatic.stage.core.lessons import COPY_ARRAYS, DATA, Causes
+from tostatic.stage.core.lessons import COPY_OBJECTS, DATA, Bet, Causes
 from tostatic.stage.core.nesting import BOUNDLESS, Loop
-from tostatic.stage.core.recipes import Recipe
+from tostatic.stage.core.recipes import HostLeaf, Recipe
 from tostatic.stage.core.records import VALUE, Poison, Record, record
 from tostatic.stage.core.trace import Data, Flag
 from tostatic.stage.numbers import growth, indices
@@ -61,6 +53,7 @@ class RowPlan(NamedTuple):
     """How a list's items lie in arrays. most: a guess at the greatest length.
 
     loop: the one that has fixed the capacity. grown_for: the same, if that allows for its trips.
+    has_repeats: one object or array may be in it twice, or in another list too.
     """
 
     layout: Layout
@@ -69,6 +62,7 @@ class RowPlan(NamedTuple):
     most: float = 0
     loop: Loop | None = None
     grown_for: Loop | None = None
+    has_repeats: bool = False
 
     @property
     def item_bytes(self) -> int:
@@ -136,11 +130,16 @@ class Rows(Record):
 
     # Changed copies
 
+    def takes(self, item: object) -> bool:
+        return plan_for([self.plan], [FlatItem(item, heap.moment())]) is not None
+
     def put(self, position: Index, item: object) -> Rows:
         flat = FlatItem(item, heap.moment())
         if (plan := plan_for([self.plan], [flat])) is None:
             raise Refusal(*why_no_rows(), self.length)
-        rows = self.fitted(self.plan._replace(columns=plan.columns))
+        rows = self.fitted(
+            self.plan._replace(columns=plan.columns, has_repeats=plan.has_repeats or flat.may_recur)
+        )
         causes = aliases.links.untracked[id(self.token)].causes
         aliases.entangle(self.token, flat.mutable, after_write(causes))
         parts = zip(rows._boxes(position), rows.data, flat.leaves, plan.columns)
@@ -150,8 +149,10 @@ class Rows(Record):
         )
         return dataclasses.replace(rows, data=data)
 
-    def grown(self, at_front: bool = False) -> Rows:
-        """With one more item, which is yet to be put."""
+    def cleared(self) -> Rows:
+        return dataclasses.replace(self, start=0, length=0)
+
+    def with_one_more(self, item: object, at_front: bool) -> Rows:
         plan, length = self.plan._replace(most=self.plan.most + 1), add(self.length, 1)
         if plan.loop and plan.loop.is_open:
             growth.check(length, plan.capacity, plan.loop.site, plan.least_item_bytes)
@@ -162,7 +163,8 @@ class Rows(Record):
         if at_front:
             self._require_ring()
             start = sub(indices.select(compare("eq", start, 0), plan.capacity, start), 1)
-        return dataclasses.replace(rows, start=start, length=length)
+        rows = dataclasses.replace(rows, start=start, length=length)
+        return rows.put(0 if at_front else self.length, item)
 
     def shrunk(self, at_front: bool, enabled: Flag = True) -> Rows:
         if at_front:
@@ -198,7 +200,7 @@ class Rows(Record):
     def copied(self, copy_part: Callable[[Any], object], memo: dict[int, object]) -> Rows:
         copies = [column.copied(x, copy_part) for column, x in zip(self.plan.columns, self.data)]
         self.require_unchanged()
-        plan = self.plan._replace(columns=tuple(column for _, column in copies))
+        plan = self.plan._replace(columns=tuple(x for _, x in copies), has_repeats=False)
         return Rows(tuple(x for x, _ in copies), self.start, self.length, new_token([]), plan)
 
     # As arrays
@@ -234,7 +236,7 @@ class Rows(Record):
 
     def outlined(self) -> tuple[object, Sequence[object]]:
         plan, is_filled = self.plan, indices.bounds(self.length)[0] > 0
-        label = plan.layout, plan.columns, plan.grown_for, is_filled
+        label = plan.layout, plan.columns, plan.grown_for, plan.has_repeats, is_filled
         return label, (self.data, self.start, self.length, self.token)
 
     def number_types(self) -> set[Variant]:
@@ -243,6 +245,8 @@ class Rows(Record):
 
     def built(self, recipe: Recipe) -> Build:
         self.require_unchanged()
+        if recipe.is_live:
+            recipe.note_copies(self.token, self.plan.has_repeats)
         arrays: list[tuple[Build, type]] = []
 
         def read(array: Build, kind: type) -> Build:
@@ -271,7 +275,10 @@ def plan_for(plans: Sequence[RowPlan], flats: Sequence[FlatItem]) -> RowPlan | N
             if (column := united(column, other)) is None:
                 return None
         columns.append(column)
-    return RowPlan(layouts[0], tuple(columns))
+    parts = [id(part) for flat in flats for part in flat.mutable]
+    are_known = len(set(parts)) < len(parts) or not aliases.links.untracked.keys().isdisjoint(parts)
+    has_repeats = are_known or any(plan.has_repeats for plan in plans)
+    return RowPlan(layouts[0], tuple(columns), has_repeats=has_repeats)
 
 
 def stack(flats: Sequence[FlatItem], plan: RowPlan, position: int) -> Arrays:
@@ -318,7 +325,7 @@ def new_token(sources: Sequence[object], causes: Causes = DATA) -> Buffer:
 
 
 def after_write(causes: Causes) -> Poison:
-    return Poison(*_SHARED, causes | (attempt.guesses.keys() & {COPY_OBJECTS, COPY_ARRAYS}))
+    return Poison(*_SHARED, causes | {x for x in attempt.guesses if x.bet is Bet.ITEMS})
 
 
 def why_no_rows() -> tuple[str, str]:

@@ -5,75 +5,103 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from tostatic.runtime.arena import END, INDEX
 from tostatic.runtime.storage import Marker
-from tostatic.stage.containers import comparing, tables
-from tostatic.stage.core import callees
+from tostatic.stage.arena import hashing
+from tostatic.stage.arena.block_prelude import peek, small
+from tostatic.stage.arena.stored import StoredTable
+from tostatic.stage.containers import comparing, lists, tables
+from tostatic.stage.core import callees, exceptions
 
 callees.prelude(__name__)
 
 _NOTHING = Marker("NOTHING")
+hash_of: Any = hashing.hash_of
 
 
-def is_same_key(a: object, b: object) -> object:
-    """A NumPy scalar would compare with each item of a tuple."""
-    if isinstance(a, tuple) != isinstance(b, tuple):
-        return False
+def is_equal_key(a: object, b: object) -> object:
     return comparing.is_same_object(a, b) or a == b
 
 
-def _find(keys: list[object], wanted: object) -> int:
-    for position, key in enumerate(keys):
-        if is_same_key(key, wanted):
-            return position
-    return -1
+def _find(table: StoredTable, key: object, hashed: int) -> int:
+    """The address of its entry, or zero."""
+    if table.is_always_empty:
+        return 0
+    index = peek(table.at, INDEX)
+    mask = peek(index) - 2
+    slot = hashed & mask
+    while number := peek(index + 1, slot):
+        entry: Any = table.entry_at(number - 1, None)
+        if peek(entry) == hashed and tables.is_same_key(table.key_in(entry), key):
+            return entry
+        slot = (small(slot) + 1) & mask
+    return 0
 
 
-def contains(table: object, key: object) -> bool:
-    return _find(tables.opened(table)[0], key) >= 0
+def contains(container: object, key: object) -> bool:
+    return _find(tables.stored(container), key, hash_of(key)) != 0
 
 
-def get(table: object, key: object, default: object = None) -> object:
-    keys, values = tables.opened(table)
-    position = _find(keys, key)
-    return values[position] if position >= 0 else default
+def get(container: object, key: object, default: object = None) -> object:
+    entry = _find(table := tables.stored(container), key, hash_of(key))
+    return table.value_in(entry) if entry else default
 
 
-def get_item(table: Any, key: object) -> object:
-    keys, values = tables.opened(table)
-    if (position := _find(keys, key)) >= 0:
-        return values[position]
-    if hasattr(type(table), "__missing__"):
-        return table.__missing__(key)
+def get_item(container: Any, key: object) -> object:
+    if entry := _find(table := tables.stored(container), key, hash_of(key)):
+        return table.value_in(entry)
+    if hasattr(type(container), "__missing__"):
+        return container.__missing__(key)
     raise KeyError(key)
 
 
-def set_item(table: object, key: object, value: object = None) -> None:
-    keys, values = tables.opened(table)
-    if (position := _find(keys, key)) < 0:
-        keys.append(key)
-        if values is not None:
-            values.append(value)
-    elif values is not None:
-        values[position] = value
-    tables.close(table, keys, values)
+def set_item(container: object, key: object, value: object = None) -> None:
+    if entry := _find(table := tables.stored(container), key, hashed := hash_of(key)):
+        table.put(entry, value)
+    else:
+        table.add(hashed, key, value)
 
 
-def set_default(table: object, key: object, default: object = None) -> object:
-    if not contains(table, key):
-        set_item(table, key, default)
-    return get_item(table, key)
+def set_default(container: object, key: object, default: object = None) -> object:
+    if entry := _find(table := tables.stored(container), key, hashed := hash_of(key)):
+        return table.value_in(entry)
+    table.add(hashed, key, default)
+    return default
 
 
-def pop(table: object, key: object, default: object = _NOTHING) -> object:
-    keys, values = tables.opened(table)
-    if (position := _find(keys, key)) < 0:
-        if default is _NOTHING:
-            raise KeyError(key)
-        return default
-    keys.pop(position)
-    value = None if values is None else values.pop(position)
-    tables.close(table, keys, values)
-    return value
+def pop(container: object, key: object, default: object = _NOTHING) -> object:
+    if entry := _find(table := tables.stored(container), key, hash_of(key)):
+        return _taken(table, entry)[1]
+    if default is _NOTHING:
+        raise KeyError(key)
+    return default
+
+
+def pop_item(container: dict[object, object], last: bool = True) -> tuple[object, object]:
+    if not container:
+        raise KeyError("popitem(): dictionary is empty")
+    table = tables.stored(container)
+    return _taken(table, table.entry_at(-1, END) if last else table.entry_at(0))
+
+
+def move_to_end(container: object, key: object, last: bool = True) -> None:
+    if last is not True:
+        exceptions.refuse("moving a run-time key to the front", "Keep the reverse order.")
+    if not (entry := _find(table := tables.stored(container), key, hashed := hash_of(key))):
+        raise KeyError(key)
+    table.add(hashed, *_taken(table, entry))
+
+
+def _taken(table: StoredTable, entry: Any) -> tuple[object, object]:
+    pair = table.key_in(entry), table.value_in(entry)
+    table.remove(entry)
+    return pair
+
+
+def merged(first: Any, other: Any) -> Any:
+    result = first.copy()
+    result.update(other)
+    return result
 
 
 def remove(table: object, key: object) -> None:
@@ -115,7 +143,7 @@ def set_operator(name: str, a: set[object], b: set[object]) -> Any:
             add_all(a, b)
             return a
         case "__iand__" | "__isub__" | "__ixor__":
-            comparing.replace_contents(a, set_operator(name.replace("i", "", 1), a, b))
+            lists.replace_contents(a, set_operator(name.replace("i", "", 1), a, b))
             return a
         case "__xor__":
             return union(difference(a, b), difference(b, a))
@@ -128,6 +156,10 @@ def set_operator(name: str, a: set[object], b: set[object]) -> Any:
     return {"__or__": union, "__and__": intersection, "__sub__": difference}[name](a, b)
 
 
+def _update(name: str, first: set[object], other: Iterable[object]) -> None:
+    set_operator(name, first, union(other))
+
+
 METHODS: dict[str, Callable[..., object]] = {
     "__contains__": contains,
     "__getitem__": get_item,
@@ -136,11 +168,18 @@ METHODS: dict[str, Callable[..., object]] = {
     "add": set_item,
     "get": get,
     "setdefault": set_default,
+    "popitem": pop_item,
+    "move_to_end": move_to_end,
+    "__or__": merged,
     "remove": remove,
     "discard": discard,
     "union": union,
     "intersection": intersection,
     "difference": difference,
     "issubset": is_subset,
+    "issuperset": lambda first, other: is_subset(union(other), first),
+    "symmetric_difference": lambda first, other: set_operator("__xor__", first, union(other)),
+    "difference_update": lambda first, other: _update("__isub__", first, other),
+    "intersection_update": lambda first, other: _update("__iand__", first, other),
     "isdisjoint": lambda first, other: not intersection(first, other),
 }

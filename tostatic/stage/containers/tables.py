@@ -1,9 +1,13 @@
-"""Dicts and sets. One that gets a key known only at run time becomes two lists."""
+"""Dicts and sets. One that gets a key known only at run time moves to the arena."""
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import operator
+from collections import OrderedDict, defaultdict
 from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 from tostatic.base.checks import Failure
@@ -11,20 +15,32 @@ from tostatic.errors import Refusal
 from tostatic.runtime import storage
 from tostatic.runtime.steps import Build
 from tostatic.runtime.storage import CONTENTS, UNBOUND, UNREAD, Items
+from tostatic.stage.arena.stored import StoredTable
 from tostatic.stage.arrays import ndarrays
 from tostatic.stage.containers import container_prelude, lists, table_prelude, tails, words
-from tostatic.stage.containers.contents import Table, as_table, held_by, wrapped
-from tostatic.stage.core import bridges, calls, choices, exceptions, flow, heap, operations, outside
+from tostatic.stage.containers.contents import LONG, wrapped
+from tostatic.stage.core import (
+    bridges,
+    calls,
+    choices,
+    exceptions,
+    flow,
+    heap,
+    moving,
+    operations,
+    outside,
+)
 from tostatic.stage.core.anatomy import is_object
 from tostatic.stage.core.protocol import Seq, of, type_of
 from tostatic.stage.core.recipes import Recipe
-from tostatic.stage.core.records import Record, Symbolic, record
+from tostatic.stage.core.records import Record, Symbolic, needs_constant, record
 from tostatic.stage.loops import iteration
 from tostatic.stage.numbers import indices, mixed, scalars
 from tostatic.stage.numbers.indices import Index
 from tostatic.stage.numbers.scalars import is_jax
 
 _ADDING = {"__setitem__", "setdefault", "add"}
+_NO_HASH = None, object.__hash__
 _BY_KEY = {"__getitem__", "__delitem__", "__contains__", "get", "pop", "discard", "remove"}
 _BY_KEY |= {"move_to_end", *_ADDING}
 
@@ -59,11 +75,16 @@ class DictView(Record):
 
 def over_mapping(mapping: object, part: str) -> Seq:
     """What iteration sees of a dict or a set. part: as in a `DictView`."""
-    first = _table(mapping)
-    count = first.get_length()
-    if first.values is None and not held_by(mapping).is_fixed:
+    if isinstance(mapping, set) and heap.address_of(mapping):
         what = "the order of a set whose members are known only at run time"
-        raise Refusal(what, "Iterate over `sorted` of it.", lists.contents(mapping))
+        raise Refusal(what, "Iterate over `sorted` of it.", lists.length(mapping))
+    return _entries(mapping, part)
+
+
+def _entries(mapping: object, part: str) -> Seq:
+    if isinstance(first := lists.contents(mapping), StoredTable):
+        first.close_holes()
+    count = lists.length(mapping)
 
     def size() -> Index:
         problem = Failure(RuntimeError, f"{type(mapping).__name__} changed size during iteration")
@@ -71,24 +92,22 @@ def over_mapping(mapping: object, part: str) -> Seq:
         return count
 
     def get(i: Index) -> object:
-        key = first.item_at(i) if part != "values" else None
-        if part == "keys":
-            return key
-        value = wrapped(_table(mapping).values).item_at(i)
-        return value if part == "values" else (key, value)
+        now = lists.contents(mapping)
+        if isinstance(now, StoredTable):
+            key, value = partial(now.key_in, at := now.entry_at(i)), partial(now.value_in, at)
+        else:
+            key = partial(wrapped(Items(list(first.data))).item_at, i)
+            value = partial(wrapped(Items(now.values)).item_at, i)
+        return key() if part == "keys" else value() if part == "values" else (key(), value())
 
-    return Seq(size, get, first.rolls)
-
-
-def _table(container: object) -> Table:
-    table = as_table(lists.contents(container))
-    return Table(choices.single(table.keys), choices.single(table.values))
+    return Seq(size, get, isinstance(first, StoredTable))
 
 
 def has_run_time_keys(*values: object) -> bool:
     """Whether one of these is a dict or a set with keys that are known only at run time."""
-    found = [x for x in map(choices.single, values) if isinstance(x, (dict, set))]
-    return not all(held_by(x).is_fixed for x in found if not outside.has(x))
+    return any(
+        isinstance(x, (dict, set)) and heap.address_of(x) for x in map(choices.single, values)
+    )
 
 
 def method(base: type, name: str, container: object, *args: object, **kwargs: object) -> object:
@@ -114,6 +133,8 @@ def as_key(key: object) -> object:
     key = choices.single(key)
     if isinstance(key, tuple):
         return tuple.__new__(type(key), map(as_key, key))
+    if address := heap.address_of(key):
+        raise needs_constant(address.at, "is a linked object, which is hashed here")
     if outside.has(key) and not isinstance(key, type):
         outside.require_identity(key)
     if type(key).__hash__ is object.__hash__ and not isinstance(key, Record):
@@ -135,7 +156,11 @@ def _is_run_time(key: object) -> bool:
         key = choices.single(key)
     if isinstance(key, (ndarrays.NDArray, list, dict, set)) or is_jax(key):
         exceptions.throw(TypeError(f"unhashable type: {type_of(key).__name__!r}"))
-    return any([*map(_is_run_time, key)]) if isinstance(key, tuple) else isinstance(key, Symbolic)
+    if isinstance(key, tuple):
+        return any([*map(_is_run_time, key)])
+    if dataclasses.is_dataclass(key) and heap.is_made(key) and type(key).__hash__ not in _NO_HASH:
+        return any(_is_run_time(heap.read(key, name)) for name in heap.fields(key))
+    return isinstance(key, Symbolic) or bool(heap.address_of(key))
 
 
 def _keyed_method(
@@ -145,14 +170,14 @@ def _keyed_method(
     is_adding = is_run_time and name in ("__setitem__", "add")
     if is_adding and tails.add(container, (key, *args) if args else key):
         return None
-    if has_run_time_keys(container):
+    if is_run_time and not heap.address_of(container) and _needs_index(name, container, key):
+        moving.move(container)
+    if heap.address_of(container):
         return _table_method(name, container, key, *args, **kwargs)
     data = operations.fixed_items(container).data
     missing = operations.special(container, "__missing__") if name == "__getitem__" else None
 
     def absent() -> object:
-        if name in _ADDING and is_run_time:
-            return _table_method(name, container, key, *args, **kwargs)
         if missing is not None:
             return calls.call(missing, key)
         if name in ("__getitem__", "__delitem__", "remove") or (name == "pop" and not args):
@@ -167,9 +192,24 @@ def _keyed_method(
         return present(key) if exceptions.natively(data.__contains__, key) else absent()
     if name in ("__getitem__", "get", "__contains__") and (entry := words.entry(data, key)):
         return flow.branch(entry[0], lambda: name == "__contains__" or entry[1], absent)
-    tests = [(scalars.truth(calls.call(table_prelude.is_same_key, key, x)), x) for x in data]
+    tests = [(scalars.truth(calls.call(is_same_key, key, x)), x) for x in data]
     options = tests if _is_covered(key, data) else [*tests, (True, UNBOUND)]
     return choices.switch(options, lambda found: absent() if found is UNBOUND else present(found))
+
+
+def _needs_index(name: str, container: object, key: object) -> bool:
+    """Whether it may gain this run-time key, or has too many to give each a branch."""
+    data = operations.fixed_items(container).data
+    is_adding = name in _ADDING or (name == "__getitem__" and isinstance(container, defaultdict))
+    if is_adding and not _is_covered(key, data):
+        return True
+    is_lookup = name in ("__getitem__", "get", "__contains__")
+    return (
+        len(data) > LONG
+        and moving.may_move(container)
+        and not outside.has(container)
+        and not (is_lookup and words.entry(data, key))
+    )
 
 
 def _is_covered(key: Any, data: Collection[object]) -> bool:
@@ -182,34 +222,38 @@ def _is_covered(key: Any, data: Collection[object]) -> bool:
 def _table_method(name: str, container: object, *args: object, **kwargs: object) -> object:
     if name == "__len__":
         return lists.length(container)
-    if name == "copy" and type(container) in (dict, set):
-        return lists.new(type(container), lists.contents(container))
+    if name == "copy":
+        is_own_kind = isinstance(container, (defaultdict, OrderedDict))
+        base = set if isinstance(container, set) else dict
+        return (
+            calls.call(copy.copy, container) if is_own_kind else lists.new(base, stored(container))
+        )
     if name == "clear":
         heap.write(container, CONTENTS, Items(storage.container_base(type(container))()))
         return None
     rule = table_prelude.pop if name == "pop" and args else table_prelude.METHODS.get(name)
     if rule is None:
-        raise as_table(lists.contents(container)).refusal(f"`{name}`")
-    if outside.has(container) and name in _ADDING:
-        what = "a new key that is known only at run time, in a dict or a set older than the call"
-        raise Refusal(what, "Make it inside the function, or use an array for it.", args[0])
+        what = f"`{name}` of a dict or a set whose keys are known only at run time"
+        raise Refusal(what, "Use a list of its items.")
     return calls.call(rule, container, *args, **kwargs)
 
 
 # For the prelude
 
 
-def opened(container: object) -> tuple[list[object], Any]:
-    """New lists of the keys and of the values. A set has None for those."""
-    table = _table(container)
-    return lists.new(list, table.keys), table.values and lists.new(list, table.values)
+def is_same_key(a: object, b: object) -> object:
+    """A NumPy scalar would compare with each item of a tuple."""
+    pair = list(map(choices.single_or_mixed, (a, b)))
+    if len({issubclass(type_of(mixed.wide_of(x)), tuple) for x in pair}) > 1:
+        return False
+    return calls.call(table_prelude.is_equal_key, *pair)
 
 
-def close(container: object, keys: object, values: object) -> None:
-    held = lists.contents(keys), None if values is None else lists.contents(values)
-    heap.write(container, CONTENTS, Table(*held))
+def stored(container: object) -> StoredTable:
+    return lists.contents(container)
 
 
 def in_any_order(items: object) -> Any:
     """What to iterate over in place of `items`, where their order makes no difference."""
-    return opened(items)[0] if has_run_time_keys(items := choices.single(items)) else items
+    is_stored = isinstance(items := choices.single(items), set) and heap.address_of(items)
+    return iteration.over(_entries, items, "keys") if is_stored else items

@@ -146,6 +146,8 @@ def snapshot(value: object, memo: dict[int, Any], is_looked_into: bool = False) 
     """A copy that shows what `value` shows now. memo: gets the copies of its mutable parts."""
 
     def visit(part: object) -> object:
+        if address := heap.address_of(part):
+            return address.as_it_is()
         shows_address = is_object(part) and type(part).__repr__ is object.__repr__
         is_plain = shows_address and type(part).__str__ is object.__str__ and not is_looked_into
         return part if is_plain and outside.has(part) else operations.copied(part, visit, memo)

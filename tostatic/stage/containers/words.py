@@ -18,7 +18,7 @@ from jax import lax
 from tostatic.base import limits
 from tostatic.base.checks import Failure
 from tostatic.base.dtypes import PYTHON_DTYPES
-from tostatic.runtime import number_types, steps
+from tostatic.runtime import arena, number_types, steps
 from tostatic.runtime.guards import Aspect
 from tostatic.runtime.steps import Build
 from tostatic.runtime.storage import UNBOUND
@@ -65,6 +65,9 @@ class Word(String):
 
     def measure(self) -> Measure:
         return partial(tabulated, len, self)
+
+    def as_hash(self) -> Index:
+        return tabulated(arena.hash_of_text, self)
 
     def compared(self, relation: Callable[..., bool], other: object) -> object:
         if (answer := tabulated(relation, self, other)) is not UNBOUND:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Refusal
 from tostatic.ir.ops import BOOL
-from tostatic.stage.core import heap, join, protocol, records
+from tostatic.stage.core import calls, heap, join, protocol, records
 from tostatic.stage.core.attempts import PerAttempt
 from tostatic.stage.core.lessons import DATA
 from tostatic.stage.core.trace import Builder, Traced, recording
@@ -65,6 +66,13 @@ def entangle(owner: object, others: Sequence[object], poison: records.Poison) ->
         for alias in (other, *of_object(other)):
             if alias is not owner:
                 link(owner, alias)
+
+
+def are_one(a: object, b: object) -> Any:
+    """`a is b`, here and now."""
+    if a is not b and (first := heap.address_of(a)) and (second := heap.address_of(b)):
+        return protocol.of(calls.apply(operator.eq, first.at, second.at)).as_truth()
+    return same_object(a, b)
 
 
 def same_object(a: object, b: object, views_count: bool = True) -> Any:

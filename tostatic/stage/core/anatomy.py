@@ -40,6 +40,11 @@ def has_open_instances(kind: type) -> bool:
     return base in _OPEN_BASES or base is collections.defaultdict or issubclass(base, BaseException)
 
 
+def is_plain_data(kind: type) -> bool:
+    """Whether its instances are open, and are neither cells nor partial functions."""
+    return has_open_instances(kind) and not issubclass(kind, (types.CellType, functools.partial))
+
+
 def blank_maker(owner: Any) -> Callable[[], Any]:
     """What makes an empty object of the same type. It does not keep `owner` alive."""
     kind: Any = type(owner)

@@ -64,7 +64,7 @@ def suspects(refusal: Refusal) -> list[Guess]:
     if merged := _merged_strings(refusal):
         return merged
     most = HANDFUL if _causes(refusal) >= DATA else limits.UNROLLED_TRIPS
-    bets = Bet.ROLL, Bet.NUMBER, Bet.MERGE, Bet.TEXT, Bet.TABLE, Bet.PAD, Bet.PICK
+    bets = Bet.ROLL, Bet.NUMBER, Bet.MERGE, Bet.TEXT, Bet.MOVE, Bet.PAD, Bet.PICK
     made = [x for x in attempt.guesses if x.bet in bets and x.trips <= most]
     for site in refusal.loops:
         if around := [guess for guess in made if guess.bet is Bet.ROLL and guess.subject == site]:

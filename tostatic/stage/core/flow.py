@@ -165,13 +165,13 @@ def _arrive(target: Target | None, value: object) -> None:
         recording.builder.append(Op("unreachable"))
         return
     recording.builder.append(Op("exit", attrs={"target": target.op}))
-    target.paths.append(join.Path(recording.builder.region.block, heap.moment(), value))
+    target.paths.append(join.Path(recording.builder.region, heap.moment(), value))
 
 
 def _join(op: Op, start: int, ways: Sequence[join.Path], takes: Takes | None = None) -> Any:
     # Beneath a transformation, a failed check leaves its writes but gives no value.
     real = [path for path in ways if path.value is not ABORTED or takes != "checks"]
-    merged = join.Join(start, ways, with_values=real)
+    merged = join.with_moves(lambda: join.Join(start, ways, with_values=real))
     merged.connect(op, ways)
     merged.apply()
     return merged.value

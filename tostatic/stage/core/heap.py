@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import bisect
 import functools
+import types
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -20,10 +21,13 @@ from tostatic.runtime import storage
 from tostatic.runtime.storage import CONTENTS, UNBOUND, UNREAD, Items, Marker
 from tostatic.stage.core import aliases, flow, locations, outside, protocol, records
 from tostatic.stage.core.attempts import PerAttempt, attempt
+from tostatic.stage.core.moving import Address
 from tostatic.stage.core.trace import Region, recording
 
 V = TypeVar("V")
 KNOWN = Marker("KNOWN")  # the key under which a run-time bool's value is known, within a branch
+ADDRESS = Marker("ADDRESS")  # the key for where an object is, once it has moved to the arena
+_OURS = (KNOWN, ADDRESS)
 
 
 class Place:
@@ -37,9 +41,9 @@ class Place:
 
     def __init__(self, owner: object, key: Hashable, serial: int) -> None:
         self.owner, self.key, self.serial = owner, key, serial
-        self.is_outside = key is not KNOWN and outside.holds(owner, key)
+        self.is_outside = key not in _OURS and outside.holds(owner, key)
         self.initial: Any = UNREAD
-        self.held: Any = UNBOUND if key is KNOWN else UNREAD
+        self.held: Any = UNBOUND if key in _OURS else UNREAD
         self.times: list[int] = []
         self.old_values: list[object] = []
 
@@ -53,7 +57,7 @@ class Place:
 
     def set(self, value: object) -> None:
         # An exception's own fields accept only real tuples and exceptions.
-        is_apart = self.is_outside or self.key in (KNOWN, "__cause__", "__context__")
+        is_apart = self.is_outside or self.key in (*_OURS, "__cause__", "__context__")
         is_apart |= self.key == "args" and type(value) is not tuple
         self.held = value if is_apart or self.key is CONTENTS else UNREAD
         if is_apart:
@@ -67,6 +71,10 @@ class Place:
         later = bisect.bisect_left(self.times, moment)
         value = self.old_values[later] if later < len(self.times) else self.get()
         return self.initial if value is UNREAD else value
+
+
+class Places(types.SimpleNamespace):
+    """Holds state of staging's own, which branches and loops must follow."""
 
 
 class Birth(NamedTuple):
@@ -140,7 +148,18 @@ def is_fresh(owner: object, since: int) -> bool:
     return birth is not None and birth.moment >= since
 
 
+def address_of(owner: object, moment: int | None = None) -> Address | None:
+    """Where it is in the arena, if it has moved there."""
+    places = journal.places.get(id(owner))
+    if not places or ADDRESS not in places:
+        return None
+    held = places[ADDRESS].get() if moment is None else places[ADDRESS].at(moment)
+    return None if held is UNBOUND else held
+
+
 def read(owner: object, key: Hashable) -> Any:
+    if address := address_of(owner):
+        return address.read(key)
     spot = place(owner, key)
     if spot.is_outside:
         outside.note_read(owner, key)
@@ -179,7 +198,7 @@ def update(owner: object, key: Hashable, compute: Callable[[Any], object]) -> No
 
     Writes to an alias that nobody reads again are dead code, and cost nothing.
     """
-    others = aliases.of_object(owner)
+    others = [] if address_of(owner) else aliases.of_object(owner)
     _store(owner, key, compute)
     for other in others:
         flag = aliases.same_object(owner, other)
@@ -191,6 +210,8 @@ def update(owner: object, key: Hashable, compute: Callable[[Any], object]) -> No
 
 
 def _store(owner: object, key: Hashable, compute: Callable[[Any], object]) -> None:
+    if address := address_of(owner):
+        return address.write(key, compute(owner))
     spot = place(owner, key)
     if spot.is_outside:
         outside.note_write(spot)
@@ -214,10 +235,12 @@ def restore(moment: int) -> None:
 
 def fields(owner: object) -> list[Hashable]:
     """The keys of all the places that an object has, or had at some moment."""
+    if address := address_of(owner):
+        return address.places()
     is_listed = outside.has(owner) and type(owner) is not dict
     keys = storage.own_fields(owner, outside.attribute_names(owner) if is_listed else None)
     written = (place.key for place in journal.places.get(id(owner), {}).values() if place.times)
-    return list(dict.fromkeys([*keys, *written]))
+    return [key for key in dict.fromkeys([*keys, *written]) if key is not ADDRESS]
 
 
 def assembled(

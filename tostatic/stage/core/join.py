@@ -7,6 +7,7 @@ merges part by part down to variables of the Program. Several groups make a `Cho
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
@@ -21,6 +22,7 @@ from tostatic.base.dtypes import is_tracer
 from tostatic.ir import sharding
 from tostatic.ir.ops import BOOL
 from tostatic.ir.program import Atom, Block, Const, Op, Type
+from tostatic.runtime import storage
 from tostatic.runtime.storage import UNBOUND, UNREAD
 from tostatic.stage.core import (
     aliases,
@@ -30,6 +32,8 @@ from tostatic.stage.core import (
     flow,
     heap,
     locations,
+    moving,
+    outside,
     protocol,
     records,
     trace,
@@ -39,14 +43,20 @@ from tostatic.stage.core.nesting import Loop
 from tostatic.stage.core.remarks import notes
 from tostatic.stage.core.trace import Flag, Region, Traced, recording
 
+_DEEPEST = 3  # A loop that nests containers deeper, or follows more links, may never stop doing so.
+
 
 @dataclasses.dataclass(eq=False)
 class Path:
-    """One way to reach a join: a block that ends in an exit, the heap then, and a value."""
+    """One way to reach a join: a region that ends in an exit, the heap then, and a value."""
 
-    block: Block
+    region: Region
     moment: int
     value: Any
+
+    @property
+    def block(self) -> Block:
+        return self.region.block
 
 
 class Arrival(NamedTuple):
@@ -108,6 +118,7 @@ class Join:
     with_values: the paths that give a value, if not all do.
     place: the one being merged. forced: it gets a variable even if all paths agree so far.
     after_loop: what to call, with the header and the ends of the trips, once the loop is complete.
+    residents: its stand-ins for objects in the arena. inside: the objects that are being merged.
     """
 
     def __init__(
@@ -130,6 +141,8 @@ class Join:
         self.place: heap.Place | None = None
         self.forced = False
         self.after_loop: dict[Callable[[Join, Sequence[Path]], None], None] = {}
+        self.residents: dict[Hashable, object] = {}
+        self.inside: list[Sequence[Arrival]] = []
         self.origin = locations.here()
 
         values = [Arrival(path, (), path.value) for path in with_values or paths]
@@ -148,7 +161,16 @@ class Join:
 
     def merge_place(self, place: heap.Place) -> None:
         sources = [Arrival(path, (), place.at(path.moment)) for path in self.paths]
-        value = self.merge_field(place, sources)
+        owners = [source.having(place.owner) for source in sources]
+        if not self.have_moved(owners):
+            if place.key is heap.ADDRESS:
+                return
+            with self.merging_fields(owners):
+                value = self.merge_field(place, sources)
+        elif place.key is heap.ADDRESS:
+            value = sources[0].value.joined(self, sources)
+        else:
+            value = sources[0].value
         if value is not place.at(self.start):
             self.writes[place] = value
 
@@ -165,6 +187,55 @@ class Join:
                 aliases.links.untracked[id(merged.owner)] = merged.untracked
             for alias in merged.aliases:
                 aliases.link(merged.owner, alias)
+
+    # Objects in the arena
+
+    @staticmethod
+    def have_moved(owners: Sequence[Arrival]) -> bool:
+        """Whether these objects are in the arena. If some are, all must be."""
+        behind = [x for x in owners if not heap.address_of(x.value, x.path.moment)]
+        if 0 < len(behind) < len(owners):
+            raise moving.Move(behind)
+        return not behind
+
+    @contextlib.contextmanager
+    def merging_fields(self, owners: Sequence[Arrival]) -> Iterator[None]:
+        """In a loop, an object that leads to a new one of its own class may start any chain."""
+        first = owners[0].value
+        is_linked = any(type(outer[0].value) is type(first) for outer in self.inside)
+        is_deep = len(self.inside) > _DEEPEST or not storage.container_base(type(first))
+        if self.loop and is_linked and is_deep and all(moving.may_move(x.value) for x in owners):
+            raise moving.Move(owners)
+        self.inside.append(owners)
+        try:
+            yield
+        except moving.Unlike:
+            raise moving.Move(owners) from None
+        self.inside.pop()
+
+    def by_address(self, sources: Sequence[Arrival]) -> object:
+        if (key := _identity(sources)) not in self.residents:
+            found = [x.having(heap.address_of(x.value, x.path.moment)) for x in sources]
+            self.residents[key] = heap.born(
+                found[0].value.joined(self, found).resident(), self.region
+            )
+        return self.residents[key]
+
+    def require_alike(self, sources: Sequence[Arrival], addresses: Sequence[object]) -> None:
+        """Objects follow others of their class into the arena, and go there if they are many."""
+        objects: dict[type, list[Arrival]] = {}
+        for source, address in zip(sources, addresses):
+            if not address and moving.may_move(source.value):
+                objects.setdefault(type(source.value), []).append(source)
+        moved = {type(source.value) for source, address in zip(sources, addresses) if address}
+        for kind, alike in objects.items():
+            own = [x for x in alike if not outside.has(x.value)]
+            if own and kind in moved:
+                raise moving.Move(own)
+            older = {id(x.value) for x in alike if not heap.is_fresh(x.value, self.start)}
+            is_walk = self.loop and len({x.path for x in alike}) > _DEEPEST
+            if is_walk and len(older) > _DEEPEST + 1:
+                raise moving.Move(alike)
 
     # Values
 
@@ -227,7 +298,10 @@ class Join:
     def group(self, sources: Sequence[Arrival]) -> list[tuple[Combine, list[Arrival]]]:
         if poisoned := self.poisoned(sources):
             return [(Join.constant, poisoned)]
-        mergings = [protocol.of(source.value).merging(self) for source in sources]
+        kinds = [protocol.of(source.value) for source in sources]
+        addresses = [heap.address_of(x.holder, s.path.moment) for x, s in zip(kinds, sources)]
+        self.require_alike(sources, addresses)
+        mergings = [x.merging_at(y) if y else x.merging(self) for x, y in zip(kinds, addresses)]
         for regroup in dict.fromkeys(x.regroup for x in mergings if x.regroup):
             mergings = regroup(self, sources, mergings)
         groups: dict[Merging, list[Arrival]] = {}
@@ -292,6 +366,8 @@ class Join:
         return self.objects.setdefault(_identity(sources), merged)
 
     def by_value(self, sources: Sequence[Arrival]) -> Any:
+        if self.have_moved(sources):
+            return self.by_address(sources)
         if merged := self.already_merged(sources):
             return merged.owner
         owner = protocol.of(sources[0].value).blank_for([source.value for source in sources])
@@ -300,13 +376,14 @@ class Join:
         )
         merged = self.new_object(sources, owner, sources)
         protocol.of(owner).merge_layout(self, merged)
-        for name in names:
-            column = []
-            for source in sources:
-                place = heap.place(source.value, name)
-                column.append(source.having(heap.resolve(place, place.at(source.path.moment))))
-            if any(source.value is not UNBOUND for source in column):
-                merged.fields[name] = self.merge_field(heap.place(owner, name), column)
+        with self.merging_fields(sources):
+            for name in names:
+                column = []
+                for source in sources:
+                    place = heap.place(source.value, name)
+                    column.append(source.having(heap.resolve(place, place.at(source.path.moment))))
+                if any(source.value is not UNBOUND for source in column):
+                    merged.fields[name] = self.merge_field(heap.place(owner, name), column)
         return owner
 
     def merge_data(self, sources: Sequence[Arrival]) -> Any:
@@ -393,6 +470,26 @@ class Join:
             exit = path.block.ops[-1]
             with recording.builder.patch(path.block):
                 exit.inputs += [_operand(phi, column) for phi, column in zip(phis, columns)]
+
+
+def with_moves(make: Callable[[], Join], entry: Path | None = None) -> Join:
+    """The join that `make` gives, once all that it asks for has moved.
+
+    entry: a path that cannot be added to. If an object must move on that, `Move` goes on up.
+    """
+    while True:
+        try:
+            return make()
+        except moving.Move as signal:
+            if first := [x for x in signal.objects if x.path is entry]:
+                raise moving.Move(first) from None
+            wanted = signal.objects
+        for path in dict.fromkeys(x.path for x in wanted):
+            heap.restore(path.moment)
+            with recording.builder.reopened(path.region):
+                for owner in (x.value for x in wanted if x.path is path):
+                    moving.move(owner)
+            path.moment = heap.moment()
 
 
 def _identity(sources: Sequence[Arrival]) -> Hashable:

@@ -25,7 +25,7 @@ class Bet(enum.Enum):
     COPY = "copy a view where paths join"
     ITEMS = "copy objects and arrays into a list of run-time length"
     REFER = "hold arrays in such a list as views of older buffers"
-    TABLE = "make run-time keys of a dict's or a set's, if they differ by path"
+    MOVE = "move to the arena what could also be followed path by path"
     PAD = "make a run-time size of an array's, if it has many by path"
     PICK = "in a loop, keep a choice of the large arrays that a branch picks from"
     MASKS = "give what a mask selects room for all that it might"
@@ -56,6 +56,7 @@ Causes = frozenset[Guess]
 DATA: Causes = frozenset([Guess(Bet.DATA)])
 WHOLE_MASKS, SHORT_STACKS = Guess(Bet.MASKS), Guess(Bet.STACK)
 REFER, COPY_ARRAYS = Guess(Bet.REFER), Guess(Bet.ITEMS, "arrays")
+COPY_NEW_ARRAYS, COPY_OBJECTS = Guess(Bet.ITEMS, "new arrays"), Guess(Bet.ITEMS, "objects")
 
 
 class Restage(BaseException):
@@ -80,6 +81,7 @@ class Lessons:
     by path. mixed: for numbers that have gone from one of those to another, the types seen.
     long: the bounds of ints that come in as long ones, whatever their value.
     capacities: by site, the factor by which one has grown. boundless: sites that get no capacity.
+    attributes: by the name of a class, those for which its instances have cells in the arena.
     """
 
     dropped: set[Guess] = dataclasses.field(default_factory=set)
@@ -92,6 +94,7 @@ class Lessons:
     capacities: dict[Hashable, int] = dataclasses.field(default_factory=dict)
     boundless: set[Hashable] = dataclasses.field(default_factory=set)
     loop_options: dict[Site, LoopOptions] = dataclasses.field(default_factory=dict)
+    attributes: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
 
     def copy(self) -> Lessons:
         return Lessons(**{name: value.copy() for name, value in vars(self).items()})

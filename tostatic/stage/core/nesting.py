@@ -74,7 +74,7 @@ class _Nest(PerAttempt):
     def __init__(self) -> None:
         self.loops: list[Loop] = []
         self.unrolled = 1
-        self.unbounded: set[Site] = set()
+        self.unbounded: set[Hashable] = set()
 
     def starts(self) -> list[int]:
         """The moments at which the recorded loops began."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tostatic.base.dtypes import is_tracer
 from tostatic.ir import sharding
-from tostatic.stage.core import anatomy
+from tostatic.stage.core import anatomy, forms, heap
 from tostatic.stage.core.join import Join, Merged
 from tostatic.stage.core.protocol import of
 
@@ -30,11 +30,15 @@ class MergedObject(NamedTuple):
 
 
 class Outline(NamedTuple):
-    """Equal for two joins whose variables and objects correspond. writes: by a place's serial."""
+    """Equal for two joins whose variables and objects correspond. writes: by a place's serial.
+
+    cells: what the objects in the arena that outlive a trip may hold.
+    """
 
     variables: list[Hashable]
     writes: dict[int, Form]
     objects: list[MergedObject]
+    cells: Hashable
 
 
 def outline_of(paths: Join) -> Outline:
@@ -45,6 +49,8 @@ def outline_of(paths: Join) -> Outline:
         own = made.get(id(value))
         if own is not None and not is_tracer(value) and not is_opened:
             return Form(own)
+        if address := heap.address_of(value):
+            return Form((own, address.sort))
         label, parts = of(value).outlined()
         is_older = own is None and anatomy.is_object(value)
         return Form((own, label), () if is_older else tuple(map(form, parts)))
@@ -54,9 +60,12 @@ def outline_of(paths: Join) -> Outline:
         others = frozenset(made.get(id(x), id(x)) for x in merged.aliases)
         return MergedObject(form(merged.owner, True), fields, others, merged.untracked is None)
 
+    addresses = filter(None, map(heap.address_of, paths.residents.values()))
+    carried = [form for address in addresses for form in address.group.values()]
     types = (phi.tracer.ssa.type for phi in paths.phis)
     return Outline(
         [(x.shape, x.dtype, x.weak_type, sharding.key(x)) for x in types],
         {place.serial: form(value) for place, value in paths.writes.items()},
         list(map(merged_object, paths.objects.values())),
+        forms.outline([*forms.older_than(paths.start), *carried]),
     )

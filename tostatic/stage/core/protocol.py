@@ -29,6 +29,7 @@ from tostatic.stage.core import (
     exceptions,
     heap,
     join,
+    moving,
     outside,
     recipes,
     records,
@@ -157,6 +158,10 @@ class Kind:
     def require_copyable(self) -> None:
         """Refuse if the module `copy` must not take it."""
 
+    def as_hash(self) -> Any:
+        """For a run-time key: the int that `runtime/arena.py` has for its constants."""
+        raise records.needs_constant(self.itself, f"is a {self.python_type.__name__} that is a key")
+
     def as_index(self) -> Any:
         """An int, or a run-time one."""
         found = self._by_method("__index__", "{!r} object cannot be interpreted as an integer")
@@ -202,6 +207,15 @@ class Kind:
     def merging(self, paths: join.Join) -> join.Merging:
         """How it merges, and with which other values."""
         return paths.by_structure(self.itself)
+
+    @property
+    def holder(self) -> object:
+        """The object that moves to the arena in its place."""
+        return self.itself
+
+    def merging_at(self, address: moving.Address) -> join.Merging:
+        """How it merges once that has moved."""
+        return join.Merging(join.Join.by_value, (address.sort,))
 
     def blank_for(self, others: Sequence[Any]) -> Any:
         """For an object: an empty one, to stand for any of `others` after a join."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 from typing import Any
 
@@ -27,10 +27,22 @@ from tostatic.stage.core import (
     heap,
     outside,
     protocol,
+    provenance,
     records,
 )
 from tostatic.stage.core.attempts import attempt, caller, guards
 from tostatic.stage.core.lessons import COPY_ARRAYS, Bet
+
+
+@provenance.opaque
+class HostLeaf(protocol.Kind):
+    """Stands for a part in a recipe that the host runs for each of many items."""
+
+    def __init__(self, build: Build) -> None:
+        self.build = build
+
+    def built(self, recipe: Recipe) -> Build:
+        return self.build
 
 
 class Recipe:
@@ -44,6 +56,9 @@ class Recipe:
         self.stores: dict[int, Var] = {}
         self.jax_arrays: dict[int, bool] = {}  # Of those that the user knows as JAX's: if weak.
         self.builds: dict[int, tuple[Any, Build]] = {}
+        # By an arena's arrays: what reads it, and the sorts that this has been given.
+        self.arenas: dict[Hashable, tuple[Any, set[int]]] = {}
+        self._copies: list[tuple[object, bool]] = []
         self.remade: set[int] = set()  # The buffers whose call the host makes again.
 
     def contents(self, data: object, of: Var) -> Build:
@@ -68,6 +83,8 @@ class Recipe:
         value = choices.narrow(value)
         if id(value) in self.builds:
             return self.builds[id(value)][1]
+        if address := heap.address_of(value):
+            return address.built(self)
         if outside.has(value) and not isinstance(value, type):
             return self.kept(outside.objects.found[id(value)].source)
         return protocol.of(value).built(self)
@@ -119,12 +136,19 @@ class Recipe:
                     found.append((self.output(flag), self.of(other)))
                 elif any(x.bet is Bet.COPY for x in flag.causes):
                     raise flag.refusal()
-                elif (
-                    isinstance(other, records.Memory)
-                    and COPY_ARRAYS in flag.causes - attempt.lessons.dropped
-                ):
-                    guesses.drop(COPY_ARRAYS)
         return found
+
+    def note_copies(self, token: object, has_repeats: bool) -> None:
+        """The host makes a list of copies, of the objects that are aliases of `token`."""
+        self._copies.append((token, has_repeats))
+
+    def require_identities(self) -> None:
+        """Start again without such copies, if the caller could tell them from the originals."""
+        for token, has_repeats in () if self.as_jax else self._copies:
+            known = (id(x) in self.builds or records.origin_of(x) for x in aliases.of_object(token))
+            copying = [x for x in attempt.guesses if x.bet is Bet.ITEMS]
+            if copying and (has_repeats or any(known)):
+                guesses.drop(*[COPY_ARRAYS] if COPY_ARRAYS in copying else copying)
 
     def _object(self, value: Any) -> Build:
         key, kind = len(self.builds) - 1, type(value)

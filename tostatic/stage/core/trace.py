@@ -27,14 +27,18 @@ Flag = bool | np.bool_ | jax.Array  # A truth: a constant, or a tracer with no a
 
 
 class Region:
-    """Ops being recorded. Their results can be used while it is open, or once it is spliced."""
+    """Ops being recorded. Their results can be used while it is open, or once it is spliced.
 
-    __slots__ = ("block", "into", "is_open", "parent")
+    header: for the body of a loop, the region of the variables that it carries.
+    """
+
+    __slots__ = ("block", "header", "into", "is_open", "parent")
 
     def __init__(self, parent: Region | None, block: Block | None = None) -> None:
         self.parent, self.block = parent, block or Block()
         self.is_open = True
         self.into: Region | None = None
+        self.header: Region | None = None
 
     @property
     def alive(self) -> bool:
@@ -101,7 +105,8 @@ class Builder(jax.core.Trace, Recorder):
     is_differentiating: whether the transformation nearest around is a derivative.
     captured: tracers of other traces that were used here, with the inputs that stand for them.
     heeding: for each `try` around, whether and how it would act on Ctrl-C.
-    work: the most that each loop does. hides_long_loop: one was staged beneath a transformation.
+    work, trips: the most that each loop does, and how often.
+    hides_long_loop: one was staged beneath a transformation.
     """
 
     def __init__(self, most_ops: int = limits.OPS) -> None:
@@ -119,6 +124,7 @@ class Builder(jax.core.Trace, Recorder):
         self.recorded = 0
         self.heeding: list[Guess | None] = []
         self.work: dict[Op, float] = {}
+        self.trips: dict[Op, int | None] = {}
         self.computed: dict[Hashable, tuple[object, object]] = {}
 
     # Variables
@@ -187,6 +193,33 @@ class Builder(jax.core.Trace, Recorder):
             self.region.is_open = False
             self.region, self.patching = saved
             block.ops.append(last)
+
+    @contextlib.contextmanager
+    def at_start(self) -> Iterator[None]:
+        """Record ops that come before all others."""
+        saved, first = self.region, Region(None)
+        self.region = first
+        try:
+            yield
+        finally:
+            self.region, first.into = saved, self.root
+            self.root.block.ops[:0] = first.block.ops
+
+    @contextlib.contextmanager
+    def reopened(self, region: Region) -> Iterator[None]:
+        """As `patch`, with all that was alive there alive again."""
+        around, closed = region, list[Region]()
+        while around and not around.is_open:
+            closed += [x for x in (around, around.header) if x and not (x.is_open or x.into)]
+            around = around.parent  # type: ignore[assignment]
+        for each in closed:
+            each.is_open = True
+        try:
+            with self.patch(region.block):
+                yield
+        finally:
+            for each in closed:
+                each.is_open = False
 
     # Ops
 

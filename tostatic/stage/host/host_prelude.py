@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tostatic.stage.containers import comparing
+from tostatic.stage.containers import lists
 from tostatic.stage.core import callees, exceptions
 from tostatic.stage.core.callees import serves
 from tostatic.stage.host import draws, effects
@@ -25,7 +25,7 @@ def shuffle(stream: object, x: Any, axis: int = 0) -> None:
     if isinstance(items, np.ndarray):
         items[:] = items[order]
     else:
-        comparing.replace_contents(items, [items[i] for i in order])
+        lists.replace_contents(items, [items[i] for i in order])
 
 
 def choose(method: Any, stream: Any, /, population: Any, *args: object, **kwargs: object) -> Any:

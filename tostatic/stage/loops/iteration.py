@@ -35,6 +35,7 @@ from tostatic.stage.core.nesting import Loop
 from tostatic.stage.core.protocol import Kind, Seq, of, type_of
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import Choice, Poison, Record, needs_constant, record
+from tostatic.stage.core.trace import Flag
 from tostatic.stage.loops import loop_prelude, rolling
 from tostatic.stage.numbers import indices
 from tostatic.stage.numbers.indices import Index, add, compare, sub
@@ -280,6 +281,8 @@ def _step_through(iterator: object, body: Body, loop: Loop, done: flow.Target) -
 
 def _count_through(seq: Seq, body: Body, loop: Loop) -> None:
     size = seq.length()
+    if not indices.same(size, seq.length()):  # Another name for the same list may change it.
+        return _walk_through(seq, body, loop)
 
     def trip(i: Index) -> None:
         body(choices.deciding(lambda: seq.get(i)))
@@ -288,6 +291,22 @@ def _count_through(seq: Seq, body: Body, loop: Loop) -> None:
             guesses.drop(Guess(Bet.FUSE, loop.site))
 
     rolling.for_loop(loop, size, trip, seq.rolls)
+
+
+def _walk_through(seq: Seq, body: Body, loop: Loop) -> None:
+    done = heap.born(heap.Places(count=0))
+
+    def position() -> Index:
+        return indices.bounded(heap.read(done, "count"), 0, 2**48)
+
+    def trip() -> None:
+        heap.write(done, "count", add(i := position(), 1))
+        body(choices.deciding(lambda: seq.get(i)))
+
+    def test() -> Flag:
+        return compare("lt", position(), choices.deciding(seq.length))
+
+    rolling.roll_while(loop, test(), test, trip)
 
 
 def items_of(value: object) -> list[Any]:

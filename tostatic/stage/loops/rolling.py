@@ -9,6 +9,7 @@ shows the outer loop what to expect, and the draft is then thrown away.
 from __future__ import annotations
 
 import contextlib
+import functools
 import types
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -21,17 +22,26 @@ from tostatic.errors import Refusal, RunError
 from tostatic.ir.ops import INT
 from tostatic.ir.program import Block, Op
 from tostatic.runtime.storage import CELL
-from tostatic.stage.core import exceptions, flow, guesses, heap, locations, outlines
+from tostatic.stage.core import (
+    exceptions,
+    flow,
+    guesses,
+    heap,
+    locations,
+    moving,
+    outlines,
+    outside,
+)
 from tostatic.stage.core.attempts import PerAttempt, attempt
 from tostatic.stage.core.flow import Dead, Target, Trial
 from tostatic.stage.core.heap import Place
-from tostatic.stage.core.join import Join, Path
+from tostatic.stage.core.join import Join, Path, with_moves
 from tostatic.stage.core.lessons import DATA, Bet, Causes, Guess, LoopOptions, Restage
 from tostatic.stage.core.locations import Site
 from tostatic.stage.core.nesting import FREE, Loop, nest
 from tostatic.stage.core.protocol import of
 from tostatic.stage.core.remarks import Fate, notes
-from tostatic.stage.core.trace import Flag, Traced, causes_of, recording
+from tostatic.stage.core.trace import Flag, Region, Traced, causes_of, recording
 from tostatic.stage.loops import interrupts
 from tostatic.stage.numbers import indices
 from tostatic.stage.numbers.indices import Index
@@ -52,11 +62,15 @@ class _Hint(NamedTuple):
 
 
 class _Hints(PerAttempt):
+    """movers: the locals whose objects have had to move to the arena before a loop."""
+
     def __init__(self) -> None:
+        self.movers: dict[Site, set[str]] = {}
         self.by_site: dict[Site, _Hint] = {}
 
 
 _hints = _Hints()
+before_each_trip: list[Callable[[Join], None]] = []  # Each is given the loop's header.
 
 
 @contextlib.contextmanager
@@ -113,7 +127,7 @@ def while_loop(loop: Loop, test: Callable[[], Flag], body: Callable[[], None]) -
 def roll_while(loop: Loop, first: Flag, test: Callable[[], Flag], body: Callable[[], None]) -> None:
     limit = loop.options.max_steps
     loop.trips = min(filter(None, [limit, loop.trips]), default=None)
-    steps = heap.born(types.SimpleNamespace(value=0))
+    steps = heap.born(heap.Places(value=0))
 
     def trip(_: Traced) -> Flag:
         if limit:
@@ -198,13 +212,36 @@ def _has_cost(trial: Trial, trips: int) -> bool:
 
 def _roll(loop: Loop, count: Index | None, first: Flag, trip: Callable[[Traced], Flag]) -> None:
     """`trip` stages the body, and tells whether to go on."""
-    builder = recording.builder
     notes.tell(Fate.RUN_TIME)
+    jumps, told, cells = flow.jumps_so_far(), len(notes.told), loop.cells
+    movers = [heap.read(cells[name], CELL) for name in _hints.movers.get(loop.site, ())]
+    movers = [x for x in movers if moving.may_move(x) and not outside.has(x)]
+    while True:
+        for owner in movers:
+            moving.move(owner)
+        start = heap.moment()
+        try:
+            return _record(loop, count, first, trip)
+        except moving.Move as signal:
+            movers = [source.value for source in signal.objects]
+        heap.restore(start)
+        flow.forget_jumps(jumps)
+        del notes.told[told:]
+        loop.start, named = None, _hints.movers.setdefault(loop.site, set())
+        named.update(x for x in cells if id(heap.place(cells[x], CELL).get()) in map(id, movers))
+
+
+def _record(loop: Loop, count: Index | None, first: Flag, trip: Callable[[Traced], Flag]) -> None:
+    builder = recording.builder
     start, jumps, told = heap.moment(), flow.jumps_so_far(), len(notes.told)
     before = Block(ops=[Op("exit")])
-    paths = [Path(before, start, _going(first))]
+    paths = [Path(Region(None, before), start, _going(first))]
     loop.start, varying = start, _recall(loop)
-    header = Join(start, paths, loop, varying)
+
+    def join() -> Join:
+        return with_moves(lambda: Join(start, paths, loop, varying), entry=paths[0])
+
+    header = join()
     outline = outlines.outline_of(header)
     for turn in loop.turns():
         header.apply()
@@ -212,16 +249,17 @@ def _roll(loop: Loop, count: Index | None, first: Flag, trip: Callable[[Traced],
         attrs = {"before": before, "unroll": loop.options.unroll}
         target = Target(Op("while" if count is None else "for", attrs=attrs))
         region = builder.open()
+        region.header = header.region
         counter = builder.variable(INT, loop.causes)
         counter.origin = locations.here()
         loop.draft, loop.is_rough = None if turn else builder, False
         try:
-            flow.path(lambda: _going(trip(counter)), target, region)  # noqa: B023
+            flow.path(functools.partial(_one_trip, header, trip, counter), target, region)
         finally:
             loop.draft = None
         header.region.is_open = False
         paths = [*paths, *target.paths]
-        again = Join(start, paths, loop, varying)
+        again = join()
         expected, outline = outline, outlines.outline_of(again)
         if outline == expected and not loop.is_rough:
             break
@@ -241,6 +279,7 @@ def _roll(loop: Loop, count: Index | None, first: Flag, trip: Callable[[Traced],
     if count is not None:
         op.inputs, region.block.params = [builder.atom(indices.data(count))], [counter.ssa]
     header.connect(builder.append(op), [paths[0], *target.paths], like=again)
+    builder.trips[op] = loop.trips
     _remember(loop, header)
     heap.restore(at_header)
     is_endless = count is None and all(path.value is np.True_ for path in header.paths)
@@ -251,6 +290,12 @@ def _roll(loop: Loop, count: Index | None, first: Flag, trip: Callable[[Traced],
         header.settle_flags(target.paths)
     for finish in again.after_loop:
         finish(header, target.paths)
+
+
+def _one_trip(header: Join, trip: Callable[[Traced], Flag], counter: Traced) -> Flag:
+    for prepare in before_each_trip:
+        prepare(header)
+    return _going(trip(counter))
 
 
 def _cuts_short(loop: Loop) -> bool:
@@ -284,6 +329,7 @@ def _recall(loop: Loop) -> dict[Place, None]:
         place = heap.place(loop.cells[x], CELL) if isinstance(x, str) else x
         # The 0 that a sum of floats starts from is worth more as a constant.
         is_start = was_mixed and not of(place.get()).number_types()
-        if heap.is_alive(place.owner) and not place.is_outside and not is_start:
+        is_own = not place.is_outside and not heap.address_of(place.owner)
+        if heap.is_alive(place.owner) and is_own and not is_start:
             places[place] = None
     return places

@@ -73,7 +73,7 @@ _modes = _Modes()
 def staging() -> contextlib.AbstractContextManager[object]:
     """Around an attempt."""
     _modes.added[Added()] = nothing = Added()
-    _modes.scopes.append(heap.born(types.SimpleNamespace(filters=nothing)))
+    _modes.scopes.append(heap.born(heap.Places(filters=nothing)))
     if not guesses.is_dropped(CALLERS):
         _modes.strictness = strictness.callers_strictness()
         _modes.exact_modes = strictness.real_modes()
@@ -114,7 +114,7 @@ def asked() -> Asked:
 def scope(**values: object) -> Iterator[None]:
     """A `with` block that sets these modes, or the filters."""
     scopes = _modes.scopes
-    scopes.append(heap.born(types.SimpleNamespace(**values)))
+    scopes.append(heap.born(heap.Places(**values)))
     real: dict[str, Any] = {flag: LISTENING for flag in FLAGS if values.get(flag)}
     try:
         with np.errstate(**real):

@@ -29,6 +29,7 @@ from tostatic.stage.core import (
     choices,
     exceptions,
     heap,
+    moving,
     operations,
     outside,
     provenance,
@@ -77,6 +78,8 @@ class PlainObject(attributes.AttributeOwner[V]):
             # A fixed number of items are each a part.
             held = of(held).copied(copy_part, memo) if type(held) is Items else copy_part(held)
             heap.place(made, key).set(held)
+        if heap.address_of(value):
+            moving.move(made)
         return made
 
     # At the boundary

@@ -24,7 +24,9 @@ from tostatic.stage.core import (
     calls,
     choices,
     exceptions,
+    flow,
     heap,
+    moving,
     operations,
     outside,
     provenance,
@@ -199,14 +201,24 @@ def _copy(value: object) -> object:
 @serves(copy.deepcopy)
 def _deepcopy(value: object, given: object = None) -> object:
     memo: dict[int, object] = {}
+    linked: list[object] = []
     outside.objects.identity_matters = True
 
     def visit(part: object) -> object:
+        if address := heap.address_of(part):
+            linked.append(address)
+            return part
         if (own := _own_copier(part, "__deepcopy__")) is not None:
             return calls.call(own, heap.born({}))
         return operations.copied(part, visit, memo)
 
-    return visit(value)
+    with flow.Trial() as trial:
+        made = visit(value)
+        if not linked:
+            return made
+        trial.abandon()
+    # All of it is copied in the arena, so that the parts which were one are one again.
+    return operations.get_item(moving.move(heap.born([value])).duplicate(), 0)
 
 
 def _own_copier(value: object, name: str) -> object:

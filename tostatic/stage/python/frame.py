@@ -33,7 +33,7 @@ from tostatic.stage.core.remarks import Fate, notes
 from tostatic.stage.core.trace import Flag
 from tostatic.stage.host import host_values
 from tostatic.stage.loops import interrupts, iteration, rolling
-from tostatic.stage.numbers import scalars
+from tostatic.stage.numbers import indices, scalars
 from tostatic.stage.objects import own_classes, reflection
 from tostatic.stage.python import operators, prelude, variables
 from tostatic.transpile import matching, plain
@@ -331,6 +331,17 @@ class Frame(plain.Frame):
 
     def class_keywords(self, /, **given: object) -> object:
         return {"metaclass": own_classes.Metaclass(given)}
+
+    def extended(self, items: list[Any], more: object) -> list[Any]:
+        if heap.address_of(more := choices.narrow(more)) and type(more) is list:
+            is_empty = indices.same(operations.length(items), 0)
+            if is_empty:  # Its cells are copied as they are.
+                return calls.call(list, more)
+        calls.call(list.extend, items, more)
+        return items
+
+    def as_tuple(self, items: list[Any]) -> object:
+        return calls.call(tuple, items)
 
     def set_of(self, *members: object) -> object:
         return calls.call(set, members)

@@ -140,7 +140,7 @@ class SteppingFrame(Frame):
     def __init__(self, step: Step, own: Thunk, free: Thunk) -> None:
         super().__init__(own, free)
         self.step, self.kept = step, step.kept
-        self.now = heap.born(types.SimpleNamespace(point=step.point))
+        self.now = heap.born(heap.Places(point=step.point))
         self.ends: list[flow.Target] = []
         self.clean_ups = 0
 

@@ -74,7 +74,7 @@ class Generator(StagedIterator):
         given = inspect.getgeneratorlocals(unstarted)
         self.function, self.position = function, START
         self.cells = tuple(variables.new_cell(x, given.get(x, UNBOUND)) for x in self.names)
-        self.kept = heap.born(types.SimpleNamespace())
+        self.kept = heap.born(heap.Places())
         if keywords := inspect.getargs(code).varkw:
             heap.born(given[keywords])
         heap.born(self)
@@ -141,7 +141,7 @@ class Generator(StagedIterator):
 
         A context manager is sent the body's exception. Any other generator is closed.
         """
-        held, result = (heap.born(types.SimpleNamespace(value=None)) for _ in range(2))
+        held, result = (heap.born(heap.Places(value=None)) for _ in range(2))
         closing, guess = heap.born(GeneratorExit()), None if is_context else self.take()
 
         def note(leaving: Leaving | None) -> None:

@@ -178,7 +178,7 @@ def _is(a: object, b: Any) -> object:
     if outside.has(a) and outside.has(b) and not anatomy.is_object(a):
         outside.require_identity(a)
         outside.require_identity(b)
-    return boolean(choices.single(aliases.same_object(a, b)))
+    return boolean(choices.single(aliases.are_one(a, b)))
 
 
 @serves(operator.is_not)

@@ -126,7 +126,7 @@ class Recursion:
         self.first, self.loop, self.builder = first, Loop(site, {}), recording.builder
         self.limit = sys.getrecursionlimit()
         self.outer_targets, self.outer_tries = len(flow.paths.targets), len(self.builder.heeding)
-        self.arguments = heap.born(types.SimpleNamespace())
+        self.arguments = heap.born(heap.Places())
         self.returns = Returns(Loop(site, {}))
         self.start = self.loop.start = self.returns.start
         self.entries: list[Path] = []
@@ -180,7 +180,7 @@ class Recursion:
             kind = bound.signature.parameters[name].kind
             is_keywords = kind is inspect.Parameter.VAR_KEYWORD
             heap.write(self.arguments, name, tuple(value.items()) if is_keywords else value)
-        path = Path(Block(ops=[Op("exit")]), heap.moment(), np.True_)
+        path = Path(Region(None, Block(ops=[Op("exit")])), heap.moment(), np.True_)
         heap.restore(before)
         return path
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import types
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -48,7 +47,7 @@ class Returns:
     """
 
     def __init__(self, loop: Loop) -> None:
-        self.loop, self.holder = loop, heap.born(types.SimpleNamespace())
+        self.loop, self.holder = loop, heap.born(heap.Places())
         self.ways: list[_Way] = []
         self.given: list[Merged] = []
         self.written: dict[int, dict[Hashable, None]] = {}

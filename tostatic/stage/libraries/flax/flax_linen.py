@@ -10,7 +10,6 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
-import types
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
@@ -71,7 +70,7 @@ class Mirror:
 
     def __init__(self, subject: object, tables: Tables) -> None:
         self.subject, self.tables = subject, tables
-        self.owner = heap.born(types.SimpleNamespace())
+        self.owner = heap.born(heap.Places())
         self.agreed: dict[str, tuple[str, str, Hashable, object, object]] = {}
         self.setups: dict[Region, list[Callable[[], None]]] = collections.defaultdict(list)
         self.pull()

@@ -180,7 +180,7 @@ def _as_a_program(run: Callable[[], object], name: str) -> object:
                 flow.resume(value)
             inner.append(Op("exit", attrs={"target": root}))
             inner.root.is_open = False
-            paths = [join.Path(inner.root.block, heap.moment(), value)]
+            paths = [join.Path(inner.root, heap.moment(), value)]
             inner.region = Region(None)
             join.Join(start, paths).connect(root, paths)
             aliases.settle_identities(inner)

@@ -87,7 +87,9 @@ def _named_call(fun: Callee, *, name: str | None = None) -> object:
 
 @row(jnp.array, jnp.asarray)
 def _array(function: Callee, args: Args, kwargs: Keywords) -> object:
-    args, kwargs = _with_dimensions(function, args, kwargs)
+    args, kwargs = _with_dimensions(
+        function, tuple(lists.taken_out(x, jnp.array) for x in args), kwargs
+    )
     default = passing.canonical(np.dtype(float))
     return lists.with_empty_apart(args, lambda x: _of_list(function, x, kwargs), default)
 
@@ -98,7 +100,7 @@ def _of_list(function: Callee, args: Args, kwargs: Keywords) -> object:
     if not args:
         return call(function, args, kwargs)
     (first, *rest), kwargs = _with_dimensions(function, args, kwargs)
-    first = mixed_sequences.unified(first, mixed.jax_result)
+    first = mixed_sequences.unified(lists.taken_out(first, jnp.array), mixed.jax_result)
     items = lists.list_behind(choices.single(first))
     rows: Any = lists.contents(items) if type(items) is list else None
     if (stacked := stacking.stacked(rows)) is None:

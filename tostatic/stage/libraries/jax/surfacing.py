@@ -7,7 +7,6 @@ wrapped in JAX's own.
 from __future__ import annotations
 
 import dataclasses
-import types
 from collections.abc import Sequence
 from typing import Any
 
@@ -95,7 +94,7 @@ def _cond(inputs: Arrays, params: Keywords) -> Arrays | None:
 
 def _while(inputs: Arrays, params: Keywords) -> Arrays | None:
     i, j = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
-    state = heap.born(types.SimpleNamespace(carry=_staged(inputs[j:])))
+    state = heap.born(heap.Places(carry=_staged(inputs[j:])))
 
     def test() -> jax.Array:
         return _run(params["cond_jaxpr"], [*inputs[:i], *state.carry])[0]
@@ -115,7 +114,7 @@ def _scan(inputs: Arrays, params: Keywords) -> Arrays | None:
     if jax.export.is_symbolic_dim(length):
         return None
     stacks = [jnp.zeros((length, *x.shape), x.dtype) for x in params["jaxpr"].out_avals[n:]]
-    state = heap.born(types.SimpleNamespace(carry=_staged([*inputs[i : i + n], *stacks])))
+    state = heap.born(heap.Places(carry=_staged([*inputs[i : i + n], *stacks])))
 
     def body(trip: object) -> None:
         at = length - 1 - indices.data(trip) if params["reverse"] else indices.data(trip)

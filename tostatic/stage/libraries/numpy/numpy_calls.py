@@ -86,7 +86,7 @@ _MAY_BE_VIEWS = {np.reshape, np.ravel, np.ndarray.reshape, np.ndarray.ravel, np.
 
 def call(function: Function, args: Args, kwargs: Keywords) -> Any:
     """Stage the call, and give each new array the layout that NumPy would."""
-    start = heap.moment()
+    start, args = heap.moment(), tuple(map(lists.taken_out, args))
     result = lists.with_empty_apart(args, lambda x: _or_source(function, x, kwargs), np.float64)
     held = lists.contents(result) if type(result) is list else None
     results = result if isinstance(result, tuple) else getattr(held, "values", (result,))

@@ -1,0 +1,249 @@
+"""How objects lie in a program's arena, and how the host makes real ones of them.
+
+The arena is a row of cells, each with a tag, an int and a float. An object is a block of cells,
+whose first is a header with the block's size. Any other cell's tag is the number of a *sort*, which
+says what the cell holds. If that is odd, its int is the address of a block. The elements of arrays
+lie apart, in a *pool* for each dtype.
+"""
+
+from __future__ import annotations
+
+import collections
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from tostatic.base import dtypes
+from tostatic.runtime import placement, steps, storage
+from tostatic.runtime.steps import Build, Run
+from tostatic.runtime.storage import UNBOUND
+
+NOTHING, BLOCK, HEADER = 0, 1, -2  # Tags that are no sort's.
+OFFSET, COUNT, SIZES = 1, 2, 3  # The cells of an array after its header.
+# The cells of an object after its header. Its attributes follow them.
+SERIAL = 1  # Of a plain instance: what it is hashed by, since its address may change.
+LENGTH, ITEMS, START = 1, 2, 3  # Of any container. Its first item is at START in the block ITEMS.
+END, INDEX, ROOM = 4, 5, 6  # Of a dict or a set. ROOM: how many more entries INDEX can take.
+# An entry of a dict, or without a value of a set. Each cell of an index is 0, or one more than the
+# position of an entry.
+HASH, KEY, VALUE = 0, 1, 2
+SCATTER, COMBINE = 0x61C8864680B583EB, 1_000_003
+HASH_BITS = 40
+REMOVED = 2**HASH_BITS  # In place of the hash, in an entry that is gone.
+
+
+def first_field(base: type | None) -> int:
+    """base: the builtin container that an object is, if any."""
+    return SERIAL + 1 if base is None else ROOM + 1 if is_keyed(base) else START + 1
+
+
+def header_of(pool: int) -> int:
+    """The tag in the header of an array whose elements lie there."""
+    return HEADER * (pool + 2)
+
+
+def is_keyed(base: type) -> bool:
+    return issubclass(base, (dict, set))
+
+
+def entry_size(base: type) -> int:
+    return VALUE if base is set else VALUE + 1
+
+
+def room_for(count: int) -> int:
+    """How many entries a table of so many is made for. Its index has twice as many cells."""
+    return 1 << max(count - 1, 2).bit_length()
+
+
+# Hashes. They are not Python's, but agree for equal keys, and nobody sees them.
+
+
+def wrapped(number: int) -> int:
+    return (number + 2**63) % 2**64 - 2**63
+
+
+def hash_of_number(number: Any) -> int:
+    number = number.real
+    if number != number or abs(number) >= 1e308:
+        return 0
+    is_whole = abs(number) < 2**63 and int(number) == number
+    return int(number if is_whole else np.float64(number).view(np.int64))
+
+
+def hash_of_text(text: str) -> int:
+    return zlib.crc32(text.encode(errors="surrogatepass"))
+
+
+def scattered(number: int) -> int:
+    """Every bit of the result depends on all those of `number`."""
+    bits = number * SCATTER % 2**64
+    return (bits ^ bits >> 32) * SCATTER % 2**64 >> 64 - HASH_BITS
+
+
+def index_of(hashes: Sequence[int], size: int) -> list[int]:
+    index = [0] * size
+    for position, slot in enumerate(hashes, 1):
+        while index[slot := slot % size]:
+            slot += 1
+        index[slot] = position
+    return index
+
+
+# From cells to objects
+
+# A sort on the host: a step below, which is yet to be given a `Reader` and a cell's position.
+Sort = Callable[["Reader", int], Any]
+
+
+class Reader:
+    """The objects in an arena, each made once. They are filled later, so no depth is too great.
+
+    made: by their addresses. last: dicts and sets, whose keys must be whole to be hashed.
+    """
+
+    def __init__(self, arrays: Sequence[Any], sorts: Mapping[int, Sort], run: Run) -> None:
+        self.sorts, self.run, self.beside = sorts, run, arrays[0]
+        self.tags, self.ints, self.reals, *self.pools = map(steps.on_host, arrays)
+        self.tag, self.int = memoryview(self.tags), memoryview(self.ints)
+        self.made: dict[int, Any] = {}
+        self.unfilled: list[tuple[Any, int, Sequence[str]]] = []
+        self.last: list[tuple[Any, list[Any]]] = []
+
+    def value(self, cell: int) -> Any:
+        return self.sorts[self.tag[cell]](self, cell) if self.tag[cell] else UNBOUND
+
+    def values(self, first: int, count: int, step: int = 1) -> list[Any]:
+        cells = slice(first, first + count * step, step)
+        if count > 8 and (self.tags[cells] == self.tag[first]).all():
+            sort: Any = self.sorts[self.tag[first]]
+            if sort.func is number:
+                kind, data = sort.args[0], self._numbers(dtypes.dtype_of(sort.args[0]), cells)
+                return data.tolist() if kind in dtypes.PYTHON_DTYPES else list(data)
+        return list(map(self.value, range(first, cells.stop, step)))
+
+    def _numbers(self, dtype: np.dtype[Any], cells: slice) -> np.ndarray:
+        return (self.ints if dtype.kind in "biu" else self.reals)[cells].astype(dtype)
+
+    def finish(self) -> None:
+        while self.unfilled:
+            self.fill(*self.unfilled.pop())
+        while self.last:
+            made, items = self.last.pop()
+            storage.container_base(type(made)).clear(made)
+            storage.add_all(made, items)
+
+    def fill(self, made: Any, address: int, names: Sequence[str]) -> None:
+        base = storage.container_base(type(made))
+        for cell, name in enumerate(names, address + first_field(base)):
+            storage.store(made, name, self.value(cell))
+        if base is None:
+            return None
+        block, start = self.int[address + ITEMS] + 1, self.int[address + START]
+        if not is_keyed(base):
+            return storage.fill(made, self.values(block + start, self.int[address + LENGTH]))
+        size, count = entry_size(base), self.int[address + END] - start
+        first = block + start * size
+        keys, *values = (self.values(first + part, count, size) for part in range(KEY, size))
+        items = list(zip(keys, *values)) if values else keys
+        if count > self.int[address + LENGTH]:
+            items = [item for item, key in zip(items, keys) if key is not UNBOUND]
+        self.last.append((made, items))
+
+
+def reader(key: int, arrays: steps.Builds, sorts: Sequence[tuple[int, Sort]], run: Run) -> Reader:
+    if key not in run.made:
+        run.made[key] = Reader([array(run) for array in arrays], dict(sorts), run)
+    return run.made[key]
+
+
+def resident(arena: Build, sort: int, address: Build, run: Run) -> object:
+    """The object of this sort at an address."""
+    found = arena(run)
+    step: Any = found.sorts[sort]
+    made = _AT_ADDRESS[step.func](*step.args, found, int(steps.on_host(address(run))))
+    found.finish()
+    return made
+
+
+def contents_of(container: object) -> storage.Items:
+    return storage.load(container, storage.CONTENTS)
+
+
+def held(value: Build, reader: Reader, cell: int) -> object:
+    """What the cell does not hold itself, because it is the same in all of this sort."""
+    return value(reader.run)
+
+
+def number(kind: type, reader: Reader, cell: int) -> object:
+    if kind is int:
+        return reader.int[cell]
+    dtype = dtypes.dtype_of(kind)
+    return kind(reader.ints[cell].astype(dtype) if dtype.kind in "biu" else reader.reals[cell])
+
+
+def compound(build: Build, reader: Reader, cell: int) -> object:
+    """An immutable value, which `build` makes from the cells of its block as from outputs."""
+    if (address := reader.int[cell]) not in reader.made:
+        waiting = len(reader.unfilled)
+        parts = reader.values(address + 1, reader.int[address] - 1)
+        while build.func is not steps.tuple_of and reader.unfilled[waiting:]:  # type: ignore[attr-defined]
+            reader.fill(*reader.unfilled.pop(waiting))  # It may look into them.
+        reader.made[address] = build(Run(parts, reader.run.kept, made=reader.run.made))
+    return reader.made[address]
+
+
+def instance(
+    kind: type, maxlen: int | None, names: Sequence[str], reader: Reader, cell: int
+) -> object:
+    return _instance_at(kind, maxlen, names, reader, reader.int[cell])
+
+
+def _instance_at(kind: Any, maxlen: Any, names: Any, reader: Reader, address: int) -> object:
+    if address not in reader.made:
+        base: Any = steps.native_base(kind)
+        made = reader.made[address] = base.__new__(kind)
+        if maxlen is not None:
+            collections.deque.__init__(made, (), maxlen)
+        reader.unfilled.append((made, address, names))
+    return reader.made[address]
+
+
+def array(pool: int, shape: Sequence[int], form: Any, reader: Reader, cell: int) -> object:
+    """Its elements are padded to `shape` in all but the first axis.
+
+    form: for NumPy's array the order of its axes in memory, or None for C's; for a number its
+    type; and for JAX's array whether it is weakly typed.
+    """
+    return _array_at(pool, shape, form, reader, reader.int[cell])
+
+
+def _array_at(pool: int, shape: Any, form: Any, reader: Reader, address: int) -> object:
+    if address in reader.made:
+        return reader.made[address]
+    offset, count, *sizes = reader.int[address + OFFSET : address + SIZES + len(shape)]
+    data = reader.pools[pool][offset : offset + count]
+    if len(shape) != 1:
+        data = data.reshape([*sizes[:1], *shape[1:]])[(*map(slice, sizes), ...)]
+    if form is None:
+        made = data.copy()
+    elif isinstance(form, tuple):
+        made = data.transpose(form).copy().transpose(np.argsort(form)).copy("K")
+    else:
+        made = _for_jax(data, form, reader) if isinstance(form, bool) else form(data[()])
+    return reader.made.setdefault(address, made)
+
+
+def jax_number(dtype: np.dtype[Any], is_weak: bool, reader: Reader, cell: int) -> object:
+    return _for_jax(reader._numbers(dtype, slice(cell, cell + 1)).reshape(()), is_weak, reader)
+
+
+def _for_jax(data: np.ndarray, is_weak: bool, reader: Reader) -> jax.Array:
+    with jax.enable_x64(True):
+        made: Any = placement.beside(data, reader.beside)
+        return dtypes.cast(made, made.dtype, weak=True) if is_weak else made
+
+
+_AT_ADDRESS: dict[object, Callable[..., object]] = {instance: _instance_at, array: _array_at}

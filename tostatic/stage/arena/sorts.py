@@ -1,0 +1,236 @@
+"""How a value goes into a cell of the arena, and comes out again.
+
+Values that do so in one way are of one *sort*. A cell's tag is the number of its sort.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import types
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
+from typing import Any, ClassVar, TypeVar
+
+import jax
+
+from tostatic.base import limits
+from tostatic.errors import Refusal
+from tostatic.runtime import arena, steps
+from tostatic.runtime.number_types import Variant
+from tostatic.runtime.storage import UNBOUND
+from tostatic.stage.arena import cells
+from tostatic.stage.arena.cells import INT, REAL, Cell
+from tostatic.stage.arrays.flat_views import SharedWindows
+from tostatic.stage.core import aliases, anatomy, choices, flow, guesses, heap, protocol
+from tostatic.stage.core.attempts import PerAttempt
+from tostatic.stage.core.forms import Form, Group
+from tostatic.stage.core.lessons import Bet, Guess
+from tostatic.stage.core.nesting import nest
+from tostatic.stage.core.recipes import HostLeaf, Recipe
+from tostatic.stage.core.records import Choice, Memory, Poison
+from tostatic.stage.core.trace import Flag, recording
+from tostatic.stage.numbers import indices, mixed, scalars
+from tostatic.stage.numbers.indices import Index
+
+S = TypeVar("S", bound="Sort")
+# The arena need not hold an array that is older than the loops, and often large.
+REFER = Guess(Bet.REFER, "from the arena")
+
+
+class Sort:
+    """number: its tag."""
+
+    is_block: ClassVar[bool] = False
+    number: int
+
+    @property
+    def is_copied_by_cells(self) -> bool:
+        """Whether `deepcopy` needs to do no more than copy its block, if it has one."""
+        return True
+
+    def load(self, at: Index, group: Group, is_there: Flag) -> object:
+        """What the cell holds. Unless it `is_there`, the result is not used."""
+        raise NotImplementedError
+
+    def on_host(self, recipe: Recipe) -> arena.Sort:
+        raise NotImplementedError
+
+
+class _Sorts(PerAttempt):
+    """loaded: by its id, each compound that came from a block, which can serve for it again."""
+
+    def __init__(self) -> None:
+        self.loaded: dict[int, tuple[object, Sort, Group, Index]] = {}
+        self.by_key: dict[object, Any] = {}
+
+
+_sorts = _Sorts()
+
+
+def sort_of(key: object, make: Callable[[], S]) -> S:
+    """The one sort that has this key."""
+    if key not in _sorts.by_key:
+        sort = _sorts.by_key[key] = make()
+        sort.number = 2 * len(_sorts.by_key) + sort.is_block
+    return _sorts.by_key[key]
+
+
+@dataclasses.dataclass(eq=False)
+class Held(Sort):
+    """One constant, or one object that stays outside the arena."""
+
+    value: object
+
+    @property
+    def is_copied_by_cells(self) -> bool:
+        holder = protocol.of(self.value).holder
+        return not (anatomy.is_object(holder) or isinstance(holder, (Memory, Iterator)))
+
+    def load(self, at: Index, group: Group, is_there: Flag) -> object:
+        holder = protocol.of(self.value).holder
+        if heap.is_alive(holder) or isinstance(holder, types.FunctionType):
+            return self.value
+        if isinstance(holder, Memory):
+            guesses.drop(REFER)
+        return _lost(self.value, "in a run-time branch")
+
+    def on_host(self, recipe: Recipe) -> arena.Sort:
+        return partial(arena.held, recipe.of(self.load(0, {}, True)))
+
+
+def held(value: object) -> Held:
+    holder, starts = protocol.of(value).holder, nest.starts()
+    key: Hashable = id(holder if not getattr(value, "is_view", False) else value)
+    parts = [holder]
+    if isinstance(value, Poison):
+        key = value.what, value.causes
+    elif type(value) in (str, bytes, range, int):
+        key = type(value), value
+    elif isinstance(value, types.FunctionType) and heap.is_made(value):
+        parts = [*(value.__closure__ or ()), *(value.__defaults__ or ())]
+        key = id(value.__code__), id(value.__kwdefaults__), *map(id, parts)
+    if starts and any(heap.is_fresh(part, starts[0]) for part in parts):
+        return held(_lost(value, "on one trip of a run-time loop"))
+    sort = sort_of((Held, type(value), key), lambda: Held(value))
+    sort.number = arena.NOTHING if value is UNBOUND else sort.number
+    return sort
+
+
+def _lost(value: object, where: str) -> Poison:
+    what = f"a {protocol.type_of(value).__name__} that is made {where}, and kept in a nested object"
+    return Poison(what, "Keep the numbers that it needs there instead.")
+
+
+@dataclasses.dataclass(eq=False)
+class Number(Sort):
+    """Python's, NumPy's or JAX's, unless it is complex."""
+
+    variant: Variant
+
+    def cell(self, value: object) -> Cell:
+        aliases.forget_identity(value)
+        if self.variant.dtype.kind not in "biu":
+            return Cell(self.number, real=indices.converted(value, REAL))
+        return Cell(self.number, indices.scalar(indices.converted(value, INT), int))
+
+    def load(self, at: Index, group: Group, is_there: Flag) -> object:
+        variant = self.variant
+        data: Any = cells.get(INT if variant.dtype.kind in "biu" else REAL, at)
+        data = indices.converted(data, variant.dtype, variant.is_weak)
+        return aliases.forget_identity(mixed.number_as(variant, data))
+
+    def on_host(self, recipe: Recipe) -> arena.Sort:
+        if (variant := self.variant).kind is jax.Array:
+            return partial(arena.jax_number, variant.dtype, variant.is_weak)
+        return partial(arena.number, variant.kind)
+
+
+def number(variant: Variant) -> Number:
+    return sort_of(variant.any_value, lambda: Number(variant.any_value))
+
+
+class InBlock(Sort):
+    """Its cell has the address of a block."""
+
+    is_block = True
+
+    def load(self, at: Index, group: Group, is_there: Flag) -> object:
+        return self.at_address(indices.select(is_there, cells.peek(at), 0), group)
+
+    def at_address(self, address: Index, group: Group) -> object:
+        raise NotImplementedError
+
+
+@dataclasses.dataclass(eq=False)
+class Compound(InBlock):
+    """An immutable value, with a cell for each of its parts."""
+
+    count: int
+    assemble: Callable[[Sequence[Any]], object]
+
+    @property
+    def is_copied_by_cells(self) -> bool:
+        return not isinstance(getattr(self.assemble, "__self__", None), SharedWindows)
+
+    def at_address(self, address: Index, group: Group) -> object:
+        parts = [load(group[i], indices.add(address, 1 + i)) for i in range(self.count)]
+        value = self.assemble(parts)
+        if parts:  # There is only one empty tuple.
+            _sorts.loaded[id(value)] = value, self, group, address
+        return value
+
+    def on_host(self, recipe: Recipe) -> arena.Sort:
+        leaves = [HostLeaf(partial(steps.output, i)) for i in range(self.count)]
+        return partial(arena.compound, Recipe(is_live=False).of(self.assemble(leaves)))
+
+
+def block_of(value: object) -> tuple[Sort, Group, Cell] | None:
+    """For a compound that has just been loaded."""
+    _, sort, group, address = _sorts.loaded.get(id(value), (None, None, {}, 0))
+    is_here = sort and recording.builder.variable_of(scalars.data_of(address))
+    return (sort, group, Cell(sort.number, address)) if sort and is_here else None
+
+
+def load(form: Form, at: Index) -> Any:
+    """What a cell of this form holds."""
+    options: dict[Any, Group] = form.options
+    if not options:  # Nothing has been stored yet, so no run comes here.
+        raise flow.Dead
+    if len(options) > limits.OPTIONS:
+        what = (
+            f"a nested object that may hold any of over {limits.OPTIONS} strings, objects or shapes"
+        )
+        raise Refusal(what, "Keep a number there, and look the value up by that afterwards.")
+    tag = cells.tag_at(at) if len(options) > 1 else next(iter(options)).number
+    found, numbers = list[choices.Option](), list[choices.Option]()
+    for sort, group in sorted(options.items(), key=lambda option: option[0].number):
+        flag = indices.compare("eq", tag, sort.number)
+        (numbers if isinstance(sort, Number) else found).append((flag, sort.load(at, group, flag)))
+    if numbers:
+        found.append((mixed.either(flag for flag, _ in numbers), _one_number(numbers)))
+    return Choice(tuple(found)) if found[1:] else found[0][1]
+
+
+def _one_number(options: Sequence[choices.Option]) -> object:
+    variants = mixed.variants_of(*(value for _, value in options))
+    ordered = sorted(options, key=lambda option: variants.index(mixed.variant_of(option[1])))
+    *narrow, (_, last) = ordered
+    if not narrow:
+        return last
+    wide = mixed.widest(variants)
+    data = indices.converted(last, wide.dtype)
+    for flag, value in narrow:
+        data = jax.lax.select(flag, indices.converted(value, wide.dtype), data)
+    data = indices.converted(data, wide.dtype, wide.is_weak)
+    return mixed.from_options(narrow, last, mixed.number_as(wide, data))
+
+
+def reached(group: Group) -> list[Sort]:
+    """All that an object of this group may lead to."""
+    pending, seen, found = [group], set[Form](), dict[Any, None]()
+    while pending:
+        for form in {form.shared for form in pending.pop().values()} - seen:
+            seen.add(form)
+            found |= dict.fromkeys(form.options)
+            pending += form.options.values()
+    return sorted((x for x in found if isinstance(x, Sort)), key=lambda sort: sort.number)
