@@ -37,7 +37,7 @@ from tostatic.stage.core import (
 )
 from tostatic.stage.core.attempts import Later, attempt, caller, guards
 from tostatic.stage.core.callees import Keywords
-from tostatic.stage.core.lessons import REFER, WHOLE_MASKS, Bet, Lessons, Restage
+from tostatic.stage.core.lessons import RECURSIVE, REFER, WHOLE_MASKS, Bet, Lessons, Restage
 from tostatic.stage.core.nesting import nest
 from tostatic.stage.core.remarks import Fate, notes
 from tostatic.stage.core.trace import recording
@@ -133,9 +133,9 @@ def stage(
                     hopes = False
                 if not blamed and (blamed := blame.recursions(refusal)):
                     # Inlining them may do, with all the other guesses and the usual limits.
-                    kept = {x for x in lessons.dropped if x.bet in (Bet.INLINE, Bet.RECURSE)}
                     before_inlining = before_inlining or first or refusal
-                    first, lessons.dropped = None, dropped | kept
+                    dropped |= {guess for guess in lessons.dropped if guess.bet in RECURSIVE}
+                    first, lessons.dropped, hopes = None, dropped.copy(), False
                 if not blamed:
                     raise before_inlining or first or refusal  # noqa: B904 (it has its own cause)
                 lessons.dropped.update(blamed)

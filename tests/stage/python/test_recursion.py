@@ -44,9 +44,14 @@ def test_the_program_does_not_grow_with_the_input():
     assert sizes[0] == sizes[1]
 
 
-def test_an_array_that_is_only_passed_on_is_in_no_frame():
-    program = to_static(recursion.sort_in_place).get_program(np.zeros(5000))
-    assert all(var.type.ndim < 2 for op in program.body.walk() for var in op.outputs)
+@pytest.mark.parametrize(
+    ("function", "array"),
+    [(recursion.sort_in_place, np.zeros(5000)), (recursion.reached, np.zeros((99, 99), bool))],
+)
+def test_an_array_that_is_only_passed_on_is_in_no_frame(function, array):
+    program = to_static(function).get_program(array)
+    stacks = [var for op in program.body.walk() for var in op.outputs if var.name == "stack"]
+    assert {var.type.ndim for var in stacks} == {1}
 
 
 def test_a_walk_through_known_objects_stays_inlined():

@@ -17,6 +17,7 @@ class Bet(enum.Enum):
     ROLL = "keep a loop of `trips` trips as a loop"
     INLINE = "stage a function anew for each call that it makes of itself"
     RECURSE = "stage it once instead, as recursion to a run-time depth"
+    ENTER = "begin that at its first call, and not at those that the first one makes"
     STACK = "give a recursion's large frames less room than Python's limit may need"
     NUMBER = "make an outside number an input"
     MERGE = "make a run-time number of constants that differ by path"
@@ -55,6 +56,7 @@ class Guess(NamedTuple):
 Causes = frozenset[Guess]
 DATA: Causes = frozenset([Guess(Bet.DATA)])
 WHOLE_MASKS, SHORT_STACKS = Guess(Bet.MASKS), Guess(Bet.STACK)
+RECURSIVE = Bet.INLINE, Bet.ENTER, Bet.RECURSE
 REFER, COPY_ARRAYS = Guess(Bet.REFER), Guess(Bet.ITEMS, "arrays")
 COPY_NEW_ARRAYS, COPY_OBJECTS = Guess(Bet.ITEMS, "new arrays"), Guess(Bet.ITEMS, "objects")
 

@@ -16,6 +16,7 @@ from tostatic.stage.core import (
     guesses,
     heap,
     locations,
+    protocol,
     provenance,
 )
 from tostatic.stage.core.attempts import PerAttempt
@@ -33,21 +34,21 @@ _LONG = 8000  # In `recursion.work`: about a second of staging.
 
 @dataclasses.dataclass
 class _Outermost:
-    """A function's outermost call. level, start, work: the counts when it began.
+    """A function's outermost call. level, moment, work: the counts when it began.
 
     guess: that it can be inlined, if there is another way.
-    forks: for each call of the same function inside it, how many branches had been met by then.
+    inner: the open calls of the same function, each with how many branches had been met by then.
     walks: it goes through a structure that is known now, and ends where that does.
     """
 
     call: Call
     builder: Builder
     level: int
-    start: int
+    moment: int
     work: int
     guess: Guess | None = None
     recursion: Recursion | None = None
-    forks: list[int] = dataclasses.field(default_factory=list)
+    inner: list[tuple[Call, int]] = dataclasses.field(default_factory=list)
     has_recursed: bool = False
     walks: bool = False
 
@@ -56,22 +57,33 @@ class _Outermost:
         return recording.builder is self.builder and call.consumer is self.call.consumer
 
     def is_another_node(self, value: object) -> bool:
-        if any(value is given for given in (*self.call.args, *self.call.kwargs.values())):
+        if any(value is given for given in self.call.values):
             return False
         if type(value) is tuple:
             return any(type(part) is tuple for part in value)
+        start = min([self.moment, *nest.starts()])  # What a loop carries may grow without end.
         options = (option for _, option in choices.open_options(value))
-        return any(anatomy.is_object(x) and not heap.is_fresh(x, self.start) for x in options)
+        return any(anatomy.is_object(x) and not heap.is_fresh(x, start) for x in options)
+
+    def hands_down_its_own(self) -> bool:
+        """Whether it has made what all later calls share, as by `if seen is None: seen = ...`."""
+        if len(self.inner) < 2:
+            return False
+        (second, _), (third, _) = self.inner[:2]
+        shared = tuple(x for x in second.values if any(x is y for y in third.values))
+        return any(heap.is_fresh(leaf, self.moment) for leaf in protocol.leaves(shared))
 
 
 class _Calls(PerAttempt):
     """level: how many are open. users: how many of those plain Python would have a frame for.
 
     outermost: by the function and the scopes around it, for which alone its body is staged.
+    entering: likewise, those whose first call is inlined, so that the rest share its objects.
     """
 
     def __init__(self) -> None:
         self.outermost: dict[Hashable, _Outermost] = {}
+        self.entering: set[Hashable] = set()
         self.level = self.users = 0
 
 
@@ -105,11 +117,17 @@ def call(
 
 
 def _first(call: Call, key: Hashable) -> object:
-    start = min([heap.moment(), *nest.starts()])
-    outermost = _Outermost(call, recording.builder, _calls.users, start, recursion.work())
+    subject = id(call.function.__code__)
+    if guesses.is_dropped(Guess(Bet.ENTER, subject)) and key not in _calls.entering:
+        _calls.entering.add(key)
+        try:
+            return call.inlined()
+        finally:
+            _calls.entering.remove(key)
+    outermost = _Outermost(call, recording.builder, _calls.users, heap.moment(), recursion.work())
     _calls.outermost[key] = outermost
     try:
-        if not guesses.is_dropped(inline := Guess(Bet.INLINE, id(call.function.__code__))):
+        if not guesses.is_dropped(inline := Guess(Bet.INLINE, subject)):
             outermost.guess = inline
         elif guesses.make(Guess(Bet.RECURSE, site := locations.site())):
             outermost.recursion = Recursion(call, site)
@@ -129,15 +147,17 @@ def _again(call: Call, outermost: _Outermost) -> object:
         if outermost.recursion:
             return outermost.recursion.again(call, _calls.users - outermost.level)
         outermost.has_recursed = True
-    outermost.walks = outermost.walks or any(map(outermost.is_another_node, call.args))
-    outermost.forks.append(flow.paths.depth - _calls.level + sum(flow.jumps_so_far()))
+    outermost.walks = outermost.walks or any(map(outermost.is_another_node, call.values))
+    outermost.inner.append((call, flow.paths.depth - _calls.level + sum(flow.jumps_so_far())))
     try:
-        is_endless, work = len(set(outermost.forks)) >= _DEEP, recursion.work() - outermost.work
+        is_endless = len({branches for _, branches in outermost.inner}) >= _DEEP
+        work = recursion.work() - outermost.work
         if not outermost.walks and (is_endless or work > _LONG):
             if outermost.guess and is_shared:
-                guesses.drop(outermost.guess)
+                enter = Guess(Bet.ENTER, outermost.guess.subject)
+                guesses.drop(outermost.guess, *[enter] * outermost.hands_down_its_own())
             if is_endless and work > limits.RECURSIVE_STEPS:
                 raise flow.too_deep()
         return call.inlined()
     finally:
-        outermost.forks.pop()
+        outermost.inner.pop()

@@ -11,6 +11,7 @@ import functools
 import inspect
 import sys
 import types
+from collections.abc import Hashable
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -39,7 +40,7 @@ from tostatic.stage.core.attempts import caller, guards
 from tostatic.stage.core.callees import Args, Keywords
 from tostatic.stage.core.flow import Dead, Target
 from tostatic.stage.core.join import Arrival, Join, Path
-from tostatic.stage.core.lessons import SHORT_STACKS, Guess
+from tostatic.stage.core.lessons import SHORT_STACKS, Bet, Guess
 from tostatic.stage.core.locations import Site
 from tostatic.stage.core.nesting import BOUNDLESS, FIRST_CAPACITY, Loop, nest
 from tostatic.stage.core.outlines import outline_of
@@ -65,6 +66,10 @@ class Call(NamedTuple):
     args: Args
     kwargs: Keywords
     consumer: object = None
+
+    @property
+    def values(self) -> Args:
+        return *self.args, *self.kwargs.values()
 
     def inlined(self) -> object:
         try:
@@ -258,7 +263,7 @@ class Recursion:
     def _finish(self) -> object:
         builder, turn = self.builder, self.turn
         guards.equal(guards.answer(sys.getrecursionlimit), self.limit, "Python's recursion limit")
-        room = functools.partial(_room, self.loop.site, self.limit, locations.here())
+        room = functools.partial(_room, (Bet.STACK, self.loop.site), self.limit, locations.here())
         turn.loop.attrs["recursion"] = Recursive(turn.depth.ssa, turn.returned.op, room)
         returned = Return(self.returns) if turn.returned.paths else None
 
@@ -304,7 +309,7 @@ def _taken(arguments: object, like: inspect.BoundArguments, start: int) -> tuple
     return bound.args, bound.kwargs
 
 
-def _room(site: Site, limit: int, location: Location | None, frame_bytes: int) -> Room:
+def _room(site: Hashable, limit: int, location: Location | None, frame_bytes: int) -> Room:
     if limit * frame_bytes <= (_SMALL_STACK if guesses.make(SHORT_STACKS) else limits.GROWTH_BYTES):
         return Room(limit, None)
     outside.require_tracing(caller.is_transformed)

@@ -375,6 +375,21 @@ def depth_first_order(edges):
     return order
 
 
+def reached(edges, u=0, seen=None):
+    if seen is None:
+        seen = np.zeros(len(edges), bool)
+    seen[u] = True
+    for v in range(len(edges)):
+        if edges[u, v] and not seen[v]:
+            reached(edges, v, seen)
+    return seen
+
+
+@case(graphs)
+def first_call_makes_what_the_rest_share(edges):
+    return reached(edges)
+
+
 @case(counts(4, 1, 6))
 def queens(n):
     columns, solutions = np.zeros(8, int), 0
