@@ -118,10 +118,9 @@ if IS_LONG:
     ]  # fmt: skip
 
 
-@pytest.mark.parametrize("kernels", ["1", "0"])
+@pytest.mark.usefixtures("either_way")
 @pytest.mark.parametrize("function", PROGRAMS)
-def test_as_plain(function, kernels, monkeypatch):
-    monkeypatch.setenv("TOSTATIC_KERNELS", kernels)
+def test_as_plain(function):
     compiled = to_static(function)
     assert [repr(compiled(row)) for row in DATA] == [repr(function(row)) for row in DATA]
     assert len(compiled.programs) == 1

@@ -36,6 +36,7 @@ from tostatic.stage.core.anatomy import is_object
 from tostatic.stage.core.callees import Effects, serves
 from tostatic.stage.core.join import Join, Merging
 from tostatic.stage.core.nesting import nest
+from tostatic.stage.core.protocol import Parts
 from tostatic.stage.core.recipes import Recipe, on_samples
 from tostatic.stage.core.records import Record, record
 from tostatic.stage.core.trace import Flag
@@ -59,7 +60,10 @@ class Text(String):
 
     render: Render
     parts: tuple[object, ...]
-    static = ("render",)
+
+    def taken_apart(self) -> Parts:
+        layout, render = (Text, self.render, len(self.parts)), self.render
+        return Parts(layout, self.parts, lambda new: Text(render, tuple(new)))
 
     def measure(self) -> Measure | None:
         if self.render is steps.concatenate:
