@@ -30,14 +30,16 @@ _GROWTH = 4  # By this factor the arena grows before it is gone through again.
 _SLACK = 2**16  # In bytes.
 
 
-def _collect_if_due(header: Join) -> None:
+def collect_if_due(header: Join, since: int | None = None) -> None:
+    """since: for the return from a recursive call, the moment of that call."""
+    start = header.start if since is None else since
     loop, arena = header.loop, cells.existing()
     if not (loop and arena and heap.place(arena.cells.top, VALUE) in header.writes):
         return
     is_long = (loop.trips or _FEW_TRIPS + 1) > _FEW_TRIPS and locations.here(directly=True)
     if not is_long or caller.is_transformed or recording.builder is not recording.root:
         return  # Beneath `vmap` both arms of a branch run.
-    marks = [cells.as_index(heap.place(x.top, VALUE).at(header.start)) for x in arena.spaces()]
+    marks = [cells.as_index(heap.place(x.top, VALUE).at(start)) for x in arena.spaces()]
     kept = arena.kept.setdefault(loop.site, Column(np.int64(0)))
 
     def size(tops: Sequence[Index]) -> Index:
@@ -59,7 +61,7 @@ def _collect_if_due(header: Join) -> None:
     flow.branch(indices.compare("gt", size_now(), add(mul(live, _GROWTH), _SLACK)), collect)
 
 
-rolling.before_each_trip.append(_collect_if_due)
+rolling.before_each_trip.append(collect_if_due)
 
 
 def _roots(addresses: Sequence[Address]) -> Index:

@@ -16,6 +16,7 @@ from tostatic.stage.core import (
     guesses,
     heap,
     locations,
+    moving,
     protocol,
     provenance,
 )
@@ -130,8 +131,7 @@ def _first(call: Call, key: Hashable) -> object:
         if not guesses.is_dropped(inline := Guess(Bet.INLINE, subject)):
             outermost.guess = inline
         elif guesses.make(Guess(Bet.RECURSE, site := locations.site())):
-            outermost.recursion = Recursion(call, site)
-            return outermost.recursion.run()
+            return _as_recursion(outermost, site)
         return call.inlined()
     except (Refusal, RecursionError) as error:
         is_limit = error.is_limit if isinstance(error, Refusal) else exceptions.is_our_depth(error)
@@ -140,6 +140,17 @@ def _first(call: Call, key: Hashable) -> object:
         raise
     finally:
         del _calls.outermost[key]
+
+
+def _as_recursion(outermost: _Outermost, site: locations.Site) -> object:
+    while True:
+        outermost.recursion = Recursion(outermost.call, site)
+        try:
+            return outermost.recursion.run()
+        except moving.Move as signal:
+            movers = [source.value for source in signal.objects]
+        for owner in movers:
+            moving.move(owner)
 
 
 def _again(call: Call, outermost: _Outermost) -> object:

@@ -31,6 +31,7 @@ from tostatic.stage.core import (
     guesses,
     heap,
     locations,
+    moving,
     nesting,
     outside,
     provenance,
@@ -39,9 +40,10 @@ from tostatic.stage.core import (
 from tostatic.stage.core.attempts import caller, guards
 from tostatic.stage.core.callees import Args, Keywords
 from tostatic.stage.core.flow import Dead, Target
-from tostatic.stage.core.join import Arrival, Join, Path
+from tostatic.stage.core.join import Arrival, Join, Path, with_moves
 from tostatic.stage.core.lessons import SHORT_STACKS, Bet, Guess
 from tostatic.stage.core.locations import Site
+from tostatic.stage.core.moving import Move
 from tostatic.stage.core.nesting import BOUNDLESS, FIRST_CAPACITY, Loop, nest
 from tostatic.stage.core.outlines import outline_of
 from tostatic.stage.core.records import Leaving, Memory
@@ -50,9 +52,10 @@ from tostatic.stage.core.trace import Region, Traced, recording
 from tostatic.stage.loops import interrupts
 from tostatic.stage.numbers import growth, indices
 from tostatic.stage.numbers.scalars import Scalar
-from tostatic.stage.python.returns import Return, Returns
+from tostatic.stage.python.returns import Return, Returns, is_better_moved
 
 _TOO_DEEP = Failure(RecursionError, "maximum recursion depth exceeded")
+_UNSETTLED = object()  # In place of an outline, for a call that does not fit the header.
 # A stack of this many bytes has room for Python's limit at once. The second is for a call that
 # cannot be retried with more.
 _SMALL_STACK, _LARGE_STACK = 2**17, 2**25
@@ -140,13 +143,18 @@ class Recursion:
         self.heeds: Guess | None = None
 
     def run(self) -> object:
+        """A `Move` from this names objects that must be in the arena before it is tried anew."""
         if (bound := self.first.bound()) is None:
             return self.first.inlined()
         nest.loops.append(self.loop)
         try:
             with flow.Trial() as trial:
-                if not (recurses := self._settle(bound)):
-                    trial.abandon()
+                recurses = False
+                try:
+                    recurses = self._settle(bound)
+                finally:
+                    if not recurses:
+                        trial.abandon()
             result = recurses and self._finish()
         except Refusal as refusal:
             refusal.loops.append(self.loop.site)
@@ -166,16 +174,18 @@ class Recursion:
         exceptions.check(indices.compare("lt", depth, self.limit), _TOO_DEEP)
         self.catches |= any(target.takes for target in flow.paths.targets[self.outer_targets :])
         self.heeds = next(filter(None, builder.heeding[self.outer_tries :]), self.heeds)
-        turn.calls.append(path := self._path_to_header(bound))
+        path, joined = self._arrive(bound)
+        turn.calls.append(path)
         attrs = {"target": turn.loop, "frames": frames, "before": path.block}
         op = builder.append(Op("call", [builder.atom(indices.data(depth))], attrs=attrs))
-        if not self.returns.ways:
-            turn.outlines.append(None)
+        if not (self.returns.ways and joined):
+            turn.outlines.append(None if joined else _UNSETTLED)
             raise Dead
-        passed, returned = self._passed(path), Return(self.returns)
-        turn.outlines.append(() if passed is None else returned.outline)
+        fits, returned = outline_of(joined) == outline_of(self.header), Return(self.returns)
+        turn.outlines.append(returned.outline if fits else _UNSETTLED)
         op.outputs = returned.variables
-        return _outcome(returned.to_caller(passed or []))
+        passed = [[x for x in each.sources if x.path is path] for each in joined.objects.values()]
+        return _outcome(returned.to_caller(passed if fits else [], reclaims=True))
 
     # The two joins
 
@@ -185,37 +195,49 @@ class Recursion:
             kind = bound.signature.parameters[name].kind
             is_keywords = kind is inspect.Parameter.VAR_KEYWORD
             heap.write(self.arguments, name, tuple(value.items()) if is_keywords else value)
-        path = Path(Region(None, Block(ops=[Op("exit")])), heap.moment(), np.True_)
+        region = Region(self.builder.region, Block(ops=[Op("exit")]))
+        region.is_open, path = False, Path(region, heap.moment(), np.True_)
         heap.restore(before)
         return path
 
     def _joined(self, *more: Path) -> Join:
         return Join(self.start, [*self.entries, *more], self.loop, self.varying)
 
-    def _passed(self, path: Path) -> list[list[Arrival]] | None:
-        """For each object of the header's, those that it stands for in this call, if that fits."""
-        if not self.header.objects:
-            return []
-        joined = self._joined(path)
-        joined.region.is_open = False
-        if outline_of(joined) != outline_of(self.header):
-            return None
-        return [[x for x in each.sources if x.path is path] for each in joined.objects.values()]
+    def _arrive(self, bound: inspect.BoundArguments) -> tuple[Path, Join | None]:
+        """A call's path, and the header with it, unless objects must first move on other paths.
+
+        Its own move here, so that the code after the call finds them in the arena.
+        """
+        while True:
+            path = self._path_to_header(bound)
+            try:
+                joined = self._joined(path)
+            except Move as signal:
+                if not (own := [x.value for x in signal.objects if x.path is path]):
+                    return path, None
+            else:
+                joined.region.is_open = False
+                return path, joined
+            for owner in own:
+                moving.move(owner)
 
     def _settle(self, bound: inspect.BoundArguments) -> bool:
         """Stage the body until it is right for every call. False if it makes none."""
         jumps, told = flow.jumps_so_far(), len(notes.told)
         self.entries = [first := self._path_to_header(bound)]
         self.header = self._joined()
-        for _ in range(limits.TYPE_CHANGES):
+        for _ in self.loop.turns():
             expected = outline_of(self.header), self.catches, self.heeds
             self._stage_body(bound)
             if not (turn := self.turn).calls:
                 return False
             self.entries += turn.calls
-            returned = self._review_returns()
-            again = self._joined()
+            moments = [x.moment for x in turn.calls]
+            self._review_returns()
+            again = with_moves(self._next_header, entry=first)
             is_settled = (outline_of(again), self.catches, self.heeds) == expected
+            is_settled &= moments == [x.moment for x in turn.calls]  # Nothing has moved too late.
+            returned = Return(self.returns).outline if self.returns.ways else None
             if is_settled and all(outline == returned for outline in turn.outlines):
                 again.region.is_open = False
                 turn.loop.blocks, turn.loop.attrs["before"] = [turn.body.block], first.block
@@ -226,19 +248,30 @@ class Recursion:
             del notes.told[told:]
         raise limits.exceeded("CALL_CHANGES")
 
-    def _review_returns(self) -> object:
-        """Their outline. An array that they change goes through the header too, to stay one."""
+    def _review_returns(self) -> None:
         if not self.returns.ways:
-            return None
-        returned = Return(self.returns)
-        returned.join.region.is_open = False
-        self.varying |= {x: None for x in returned.join.writes if isinstance(x.owner, Memory)}
-        return returned.outline
+            return
+        written = with_moves(self.returns.joined).writes
+        # An array that they change goes through the header too, so that it stays in one buffer.
+        self.varying |= {x: None for x in written if isinstance(x.owner, Memory)}
+        older = (x.owner for x in written if x.key is heap.ADDRESS)
+        if moved := [x for x in older if not heap.address_of(x, self.start)]:
+            raise Move(Arrival(self.entries[0], (), x) for x in moved)
+
+    def _next_header(self) -> Join:
+        """What a callee moves to the arena must be there already, as its caller may keep it."""
+        header = self._joined()
+        is_alike = outline_of(header).objects == self.returns.form
+        for position, merged in enumerate(header.objects.values()):
+            if is_better_moved(merged) or (is_alike and self.returns.moves(position)):
+                raise Move(merged.sources)
+        return header
 
     def _stage_body(self, bound: inspect.BoundArguments) -> None:
         self.header.apply()
         args, kwargs = _taken(self.arguments, bound, self.start)
         start, region = heap.moment(), self.builder.open()
+        region.header = self.header.region
         depth = self.builder.variable(INT, self.loop.causes)
         depth.bounds, depth.ssa.name = (0, self.limit), "depth"
         loop, returned = Op("while", attrs={"unroll": None}), Target(Op("block"))
@@ -281,7 +314,7 @@ class Recursion:
         if returned is None:
             raise Dead
         returned.connect(turn.returned.op, turn.returned.paths)
-        return returned.to_caller([])
+        return returned.to_caller([], reclaims=False)
 
 
 def _outcome(value: object) -> object:

@@ -18,9 +18,12 @@ import numpy as np
 from tostatic.base.dtypes import is_tracer
 from tostatic.ir.ops import BOOL
 from tostatic.ir.program import Block, Op, Var
+from tostatic.runtime.storage import CONTENTS
+from tostatic.stage.arena import collector
 from tostatic.stage.arrays import windows
 from tostatic.stage.arrays.ndarrays import Buffer
-from tostatic.stage.core import aliases, flow, heap, protocol
+from tostatic.stage.containers.rows import Rows
+from tostatic.stage.core import aliases, choices, flow, heap, moving, outside, protocol
 from tostatic.stage.core.join import Arrival, Join, Merged, Path
 from tostatic.stage.core.nesting import Loop
 from tostatic.stage.core.outlines import outline_of
@@ -78,6 +81,25 @@ class Returns:
             path.moment, path.value = heap.moment(), np.True_
             self.ways.append(_Way(path, self.given))
 
+    def joined(self) -> Join:
+        joined = Join(self.start, [way.path for way in self.ways], self.loop)
+        joined.region.is_open = False  # Until it is in a caller.
+        for merged in filter(is_better_moved, joined.objects.values()):
+            raise moving.Move(merged.sources)
+        return joined
+
+    def moves(self, position: int) -> bool:
+        """Whether one of the header's objects is in the arena at some return."""
+        return any(heap.address_of(x.given[position].owner, x.path.moment) for x in self.ways)
+
+
+def is_better_moved(merged: Merged) -> bool:
+    """A container of run-time length would cost each frame its whole capacity."""
+    if CONTENTS not in merged.fields or any(outside.has(x.value) for x in merged.sources):
+        return False
+    held = (x for _, x in choices.open_options(merged.fields[CONTENTS]))
+    return moving.may_move(merged.owner) and any(isinstance(x, Rows) for x in held)
+
 
 class Return:
     """The join of the returns, with variables of its own.
@@ -90,7 +112,7 @@ class Return:
     def __init__(self, returns: Returns) -> None:
         self.returns, self.is_stale = returns, returns.is_stale
         self.given = {way.path: way.given for way in returns.ways}
-        self.join = Join(returns.start, list(self.given), returns.loop)
+        self.join = returns.joined()
         self.made = list(self.join.objects.values())
         self.same = [{id(x): self._is(each, x) for x in each.aliases} for each in self.made]
         self.passed = [dict(self._passed_objects(each)) for each in self.made]
@@ -141,16 +163,18 @@ class Return:
 
     # In the caller
 
-    def to_caller(self, passed: list[list[Arrival]]) -> object:
+    def to_caller(self, passed: list[list[Arrival]], reclaims: bool) -> object:
         """Make the heap that after the call, and give the result.
 
         passed: for each of the header's objects, those of the caller's that it stands for. Those
         that are older than the first call need no mention: the callee has written to them itself.
+        reclaims: what the call has dropped in the arena, if that is much.
         """
         start, holder = self.returns.start, self.returns.holder
         passed = [] if self.is_stale else passed
         self.join.region.into = recording.builder.region
         before = {place: place.get() for place in (*heap.changed(start), *self.join.writes)}
+        called = heap.moment()
         self.join.apply()
         result, copies = heap.read(holder, _RESULT), heap.read(holder, _COPIES)
         changed = []
@@ -159,6 +183,8 @@ class Return:
                 heap.assign(place, value)
             elif place.get() is not value:
                 changed.append((place.owner, place.key))
+        if reclaims:
+            collector.collect_if_due(self.join, called)
         for merged, same, flags in zip(self.made, self.same, self.passed):
             self._relate(merged, same, flags if passed else {}, passed)
         if passed:
