@@ -75,6 +75,16 @@ def grid(tokens):
     return text, len(text)
 
 
+def lines(tokens):
+    found = []
+    for row in tokens.reshape(-1, 2):
+        line = ""
+        for token in row.repeat(3):
+            line += "# " if token > 9 else ""
+        found.append(line.rstrip())
+    return "\n".join(found)
+
+
 def only_constants(tokens):
     text = ""
     for _ in range(min(tokens[0], 20)):
@@ -117,7 +127,7 @@ def printed(tokens):
 PROGRAMS = [decoded, report, listed]
 if IS_LONG:
     PROGRAMS += [
-        digits_in_front, wrapped, grid, only_constants, asked_of_words, failing,
+        digits_in_front, wrapped, grid, lines, only_constants, asked_of_words, failing,
         labels_stay_constants,
     ]  # fmt: skip
 
@@ -185,5 +195,12 @@ def test_what_the_program_cannot_know_is_refused():
     def measured(tokens):
         return len(f"{tokens[0] / 3}")
 
+    def cut(tokens):
+        text = ""
+        for token in tokens:
+            text = text[:-1] if token == 3 else text + WORDS[token]
+        return text
+
+    refuses(cut, TOKENS[0], match="cut or changed")
     refuses(searched, TOKENS[0], match="known only at run time")
     refuses(measured, TOKENS[0], match="length")

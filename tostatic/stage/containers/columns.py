@@ -217,7 +217,8 @@ class LongInts(Column[object]):
         return self.unpacked([recording.builder.variable(long_ints.LIMB, DATA) for _ in self.types])
 
     def built(self, data: Arrays, recipe: Recipe, read: Reader) -> Build:
-        return long_ints.built(data, self.bounds, lambda x: read(recipe.output(x), int))
+        top = indices.converted(data[-1], np.int64) if self.bounds[0] < 0 else data[-1]
+        return long_ints.built([read(recipe.output(x), int) for x in (*data[:-1], top)])
 
 
 def united(a: Column, b: Column) -> Column | None:

@@ -13,7 +13,7 @@ from tostatic.stage.containers import strings, text, text_prelude, words
 from tostatic.stage.containers.strings import Measure, String
 from tostatic.stage.core import calls, guesses, heap, protocol
 from tostatic.stage.core.join import Arrival, Join, Merging
-from tostatic.stage.core.lessons import Bet, Guess
+from tostatic.stage.core.lessons import DATA, Bet, Guess
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import Poison, record
 from tostatic.stage.core.remarks import notes
@@ -23,8 +23,8 @@ from tostatic.stage.numbers.indices import Index
 
 _FEW = 16  # Each use of a string that differs by path takes a branch for each thing that it may be.
 _REWORKED = (
-    "a string that grows in a run-time loop, and that the loop also cuts or changes",
-    "Keep its pieces in a list, change that, and join it at the end.",
+    "a string that grows in a run-time loop, is cut or changed, and is then added to in a loop",
+    "Keep the pieces or the lines in a list, and join that at the end.",
 )
 
 
@@ -56,6 +56,12 @@ class Rope(String):
         calls.call(text_prelude.add_pieces, pieces, more, at_front)
         measure = strings.total([self.measure(), strings.measure_of(part)])
         return Rope(pieces, measure() if measure else None)
+
+
+def holds_rope(string: object) -> bool:
+    """Whether it is made from one, as `text.strip()` is. No column could hold it as a piece."""
+    inner = protocol.leaves(string, (Rope,))
+    return any(isinstance(x, Rope) and x is not string for x in inner)
 
 
 def empty() -> Rope:
@@ -115,9 +121,8 @@ def _is_longer(new: object, old: object) -> bool:
 
 def _merge(join: Join, sources: Sequence[Arrival]) -> Rope | Poison:
     values = [source.value for source in sources]
-    parts = (x for value in values for x in protocol.leaves(value, (Rope,)) if x is not value)
-    if any(isinstance(part, Rope) for part in parts):
-        return Poison(*_REWORKED)
+    if any(map(holds_rope, values)):
+        return Poison(*_REWORKED, DATA)
     held = [x.pieces if isinstance(x, Rope) else text.pieces_of(x) for x in values]
     counts = [len(x) for x in held[1:] if isinstance(x, tuple)]
     if counts and isinstance(held[0], tuple):

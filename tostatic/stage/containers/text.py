@@ -19,7 +19,8 @@ from tostatic.errors import Refusal
 from tostatic.runtime import steps, storage
 from tostatic.runtime.steps import Build
 from tostatic.runtime.storage import UNBOUND
-from tostatic.stage.containers import lists, ropes, strings, text_prelude, words
+from tostatic.stage.containers import ropes, strings, text_prelude, words
+from tostatic.stage.containers.contents import held_by
 from tostatic.stage.containers.long_tuples import LongTuple
 from tostatic.stage.containers.strings import Measure, String
 from tostatic.stage.core import (
@@ -35,7 +36,7 @@ from tostatic.stage.core import (
 from tostatic.stage.core.anatomy import is_object
 from tostatic.stage.core.callees import Effects, serves
 from tostatic.stage.core.join import Join, Merging
-from tostatic.stage.core.nesting import nest
+from tostatic.stage.core.nesting import HANDFUL, nest
 from tostatic.stage.core.protocol import Parts
 from tostatic.stage.core.recipes import Recipe, on_samples
 from tostatic.stage.core.records import Record, record
@@ -77,7 +78,7 @@ class Text(String):
         return functools.partial(_decimal_length, number) if is_int and is_decimal else None
 
     def get_length(self) -> Index:
-        return _as_rope(self).get_length() if _is_long_join(self) else super().get_length()
+        return _as_rope(self).get_length() if _is_join(self) else super().get_length()
 
     def as_truth(self) -> Flag:
         if self.render is steps.concatenate:
@@ -85,7 +86,7 @@ class Text(String):
             return truth(calls.call(any, tuple(parts)))
         if self.render in (str, repr, format) and mixed.is_numeric(self.parts[0]):
             return True
-        return _as_rope(self).as_truth() if _is_long_join(self) else super().as_truth()
+        return _as_rope(self).as_truth() if _is_join(self) else super().as_truth()
 
     def merging(self, paths: Join) -> Merging:
         return ropes.merging(self, paths)
@@ -108,11 +109,8 @@ def pieces_of(string: object) -> tuple[object, ...]:
     return () if type(string) is str and not string else (string,)
 
 
-def _is_long_join(string: object) -> bool:
-    """Whether it joins a number of strings that is known only at run time."""
-    if not (isinstance(string, Text) and string.render is str.join):
-        return False
-    return lists.rows_of(string.parts[1]) is not None
+def _is_join(string: object) -> bool:
+    return isinstance(string, Text) and string.render is str.join
 
 
 def _as_rope(joined: Any) -> ropes.Rope:
@@ -121,8 +119,8 @@ def _as_rope(joined: Any) -> ropes.Rope:
 
 def _concatenated(parts: Sequence[object]) -> object:
     if nest.starts():  # It may turn out to grow, and a piece must hold no list.
-        parts = [_as_rope(x) if _is_long_join(x) else x for x in parts]
-    if any(isinstance(part, ropes.Rope) for part in parts):
+        parts = [_as_rope(x) if _is_join(x) else x for x in parts]
+    if ropes.Rope in map(type, parts) and not any(map(ropes.holds_rope, parts)):
         return ropes.concatenated(parts)
     pieces: list[Any] = []
     for kind, run in itertools.groupby((x for part in parts for x in pieces_of(part)), type):
@@ -131,10 +129,17 @@ def _concatenated(parts: Sequence[object]) -> object:
     return Text(steps.concatenate, tuple(pieces)) if pieces[1:] else next(iter(pieces), "")
 
 
+def _can_list(items: object) -> bool:
+    held = held_by(items)
+    return held.is_fixed or indices.fixed_or(held.get_length(), HANDFUL + 1) <= HANDFUL
+
+
 def _concatenands(function: Render, parts: Sequence[Any]) -> Sequence[object] | None:
     """The strings that `function(*parts)` puts one after another, if that is all that it does."""
-    if function is str.join and not lists.rows_of(parts[1]):
+    if function is str.join and _can_list(parts[1]):
         items = operations.fixed_items(parts[1]).data
+        if sum(isinstance(item, ropes.Rope) for item in items) > 1:
+            return None  # Each would take a loop to copy.
         parts = [x for item in items for x in (parts[0], item)][1:]
     elif function in (str, format):
         is_bare = all(type(x) is str and not x for x in parts[1:]) and function is format

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import types
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -83,12 +84,22 @@ class LongInt(Symbolic):
     def as_index(self) -> indices.Index:
         return self.narrowed()
 
+    def as_hash(self) -> indices.Index:
+        number = long_of(self)
+        bits = lax.bitcast_convert_type(limbs.to_float(number), np.int64)
+        is_long = limbs.is_outside(number, LOWEST, HIGHEST)
+        return indices.select(is_long, indices.scalar(bits, int), wrapped(number))
+
     def merging(self, paths: Join) -> Merging:
         return Merging(_merge, regroup=into_long)
 
     def built(self, recipe: Recipe) -> Build:
-        data = list(map(indices.data, self.limbs))
-        return built(data, self.bounds, lambda x: partial(steps.number, True, recipe.output(x)))
+        build = built([partial(steps.number, True, recipe.of(limb)) for limb in self.limbs])
+        half = 1 << 64 * len(self.limbs) - 1
+        signing = (operator.add, half), (operator.mod, 2 * half), (operator.add, -half)
+        for function, constant in signing if self.bounds[0] < 0 else ():
+            build = partial(steps.apply, function, [build, recipe.of(constant)])
+        return build
 
     def to_library(self, bridge: Bridge) -> object:
         if bridge.terms.mode in (Mode.KEEP, Mode.CONSTANT):
@@ -130,12 +141,11 @@ def hull(*ranges: Bounds) -> Bounds:
     return min(low for low, _ in ranges), max(high for _, high in ranges)
 
 
-def built(data: Sequence[Any], bounds: Bounds, read: Callable[[Any], Build]) -> Build:
-    """How the host makes an int of its limbs. read: gives the Python int for one."""
-    top = indices.converted(data[-1], np.int64) if bounds[0] < 0 else data[-1]
-    build = read(top)
-    for limb in reversed(data[:-1]):
-        build = partial(steps.apply, steps.long_int, [build, read(limb)])
+def built(parts: Sequence[Build]) -> Build:
+    """How the host makes an int of its limbs. The last has its sign."""
+    *lower, build = parts
+    for limb in reversed(lower):
+        build = partial(steps.apply, steps.long_int, [build, limb])
     return build
 
 
