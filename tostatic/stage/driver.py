@@ -120,10 +120,9 @@ def stage(
                     raise refusal from None
                 # Views in a list may be to blame for anything, and copies may do instead.
                 blamed = [REFER] if REFER in attempt.guesses else blame.blamed(refusal)
-                if not blamed:
+                if not blamed or blame.is_doubtful(refusal):
                     first = first or refusal
-                    blamed = blame.suspects(refusal)
-                    hopes |= {guess.bet for guess in blamed} != {Bet.TEXT}
+                    blamed = blamed or blame.suspects(refusal)
                 if not blamed and not refusal.is_limit:  # A list can hold None, but no poison.
                     blamed = [guess for guess in attempt.guesses if guess.bet is Bet.UNUSED]
                 cleans_up |= interrupts.CLEAN_UP in attempt.guesses
@@ -138,6 +137,7 @@ def stage(
                     first, lessons.dropped, hopes = None, dropped.copy(), False
                 if not blamed:
                     raise before_inlining or first or refusal  # noqa: B904 (it has its own cause)
+                hopes |= first is not None and {guess.bet for guess in blamed} != {Bet.TEXT}
                 lessons.dropped.update(blamed)
 
 

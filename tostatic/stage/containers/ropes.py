@@ -87,10 +87,12 @@ def merging(string: object, paths: Join) -> Merging:
 
 def _into_rope(join: Join, sources: Sequence[Arrival], mergings: list[Merging]) -> list[Merging]:
     members = {i: source for i, source in enumerate(sources) if strings.is_string(source.value)}
-    if not any(isinstance(source.value, Rope) for source in members.values()):
-        count = len({mergings[i] for i in members})
-        is_many = count > _FEW or (count > 1 and _grows(join, list(members.values())))
-        if not (is_many and words.may_merge()):
+    kinds, count = {type(x.value) for x in members.values()}, len({mergings[i] for i in members})
+    if Rope not in kinds:
+        grows = count > 1 and _grows(join, list(members.values()))
+        # Constants may only seem to grow, and be labels that are needed as they are.
+        is_sure = grows and kinds != {str}
+        if not (is_sure or ((grows or count > _FEW) and words.may_merge())):
             return mergings
     return [Merging(_merge) if i in members else x for i, x in enumerate(mergings)]
 

@@ -9,7 +9,7 @@ from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Refusal
 from tostatic.numpy.operand import Operand
 from tostatic.sizes.padded import Padded
-from tostatic.stage.core import protocol
+from tostatic.stage.core import anatomy, protocol
 from tostatic.stage.core.attempts import attempt
 from tostatic.stage.core.lessons import DATA, Bet, Causes, Guess
 from tostatic.stage.core.nesting import HANDFUL
@@ -55,6 +55,12 @@ def blamed(refusal: Refusal) -> list[Guess]:
     if (causes >= DATA and not isinstance(refusal.culprit, Poison)) or _merged_strings(refusal):
         return []
     return list(causes - DATA - attempt.lessons.dropped)
+
+
+def is_doubtful(refusal: Refusal) -> bool:
+    """Whether the culprit is a string with pieces in a container, whose causes we do not see."""
+    culprit = refusal.culprit
+    return _has_text(culprit) and any(map(anatomy.is_object, protocol.leaves(culprit)))
 
 
 def suspects(refusal: Refusal) -> list[Guess]:
