@@ -100,7 +100,7 @@ def in_containers(data):
     for item in data:
         seen.add(key := KEYS[item % 100])
         hashes.append(max(key, 2**63) ^ 1)
-    return sorted(seen), np.array(hashes, np.uint64)
+    return len(seen), KEYS[3] in seen, np.array(hashes, np.uint64)
 
 
 def divides_by_zero(data):
