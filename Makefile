@@ -6,6 +6,10 @@ NEWEST_PYTHON ?= $(shell for minor in 15 14 13 12; do \
 WORKERS ?= 2
 TESTS ?= tests
 PYTEST = -m pytest -n $(WORKERS) --dist worksteal
+# Most of what pip would compile is never imported. The rest is compiled once, on its first import,
+# and not again by each of the hundreds of processes that the tests start.
+INSTALL = -m pip install --quiet --disable-pip-version-check --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-quick test-newest test-3.15 test-all lint
 
@@ -23,7 +27,7 @@ test-newest: .venv-newest/.has-tests
 
 # What Python has added since 3.11. It takes no test extras, so JAX is the very newest too.
 test-3.15: .venv-3.15/.has-package
-	.venv-3.15/bin/python -m pip install --quiet --disable-pip-version-check pytest
+	.venv-3.15/bin/python $(INSTALL) pytest
 	.venv-3.15/bin/python -m pytest tests/stage/python/test_newer_python.py
 
 test-all: test test-newest
@@ -44,11 +48,9 @@ lint: .venv/.has-tests
 	micromamba create --quiet --yes --prefix "$(CURDIR)/.venv-3.15" --channel conda-forge python=3.15 pip
 
 %/.has-package: pyproject.toml | %/bin/python
-	$*/bin/python -m pip install --quiet --disable-pip-version-check --editable .
+	$*/bin/python $(INSTALL) --editable .
 	@touch $@
 
 %/.has-tests: pyproject.toml | %/bin/python
-	$*/bin/python -m pip install --quiet --disable-pip-version-check --editable '.[test]'
-	@# The tests start hundreds of processes, which may be told to write no bytecode.
-	$*/bin/python -m compileall -q tostatic
+	$*/bin/python $(INSTALL) --editable '.[test]'
 	@touch $@

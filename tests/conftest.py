@@ -16,6 +16,7 @@ pytest_plugins = ["tests.quick_tier"]
 def pytest_collection_finish():
     # As a server does before it forks. It also spares each full collection all of the libraries.
     gc.freeze()
+    gc.set_threshold(20_000)  # Staging and tracing make many objects, and little cyclic garbage.
 
 
 @pytest.fixture

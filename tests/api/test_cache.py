@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 from tests.api.callers import check_one_call, running_peak
+from tests.long_tier import LONG
 from tostatic import to_static
 from tostatic.base import limits
 
@@ -96,7 +97,7 @@ def test_a_dropped_function_takes_its_programs_along():
 
 
 @pytest.mark.slow
-def test_a_hundred_thousand_warm_calls_do_not_grow_the_process():
+def test_many_warm_calls_do_not_grow_the_process():
     @to_static
     def f(x, stats, step):
         stats.calls += 1
@@ -115,7 +116,8 @@ def test_a_hundred_thousand_warm_calls_do_not_grow_the_process():
         return psutil.Process().memory_info().rss, sys.getallocatedblocks()
 
     stats = types.SimpleNamespace(calls=0, failures=0)
-    (memory, blocks), (memory_after, blocks_after) = size_after(5_000), size_after(100_000)
-    assert (stats.calls, stats.failures) == (105_000, 10_500)
+    many = 100_000 if LONG else 25_000
+    (memory, blocks), (memory_after, blocks_after) = size_after(5_000), size_after(many)
+    assert stats.calls == 10 * stats.failures == 5_000 + many
     assert blocks_after - blocks < 1_000
     assert memory_after - memory < 2_000_000

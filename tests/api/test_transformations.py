@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from tests.long_tier import later, pairs
 from tostatic import ConversionError, to_static
 
 POINTS = jnp.array([0.3, 2.0, 50.0])
@@ -45,8 +46,7 @@ def assert_same(got, want):
     np.testing.assert_allclose(np.array(got), np.array(want), rtol=2e-3, atol=1e-6)
 
 
-@pytest.mark.parametrize("name", TRANSFORMS)
-@pytest.mark.parametrize("function", [newton, guarded])
+@pytest.mark.parametrize(("function", "name"), pairs([newton, guarded], TRANSFORMS))
 def test_derivatives_around_and_inside(function, name):
     transform = TRANSFORMS[name]
     around = jax.jit(transform(to_static(function)))
@@ -57,7 +57,7 @@ def test_derivatives_around_and_inside(function, name):
         assert_same(inside(x), want)
 
 
-@pytest.mark.parametrize("function", [newton, guarded, lambda x: clipped(x) ** 2])
+@pytest.mark.parametrize("function", [guarded, lambda x: clipped(x) ** 2, *later(newton)])
 def test_jit_of_vmap_of_grad(function):
     want = [jax.grad(function)(x) for x in POINTS]
     assert_same(jax.jit(jax.vmap(jax.grad(to_static(function))))(POINTS), want)

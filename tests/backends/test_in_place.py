@@ -13,6 +13,7 @@ from tests.backends.compiled_loops import (
     keeps_a_read_across_an_inner_loop,
     rotates_until_it_returns,
 )
+from tests.long_tier import later
 from tests.passes.outlines import agrees
 from tostatic import to_static
 
@@ -148,7 +149,7 @@ def test_without_the_passes_a_swap_does_copy(monkeypatch):
     assert copies_in_loops(compiled_text(swaps, X))
 
 
-@pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "float16", "float64", "complex64"])
+@pytest.mark.parametrize("dtype", ["bool", "float16", "c8", *later("int8", "uint64", "f8")])
 def test_scalars_that_trade_places(dtype):
     def f(x, n):
         a, b, c, d = x[0], x[1], x[2], x[3]

@@ -1,6 +1,5 @@
 """The reversible loop, against the same loop written as a masked `scan`."""
 
-import os
 import re
 
 import jax
@@ -9,6 +8,7 @@ import numpy as np
 import pytest
 from jax import lax
 
+from tests.long_tier import LONG
 from tostatic.backends.xla.reversible import while_loop
 from tostatic.base.checks import check
 
@@ -98,8 +98,9 @@ CASES = [(newton, name) for name in TRANSFORMS] + [
     (with_custom_vjp, "vmap of grad"),
     (with_custom_vjp, "hessian"),
 ]
-if os.environ.get("TOSTATIC_LONG") != "1":  # These compile longest, and others cover their parts.
+if not LONG:  # These compile longest, and others cover their parts.
     SLOW = [(newton, "grad of grad"), (newton, "grad of jvp"), (mixed, "vmap of grad")]
+    SLOW += [(newton, "hessian")]
     CASES = [case for case in CASES if case not in SLOW]
 
 

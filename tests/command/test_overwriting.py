@@ -13,6 +13,7 @@ from tests.command.saved_programs import (
     contents,
     same,
 )
+from tests.long_tier import long_only
 from tostatic.command.main import main
 
 
@@ -61,7 +62,7 @@ WRITERS = {
 
 
 @pytest.mark.parametrize(
-    "writer", [pytest.param(x, marks=pytest.mark.slow) if x == "onnx" else x for x in WRITERS]
+    "writer", [pytest.param(x, marks=long_only) if x == "onnx" else x for x in WRITERS]
 )
 def test_a_private_file_stays_private(command, usual_umask, writer):
     WRITERS[writer]("new.npy")

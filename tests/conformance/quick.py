@@ -4,6 +4,7 @@ The harness profiles every call, to see whether the function's Python body runs.
 several times over, and once the body has been seen there is nothing more to learn.
 """
 
+import gc
 import sys
 
 from tests.conformance import harness
@@ -19,3 +20,4 @@ def _until_seen(work, frame, event, argument):
 
 
 harness.Work.on_frame = _until_seen
+gc.set_threshold(20_000)  # As `tests/conftest.py` does for the other tests.

@@ -1,16 +1,16 @@
 """Every conformance case gives the same outcome compiled as plain."""
 
 import functools
-import os
 from pathlib import Path
 
 import pytest
 
 from tests.conformance import run
+from tests.long_tier import later
 
 FOLDER = Path(__file__).parent
 TOPICS = sorted(f"{path.parent.name}/{path.stem}" for path in FOLDER.glob("cases/*/*.py"))
-PASSES = ["verify", "off,verify"] if os.environ.get("TOSTATIC_LONG") == "1" else ["verify"]
+PASSES = ["verify", *later("off,verify")]
 
 
 # JAX's own programs have no kernels, and only a kernel has NumPy's own floats.

@@ -20,6 +20,7 @@ import pytest
 import tostatic
 from tests import graphs
 from tests.export import version1, version2, version3, version3_ints, version4
+from tests.long_tier import LONG
 from tostatic import ArtifactError
 from tostatic.export import schema
 
@@ -237,8 +238,8 @@ def test_a_manifest_of_any_content_loads_or_is_refused_in_bounded_memory(load, c
     """Its checksum is right, so this reaches the code behind that check."""
     load(WHOLE)
     (whole, arrays), rng, modules = taken_apart(WHOLE), random.Random(0), set(sys.modules)
-    refused = 0
-    for trial in range(400):
+    refused, trials = 0, 400 if LONG else 140
+    for trial in range(trials):
         manifest = copy.deepcopy(whole)
         part = rng.choice([manifest, manifest["arrays"], manifest["entries"], manifest["weights"]])
         node, key = rng.choice(list(places(part)))
@@ -255,7 +256,7 @@ def test_a_manifest_of_any_content_loads_or_is_refused_in_bounded_memory(load, c
             assert tracemalloc.get_traced_memory()[1] < 2**22
         finally:
             tracemalloc.stop()
-    assert 200 < refused < 400
+    assert trials / 2 < refused < trials
     assert set(sys.modules) == modules and not capsys.readouterr().out
 
 

@@ -15,6 +15,7 @@ import pytest
 
 import tostatic
 from tests.generator import arithmetic
+from tests.long_tier import LONG
 
 
 def difference(expected, found):
@@ -61,7 +62,7 @@ def verdict(seed, folder):
     return None
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(24 if LONG else 10))
 def test_every_bit_agrees(seed, either_way, tmp_path):
     assert verdict(seed, tmp_path) is None
 

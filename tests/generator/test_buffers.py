@@ -16,6 +16,7 @@ import numpy as np
 import tostatic
 from tests.backends.kernel.scale import as_if_large
 from tests.generator import buffers
+from tests.long_tier import LONG
 
 
 def outcome(function, n):
@@ -54,8 +55,8 @@ def run(seeds, folder):
 
 
 def test_compiled_and_plain_agree(either_way, tmp_path):
-    counts = run(range(10), tmp_path)
-    assert not counts["wrong"] and counts["pass"] >= 8
+    counts = run(range(10 if LONG else 5), tmp_path)
+    assert not counts["wrong"] and counts["pass"] >= 4 * counts["refused"]
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ import pytest
 import tostatic
 from tests.conformance import harness
 from tests.generator import programs
+from tests.long_tier import LONG
 
 
 def observations(module, function):
@@ -73,7 +74,7 @@ def test_compiled_and_plain_agree(either_way, tmp_path, monkeypatch):
         assert kind != "wrong", f"{reason}\n{source}"
         counts[kind] += 1
 
-    for_programs(6, 0, check)
+    for_programs(12 if LONG else 4, 0, check)
     assert counts["pass"] > 4 * counts["refused"]
 
 

@@ -16,6 +16,7 @@ import pytest
 
 import tostatic
 from tests.generator import stores
+from tests.long_tier import LONG
 
 
 def verdict(seed, folder):
@@ -50,7 +51,7 @@ def run(seeds, folder):
 
 @pytest.mark.slow
 def test_compiled_and_plain_agree(either_way, tmp_path):
-    counts = run(range(25), tmp_path)
+    counts = run(range(25 if LONG else 10), tmp_path)
     assert not counts["wrong"]
     assert counts["pass"] > 4 * counts["refused"]
 

@@ -1,6 +1,6 @@
 """Every row of the tables against NumPy, over dtypes, shapes, empty input, NaN and run-time sizes.
 
-By default each function gets one of its calls in float64, and every other function a second in
+By default each function gets one of its calls: half of them in float64, and the rest in
 another variant. With `TOSTATIC_LONG=1`, every call runs in every variant.
 """
 
@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import ctypes
 import operator
-import os
 import pathlib
 import random
 from typing import Any
@@ -18,13 +17,13 @@ import pytest
 import scipy.linalg
 import scipy.special
 
+from tests.long_tier import LONG
 from tests.numpy.table_harness import Compiled
 from tostatic.errors import Refusal
 from tostatic.numpy import scipy_rules
 from tostatic.numpy.apply import QUERIES, ROWS, SELECTIONS, row_of
 from tostatic.numpy.rules import Refused
 
-LONG = os.environ.get("TOSTATIC_LONG") == "1"
 VARIANTS = ["?", "u1", "i4", "i8", "u8", "f2", "f4", "c16", "empty", "padded"]
 RUN_TIME_SIZED = {"x", "y", "m", "n", "b", "c", "j", "w", "o"}
 SPECIAL = [np.nan, -np.inf, 0.0, np.inf, -0.0, 1.0, -1.0]
@@ -125,9 +124,11 @@ def _cases() -> list[tuple[str, str, list[str]]]:
     cases = []
     for name in texts:
         rng = random.Random(name)
-        cases.append((name, rng.choice(texts[name]), ["f8"]))
+        text, variant = rng.choice(texts[name]), "f8"
         if rng.random() < 0.5:
-            cases.append((name, rng.choice(texts[name]), [rng.choice(VARIANTS)]))
+            text, variant = rng.choice(texts[name]), rng.choice(VARIANTS)
+        is_idle = variant in ("empty", "padded") and RUN_TIME_SIZED.isdisjoint(parsed(text)[1])
+        cases.append((name, text, ["f8" if is_idle else variant]))
     return cases + [(name, text, [variant]) for name, text, variant in HARD]
 
 

@@ -1,6 +1,5 @@
 """NumPy calls raise what NumPy raises, when its flags or its warnings are errors."""
 
-import os
 import warnings
 
 import jax
@@ -10,13 +9,13 @@ import pytest
 import scipy.linalg
 import scipy.special
 
+from tests.long_tier import LONG
 from tostatic import RunError, to_static
 from tostatic.base.listener import FLAGS
 from tostatic.numpy import flags
 from tostatic.numpy.casts import cast
 from tostatic.numpy.kernels import KERNELS
 
-LONG = bool(os.environ.get("TOSTATIC_LONG"))
 INF, NAN = np.inf, np.nan
 
 

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from tests.long_tier import LONG
 from tests.sizes.padding import assert_same, compiled, operand, outcome, padded, trimmed, x64  # noqa: F401
 from tostatic.numpy.indexing import put, take, update_at
 from tostatic.numpy.operand import Operand
@@ -55,7 +56,7 @@ def numpy_put(x, index, value):
 
 
 @pytest.mark.usefixtures("x64")
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(40 if LONG else 16))
 def test_random_indices(seed):
     plain, ours = random_case(seed)
     assert_same(outcome(compiled(numpy_take), *ours[:2]), outcome(plain[0].__getitem__, plain[1]))

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.long_tier import later
 from tests.transpile import language_samples, real_code
 from tostatic.transpile.convert import convert
 from tostatic.transpile.plain import Frame
@@ -76,7 +77,7 @@ def converted(module):
     return module
 
 
-@pytest.mark.parametrize("name", ["_pydecimal", "difflib", "statistics"])
+@pytest.mark.parametrize("name", ["difflib", "statistics", *later("_pydecimal")])
 @pytest.mark.slow
 def test_the_doctests_of_a_module(name, monkeypatch):
     def run(module):

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from tests import ROOT
+from tests.long_tier import long_only
 from tostatic import enable_to_static
 
 
@@ -30,7 +31,7 @@ def test_distilgpt2_writes_the_same_text_with_the_switch_on_and_off(monkeypatch,
     assert compiled == "The meaning of life is to be understood as a whole"
 
 
-@pytest.mark.slow
+@long_only
 def test_sampling_stops_at_the_end_token():
     gpt2 = example("gpt2")
     config = gpt2.Config(vocabulary=12, positions=32, width=8, heads=2, layers=1, end_token=0)

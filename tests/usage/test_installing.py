@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from tests import ROOT
+from tests.long_tier import later
 
 
 def run(*command, **options):
@@ -35,7 +36,7 @@ def as_git_url(project):
     return f"git+{project.as_uri()}"
 
 
-@pytest.mark.parametrize("package", [as_wheel, as_git_url])
+@pytest.mark.parametrize("package", [as_git_url, *later(as_wheel)])
 @pytest.mark.slow
 def test_an_installed_copy(package, tmp_path):
     project, site, home = tmp_path / "project", tmp_path / "site", tmp_path / "home"

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 
 from tostatic.ir.program import Block, Op, Program
-from tostatic.ir.verify import verify
+from tostatic.ir.verify import Checked, verify
 from tostatic.passes.checks import drop_interrupts, settle_soundness
 from tostatic.passes.dead_code import drop_dead_code
 from tostatic.passes.exits import remove_exits
@@ -40,13 +40,13 @@ def is_mode(mode: str) -> bool:
 
 def run_passes(program: Program, steps: list[Pass]) -> Program:
     """A new Program: the argument is left as it is."""
-    program = copy_of(program)
+    program, checked = copy_of(program), Checked()
     for step in steps:
         start = time.perf_counter()
         program = step(program)
         log.debug("%s: %s took %.3f s", program.name, step.__name__, time.perf_counter() - start)
         if is_mode("verify"):
-            verify(program)
+            verify(program, checked)
     return program
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from tests.backends.kernel.compared import agrees, kernel_of, peak_bytes
+from tests.long_tier import later
 from tostatic import RunError, to_static
 from tostatic.api.cache import Cache
 from tostatic.base import limits
@@ -97,7 +98,7 @@ def table(x):
     return cells
 
 
-@pytest.mark.parametrize("function", [queue, drawn, table])
+@pytest.mark.parametrize("function", [queue, table, *later(drawn)])
 def test_what_needs_a_capacity_keeps_it_and_is_tried_again(function):
     agrees(function, X)
 

@@ -13,6 +13,7 @@ import pytest
 from tests import ROOT
 from tests.backends.kernel.compared import kernel_of
 from tests.generator import test_buffers
+from tests.long_tier import LONG
 from tostatic import to_static
 from tostatic.backends.kernel import machine
 
@@ -88,5 +89,5 @@ def guarded(side, *command):
 def test_no_generated_program_leaves_its_arrays(side, step):
     stray = f"import numpy as np; np.lib.stride_tricks.as_strided(np.ones(4), [2], [{step}]).sum()"
     assert guarded(side, "timeit", "-n1", stray).returncode in (-signal.SIGSEGV, -signal.SIGBUS)
-    done = guarded(side, test_buffers.__name__, "8", str(3008 + step))
+    done = guarded(side, test_buffers.__name__, "8" if LONG else "3", str(3008 + step))
     assert done.returncode == 0 and "'pass'" in done.stdout, done.stdout + done.stderr

@@ -7,6 +7,7 @@ import pytest
 
 from tests.backends.kernel.compared import agrees, kernel_of, peak_bytes
 from tests.backends.kernel.scale import as_if_large
+from tests.long_tier import pairs
 from tostatic import to_static
 
 
@@ -52,10 +53,10 @@ def by_one_value(x, mask, n):
     return mask.any(), mask.all(), mask[:n].any(), mask.any(axis=-1), (~mask).all(axis=0)
 
 
-@pytest.mark.parametrize("shape", [(4160,), (13, 301), (190, 2, 3)], ids=str)
-@pytest.mark.parametrize(
-    "function", [packed, strided, of_run_time_size, from_itself, in_a_loop, by_one_value]
-)
+USES = [packed, strided, of_run_time_size, from_itself, in_a_loop, by_one_value]
+
+
+@pytest.mark.parametrize(("function", "shape"), pairs(USES, [(4160,), (13, 301), (190, 2, 3)]))
 def test_every_kind_of_mask(function, shape):
     compiled, x = to_static(function), np.arange(np.prod(shape), dtype=np.int32).reshape(shape)
     with as_if_large() if len(shape) == 2 else contextlib.nullcontext():

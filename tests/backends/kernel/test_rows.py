@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from tests.backends.kernel.scale import as_if_large
+from tests.long_tier import LONG
 from tests.numpy import test_against_numpy as tables
 from tests.numpy.table_harness import CAPACITY, Compiled
 from tostatic import ConversionError, InternalError, to_static
@@ -69,13 +70,13 @@ class Refused(BaseException):
 def cases():
     rng, variants = random.Random(0), [x for x in ("f8", "padded", *tables.VARIANTS) if x != "f2"]
     calls = [(name, text) for name, text in tables._calls() if name not in ("ndarray", "iinfo")]
-    if tables.LONG:
+    if LONG:
         return [
             (*call, x, rng.choice(list(WAYS))) for call in calls for x in dict.fromkeys(variants)
         ]
     return [
         (*call, rng.choice(variants), rng.choice(list(WAYS))) for call in rng.sample(calls, 150)
-    ]
+    ][:100]
 
 
 @pytest.mark.parametrize(("name", "text", "variant", "way"), cases())

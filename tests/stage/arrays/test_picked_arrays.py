@@ -5,6 +5,7 @@ import copy
 import numpy as np
 import pytest
 
+from tests.long_tier import pairs
 from tostatic import to_static
 
 pytestmark = pytest.mark.usefixtures("either_way", "verify_after_each_pass")
@@ -105,11 +106,10 @@ def test_a_loop_over_many_slices_stays_a_loop(cut):
     assert len(list(agrees(centred, A).body.walk())) < 300
 
 
-@pytest.mark.parametrize("last", [5, 1999])
-@pytest.mark.parametrize(
-    "join",
-    [np.array, np.stack, np.vstack, lambda x: np.stack(x, axis=1), lambda x: np.array(x, np.int16)],
-)
+JOINS = [np.array, np.stack, np.vstack, lambda x: np.stack(x, axis=1), lambda x: np.array(x, "i2")]
+
+
+@pytest.mark.parametrize(("join", "last"), pairs(JOINS, [5, 1999]))
 def test_a_list_of_slices_of_run_time_size_is_stacked(join, last):
     def windows(x, starts):
         return join([x[i : i + 4] * 2 for i in starts if x[i] > -1])

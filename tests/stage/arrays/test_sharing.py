@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import basic_indices
 
+from tests.long_tier import LONG
 from tostatic import to_static
 from tostatic.stage.arrays import sharing
 
@@ -22,14 +23,14 @@ def cuts(draw):
     return lambda x: x.ravel("K").reshape(shape)[index].transpose(axes)
 
 
-@settings(max_examples=1000, derandomize=True, deadline=None)
+@settings(max_examples=1000 if LONG else 200, derandomize=True, deadline=None)
 @given(cuts())
 def test_every_slice_has_a_cut(cut):
     view = cut(np.arange(24))
     assert (sharing.cut_of(view) is not None) == (view.size > 0)
 
 
-@settings(max_examples=40, derandomize=True, deadline=None)
+@settings(max_examples=40 if LONG else 15, derandomize=True, deadline=None)
 @given(cuts(), cuts(), st.sampled_from("CF"), st.integers(0, 5))
 @pytest.mark.slow
 def test_a_write_through_one_view_is_seen_through_the_others(first, second, order, start):

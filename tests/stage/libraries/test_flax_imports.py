@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.long_tier import later
+
 MODEL = """
 import jax
 from flax import linen
@@ -32,7 +34,7 @@ print([compiled(x) for x in inputs] == [f(x) for x in inputs])
 """
 
 
-@pytest.mark.parametrize("when", ["before", "after", "inside"])
+@pytest.mark.parametrize("when", ["after", "inside", *later("before")])
 def test_flax_may_be_imported(python, tmp_path, when):
     (tmp_path / "model.py").write_text(MODEL, encoding="utf-8")
     imports = {"before": "", "after": "", when: "from flax import linen, nnx"}

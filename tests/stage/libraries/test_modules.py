@@ -12,6 +12,7 @@ import pytest
 from flax import nnx
 
 from tests.agreement import agree, refuses
+from tests.long_tier import long_only
 from tostatic import ConversionError, not_to_static, to_static
 
 X = jnp.arange(12.0).reshape(4, 3) / 10
@@ -64,6 +65,7 @@ def test_a_wrapped_module_follows_train_eval_and_updates():
     assert len(compiled.programs) == 2
 
 
+@long_only  # The example that trains on digits does the same.
 def test_a_training_loop_with_the_optimizer_in_a_while():
     def train(model, optimizer, x):
         steps, loss = 0, jnp.inf

@@ -5,7 +5,6 @@ By default a sample of the programs runs. With `TOSTATIC_LONG=1`, all do, with a
 
 import contextlib
 import inspect
-import os
 
 import jax
 import jax.numpy as jnp
@@ -13,11 +12,11 @@ import numpy as np
 import pytest
 
 from tests.agreement import agree, refuses
+from tests.long_tier import LONG
 from tests.stage.python import generator_programs
 from tests.stage.python.generator_programs import logged, positives
 from tostatic import RunError, to_static
 
-LONG = os.environ.get("TOSTATIC_LONG") == "1"
 SAMPLE = """stepped_in_one_arm exhaustion_raises returned_value two_are_zipped delegates
     sliced_then_used_again left_and_taken_up_again made_again_at_its_end sent_through_a_delegate
     sent_before_the_start yields_inside_expressions closures_share_its_variables two_names_for_one
