@@ -30,7 +30,7 @@ from tostatic.runtime.steps import Run
 from tostatic.stage.core import anatomy
 from tostatic.stage.core.lessons import Lessons
 from tostatic.stage.loops import interrupts
-from tostatic.stage.numbers import number_inputs
+from tostatic.stage.numbers import long_operators, number_inputs
 
 PLATFORMS = ("cpu", "cuda", "tpu")
 _FORMATS = {".onnx": "onnx", ".mlir": "stablehlo"}
@@ -66,7 +66,9 @@ def save(
         if len(sources) > 1 or gradients or len(platforms or ()) > 1:
             raise ValueError(f"{format} holds one entry point, for one platform, without gradients")
         [source] = sources.values()
-        capture = Capture(source, Lessons(), gradients=False, polls=False, is_portable=True)
+        # ONNX lacks the shifts that limbs need. An overflow then shows in its status.
+        lessons = Lessons(dropped={long_operators.REDUCE} if format == "onnx" else set())
+        capture = Capture(source, lessons, gradients=False, polls=False, is_portable=True)
         return targets.write(capture, path, format, (platforms or PLATFORMS)[0])
     platforms = tuple(platforms or PLATFORMS)
     made = None

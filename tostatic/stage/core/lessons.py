@@ -22,6 +22,7 @@ class Bet(enum.Enum):
     NUMBER = "make an outside number an input"
     MERGE = "make a run-time number of constants that differ by path"
     TEXT = "make one run-time string of several"
+    LIMBS = "compute a reduced product again on limbs, if an int64 overflows"
     STRINGS = "keep apart the strings that a variable of a loop may be"
     COPY = "copy a view where paths join"
     ITEMS = "copy objects and arrays into a list of run-time length"

@@ -22,8 +22,9 @@ from tostatic.errors import RunError
 from tostatic.ir.program import Op
 from tostatic.scalars import arithmetic, limbs, python_numbers
 from tostatic.scalars.limbs import Long
-from tostatic.stage.core import calls, exceptions, flow, lazy_checks, operations, trace
+from tostatic.stage.core import calls, exceptions, flow, guesses, lazy_checks, operations, trace
 from tostatic.stage.core.attempts import PerAttempt
+from tostatic.stage.core.lessons import Bet, Guess
 from tostatic.stage.core.protocol import type_of
 from tostatic.stage.numbers import indices, long_ints, scalars
 from tostatic.stage.numbers.long_ints import LongInt
@@ -31,6 +32,7 @@ from tostatic.stage.numbers.scalars import Scalar
 
 Operands = tuple[Any, ...]
 _OVERFLOW = Failure(RunError, arithmetic.TOO_BIG)
+REDUCE = Guess(Bet.LIMBS)
 _MOST_STEPS = 24  # In a term. Past that, an operand is taken as the int64 that it is.
 _FARTHEST = 128  # The most that a long int is shifted left by, if that is not known.
 _TOO_FAR = Failure(RunError, f"a Python int is shifted left by over {_FARTHEST} bits at run time")
@@ -140,7 +142,7 @@ def _plan(term: _Term) -> _Exactly | None:
         return None
     with contextlib.suppress(limbs.TooLong):
         plan = _Exactly(term, is_narrow=not has_long)
-        return plan if has_long or plan.is_worthwhile() else None
+        return plan if has_long or (plan.is_worthwhile() and guesses.make(REDUCE)) else None
     return None
 
 
