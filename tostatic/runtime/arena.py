@@ -1,16 +1,17 @@
 """How objects lie in a program's arena, and how the host makes real ones of them.
 
-The arena is a row of cells, each with a tag, an int and a float. An object is a block of cells,
-whose first is a header with the block's size. Any other cell's tag is the number of a *sort*, which
-says what the cell holds. If that is odd, its int is the address of a block. The elements of arrays
-lie apart, in a *pool* for each dtype.
+The arena is a row of cells, each with a tag, an int and perhaps a float. An object is a block of
+cells, whose first is a header with the block's size. Any other cell's tag is the number of a
+*sort*, which says what the cell holds. If that is odd, its int is the address of a block. The
+elements of arrays lie apart, in a *pool* for each dtype.
 """
 
 from __future__ import annotations
 
 import collections
+import functools
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -66,21 +67,25 @@ def wrapped(number: int) -> int:
 
 
 def hash_of_number(number: Any) -> int:
+    """The lowest bits of a whole one, and the bits of any other as a float."""
     number = number.real
-    if number != number or abs(number) >= 1e308:
+    if number != number or number in (np.inf, -np.inf):
         return 0
-    is_whole = abs(number) < 2**63 and int(number) == number
-    return int(number if is_whole else np.float64(number).view(np.int64))
+    return wrapped(int(number)) if int(number) == number else int(np.float64(number).view(np.int64))
+
+
+def hash_of_items(hashes: Iterable[int]) -> int:
+    return functools.reduce(lambda total, part: wrapped(total * COMBINE + part), hashes, 0)
 
 
 def hash_of_text(text: str) -> int:
     return zlib.crc32(text.encode(errors="surrogatepass"))
 
 
-def scattered(number: int) -> int:
-    """Every bit of the result depends on all those of `number`."""
-    bits = number * SCATTER % 2**64
-    return (bits ^ bits >> 32) * SCATTER % 2**64 >> 64 - HASH_BITS
+def scattered(bits: Any) -> Any:
+    """For an array of uint64, NumPy's or JAX's. Each bit of a result depends on all those given."""
+    bits = bits * np.uint64(SCATTER)
+    return (bits ^ bits >> 32) * np.uint64(SCATTER) >> 64 - HASH_BITS
 
 
 def index_of(hashes: Sequence[int], size: int) -> list[int]:
@@ -108,6 +113,7 @@ class Reader:
         self.sorts, self.run, self.beside = sorts, run, arrays[0]
         self.tags, self.ints, self.reals, *self.pools = map(steps.on_host, arrays)
         self.tag, self.int = memoryview(self.tags), memoryview(self.ints)
+        self.floats = self.ints.view(np.float64)
         self.made: dict[int, Any] = {}
         self.unfilled: list[tuple[Any, int, Sequence[str]]] = []
         self.last: list[tuple[Any, list[Any]]] = []
@@ -119,12 +125,14 @@ class Reader:
         cells = slice(first, first + count * step, step)
         if count > 8 and (self.tags[cells] == self.tag[first]).all():
             sort: Any = self.sorts[self.tag[first]]
-            if sort.func is number:
-                kind, data = sort.args[0], self._numbers(dtypes.dtype_of(sort.args[0]), cells)
+            if sort.func in (number, float_bits):
+                dtype = dtypes.dtype_of(kind := sort.args[0])
+                is_plain = sort.func is number
+                data = self.numbers(dtype, cells) if is_plain else self.floats[cells].astype(dtype)
                 return data.tolist() if kind in dtypes.PYTHON_DTYPES else list(data)
         return list(map(self.value, range(first, cells.stop, step)))
 
-    def _numbers(self, dtype: np.dtype[Any], cells: slice) -> np.ndarray:
+    def numbers(self, dtype: np.dtype[Any], cells: slice) -> np.ndarray:
         return (self.ints if dtype.kind in "biu" else self.reals)[cells].astype(dtype)
 
     def finish(self) -> None:
@@ -139,18 +147,22 @@ class Reader:
         base = storage.container_base(type(made))
         for cell, name in enumerate(names, address + first_field(base)):
             storage.store(made, name, self.value(cell))
-        if base is None:
-            return None
+        if base is not None and is_keyed(base):
+            self.last.append((made, self.items(base, address)))
+        elif base is not None:
+            storage.fill(made, self.items(base, address))
+
+    def items(self, base: type, address: int) -> list[Any]:
+        """Those of a container. A dict's are pairs."""
         block, start = self.int[address + ITEMS] + 1, self.int[address + START]
         if not is_keyed(base):
-            return storage.fill(made, self.values(block + start, self.int[address + LENGTH]))
+            return self.values(block + start, self.int[address + LENGTH])
         size, count = entry_size(base), self.int[address + END] - start
         first = block + start * size
         keys, *values = (self.values(first + part, count, size) for part in range(KEY, size))
         items = list(zip(keys, *values)) if values else keys
-        if count > self.int[address + LENGTH]:
-            items = [item for item, key in zip(items, keys) if key is not UNBOUND]
-        self.last.append((made, items))
+        has_holes = count > self.int[address + LENGTH]
+        return [x for x, key in zip(items, keys) if key is not UNBOUND] if has_holes else items
 
 
 def reader(key: int, arrays: steps.Builds, sorts: Sequence[tuple[int, Sort]], run: Run) -> Reader:
@@ -182,6 +194,14 @@ def number(kind: type, reader: Reader, cell: int) -> object:
         return reader.int[cell]
     dtype = dtypes.dtype_of(kind)
     return kind(reader.ints[cell].astype(dtype) if dtype.kind in "biu" else reader.reals[cell])
+
+
+def float_bits(kind: type, reader: Reader, cell: int) -> object:
+    return kind(reader.floats[cell])
+
+
+def word(words: Sequence[str], reader: Reader, cell: int) -> str:
+    return words[reader.int[cell]]
 
 
 def compound(build: Build, reader: Reader, cell: int) -> object:
@@ -237,7 +257,7 @@ def _array_at(pool: int, shape: Any, form: Any, reader: Reader, address: int) ->
 
 
 def jax_number(dtype: np.dtype[Any], is_weak: bool, reader: Reader, cell: int) -> object:
-    return _for_jax(reader._numbers(dtype, slice(cell, cell + 1)).reshape(()), is_weak, reader)
+    return _for_jax(reader.numbers(dtype, slice(cell, cell + 1)).reshape(()), is_weak, reader)
 
 
 def _for_jax(data: np.ndarray, is_weak: bool, reader: Reader) -> jax.Array:

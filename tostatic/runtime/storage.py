@@ -24,6 +24,7 @@ class Marker:
 UNBOUND = Marker("UNBOUND")  # a place that holds nothing
 UNREAD = Marker("UNREAD")  # an outside place that holds what it held before the call
 CONTENTS = Marker("CONTENTS")  # the key for everything in a list, deque, dict or set
+MANY = Marker("MANY")  # the key of a write that is a list of other writes
 CELL = "cell_contents"
 CONTAINERS = (collections.OrderedDict, dict, list, collections.deque, set)
 _OF_ANY_OBJECT = frozenset(["__class__", "__dict__", "__weakref__"])

@@ -21,10 +21,10 @@ from tostatic.runtime import storage
 from tostatic.runtime.launching import shareable
 from tostatic.runtime.plan import Write
 from tostatic.runtime.steps import Kept, Run
-from tostatic.runtime.storage import CONTENTS, UNREAD
+from tostatic.runtime.storage import CONTENTS, MANY, UNREAD
 
 _LONG = 1000  # A longer list is replaced whole if nobody has changed it, which is far quicker.
-_NUMBERS = (int, float, np.number, np.bool_)
+_VALUES = (int, float, str, np.number, np.bool_)
 _serials = itertools.count()
 last = (-1, 0)  # The latest store: its number, and its thread.
 
@@ -64,12 +64,28 @@ def store_all(writes: Sequence[Write], values: Sequence[Any], run: Run) -> None:
         owner, key = run.kept[write.owner], write.key
         if key is ...:
             store_array(owner, before, value)
+        elif key is MANY:
+            for change in value:
+                _store_change(*change)
         elif key is None:
             storage.add_all(owner, value.data)
         elif key is CONTENTS and before is not UNREAD:
             _patch(owner, before, value.data)
         elif not is_same(before, value):
             storage.store(owner, key, value)
+
+
+def _store_change(owner: Any, key: Any, old: Any, new: Any) -> None:
+    """old: a copy of what it held, in which a number or a string may be another object."""
+    if key is ...:
+        store_array(owner, old, new)
+    elif key is not CONTENTS:
+        storage.store(owner, key, new)
+    elif isinstance(old, list):
+        held = itertools.chain(storage.copy_of(owner), itertools.repeat(UNREAD))
+        _patch(owner, [now if is_same(now, was) else was for was, now in zip(old, held)], new)
+    else:
+        _patch(owner, old, new)
 
 
 def store_array(array: np.ndarray, before: Any, value: Any) -> None:
@@ -85,7 +101,7 @@ def _bits(array: np.ndarray) -> np.ndarray:
 
 
 def is_same(a: object, b: object) -> bool:
-    if a is b or type(a) is not type(b) or not isinstance(a, _NUMBERS):
+    if a is b or type(a) is not type(b) or not isinstance(a, _VALUES):
         return a is b
     return bool(a == b) and (a != 0 or repr(a) == repr(b))
 

@@ -21,7 +21,7 @@ from tostatic.runtime.plan import Ending, Plan, Write
 from tostatic.runtime.steps import Build
 from tostatic.sizes.capacity import reserving
 from tostatic.stage import planning, survey
-from tostatic.stage.arena import cells
+from tostatic.stage.arena import cells, visitors
 from tostatic.stage.arrays import array_inputs
 from tostatic.stage.core import (
     aliases,
@@ -165,6 +165,7 @@ def _attempt(
     x64 = guards.constant(jax.enable_x64).attribute("value")
     guards.equal(x64, caller.x64, Aspect("JAX's x64 setting"))
     with recording.builder.installed(), reserving(growth.reserve), error_modes.staging():
+        visitors.begin()
         names = parameter_names(function, len(args))
         positional = [outside.bring(x, guards.args.item(i), names[i]) for i, x in enumerate(args)]
         named = {key: outside.bring(x, guards.kwargs.item(key), key) for key, x in kwargs.items()}
@@ -179,6 +180,7 @@ def _attempt(
             attempt.lessons.varying |= changing
             raise Restage
         _require_namespaces_apart()
+        visitors.note_walks()
         cells.require_room()
         attempt.lessons.numbers.update(outside.inputs.numbers)
         name = getattr(function, "__name__", type(function).__name__)

@@ -13,6 +13,7 @@ from tostatic.runtime import storage
 from tostatic.runtime.guards import Source
 from tostatic.runtime.plan import Ending, Plan, Write
 from tostatic.runtime.storage import CONTENTS, UNREAD
+from tostatic.stage.arena import visitors
 from tostatic.stage.arrays import array_inputs, sharing
 from tostatic.stage.core import anatomy, choices, flow, guesses, heap, outside, recipes
 from tostatic.stage.core.attempts import caller, guards
@@ -26,6 +27,7 @@ from tostatic.stage.numbers import error_modes, indices
 def plan_for(value: object, recipe: Recipe) -> Plan:
     """value: what the function gives. recipe: gets the arrays that the program must give for it."""
     endings, writes = _endings(value, True, recipe), [*_to_arrays(recipe), *_to_objects(recipe)]
+    writes += visitors.finish(recipe)
     recipe.require_identities()
     if writes or outside.objects.identity_matters:
         guards.distinct(_distinct_objects())

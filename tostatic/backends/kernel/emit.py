@@ -229,11 +229,13 @@ class _Emitter:
         )
 
     def _compute(self, op: Op, operands: Sequence[Array]) -> Sequence[Array]:
+        if op.attrs.get("has_room") and isinstance(operands[0], View):
+            return [windows.at_element(self.memory, operands[0], *operands[1:])]
         call = self._call(op, operands)
         if call.name == "store":
             return [self._store(op, call, operands)]
         if call.name in tables.UPDATES:
-            if op.name == "sized" or (op.attrs.get("has_room") and isinstance(operands[0], View)):
+            if op.name == "sized":
                 target = self.memory.writable(call.operands[0])
             else:
                 path = windows.path_of(call)

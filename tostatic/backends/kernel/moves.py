@@ -146,8 +146,6 @@ def clamped(array: Array, starts: Sequence[Any], sizes: Sequence[Index]) -> list
 def _box(call: Call) -> Array:
     """`get`, or `dynamic_slice`."""
     (array, *starts), dropped = call.operands, call.params.get("drop", ())
-    if call.params.get("has_room") and isinstance(array, View):
-        return array.element(index(starts[0]))
     sizes = call.params["sizes"] if call.name == "get" else call.dims
     kept = [axis for axis in range(array.ndim) if axis not in dropped]
     steps = [

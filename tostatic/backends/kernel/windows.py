@@ -20,6 +20,7 @@ from tostatic.backends.kernel.code import (
     negated,
     same,
 )
+from tostatic.backends.kernel.memory import Memory
 
 Window = tuple[Any, ...]  # ("box", axes, order, capacities), or ("reshape", sizes)
 _BLOCK = 64  # A store through a mask skips so many elements at once, if none is chosen.
@@ -181,8 +182,6 @@ def assign(call: Call, target: View, value: Array) -> None:
 def _set(call: Call, target: View) -> None:
     """`set`, or `dynamic_update_slice`."""
     (_, value, *starts), code = call.operands, call.code
-    if call.params.get("has_room"):
-        return target.element(index(starts[0])).put([], value.item())
     sizes, dropped = call.params.get("sizes", value.dims), call.params.get("drop", ())
     kept = [axis for axis in range(target.ndim) if axis not in dropped]
     if call.name == "set":  # The target may be short of a whole axis.
@@ -195,6 +194,16 @@ def _set(call: Call, target: View) -> None:
         code.all(covers(n, m) or code.compare("le", m, n) for n, m in zip(target.dims, sizes))
     ):
         assign(call, part, value)
+
+
+def at_element(memory: Memory, array: View, *operands: Array) -> Array:
+    """A `get` or a `set` that needs no room. operands: any value, and the position."""
+    *value, position = operands
+    if not value:
+        return array.element(index(position))
+    target = memory.writable(array)
+    target.element(index(position)).put([], value[0].item())
+    return target
 
 
 def _where(call: Call, target: View) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import jax
@@ -16,6 +16,7 @@ from tostatic.errors import Refusal
 from tostatic.ir.ops import LOOPS
 from tostatic.ir.program import Block, Op, Type
 from tostatic.runtime.arena import HEADER
+from tostatic.runtime.steps import Build
 from tostatic.stage.arrays import windows
 from tostatic.stage.arrays.windows import Box
 from tostatic.stage.core import guesses, heap, nesting, outside
@@ -23,6 +24,7 @@ from tostatic.stage.core.attempts import PerAttempt, attempt, caller
 from tostatic.stage.core.lessons import DATA, SHORT_STACKS, Restage
 from tostatic.stage.core.locations import Site
 from tostatic.stage.core.nesting import nest
+from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import VALUE, Memory
 from tostatic.stage.core.trace import Builder, Data, Flag, recording
 from tostatic.stage.numbers import growth, indices
@@ -38,7 +40,10 @@ TAG, INT, REAL = PARTS
 
 
 class Cell(NamedTuple):
-    """What one holds. A part that its sort does not read is None."""
+    """What one holds. A part that its sort does not read is None.
+
+    real: a float that a derivative may go through. Any other lies in `whole`, as its bits.
+    """
 
     tag: Index
     whole: Index | None = None
@@ -50,6 +55,13 @@ class Column(Memory):
         self.value = value
 
 
+def _zeros(capacity: int, dtype: np.dtype) -> jax.Array:
+    with recording.builder.at_start():
+        array: Any = jnp.zeros(capacity, dtype)
+    array.causes = DATA
+    return array
+
+
 class Space:
     """Arrays of one capacity, of which all before `top` is taken.
 
@@ -59,43 +71,52 @@ class Space:
     def __init__(self, site: Hashable, arrays: Sequence[Data], top: Data) -> None:
         self.site, self.capacity, self.top = site, arrays[0].size, Column(top)
         self.columns = {array.dtype: Column(array) for array in arrays}
+        self._first = list(self.columns)[:2]
         self.item_bytes = sum(dtype.itemsize for dtype in self.columns)
         self.charges: dict[Op, int] = {}
 
-    @classmethod
-    def empty(cls, site: Hashable, dtypes: Sequence[np.dtype], top: int) -> Space:
+    @staticmethod
+    def capacity_at(site: Hashable, dtypes: Sequence[np.dtype]) -> int:
         if not guesses.is_dropped(SHORT_STACKS):  # A file is given ample room instead.
             nest.unbounded.add(site)
         capacity = nesting.scaled(FIRST_CAPACITY, site)
         growth.require_memory(capacity * sum(dtype.itemsize for dtype in dtypes))
-        with recording.builder.at_start():
-            arrays: list[Any] = [jnp.zeros(capacity, dtype) for dtype in dtypes]
-        for array in arrays:
-            array.causes = DATA
-        return cls(site, arrays, np.int64(top))
+        return capacity
+
+    @classmethod
+    def empty(cls, site: Hashable, dtypes: Sequence[np.dtype], top: int) -> Space:
+        capacity = cls.capacity_at(site, dtypes)
+        return cls(site, [_zeros(capacity, dtype) for dtype in dtypes], np.int64(top))
 
     def end(self) -> Index:
         return as_index(heap.read(self.top, VALUE))
 
     def data(self, dtype: np.dtype) -> jax.Array:
+        if dtype not in self.columns:  # The cells get their floats when those are first needed.
+            self.columns[dtype] = Column(_zeros(self.capacity, dtype))
         return heap.read(self.columns[dtype], VALUE)
 
     def get(self, dtype: np.dtype, at: Index) -> jax.Array:
-        inputs = [self.data(dtype), indices.data(at)]
-        return recording.builder.emit("get", inputs, sizes=(1,), drop=(0,), has_room=True)[0]
+        inputs, has_room = [self.data(dtype), indices.data(at)], self._has_room(dtype)
+        return recording.builder.emit("get", inputs, sizes=(1,), drop=(0,), has_room=has_room)[0]
+
+    def _has_room(self, dtype: np.dtype) -> bool:
+        """Whether `reserve` has always known of this array."""
+        return dtype in self._first
 
     def put(self, dtype: np.dtype, at: Index, value: object, has_room: bool = True) -> None:
+        has_room &= self._has_room(dtype)
         inputs = [self.data(dtype), indices.converted(value, dtype), indices.data(at)]
         (data,) = recording.builder.emit("set", inputs, sizes=(1,), drop=(0,), has_room=has_room)
-        heap.write(self.columns[dtype], VALUE, data)
+        current().change(self.columns[dtype], data)
 
     def get_run(self, dtype: np.dtype, at: Index, count: Index, most: int) -> jax.Array:
         return windows.read([Box((Axis(at, 1, count),), (0,), (most,))], self.data(dtype))
 
     def put_run(self, at: Index, count: Index, data: Data) -> None:
         box = Box((Axis(at, 1, count),), (0,), (data.size,))
-        heap.write(
-            self.columns[data.dtype], VALUE, windows.write([box], self.data(data.dtype), data)
+        current().change(
+            self.columns[data.dtype], windows.write([box], self.data(data.dtype), data)
         )
 
     def reserve(self, size: Index) -> Index:
@@ -103,7 +124,7 @@ class Space:
         if indices.is_fixed(size) and size >= self.capacity:
             self.expect(2 * size)
         growth.check(add(end := add(at, size), 1), self.capacity, self.site, self.item_bytes)
-        for dtype in self.columns:
+        for dtype in self._first:
             self.put(dtype, end, 0, has_room=False)  # A kernel grows its memory here.
         heap.write(self.top, VALUE, indices.data(end))
         return at
@@ -126,11 +147,20 @@ class Arena:
     """cells: those from its top on are zero. pools: the elements of arrays, by their dtype.
 
     kept: for each loop, the bytes that were in use when it last reclaimed some.
+    seed: if it holds the caller's objects, what makes a reader give those.
+    has_changed, has_rewritten_arrays: whether the program stores to any cell, or any older array.
     """
 
     def __init__(self, cells: Space, *pools: Space) -> None:
         self.cells, self.pools = cells, list(pools)
         self.kept: dict[Site, Column] = {}
+        self.seed: Callable[[Recipe, Build], Build] | None = None
+        self.has_changed = self.has_rewritten_arrays = False
+
+    def change(self, place: Column, data: object) -> None:
+        self.has_changed = True
+        outside.writes.has_changed_objects |= self.seed is not None
+        heap.write(place, VALUE, data)
 
     def spaces(self) -> list[Space]:
         return [self.cells, *self.pools]
@@ -145,7 +175,7 @@ class Arena:
     def pool_for(self, dtype: np.dtype) -> int:
         """Its position."""
         if not any(dtype in pool.columns for pool in self.pools):
-            self.pools.append(Space.empty((SITE, dtype.name), [dtype], 0))
+            self.pools.append(Space.empty(pool_site(dtype), [dtype], 0))
         return next(i for i, pool in enumerate(self.pools) if dtype in pool.columns)
 
     def require_current(self) -> None:
@@ -164,13 +194,20 @@ class _Arenas(PerAttempt):
 _arenas = _Arenas()
 
 
+def pool_site(dtype: np.dtype) -> Hashable:
+    return SITE, dtype.name
+
+
+def install(*spaces: Space) -> Arena:
+    return _arenas.by_builder.setdefault(recording.builder, Arena(*spaces))
+
+
 def existing() -> Arena | None:
     return _arenas.by_builder.get(recording.builder)
 
 
 def current() -> Arena:
-    arena = existing() or Arena(Space.empty(SITE, PARTS, 1))
-    return _arenas.by_builder.setdefault(recording.builder, arena)
+    return existing() or install(Space.empty(SITE, [TAG, INT], 1))
 
 
 def given(plan: Plan) -> Arena:
@@ -180,14 +217,14 @@ def given(plan: Plan) -> Arena:
         Space(site, [new(Type((capacity,), x)) for x in dtypes], new(Type((), INT)))
         for site, dtypes, capacity in plan
     ]
-    return _arenas.by_builder.setdefault(recording.builder, Arena(*spaces))
+    return install(*spaces)
 
 
 def require_room() -> None:
     """Start again, if the loops that have a bound may need more room than there is.
 
-    Unless that was too little before, a kernel may yet run the program, and needs none. A call
-    that cannot be retried also gets some for the loops that have no bound.
+    Until that has been too little, a kernel may yet run the program, and needs none. After that, or
+    if the call cannot be retried, the loops that have no bound get some too.
     """
 
     def needed(block: Block, builder: Builder, space: Space, usual_trips: int) -> int:
@@ -202,10 +239,10 @@ def require_room() -> None:
     for builder, arena in _arenas.by_builder.items():
         for space in arena.spaces():
             count = needed(builder.root.block, builder, space, 1)
-            if is_final:
+            is_guess = is_final or (space.site in attempt.lessons.capacities and not arena.seed)
+            if is_guess:
                 count = max(count, min(needed(builder.root.block, builder, space, 256), _AMPLE))
-            is_due = is_final or outside.inputs.uses_jax or space.site in attempt.lessons.capacities
-            if is_due and count > space.capacity:
+            if (is_guess or outside.inputs.uses_jax) and count > space.capacity:
                 space.expect(count)
 
 
@@ -249,12 +286,13 @@ def write(at: Index, cell: Cell) -> None:
 
 
 def copy_cell(source: Index, target: Index) -> None:
-    for dtype in PARTS:
+    for dtype in current().cells.columns:
         put(dtype, target, get(dtype, source))
 
 
 def clear_cell(at: Index) -> None:
-    write(at, Cell(0, 0, np.float64(0)))
+    for dtype in current().cells.columns:
+        put(dtype, at, 0)
 
 
 def copy_element(pool: int, source: Index, target: Index) -> None:

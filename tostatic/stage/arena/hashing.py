@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import dataclasses
 import numbers
+from collections.abc import Iterable
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from tostatic.base import python_internals
-from tostatic.runtime import arena
+from tostatic.base.dtypes import is_tracer
+from tostatic.runtime import arena, images
 from tostatic.stage.arena import cells
 from tostatic.stage.arena.cells import INT, REAL
 from tostatic.stage.core import anatomy, choices, exceptions, heap, moving, operations, outside
@@ -23,11 +23,9 @@ from tostatic.stage.numbers.scalars import Scalar
 
 
 def hash_of(key: object) -> Index:
-    if indices.is_fixed(plain := _plain(key)):
-        return arena.scattered(plain)
-    bits = plain.data * arena.SCATTER
-    bits = (bits ^ lax.shift_right_logical(bits, np.int64(32))) * arena.SCATTER
-    return cells.small(Scalar(lax.shift_right_logical(bits, np.int64(64 - arena.HASH_BITS)), int))
+    bits = indices.converted(_plain(key), INT).astype(np.uint64)
+    hashed = arena.scattered(bits) if is_tracer(bits) else arena.scattered(bits[None])[0]
+    return cells.as_index(hashed.astype(INT))
 
 
 def _plain(key: Any) -> Index:
@@ -56,33 +54,31 @@ def _plain(key: Any) -> Index:
 
 
 def _of_number(data: Any) -> Index:
-    if data.dtype.kind in "bi" or (data.dtype.kind == "u" and data.dtype.itemsize < 8):
-        return indices.as_index(data)
+    if data.dtype.kind in "biu":
+        return Scalar(data.astype(INT), int)
     real: Any = indices.converted(data.real, REAL)
-    is_whole = (real == jnp.trunc(real)) & (abs(real) < 2.0**63)
-    bits = lax.bitcast_convert_type(jnp.where(abs(real) < 1e308, real, 0.0), INT)
-    if data.dtype.kind == "u":
-        return Scalar(lax.select(data.astype(INT) >= 0, data.astype(INT), bits), int)
-    return Scalar(lax.select(is_whole, jnp.asarray(real, INT), bits), int)
+    real = jnp.where(jnp.isfinite(real), real, 0.0)
+    lowest = lax.rem(abs(real), 2.0**64).astype(np.uint64).astype(INT)
+    whole = jnp.where(real < 0, -lowest, lowest)
+    return Scalar(
+        jnp.where(real == jnp.trunc(real), whole, lax.bitcast_convert_type(real, INT)), int
+    )
 
 
-def _of_items(items: Any) -> Index:
-    total: Index = 0
-    for part in map(_plain, items):
-        if indices.is_fixed(total) and indices.is_fixed(part):
-            total = arena.wrapped(total * arena.COMBINE + part)
-        else:
-            scaled = lax.mul(indices.data(total), np.int64(arena.COMBINE))
-            total = indices.scalar(lax.add(scaled, indices.data(part)), int)
-    return total
+def _of_items(items: Iterable[object]) -> Index:
+    parts: list[Any] = list(map(_plain, items))
+    if indices.are_fixed(parts):
+        return arena.hash_of_items(parts)
+    total = np.int64(0)
+    for part in parts:
+        total = lax.add(lax.mul(total, np.int64(arena.COMBINE)), indices.data(part))  # type: ignore[assignment]
+    return indices.scalar(total, int)
 
 
-def _of_object(key: Any) -> Index:
-    method: Any = type(key).__hash__
-    if dataclasses.is_dataclass(key) and python_internals.is_generated_method(method):
-        fields = [x for x in dataclasses.fields(key) if x.compare and x.hash is not False]
-        return _of_items([operations.get_attribute(key, field.name) for field in fields])
+def _of_object(key: object) -> Index:
+    if (names := images.hashed_fields(type(key))) is not None:
+        return _of_items([operations.get_attribute(key, name) for name in names])
     can_move = not outside.has(key) and moving.is_movable(type(key))
-    if method is object.__hash__ and (can_move or heap.address_of(key)):
+    if type(key).__hash__ is object.__hash__ and (can_move or heap.address_of(key)):
         return cells.peek(moving.move(key).at, arena.SERIAL)
     return 0

@@ -57,6 +57,10 @@ class Resident(sorts.InBlock):
     def write(self, address: Address, key: Hashable, value: Any) -> None:
         raise NotImplementedError
 
+    def fill(self, address: Address, key: Hashable, value: Any) -> None:
+        """The first write."""
+        self.write(address, key, value)
+
     def at_address(self, address: Index, group: Group) -> object:
         return heap.born(Address(address, self, group, cells.current()).resident())
 
@@ -149,6 +153,10 @@ class Array(Resident):
         return self.type.elements.read(address.at)
 
     def write(self, address: Address, key: Hashable, value: Data) -> None:
+        address.home.has_rewritten_arrays = True
+        self.fill(address, key, value)
+
+    def fill(self, address: Address, key: Hashable, value: Data) -> None:
         self.type.elements.write(address.at, choices.usable(value))
 
     def at_address(self, address: Index, group: Group) -> object:
@@ -199,7 +207,10 @@ class Address(Kind):
 
     def as_it_is(self) -> Snapshot:
         self.home.require_current()
-        parts = [(x.data(dtype), x.end()) for x in self.home.spaces() for dtype in x.columns]
+        own = self.home.cells
+        dtypes = cells.TAG, cells.INT, cells.REAL if cells.REAL in own.columns else cells.INT
+        parts = [(own.data(dtype), own.end()) for dtype in dtypes]
+        parts += [(x.data(dtype), x.end()) for x in self.home.pools for dtype in x.columns]
         return Snapshot(
             tuple(x for x, _ in parts), tuple(x for _, x in parts), self.at, Typed(self)
         )
@@ -242,12 +253,17 @@ class Snapshot(Record):
     static = ("typed",)
 
     def built(self, recipe: Recipe) -> Build:
+        address = recipe.output(indices.data(self.at))
+        return partial(arena.resident, self.reader(recipe), self.typed.sort.number, address)
+
+    def reader(self, recipe: Recipe) -> Build:
+        """One that knows all that it may lead to."""
         if recipe.as_jax:
             what = "handing out linked or nested objects, with `arrays='numpy'`"
             raise Refusal(what, "Return their numbers in arrays.")
         if (key := tuple(map(id, self.arrays))) not in recipe.arenas:
-            used = (array_recipes.exact(x, [top]) for x, top in zip(self.arrays, self.tops))
-            arrays = list(map(recipe.output, used))
+            used = {id(x): array_recipes.exact(x, [top]) for x, top in zip(self.arrays, self.tops)}
+            arrays = [recipe.output(used[id(x)]) for x in self.arrays]
             reader = partial(arena.reader, -1 - len(recipe.arenas), arrays, [])
             recipe.arenas[key] = reader, {arena.NOTHING}
         reader, known = recipe.arenas[key]
@@ -255,5 +271,5 @@ class Snapshot(Record):
             if sort.number not in known:
                 known.add(sort.number)  # What it holds may lead back here.
                 reader.args[-1].append((sort.number, sort.on_host(recipe)))
-        address = recipe.output(indices.data(self.at))
-        return partial(arena.resident, reader, self.typed.sort.number, address)
+        seed = cells.current().seed
+        return seed(recipe, reader) if seed and recipe.is_live else reader

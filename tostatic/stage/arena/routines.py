@@ -47,7 +47,7 @@ def run(function: Callable[..., int | None], *args: Index, **constants: Hashable
 
     for place, before, after in zip(arena.places(), routine.inputs, routine.outputs):
         if after is not before:
-            heap.write(place, VALUE, value(after))
+            arena.change(place, value(after))
     results = routine.outputs[len(arena.places()) :]
     return cells.small(indices.scalar(value(results[0]), int)) if results else None
 

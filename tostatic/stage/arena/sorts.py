@@ -12,8 +12,10 @@ from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 import jax
+import numpy as np
 
 from tostatic.base import limits
+from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Refusal
 from tostatic.runtime import arena, steps
 from tostatic.runtime.number_types import Variant
@@ -21,16 +23,17 @@ from tostatic.runtime.storage import UNBOUND
 from tostatic.stage.arena import cells
 from tostatic.stage.arena.cells import INT, REAL, Cell
 from tostatic.stage.arrays.flat_views import SharedWindows
-from tostatic.stage.core import aliases, anatomy, choices, flow, guesses, heap, protocol
-from tostatic.stage.core.attempts import PerAttempt
+from tostatic.stage.core import aliases, anatomy, calls, choices, flow, guesses, heap, protocol
+from tostatic.stage.core.attempts import PerAttempt, caller
 from tostatic.stage.core.forms import Form, Group
-from tostatic.stage.core.lessons import Bet, Guess
+from tostatic.stage.core.lessons import SHORT_STACKS, Bet, Guess
 from tostatic.stage.core.nesting import nest
 from tostatic.stage.core.recipes import HostLeaf, Recipe
 from tostatic.stage.core.records import Choice, Memory, Poison
 from tostatic.stage.core.trace import Flag, recording
 from tostatic.stage.numbers import indices, mixed, scalars
 from tostatic.stage.numbers.indices import Index
+from tostatic.stage.numbers.long_ints import LongInt
 
 S = TypeVar("S", bound="Sort")
 # The arena need not hold an array that is older than the loops, and often large.
@@ -126,27 +129,44 @@ class Number(Sort):
     """Python's, NumPy's or JAX's, unless it is complex."""
 
     variant: Variant
+    is_in_bits: bool
 
     def cell(self, value: object) -> Cell:
         aliases.forget_identity(value)
-        if self.variant.dtype.kind not in "biu":
-            return Cell(self.number, real=indices.converted(value, REAL))
-        return Cell(self.number, indices.scalar(indices.converted(value, INT), int))
+        if self.variant.dtype.kind in "biu":
+            return Cell(self.number, indices.scalar(indices.converted(value, INT), int))
+        real = indices.converted(value, REAL)
+        if not self.is_in_bits:
+            return Cell(self.number, real=real)
+        return Cell(self.number, indices.scalar(_bits(real), int))
 
     def load(self, at: Index, group: Group, is_there: Flag) -> object:
-        variant = self.variant
-        data: Any = cells.get(INT if variant.dtype.kind in "biu" else REAL, at)
+        variant, is_whole = self.variant, self.variant.dtype.kind in "biu"
+        data: Any = cells.get(INT if is_whole or self.is_in_bits else REAL, at)
+        data = jax.lax.bitcast_convert_type(data, REAL) if self.is_in_bits else data
         data = indices.converted(data, variant.dtype, variant.is_weak)
         return aliases.forget_identity(mixed.number_as(variant, data))
 
     def on_host(self, recipe: Recipe) -> arena.Sort:
         if (variant := self.variant).kind is jax.Array:
             return partial(arena.jax_number, variant.dtype, variant.is_weak)
-        return partial(arena.number, variant.kind)
+        return partial(arena.float_bits if self.is_in_bits else arena.number, variant.kind)
+
+
+def _bits(real: Any) -> Any:
+    return jax.lax.bitcast_convert_type(real, INT) if is_tracer(real) else real.view(INT)
 
 
 def number(variant: Variant) -> Number:
-    return sort_of(variant.any_value, lambda: Number(variant.any_value))
+    may_be_differentiated = (
+        variant.kind is jax.Array
+        or caller.is_transformed
+        or caller.jax_as_numpy
+        or guesses.is_dropped(SHORT_STACKS)
+        or recording.builder is not recording.root
+    )
+    key = variant.any_value, variant.dtype.kind == "f" and not may_be_differentiated
+    return sort_of(key, lambda: Number(*key))
 
 
 class InBlock(Sort):
@@ -184,6 +204,52 @@ class Compound(InBlock):
         return partial(arena.compound, Recipe(is_live=False).of(self.assemble(leaves)))
 
 
+def compound(layout: Hashable, count: int, assemble: Callable[[Sequence[Any]], object]) -> Compound:
+    kind = Limbs if isinstance(layout, tuple) and layout[0] is LongInt else Compound
+    return sort_of((Compound, layout, count), lambda: kind(count, assemble))
+
+
+class Limbs(Compound):
+    """A long int. Its highest limb has the sign, if it may have one."""
+
+    @staticmethod
+    def of(number: LongInt) -> tuple[Hashable, list[object], Callable[[Sequence[Any]], object]]:
+        layout, (*low, high), assemble = number.taken_apart()
+        top = np.int64 if layout[1][0] < 0 else np.uint64
+
+        def converted(limb: object, kind: type) -> object:
+            return indices.scalar(indices.converted(limb, kind), kind)
+
+        parts = [*low, converted(high, top)]
+        return layout, parts, lambda new: assemble([converted(x, np.uint64) for x in new])
+
+    def on_host(self, recipe: Recipe) -> arena.Sort:
+        *low, build = (
+            partial(steps.apply, int, [partial(steps.output, i)]) for i in range(self.count)
+        )
+        for limb in reversed(low):
+            build = partial(steps.apply, steps.long_int, [build, limb])
+        return partial(arena.compound, build)
+
+
+@dataclasses.dataclass(eq=False)
+class Words(Sort):
+    """Any of the strings that the caller's objects hold in one place. Its int says which."""
+
+    words: tuple[str, ...]
+
+    def load(self, at: Index, group: Group, is_there: Flag) -> object:
+        position = indices.minimum(indices.select(is_there, cells.peek(at), 0), len(self.words) - 1)
+        return calls.call(Words.pick, self.words, position)
+
+    @staticmethod
+    def pick(words: tuple[str, ...], position: Index) -> object:
+        """Strings come in a later folder, which files the rule for this."""
+
+    def on_host(self, recipe: Recipe) -> arena.Sort:
+        return partial(arena.word, self.words)
+
+
 def block_of(value: object) -> tuple[Sort, Group, Cell] | None:
     """For a compound that has just been loaded."""
     _, sort, group, address = _sorts.loaded.get(id(value), (None, None, {}, 0))
@@ -201,7 +267,7 @@ def load(form: Form, at: Index) -> Any:
             f"a nested object that may hold any of over {limits.OPTIONS} strings, objects or shapes"
         )
         raise Refusal(what, "Keep a number there, and look the value up by that afterwards.")
-    tag = cells.tag_at(at) if len(options) > 1 else next(iter(options)).number
+    tag = _tag(list(options), at)
     found, numbers = list[choices.Option](), list[choices.Option]()
     for sort, group in sorted(options.items(), key=lambda option: option[0].number):
         flag = indices.compare("eq", tag, sort.number)
@@ -209,6 +275,16 @@ def load(form: Form, at: Index) -> Any:
     if numbers:
         found.append((mixed.either(flag for flag, _ in numbers), _one_number(numbers)))
     return Choice(tuple(found)) if found[1:] else found[0][1]
+
+
+def _tag(options: Sequence[Sort], at: Index) -> Index:
+    """A link or None, say, is told by its address alone. That spares a miss in the cache."""
+    first, *others = sorted(options, key=lambda sort: sort.is_block)
+    if not others:
+        return first.number
+    if others[1:] or not (isinstance(first, Held) and others[0].is_block):
+        return cells.tag_at(at)
+    return indices.select(indices.compare("eq", cells.peek(at), 0), first.number, others[0].number)
 
 
 def _one_number(options: Sequence[choices.Option]) -> object:

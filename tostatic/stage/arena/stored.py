@@ -10,6 +10,7 @@ from typing import Any
 from tostatic.errors import Refusal
 from tostatic.runtime import arena, steps, storage
 from tostatic.runtime.arena import BLOCK, END, INDEX, ITEMS, LENGTH, ROOM, START
+from tostatic.runtime.census import KEYS, VALUES
 from tostatic.runtime.steps import Build
 from tostatic.runtime.storage import CONTENTS, Items
 from tostatic.stage.arena import block_prelude, cells, hashing, routines, sorts, values
@@ -25,7 +26,8 @@ from tostatic.stage.numbers import indices
 from tostatic.stage.numbers.indices import Index, add, mul, sub
 
 # The forms of a container. That of HOLES is empty unless an entry may have been removed.
-PARTS = SIZE, VALUES, KEYS, HOLES = tuple(map(storage.Marker, ("SIZE", "VALUES", "KEYS", "HOLES")))
+SIZE, HOLES = storage.Marker("SIZE"), storage.Marker("HOLES")
+PARTS = SIZE, VALUES, KEYS, HOLES
 _MOST_ITEMS = 256  # No more are taken out one by one.
 
 

@@ -14,10 +14,10 @@ from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Refusal
 from tostatic.runtime import arena
 from tostatic.runtime.storage import CONTENTS, UNBOUND
-from tostatic.stage.arena import cells, residents, sorts
+from tostatic.stage.arena import cells, residents, sorts, visitors
 from tostatic.stage.arena.array_blocks import BufferType, Elements, Immutable
 from tostatic.stage.arena.cells import Cell
-from tostatic.stage.arena.sorts import Compound, Sort
+from tostatic.stage.arena.sorts import Sort
 from tostatic.stage.arrays import array_kind, flat_views, ndarrays
 from tostatic.stage.arrays.ndarrays import Buffer, NDArray
 from tostatic.stage.core import (
@@ -39,6 +39,7 @@ from tostatic.stage.core.nesting import nest
 from tostatic.stage.core.records import Choice, Poison
 from tostatic.stage.numbers import indices, mixed, scalars, weak_types
 from tostatic.stage.numbers.indices import Index, add
+from tostatic.stage.numbers.long_ints import LongInt
 
 _LARGE = 1024  # An older array with more elements is referred to, and so is one that has views.
 
@@ -82,6 +83,8 @@ def _single(value: Any) -> tuple[Sort, Group, Cell]:
     if mixed.is_numeric(value) and mixed.variant_of(value).dtype.kind != "c":
         number = sorts.number(mixed.variant_of(value))
         return number, {}, number.cell(value)
+    if isinstance(value, LongInt):
+        return _compound(*sorts.Limbs.of(value))
     if scalars.is_jax(value) or mixed.is_numeric(value):
         return _immutable_array(value)
     if isinstance(value, NDArray) and id(value) not in outside.objects.views:
@@ -101,7 +104,7 @@ def _single(value: Any) -> tuple[Sort, Group, Cell]:
     elif not isinstance(value, (Poison, NDArray)) and (found := protocol.parts(value)):
         return _compound(found.layout, found.children, found.assemble)
     sort = sorts.held(value)
-    return sort, {}, Cell(sort.number)
+    return sort, {}, Cell(sort.number, 0)
 
 
 def _must_move(value: object) -> bool:
@@ -125,7 +128,7 @@ def _resident(owner: object) -> tuple[Sort, Group, Cell]:
 def _compound(
     layout: Hashable, parts: Sequence[object], assemble: Callable[[Sequence[Any]], object]
 ) -> tuple[Sort, Group, Cell]:
-    sort = sorts.sort_of((Compound, layout, len(parts)), lambda: Compound(len(parts), assemble))
+    sort = sorts.compound(layout, len(parts), assemble)
     group: Group = {i: Form() for i in range(len(parts))}
     inner = list(map(cell_of, group.values(), parts))
     address = cells.allocate(len(parts))
@@ -157,7 +160,7 @@ def _move(owner: Any) -> moving.Address:
         return known
     guesses.make(moving.MOVE)
     if outside.has(owner) or records.origin_of(owner):
-        return bring_in(owner)
+        visitors.require(owner)
     twins = [(other, _is_same(owner, other)) for other in aliases.of_object(owner)]
     held = {key: heap.read(owner, key) for key in protocol.of(owner).changing_places()}
     address = _new_address(owner, [key for key in held if isinstance(key, str)])
@@ -177,18 +180,13 @@ def _move(owner: Any) -> moving.Address:
         for other, _ in twins:
             moving.move(other)
         for key in address.places():
-            address.write(key, held.get(key, UNBOUND))
+            address.sort.fill(address, key, held.get(key, UNBOUND))
 
     _in_turn(fill)
     return address
 
 
 moving.mover(_move)
-
-
-def bring_in(owner: object) -> Any:
-    what = "this change to a list, a dict or an object that is older than the call"
-    raise Refusal(what, "Make it inside the function.")
 
 
 def _is_same(owner: object, other: object) -> Any:

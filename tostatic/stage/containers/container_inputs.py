@@ -12,14 +12,17 @@ from tostatic.ir.program import Type
 from tostatic.runtime import number_types, storage
 from tostatic.runtime.guards import Aspect, Test
 from tostatic.runtime.storage import CONTENTS, Items
+from tostatic.stage.arena import visitors
 from tostatic.stage.containers import rows, words
-from tostatic.stage.core import anatomy, guesses, heap, outside
+from tostatic.stage.core import anatomy, guesses, heap, moving, outside
 from tostatic.stage.core.attempts import attempt, caller, guards
 from tostatic.stage.core.lessons import Bet, Guess
 from tostatic.stage.core.outside import Found
 from tostatic.stage.numbers import indices
 from tostatic.stage.numbers.scalars import Scalar, is_number
 from tostatic.stage.objects import immutables
+
+_MANY = 256  # More items than this come in as data, and are not guarded one by one.
 
 
 def contents(found: Found, items: Items, is_keyed: bool) -> Items | rows.Rows:
@@ -35,11 +38,22 @@ def contents(found: Found, items: Items, is_keyed: bool) -> Items | rows.Rows:
         return held
     if words.guard_at_once(found):
         return items
+    if len(data) > _MANY or (_is_data(data) and length_varies(copy)):
+        visitors.invite(container)
+    outside.inputs.numbers[f"the length of {found.path}"] = str(len(data))
     reading, values = inputs.reading, []
     for child in _by_key(copy, items.values) if is_keyed else by_position(copy):
         inputs.reading = reading
         values.append(outside.bring(*child))
     return items.with_values(values)
+
+
+def _is_data(items: Iterable[object]) -> bool:
+    """Whether it holds containers or objects, or has numbers for keys. A model's parts do not."""
+    kinds = set(map(type, items))
+    if isinstance(items, (dict, set)):
+        return bool(kinds) and all(issubclass(x, (int, float, np.number, tuple)) for x in kinds)
+    return bool(kinds) and all(issubclass(x, tuple) or moving.is_movable(x) for x in kinds)
 
 
 def by_position(found: Found) -> list[Found]:
@@ -86,7 +100,8 @@ def _of_any_length(copy: Found) -> rows.Rows | None:
     items, source, path = copy.value, copy.source, f"the length of {copy.path}"
     kinds, guess = set(map(type, items)), Guess(Bet.NUMBER, path)
     outside.inputs.numbers[path] = str(len(items))
-    if not length_varies(copy) or outside.inputs.wants_constants or caller.is_transformed:
+    is_data = len(items) > _MANY or length_varies(copy)
+    if not is_data or outside.inputs.wants_constants or caller.is_transformed:
         return None
     is_numeric = items and all(map(is_number, items)) and number_types.fit(items, kinds)
     if not is_numeric or not guesses.make(guess):

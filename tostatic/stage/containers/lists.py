@@ -15,7 +15,7 @@ import numpy as np
 from tostatic.base.checks import Failure
 from tostatic.runtime import changes, storage
 from tostatic.runtime.storage import CONTENTS, UNBOUND, Items
-from tostatic.stage.arena import cells
+from tostatic.stage.arena import cells, visitors
 from tostatic.stage.arena.stored import Stored, StoredList
 from tostatic.stage.containers import container_prelude, long_tuples, rows, tables, tails, words
 from tostatic.stage.containers.contents import LONG, Contents, at_each, held_by, unroll_for, wrapped
@@ -165,7 +165,9 @@ def _to_index(container: object, position: Index) -> Contents:
     is_regular = words.is_vocabulary(held.as_items(container).data) or held.as_rows(
         numbers_only=True
     )
-    if _may_move(container) and not is_regular:
+    if outside.has(container) and not is_regular:
+        visitors.invite(container, 64)
+    elif _may_move(container) and not is_regular:
         moving.move(container)
     return held_by(container)
 
@@ -342,10 +344,18 @@ def _stored_slice(container: object, held: StoredList, key: slice) -> object:
     return new(list, held.part(part.start, part.length))
 
 
+def _is_front(position: object = -1) -> bool:
+    return is_fixed(index := operations.index(position)) and index == 0
+
+
 def _run_time_method(base: type, name: str, container: Any, *args: object) -> object:
     """A method of a list or deque of run-time length, or UNBOUND if it needs a fixed one."""
     held: Rows | StoredList = contents(container)
     limit, size = None if base is list else container.maxlen, held.get_length()
+    turns = name.endswith("left") or (name == "pop" and _is_front(*args)) or limit is not None
+    if isinstance(held, Rows) and turns and not held.can_turn:
+        moving.move(container)
+        held = contents(container)
 
     def keep(changed: Rows | None) -> object:
         """What is stored changes where it lies, and gives None."""

@@ -161,22 +161,20 @@ class Rows(Record):
         rows = self.fitted(plan)
         start = rows.start
         if at_front:
-            self._require_ring()
             start = sub(indices.select(compare("eq", start, 0), plan.capacity, start), 1)
         rows = dataclasses.replace(rows, start=start, length=length)
         return rows.put(0 if at_front else self.length, item)
 
     def shrunk(self, at_front: bool, enabled: Flag = True) -> Rows:
-        if at_front:
-            self._require_ring()
         count = indices.select(enabled, 1, 0)
         start = self._slot(count) if at_front else self.start
         plan = self.plan._replace(most=self.plan.most - 1)
         return Rows(self.data, start, sub(self.length, count), self.token, plan)
 
-    def _require_ring(self) -> None:
-        if self.plan.capacity >= BOUNDLESS:  # Its memory would never be used again.
-            raise Refusal("a queue with no capacity", "")
+    @property
+    def can_turn(self) -> bool:
+        """Whether items can come and go at its front. With no capacity, there is no ring."""
+        return self.plan.capacity < BOUNDLESS
 
     def sliced(self, key: slice) -> Rows:
         def part(array: Data) -> Data:

@@ -15,6 +15,7 @@ from tostatic.errors import Refusal
 from tostatic.runtime import storage
 from tostatic.runtime.steps import Build
 from tostatic.runtime.storage import CONTENTS, UNBOUND, UNREAD, Items
+from tostatic.stage.arena import visitors
 from tostatic.stage.arena.stored import StoredTable
 from tostatic.stage.arrays import ndarrays
 from tostatic.stage.containers import container_prelude, lists, table_prelude, tails, words
@@ -204,12 +205,11 @@ def _needs_index(name: str, container: object, key: object) -> bool:
     if is_adding and not _is_covered(key, data):
         return True
     is_lookup = name in ("__getitem__", "get", "__contains__")
-    return (
-        len(data) > LONG
-        and moving.may_move(container)
-        and not outside.has(container)
-        and not (is_lookup and words.entry(data, key))
-    )
+    if len(data) <= LONG or (is_lookup and words.entry(data, key)):
+        return False
+    if outside.has(container):
+        visitors.invite(container, 64)
+    return moving.may_move(container) and not outside.has(container)
 
 
 def _is_covered(key: Any, data: Collection[object]) -> bool:

@@ -22,9 +22,11 @@ from tostatic.runtime import arena, number_types, steps
 from tostatic.runtime.guards import Aspect
 from tostatic.runtime.steps import Build
 from tostatic.runtime.storage import UNBOUND
+from tostatic.stage.arena import sorts
 from tostatic.stage.containers.strings import Measure, String
 from tostatic.stage.core import calls, choices, exceptions, guesses, locations, operations
 from tostatic.stage.core.attempts import PerAttempt, guards
+from tostatic.stage.core.callees import serves
 from tostatic.stage.core.lessons import Bet, Guess
 from tostatic.stage.core.outside import Found
 from tostatic.stage.core.protocol import type_of
@@ -117,6 +119,7 @@ def is_vocabulary(items: Collection[object]) -> bool:
     )
 
 
+@serves(sorts.Words.pick)
 def picked(items: Collection[Any], position: Index) -> str | Word:
     return _word(_vocabulary(items), position)
 

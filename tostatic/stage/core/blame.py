@@ -54,7 +54,8 @@ def blamed(refusal: Refusal) -> list[Guess]:
     causes = _causes(refusal)
     if (causes >= DATA and not isinstance(refusal.culprit, Poison)) or _merged_strings(refusal):
         return []
-    return list(causes - DATA - attempt.lessons.dropped)
+    made = list(causes - DATA - attempt.lessons.dropped)
+    return [x for x in made if x.bet is Bet.ITEMS] or made  # The arena may serve, in a loop too.
 
 
 def is_doubtful(refusal: Refusal) -> bool:

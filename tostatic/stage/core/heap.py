@@ -11,9 +11,10 @@ the new values, which reach the objects after each run.
 from __future__ import annotations
 
 import bisect
+import contextlib
 import functools
 import types
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from tostatic.base import limits
@@ -88,7 +89,7 @@ class Birth(NamedTuple):
 class _Journal(PerAttempt):
     """entries: each place that was written, in order, and None for each birth.
 
-    places, births: by the id of their owner.
+    places, births: by the id of their owner. start: see `from_the_start`.
     """
 
     def __init__(self) -> None:
@@ -96,6 +97,7 @@ class _Journal(PerAttempt):
         self.places: dict[int, dict[Hashable, Place]] = {}
         self.births: dict[int, Birth] = {}
         self.place_count = 0
+        self.start: Region | None = None
 
 
 journal = _Journal()
@@ -125,11 +127,20 @@ def place(owner: object, key: Hashable) -> Place:
 
 def born(owner: V, region: Region | None = None) -> V:
     """Note that `owner` was made just now."""
-    journal.births[id(owner)] = Birth(
-        owner, len(journal.entries), region or recording.builder.region
-    )
+    now = Birth(owner, len(journal.entries), region or recording.builder.region)
+    journal.births[id(owner)] = Birth(owner, -1, journal.start) if journal.start else now
     _note(None)
     return owner
+
+
+@contextlib.contextmanager
+def from_the_start(root: Region) -> Iterator[None]:
+    """What is made meanwhile counts as older than all else."""
+    journal.start = root
+    try:
+        yield
+    finally:
+        journal.start = None
 
 
 def _note(place: Place | None) -> None:

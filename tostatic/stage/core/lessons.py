@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tostatic.runtime.number_types import Variant
 from tostatic.stage.core.locations import Site
@@ -85,6 +85,8 @@ class Lessons:
     long: the bounds of ints that come in as long ones, whatever their value.
     capacities: by site, the factor by which one has grown. boundless: sites that get no capacity.
     attributes: by the name of a class, those for which its instances have cells in the arena.
+    visitors: the paths of outside objects that come into that, each with whether it must.
+    image_room: the size of the inputs for those: of the cells under None, and of each pool.
     """
 
     dropped: set[Guess] = dataclasses.field(default_factory=set)
@@ -97,6 +99,8 @@ class Lessons:
     capacities: dict[Hashable, int] = dataclasses.field(default_factory=dict)
     boundless: set[Hashable] = dataclasses.field(default_factory=set)
     loop_options: dict[Site, LoopOptions] = dataclasses.field(default_factory=dict)
+    visitors: dict[str, bool] = dataclasses.field(default_factory=dict)
+    image_room: dict[Any, int] = dataclasses.field(default_factory=dict)
     attributes: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
 
     def copy(self) -> Lessons:

@@ -57,6 +57,8 @@ class Unlike(BaseException):
 
 _movers: list[Callable[[Any], Address]] = []
 mover = _movers.append  # The arena files the function that does it, since we cannot import that.
+# It is shown each outside object as it is found, and gives a resident for it, or UNBOUND.
+doorways: list[Callable[[Any], object]] = []
 
 
 def move(owner: object) -> Address:

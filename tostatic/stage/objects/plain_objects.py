@@ -93,6 +93,8 @@ class PlainObject(attributes.AttributeOwner[V]):
         if isinstance(value, SINGULAR) or self.is_singular():
             guards.identical(source, value, path)
             return value
+        if (resident := moving.doorways[0](found)) is not UNBOUND:
+            return resident
         if id(value) in outside.objects.staged:
             first = outside.objects.found[id(value)].source
             guards.identical(source, first, Aspect("identity", path))
