@@ -167,7 +167,7 @@ def _again(call: Call, outermost: _Outermost) -> object:
             if outermost.guess and is_shared:
                 enter = Guess(Bet.ENTER, outermost.guess.subject)
                 guesses.drop(outermost.guess, *[enter] * outermost.hands_down_its_own())
-            if is_endless and work > limits.RECURSIVE_STEPS:
+            if is_endless and work > _LONG:
                 raise flow.too_deep()
         return call.inlined()
     finally:
