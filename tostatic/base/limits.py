@@ -51,7 +51,7 @@ _PROBLEMS = {
     ),
     "CALL_CHANGES": (
         "a recursive function whose arguments or results take a new shape or type at every depth",
-        "Keep their shapes and types the same from call to call.",
+        "Keep those the same from call to call, and build a tree or a path of lists, not tuples.",
     ),
     "TYPE_CHANGES": (
         "a loop whose variables take a new shape or type on every trip",

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import sys
 import types
 from collections.abc import Hashable
@@ -52,9 +53,10 @@ from tostatic.stage.core.trace import Region, Traced, recording
 from tostatic.stage.loops import interrupts
 from tostatic.stage.numbers import growth, indices
 from tostatic.stage.numbers.scalars import Scalar
-from tostatic.stage.python.returns import Return, Returns, is_better_moved
+from tostatic.stage.python.returns import Return, Returns
 
 _TOO_DEEP = Failure(RecursionError, "maximum recursion depth exceeded")
+_MANY = 100  # Variables in the two joins.
 _UNSETTLED = object()  # In place of an outline, for a call that does not fit the header.
 # A stack of this many bytes has room for Python's limit at once. The second is for a call that
 # cannot be retried with more.
@@ -225,7 +227,7 @@ class Recursion:
         """Stage the body until it is right for every call. False if it makes none."""
         jumps, told = flow.jumps_so_far(), len(notes.told)
         self.entries = [first := self._path_to_header(bound)]
-        self.header = self._joined()
+        self.header, sizes = self._joined(), list[int]()
         for _ in self.loop.turns():
             expected = outline_of(self.header), self.catches, self.heeds
             self._stage_body(bound)
@@ -237,13 +239,18 @@ class Recursion:
             again = with_moves(self._next_header, entry=first)
             is_settled = (outline_of(again), self.catches, self.heeds) == expected
             is_settled &= moments == [x.moment for x in turn.calls]  # Nothing has moved too late.
-            returned = Return(self.returns).outline if self.returns.ways else None
-            if is_settled and all(outline == returned for outline in turn.outlines):
+            returned = Return(self.returns) if self.returns.ways else None
+            if is_settled and all(x == (returned and returned.outline) for x in turn.outlines):
                 again.region.is_open = False
                 turn.loop.blocks, turn.loop.attrs["before"] = [turn.body.block], first.block
                 self.header.connect(turn.loop, [first, *turn.calls], like=again)
                 return True
             self.header = again
+            sizes.append(len(again.phis) + len(returned.variables if returned else ()))
+            if _keeps_doubling(sizes):
+                if self.returns.moves_all:
+                    break
+                self.returns.moves_all, sizes = True, sizes[-3:]
             flow.forget_jumps(jumps)
             del notes.told[told:]
         raise limits.exceeded("CALL_CHANGES")
@@ -263,7 +270,7 @@ class Recursion:
         header = self._joined()
         is_alike = outline_of(header).objects == self.returns.form
         for position, merged in enumerate(header.objects.values()):
-            if is_better_moved(merged) or (is_alike and self.returns.moves(position)):
+            if self.returns.is_better_moved(merged) or (is_alike and self.returns.moves(position)):
                 raise Move(merged.sources)
         return header
 
@@ -315,6 +322,12 @@ class Recursion:
             raise Dead
         returned.connect(turn.returned.op, turn.returned.paths)
         return returned.to_caller([], reclaims=False)
+
+
+def _keeps_doubling(sizes: list[int]) -> bool:
+    """As they do for a tree. Each further turn would take longer than all before it."""
+    pairs = list(itertools.pairwise(sizes))[-3:]
+    return len(pairs) == 3 and sizes[-1] > _MANY and all(2 * b >= 3 * a for a, b in pairs)
 
 
 def _outcome(value: object) -> object:

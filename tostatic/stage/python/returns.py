@@ -47,6 +47,7 @@ class Returns:
     holder: its places take the result, and the header's objects that some path writes to.
     written: their keys, by the object's position. form: of the header's objects.
     is_stale: the ways are from a header with other objects, and serve only to go on staging.
+    moves_all: the joins keep growing, so their objects go to the arena.
     """
 
     def __init__(self, loop: Loop) -> None:
@@ -56,7 +57,7 @@ class Returns:
         self.written: dict[int, dict[Hashable, None]] = {}
         self.start = self.at_header = heap.moment()
         self.form: object = None
-        self.is_stale = False
+        self.is_stale = self.moves_all = False
 
     def begin(self, header: Join, at_header: int) -> None:
         form = outline_of(header).objects
@@ -84,21 +85,21 @@ class Returns:
     def joined(self) -> Join:
         joined = Join(self.start, [way.path for way in self.ways], self.loop)
         joined.region.is_open = False  # Until it is in a caller.
-        for merged in filter(is_better_moved, joined.objects.values()):
-            raise moving.Move(merged.sources)
+        for merged in joined.objects.values():
+            if self.is_better_moved(merged):
+                raise moving.Move(merged.sources)
         return joined
 
     def moves(self, position: int) -> bool:
         """Whether one of the header's objects is in the arena at some return."""
         return any(heap.address_of(x.given[position].owner, x.path.moment) for x in self.ways)
 
-
-def is_better_moved(merged: Merged) -> bool:
-    """A container of run-time length would cost each frame its whole capacity."""
-    if CONTENTS not in merged.fields or any(outside.has(x.value) for x in merged.sources):
-        return False
-    held = (x for _, x in choices.open_options(merged.fields[CONTENTS]))
-    return moving.may_move(merged.owner) and any(isinstance(x, Rows) for x in held)
+    def is_better_moved(self, merged: Merged) -> bool:
+        """A container of run-time length would cost each frame its whole capacity."""
+        if not moving.may_move(merged.owner) or any(outside.has(x.value) for x in merged.sources):
+            return False
+        held = choices.open_options(merged.fields.get(CONTENTS))
+        return self.moves_all or any(isinstance(x, Rows) for _, x in held)
 
 
 class Return:
