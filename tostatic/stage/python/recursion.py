@@ -53,7 +53,7 @@ from tostatic.stage.core.trace import Region, Traced, recording
 from tostatic.stage.loops import interrupts
 from tostatic.stage.numbers import growth, indices
 from tostatic.stage.numbers.scalars import Scalar
-from tostatic.stage.python.returns import Return, Returns
+from tostatic.stage.python.returns import Returns
 
 _TOO_DEEP = Failure(RecursionError, "maximum recursion depth exceeded")
 _MANY = 100  # Variables in the two joins.
@@ -180,10 +180,10 @@ class Recursion:
         turn.calls.append(path)
         attrs = {"target": turn.loop, "frames": frames, "before": path.block}
         op = builder.append(Op("call", [builder.atom(indices.data(depth))], attrs=attrs))
-        if not (self.returns.ways and joined):
-            turn.outlines.append(None if joined else _UNSETTLED)
+        if not (joined and (returned := self.returns.known())):
+            turn.outlines.append(_UNSETTLED if self.returns.ways or not joined else None)
             raise Dead
-        fits, returned = outline_of(joined) == outline_of(self.header), Return(self.returns)
+        fits = outline_of(joined) == outline_of(self.header)
         turn.outlines.append(returned.outline if fits else _UNSETTLED)
         op.outputs = returned.variables
         passed = [[x for x in each.sources if x.path is path] for each in joined.objects.values()]
@@ -239,7 +239,7 @@ class Recursion:
             again = with_moves(self._next_header, entry=first)
             is_settled = (outline_of(again), self.catches, self.heeds) == expected
             is_settled &= moments == [x.moment for x in turn.calls]  # Nothing has moved too late.
-            returned = Return(self.returns) if self.returns.ways else None
+            returned = self.returns.known()
             if is_settled and all(x == (returned and returned.outline) for x in turn.outlines):
                 again.region.is_open = False
                 turn.loop.blocks, turn.loop.attrs["before"] = [turn.body.block], first.block
@@ -305,7 +305,7 @@ class Recursion:
         guards.equal(guards.answer(sys.getrecursionlimit), self.limit, "Python's recursion limit")
         room = functools.partial(_room, (Bet.STACK, self.loop.site), self.limit, locations.here())
         turn.loop.attrs["recursion"] = Recursive(turn.depth.ssa, turn.returned.op, room)
-        returned = Return(self.returns) if turn.returned.paths else None
+        returned = self.returns.known() if turn.returned.paths else None
 
         def stopped() -> NoReturn:
             """Only a failure or Ctrl-C ends the loop itself, at the start of an activation."""

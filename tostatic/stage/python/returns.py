@@ -82,6 +82,13 @@ class Returns:
             path.moment, path.value = heap.moment(), np.True_
             self.ways.append(_Way(path, self.given))
 
+    def known(self) -> Return | None:
+        """None if there is no return yet, or if objects must first move on some."""
+        try:
+            return Return(self) if self.ways else None
+        except moving.Move:
+            return None
+
     def joined(self) -> Join:
         joined = Join(self.start, [way.path for way in self.ways], self.loop)
         joined.region.is_open = False  # Until it is in a caller.
