@@ -20,7 +20,7 @@ long = pytest.mark.skipif(not LONG, reason="only with TOSTATIC_LONG=1")
 CASES = {name: path for path, name in run.find_cases([Path(__file__).with_name("cases")], "")}
 USUAL = """call_as_an_argument none_as_a_default_and_as_a_result through_a_decorator
     result_that_may_be_the_argument callee_writes_to_the_callers_array pruned_search
-    result_that_may_be_the_callers_array writes_only_on_the_way_back backtracking_with_one_list
+    result_that_may_be_the_callers_array writes_only_on_the_way_back callee_keeps_its_argument
     caught_outside caught_at_some_level writes_before_a_failure_stay too_deep too_deep_and_caught
     error_mode_around_the_call generator_that_yields_from_itself large_frames""".split()  # noqa: SIM905
 
@@ -118,6 +118,14 @@ def test_a_cache_from_outside_takes_no_run_time_key():
         return 1 if n < 2 else ways(n - 1) + ways(n - 2)
 
     refuses(lambda n: ways(int(n)), np.int64(5), match="Define it inside the compiled function")
+
+
+@long
+def test_a_tree_of_tuples_is_refused():
+    def tree(n):
+        return None if n < 1 else (tree(n - 1), n, tree(n - 2))
+
+    refuses(tree, np.int64(3), match="of lists, not tuples")
 
 
 @long
