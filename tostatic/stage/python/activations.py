@@ -27,7 +27,8 @@ from tostatic.stage.core.nesting import nest
 from tostatic.stage.core.trace import Builder, recording
 from tostatic.stage.numbers import error_modes
 from tostatic.stage.python import recursion
-from tostatic.stage.python.recursion import Call, Recursion
+from tostatic.stage.python.invocations import Call
+from tostatic.stage.python.recursion import NO_RECURSION, Recursion
 
 _DEEP = 8  # So many calls within one another, if run-time values decide on each, may never end.
 _LONG = 8000  # In `recursion.work`: about a second of staging.
@@ -99,10 +100,8 @@ def call(
     consumer: object = None,
 ) -> object:
     """Stage a call of `function`, whose body is `converted`. consumer: of what it yields."""
-    this, is_users = (
-        Call(function, converted, args, kwargs, consumer),
-        not provenance.is_ours(function),
-    )
+    this = Call(function, converted, args, kwargs, consumer)
+    is_users = not provenance.is_ours(function)
     flow.paths.depth, _calls.level = flow.paths.depth + 1, _calls.level + 1
     _calls.users += is_users
     try:
@@ -131,7 +130,9 @@ def _first(call: Call, key: Hashable) -> object:
         if not guesses.is_dropped(inline := Guess(Bet.INLINE, subject)):
             outermost.guess = inline
         elif guesses.make(Guess(Bet.RECURSE, site := locations.site())):
-            return _as_recursion(outermost, site)
+            if (result := _as_recursion(outermost, site)) is not NO_RECURSION:
+                return result
+            outermost.recursion = None
         return call.inlined()
     except (Refusal, RecursionError) as error:
         is_limit = error.is_limit if isinstance(error, Refusal) else exceptions.is_our_depth(error)

@@ -32,7 +32,7 @@ from tostatic.stage.core.callees import Args, Group, Keywords, serves
 from tostatic.stage.core.protocol import type_of
 from tostatic.stage.loops import iteration
 from tostatic.stage.python import activations, frame, generators, prelude
-from tostatic.stage.python.recursion import Call
+from tostatic.stage.python.invocations import Call
 from tostatic.transpile import convert, matching
 
 _PLACEHOLDER = getattr(functools, "Placeholder", object())

@@ -8,12 +8,10 @@ yet known what a call gives, the path ends there. `passes/frames.py` then gives 
 from __future__ import annotations
 
 import functools
-import inspect
 import itertools
 import sys
-import types
 from collections.abc import Hashable
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
@@ -24,8 +22,8 @@ from tostatic.ir.failures import Located, Overflow
 from tostatic.ir.ops import INT
 from tostatic.ir.program import Block, Location, Op
 from tostatic.ir.recursion import Recursive, Room
+from tostatic.runtime.storage import Marker
 from tostatic.stage.core import (
-    callees,
     choices,
     exceptions,
     flow,
@@ -35,11 +33,9 @@ from tostatic.stage.core import (
     moving,
     nesting,
     outside,
-    provenance,
-    records,
 )
 from tostatic.stage.core.attempts import caller, guards
-from tostatic.stage.core.callees import Args, Keywords
+from tostatic.stage.core.callees import Keywords
 from tostatic.stage.core.flow import Dead, Target
 from tostatic.stage.core.join import Arrival, Join, Path, with_moves
 from tostatic.stage.core.lessons import SHORT_STACKS, Bet, Guess
@@ -53,50 +49,16 @@ from tostatic.stage.core.trace import Region, Traced, recording
 from tostatic.stage.loops import interrupts
 from tostatic.stage.numbers import growth, indices
 from tostatic.stage.numbers.scalars import Scalar
+from tostatic.stage.python.invocations import Call
 from tostatic.stage.python.returns import Returns
 
+NO_RECURSION = Marker("NO_RECURSION")
 _TOO_DEEP = Failure(RecursionError, "maximum recursion depth exceeded")
 _MANY = 100  # Variables in the two joins.
-_UNSETTLED = object()  # In place of an outline, for a call that does not fit the header.
+_UNSETTLED = Marker("UNSETTLED")  # The outline for a call that does not fit the header.
 # A stack of this many bytes has room for Python's limit at once. The second is for a call that
 # cannot be retried with more.
 _SMALL_STACK, _LARGE_STACK = 2**17, 2**25
-
-
-class Call(NamedTuple):
-    """converted: the function's body. consumer: what a generator hands its items to."""
-
-    function: types.FunctionType
-    converted: Any
-    args: Args
-    kwargs: Keywords
-    consumer: object = None
-
-    @property
-    def values(self) -> Args:
-        return *self.args, *self.kwargs.values()
-
-    def inlined(self) -> object:
-        try:
-            return self.converted(*self.args, **self.kwargs)
-        except TypeError as error:
-            if error.__traceback__ and not error.__traceback__.tb_next:  # The arguments do not fit.
-                if provenance.is_ours(self.function):
-                    raise callees.unfitting(error) from None
-                exceptions.mark_genuine(error)
-            raise
-
-    def bound(self) -> inspect.BoundArguments | None:
-        """Calls may name or leave out different arguments. None if these do not fit."""
-        body = self.converted
-        bare = types.FunctionType(body.__code__, {}, None, body.__defaults__, body.__closure__)
-        bare.__kwdefaults__ = body.__kwdefaults__
-        try:
-            bound = inspect.signature(bare).bind(*self.args, **self.kwargs)
-        except TypeError:
-            return None
-        bound.apply_defaults()
-        return bound
 
 
 def work() -> int:
@@ -145,15 +107,18 @@ class Recursion:
         self.heeds: Guess | None = None
 
     def run(self) -> object:
-        """A `Move` from this names objects that must be in the arena before it is tried anew."""
-        if (bound := self.first.bound()) is None:
-            return self.first.inlined()
+        """The result, or `NO_RECURSION` if the call makes no other and nothing has been recorded.
+
+        A `Move` from this names objects that must be in the arena before it is tried anew.
+        """
+        if (values := self.first.by_name()) is None:
+            return NO_RECURSION
         nest.loops.append(self.loop)
         try:
             with flow.Trial() as trial:
                 recurses = False
                 try:
-                    recurses = self._settle(bound)
+                    recurses = self._settle(values)
                 finally:
                     if not recurses:
                         trial.abandon()
@@ -163,11 +128,11 @@ class Recursion:
             raise
         finally:
             nest.loops.pop().is_open = self.returns.loop.is_open = False
-        return _outcome(result) if recurses else self.first.inlined()
+        return _outcome(result) if recurses else NO_RECURSION
 
     def again(self, call: Call, frames: int) -> object:
         """A call from inside the body. frames: how much deeper plain Python would be."""
-        if (bound := call.bound()) is None:
+        if (values := call.by_name()) is None:
             return call.inlined()
         turn, builder = self.turn, self.builder
         if work() - turn.work > limits.RECURSIVE_STEPS:
@@ -176,7 +141,7 @@ class Recursion:
         exceptions.check(indices.compare("lt", depth, self.limit), _TOO_DEEP)
         self.catches |= any(target.takes for target in flow.paths.targets[self.outer_targets :])
         self.heeds = next(filter(None, builder.heeding[self.outer_tries :]), self.heeds)
-        path, joined = self._arrive(bound)
+        path, joined = self._arrive(values)
         turn.calls.append(path)
         attrs = {"target": turn.loop, "frames": frames, "before": path.block}
         op = builder.append(Op("call", [builder.atom(indices.data(depth))], attrs=attrs))
@@ -191,12 +156,10 @@ class Recursion:
 
     # The two joins
 
-    def _path_to_header(self, bound: inspect.BoundArguments) -> Path:
+    def _path_to_header(self, values: Keywords) -> Path:
         before = heap.moment()
-        for name, value in bound.arguments.items():
-            kind = bound.signature.parameters[name].kind
-            is_keywords = kind is inspect.Parameter.VAR_KEYWORD
-            heap.write(self.arguments, name, tuple(value.items()) if is_keywords else value)
+        for name, value in values.items():
+            heap.write(self.arguments, name, value)
         region = Region(self.builder.region, Block(ops=[Op("exit")]))
         region.is_open, path = False, Path(region, heap.moment(), np.True_)
         heap.restore(before)
@@ -205,13 +168,13 @@ class Recursion:
     def _joined(self, *more: Path) -> Join:
         return Join(self.start, [*self.entries, *more], self.loop, self.varying)
 
-    def _arrive(self, bound: inspect.BoundArguments) -> tuple[Path, Join | None]:
+    def _arrive(self, values: Keywords) -> tuple[Path, Join | None]:
         """A call's path, and the header with it, unless objects must first move on other paths.
 
         Its own move here, so that the code after the call finds them in the arena.
         """
         while True:
-            path = self._path_to_header(bound)
+            path = self._path_to_header(values)
             try:
                 joined = self._joined(path)
             except Move as signal:
@@ -223,14 +186,14 @@ class Recursion:
             for owner in own:
                 moving.move(owner)
 
-    def _settle(self, bound: inspect.BoundArguments) -> bool:
+    def _settle(self, values: Keywords) -> bool:
         """Stage the body until it is right for every call. False if it makes none."""
         jumps, told = flow.jumps_so_far(), len(notes.told)
-        self.entries = [first := self._path_to_header(bound)]
+        self.entries = [first := self._path_to_header(values)]
         self.header, sizes = self._joined(), list[int]()
         for _ in self.loop.turns():
             expected = outline_of(self.header), self.catches, self.heeds
-            self._stage_body(bound)
+            self._stage_body(values)
             if not (turn := self.turn).calls:
                 return False
             self.entries += turn.calls
@@ -274,9 +237,12 @@ class Recursion:
                 raise Move(merged.sources)
         return header
 
-    def _stage_body(self, bound: inspect.BoundArguments) -> None:
+    def _stage_body(self, values: Keywords) -> None:
         self.header.apply()
-        args, kwargs = _taken(self.arguments, bound, self.start)
+        places = {name: heap.place(self.arguments, name) for name in values}
+        call = self.first.having({name: place.get() for name, place in places.items()})
+        for place in places.values():
+            heap.assign(place, place.at(self.start))
         start, region = heap.moment(), self.builder.open()
         region.header = self.header.region
         depth = self.builder.variable(INT, self.loop.causes)
@@ -288,7 +254,7 @@ class Recursion:
         def body() -> object:
             takes: flow.Takes | None = "exceptions" if self.catches else None
             with interrupts.heeded(self.heeds):
-                return flow.block(lambda _: self.first.converted(*args, **kwargs), takes)
+                return flow.block(lambda _: call.inlined(), takes)
 
         flow.paths.targets.append(returned)
         try:
@@ -338,21 +304,6 @@ def _outcome(value: object) -> object:
 
     may_raise = any(isinstance(x, Leaving) for _, x in choices.open_options(value))
     return choices.split(value, resume) if may_raise else value
-
-
-def _taken(arguments: object, like: inspect.BoundArguments, start: int) -> tuple[Args, Keywords]:
-    """The header's arguments, whose places are then as they were at `start`."""
-    bound = like.signature.bind_partial()
-    for name, parameter in like.signature.parameters.items():
-        place = heap.place(arguments, name)
-        value = bound.arguments[name] = place.get()
-        heap.assign(place, place.at(start))
-        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            if type(value) is not tuple:
-                raise records.needs_constant(value, "is the number of a recursive call's arguments")
-            if parameter.kind is parameter.VAR_KEYWORD:
-                bound.arguments[name] = dict(value)
-    return bound.args, bound.kwargs
 
 
 def _room(site: Hashable, limit: int, location: Location | None, frame_bytes: int) -> Room:
