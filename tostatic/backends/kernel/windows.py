@@ -24,6 +24,7 @@ from tostatic.backends.kernel.memory import Memory
 
 Window = tuple[Any, ...]  # ("box", axes, order, capacities), or ("reshape", sizes)
 _BLOCK = 64  # A store through a mask skips so many elements at once, if none is chosen.
+_FIRST_LENGTH = 64  # A vector that grows takes so many elements at once.
 _CHEAP = 4  # A mask that costs more is not computed twice for that.
 
 
@@ -93,7 +94,8 @@ def _reach(call: Call, buffer: View, capacity: Sequence[int], box: Window) -> li
     for size, most, step in zip(buffer.dims, capacity, steps):
         is_whole = step.axis is not None and same((*step[1:], dims[step.axis]), (0, 1, size))
         reach = code.select(is_empty, 0, code.maximum(*_ends(dims, step)) + 1)
-        reach = code.select(code.compare("gt", reach, size), code.maximum(reach, 2 * size), 0)
+        doubled = code.maximum(2 * size, _FIRST_LENGTH if buffer.ndim == 1 else 0)
+        reach = code.select(code.compare("gt", reach, size), code.maximum(reach, doubled), 0)
         wanted.append(
             size if is_whole or same(size, most) else code.size(code.maximum(size, reach), most)
         )
