@@ -183,7 +183,9 @@ class Image:
             return arena.hash_of_text(key)
         if (names := hashed_fields(type(key))) is not None:
             return self._hash(tuple(getattr(key, name) for name in names))
-        return self._addresses.get(id(key), 0) if type(key).__hash__ is object.__hash__ else 0
+        if self._census.has_block(type(key)) and type(key).__hash__ is not object.__hash__:
+            raise Unsuited("keys with a `__hash__` of their own")
+        return self._addresses.get(id(key), 0)
 
     def _fill_arrays(
         self, arrays: list[Any], shape: Shape, at: np.ndarray, rows: np.ndarray

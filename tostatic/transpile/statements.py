@@ -356,7 +356,9 @@ def _unpacks(target: Node) -> bool:
 
 
 def _shape(target: Node) -> Any:
-    """A target as nested tuples, with "*" for a starred part and None for any other."""
+    """A target as nested tuples, with "*" for a starred name, "*." for any other starred part."""
     if _unpacks(target):
         return tuple(map(_shape, target.elts))
-    return "*" if isinstance(target, gast.Starred) else None
+    if isinstance(target, gast.Starred):
+        return "*" if isinstance(target.value, gast.Name) else "*."
+    return None

@@ -5,6 +5,8 @@ import copy
 import dataclasses
 import heapq
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 
@@ -324,3 +326,81 @@ def tuple_grows(keys, weights):
         path = (*path, key) if key > 2 else path[:-1]
         paths.append(path)
     return paths
+
+
+def tuples_as_paths(keys, weights):
+    visits, path = {(): 0}, ()
+    for key in keys.tolist():
+        path = path + (key % 2,) if len(path) < 5 else path[2:]  # noqa: RUF005
+        visits[path] = visits.get(path, 0) + 1
+    return visits, path < (1, 0), path.count(1)
+
+
+def quicksort_on_lists(keys, weights):
+    def ordered(items):
+        if not items:
+            return []
+        first, *rest = items
+        return [
+            *ordered([x for x in rest if x < first]),
+            first,
+            *ordered([x for x in rest if x >= first]),
+        ]
+
+    return ordered(weights.tolist())
+
+
+def rows_are_unpacked(keys, weights):
+    rows = []
+    for key, weight in zip(keys, weights):
+        rows.append([key, weight])
+        rows[key % len(rows)][1] += 1
+    firsts, seconds = zip(*rows)
+    first, *middle, last = [[key] * (key % 3) for key in keys.tolist() if key]
+    return np.array(firsts), max(seconds), first, middle, last
+
+
+class Pair:
+    def __init__(self, first):
+        self.first = first
+
+    def __hash__(self):
+        return hash((self.first, "pair"))
+
+    def __eq__(self, other):
+        return self.first == other.first
+
+
+def keys_with_their_own_hash(keys, weights):
+    return {Pair(int(key)): weight for key, weight in zip(keys, weights)}
+
+
+def history_holds_one_array_many_times(keys, weights):
+    state, history = weights[:3].copy(), []
+    for key in keys:
+        history.append(state)
+        if key > 3:
+            state = state * 2
+    return state, history
+
+
+def lines_are_collected(keys, weights):
+    line, lines = "", []
+    for key in keys:
+        line += "a" if key > 3 else "b"
+        if key > 6:
+            lines.append(line)
+            line = ""
+    return lines
+
+
+def keys_of_jax_on_a_stack(keys, weights):
+    stack, total = [(jax.random.key(0), [0])], jnp.float32(0)
+    for key in keys[:20]:
+        seed, path = stack.pop()
+        first, second = jax.random.split(seed)
+        stack.append((first, [*path, 1]))
+        if key > 4:
+            stack.append((second, []))
+        total += jax.random.uniform(second)
+    return total

@@ -27,7 +27,7 @@ from tostatic.stage.numbers.indices import Index, add, mul
 
 _FEW_TRIPS = 4096  # What so few have dropped can wait for a loop further out.
 _GROWTH = 4  # By this factor the arena grows before it is gone through again.
-_SLACK = 2**16  # In bytes.
+_SLACK = 2**12  # In bytes.
 
 
 def collect_if_due(header: Join, since: int | None = None) -> None:

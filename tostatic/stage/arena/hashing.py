@@ -14,12 +14,23 @@ from tostatic.base.dtypes import is_tracer
 from tostatic.runtime import arena, images
 from tostatic.stage.arena import cells
 from tostatic.stage.arena.cells import INT, REAL
-from tostatic.stage.core import anatomy, choices, exceptions, heap, moving, operations, outside
+from tostatic.stage.core import (
+    anatomy,
+    calls,
+    choices,
+    exceptions,
+    heap,
+    moving,
+    operations,
+    outside,
+)
+from tostatic.stage.core.attempts import PerAttempt
 from tostatic.stage.core.protocol import type_of
 from tostatic.stage.core.records import Record
 from tostatic.stage.numbers import indices, scalars
 from tostatic.stage.numbers.indices import Index
 from tostatic.stage.numbers.scalars import Scalar
+from tostatic.stage.objects import attributes
 
 
 def hash_of(key: object) -> Index:
@@ -65,20 +76,46 @@ def _of_number(data: Any) -> Index:
     )
 
 
+def combined(total: Index, item: object) -> Index:
+    """The hash of a tuple with one more item."""
+    if indices.is_fixed(part := _plain(item)) and indices.is_fixed(total):
+        return arena.wrapped(total * arena.COMBINE + part)
+    scaled = lax.mul(indices.data(total), np.int64(arena.COMBINE))
+    return indices.scalar(lax.add(scaled, indices.data(part)), int)
+
+
 def _of_items(items: Iterable[object]) -> Index:
-    parts: list[Any] = list(map(_plain, items))
-    if indices.are_fixed(parts):
-        return arena.hash_of_items(parts)
-    total = np.int64(0)
-    for part in parts:
-        total = lax.add(lax.mul(total, np.int64(arena.COMBINE)), indices.data(part))  # type: ignore[assignment]
-    return indices.scalar(total, int)
+    total: Index = 0
+    for item in items:
+        total = combined(total, item)
+    return total
 
 
 def _of_object(key: object) -> Index:
     if (names := images.hashed_fields(type(key))) is not None:
         return _of_items([operations.get_attribute(key, name) for name in names])
+    if not attributes.is_native(key, "__hash__"):
+        _hashing.depth += 1
+        try:
+            return _plain(calls.call(operations.special(key, "__hash__")))
+        finally:
+            _hashing.depth -= 1
     can_move = not outside.has(key) and moving.is_movable(type(key))
-    if type(key).__hash__ is object.__hash__ and (can_move or heap.address_of(key)):
+    if can_move or heap.address_of(key):
         return cells.peek(moving.move(key).at, arena.SERIAL)
     return 0
+
+
+class _Hashing(PerAttempt):
+    """depth: how many of the user's `__hash__` methods are running for us."""
+
+    def __init__(self) -> None:
+        self.depth = 0
+
+
+_hashing = _Hashing()
+
+
+def for_builtin(key: object) -> Index | None:
+    """What `hash` gives inside such a method. Any will do that agrees for equal keys."""
+    return _plain(key) if _hashing.depth else None

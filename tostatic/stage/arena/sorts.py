@@ -205,8 +205,21 @@ class Compound(InBlock):
 
 
 def compound(layout: Hashable, count: int, assemble: Callable[[Sequence[Any]], object]) -> Compound:
-    kind = Limbs if isinstance(layout, tuple) and layout[0] is LongInt else Compound
+    label = layout[0] if isinstance(layout, tuple) else None
+    kind = Limbs if label is LongInt else Keys if label is Keys else Compound
     return sort_of((Compound, layout, count), lambda: kind(count, assemble))
+
+
+class Keys(Compound):
+    """JAX's random keys, by their data."""
+
+    @staticmethod
+    def maker(impl: str) -> Callable[[Sequence[Any]], object]:
+        return lambda parts: jax.random.wrap_key_data(*parts, impl=impl)
+
+    def on_host(self, recipe: Recipe) -> arena.Sort:
+        parts = partial(steps.tuple_of, tuple, [partial(steps.output, 0)])
+        return partial(arena.compound, partial(steps.apply, self.assemble, [parts]))
 
 
 class Limbs(Compound):

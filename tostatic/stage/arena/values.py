@@ -144,7 +144,8 @@ def _immutable_array(value: Any) -> tuple[Sort, Group, Cell]:
     else:
         data, sizes, form = indices.data(value), (), protocol.type_of(value)
     if not isinstance(data.dtype, np.dtype):
-        return _single(Poison("a key of JAX's in a nested object", "Keep its `key_data` there."))
+        impl = str(jax.random.key_impl(data))
+        return _compound((sorts.Keys, impl), [jax.random.key_data(data)], sorts.Keys.maker(impl))
     elements = Elements.of(data.dtype, data.shape, sizes)
     sort = sorts.sort_of((elements, form), lambda: Immutable(elements, form))
     elements.write(address := elements.allocate(sizes), data)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
@@ -16,6 +17,7 @@ from tostatic.runtime.storage import CONTENTS, Items
 from tostatic.stage.containers import (
     container_inputs,
     lists,
+    long_tuples,
     mixed_sequences,
     ropes,
     stacking,
@@ -75,6 +77,9 @@ class Tuple(Composite[tuple[object, ...]]):
 
     def read_in(self, found: Found) -> object:
         return self.value if words.guard_at_once(found) else super().read_in(found)
+
+    def merging(self, paths: Join) -> Merging:
+        return dataclasses.replace(super().merging(paths), regroup=long_tuples.into_long)
 
     def found_children(self, found: Found) -> Iterable[Found]:
         if storage.has_dict(self.value):  # One with attributes is no mere tuple.

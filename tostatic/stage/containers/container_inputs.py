@@ -31,7 +31,7 @@ def contents(found: Found, items: Items, is_keyed: bool) -> Items | rows.Rows:
     if id(container) in outside.writes.tails:
         guesses.drop(outside.writes.tails[id(container)][2])
     # Another thread may change it, so all reads are of one copy.
-    is_plain = type(container) in (list, dict, set)
+    is_plain = type(container) in (list, dict)
     source = found.source.method("copy") if is_plain else found.source.through(storage.copy_of)
     inputs.read_as[id(container), CONTENTS], copy = source, Found(data, source, found.path)
     if type(container) in (list, collections.deque) and (held := _of_any_length(copy)):

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tostatic.errors import RunError
+from tostatic.stage.arena import hashing
 from tostatic.stage.containers import comparing, lists, tables
 from tostatic.stage.core import callees
 from tostatic.stage.core.callees import serves
@@ -26,7 +27,13 @@ def fill(base: type, container: Any, /, *args: Any, **kwargs: object) -> None:
 
 
 def update(mapping: dict[object, object], other: Any = (), /, **named: object) -> None:
-    pairs = [(key, other[key]) for key in other.keys()] if hasattr(other, "keys") else other  # noqa: SIM118
+    pairs: Any
+    if tables.has_become(mapping, other):
+        pairs = ()
+    elif isinstance(other, dict) and type(other) is dict:
+        pairs = other.items()
+    else:
+        pairs = [(x, other[x]) for x in other.keys()] if hasattr(other, "keys") else other  # noqa: SIM118
     for key, value in pairs:
         dict.__setitem__(mapping, key, value)
     for key, value in named.items():
@@ -169,6 +176,34 @@ def compare_sequences(compare: Callable[..., object], a: Sequence[V], b: Sequenc
         if not (comparing.is_same_object(x, y) or x == y):
             return compare is operator.ne if is_equality else compare(x, y)
     return compare(len(a), len(b))
+
+
+def _compared(compare: Callable[..., object], a: tuple[V, ...], b: tuple[V, ...]) -> object:
+    return compare_sequences(compare, a, b) if isinstance(b, tuple) else NotImplemented
+
+
+def hash_of_items(items: Iterable[object]) -> object:
+    total: Any = 0
+    for item in items:
+        total = hashing.combined(total, item)
+    return total
+
+
+# The methods of a tuple whose length is known only at run time.
+OF_TUPLES: dict[str, Callable[..., object]] = {
+    "__add__": lambda a, b: (*a, *b) if isinstance(b, tuple) else NotImplemented,
+    "__radd__": lambda a, b: (*b, *a) if isinstance(b, tuple) else NotImplemented,
+    "__mul__": lambda a, times: tuple(list(a) * times),
+    "__rmul__": lambda a, times: tuple(list(a) * times),
+    "count": sequence_count,
+    "index": sequence_index,
+    "__eq__": lambda a, b: _compared(operator.eq, a, b),
+    "__ne__": lambda a, b: _compared(operator.ne, a, b),
+    "__lt__": lambda a, b: _compared(operator.lt, a, b),
+    "__le__": lambda a, b: _compared(operator.le, a, b),
+    "__gt__": lambda a, b: _compared(operator.gt, a, b),
+    "__ge__": lambda a, b: _compared(operator.ge, a, b),
+}
 
 
 def equal_mappings(a: dict[object, object], b: dict[object, object]) -> bool:

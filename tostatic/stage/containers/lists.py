@@ -121,6 +121,7 @@ def with_empty_apart(args: Args, use: Callable[[Args], object], default: object)
 
 def seq_of(base: type, container: Any) -> Seq:
     """What the `__iter__` of this builtin type sees."""
+    container = choices.single(container)
     if base not in (*SEQUENCES, tuple):
         return tables.over_mapping(container, "keys")
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +12,10 @@ import numpy as np
 from tostatic.runtime.steps import Build
 from tostatic.runtime.storage import Items
 from tostatic.stage.containers import container_prelude, contents, lists, mixed_sequences
-from tostatic.stage.core import calls, choices, operations, records
+from tostatic.stage.core import calls, choices, flow, guesses, operations
+from tostatic.stage.core.join import Arrival, Join, Merging
+from tostatic.stage.core.moving import MOVE
+from tostatic.stage.core.nesting import FREE
 from tostatic.stage.core.protocol import Seq, of, type_of
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import Spread, Symbolic, record
@@ -18,6 +23,8 @@ from tostatic.stage.loops import iteration
 from tostatic.stage.loops.iteration import Cursor
 from tostatic.stage.numbers import indices
 from tostatic.stage.numbers.indices import Index, compare
+
+_FEW_LENGTHS = 3
 
 
 @record
@@ -30,8 +37,18 @@ class LongTuple(Symbolic):
     def python_type(self) -> type:
         return tuple
 
-    def require_operand(self, operands: tuple[object, ...]) -> None:
-        raise records.no_operand(operands)
+    def special(self, name: str) -> object:
+        rule = container_prelude.OF_TUPLES.get(name)
+        return rule and types.MethodType(rule, self)
+
+    def attribute(self, name: str) -> object:
+        return self.special(name) or super().attribute(name)
+
+    def as_hash(self) -> Index:
+        return calls.call(container_prelude.hash_of_items, self.items)
+
+    def merging(self, paths: Join) -> Merging:
+        return dataclasses.replace(super().merging(paths), regroup=into_long)
 
     def get_length(self) -> Index:
         return lists.length(self.items)
@@ -59,13 +76,38 @@ class LongTuple(Symbolic):
 def tuple_of(value: Any) -> tuple[object, ...] | LongTuple:
     if type_of(value := choices.single(value)) is tuple:
         return value
-    if (seq := of(value).as_sequence()) and indices.is_fixed(seq.length()):
+    if (seq := of(value).as_sequence()) and _is_short(value, seq.length()):
         return tuple(iteration.items_of(value))
     items = calls.call(list, value)
-    if indices.is_fixed(size := lists.length(items)):
+    if _is_short(items, lists.length(items)):
         return tuple(operations.fixed_items(items).data)
-    contents.unroll_for(size)
     return LongTuple(items)
+
+
+def _is_short(value: object, size: Index) -> bool:
+    """Whether its items are to be had one by one, or are few enough to be taken out."""
+    is_packed = type(value) is list and not contents.held_by(value).is_fixed
+    return indices.is_fixed(size) and not (is_packed and size > FREE)
+
+
+def into_long(join: Join, sources: Sequence[Arrival], mergings: list[Merging]) -> list[Merging]:
+    """Tuples of many lengths merge as lists do."""
+    members = [i for i, source in enumerate(sources) if type(source.value) in (tuple, LongTuple)]
+    values = [sources[i].value for i in members]
+    lengths = {len(x) if type(x) is tuple else None for x in values}
+    is_many = (None in lengths and len(lengths) > 1) or len(lengths) > _FEW_LENGTHS
+    if not (is_many and guesses.make(MOVE)):
+        return mergings
+    return [Merging(_merge_as_lists) if i in members else x for i, x in enumerate(mergings)]
+
+
+def _merge_as_lists(join: Join, sources: Sequence[Arrival]) -> LongTuple:
+    def as_list(source: Arrival) -> Arrival:
+        if isinstance(source.value, LongTuple):
+            return source.having(source.value.items)
+        return join.stand_in(source, lambda: list(source.value))
+
+    return LongTuple(join.by_value(list(map(as_list, sources))))
 
 
 def spread_last(value: object) -> tuple[object, ...]:
@@ -76,9 +118,11 @@ def spread_last(value: object) -> tuple[object, ...]:
 def transposed(items: LongTuple) -> Cursor:
     """`zip(*items)`."""
     held = lists.contents(items.items)
-    width = len(iteration.items_of(held.sample()))
+    with flow.Trial() as trial:
+        width = len(iteration.items_of(held.sample() if held.as_rows() else held.item_at(0)))
+        trial.abandon()
     columns = [LongTuple(calls.call(container_prelude.column, items, k)) for k in range(width)]
-    size = indices.select(compare("gt", held.length, 0), width, 0)
+    size = indices.select(compare("gt", held.get_length(), 0), width, 0)
     return iteration.over(_first, size, *columns)
 
 

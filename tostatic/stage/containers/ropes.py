@@ -131,8 +131,13 @@ def _merge(join: Join, sources: Sequence[Arrival]) -> Rope | Poison:
         # The constants that a trip has added are one by now, so these do not tell how many pieces
         # it adds. With the first the longest, the next attempt works out the room.
         held[0] += ("",) * (max(counts) + 1 - len(held[0]))
-    deques = (heap.born(collections.deque(x)) if isinstance(x, tuple) else x for x in held)
-    pieces = join.merge(list(map(Arrival.having, sources, deques)))
+
+    def as_deque(source: Arrival, own: object) -> Arrival:
+        if not isinstance(own, tuple):
+            return source.having(own)
+        return join.stand_in(source, lambda: collections.deque(own), len(own))
+
+    pieces = join.merge(list(map(as_deque, sources, held)))
     sizes = [source.having(strings.measure_of(source.value)) for source in sources]
     if not all(source.value for source in sizes):
         return Rope(pieces, None)

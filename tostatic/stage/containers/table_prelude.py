@@ -114,7 +114,7 @@ def discard(table: object, key: object) -> None:
 
 def add_all(members: set[object], *others: Iterable[object]) -> None:
     for other in others:
-        for member in tables.in_any_order(other):
+        for member in () if tables.has_become(members, other) else tables.in_any_order(other):
             set.add(members, member)
 
 

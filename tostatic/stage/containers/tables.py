@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
 import operator
 from collections import OrderedDict, defaultdict
 from collections.abc import Collection
@@ -32,7 +31,7 @@ from tostatic.stage.core import (
     outside,
 )
 from tostatic.stage.core.anatomy import is_object
-from tostatic.stage.core.protocol import Seq, of, type_of
+from tostatic.stage.core.protocol import Seq, leaves, of, type_of
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import Record, Symbolic, needs_constant, record
 from tostatic.stage.loops import iteration
@@ -76,14 +75,14 @@ class DictView(Record):
 
 def over_mapping(mapping: object, part: str) -> Seq:
     """What iteration sees of a dict or a set. part: as in a `DictView`."""
-    if isinstance(mapping, set) and heap.address_of(mapping):
+    if isinstance(mapping := choices.single(mapping), set) and heap.address_of(mapping):
         what = "the order of a set whose members are known only at run time"
         raise Refusal(what, "Iterate over `sorted` of it.", lists.length(mapping))
     return _entries(mapping, part)
 
 
 def _entries(mapping: object, part: str) -> Seq:
-    if isinstance(first := lists.contents(mapping), StoredTable):
+    if isinstance(first := lists.contents(mapping := choices.single(mapping)), StoredTable):
         first.close_holes()
     count = lists.length(mapping)
 
@@ -159,8 +158,14 @@ def _is_run_time(key: object) -> bool:
         exceptions.throw(TypeError(f"unhashable type: {type_of(key).__name__!r}"))
     if isinstance(key, tuple):
         return any([*map(_is_run_time, key)])
-    if dataclasses.is_dataclass(key) and heap.is_made(key) and type(key).__hash__ not in _NO_HASH:
-        return any(_is_run_time(heap.read(key, name)) for name in heap.fields(key))
+    if (
+        is_object(key)
+        and heap.is_made(key)
+        and not heap.address_of(key)
+        and type(key).__hash__ not in _NO_HASH
+    ):
+        parts = (x for name in heap.fields(key) for x in leaves(heap.read(key, name)))
+        return any(isinstance(x, Symbolic) or is_jax(x) for x in parts)
     return isinstance(key, Symbolic) or bool(heap.address_of(key))
 
 
@@ -251,6 +256,18 @@ def is_same_key(a: object, b: object) -> object:
 
 def stored(container: object) -> StoredTable:
     return lists.contents(container)
+
+
+def has_become(container: object, other: object) -> bool:
+    """Give one that is empty a copy of the other's cells, if they are of its kind."""
+    kinds = (
+        (dict, defaultdict) if isinstance(container := choices.single(container), dict) else (set,)
+    )
+    is_alike = type(other := choices.single(other)) in kinds and heap.address_of(other)
+    if not (is_alike and not outside.has(container) and indices.same(lists.length(container), 0)):
+        return False
+    lists.replace_contents(container, other)
+    return True
 
 
 def in_any_order(items: object) -> Any:

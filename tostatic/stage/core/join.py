@@ -10,6 +10,7 @@ import collections
 import contextlib
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -18,12 +19,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from tostatic.base import limits
-from tostatic.base.dtypes import is_tracer
+from tostatic.base.dtypes import is_tracer, sample_shape
 from tostatic.ir import sharding
 from tostatic.ir.ops import BOOL
 from tostatic.ir.program import Atom, Block, Const, Op, Type
 from tostatic.runtime import storage
-from tostatic.runtime.storage import UNBOUND, UNREAD
+from tostatic.runtime.storage import UNBOUND, UNREAD, Items
 from tostatic.stage.core import (
     aliases,
     anatomy,
@@ -43,16 +44,21 @@ from tostatic.stage.core.nesting import Loop
 from tostatic.stage.core.remarks import notes
 from tostatic.stage.core.trace import Flag, Region, Traced, recording
 
-_DEEPEST = 3  # A loop that nests containers deeper, or follows more links, may never stop doing so.
+_LARGE = 1024
+_FEW = 3  # Objects that nest deeper, or may be more others, are no longer followed one by one.
 
 
 @dataclasses.dataclass(eq=False)
 class Path:
-    """One way to reach a join: a region that ends in an exit, the heap then, and a value."""
+    """One way to reach a join: a region that ends in an exit, the heap then, and a value.
+
+    stand_ins: see `Join.stand_in`.
+    """
 
     region: Region
     moment: int
     value: Any
+    stand_ins: dict[Hashable, Any] = dataclasses.field(default_factory=dict)
 
     @property
     def block(self) -> Block:
@@ -153,6 +159,7 @@ class Join:
                 self.merge_place(place)
         self.place, self.forced = None, False
         aliases.find(self)
+        self.require_few_aliases()
 
     @property
     def causes(self) -> Causes:
@@ -200,11 +207,11 @@ class Join:
 
     @contextlib.contextmanager
     def merging_fields(self, owners: Sequence[Arrival]) -> Iterator[None]:
-        """In a loop, an object that leads to a new one of its own class may start any chain."""
-        first = owners[0].value
-        is_linked = any(type(outer[0].value) is type(first) for outer in self.inside)
-        is_deep = len(self.inside) > _DEEPEST or not storage.container_base(type(first))
-        if self.loop and is_linked and is_deep and all(moving.may_move(x.value) for x in owners):
+        """An object that leads to a new one of its own class may start a chain of any length."""
+        kind = type(owners[0].value)
+        links = sum(type(outer[0].value) is kind for outer in self.inside)
+        most = _FEW if storage.container_base(kind) else 0 if self.loop else 1
+        if links > most and all(map(_had_better_move, owners)):
             raise moving.Move(owners)
         self.inside.append(owners)
         try:
@@ -212,6 +219,14 @@ class Join:
         except moving.Unlike:
             raise moving.Move(owners) from None
         self.inside.pop()
+
+    def stand_in(self, source: Arrival, make: Callable[[], object], variant: int = 0) -> Arrival:
+        """A new object to merge in place of a value. A join that is made again finds it moved."""
+        is_entry = self.loop and source.path is self.paths[0]
+        known = self.loop.stand_ins if self.loop and is_entry else source.path.stand_ins
+        if (key := (id(source.value), variant)) not in known:
+            known[key] = source.value, heap.born(make())
+        return source.having(known[key][1])
 
     def by_address(self, sources: Sequence[Arrival]) -> object:
         if (key := _identity(sources)) not in self.residents:
@@ -232,10 +247,16 @@ class Join:
             own = [x for x in alike if not outside.has(x.value)]
             if own and kind in moved:
                 raise moving.Move(own)
-            older = {id(x.value) for x in alike if not heap.is_fresh(x.value, self.start)}
-            is_walk = self.loop and len({x.path for x in alike}) > _DEEPEST
-            if is_walk and len(older) > _DEEPEST + 1:
+            older = {id(x.value): x for x in alike if not heap.is_fresh(x.value, self.start)}
+            is_walk = self.loop and len({x.path for x in alike}) > _FEW
+            if len(older) > _FEW + 1 and (is_walk or all(map(_had_better_move, alike))):
                 raise moving.Move(alike)
+
+    def require_few_aliases(self) -> None:
+        """Each write to an object is repeated on all that it may be."""
+        for merged in self.objects.values():
+            if len(merged.aliases) > _FEW and all(map(_had_better_move, merged.sources)):
+                raise moving.Move(merged.sources)
 
     # Values
 
@@ -472,12 +493,23 @@ class Join:
                 exit.inputs += [_operand(phi, column) for phi, column in zip(phis, columns)]
 
 
+def _had_better_move(source: Arrival) -> bool:
+    """The arena would copy any large arrays that it holds, such as a model's."""
+    if not moving.may_move(owner := source.value) or outside.has(owner):
+        return False
+    held = (heap.place(owner, key).at(source.path.moment) for key in heap.fields(owner))
+    items = (x for value in held for x in (value.values if isinstance(value, Items) else [value]))
+    parts: Any = (protocol.of(x).holder for x in items)
+    shapes = (x.shape for x in parts if is_tracer(x) or isinstance(x, records.Memory))
+    return not any(math.prod(sample_shape(shape)) > _LARGE for shape in shapes)
+
+
 def with_moves(make: Callable[[], Join], entry: Path | None = None) -> Join:
     """The join that `make` gives, once all that it asks for has moved.
 
     entry: a path that cannot be added to. If an object must move on that, `Move` goes on up.
     """
-    while True:
+    for _ in range(limits.OPTIONS):
         try:
             return make()
         except moving.Move as signal:
@@ -490,6 +522,7 @@ def with_moves(make: Callable[[], Join], entry: Path | None = None) -> Join:
                 for owner in (x.value for x in wanted if x.path is path):
                     moving.move(owner)
             path.moment = heap.moment()
+    raise limits.exceeded("TYPE_CHANGES")
 
 
 def _identity(sources: Sequence[Arrival]) -> Hashable:

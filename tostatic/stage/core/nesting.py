@@ -41,6 +41,7 @@ class Loop:
     is_open: bool = True
     start: int | None = None
     growing: dict[int, int] = dataclasses.field(default_factory=dict)
+    stand_ins: dict[Hashable, Any] = dataclasses.field(default_factory=dict)  # Of its entry.
     has_capacity: bool = False
     draft: Builder | None = None
     is_rough: bool = False

@@ -159,7 +159,7 @@ for _name in ("lt", "le", "eq", "ne", "gt", "ge", "neg", "pos", "invert", "abs")
 
 @record
 class Spread(Record):
-    """`*items` as the last argument of a call. items: a tuple whose length is a run-time value."""
+    """`*items` in a call or a target. items: a sequence whose length is a run-time value."""
 
     items: Any
 

@@ -34,12 +34,12 @@ from tostatic.stage.core.lessons import Bet, Guess
 from tostatic.stage.core.nesting import Loop
 from tostatic.stage.core.protocol import Kind, Seq, of, type_of
 from tostatic.stage.core.recipes import Recipe
-from tostatic.stage.core.records import Choice, Poison, Record, needs_constant, record
+from tostatic.stage.core.records import Choice, Poison, Record, Spread, needs_constant, record
 from tostatic.stage.core.trace import Flag
 from tostatic.stage.loops import loop_prelude, rolling
 from tostatic.stage.numbers import indices
 from tostatic.stage.numbers.indices import Index, add, compare, sub
-from tostatic.stage.numbers.scalars import is_number
+from tostatic.stage.numbers.scalars import Scalar, is_number
 from tostatic.stage.objects.plain_objects import PlainObject
 
 Body = Callable[[Any], object]
@@ -322,19 +322,33 @@ def items_of(value: object) -> list[Any]:
 def unpack(value: object, shape: tuple[object, ...]) -> list[object]:
     """The items for a target such as `a, (b, c), *d`. Python itself then counts them."""
     value = choices.single(value)
-    seq = None if "*" in shape or type(value) is tuple else _whole(value)
-    if seq and not indices.is_fixed(size := seq.length()):
-        message = f"wrong number of values to unpack (expected {len(shape)}, got {{}})"
-        exceptions.check(compare("eq", size, len(shape)), Failure(ValueError, message), size.data)
-        size = len(shape)
-    items = list(map(seq.get, range(size))) if seq else items_of(value)
-    star = shape.index("*") if "*" in shape else len(shape)
-    is_enough = len(items) >= len(shape) - ("*" in shape)
+    star = next((i for i, part in enumerate(shape) if isinstance(part, str)), len(shape))
+    seq = None if "*." in shape or type(value) is tuple else _whole(value)
+    size = seq.length() if seq else 0
+    if seq and not indices.is_fixed(size):
+        items = _counted_out(seq, size, star, len(shape))
+    else:
+        items = list(map(seq.get, range(size))) if seq else items_of(value)  # type: ignore[arg-type]
+    is_enough = len(items) >= len(shape) - (star < len(shape))
     for position, inner in enumerate(shape):
         if is_enough and isinstance(inner, tuple):
             at = position if position < star else position - len(shape)
             items[at] = tuple(unpack(items[at], inner))
     return items
+
+
+def _counted_out(seq: Seq, size: Scalar, star: int, count: int) -> list[object]:
+    """So many items, of a run-time number. One `Spread` has all for the star, if there is any."""
+    is_exact = star == count
+    fits = compare("eq", size, count) if is_exact else compare("ge", size, count - 1)
+    message = f"wrong number of values to unpack (expected {count - (not is_exact)}, got {{}})"
+    exceptions.check(fits, Failure(ValueError, message), size.data)
+    if is_exact:
+        return list(map(seq.get, range(count)))
+    first, last = list(map(seq.get, range(star))), range(star + 1 - count, 0)
+    middle = Seq(lambda: sub(size, count - 1), lambda i: seq.get(add(i, star)))
+    rest = calls.call(loop_prelude.collect, over(lambda: middle))
+    return [*first, Spread(rest), *(seq.get(add(size, i)) for i in last)]
 
 
 # One item at a time

@@ -85,10 +85,7 @@ class LongInt(Symbolic):
         return self.narrowed()
 
     def as_hash(self) -> indices.Index:
-        number = long_of(self)
-        bits = lax.bitcast_convert_type(limbs.to_float(number), np.int64)
-        is_long = limbs.is_outside(number, LOWEST, HIGHEST)
-        return indices.select(is_long, indices.scalar(bits, int), wrapped(number))
+        return indices.scalar(indices.converted(limbs.as_array(long_of(self)[0]), np.int64), int)
 
     def merging(self, paths: Join) -> Merging:
         return Merging(_merge, regroup=into_long)

@@ -14,7 +14,7 @@ from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Refusal
 from tostatic.runtime import steps
 from tostatic.runtime.storage import UNBOUND
-from tostatic.stage.containers import long_tuples, tables, text
+from tostatic.stage.containers import lists, long_tuples, tables, text
 from tostatic.stage.core import (
     calls,
     choices,
@@ -28,7 +28,7 @@ from tostatic.stage.core import (
 )
 from tostatic.stage.core.lessons import Bet, Guess
 from tostatic.stage.core.protocol import of
-from tostatic.stage.core.records import Leaving, needs_constant
+from tostatic.stage.core.records import Leaving, Spread, needs_constant
 from tostatic.stage.core.remarks import Fate, notes
 from tostatic.stage.core.trace import Flag
 from tostatic.stage.host import host_values
@@ -327,7 +327,10 @@ class Frame(plain.Frame):
             tables.as_key(key)
         if isinstance(value, types.FunctionType) and value.__kwdefaults__:
             heap.born(value.__kwdefaults__)
-        return heap.born(value)
+        heap.born(value)
+        if type(value) is list and value and type(rest := value[0]) is Spread:
+            lists.replace_contents(value, rest.items)  # A starred name's, of a run-time length.
+        return value
 
     def class_keywords(self, /, **given: object) -> object:
         return {"metaclass": own_classes.Metaclass(given)}

@@ -18,6 +18,7 @@ import numpy as np
 
 from tostatic.runtime import storage
 from tostatic.runtime.storage import UNBOUND
+from tostatic.stage.arena import hashing
 from tostatic.stage.arrays import array_kind
 from tostatic.stage.containers import container_prelude, lists, stacking, text, words
 from tostatic.stage.core import (
@@ -76,6 +77,8 @@ def _inspect(function: object, args: Args, kwargs: Keywords) -> object:
 
 @_pure(hash)
 def _hash(function: object, args: Args, kwargs: Keywords) -> object:
+    if (own := hashing.for_builtin(args[0])) is not None:
+        return own
     if type(args[0]).__hash__ is object.__hash__:  # That is its address.
         raise callees.refusal(hash)
     return _on_constants(hash, args, kwargs)
