@@ -28,7 +28,6 @@ from speed import everyday, kernels, models
 from tostatic import to_static
 
 DOCS = Path(__file__).parents[1] / "docs"
-WITH_KEYS = ("commonest_count", "flooded_cells")
 OTHERS = {"python": "plain Python", "lax": "hand-written lax", "numba": "Numba"}
 
 
@@ -138,8 +137,7 @@ def times_table(rows):
 
 def targets_table(ported, own, common, others):
     first_calls = summary(ported, "numba first", "tostatic first")
-    on_arrays = {name: row for name, row in common.items() if name not in WITH_KEYS}
-    memory = max(row["memory"] for row in (on_arrays | others).values())
+    memory = max(row["memory"] for row in (common | others).values())
     rows = [
         [
             "loop nests and models, against hand-written `lax`",
@@ -150,11 +148,11 @@ def targets_table(ported, own, common, others):
         ["`scientific.py`, against Numba", "", summary(own, "numba")],
         ["all those, against plain Python", "worst 0.9", summary(ported | own, "python")],
         [
-            "`everyday.py` without dicts and sets, against plain",
+            "`everyday.py`, against plain",
             "worst 0.9",
-            summary(on_arrays, "python"),
+            summary(common, "python"),
         ],
-        ["the same, against Numba", "mean 1.0", summary(on_arrays, "numba")],
+        ["the same, against Numba", "mean 1.0", summary(common, "numba")],
         ["the other ordinary programs, against plain", "worst 0.9", summary(others, "python")],
         ["the same, against Numba", "", summary(others, "numba")],
         ["their peak memory, over twice plain's plus 10 MB", "at most 1", f"worst {memory:.2f}"],

@@ -28,7 +28,8 @@ def described(root):
         elif isinstance(value, np.ndarray):
             owner = value.base if isinstance(value.base, np.ndarray) else value
             memory = owners.setdefault(id(owner), len(owners))
-            lines.append((str(value.dtype), value.shape, np.round(value * 1, 9).tolist(), memory))
+            numbers_shown = repr((np.round(value * 1, 9) + 0).tolist())  # NaN is then equal to NaN.
+            lines.append((str(value.dtype), value.shape, numbers_shown, memory))
         elif id(value) in numbers:
             lines.append(("again", numbers[id(value)][0]))
         else:
@@ -37,7 +38,7 @@ def described(root):
                 parts = [part for pair in value.items() for part in pair]
             elif isinstance(value, (list, collections.deque)):
                 parts = list(value)
-            elif isinstance(value, set):
+            elif isinstance(value, (set, frozenset)):
                 parts = sorted(value)
             names = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
             names = sorted(name for name in names if hasattr(value, name))

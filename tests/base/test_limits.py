@@ -17,7 +17,7 @@ def test_constant_recursion_within_the_limit_and_past_it():
 
 def test_recursion_that_must_be_inlined_and_is_too_deep():
     def wrapped(x, n):
-        return x if n == 0 else (wrapped(x, n - 1),)
+        return x if n == 0 else wrapped(x, n - 1)[None]
 
     with pytest.raises(ConversionError, match="a new shape or type at every depth"):
         to_static(wrapped)(np.zeros(1), 500)

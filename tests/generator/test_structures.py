@@ -60,6 +60,10 @@ def test_compiled_and_plain_agree(either_way, tmp_path):
     assert not counts["wrong"] and counts["pass"] >= 4 * counts["refused"]
 
 
+def test_objects_that_move_on_an_earlier_path_or_lie_in_a_cycle(tmp_path):
+    assert run([558, 628, 665], tmp_path) == {"pass": 3}
+
+
 if __name__ == "__main__":
     first = int(sys.argv[2]) if sys.argv[2:] else 0
     with tempfile.TemporaryDirectory() as folder:

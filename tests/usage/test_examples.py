@@ -31,6 +31,18 @@ def test_distilgpt2_writes_the_same_text_with_the_switch_on_and_off(monkeypatch,
     assert compiled == "The meaning of life is to be understood as a whole"
 
 
+@pytest.mark.parametrize(
+    ("name", "function", "sizes"),
+    [("beam_search", "beam_search", (12, 3, 6)), ("tree_search", "best_move", (7, 200))],
+)
+def test_searches_agree_with_plain_python(name, function, sizes, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    found = example(name)
+    found.compare(getattr(found, function), lambda: found.problem(*sizes))
+    compiled, plain, _ = (x.partition(":")[2].strip() for x in capsys.readouterr().out.splitlines())
+    assert compiled and compiled == plain
+
+
 @long_only
 def test_sampling_stops_at_the_end_token():
     gpt2 = example("gpt2")

@@ -14,6 +14,8 @@ import numpy as np
 from tostatic.api import commitment, polymorphic, reports
 from tostatic.api.executable import Executable, Swollen
 from tostatic.api.xla_runner import XlaRunner
+from tostatic.backends.kernel import lowering
+from tostatic.backends.kernel.code import Unsupported
 from tostatic.base import jax_internals, limits
 from tostatic.base.collector import few_full_collections
 from tostatic.errors import Refusal, RunError, our_fault
@@ -22,7 +24,7 @@ from tostatic.runtime import launching
 from tostatic.runtime.endings import Outgrown, located
 from tostatic.stage import driver
 from tostatic.stage.core.attempts import Later
-from tostatic.stage.core.lessons import WHOLE_MASKS, Lessons, TooLarge
+from tostatic.stage.core.lessons import FOR_KERNEL, WHOLE_MASKS, Lessons, TooLarge
 from tostatic.stage.objects import own_classes
 
 log = logging.getLogger("tostatic")
@@ -161,13 +163,24 @@ class Cache:
         lessons: Lessons,
         args: Args,
         kwargs: Keywords,
+        is_for_xla: bool = False,
     ) -> Executable:
         """given, named: the call's arguments, or what stands for them."""
+        as_numpy = self.options["arrays"] == "numpy"
+        is_elsewhere = is_for_xla or as_numpy or self.options["device"] not in (None, "cpu")
+        has_kernels = not (is_elsewhere or jax_internals.is_tracing() or lowering.obstacle())
 
         def stage(lessons: Lessons) -> driver.Staged:
-            as_numpy = self.options["arrays"] == "numpy"
             with reports.step(self.name, "staging"), jax.transfer_guard("allow"):
-                staged = driver.stage(self.function, given, named, lessons, self._later, as_numpy)
+                staged = driver.stage(
+                    self.function,
+                    given,
+                    named,
+                    lessons,
+                    self._later,
+                    as_numpy,
+                    has_kernels=has_kernels,
+                )
                 with our_fault():
                     own_classes.renew(staged, (x.staged.own for x in self.executables))
                     if self.options["device"] is None:
@@ -177,12 +190,20 @@ class Cache:
         def restage(sites: Set[Hashable]) -> driver.Staged:
             return stage(dataclasses.replace(lessons.copy(), boundless={*sites}))
 
-        return Executable(staged := stage(lessons), self._device_for(staged), restage)
+        staged = stage(lessons)
+        try:
+            return Executable(staged, self._device_for(staged), restage)
+        except Unsupported as obstacle:
+            if staged.is_open:
+                raise
+            log.info("%s: keeping its capacities, because of %s", self.name, obstacle)
+        lessons.dropped.add(FOR_KERNEL)
+        return Executable(staged := stage(lessons), self._device_for(staged), None)
 
     def lower(self, args: Args, kwargs: Keywords) -> jax.stages.Lowered:
         executable, (inputs, _) = self.find(args, kwargs)
-        if executable.staged.is_open:  # XLA needs the sizes of this call.
-            executable = self._build(args, kwargs, self._lessons.copy(), args, kwargs)
+        if executable.staged.needs_kernel:  # XLA needs the sizes of this call, and capacities.
+            executable = self._build(args, kwargs, self._lessons.copy(), args, kwargs, True)
             inputs = executable.match(self.function, args, kwargs)[0]  # type: ignore[assignment]
         return executable.lower(inputs)
 

@@ -37,7 +37,7 @@ class Swollen(Exception):
 class Executable:
     """A program that was staged in this process."""
 
-    def __init__(self, staged: Staged, device: jax.Device | None, restage: Restage) -> None:
+    def __init__(self, staged: Staged, device: jax.Device | None, restage: Restage | None) -> None:
         self.staged, self.match, self._device = staged, staged.match, device
         self._transformable: Transformable | None = None
         is_placed = staged.plan.uses_jax and not device and placement.matters()
@@ -49,7 +49,7 @@ class Executable:
         if is_launched:  # Only now is the call at hand to be staged again.
             self.by_kernel = self._kernel(restage)
         if is_launched and isinstance(self.by_kernel, Unsupported):
-            if staged.is_open:
+            if staged.needs_kernel:
                 raise self.by_kernel
             self.preamble = None if device or is_placed else self._preamble()
             if staged.has_whole_masks and is_swollen(

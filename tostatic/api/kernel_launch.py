@@ -25,6 +25,7 @@ from tostatic.runtime.kernel_runner import KernelRunner, calling
 from tostatic.runtime.plan import Ending, Plan, Stop
 from tostatic.runtime.runner import Runner
 from tostatic.runtime.steps import Kept
+from tostatic.stage.core.nesting import BOUNDLESS
 from tostatic.stage.driver import Staged
 
 log = logging.getLogger("tostatic")
@@ -40,7 +41,7 @@ def kernel_for(staged: Staged, restage: Restage | None) -> tuple[Kernel, KernelR
             return _boundless(restage(sites), staged)
         except (Refusal, Unsupported) as obstacle:
             log.info("%s: keeping its capacities, because of %s", staged.program.name, obstacle)
-    return kernel, _runner_of(kernel, staged, math.inf)
+    return kernel, _runner_of(kernel, staged, _largest(staged) if staged.is_boundless else math.inf)
 
 
 class Preamble(NamedTuple):
@@ -89,8 +90,13 @@ def _boundless(staged: Staged, bounded: Staged) -> tuple[Kernel, KernelRunner]:
     )
     if a != b or _may_outgrow(kernel := Kernel(staged.program, staged.stores)):
         raise Unsupported("a program that depends on them")
-    atoms = (x for op in bounded.program.body.walk() for x in (*op.inputs, *op.outputs))
-    return kernel, _runner_of(kernel, staged, 2 * max(map(size, atoms)) + 4096)
+    return kernel, _runner_of(kernel, staged, _largest(bounded))
+
+
+def _largest(staged: Staged) -> float:
+    """An array with more elements has a boundless capacity."""
+    sizes = (size(x) for op in staged.program.body.walk() for x in (*op.inputs, *op.outputs))
+    return 2 * max((x for x in sizes if x < BOUNDLESS >> 8), default=0) + 4096
 
 
 def _runner_of(kernel: Kernel, staged: Staged, largest: float) -> KernelRunner:

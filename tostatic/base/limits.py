@@ -20,6 +20,7 @@ OPEN = 2**29 + 1  # The capacity of an axis that `input_spec` leaves open, in a 
 TIED_SIZES = 10  # Run-time sizes in one call that needs some of them to agree.
 SIZE_TRIALS = 300  # Fixed shapes that are tried, to find which of them must.
 BROADCAST_CASES = 16  # Ways in which they may broadcast. Each is compiled.
+QUIET_SECONDS = 10  # Staging that takes longer says where it is.
 SYNTAX_FRAMES = 10_000  # Added to Python's recursion limit while a deep tree is rewritten.
 
 TOO_LARGE = f"a list or array would grow past the limit of {GROWTH_BYTES:,} bytes"
@@ -51,7 +52,7 @@ _PROBLEMS = {
     ),
     "CALL_CHANGES": (
         "a recursive function whose arguments or results take a new shape or type at every depth",
-        "Keep those the same from call to call, and build a tree or a path of lists, not tuples.",
+        "Keep those the same from call to call.",
     ),
     "TYPE_CHANGES": (
         "a loop whose variables take a new shape or type on every trip",

@@ -70,6 +70,7 @@ STEPS = {
     "held_cell": Step(arena.held, "value", since=4),
     "number_cell": Step(arena.number, "kind", since=4),
     "jax_number_cell": Step(arena.jax_number, "dtype is_weak", since=4),
+    "word_cell": Step(arena.word, "words", since=4),
     "compound_cell": Step(arena.compound, "build", since=4),
     "instance_cell": Step(arena.instance, "kind maxlen names", since=4),
     "array_cell": Step(arena.array, "pool shape form", since=4),

@@ -22,7 +22,7 @@ from tostatic.passes.rewriting import FALSE, TRUE, Renaming, each_block, kind, n
 
 _MOST_TRIPS = 2**56  # Two years, at a nanosecond each. So a counter cannot overflow.
 _DEEPEST_SEARCH = 4  # Each nested search for a loop's ranges multiplies the time.
-_SEARCHED, _SEARCHED_FOR_EACH = 10_000, 40  # Ops that all searches may look at, and more for each.
+_SEARCHED, _SEARCHED_FOR_EACH = 20_000, 8  # Ops that all searches may look at, and more for each.
 
 
 def use_ranges(program: Program) -> Program:

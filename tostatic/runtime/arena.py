@@ -101,6 +101,7 @@ def index_of(hashes: Sequence[int], size: int) -> list[int]:
 
 # A sort on the host: a step below, which is yet to be given a `Reader` and a cell's position.
 Sort = Callable[["Reader", int], Any]
+_FEW, _DEEPEST = 12, 4  # Fewer cells are read one by one, and so are tuples that lie deeper.
 
 
 class Reader:
@@ -122,22 +123,66 @@ class Reader:
         return self.sorts[self.tag[cell]](self, cell) if self.tag[cell] else UNBOUND
 
     def values(self, first: int, count: int, step: int = 1) -> list[Any]:
-        cells = slice(first, first + count * step, step)
-        if count > 8 and (self.tags[cells] == self.tag[first]).all():
-            sort: Any = self.sorts[self.tag[first]]
-            if sort.func in (number, float_bits):
-                dtype = dtypes.dtype_of(kind := sort.args[0])
-                is_plain = sort.func is number
-                data = self.numbers(dtype, cells) if is_plain else self.floats[cells].astype(dtype)
-                return data.tolist() if kind in dtypes.PYTHON_DTYPES else list(data)
-        return list(map(self.value, range(first, cells.stop, step)))
+        if count > _FEW:
+            return self.many(np.arange(first, first + count * step, step))
+        return list(map(self.value, range(first, first + count * step, step)))
 
-    def numbers(self, dtype: np.dtype[Any], cells: slice) -> np.ndarray:
+    def many(self, cells: np.ndarray, depth: int = 0) -> list[Any]:
+        """As `value` for each, a sort at a time. depth: of the tuples that they are in."""
+        if len(cells) <= _FEW or depth > _DEEPEST:
+            return list(map(self.value, cells.tolist()))
+        tags = self.tags[cells]
+        if (tags == tags[0]).all():
+            return self._alike(int(tags[0]), cells, depth)
+        found = np.empty(len(cells), object)
+        for tag in np.unique(tags).tolist():
+            made = self._alike(tag, cells[tags == tag], depth)
+            found[tags == tag] = np.fromiter(made, object, len(made))
+        return found.tolist()
+
+    def _alike(self, tag: int, cells: np.ndarray, depth: int) -> list[Any]:
+        if not tag:
+            return [UNBOUND] * len(cells)
+        sort: Any = self.sorts[tag]
+        step, (first, *_) = sort.func, sort.args
+        if step in (number, float_bits):
+            dtype = dtypes.dtype_of(first)
+            data = (
+                self.numbers(dtype, cells) if step is number else self.floats[cells].astype(dtype)
+            )
+            return data.tolist() if first in dtypes.PYTHON_DTYPES else list(data)
+        if step is held:
+            return [first(self.run)] * len(cells)
+        addresses = self.ints[cells]
+        if step is word:
+            return list(map(first.__getitem__, addresses.tolist()))
+        if step is instance:
+            at_address = functools.partial(_AT_ADDRESS[step], *sort.args, self)
+            return list(map(at_address, addresses.tolist()))
+        size = self.int[addresses[0]] if step is compound and first.func is steps.tuple_of else 0
+        if size < 2 or not self.made.keys().isdisjoint(addresses.tolist()):
+            return [sort(self, cell) for cell in cells.tolist()]
+        addresses, positions = np.unique(addresses, return_inverse=True)
+        rows = zip(*(self.many(addresses + part, depth + 1) for part in range(1, size)))
+        kind = first.args[0]
+        tuples = list(rows if kind is tuple else map(functools.partial(tuple.__new__, kind), rows))
+        self.made.update(zip(addresses.tolist(), tuples))
+        return list(map(tuples.__getitem__, positions.tolist()))
+
+    def numbers(self, dtype: np.dtype[Any], cells: slice | np.ndarray) -> np.ndarray:
         return (self.ints if dtype.kind in "biu" else self.reals)[cells].astype(dtype)
 
     def finish(self) -> None:
         while self.unfilled:
-            self.fill(*self.unfilled.pop())
+            if len(self.unfilled) <= _FEW:
+                self.fill(*self.unfilled.pop())
+                continue
+            alike = collections.defaultdict(list)
+            for entry in self.unfilled:
+                alike[type(entry[0])].append(entry)
+            self.unfilled = []
+            for entries in alike.values():
+                self._fill_all(*zip(*entries))
         while self.last:
             made, items = self.last.pop()
             storage.container_base(type(made)).clear(made)
@@ -151,6 +196,23 @@ class Reader:
             self.last.append((made, self.items(base, address)))
         elif base is not None:
             storage.fill(made, self.items(base, address))
+
+    def _fill_all(self, made: Sequence[Any], at: Sequence[int], names: Sequence[Any]) -> None:
+        """As `fill`, for objects of one class."""
+        base, addresses = storage.container_base(type(made[0])), np.array(at)
+        for offset, name in enumerate(names[0], first_field(base)):
+            for each, value in zip(made, self.many(addresses + offset)):
+                storage.store(each, name, value)
+        if base is not None and is_keyed(base):
+            self.last += [(x, self.items(base, address)) for x, address in zip(made, at)]
+        elif base is not None:
+            lengths = self.ints[addresses + LENGTH]
+            ends = np.cumsum(lengths)
+            firsts = self.ints[addresses + ITEMS] + 1 + self.ints[addresses + START]
+            items = self.many(np.repeat(firsts - ends + lengths, lengths) + np.arange(ends[-1]))
+            for each, end, length in zip(made, ends.tolist(), lengths.tolist()):
+                base.clear(each)  # type: ignore[attr-defined]
+                base.extend(each, items[end - length : end])  # type: ignore[attr-defined]
 
     def items(self, base: type, address: int) -> list[Any]:
         """Those of a container. A dict's are pairs."""
@@ -206,12 +268,25 @@ def word(words: Sequence[str], reader: Reader, cell: int) -> str:
 
 def compound(build: Build, reader: Reader, cell: int) -> object:
     """An immutable value, which `build` makes from the cells of its block as from outputs."""
-    if (address := reader.int[cell]) not in reader.made:
+    return _compound_at(build, reader, reader.int[cell])
+
+
+def _compound_at(build: Any, reader: Reader, address: int) -> object:
+    """The innermost are made first, so that no depth is too great."""
+    pending, sorts, tag = [(build, address)], reader.sorts, reader.tag
+    while address not in reader.made:
+        (build, at), count = pending[-1], len(pending)
+        for cell in range(at + 1, at + reader.int[at]):
+            sort: Any = tag[cell] & 1 and sorts[tag[cell]]
+            if sort and sort.func is compound and reader.int[cell] not in reader.made:
+                pending.append((sort.args[0], reader.int[cell]))
+        if len(pending) > count or pending.pop()[1] in reader.made:
+            continue
         waiting = len(reader.unfilled)
-        parts = reader.values(address + 1, reader.int[address] - 1)
-        while build.func is not steps.tuple_of and reader.unfilled[waiting:]:  # type: ignore[attr-defined]
+        parts = reader.values(at + 1, reader.int[at] - 1)
+        while build.func is not steps.tuple_of and reader.unfilled[waiting:]:
             reader.fill(*reader.unfilled.pop(waiting))  # It may look into them.
-        reader.made[address] = build(Run(parts, reader.run.kept, made=reader.run.made))
+        reader.made[at] = build(Run(parts, reader.run.kept, made=reader.run.made))
     return reader.made[address]
 
 
@@ -266,4 +341,8 @@ def _for_jax(data: np.ndarray, is_weak: bool, reader: Reader) -> jax.Array:
         return dtypes.cast(made, made.dtype, weak=True) if is_weak else made
 
 
-_AT_ADDRESS: dict[object, Callable[..., object]] = {instance: _instance_at, array: _array_at}
+_AT_ADDRESS: dict[object, Callable[..., object]] = {
+    instance: _instance_at,
+    array: _array_at,
+    compound: _compound_at,
+}

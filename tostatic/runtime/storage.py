@@ -167,7 +167,9 @@ def fill(container: object, data: Any) -> None:
 def add_all(container: Any, items: Any) -> None:
     """To a dict, pairs."""
     base = container_base(type(container))
-    if issubclass(base, dict):
+    if base is dict:
+        dict.update(container, items)
+    elif issubclass(base, dict):
         for key, value in items:
             base.__setitem__(container, key, value)
     else:

@@ -1,7 +1,7 @@
 """Runs converted code once, on abstract values, and records a Program: see docs/staging.md. Its
-folders import only earlier ones, in the order core, objects, numbers, loops, arrays, containers,
-host, python, libraries; `driver.py` is the way in. It may import all but `passes`, `backends` and
-the folders that users call.
+folders import only earlier ones, in the order core, objects, numbers, loops, arrays, arena,
+containers, host, python, libraries; `driver.py` is the way in. It may import all but `passes`,
+`backends` and the folders that users call.
 """
 
 import importlib

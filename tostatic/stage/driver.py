@@ -30,6 +30,8 @@ from tostatic.stage.core import (
     calls,
     flow,
     heap,
+    locations,
+    nesting,
     outside,
     protocol,
     recipes,
@@ -37,7 +39,15 @@ from tostatic.stage.core import (
 )
 from tostatic.stage.core.attempts import Later, attempt, caller, guards
 from tostatic.stage.core.callees import Keywords
-from tostatic.stage.core.lessons import RECURSIVE, REFER, WHOLE_MASKS, Bet, Lessons, Restage
+from tostatic.stage.core.lessons import (
+    FOR_KERNEL,
+    RECURSIVE,
+    REFER,
+    WHOLE_MASKS,
+    Bet,
+    Lessons,
+    Restage,
+)
 from tostatic.stage.core.nesting import nest
 from tostatic.stage.core.remarks import Fate, notes
 from tostatic.stage.core.trace import recording
@@ -71,11 +81,16 @@ class Staged:
     has_whole_masks: bool
     unbounded: Set[Hashable]
     jax_inputs: Set[Var]
+    is_boundless: bool
 
     @property
     def is_open(self) -> bool:
-        """Whether the size of some input is another input. Only a kernel can then run it."""
+        """Whether the size of some input is another input."""
         return any(any(layout.sizes) for layout in self.layouts.values())
+
+    @property
+    def needs_kernel(self) -> bool:
+        return self.is_open or self.is_boundless
 
     def change_builds(self, change: Callable[[Build], Build]) -> None:
         parts: list[Ending | Write] = [*self.plan.endings, *self.plan.writes]
@@ -83,6 +98,7 @@ class Staged:
             part.build = change(part.build)
 
 
+@locations.timed()
 def stage(
     function: object,
     args: Sequence[object],
@@ -91,6 +107,7 @@ def stage(
     later: Later,
     jax_as_numpy: bool = False,
     observe: Callable[[Survey], None] | None = None,
+    has_kernels: bool = False,
 ) -> Staged:
     """Adds to `lessons`. A failure is a `Refusal`, whose traceback shows the user's calls.
 
@@ -107,7 +124,7 @@ def stage(
                 # Once we are only hoping that unrolling helps, it must help soon.
                 recording.builder = recording.root = JaxBuilder(limits.OPS // (20 if hopes else 1))
                 caller.later, caller.jax_as_numpy = later, jax_as_numpy
-                array_inputs.arrays_in.shared = shared
+                caller.has_kernels, array_inputs.arrays_in.shared = has_kernels, shared
                 staged, arguments = _attempt(function, args, kwargs)
                 if observe:
                     observe(survey.of_this_attempt(arguments))
@@ -123,6 +140,8 @@ def stage(
                 if not blamed or blame.is_doubtful(refusal):
                     first = first or refusal
                     blamed = blamed or blame.suspects(refusal)
+                    if FOR_KERNEL in attempt.guesses and not refusal.is_limit:
+                        blamed = [FOR_KERNEL, *blamed * (not isinstance(refusal, Fault))]
                 if not blamed and not refusal.is_limit:  # A list can hold None, but no poison.
                     blamed = [guess for guess in attempt.guesses if guess.bet is Bet.UNUSED]
                 cleans_up |= interrupts.CLEAN_UP in attempt.guesses
@@ -137,7 +156,7 @@ def stage(
                     first, lessons.dropped, hopes = None, dropped.copy(), False
                 if not blamed:
                     raise before_inlining or first or refusal  # noqa: B904 (it has its own cause)
-                hopes |= first is not None and {guess.bet for guess in blamed} != {Bet.TEXT}
+                hopes |= bool(first and {guess.bet for guess in blamed} - {Bet.TEXT, Bet.KERNEL})
                 lessons.dropped.update(blamed)
 
 
@@ -165,6 +184,8 @@ def _attempt(
     x64 = guards.constant(jax.enable_x64).attribute("value")
     guards.equal(x64, caller.x64, Aspect("JAX's x64 setting"))
     with recording.builder.installed(), reserving(growth.reserve), error_modes.staging():
+        if attempt.lessons.is_for_kernel:
+            nesting.stage_for_kernel()
         visitors.begin()
         names = parameter_names(function, len(args))
         positional = [outside.bring(x, guards.args.item(i), names[i]) for i, x in enumerate(args)]
@@ -215,7 +236,7 @@ def _finish(name: str, value: object) -> Staged:
     return Staged(
         program, plan, match, tracers, notes.told, [x.what for x in guards.listed], own, stores,
         array_inputs.layouts(), WHOLE_MASKS in attempt.guesses, nest.unbounded,
-        {x.ssa for x in inputs if id(x) in outside.inputs.jax_arrays},
+        {x.ssa for x in inputs if id(x) in outside.inputs.jax_arrays}, nesting.is_boundless(),
     )  # fmt: skip
 
 

@@ -64,13 +64,13 @@ class Converted:
 
 _CONVERTED: dict[Form, CodeMap[Converted]] = {form: CodeMap() for form in Form}
 _NESTED: CodeMap[Definition] = CodeMap()
-_GENERATED: CodeMap[bool] = CodeMap()
+GENERATED: CodeMap[bool] = CodeMap()
 _LOCK = threading.RLock()  # A function has one conversion, whichever thread asks first.
 
 
 def is_generated(code: CodeType) -> bool:
     """Whether `code` is a converted function, or one of the closures that it hands over."""
-    return id(code) in _GENERATED.entries
+    return id(code) in GENERATED.entries
 
 
 def is_nested(code: CodeType) -> bool:
@@ -215,7 +215,7 @@ class _Finisher:
         code = code.replace(co_consts=tuple(constants), co_name=name, co_qualname=qualified)
         code = code.replace(co_filename=self.original.co_filename)
         if generated:
-            _GENERATED.put(code, True)
+            GENERATED.put(code, True)
         elif source and not is_thunk(source.node):
             _NESTED.put(code, source)
         return code

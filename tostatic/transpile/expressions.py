@@ -195,13 +195,24 @@ class ExpressionRewriter(gast.NodeTransformer):
 
     def visit_Dict(self, node: Node) -> Node:
         pairs = list(zip(node.keys, node.values))
-        if all(node.keys) and not all(isinstance(key, gast.Constant) for key in node.keys):
-            # Python would hash a key that may be known only at run time.
-            made = [self.expression("K, X", k, K=self.visit(k), X=self.visit(x)) for k, x in pairs]
-            return self.expression("TS.dict_of(PAIRS)", node, PAIRS=made)
-        node.values = [self.visit(v) if key else self.hook("mapping", v) for key, v in pairs]
-        node.keys = [key and self.visit(key) for key, _ in pairs]
-        return self.expression("TS.new(X)", node, X=node)
+        if all(isinstance(key, gast.Constant) for key in node.keys):
+            node.values = list(map(self.visit, node.values))
+            return self.expression("TS.new(X)", node, X=node)
+        # Python would hash a key that may be known only at run time.
+        made = self.expression("TS.dict_of()", node)
+        for is_spread, run in itertools.groupby(pairs, lambda pair: pair[0] is None):
+            parts = [
+                self.visit(x)
+                if is_spread
+                else self.expression("K, X", k, K=self.visit(k), X=self.visit(x))
+                for k, x in run
+            ]
+            for more in parts if is_spread else [self.expression("TS.dict_of(P)", node, P=parts)]:
+                is_first = not (made.args or is_spread)
+                made = (
+                    more if is_first else self.expression("TS.updated(D, X)", node, D=made, X=more)
+                )
+        return made
 
     def visit_JoinedStr(self, node: Node) -> Node:
         return self.expression("TS.text(PARTS)", node, PARTS=list(map(self.visit, node.values)))

@@ -294,6 +294,9 @@ class Frame:
     def dict_of(self, *pairs: Any) -> Any:
         return dict(pairs)
 
+    def updated(self, items: dict[Any, Any], more: Any) -> dict[Any, Any]:
+        return {**items, **more}
+
     def text(self, *parts: str) -> str:
         return parts[0] if len(parts) == 1 else "".join(parts)
 

@@ -13,9 +13,10 @@ import tostatic
 from tests import graphs
 from tests.agreement import refuses
 from tests.long_tier import LONG, later
-from tests.stage.arena import programs, visitor_programs
+from tests.stage.arena import programs, value_programs, visitor_programs
 from tests.stage.arena.programs import Node
 from tostatic import to_static
+from tostatic.base import limits
 
 
 def own(module):
@@ -25,8 +26,9 @@ def own(module):
 
 SLOW = """shortest_paths counter_and_sets methods_of_a_nested_list dicts_of_dicts search_with_a_set
     graph_is_searched tuples_as_paths equal_keys_of_other_types keys_of_jax_on_a_stack
-    quicksort_on_lists"""
+    quicksort_on_lists huffman_of_tuples frozen_states persistent_tree"""
 EVERY = [x for x in own(programs) if x is not programs.calls]
+EVERY += [x for x in own(value_programs) if not x.__name__.startswith("_")]
 EVERY += [x for x in own(visitor_programs) if hasattr(x, "calls")]
 CHOSEN = [x for x in EVERY if LONG or x.__name__ not in SLOW.split()]
 WAYS = [(x, "1") for x in CHOSEN] + [(x, "0") for x in CHOSEN[:: 1 if LONG else 6]]
@@ -45,6 +47,7 @@ def test_one_program_serves_every_size_and_form():
         args = visitor_programs.chain(random.Random(size), size)
         assert compiled(*args) == visitor_programs.chain_is_summed(*args)
     assert len(compiled.programs) == 1
+    assert "kinds or number of the contents" in " ".join(compiled.explain(*args).split())
 
 
 def churn(n):
@@ -74,6 +77,68 @@ def test_a_long_chain_comes_back():
         return head
 
     assert graphs.described(to_static(build)(np.int64(20_000))) == graphs.described(build(20_000))
+
+
+def test_a_deep_tuple_comes_back():
+    def build(n):
+        rest = None
+        for i in range(n):
+            rest = i, rest
+        return rest
+
+    assert graphs.described(to_static(build)(np.int64(5000))) == graphs.described(build(5000))
+
+
+def test_a_program_for_a_kernel_can_still_be_lowered_for_xla():
+    compiled = to_static(churn)
+    assert compiled(np.int64(9)) == churn(9)
+    text = compiled.lower(np.int64(9)).as_text()
+    assert "stablehlo.while" in text and f"<{2**40}x" not in text
+
+
+def counter(start):
+    def step():
+        nonlocal start
+        start += 1
+        return start
+
+    return step
+
+
+def test_closures_are_not_taken_for_their_copies():
+    def stepped(keys):
+        steps = [[counter(key)] * key for key in keys]
+        return [step() for each in steps for step in each]
+
+    def found(keys):
+        steps = [counter(key) for key in keys if key]
+        return steps.index(steps[1])
+
+    assert to_static(stepped)(np.arange(4)) == stepped(np.arange(4))
+    refuses(stepped, np.arange(300), match="a change to a closure")
+    refuses(found, np.arange(300), match="`is` between two tuples, closures")
+
+
+def test_comparing_tuples_to_a_run_time_depth_is_an_error():
+    def compared(n):
+        a = b = None
+        for i in range(n):
+            a, b = (i, a), (i, b)
+        return a == b
+
+    with pytest.raises(tostatic.RunError, match="tuples that nest to a run-time depth"):
+        to_static(compared)(np.int64(9))
+
+
+def test_long_staging_says_where_it_is(monkeypatch, caplog):
+    def counted(x):
+        return x + sum([i for i in range(200) for _ in range(3)])
+
+    monkeypatch.setattr(limits, "QUIET_SECONDS", 0)
+    assert to_static(counted)(np.int64(1)) == counted(1)
+    assert (
+        f'still staging, at "{__file__}", line {counted.__code__.co_firstlineno + 1}' in caplog.text
+    )
 
 
 def chained(weights, rows):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from tostatic.runtime.arena import BLOCK, END, INDEX, ITEMS, LENGTH, REMOVED, ROOM, START
+from tostatic.runtime.arena import BLOCK, END, INDEX, ITEMS, KEY, LENGTH, REMOVED, ROOM, START
 from tostatic.stage.arena import cells
 from tostatic.stage.core import callees
 
@@ -61,6 +61,25 @@ def new_entry(table: int, hashed: int, width: int) -> int:
     poke(entry := peek(table, ITEMS) + 1 + end * width, 0, hashed)
     _enter(peek(table, INDEX), hashed, end)
     return entry
+
+
+def find(table: int, hashed: int, *key: int, width: int, is_tuple: bool) -> int:
+    """The entry of a key, or zero, where all keys are ints, or all are tuples of so many ints."""
+    index = peek(table, INDEX)
+    mask = peek(index) - 2
+    slot = hashed & mask
+    while number := peek(index + 1, slot):
+        entry = peek(table, ITEMS) + 1 + (number - 1) * width
+        if peek(entry) == hashed and _are_at(
+            peek(entry, KEY) + 1 if is_tuple else entry + KEY, key
+        ):
+            return entry
+        slot = (small(slot) + 1) & mask
+    return 0
+
+
+def _are_at(at: int, numbers: tuple[int, ...]) -> bool:
+    return not numbers or (cells.whole_at(at) == numbers[0] and _are_at(at + 1, numbers[1:]))
 
 
 def _enter(index: int, hashed: int, position: int) -> None:

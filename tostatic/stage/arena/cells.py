@@ -207,7 +207,10 @@ def existing() -> Arena | None:
 
 
 def current() -> Arena:
-    return existing() or install(Space.empty(SITE, [TAG, INT], 1))
+    if arena := existing():
+        return arena
+    nesting.stage_for_kernel()
+    return install(Space.empty(SITE, [TAG, INT], 1))
 
 
 def given(plan: Plan) -> Arena:
@@ -261,9 +264,13 @@ def as_index(data: Data) -> Index:
     return small(Scalar(data, int)) if is_tracer(data) else int(data)
 
 
+def whole_at(at: Index) -> Index:
+    return Scalar(get(INT, at), int)
+
+
 def peek(at: Index, offset: Index = 0) -> Index:
     """An address, a size or a hash."""
-    return small(Scalar(get(INT, add(at, offset)), int))
+    return small(whole_at(add(at, offset)))
 
 
 def poke(at: Index, offset: Index, value: Index) -> None:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import numbers
+import operator
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -57,6 +60,8 @@ def _plain(key: Any) -> Index:
         return key.as_hash()
     if isinstance(key, tuple):
         return _of_items(key)
+    if type(key) is frozenset:
+        return functools.reduce(partial(calls.call, operator.xor), map(hash_of, key), 0)
     if isinstance(key, (numbers.Number, np.bool_)):
         return arena.hash_of_number(key)
     if isinstance(key, str):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -31,12 +31,17 @@ class _Routine(NamedTuple):
     outputs: list[Atom]
 
 
-def run(function: Callable[..., int | None], *args: Index, **constants: Hashable) -> Any:
-    """Stage a call on sizes and addresses. It gives one, or None."""
+def run(
+    function: Callable[..., int | None],
+    *args: Index,
+    ints: Sequence[Index] = (),
+    **constants: Hashable,
+) -> Any:
+    """Stage a call on sizes and addresses, and then on any `ints`. It gives an address, or None."""
     builder, arena = recording.builder, cells.current()
     kind: Any = type(builder)
-    routine = _staged(function, len(args), tuple(constants.items()), arena.plan, kind)
-    given = [*(heap.read(x, VALUE) for x in arena.places()), *map(indices.data, args)]
+    routine = _staged(function, len(args), len(ints), tuple(constants.items()), arena.plan, kind)
+    given = [*(heap.read(x, VALUE) for x in arena.places()), *map(indices.data, (*args, *ints))]
     renamed: dict[Any, Any] = dict(zip(routine.inputs, map(builder.atom, given)))
     for op in _copied(routine.ops, renamed, locations.here()):
         builder.append(op)
@@ -54,13 +59,19 @@ def run(function: Callable[..., int | None], *args: Index, **constants: Hashable
 
 @functools.lru_cache(maxsize=256)
 def _staged(
-    function: Any, count: int, constants: tuple[Any, ...], plan: Plan, kind: type[Builder]
+    function: Any,
+    count: int,
+    ints: int,
+    constants: tuple[Any, ...],
+    plan: Plan,
+    kind: type[Builder],
 ) -> _Routine:
     with attempts.fresh(Lessons()), jax.sharding.use_abstract_mesh(_NO_MESH):
         builder = recording.builder = recording.root = kind()
         with builder.installed():
             places = cells.given(plan).places()
             args = [cells.small(Scalar(builder.input(INT, None), int)) for _ in range(count)]
+            args += [Scalar(builder.input(INT, None), int) for _ in range(ints)]
             result = flow.block(lambda _: calls.call(function, *args, **dict(constants)))
             ends = [heap.read(place, VALUE) for place in places]
             ends += [] if result is None else [indices.data(result)]

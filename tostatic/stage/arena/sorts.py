@@ -38,6 +38,7 @@ from tostatic.stage.numbers.long_ints import LongInt
 S = TypeVar("S", bound="Sort")
 # The arena need not hold an array that is older than the loops, and often large.
 REFER = Guess(Bet.REFER, "from the arena")
+_FEW_STRINGS = 3  # Each use of so few takes a branch for each.
 
 
 class Sort:
@@ -60,10 +61,14 @@ class Sort:
 
 
 class _Sorts(PerAttempt):
-    """loaded: by its id, each compound that came from a block, which can serve for it again."""
+    """loaded: by its id, each compound that came from a block, which can serve for it again.
+
+    opening: the compounds whose parts are being loaded, each with its first form.
+    """
 
     def __init__(self) -> None:
         self.loaded: dict[int, tuple[object, Sort, Group, Index]] = {}
+        self.opening: list[tuple[Sort, Form | None]] = []
         self.by_key: dict[object, Any] = {}
 
 
@@ -185,6 +190,7 @@ class InBlock(Sort):
 class Compound(InBlock):
     """An immutable value, with a cell for each of its parts."""
 
+    layout: Hashable
     count: int
     assemble: Callable[[Sequence[Any]], object]
 
@@ -193,7 +199,19 @@ class Compound(InBlock):
         return not isinstance(getattr(self.assemble, "__self__", None), SharedWindows)
 
     def at_address(self, address: Index, group: Group) -> object:
-        parts = [load(group[i], indices.add(address, 1 + i)) for i in range(self.count)]
+        if (self, group[0].shared if group else None) in _sorts.opening:
+            return calls.call(Compound.boxed, self, address, group)
+        return self.opened(address, group)
+
+    def boxed(self, address: Index, group: Group) -> object:
+        """For one that may lie within itself. `boxes.py` files the rule for this."""
+
+    def opened(self, address: Index, group: Group) -> object:
+        _sorts.opening.append((self, group[0].shared if group else None))
+        try:
+            parts = [load(group[i], indices.add(address, 1 + i)) for i in range(self.count)]
+        finally:
+            _sorts.opening.pop()
         value = self.assemble(parts)
         if parts:  # There is only one empty tuple.
             _sorts.loaded[id(value)] = value, self, group, address
@@ -207,7 +225,7 @@ class Compound(InBlock):
 def compound(layout: Hashable, count: int, assemble: Callable[[Sequence[Any]], object]) -> Compound:
     label = layout[0] if isinstance(layout, tuple) else None
     kind = Limbs if label is LongInt else Keys if label is Keys else Compound
-    return sort_of((Compound, layout, count), lambda: kind(count, assemble))
+    return sort_of((Compound, layout, count), lambda: kind(layout, count, assemble))
 
 
 class Keys(Compound):
@@ -247,7 +265,7 @@ class Limbs(Compound):
 
 @dataclasses.dataclass(eq=False)
 class Words(Sort):
-    """Any of the strings that the caller's objects hold in one place. Its int says which."""
+    """Any of these strings. Its int says which."""
 
     words: tuple[str, ...]
 
@@ -282,9 +300,13 @@ def load(form: Form, at: Index) -> Any:
         raise Refusal(what, "Keep a number there, and look the value up by that afterwards.")
     tag = _tag(list(options), at)
     found, numbers = list[choices.Option](), list[choices.Option]()
-    for sort, group in sorted(options.items(), key=lambda option: option[0].number):
+    ordered = sorted(options, key=lambda sort: sort.number)
+    if texts := _to_merge([x for x in ordered if _words_of(x)]):
+        found.append(_one_word(texts, tag, at))
+    for sort in (x for x in ordered if x not in texts):
         flag = indices.compare("eq", tag, sort.number)
-        (numbers if isinstance(sort, Number) else found).append((flag, sort.load(at, group, flag)))
+        value = sort.load(at, options[sort], flag)
+        (numbers if isinstance(sort, Number) else found).append((flag, value))
     if numbers:
         found.append((mixed.either(flag for flag, _ in numbers), _one_number(numbers)))
     return Choice(tuple(found)) if found[1:] else found[0][1]
@@ -298,6 +320,38 @@ def _tag(options: Sequence[Sort], at: Index) -> Index:
     if others[1:] or not (isinstance(first, Held) and others[0].is_block):
         return cells.tag_at(at)
     return indices.select(indices.compare("eq", cells.peek(at), 0), first.number, others[0].number)
+
+
+def _words_of(sort: Sort) -> tuple[str, ...]:
+    if isinstance(sort, Held) and type(sort.value) is str:
+        return (sort.value,)
+    return sort.words if isinstance(sort, Words) else ()
+
+
+def _to_merge(texts: list[Sort]) -> list[Sort]:
+    is_many = len(texts) > _FEW_STRINGS or (texts[1:] and Words in map(type, texts))
+    return texts if is_many and guesses.make(Guess(Bet.TEXT, cells.SITE)) else []
+
+
+def _one_word(texts: Sequence[Sort], tag: Index, at: Index) -> choices.Option:
+    """Of all their strings. Storing it adds none to a form, so loops settle."""
+    words = tuple(sorted({word for sort in texts for word in _words_of(sort)}))
+    ranks = dict(zip(words, range(len(words))))
+    starts, table = np.zeros(max(x.number for x in texts) + 2, INT), [0]
+    for sort in texts:
+        starts[sort.number] = len(table)
+        table += map(ranks.__getitem__, _words_of(sort))
+
+    def entry(column: np.ndarray, position: Index) -> Index:
+        found = jax.lax.dynamic_index_in_dim(column, indices.data(position), 0, False)
+        return indices.bounded(indices.scalar(found, int), 0, int(column.max()))
+
+    start = entry(starts, indices.maximum(indices.minimum(tag, len(starts) - 1), 0))
+    is_there = indices.compare("ne", start, 0)
+    own = indices.minimum(
+        indices.add(start, indices.select(is_there, cells.peek(at), 0)), len(table) - 1
+    )
+    return is_there, calls.call(Words.pick, words, entry(np.array(table), own))
 
 
 def _one_number(options: Sequence[choices.Option]) -> object:

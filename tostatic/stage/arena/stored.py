@@ -7,22 +7,26 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import jax
+import numpy as np
+
 from tostatic.errors import Refusal
 from tostatic.runtime import arena, steps, storage
 from tostatic.runtime.arena import BLOCK, END, INDEX, ITEMS, LENGTH, ROOM, START
 from tostatic.runtime.census import KEYS, VALUES
+from tostatic.runtime.number_types import Variant
 from tostatic.runtime.steps import Build
 from tostatic.runtime.storage import CONTENTS, Items
 from tostatic.stage.arena import block_prelude, cells, hashing, routines, sorts, values
 from tostatic.stage.arena.cells import Cell, peek, poke
-from tostatic.stage.core import calls, choices, heap, provenance
+from tostatic.stage.core import calls, choices, heap, protocol, provenance
 from tostatic.stage.core.forms import ANY_LENGTH, Form, Group
 from tostatic.stage.core.moving import Address
 from tostatic.stage.core.protocol import Kind, of
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import Choice
 from tostatic.stage.core.trace import Flag
-from tostatic.stage.numbers import indices
+from tostatic.stage.numbers import indices, mixed
 from tostatic.stage.numbers.indices import Index, add, mul, sub
 
 # The forms of a container. That of HOLES is empty unless an entry may have been removed.
@@ -154,6 +158,26 @@ class StoredTable(Stored):
     def is_always_empty(self) -> bool:
         return not self.group[KEYS].options
 
+    def find_ints(self, key: object, hashed: Index) -> Any:
+        """Its entry or zero, if it and all the keys are ints, or like tuples of ints. Else None."""
+        parts, forms = [key := choices.narrow(key)], [self.group[KEYS]]
+        if is_tuple := type(key) is tuple:
+            found: Any = protocol.parts(key)
+            sort = sorts.compound(found.layout, len(found.children), found.assemble)
+            if list(forms[0].options) != [sort]:
+                return None
+            parts = list(map(choices.narrow, found.children))
+            forms = list(forms[0].options[sort].values())
+        held = [sort for form in forms for sort in form.options]
+        numbers = [x.variant for x in held if isinstance(x, sorts.Number)]
+        if len(numbers) < len(held) or not all(map(mixed.is_numeric, parts)):
+            return None
+        if not all(map(_is_int, (*numbers, *mixed.variants_of(*parts)))):
+            return None
+        ints = [indices.scalar(mixed.converted(x, cells.INT), int) for x in parts]
+        find = partial(routines.run, block_prelude.find, self.at, hashed)
+        return find(ints=ints, width=self.width, is_tuple=is_tuple)
+
     def key_in(self, entry: Index) -> object:
         return sorts.load(self.group[KEYS], add(entry, arena.KEY))
 
@@ -228,6 +252,10 @@ class StoredTable(Stored):
     def refusal(self, use: str) -> Refusal:
         what = f"{use} of a dict or a set whose keys are known only at run time"
         return Refusal(what, "Use a list of its items.", self.get_length())
+
+
+def _is_int(variant: Variant) -> bool:
+    return variant.kind is not jax.Array and np.can_cast(variant.dtype, cells.INT)
 
 
 def contents(base: type, address: Address) -> Stored:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Sequence
+from types import CellType, FunctionType
 from typing import Any
 
 import jax
@@ -13,8 +14,8 @@ from tostatic.base import dtypes
 from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Refusal
 from tostatic.runtime import arena
-from tostatic.runtime.storage import CONTENTS, UNBOUND
-from tostatic.stage.arena import cells, residents, sorts, visitors
+from tostatic.runtime.storage import CELL, CONTENTS, UNBOUND
+from tostatic.stage.arena import boxes, cells, residents, sorts, visitors
 from tostatic.stage.arena.array_blocks import BufferType, Elements, Immutable
 from tostatic.stage.arena.cells import Cell
 from tostatic.stage.arena.sorts import Sort
@@ -45,10 +46,14 @@ _LARGE = 1024  # An older array with more elements is referred to, and so is one
 
 
 class _Unfilled(PerAttempt):
-    """moves: what is left of those under way. A long chain then needs no deep recursion."""
+    """moves: what is left of those under way. A long chain then needs no deep recursion.
+
+    variables: the ids of those being stored. A closure may hold itself.
+    """
 
     def __init__(self) -> None:
         self.moves: list[Callable[[], None]] | None = None
+        self.variables: set[int] = set()
 
 
 _unfilled = _Unfilled()
@@ -60,11 +65,11 @@ def store(form: Form, at: Index, value: object) -> None:
 
 def cell_of(form: Form, value: object) -> Cell:
     """What a cell of this form must be given, to hold `value`."""
-    if weak_types.is_marked(value := choices.narrow(value)):
+    if weak_types.is_marked(value := choices.narrow(value, heap.moment())):
         flag, unmarked = weak_types.flag_of(value), weak_types.unmarked
         weak, strong = unmarked(value, True), unmarked(value, False)
         value = Choice(((flag, weak), (~flag, strong))) if is_tracer(flag) else weak  # type: ignore[operator]
-    *others, (_, last) = choices.open_options(value)
+    *others, (_, last) = choices.open_options(value, heap.moment())
     if last is value:
         sort, group, cell = _single(value)
         form.add(sort, group)
@@ -78,6 +83,17 @@ def cell_of(form: Form, value: object) -> Cell:
 def _single(value: Any) -> tuple[Sort, Group, Cell]:
     if known := sorts.block_of(value):
         return known
+    if isinstance(value, boxes.Box):
+        address: Any = heap.address_of(value.lid)
+        if not address:
+            return _single(value.lid)
+        address.home.require_current()
+        return (sort := address.sort.compound), address.group, Cell(sort.number, address.at)
+    if word := protocol.of(value).as_word():
+        words = sorts.sort_of(word[0], lambda: sorts.Words(word[0]))
+        return words, {}, Cell(words.number, word[1])
+    if type(value) is CellType and _is_copied(value):
+        return _variable(value)
     if isinstance(value, residents.Snapshot):
         value = Poison("the text of a nested object, kept in another", "Keep the object itself.")
     if mixed.is_numeric(value) and mixed.variant_of(value).dtype.kind != "c":
@@ -101,10 +117,35 @@ def _single(value: Any) -> tuple[Sort, Group, Cell]:
             return _resident(value.buffer)
     elif heap.address_of(value) or _must_move(value):
         return _resident(value)
+    elif isinstance(value, FunctionType) and (found := protocol.parts(value)):
+        heap.sealed(value)
+        layout, children, assemble = found
+        return _compound(layout, children, lambda new: heap.sealed(assemble(new)))
     elif not isinstance(value, (Poison, NDArray)) and (found := protocol.parts(value)):
         return _compound(found.layout, found.children, found.assemble)
     sort = sorts.held(value)
     return sort, {}, Cell(sort.number, 0)
+
+
+def _is_copied(variable: CellType) -> bool:
+    """Whether it is made anew on each trip of a loop, and no loop within that has assigned it."""
+    times, starts = heap.place(variable, CELL).times, nest.starts()
+    inner = [start for start in starts if not heap.is_fresh(variable, start)]
+    is_settled = not (inner and times and times[-1] >= inner[0])
+    return len(inner) < len(starts) and is_settled and id(variable) not in _unfilled.variables
+
+
+def _variable(variable: CellType) -> tuple[Sort, Group, Cell]:
+    """A closure's, by its value. Nothing may assign it any more."""
+
+    def assemble(parts: Sequence[object]) -> CellType:
+        return heap.sealed(heap.born(CellType() if parts[0] is UNBOUND else CellType(*parts)))
+
+    _unfilled.variables.add(id(variable))
+    try:
+        return _compound(CellType, [heap.read(heap.sealed(variable), CELL)], assemble)
+    finally:
+        _unfilled.variables.remove(id(variable))
 
 
 def _must_move(value: object) -> bool:
@@ -131,9 +172,27 @@ def _compound(
     sort = sorts.compound(layout, len(parts), assemble)
     group: Group = {i: Form() for i in range(len(parts))}
     inner = list(map(cell_of, group.values(), parts))
+    _tie(sort, group)
     address = cells.allocate(len(parts))
     cells.fill(add(address, 1), inner)
     return sort, group, Cell(sort.number, address)
+
+
+def _tie(sort: Sort, group: Group) -> None:
+    """One that lies within two of its own sort may do so to any depth, so all share their forms."""
+    pending, seen, alike, deepest = [(group, 0)], set[Form](), [], 0
+    while pending:
+        outer, depth = pending.pop()
+        for form in (x.shared for x in outer.values() if x.shared not in seen):
+            seen.add(form)
+            for held, inner in form.options.items():
+                if held is sort:
+                    alike.append(inner)
+                    deepest = max(deepest, depth + 1)
+                if isinstance(held, sorts.Compound):
+                    pending.append((inner, depth + (held is sort)))
+    for inner in alike if deepest > 1 else ():
+        forms.unite(group, inner)
 
 
 def _immutable_array(value: Any) -> tuple[Sort, Group, Cell]:
@@ -160,6 +219,14 @@ def _move(owner: Any) -> moving.Address:
     if known := heap.address_of(owner):
         return known
     guesses.make(moving.MOVE)
+    if isinstance(owner, boxes.Lid):
+        sort: Any
+        sort, group, cell = _single(owner.value)
+        assert cell.whole is not None
+        heap.assign(
+            heap.place(owner, heap.ADDRESS), box := boxes.address_for(sort, cell.whole, group)
+        )
+        return box
     if outside.has(owner) or records.origin_of(owner):
         visitors.require(owner)
     twins = [(other, _is_same(owner, other)) for other in aliases.of_object(owner)]

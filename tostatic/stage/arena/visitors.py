@@ -6,7 +6,6 @@ any that has the same sorts in the same places. Staging learns which they are by
 
 from __future__ import annotations
 
-import dataclasses
 import enum
 import types
 from collections.abc import Hashable, Iterator
@@ -21,7 +20,7 @@ from tostatic.ir.program import Type
 from tostatic.numpy.casts import DTYPES
 from tostatic.runtime import images, number_types, steps, storage
 from tostatic.runtime.census import Census, Kin, Slot, Unsuited
-from tostatic.runtime.guards import Source, Step
+from tostatic.runtime.guards import Aspect, Source, Step
 from tostatic.runtime.images import Expected, Image, Shape
 from tostatic.runtime.plan import Write
 from tostatic.runtime.storage import MANY, UNBOUND
@@ -31,7 +30,7 @@ from tostatic.stage.arena.cells import Space
 from tostatic.stage.arrays import windows
 from tostatic.stage.arrays.memory import c_strides
 from tostatic.stage.arrays.windows import Box
-from tostatic.stage.core import guesses, heap, moving, outside, protocol
+from tostatic.stage.core import guesses, heap, moving, nesting, outside, protocol
 from tostatic.stage.core.attempts import PerAttempt, attempt, caller, guards
 from tostatic.stage.core.forms import ANY_LENGTH, Form, Group
 from tostatic.stage.core.lessons import SHORT_STACKS, Restage
@@ -137,15 +136,14 @@ class _Learner(Expected):
         return self.room
 
 
-@dataclasses.dataclass(frozen=True)
-class _Contents:
+class _Tagged(str):
     """What a guard looks at. Two stagings must agree on the tags, if one is to use the other's."""
 
-    paths: tuple[str, ...]
-    tags: tuple[object, ...]
+    tags: tuple[object, ...] = ()
+    __hash__ = str.__hash__
 
-    def __str__(self) -> str:
-        return f"the kinds or the number of the things in {' and '.join(self.paths)}"
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Tagged) and (str(self), self.tags) == (str(other), other.tags)
 
 
 class _Visitors(PerAttempt):
@@ -281,6 +279,7 @@ def begin() -> None:
     lessons, learner = attempt.lessons, _visitors.learner
     if not (lessons.visitors and _may_come()):
         return
+    nesting.stage_for_kernel()
     learner.room, learner.pools = list(lessons.image_room.values()), list(lessons.image_room)[1:]
     spaces, tops = [], []
     for dtype, room in lessons.image_room.items():
@@ -366,8 +365,9 @@ def finish(recipe: Recipe) -> Iterator[Write]:
     listed = (Source(Step.LIST, tuple(x.source for x in each)) for each in (roots, others))
     (image := _image()).operands.extend([images.image_of, expected, *listed])  # type: ignore[attr-defined]
     outside.require_tracing(False)
-    tags = (x for x in expected.answers.values() if type(x) is int)
-    guards.holds(image, _Contents(tuple(x.path for x in roots), tuple(tags)))  # type: ignore[arg-type]
+    name = _Tagged("kinds or number of the contents")
+    name.tags = tuple(x for x in expected.answers.values() if type(x) is int)
+    guards.holds(image, Aspect(name, " and ".join(x.path for x in roots)))
     count = len(_visitors.inputs) - len(learner.room)
     for position, tracer in enumerate(_visitors.inputs):
         part = ("arrays", position) if position < count else ("tops", position - count)

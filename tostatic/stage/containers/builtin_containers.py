@@ -14,6 +14,7 @@ from tostatic.runtime import steps, storage
 from tostatic.runtime.guards import Aspect
 from tostatic.runtime.steps import Build
 from tostatic.runtime.storage import CONTENTS, Items
+from tostatic.stage.arena import boxes
 from tostatic.stage.containers import (
     container_inputs,
     lists,
@@ -27,7 +28,7 @@ from tostatic.stage.containers import (
 from tostatic.stage.core import anatomy, choices, heap, operations
 from tostatic.stage.core.attempts import guards
 from tostatic.stage.core.bridges import Bridge
-from tostatic.stage.core.join import Join, Merging
+from tostatic.stage.core.join import Arrival, Join, Merging
 from tostatic.stage.core.outside import Found
 from tostatic.stage.core.protocol import Parts, Seq, adapts, of
 from tostatic.stage.core.recipes import Recipe
@@ -79,7 +80,7 @@ class Tuple(Composite[tuple[object, ...]]):
         return self.value if words.guard_at_once(found) else super().read_in(found)
 
     def merging(self, paths: Join) -> Merging:
-        return dataclasses.replace(super().merging(paths), regroup=long_tuples.into_long)
+        return dataclasses.replace(super().merging(paths), regroup=_regroup_tuples)
 
     def found_children(self, found: Found) -> Iterable[Found]:
         if storage.has_dict(self.value):  # One with attributes is no mere tuple.
@@ -100,6 +101,10 @@ class Tuple(Composite[tuple[object, ...]]):
             return PlainObject.built(self, recipe)
         self.note_handed_out()
         return partial(steps.tuple_of, type(self.value), recipe.each(self.value))
+
+
+def _regroup_tuples(join: Join, sources: Sequence[Arrival], found: list[Merging]) -> list[Merging]:
+    return long_tuples.into_long(join, sources, boxes.into_boxes(join, sources, found))
 
 
 def _native_sequence(base: type, value: object) -> Seq | None:

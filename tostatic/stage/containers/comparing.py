@@ -11,9 +11,8 @@ import numpy as np
 
 from tostatic.base.checks import Failure
 from tostatic.errors import Refusal, RunError
-from tostatic.sizes import padded
 from tostatic.stage.arrays import ndarrays
-from tostatic.stage.containers import container_prelude, contents, mixed_sequences
+from tostatic.stage.containers import contents, mixed_sequences, sorting_prelude
 from tostatic.stage.core import attempts, bridges, calls, choices, exceptions, flow, heap
 from tostatic.stage.core.protocol import type_of
 from tostatic.stage.loops import loop_prelude
@@ -66,9 +65,6 @@ def sorting_order(keys: object, reverse: object) -> Iterable[int]:
             return tuple(exceptions.natively(sorted, positions, key=key, reverse=reverse))
     held = contents.held_by(keys).as_rows(numbers_only=True)
     if held is None or (columns := mixed_sequences.sort_keys(held)) is None:
-        return sorting_order(calls.call(container_prelude.ranks, keys), reverse)
-    for data in columns:
-        has_nan = jnp.isnan(padded.filled(data)).any()
-        exceptions.check(~has_nan, Failure(RunError, "a NaN has no place in a sorted list"))
+        return calls.call(sorting_prelude.merged_order, keys, reverse)
     arrays = tuple(map(ndarrays.new_array, columns))
-    return calls.call(container_prelude.stable_order, arrays, reverse)
+    return calls.call(sorting_prelude.order_by_columns, arrays, reverse)

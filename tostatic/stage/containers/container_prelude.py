@@ -10,12 +10,16 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tostatic.errors import RunError
-from tostatic.stage.arena import hashing
+from tostatic.stage.arena import boxes, hashing
 from tostatic.stage.containers import comparing, lists, tables
 from tostatic.stage.core import callees
 from tostatic.stage.core.callees import serves
 
 callees.prelude(__name__)
+_TOO_DEEP = (
+    "a comparison has come to tuples that nest to a run-time depth. Put a number that differs "
+    "before them, or compare them with a function of your own."
+)
 V = TypeVar("V")
 
 
@@ -147,20 +151,6 @@ def sequence_sort(items: list[object], *, key: Any = None, reverse: bool = False
     lists.replace_contents(items, ordered)
 
 
-def stable_order(columns: Sequence[np.ndarray], reverse: bool) -> np.ndarray:
-    """A reverse sort is that of the reversed list, reversed."""
-    step = -1 if reverse else 1
-    order = np.arange(len(columns[0]))[::step]
-    for keys in reversed(columns):
-        order = order[np.argsort(keys[order], kind="stable")]
-    return order[::step]
-
-
-def ranks(keys: Any) -> list[int]:
-    """Numbers that sort as `keys` do."""
-    return [sum(1 for other in keys if other < key) for key in keys]
-
-
 @serves(sorted)
 def sorted_(iterable: Iterable[Any], /, *, key: Any = None, reverse: bool = False) -> list[Any]:
     items = list(tables.in_any_order(iterable) if key is None else iterable)
@@ -173,6 +163,10 @@ def compare_sequences(compare: Callable[..., object], a: Sequence[V], b: Sequenc
     if is_equality and len(a) != len(b):
         return compare is operator.ne
     for x, y in zip(a, b):
+        if boxes.is_endless(x) and boxes.is_endless(y) and isinstance(x, tuple):
+            if isinstance(y, tuple):
+                raise RunError(_TOO_DEEP)
+            return compare is operator.ne if is_equality else compare(x, y)
         if not (comparing.is_same_object(x, y) or x == y):
             return compare is operator.ne if is_equality else compare(x, y)
     return compare(len(a), len(b))

@@ -14,9 +14,10 @@ import numpy as np
 
 from tostatic.base.checks import Failure
 from tostatic.runtime import changes, storage
+from tostatic.runtime.census import VALUES
 from tostatic.runtime.storage import CONTENTS, UNBOUND, Items
 from tostatic.stage.arena import cells, visitors
-from tostatic.stage.arena.stored import Stored, StoredList
+from tostatic.stage.arena.stored import SIZE, Stored, StoredList
 from tostatic.stage.containers import container_prelude, long_tuples, rows, tables, tails, words
 from tostatic.stage.containers.contents import LONG, Contents, at_each, held_by, unroll_for, wrapped
 from tostatic.stage.containers.rows import Rows
@@ -32,8 +33,9 @@ from tostatic.stage.core import (
     outside,
 )
 from tostatic.stage.core.callees import Args
+from tostatic.stage.core.forms import ANY_LENGTH
 from tostatic.stage.core.lessons import DATA
-from tostatic.stage.core.nesting import HANDFUL
+from tostatic.stage.core.nesting import FREE, HANDFUL, expects_kernel, nest
 from tostatic.stage.core.protocol import Seq
 from tostatic.stage.core.records import Choice
 from tostatic.stage.core.trace import causes_of
@@ -87,6 +89,15 @@ def taken_out(value: object, as_array: Callable[..., object] = np.array) -> obje
     found = [taken_out(item, as_array) for item in old]
     is_same = all(x is choices.narrow(y) for x, y in zip(found, old))
     return value if is_same else tuple(found) if type(inner) is tuple else new_list(found)
+
+
+def holds_long_lists(value: object) -> bool:
+    """Whether it is a list in the arena, of lists whose length is known only at run time."""
+    if type(value := choices.narrow(value)) is not list or not (address := heap.address_of(value)):
+        return False
+    options = address.group[VALUES].options
+    are_lists = all(getattr(sort, "kind", None) is list for sort in options)
+    return are_lists and any(ANY_LENGTH in group[SIZE].options for group in options.values())
 
 
 def new_list(items: Iterable[object]) -> list[object]:
@@ -247,6 +258,9 @@ def _list_method(base: type, name: str, container: object, *args: object) -> obj
     held = held_by(container)
     key: Any = choices.single(mixed.as_index(args[0])) if args and name not in HOLDING else None
     times = operations.index(key) if name in ("__mul__", "__rmul__") else None
+    if isinstance(key, slice) and _is_dear_to_cut(container, held):
+        moving.move(container)
+        held = held_by(container)
     is_stored = isinstance(held, Stored)
     if times is not None and (is_stored or (not is_fixed(times) and causes_of(times.data) >= DATA)):
         return calls.call(container_prelude.repeated, container, times)
@@ -258,6 +272,9 @@ def _list_method(base: type, name: str, container: object, *args: object) -> obj
     if isinstance(key, slice):
         if name == "__getitem__" and (part := _run_time_slice(held, key)) is not None:
             return new(list, part)
+        if name == "__getitem__" and _is_run_time_cut(held, key) and _may_move(container):
+            moving.move(container)
+            return _stored_slice(container, contents(container), key)
         if name != "__getitem__" and _is_run_time_cut(held, key, *args[1:]):
             return calls.call(container_prelude.replace_slice, container, key, *args[1:])
     elif name in ("__getitem__", "__setitem__"):
@@ -317,6 +334,18 @@ def _decided(value: object) -> object:
     for part in value if isinstance(value, tuple) else ():
         _decided(part)
     return value
+
+
+def _is_dear_to_cut(container: object, held: Contents) -> bool:
+    """A slice of columns costs their whole capacity, so a loop takes its slices in the arena."""
+    if not (isinstance(held, Rows) and nest.starts() and moving.may_move(container)):
+        return False
+    is_long = isinstance(held.plan.capacity, int) and held.plan.capacity > FREE
+    if not (is_long and expects_kernel()):
+        return False
+    if outside.has(container):
+        visitors.invite(container)
+    return not outside.has(container)
 
 
 def _run_time_slice(held: Contents, key: slice) -> Items | Rows | None:

@@ -27,6 +27,8 @@ def _find(table: StoredTable, key: object, hashed: int) -> int:
     """The address of its entry, or zero."""
     if table.is_always_empty:
         return 0
+    if (found := table.find_ints(key, hashed)) is not None:
+        return found
     index = peek(table.at, INDEX)
     mask = peek(index) - 2
     slot = hashed & mask
@@ -129,12 +131,27 @@ def intersection(first: Any, other: Any) -> Any:
 
 
 def difference(first: Any, other: Any) -> Any:
-    other = union(other)
+    other = _as_set(other)
     return {member for member in tables.in_any_order(first) if member not in other}
 
 
+def hash_of_members(members: set[object]) -> int:
+    total = 0
+    for member in tables.in_any_order(members):
+        total ^= hash_of(member)
+    return total
+
+
 def is_subset(first: set[object], other: Iterable[object]) -> bool:
-    return not difference(first, other)
+    members = _as_set(other)
+    for member in tables.in_any_order(first):  # noqa: SIM110 (one loop, with no generator)
+        if member not in members:
+            return False
+    return True
+
+
+def _as_set(items: Iterable[object]) -> Any:
+    return items if isinstance(items, (set, frozenset)) else union(items)
 
 
 def set_operator(name: str, a: set[object], b: set[object]) -> Any:
@@ -177,7 +194,7 @@ METHODS: dict[str, Callable[..., object]] = {
     "intersection": intersection,
     "difference": difference,
     "issubset": is_subset,
-    "issuperset": lambda first, other: is_subset(union(other), first),
+    "issuperset": lambda first, other: is_subset(_as_set(other), first),
     "symmetric_difference": lambda first, other: set_operator("__xor__", first, union(other)),
     "difference_update": lambda first, other: _update("__isub__", first, other),
     "intersection_update": lambda first, other: _update("__iand__", first, other),

@@ -17,7 +17,14 @@ from tostatic.runtime.storage import CONTENTS, UNBOUND, UNREAD, Items
 from tostatic.stage.arena import visitors
 from tostatic.stage.arena.stored import StoredTable
 from tostatic.stage.arrays import ndarrays
-from tostatic.stage.containers import container_prelude, lists, table_prelude, tails, words
+from tostatic.stage.containers import (
+    container_prelude,
+    frozen_sets,
+    lists,
+    table_prelude,
+    tails,
+    words,
+)
 from tostatic.stage.containers.contents import LONG, wrapped
 from tostatic.stage.core import (
     bridges,
@@ -105,9 +112,11 @@ def _entries(mapping: object, part: str) -> Seq:
 
 def has_run_time_keys(*values: object) -> bool:
     """Whether one of these is a dict or a set with keys that are known only at run time."""
-    return any(
-        isinstance(x, (dict, set)) and heap.address_of(x) for x in map(choices.single, values)
-    )
+    return any(isinstance(x, (dict, set)) and heap.address_of(x) for x in map(_thawed, values))
+
+
+def _thawed(value: object) -> object:
+    return frozen_sets.thawed(choices.single(value))
 
 
 def method(base: type, name: str, container: object, *args: object, **kwargs: object) -> object:
@@ -263,7 +272,7 @@ def has_become(container: object, other: object) -> bool:
     kinds = (
         (dict, defaultdict) if isinstance(container := choices.single(container), dict) else (set,)
     )
-    is_alike = type(other := choices.single(other)) in kinds and heap.address_of(other)
+    is_alike = type(other := _thawed(other)) in kinds and heap.address_of(other)
     if not (is_alike and not outside.has(container) and indices.same(lists.length(container), 0)):
         return False
     lists.replace_contents(container, other)
@@ -272,5 +281,5 @@ def has_become(container: object, other: object) -> bool:
 
 def in_any_order(items: object) -> Any:
     """What to iterate over in place of `items`, where their order makes no difference."""
-    is_stored = isinstance(items := choices.single(items), set) and heap.address_of(items)
+    is_stored = isinstance(items := _thawed(items), set) and heap.address_of(items)
     return iteration.over(_entries, items, "keys") if is_stored else items

@@ -6,6 +6,7 @@ staging, and the program looks up the answer.
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import partial
@@ -29,7 +30,7 @@ from tostatic.stage.core.attempts import PerAttempt, guards
 from tostatic.stage.core.callees import serves
 from tostatic.stage.core.lessons import Bet, Guess
 from tostatic.stage.core.outside import Found
-from tostatic.stage.core.protocol import type_of
+from tostatic.stage.core.protocol import Seq, type_of
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import record
 from tostatic.stage.core.trace import Flag
@@ -45,6 +46,15 @@ class Vocabulary:
 
     def __init__(self, words: tuple[str, ...]) -> None:
         self.words, self.build = words, partial(steps.constant, words)
+
+    @functools.cached_property
+    def spelt(self) -> tuple[tuple[Vocabulary, np.ndarray], np.ndarray]:
+        """Its alphabet with the letters of all its words, and where each word starts in those."""
+        alphabet, letters = np.unique(
+            list(map(ord, "".join(self.words) or " ")), return_inverse=True
+        )
+        starts = np.cumsum([0, *map(len, self.words)])
+        return (_vocabulary(list(map(chr, alphabet))), letters), starts
 
 
 class _Known(PerAttempt):
@@ -70,6 +80,23 @@ class Word(String):
 
     def as_hash(self) -> Index:
         return tabulated(arena.hash_of_text, self)
+
+    def as_word(self) -> tuple[tuple[str, ...], Index]:
+        return self.vocabulary.words, self.position
+
+    def as_sequence(self) -> Seq:
+        letters, starts = self.vocabulary.spelt
+        start = _read(starts, int, self.position)
+        size = self.get_length()
+        return Seq(lambda: size, lambda i: _letter(letters, indices.add(start, i)))
+
+    def get_item(self, key: object) -> object:
+        if not isinstance(key := choices.single_or_mixed(key), slice):
+            key = operations.index(key)
+            if not indices.is_fixed(key):
+                position = indices.checked(key, self.get_length(), "string index out of range")
+                return self.as_sequence().get(position)
+        return super().get_item(key)
 
     def compared(self, relation: Callable[..., bool], other: object) -> object:
         if (answer := tabulated(relation, self, other)) is not UNBOUND:
@@ -105,6 +132,10 @@ def _word(vocabulary: Vocabulary, position: Index) -> str | Word:
     if indices.is_fixed(position):
         return vocabulary.words[position]
     return Word(vocabulary, position)
+
+
+def _letter(letters: tuple[Vocabulary, np.ndarray], position: Index) -> str | Word:
+    return _word(letters[0], _read(letters[1], int, position))
 
 
 def may_merge() -> bool:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ class _Links(PerAttempt):
     merges: the join that has made it. flags: for two objects, the variable that tells.
     anonymous: the data of numbers that may be one object with another.
     undefined: the pairs whose variable is yet to be defined, by the builder that has it.
+    horizon: see `as_at`.
     """
 
     def __init__(self) -> None:
@@ -35,13 +37,25 @@ class _Links(PerAttempt):
         self.anonymous: dict[int, object] = {}
         self.flags: dict[tuple[int, int], Traced] = {}
         self.undefined: dict[Builder, list[tuple[object, object]]] = collections.defaultdict(list)
+        self.horizon: int | None = None
 
 
 links = _Links()
 
 
 def of_object(owner: object) -> list[Any]:
-    return [alias for alias in links.possible.get(id(owner), {}).values() if heap.is_alive(alias)]
+    alive = filter(heap.is_alive, links.possible.get(id(owner), {}).values())
+    return [x for x in alive if links.horizon is None or not heap.is_fresh(x, links.horizon)]
+
+
+@contextlib.contextmanager
+def as_at(moment: int) -> Iterator[None]:
+    """For adding to a path that ended then. What was made later is not on it."""
+    before, links.horizon = links.horizon, moment
+    try:
+        yield
+    finally:
+        links.horizon = before
 
 
 def link(a: object, b: object) -> None:
@@ -98,7 +112,7 @@ def same_object(a: object, b: object, views_count: bool = True) -> Any:
 
 
 def identity_is_lost() -> Refusal:
-    what = "`is` between two tuples, views or JAX arrays, whose identity we do not keep"
+    what = "`is` between two tuples, closures, views or JAX arrays, whose identity we do not keep"
     return Refusal(what, "Keep a flag that says which one it is.")
 
 

@@ -57,6 +57,7 @@ class _Caller(PerAttempt):
     x64: staging runs with it on, except inside the user's JAX code.
     is_transformed: by the caller's own `jit`, `grad` or the like.
     jax_as_numpy: JAX arrays come in as NumPy arrays, and NumPy's go out as JAX's.
+    has_kernels: one can run the program, unless that uses JAX.
     """
 
     later: Later
@@ -66,7 +67,7 @@ class _Caller(PerAttempt):
         self.is_transformed = jax_internals.is_tracing()
         self.is_in_handler = sys.exception() is not None
         self.settings, self.context = jax.config.values, jax_internals.trace_context()
-        self.jax_as_numpy = False
+        self.jax_as_numpy = self.has_kernels = False
 
 
 class _Guards(PerAttempt, Guards):

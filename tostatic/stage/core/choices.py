@@ -48,7 +48,7 @@ _steps = _Steps()
 
 def open_options(value: object, moment: int | None = None) -> list[Option]:
     """Each thing that any value may be, with the flag that says so."""
-    return possible(value, moment) if isinstance(value, records.Choice) else [(True, value)]
+    return possible(value, moment) if _opens(value, moment) else [(True, value)]
 
 
 def is_mixed(value: object) -> TypeGuard[records.Choice]:
@@ -70,9 +70,14 @@ def possible(choice: records.Choice, moment: int | None = None) -> list[Option]:
 
 
 def narrow(value: object, moment: int | None = None) -> Any:
-    while isinstance(value, records.Choice) and len(options := possible(value, moment)) == 1:
+    while _opens(value, moment) and len(options := possible(value, moment)) == 1:
         value = options[0][1]
     return value
+
+
+def _opens(value: object, moment: int | None) -> TypeGuard[records.Choice]:
+    """A box can be read only now."""
+    return isinstance(value, records.Choice) and (moment is None or not value.is_boxed)
 
 
 def single(value: object) -> Any:

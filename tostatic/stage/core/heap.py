@@ -18,6 +18,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from tostatic.base import limits
+from tostatic.errors import Refusal
 from tostatic.runtime import storage
 from tostatic.runtime.storage import CONTENTS, UNBOUND, UNREAD, Items, Marker
 from tostatic.stage.core import aliases, flow, locations, outside, protocol, records
@@ -28,6 +29,7 @@ from tostatic.stage.core.trace import Region, recording
 V = TypeVar("V")
 KNOWN = Marker("KNOWN")  # the key under which a run-time bool's value is known, within a branch
 ADDRESS = Marker("ADDRESS")  # the key for where an object is, once it has moved to the arena
+_STEPS_TO_LOOK = 512  # So often it looks at the clock.
 _OURS = (KNOWN, ADDRESS)
 
 
@@ -90,12 +92,14 @@ class _Journal(PerAttempt):
     """entries: each place that was written, in order, and None for each birth.
 
     places, births: by the id of their owner. start: see `from_the_start`.
+    sealed: objects of which there may be copies, and which must therefore stay as they are.
     """
 
     def __init__(self) -> None:
         self.entries: list[Place | None] = []
         self.places: dict[int, dict[Hashable, Place]] = {}
         self.births: dict[int, Birth] = {}
+        self.sealed: dict[int, object] = {}
         self.place_count = 0
         self.start: Region | None = None
 
@@ -146,7 +150,14 @@ def from_the_start(root: Region) -> Iterator[None]:
 def _note(place: Place | None) -> None:
     if len(journal.entries) >= limits.STEPS:
         raise limits.exceeded("STEPS")
+    if not len(journal.entries) % _STEPS_TO_LOOK:
+        locations.tell_if_slow()
     journal.entries.append(place)
+
+
+def sealed(owner: V) -> V:
+    journal.sealed[id(owner)] = owner
+    return owner
 
 
 def is_alive(owner: object) -> bool:
@@ -181,7 +192,7 @@ def read(owner: object, key: Hashable) -> Any:
 
 def resolve(place: Place, value: object) -> Any:
     """Replace `UNREAD` with what the outside place held, which the program then depends on."""
-    if isinstance(value, records.Choice) and any(option is UNREAD for _, option in value.options):
+    if type(value) is records.Choice and any(option is UNREAD for _, option in value.options):
         return records.Choice(tuple((flag, resolve(place, x)) for flag, x in value.options))
     if value is UNREAD and place.initial is UNREAD:
         place.initial = outside.read(place.owner, place.key)
@@ -223,6 +234,9 @@ def update(owner: object, key: Hashable, compute: Callable[[Any], object]) -> No
 def _store(owner: object, key: Hashable, compute: Callable[[Any], object]) -> None:
     if address := address_of(owner):
         return address.write(key, compute(owner))
+    if id(owner) in journal.sealed:
+        what = "a change to a closure or its variables, once that is kept in a nested object"
+        raise Refusal(what, "Keep what changes in an object's attribute or in a list.")
     spot = place(owner, key)
     if spot.is_outside:
         outside.note_write(spot)

@@ -60,6 +60,9 @@ class Path:
     value: Any
     stand_ins: dict[Hashable, Any] = dataclasses.field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        self.ended = self.moment  # Moving objects on it makes `moment` a later one.
+
     @property
     def block(self) -> Block:
         return self.region.block
@@ -151,12 +154,15 @@ class Join:
         self.inside: list[Sequence[Arrival]] = []
         self.origin = locations.here()
 
+        places = [
+            x for x in dict.fromkeys([*varying, *heap.changed(start)]) if x.key is not heap.KNOWN
+        ]
+        self.require_moved([x.owner for x in places if x.key is heap.ADDRESS])
         values = [Arrival(path, (), path.value) for path in with_values or paths]
         self.value = self.phi(BOOL, values, lambda going: going) if loop else self.merge(values)
-        for place in dict.fromkeys([*varying, *heap.changed(start)]):
-            if place.key is not heap.KNOWN:
-                self.place, self.forced = place, place in varying
-                self.merge_place(place)
+        for place in places:
+            self.place, self.forced = place, place in varying
+            self.merge_place(place)
         self.place, self.forced = None, False
         aliases.find(self)
         self.require_few_aliases()
@@ -197,6 +203,17 @@ class Join:
 
     # Objects in the arena
 
+    def require_moved(self, owners: Sequence[object]) -> None:
+        """Ask at once for all that have moved on some paths, as each asking may restage a loop."""
+        behind = []
+        for owner in owners:
+            try:
+                self.have_moved([Arrival(path, (), owner) for path in self.paths])
+            except moving.Move as signal:
+                behind += signal.objects
+        if behind:
+            raise moving.Move(behind)
+
     @staticmethod
     def have_moved(owners: Sequence[Arrival]) -> bool:
         """Whether these objects are in the arena. If some are, all must be."""
@@ -211,7 +228,15 @@ class Join:
         kind = type(owners[0].value)
         links = sum(type(outer[0].value) is kind for outer in self.inside)
         most = _FEW if storage.container_base(kind) else 0 if self.loop else 1
-        if links > most and all(map(_had_better_move, owners)):
+        ids = {id(x.value) for x in owners}
+        is_cycle = links > most and any(
+            ids == {id(x.value) for x in outer} for outer in self.inside
+        )
+        if (
+            links > most
+            and all(map(_had_better_move, owners))
+            or (is_cycle and moving.may_move(owners[0].value))
+        ):
             raise moving.Move(owners)
         self.inside.append(owners)
         try:
@@ -303,7 +328,7 @@ class Join:
         return found is None or all(map(self.outlives, found.children))
 
     def options(self, source: Arrival) -> Iterator[Arrival]:
-        if not isinstance(source.value, records.Choice):
+        if not isinstance(source.value, records.Choice) or source.value.is_boxed:
             yield source
             return
         options = choices.possible(source.value, source.path.moment)
@@ -499,9 +524,9 @@ def _had_better_move(source: Arrival) -> bool:
         return False
     held = (heap.place(owner, key).at(source.path.moment) for key in heap.fields(owner))
     items = (x for value in held for x in (value.values if isinstance(value, Items) else [value]))
-    parts: Any = (protocol.of(x).holder for x in items)
-    shapes = (x.shape for x in parts if is_tracer(x) or isinstance(x, records.Memory))
-    return not any(math.prod(sample_shape(shape)) > _LARGE for shape in shapes)
+    parts = (protocol.of(x).holder for x in items)
+    arrays: Any = (x for x in parts if is_tracer(x) or isinstance(x, records.Memory))
+    return not any(math.prod(sample_shape(x.shape)) > _LARGE for x in arrays)
 
 
 def with_moves(make: Callable[[], Join], entry: Path | None = None) -> Join:
@@ -518,7 +543,7 @@ def with_moves(make: Callable[[], Join], entry: Path | None = None) -> Join:
             wanted = signal.objects
         for path in dict.fromkeys(x.path for x in wanted):
             heap.restore(path.moment)
-            with recording.builder.reopened(path.region):
+            with recording.builder.reopened(path.region), aliases.as_at(path.ended):
                 for owner in (x.value for x in wanted if x.path is path):
                     moving.move(owner)
             path.moment = heap.moment()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import enum
 from collections.abc import Hashable
@@ -42,6 +43,7 @@ class Bet(enum.Enum):
     CATCH = "hand an exception from the host to compiled handlers"
     FILTERS = "keep the filters of a `catch_warnings` block from the host"
     MODES = "take the caller's error modes as they are now"
+    KERNEL = "give the arena no capacity, since a kernel will run the program"
     DATA = "none: among the causes of a value, it stands for the program's inputs"
 
 
@@ -57,6 +59,7 @@ class Guess(NamedTuple):
 Causes = frozenset[Guess]
 DATA: Causes = frozenset([Guess(Bet.DATA)])
 WHOLE_MASKS, SHORT_STACKS = Guess(Bet.MASKS), Guess(Bet.STACK)
+FOR_KERNEL = Guess(Bet.KERNEL)
 RECURSIVE = Bet.INLINE, Bet.ENTER, Bet.RECURSE
 REFER, COPY_ARRAYS = Guess(Bet.REFER), Guess(Bet.ITEMS, "arrays")
 COPY_NEW_ARRAYS, COPY_OBJECTS = Guess(Bet.ITEMS, "new arrays"), Guess(Bet.ITEMS, "objects")
@@ -87,6 +90,7 @@ class Lessons:
     attributes: by the name of a class, those for which its instances have cells in the arena.
     visitors: the paths of outside objects that come into that, each with whether it must.
     image_room: the size of the inputs for those: of the cells under None, and of each pool.
+    is_for_kernel: each attempt makes the guess `FOR_KERNEL` at its start.
     """
 
     dropped: set[Guess] = dataclasses.field(default_factory=set)
@@ -103,5 +107,7 @@ class Lessons:
     image_room: dict[Any, int] = dataclasses.field(default_factory=dict)
     attributes: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
 
+    is_for_kernel: bool = False
+
     def copy(self) -> Lessons:
-        return Lessons(**{name: value.copy() for name, value in vars(self).items()})
+        return Lessons(**{name: copy.copy(value) for name, value in vars(self).items()})

@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
+import logging
+import math
 import sys
+import threading
+import time
 from collections.abc import Iterator, Sequence
 from types import CodeType, FrameType
 from typing import Any
 
+from tostatic.base import limits
 from tostatic.ir.program import Location
 from tostatic.runtime.tracebacks import is_our_code
 from tostatic.transpile import convert, plain
 from tostatic.transpile.convert import CodeMap
 
 _POSITIONS: CodeMap[list[Any]] = CodeMap()
+_SLOW = (
+    'still staging, at "%s", line %d. Work on constants alone, a loop that is unrolled and a '
+    "value that may be of many kinds all take long. Ctrl-C stops it."
+)
 Site = tuple[tuple[int, int], ...]
 
 
@@ -41,8 +51,9 @@ def calls_to_here() -> list[FrameType]:
 
 def _frames() -> Iterator[FrameType]:
     frame: FrameType | None = sys._getframe(2)
+    generated = convert.GENERATED.entries  # This runs for every op, on a deep stack.
     while frame:
-        if convert.is_generated(frame.f_code):
+        if id(frame.f_code) in generated:
             yield frame
         frame = frame.f_back
 
@@ -60,6 +71,31 @@ def here(directly: bool = False) -> Location | None:
         if directly:
             break
     return None
+
+
+class _Clock(threading.local):
+    """due: when to say that the present function is taking long, over all its attempts."""
+
+    due = math.inf
+
+
+_clock = _Clock()
+
+
+@contextlib.contextmanager
+def timed() -> Iterator[None]:
+    before, _clock.due = _clock.due, min(_clock.due, time.monotonic() + limits.QUIET_SECONDS)
+    try:
+        yield
+    finally:
+        _clock.due = before
+
+
+def tell_if_slow() -> None:
+    """Only a message depends on the clock. What compiles does not."""
+    if time.monotonic() > _clock.due and (where := here()):
+        _clock.due = time.monotonic() + 3 * limits.QUIET_SECONDS
+        logging.getLogger("tostatic").warning(_SLOW, where.file, where.line)
 
 
 def locate(code: CodeType, instruction: int) -> Location:

@@ -19,9 +19,9 @@ from tostatic.ir.program import Location, Type
 from tostatic.runtime import storage
 from tostatic.runtime.guards import Aspect, Source
 from tostatic.runtime.storage import CELL, CONTENTS, UNBOUND, UNREAD
-from tostatic.stage.core import anatomy, bridges, heap, protocol, provenance
-from tostatic.stage.core.attempts import PerAttempt, caller, guards
-from tostatic.stage.core.lessons import DATA, Causes, Guess
+from tostatic.stage.core import anatomy, bridges, guesses, heap, protocol, provenance
+from tostatic.stage.core.attempts import PerAttempt, attempt, caller, guards
+from tostatic.stage.core.lessons import DATA, FOR_KERNEL, Causes, Guess
 from tostatic.stage.core.trace import Traced, recording
 from tostatic.stage.core.watching import Reads
 
@@ -234,6 +234,8 @@ def require_tracing(is_tracing: bool) -> None:
 
 def note_jax() -> None:
     """JAX code runs on JAX's default device, wherever its inputs come from."""
+    if FOR_KERNEL in attempt.guesses:
+        guesses.drop(FOR_KERNEL)
     if not inputs.uses_jax:
         context = guards.answer(jax_internals.trace_context)
         guards.equal(context, caller.context, Aspect("a setting of JAX's"))

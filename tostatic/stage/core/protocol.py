@@ -162,6 +162,10 @@ class Kind:
         """For a run-time key: the int that `runtime/arena.py` has for its constants."""
         raise records.needs_constant(self.itself, f"is a {self.python_type.__name__} that is a key")
 
+    def as_word(self) -> tuple[tuple[str, ...], Any] | None:
+        """For one of some constant strings: those, and its position."""
+        return None
+
     def as_index(self) -> Any:
         """An int, or a run-time one."""
         found = self._by_method("__index__", "{!r} object cannot be interpreted as an integer")

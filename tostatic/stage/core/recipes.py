@@ -80,7 +80,7 @@ class Recipe:
         return partial(steps.kept, guards.keep(source))
 
     def of(self, value: object) -> Build:
-        value = choices.narrow(value)
+        value = choices.narrow(value, heap.moment())  # A box stays shut.
         if id(value) in self.builds:
             return self.builds[id(value)][1]
         if address := heap.address_of(value):

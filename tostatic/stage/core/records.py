@@ -172,6 +172,8 @@ class Choice(Symbolic):
 
     # Whether the options are numbers, which a join and some steps take together.
     holds_numbers: ClassVar[bool] = False
+    # Whether its one option is read from the arena when asked for, which a join must not do.
+    is_boxed: ClassVar[bool] = False
 
     def taken_apart(self) -> protocol.Parts:
         flat = [part for option in self.options for part in option]

@@ -21,7 +21,7 @@ from tostatic.stage.numbers.scalars import Scalar
 
 
 def require_memory(size: int) -> None:
-    is_real = not (attempt.lessons.boundless or outside.inputs.has_open_sizes)
+    is_real = not (nesting.is_boundless() or outside.inputs.has_open_sizes)
     if size > limits.GROWTH_BYTES and attempt.lessons.capacities and is_real:
         raise TooLarge
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable
 
 from tostatic.base import jax_internals, limits
 from tostatic.errors import Refusal
+from tostatic.stage.arena import boxes
 from tostatic.stage.core import (
     anatomy,
     choices,
@@ -31,6 +32,7 @@ from tostatic.stage.python.invocations import Call
 from tostatic.stage.python.recursion import NO_RECURSION, Recursion
 
 _DEEP = 8  # So many calls within one another, if run-time values decide on each, may never end.
+_DEEP_IN_ARENA = 2  # The same, for calls on what is there.
 _LONG = 8000  # In `recursion.work`: about a second of staging.
 
 
@@ -64,7 +66,7 @@ class _Outermost:
         if type(value) is tuple:
             return any(type(part) is tuple for part in value)
         start = min([self.moment, *nest.starts()])  # What a loop carries may grow without end.
-        options = (option for _, option in choices.open_options(value))
+        options = (option for _, option in choices.open_options(value, heap.moment()))
         return any(anatomy.is_object(x) and not heap.is_fresh(x, start) for x in options)
 
     def hands_down_its_own(self) -> bool:
@@ -116,6 +118,11 @@ def call(
         _calls.users -= is_users
 
 
+def _is_in_arena(value: object) -> bool:
+    options = (x for _, x in choices.open_options(value, heap.moment()))
+    return any(map(heap.address_of, options)) or boxes.is_endless(value)
+
+
 def _first(call: Call, key: Hashable) -> object:
     subject = id(call.function.__code__)
     if guesses.is_dropped(Guess(Bet.ENTER, subject)) and key not in _calls.entering:
@@ -144,14 +151,16 @@ def _first(call: Call, key: Hashable) -> object:
 
 
 def _as_recursion(outermost: _Outermost, site: locations.Site) -> object:
-    while True:
-        outermost.recursion = Recursion(outermost.call, site)
+    stand_ins: dict[Hashable, object] = {}
+    for _ in range(limits.OPTIONS):
+        outermost.recursion = Recursion(outermost.call, site, stand_ins)
         try:
             return outermost.recursion.run()
         except moving.Move as signal:
             movers = [source.value for source in signal.objects]
         for owner in movers:
             moving.move(owner)
+    raise limits.exceeded("CALL_CHANGES")
 
 
 def _again(call: Call, outermost: _Outermost) -> object:
@@ -162,7 +171,9 @@ def _again(call: Call, outermost: _Outermost) -> object:
     outermost.walks = outermost.walks or any(map(outermost.is_another_node, call.values))
     outermost.inner.append((call, flow.paths.depth - _calls.level + sum(flow.jumps_so_far())))
     try:
-        is_endless = len({branches for _, branches in outermost.inner}) >= _DEEP
+        is_endless = len({branches for _, branches in outermost.inner}) >= (
+            _DEEP_IN_ARENA if any(map(_is_in_arena, call.values)) else _DEEP
+        )
         work = recursion.work() - outermost.work
         if not outermost.walks and (is_endless or work > _LONG):
             if outermost.guess and is_shared:

@@ -8,15 +8,17 @@ import sys
 import types
 import typing
 from abc import ABCMeta
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
+
+import jax
 
 from tostatic.base import spec
 from tostatic.errors import Refusal
 from tostatic.runtime import tracebacks
 from tostatic.runtime.guards import Aspect
 from tostatic.runtime.storage import UNBOUND
-from tostatic.stage.containers import lists, long_tuples, tables
+from tostatic.stage.containers import lists, long_tuples
 from tostatic.stage.core import (
     anatomy,
     bridges,
@@ -33,15 +35,22 @@ from tostatic.stage.core import (
 )
 from tostatic.stage.core.attempts import caller, guards
 from tostatic.stage.core.callees import serves
+from tostatic.stage.core.records import Choice, Poison
+from tostatic.stage.core.trace import Flag
 from tostatic.stage.host import effects, host_prelude, host_values
-from tostatic.stage.loops import iteration, loop_prelude, rolling
-from tostatic.stage.numbers import error_modes
+from tostatic.stage.loops import loop_prelude, rolling
+from tostatic.stage.numbers import error_modes, indices, scalars
 from tostatic.stage.objects import attributes, unconverted
 from tostatic.stage.python import prelude
 
 
 @serves(isinstance)
 def _is_instance(value: object, kinds: object) -> object:
+    if type(value := choices.narrow(value)) is Choice:
+        options = choices.possible(value)
+        answers = [_is_instance(x, kinds) if _has_one_class(x) else None for _, x in options]
+        if all(type(answer) is bool for answer in answers):
+            return scalars.boolean(_telling([flag for flag, _ in options], answers))
     if isinstance(value := choices.single(value), host_values.Caught):
         return effects.ask(isinstance, value, kinds)
     if (kind := protocol.of(value).real_class) is not type(value):
@@ -50,6 +59,25 @@ def _is_instance(value: object, kinds: object) -> object:
     if outside.has(value) and any(map(_decides_for_itself, protocol.leaves(kinds))):
         return exceptions.natively(outside.require_answer, isinstance, value, kinds)
     return exceptions.natively(isinstance, value, kinds)
+
+
+def _has_one_class(option: object) -> bool:
+    is_plain = (
+        not isinstance(option, (Choice, Poison, host_values.Caught)) and option is not UNBOUND
+    )
+    return is_plain or (isinstance(option, Choice) and option.is_boxed)
+
+
+def _telling(flags: Sequence[Flag], answers: Sequence[object]) -> Flag:
+    """The answer for the real option. A test of it rules out those that give the other."""
+    if len(set(answers)) == 1:
+        return bool(answers[0])
+    sides = {
+        x: [flag for flag, answer in zip(flags, answers) if answer is x] for x in (True, False)
+    }
+    result: Any = jax.lax.bitwise_not(indices.all_of(map(jax.lax.bitwise_not, sides[True])))
+    result.implies = {x: [(flag, False) for flag in sides[not x]] for x in sides}
+    return result
 
 
 def _decides_for_itself(kind: object) -> bool:
@@ -100,7 +128,6 @@ serves(super)(lambda kind, owner: attributes.Super(kind, owner))
 serves(types.MethodType)(lambda function, owner: types.MethodType(function, owner))
 serves(slice)(lambda *ends: slice(*ends))
 serves(tuple)(lambda items=(): long_tuples.tuple_of(items))
-serves(frozenset)(lambda items=(): frozenset(map(tables.as_key, iteration.items_of(items))))
 
 
 @serves(spec.loop_options)

@@ -352,9 +352,13 @@ class Frame(plain.Frame):
     def dict_of(self, *pairs: object) -> object:
         return calls.call(dict, pairs)
 
+    def updated(self, items: dict[Any, Any], more: object) -> dict[Any, Any]:
+        _require_mapping(more)
+        calls.call(dict.update, items, more)
+        return items
+
     def mapping(self, value: object) -> object:  # type: ignore[override]
-        if type(value) is not dict and calls.call(hasattr, value, "keys") is False:
-            exceptions.throw(TypeError("only a mapping can be unpacked with **"))
+        _require_mapping(value)
         value = value if type(value) is dict else calls.call(dict, value)
         return choices.decided(lambda: operations.fixed_items(value)).data
 
@@ -389,3 +393,8 @@ class Frame(plain.Frame):
         if function is locals or function is vars:
             return lambda *args: calls.call(vars, *args) if args else heap.born(self.scope.bound())
         return self.call(function)
+
+
+def _require_mapping(value: object) -> None:
+    if type(value) is not dict and calls.call(hasattr, value, "keys") is False:
+        exceptions.throw(TypeError("only a mapping can be unpacked with **"))

@@ -9,7 +9,14 @@ from typing import Any
 
 from tostatic.runtime import storage
 from tostatic.runtime.storage import UNBOUND
-from tostatic.stage.containers import container_prelude, lists, table_prelude, tables, text
+from tostatic.stage.containers import (
+    container_prelude,
+    frozen_sets,
+    lists,
+    table_prelude,
+    tables,
+    text,
+)
 from tostatic.stage.core import (
     aliases,
     anatomy,
@@ -115,6 +122,11 @@ def _by_method(name: str, owner: object, method_name: str, other: object) -> obj
     if method is None or (native and _declines(native, name, method_name, other)):
         return NotImplemented
     if (
+        native is frozenset
+        and (found := frozen_sets.operator_of(method_name, owner, other)) is not None
+    ):
+        return found
+    if (
         native is set
         and not method_name.startswith("__r")
         and tables.has_run_time_keys(owner, other)
@@ -135,7 +147,7 @@ def _declines(native: type, name: str, method_name: str, other: object) -> bool:
         return True
     if native in _PARTNERS and not (native in _SEQUENCES and "mul" in name):
         takes_any = method_name in ("__iadd__", "__ior__")
-        return not (takes_any or isinstance(other, _PARTNERS[native]))
+        return not (takes_any or isinstance(frozen_sets.thawed(other), _PARTNERS[native]))
     if isinstance(other, Record):
         return name in ("eq", "ne") or other.special(_reflected(name)) is not None
     return anatomy.is_object(other)

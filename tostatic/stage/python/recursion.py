@@ -94,8 +94,10 @@ class Recursion:
     header: Join
     turn: _Turn
 
-    def __init__(self, first: Call, site: Site) -> None:
-        self.first, self.loop, self.builder = first, Loop(site, {}), recording.builder
+    def __init__(self, first: Call, site: Site, stand_ins: dict[Hashable, object]) -> None:
+        """stand_ins: those of the earlier tries at this call, which have moved meanwhile."""
+        self.first, self.builder = first, recording.builder
+        self.loop = Loop(site, {}, stand_ins=stand_ins)
         self.limit = sys.getrecursionlimit()
         self.outer_targets, self.outer_tries = len(flow.paths.targets), len(self.builder.heeding)
         self.arguments = heap.born(heap.Places())
@@ -173,8 +175,10 @@ class Recursion:
 
         Its own move here, so that the code after the call finds them in the arena.
         """
+        stand_ins: dict[Hashable, object] = {}
         while True:
             path = self._path_to_header(values)
+            path.stand_ins = stand_ins
             try:
                 joined = self._joined(path)
             except Move as signal:

@@ -14,7 +14,7 @@ from tostatic.base import flax_internals
 from tostatic.errors import Refusal
 from tostatic.runtime import storage
 from tostatic.stage.arrays import array_kind, ndarrays
-from tostatic.stage.core import callees, calls, heap, operations, outside, provenance
+from tostatic.stage.core import aliases, callees, calls, heap, operations, outside, provenance
 from tostatic.stage.core.attempts import attempt, guards
 from tostatic.stage.core.bridges import Bridge
 from tostatic.stage.core.callees import Args, Group, Keywords
@@ -35,6 +35,12 @@ class Function(PlainObject[types.FunctionType]):
 
     def copied(self, copy_part: Callable[[object], object], memo: dict[int, object]) -> object:
         return self.value
+
+    def is_same_as(self, other: types.FunctionType) -> None:
+        """One that comes out of a join or a list of run-time length is a copy."""
+        is_copy = any(id(x) in aliases.links.anonymous for x in (self.value, other))
+        if is_copy and other.__code__ is self.value.__code__:
+            raise aliases.identity_is_lost()
 
     def guarded(self, found: Found) -> object:
         for name in ("__code__", "__globals__"):
@@ -80,7 +86,9 @@ def _function_parts(function: types.FunctionType) -> Parts:
         vars(made).update(attributes)
         for name, label in labels.items():
             setattr(made, name, label)
-        return heap.born(made) if attempt.is_active else made
+        if attempt.is_active:
+            aliases.links.anonymous[id(made)] = heap.born(made)
+        return made
 
     cells = function.__closure__ or ()
     older = tuple(id(cell) for cell in cells if not heap.is_made(cell))

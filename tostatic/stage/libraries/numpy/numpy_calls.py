@@ -86,6 +86,13 @@ _MAY_BE_VIEWS = {np.reshape, np.ravel, np.ndarray.reshape, np.ndarray.ravel, np.
 
 def call(function: Function, args: Args, kwargs: Keywords) -> Any:
     """Stage the call, and give each new array the layout that NumPy would."""
+    is_plain = (
+        function in (np.array, np.asarray)
+        and args
+        and _takes(numpy_prelude.array_of_rows, args, kwargs)
+    )
+    if is_plain and lists.holds_long_lists(args[0]):
+        return calls.call(numpy_prelude.array_of_rows, *args, **kwargs)
     start, args = heap.moment(), tuple(map(lists.taken_out, args))
     result = lists.with_empty_apart(args, lambda x: _or_source(function, x, kwargs), np.float64)
     held = lists.contents(result) if type(result) is list else None

@@ -238,6 +238,16 @@ def array_of(parts: list[ndarray], dtype: DTypeLike | None = None) -> ndarray:
     return np.asarray(stack(parts), dtype)
 
 
+def array_of_rows(rows: list[list[Any]], /, dtype: DTypeLike | None = None) -> ndarray:
+    if not rows:
+        return np.array([], dtype)
+    for row in rows:
+        if len(row) != len(rows[0]):
+            raise ValueError("setting an array element with a sequence of an inhomogeneous shape")
+    flat = np.array([item for row in rows for item in row], dtype)
+    return flat.reshape(len(rows), len(rows[0]), *flat.shape[1:]).copy()
+
+
 def _sources_of_padding(mode: str, size: int, before: int, after: int) -> ndarray:
     positions = np.arange(before + size + after) - before
     if mode == "edge":
