@@ -11,12 +11,15 @@ import numpy as np
 
 import tostatic
 
+WORDS = [f"word {n}" for n in range(40)]
+
 
 def grouped(keys, log):
     groups = {}
     for key in keys:
         groups.setdefault(int(key), []).append((np.full(2, key), jnp.float32(key), None))
         log.append(groups[int(key)])
+        groups[int(key)].append(WORDS[key])
     return groups
 
 
