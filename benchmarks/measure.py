@@ -23,6 +23,7 @@ import modelling
 import numpy as np
 import overheads
 import scientific
+import structures
 from speed import everyday, kernels, models
 
 from tostatic import to_static
@@ -147,11 +148,7 @@ def targets_table(ported, own, common, others):
         ["the same, against Numba", "mean 1.2, worst 0.6", summary(ported, "numba")],
         ["`scientific.py`, against Numba", "", summary(own, "numba")],
         ["all those, against plain Python", "worst 0.9", summary(ported | own, "python")],
-        [
-            "`everyday.py`, against plain",
-            "worst 0.9",
-            summary(common, "python"),
-        ],
+        ["`everyday.py`, against plain", "worst 0.9", summary(common, "python")],
         ["the same, against Numba", "mean 1.0", summary(common, "numba")],
         ["the other ordinary programs, against plain", "worst 0.9", summary(others, "python")],
         ["the same, against Numba", "", summary(others, "numba")],
@@ -216,6 +213,7 @@ def main():
         others |= ordinary(methods) | ordinary(laboratory, 1e-3)  # That has float32.
         parts = [machine(), targets_table(ported, own, common, others)]
         parts += [times_table(ported | own), times_table(common | others)]
+        parts.append(table(structures.HEADINGS, structures.rows()))
         draw(ported, (DOCS if options.write else Path()) / "performance.png")
     print(text := "\n\n".join(parts))
     if options.write:

@@ -130,8 +130,16 @@ def rows() -> list[tuple[str, ...]]:
     return found
 
 
-HEADINGS = "program", "50,000 items", "500,000", "time", "memory", "compiling", "compiles in"
+HEADINGS = (
+    "`structures.py`",
+    "speed, 50,000 items",
+    "speed, 500,000",
+    "growth of time",
+    "of memory",
+    "of compiling",
+    "compiles in",
+)
 
 if __name__ == "__main__":
     for row in (HEADINGS, *rows()):
-        print(*(f"{cell:>14}" for cell in row))
+        print(*(f"{cell:>20}" for cell in row))

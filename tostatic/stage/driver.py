@@ -185,7 +185,7 @@ def _attempt(
     guards.equal(x64, caller.x64, Aspect("JAX's x64 setting"))
     with recording.builder.installed(), reserving(growth.reserve), error_modes.staging():
         if attempt.lessons.is_for_kernel:
-            nesting.stage_for_kernel()
+            outside.stage_for_kernel()
         visitors.begin()
         names = parameter_names(function, len(args))
         positional = [outside.bring(x, guards.args.item(i), names[i]) for i, x in enumerate(args)]

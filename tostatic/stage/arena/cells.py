@@ -209,7 +209,7 @@ def existing() -> Arena | None:
 def current() -> Arena:
     if arena := existing():
         return arena
-    nesting.stage_for_kernel()
+    outside.stage_for_kernel()
     return install(Space.empty(SITE, [TAG, INT], 1))
 
 

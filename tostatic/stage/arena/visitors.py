@@ -30,7 +30,7 @@ from tostatic.stage.arena.cells import Space
 from tostatic.stage.arrays import windows
 from tostatic.stage.arrays.memory import c_strides
 from tostatic.stage.arrays.windows import Box
-from tostatic.stage.core import guesses, heap, moving, nesting, outside, protocol
+from tostatic.stage.core import guesses, heap, moving, outside, protocol
 from tostatic.stage.core.attempts import PerAttempt, attempt, caller, guards
 from tostatic.stage.core.forms import ANY_LENGTH, Form, Group
 from tostatic.stage.core.lessons import SHORT_STACKS, Restage
@@ -279,7 +279,7 @@ def begin() -> None:
     lessons, learner = attempt.lessons, _visitors.learner
     if not (lessons.visitors and _may_come()):
         return
-    nesting.stage_for_kernel()
+    outside.stage_for_kernel()
     learner.room, learner.pools = list(lessons.image_room.values()), list(lessons.image_room)[1:]
     spaces, tops = [], []
     for dtype, room in lessons.image_room.items():

@@ -35,7 +35,8 @@ from tostatic.stage.core import (
 from tostatic.stage.core.callees import Args
 from tostatic.stage.core.forms import ANY_LENGTH
 from tostatic.stage.core.lessons import DATA
-from tostatic.stage.core.nesting import FREE, HANDFUL, expects_kernel, nest
+from tostatic.stage.core.nesting import FREE, HANDFUL, nest
+from tostatic.stage.core.outside import expects_kernel
 from tostatic.stage.core.protocol import Seq
 from tostatic.stage.core.records import Choice
 from tostatic.stage.core.trace import causes_of

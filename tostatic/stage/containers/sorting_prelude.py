@@ -13,7 +13,7 @@ import numpy as np
 
 from tostatic.errors import RunError
 from tostatic.stage.core import callees
-from tostatic.stage.core.nesting import expects_kernel
+from tostatic.stage.core.outside import expects_kernel
 
 callees.prelude(__name__)
 _SHORT = 96  # A kernel sorts so few by insertion in less time than it takes to call NumPy.

@@ -9,9 +9,9 @@ from collections.abc import Hashable, Iterator
 from typing import Any
 
 from tostatic.base import limits
-from tostatic.stage.core import guesses, outside
-from tostatic.stage.core.attempts import PerAttempt, attempt, caller
-from tostatic.stage.core.lessons import DATA, FOR_KERNEL, Bet, Causes, LoopOptions, Restage
+from tostatic.stage.core import guesses
+from tostatic.stage.core.attempts import PerAttempt, attempt
+from tostatic.stage.core.lessons import DATA, FOR_KERNEL, Bet, Causes, LoopOptions
 from tostatic.stage.core.locations import Site
 from tostatic.stage.core.trace import Builder
 
@@ -94,19 +94,6 @@ nest = _Nest()
 def is_boundless() -> bool:
     """Whether a capacity that would be a mere guess is left out."""
     return bool(attempt.lessons.boundless) or FOR_KERNEL in attempt.guesses
-
-
-def expects_kernel() -> bool:
-    return caller.has_kernels and not outside.inputs.uses_jax
-
-
-def stage_for_kernel() -> None:
-    """For a program that will surely need that. It is then not staged with capacities first."""
-    if expects_kernel() and not is_boundless() and guesses.make(FOR_KERNEL):
-        outside.require_tracing(False)
-        attempt.lessons.is_for_kernel = True
-        if nest.unbounded:
-            raise Restage
 
 
 def scaled(capacity: int, site: Hashable) -> int:

@@ -21,7 +21,8 @@ from tostatic.runtime.guards import Aspect, Source
 from tostatic.runtime.storage import CELL, CONTENTS, UNBOUND, UNREAD
 from tostatic.stage.core import anatomy, bridges, guesses, heap, protocol, provenance
 from tostatic.stage.core.attempts import PerAttempt, attempt, caller, guards
-from tostatic.stage.core.lessons import DATA, FOR_KERNEL, Causes, Guess
+from tostatic.stage.core.lessons import DATA, FOR_KERNEL, Causes, Guess, Restage
+from tostatic.stage.core.nesting import is_boundless, nest
 from tostatic.stage.core.trace import Traced, recording
 from tostatic.stage.core.watching import Reads
 
@@ -230,6 +231,19 @@ def require_setting(name: str) -> None:
 
 def require_tracing(is_tracing: bool) -> None:
     guards.equal(guards.answer(jax_internals.is_tracing), is_tracing, Aspect("the trace"))
+
+
+def expects_kernel() -> bool:
+    return caller.has_kernels and not inputs.uses_jax
+
+
+def stage_for_kernel() -> None:
+    """For a program that will surely need that. It is then not staged with capacities first."""
+    if expects_kernel() and not is_boundless() and guesses.make(FOR_KERNEL):
+        require_tracing(False)
+        attempt.lessons.is_for_kernel = True
+        if nest.unbounded:
+            raise Restage
 
 
 def note_jax() -> None:
