@@ -1,16 +1,16 @@
 """Arithmetic on limbs, against Python's own ints."""
 
 import operator
-import os
 import random
 
 import jax
 import jax.numpy as jnp
 import pytest
 
+from tests.long_tier import LONG
 from tostatic.scalars import limbs
 
-ROUNDS = 400 if os.environ.get("TOSTATIC_LONG") else 12
+ROUNDS = 400 if LONG else 12
 RANGES = [
     (0, 2**31), (0, 2**64 - 1), (-(2**63), 2**63 - 1), (-(2**64), 2**64 - 1), (0, 2**128 - 1),
     (-5, 2**20), (-(2**70), -3),

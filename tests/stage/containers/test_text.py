@@ -2,16 +2,15 @@
 
 import contextlib
 import io
-import os
 
 import numpy as np
 import pytest
 
 import tostatic
 from tests.agreement import refuses
+from tests.long_tier import LONG
 from tostatic import to_static
 
-IS_LONG = bool(os.environ.get("TOSTATIC_LONG"))
 WORDS = ["<eos>" if i == 7 else "##s" if i == 3 else f"w{i}" for i in range(50_000)]
 BY_ID = {3 * i: word for i, word in enumerate(WORDS[:1000])}
 IDS = {word: i for i, word in enumerate(WORDS[:30])}
@@ -125,7 +124,7 @@ def printed(tokens):
 
 
 PROGRAMS = [decoded, report, listed]
-if IS_LONG:
+if LONG:
     PROGRAMS += [
         digits_in_front, wrapped, grid, lines, only_constants, asked_of_words, failing,
         labels_stay_constants,
@@ -146,7 +145,7 @@ def test_as_plain(function):
     assert len(list(compiled.get_program(TOKENS[0]).body.walk())) < 1000
 
 
-@pytest.mark.parametrize("function", PROGRAMS if IS_LONG else [decoded])
+@pytest.mark.parametrize("function", PROGRAMS if LONG else [decoded])
 def test_saved(function, tmp_path):
     tostatic.save(function, tmp_path / "f", [TOKENS[0]])
     assert outcomes(tostatic.load(tmp_path / "f")) == outcomes(function)

@@ -1,7 +1,6 @@
 """Python ints that an int64 cannot hold, as hashes and random generators have them."""
 
 import math
-import os
 import random
 
 import jax
@@ -9,9 +8,9 @@ import numpy as np
 import pytest
 
 import tostatic
+from tests.long_tier import LONG
 from tostatic import to_static
 
-IS_LONG = bool(os.environ.get("TOSTATIC_LONG"))
 MASK, PRIME = 2**64 - 1, 2**64 - 59
 KEYS = [i * 0x9E3779B97F4A7C15 & MASK for i in range(100)]
 OPERATORS = "+", "-", "*", "*", "%", "%", "//", "&", "&", "|", "^", "<<", ">>"
@@ -111,7 +110,7 @@ def divides_by_zero(data):
 
 
 PROGRAMS = [xorshift, polynomial_hash, fnv]
-if IS_LONG:
+if LONG:
     PROGRAMS += [
         splitmix, xoshiro, state_of_128_bits, starts_from_constants, products, powers,
         in_containers, divides_by_zero,
@@ -126,7 +125,7 @@ def test_as_plain(function):
     assert len(compiled.programs) == 1
 
 
-@pytest.mark.parametrize("function", PROGRAMS if IS_LONG else [fnv])
+@pytest.mark.parametrize("function", PROGRAMS if LONG else [fnv])
 def test_saved(function, tmp_path):
     tostatic.save(function, tmp_path / "f", [DATA[0]])
     loaded = tostatic.load(tmp_path / "f")
@@ -207,7 +206,7 @@ def expression(rng, depth):
     return f"({left} {name} {right})"
 
 
-@pytest.mark.parametrize("seed", range(200 if IS_LONG else 3))
+@pytest.mark.parametrize("seed", range(200 if LONG else 3))
 def test_any_expression_is_exact_or_fails(seed, tmp_path):
     rng, path, namespace = random.Random(seed), tmp_path / "f.py", {"MASK": MASK}
     first, second = expression(rng, 3), expression(rng, 2)

@@ -1,7 +1,6 @@
 """Recursion to a run-time depth. `TOSTATIC_LONG=1` runs every case, with kernels and without."""
 
 import functools
-import os
 import sys
 from pathlib import Path
 
@@ -12,11 +11,10 @@ import pytest
 
 from tests.agreement import refuses
 from tests.conformance import quick, run
+from tests.long_tier import LONG, long_only
 from tests.stage.python.cases import recursion
 from tostatic import InputSpec, to_static
 
-LONG = os.environ.get("TOSTATIC_LONG") == "1"
-long = pytest.mark.skipif(not LONG, reason="only with TOSTATIC_LONG=1")
 CASES = {name: path for path, name in run.find_cases([Path(__file__).with_name("cases")], "")}
 USUAL = """call_as_an_argument none_as_a_default_and_as_a_result through_a_decorator
     result_that_may_be_the_argument callee_writes_to_the_callers_array pruned_search
@@ -93,8 +91,8 @@ def net(w, *tree):
     "transform",
     [
         lambda f: jax.jit(jax.grad(f)),
-        pytest.param(jax.grad, marks=long),
-        pytest.param(jax.jacfwd, marks=long),
+        pytest.param(jax.grad, marks=long_only),
+        pytest.param(jax.jacfwd, marks=long_only),
     ],
 )
 def test_a_recursive_net_has_its_gradient(transform):
@@ -103,8 +101,8 @@ def test_a_recursive_net_has_its_gradient(transform):
         np.testing.assert_allclose(compiled(w, *tree), jax.grad(net)(w, *tree), atol=1e-5)
 
 
-@pytest.mark.parametrize("inner", [lambda f: f, pytest.param(jax.grad, marks=long)])
-@long
+@pytest.mark.parametrize("inner", [lambda f: f, pytest.param(jax.grad, marks=long_only)])
+@long_only
 def test_each_lane_recurses_through_its_own_tree(inner):
     w, trees = jnp.linspace(-1, 1, 18).reshape(3, 6), recursion.jax_trees()
     batched = jax.vmap(inner(to_static(net)), (None, 0, 0, 0))
@@ -120,7 +118,7 @@ def test_a_cache_from_outside_takes_no_run_time_key():
     refuses(lambda n: ways(int(n)), np.int64(5), match="Define it inside the compiled function")
 
 
-@long
+@long_only
 def test_a_tree_of_tuples_is_refused():
     def tree(n):
         return None if n < 1 else (tree(n - 1), n, tree(n - 2))
@@ -128,7 +126,7 @@ def test_a_tree_of_tuples_is_refused():
     refuses(tree, np.int64(3), match="of lists, not tuples")
 
 
-@long
+@long_only
 def test_a_generator_that_loops_over_itself_is_refused():
     def numbers(bits):
         if bits == 0:
