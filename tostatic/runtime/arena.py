@@ -31,6 +31,7 @@ END, INDEX, ROOM = 4, 5, 6  # Of a dict or a set. ROOM: how many more entries IN
 # An entry of a dict, or without a value of a set. Each cell of an index is 0, or one more than the
 # position of an entry.
 HASH, KEY, VALUE = 0, 1, 2
+MOST_FIELDS = 16  # In a dict with no more keys, staging knows what each key may hold.
 SCATTER, COMBINE = 0x61C8864680B583EB, 1_000_003
 HASH_BITS = 40
 REMOVED = 2**HASH_BITS  # In place of the hash, in an entry that is gone.

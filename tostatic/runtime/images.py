@@ -162,6 +162,8 @@ class Image:
         self._write(Slot(kin.key, KEYS), entries + arena.KEY, keys)
         if width > arena.VALUE:
             self._write(Slot(kin.key, VALUES), entries + arena.VALUE, kin.part(kin.members, VALUES))
+            for field in _fields(keys, self.tags[entries + arena.VALUE]):
+                self._expected.ask("field", (kin.key, field), kin, field)
         are_ints = set(map(type, keys)) <= {int, np.int64}
         plain = np.array(keys if are_ints else list(map(self._hash, keys)), np.int64)
         self.ints[entries] = slots = arena.scattered(plain.view(np.uint64)).astype(np.int64)
@@ -281,6 +283,14 @@ def _own_size(kin: Kin, shape: Shape) -> int:
         first = kin.members[0]
         return arena.SIZES + first.ndim if kin.kind is np.ndarray else 1 + len(first)
     return arena.first_field(storage.container_base(kin.kind)) + len(shape.names)
+
+
+def _fields(keys: list[Any], tags: np.ndarray) -> set[tuple[str | None, int]]:
+    """The tags of some dicts' values, each with its key if those dicts serve as records."""
+    distinct = np.flatnonzero(np.bincount(tags)).tolist()
+    if distinct[1:] and set(map(type, keys)) == {str} and len(set(keys)) <= arena.MOST_FIELDS:
+        return set(zip(keys, tags.tolist()))
+    return {(None, tag) for tag in distinct}
 
 
 def _rooms(counts: np.ndarray) -> np.ndarray:

@@ -96,6 +96,37 @@ def test_a_program_for_a_kernel_can_still_be_lowered_for_xla():
     assert "stablehlo.while" in text and f"<{2**40}x" not in text
 
 
+def test_a_path_is_reversed_at_its_true_length():
+    def path_to(links, node):
+        before, path = dict(enumerate(links.tolist())), [int(node)]
+        before[path[0]] = path[0] - 1
+        while path[-1] in before:
+            path.append(before[path[-1]])
+        return path[::-1]
+
+    compiled, args = to_static(path_to), (np.arange(-1, 9), np.int64(7))
+    assert compiled(*args) == path_to(*args)
+    assert "kernel" in compiled.explain(*args) and "?" in str(compiled.get_program(*args))
+
+
+def shuffled_into(keys, row, rows):
+    for key in keys.tolist():
+        if key > 0:
+            rows.append(row)
+        else:
+            row = rows[1 % len(rows)]
+            rows.reverse()
+    return row, rows
+
+
+def test_an_array_of_the_caller_is_itself_in_the_list():
+    def outcomes(function):
+        state = np.zeros(2), [np.ones(2)]
+        return [graphs.outcome(function, (np.array([n, 0, 1, 2, 1]), *state)) for n in range(3)]
+
+    assert outcomes(to_static(shuffled_into)) == outcomes(shuffled_into)
+
+
 def counter(start):
     def step():
         nonlocal start

@@ -170,3 +170,38 @@ def short_and_long_sorts(keys, weights):
         pairs = [(int(key), i) for i, key in enumerate(np.tile(keys, 9)[: 30 * times])]
         found.append(sorted(pairs, key=lambda pair: pair[0], reverse=True))
     return found
+
+
+def _root_of(parents, item):
+    if parents.setdefault(item, item) != item:
+        parents[item] = _root_of(parents, parents[item])
+    return parents[item]
+
+
+def first_call_cannot_recurse(keys, weights):
+    parents = {}
+    for a, b in zip(keys.tolist(), keys[1:].tolist()):
+        parents[_root_of(parents, a)] = _root_of(parents, b)
+    return parents
+
+
+def dicts_as_records(keys, weights):
+    node = {"value": weights[0]}
+    for key in keys[: 3 + keys[0]].tolist():
+        node = {"column": key % 3, "below": node, "above": {"value": weights[key]}}
+    top = dict(node)
+    top["column" if keys[0] > 2 else "other"] = True
+    while "value" not in node:
+        node = node["below"] if weights[node["column"]] < 0.7 else node["above"]
+    return np.sqrt(node["value"]), top["column"]
+
+
+def dicts_have_no_order(keys, weights):
+    groups = {}
+    for key, weight in zip(keys.tolist(), weights):
+        groups.setdefault(key % 3, {})[key] = weight
+    ranked = sorted(groups.items())
+    try:
+        return ranked, max(groups.values())
+    except TypeError:
+        return ranked, None

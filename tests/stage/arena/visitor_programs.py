@@ -136,3 +136,21 @@ def _with_one_row(rng, size):
 def row_may_be_in_the_table(row, table):
     row.append(9.0)
     return sum(len(each) for each in table)
+
+
+def _split(rng, size):
+    if size < 9:
+        return {"value": rng.random()}
+    below, above = (_split(rng, part) for part in (size // 3, size // 2))
+    return {"column": rng.randrange(3), "cut": rng.random(), "below": below, "above": above}
+
+
+@given(lambda rng, size: (_split(rng, size), np.linspace(0, 1, 12).reshape(4, 3)), (3000, 2000))
+def tree_of_dicts_predicts(top, samples):
+    found = []
+    for sample in samples:
+        node = top
+        while "value" not in node:
+            node = node["below"] if sample[node["column"]] < node["cut"] else node["above"]
+        found.append(node["value"])
+    return np.array(found)

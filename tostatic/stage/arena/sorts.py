@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import types
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from functools import partial
 from typing import Any, ClassVar, TypeVar
 
@@ -288,9 +288,10 @@ def block_of(value: object) -> tuple[Sort, Group, Cell] | None:
     return (sort, group, Cell(sort.number, address)) if sort and is_here else None
 
 
-def load(form: Form, at: Index) -> Any:
-    """What a cell of this form holds."""
+def load(form: Form, at: Index, tags: Container[int] | None = None) -> Any:
+    """What a cell of this form holds. tags: the only ones that it may have."""
     options: dict[Any, Group] = form.options
+    options = {x: group for x, group in options.items() if tags is None or x.number in tags}
     if not options:  # Nothing has been stored yet, so no run comes here.
         raise flow.Dead
     if len(options) > limits.OPTIONS:

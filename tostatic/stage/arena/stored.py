@@ -30,8 +30,9 @@ from tostatic.stage.numbers import indices, mixed
 from tostatic.stage.numbers.indices import Index, add, mul, sub
 
 # The forms of a container. That of HOLES is empty unless an entry may have been removed.
-SIZE, HOLES = storage.Marker("SIZE"), storage.Marker("HOLES")
-PARTS = SIZE, VALUES, KEYS, HOLES
+# That of FIELDS has pairs: a dict's key, or None for any, and the tag of a value that it may have.
+SIZE, HOLES, FIELDS = map(storage.Marker, ("SIZE", "HOLES", "FIELDS"))
+PARTS = SIZE, VALUES, KEYS, HOLES, FIELDS
 _MOST_ITEMS = 256  # No more are taken out one by one.
 
 
@@ -181,18 +182,30 @@ class StoredTable(Stored):
     def key_in(self, entry: Index) -> object:
         return sorts.load(self.group[KEYS], add(entry, arena.KEY))
 
-    def value_in(self, entry: Index) -> object:
-        return None if self.base is set else sorts.load(self.group[VALUES], add(entry, arena.VALUE))
+    def value_in(self, entry: Index, key: object = None) -> object:
+        """A dict that serves as a record gives only what has been stored under this name."""
+        if self.base is set:
+            return None
+        name, fields = _name(key), list[Any](self.group[FIELDS].options)
+        tags = {tag for known, tag in fields if name is None or known in (name, None)}
+        return sorts.load(self.group[VALUES], add(entry, arena.VALUE), tags)
 
-    def put(self, entry: Index, value: object) -> None:
+    def put(self, entry: Index, key: object, value: object) -> None:
         if self.base is not set:
-            values.store(self.group[VALUES], add(entry, arena.VALUE), value)
+            cells.write(add(entry, arena.VALUE), *self._cells_under(key, [value]))
+
+    def _cells_under(self, key: object, items: Sequence[object]) -> list[Cell]:
+        found = _cells_of(own := Form(), items)
+        for sort in list[Any](own.options):
+            self.group[FIELDS].add((_name(key), sort.number), {})
+        self.group[VALUES].share(own)
+        return found
 
     def add(self, hashed: Index, key: object, value: object) -> None:
         """A key that is not there yet."""
         entry = routines.run(block_prelude.new_entry, self.at, hashed, width=self.width)
         values.store(self.group[KEYS], add(entry, arena.KEY), key)
-        self.put(entry, value)
+        self.put(entry, key, value)
         self._set_length(add(peek(self.at, LENGTH), 1))
         cells.charge(4 * (self.width + 2))
 
@@ -218,6 +231,7 @@ class StoredTable(Stored):
 
     def _copy_from(self, other: StoredTable) -> None:
         self.group[HOLES].share(other.group[HOLES])
+        self.group[FIELDS].share(other.group[FIELDS])
         for offset in (ITEMS, INDEX):
             count = sub(peek(old := peek(other.at, offset)), 1)
             routines.run(
@@ -231,7 +245,10 @@ class StoredTable(Stored):
     def _fill_from(self, contents: Items) -> None:
         keys, hashes = list(contents.data), list(map(hashing.hash_of, contents.data))
         columns = [list(map(partial(Cell, 0), hashes)), _cells_of(self.group[KEYS], keys)]
-        columns += [_cells_of(self.group[VALUES], contents.values)] * (self.base is not set)
+        if self.base is not set and len(keys) <= arena.MOST_FIELDS:
+            columns.append([self._cells_under(k, [x])[0] for k, x in zip(keys, contents.values)])
+        elif self.base is not set:
+            columns.append(self._cells_under(None, contents.values))
         room = arena.room_for(len(keys))
         block, index = cells.allocate(room * self.width), cells.allocate(2 * room)
         cells.fill(add(block, 1), [cell for entry in zip(*columns) for cell in entry])
@@ -252,6 +269,10 @@ class StoredTable(Stored):
     def refusal(self, use: str) -> Refusal:
         what = f"{use} of a dict or a set whose keys are known only at run time"
         return Refusal(what, "Use a list of its items.", self.get_length())
+
+
+def _name(key: object) -> str | None:
+    return key if type(key := choices.narrow(key)) is str else None
 
 
 def _is_int(variant: Variant) -> bool:

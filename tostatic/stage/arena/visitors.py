@@ -30,7 +30,7 @@ from tostatic.stage.arena.cells import Space
 from tostatic.stage.arrays import windows
 from tostatic.stage.arrays.memory import c_strides
 from tostatic.stage.arrays.windows import Box
-from tostatic.stage.core import guesses, heap, moving, outside, protocol
+from tostatic.stage.core import guesses, heap, moving, outside, protocol, records
 from tostatic.stage.core.attempts import PerAttempt, attempt, caller, guards
 from tostatic.stage.core.forms import ANY_LENGTH, Form, Group
 from tostatic.stage.core.lessons import SHORT_STACKS, Restage
@@ -74,6 +74,9 @@ class _Learner(Expected):
 
     def _block(self, slot: Slot, kin: Kin) -> int:
         return self._add(slot, *self.kin[kin.key])
+
+    def _field(self, kin: Kin, field: tuple[str | None, int]) -> None:
+        self.kin[kin.key][1][stored.FIELDS].add(field, {})
 
     def _number(self, slot: Slot, kind: type) -> int:
         if (variant := number_types.of_kind(kind)).dtype not in DTYPES:
@@ -224,9 +227,11 @@ def invite(owner: object, most_elements: float = np.inf) -> None:
 
 
 def require(owner: object) -> NoReturn:
-    """The same for one that must."""
+    """The same for one that must, which may be an array's buffer."""
     cause = "this is beneath a transformation, or to be saved"
-    if _may_come() and outside.has(owner):
+    if origin := records.origin_of(owner):
+        owner = origin.value
+    if _may_come() and id(owner) in outside.objects.found:
         for found in (_outermost(owner), outside.objects.found[id(owner)]):
             cause = f"it holds {(obstacle := _obstacle(found.value))}"
             if not obstacle and not _is_listed(found):
@@ -250,7 +255,9 @@ def _entering(found: Found) -> object:
     value = found.value
     if id(value) in _visitors.census.homes and not isinstance(value, tuple):
         return _root(found)
-    if not moving.is_movable(type(value)) or id(value) in outside.objects.staged:
+    if not _visitors.census.has_block(type(value)) or isinstance(value, tuple):
+        return UNBOUND
+    if id(value) in outside.objects.staged:
         return UNBOUND
     if _visitors.inputs and _is_listed(found) and not _obstacle(value):
         return _root(found)

@@ -180,7 +180,7 @@ class Rows(Record):
         def part(array: Data) -> Data:
             whole = Box.whole((self.length, *array.shape[1:]), array.shape)
             box = windows.narrowed(whole, [key, *[slice(None)] * (array.ndim - 1)])
-            return windows.resized(box.read(array), array.shape)
+            return windows.resized(windows.read([box], array), array.shape)
 
         length = indices.sliced(key, self.length, self.plan.capacity)[0].length
         assert length is not None

@@ -46,12 +46,12 @@ def contains(container: object, key: object) -> bool:
 
 def get(container: object, key: object, default: object = None) -> object:
     entry = _find(table := tables.stored(container), key, hash_of(key))
-    return table.value_in(entry) if entry else default
+    return table.value_in(entry, key) if entry else default
 
 
 def get_item(container: Any, key: object) -> object:
     if entry := _find(table := tables.stored(container), key, hash_of(key)):
-        return table.value_in(entry)
+        return table.value_in(entry, key)
     if hasattr(type(container), "__missing__"):
         return container.__missing__(key)
     raise KeyError(key)
@@ -59,21 +59,21 @@ def get_item(container: Any, key: object) -> object:
 
 def set_item(container: object, key: object, value: object = None) -> None:
     if entry := _find(table := tables.stored(container), key, hashed := hash_of(key)):
-        table.put(entry, value)
+        table.put(entry, key, value)
     else:
         table.add(hashed, key, value)
 
 
 def set_default(container: object, key: object, default: object = None) -> object:
     if entry := _find(table := tables.stored(container), key, hashed := hash_of(key)):
-        return table.value_in(entry)
+        return table.value_in(entry, key)
     table.add(hashed, key, default)
     return default
 
 
 def pop(container: object, key: object, default: object = _NOTHING) -> object:
     if entry := _find(table := tables.stored(container), key, hash_of(key)):
-        return _taken(table, entry)[1]
+        return _taken(table, entry, key)[1]
     if default is _NOTHING:
         raise KeyError(key)
     return default
@@ -91,11 +91,11 @@ def move_to_end(container: object, key: object, last: bool = True) -> None:
         exceptions.refuse("moving a run-time key to the front", "Keep the reverse order.")
     if not (entry := _find(table := tables.stored(container), key, hashed := hash_of(key))):
         raise KeyError(key)
-    table.add(hashed, *_taken(table, entry))
+    table.add(hashed, *_taken(table, entry, key))
 
 
-def _taken(table: StoredTable, entry: Any) -> tuple[object, object]:
-    pair = table.key_in(entry), table.value_in(entry)
+def _taken(table: StoredTable, entry: Any, key: object = None) -> tuple[object, object]:
+    pair = table.key_in(entry), table.value_in(entry, key)
     table.remove(entry)
     return pair
 

@@ -236,6 +236,8 @@ def _is_covered(key: Any, data: Collection[object]) -> bool:
 def _table_method(name: str, container: object, *args: object, **kwargs: object) -> object:
     if name == "__len__":
         return lists.length(container)
+    if name in ("__lt__", "__le__", "__gt__", "__ge__") and isinstance(container, dict):
+        return NotImplemented
     if name == "copy":
         is_own_kind = isinstance(container, (defaultdict, OrderedDict))
         base = set if isinstance(container, set) else dict

@@ -13,6 +13,7 @@ import numpy as np
 from tostatic.base import dtypes, limits
 from tostatic.base.checks import Failure
 from tostatic.base.dtypes import is_tracer
+from tostatic.errors import Refusal
 from tostatic.ir.program import Var
 from tostatic.runtime import steps
 from tostatic.runtime.guards import Source
@@ -146,9 +147,14 @@ class Recipe:
         """Start again without such copies, if the caller could tell them from the originals."""
         for token, has_repeats in () if self.as_jax else self._copies:
             known = (id(x) in self.builds or records.origin_of(x) for x in aliases.of_object(token))
-            copying = [x for x in attempt.guesses if x.bet is Bet.ITEMS]
-            if copying and (has_repeats or any(known)):
+            if not (has_repeats or any(known)):
+                continue
+            if copying := [x for x in attempt.guesses if x.bet is Bet.ITEMS]:
                 guesses.drop(*[COPY_ARRAYS] if COPY_ARRAYS in copying else copying)
+            what = (
+                "handing out a list of run-time length, whose items are reached in other ways too"
+            )
+            raise Refusal(what, "Append a `.copy()`.")
 
     def _object(self, value: Any) -> Build:
         key, kind = len(self.builds) - 1, type(value)

@@ -198,7 +198,8 @@ class Recursion:
         for _ in self.loop.turns():
             expected = outline_of(self.header), self.catches, self.heeds
             self._stage_body(values)
-            if not (turn := self.turn).calls:
+            # Without a call, it must have added to no form: inlining it would then go further.
+            if not (turn := self.turn).calls and outline_of(self.header) == expected[0]:
                 return False
             self.entries += turn.calls
             moments = [x.moment for x in turn.calls]
