@@ -138,6 +138,13 @@ def row_may_be_in_the_table(row, table):
     return sum(len(each) for each in table)
 
 
+@given(lambda rng, size: (Node(0, None), np.int64(size)), (5, 0, 12))
+def short_chain_gains_a_front(head, count):
+    for i in range(count):
+        head = Node(i, head)
+    return head
+
+
 def _split(rng, size):
     if size < 9:
         return {"value": rng.random()}

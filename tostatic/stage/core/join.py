@@ -232,11 +232,12 @@ class Join:
         is_cycle = links > most and any(
             ids == {id(x.value) for x in outer} for outer in self.inside
         )
-        if (
-            links > most
-            and all(map(_had_better_move, owners))
-            or (is_cycle and moving.may_move(owners[0].value))
-        ):
+        # A chain that goes on growing may end in objects of the caller's.
+        is_growing = self.loop and links > _FEW
+        own = [x for x in owners if not (is_growing and outside.has(x.value))]
+        if links > most and own and all(map(_had_better_move, own)):
+            raise moving.Move(own)
+        if is_cycle and moving.may_move(owners[0].value):
             raise moving.Move(owners)
         self.inside.append(owners)
         try:
