@@ -196,6 +196,20 @@ def dicts_as_records(keys, weights):
     return np.sqrt(node["value"]), top["column"]
 
 
+def empty_lists_are_indexed(keys, weights):
+    rows, found = [[], [0.5], []], []
+    for key in keys[:2]:
+        try:
+            rows[2 * (key % 2)][key] = 1.5
+        except IndexError:
+            found.append(0)
+        try:
+            found.append(rows[key % 3][key // 9])
+        except IndexError:
+            found.append(None)
+    return found
+
+
 def dicts_have_no_order(keys, weights):
     groups = {}
     for key, weight in zip(keys.tolist(), weights):

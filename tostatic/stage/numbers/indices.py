@@ -308,7 +308,7 @@ def checked(index: Index, length: Index, message: str) -> Index:
     negative = compare("lt", index, 0)
     position = index if negative is False else select(negative, add(index, length), index)
     inside = both(compare("ge", position, 0), compare("lt", position, length))
-    exceptions.check(inside, Failure(IndexError, message), data(index))
+    exceptions.check(not same(length, 0) and inside, Failure(IndexError, message), data(index))
     return position
 
 
