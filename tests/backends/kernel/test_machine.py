@@ -1,12 +1,12 @@
 """Machine code: for other processors, on disk, and against guard pages."""
 
 import gc
+import shutil
 import signal
 import subprocess
 import sys
 import weakref
 
-import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
@@ -15,7 +15,8 @@ from tests.backends.kernel.compared import kernel_of
 from tests.generator import test_buffers
 from tests.long_tier import LONG
 from tostatic import to_static
-from tostatic.backends.kernel import machine
+from tostatic.backends.kernel import machine, optimiser
+from tostatic.backends.kernel.code import Unsupported
 
 AARCH64 = 183  # In an ELF file's header.
 
@@ -31,12 +32,44 @@ def mixed(rng, x, m):
 def test_kernels_compile_for_arm64():
     compiled = to_static(mixed)
     compiled(np.random.default_rng(0), np.linspace(0, 1, 200_000), np.eye(20))
-    llvm.initialize_all_targets(), llvm.initialize_all_asmprinters()
     for text in (kernel_of(compiled).module.text, machine.support_text()):
         code = machine.compile_to_object(
             text, processor=("aarch64-unknown-linux-gnu", "generic", "")
         )
         assert int.from_bytes(code[18:20], "little") == AARCH64
+
+
+EMPTY = "define void @f() {\n ret void\n}"
+FOREIGN = """declare void @llvm.amdgcn.s.barrier()
+define void @f() {\n call void @llvm.amdgcn.s.barrier()\n ret void\n}"""
+
+
+def test_this_process_outlives_an_abort_of_llvm():
+    before = machine.compile_to_object(EMPTY)
+    with pytest.raises(Unsupported, match="LLVM fails"):
+        machine.compile_to_object(FOREIGN)
+    with pytest.raises(RuntimeError, match="parsing"):
+        machine.compile_to_object("nonsense")
+    assert machine.compile_to_object(EMPTY) == before
+
+
+def test_ctrl_c_leaves_no_answer_for_the_next_kernel(monkeypatch):
+    def interrupted(pipe):
+        raise KeyboardInterrupt
+
+    before = machine.compile_to_object(EMPTY)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(optimiser.pickle, "load", interrupted)
+        machine.compile_to_object(EMPTY.replace("@f", "@other"))
+    assert machine.compile_to_object(EMPTY) == before
+
+
+@pytest.mark.parametrize("executable", ["", "/no/python", shutil.which("true")])
+def test_kernels_need_no_helper(executable, monkeypatch):
+    before = machine.compile_to_object(EMPTY)
+    monkeypatch.setattr(optimiser, "_helpers", {})
+    monkeypatch.setattr(sys, "executable", executable)
+    assert machine.compile_to_object(EMPTY) == before
 
 
 @pytest.mark.slow

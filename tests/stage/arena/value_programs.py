@@ -219,3 +219,9 @@ def dicts_have_no_order(keys, weights):
         return ranked, max(groups.values())
     except TypeError:
         return ranked, None
+
+
+def views_are_stacked_and_handed_out(keys, weights):
+    table = weights[:8].reshape(4, 2)
+    rows = [table[key % 4] for key in keys[: 2 + keys[0]]]
+    return rows, np.array(rows), np.stack(rows, 1), np.concatenate(rows), np.mean(rows, axis=0)

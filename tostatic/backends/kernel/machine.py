@@ -19,6 +19,9 @@ import jax
 import llvmlite
 import llvmlite.binding as llvm
 
+from tostatic.backends.kernel import optimiser
+from tostatic.backends.kernel.code import Unsupported
+from tostatic.backends.kernel.optimiser import Processor
 from tostatic.base import jax_internals, numpy_internals
 
 TARGET = "tostatic_kernel"  # The name of the custom call.
@@ -36,9 +39,7 @@ def obstacle() -> str | None:
 
 
 @functools.cache
-def _host() -> tuple[str, str, str]:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
+def _host() -> Processor:
     return (
         llvm.get_process_triple(),
         llvm.get_host_cpu_name(),
@@ -46,26 +47,15 @@ def _host() -> tuple[str, str, str]:
     )
 
 
-def _machine(level: int, triple: str, cpu: str, features: str) -> llvm.TargetMachine:
-    target = llvm.Target.from_triple(triple)
-    return target.create_target_machine(cpu, features, level, codemodel="jitdefault", jit=True)
-
-
-def compile_to_object(
-    text: str, level: int = 3, processor: tuple[str, str, str] | None = None
-) -> bytes:
-    """processor: its triple, name and features, if it is not this one."""
+def compile_to_object(text: str, level: int = 3, processor: Processor | None = None) -> bytes:
     with _lock:
-        machine = _machine(level, *(processor or _host()))
-        with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-            module.triple, module.data_layout = machine.triple, str(machine.target_data)
-            module.verify()
-            if level:
-                options = llvm.create_pipeline_tuning_options(speed_level=level)
-                options.slp_vectorization = True
-                passes = llvm.create_pass_builder(machine, options)
-                passes.getModulePassManager().run(module, passes)
-            return machine.emit_object(module)
+        job = optimiser.Job(text, level, processor or _host())
+        if not level:
+            return optimiser.compile_here(job)
+        for vectorises in (True, False):  # The assertions that are known to fail are about that.
+            with contextlib.suppress(optimiser.Aborted):
+                return optimiser.compile_apart(job._replace(vectorises=vectorises))
+    raise Unsupported("code on which LLVM fails")
 
 
 def _cached_object(text: str, level: int = 3) -> bytes:
@@ -103,7 +93,7 @@ class Loaded:
     def __init__(self, code: bytes) -> None:
         with _lock:
             self._engine = llvm.create_mcjit_compiler(
-                llvm.parse_assembly(""), _machine(0, *_host())
+                llvm.parse_assembly(""), optimiser.machine_for(0, *_host())
             )
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._engine.finalize_object()

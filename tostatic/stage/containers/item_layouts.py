@@ -6,7 +6,9 @@ constants that all the items share and ints that differ.
 
 from __future__ import annotations
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from dataclasses import replace
 
 from tostatic.stage.arrays import flat_views
@@ -34,6 +36,7 @@ from tostatic.stage.core import (
     outside,
     protocol,
 )
+from tostatic.stage.core.attempts import PerAttempt
 from tostatic.stage.core.lessons import COPY_ARRAYS, COPY_NEW_ARRAYS, COPY_OBJECTS, REFER, Guess
 from tostatic.stage.core.nesting import nest
 from tostatic.stage.core.records import VALUE, Poison, Record
@@ -142,6 +145,24 @@ def _is_carried(part: object) -> bool:
     return is_older or bool(merged and merged.join.loop)
 
 
+class _Scratch(PerAttempt):
+    def __init__(self) -> None:
+        self.depth = 0
+
+
+_scratch = _Scratch()
+
+
+@contextlib.contextmanager
+def as_scratch() -> Iterator[None]:
+    """For making a list of copies that the user never sees. That needs no guess."""
+    _scratch.depth += 1
+    try:
+        yield
+    finally:
+        _scratch.depth -= 1
+
+
 def _may_copy(guess: Guess) -> bool:
     """If not, the list moves to the arena."""
-    return guesses.make(guess) or guesses.is_dropped(moving.MOVE)
+    return _scratch.depth > 0 or guesses.make(guess) or guesses.is_dropped(moving.MOVE)

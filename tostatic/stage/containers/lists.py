@@ -20,6 +20,7 @@ from tostatic.stage.arena import cells, visitors
 from tostatic.stage.arena.stored import SIZE, Stored, StoredList
 from tostatic.stage.containers import container_prelude, long_tuples, rows, tables, tails, words
 from tostatic.stage.containers.contents import LONG, Contents, at_each, held_by, unroll_for, wrapped
+from tostatic.stage.containers.item_layouts import as_scratch
 from tostatic.stage.containers.rows import Rows
 from tostatic.stage.core import (
     bridges,
@@ -84,7 +85,8 @@ def taken_out(value: object, as_array: Callable[..., object] = np.array) -> obje
     if type(inner) not in (*SEQUENCES, tuple) or outside.has(inner):
         return value
     if heap.address_of(inner):
-        return calls.call(container_prelude.taken_out, inner, as_array)
+        with as_scratch():
+            return calls.call(container_prelude.taken_out, inner, as_array)
     items = inner if type(inner) is tuple else choices.narrow(heap.read(inner, CONTENTS))
     old = items.data if isinstance(items, Items) else items if type(items) is tuple else ()
     found = [taken_out(item, as_array) for item in old]
