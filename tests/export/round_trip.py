@@ -7,11 +7,14 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
+
 import tostatic
 from tests.conformance import harness
 from tostatic.export.capture import Capture
 
 
+@np.errstate()  # A case may set its own modes, and be left before it has restored them.
 def judge(path, name):
     """Give pass, refused (by `save`), overflow (of an int, as when compiled), crash or wrong."""
     plain, function = (getattr(harness.load(path, label), name) for label in ("plain", "saved"))
@@ -44,6 +47,7 @@ def judge(path, name):
     return "pass", ""
 
 
+@np.errstate()
 def saves(path, name):
     """Only save it, for its first call and the default error modes. XLA compiles nothing."""
     function = getattr(harness.load(path, "saved"), name)

@@ -156,7 +156,13 @@ def _cube_root(x: Array) -> Array:
         "params": {"is_numpys": True},
         "sizes": [x.shape],
     }
-    return meant("cbrt", arguments, lambda: lax.cbrt(x))
+
+    def refined() -> Array:
+        root = lax.cbrt(x)
+        step = lax.stop_gradient((x / (root * root) - root) / 3)  # Newton's.
+        return jnp.where(jnp.isfinite(step), root + step, root)
+
+    return meant("cbrt", arguments, refined)
 
 
 def _comparison(primitive: Kernel, compare: Kernel) -> Kernel:

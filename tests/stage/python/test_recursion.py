@@ -119,11 +119,11 @@ def test_a_cache_from_outside_takes_no_run_time_key():
 
 
 @long_only
-def test_a_tree_of_tuples_is_refused():
+def test_a_tree_of_tuples_is_built():
     def tree(n):
         return None if n < 1 else (tree(n - 1), n, tree(n - 2))
 
-    refuses(tree, np.int64(3), match="of lists, not tuples")
+    assert to_static(tree)(np.int64(6)) == tree(6)
 
 
 @long_only

@@ -226,7 +226,8 @@ class Join:
     def merging_fields(self, owners: Sequence[Arrival]) -> Iterator[None]:
         """An object that leads to a new one of its own class may start a chain of any length."""
         kind = type(owners[0].value)
-        links = sum(type(outer[0].value) is kind for outer in self.inside)
+        around = [outer for outer in self.inside if type(outer[0].value) is kind]
+        links = len(around)
         most = _FEW if storage.container_base(kind) else 0 if self.loop else 1
         ids = {id(x.value) for x in owners}
         is_cycle = links > most and any(
@@ -236,7 +237,9 @@ class Join:
         is_growing = self.loop and links > _FEW
         own = [x for x in owners if not (is_growing and outside.has(x.value))]
         if links > most and own and all(map(_had_better_move, own)):
-            raise moving.Move(own)
+            # A tree of containers goes whole, since each `Move` has the join made again.
+            whole = (x for x in around if most == _FEW and all(map(_had_better_move, x)))
+            raise moving.Move(next(whole, own))
         if is_cycle and moving.may_move(owners[0].value):
             raise moving.Move(owners)
         self.inside.append(owners)
