@@ -231,7 +231,7 @@ def require(owner: object) -> NoReturn:
     cause = "this is beneath a transformation, or to be saved"
     if origin := records.origin_of(owner):
         owner = origin.value
-    if _may_come() and id(owner) in outside.objects.found:
+    if _may_come() and outside.has(owner):
         for found in (_outermost(owner), outside.objects.found[id(owner)]):
             cause = f"it holds {(obstacle := _obstacle(found.value))}"
             if not obstacle and not _is_listed(found):
