@@ -5,13 +5,14 @@ NEWEST_PYTHON ?= $(shell for minor in 15 14 13 12; do \
 	$$python -c '' 2>/dev/null && echo $$python && exit; done; done)
 WORKERS ?= 2
 TESTS ?= tests
+EVERY ?= 1
 PYTEST = -m pytest -n $(WORKERS) --dist worksteal
 # Most of what pip would compile is never imported. The rest is compiled once, on its first import,
 # and not again by each of the hundreds of processes that the tests start.
 INSTALL = -m pip install --quiet --disable-pip-version-check --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick test-newest test-3.15 test-all lint
+.PHONY: demo test test-quick test-newest test-3.15 test-all accelerators lint
 
 demo: .venv/.has-package
 	.venv/bin/python examples/quickstart.py
@@ -32,6 +33,16 @@ test-3.15: .venv-3.15/.has-package
 
 test-all: test test-newest
 
+# Compiles for an H100 and lowers for a TPU, with neither present. EVERY=20 takes one case in 20.
+ifeq ($(filter Linux-x86_64 Linux-aarch64,$(shell uname -s)-$(shell uname -m)),)
+accelerators:
+	@echo "Nothing is compiled for a GPU: NVIDIA's compiler has no wheels for this platform."
+else
+accelerators: .venv-cuda/.has-compiler
+	JAX_PLATFORMS=cpu .venv-cuda/bin/python -m pytest tests/accelerators/test_h100.py
+	.venv-cuda/bin/python -m tests.accelerators.sweep --every $(EVERY)
+endif
+
 lint: .venv/.has-tests
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
@@ -46,6 +57,17 @@ lint: .venv/.has-tests
 
 .venv-3.15/bin/python:
 	micromamba create --quiet --yes --prefix "$(CURDIR)/.venv-3.15" --channel conda-forge python=3.15 pip
+
+# It sees the packages of .venv, and adds XLA's GPU compiler and ptxas. CUDA's libraries, which only
+# a run needs, are left out.
+.venv-cuda/.has-compiler: .venv/.has-tests
+	.venv/bin/python -m venv --clear --without-pip .venv-cuda
+	.venv/bin/python -c "import site; print(f'import site; site.addsitedir({site.getsitepackages()[0]!r})')" \
+		>"$$(.venv-cuda/bin/python -c 'import site; print(site.getsitepackages()[0])')/tests.pth"
+	version=$$(.venv/bin/python -c 'import jaxlib; print(jaxlib.__version__)'); \
+	.venv-cuda/bin/python $(INSTALL) --no-deps jax-cuda13-plugin==$$version jax-cuda13-pjrt==$$version \
+		'nvidia-cuda-nvcc==13.*' 'nvidia-nvvm==13.*'
+	@touch $@
 
 %/.has-package: pyproject.toml | %/bin/python
 	$*/bin/python $(INSTALL) --editable .

@@ -1,6 +1,7 @@
-"""The gradient through 10,000 trips of a `while` with no bound, beside Equinox's checkpointed loop.
+"""Gradients through loops. Run it as `python benchmarks/loop_gradient.py`.
 
-Both keep the same number of states. Run it as `python benchmarks/loop_gradient.py`.
+First NumPy loop nests with in-place writes, as multiples of their forward run through XLA. Then
+10,000 trips of a `while` with no bound, beside Equinox's checkpointed loop with as many states.
 """
 
 import functools
@@ -10,11 +11,14 @@ import equinox.internal
 import jax
 import jax.numpy as jnp
 import numpy as np
+from loop_nests import NESTS
 
+from tostatic import to_static
 from tostatic.backends.xla.reversible import while_loop
 
 TRIPS = 10_000
 REPEATS = 7
+LANES = 4
 
 
 def pendulums(weights, x):
@@ -47,7 +51,31 @@ def seconds(function, args):
     return time.perf_counter() - start
 
 
-def main():
+def nests():
+    rng = np.random.default_rng(0)
+    print(f"{'nest':<15} {'shape':<11} forward ms  jit(grad)    grad  a lane of jit(vmap)")
+    for nest, shapes in NESTS.items():
+        for shape in shapes:
+            batch = jnp.asarray(rng.random((LANES, *shape)), jnp.float32)
+            forward, x = to_static(nest, arrays="numpy"), batch[0]
+            runs = [(f, x) for f in (forward, jax.jit(jax.grad(forward)), jax.grad(forward))]
+            runs.append((jax.jit(jax.vmap(forward)), batch))
+            value, gradient, _, values = (f(argument) for f, argument in runs)
+            slope = jax.jvp(forward, (x,), (batch[1],))[1]
+            np.testing.assert_allclose([value, values[0]], nest(np.asarray(x)), rtol=1e-3)
+            np.testing.assert_allclose((gradient * batch[1]).sum(), slope, rtol=1e-2)
+            base, *others = np.min(
+                [[seconds(f, [argument]) for f, argument in runs] for _ in range(3 * REPEATS)],
+                axis=0,
+            )
+            jitted, eager, mapped = np.divide(others, base)
+            print(
+                f"{nest.__name__:<15} {shape!s:<11} {base * 1e3:10.2f} {jitted:10.1f} {eager:7.1f} "
+                f"{mapped / LANES:20.1f}"
+            )
+
+
+def checkpoints():
     rng = np.random.default_rng(0)
     print(f"{'body':<16} states  ours ms  Equinox ms  time ratio  ours kB  Equinox kB")
     for name, (step, *shapes) in BODIES.items():
@@ -74,4 +102,6 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    nests()
+    print()
+    checkpoints()

@@ -21,12 +21,12 @@ from tostatic.base import limits
 def test_a_full_cache_drops_the_oldest_and_warns_once(monkeypatch):
     monkeypatch.setattr(limits, "PROGRAMS", 3)
     f = to_static(lambda x: x.sum())
-    f(np.ones(1))
+    f(np.ones([1]))
     oldest = weakref.ref(f.programs[0])
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        assert [f(np.ones(n)) for n in (2, 3, 4, 5, 1)] == [2, 3, 4, 5, 1]
-    assert [program.inputs[0].type.shape for program in f.programs] == [(4,), (5,), (1,)]
+        assert [f(np.ones([1] * rank)) for rank in (2, 3, 4, 5, 1)] == [1] * 5
+    assert [program.inputs[0].type.ndim for program in f.programs] == [4, 5, 1]
     (warning,) = caught
     assert "the shape of x changed" in str(warning.message)
     assert warning.filename == __file__

@@ -1,17 +1,18 @@
 """XLA updates the arrays and scalars of our loops in place."""
 
-import re
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from tests.accelerators.hlo import copies_in_loops
 from tests.backends.compiled_loops import (
+    UPDATES,
     X,
     compiled_text,
-    keeps_a_read_across_an_inner_loop,
     rotates_until_it_returns,
+    swaps,
+    swaps_in_jax,
 )
 from tests.long_tier import later
 from tests.passes.outlines import agrees
@@ -20,88 +21,7 @@ from tostatic import to_static
 pytestmark = pytest.mark.usefixtures("verify_after_each_pass")
 
 
-def swaps(x):
-    a = x.copy()
-    for i in range(999):
-        if a[i] > a[i + 1]:
-            a[i], a[i + 1] = a[i + 1], a[i]
-    return a
-
-
-def swaps_far_apart(x):
-    for i in range(999):
-        j = int(x[i]) * 9
-        x[i], x[j] = x[j], x[i]
-
-
-def updates_in_a_costly_arm(x):
-    a = x.copy()
-    for i in range(990):
-        if a[i] > 9:
-            for j in range(i, i + int(x[i]) // 2):
-                a[j] -= 1
-    return a
-
-
-def sweeps_two_arrays(x):
-    a, b = x + 1, x.copy()
-    for i in range(1, 1000, 2):
-        for j in (i - 1, i):
-            a[j] = max(a[j - 1], b[j])
-            b[j] -= min(a[j], b[j - 1])
-    return a, b
-
-
-def reads_one_element_twice(x):
-    a = x.copy()
-    for i in range(1, 1000):
-        a[i] = min(a[i - 1], a[i], a[i // 2]) + 1
-    return a
-
-
-def stores_before_a_nested_continue(x):
-    a, total = x.copy(), 0.0
-    for i in range(1, 1000):
-        if x[i] > 6:
-            total += 1
-        elif x[i] > 2:
-            a[i] = a[i - 1]
-            continue
-        total *= 0.5
-    return a, total
-
-
-def swaps_in_jax(x):
-    for i in range(999):
-        if x[i] > x[i + 1]:
-            x = x.at[i].set(x[i + 1]).at[i + 1].set(x[i])
-    return x
-
-
-def copies_in_loops(text):
-    """Copies of a whole array, in any computation that a loop's body reaches."""
-    computations = dict(re.findall(r"^(%\S+) \((.*?)^}", text, re.S | re.M))
-    reached, pending = set(), re.findall(r"body=(%[\w.-]+)", text)
-    assert pending
-    while pending:
-        reached.add(name := pending.pop())
-        pending += set(re.findall(r"%[\w.-]+", computations[name])) & computations.keys() - reached
-    return [name for name in reached if re.search(r"\[1000\]\S* copy\(", computations[name])]
-
-
-@pytest.mark.parametrize(
-    "f",
-    [
-        swaps,
-        swaps_far_apart,
-        rotates_until_it_returns,
-        keeps_a_read_across_an_inner_loop,
-        updates_in_a_costly_arm,
-        sweeps_two_arrays,
-        stores_before_a_nested_continue,
-        reads_one_element_twice,
-    ],
-)
+@pytest.mark.parametrize("f", UPDATES)
 def test_no_loop_copies_its_array(f):
     assert not copies_in_loops(compiled_text(f, X))
     agrees(f, X)

@@ -37,3 +37,8 @@ def test_what_a_checkpoint_holds():
     assert maker(made) == internals.CHECKPOINTED
     assert getattr(made, internals.CHECKPOINT_FUNCTION) is same
     assert {k: getattr(made, x) for k, x in internals.CHECKPOINT_OPTIONS.items()} == options
+
+
+def test_a_derivative_knows_whether_it_has_an_auxiliary_result():
+    for derivative in (eqx.filter_grad, eqx.filter_value_and_grad):
+        assert vars(derivative(same, has_aux=True))[internals.HAS_AUX] is True

@@ -44,6 +44,8 @@ def test_which_attributes_are_structure():
 def test_what_nnx_transformations_make():
     assert type(nnx.jit(same)) in internals.jitted_classes()
     assert {maker(nnx.vmap(same))} == internals.TRANSFORMING
+    made = nnx.grad(same), nnx.value_and_grad(same), nnx.vmap(same), same
+    assert list(map(internals.is_gradient, made)) == [True, True, False, False]
 
 
 def test_what_remat_holds():
@@ -118,3 +120,16 @@ def test_the_hash_that_linen_folds_into_a_key():
     key, parts = jax.random.key(0), ("Dense_0", 300)
     ours = jax.random.fold_in(key, np.uint32(internals.hash_of_draw(parts)))
     assert ours == LazyRng.create(key, *parts).as_jax_rng()
+
+
+def test_a_wrapper_can_stand_for_a_node():
+    class Wrapper:
+        def __init__(self, node, label):
+            self.node, self.label = node, label
+
+    internals.register_wrapper(Wrapper, lambda x: (x.node, x.label), Wrapper)
+    layer = nnx.Linear(1, 1, rngs=nnx.Rngs(0))
+    assert internals.is_graph_node(layer) and not internals.is_graph_node([layer])
+    twin = nnx.clone(Wrapper(layer, "label"))
+    assert list(nnx.state(twin)) == ["bias", "kernel"] and twin.label == "label"
+    assert type(twin.node) is nnx.Linear and twin.node is not layer

@@ -267,3 +267,21 @@ def test_a_program_is_launched_on_a_stream_of_its_own():
 
 def test_there_is_no_persistent_cache_unless_one_is_set():
     assert (internals.persistent_cache() is None) == (jax.config.jax_compilation_cache_dir is None)
+
+
+def test_a_jaxpr_of_calls_keeps_those_that_jax_would_inline():
+    def f(x):
+        assert internals.is_eager()
+        return jax.nn.relu(jax.jit(lambda x: x * x + x, inline=True)(x))
+
+    closed = internals.jaxpr_of_calls(f, ONE)
+    assert [eqn.primitive.name for eqn in closed.eqns] == ["jit", "custom_jvp_call"]
+    assert jaxpr_as_fun(closed)(ONE) == [2]
+
+
+def test_only_a_high_level_equation_is_lowered():
+    closed = jax.make_jaxpr(jnp.searchsorted)(ROW, ONE)
+    for eqn in closed.eqns[0].params["jaxpr"].eqns:
+        lowered = internals.lowered_jaxpr(eqn)
+        assert (lowered is not None) == ("hi_primitive" in eqn.primitive.name)
+        assert lowered is None or lowered.out_avals == [var.aval for var in eqn.outvars]

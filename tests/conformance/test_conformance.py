@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.conformance import run
-from tests.long_tier import later
+from tests.long_tier import LONG, later
 
 FOLDER = Path(__file__).parent
 TOPICS = sorted(f"{path.parent.name}/{path.stem}" for path in FOLDER.glob("cases/*/*.py"))
@@ -45,3 +45,13 @@ def test_cases(topic, way, passes, monkeypatch):
     verdicts = list(map(judge_for(way, passes), cases))
     assert verdicts
     assert [verdict for verdict in verdicts if verdict[1] != "pass"] == []
+
+
+@pytest.mark.parametrize("part", range(48 if LONG else 1))
+@pytest.mark.slow
+def test_cases_with_every_size_open(part):
+    cases = list(run.find_cases([FOLDER / "cases"], ""))[part::48]
+    verdicts = list(run.verdicts(cases, "tests.conformance.all_open:judge", 90))
+    assert verdicts
+    # A case's count of programs is for the sizes that really change in it.
+    assert [verdict for verdict in verdicts if verdict[2] not in ("pass", "uncompiled")] == []

@@ -34,11 +34,11 @@ def surprises(part, judge, refused, always=()):
             yield f"{case}: {verdict}, and not {cause or 'pass'!r}. {detail}"
 
 
-@pytest.mark.parametrize("part", range(4 if LONG else 1))
+@pytest.mark.parametrize("part", range(8 if LONG else 1))
 @pytest.mark.slow
 def test_just_the_listed_cases_are_refused(part):
     refused = {case: cause for case, cause in REFUSED.items() if cause != FOR_A_LATER_CALL}
-    assert list(surprises(slice(part, None, 4), "saves", refused, () if LONG else refused)) == []
+    assert list(surprises(slice(part, None, 8), "saves", refused, () if LONG else refused)) == []
 
 
 @pytest.mark.parametrize("part", range(16 if LONG else 1))

@@ -5,6 +5,7 @@ import copy
 import numpy as np
 
 from tostatic import to_static
+from tostatic.backends.interface import Target
 from tostatic.backends.xla.passes.pipeline import FINAL, finalise
 from tostatic.ir.verify import verify
 from tostatic.passes import pipeline
@@ -23,7 +24,7 @@ def outline(block, shown=SHOWN):
 
 
 def after_every_pass(program):
-    return finalise(pipeline.optimise(program), has_small_calls=True)
+    return finalise(pipeline.optimise(program), Target(is_final=True), has_small_calls=True)
 
 
 def around(step, function, *args, shown=SHOWN):

@@ -12,7 +12,7 @@ from tostatic.errors import ProgramError
 from tostatic.numpy.operand import Operand
 from tostatic.sizes.padded import Padded
 
-_QUICK = {"xla_backend_optimization_level": 0}
+QUICK = {"xla_backend_optimization_level": 0}
 
 
 @pytest.fixture
@@ -126,7 +126,7 @@ def compiled(function):
         )
         assert not any(eqn.effects for eqn in jaxpr.eqns)
         run = jax.jit(
-            functools.partial(jax.core.eval_jaxpr, jaxpr, closed.consts), compiler_options=_QUICK
+            functools.partial(jax.core.eval_jaxpr, jaxpr, closed.consts), compiler_options=QUICK
         )
         return run, [eqn.params["failure"] for eqn in checks], rebuilds[0]
 

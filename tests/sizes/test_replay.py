@@ -119,7 +119,7 @@ def test_a_shared_size_is_kept_and_needs_no_check():
         return replay.call(jnp.dot, Padded(a, (n,)), Padded(b, (n,)))
 
     names = [eqn.primitive.name for eqn in jax.make_jaxpr(dot)(a.data, a.data, size(2)).eqns]
-    assert set(names) == {"iota", "lt", "broadcast_in_dim", "select_n", "dot_general"}
+    assert "check" not in names and names.count("dot_general") == 1
 
 
 def test_jax_code_keeps_its_dtypes_and_errors():

@@ -4,27 +4,30 @@ from __future__ import annotations
 
 import dataclasses
 import logging
+import math
 import threading
+import time
 from collections.abc import Callable, Hashable, Sequence, Set
 from typing import Any, TypedDict
 
 import jax
 import numpy as np
 
-from tostatic.api import commitment, polymorphic, reports
+from tostatic.api import commitment, input_specs, reports
 from tostatic.api.executable import Executable, Swollen
+from tostatic.api.open_runner import WORN, Worn
 from tostatic.api.xla_runner import XlaRunner
 from tostatic.backends.kernel import lowering
 from tostatic.backends.kernel.code import Unsupported
 from tostatic.base import jax_internals, limits
 from tostatic.base.collector import few_full_collections
-from tostatic.errors import Refusal, RunError, our_fault
+from tostatic.errors import Fault, Refusal, RunError, our_fault
 from tostatic.ir.program import Location
 from tostatic.runtime import launching
 from tostatic.runtime.endings import Outgrown, located
 from tostatic.stage import driver
-from tostatic.stage.core.attempts import Later
-from tostatic.stage.core.lessons import FOR_KERNEL, WHOLE_MASKS, Lessons, TooLarge
+from tostatic.stage.core.attempts import Later, OpenAxes
+from tostatic.stage.core.lessons import ANY_SIZE, FOR_KERNEL, Lessons, TooLarge
 from tostatic.stage.objects import own_classes
 
 log = logging.getLogger("tostatic")
@@ -48,7 +51,7 @@ class Options(TypedDict):
 class Cache:
     """The programs of one function, and what staging has learnt of it.
 
-    executables: newest first. It is replaced and never changed, so warm calls take no lock.
+    executables: newest first. They are replaced and never changed, so warm calls take no lock.
     reason: why the last program was made, if it was not the first.
     refused: the kinds of call that run as plain Python, and are not worth staging again.
     """
@@ -57,6 +60,7 @@ class Cache:
         self.function, self.options, self._later = function, options, later
         self.name = getattr(function, "__name__", type(function).__name__)
         self.executables: tuple[Executable, ...] = ()
+        self._tightest_first: tuple[Executable, ...] = ()
         self.reason: str | None = None
         self.refused: set[Hashable] = set()
         self._lessons = Lessons()
@@ -69,13 +73,13 @@ class Cache:
         """The program for this call, with its inputs and the outside objects that it needs."""
         if launching.is_forked:
             raise Refusal(f"or run anything {launching.FORKED}", launching.SPAWN)
-        for executable in self.executables:
+        for executable in self._tightest_first:
             found = executable.match(self.function, args, kwargs)
             if type(found) is tuple:
                 return executable, found
         with self._lock:
             misses = []
-            for executable in filter(None, (*self.executables, self._outgrown)):
+            for executable in filter(None, (*self._tightest_first, self._outgrown)):
                 found = executable.match(self.function, args, kwargs)
                 if type(found) is tuple and executable is not self._outgrown:
                     return executable, found  # Another thread has just made it.
@@ -92,12 +96,14 @@ class Cache:
 
     def grow(self, executable: Executable, outgrown: Outgrown) -> None:
         """Drop a program whose capacity was too small, so that the next has more."""
+        if isinstance(outgrown, Worn):
+            return
         site, factor = outgrown.overflow.site, 4
         while factor * outgrown.overflow.capacity < outgrown.needed:
             factor *= 2
         with self._lock:
             if executable in self.executables:
-                self.executables = tuple(x for x in self.executables if x is not executable)
+                self._keep([x for x in self.executables if x is not executable])
                 self._lessons.capacities[site] = self._lessons.capacities.get(site, 1) * factor
                 self._outgrown, self._outgrown_at = executable, outgrown.location
 
@@ -108,10 +114,14 @@ class Cache:
         if is_new:
             reports.warn(f"{self.name} {message}")
 
+    def _keep(self, executables: Sequence[Executable]) -> None:
+        self.executables = tuple(executables)
+        self._tightest_first = tuple(sorted(executables, key=_room))
+
     def _add(self, args: Args, kwargs: Keywords, reason: str | None) -> Fit:
         if reason:
             log.info("%s: compiling again, because %s", self.name, reason)
-        executable = self._compile(args, kwargs)
+        executable = self._compile(args, kwargs, may_open=reason != WORN)
         if isinstance(found := executable.match(self.function, args, kwargs), str):
             raise Refusal(
                 f"a function that reads `{found}`, which changes each time it is read",
@@ -125,47 +135,41 @@ class Cache:
             with reports.step(self.name, "compiling with XLA"), executable.by_xla.settings():
                 lowered.compile()
         is_full = len(self.executables) >= limits.PROGRAMS
-        self.executables = (executable, *self.executables[: limits.PROGRAMS - 1])
+        self._keep([executable, *self.executables[: limits.PROGRAMS - 1]])
         self.reason, self._outgrown = reason, None
         if is_full:
             problem = f"has compiled over {limits.PROGRAMS} times, this time because {reason}."
-            advice = "Keep that the same, pad arrays to a few sizes, or give an `input_spec`."
+            advice = "Keep that the same. If it is a size, `explain` says why that is not open."
             self.warn_once("eviction", f"{problem} Its oldest programs are dropped. {advice}")
         return executable, found
 
     @few_full_collections()
-    def _compile(self, args: Args, kwargs: Keywords) -> Executable:
-        specs, learnt = self.options["input_spec"], self._lessons
-
-        def build(given: Sequence[object], named: Keywords) -> Executable:
-            nonlocal learnt
-            learnt = self._lessons.copy()  # A refusal must teach nothing.
-            return self._build(given, named, learnt, args, kwargs)
-
-        try:
-            if specs is None:
-                executable = build(args, kwargs)
+    def _compile(self, args: Args, kwargs: Keywords, may_open: bool) -> Executable:
+        specs = self.options["input_spec"]
+        declared = input_specs.open_axes(self.function, specs, args, kwargs) if specs else {}
+        open_axes = declared if may_open and not jax_internals.is_tracing() else None
+        learnt, began = self._lessons.copy(), time.perf_counter()  # A refusal must teach nothing.
+        while True:
+            try:
+                executable = self._build(learnt, args, kwargs, open_axes, began)
+            except Swollen as swollen:
+                learnt.dropped.add(swollen.guess)
+            except TooLarge:
+                self._lessons.capacities.clear()
+                raise located(RunError(limits.TOO_LARGE), self._outgrown_at) from None
             else:
-                executable = polymorphic.compile_for(self.function, specs, args, kwargs, build)
-        except Swollen:
-            self._lessons.dropped.add(WHOLE_MASKS)
-            return self._compile(args, kwargs)
-        except TooLarge:
-            self._lessons.capacities.clear()
-            raise located(RunError(limits.TOO_LARGE), self._outgrown_at) from None
-        self._lessons = learnt
-        return executable
+                self._lessons = learnt
+                return executable
 
     def _build(
         self,
-        given: Sequence[object],
-        named: Keywords,
         lessons: Lessons,
         args: Args,
         kwargs: Keywords,
+        open_axes: OpenAxes | None,
+        began: float,
         is_for_xla: bool = False,
     ) -> Executable:
-        """given, named: the call's arguments, or what stands for them."""
         as_numpy = self.options["arrays"] == "numpy"
         is_elsewhere = is_for_xla or as_numpy or self.options["device"] not in (None, "cpu")
         has_kernels = not (is_elsewhere or jax_internals.is_tracing() or lowering.obstacle())
@@ -174,12 +178,13 @@ class Cache:
             with reports.step(self.name, "staging"), jax.transfer_guard("allow"):
                 staged = driver.stage(
                     self.function,
-                    given,
-                    named,
+                    args,
+                    kwargs,
                     lessons,
                     self._later,
                     as_numpy,
                     has_kernels=has_kernels,
+                    open_axes=open_axes,
                 )
                 with our_fault():
                     own_classes.renew(staged, (x.staged.own for x in self.executables))
@@ -190,20 +195,29 @@ class Cache:
         def restage(sites: Set[Hashable]) -> driver.Staged:
             return stage(dataclasses.replace(lessons.copy(), boundless={*sites}))
 
-        staged = stage(lessons)
-        try:
-            return Executable(staged, self._device_for(staged), restage)
-        except Unsupported as obstacle:
-            if staged.is_open:
-                raise
-            log.info("%s: keeping its capacities, because of %s", self.name, obstacle)
-        lessons.dropped.add(FOR_KERNEL)
-        return Executable(staged := stage(lessons), self._device_for(staged), None)
+        may_restage = True
+        while True:
+            staged = stage(lessons)
+            try:
+                device = self._device_for(staged)
+                return Executable(staged, device, restage if may_restage else None, began)
+            except (Unsupported, Fault) as obstacle:
+                if isinstance(obstacle, Fault) and not staged.open_sizes:
+                    raise
+                log.info("%s: staging again, because of %s", self.name, obstacle.args[0])
+                if staged.takes_any_size:
+                    lessons.dropped.add(ANY_SIZE)
+                elif staged.open_sizes:
+                    lessons.keep_fixed([x.name for x in staged.open_sizes], obstacle.args[0])
+                else:
+                    lessons.dropped.add(FOR_KERNEL)
+                    may_restage = False
 
     def lower(self, args: Args, kwargs: Keywords) -> jax.stages.Lowered:
         executable, (inputs, _) = self.find(args, kwargs)
-        if executable.staged.needs_kernel:  # XLA needs the sizes of this call, and capacities.
-            executable = self._build(args, kwargs, self._lessons.copy(), args, kwargs, True)
+        if executable.staged.is_boundless or executable.staged.open_sizes:
+            # XLA gets the sizes of this call, and capacities.
+            executable = self._build(self._lessons.copy(), args, kwargs, None, 0, is_for_xla=True)
             inputs = executable.match(self.function, args, kwargs)[0]  # type: ignore[assignment]
         return executable.lower(inputs)
 
@@ -224,10 +238,16 @@ class Cache:
             ) from None
 
 
+def _room(executable: Executable) -> int:
+    return math.prod(size.capacity for size in executable.staged.open_sizes)
+
+
 def _reason(misses: list[tuple[list[str], Any]]) -> str | None:
     """What differs from the nearest program: the one that passed the most guards."""
     if any(type(change) is tuple for _, change in misses):
         return "a list or array outgrew its capacity"
+    if any(change == WORN for _, change in misses):
+        return WORN
     if not misses:
         return None
     _, change = max(misses, key=lambda miss: [*miss[0], miss[1]].index(miss[1]))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -12,6 +13,7 @@ from jax.typing import ArrayLike
 
 from tostatic.api import reports
 from tostatic.api.kernel_launch import LedRunner, Preamble, Restage, kernel_for, preamble_for
+from tostatic.api.open_runner import OpenRunner, Runs, plan_for_copies
 from tostatic.api.transformed import Transformable
 from tostatic.api.xla_runner import XlaRunner, is_swollen
 from tostatic.backends.kernel import lowering
@@ -20,6 +22,7 @@ from tostatic.backends.kernel.lowering import Kernel
 from tostatic.base import flax_internals, jax_internals
 from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Refusal, our_fault
+from tostatic.ir.program import Program, Var
 from tostatic.passes.dead_code import drop_dead_code
 from tostatic.passes.pipeline import copy_of
 from tostatic.passes.rewriting import size
@@ -27,18 +30,37 @@ from tostatic.runtime import endings, launching, placement
 from tostatic.runtime.kernel_runner import KernelRunner
 from tostatic.runtime.runner import Inputs
 from tostatic.runtime.steps import Kept, Run
+from tostatic.stage.core.lessons import ROOMY, WHOLE_MASKS, Guess
 from tostatic.stage.driver import Staged
+
+_LARGE = 2**22
 
 
 class Swollen(Exception):
-    """XLA would run this with far more padding than it needs."""
+    """XLA would run this with far more padding than it needs, because of a guess."""
+
+    def __init__(self, guess: Guess) -> None:
+        self.guess = guess
+
+
+def has_large_arrays(program: Program) -> bool:
+    """Whether it computes one that is large, and larger than any input, such as a weight."""
+
+    def largest(atoms: Iterable[Var]) -> float:
+        return max((size(x) * x.type.dtype.itemsize for x in atoms), default=0)
+
+    computed = (x for op in program.body.walk() for x in op.outputs)
+    return largest(computed) > max(_LARGE, largest(program.inputs))
 
 
 class Executable:
     """A program that was staged in this process."""
 
-    def __init__(self, staged: Staged, device: jax.Device | None, restage: Restage | None) -> None:
-        self.staged, self.match, self._device = staged, staged.match, device
+    def __init__(
+        self, staged: Staged, device: jax.Device | None, restage: Restage | None, began: float
+    ) -> None:
+        """began: when staging did."""
+        self.staged, self.match, self._device, self._began = staged, staged.match, device, began
         self._transformable: Transformable | None = None
         is_placed = staged.plan.uses_jax and not device and placement.matters()
         with our_fault():
@@ -49,15 +71,18 @@ class Executable:
         if is_launched:  # Only now is the call at hand to be staged again.
             self.by_kernel = self._kernel(restage)
         if is_launched and isinstance(self.by_kernel, Unsupported):
-            if staged.needs_kernel:
+            if staged.needs_kernel or (staged.open_sizes and staged.expects_kernel):
                 raise self.by_kernel
             self.preamble = None if device or is_placed else self._preamble()
-            if staged.has_whole_masks and is_swollen(
-                self.preamble.rest if self.preamble else self.program
-            ):
-                raise Swollen
+            by_xla = self.preamble.rest if self.preamble else self.program
+            if staged.is_roomy and has_large_arrays(by_xla):
+                raise Swollen(ROOMY)
+            if staged.has_whole_masks and is_swollen(by_xla):
+                raise Swollen(WHOLE_MASKS)
         # Beneath a transformation there is nothing to launch, but the plan is needed.
         self.plan = (self.runner if is_launched else self.by_xla).plan
+        if is_launched and isinstance(self.runner, OpenRunner):
+            self.match = self.runner.matcher(staged.match)
 
     @functools.cached_property
     def by_kernel(self) -> tuple[Kernel, KernelRunner] | Unsupported:
@@ -87,13 +112,19 @@ class Executable:
     @functools.cached_property
     def by_xla(self) -> XlaRunner:
         with reports.step(self.program.name, "running passes"):
-            return XlaRunner(self.program, self.staged.plan, self._device, self._placed)
+            return XlaRunner(self.program, plan_for_copies(self.staged), self._device, self._placed)
 
     @functools.cached_property
-    def runner(self) -> KernelRunner | XlaRunner | LedRunner:
+    def runner(self) -> Runs:
+        runner: Runs
         if first := self.preamble:
-            return LedRunner(first, XlaRunner(first.rest, self.staged.plan, None, None))
-        return self.by_xla if isinstance(self.by_kernel, Unsupported) else self.by_kernel[1]
+            plan = plan_for_copies(self.staged)
+            runner = LedRunner(first, XlaRunner(first.rest, plan, None, None))
+        else:
+            runner = self.by_xla if isinstance(self.by_kernel, Unsupported) else self.by_kernel[1]
+        if not self.staged.open_sizes:
+            return runner
+        return OpenRunner(runner, self.staged, not isinstance(runner, KernelRunner), self._began)
 
     def lower(self, inputs: Inputs) -> jax.stages.Lowered:
         return self.by_xla.lower([*inputs, *self.staged.captured])

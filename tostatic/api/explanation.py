@@ -13,11 +13,14 @@ from tostatic.api import reports
 from tostatic.api.cache import Cache
 from tostatic.api.executable import Executable
 from tostatic.backends.kernel.code import Unsupported
+from tostatic.base import limits
 from tostatic.ir.ops import LOOPS
 from tostatic.ir.printer import print_type
 from tostatic.ir.program import Program
 from tostatic.runtime.guards import Aspect, Subject
 from tostatic.stage.core.remarks import Fate
+from tostatic.stage.driver import Staged
+from tostatic.stage.numbers.open_sizes import Open
 
 _MOST_NAMES = 40
 Line = tuple[str, int]
@@ -36,6 +39,7 @@ def explain(executable: Executable, cache: Cache) -> str:
         *_source(code, _marks(executable)),
         "",
         *_listed("Inputs", [f"{x.name}: {print_type(x.type)}" for x in program.inputs if x.name]),
+        *_sizes(staged),
         *_listed("Writes", [write.path for write in staged.plan.writes]),
         *_listed("Guards", _grouped(staged.guards)),
         *_runner(executable),
@@ -46,6 +50,17 @@ def explain(executable: Executable, cache: Cache) -> str:
     return Explanation("\n".join(lines))
 
 
+def _sizes(staged: Staged) -> Iterator[str]:
+    def described(size: Open) -> str:
+        most = "" if size.capacity == limits.OPEN else f" to {size.capacity}"
+        return f"{size.name}, from {size.least}{most}"
+
+    if staged.open_sizes:
+        yield from _listed("Open sizes", list(map(described, staged.open_sizes)))
+    if fixed := [f"{name}, because of {why}" for name, why in staged.fixed_sizes.items() if why]:
+        yield from _listed("Sizes that compile each time they change", fixed)
+
+
 def _runner(executable: Executable) -> list[str]:
     """What runs it, and why."""
     if executable.preamble:
@@ -54,7 +69,10 @@ def _runner(executable: Executable) -> list[str]:
         title = f"Run by: a kernel, for NumPy code up to line {lines[-1]}, and then XLA."
     elif isinstance(found := executable.by_kernel, Unsupported):
         what, where = (*found.args, None)[:2]
-        return [f"Run by: XLA alone, because of {what}{f' (line {where.line})' if where else ''}."]
+        title = f"Run by: XLA alone, because of {what}{f' (line {where.line})' if where else ''}."
+        ops = executable.by_xla.lowered.program.body.walk()
+        loops = {f"line {x.location.line}": 0 for x in ops if x.attrs.get("on_host") and x.location}
+        return [title, *(_listed("Loops that stay on the CPU", [*loops]) if loops else [])]
     else:
         kernel, title = found[0], "Run by: a kernel."
     routines = (op for op in kernel.program.body.walk() if op.name == "routine")

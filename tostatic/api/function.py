@@ -12,10 +12,11 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 import jax
 
-from tostatic.api import explanation, numpy_meaning, reports, switch
+from tostatic.api import explanation, models, numpy_meaning, reports, switch
 from tostatic.api.cache import Args, Cache, Keywords, Options
 from tostatic.api.transformed import run_nested
-from tostatic.base import jax_internals
+from tostatic.base import flax_internals, jax_internals
+from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Refusal
 from tostatic.ir.program import Program
 from tostatic.passes.frames import remove_calls
@@ -44,6 +45,13 @@ class StaticFunction(Compiled, Generic[P, R]):
     __qualname__: str
     _static: Cache
 
+    def __new__(cls, function: Callable[P, R], *args: object, **kwargs: object) -> Self:
+        inner = function.__wrapped__ if isinstance(function, StaticFunction) else function
+        kind: Any = cls
+        if (is_graph := flax_internals.is_graph_node(inner)) or models.is_tree(inner):
+            models.register(kind := StaticGraph if is_graph else StaticModel, is_graph)
+        return object.__new__(kind)
+
     def __init__(
         self,
         function: Callable[P, R],
@@ -69,7 +77,10 @@ class StaticFunction(Compiled, Generic[P, R]):
         options = Options(
             input_spec=input_spec, full_graph=full_graph, device=device, arrays=arrays
         )
-        self._static = Cache(function, options, LATER)
+        self._static_start(options)
+
+    def _static_start(self, options: Options) -> None:
+        self._static = Cache(self.__wrapped__, options, LATER)
 
     @reports.hiding_our_frames
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -78,7 +89,7 @@ class StaticFunction(Compiled, Generic[P, R]):
             return _run_plain(cache, args, kwargs)
         is_traced = jax_internals.is_tracing()
         if is_traced and attempt.is_active:
-            return callbacks.call_back(cache.function, bridges.Bridge(), args, kwargs)
+            return self._static_call_back(args, kwargs)
         calls, may_run_plain = None, not cache.options["full_graph"]
         try:
             while True:
@@ -100,6 +111,10 @@ class StaticFunction(Compiled, Generic[P, R]):
         if _needs_compiling(cache, args, kwargs):  # Its plain code may do with tracers as they are.
             return cache.function(*args, **kwargs)
         return _run_plain(cache, args, kwargs)
+
+    def _static_call_back(self, args: Args, kwargs: Keywords) -> Any:
+        """A call by code that is not converted, while another function is staged."""
+        return callbacks.call_back(self.__wrapped__, bridges.Bridge(), args, kwargs)
 
     # Looking inside
 
@@ -131,7 +146,7 @@ class StaticFunction(Compiled, Generic[P, R]):
 
     def rollback(self) -> Callable[P, R]:
         """Drop the programs, and give back the undecorated function or object."""
-        self._static = Cache(self.__wrapped__, self._static.options, LATER)
+        self._static_start(self._static.options)
         return self.__wrapped__
 
     @property
@@ -180,6 +195,24 @@ class StaticFunction(Compiled, Generic[P, R]):
         return f"<StaticFunction {self._static.name}>"
 
 
+class StaticModel(models.Transparent, StaticFunction[P, R]):
+    """One whose object is a tree of JAX's, as an Equinox module is."""
+
+    def _static_start(self, options: Options) -> None:
+        self._static = cache = models.SharedCache(self.__wrapped__, options, LATER)
+        self._static_programs = cache.of(None)
+
+    def _static_call_back(self, args: Args, kwargs: Keywords) -> Any:
+        """A library's copy of the model is no outside object, and must come in as arguments do."""
+        if not any(map(is_tracer, jax.tree.leaves(model := self.__wrapped__))):
+            return super()._static_call_back(args, kwargs)
+        return callbacks.call_back(type(model).__call__, bridges.Bridge(), (model, *args), kwargs)
+
+
+class StaticGraph(StaticModel[P, R]):
+    """One whose object is a module of NNX's."""
+
+
 def _needs_compiling(cache: Cache, args: Args, kwargs: Keywords) -> bool:
     """Only compiled code can take a tracer for a NumPy array."""
     may_be = cache.options["arrays"] == "numpy" and jax_internals.is_tracing()
@@ -197,7 +230,7 @@ def _run_plain(cache: Cache, args: Args, kwargs: Keywords) -> Any:
 
 
 def _is_own(name: str) -> bool:
-    return name == "_static" or name.startswith("__")
+    return name in ("_static", "_static_programs") or name.startswith("__")
 
 
 def binds(function: StaticFunction[..., Any]) -> bool:

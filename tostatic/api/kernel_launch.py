@@ -59,7 +59,9 @@ def preamble_for(staged: Staged) -> Preamble:
     if not costs.beats_xla((kernel := Kernel(program, {})).program):
         raise Unsupported("too little work")
     plan = Plan([Ending(partial(steps.constant, True), operator.attrgetter("values"))], [], False)
-    layouts = {var: x for var, x in staged.layouts.items() if var in program.inputs}
+    # An array with an open size comes padded, as it does to XLA.
+    layouts = {var: Layout() if any(x.sizes) else x for var, x in staged.layouts.items()}
+    layouts = {var: x for var, x in layouts.items() if var in program.inputs}
     own = dataclasses.replace(staged, program=program, plan=plan, stores={}, layouts=layouts)
     positions = list(map(staged.program.inputs.index, program.inputs))
     return Preamble(kernel, _runner_of(kernel, own, math.inf), positions, rest)
@@ -72,8 +74,8 @@ class LedRunner:
         self.first, self.rest, self.plan = first, rest, rest.plan
 
     def run(self, inputs: list[ArrayLike], kept: Kept, calls: HostCalls | None = None) -> Any:
-        passed = self.first.runner.run([inputs[at] for at in self.first.positions], ())
-        return self.rest.run([*inputs, *passed], kept, calls)
+        inputs += self.first.runner.run([inputs[at] for at in self.first.positions], ())
+        return self.rest.run(inputs, kept, calls)
 
 
 def _may_outgrow(kernel: Kernel) -> set[Hashable]:
@@ -111,7 +113,7 @@ def _runner_of(kernel: Kernel, staged: Staged, largest: float) -> KernelRunner:
         plan = dataclasses.replace(plan, writes=[x for x in plan.writes if x.key is not ...])
     copies = kernel.written if on_copies else ()
     own = {var: Layout(sizes=x.sizes) if var in copies else x for var, x in staged.layouts.items()}
-    if staged.is_open:
+    if staged.takes_any_size:
         fixed = [size(var) for var, x in own.items() if not any(x.sizes)]
         largest = min(largest, max([_FIXED, *fixed]) * 2)
     table = kernel.load(own, largest)

@@ -10,12 +10,15 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from tostatic.backends.interface import Target
+from tostatic.backends.xla import reuse
 from tostatic.backends.xla.lowering import lower
+from tostatic.backends.xla.narrow_inputs import narrow_inputs
+from tostatic.base.collector import release_free_memory
 from tostatic.errors import Fault, our_fault
 from tostatic.ir import sharding
 from tostatic.ir.program import Op, Program
 from tostatic.passes.rewriting import size
-from tostatic.runtime import endings, launching
+from tostatic.runtime import donation, endings, launching, uploads
 from tostatic.runtime.interrupts import NEVER
 from tostatic.runtime.placement import Placement
 from tostatic.runtime.plan import Plan
@@ -37,9 +40,12 @@ class XlaRunner(Runner):
     ) -> None:
         platform = device.platform if device else jax.default_backend()
         with our_fault():
+            self.uploads, program = _uploads(program, plan, device, platform)
             self.program = program
-            self.lowered = lowered = lower(program, Target(True, platform == "cpu", platform))
+            target = Target(True, platform == "cpu", platform, is_chosen=bool(device))
+            self.lowered = lowered = lower(program, target)
         plan = plan.with_failures(lowered.failures, lowered.polls, lowered.has_handlers)
+        self.donation = _donation(lowered.program, program, plan)
         super().__init__(plan, self._jit(bool(placed)), device, lowered.is_wide)
         largest = max(self.program.body.walk(), key=_bytes)
         self.placement, self.largest_at = placed, largest.location
@@ -47,18 +53,22 @@ class XlaRunner(Runner):
         if self._most_bytes > launching.most_bytes(platform):
             error = MemoryError(f"allocating {self._most_bytes} bytes")
             raise endings.located(launching.out_of_memory(error), self.largest_at)
-        self._is_prepared = bool(self.placement or device)  # Only a launch tells where it runs.
+        # Only a launch tells where it runs.
+        self._is_prepared = bool(self.placement or device) and not self.donation
 
     def _jit(self, is_placed: bool) -> jax.stages.Wrapped:
+        given = self.donation
+
         def run(*inputs: jax.Array) -> Outcome:
             flag = inputs[-1] if self.plan.polls else None
             number = inputs[-1 - self.plan.polls] if self.plan.host_functions else None
             with our_fault(), sharding.mesh_of(inputs):
-                return self.lowered(inputs, number, flag)
+                status, values = self.lowered(inputs, number, flag)
+            return status, given.in_jaxs_order(values) if given else values
 
         run.__name__ = self.program.name
         # An input that is only the model of a `zeros_like` still says where to run.
-        return jax.jit(run, keep_unused=is_placed)
+        return jax.jit(run, keep_unused=is_placed, donate_argnums=given.inputs if given else ())
 
     @property
     def extra_inputs(self) -> list[ArrayLike]:
@@ -66,6 +76,8 @@ class XlaRunner(Runner):
         return [*[np.int32(0)] * bool(self.plan.host_functions), *[NEVER] * self.plan.polls]
 
     def lower(self, inputs: Inputs) -> jax.stages.Lowered:
+        if self.uploads:
+            self.uploads.narrow(inputs := [*inputs])
         with self.settings():
             return self.jitted.lower(*inputs, *self.extra_inputs)
 
@@ -76,10 +88,11 @@ class XlaRunner(Runner):
             self._is_prepared = True
 
     def must_wait(self, inputs: Inputs) -> bool:
-        """The guards make every call's answer that of the first."""
+        """The guards make every call's answer that of the first, unless copies may stand in."""
         is_large = self._most_bytes > _MAY_EXHAUST
-        self.waits = is_large or (self.plan.uses_jax and super().must_wait(inputs))
-        return self.waits
+        waits = is_large or (self.plan.uses_jax and super().must_wait(inputs))
+        self.waits = None if self.uploads else waits
+        return waits
 
     def recover(self, error: Exception, inputs: Inputs) -> bool:
         fault = isinstance(error, jax.errors.JaxRuntimeError) and self._error_in_compiling(inputs)
@@ -92,12 +105,48 @@ class XlaRunner(Runner):
         return True
 
     def _error_in_compiling(self, inputs: Inputs) -> Exception | None:
+        layout = self.placement and self.placement.layout(inputs)
+        device = layout.device if layout else self.device
         try:
             with self.settings():
-                self.jitted.lower(*inputs).compile()
+                inputs = jax.device_put(inputs, device) if device else inputs
+                compiled = self.jitted.lower(*inputs).compile()
+                if self.donation:
+                    self.donation.prepare(compiled)
+                    release_free_memory()  # Before the first run adds to it.
         except jax.errors.JaxRuntimeError as error:
             return error
         return None
+
+
+def _has_symbols(program: Program) -> bool:
+    """Such a program runs from an exported module, which takes its inputs as they are."""
+    return any(size(x) == math.inf for x in program.inputs)
+
+
+def _uploads(
+    program: Program, plan: Plan, device: jax.Device | None, platform: str
+) -> tuple[uploads.Uploads | None, Program]:
+    """And the Program that takes what it gives."""
+    sizes = {x: size(x) * x.type.dtype.itemsize for x in plan.only_read}
+    large = {x for x in program.inputs if sizes.get(x, 0) >= uploads.LEAST}
+    if not large or _has_symbols(program) or (platform == "cpu" and not plan.uses_jax):
+        return None, program
+    narrowed = narrow_inputs(program, large)
+    pairs = enumerate(zip(program.inputs, narrowed.inputs))
+    types = {position: new.type for position, (old, new) in pairs if old in large}
+    return uploads.Uploads(types, device), narrowed
+
+
+def _donation(program: Program, staged: Program, plan: Plan) -> donation.Donation | None:
+    """It fits `program` to what it gives."""
+    if not donation.is_worthwhile(plan.replaced) or any(x.is_users for x in plan.host_functions):
+        return None
+    if _has_symbols(program):
+        return None
+    with our_fault():
+        replaced = reuse.arrange(program, staged, plan.replaced)
+    return donation.Donation(replaced, program) if replaced else None
 
 
 def is_swollen(program: Program) -> bool:

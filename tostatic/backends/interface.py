@@ -7,6 +7,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 
 from jax import Array
+from jax.interpreters import mlir
 from jax.typing import ArrayLike
 
 from tostatic.ir.ops import LOOPS, can_fail, is_polled
@@ -26,12 +27,27 @@ class Target:
     polls: Ctrl-C is to stop its long loops.
     platform: that of this process's device which will run it. None if it is to be saved.
     is_portable: it is for a runtime other than XLA, which knows only the usual ops.
+    is_chosen: the user has asked for this device, so the CPU is to run no part of it.
     """
 
     is_final: bool
     polls: bool = False
     platform: str | None = None
     is_portable: bool = False
+    is_chosen: bool = False
+
+    @classmethod
+    def of_lowering(cls, context: mlir.LoweringRuleContext) -> Target | None:
+        """For a primitive that every transformation is done with. None on several devices."""
+        module = context.module_context
+        if getattr(module.axis_context, "num_devices", None) != 1:
+            return None
+        platform = module.platforms[0] if len(module.platforms) == 1 else None
+        return cls(is_final=True, platform=platform, is_chosen=True)
+
+    @property
+    def is_accelerator(self) -> bool:
+        return self.platform not in ("cpu", None)
 
 
 class Prepared:

@@ -22,6 +22,10 @@ def is_tracer(value: object) -> TypeGuard[jax.Array]:
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
 
 
+def is_key(array: Any) -> bool:
+    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
 def dtype_of(kind: type) -> np.dtype[Any]:
     return PYTHON_DTYPES.get(kind) or np.dtype(kind)
 

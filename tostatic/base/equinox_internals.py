@@ -5,7 +5,9 @@ FILTER_MODULE = "equinox._filters"  # Its functions tell arrays from Python's nu
 
 # The classes of what its transformations make. The sets add to JAX's of the same names.
 REVERSING = frozenset(["_GradWrapper", "_ValueAndGradWrapper"])
-TRANSFORMING = REVERSING | {"_VmapWrapper"}
+HAS_AUX = "_has_aux"  # A field of those.
+MAPPING = "_VmapWrapper"
+TRANSFORMING = REVERSING | {MAPPING}
 JITTED, CHECKPOINTED, DECORATED_METHOD = "_JitWrapper", "_CheckpointWrapper", "Partial"
 
 # The fields in which `filter_checkpoint` keeps its function, and each of its options.

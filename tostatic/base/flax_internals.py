@@ -42,6 +42,12 @@ def inside_remat(wrapper: object) -> object:
     return wrapper
 
 
+def is_gradient(function: object) -> bool:
+    """Whether `nnx.grad` or `nnx.value_and_grad` has made it."""
+    inner = getattr(function, "__wrapped__", None) if maker(function) in TRANSFORMING else None
+    return maker(inner) == "_grad_general"
+
+
 def has_trace(value: object) -> bool:
     """Whether it is a module or a variable, which only the trace that made it may change."""
     homes = "flax.nnx.pytreelib", "flax.nnx.variablelib"
@@ -58,6 +64,42 @@ def is_carried(owner: object) -> bool:
 def is_static(module: object, name: Hashable) -> bool:
     """Whether NNX takes this attribute for part of a module's structure, and not for an array."""
     return not vars(module).get("_pytree__nodes", {}).get(name)
+
+
+def is_graph_node(value: object) -> bool:
+    graphs = sys.modules.get("flax.nnx.graphlib")
+    return graphs is not None and type(value) in graphs.GRAPH_REGISTRY
+
+
+def register_wrapper(
+    kind: type, parts: Callable[[Any], tuple[Any, Any]], around: Callable[[Any, Any], Any]
+) -> None:
+    """Have NNX take a wrapper for the node inside it.
+
+    parts: gives that node, and something static. around: makes a wrapper of the two.
+    """
+    from flax.nnx import graphlib
+
+    rules: dict[type, Any] = graphlib.GRAPH_REGISTRY
+
+    def flatten(wrapper: object) -> tuple[Any, Any]:
+        node, static = parts(wrapper)
+        children, metadata = rules[type(node)].flatten(node)
+        return children, (type(node), metadata, static)
+
+    def create_empty(given: Any) -> object:
+        node_type, metadata, static = given
+        return around(rules[node_type].create_empty(metadata), static)
+
+    def passing_on(name: str) -> Callable[..., Any]:
+        def rule(wrapper: object, *args: object) -> Any:
+            node, _ = parts(wrapper)
+            return getattr(rules[type(node)], name)(node, *args)
+
+        return rule
+
+    others = {name: passing_on(name) for name in ("set_key", "pop_key", "clear", "init")}
+    graphlib.register_graph_node_type(kind, flatten, create_empty=create_empty, **others)
 
 
 # Linen

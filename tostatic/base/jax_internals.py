@@ -35,6 +35,7 @@ ARRAY_CLASS: type = array.ArrayImpl
 # The settings, mesh and named axes for which `jit` would trace a function again, as a tuple.
 trace_context: Callable[[], tuple[Any, ...]] = config.trace_context
 NO_JIT = config.disable_jit  # Its `value` says whether `jit` is turned off.
+_NOT_INLINE = core.Inline.AUTO if hasattr(core, "Inline") else False
 _AS_IF_EAGER: weakref.WeakSet[Any] = weakref.WeakSet()
 
 # What a trace does with a primitive. "linear" parts the tangents from the values, for reverse mode.
@@ -173,6 +174,50 @@ def count_as_eager(trace: Any = None) -> None:
     _AS_IF_EAGER.add(trace or core.trace_ctx.trace)
 
 
+class _KeepingCalls(core.Trace):
+    """Hands all on to a trace that makes a jaxpr, which would itself inline many jitted calls."""
+
+    def __init__(self, parent_trace: Any) -> None:
+        super().__init__()
+        self.parent_trace, self.requires_low = parent_trace, parent_trace.requires_low
+
+    def _relay(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        with core.set_current_trace(self.parent_trace):
+            return getattr(self.parent_trace, method)(*args, **kwargs)
+
+    def process_primitive(self, primitive: Any, inputs: Any, params: Any, /) -> Any:
+        params = params | {"inline": _NOT_INLINE} if primitive.name == "jit" else params
+        return self._relay("process_primitive", primitive, inputs, params)
+
+    stage_value = functools.partialmethod(_relay, "stage_value")  # type: ignore[assignment]
+    process_call = functools.partialmethod(_relay, "process_call")
+    process_shard_map = functools.partialmethod(_relay, "process_shard_map")
+    process_custom_jvp_call = functools.partialmethod(_relay, "process_custom_jvp_call")  # type: ignore[assignment]
+    process_custom_vjp_call = functools.partialmethod(_relay, "process_custom_vjp_call")  # type: ignore[assignment]
+
+
+def jaxpr_of_calls(function: Callable[..., Any], *types: Any) -> Any:
+    """As from `make_jaxpr`, but with an equation for each call that XLA would get on its own."""
+    was_eager = is_eager()
+
+    def run(*args: Any) -> Any:
+        trace = _KeepingCalls(core.trace_ctx.trace)
+        if was_eager:
+            count_as_eager(trace)
+        with core.set_current_trace(trace):
+            return function(*args)
+
+    return jax.make_jaxpr(run)(*types)
+
+
+def lowered_jaxpr(eqn: Any) -> Any:
+    """What an equation stands for, if it is one of the high-level ones of newer JAX."""
+    types = [var.aval for var in eqn.invars]
+    if not eqn.primitive.is_high(*types, **eqn.params):
+        return None
+    return jax.make_jaxpr(functools.partial(eqn.primitive.to_lojax, **eqn.params))(*types)
+
+
 def unwrapped(function: Any) -> Any:
     """The function inside JAX's partials and its filters of tracebacks."""
     if isinstance(function, (functools.partial, tree_util._HashableCallableShim)):
@@ -208,11 +253,17 @@ def scan_counts(params: Any) -> tuple[int, int]:
     return len(constants), len(carried)
 
 
-def on_partial_evaluation(primitive: Any, rule: Any) -> None:
-    """Have `rule` stand in for a call of a `jaxpr`, where only some of its floats are known."""
+def on_partial_evaluation(primitive: Any, rule: Any, jaxpr_of: Any = None) -> None:
+    """Have `rule` stand in for a call of a `jaxpr`, where only some of its floats are known.
+
+    jaxpr_of: gives that jaxpr from the parameters, if it is not one of them.
+    """
 
     def split(trace: Any, *inputs: Any, **params: Any) -> Any:
-        closed, unknown = params["jaxpr"], [not trace.to_jaxpr_tracer(x).is_known() for x in inputs]
+        unknown = [not trace.to_jaxpr_tracer(x).is_known() for x in inputs]
+        if not any(unknown):
+            return trace.default_process_primitive(primitive, inputs, params)
+        closed = jaxpr_of(**params) if jaxpr_of else params["jaxpr"]
         with config.enable_x64(True):
             hidden = partial_eval.partial_eval_jaxpr_nounits(closed, tuple(unknown), False)[2]
         floats = {x for x, y in zip(hidden, closed.out_avals) if "float" in y.dtype.name}

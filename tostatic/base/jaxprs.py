@@ -11,6 +11,7 @@ from tostatic.base.jax_internals import has_loops
 
 Step = Callable[[JaxprEqn, Sequence[Any]], Sequence[Any]]
 PYTHON_LOOP = "reversible_while"  # The others may be JAX's own.
+NEST = "loop_nest"
 _LOOPS = frozenset([PYTHON_LOOP, "scan", "while"])
 
 
@@ -35,6 +36,8 @@ def loops_of(name: str, params: Mapping[str, Any]) -> frozenset[str]:
     """The kinds of loop that this primitive is, holds or is the derivative of."""
     if name == "linear_map":
         return params["map"].loops
+    if name == NEST:
+        return params["nest"].loops
     if name == "call_exported":
         return frozenset([PYTHON_LOOP] * has_loops(params["exported"]))
     return _LOOPS.intersection([name]) | loops_in(tuple(params.values()))

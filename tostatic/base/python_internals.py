@@ -15,6 +15,7 @@ import random
 import struct
 import sys
 import sysconfig
+import threading
 import warnings
 from collections.abc import Callable
 from types import CodeType, FrameType, FunctionType, TracebackType
@@ -107,3 +108,14 @@ def _place_of_function() -> int:
 def function_of(frame: FrameType) -> FunctionType:
     """The one that a live frame runs. `gc.get_referrers` would miss it after `gc.freeze()`."""
     return ctypes.cast(_words_of(frame)[_place_of_function()], ctypes.py_object).value
+
+
+# What `map(sys.getrefcount, items)` gives for an item that only that list holds. A direct call
+# would not do: whether it counts its own argument depends on the version, and on the bytecode.
+IN_ONE_LIST = next(map(sys.getrefcount, [object()]))
+
+
+def module_of_thread(thread: threading.Thread) -> str:
+    """The name of the module whose code it was started on."""
+    target = getattr(thread, "_target", None) or type(thread)
+    return getattr(target, "__module__", None) or ""

@@ -13,7 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from tostatic.api import polymorphic, reports
+from tostatic.api import input_specs, reports
 from tostatic.api.function import LATER, BoundFunction, StaticFunction
 from tostatic.backends.interface import Target
 from tostatic.backends.xla.lowering import lower
@@ -68,7 +68,7 @@ class EntryPoint:
         names = driver.parameter_names(function, self.positional)
         defaults = {k: x.default for k, x in bound.signature.parameters.items()}
         self.given = {**dict(zip(names, bound.args)), **bound.kwargs}
-        self.specs = map_nest(polymorphic.as_spec, self.given)
+        self.specs = map_nest(input_specs.as_spec, self.given)
         self.defaults = {k: defaults[k] for k in self.given if type(defaults.get(k, ...)) in _PLAIN}
 
     def arguments(self, make: Maker, nest: object = None) -> tuple[list[Any], dict[str, Any]]:
@@ -82,7 +82,7 @@ class EntryPoint:
         observe: Callable[[Survey], None] | None = None,
         make: Maker | None = None,
     ) -> driver.Staged:
-        args, kwargs = self.arguments(make or polymorphic.placeholders(self.has_one_batch))
+        args, kwargs = self.arguments(make or input_specs.placeholders(self.has_one_batch))
         lessons.dropped.add(sharing.SHARE)  # A file has each array apart, and checks that itself.
         lessons.dropped.add(error_modes.CALLERS)
         lessons.dropped.add(SHORT_STACKS)  # A file cannot be staged again with more room.
@@ -168,7 +168,7 @@ class Capture:
         try:
             return source.stage(self.lessons, self._observe)
         except Refusal as refusal:
-            if not source.can_stage(lessons, polymorphic.placeholders(False, dtypes.STAND_IN)):
+            if not source.can_stage(lessons, input_specs.placeholders(False, dtypes.STAND_IN)):
                 raise source.error(refusal) from None
             if source.has_one_batch:
                 refusal.advice = "Give fixed sizes in `input_spec`, or one name to equal sizes."

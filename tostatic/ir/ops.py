@@ -232,12 +232,16 @@ class Interrupted(Schema):
 
 @declare("host_call")
 class HostCall(Schema):
-    """Calls Python, in order with other host calls. If that raises, it is a failed `check`."""
+    """Calls Python, in order with other host calls. If that raises, it is a failed `check`.
+
+    widened: the positions of the float32 arguments that the function is to get as float64.
+    """
 
     arguments: list[Type] = operand(many=True)
     results: list[Type] = result(many=True)
     function: Callable[..., Any] = attr(Callable)
     types: tuple[Type, ...] = attr(tuple, default=())
+    widened: tuple[int, ...] = attr(tuple, default=())
     has_effect = True
 
     def infer(self) -> Sequence[Type]:
@@ -246,10 +250,11 @@ class HostCall(Schema):
 
 @declare("exit")
 class Exit(Schema):
-    """Leaves every block up to and including that of `target`."""
+    """Leaves every block up to and including that of `target`. raises: the call then fails."""
 
     values: list[Type] = operand(many=True)
     target: Op = attr(Op)
+    raises: bool = attr(bool, default=False)
 
     def infer(self) -> Sequence[Type]:
         wanted = [var.type for var in carried(self.target)]
@@ -315,6 +320,9 @@ class Repeating(Schema):
 
     failure: with one, Ctrl-C may end it between two trips. That counts as a failed `check`.
     quick_trips: so many trips are over before anybody could wait for that.
+    only_raises: it has a count, and ends before that only if the call fails.
+    heeds_failures: without this, its trips go on after a `check` has failed.
+    on_host: a program for an accelerator has the CPU run it.
     """
 
     initial: list[Type]
@@ -323,6 +331,9 @@ class Repeating(Schema):
     unroll: int | None = attr(int | None, _positive, default=None)
     failure: Located | None = attr(object, default=None)
     quick_trips: int = attr(int, default=0)
+    only_raises: bool = attr(bool, default=False)
+    heeds_failures: bool = attr(bool, default=True)
+    on_host: bool = attr(bool, default=False)
 
     def infer(self) -> Sequence[Type]:
         types = [var.type for var in carried(self.op)]

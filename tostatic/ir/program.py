@@ -26,12 +26,14 @@ class Var:
 
     home: the place whose contents it is, so that passes can keep one place in one buffer.
     is_on_host: plain code has it as a number or as NumPy's, so it decides no result's devices.
+    bounds: for an input that is an open size, the least and the most that the guards let it be.
     """
 
     type: Type
     name: str | None = None
     home: Hashable = None
     is_on_host: bool = False
+    bounds: tuple[int, int] | None = None
 
 
 @dataclasses.dataclass(eq=False, slots=True)

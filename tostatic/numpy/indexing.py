@@ -13,6 +13,7 @@ import numpy as np
 from tostatic.base.checks import check
 from tostatic.errors import ProgramError, Refusal
 from tostatic.numpy.operand import Operand
+from tostatic.sizes import formulas
 from tostatic.sizes.meanings import Run
 from tostatic.sizes.padded import (
     Array,
@@ -300,7 +301,7 @@ class _Target:
     def check_bounds(self) -> None:
         for picked in self.picked:
             size, positions = self.extents[picked.axis], picked.positions
-            if picked.checked or (self.library == "jax" and isinstance(size, int) and size):
+            if picked.checked or (self.library == "jax" and formulas.current().has_items(size)):
                 continue
             run, bad = Run(), (positions < -size) | (positions >= size)
             if self.library == "jax":  # It clamps, unless there is nothing to clamp to.

@@ -17,7 +17,8 @@ from tostatic.numpy.casts import as_array, as_stored, cast, check_fits, dtype_of
 from tostatic.numpy.nests import leaves, operands, unpadded
 from tostatic.numpy.operand import Operand, Outcome
 from tostatic.numpy.probe import Probe, overflows, probe, sizes_of
-from tostatic.sizes.padded import Padded
+from tostatic.sizes.padded import Padded, parts
+from tostatic.sizes.padded import same as is_same_size
 
 
 @dataclasses.dataclass(frozen=True)
@@ -129,7 +130,8 @@ def call_rule(name: str, function: Any, rule: Rule, args: Any, kwargs: Any) -> O
         if out is not None:
             if dtype != out.data.dtype and not isinstance(function, np.ufunc):
                 raise Unsupported("with an `out=` whose dtype is not the result's")
-            if sizes_of(result) != sizes_of(out) or None in sizes_of(out):
+            sizes = parts(result.data)[1], parts(out.data)[1]
+            if sizes_of(result) != sizes_of(out) or not all(map(is_same_size, *sizes)):
                 raise Unsupported("with an `out=` whose shape may not be the result's")
             return Outcome(out, ((out, cast(result.data, out.data.dtype)),))
     except ProgramError:

@@ -12,7 +12,7 @@ from collections.abc import Hashable, Sequence
 
 from tostatic.ir.ops import LOOPS, carried
 from tostatic.ir.program import Atom, Block, Const, Op, Program, Var
-from tostatic.passes.rewriting import FALSE, TRUE, Renaming, close, fresh, rename
+from tostatic.passes.rewriting import FALSE, TRUE, Renaming, close, fresh, number, rename
 
 _LONG_CHAIN = 12  # More early exits in a row than this are split in halves, to nest less deeply.
 
@@ -120,6 +120,7 @@ class _Remover:
 
     def _loop(self, op: Op, out: list[Op]) -> Outcome:
         body, counted, own = list[Op](), op.name == "for", _keys(op)
+        attrs = {**op.attrs, "only_raises": True} if _only_raises(op) else op.attrs
         self.loops.append(op)
         inner = self.rewrite(op.blocks[0].ops, body)
         self.loops.pop()
@@ -130,10 +131,21 @@ class _Remover:
         initial = [TRUE if key is op else _absent(key, atom) for key, atom in added.items()]
         block = Block([*op.blocks[0].params, *(Var(atom.type) for atom in initial)], body)
         outputs = [*map(fresh, block.params[counted:])]
-        loop = Op(op.name, op.inputs + initial, outputs, op.attrs, [block], op.location)
+        loop = Op(op.name, op.inputs + initial, outputs, attrs, [block], op.location)
         close(loop, block, values)
         out.append(loop)
         return Outcome([op, *leaves], {op: TRUE, **dict(zip(own + extra, outputs))})
+
+
+def _only_raises(loop: Op) -> bool:
+    if loop.name != "for" or not number(loop.inputs[1]):
+        return False
+    inside = dict.fromkeys(loop.blocks[0].walk())
+    leaving = [op for op in inside if op.name == "exit" and op.attrs["target"] not in inside]
+    return any(op.attrs.get("raises") for op in leaving) and all(
+        number(op.inputs[0]) if op.attrs["target"] is loop else op.attrs.get("raises")
+        for op in leaving
+    )
 
 
 def _only_needed(outcome: Outcome, loops: Sequence[Op]) -> Outcome:

@@ -164,7 +164,7 @@ class _Stack:
         out.add("set", [self.array, item, *self._starts(position)], self.array.type, **self._box)
         array = out.ops[-1].outputs[0]
         if sizes:
-            arguments = *self._window, Hole(2 + len(sizes)), True
+            arguments = *self._window, Hole(2 + len(sizes)), True, ()
             _mean(out, "store", [self.array, position, *sizes, item], arguments)
         return [array, *(x.set(position, n, out)[0] for x, n in zip(self.extents, sizes))]
 

@@ -17,7 +17,7 @@ class Indices(Forms):
 
     def __init__(self, program: Program) -> None:
         super().__init__()
-        self.ranges = find_ranges(program)
+        self.ranges, self.gaps = find_ranges(program)
         for op in program.body.walk():
             self.learn(op)
 

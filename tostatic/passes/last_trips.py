@@ -39,6 +39,7 @@ def _sink(loop: Op) -> Op:
         rename(tail.ops, dict(zip(passed, way_out.outputs)))
         del block.ops[start:]
         close(way_out, block, passed)
+        block.ops[-1].attrs["raises"] = tail.ops[-1].attrs.get("raises", False)
         result = around
     return result
 

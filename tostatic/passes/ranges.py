@@ -20,6 +20,7 @@ from tostatic.passes.intervals import Range, hull, meet, whole
 from tostatic.passes.linear import Forms, Linear
 from tostatic.passes.rewriting import FALSE, TRUE, Renaming, each_block, kind, number, rename, slots
 
+Gaps = dict[Var, Range]  # For each open size, the range of an integer less that size.
 _MOST_TRIPS = 2**56  # Two years, at a nanosecond each. So a counter cannot overflow.
 _DEEPEST_SEARCH = 4  # Each nested search for a loop's ranges multiplies the time.
 _SEARCHED, _SEARCHED_FOR_EACH = 20_000, 8  # Ops that all searches may look at, and more for each.
@@ -33,9 +34,10 @@ def use_ranges(program: Program) -> Program:
     return drop_interrupts(program, analysis.quick)
 
 
-def find_ranges(program: Program) -> dict[Atom, Range]:
-    """Ranges that hold even after a failure."""
-    return _Analysis(program, trusts_checks=False).defined
+def find_ranges(program: Program) -> tuple[dict[Atom, Range], dict[Atom, Gaps]]:
+    """Ranges and gaps that hold even after a failure."""
+    analysis = _Analysis(program, trusts_checks=False)
+    return analysis.defined, analysis.gaps
 
 
 class _Analysis(Forms):
@@ -47,15 +49,18 @@ class _Analysis(Forms):
     def __init__(self, program: Program, trusts_checks: bool) -> None:
         super().__init__()
         self.trusts_checks = trusts_checks
-        self.spare: dict[Atom, Linear] = {}  # for each counter, the trips that follow this one
+        self.spare: dict[Atom, Linear] = {}  # for each counter, how much further it can rise
+        self.sizes = [var for var in program.inputs if var.bounds]
+        self.gaps: dict[Atom, Gaps] = {}
         self.definers: dict[Atom, Op] = {x: op for op in program.body.walk() for x in op.outputs}
         self.defined: dict[Atom, Range] = {}  # what holds wherever a variable can be read
         self.passed: set[Op] = set()
         self.quick: set[Op] = set()  # loops that are too short to need a way out by Ctrl-C
-        self.known: dict[Atom, Range] = {}
+        self.known: dict[Atom, Range] = {var: var.bounds for var in self.sizes if var.bounds}
         self.trail: list[tuple[Atom, Range]] = []
         self.renamed: Renaming = {}
         self.searches, self.may_look_at = 0, _SEARCHED + _SEARCHED_FOR_EACH * len(self.definers)
+        self.define(self.sizes, is_sure=True)
         self.block(program.body, is_sure=True)
 
     def of(self, atom: Atom) -> Range:
@@ -93,8 +98,16 @@ class _Analysis(Forms):
             elif op and all(map(intervals.is_tracked, op.inputs)):
                 pending += zip(op.inputs, intervals.backward(op, new, [*map(self.of, op.inputs)]))
 
+    def define(self, variables: list[Var], is_sure: bool) -> None:
+        for var in variables:
+            self.defined[var] = self.of(var)
+            is_index = intervals.is_tracked(var) and var.type.dtype == np.int64
+            if is_sure and is_index and self.sizes and not self.trusts_checks:
+                form = self.form(var)
+                self.gaps[var] = {n: self.bounds(form.plus(self.form(n), -1)) for n in self.sizes}
+
     def block(self, block: Block, is_sure: bool) -> None:
-        self.defined |= {var: self.of(var) for var in block.params}
+        self.define(block.params, is_sure)
         self.may_look_at -= 0 if is_sure else len(block.ops)
         for op in block.ops:
             if op.name == "check" and self.trusts_checks:
@@ -107,7 +120,7 @@ class _Analysis(Forms):
                 self.loop(op, is_sure)
             elif op.name == "primitive" and all(map(intervals.is_tracked, op.inputs + op.outputs)):
                 self.leaf(op, is_sure)
-            self.defined |= {var: self.of(var) for var in op.outputs}
+            self.define(op.outputs, is_sure)
 
     def leaf(self, op: Op, is_sure: bool) -> None:
         ranges = [*map(self.of, op.inputs)]
@@ -162,6 +175,11 @@ class _Analysis(Forms):
             if source and kind(source) == "max" and number(source.inputs[1]) == 0:
                 count = source.inputs[0]
             self.spare[body.params[0]] = self.form(count).plus(Linear({body.params[0]: 1}, 1), -1)
+        for (param, start, last, _), limit in zip(slots(op), limits):
+            # One that only falls, and cannot wrap around, stays below where it has started.
+            is_exact = self.sizes and limit != whole(param) and param.type.dtype == np.int64
+            if is_exact and (step := self.step(param, last, 6)) and step[1] <= 0:
+                self.spare[param] = self.form(start).plus(self.form(param), -1)
 
         def trip(ranges: list[Range], is_sure: bool) -> tuple[list[Range], list[Range]]:
             """The ranges as any trip starts, and as one ends."""
@@ -192,7 +210,8 @@ class _Analysis(Forms):
             self.quick.add(op)
         for output, start, end in zip(op.outputs, initial, trip(ranges, is_sure)[1]):
             self.note(output, hull(self.of(start), end))
-        self.spare.pop(body.params[0], None)
+        for param in body.params:
+            self.spare.pop(param, None)
 
     def most_trips(self, loop: Op, ranges: list[Range]) -> int:
         """What moves one way on every trip can do so only until it leaves its range."""

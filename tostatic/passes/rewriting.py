@@ -92,6 +92,10 @@ def never_breaks(op: Op) -> bool:
     return op.name == "for" and all(map(number, (op.inputs[1], op.blocks[0].ops[-1].inputs[0])))
 
 
+def has_fixed_trips(op: Op) -> bool:
+    return never_breaks(op) and number(op.inputs[0]) is not None
+
+
 def has_one_trip(loop: Op) -> bool:
     """Whether it is a branch, written as a loop of no trips or one."""
     return number(loop.blocks[0].ops[-1].inputs[0]) is False
@@ -143,6 +147,37 @@ def fresh(atom: Atom) -> Var:
     return dataclasses.replace(atom) if isinstance(atom, Var) else Var(atom.type)
 
 
+def cloned(ops: Sequence[Op], new: Renaming) -> list[Op]:
+    """Copies of ops with no jumps, which read as `new` says. It gains their new variables."""
+
+    def defined(variables: list[Var]) -> list[Var]:
+        new.update(zip(variables, copies := [*map(fresh, variables)]))
+        return copies
+
+    def clone(op: Op, around: Op | None) -> Op:
+        attrs = {**op.attrs, "target": around} if op.name == "exit" else {**op.attrs}
+        copy = Op(op.name, [new.get(x, x) for x in op.inputs], [], attrs, [], op.location)
+        for block in op.blocks:
+            copy.blocks.append(Block(defined(block.params), [clone(x, copy) for x in block.ops]))
+        copy.outputs = defined(op.outputs)
+        return copy
+
+    return [clone(op, None) for op in ops]
+
+
+def free_in(ops: Sequence[Op]) -> list[Var]:
+    """The variables that the ops read and do not define, in the order of their first use."""
+    block = Block(ops=[*ops])
+    read, inside = (x for op in block.walk() for x in op.inputs), defined_in(block)
+    return [x for x in dict.fromkeys(read) if isinstance(x, Var) and x not in inside]
+
+
+def as_program(name: str, inputs: Sequence[Var], ops: list[Op], results: Sequence[Atom]) -> Program:
+    root = Op("block", [], [Var(x.type) for x in results], blocks=[Block(ops=[*ops])])
+    close(root, root.blocks[0], results)
+    return Program(name, [*inputs], root)
+
+
 def each_block(block: Block, depth: int = 0) -> Iterator[tuple[Block, int]]:
     """Every block with the number of loops around it, each after the blocks inside it."""
     for op in block.ops:
@@ -189,6 +224,16 @@ class Writer:
         """A primitive that has no parameters."""
         type, _ = primitive.abstract_eval(*(atom.type for atom in inputs))
         return self.add("primitive", inputs, type, primitive=primitive, params={}, effects=False)
+
+    def branch(
+        self, condition: Atom, *arms: tuple[list[Op], Sequence[Atom]], like: Sequence[Atom]
+    ) -> list[Var]:
+        """An `if`, from the ops and the results of each arm."""
+        op = Op("if", [condition], [*map(fresh, like)], {}, [Block(ops=ops) for ops, _ in arms])
+        for block, (_, results) in zip(op.blocks, arms):
+            close(op, block, results)
+        self.ops.append(op)
+        return op.outputs
 
     def both(self, a: Atom, b: Atom) -> Atom:
         return b if number(a) else a if number(b) else self.apply(lax.and_p, a, b)

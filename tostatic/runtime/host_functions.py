@@ -47,6 +47,7 @@ class HostFunction:
     jax_arrays: by their positions, the arrays that it must get as JAX's, and whether each is weak.
     is_padded: the first result may be smaller than its type.
     modes: those of NumPy's error modes that the function has set.
+    is_lookup: it only reads the caller's objects, so a retry need not get the same call.
     """
 
     name: str
@@ -63,6 +64,7 @@ class HostFunction:
     is_draw: bool
     x64: bool
     modes: dict[str, Any]
+    is_lookup: bool = False
 
     def __post_init__(self) -> None:
         where = self.location or Location("<compiled>", 1, "")

@@ -10,8 +10,10 @@ from __future__ import annotations
 import _thread
 import contextlib
 import functools
+import itertools
 import selectors
 import socket
+import sys
 import threading
 from collections.abc import Callable
 from types import FrameType
@@ -25,6 +27,7 @@ from tostatic.runtime import placement
 from tostatic.runtime.launching import shareable
 
 T = TypeVar("T")
+Handler = Callable[[int, FrameType | None], object]
 # Each element holds the number of interrupts so far.
 _FLAG, NEVER = shareable((64,), np.int32), shareable((64,), np.int32)
 _FLAG[:] = NEVER[:] = 0
@@ -32,6 +35,7 @@ _FLAG[:] = NEVER[:] = 0
 _OTHERS = [
     getattr(raw_signal, x) for x in ("SIGTERM", "SIGALRM", "SIGHUP") if hasattr(raw_signal, x)
 ]
+_SIGNALS = sorted(raw_signal.valid_signals())[:31]  # Without the real-time ones.
 _FOR_GOOD = np.iinfo(_FLAG.dtype).max
 
 
@@ -105,7 +109,7 @@ class Interrupts:
         if self._is_held:
             return
         self._is_main = _thread.get_ident() == threading.main_thread().ident
-        self._handlers: dict[int, Callable[[int, FrameType | None], object]] = {}
+        self._handlers: dict[int, Handler] = {}
         self._outer, self._is_held = 0, True
         if self._is_main:
             self._outer = _FLAG.item(0)  # A host call may have brought us here.
@@ -166,3 +170,46 @@ class Interrupts:
                 listener.heard = None
                 if self.raised:
                     listener.drain()  # The next call must not hear of it.
+
+
+def _handlers() -> dict[int, Handler]:
+    """Those in Python, which would run on this thread."""
+    if _thread.get_ident() != threading.main_thread().ident:
+        return {}
+    found = list(map(raw_signal.getsignal, _SIGNALS))
+    return dict(itertools.compress(zip(_SIGNALS, found), map(callable, found)))
+
+
+def has_users_handlers() -> bool:
+    return bool(_handlers().items() - {(raw_signal.SIGINT, raw_signal.default_int_handler)})
+
+
+class Postponed:
+    """Runs the handlers of signals only at its end, for a time in which they must see nothing."""
+
+    def __enter__(self) -> None:
+        self._handlers, self._signals = _handlers(), list[int]()
+        for number in self._handlers:
+            raw_signal.signal(number, self._on_signal)
+
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        self._signals.append(number)
+        if number == raw_signal.SIGINT and self._signals.count(number) > 2:  # The user insists.
+            self._signals = [x for x in self._signals if x != number]
+            self._handlers[number](number, frame)
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            # Ctrl-C comes last, as the likeliest to raise as soon as it can.
+            for number, handler in reversed(self._handlers.items()):
+                raw_signal.signal(number, handler)
+        finally:
+            if self._signals:
+                self._deliver(list(dict.fromkeys(self._signals)))
+
+    def _deliver(self, numbers: list[int]) -> None:
+        try:
+            self._handlers[numbers[0]](numbers[0], sys._getframe())
+        finally:
+            if numbers[1:]:
+                self._deliver(numbers[1:])

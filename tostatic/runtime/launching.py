@@ -18,7 +18,7 @@ from tostatic.errors import RunError
 is_forked = False
 FORKED = "in a process that was forked after JAX had started"
 SPAWN = 'Start workers with `multiprocessing.get_context("spawn")`, or fork before the first call.'
-_ALIGNMENT = 64
+ALIGNMENT = 64
 _AIDS = jax.debug_nans, jax.debug_infs, jax.check_tracer_leaks, jax_internals.NO_JIT
 _TRANSFERS = jax_internals.setting("jax_transfer_guard_host_to_device")
 
@@ -35,9 +35,13 @@ if hasattr(os, "register_at_fork"):
 def shareable(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """A new array that JAX takes on a CPU without a copy."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % _ALIGNMENT
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % ALIGNMENT
     return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def is_shareable(array: np.ndarray) -> bool:
+    return array.flags.c_contiguous and not array.ctypes.data % ALIGNMENT
 
 
 def reads_callers_memory(inputs: Sequence[object]) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -130,17 +131,39 @@ def fit(items: Collection[Any], kinds: Collection[type]) -> bool:
     return min(ints) >= dtypes.LOWEST and max(ints) <= dtypes.HIGHEST
 
 
-def packed(items: Collection[Any], capacity: int, variants: Sequence[Variant]) -> list[Any]:
+def variants_among(items: Collection[Any]) -> set[Variant | None]:
+    """`variant_at_hand` of each. For most types, one item tells of all."""
+    samples = dict(zip(map(type, items), items))
+    if dtypes.JAX_ARRAY in samples or (int in samples and not fit(items, samples)):
+        return set(map(variant_at_hand, items))
+    return set(map(variant_at_hand, samples.values()))
+
+
+def packed(
+    items: Collection[Any], capacity: int, variants: Sequence[Variant], x64: bool = True
+) -> list[Any]:
     """As `mixed.pack`, for a whole list."""
-    arrays = [np.zeros(capacity, dtype) for dtype in packed_dtypes(variants, True)]
-    columns: list[Any] = [items, *([type(x) is v.kind for x in items] for v in variants[:-1])]
-    columns += ([x if type(x) is v.kind else 0 for x in items] for v in apart(variants, True))
+    types, own = _packing(tuple(variants), x64)
+    arrays = [np.zeros(capacity, dtype) for dtype in types]
+    if variants[-1].kind is jax.Array:
+        found = list(map(variant_at_hand, items))
+        masks = {v: [x == v for x in found] for v in variants}
+        items = [np.asarray(x)[()] if isinstance(x, jax.Array) else x for x in items]
+    else:
+        masks = {v: [type(x) is v.kind for x in items] for v in variants if variants[1:]}
+    columns: list[Any] = [items, *(masks[v] for v in variants[:-1])]
+    columns += ([x if is_own else 0 for x, is_own in zip(items, masks[v])] for v in own)
     if variants[1:] and arrays[0].dtype.kind in "iu":  # An int that is too large for it wraps.
         columns[0] = np.array([int(x) % 2**64 for x in items], np.uint64)
     with np.errstate(all="ignore"):
         for array, column in zip(arrays, columns):
             array[: len(items)] = column
     return arrays
+
+
+@functools.cache
+def _packing(variants: tuple[Variant, ...], x64: bool) -> tuple[list[np.dtype], list[Variant]]:
+    return packed_dtypes(variants, x64), apart(variants, x64)
 
 
 def limb(value: int, position: int) -> np.uint64:

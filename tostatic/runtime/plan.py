@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tostatic.base.checks import Failure
 from tostatic.ir.failures import Overflow, split_status
 from tostatic.ir.ops import is_polled
-from tostatic.ir.program import Location, Op
+from tostatic.ir.program import Location, Op, Var
 from tostatic.runtime.host_functions import HostFunction
 from tostatic.runtime.steps import Build
 
@@ -51,6 +51,28 @@ class Watched(NamedTuple):
     path: str
     is_read_after_call: bool
     is_large: bool
+
+
+class Link(NamedTuple):
+    """An object on the way from a written place to an array in what that held.
+
+    position: among the kept objects. references: how many it has if only the call can reach it,
+    apart from the one in the list of kept objects.
+    """
+
+    position: int
+    references: int
+
+
+class Replaced(NamedTuple):
+    """A JAX array that the writes drop, and the position of the output that takes its place.
+
+    links: the array, and each object around it that is dropped with it.
+    """
+
+    input: Var
+    output: int
+    links: Sequence[Link]
 
 
 class Standing(enum.Enum):
@@ -95,12 +117,15 @@ class Plan:
 
     uses_jax: whether any array is JAX's. polls: the last input is the flag that Ctrl-C sets.
     has_handlers: the program may go on after Ctrl-C.
+    only_read: the inputs that are NumPy arrays of the caller's, and that it does not write to.
     """
 
     endings: list[Ending]
     writes: list[Write]
     uses_jax: bool
     watched: Sequence[Watched] = ()
+    replaced: Sequence[Replaced] = ()
+    only_read: Sequence[Var] = ()
     stops: Sequence[Stop] = ()
     host_functions: Sequence[HostFunction] = ()
     polls: bool = False

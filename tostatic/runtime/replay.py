@@ -57,6 +57,8 @@ class Replay:
             self._free = range(here, self._free.stop)
 
     def note(self, function: HostFunction, results: Arrays) -> None:
+        if function.is_lookup:
+            return
         if self._is_taped:
             self.close()
             self.provide_tape()
@@ -77,13 +79,13 @@ class Replay:
     def recall(self, function: HostFunction) -> Arrays | None:
         """What this call gave in an earlier try, if that came so far."""
         self._advance()
-        if not self.is_replaying:
+        if not self.is_replaying or function.is_lookup:
             return None
         if self.marks[0] < self.marks[1]:
             results = self._read(function)
         else:
             location, noted = self._pending.popleft()  # type: ignore[misc]
-            results = function.fitted(noted) if location == function.location else None  # type: ignore[arg-type]
+            results = _recut(noted, function) if location == function.location else None  # type: ignore[arg-type]
         if results is None:
             raise RunError("a retry with more capacity took another path through the code")
         self._advance()
@@ -116,3 +118,15 @@ class Replay:
         numbers = np.ndarray(size // WIDTH, types[0].dtype, tape, strides=WIDTH)
         results = map(np.array, numbers.reshape(len(types), *types[0].shape))
         return [*results, *[np.asarray(-1)] * function.catches]
+
+
+def _recut(noted: Arrays, function: HostFunction) -> Arrays:
+    """A draw's size may be a constant in one try and not in the other, or its list an array."""
+    types = function.types[: len(function.types) - function.catches]
+    drawn, rest = noted[: len(noted) - function.catches], noted[len(noted) - function.catches :]
+    if function.is_draw and len(drawn) == 1 and drawn[0].ndim and types:
+        if not types[0].shape:
+            drawn = list(map(np.asarray, drawn[0][: len(types)]))
+        elif len(types[0].shape) == drawn[0].ndim:
+            drawn = [drawn[0][tuple(map(slice, types[0].shape))]]
+    return function.fitted([*drawn, *rest])

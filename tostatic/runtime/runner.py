@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -15,10 +15,12 @@ from tostatic.base import jax_internals
 from tostatic.ir.failures import Overflow, split_status
 from tostatic.ir.program import Location
 from tostatic.runtime import endings, launching, placement, relay, tracebacks, write_back
+from tostatic.runtime.donation import Donation
 from tostatic.runtime.host_calls import HostCalls
-from tostatic.runtime.interrupts import Interrupts
+from tostatic.runtime.interrupts import Interrupts, Postponed, has_users_handlers
 from tostatic.runtime.plan import Plan
 from tostatic.runtime.steps import Kept, Run
+from tostatic.runtime.uploads import Uploads
 
 Inputs = Sequence[ArrayLike]
 Results = list[jax.Array]
@@ -34,9 +36,12 @@ class Runner:
     placement: where its results belong, if that may differ from where it runs.
     largest_at: the line to name if memory runs out. filler: what it takes if it has no inputs.
     waits: the answer of `must_wait`, if that is the same for every call.
+    donation: the inputs that `jitted` uses up. uploads: those that it gets copies of.
     """
 
     filler: Inputs = ()
+    donation: Donation | None = None
+    uploads: Uploads | None = None
 
     def __init__(
         self, plan: Plan, jitted: Callable[..., Outcome], device: jax.Device | None, is_wide: bool
@@ -50,7 +55,27 @@ class Runner:
                 tracebacks.maker(stop.location)  # Made now, and remembered.
 
     def run(self, inputs: list[ArrayLike], kept: Kept, calls: HostCalls | None = None) -> Any:
-        """calls: needed if the program calls the host. A retry must be given the same."""
+        """calls: needed if the program calls the host. A retry must be given the same.
+
+        An array is updated in place only if no other list holds it. These two are then emptied.
+        """
+        if self.uploads:
+            self.uploads.substitute(inputs)
+        if not (donation := self.donation):
+            return self._run(inputs, kept, calls)
+        self.prepare(inputs)
+        # A program that polls runs each handler at once, to tell whether it must stop.
+        polls = self.plan.polls
+        try:
+            with contextlib.nullcontext() if polls else Postponed():
+                donation.copy_what_is_held(inputs, kept, polls and has_users_handlers())
+                return self._run(inputs, kept, calls)
+        finally:
+            # The old arrays share the new ones' buffers, and a traceback may keep these lists.
+            inputs.clear()
+            cast(list[object], kept).clear()
+
+    def _run(self, inputs: list[ArrayLike], kept: Kept, calls: HostCalls | None) -> Any:
         plan = self.plan
         before = write_back.snapshot(plan.writes, kept, inputs) if plan.writes else ()
         if not (plan.polls or calls):
@@ -99,6 +124,8 @@ class Runner:
             status, values = self._start(
                 jax.device_put(inputs, layout.device) if layout and layout.device else inputs
             )
+            if self.donation:
+                values = self.donation.give_back(inputs, values)
             number = 0 if status is None else np.asarray(status).item()
             if status is None and (self.must_wait(inputs) if self.waits is None else self.waits):
                 for value in values:

@@ -131,7 +131,10 @@ def view_or_copy(copy: Build, call: Build, run: Run) -> object:
 def ragged(data: Build, sizes: Builds, run: Run) -> object:
     # Slicing on the device would compile once for each size.
     index = tuple(slice(int(on_host(size(run)))) for size in sizes)
-    return _like([on_host(padded := data(run))[index]], padded)[0]
+    if not dtypes.is_key(padded := data(run)):
+        return _like([on_host(padded)[index]], padded)[0]
+    (words,) = _like([on_host(jax.random.key_data(padded))[index]], padded)
+    return jax.random.wrap_key_data(words, impl=jax.random.key_impl(padded))
 
 
 def box(

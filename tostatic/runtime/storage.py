@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import collections
 import functools
+import itertools
 import types
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from tostatic.base.python_internals import is_mutable_class
 
@@ -59,6 +60,44 @@ class Items:
         if isinstance(data, collections.deque):
             return Items(collections.deque(values, data.maxlen))
         return self if isinstance(data, set) else Items(values)
+
+
+class Edits(NamedTuple):
+    """The contents of a list or deque, as a stretch of what `source` holds and of what follows.
+
+    count: how many items `source` had. log: pairs of a position and the item to store there.
+    """
+
+    source: Any
+    count: int  # type: ignore[assignment]
+    start: int
+    length: int
+    log: Items
+
+    def store_in(self, owner: Any) -> None:
+        count, start, end, new = (
+            self.count,
+            self.start,
+            self.start + self.length,
+            dict(self.log.data),
+        )
+        if owner is not self.source:
+            owner.clear()
+            is_list, stop = type(self.source) is list, min(end, count)
+            owner += (
+                self.source[start:stop] if is_list else itertools.islice(self.source, start, stop)
+            )
+        elif type(owner) is list:
+            del owner[end:count], owner[: min(start, count)]
+        else:
+            for position in reversed(range(end, count)):
+                del owner[position]
+            for _ in range(min(start, count)):
+                owner.popleft()
+        for position, item in new.items():
+            if start <= position < min(end, count):
+                owner[position - start] = item
+        owner.extend(map(new.__getitem__, range(max(start, count), end)))
 
 
 def per_class(function: Callable[[Any], T]) -> Callable[[Any], T]:
@@ -131,7 +170,7 @@ def load(owner: object, key: Hashable) -> Any:
 
 def store(owner: Any, key: Any, value: Any) -> None:
     if key is CONTENTS:
-        fill(owner, value.data)
+        value.store_in(owner) if type(value) is Edits else fill(owner, value.data)
     elif value is not UNBOUND and key not in _OF_ANY_OBJECT and _keeps_all_in_dict(type(owner)):
         object.__getattribute__(owner, "__dict__")[key] = value
     elif value is UNBOUND and load(owner, key) is UNBOUND:

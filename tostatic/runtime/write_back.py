@@ -33,7 +33,7 @@ def snapshot(writes: Sequence[Write], kept: Kept, inputs: list[ArrayLike]) -> li
     """What the call has read at each place, or `UNREAD`."""
     held = []
     for write in writes:
-        if write.key is ...:
+        if write.key is ... and write.before is None:
             held.append(_snapshot_array(kept[write.owner], inputs))
         else:
             held.append(UNREAD if write.before is None else kept[write.before])

@@ -29,6 +29,10 @@ def symbol(number: int, floor: int) -> Any:
     return bare + floor - 1
 
 
+def is_ours(dim: Any) -> bool:
+    return jax.export.is_symbolic_dim(dim) and dim.scope is _SCOPE
+
+
 @dataclasses.dataclass
 class Dims:
     """Symbol number `i` has the size `sizes[i]`, from `floors[i]` to `capacities[i]`."""
@@ -45,6 +49,11 @@ class Dims:
         if not jax.export.is_symbolic_dim(dim):
             return int(dim)
         return _largest(str(dim), self.floors, self.capacities)[0]
+
+    def value(self, dim: Any) -> int:
+        """As `size`, where the sizes are ints."""
+        values = {i: size + 1 - self.floors[i] for i, size in enumerate(self.sizes)}
+        return int(_evaluate(str(dim), values, np))
 
     @with_x64
     def size(self, dim: Any) -> Size:

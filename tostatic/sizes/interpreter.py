@@ -2,29 +2,30 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Iterator, Sequence
-from functools import partial
+import weakref
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, JaxprEqn
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
 
-from tostatic.base import jaxprs
-from tostatic.errors import Refusal
+from tostatic.base import jax_internals, jaxprs
+from tostatic.sizes import formulas
 from tostatic.sizes.dims import Dims
 from tostatic.sizes.meanings import Run
-from tostatic.sizes.padded import Array, Padded, pad_to, parts, sized
-from tostatic.sizes.rules import RULES, Step
+from tostatic.sizes.padded import Array, Padded, parts, sized
+from tostatic.sizes.rules import RULES, WITH_BODIES
+from tostatic.sizes.step import ADVICE, Scope, Slopes, Step, type_of
+
+__all__ = ["ADVICE", "INLINED", "evaluate", "walk"]
 
 # Calls that are replaced by their bodies, and the parameter that holds the body.
-INLINED = {"jit": "jaxpr", "closed_call": "call_jaxpr", "remat2": "jaxpr", "checkpoint": "jaxpr"}
-ADVICE = (
-    "Work on the whole array and mask it with `where`, or pass the size as an int: "
-    "each new value compiles once."
-)
+INLINED = {"jit": "jaxpr", "closed_call": "call_jaxpr", "composite": "jaxpr"}
+# These must do nothing where the scope is not active.
+_HEEDING = ("check", "while", jaxprs.PYTHON_LOOP)
+_symbolic: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
+_jitted_bodies: weakref.WeakKeyDictionary[Any, dict[Hashable, Any]] = weakref.WeakKeyDictionary()
 
 
 def walk(eqns: Sequence[JaxprEqn]) -> Iterator[JaxprEqn]:
@@ -36,52 +37,130 @@ def walk(eqns: Sequence[JaxprEqn]) -> Iterator[JaxprEqn]:
 
 
 def _is_symbolic(eqn: JaxprEqn) -> bool:
-    shapes = [getattr(var.aval, "shape", ()) for var in (*eqn.invars, *eqn.outvars)]
-    return any(map(jax.export.is_symbolic_dim, jax.tree.leaves([shapes, *eqn.params.values()])))
+    shapes = (getattr(var.aval, "shape", ()) for var in (*eqn.invars, *eqn.outvars))
+    if any(map(_has_symbols, shapes)) or any(map(_has_symbols, eqn.params.values())):
+        return True
+    is_map = eqn.primitive.name == "linear_map"
+    return is_map and _has_symbols(eqn.params["map"].traced(tuple(map(type_of, eqn.invars))))
+
+
+def _has_symbols(param: Any) -> bool:
+    if isinstance(param, tuple | list):
+        return any(map(_has_symbols, param))
+    if not isinstance(param, ClosedJaxpr | Jaxpr):
+        return jax.export.is_symbolic_dim(param)
+    if (jaxpr := getattr(param, "jaxpr", param)) not in _symbolic:
+        _symbolic[jaxpr] = any(map(_is_symbolic, jaxpr.eqns))
+    return _symbolic[jaxpr]
 
 
 def evaluate(
-    jaxpr: Any, args: Sequence[Any], dims: Dims, active: Any, consts: Sequence[Any] | None = None
+    jaxpr: Any,
+    args: Sequence[Any],
+    dims: Dims,
+    active: Any,
+    consts: Sequence[Any] | None = None,
+    is_jax: bool = False,
 ) -> list[Any]:
-    """The results of a jaxpr, as buffers. Its checks can fail only if `active` is true."""
+    """The results of a jaxpr, as buffers. Its checks can fail only if `active` is true.
 
+    is_jax: whether they must round as in plain JAX, and not each op on its own.
+    """
+    slopes = Slopes.NONE if formulas.current().is_final else Slopes.TAKEN
+    scope = Scope(_interpret, dims, jax.enable_x64.value, active, slopes, is_jax)
+    return _interpret(scope, jaxpr, args, consts)
+
+
+def _interpret(
+    scope: Scope, jaxpr: Any, args: Sequence[Any], consts: Sequence[Any] | None = None
+) -> list[Any]:
     def step(eqn: JaxprEqn, buffers: Sequence[Any]) -> Sequence[Any]:
-        results = _run(Step(eqn, dims), list(buffers), active)
-        return results if isinstance(results, list | tuple) else [results]
+        name, is_constant = eqn.primitive.name, scope.follows_from_sizes(eqn, buffers)
+        is_flat = name == "stop_gradient" or not any(map(scope.has_slope, buffers))
+        results = _run(Step(eqn, scope), list(buffers))
+        results = results if isinstance(results, list | tuple) else [results]
+        if not eqn.effects:
+            scope.flat.update({id(x): x for x in results if is_flat})
+            scope.constants.update({id(x): x for x in results if is_constant})
+        return results
 
     closed = jaxpr if isinstance(jaxpr, ClosedJaxpr) else ClosedJaxpr(jaxpr, ())
     return jaxprs.evaluate(closed, args, step, consts)
 
 
-def _run(step: Step, buffers: list[Any], active: Any) -> Any:
-    eqn, dims, name = step.eqn, step.dims, step.eqn.primitive.name
-    if name in INLINED:
-        return evaluate(eqn.params[INLINED[name]], buffers, dims, active)
-    if name == "check" and active is not True:
-        return step.bind(buffers[0] | ~active, *buffers[1:])
-    if not any(map(_is_symbolic, walk([eqn]))):
+def _run(step: Step, buffers: list[Any]) -> Any:
+    eqn, scope, name = step.eqn, step.scope, step.eqn.primitive.name
+    if name == "check" and scope.active is not True:
+        return step.bind(buffers[0] | ~scope.active, *buffers[1:])
+    is_fixed = not _is_symbolic(eqn) and not _heeds_active(step)
+    if is_fixed and not (name in ("div", "jit") and any(id(x) in scope.constants for x in buffers)):
         return step.bind(*buffers)
-    if name == "custom_jvp_call":
-        return _custom_jvp(step, buffers, active)
-    if name == "cond":
-        return _cond(step, buffers, active)
-    if name not in RULES:
-        raise Refusal(f"JAX's `{name}` on an array of run-time size", ADVICE)
+    if name == "jit" and scope.is_jax and not scope.is_whole:
+        return _jitted(step, buffers)
+    if name in INLINED:
+        return scope.evaluate(eqn.params[INLINED[name]], buffers)
+    if name not in RULES and name not in WITH_BODIES:
+        return scope.evaluate(_lowered(step), buffers)
     with jax.enable_x64(True):
+        if name in WITH_BODIES:
+            return _as_results(step, WITH_BODIES[name](step, *buffers))
         operands = [
-            sized(buffer, map(dims.size, var.aval.shape))
+            sized(_typed(buffer, var), map(scope.dims.size, type_of(var).shape))
             for buffer, var in zip(buffers, eqn.invars)
         ]
-        arguments, run = _true_arguments(step, operands), Run()
-        results = RULES[name](step, *operands)
-        buffers = [
-            pad_to(parts(result)[0], tuple(map(dims.capacity, var.aval.shape)))
-            for result, var in zip(
-                results if eqn.primitive.multiple_results else [results], eqn.outvars
-            )
-        ]
+        arguments = None if Run().ops is None else _true_arguments(step, operands)
+        run = Run()
+        buffers = _as_results(step, RULES[name](step, *operands))
         run.means("sized", arguments, buffers, rule=name)
         return buffers
+
+
+def _jitted(step: Step, buffers: list[Any]) -> list[Any]:
+    """A jitted call stays one, so that it rounds as on fixed shapes, and is replayed only once."""
+    scope, (values, rebuilt) = step.scope, step.scope.detached()
+    moving, body = tuple(map(scope.has_slope, buffers)), weakref.ref(step.params["jaxpr"])
+    known = _jitted_bodies.setdefault(step.params["jaxpr"], {})
+
+    def run(values: list[Any], operands: list[Any]) -> list[Any]:
+        inner = rebuilt(values, is_whole=True)
+        inner.flat.update({id(x): x for x, is_moving in zip(operands, moving) if not is_moving})
+        with jax.enable_x64(inner.x64):
+            return inner.evaluate(body(), operands)
+
+    if (key := (scope.kind, moving)) not in known:
+        run.__name__ = run.__qualname__ = step.params["name"]
+        known[key] = jax.jit(run)
+    with jax.enable_x64(True):
+        return known[key](values, list(map(step.exact, buffers, step.eqn.invars)))
+
+
+def _lowered(step: Step) -> ClosedJaxpr:
+    try:
+        jaxpr = jax_internals.lowered_jaxpr(step.eqn)
+    except Exception:  # It needs a fixed size.
+        jaxpr = None
+    if jaxpr is None:
+        raise step.refusal()
+    return jaxpr
+
+
+def _heeds_active(step: Step) -> bool:
+    name, params = step.eqn.primitive.name, step.params
+    if step.scope.active is True or not (name in INLINED or name in WITH_BODIES):
+        return False
+    if params.get("records"):  # The derivative that reads the record is left as it is too.
+        return False
+    return name in _HEEDING or jaxprs.contains(tuple(params.values()), *_HEEDING)
+
+
+def _typed(buffer: Any, var: Any) -> Any:
+    """A literal may be a Python number."""
+    return buffer if hasattr(buffer, "shape") else np.asarray(buffer, var.aval.dtype)
+
+
+def _as_results(step: Step, results: Any) -> list[Any]:
+    results = results if step.eqn.primitive.multiple_results else [results]
+    return [step.exact(*pair) for pair in zip(results, step.eqn.outvars, strict=True)]
 
 
 def _true_arguments(step: Step, operands: Sequence[Array]) -> dict[str, object]:
@@ -99,61 +178,5 @@ def _true_arguments(step: Step, operands: Sequence[Array]) -> dict[str, object]:
     return {
         "operands": list(map(typed, operands, step.eqn.invars)),
         "params": jax.tree.map(true, dict(step.params)),
-        "sizes": [tuple(map(true, var.aval.shape)) for var in step.eqn.outvars],
+        "sizes": [tuple(map(true, type_of(var).shape)) for var in step.eqn.outvars],
     }
-
-
-def _cond(step: Step, buffers: list[Any], active: Any) -> Any:
-    index, *operands = buffers
-    arms = [
-        partial(evaluate, arm, dims=step.dims, active=active) for arm in step.params["branches"]
-    ]
-    platforms = step.params.get("branches_platforms") or ()
-    if None in platforms:  # The arm for any platform will do.
-        return arms[platforms.index(None)](operands)
-    return jax.lax.switch(index, arms, operands)
-
-
-def _custom_jvp(step: Step, buffers: list[Any], active: Any) -> Any:
-    """Replay the rule as well as the body: the body of `relu` or `logaddexp` has other slopes."""
-    eqn, x64 = step.eqn, jax.enable_x64.value
-    # Copies without tracers, because the rule is called after this trace has ended.
-    dims = dataclasses.replace(step.dims, sizes=[np.int64(0)] * len(step.dims.sizes))
-    types = [var.aval for var in eqn.invars]
-    first = eqn.params.get("num_consts", 0)
-    varying = [at for at in range(first, len(types)) if _has_slope(types[at])]
-
-    def symbolic_jvp(primals: list[Any], tangents: list[Any]) -> list[Any]:
-        def body(*changed: Any) -> list[Any]:
-            operands = dict(enumerate(primals)) | dict(zip(varying, changed))
-            return [out for out in Step(eqn, dims).bind(*operands.values()) if _has_slope(out)]
-
-        return jax.jvp(body, [primals[at] for at in varying], tangents)[1]
-
-    @jax.custom_jvp
-    def function(sizes: list[Any], active: Any, operands: list[Any]) -> list[Any]:
-        own = dataclasses.replace(dims, sizes=sizes)
-        return evaluate(eqn.params["call_jaxpr"], operands, own, active)
-
-    @function.defjvp
-    def rule(primals: Any, tangents: Any) -> tuple[list[Any], list[Any]]:
-        sizes, _, operands = primals
-        with jax.enable_x64(x64):
-            jaxpr = jax.make_jaxpr(symbolic_jvp)(types, [types[at] for at in varying])
-            args = [*operands, *(tangents[2][at] for at in varying)]
-            # The call of `function` below makes the checks.
-            own = dataclasses.replace(dims, sizes=sizes)
-            slopes = iter(evaluate(jaxpr, args, own, np.False_))
-        with jax.enable_x64(True):
-            results = function(*primals)
-        return results, [
-            next(slopes) if _has_slope(out) else np.zeros(out.shape, jax.dtypes.float0)
-            for out in results
-        ]
-
-    with jax.enable_x64(True):
-        return function(step.dims.sizes, active, buffers)
-
-
-def _has_slope(value: Any) -> bool:
-    return jnp.issubdtype(value.dtype, jnp.inexact)

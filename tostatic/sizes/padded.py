@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ import numpy as np
 from jax import lax
 
 from tostatic.base.checks import check
+from tostatic.base.dtypes import is_key
 from tostatic.sizes.capacity import reserve
 from tostatic.sizes.meanings import Run, Sized, meant
 
@@ -40,6 +42,14 @@ class Padded(Sized):
     @property
     def ndim(self) -> int:
         return len(self.sizes)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Extent:
+    """A run-time size as an argument. A function that is replayed gets a symbolic dimension."""
+
+    size: jax.Array
+    capacity: int
 
 
 Array = jax.Array | Padded
@@ -84,6 +94,10 @@ def _cut_and_extended(data: jax.Array, shape: Sequence[int]) -> jax.Array:
         data = lax.slice(data, (0,) * data.ndim, kept)
     if kept == tuple(shape):
         return data
+    if is_key(data):  # JAX cannot lower a pad of keys.
+        words = jax.random.key_data(data)
+        words = _cut_and_extended(words, (*shape, *words.shape[data.ndim :]))
+        return jax.random.wrap_key_data(words, impl=jax.random.key_impl(data))
     widths = [(0, new - old, 0) for old, new in zip(kept, shape)]
     return lax.pad(data, lax.full_like(data, 0, shape=()), widths)
 
@@ -181,6 +195,25 @@ def fit(value: Array, sizes: Sequence[Size], capacity_shape: Sequence[int]) -> j
     if not extra:
         run.means("sized", (data, np.shape(data)), [result], rule="spread")
     return result
+
+
+@with_x64
+def laid_out(items: Array, shape: Sequence[int | Extent]) -> Array:
+    """An array of this shape, which has as many items as the vector `items`."""
+    sizes = tuple(n if isinstance(n, int) else n.size for n in shape)
+    room = tuple(n if isinstance(n, int) else n.capacity for n in shape)
+    (data, own), run = parts(items), Run()
+    if all(map(is_fixed, sizes[1:])) or not data.size:
+        result = lax.reshape(_cut_and_extended(data, [math.prod(room)]), room)
+    else:
+        position: Any = 0
+        for axis, size in enumerate(sizes):
+            position = position * size + lax.broadcasted_iota(np.int64, room, axis)
+        result = jnp.take(data, position, mode="clip")
+    params = {"new_sizes": sizes, "dimensions": None}
+    arguments = {"operands": [Padded(data, own)], "params": params, "sizes": [sizes]}
+    run.means("sized", arguments, [result], rule="reshape")
+    return sized(result, sizes)
 
 
 @with_x64

@@ -4,6 +4,8 @@ One trace does not hold for all sizes. JAX takes two symbols to differ from each
 every number, and may need a symbol to be at least 1 or 2. So the other cases (sizes that agree,
 that broadcast, or are very short) are found by tracing fixed shapes, and each becomes a check or a
 replay of its own that is selected at run time. The function is traced many times, and must be pure.
+
+Sizes that follow from open ones by `formulas.py` are not 0 or 1, and are tied where they must be.
 """
 
 from __future__ import annotations
@@ -20,15 +22,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from tostatic.base import limits
+from tostatic.base import jax_internals, limits
 from tostatic.base.checks import check
 from tostatic.errors import Refusal
-from tostatic.sizes import agreement
+from tostatic.sizes import agreement, assumptions, formulas
 from tostatic.sizes.agreement import Trial
-from tostatic.sizes.dims import Dims, symbol
+from tostatic.sizes.dims import Dims, is_ours, symbol
+from tostatic.sizes.formulas import Formulas
 from tostatic.sizes.interpreter import ADVICE, INLINED, evaluate, walk
 from tostatic.sizes.meanings import Run, meant
 from tostatic.sizes.padded import (
+    Extent,
     Padded,
     Size,
     broadcast_size,
@@ -58,22 +62,45 @@ def call_jax(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 def _call(function: Any, args: Any, kwargs: Any, error: type[Exception] | None) -> Any:
     leaves, tree = jax.tree.flatten((args, kwargs))
-    padded = {at: leaf for at, leaf in enumerate(leaves) if isinstance(leaf, Padded)}
+    padded = {at: _as_array(x) for at, x in enumerate(leaves) if isinstance(x, Padded | Extent)}
     if not padded:
         return function(*args, **kwargs)
 
     def on_arrays(*arrays: Any) -> Any:
-        args, kwargs = jax.tree.unflatten(
-            tree, (dict(enumerate(leaves)) | dict(zip(padded, arrays))).values()
-        )
+        given = {
+            at: x.shape[0] if isinstance(leaves[at], Extent) else x for at, x in zip(padded, arrays)
+        }
+        args, kwargs = jax.tree.unflatten(tree, (dict(enumerate(leaves)) | given).values())
         return function(*args, **kwargs)
 
     shapes = [parts(x)[1] for x in leaves if isinstance(x, Padded | jax.Array | np.ndarray)]
+    _require_apart(shapes)
     # Every size broadcasts with 1, so a function that accepts 1 need not demand it.
     fixed = sorted({n for shape in shapes for n in shape if isinstance(n, int)} - {1})
     name = getattr(function, "__name__", "")
     name = f"`{name}`" if name[:1].isalpha() else "this operation"
-    return _Call(on_arrays, list(padded.values()), fixed, name, error).run()
+    count = sum(isinstance(leaf, Padded) for leaf in leaves)
+    call = _Call(on_arrays, list(padded.values()), fixed, name, error, count)
+    try:
+        return call.by_formulas(formulas.current())
+    except Refusal as refusal:
+        refusal.culprit = tuple(call.sizes) if refusal.culprit is None else refusal.culprit
+        raise
+
+
+@with_x64
+def _as_array(leaf: Padded | Extent) -> Padded:
+    """Any array of its length will do for an extent."""
+    if isinstance(leaf, Padded):
+        return leaf
+    return Padded(jax.lax.full((leaf.capacity,), False), (leaf.size,))
+
+
+def _require_apart(shapes: Sequence[Sequence[Any]]) -> None:
+    """The symbols of a replay around this one have the same names, and other meanings."""
+    if any(is_ours(size) for shape in shapes for size in shape):
+        what = "an array of run-time size from outside a function that JAX calls on another"
+        raise Refusal(what, "Pass it as an argument.")
 
 
 @dataclasses.dataclass
@@ -98,13 +125,17 @@ class _Trace:
 
 @dataclasses.dataclass
 class _Call:
-    """A function of `arrays`, in one case of their sizes, which holds if `active` is true."""
+    """A function of `arrays`, in one case of their sizes, which holds if `active` is true.
+
+    operands: how many of the arrays are more than extents.
+    """
 
     function: Callable[..., Any]
     arrays: list[Any]
     fixed: list[int]
     name: str
     error: type[Exception] | None
+    operands: int
     active: Any = True
     # What this case puts in place of run-time sizes, by their ids.
     assumed: dict[int, Size] = dataclasses.field(default_factory=dict)
@@ -121,6 +152,30 @@ class _Call:
         self.any_sizes = tuple(itertools.islice(agreement.stand_ins(self.fixed), len(found)))
         self.attempt = functools.cache(self._attempt)
 
+    def by_formulas(self, known: Formulas) -> Any:
+        """From one trace, if each size has a formula. Otherwise as `run`."""
+        given = tuple(known.of(size) for size in self.sizes)
+        if not all(map(known.has_items, self.sizes)):
+            return self.run()
+        if not isinstance(trace := self.attempt(given), _Trace):
+            if not self._passes(known.at(given, known.samples)):  # The program is at fault.
+                return self.run()
+            raise self._refusal(trace)
+        if not all(formulas.is_at_least(dim, 2) for dim in given):
+            short = self.attempt(known.at(given, known.floors))
+            if not isinstance(short, _Trace) or short.departs_from(trace):
+                return self.run()
+        if (given[1:] or self.fixed) and trace.inputs_read < self.operands:  # See `run`.
+            return self.run()
+        if assumptions.may_lose_items(trace.jaxpr):
+            raise Refusal(f"{self.name}, whose new shape may have another number of items", ADVICE)
+        return self._replay(trace, known.dims, known.named)
+
+    def _refusal(self, failure: Exception) -> Refusal:
+        reason = str(failure).partition("\n")[0].rstrip(".")
+        what = f"{self.name} on an array of run-time size"
+        return Refusal(what, f"It fails with: {reason}. {ADVICE}")
+
     def run(self) -> Any:
         # Fixed shapes come first, because JAX lets a symbolic `reshape` have any size.
         if not self._passes(self.any_sizes):
@@ -129,11 +184,11 @@ class _Call:
         trace = self.attempt(tuple(symbol(*pair) for pair in enumerate(floors)))
         cases = self._short_cases(trace, floors)
         # `array_equal` answers without a look at the items, because it takes the shapes to differ.
-        if self.sizes and (read := trace.inputs_read) < len(self.arrays):
+        if self.sizes and (read := trace.inputs_read) < self.operands:
             cases += self._tied_cases(
                 lambda t: self._passes(t) and self.attempt(t).inputs_read > read
             )
-        return self._choose(cases, lambda call: call._replay(trace, floors))
+        return self._choose(cases, lambda call: call._replay(trace, call._dims(floors)))
 
     def _trace(self, dims: Sequence[Any]) -> _Trace:
         dim_of = dict(zip(map(id, self.sizes), dims))
@@ -155,6 +210,8 @@ class _Call:
             rest = iter(results)
             return jax.tree.unflatten(trees[0], [next(rest) if x is None else x for x in constants])
 
+        if self.error is None:  # It is JAX code, which rounds by where its jitted calls end.
+            return _Trace(jax_internals.jaxpr_of_calls(flat, *types), rebuild)
         return _Trace(jax.make_jaxpr(flat)(*types), rebuild)
 
     def _attempt(self, dims: tuple[Any, ...]) -> Any:
@@ -182,21 +239,29 @@ class _Call:
             floors = next(filter(passes, lower))
         return floors
 
-    def _replay(self, trace: _Trace, floors: tuple[int, ...]) -> Any:
+    def _dims(self, floors: tuple[int, ...]) -> Dims:
         capacities = [max(self.capacity[id(n)], floor, 1) for n, floor in zip(self.sizes, floors)]
-        dims = Dims(self.sizes, floors, tuple(capacities))
+        return Dims(self.sizes, floors, tuple(capacities))
+
+    def _replay(
+        self, trace: _Trace, dims: Dims, named: Callable[[Size, Any], Size] = lambda size, _: size
+    ) -> Any:
+        """named: gives the size that is to stand for one of a result's, and its dimension."""
+        _require_apart(list(map(np.shape, trace.jaxpr.consts)))
+        if formulas.current().sizes and assumptions.has_foreign_code(trace.jaxpr):
+            raise Refusal(f"{self.name}, {assumptions.UNSEEN}", ADVICE)
         buffers = [
             pad_to(self._guarded(parts(array)[0]), tuple(map(dims.capacity, aval.shape)))
             for array, aval in zip(self.arrays, trace.jaxpr.in_avals)
         ]
         consts = list(map(self._guarded, trace.jaxpr.consts))
         try:
-            results = evaluate(trace.jaxpr, buffers, dims, self.active, consts)
+            results = evaluate(trace.jaxpr, buffers, dims, self.active, consts, self.error is None)
         except Refusal as refusal:
             raise Refusal(f"{self.name}, which needs {refusal.what}", refusal.advice) from None
         return trace.rebuild(
             [
-                sized(jnp.asarray(x), map(dims.size, shape))
+                sized(jnp.asarray(x), [named(dims.size(dim), dim) for dim in shape])
                 for x, shape in zip(results, trace.shapes)
             ]
         )
@@ -229,10 +294,8 @@ class _Call:
         failure = self.attempt(self.any_sizes)
         message = "operands could not be broadcast or aligned: their shapes differ"
         trial = agreement.loosest(self._passes, len(self.sizes), self.fixed)
-        if trial is None:
-            first_line = str(failure).partition("\n")[0]
-            why = f"With {self.any_sizes} for those sizes it fails: {first_line.rstrip('.')}. "
-            raise Refusal(f"{self.name} on an array of run-time size", why + ADVICE)
+        if trial is None or not agreement.groups(trial, self.fixed):
+            raise self._refusal(failure)
         if self._only_broadcasts(trial):
             ok, broadcast = self._broadcast(trial)
             self._require(ok, failure, message)

@@ -19,6 +19,7 @@ from tostatic.runtime import storage
 from tostatic.runtime.guards import Aspect, Matcher, Subject
 from tostatic.runtime.plan import Ending, Plan, Write
 from tostatic.runtime.steps import Build
+from tostatic.sizes import formulas
 from tostatic.sizes.capacity import reserving
 from tostatic.stage import planning, survey
 from tostatic.stage.arena import cells, visitors
@@ -37,12 +38,13 @@ from tostatic.stage.core import (
     recipes,
     trace,
 )
-from tostatic.stage.core.attempts import Later, attempt, caller, guards
+from tostatic.stage.core.attempts import Later, OpenAxes, attempt, caller, guards
 from tostatic.stage.core.callees import Keywords
 from tostatic.stage.core.lessons import (
     FOR_KERNEL,
     RECURSIVE,
     REFER,
+    ROOMY,
     WHOLE_MASKS,
     Bet,
     Lessons,
@@ -53,7 +55,7 @@ from tostatic.stage.core.remarks import Fate, notes
 from tostatic.stage.core.trace import recording
 from tostatic.stage.libraries.jax.jax_trace import JaxBuilder
 from tostatic.stage.loops import interrupts
-from tostatic.stage.numbers import error_modes, growth
+from tostatic.stage.numbers import error_modes, growth, open_sizes
 from tostatic.stage.objects import own_classes, reflection
 from tostatic.stage.python import generator_frames
 from tostatic.stage.survey import Survey
@@ -67,6 +69,8 @@ class Staged:
     layouts: of the inputs that are NumPy's arrays.
     has_whole_masks: what a mask selects has room for all that it might.
     unbounded: the sites whose capacity is a mere guess. jax_inputs: those that are JAX's arrays.
+    open_arrays: the inputs that have `open_sizes`. fixed_sizes: why others are not open.
+    is_boundless: only a kernel can run it. is_roomy: its open sizes may have much padding.
     """
 
     program: Program
@@ -82,15 +86,19 @@ class Staged:
     unbounded: Set[Hashable]
     jax_inputs: Set[Var]
     is_boundless: bool
+    open_sizes: list[open_sizes.Open]
+    open_arrays: list[Var]
+    fixed_sizes: dict[str, str]
+    is_roomy: bool
+    expects_kernel: bool
 
     @property
-    def is_open(self) -> bool:
-        """Whether the size of some input is another input."""
-        return any(any(layout.sizes) for layout in self.layouts.values())
+    def takes_any_size(self) -> bool:
+        return any(size.capacity == limits.OPEN for size in self.open_sizes)
 
     @property
     def needs_kernel(self) -> bool:
-        return self.is_open or self.is_boundless
+        return self.takes_any_size or self.is_boundless
 
     def change_builds(self, change: Callable[[Build], Build]) -> None:
         parts: list[Ending | Write] = [*self.plan.endings, *self.plan.writes]
@@ -108,6 +116,7 @@ def stage(
     jax_as_numpy: bool = False,
     observe: Callable[[Survey], None] | None = None,
     has_kernels: bool = False,
+    open_axes: OpenAxes | None = None,
 ) -> Staged:
     """Adds to `lessons`. A failure is a `Refusal`, whose traceback shows the user's calls.
 
@@ -125,6 +134,7 @@ def stage(
                 recording.builder = recording.root = JaxBuilder(limits.OPS // (20 if hopes else 1))
                 caller.later, caller.jax_as_numpy = later, jax_as_numpy
                 caller.has_kernels, array_inputs.arrays_in.shared = has_kernels, shared
+                caller.open_axes = open_axes
                 staged, arguments = _attempt(function, args, kwargs)
                 if observe:
                     observe(survey.of_this_attempt(arguments))
@@ -137,6 +147,8 @@ def stage(
                     raise refusal from None
                 # Views in a list may be to blame for anything, and copies may do instead.
                 blamed = [REFER] if REFER in attempt.guesses else blame.blamed(refusal)
+                if open_sizes.give_way(refusal, blamed, blame.causes_of(refusal)):
+                    continue
                 if not blamed or blame.is_doubtful(refusal):
                     first = first or refusal
                     blamed = blamed or blame.suspects(refusal)
@@ -183,7 +195,12 @@ def _attempt(
         guards.fails(guards.kwargs, Aspect("the keywords"))
     x64 = guards.constant(jax.enable_x64).attribute("value")
     guards.equal(x64, caller.x64, Aspect("JAX's x64 setting"))
-    with recording.builder.installed(), reserving(growth.reserve), error_modes.staging():
+    with (
+        recording.builder.installed(),
+        reserving(growth.reserve),
+        formulas.collecting(formulas.Formulas(trace.can_be_reused, recording.root.is_current)),
+        error_modes.staging(),
+    ):
         if attempt.lessons.is_for_kernel:
             outside.stage_for_kernel()
         visitors.begin()
@@ -205,7 +222,9 @@ def _attempt(
         cells.require_room()
         attempt.lessons.numbers.update(outside.inputs.numbers)
         name = getattr(function, "__name__", type(function).__name__)
-        return _finish(name, value), [*positional, *named.values()]
+        staged = _finish(name, value)
+        open_sizes.remember()
+        return staged, [*positional, *named.values()]
 
 
 def parameter_names(function: Any, count: int) -> list[str]:
@@ -237,6 +256,9 @@ def _finish(name: str, value: object) -> Staged:
         program, plan, match, tracers, notes.told, [x.what for x in guards.listed], own, stores,
         array_inputs.layouts(), WHOLE_MASKS in attempt.guesses, nest.unbounded,
         {x.ssa for x in inputs if id(x) in outside.inputs.jax_arrays}, nesting.is_boundless(),
+        open_sizes.sizes.open, [x for x in array_inputs.arrays_in.open if x],
+        {name: attempt.lessons.why_fixed.get(name, "") for name in open_sizes.sizes.fixed},
+        ROOMY in attempt.guesses, outside.expects_kernel(),
     )  # fmt: skip
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,9 @@ from tostatic.runtime import storage
 from tostatic.runtime.guards import Source
 from tostatic.runtime.plan import Ending, Plan, Write
 from tostatic.runtime.storage import CONTENTS, UNREAD
+from tostatic.stage import replacements
 from tostatic.stage.arena import visitors
-from tostatic.stage.arrays import array_inputs, sharing
+from tostatic.stage.arrays import array_inputs, ndarrays, sharing
 from tostatic.stage.core import anatomy, choices, flow, guesses, heap, outside, recipes
 from tostatic.stage.core.attempts import caller, guards
 from tostatic.stage.core.recipes import Recipe
@@ -26,15 +27,22 @@ from tostatic.stage.numbers import error_modes, indices
 
 def plan_for(value: object, recipe: Recipe) -> Plan:
     """value: what the function gives. recipe: gets the arrays that the program must give for it."""
-    endings, writes = _endings(value, True, recipe), [*_to_arrays(recipe), *_to_objects(recipe)]
-    writes += visitors.finish(recipe)
+    endings, writes = _endings(value, True, recipe), [*_to_arrays(recipe)]
+    changed = _changed_places()
+    writes += _to_objects(changed, recipe)
+    visited = visitors.finish(recipe)
+    replaced = replacements.find(changed, recipe)
+    _note_what_was_read(writes[len(writes) - len(changed) :], changed)
+    writes += visited
     recipe.require_identities()
     if writes or outside.objects.identity_matters:
         guards.distinct(_distinct_objects())
     if guesses.make(sharing.SHARE):
         array_inputs.require_apart()
     watched = outside.inputs.reads.watched(outside.objects.found)
-    return Plan(endings, writes, outside.inputs.uses_jax, watched)
+    unwritten = (x for x in outside.inputs.buffers if x[0].value is x[1])
+    only_read = [first.ssa for buffer, first in unwritten if ndarrays.outside_array(buffer)]
+    return Plan(endings, writes, outside.inputs.uses_jax, watched, replaced, only_read)
 
 
 def _endings(value: object, flag: Flag, recipe: Recipe) -> list[Ending]:
@@ -63,17 +71,28 @@ def _to_arrays(recipe: Recipe) -> Iterator[Write]:
         yield Write(target, ..., recipe.contents(data, first.ssa), path, line)
 
 
-def _to_objects(recipe: Recipe) -> Iterator[Write]:
+def _changed_places() -> list[tuple[object, Hashable]]:
+    """The owner and the key of each. A key of None stands for a tail."""
     lines, tails = outside.writes.lines, outside.writes.tails
     changed = [x for x in outside.writes.places if not error_modes.is_restored(x)]
     places = [(x.owner, x.key) for x in changed if x.get() is not UNREAD]
-    for owner, key in places + [(x, None) for x, *_ in tails.values() if (id(x), None) in lines]:
+    return places + [(x, None) for x, *_ in tails.values() if (id(x), None) in lines]
+
+
+def _to_objects(changed: list[tuple[object, Hashable]], recipe: Recipe) -> Iterator[Write]:
+    lines, tails = outside.writes.lines, outside.writes.tails
+    for owner, key in changed:
         notes.last_line = line = lines.get((id(owner), key))
         _, source, path = outside.objects.found[id(owner)]
         build = recipe.field(*(tails[id(owner)][1], CONTENTS) if key is None else (owner, key))
-        read_as = outside.inputs.read_as.get((id(owner), key))
-        before = guards.keep(read_as) if read_as else None
-        yield Write(guards.keep(source), key, build, storage.path_to(path, key), line, before)
+        yield Write(guards.keep(source), key, build, storage.path_to(path, key), line)
+
+
+def _note_what_was_read(writes: list[Write], changed: list[tuple[object, Hashable]]) -> None:
+    """This comes last, so that until now an object is kept only if the call has a use for it."""
+    for write, (owner, key) in zip(writes, changed, strict=True):
+        if read_as := outside.inputs.read_as.get((id(owner), key)):
+            write.before = guards.keep(read_as)
 
 
 def _distinct_objects() -> list[Source]:

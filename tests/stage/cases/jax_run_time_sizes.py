@@ -77,3 +77,26 @@ def empty_list_gives_an_array_of_floats(x, n):
 def diagonal_of_a_selection(x, n):
     kept = x[x > 0]
     return jnp.diagonal(jnp.outer(kept, kept + n)), jnp.trace(jnp.outer(kept, kept))
+
+
+def clips():
+    x = jnp.asarray(np.random.default_rng(0).normal(size=(9, 2)), jnp.float32)
+    return [(x, jnp.int32(n)) for n in (9, 4)]
+
+
+@case(clips)
+def gradient_of_a_strided_convolution(x, n):
+    def loss(kernel, clip):
+        return (jax.lax.conv(clip.T[None], kernel, [2], "SAME") ** 2).sum()
+
+    return jax.grad(loss, (0, 1))(x[:3].T[None], x[:n])
+
+
+@case(clips)
+def gradient_of_a_loop_with_no_bound(x, n):
+    def loss(w, rows):
+        while abs(rows).sum() > 1:
+            rows = jnp.tanh(rows @ w) / 2
+        return (rows * rows).sum()
+
+    return jax.grad(loss)(x[:2], x[:n])

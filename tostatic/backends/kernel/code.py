@@ -14,7 +14,7 @@ import math
 import operator
 import re
 import struct
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -64,16 +64,20 @@ class Value:
 
     high: for a size, the most that it can be. It is then known not to be negative either.
     top: for an index that may be negative, the most that it can be.
+    low: the least. gaps: for each open size, the least and the most that it is above that.
     source: for a size, the number that was brought within those bounds.
     trip: for an index that differs on each trip of a shared loop, how it follows from the trip.
     """
 
-    __slots__ = ("code", "constant", "dtype", "high", "name", "source", "top", "trip")
+    __slots__ = (
+        "code", "constant", "dtype", "gaps", "high", "low", "name", "source", "top", "trip",
+    )  # fmt: skip
 
     def __init__(self, code: Code, name: str, dtype: np.dtype, constant: Any = None) -> None:
         self.code, self.name, self.dtype, self.constant = code, name, dtype, constant
         self.high: int | None = None
-        self.top = 2**63
+        self.low, self.top = -(2**63), 2**63
+        self.gaps: Mapping[Any, tuple[int, int]] = {}
         self.source = self
         self.trip: Hashable = None
 
@@ -81,6 +85,7 @@ class Value:
         """The same register, of which more is known here than elsewhere."""
         value = Value(self.code, self.name, self.dtype)
         value.high, value.source = self.high, self.source
+        value.low, value.gaps = self.low, self.gaps
         return value
 
     def __str__(self) -> str:
@@ -124,8 +129,19 @@ def product(sizes: Iterable[Index]) -> Index:
     return functools.reduce(operator.mul, sizes, 1)
 
 
+def _exceeds(size: Index, other: Index, by: int) -> bool:
+    """Whether a run-time size is known to be at least `other + by`."""
+    if not isinstance(size, Value):
+        return False
+    gaps = other.gaps.items() if isinstance(other, Value) else ()
+    is_above = (x in size.gaps and high + by <= size.gaps[x][0] for x, (_, high) in gaps)
+    return most(other) + by <= size.low or any(is_above)
+
+
 def covers(size: Index, wanted: Index) -> bool:
     """Whether a size is known to be at least `wanted`."""
+    if _exceeds(size, wanted, 0):
+        return True
     if isinstance(size, Value) and isinstance(wanted, Value) and size.source is wanted.source:
         return same(size, wanted) or (size.high is not None and most(wanted) <= size.high)
     return same(wanted, 0) or (isinstance(size, int) and most(wanted) <= size)
@@ -312,6 +328,8 @@ class Code:
             return 0 <= index < size
         if isinstance(index, Value) and isinstance(size, int) and most(index) < size:
             return True
+        if (index if isinstance(index, int) else index.low) >= 0 and _exceeds(size, index, 1):
+            return True
         return self.instruction("icmp ult", index, size, BOOL)
 
     def select(self, flag: Flag, a: Any, b: Any, dtype: np.dtype = INDEX) -> Any:
@@ -320,6 +338,12 @@ class Code:
             return a if same(a, b) or flag else b
         dtype = next((x.dtype for x in (a, b) if isinstance(x, Value)), dtype)
         return self.pure(dtype, f"select {flag}, {self.typed(a, dtype)}, {self.typed(b, dtype)}")
+
+    def opaque(self, step: Index) -> Index:
+        """LLVM writes a second, vectorised loop for a step of 1, if it knows nothing of it."""
+        if isinstance(step, int):
+            return step
+        return self.pure(INDEX, f'call i64 asm "", "=r,0"({step}) nounwind memory(none)')
 
     def resize(self, value: Value, dtype: np.dtype) -> Value:
         """An integer or a bool, as an integer of this dtype."""

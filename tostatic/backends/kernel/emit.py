@@ -140,10 +140,11 @@ class _Emitter:
             dims = map(self.code.size, _short_of_zeros(array), var.type.shape)
             self.memory.arrays[var] = array.fitted(list(dims))
             return
-        value, (low, high) = array.item(), self.facts.ranges.get(var, (-1, 2**63))
+        value, (low, high) = array.item(), self.facts.ranges.get(var, (-(2**63), 2**63))
         if value.constant is None and value.dtype == INDEX:
             value = value.alias()
-            value.top = high
+            value.low, value.top = max(low, value.low), high
+            value.gaps = self.facts.gaps.get(var, value.gaps)
             value.high = min(high, most(value)) if low >= 0 and high < 2**62 else value.high
             value.trip = self.shared_loop and self.facts.by_trip(var, self.shared_loop)
         self.numbers[var] = constant(value)
@@ -246,14 +247,16 @@ class _Emitter:
         return [results] if isinstance(results, Array) else results
 
     def _store(self, op: Op, call: Call, operands: Sequence[Array]) -> View:
-        (array, capacity, path, value, is_enabled), memory = call.operands, self.memory
+        (array, capacity, path, value, is_enabled, sizes), memory = call.operands, self.memory
         if outside := op.attrs.get("outside"):
             buffer = self.outside[outside]
             if buffer.storage in memory.pinned:
                 raise Unsupported("an outside array whose old contents are needed")
             memory.detach(buffer.storage)
         else:
-            buffer = windows.buffer_for(call, array, capacity, path)
+            # An array that has all of its true size never needs more room.
+            is_whole = sizes and same(array.dims, sizes := tuple(map(index, sizes)))
+            buffer = windows.buffer_for(call, array, sizes if is_whole else capacity, path)
         with self.code.when(True if is_enabled is True else is_enabled.item()):
             target = windows.through(call, buffer, path)
             if update := op.attrs.get("update"):

@@ -7,6 +7,7 @@ import functools
 from collections.abc import Hashable, Sequence
 
 from tostatic.backends.kernel import elementwise, scalars, tables
+from tostatic.base import limits
 from tostatic.ir.ops import LOOPS
 from tostatic.ir.program import Atom, Block, Op, Program, Var
 from tostatic.passes.indices import Indices
@@ -18,12 +19,13 @@ _UNKNOWN_TRIPS = 8  # What a loop with no bound is taken to make.
 class Facts:
     """Variables that are listed have axes. An answer about an op is about its blocks too.
 
-    ranges: of the integers, even after a failure.
+    ranges, gaps: of the integers, even after a failure. any_size: sizes with no capacity.
     """
 
     def __init__(self, program: Program) -> None:
         self._indices = Indices(program)
-        self.ranges = self._indices.ranges
+        self.ranges, self.gaps = self._indices.ranges, self._indices.gaps
+        self.any_size = [x for x in program.inputs if x.bounds and x.bounds[1] == limits.OPEN]
         self.work = functools.cache(self._work)
         self._varying = functools.cache(lambda loop: defined_in(loop.blocks[0]))
         self.used_inside = functools.cache(self._used_inside)

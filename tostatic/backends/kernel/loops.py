@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -19,6 +20,7 @@ from tostatic.backends.kernel.code import (
     same,
 )
 from tostatic.backends.kernel.flow import Emitter, detach_from_writes, holds, outside_of
+from tostatic.base import limits
 from tostatic.ir.ops import LOOPS, can_fail, carried, is_polled
 from tostatic.ir.program import Atom, Op, Var
 from tostatic.passes.rewriting import is_undefined, never_breaks
@@ -37,6 +39,7 @@ class _Carried:
         self.storages: dict[Var, Storage] = {}
         self.outside: dict[Var, Var] = {}
         self.sizes: dict[tuple[Var, int], Cell] = {}
+        self.kept: dict[tuple[Var, int], Value] = {}  # Open sizes that are taken not to change.
         self.undefined = {var for var, array in zip(self.vars, first) if array is None}
         for var, array in zip(self.vars, first):
             if var in self.cells:
@@ -49,7 +52,9 @@ class _Carried:
             for axis, capacity in enumerate(var.type.shape):
                 size = array.dims[axis] if array else capacity
                 is_short = isinstance(size, Value) or (is_large and size < capacity)
-                if is_short or (var, axis) in lessons.ragged or capacity > self.code.largest:
+                if isinstance(size, Value) and size.gaps and (var, axis) not in lessons.ragged:
+                    self.kept[var, axis] = size
+                elif is_short or (var, axis) in lessons.ragged or capacity > self.code.largest:
                     self.sizes[var, axis] = self.code.cell(INDEX)
             self.storages[var] = self._storage_for(var, array)
 
@@ -62,6 +67,10 @@ class _Carried:
                 return first.storage
         return memory.room_for(var.type.dtype, var.type.shape)
 
+    def _steady(self, var: Var) -> list[Index]:
+        """Its dims, along the axes that have no cell."""
+        return [self.kept.get((var, axis), size) for axis, size in enumerate(var.type.shape)]
+
     def _learn(self, var: Var, array: Array | None) -> Array | None:
         """The next value, or something that fits if this try has guessed wrong."""
         lessons, target = self.emitter.lessons, outside_of(self.emitter, array)
@@ -72,9 +81,10 @@ class _Carried:
         if array is None or var not in self.storages:
             return array
         dims = list(array.dims)
-        for axis, size in enumerate(var.type.shape):
+        for axis, size in enumerate(self._steady(var)):
             if (var, axis) not in self.sizes:
-                if isinstance(dims[axis], Value):
+                may_change = isinstance(dims[axis], Value) or isinstance(size, Value)
+                if may_change and not same(dims[axis], size):
                     lessons.ragged.add((var, axis))
                     lessons.count += 1
                 dims[axis] = size
@@ -88,7 +98,8 @@ class _Carried:
             cell.set(array.item() if (array := given[var]) else 0)
 
         def dims_of(var: Var) -> Dims:
-            empty = (0 if (var, axis) in self.sizes else n for axis, n in enumerate(var.type.shape))
+            steady = enumerate(self._steady(var))
+            empty = (0 if (var, axis) in self.sizes else n for axis, n in steady)
             return array.dims if (array := given[var]) else tuple(empty)
 
         for (var, axis), cell in self.sizes.items():
@@ -103,8 +114,8 @@ class _Carried:
             return constant(self.cells[var].get())
         if var in self.outside:
             return self.emitter.outside[self.outside[var]]
-        dims = list(var.type.shape)
-        for axis, capacity in enumerate(dims):
+        dims = self._steady(var)
+        for axis, capacity in enumerate(var.type.shape):
             if cell := self.sizes.get((var, axis)):
                 dims[axis] = size = cell.get()
                 size.high = capacity
@@ -192,10 +203,22 @@ class _Loop:
         is_stuck = any(self.status.lingers(x) or x.name not in ("check", "for") for x in failures)
         return len(self.values.cells) == 1 and not is_stuck and not (failures and facts.written(op))
 
+    def _work_of_a_trip(self) -> Index:
+        """Each factor that is the capacity of an open size gives way to the largest real one."""
+        code, facts = self.code, self.emitter.facts
+        sizes = [as_index(self.emitter.read(var).item()) for var in facts.any_size]
+        estimate = facts.work(self.body)
+        degree = int(math.log(8 * estimate, limits.OPEN)) if sizes else 0
+        work: Index = max(int(min(estimate / limits.OPEN**degree, _STRETCH)), 1)
+        for _ in range(degree):
+            work = code.minimum(work * functools.reduce(code.maximum, sizes), _STRETCH)
+        return work
+
     def _share(self, index: Value, left: Index) -> None:
         code, emitter, op = self.code, self.emitter, self.op
-        work = int(min(emitter.facts.work(self.body), _STRETCH))
-        length = code.minimum(left, max(_STRETCH // work, 2)) if is_polled(op) else left
+        work = self._work_of_a_trip()
+        trips_at_once = code.maximum(code.quotient(_STRETCH, work), 2)
+        length = code.minimum(left, trips_at_once) if is_polled(op) else left
         given = [constant(code.typed(True, BOOL)), *map(self.values.get, self.values.vars[1:])]
 
         def take(ends: list[Array | None]) -> None:

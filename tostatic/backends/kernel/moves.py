@@ -30,6 +30,8 @@ def strided(array: Array, dims: Sequence[Index], steps: Sequence[Step]) -> Array
 
     def is_inside(size: Index, axis: int | None, start: Index, step: Index) -> bool:
         length = 1 if axis is None else dims[axis]
+        if axis is None and isinstance(size, Value):
+            return array.code.is_below(start, size) is True
         if same(start, 0) and same(step, 1):
             return covers(size, length)
         if not (isinstance(size, int) and isinstance(start, int) and isinstance(step, int)):
@@ -134,8 +136,13 @@ def _unstack(call: Call) -> list[Array]:
 def clamped(array: Array, starts: Sequence[Any], sizes: Sequence[Index]) -> list[Index]:
     """Where XLA takes a box to start: as near as it can while it lies inside."""
     code = array.code
-    lasts = (code.maximum(total - size, 0) for total, size in zip(array.dims, sizes))
-    found = [code.clamp(index(start), last) for start, last in zip(starts, lasts)]
+
+    def inside(start: Index, total: Index, size: Index) -> Index:
+        if same(size, 1) and isinstance(total, Value) and code.is_below(start, total) is True:
+            return start
+        return code.clamp(start, code.maximum(total - size, 0))
+
+    found = list(map(inside, map(index, starts), array.dims, sizes))
     for position, (start, new) in enumerate(zip(map(index, starts), found)):
         if isinstance(start, Value) and isinstance(new, Value) and start.trip:
             found[position] = new = new.alias()  # A box that is used is never moved.
@@ -256,7 +263,7 @@ def _stretch(call: Call) -> Array:
     dims[along] = code.size(
         code.select(is_one | (dims[along] <= size), dims[along], 0), most(dims[along])
     )
-    steps[along] = Step(along, 0, code.select(is_one, 0, 1))
+    steps[along] = Step(along, 0, code.opaque(code.select(is_one, 0, 1)))
     return Array.remapped(array, dims, steps)
 
 

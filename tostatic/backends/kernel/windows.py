@@ -16,6 +16,7 @@ from tostatic.backends.kernel.code import (
     Flag,
     Index,
     Unsupported,
+    Value,
     covers,
     negated,
     same,
@@ -65,9 +66,14 @@ def _inside(call: Call, array: Array, dims: list[Index], steps: list[Step]) -> A
     return array.remapped(dims, steps)
 
 
+def _is_open(size: Index) -> bool:
+    """Whether it is an open size, give or take a constant, and so no part of a true size."""
+    return isinstance(size, Value) and any(low == high for low, high in size.gaps.values())
+
+
 def _view(call: Call) -> Array:
     array, capacity, windows = call.operands
-    is_whole = same(array.dims, capacity)
+    is_whole = all(same(n, most) or _is_open(n) for n, most in zip(array.dims, capacity))
     for window in windows:
         if window[0] == "reshape":
             array, is_whole = moves.reshaped(call.memory, array.fitted(capacity), window[1]), True

@@ -16,11 +16,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from tostatic.backends.interface import Host, Lowered
+from tostatic.backends.interface import Host, Prepared, Target
 from tostatic.backends.xla import (
     detours,
     host,
     in_place,
+    offloading,
     overlaps,
     polls,
     reversible,
@@ -28,25 +29,41 @@ from tostatic.backends.xla import (
     small_calls,
     stopping,
 )
+from tostatic.backends.xla.jaxpr_edits import pick, put
+from tostatic.backends.xla.nests import choice
+from tostatic.backends.xla.nests.primitive import Nest
 from tostatic.ir import sharding
 from tostatic.ir.failures import CODE_BITS, CODE_MASK
-from tostatic.ir.ops import is_polled
+from tostatic.ir.ops import BOOL, LOOPS, is_polled
 from tostatic.ir.program import Atom, Block, Const, Op, Type, Var
-from tostatic.passes.rewriting import as_it_is, has_one_trip, mesh_of, never_breaks, number
+from tostatic.passes.pipeline import is_mode
+from tostatic.passes.rewriting import (
+    as_it_is,
+    as_program,
+    cloned,
+    free_in,
+    has_fixed_trips,
+    has_one_trip,
+    mesh_of,
+    never_breaks,
+    number,
+)
 
 
 def evaluate(
-    lowered: Lowered, inputs: Sequence[Any], call: Host | None, flag: Any, has_small_calls: bool
+    lowered: Prepared,
+    target: Target,
+    inputs: Sequence[Any],
+    has_small_calls: bool,
+    call: Host | None = None,
+    flag: Any = None,
+    opened: Op | None = None,
 ) -> tuple[Any, list[Any]]:
-    """The status, or None if nothing can fail, and the results."""
-    program, is_final, portable = (
-        lowered.program,
-        lowered.target.is_final,
-        lowered.target.is_portable,
-    )
+    """The status, or None if nothing can fail, and the results. opened: a loop that is no nest."""
+    program = lowered.program
     codes = {op: code for code, op in enumerate(lowered.failures, 1)}
     mesh = mesh_of(program)
-    has_fences = is_final and not portable and mesh is None
+    has_fences = target.is_final and not target.is_portable and mesh is None
     plain = (
         [x for x in inputs if isinstance(x.dtype, np.dtype)]
         if has_small_calls and has_fences
@@ -54,13 +71,19 @@ def evaluate(
     )
     anchor = min((x for x in plain if x.size), key=lambda x: x.size, default=None)
     values: dict[Atom, Any] = dict(zip(program.inputs, inputs))
-    early_reads, survey = overlaps.early_reads(program), rounding.Survey.of(program)
+    early_reads = overlaps.early_reads(program)
+    survey = rounding.Survey.of(program, target.is_final)
     poll = polls.Poll(flag, 0, mesh)
-    emitter = _Emitter(
-        values, codes, early_reads, survey, is_final, portable, has_fences, anchor, call, poll
-    )
+    emitter = _Emitter(values, codes, early_reads, survey, target, has_fences, anchor, call, poll)
+    emitter.opened = opened
     state = _State(np.int64(0) if codes else None, lowered.has_handlers)
     return emitter.block(program.body, state)
+
+
+def _evaluate_nest(
+    prepared: Prepared, target: Target, inputs: Sequence[Any], opened: Op | None
+) -> tuple[Any, list[Any]]:
+    return evaluate(prepared, target, inputs, has_small_calls=False, opened=opened)
 
 
 @dataclasses.dataclass
@@ -100,12 +123,12 @@ class _Emitter:
     codes: dict[Op, int]
     early_reads: dict[Op, list[Atom]]
     survey: rounding.Survey
-    is_final: bool
-    is_portable: bool
+    target: Target
     has_fences: bool
     anchor: Any  # What small calls need. It is None unless this is for the CPU.
     call: Host | None
     poll: polls.Poll
+    opened: Op | None = None
 
     def read(self, atom: Atom) -> Any:
         if not isinstance(atom, Const):
@@ -166,7 +189,7 @@ class _Emitter:
         def run(*inputs: Any) -> list[Any]:
             if self.anchor is not None and host.sorts_better(op):
                 return host.sort(op, inputs)
-            return detours.run(op, inputs, self.survey, self.is_portable)
+            return detours.run(op, inputs, self.survey, self.target.is_portable)
 
         if not is_polled(op):
             return run(*map(self.read, op.inputs))
@@ -201,8 +224,8 @@ class _Emitter:
 
     def _host_call(self, op: Op, state: _State) -> list[Any]:
         enabled, arrays = state.sound & state.active, list(map(self.read, op.inputs))
-        function, types, for_cpu = op.attrs["function"], op.attrs["types"], self.anchor is not None
-        ok, results = host.call(function, self.call, enabled, arrays, types, for_cpu)
+        platform, for_cpu = self.target.platform, self.anchor is not None
+        ok, results = host.call(op, self.call, enabled, arrays, platform, for_cpu)
         state.status = lax.select(enabled & ~ok, np.int64(self.codes[op]), state.status)
         return results
 
@@ -210,7 +233,7 @@ class _Emitter:
         condition, can_fail = self.read(op.inputs[0]), self._can_fail(op)
 
         def arm(is_first: bool) -> Any:
-            active = self.is_final or (jnp.asarray(condition) == is_first) & state.active
+            active = self.target.is_final or (jnp.asarray(condition) == is_first) & state.active
             inner = dataclasses.replace(state, active=active)
             status, results = self.block(op.blocks[not is_first], inner)
             return status if can_fail else None, results
@@ -220,6 +243,11 @@ class _Emitter:
         return results
 
     def _while(self, op: Op, state: _State) -> list[Any]:
+        if op.attrs.get("on_host") and self.target.is_accelerator:
+            return self._on_host(op, state)
+        may_nest = not (self.target.is_final or self.poll.mesh or is_mode("off"))
+        if may_nest and op is not self.opened and choice.is_nest(op):
+            return self._nest(op, state)
         if self.anchor is not None and not state.is_in_small_call and small_calls.fits(op):
             inner = dataclasses.replace(state, is_in_small_call=True)
             status, results = small_calls.as_one(lambda: self._loop(op, inner), self.anchor)
@@ -230,12 +258,43 @@ class _Emitter:
 
     _for = _while
 
+    def _on_host(self, op: Op, state: _State) -> list[Any]:
+        loop = offloading.HostLoop(op, evaluate, self.target.platform)
+        status, results = loop(state.sound, self.call, self.exact(loop.inputs, loop.inputs))
+        self._take(status, loop.failures, state)
+        return [as_type(value, var.type) for value, var in zip(results, op.outputs)]
+
+    def _nest(self, op: Op, state: _State) -> list[Any]:
+        (loop,), enabled = cloned([op], {}), state.sound & state.active
+        inside, used = [*loop.blocks[0].walk()], [x in self.survey.readers for x in op.outputs]
+        loops = (x for x in (loop, *inside) if x.name in LOOPS)
+        is_harmless = all(map(has_fixed_trips, loops))
+        is_harmless &= not any(x.name in ("check", "sound") for x in inside)
+        if enabled is not np.True_ and not is_harmless:
+            going = self.read(loop.inputs[loop.name == "for"]) & enabled
+            loop.inputs[loop.name == "for"] = var = Var(BOOL)
+            self.values[var] = going
+        inputs, failures = free_in([loop]), [x for x in op.blocks[0].walk() if x in self.codes]
+        program = as_program("nest", inputs, [loop], pick(loop.outputs, used))
+        nest = Nest(program, [x.attrs["failure"] for x in failures], _evaluate_nest)
+        status, *results = nest(*self.exact(inputs, inputs))
+        self._take(status, failures, state)
+        return put([None] * len(used), used, results)
+
+    def _take(self, status: Any, failures: list[Op], state: _State) -> None:
+        """The status of a loop that has run as its own program. Its codes are a run of ours."""
+        if failures:
+            before = self.codes[failures[0]] - 1
+            state.status = lax.select(status == 0, state.status, status + before)
+
     def _loop(self, op: Op, state: _State) -> tuple[Any, list[Any]]:
         body, counted, can_fail = op.blocks[0], op.name == "for", self._can_fail(op)
         count, always = self.read(op.inputs[0]) if counted else None, never_breaks(op)
         length, unroll = number(op.inputs[0]), op.attrs.get("unroll")
         looks = is_polled(op)
-        is_scan = always and length is not None and (unroll or not self.is_final) and not looks
+        is_blind = not op.attrs.get("heeds_failures", True)
+        is_scan = always and length is not None and not looks
+        is_scan = is_scan and bool(unroll or is_blind or not self.target.is_final)
 
         # A loop of one trip stands for a branch, which passes its values on even after a failure.
         is_branch = has_one_trip(op)
@@ -248,7 +307,7 @@ class _Emitter:
             i, status, values = carry
             self.values.update(zip(body.params, [i] * counted + values))
             inner = state_with(status)
-            if self.codes and self.is_final and not (is_scan or is_branch or state.counts):
+            if self.codes and self.target.is_final and not (is_scan or is_branch or state.counts):
                 inner.status = np.int64(0)  # Or else the trip would not have started.
             status, values = self.block(body, inner)
             return None if i is None else i + 1, status if can_fail else None, values
@@ -273,7 +332,7 @@ class _Emitter:
         if is_scan:
             carry, _ = lax.scan(lambda x, _: (trip(x), ()), carry, None, length, unroll=unroll or 1)
         else:
-            run = lax.while_loop if self.is_final else reversible.while_loop
+            run = lax.while_loop if self.target.is_final else reversible.while_loop
             carry = run(goes_on, trip, carry)
         if not looks:
             return carry[1], carry[2]
@@ -286,7 +345,9 @@ def _constant(atom: Const) -> Any:
     if value is None:
         return jnp.zeros(type.shape, type.dtype)
     is_array = isinstance(value, np.ndarray) and value.size > 1
-    if is_array and value.tobytes() == value.flat[0].tobytes() * value.size:
+    if is_array and (
+        not any(value.strides) or value.tobytes() == value.flat[0].tobytes() * value.size
+    ):
         return lax.full(type.shape, value.flat[0], type.dtype)
     return value
 

@@ -6,12 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jax.experimental import io_callback
 from jax.experimental.buffer_callback import buffer_callback
 
+from tostatic.backends.xla.words import Words
 from tostatic.base.sorting import sorted_together
 from tostatic.ir.ops import is_jaxs
 from tostatic.ir.program import Op, Type
@@ -21,68 +20,42 @@ from tostatic.runtime.host_calls import RUNS
 _LONG_SORT = 2048
 
 
-def _is_wide(dtype: Any) -> bool:
-    return isinstance(dtype, np.dtype) and dtype.itemsize >= 8
-
-
-def _packed(value: Any) -> Any:
-    """A callback may run on a thread with x64 off, so 64-bit values travel as pairs of words."""
-    value = lax.stop_gradient(jnp.asarray(value))
-    if not isinstance(value.dtype, np.dtype):
-        return jax.random.key_data(value)
-    if not _is_wide(value.dtype):
-        return value
-    parts = jnp.stack([value.real, value.imag], -1) if value.dtype.kind == "c" else value
-    return lax.bitcast_convert_type(parts, np.uint32)
-
-
-def _unpacked(words: Any, type: Type) -> Any:
-    if not _is_wide(type.dtype):
-        return words
-    parts = lax.bitcast_convert_type(words, np.zeros((), type.dtype).real.dtype)
-    return lax.complex(parts[..., 0], parts[..., 1]) if type.dtype.kind == "c" else parts
-
-
-def _from_words(words: Any, type: Type) -> Any:
-    if not isinstance(type.dtype, np.dtype):
-        return jax.random.wrap_key_data(words, impl=jax.random.key_impl(jnp.zeros((), type.dtype)))
-    if not _is_wide(type.dtype):
-        return words
-    return np.array(words).ravel().view(type.dtype).reshape(type.shape)
-
-
 def call(
-    function: Any, run: Any, enabled: Any, arrays: list[Any], types: Sequence[Type], for_cpu: bool
+    op: Op, run: Any, enabled: Any, arrays: list[Any], platform: str | None, for_cpu: bool
 ) -> tuple[Any, list[Any]]:
-    """Whether the call went well, and its results.
+    """Whether a `host_call` went well, and its results.
 
     run: the number of the run, or beneath a transformation, what stands in for the host.
     """
+    function, types, widened = op.attrs["function"], op.attrs["types"], op.attrs.get("widened", ())
+
+    def serve(run: int, values: list[Any]) -> list[np.ndarray] | None:
+        for position in widened:
+            values[position] = np.asarray(values[position], np.float64)
+        return RUNS[run](function, values)
+
     if callable(run):
         return np.True_, run(function, enabled, arrays)
     if for_cpu and all(isinstance(array.dtype, np.dtype) for array in arrays):
-        return _call_on_buffers(function, run, enabled, arrays, types)
-    given = [jax.typeof(array) for array in arrays]
-    shapes = [jax.eval_shape(_packed, jax.ShapeDtypeStruct(t.shape, t.dtype)) for t in types]
+        return _call_on_buffers(serve, run, enabled, arrays, types)
+    given, words = [jax.typeof(array) for array in arrays], Words(platform)
+    shapes = list(map(words.outline, types))
 
-    def on_host(run: Any, enabled: Any, *words: Any) -> Any:
+    def on_host(run: Any, enabled: Any, *packed: Any) -> Any:
         results = None
         if enabled:
-            results = RUNS[int(run)](function, list(map(_from_words, words, given)))
+            results = serve(int(run), list(map(words.read, packed, given)))
         if results is None:
             return np.False_, [np.zeros(shape.shape, shape.dtype) for shape in shapes]
-        return np.True_, [
-            np.ascontiguousarray(x).ravel().view(s.dtype).reshape(s.shape)
-            for x, s in zip(results, shapes)
-        ]
+        return np.True_, list(map(words.write, results, types))
 
     outline = jax.ShapeDtypeStruct((), bool), shapes
-    ok, words = io_callback(on_host, outline, run, enabled, *map(_packed, arrays), ordered=True)
-    return ok, list(map(_unpacked, words, types))
+    ok, packed = io_callback(on_host, outline, run, enabled, *map(words.pack, arrays), ordered=True)
+    return ok, list(map(words.unpack, packed, types))
 
 
 def _call_on_buffers(
-    function: Any, run: Any, enabled: Any, arrays: list[Any], types: Sequence[Type]
+    serve: Callable[..., Any], run: Any, enabled: Any, arrays: list[Any], types: Sequence[Type]
 ) -> tuple[Any, list[Any]]:
     """This costs a twentieth of `io_callback`. It has no order of its own, and needs none: through
     the status, `enabled` depends on the call before.
@@ -92,7 +65,7 @@ def _call_on_buffers(
         results = None
         if np.asarray(enabled):
             given = [np.asarray(buffer).copy() for buffer in buffers]
-            results = RUNS[np.asarray(run).item()](function, given)
+            results = serve(np.asarray(run).item(), given)
         values = [False] * len(outputs) if results is None else [True, *results]
         for output, value in zip(outputs, values):
             np.asarray(output)[...] = value
@@ -126,10 +99,10 @@ def sort(op: Op, arrays: Sequence[jax.Array]) -> list[jax.Array]:
 
 def notify(function: Callable[[list[Any]], Any], enabled: Any, arrays: list[Any]) -> None:
     """Call for no result, in a way that can be differentiated."""
-    given = [jax.typeof(array) for array in arrays]
+    given, words = [jax.typeof(array) for array in arrays], Words(jax.default_backend())
 
-    def on_host(enabled: Any, *words: Any) -> None:
+    def on_host(enabled: Any, *packed: Any) -> None:
         if enabled:
-            function(list(map(_from_words, words, given)))
+            function(list(map(words.read, packed, given)))
 
-    jax.debug.callback(on_host, enabled, *map(_packed, arrays), ordered=True)
+    jax.debug.callback(on_host, enabled, *map(words.pack, arrays), ordered=True)

@@ -1,4 +1,4 @@
-"""Keeps XLA's CPU compiler from copying an array that a loop updates.
+"""Keeps XLA from copying an array that a loop updates.
 
 XLA fuses a read of an array into the ops that use it. If one of those comes after a store, it
 needs the old contents, and copies them on every trip. A fence is a call that it cannot see into:
@@ -10,6 +10,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
@@ -40,8 +41,14 @@ def fence(*values: Any, is_in_small_call: bool = False) -> list[Any]:
     return [after(value, token) for value in values]
 
 
+def _barrier(*values: Any, count: int) -> Any:
+    """The GPU's compiler keeps one until it has assigned buffers. The CPU's drops it too soon."""
+    return lax.optimization_barrier(values)[:count]
+
+
 mlir.register_lowering(fence_p, lambda context, *values, count: values[:count])
 mlir.register_lowering(fence_p, opaque_call, platform="cpu")
+mlir.register_lowering(fence_p, mlir.lower_fun(_barrier), platform="gpu")
 
 
 def fences(block: Block) -> dict[Op, list[Atom]]:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tostatic.backends.interface import Host, Lowered, Target
+from tostatic.backends.interface import Host, Target
 from tostatic.backends.xla import wide
 from tostatic.backends.xla.lowering import XlaProgram
 from tostatic.backends.xla.passes.pipeline import finalise
@@ -17,7 +17,7 @@ from tostatic.ir.failures import split_status
 
 
 def evaluate(
-    lowered: Lowered, inputs: Sequence[Any], call: Host | None = None, is_long: bool = False
+    lowered: XlaProgram, inputs: Sequence[Any], call: Host | None = None, is_long: bool = False
 ) -> tuple[Any, list[Any]]:
     """The number and the detail of the failure, as 32-bit values, and the results.
 
@@ -27,8 +27,8 @@ def evaluate(
     def run(*inputs: Any) -> Any:
         return _narrowed(*lowered(inputs, call))
 
-    def run_final(*inputs: Any) -> Any:
-        final = XlaProgram(finalise(lowered.program, has_small_calls=False), Target(is_final=True))
+    def run_final(target: Target, *inputs: Any) -> Any:
+        final = XlaProgram(finalise(lowered.general, target), target)
         status, results = _narrowed(*final(inputs))
         if not (failures := [id(op.attrs["failure"]) for op in lowered.failures]):
             return None, results

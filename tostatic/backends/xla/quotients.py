@@ -50,9 +50,15 @@ def _primitive(how: Division) -> Primitive:
     return primitive
 
 
+def is_exact(how: Division) -> bool:
+    """Whether it is a true division, and no product with the reciprocal."""
+    is_inverted = how.is_shared and not how.has_other_uses and _inverts_divisors()
+    return not (how.is_constant or is_inverted)
+
+
 def _compute(how: Division, x: Array, y: Array) -> Array:
     how = how.between(jnp.shape(y), jnp.broadcast_shapes(jnp.shape(x), jnp.shape(y)))
-    if not (how.is_constant or (how.is_shared and not how.has_other_uses and _inverts_divisors())):
+    if is_exact(how):
         return exactly(x, y)
     inverse = lax.div(lax.full_like(y, 1), y)
     return lax.mul(x, lax.select(lax.ne(inverse, inverse), lax.full_like(y, math.nan), inverse))

@@ -29,7 +29,7 @@ from tostatic.backends.xla.jaxpr_edits import (
 )
 from tostatic.backends.xla.linear_map import LinearMap, Mode
 from tostatic.base import jax_internals
-from tostatic.base.jaxprs import PYTHON_LOOP, contains
+from tostatic.base.jaxprs import NEST, PYTHON_LOOP, contains
 
 Carry = TypeVar("Carry")
 
@@ -129,7 +129,7 @@ def _in_step(loop: LoopParams) -> LoopParams:
         results = jaxpr_as_fun(loop.body)(*inputs)
         return [lax.select(active, *pair) for pair in zip(results, args[loop.const_count :])]
 
-    harmless = not loop.body.effects and not contains(loop.body, "while", loop_p.name)
+    harmless = not loop.body.effects and not contains(loop.body, "while", loop_p.name, NEST)
     body = trace(functools.partial(step, True), types)
     return loop._replace(
         test=trace(lambda *args: [lanes.any_lane(*jaxpr_as_fun(loop.test)(*args))], types),

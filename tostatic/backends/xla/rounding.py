@@ -32,6 +32,7 @@ _NO_PRODUCT = frozenset(
 # Readers that round nothing, and those that do not begin with an addition.
 _ONLY_LOOK = frozenset("eq ge gt is_finite le lt ne".split())  # noqa: SIM905
 _NO_SUM = frozenset("ceil div dot_general floor integer_pow mul sqrt square".split())  # noqa: SIM905
+_DIVIDED = np.float32, np.float64  # Those whose `Division` is heeded.
 _SPREADING = ("broadcast_in_dim", "convert_element_type", "reshape")
 
 
@@ -63,14 +64,18 @@ def _is_reduction(op: Op) -> bool:
 
 @dataclasses.dataclass
 class Survey:
-    """readers: for each value, the kinds of the ops that read it. zeros: arrays made of 0.0."""
+    """readers: for each value, the kinds of the ops that read it. zeros: arrays made of 0.0.
+
+    is_final: no transformation will change which elements share a divisor.
+    """
 
     readers: dict[Atom, set[str]] = dataclasses.field(default_factory=dict)
     zeros: set[Atom] = dataclasses.field(default_factory=set)
+    is_final: bool = False
 
     @classmethod
-    def of(cls, program: Program) -> Survey:
-        survey = cls()
+    def of(cls, program: Program, is_final: bool = False) -> Survey:
+        survey = cls(is_final=is_final)
         for op in program.body.walk():
             for atom in op.inputs:
                 survey.readers.setdefault(atom, set()).add(kind(op))
@@ -84,6 +89,16 @@ class Survey:
         return atom in self.zeros or repr(number(atom)) in ("0", "0.0")
 
 
+def _may_multiply(op: Op, survey: Survey) -> bool:
+    """Hiding a product reads it twice, and XLA will not fuse a long chain of such reads."""
+    if kind(op) != "div" or not survey.is_final or op.outputs[0].type.dtype not in _DIVIDED:
+        return kind(op) not in _NO_PRODUCT
+    how, (x, y) = op.attrs.get("rounds"), op.inputs
+    if not isinstance(how, Division) or isinstance(x, Const) or isinstance(y, Const):
+        return True
+    return not quotients.is_exact(how.between(y.type.shape, op.outputs[0].type.shape))
+
+
 def hide(op: Op, results: list[Array], survey: Survey) -> list[Array]:
     """The op's results, as what follows may not look into."""
     is_left = kind(op) in KEEP_VALUES or is_update(op) or op.attrs.get("rounds") == "later"
@@ -94,7 +109,7 @@ def hide(op: Op, results: list[Array], survey: Survey) -> list[Array]:
         kinds = survey.readers.get(var, {"anything"})
         if not is_inexact(var) or kinds <= _ONLY_LOOK:
             return value
-        is_product = kind(op) not in _NO_PRODUCT and not kinds <= _ONLY_LOOK | _NO_SUM
+        is_product = _may_multiply(op, survey) and not kinds <= _ONLY_LOOK | _NO_SUM
         return rounded_p.bind(value, is_product=is_product)
 
     return list(map(hidden, op.outputs, results))
@@ -104,7 +119,7 @@ def _divide(op: Op, x: Array, y: Array) -> list[Array]:
     dtype, divisor, how = op.outputs[0].type.dtype, number(op.inputs[1]), op.attrs.get("rounds")
     if dtype.kind == "c" or (divisor and abs(math.frexp(divisor)[0]) == 0.5):
         return as_it_is(op, x, y)
-    if isinstance(how, Division) and dtype in (np.float32, np.float64):
+    if isinstance(how, Division) and dtype in _DIVIDED:
         return [quotients.divide(how, x, y)]
     is_shared = isinstance(how, Division) and how.is_shared
     return as_it_is(op, x, y) if is_shared else [quotients.exactly(x, y)]

@@ -6,6 +6,7 @@ ended. So the function becomes one primitive, each of whose rules turns x64 on a
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 
+from tostatic.backends.interface import Target
 from tostatic.backends.xla import eager, linear_map
 from tostatic.backends.xla.jaxpr_edits import forward_pass, pick, put, repeatable, trace
 from tostatic.base import jax_internals
@@ -28,7 +30,8 @@ wide_p = jax_internals.primitive_with_jaxprs("with_x64")
 def call_with_x64(function: Function, *args: Any, direct: Function | None = None) -> Any:
     """`function(*args)` with x64 on. It may close over tracers, and return any nest of arrays.
 
-    direct: a faster equal, which is lowered instead for one device, unless a rule has applied.
+    direct: a faster equal, which takes a `Target` first. It is lowered instead for one device,
+    unless a rule has applied.
     """
     given = [isinstance(x, jax.core.Tracer) for x in args]
     constants = put(args, given, [None] * len(args))
@@ -43,8 +46,8 @@ def call_with_x64(function: Function, *args: Any, direct: Function | None = None
         consts = put(closed.consts, traced, operands[sum(given) :])
         return jax.core.eval_jaxpr(closed.jaxpr, consts, *operands[: sum(given)])
 
-    def run_direct(*operands: Any) -> Any:
-        return jax.tree.leaves((direct or function)(*put(constants, given, operands)))
+    def run_direct(target: Target, *operands: Any) -> Any:
+        return jax.tree.leaves(direct and direct(target, *put(constants, given, operands)))
 
     operands = _settled(pick([*args, *closed.consts], given + traced))
     with jax.enable_x64(True):
@@ -89,9 +92,9 @@ def _abstract(*types: Any, jaxpr: ClosedJaxpr, **_: Any) -> tuple[list[Any], Any
 def _lower(
     context: Any, *args: Any, jaxpr: ClosedJaxpr, direct: Function | None = None, **_: Any
 ) -> Any:
-    is_alone = getattr(context.module_context.axis_context, "num_devices", None) == 1
+    target = Target.of_lowering(context)
     with jax.enable_x64(True):
-        function = direct if direct and is_alone else jaxpr_as_fun(jaxpr)
+        function = functools.partial(direct, target) if direct and target else jaxpr_as_fun(jaxpr)
         return mlir.lower_fun(function)(context, *args)
 
 

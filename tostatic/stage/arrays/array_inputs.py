@@ -8,13 +8,11 @@ from collections.abc import Hashable, Sequence
 import jax
 import numpy as np
 
-from tostatic.base import limits
 from tostatic.base.numpy_internals import USUAL_FLAGS
-from tostatic.ir.ops import INT
 from tostatic.ir.program import Layout, Type, Var
 from tostatic.numpy.casts import DTYPES
-from tostatic.runtime.guards import Aspect, Source, Step, Test
-from tostatic.sizes.padded import Size, sized
+from tostatic.runtime.guards import Aspect, Source, Step
+from tostatic.sizes.padded import Size, is_fixed, sized
 from tostatic.stage.arrays import memory, ndarrays, sharing
 from tostatic.stage.arrays.ndarrays import NDArray
 from tostatic.stage.core import guesses, heap, outside
@@ -26,7 +24,8 @@ from tostatic.stage.core.protocol import Kind, adapts
 from tostatic.stage.core.records import VALUE, Poison
 from tostatic.stage.core.remarks import notes
 from tostatic.stage.core.trace import Traced
-from tostatic.stage.numbers.scalars import data_of
+from tostatic.stage.numbers import indices, open_sizes
+from tostatic.stage.numbers.scalars import Scalar, data_of
 from tostatic.stage.objects import plain_objects
 from tostatic.stage.objects.plain_objects import PlainObject
 
@@ -34,13 +33,13 @@ from tostatic.stage.objects.plain_objects import PlainObject
 class _ArraysIn(PerAttempt):
     """shared: by their ids, the arrays whose views come in as views.
 
-    sizes: the source that first gives each open size. lengths: by its name, the input for one.
+    symbols: the source that first gives each symbolic size. open: the sizes of each padded input.
     """
 
     def __init__(self) -> None:
         self.shared: dict[int, np.ndarray] = {}
-        self.sizes: dict[Hashable, Source] = {}
-        self.lengths: dict[str, Traced] = {}
+        self.symbols: dict[Hashable, Source] = {}
+        self.open: dict[Var | None, Sequence[Size]] = {}
 
 
 arrays_in = _ArraysIn()
@@ -60,14 +59,17 @@ class RealArray(PlainObject[np.ndarray]):
         if value.dtype not in DTYPES:
             what = f"`{path}`, an array of dtype {value.dtype}, which XLA does not have"
             return Poison(what, "Use bools or numbers, in the machine's own byte order.")
-        found.require_same("shape", is_aspect=True)
+        is_shared = id(value) in arrays_in.shared or id(value.base) in arrays_in.shared
+        sizes = sizes_of(found, 0 if is_shared else _free_axes(value))
+        if sizes is None:
+            found.require_same("shape", is_aspect=True)
         _require_flags(found, value.flags.num & USUAL_FLAGS)
         if not value.flags.c_contiguous:
             found.require_same("strides", is_aspect=True)
         if id(value.base) in arrays_in.shared and (cut := sharing.cut_of(value)):
             return _view(found, *cut)
-        tracer = outside.new_input(Type(value.shape, value.dtype), source, path)
-        array = ndarrays.new_array(tracer, writeable=value.flags.writeable)
+        tracer = new_input(found, sizes or value.shape)
+        array = ndarrays.new_array(sized(tracer, sizes or ()), writeable=value.flags.writeable)
         if not value.flags.c_contiguous:
             steps, rests = np.divmod(value.strides, value.itemsize)
             array.buffer.strides = None if rests.any() else tuple(steps.tolist())
@@ -85,6 +87,52 @@ class RealArray(PlainObject[np.ndarray]):
         return array
 
 
+def _free_axes(array: np.ndarray) -> int:
+    """How many of its first axes could have other sizes, with no change to its layout."""
+    if array.flags.c_contiguous:
+        return array.ndim
+    inner = sum(abs(step) * (n - 1) for step, n in zip(array.strides[1:], array.shape[1:]))
+    return int(abs(array.strides[0]) >= inner + array.itemsize)
+
+
+def sizes_of(
+    found: Found, free_axes: int, first: tuple[Source, Aspect] | None = None
+) -> list[Size] | None:
+    """Those of an outside array, with their guards, if any is open.
+
+    first: what must hold before those guards can be tried.
+    """
+    array, source, path = found
+    if not (free_axes and array.size) or caller.open_axes is None:
+        return None
+    shape, what = source.attribute("shape"), Aspect("shape", path)
+    declared, start = caller.open_axes.get(id(array), ()), len(guards.entries)
+    if first:
+        guards.holds(*first)
+    guards.equal(source.attribute("ndim"), array.ndim, what)
+    sizes: list[Size] = list(array.shape)
+    for axis, size in enumerate(array.shape[:free_axes]):
+        name = f"axis {axis} of {path}"
+        data = open_sizes.enter(name, size, shape.item(axis), what, axis in declared)
+        sizes[axis] = size if data is None else data
+    if all(map(is_fixed, sizes)):
+        while len(guards.entries) > start:  # One guard on the whole shape is quicker.
+            guards.entries.popitem()
+        return None
+    for axis in filter(lambda axis: is_fixed(sizes[axis]), range(array.ndim)):
+        guards.equal(shape.item(axis), sizes[axis], what)
+    return sizes
+
+
+def new_input(found: Found, sizes: Sequence[Size]) -> Traced:
+    """The input for an outside array, with a capacity for each size that is open."""
+    shape = tuple(n if isinstance(n, int) else indices.bounds(Scalar(n, int))[1] for n in sizes)
+    tracer = outside.new_input(Type(shape, found.value.dtype), found.source, found.path)
+    if not all(map(is_fixed, sizes)):
+        arrays_in.open[tracer.ssa] = sizes
+    return tracer
+
+
 @adapts(np.void)
 class StructuredItem(PlainObject[np.void]):
     def read_in(self, found: Found) -> Poison:
@@ -94,12 +142,9 @@ class StructuredItem(PlainObject[np.void]):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Placeholder(Kind):
-    """Stands for any array of this type.
+    """Stands for any array of this type, for `save`. A size may be a symbolic dimension."""
 
-    An open size is one of JAX's symbolic dimensions; or for a kernel a name, and then an input.
-    """
-
-    shape: tuple[int | str, ...]
+    shape: tuple[int, ...]
     dtype: np.dtype
     library: str
 
@@ -116,9 +161,9 @@ class Placeholder(Kind):
         guards.equal(source.attribute("ndim"), len(self.shape), path)
         guards.equal(source.attribute("dtype"), self.dtype, path)
         shape, what = source.attribute("shape"), Aspect("shape", path)
-        sizes = [_size(shape.item(axis), size, what) for axis, size in enumerate(self.shape)]
-        capacity = tuple(limits.OPEN if isinstance(n, str) else n for n in self.shape)
-        tracer = outside.new_input(Type(capacity, self.dtype), source, path)
+        for axis, size in enumerate(self.shape):
+            _require_size(shape.item(axis), size, what)
+        tracer = outside.new_input(Type(self.shape, self.dtype), source, path)
         found = Found(np.empty(0) if is_numpy else None, source, path)
         if is_numpy:
             _require_flags(found, USUAL_FLAGS)
@@ -127,27 +172,18 @@ class Placeholder(Kind):
             outside.inputs.jax_arrays[id(tracer)] = found
             if not (caller.jax_as_numpy and self.dtype in DTYPES):
                 return tracer
-        array = with_origin(ndarrays.new_array(sized(tracer, sizes)), found, tracer)
+        array = with_origin(ndarrays.new_array(tracer), found, tracer)
         outside.objects.found[id(self)], outside.objects.staged[id(self)] = found, array
         return array
 
 
-def _size(source: Source, size: int | str, what: Aspect) -> Size:
+def _require_size(source: Source, size: int, what: Aspect) -> None:
     if isinstance(size, int):
-        guards.equal(source, size, what)
-        return size
+        return guards.equal(source, size, what)
     outside.require_tracing(False)
-    guards.equal(source, arrays_in.sizes.setdefault(size, source), what)
+    guards.equal(source, arrays_in.symbols.setdefault(size, source), what)
     guards.holds(source, what)
-    if not isinstance(size, str):
-        outside.inputs.has_symbols = True
-        return size
-    if size not in arrays_in.lengths:
-        outside.inputs.has_open_sizes = True
-        guards.require(Test.AT_MOST, source, limits.OPEN, what)
-        arrays_in.lengths[size] = outside.new_input(INT, source, size)
-        arrays_in.lengths[size].bounds = 1, limits.OPEN
-    return arrays_in.lengths[size]
+    outside.inputs.has_symbols = True
 
 
 def _require_flags(found: Found, flags: int) -> None:

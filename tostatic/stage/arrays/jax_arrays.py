@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import types
 from collections.abc import Callable, Sequence
@@ -66,6 +67,8 @@ class JaxArray(array_kind.ArrayKind, Adapter[Any]):
             return calls.unconverted(getattr, (value, name), {})
         if name in ("nonzero", "repeat"):
             return types.MethodType(getattr(jnp, name), value)
+        if name == "reshape":
+            return types.MethodType(_reshape, value)
         if name == "at":
             return jax_subscripts.At(value)
         if name in ("sharding", "device") and (place := _place_of(value, name)):
@@ -108,14 +111,21 @@ class JaxArray(array_kind.ArrayKind, Adapter[Any]):
         outside.note_jax()
         value, source, path = found
         type = jax.typeof(value)
-        guards.require(Test.HAS_JAX_TYPE, source, type, Aspect("shape or dtype", path))
-        tracer = outside.new_input(type, source, path)
-        outside.inputs.jax_arrays[id(tracer)] = found
+        what, sizes = Aspect("shape or dtype", path), None
+        if _can_be_padded(value, type.dtype) and jax.sharding.get_abstract_mesh().empty:
+            is_alike = source.through(_can_be_padded, type.dtype)
+            sizes = array_inputs.sizes_of(found, type.ndim, (is_alike, what))
+        if sizes is None:
+            guards.require(Test.HAS_JAX_TYPE, source, type, what)
+            tracer = outside.new_input(type, source, path)
+        else:
+            tracer = array_inputs.new_input(found, sizes)
+        outside.inputs.jax_arrays[id(tracer)], data = found, padded.sized(tracer, sizes or ())
         if not caller.jax_as_numpy or type.dtype not in DTYPES:
-            return tracer
+            return ndarrays.ragged(data)
         if not type.shape:
             return Scalar(tracer, type.dtype.type)
-        return array_inputs.with_origin(ndarrays.new_array(tracer), found, tracer)
+        return array_inputs.with_origin(ndarrays.new_array(data), found, tracer)
 
     def built(self, recipe: Recipe) -> Build:
         if weak_types.is_marked(value := self.value):
@@ -123,7 +133,7 @@ class JaxArray(array_kind.ArrayKind, Adapter[Any]):
         if not is_tracer(value):
             return partial(steps.constant, value)
         outside.note_jax()
-        if recipe.is_live and (found := outside.inputs.jax_arrays.get(id(value))):
+        if recipe.is_live and (found := _input_behind(value)):
             return recipe.kept(found.source)
         build = recipe.output(value)
         recipe.jax_arrays[recipe.positions[id(value)]] = jax.typeof(value).weak_type
@@ -163,12 +173,21 @@ class RaggedArray(JaxArray):
     def built(self, recipe: Recipe) -> Build:
         if weak_types.is_marked(value := self.value):
             return weak_types.built(value, recipe)
+        outside.note_jax()
+        if recipe.is_live and (found := _input_behind(value)):
+            return recipe.kept(found.source)
         return partial(steps.ragged, recipe.output(value.data), recipe.each(value.sizes))
 
     def to_library(self, bridge: Bridge) -> object:
         if bridge.terms.mode is Mode.CONSTANT:
             raise needs_constant(self.value, _NEEDS_CONSTANT)
         if bridge.terms.mode is Mode.KEEP:
+            return self.value
+        if bridge.terms.keeps_padded and not self.is_fixed:
+            bridge.seen.has_kept = True
+            if bridge.terms.boxes_padded:
+                bridge.seen.boxes.add(sizes := _Sizes(self.value.sizes, bridge.seen.boxes))
+                return Boxed(padded_of(super().to_library(bridge)), sizes)
             return self.value
         bridge.seen.has_numpy = True
         data = ndarrays.unragged(super().to_library(bridge))
@@ -179,6 +198,30 @@ class RaggedArray(JaxArray):
 
     def as_operand(self, convert: Callable[[object], object]) -> object:
         return Operand(ndarrays.unragged(self.value), "array")
+
+
+@dataclasses.dataclass(eq=False)
+class _Sizes:
+    sizes: tuple[Index, ...]
+    unopened: set[object]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
+class Boxed:
+    """An array of run-time size, for a derivative, which gives its slope in the same box."""
+
+    data: jax.Array
+    static: _Sizes = dataclasses.field(metadata={"static": True})
+
+
+@adapts(Boxed)
+class BoxedResult(PlainObject[Boxed]):
+    def from_library(self, bridge: Bridge) -> object:
+        data, static = self.value.data, self.value.static
+        static.unopened.discard(static)
+        # Equinox gives None for the slope of ints.
+        return data if data is None else Ragged(data, static.sizes)
 
 
 @adapts(Padded)
@@ -208,13 +251,37 @@ def _require_no_ref(value: object) -> None:
         raise Refusal("a `jax.Ref`", advice)
 
 
-def _place_of(tracer: object, name: str) -> object:
+def _can_be_padded(value: Any, dtype: object) -> bool:
+    """The host can pad an array of one of NumPy's dtypes, which lies on one device."""
+    is_real = type(value) is JAX_ARRAY
+    if not is_real or not isinstance(dtype, np.dtype) or value.dtype != dtype:
+        return False
+    return isinstance(value.sharding, jax.sharding.SingleDeviceSharding) and not value.weak_type
+
+
+def _input_behind(value: object) -> Found | None:
+    """The caller's array, if `value` is the whole of one."""
+    data = padded_of(value)
+    sizes = array_inputs.arrays_in.open.get(getattr(data, "ssa", None))
+    if isinstance(value, Ragged) != (sizes is not None):
+        return None
+    is_whole = sizes is None or all(map(padded.same, sizes, ndarrays.unragged(value).sizes))
+    return outside.inputs.jax_arrays.get(id(data)) if is_whole else None
+
+
+def _place_of(value: object, name: str) -> object:
     """The `sharding` or `device` of an input. Of any other array, only XLA knows it."""
-    found = outside.inputs.jax_arrays.get(id(tracer))
+    found = _input_behind(value)
     if found and (place := getattr(found.value, name, None)):
         guards.equal(found.source.through(getattr, name, None), place, f"{found.path}.{name}")
         return place
     return None
+
+
+def _reshape(array: object, *shape: object, **options: object) -> object:
+    if not shape:
+        return _method("reshape")(array, **options)
+    return calls.call(jnp.reshape, array, shape if shape[1:] else shape[0], **options)
 
 
 @functools.cache

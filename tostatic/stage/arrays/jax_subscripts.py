@@ -98,7 +98,9 @@ def update(name: str, at: At, *values: object, **options: object) -> object:
     part = indexing.update_at(part, index.rest, name, *given, **dict(named))
     if name == "get":
         return _as_jax_gives(ndarrays.ragged(part), array, key)
-    data = box.write(padded_of(array), padded.parts(part)[0])
+    data = padded.parts(part)[0]
+    if not index.takes_all:
+        data = box.write(padded_of(array), data)
     return _as_jax_gives(
         array_kind.jax_array(data, array_kind.jax_sizes(array)), array, key, values
     )

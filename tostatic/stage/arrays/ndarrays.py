@@ -257,7 +257,7 @@ def ragged(value: Data | Padded) -> Any:
     capacities = [n for size, n in zip(value.sizes, shape) if is_tracer(size)]
     symbols.require_none(capacities, "a result whose size depends on the data")
     sizes = (
-        size if isinstance(size, int) else indices.bounded(Scalar(size, int), 0, capacity)
+        size if isinstance(size, int) else indices.as_size(size, capacity)
         for size, capacity in zip(value.sizes, shape)
     )
     return Ragged(value.data, tuple(sizes))
@@ -372,7 +372,7 @@ def replace(array: NDArray, value: Data, is_partial: bool = False) -> None:
                 (), old, windows.resized(own.data, buffer.shape), enabled, **traits
             )
         old = choices.usable(old) if buffer.origin else old
-        return windows.write(path, old, value, enabled, **traits)
+        return windows.write(path, old, value, enabled, buffer.sizes, **traits)
 
     heap.update(own, VALUE, stored)
     trace.suggest_name(own.value, notes.names.get(id(own)))

@@ -100,8 +100,13 @@ class Subscript:
         """Whether NumPy itself can apply the rest to this data."""
         return all(isinstance(x, _CONSTANT) for x in (data, *self.rest))
 
+    @property
+    def takes_all(self) -> bool:
+        """Whether its slices leave the whole array to the rest."""
+        return all(x is _ALL for x in self.slices)
+
     def sliced(self, array: ndarrays.NDArray) -> ndarrays.NDArray:
-        return array if all(x is _ALL for x in self.slices) else array.indexed(self.slices)
+        return array if self.takes_all else array.indexed(self.slices)
 
 
 def entries_of(index: object) -> tuple[object, ...]:

@@ -19,6 +19,7 @@ from jax import lax
 from tostatic.base.dtypes import is_tracer
 from tostatic.runtime import steps
 from tostatic.runtime.steps import Build
+from tostatic.sizes import formulas
 from tostatic.sizes.meanings import Run
 from tostatic.sizes.padded import pad_to
 from tostatic.stage.arrays import memory
@@ -262,15 +263,30 @@ def read(windows: Sequence[Window], data: Data) -> Any:
 
 
 def write(
-    windows: Sequence[Window], data: Data, value: Data, enabled: Flag = True, **traits: object
+    windows: Sequence[Window],
+    data: Data,
+    value: Data,
+    enabled: Flag = True,
+    sizes: Sequence[Index] = (),
+    **traits: object,
 ) -> Data:
-    """traits: what is known of a store that is not a plain `set`. `ir.ops.Sized` lists them."""
+    """sizes: the true ones of `data`.
+
+    traits: what is known of a store that is not a plain `set`. `ir.ops.Sized` lists them.
+    """
+    given = tuple(map(data_of, sizes))
+    is_open = not indices.are_fixed(sizes) and all(
+        formulas.current().of(size) is not None for size in given
+    )
     run, written = Run(), _write(windows, data, value, enabled)
-    if (traits or value.ndim) and run.may_matter and (path := _as_data(windows)) is not None:
+    if (
+        (traits or value.ndim or is_open)
+        and run.may_matter
+        and (path := _as_data(windows)) is not None
+    ):
         data, value = (x if is_tracer(x) else np.asarray(x) for x in (data, value))
-        run.means(
-            "sized", (data, data.shape, path, value, enabled), [written], rule="store", **traits
-        )
+        arguments = data, data.shape, path, value, enabled, given * is_open
+        run.means("sized", arguments, [written], rule="store", **traits)
     return written
 
 

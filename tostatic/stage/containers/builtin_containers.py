@@ -99,6 +99,8 @@ class Tuple(Composite[tuple[object, ...]]):
     def built(self, recipe: Recipe) -> Build:
         if not self.taken_apart():
             return PlainObject.built(self, recipe)
+        if recipe.is_live and (older := container_inputs.tuples.by_id.get(id(self.value))):
+            return recipe.kept(older[1])
         self.note_handed_out()
         return partial(steps.tuple_of, type(self.value), recipe.each(self.value))
 

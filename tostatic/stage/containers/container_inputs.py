@@ -3,29 +3,47 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from tostatic.ir.ops import INT
 from tostatic.ir.program import Type
-from tostatic.runtime import number_types, storage
-from tostatic.runtime.guards import Aspect, Test
+from tostatic.runtime import item_forms, number_types, storage
+from tostatic.runtime.guards import Aspect, Source, Test
+from tostatic.runtime.item_forms import DeviceArrays
 from tostatic.runtime.storage import CONTENTS, Items
 from tostatic.stage.arena import visitors
 from tostatic.stage.containers import rows, words
 from tostatic.stage.core import anatomy, guesses, heap, moving, outside
-from tostatic.stage.core.attempts import attempt, caller, guards
-from tostatic.stage.core.lessons import Bet, Guess
+from tostatic.stage.core.attempts import PerAttempt, attempt, caller, guards
+from tostatic.stage.core.lessons import SHORT_STACKS, Bet, Causes, Guess
 from tostatic.stage.core.outside import Found
-from tostatic.stage.numbers import indices
+from tostatic.stage.numbers import indices, open_sizes
 from tostatic.stage.numbers.scalars import Scalar, is_number
 from tostatic.stage.objects import immutables
 
 _MANY = 256  # More items than this come in as data, and are not guarded one by one.
+# Filed by `backlogs`, which builds on the rest of this folder. It gives None for unlike items.
+backlog_for: list[Callable[[Found, list[object]], object]] = []
 
 
-def contents(found: Found, items: Items, is_keyed: bool) -> Items | rows.Rows:
+class _Tuples(PerAttempt):
+    """by_id: those that are items of outside lists, each with what finds the original."""
+
+    def __init__(self) -> None:
+        self.by_id: dict[int, tuple[object, Source]] = {}
+
+
+tuples = _Tuples()
+
+
+def is_saved() -> bool:
+    """Whether the program is for a file, which has no guards."""
+    return guesses.is_dropped(SHORT_STACKS)
+
+
+def contents(found: Found, items: Items, is_keyed: bool) -> object:
     """items: a copy of what the container holds now."""
     container, inputs, data = found.value, outside.inputs, items.data
     if id(container) in outside.writes.tails:
@@ -34,8 +52,13 @@ def contents(found: Found, items: Items, is_keyed: bool) -> Items | rows.Rows:
     is_plain = type(container) in (list, dict)
     source = found.source.method("copy") if is_plain else found.source.through(storage.copy_of)
     inputs.read_as[id(container), CONTENTS], copy = source, Found(data, source, found.path)
-    if type(container) in (list, collections.deque) and (held := _of_any_length(copy)):
+    is_sequence = type(container) in (list, collections.deque)
+    if is_sequence and (held := _of_any_length(copy)):
         return held
+    may_grow = is_sequence and not all(map(is_number, data)) and _keeps_growing(copy)
+    if may_grow and (backlog := backlog_for[0](found, list(data))):
+        del inputs.read_as[id(container), CONTENTS]  # It is edited, and never compared or copied.
+        return backlog
     if words.guard_at_once(found):
         return items
     if len(data) > _MANY or (_is_data(data) and length_varies(copy)):
@@ -44,7 +67,9 @@ def contents(found: Found, items: Items, is_keyed: bool) -> Items | rows.Rows:
     reading, values = inputs.reading, []
     for child in _by_key(copy, items.values) if is_keyed else by_position(copy):
         inputs.reading = reading
-        values.append(outside.bring(*child))
+        values.append(staged := outside.bring(*child))
+        if is_sequence and isinstance(staged, tuple) and not is_saved() and not caller.jax_as_numpy:
+            tuples.by_id[id(staged)] = staged, child.source
     return items.with_values(values)
 
 
@@ -95,6 +120,26 @@ def length_varies(found: Found) -> bool:
     return path in attempt.lessons.varying or attempt.lessons.numbers.get(path, text) != text
 
 
+def _keeps_growing(copy: Found) -> bool:
+    """Whether it is long, or has its third length. Two may just be those of two models.
+
+    Data that the arena would take at its second length come first.
+    """
+    lessons, path = attempt.lessons, f"the length of {copy.path}"
+    again, size = f"{path}, once more", str(len(copy.value))
+    if lessons.numbers.get(path, size) != size:
+        outside.inputs.numbers[again] = size
+        if again in lessons.numbers or (_is_data(copy.value) and not _has_jax(copy.value[0])):
+            lessons.varying.add(again)
+    is_allowed = not (outside.inputs.wants_constants or caller.is_transformed or is_saved())
+    return is_allowed and (again in lessons.varying or len(copy.value) > _MANY)
+
+
+def _has_jax(item: object) -> bool:
+    form = item_forms.form_of([item])
+    return form is None or any(isinstance(x, DeviceArrays) for x in item_forms.leaves(form))
+
+
 def _of_any_length(copy: Found) -> rows.Rows | None:
     """A list of numbers whose length changes between calls comes in as a padded array."""
     items, source, path = copy.value, copy.source, f"the length of {copy.path}"
@@ -108,8 +153,7 @@ def _of_any_length(copy: Found) -> rows.Rows | None:
         return None
     attempt.lessons.varying.add(path)
     variants, causes = number_types.united(map(number_types.of_kind, kinds)), frozenset([guess])
-    capacity = 2 ** max(len(items).bit_length() + 1, 6)
-    guards.require(Test.AT_MOST, source.through(len), capacity, Aspect("length", copy.path))
+    size, capacity = _length(copy, causes)
     guards.holds(source.through(number_types.fit, kinds), copy.path)
     outside.require_tracing(False)
     packed = source.through(number_types.packed, capacity, variants)
@@ -117,7 +161,17 @@ def _of_any_length(copy: Found) -> rows.Rows | None:
         outside.new_input(Type((capacity,), dtype), packed.item(i), copy.path, causes)
         for i, dtype in enumerate(number_types.packed_dtypes(variants, caller.x64))
     )
-    size = outside.new_input(INT, source.through(len).through(np.int64), path, causes)
-    held = rows.from_numbers(data, indices.bounded(Scalar(size, int), 0, capacity), variants)
+    held = rows.from_numbers(data, size, variants)
     heap.predate(held.token)
     return held
+
+
+def _length(copy: Found, causes: Causes) -> tuple[indices.Index, int]:
+    """The input for the length of a list, and a capacity for that."""
+    count, source, path = len(copy.value), copy.source.through(len), f"the length of {copy.path}"
+    capacity, what = 2 ** max(count.bit_length() + 1, 6), Aspect("length", copy.path)
+    guards.require(Test.AT_MOST, source, capacity, what)
+    if (size := open_sizes.enter_length(path, count, source, what)) is not None:
+        return Scalar(size, int), min(capacity, indices.bounds(Scalar(size, int))[1])
+    size = outside.new_input(INT, source.through(np.int64), path, causes)
+    return indices.bounded(Scalar(size, int), 0, capacity), capacity

@@ -20,6 +20,7 @@ from tostatic.stage.core.join import Join, Merging
 from tostatic.stage.core.nesting import nest
 from tostatic.stage.core.protocol import Adapter, Parts, adapts, type_of
 from tostatic.stage.core.recipes import Recipe
+from tostatic.stage.core.records import Record
 from tostatic.stage.loops.rolling import SHORT
 from tostatic.stage.numbers import indices
 from tostatic.stage.numbers.indices import Index
@@ -49,6 +50,25 @@ class Contents(Protocol):
         """A sequence's items in columns, if they fit. See `rows.from_items`."""
 
     def as_items(self, container: object) -> Items: ...
+
+
+class Edited(Record):
+    """Contents that are edits of a caller's list, and have methods of their own: a `Backlog`."""
+
+    is_fixed, rolls = False, True
+
+    def as_rows(self, numbers_only: bool = False) -> rows.Rows:
+        raise NotImplementedError
+
+    def method(self, name: str, container: object, *args: object) -> object:
+        raise NotImplementedError
+
+    def for_a_list(self) -> Edited:
+        """The contents of `list(container)`."""
+        raise NotImplementedError
+
+    def expect_a_walk(self) -> None:
+        """All the items are about to be read one by one."""
 
 
 def held_by(container: object) -> Contents:
@@ -112,7 +132,7 @@ class FixedItems(Adapter[Items]):
         regroup = container_joins.into_tables if self.is_keyed else container_joins.into_rows
         return dataclasses.replace(super().merging(paths), regroup=regroup)
 
-    def entered(self, found: outside.Found) -> Items | rows.Rows:
+    def entered(self, found: outside.Found) -> object:
         """found: the container."""
         return container_inputs.contents(found, self.value, self.is_keyed)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
 from tostatic.stage.arrays import flat_views
@@ -49,10 +49,11 @@ class FlatItem:
 
     leaves: each with the kind of column that takes it.
     mutable: the buffers and objects that it was read from. is_valid: whether columns can hold it.
+    as_copy: it is taken apart whatever has been guessed, and the caller sees to its identity.
     """
 
-    def __init__(self, item: object, moment: int) -> None:
-        self.moment, self.is_valid = moment, True
+    def __init__(self, item: object, moment: int, as_copy: bool = False) -> None:
+        self.moment, self.is_valid, self.as_copy = moment, True, as_copy
         self.leaves: list[tuple[type[Column], object]] = []
         self.mutable: list[object] = []
         self.layout = self._visit(item)
@@ -75,7 +76,8 @@ class FlatItem:
         if choices.is_mixed(value):
             narrowed = replace(value, options=tuple(options))
             return self._leaf(Numbers, aliases.forget_identity(narrowed))
-        if options[1:] or _is_held_by_tag(value) or isinstance(value, String):
+        is_copied = self.as_copy and (isinstance(value, NDArray) or moving.is_movable(type(value)))
+        if options[1:] or (_is_held_by_tag(value) and not is_copied) or isinstance(value, String):
             is_valid = all(_is_held_by_tag(x) or isinstance(x, String) for _, x in options)
             return self._leaf(Tagged, [(flag, self._spelled(x)) for flag, x in options], is_valid)
         if isinstance(value, NDArray):
@@ -95,11 +97,14 @@ class FlatItem:
         if isinstance(value, functools.partial) or any(value is x for x in self.mutable):
             return self._leaf(Tagged, options, False)
         self.mutable.append(value)
-        self.is_valid &= _may_copy(COPY_OBJECTS)
+        self.is_valid &= self.as_copy or _may_copy(COPY_OBJECTS)
         names = heap.fields(value)
-        held = tuple(self._visit(heap.place(value, name).at(self.moment)) for name in names)
+        held = tuple(self._visit(self._field(value, name)) for name in names)
         assemble = functools.partial(heap.assembled, anatomy.blank_maker(value), names)
         return Layout((type(value), *names), held, assemble)
+
+    def _field(self, owner: object, name: Hashable) -> object:
+        return heap.read(owner, name) if self.as_copy else heap.place(owner, name).at(self.moment)
 
     def _spelled(self, value: object) -> object:
         """A run-time string has leaves of its own, because its form may differ by item."""
@@ -112,13 +117,13 @@ class FlatItem:
 
     def _array(self, array: NDArray) -> Layout:
         is_segment = array.is_view and not array.is_fixed  # Each copy would be as large as all.
-        is_wanted = is_segment or guesses.is_dropped(COPY_ARRAYS)
+        is_wanted = not self.as_copy and (is_segment or guesses.is_dropped(COPY_ARRAYS))
         if is_wanted and columns.may_refer(array.buffer) and guesses.make(REFER):
             source = self._leaf(Tagged, [(True, array.buffer)])
         else:
-            data = heap.place(array.buffer, VALUE).at(self.moment)
+            data = self._field(array.buffer, VALUE)
             self.mutable.append(array.buffer)
-            self.is_valid &= _may_copy(COPY_NEW_ARRAYS)
+            self.is_valid &= self.as_copy or _may_copy(COPY_NEW_ARRAYS)
             source = self._leaf(Copies, (array, data), not isinstance(data, Poison))
             if array.is_fixed:
                 return source

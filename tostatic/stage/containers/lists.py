@@ -18,8 +18,23 @@ from tostatic.runtime.census import VALUES
 from tostatic.runtime.storage import CONTENTS, UNBOUND, Items
 from tostatic.stage.arena import cells, visitors
 from tostatic.stage.arena.stored import SIZE, Stored, StoredList
-from tostatic.stage.containers import container_prelude, long_tuples, rows, tables, tails, words
-from tostatic.stage.containers.contents import LONG, Contents, at_each, held_by, unroll_for, wrapped
+from tostatic.stage.containers import (
+    container_prelude,
+    long_tuples,
+    rows,
+    tables,
+    tails,
+    words,
+)
+from tostatic.stage.containers.contents import (
+    LONG,
+    Contents,
+    Edited,
+    at_each,
+    held_by,
+    unroll_for,
+    wrapped,
+)
 from tostatic.stage.containers.item_layouts import as_scratch
 from tostatic.stage.containers.rows import Rows
 from tostatic.stage.core import (
@@ -35,7 +50,7 @@ from tostatic.stage.core import (
 )
 from tostatic.stage.core.callees import Args
 from tostatic.stage.core.forms import ANY_LENGTH
-from tostatic.stage.core.lessons import DATA
+from tostatic.stage.core.lessons import Bet
 from tostatic.stage.core.nesting import FREE, HANDFUL, nest
 from tostatic.stage.core.outside import expects_kernel
 from tostatic.stage.core.protocol import Seq
@@ -55,7 +70,8 @@ _BY_ONE_KEY = {"__getitem__", "__setitem__", "__contains__", "get"}
 
 def contents(container: object) -> Any:
     """`Items`, `Rows` for a list, or what is `Stored` in the arena."""
-    return choices.single(heap.read(container, CONTENTS))
+    held = choices.single(heap.read(container, CONTENTS))
+    return held.as_rows() if isinstance(held, Edited) else held
 
 
 def rows_of(value: object) -> Rows | None:
@@ -63,6 +79,12 @@ def rows_of(value: object) -> Rows | None:
     value = list_behind(choices.narrow(value))
     held = held_by(value) if type(value) in SEQUENCES else None
     return held.as_rows() if held and not held.is_fixed else None
+
+
+def edited_in(value: object) -> Edited | None:
+    """If it is a plain list or deque with such contents, those."""
+    held = held_by(value) if type(value := choices.narrow(value)) in SEQUENCES else None
+    return held if isinstance(held, Edited) else None
 
 
 def new(kind: Callable[..., V], held: object, *args: object) -> V:
@@ -143,6 +165,8 @@ def seq_of(base: type, container: Any) -> Seq:
         return wrapped(Items(container)) if base is tuple else held_by(container)
 
     def get(position: Index) -> object:
+        if isinstance(now := held(), Edited):
+            now.expect_a_walk()
         return (held() if base is tuple else _to_index(container, position)).item_at(position)
 
     return Seq(lambda: held().get_length(), get, held().rolls or _is_nested(container))
@@ -259,13 +283,16 @@ def _list_method(base: type, name: str, container: object, *args: object) -> obj
         calls.call(container_prelude.extend, container, *args, name == "extendleft")
         return container if name == "__iadd__" else None
     held = held_by(container)
+    if isinstance(held, Edited) and name != "__add__":
+        return held.method(name, container, *args)
     key: Any = choices.single(mixed.as_index(args[0])) if args and name not in HOLDING else None
     times = operations.index(key) if name in ("__mul__", "__rmul__") else None
     if isinstance(key, slice) and _is_dear_to_cut(container, held):
         moving.move(container)
         held = held_by(container)
     is_stored = isinstance(held, Stored)
-    if times is not None and (is_stored or (not is_fixed(times) and causes_of(times.data) >= DATA)):
+    causes = () if is_fixed(times) else causes_of(times.data)
+    if times is not None and (is_stored or any(x.bet in (Bet.DATA, Bet.SIZE) for x in causes)):
         return calls.call(container_prelude.repeated, container, times)
     if name == "__add__":
         is_alike = storage.container_base(type(key)) is base

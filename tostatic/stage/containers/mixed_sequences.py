@@ -18,7 +18,7 @@ from tostatic.runtime.number_types import Variant
 from tostatic.sizes.padded import Padded
 from tostatic.stage.containers import lists
 from tostatic.stage.containers.columns import LongInts, Numbers
-from tostatic.stage.containers.contents import held_by
+from tostatic.stage.containers.contents import Edited, held_by
 from tostatic.stage.containers.rows import Rows
 from tostatic.stage.core import calls, choices
 from tostatic.stage.core.protocol import of
@@ -57,10 +57,12 @@ def unified(value: object, promote: Promotion) -> object:
         return calls.call(number_prelude.each_narrowed, value)
     if not holds_mixed(value):
         return value
-    # The numbers of one type come first, since they may settle the matter.
-    leaves = sorted(_leaves(value), key=_is_mixed)
-    variant = choices.single_of([promote, *leaves], lambda: _common_type(leaves, promote))
-    return _converted(value, variant)
+
+    def derive() -> Variant | Choice:
+        # The numbers of one type come first, since they may settle the matter.
+        return _common_type(sorted(map(_as_leaf, _leaves(value)), key=_is_mixed), promote)
+
+    return _converted(value, choices.single_of([promote, *_leaves(value)], derive))
 
 
 def sort_keys(rows: Rows) -> list[jax.Array | Padded] | None:
@@ -102,13 +104,18 @@ def _leaves(value: object) -> Iterator[object]:
         for item in items:
             yield from _leaves(item)
     elif rows := lists.rows_of(value):
-        yield rows
+        yield lists.edited_in(lists.list_behind(choices.narrow(value))) or rows
     elif mixed.is_numeric(value := choices.narrow(value)):
         yield value
 
 
+def _as_leaf(leaf: object) -> object:
+    """The rows of edited contents are made anew for each try of a step."""
+    return leaf.as_rows() if isinstance(leaf, Edited) else leaf
+
+
 def _is_mixed(leaf: object) -> bool:
-    return bool(of(leaf).number_types())
+    return bool(of(_as_leaf(leaf)).number_types())
 
 
 def _alternatives(leaf: object) -> Iterator[list[tuple[Flag, Variant | None]]]:

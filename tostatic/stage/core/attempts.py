@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -20,6 +20,7 @@ from tostatic.runtime.guards import Guards
 from tostatic.stage.core.lessons import Guess, Lessons
 
 _OWNERS: dict[int, PerAttempt] = {}
+OpenAxes = Mapping[int, Set[int]]
 
 
 class PerAttempt(threading.local):
@@ -58,6 +59,7 @@ class _Caller(PerAttempt):
     is_transformed: by the caller's own `jit`, `grad` or the like.
     jax_as_numpy: JAX arrays come in as NumPy arrays, and NumPy's go out as JAX's.
     has_kernels: one can run the program, unless that uses JAX.
+    open_axes: by the id of an array, those that `input_spec` leaves open. None if no size may be.
     """
 
     later: Later
@@ -68,6 +70,7 @@ class _Caller(PerAttempt):
         self.is_in_handler = sys.exception() is not None
         self.settings, self.context = jax.config.values, jax_internals.trace_context()
         self.jax_as_numpy = self.has_kernels = False
+        self.open_axes: OpenAxes | None = None
 
 
 class _Guards(PerAttempt, Guards):

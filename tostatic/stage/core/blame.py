@@ -32,7 +32,7 @@ def roots(refusal: Refusal) -> list[Any]:
     return found
 
 
-def _causes(refusal: Refusal) -> Causes:
+def causes_of(refusal: Refusal) -> Causes:
     return frozenset().union(*(getattr(x, "causes", ()) for x in roots(refusal)))
 
 
@@ -51,7 +51,7 @@ def _merged_strings(refusal: Refusal) -> list[Guess]:
 
 def blamed(refusal: Refusal) -> list[Guess]:
     """The guesses without which the culprit would have been a constant."""
-    causes = _causes(refusal)
+    causes = causes_of(refusal)
     if (causes >= DATA and not isinstance(refusal.culprit, Poison)) or _merged_strings(refusal):
         return []
     made = list(causes - DATA - attempt.lessons.dropped)
@@ -70,7 +70,7 @@ def suspects(refusal: Refusal) -> list[Guess]:
         return []
     if merged := _merged_strings(refusal):
         return merged
-    most = HANDFUL if _causes(refusal) >= DATA else limits.UNROLLED_TRIPS
+    most = HANDFUL if causes_of(refusal) >= DATA else limits.UNROLLED_TRIPS
     bets = Bet.ROLL, Bet.NUMBER, Bet.MERGE, Bet.TEXT, Bet.MOVE, Bet.PAD, Bet.PICK
     made = [x for x in attempt.guesses if x.bet in bets and x.trips <= most]
     for site in refusal.loops:

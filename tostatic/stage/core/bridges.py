@@ -7,7 +7,7 @@ The user's functions reach it as callbacks, which stage them.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import jax
@@ -35,6 +35,8 @@ class _HandedOut(PerAttempt):
 
 
 handed_out = _HandedOut()
+# Filed by a later folder. It gives what goes out in a derivative's auxiliary result, or None.
+in_auxiliary: list[Callable[[object, Bridge], object]] = []
 
 
 def constant(value: object) -> Any:
@@ -57,12 +59,14 @@ class Seen:
     new_arrays: each real NumPy array that came in, with the staged array that stands for it.
     has_numpy, has_padding: whether NumPy's or Python's values went out as JAX's, and padded ones.
     has_kept: whether an array went out as it is because of `keeps_padded`.
+    boxes: one mark for each that went out because of `boxes_padded`, until it comes back in.
     """
 
     def __init__(self) -> None:
         self.classes: dict[type, None] = {}
         self.rules: set[int] = set()
         self.numbers: list[Record] = []
+        self.boxes: set[object] = set()
         self.marked: list[jax.Array] = []
         self.new_arrays: list[tuple[np.ndarray, Any]] = []
         self.has_callbacks = self.has_numpy = self.has_padding = self.has_kept = False
@@ -100,6 +104,9 @@ class Bridge:
         value = choices.narrow(value)
         if id(value) in self.theirs:
             return self.theirs[id(value)]
+        is_auxiliary = self.terms.has_aux and self.terms.mode is Mode.KEEP
+        if is_auxiliary and (opened := in_auxiliary[0](value, self)) is not None:
+            return opened
         return protocol.of(value).to_library(self)
 
     def mark(self, data: Any, value: object) -> Any:

@@ -166,6 +166,11 @@ def row_of(callee: object) -> Row:
     return _first(_keys(callee), callee)
 
 
+def row_behind(callee: object) -> Row:
+    """The row that it would have, but for those filed under that very callee."""
+    return _first((key for key in _keys(callee) if key[0] is not Group.SAME), callee)
+
+
 def has_stand_in(callee: object) -> bool:
     return any(row.stand_in for row in _ROWS[Group.SAME].get(_identity(callee), ()))
 

@@ -164,7 +164,9 @@ def _arrive(target: Target | None, value: object) -> None:
     if target is None:
         recording.builder.append(Op("unreachable"))
         return
-    recording.builder.append(Op("exit", attrs={"target": target.op}))
+    is_error = value is ABORTED or (isinstance(value, records.Leaving) and not value.target)
+    raises = is_error and target is paths.targets[0]
+    recording.builder.append(Op("exit", attrs={"target": target.op, "raises": raises}))
     target.paths.append(join.Path(recording.builder.region, heap.moment(), value))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import enum
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from tostatic.runtime.number_types import Variant
@@ -21,6 +21,8 @@ class Bet(enum.Enum):
     ENTER = "begin that at its first call, and not at those that the first one makes"
     STACK = "give a recursion's large frames less room than Python's limit may need"
     NUMBER = "make an outside number an input"
+    SIZE = "make a size of an outside array an input"
+    ROOM = "give such sizes no capacity, for a kernel; or a roomy one, which seldom changes"
     MERGE = "make a run-time number of constants that differ by path"
     TEXT = "make one run-time string of several"
     LIMBS = "compute a reduced product again on limbs, if an int64 overflows"
@@ -29,7 +31,7 @@ class Bet(enum.Enum):
     ITEMS = "copy objects and arrays into a list of run-time length"
     REFER = "hold arrays in such a list as views of older buffers"
     MOVE = "move to the arena what could also be followed path by path"
-    PAD = "make a run-time size of an array's, if it has many by path"
+    PAD = "make a run-time size of an array's or a list's, if it has many by path or by call"
     PICK = "in a loop, keep a choice of the large arrays that a branch picks from"
     MASKS = "give what a mask selects room for all that it might"
     FUSE = "take the whole of an iterator into the loop over it"
@@ -37,7 +39,7 @@ class Bet(enum.Enum):
     SHARE = "take outside arrays that overlap as views of their base"
     CALLS = "forget, at a join, the call that may have made a view"
     UNREAD = "touch only the end of an outside container"
-    UNUSED = "take the value of a `host_call` to be unused"
+    UNUSED = "take the value of a `host_call`, or an item that is popped, to be unused"
     FINALLY = "stage a `finally` once, for all the ways to reach it"
     INTERRUPT = "run the handlers around a loop if Ctrl-C stops it"
     CATCH = "hand an exception from the host to compiled handlers"
@@ -60,6 +62,8 @@ Causes = frozenset[Guess]
 DATA: Causes = frozenset([Guess(Bet.DATA)])
 WHOLE_MASKS, SHORT_STACKS = Guess(Bet.MASKS), Guess(Bet.STACK)
 FOR_KERNEL = Guess(Bet.KERNEL)
+ANY_SIZE, ROOMY = Guess(Bet.ROOM, "any size"), Guess(Bet.ROOM, "roomy")
+History = dict[int, int]  # The values of a size, by the number of the staging that saw each.
 RECURSIVE = Bet.INLINE, Bet.ENTER, Bet.RECURSE
 REFER, COPY_ARRAYS = Guess(Bet.REFER), Guess(Bet.ITEMS, "arrays")
 COPY_NEW_ARRAYS, COPY_OBJECTS = Guess(Bet.ITEMS, "new arrays"), Guess(Bet.ITEMS, "objects")
@@ -83,6 +87,8 @@ class Lessons:
     """What a function's earlier stagings and runs have shown.
 
     numbers: the last value of each outside number, by its path. varying: those that change.
+    sizes: the history of each size of an outside array, by its name. stagings: how many so far.
+    size_numbers: the paths of ints that serve as sizes. why_fixed: for sizes that cannot be open.
     types: the last type of each. given_types: those of the function's results whose type differs
     by path. mixed: for numbers that have gone from one of those to another, the types seen.
     long: the bounds of ints that come in as long ones, whatever their value.
@@ -96,6 +102,9 @@ class Lessons:
     dropped: set[Guess] = dataclasses.field(default_factory=set)
     numbers: dict[str, str] = dataclasses.field(default_factory=dict)
     varying: set[str] = dataclasses.field(default_factory=set)
+    sizes: dict[str, History] = dataclasses.field(default_factory=dict)
+    size_numbers: set[str] = dataclasses.field(default_factory=set)
+    why_fixed: dict[str, str] = dataclasses.field(default_factory=dict)
     types: dict[str, Variant] = dataclasses.field(default_factory=dict)
     given_types: set[Variant] = dataclasses.field(default_factory=set)
     mixed: dict[str, frozenset[Variant]] = dataclasses.field(default_factory=dict)
@@ -108,6 +117,11 @@ class Lessons:
     attributes: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
 
     is_for_kernel: bool = False
+    stagings: int = 0
+
+    def keep_fixed(self, names: Sequence[str], why: str) -> None:
+        self.dropped.update(Guess(Bet.SIZE, name) for name in names)
+        self.why_fixed.update(dict.fromkeys(names, why))
 
     def copy(self) -> Lessons:
         return Lessons(**{name: copy.copy(value) for name, value in vars(self).items()})

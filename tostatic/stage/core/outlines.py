@@ -5,6 +5,7 @@ It is read off the join's results, so no kind of value has to remember to report
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -52,7 +53,8 @@ def outline_of(paths: Join) -> Outline:
         if address := heap.address_of(value):
             return Form((own, address.sort))
         label, parts = of(value).outlined()
-        is_older = own is None and anatomy.is_object(value)
+        # A join makes a partial function by its parts, as it does an immutable value.
+        is_older = own is None and anatomy.is_object(value) and label is not functools.partial
         return Form((own, label), () if is_older else tuple(map(form, parts)))
 
     def merged_object(merged: Merged) -> MergedObject:

@@ -21,7 +21,7 @@ from tostatic.runtime.guards import Aspect, Source
 from tostatic.runtime.storage import CELL, CONTENTS, UNBOUND, UNREAD
 from tostatic.stage.core import anatomy, bridges, guesses, heap, protocol, provenance
 from tostatic.stage.core.attempts import PerAttempt, attempt, caller, guards
-from tostatic.stage.core.lessons import DATA, FOR_KERNEL, Causes, Guess, Restage
+from tostatic.stage.core.lessons import ANY_SIZE, DATA, FOR_KERNEL, Causes, Guess, Restage
 from tostatic.stage.core.nesting import is_boundless, nest
 from tostatic.stage.core.trace import Traced, recording
 from tostatic.stage.core.watching import Reads
@@ -88,7 +88,7 @@ class _Inputs(PerAttempt):
         self.constant_numbers: dict[PlaceKey, list[str]] = {}
         self.reading: PlaceKey = (0, None)
         self.reads = Reads()
-        self.uses_jax = self.has_symbols = self.has_open_sizes = self.wants_constants = False
+        self.uses_jax = self.has_symbols = self.wants_constants = False
 
 
 class _Writes(PerAttempt):
@@ -248,8 +248,8 @@ def stage_for_kernel() -> None:
 
 def note_jax() -> None:
     """JAX code runs on JAX's default device, wherever its inputs come from."""
-    if FOR_KERNEL in attempt.guesses:
-        guesses.drop(FOR_KERNEL)
+    if for_kernel := attempt.guesses.keys() & {FOR_KERNEL, ANY_SIZE}:
+        guesses.drop(*for_kernel)
     if not inputs.uses_jax:
         context = guards.answer(jax_internals.trace_context)
         guards.equal(context, caller.context, Aspect("a setting of JAX's"))

@@ -20,6 +20,8 @@ from tostatic.transpile.convert import is_nested
 # Traced as they are: they work on JAX's tracers, and are pure apart from their arguments.
 TRACED = {"jax", "jaxlib", "flax", "equinox", "optax", "chex", "jaxtyping", "einops", "ml_dtypes"}
 TRACED.add("jax2onnx")  # Once imported, it stands in for some of JAX's functions.
+# Those parts of them that are plain Python around JAX's functions, and that can be converted too.
+HELPERS = ("optax", "flax.training", "jax.example_libraries.optimizers")
 NUMPY = {"numpy", "scipy"}
 # Called as they are, on constants only.
 PURE = {
@@ -155,6 +157,22 @@ def is_scope_of_jax(manager: object) -> bool:
 def is_layer(function: object) -> bool:
     """Whether it is a method of a library's layer, which may hold the user's own layers."""
     return isinstance(function, FunctionType) and module_of(function).startswith(_LAYERS)
+
+
+def is_helper(function: object) -> bool:
+    """Whether it is a function of the `HELPERS`, as they have made it."""
+    if not isinstance(function, FunctionType) or is_nested(function.__code__):
+        return False
+    return _is_of_helpers(function)
+
+
+@per_class
+def has_helper_base(kind: type) -> bool:
+    return any(map(_is_of_helpers, kind.__mro__))
+
+
+def _is_of_helpers(value: object) -> bool:
+    return f"{module_of(value)}.".startswith(tuple(f"{name}." for name in HELPERS))
 
 
 def is_opaque_class(kind: type) -> bool:

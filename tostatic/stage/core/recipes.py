@@ -31,7 +31,7 @@ from tostatic.stage.core import (
     provenance,
     records,
 )
-from tostatic.stage.core.attempts import attempt, caller, guards
+from tostatic.stage.core.attempts import PerAttempt, attempt, caller, guards
 from tostatic.stage.core.lessons import COPY_ARRAYS, Bet
 
 
@@ -44,6 +44,16 @@ class HostLeaf(protocol.Kind):
 
     def built(self, recipe: Recipe) -> Build:
         return self.build
+
+
+class _AtTheEnd(PerAttempt):
+    """checks: each is given the recipe for all that the call hands out, and may drop a guess."""
+
+    def __init__(self) -> None:
+        self.checks: list[Callable[[Recipe], None]] = []
+
+
+at_the_end = _AtTheEnd()
 
 
 class Recipe:
@@ -143,8 +153,15 @@ class Recipe:
         """The host makes a list of copies, of the objects that are aliases of `token`."""
         self._copies.append((token, has_repeats))
 
+    def hands_out(self, objects: Iterable[object]) -> bool:
+        """Whether the host makes any of these, or a list of the copies that one is the token of."""
+        made = self.builds.keys() | {id(token) for token, _ in self._copies}
+        return not made.isdisjoint(map(id, objects))
+
     def require_identities(self) -> None:
         """Start again without such copies, if the caller could tell them from the originals."""
+        for check in at_the_end.checks:
+            check(self)
         for token, has_repeats in () if self.as_jax else self._copies:
             known = (id(x) in self.builds or records.origin_of(x) for x in aliases.of_object(token))
             if not (has_repeats or any(known)):

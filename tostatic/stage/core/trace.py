@@ -18,12 +18,14 @@ from tostatic.ir.program import Atom, Block, Const, Location, Op, Type, Var
 from tostatic.ir.schema import build
 from tostatic.sizes.meanings import Recorder
 from tostatic.stage.core import locations
-from tostatic.stage.core.attempts import PerAttempt, caller
-from tostatic.stage.core.lessons import DATA, Causes, Guess
+from tostatic.stage.core.attempts import PerAttempt, attempt, caller
+from tostatic.stage.core.lessons import ANY_SIZE, DATA, Causes, Guess
 
 V = TypeVar("V")
 Data = jax.Array | np.ndarray | np.number | np.bool_  # An array's or a number's, traced or not.
 Flag = bool | np.bool_ | jax.Array  # A truth: a constant, or a tracer with no axes.
+
+_MOST_IF_OPEN = 2**20
 
 
 class Region:
@@ -84,7 +86,8 @@ class Traced(jax.core.Tracer):
         if self.causes or self.op is None or jax.sharding.get_abstract_mesh().manual_axes:
             return self.constant
         (op, inputs), self.op = self.op, None
-        if self.size * 8 > limits.GROWTH_BYTES:  # As for a boundless capacity.
+        most = _MOST_IF_OPEN if ANY_SIZE in attempt.guesses else limits.GROWTH_BYTES // 8
+        if max(getattr(x, "size", 1) for x in (self, *inputs)) > most:  # A capacity, and no size.
             return None
         values = [_concrete(x) for x in inputs]
         if any(value is None for value in values):
@@ -174,7 +177,14 @@ class Builder(jax.core.Trace, Recorder):
         return self.region
 
     def close(self, region: Region) -> None:
+        """And those inside it that an abandoned step has left open."""
         assert region.parent
+        left, inner = [], self.region
+        while inner is not region and inner.parent:
+            left.append(inner)
+            inner = inner.parent
+        for each in left if inner is region else ():
+            each.is_open = False
         region.is_open, self.region = False, region.parent
 
     def splice(self, region: Region) -> None:
@@ -314,6 +324,14 @@ def converted(value: Any, dtype: Any, weak: bool = False) -> Any:
 def is_alive(data: object) -> bool:
     """Whether it can be used here, as a constant always can."""
     return not isinstance(data, Traced) or data.region.alive
+
+
+def can_be_reused(data: object) -> bool:
+    """Whether a result from earlier can stand for one that is computed here."""
+    builder = recording.builder
+    if not isinstance(data, Traced) or not builder.is_current():
+        return False
+    return builder.owns(data) and data.region.alive and not builder.patching
 
 
 def finish_block(block: Block, renamed: dict[Var, Var]) -> None:

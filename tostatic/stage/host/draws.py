@@ -15,7 +15,7 @@ from tostatic.errors import Refusal
 from tostatic.ir.program import Type
 from tostatic.runtime import steps
 from tostatic.stage.arrays import ndarrays
-from tostatic.stage.core import attempts, calls, choices, exceptions, outside, recipes
+from tostatic.stage.core import attempts, calls, choices, exceptions, operations, outside, recipes
 from tostatic.stage.core.callees import Args, Group, Keywords
 from tostatic.stage.core.protocol import type_of
 from tostatic.stage.host import effects, host_prelude
@@ -103,8 +103,9 @@ def _trial(
 ) -> tuple[Any, list[np.ndarray]]:
     """What the call gives on stand-ins for its run-time values, and those stand-ins."""
     kind, errors = type_of(call.args[0]), []
-    for style in ("in bounds", "rising", "falling", "equal", "identity"):
+    for style in ("in bounds", "rising", "falling", "equal", "identity", "large", "alike"):
         values = [_stand_in(data, style, position, turn) for position, data in enumerate(outputs)]
+        values = _alike(outputs, turn) if style == "alike" else values
         scratch = next(make(0) for base, make in _SCRATCH.items() if issubclass(kind, base))
         try:
             with attempts.suspended():
@@ -131,11 +132,39 @@ def _stand_in(data: jax.Array, style: str, position: int, turn: int) -> np.ndarr
         return np.full(shape, min(rising, bounds[1] - 1 + turn), data.dtype)
     if style in ("in bounds", "rising"):
         return np.full(shape, rising, data.dtype)
+    if style == "large" and not shape and data.dtype.kind in "iu" and data.dtype.itemsize > 2:
+        return np.full(shape, 2**14 // (position + 1) - turn, data.dtype)  # For a large batch.
     if style == "falling" or (not shape and data.dtype.kind in "iu"):
         return np.full(shape, 120 // (position + 1) - turn, data.dtype)
     if style == "identity" and len(shape) == 2:
         return np.eye(*shape, dtype=data.dtype)
     return np.full(shape, 1 / shape[-1] if shape and data.dtype.kind == "f" else 1, data.dtype)
+
+
+def _alike(outputs: list[jax.Array], turn: int) -> list[np.ndarray]:
+    """For a population and its probabilities, whose sizes are all one run-time size."""
+    size = max(min((x.shape[-1] for x in outputs if x.shape), default=0) - turn, 1)
+    return [np.full(x.shape, 1 / size if x.dtype.kind == "f" else size, x.dtype) for x in outputs]
+
+
+def is_batch(method: Function, args: Args, kwargs: Keywords) -> bool:
+    """Whether these arguments, which follow the population, say only how many items to draw."""
+    kwargs = operations.fixed_items(kwargs).data
+    is_counted = len(args) == 1 and not kwargs and method is random.Random.sample
+    return is_counted or (not args and list(kwargs) == ["k"] and method is not random.Random.choice)
+
+
+def positions(method: Function, stream: object, size: Index, k: object) -> Any:
+    """Those of the items that `sample` or `choices` would take, as one array."""
+    count: Index = choices.deciding(lambda: operations.index(k))
+    call = Call(_positions, (stream, method, size, count), {}, may_raise=True, is_draw=True)
+    if indices.is_fixed(count):
+        return effects.like(np.arange(count), call)
+    return _with_sizes(call, np.dtype(np.int64), [count])
+
+
+def _positions(stream: random.Random, method: Any, size: int, count: int) -> np.ndarray:
+    return np.array(method(stream, range(size), k=count), np.int64)
 
 
 def shuffled_order(stream: object, count: Index) -> Any:

@@ -67,6 +67,7 @@ class Call(NamedTuple):
     may_raise: whether a handler around it is worth the branch that it takes to reach it.
     is_users: whether the function is the user's own, and so may write to anything.
     is_draw: whether it only draws random numbers, which any thread may do.
+    is_lookup: whether it only reads the caller's objects, which any thread may do as well.
     """
 
     function: Function
@@ -75,6 +76,7 @@ class Call(NamedTuple):
     may_raise: bool = False
     is_users: bool = False
     is_draw: bool = False
+    is_lookup: bool = False
 
     @property
     def name(self) -> str:
@@ -92,9 +94,11 @@ def emit(call: Call, types: list[Type], flatten: Flatten, is_padded: bool = Fals
     is_handled, where = exceptions.is_handled(), locations.here()
     catches = call.may_raise and is_handled and guesses.make(CATCH)
     given = (*types, *[INT] * catches)
-    flags = follows_writes, is_handled, catches, is_padded, call.is_users, call.is_draw, caller.x64
+    is_draw = call.is_draw or call.is_lookup
+    flags = follows_writes, is_handled, catches, is_padded, call.is_users, is_draw, caller.x64
     modes = error_modes.changed_modes() if call.is_users else {}
     host = HostFunction(call.name, build, flatten, given, recipe.jax_arrays, where, *flags, modes)
+    host.is_lookup = call.is_lookup
     if call.is_users:
         _share_filters()
         heap.born(Marker("host_call"))  # So that earlier reads have earlier moments.

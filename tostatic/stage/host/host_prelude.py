@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tostatic.stage.containers import lists
+from tostatic.stage.containers import backlogs, lists
 from tostatic.stage.core import callees, exceptions
 from tostatic.stage.core.callees import serves
 from tostatic.stage.host import draws, effects
@@ -31,6 +31,9 @@ def shuffle(stream: object, x: Any, axis: int = 0) -> None:
 def choose(method: Any, stream: Any, /, population: Any, *args: object, **kwargs: object) -> Any:
     if method is random.Random.choice and not (args or kwargs) and len(population):
         return population[random.Random.randrange(stream, len(population))]  # It needs no range.
+    if backlogs.is_held_in(population) and draws.is_batch(method, args, kwargs):
+        count = args[0] if args else kwargs["k"]
+        return backlogs.picked(population, draws.positions(method, stream, len(population), count))
     chosen = method(stream, range(len(population)), *args, **kwargs)
     return [population[i] for i in chosen] if isinstance(chosen, list) else population[chosen]
 

@@ -22,6 +22,7 @@ from tostatic.base.checks import Failure
 from tostatic.base.dtypes import HIGHEST, LOWEST, is_tracer
 from tostatic.errors import RunError
 from tostatic.ir.ops import INT
+from tostatic.sizes import formulas
 from tostatic.stage.core import aliases, exceptions, flow, outside, records, trace
 from tostatic.stage.core.join import Arrival, Join
 from tostatic.stage.core.protocol import type_of
@@ -132,6 +133,13 @@ def bounded(value: Index, low: int, high: int) -> Index:
     return value
 
 
+def as_size(data: jax.Array, capacity: int) -> Index:
+    """The run-time int for the size of a padded axis."""
+    formula = formulas.current().of(data)
+    least = 0 if formula is None else sum(formulas.is_at_least(formula, n) for n in (1, 2))
+    return bounded(scalars.Scalar(data, int), least, capacity)
+
+
 def result_bounds(function: Arithmetic, a: Index, b: Index) -> tuple[int, int] | None:
     """The bounds of a result, for a function that is monotonic in each; None if it may wrap."""
     corners = [function(x, y) for x in bounds(a) for y in bounds(b)]
@@ -207,10 +215,15 @@ def _apply(function: Arithmetic, primitive: Callable[..., Any], a: Index, b: Ind
         return (form[2] - LOWEST) % 2**64 + LOWEST
     if form and form[1:] == (1, 0):
         return scalars.Scalar(form[0], int)
+    known = formulas.current()
+    formula = known.combined(exact, scalars.data_of(a), scalars.data_of(b)) if limits else None
+    if isinstance(formula, int):
+        return formula
     key = (id(form[0]), *form[1:]) if form else (function, _key(a), _key(b))
-    result = recording.builder.once(key, (a, b), lambda: primitive(data(a), data(b)))
-    result.linear = form
-    if function in (min, max):
+    made = recording.builder.once(key, (a, b), lambda: primitive(data(a), data(b)))
+    if (result := known.named(made, formula)) is made:
+        result.linear = form
+    if function in (min, max) and result is made:
         result.extreme = function, a, b
     return bounded(scalars.Scalar(result, int), *(limits or (LOWEST, HIGHEST)))
 

@@ -23,7 +23,7 @@ from tostatic.stage.core.attempts import attempt, caller, guards
 from tostatic.stage.core.heap import Place
 from tostatic.stage.core.lessons import Bet, Guess, Lessons, Restage
 from tostatic.stage.core.outside import Found
-from tostatic.stage.numbers import long_ints, mixed, scalars
+from tostatic.stage.numbers import long_ints, mixed, open_sizes, scalars
 
 _ITEM = re.compile(r"(?<!^args)(?<!^kwargs)\[[^][]*\]")
 
@@ -82,6 +82,8 @@ def python_number(found: Found) -> object:
     (value, source, path), lessons, inputs = found, attempt.lessons, outside.inputs
     kind, guess, text = type(value), Guess(Bet.NUMBER, path), repr(value)
     inputs.numbers[path] = text
+    if kind is int and (size := open_sizes.enter_length(path, value, source, path)) is not None:
+        return scalars.Scalar(size, int)
     before = lessons.numbers.get(path, text)
     has_changed = before != text and _same_kind(before, text) and not inputs.wants_constants
     fits = kind is not int or LOWEST <= value <= HIGHEST

@@ -28,6 +28,7 @@ from tostatic.stage.core.terms import Mode
 from tostatic.stage.core.trace import Flag
 from tostatic.stage.numbers import (
     array_like,
+    growth,
     indices,
     jax_origins,
     mixed,
@@ -103,6 +104,9 @@ class Scalar(Symbolic):
             return self
         if terms.mode is Mode.CONSTANT:
             return super().to_library(bridge)
+        if id(self.data) in terms.extents:
+            bridge.seen.has_padding = True
+            return growth.extent(Scalar(self.data, int))
         bridge.seen.has_numpy = True
         if terms.mode is Mode.SAMPLE:
             return self.kind(1)

@@ -11,10 +11,11 @@ import contextlib
 import dis
 import sys
 import sysconfig
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+import jax
 import numpy as np
 
 from tostatic.base import jax_internals, python_internals
@@ -42,14 +43,28 @@ _guarded = _Guarded()
 
 
 @contextlib.contextmanager
-def watching(function: object, classes: Iterable[type]) -> Iterator[None]:
-    """Around a call of `function`, which gets instances of these classes."""
+def watching(function: object, classes: Iterable[type]) -> Iterator[Callable[[], str]]:
+    """Around a call of `function`, which gets instances of these classes.
+
+    It gives what tells the name of the user's last function to run, if any has.
+    """
     watch = _Watch([base for kind in classes for base in kind.__mro__ if provenance.is_users(base)])
     if isinstance(function, FunctionType) and provenance.is_untouched(function):
         watch.packages.add(provenance.package_of(function))
     try:
         with _tracing(watch) if watch.packages else contextlib.nullcontext():
-            yield
+            yield lambda: watch.name
+    finally:
+        watch.finish()
+
+
+@contextlib.contextmanager
+def running(functions: Iterable[FunctionType]) -> Iterator[None]:
+    """Around code that is known to run these functions of the user's as they are."""
+    watch = _Watch([])
+    watch.visit_all(functions)
+    try:
+        yield
     finally:
         watch.finish()
 
@@ -57,10 +72,7 @@ def watching(function: object, classes: Iterable[type]) -> Iterator[None]:
 def guard_reads(functions: Iterable[object]) -> None:
     """For functions that will be converted, but too late to add guards of their own."""
     watch = _Watch([], allows_effects=True)
-    for function in functions:
-        if isinstance(function, FunctionType):
-            watch.name, watch.packages = function.__qualname__, {provenance.package_of(function)}
-            watch.visit(function, watch.name, ())
+    watch.visit_all(x for x in functions if isinstance(x, FunctionType))
     watch.finish()
 
 
@@ -99,7 +111,7 @@ class _Watch:
             return
         if is_generated(code) or code.co_filename.startswith("<string"):
             return
-        if (function := python_internals.function_of(frame)) in self.seen:
+        if (function := python_internals.function_of(frame)) in self.seen or _observes_jax(frame):
             return
         self.name = code.co_qualname
         for kind in self.classes:
@@ -109,6 +121,11 @@ class _Watch:
 
     def _refusal(self, what: str) -> Refusal:
         return Refusal(f"`{self.name}`, which is not converted here, and {what}", _ADVICE)
+
+    def visit_all(self, functions: Iterable[FunctionType]) -> None:
+        for function in functions:
+            self.name, self.packages = function.__qualname__, {provenance.package_of(function)}
+            self.visit(function, self.name, ())
 
     def visit(self, value: Any, path: str, names: Names) -> None:
         if (id(value), names) in self.seen:
@@ -192,6 +209,16 @@ class _Watch:
                 guards.holds(guards.answer(changes.still_holds, owner, key, value), path)
         if written:
             raise self._refusal(f"changes `{written[0]}`")
+
+
+def _observes_jax(frame: FrameType) -> bool:
+    """Whether JAX is telling a listener or a log handler of its own work, such as compiling."""
+    caller, is_logged = frame.f_back, False
+    while caller and not provenance.is_our_module(module := caller.f_globals.get("__name__") or ""):
+        if module.partition(".")[0] == "jax":
+            return is_logged or caller.f_globals is jax.monitoring.record_event.__globals__
+        caller, is_logged = caller.f_back, module == "logging"
+    return False
 
 
 def _is_stale(array: np.ndarray) -> bool:

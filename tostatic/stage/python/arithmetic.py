@@ -17,6 +17,7 @@ from tostatic.numpy import signals
 from tostatic.numpy.operand import Operand
 from tostatic.runtime.storage import UNBOUND
 from tostatic.scalars import python_numbers
+from tostatic.sizes import formulas
 from tostatic.stage.arrays import ndarrays
 from tostatic.stage.containers import lists, words
 from tostatic.stage.core import (
@@ -117,6 +118,8 @@ def _on_numbers(name: str, operands: Args) -> object:
             on_python_numbers(function, (a, b), {})  # Only for its check against overflow.
         found = _ON_INDICES[name](a, b)
         return kind(found) if indices.is_fixed(found) else Scalar(found.data, kind)
+    if name == "floordiv" and kinds == {int} and _divides_a_size(*operands):
+        return indices.divide(*operands)
     if kinds <= PYTHON_DTYPES.keys():
         result = on_python_numbers(function, operands, {})
     else:
@@ -127,6 +130,11 @@ def _on_numbers(name: str, operands: Args) -> object:
     if low > 0 and name == "floordiv" and (ends := indices.result_bounds(function, *operands)):
         indices.bounded(result, *ends)
     return result
+
+
+def _divides_a_size(size: indices.Index, by: indices.Index) -> bool:
+    has_formula = formulas.current().of(scalars.data_of(size)) is not None
+    return has_formula and indices.is_fixed(by) and by > 0 <= indices.bounds(size)[0]
 
 
 def _is_index(value: object) -> bool:

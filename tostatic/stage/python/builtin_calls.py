@@ -169,6 +169,8 @@ serves(dataclasses.field)(lambda **options: dataclasses.field(**options))
 @serves(list)
 def _list(items: object = ()) -> object:
     items = choices.single(items)
+    if edited := lists.edited_in(items):
+        return lists.new(list, edited.for_a_list())
     if type(items) is list:
         return lists.new(list, lists.contents(items))
     if type(items) is tuple:

@@ -12,6 +12,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -36,7 +37,22 @@ class _Dependent(Exception):
 
 
 def vectorise_loops(program: Program) -> Program:
-    if not any(map(_is_candidate, program.body.walk())):
+    return _vectorise(program, _is_candidate)
+
+
+def vectorise_for_gradients(program: Program) -> Program:
+    """No lane may run for nothing. Without stores, a batch might take far more memory."""
+
+    def is_safe(op: Op) -> bool:
+        inside = [*op.blocks[0].walk()] if _is_candidate(op) else []
+        is_whole = all(rewriting.never_breaks(x) for x in inside if x.blocks)
+        return is_whole and any(x.name == "set" for x in inside)
+
+    return _vectorise(program, is_safe)
+
+
+def _vectorise(program: Program, is_chosen: Callable[[Op], bool]) -> Program:
+    if not any(map(is_chosen, program.body.walk())):
         return program
     indices = Indices(program)
     renamed: Renaming = {}
@@ -45,7 +61,7 @@ def vectorise_loops(program: Program) -> Program:
         for op in block.ops:
             rewriting.rename([op] if renamed else [], renamed)
             try:
-                ops += _Lanes(op, indices).replace(renamed) if _is_candidate(op) else [op]
+                ops += _Lanes(op, indices).replace(renamed) if is_chosen(op) else [op]
             except _Dependent:
                 ops.append(op)
         block.ops = ops

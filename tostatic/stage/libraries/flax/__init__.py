@@ -7,3 +7,4 @@ from tostatic.stage.core import protocol
 protocol.adapts_later("flax.linen", f"{__name__}.flax_linen")
 protocol.adapts_later("flax.linen", f"{__name__}.linen_streams")
 protocol.adapts_later("flax.nnx", f"{__name__}.flax_nnx")
+protocol.adapts_later("flax.struct", f"{__name__}.flax_struct")

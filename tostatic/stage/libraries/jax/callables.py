@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,10 +19,11 @@ from tostatic.stage.core import aliases, callees, calls, heap, operations, outsi
 from tostatic.stage.core.attempts import attempt, guards
 from tostatic.stage.core.bridges import Bridge
 from tostatic.stage.core.callees import Args, Group, Keywords
+from tostatic.stage.core.join import Arrival, Join, Merging
 from tostatic.stage.core.outside import Found
 from tostatic.stage.core.protocol import Parts, adapts, type_of
 from tostatic.stage.core.provenance import Compiled
-from tostatic.stage.libraries.jax import callbacks, jax_calls
+from tostatic.stage.libraries.jax import callbacks, helpers, jax_calls, remade
 from tostatic.stage.numbers.scalars import is_jax, padded_of
 from tostatic.stage.objects import unconverted
 from tostatic.stage.objects.plain_objects import PlainObject
@@ -31,7 +33,11 @@ from tostatic.stage.python import functions
 @adapts(types.FunctionType)
 class Function(PlainObject[types.FunctionType]):
     def taken_apart(self) -> Parts | None:
-        return _function_parts(self.value) if heap.is_made(self.value) else None
+        return _function_parts(self.value) if heap.is_made(self.value) else remade.parts(self.value)
+
+    def merging(self, paths: Join) -> Merging:
+        found = remade.parts(self.value)
+        return Merging(remade.merged, (found.layout,)) if found else super().merging(paths)
 
     def copied(self, copy_part: Callable[[object], object], memo: dict[int, object]) -> object:
         return self.value
@@ -41,6 +47,13 @@ class Function(PlainObject[types.FunctionType]):
         is_copy = any(id(x) in aliases.links.anonymous for x in (self.value, other))
         if is_copy and other.__code__ is self.value.__code__:
             raise aliases.identity_is_lost()
+
+    def is_singular(self) -> bool:
+        """Each optimizer has its own functions. One with no variables is known by its code."""
+        function = self.value
+        has_defaults = any(x is not None for x in function.__defaults__ or ())
+        is_code = self._is_helpers_own and not (has_defaults or function.__kwdefaults__)
+        return not is_code and super().is_singular()
 
     def guarded(self, found: Found) -> object:
         for name in ("__code__", "__globals__"):
@@ -52,19 +65,18 @@ class Function(PlainObject[types.FunctionType]):
     def to_library(self, bridge: Bridge) -> object:
         function = self.value
         is_lambda = provenance.is_layer(function) and function.__name__ == "<lambda>"
-        if is_lambda or not provenance.is_library(function):
+        if is_lambda or not provenance.is_library(function) or helpers.holds_numbers(function):
             return bridge.stands_for(callbacks.wrap(function, bridge), function)
         is_held = outside.has(function) and not provenance.is_fixed(function)
+        is_held |= heap.is_made(function) and provenance.is_helper(function)
         # Linen's methods are converted when they are called.
         if not is_held or not function.__closure__ or flax_internals.is_linen_method(function):
             return function
         # A library's closure may hold the user's functions, arrays or settings.
-        outside.bring_cells(function)
+        if outside.has(function):
+            outside.bring_cells(function)
         cells = tuple(types.CellType() for _ in function.__closure__)
-        clone = types.FunctionType(
-            function.__code__, function.__globals__, None, function.__defaults__, cells
-        )
-        clone.__kwdefaults__ = function.__kwdefaults__
+        clone = helpers.with_cells(function, cells)
         bridge.stands_for(functools.update_wrapper(clone, function), function)
         with outside.as_constants():
             for cell, original in zip(cells, function.__closure__):
@@ -72,7 +84,15 @@ class Function(PlainObject[types.FunctionType]):
         return clone
 
     def from_library(self, bridge: Bridge) -> object:
-        return self.value
+        is_new = self._is_helpers_own and not outside.has(self.value)
+        return helpers.adopted(self.value, bridge) if is_new else self.value
+
+    @property
+    def _is_helpers_own(self) -> bool:
+        """Whether a call of a helper has made it, as one does for each optimizer."""
+        function = self.value
+        is_local = "<locals>" in function.__code__.co_qualname and provenance.is_helper(function)
+        return is_local and not (function.__closure__ and provenance.is_fixed(function))
 
 
 def _function_parts(function: types.FunctionType) -> Parts:
@@ -153,6 +173,23 @@ def _call_as_numpy(function: object, args: Args, kwargs: Keywords) -> object:
 
 @adapts(functools.partial, subclasses=False)
 class Partial(PlainObject[functools.partial[object]]):
+    def merging(self, paths: Join) -> Merging:
+        """One cannot be made blank and then filled, so a new one merges by its parts."""
+        if not heap.is_fresh(made := self.value, paths.start):
+            return Merging(Join.constant, (id(made),))
+        if heap.place(made.keywords, storage.CONTENTS).times or vars(made):
+            return Merging(Join.lost)  # It has been changed since it was made.
+        return Merging(_merge_partials, (len(made.args), tuple(made.keywords)))
+
+    def outlined(self) -> tuple[object, Sequence[object]]:
+        if not heap.is_made(made := self.value):
+            return super().outlined()
+        return functools.partial, (made.func, made.args, tuple(made.keywords.values()))
+
+    def is_same_as(self, other: object) -> None:
+        if any(id(x) in aliases.links.anonymous for x in (self.value, other)):
+            raise aliases.identity_is_lost()
+
     def to_library(self, bridge: Bridge) -> object:
         function, args, named = functions.parts_of_partial(self.value)
         function = callbacks.export_callable(function, bridge)
@@ -163,6 +200,23 @@ class Partial(PlainObject[functools.partial[object]]):
         made = self.value
         function, args, named = bridge.absorb((made.func, made.args, made.keywords))
         return calls.call(functools.partial, function, *args, **operations.fixed_items(named).data)
+
+
+callees.serves(operator.call)(lambda *args, **kwargs: calls.call(*args, **kwargs))
+
+
+def _merge_partials(join: Join, sources: Sequence[Arrival]) -> object:
+    def parts(source: Arrival) -> Arrival:
+        made = source.value
+        return source.having((made.func, made.args, tuple(made.keywords.values())))
+
+    function, args, values = join.merge(list(map(parts, sources)))
+    if not callable(function):  # It differs by path.
+        function, args = operator.call, (function, *args)
+    made = functools.partial(function, *args, **dict(zip(sources[0].value.keywords, values)))
+    aliases.links.anonymous[id(made)] = heap.born(made, join.region)
+    heap.born(made.keywords, join.region)
+    return made
 
 
 @adapts(jax.custom_jvp, jax.custom_vjp)

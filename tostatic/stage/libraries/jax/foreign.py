@@ -6,29 +6,46 @@ import functools
 import inspect
 import operator
 import types
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from tostatic.base import jax_internals, listener, python_internals
+from tostatic.base import (
+    equinox_internals,
+    flax_internals,
+    jax_internals,
+    listener,
+    python_internals,
+)
 from tostatic.base.checks import Failure
 from tostatic.base.dtypes import is_tracer
 from tostatic.errors import ProgramError, Refusal
 from tostatic.runtime import placement
-from tostatic.sizes import padded, replay
-from tostatic.stage.core import attempts, choices, exceptions, flow, operations, outside, provenance
+from tostatic.sizes import assumptions, formulas, padded, replay, stand_ins
+from tostatic.stage.core import (
+    attempts,
+    choices,
+    exceptions,
+    flow,
+    heap,
+    operations,
+    outside,
+    provenance,
+)
 from tostatic.stage.core.attempts import caller
 from tostatic.stage.core.bridges import Bridge, Seen
 from tostatic.stage.core.callees import Args, Callee, Effects, Group, Keywords, rule_for, serves
 from tostatic.stage.core.terms import Mode, Terms
 from tostatic.stage.core.trace import recording
 from tostatic.stage.libraries.jax import callbacks, passing
-from tostatic.stage.numbers import signalling, weak_types
+from tostatic.stage.numbers import growth, indices, signalling, weak_types
 from tostatic.stage.numbers.scalars import is_jax
 from tostatic.stage.objects import unconverted
 from tostatic.stage.python import functions
 
+JITTED = type(jax.jit(id))
 _INVALID = {"nan": (jax.debug_nans, jnp.isnan), "inf": (jax.debug_infs, jnp.isinf)}
 _NEVER_WITH_NUMPY = "jax", "jaxlib", python_internals.C_MODULES["operator"]
 
@@ -43,9 +60,12 @@ def call(function: Callee, args: Args, kwargs: Keywords, mode: Mode = Mode.JAX) 
                 value.data, *[functools.partial(call, function, args, x) for x in arms]
             )
     terms = passing.terms_of(function, args, kwargs, mode)
-    if mode is Mode.JAX and passing.transforms(function):
-        # A NumPy array of run-time size has no tracer. It can go as it is if JAX only hands it on.
-        bridge = Bridge(terms._replace(keeps_padded=True))
+    if mode is not Mode.JAX:
+        return _cross(function, args, kwargs, Bridge(terms))
+    # Equinox would take one of our values for no array, and so would not map over it.
+    if passing.transforms(function) and jax_internals.maker(function) != equinox_internals.MAPPING:
+        # An array of run-time size has no tracer. It can go as it is if JAX only hands it on.
+        bridge = Bridge(terms._replace(keeps_padded=True, boxes_padded=_is_gradient(function)))
         with flow.Trial() as trial:
             try:
                 return _cross(function, args, kwargs, bridge)
@@ -53,7 +73,45 @@ def call(function: Callee, args: Args, kwargs: Keywords, mode: Mode = Mode.JAX) 
                 if not bridge.seen.has_kept:
                     raise
                 trial.abandon()
-    return _cross(function, args, kwargs, Bridge(terms))
+    return _with_sizes(function, args, kwargs, terms)
+
+
+def _is_gradient(function: Callee) -> bool:
+    """Whether each slope that it gives has the shape of its argument, as a Jacobian's has not."""
+    is_plain = jax_internals.maker(function) in {"grad", "value_and_grad"}
+    is_filtered = jax_internals.maker(function) in equinox_internals.REVERSING
+    return is_plain or is_filtered or flax_internals.is_gradient(function)
+
+
+def _with_sizes(function: Callee, args: Args, kwargs: Keywords, terms: Terms) -> object:
+    """Try each way in which run-time sizes can reach a function."""
+    refusals: list[Refusal] = []
+    layer, ways = None, [terms]
+    for way in ways:
+        bridge = Bridge(way)
+        with flow.Trial() as trial:
+            try:
+                return _cross(function, args, kwargs, bridge)
+            except Refusal as error:
+                refusals.append(error)
+                if way is terms:
+                    ways += (terms._replace(extents=x) for x in _extents(bridge.seen.numbers))
+                if bridge.seen.has_padding and not layer:
+                    layer = _as_layer(function, args)
+                if not (layer or ways[1:]):
+                    raise
+                trial.abandon()
+    if layer:  # Its own source then takes a step at a time, and may write to its state.
+        return functions.call_converted(*layer, kwargs)
+    refusals[-1].culprit = tuple(refusal.culprit for refusal in refusals)
+    raise refusals[-1]
+
+
+def _extents(numbers: Sequence[Any]) -> list[frozenset[int]]:
+    """The ints that may be meant as sizes: those that are some array's, and then all."""
+    ints = [] if outside.inputs.has_symbols else list(filter(growth.is_run_time_size, numbers))
+    likely = [x for x in ints if indices.bounds(x)[0] >= 0 and indices.bounds(x)[1] < 2**31 - 1]
+    return list(dict.fromkeys(frozenset(id(x.data) for x in y) for y in (likely, ints) if y))
 
 
 for _mode in Mode:
@@ -89,16 +147,17 @@ def _cross(function: Callee, args: Args, kwargs: Keywords, bridge: Bridge) -> ob
 
     is_kept = provenance.is_ours(function) or provenance.is_untouched(function)
     target = function if is_kept or provenance.is_layer(function) else bridge.export(function)
+    target = stand_ins.for_any_size(target)
     given = tuple(export(i, x) for i, x in enumerate(args))
     named = {k: export(k, x) for k, x in kwargs.items()}
     if seen.classes and (layer := _as_layer(function, args)):
         return functions.call_converted(*layer, kwargs)
     marked = seen.marked.copy()
-    run = functools.partial(replay.call_jax, _read_only(target)) if seen.has_padding else target
+    run = functools.partial(_replayed, target) if seen.has_padding else target
     try:
         with (
             callbacks.surrounded(callbacks.AROUND_LIBRARY_CODE),
-            unconverted.watching(function, seen.classes),
+            unconverted.watching(function, seen.classes) as users_function,
             jax.enable_x64(caller.x64),
             recording.builder.running_jax(uses_jax),
             listener.listening() as heard,
@@ -111,6 +170,13 @@ def _cross(function: Callee, args: Args, kwargs: Keywords, bridge: Bridge) -> ob
                 raise _refusal(error, function, seen) from error
             exceptions.mark_genuine(error)
         raise
+    is_jitted = isinstance(function, JITTED) and not provenance.is_fixed(function)
+    has_symbols = seen.has_padding or outside.inputs.has_symbols
+    if has_symbols and formulas.current().sizes and (is_jitted or users_function()):
+        name = users_function() or getattr(function, "__name__", "function")
+        raise Refusal(f"`{name}`, {assumptions.UNSEEN}", "Give it an array of a fixed size.")
+    if seen.boxes:  # Only converted code knows the padding in one for what it is.
+        raise Refusal("a derivative of a library's function, on an array of run-time size", "")
     _heed_settings(function, (given, named), result)
     if _may_compute_with_numpy(function, seen) and _gives_numpy(target, args, kwargs, result):
         return call(function, args, kwargs, Mode.KEEP)
@@ -143,21 +209,34 @@ def _as_layer(function: Any, args: Args) -> tuple[types.FunctionType, Args] | No
     return (function, args) if provenance.is_layer(function) else None
 
 
-def _read_only(function: Callee) -> Callee:
-    """Replaying on padded arrays works on copies of the arguments, so a write would be lost."""
+def _replayed(function: Callee, /, *args: object, **kwargs: object) -> object:
+    """It may be traced many times, and on copies of its arguments, so a write to those is refused.
+
+    What the user's callbacks write stands once.
+    """
+    start, had_symbols = heap.moment(), outside.inputs.has_symbols
+    ends = [start]
 
     def checked(*args: object, **kwargs: object) -> object:
         layout: object
         before, layout = jax.tree.flatten((args, kwargs))
-        result = function(*args, **kwargs)
+        heap.restore(start)
+        outside.inputs.has_symbols = True
+        try:
+            result = function(*args, **kwargs)
+        finally:
+            outside.inputs.has_symbols = had_symbols
         after, new_layout = jax.tree.flatten((args, kwargs))
         if layout != new_layout or any(map(operator.is_not, before, after)):
             what = "a library's write to an object, in a call with an array of run-time size"
             raise Refusal(what, "Give it an array of a fixed size, with a mask.")
+        ends.append(heap.moment())
         return result
 
     checked.__name__ = getattr(function, "__name__", "")
-    return checked
+    result = replay.call_jax(checked, *args, **kwargs)
+    heap.restore(ends[-1])
+    return result
 
 
 def _heed_settings(function: object, arguments: object, result: object) -> None:

@@ -13,7 +13,7 @@ from jax.ad_checkpoint import checkpoint_name
 from jax.experimental import io_callback
 
 from tostatic.base import jax_internals
-from tostatic.base.dtypes import PYTHON_DTYPES, is_tracer
+from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Refusal
 from tostatic.numpy import nests
 from tostatic.runtime import steps
@@ -25,7 +25,6 @@ from tostatic.stage.core import callees, calls, choices, operations, outside, pr
 from tostatic.stage.core.bridges import Bridge
 from tostatic.stage.core.callees import Args, Callee, Effects, Group, Keywords, serves
 from tostatic.stage.core.lessons import DATA
-from tostatic.stage.core.protocol import type_of
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.terms import Mode, Rules
 from tostatic.stage.libraries.jax import callbacks, foreign, passing
@@ -33,7 +32,7 @@ from tostatic.stage.loops import iteration
 from tostatic.stage.numbers import indices, jax_origins, mixed, symbols, weak_types
 from tostatic.stage.numbers.scalars import Scalar, data_of, is_jax, is_number
 
-JITTED = type(jax.jit(id))
+JITTED = foreign.JITTED
 row = functools.partial(callees.rule_for, effects=Effects.PURE)
 
 
@@ -171,16 +170,6 @@ def as_jax(value: object) -> object:
 
 
 # Where JAX leaves the work to NumPy or Python
-
-
-@row(jnp.reshape)
-def _reshape(function: Callee, args: Args, kwargs: Keywords) -> object:
-    given = dict(zip(("a", "shape", "order"), args)) | kwargs
-    is_numpy = passing.is_host(array := given.get("a")) and type_of(array) not in PYTHON_DTYPES
-    if not is_numpy or "shape" not in given or given.get("out_sharding") is not None:
-        return call(function, args, kwargs)
-    method = operations.get_attribute(array, "reshape")
-    return calls.call(method, given["shape"], order=given.get("order", "C"))
 
 
 @row(jax.lax.stop_gradient, checkpoint_name)

@@ -17,6 +17,7 @@ from tostatic.ir import sharding
 from tostatic.ir.division import Division
 from tostatic.ir.program import Op, Var
 from tostatic.runtime import placement
+from tostatic.sizes import windows
 from tostatic.stage.core import bridges, exceptions, outside
 from tostatic.stage.core.attempts import caller
 from tostatic.stage.core.callees import Args, Callee, Keywords
@@ -70,6 +71,9 @@ class JaxBuilder(Builder):
             return inputs[0]
         if primitive.name == "jit" and inlining.is_worthwhile(params):
             return self._inline(params, inputs)
+        if primitive is jax.lax.conv_general_dilated_p and windows.is_ragged(inputs, params):
+            with set_current_trace(self):
+                inputs, params = windows.made_even(inputs, params)
         types, effects = primitive.abstract_eval(*map(jax.typeof, inputs), **params)
         if primitive.name == "device_put":
             results = self._leaf(primitive, inputs, params, types, effects)

@@ -20,7 +20,16 @@ from tostatic.runtime.guards import Aspect
 from tostatic.sizes import padded
 from tostatic.stage.arrays import ndarrays
 from tostatic.stage.arrays.ndarrays import NDArray
-from tostatic.stage.core import bridges, calls, choices, heap, operations, outside, provenance
+from tostatic.stage.core import (
+    anatomy,
+    bridges,
+    calls,
+    choices,
+    heap,
+    operations,
+    outside,
+    provenance,
+)
 from tostatic.stage.core.attempts import caller, guards
 from tostatic.stage.core.callees import Args, Keywords
 from tostatic.stage.core.protocol import type_of
@@ -43,6 +52,10 @@ def terms_of(function: object, args: Args, kwargs: Keywords, mode: Mode) -> Term
     """The terms on which the values of this call cross."""
     module, name = provenance.module_of(function), getattr(function, "__name__", "")
     is_derivative = name.removeprefix("filter_") in jax_internals.REVERSING
+    has_aux = is_derivative and kwargs.get("has_aux", args[2:] and args[2]) is True
+    if anatomy.is_object(function) and maker(function) in equinox_internals.REVERSING:
+        with outside.as_constants():
+            has_aux = heap.read(function, equinox_internals.HAS_AUX) is True
     hands_back = _hands_back(function, args)
     return Terms(
         mode,
@@ -50,7 +63,7 @@ def terms_of(function: object, args: Args, kwargs: Keywords, mode: Mode) -> Term
         marks=hands_back or module in jax_internals.TRANSFORMED_MODULES,
         restores=hands_back,
         is_tree=module in jax_internals.TREE_MODULES,
-        has_aux=is_derivative and kwargs.get("has_aux", args[2:] and args[2]) is True,
+        has_aux=has_aux,
     )
 
 

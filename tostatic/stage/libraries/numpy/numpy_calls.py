@@ -18,9 +18,9 @@ from tostatic.base import numpy_internals
 from tostatic.errors import Refusal
 from tostatic.numpy import apply, linalg, nests
 from tostatic.numpy.operand import Operand, Outcome
-from tostatic.sizes import padded
+from tostatic.sizes import padded, replay
 from tostatic.sizes.meanings import Run
-from tostatic.stage.arrays import layouts, ndarrays, views, windows
+from tostatic.stage.arrays import layouts, ndarrays, reshaping, views, windows
 from tostatic.stage.arrays.ndarrays import Buffer, NDArray
 from tostatic.stage.containers import lists, mixed_sequences, stacking, text
 from tostatic.stage.containers.rows import Rows
@@ -40,6 +40,7 @@ from tostatic.stage.core import (
     provenance,
 )
 from tostatic.stage.core.callees import Args, Effects, Keywords
+from tostatic.stage.core.lessons import Bet
 from tostatic.stage.core.protocol import of, type_of
 from tostatic.stage.core.records import VALUE
 from tostatic.stage.core.trace import recording
@@ -124,7 +125,9 @@ def _or_source(function: Function, args: Args, kwargs: Keywords) -> object:
         except Refusal as refusal:
             source = _python_source(function)
             taking_over = map(plain_objects.takes_over_numpy, (*args, *kwargs.values()))
-            if source is None or blame.blamed(refusal) or any(taking_over):
+            # An open size is worth keeping, and any other guess is better dropped.
+            may_be_fixed = any(x.bet is not Bet.SIZE for x in blame.blamed(refusal))
+            if source is None or may_be_fixed or any(taking_over):
                 raise
             trial.abandon()
             by_name = refusal
@@ -380,6 +383,31 @@ def _with_symbols(function: Function, first: object, args: Args, kwargs: Keyword
     return made
 
 
+def _reshape(function: Function, array: object, args: Args, kwargs: Keywords) -> object:
+    if kwargs or len(args) < 2 or (args[2:] and function is np.reshape):
+        return NotImplemented
+    if (shape := reshaping.run_time_shape(array, args[1:] if args[2:] else args[1])) is None:
+        return NotImplemented
+    array = calls.apply(np.asarray, array)
+    made = ndarrays.new_array(reshaping.reshaped(array, shape, ValueError), False, array.writeable)
+    return ndarrays.maybe_sharing(made, [array], "`reshape`")
+
+
+def _with_extents(function: Function, array: object, args: Args, kwargs: Keywords) -> object:
+    """The tables take only a constant for these sizes."""
+    sizes = choices.single(args[1]) if len(args) == 2 and not kwargs else ()
+    sizes = tuple(map(choices.single, sizes if type(sizes) is tuple else [sizes]))
+    varying = [size for size in sizes if type(size) is not int]
+    is_apt = varying and all(map(growth.is_run_time_size, varying))
+    if not isinstance(array, NDArray) or not is_apt:
+        return NotImplemented
+    extents = [growth.extent(operations.index(size)) for size in sizes]
+    made = replay.call(symbols.SHAPED[function], array.contents(), extents)
+    if function is np.tile:
+        return ndarrays.new_array(made, False)
+    return ndarrays.maybe_sharing(ndarrays.new_array(made, False, False), [array], "`broadcast_to`")
+
+
 def _range_up_to(function: Function, stop: Any, args: Args, kwargs: Keywords) -> object:
     """Unlike the tables, this keeps what is known of the length: its bound, and its identity."""
     is_index = is_run_time(stop) and type_of(stop) in (int, np.int64, np.longlong)
@@ -422,6 +450,8 @@ _SPECIAL_CASES: list[tuple[Container[object], Function]] = [
     ({getattr(np, name) for name in _TO_METHOD.split()}, _by_jax_method),
     ((np.asarray, np.asanyarray), _view_of_jax),
     (symbols.SHAPED, _with_symbols),
+    ((np.reshape, np.ndarray.reshape), _reshape),
+    ((np.tile, np.broadcast_to), _with_extents),
     ((np.arange,), _range_up_to),
     (_END_TO_END, _end_to_end),
     (views.RULES, _as_view),

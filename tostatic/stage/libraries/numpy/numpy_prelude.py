@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
@@ -13,7 +12,7 @@ import numpy as np
 from numpy import ndarray
 from numpy.typing import ArrayLike, DTypeLike
 
-from tostatic.stage.arrays import ndarrays, views
+from tostatic.stage.arrays import views
 from tostatic.stage.core import callees, exceptions
 from tostatic.stage.core.callees import Effects, serves
 from tostatic.stage.core.protocol import adapts
@@ -173,25 +172,6 @@ def vectorize(
     return each
 
 
-def reshape(array: ArrayLike, shape: Any) -> object:
-    whole: Any = np.asarray(array)
-    items = whole.ravel()
-    is_sequence = isinstance(shape, (tuple, list)) or np.ndim(shape)
-    shape = [operator.index(n) for n in (shape if is_sequence else (shape,))]
-    known, unknown = math.prod(1 if n < 0 else n for n in shape), sum(n < 0 for n in shape)
-    if unknown > 1 or ((not known or len(items) % known) if unknown else known != len(items)):
-        raise ValueError("cannot reshape the array into this shape")
-    positions = np.zeros((), int)
-    for n in shape:
-        size = len(items) // known if n < 0 else n
-        positions = positions[..., None] * size + np.arange(size)
-    return ndarrays.maybe_sharing(items[positions], (whole,), "`reshape`")
-
-
-def reshape_method(array: ArrayLike, *shape: int | Shape) -> object:
-    return reshape(array, shape[0] if len(shape) == 1 else shape)
-
-
 def insert(arr: ArrayLike, obj: int, values: ArrayLike, axis: int | None = None) -> ndarray:
     if np.ndim(obj) or isinstance(obj, (slice, bool, np.bool_)):
         exceptions.refuse("`np.insert` at several places", "Insert at one.")
@@ -320,8 +300,6 @@ def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[ndarray, ...
 
 # For a call that the tables refuse.
 SOURCES: dict[object, Function] = {
-    np.reshape: reshape,
-    np.ndarray.reshape: reshape_method,
     np.insert: insert,
     np.pad: pad,
     np.partition: partition,

@@ -70,9 +70,14 @@ def test_every_size_gives_what_plain_python_gives(function, either_way):
         for a, b in zip(got, want, strict=True):
             assert np.shape(a) == np.shape(b)
             np.testing.assert_allclose(a, b, rtol=1e-5)
-    is_kernel = "a kernel" in compiled.explain(batch(function, 2))
-    needs_size = function is squeezed or (function is printing and not is_kernel)
-    assert len(compiled.programs) == (3 if needs_size else 1)
+    assert len(compiled.programs) == (3 if function is squeezed else 1)
+
+
+def test_a_fixed_size_stays_so_though_an_open_one_equals_it():
+    compiled = to_static(lambda x: x.sum(), [InputSpec([None, 3], "float64")])
+    assert [compiled(np.ones((n, 3))) for n in (3, 5)] == [9, 15] and len(compiled.programs) == 1
+    with pytest.raises(ValueError, match="must be"):
+        compiled(np.ones((5, 5)))
 
 
 def test_a_raise_survives():

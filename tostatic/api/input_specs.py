@@ -1,0 +1,105 @@
+"""`input_spec`: whether a call fits it, and what stands for its arrays in `save`."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from tostatic.base.spec import ANY_SIZE, InputSpec
+from tostatic.stage.arrays.array_inputs import Placeholder
+
+
+def as_spec(leaf: Any) -> Any:
+    is_array = type(leaf) in (np.ndarray, np.memmap) and leaf.dtype.kind in "biufc"
+    return InputSpec.from_tensor(leaf) if is_array or isinstance(leaf, jax.Array) else leaf
+
+
+def placeholders(has_one_batch: bool, sample: int | None = None) -> Callable[..., Placeholder]:
+    """has_one_batch: whether the open first axes are all equal. sample: fixes every open size."""
+    scope, unnamed = jax.export.SymbolicScope(), itertools.count(1)
+
+    def dimension(axis: int, size: int | str | None) -> Any:
+        if isinstance(size, int):
+            return size
+        name = size or ("batch" if has_one_batch and not axis else f"{ANY_SIZE}{next(unnamed)}")
+        return sample or jax.export.symbolic_shape(name, scope=scope)[0]
+
+    def make(spec: InputSpec) -> Placeholder:
+        shape = tuple(itertools.starmap(dimension, enumerate(spec.shape)))
+        return Placeholder(shape, spec.dtype, spec.library)
+
+    return make
+
+
+def _paired(spec: Any, value: Any, path: str, use: Callable[[InputSpec, Any, str], None]) -> None:
+    """Call `use(spec, array, path)` for each array in `value` that has a spec."""
+    if isinstance(spec := as_spec(spec), InputSpec):
+        return use(spec, value, path)
+    if not isinstance(spec, (list, tuple, dict)):
+        return
+    keys = list(spec) if isinstance(spec, dict) else range(len(spec))
+    is_alike = isinstance(value, dict if isinstance(spec, dict) else (list, tuple))
+    if (
+        not is_alike
+        or len(value) != len(spec)
+        or (isinstance(spec, dict) and set(keys) - set(value))
+    ):
+        wanted = f"the keys {keys}" if isinstance(spec, dict) else f"{len(spec)} items"
+        raise TypeError(f"`{path}` must have {wanted}, as its spec does, but is {value!r:.60}")
+    for key in keys:
+        _paired(spec[key], value[key], f"{path}[{key!r}]", use)
+
+
+def require_fit(specs: Sequence[object], args: Sequence[object], names: Sequence[str]) -> None:
+    """Raise an error that names the argument, what was expected and what came."""
+    sizes: dict[str, tuple[int, str]] = {}
+
+    def check(spec: InputSpec, value: object, path: str) -> None:
+        wanted = f"`{path}` must be {spec.dtype}{list(spec.shape)}"
+        if not isinstance(value, (np.ndarray, np.generic, jax.Array)):
+            raise TypeError(f"{wanted}, but is a {type(value).__name__}")
+        came = f"{wanted}, but is {value.dtype}{list(value.shape)}"
+        if value.dtype != spec.dtype:
+            raise TypeError(came)
+        pairs = list(zip(spec.shape, value.shape))
+        if value.ndim != len(spec.shape) or any(isinstance(a, int) and a != b for a, b in pairs):
+            raise ValueError(came)
+        for name, size in pairs:
+            if isinstance(name, str) and sizes.setdefault(name, (size, path))[0] != size:
+                raise ValueError(f"{came}, and `{sizes[name][1]}` has {name}={sizes[name][0]}")
+
+    for spec, value, name in zip(specs, args, names):
+        _paired(spec, value, name, check)
+
+
+def _arguments(function: object, args: Sequence[object]) -> Iterator[tuple[str, int | str]]:
+    """Each parameter's name, and its position or keyword in this call. `self` has no spec."""
+    code = getattr(function, "__code__", None) or type(function).__call__.__code__
+    names = list(code.co_varnames[: code.co_argcount])
+    is_bound = not hasattr(function, "__code__") or hasattr(function, "__self__")
+    names = names[is_bound:] + [f"args[{i}]" for i in range(len(names) - is_bound, len(args))]
+    for position, name in enumerate(names):
+        if position or is_bound or name not in ("self", "cls"):
+            yield name, position if position < len(args) else name
+
+
+def open_axes(
+    function: Any, input_spec: Sequence[object], args: Sequence[object], kwargs: dict[str, object]
+) -> dict[int, set[int]]:
+    """By the id of each array of a call that fits the specs, the axes that they leave open."""
+    given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
+    listed = [(s, n, key) for s, (n, key) in zip(input_spec, _arguments(function, args))]
+    listed = [entry for entry in listed if entry[2] in given]
+    require_fit([x[0] for x in listed], [given[x[2]] for x in listed], [x[1] for x in listed])
+    found: dict[int, set[int]] = {}
+
+    def note(spec: InputSpec, value: object, _: str) -> None:
+        found[id(value)] = {axis for axis, n in enumerate(spec.shape) if not isinstance(n, int)}
+
+    for spec, name, key in listed:
+        _paired(spec, given[key], name, note)
+    return found

@@ -1,0 +1,137 @@
+"""Runs a program whose inputs have open sizes, and notices a size that deserves its own."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+import time
+from collections.abc import Callable
+from typing import Any, Protocol, cast
+
+import numpy as np
+from jax.typing import ArrayLike
+
+from tostatic.base import limits
+from tostatic.errors import RunError
+from tostatic.runtime import launching, placement
+from tostatic.runtime.endings import Outgrown
+from tostatic.runtime.guards import Matcher
+from tostatic.runtime.host_calls import HostCalls
+from tostatic.runtime.plan import Plan, Write
+from tostatic.runtime.steps import Kept, Run
+from tostatic.stage.driver import Staged
+
+WORN = "a size has come so often that a program of its own pays"
+_LEAST_LOSS = 1 / 4  # The share of its time that a program is taken to lose by not knowing a size.
+_COUNTED = 4096  # With more sizes than this, the accounts start afresh.
+_COPIED = 2**16  # With fewer bytes than this, a second copy by JAX is quicker than aligning one.
+Sizes = tuple[int, ...]
+
+
+class Runs(Protocol):
+    plan: Plan
+
+    def run(self, inputs: list[ArrayLike], kept: Kept, calls: HostCalls | None = None) -> Any: ...
+
+
+class Worn(Outgrown):
+    """The call must be tried again with fixed sizes."""
+
+    def __init__(self) -> None:
+        pass
+
+
+class OpenRunner:
+    """Keeps account of the time that each size loses. Once that would have paid for compiling, the
+    program turns the size away. So the whole never takes much over twice the best choice's time.
+
+    began: when compiling did. pads: whether `inner` needs each array at its capacity.
+    """
+
+    def __init__(self, inner: Runs, staged: Staged, pads: bool, began: float) -> None:
+        self.inner, self.plan, inputs = inner, inner.plan, staged.program.inputs
+        self._positions = [inputs.index(size.input) for size in staged.open_sizes]
+        self._room = math.prod(size.capacity for size in staged.open_sizes) if pads else 0
+        self._padded = [(inputs.index(x), x.type.shape) for x in staged.open_arrays if pads]
+        self._written = list(_written(staged).values()) if pads else []
+        self._spent, self._price = time.perf_counter() - began, math.inf
+        self._has_effects = bool(staged.plan.writes or inner.plan.host_functions)
+        self._lost: dict[Sizes, float] = {}
+        self._worn: set[Sizes] = set()
+
+    def matcher(self, match: Matcher) -> Callable[..., Any]:
+        def unless_worn(*call: Any) -> Any:
+            found = match(*call)
+            is_worn = self._worn and type(found) is tuple and self._sizes(found[0]) in self._worn
+            return WORN if is_worn else found
+
+        return unless_worn
+
+    def _sizes(self, inputs: list[Any]) -> Sizes:
+        return tuple([int(inputs[position]) for position in self._positions])
+
+    def run(self, inputs: list[ArrayLike], kept: Kept, calls: HostCalls | None = None) -> Any:
+        sizes, start = self._sizes(inputs), time.perf_counter()
+        corners = [tuple(map(slice, np.shape(inputs[position]))) for position in self._written]
+        for position, shape in self._padded:
+            inputs[position] = padded(inputs[position], shape, position in self._written)
+        for position, corner in zip(self._written, corners):
+            cast(list[object], kept).append(np.asarray(inputs[position])[corner])
+        launched = time.perf_counter()
+        try:
+            result = self.inner.run(inputs, kept, calls)
+        except RunError:
+            # Padding may have used up the memory, or an int that was a constant has overflowed.
+            if self._has_effects:
+                raise
+            self._worn.add(sizes)
+            raise Worn from None
+        self._note(sizes, launched - start, time.perf_counter() - launched)
+        return result
+
+    def _note(self, sizes: Sizes, padding: float, running: float) -> None:
+        if self._price == math.inf:  # XLA compiles in the first run.
+            self._price = self._spent + running
+            return
+        share = max(1 - math.prod(sizes) / self._room, _LEAST_LOSS) if self._room else _LEAST_LOSS
+        if len(self._lost) > _COUNTED:
+            self._lost.clear()
+        lost = self._lost[sizes] = self._lost.get(sizes, 0) + padding + running * share
+        if lost > self._price and len(self._worn) < limits.WORN_SIZES:
+            self._worn.add(sizes)
+
+
+def _written(staged: Staged) -> dict[int, int]:
+    """By its position among the writes, the input for each open array that is written to."""
+    to_arrays = [at for at, write in enumerate(staged.plan.writes) if write.key is ...]
+    pairs = zip(to_arrays, staged.stores.values(), strict=True)
+    return {at: x for at, x in pairs if staged.program.inputs[x] in staged.open_arrays}
+
+
+def plan_for_copies(staged: Staged) -> Plan:
+    """For a run on padded copies. They follow the kept objects, and show what the call has read."""
+
+    def cut(write: Write, run: Run) -> np.ndarray:
+        return np.asarray(write.build(run))[tuple(map(slice, run.kept[write.owner].shape))]
+
+    writes, written = list(staged.plan.writes), _written(staged)
+    for before, at in enumerate(written, -len(written)):
+        build = functools.partial(cut, writes[at])
+        writes[at] = dataclasses.replace(writes[at], build=build, before=before)
+    return dataclasses.replace(staged.plan, writes=writes) if written else staged.plan
+
+
+def padded(array: Any, shape: tuple[int, ...], must_copy: bool) -> ArrayLike:
+    """On the host, because a device would compile the padding anew for each size."""
+    if array.shape == shape and not must_copy:
+        return array
+    corner = tuple(map(slice, array.shape))
+    if array.nbytes < _COPIED:
+        room = np.zeros(shape, array.dtype)
+    else:
+        room = launching.shareable(shape, array.dtype)
+        for axis, size in enumerate(array.shape):
+            room[(*corner[:axis], slice(size, None))] = 0
+    room[corner] = np.asarray(array)
+    return placement.beside(room, array) if getattr(array, "committed", False) else room
