@@ -16,7 +16,6 @@ REFUSED = """save savez savez_compressed savetxt load loadtxt genfromtxt fromfil
     lib.npyio.DataSource ma.sum ndarray.dump ndarray.tofile ndarray.resize
     ndarray.setflags"""
 NAMES = [f"numpy.{name}" for name in REFUSED.split()]
-NAMES += ["scipy.io.loadmat", "scipy.optimize.minimize", "scipy.show_config"]
 
 
 def test_callees_with_unknown_effects_are_refused_even_on_constants():
@@ -33,7 +32,7 @@ def test_callees_with_unknown_effects_are_refused_even_on_constants():
     "name",
     """numpy.add numpy.add.reduce numpy.sum numpy.roots numpy.float32 numpy.ndarray.sum
     numpy.linalg.inv numpy.polynomial.legendre.leggauss scipy.special.erf
-    scipy.signal.lfilter""".split(),  # noqa: SIM905
+    scipy.linalg.solve""".split(),  # noqa: SIM905
 )
 def test_callees_that_only_compute_are_pure(name):
     assert callees.row_of(pkgutil.resolve_name(name)).effects is Effects.PURE

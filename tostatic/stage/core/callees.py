@@ -17,6 +17,7 @@ from tostatic.errors import Refusal
 from tostatic.runtime import storage
 from tostatic.stage.core import anatomy, provenance
 from tostatic.stage.core.provenance import Compiled
+from tostatic.transpile.convert import is_nested
 
 F = TypeVar("F")
 Callee = Callable[..., object]
@@ -227,7 +228,8 @@ def _runs_its_own_code(callee: Any) -> bool:
     if provenance.is_ours(callee):
         return True
     if kind is types.FunctionType:
-        return provenance.is_library(callee)
+        is_scipys = provenance.is_scipys_python(callee) and not is_nested(callee.__code__)
+        return is_scipys or provenance.is_library(callee)
     return not storage.is_python_class(kind) or (
         provenance.is_library(kind) and provenance.is_library(kind.__call__)
     )

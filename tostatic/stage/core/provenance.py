@@ -14,7 +14,7 @@ import numpy as np
 
 from tostatic.base import equinox_internals, flax_internals, jax_internals, python_internals
 from tostatic.base.spec import InputSpec
-from tostatic.runtime.storage import Items, Marker, per_class
+from tostatic.runtime.storage import Items, Marker, is_python_class, per_class
 from tostatic.transpile.convert import is_nested
 
 # Traced as they are: they work on JAX's tracers, and are pure apart from their arguments.
@@ -22,7 +22,9 @@ TRACED = {"jax", "jaxlib", "flax", "equinox", "optax", "chex", "jaxtyping", "ein
 TRACED.add("jax2onnx")  # Once imported, it stands in for some of JAX's functions.
 # Those parts of them that are plain Python around JAX's functions, and that can be converted too.
 HELPERS = ("optax", "flax.training", "jax.example_libraries.optimizers")
-NUMPY = {"numpy", "scipy"}
+# Its compiled parts are a library's, like NumPy's. Its Python is converted, but needs no guards.
+SCIPY = "scipy"
+NUMPY = {"numpy", SCIPY}
 # Called as they are, on constants only.
 PURE = {
     "math", "cmath", "operator", "re", "string", "enum", "typing", "abc", "numbers", "struct",
@@ -95,11 +97,17 @@ def is_ignored(module: str) -> bool:
     return any(module == name or module.startswith(f"{name}.") for name in _ignored_modules)
 
 
+def is_scipys_python(value: object) -> bool:
+    """Whether it is a function or a class that SciPy has in Python, or an instance of one."""
+    kind = value if isinstance(value, type) else type(value)
+    return package_of(value) == SCIPY and (type(value) is FunctionType or is_python_class(kind))
+
+
 def is_library(value: object) -> bool:
     if isinstance(value, FunctionType) and is_nested(value.__code__):
         return False  # Made by a converted layer, and so converted too.
     package = package_of(value)
-    if package == "jax" and _only_calls(value):
+    if (package == "jax" and _only_calls(value)) or is_scipys_python(value):
         return False
     return package in TRACED or package in NUMPY or package in PURE
 
@@ -120,11 +128,17 @@ def is_fixed(value: object) -> bool:
     if isinstance(value, ModuleType):
         is_listed = value.__name__.partition(".")[0] in TRACED | NUMPY | {"math", "operator"}
         return is_listed or is_our_module(value.__name__)
+    if is_scipys_python(value):
+        return _is_published(value) or (type(value) is FunctionType and _is_global(value))
     if not is_library(value) and not is_ours(value):
         return False
     if isinstance(value, FunctionType):
         return not value.__closure__ or is_ours(value) or _is_published(value)
     return isinstance(value, type) or _is_published(value)
+
+
+def _is_global(function: FunctionType) -> bool:
+    return not (function.__closure__ or "<locals>" in function.__code__.co_qualname)
 
 
 def _is_published(value: object) -> bool:
@@ -182,12 +196,12 @@ def is_opaque_class(kind: type) -> bool:
     if any(base in _opaque or base.__module__ in _HANDLE_MODULES for base in kind.__mro__):
         return True
     package = package_of(kind)
-    return package in NUMPY | PURE or package in ("jax", "jaxlib")
+    return package in (*NUMPY, *PURE, "jax", "jaxlib") and not is_scipys_python(kind)
 
 
 def is_users(value: object) -> bool:
     module = module_of(value)
-    is_known = is_library(value) or is_ours(value)
+    is_known = is_library(value) or is_ours(value) or is_scipys_python(value)
     is_standard = module.partition(".")[0] in sys.stdlib_module_names
     return not (is_known or is_standard or is_ignored(module))
 

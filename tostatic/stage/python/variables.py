@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from types import CellType
 
+from tostatic.errors import Refusal
 from tostatic.runtime import storage
 from tostatic.runtime.storage import CELL, UNBOUND
 from tostatic.stage.core import choices, exceptions, heap, outside, provenance
@@ -30,6 +31,7 @@ class StagedCells(plain.Cells):
     def __init__(self, own: plain.Thunk, free: plain.Thunk) -> None:
         super().__init__(own, free)
         self.is_ours = provenance.is_ours(own)
+        self.is_scipys = provenance.is_scipys_python(own)
         for name, cell in self.own.items():
             if not heap.is_made(cell):  # A generator's are older than the frame.
                 _adopt(name, cell)
@@ -40,6 +42,8 @@ class StagedCells(plain.Cells):
     def load(self, name: str) -> object:
         if self.is_ours and name not in self.cells:
             return super().load(name)
+        if self.is_scipys and name not in self.cells:
+            return outside.held_by_library(exceptions.natively(super().load, name), name)
 
         def bound(value: object) -> object:
             if value is UNBOUND and name not in self.cells:
@@ -51,6 +55,8 @@ class StagedCells(plain.Cells):
         return attributes.if_bound(attributes.variable(*self._place(name)), bound)
 
     def store(self, name: str, value: object) -> None:
+        if self.is_scipys and name not in self.cells:
+            raise Refusal(f"an assignment to SciPy's global `{name}`", "Do it around the call.")
         of(value).assigned_to(None if self.is_ours else name)
         heap.write(*self._place(name), value)
 

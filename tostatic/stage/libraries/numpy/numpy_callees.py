@@ -16,27 +16,15 @@ from tostatic.stage.core.callees import Args, Effects, Group, Keywords
 from tostatic.stage.core.protocol import adapts
 from tostatic.stage.core.terms import Mode, Rules
 from tostatic.stage.libraries.jax import foreign
-from tostatic.stage.libraries.numpy.numpy_calls import VALUE_CLASSES, call
+from tostatic.stage.libraries.numpy.numpy_calls import call, only_computes
 from tostatic.stage.numbers import error_modes
 from tostatic.stage.numbers.scalars import is_number
 from tostatic.stage.objects.plain_objects import PlainObject
 
-_PURE_PACKAGES = (
-    "numpy.linalg", "numpy.fft", "numpy.lib", "numpy.polynomial", numpy_internals.CORE_PACKAGE,
-    "scipy.special", "scipy.linalg", "scipy.signal", "scipy.fft", "scipy.ndimage",
-    "scipy.spatial.distance",
-)  # fmt: skip
 # These touch the world outside, change an array's form, or make a value that staging cannot hold.
 _UNKNOWN = """savez_compressed loadtxt genfromtxt fromregex seterrcall geterrcall setbufsize info
     show_config nested_iters lib.format.open_memmap ndarray.resize ndarray.setflags datetime64
     matrix memmap"""
-
-
-def _only_computes(callee: Callable[..., object]) -> bool:
-    if isinstance(callee, type):
-        return issubclass(callee, VALUE_CLASSES)
-    home = getattr(callee, "__module__", None) or ""
-    return provenance.is_fixed(callee) and (home == "numpy" or home.startswith(_PURE_PACKAGES))
 
 
 def _add(keys: Iterable[object], effects: Effects, when: Callable[[Any], object] | None) -> None:
@@ -47,7 +35,7 @@ def _add(keys: Iterable[object], effects: Effects, when: Callable[[Any], object]
 _MODULES = list(map(Group.MODULE, provenance.NUMPY))
 _add([Group.UNCONVERTED(Rules.NUMPY)], Effects.STAGED, None)
 _add(_MODULES, Effects.UNKNOWN, lambda callee: isinstance(callee, Hashable))
-_add(_MODULES, Effects.PURE, _only_computes)
+_add(_MODULES, Effects.PURE, only_computes)
 _add([*_MODULES, Group.BOUND_TO(np.ufunc)], Effects.PURE, apply.supports)
 # One that `np.frompyfunc` has made calls a Python function.
 _add([Group.INSTANCES(np.ufunc)], Effects.PURE, lambda f: not f.__name__.endswith("(vectorized)"))

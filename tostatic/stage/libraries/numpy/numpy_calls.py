@@ -65,6 +65,11 @@ VALUE_CLASSES = (
     int, float, complex, str, bytes, range, slice, type, np.ndarray, np.generic, np.dtype, np.ufunc,
     np.finfo, np.iinfo, numpy_internals.NoValue, types.NoneType, types.EllipsisType,
 )  # fmt: skip
+_PURE_PACKAGES = (
+    "numpy.linalg", "numpy.fft", "numpy.lib", "numpy.polynomial", numpy_internals.CORE_PACKAGE,
+    "scipy.special", "scipy.linalg", "scipy.signal", "scipy.fft", "scipy.ndimage",
+    "scipy.spatial.distance",
+)  # fmt: skip
 # Given a JAX array, these call its method of the same name, and so give a JAX array.
 _TO_METHOD = """sum prod mean std var max min amax amin any all argmax argmin cumsum cumprod
     reshape transpose squeeze swapaxes moveaxis flip round around take repeat searchsorted real
@@ -83,6 +88,18 @@ _WRITE_FIRST = "copyto put place putmask put_along_axis fill_diagonal sort parti
 _GIVE_C_ORDER = {np.ndarray.copy, np.ndarray.flatten, np.ascontiguousarray, np.dot, np.matmul}
 _KEEP_ORDER = {np.array, np.asarray, np.ndarray.astype, np.astype, np.ascontiguousarray}
 _MAY_BE_VIEWS = {np.reshape, np.ravel, np.ndarray.reshape, np.ndarray.ravel, np.ascontiguousarray}
+
+
+def only_computes(callee: Function) -> bool:
+    if isinstance(callee, type):
+        return issubclass(callee, VALUE_CLASSES)
+    home = getattr(callee, "__module__", None) or ""
+    return provenance.is_fixed(callee) and (home == "numpy" or home.startswith(_PURE_PACKAGES))
+
+
+def call_on_constants(function: Function, args: Args, kwargs: Keywords) -> object:
+    """Run a function that only computes. Refuses any argument that is not a plain constant."""
+    return _Exported(function, args, kwargs).on_constants(is_pure=True)
 
 
 def call(function: Function, args: Args, kwargs: Keywords) -> Any:
@@ -266,11 +283,11 @@ class _Exported:
         if sources:
             ndarrays.maybe_sharing(result, sources, f"`{self.function.__name__}`")
 
-    def on_constants(self) -> object:
+    def on_constants(self, is_pure: bool = False) -> object:
         # `**` of arrays is `np.power`, but for some shortcuts.
         row = callees.row_of(np.power if self.function is operator.pow else self.function)
         are_values = (isinstance(x, VALUE_CLASSES) for x in nests.leaves((self.args, self.kwargs)))
-        if row.effects is not Effects.PURE or not all(are_values):
+        if not (is_pure or row.effects is Effects.PURE) or not all(are_values):
             raise callees.refusal(self.function)
         # NumPy gets real views of copies of the buffers, since it may look at their strides.
         filled = [array for array, data in self.arrays.values() if data.size]
