@@ -13,6 +13,7 @@ import signal
 import struct
 import subprocess
 import sys
+import types
 import warnings
 
 import pytest
@@ -50,6 +51,10 @@ def test_the_flags_that_patterns_look_at(value):
 def test_mutable_classes():
     kinds = Point, Pair, int, collections.deque, functools.partial
     assert list(filter(internals.is_mutable_class, kinds)) == [Point, Pair]
+
+
+def test_the_mapping_behind_a_proxy():
+    assert internals.mapping_behind(types.MappingProxyType(items := {1: 2})) is items
 
 
 def test_the_types_of_what_the_library_makes():

@@ -9,6 +9,7 @@ import ctypes
 import dataclasses
 import dis
 import functools
+import gc
 import inspect
 import linecache
 import random
@@ -18,7 +19,7 @@ import sysconfig
 import threading
 import warnings
 from collections.abc import Callable
-from types import CodeType, FrameType, FunctionType, TracebackType
+from types import CodeType, FrameType, FunctionType, MappingProxyType, TracebackType
 from typing import Any
 
 # Bits of a class's `__flags__`. The first three say how a pattern matches its instances.
@@ -55,6 +56,11 @@ def is_generated_method(function: FunctionType) -> bool:
     code = inner if function.__name__ == "__repr__" else function.__code__
     is_method = "_tuple_new" in function.__globals__ or "__create_fn__" in inner.co_qualname
     return is_method and code.co_filename.startswith(("<string>", "<dataclass"))
+
+
+def mapping_behind(proxy: MappingProxyType[Any, Any]) -> Any:
+    """The only object that it refers to."""
+    return gc.get_referents(proxy)[0]
 
 
 def is_at_raise(entry: TracebackType) -> bool:

@@ -93,5 +93,12 @@ def imports(_: None, module: str, names: tuple[str, ...], package: str | None) -
     return found, [hasattr(found, name) for name in names]
 
 
+def labels_of_function(function: types.FunctionType) -> tuple[object, ...]:
+    try:
+        return function.__doc__, dict(function.__annotations__)
+    except NameError:  # From Python 3.14 on, they are evaluated when first read.
+        return (function.__doc__,)
+
+
 def name_of_class(kind: type) -> tuple[str, ...]:
     return kind.__module__, kind.__qualname__, kind.__name__

@@ -187,7 +187,7 @@ def changed_rates():
         RATES["step"] += 1
 
 
-@case(changed_rates, may_refuse=True)
+@case(changed_rates, programs=2)
 def read_only_view_of_a_dict_that_changes(x):
     return x * FROZEN_RATES["step"]
 

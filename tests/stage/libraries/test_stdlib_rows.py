@@ -12,7 +12,6 @@ import posixpath
 import re
 import sys
 import time
-import types
 
 import numpy as np
 import optax
@@ -26,7 +25,6 @@ class Base(abc.ABC):  # noqa: B024
 
 
 COUNTER = itertools.count()
-LIVE_VIEW = types.MappingProxyType({"a": 1})
 MOMENT = time.gmtime(0)
 PATHS = [posixpath.abspath, posixpath.realpath, posixpath.relpath, posixpath.islink]
 PATHS += [posixpath.lexists, posixpath.ismount, posixpath.expanduser, posixpath.expandvars]
@@ -45,7 +43,6 @@ REFUSED = [
     (int.__subclasses__,),
     (type.__subclasses__, int),
     (itertools.count.__next__, COUNTER),
-    (LIVE_VIEW.get, "a"),
     (MOMENT.__reduce__,),
     (bytearray, 1),
     (hash, object()),

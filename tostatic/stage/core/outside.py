@@ -140,6 +140,8 @@ def adopt(value: object, path: str) -> Any:
 
 def held_by_library(value: object, path: str, holder: object = None) -> Any:
     """The staged form of something that a library holds."""
+    if has(value):
+        return objects.staged.get(id(value), value)
     is_held_tuple = holder is not None and isinstance(value, tuple)
     if is_held_tuple or isinstance(value, (np.ndarray, list, dict, set)):
         return bridges.absorbed(value)

@@ -45,7 +45,7 @@ from tostatic.stage.python import classes, operators, prelude
 
 _PURE_TYPES = (
     str, bytes, bool, int, float, complex, range, frozenset, slice, property, type, object,
-    types.NoneType, types.MappingProxyType,
+    types.NoneType,
 )  # fmt: skip
 _PURE_MODULES = (*provenance.PURE, "datetime")
 # They look at the file system, the stack or a setting, though their modules are otherwise pure.
@@ -59,20 +59,12 @@ _pure = functools.partial(callees.rule_for, effects=Effects.PURE)
 # Functions
 
 
-@_pure(*map(Group.MODULE, _PURE_MODULES), bytes)
+@_pure(*(Group.MODULE(name) for name in _PURE_MODULES if name != "inspect"), bytes)
 @_pure(Group.BOUND_TO(type), when=lambda method: method.__self__ in _PURE_TYPES)
 def _on_constants(function: object, args: Args, kwargs: Keywords) -> object:
     result = calls.unconverted(function, args, kwargs, Mode.CONSTANT)
     is_new_class = isinstance(function, enum.EnumMeta) and isinstance(result, type)
     return heap.born(result) if is_new_class else result
-
-
-@_pure(Group.MODULE("inspect"))
-def _inspect(function: object, args: Args, kwargs: Keywords) -> object:
-    for given in filter(outside.has, args):
-        outside.require_identity(given)
-        reflection.require_same_defaults(given)
-    return calls.unconverted(function, args, kwargs, Mode.KEEP)
 
 
 @_pure(hash)
@@ -258,9 +250,8 @@ def _of_any_other(method: Method, owner: object, args: Args, kwargs: Keywords) -
     is_listed = provenance.is_library(base) or base.__module__ == "datetime"
     is_pure = base in _PURE_TYPES or (is_listed and not issubclass(base, BaseException))
     is_numpys = package in provenance.NUMPY and not issubclass(base, np.dtype)
-    is_live_view = base is types.MappingProxyType and outside.has(owner)
     # `__next__` would change an object that the journal cannot restore.
-    if not is_pure or is_numpys or is_live_view or name in ("__next__", *_IMPURE):
+    if not is_pure or is_numpys or name in ("__next__", *_IMPURE):
         raise callees.refusal(method)
     if base is decimal.Decimal:
         outside.require_answer(_rounding, None)
