@@ -86,6 +86,7 @@ class Frame(plain.Frame):
     """One call of a converted function. loops: where `break` and `continue` go, for each."""
 
     on, updating = operators.On, operators.Updating  # type: ignore[assignment]
+    cells = variables.StagedCells
     match_sequence = _converted(matching.match_sequence)
     match_mapping = _converted(matching.match_mapping)
     match_class = _converted(matching.match_class)
@@ -97,7 +98,7 @@ class Frame(plain.Frame):
     not_: Any = staticmethod(operators.not_)
 
     def __init__(self, own: Thunk, free: Thunk) -> None:
-        self.scope = variables.StagedCells(own, free)
+        self.scope = self.cells(own, free)
         self.variables = plain.Variables(self.scope)
         self.loops: list[tuple[flow.Target, flow.Target]] = []
 

@@ -41,6 +41,12 @@ callees.prelude(matching.__name__)
 
 @callees.rule_for(Group.ANY(types.FunctionType), is_step=False)
 def call_converted(function: types.FunctionType, args: Args, kwargs: Keywords) -> object:
+    return call_with_frame(frame.Frame, function, args, kwargs)
+
+
+def call_with_frame(
+    meaning: type[frame.Frame], function: types.FunctionType, args: Args, kwargs: Keywords
+) -> object:
     flags = function.__code__.co_flags
     if flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         what = f"`{function.__name__}`, which is an `async def`"
@@ -49,7 +55,7 @@ def call_converted(function: types.FunctionType, args: Args, kwargs: Keywords) -
         outside.bring_cells(function)
 
     is_generator = flags & inspect.CO_GENERATOR
-    callee = _copy_of(function) if is_generator else convert.convert(function, frame.Frame)
+    callee = _copy_of(function) if is_generator else convert.convert(function, meaning)
     if len(args) < function.__code__.co_argcount:
         callee.__defaults__ = heap.read(function, "__defaults__")
     if function.__kwdefaults__:

@@ -224,22 +224,22 @@ class On:
         object.__setattr__(self, "value", value)
 
     def __getattribute__(self, name: str) -> object:
-        return choices.deciding(lambda: operations.get_attribute(_inside(self), name))
+        return choices.deciding(lambda: operations.get_attribute(inside(self), name))
 
     def __setattr__(self, name: str, value: object) -> None:
-        choices.deciding(lambda: operations.set_attribute(_inside(self), name, value))
+        choices.deciding(lambda: operations.set_attribute(inside(self), name, value))
 
     def __delattr__(self, name: str) -> None:
         On.__setattr__(self, name, UNBOUND)
 
     def __getitem__(self, key: object) -> object:
-        return operations.get_item(_inside(self), key)
+        return operations.get_item(inside(self), key)
 
     def __setitem__(self, key: object, value: object) -> None:
-        operations.set_item(_inside(self), key, value)
+        operations.set_item(inside(self), key, value)
 
     def __delitem__(self, key: object) -> None:
-        operations.set_item(_inside(self), key, UNBOUND)
+        operations.set_item(inside(self), key, UNBOUND)
 
 
 class Updating(On):
@@ -252,12 +252,12 @@ class Updating(On):
         return On(On.__getitem__(self, key))
 
 
-def _inside(proxy: On) -> object:
+def inside(proxy: On) -> object:
     return object.__getattribute__(proxy, "value")
 
 
 def _forward(function: Function) -> Function:
-    return lambda proxy, *others: apply(function, _inside(proxy), *others)
+    return lambda proxy, *others: apply(function, inside(proxy), *others)
 
 
 for _name in (*BINARY, *(f"i{name}" for name in BINARY), "neg", "pos", "invert"):
