@@ -54,13 +54,12 @@ USES = [returned, compared, branched_on, printed, stored, collected, kept_from_a
 
 
 @pytest.mark.parametrize("use", USES)
-def test_a_value_that_is_used_needs_a_result_unless_it_is_none(use, capsys):
-    with pytest.raises(RunError, match=r"(?s)`sum` gave .* float64.*result=.*test_host_call.py"):
-        to_static(use)(np.sum, POINTS)
+def test_a_value_that_is_used_is_learnt(use, capsys):
     seen = []
     for run in (use, to_static(use)):
         STATE.value = 0
-        seen.append((run(lambda _: None, POINTS), STATE.value, capsys.readouterr().out))
+        results = [run(function, POINTS) for function in (lambda _: None, np.sum)]
+        seen.append((results, STATE.value, capsys.readouterr().out))
     np.testing.assert_equal(*seen)
 
 

@@ -25,6 +25,7 @@ from tostatic.errors import Fault, Refusal, RunError, our_fault
 from tostatic.ir.program import Location
 from tostatic.runtime import launching
 from tostatic.runtime.endings import Outgrown, located
+from tostatic.runtime.result_forms import Misfit
 from tostatic.stage import driver
 from tostatic.stage.core.attempts import Later, OpenAxes
 from tostatic.stage.core.lessons import ANY_SIZE, FOR_KERNEL, Lessons, TooLarge
@@ -66,6 +67,7 @@ class Cache:
         self._lessons = Lessons()
         self._outgrown: Executable | None = None
         self._outgrown_at: Location | None = None
+        self._outgrown_by = ""
         self._warned: set[str] = set()
         self._lock = threading.RLock()
 
@@ -88,24 +90,21 @@ class Cache:
             if may_run_plain and (kind in self.refused or len(self.refused) >= limits.PROGRAMS):
                 raise Refusal("a kind of call that was refused before", "Ask `explain` why.")
             try:
-                return self._add(args, kwargs, _reason(misses))
+                return self._add(args, kwargs, _reason(misses, self._outgrown_by))
             except Refusal:
                 if may_run_plain:
                     self.refused.add(kind)
                 raise
 
     def grow(self, executable: Executable, outgrown: Outgrown) -> None:
-        """Drop a program whose capacity was too small, so that the next has more."""
+        """Drop a program whose capacity or form was too small, so that the next has more."""
         if isinstance(outgrown, Worn):
             return
-        site, factor = outgrown.overflow.site, 4
-        while factor * outgrown.overflow.capacity < outgrown.needed:
-            factor *= 2
         with self._lock:
             if executable in self.executables:
                 self._keep([x for x in self.executables if x is not executable])
-                self._lessons.capacities[site] = self._lessons.capacities.get(site, 1) * factor
                 self._outgrown, self._outgrown_at = executable, outgrown.location
+                self._outgrown_by = _learn(self._lessons, outgrown)
 
     def warn_once(self, topic: str, message: str) -> None:
         with self._lock:
@@ -242,10 +241,22 @@ def _room(executable: Executable) -> int:
     return math.prod(size.capacity for size in executable.staged.open_sizes)
 
 
-def _reason(misses: list[tuple[list[str], Any]]) -> str | None:
+def _learn(lessons: Lessons, outgrown: Outgrown) -> str:
+    """Gives the reason for compiling again."""
+    if isinstance(cause := outgrown.overflow, Misfit):
+        lessons.results[cause.key] = *lessons.results.get(cause.key, ()), cause.sighting
+        return "a call of the host gave a new kind of result"
+    factor = 4
+    while factor * cause.capacity < outgrown.needed:
+        factor *= 2
+    lessons.capacities[cause.site] = lessons.capacities.get(cause.site, 1) * factor
+    return "a list or array outgrew its capacity"
+
+
+def _reason(misses: list[tuple[list[str], Any]], outgrown_by: str) -> str | None:
     """What differs from the nearest program: the one that passed the most guards."""
     if any(type(change) is tuple for _, change in misses):
-        return "a list or array outgrew its capacity"
+        return outgrown_by
     if any(change == WORN for _, change in misses):
         return WORN
     if not misses:

@@ -42,6 +42,7 @@ def explain(executable: Executable, cache: Cache) -> str:
         *_sizes(staged),
         *_listed("Writes", [write.path for write in staged.plan.writes]),
         *_listed("Guards", _grouped(staged.guards)),
+        *_host_calls(program),
         *_runner(executable),
         f"Programs kept: {len(cache.executables)}.",
     ]
@@ -59,6 +60,12 @@ def _sizes(staged: Staged) -> Iterator[str]:
         yield from _listed("Open sizes", list(map(described, staged.open_sizes)))
     if fixed := [f"{name}, because of {why}" for name, why in staged.fixed_sizes.items() if why]:
         yield from _listed("Sizes that compile each time they change", fixed)
+
+
+def _host_calls(program: Program) -> list[str]:
+    calls = (op for op in program.body.walk() if op.name == "host_call" and op.location)
+    names = [f"{x.attrs['function']} (line {x.location.line})" for x in calls if x.location]
+    return _listed("Calls of the host", names) if names else []
 
 
 def _runner(executable: Executable) -> list[str]:
@@ -99,6 +106,8 @@ def _marks(executable: Executable) -> dict[Line, list[str]]:
         text = changed.get(location[:2], fate.value) if fate is Fate.RUN_TIME else fate.value
         if text not in marks[location[:2]]:
             marks[location[:2]].append(text)
+    for line in _lines_with(executable.program, ("host_call",)):
+        marks[line].append("host")
     return marks
 
 

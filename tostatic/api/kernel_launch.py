@@ -104,6 +104,7 @@ def _largest(staged: Staged) -> float:
 def _runner_of(kernel: Kernel, staged: Staged, largest: float) -> KernelRunner:
     inputs = staged.program.inputs
     plan = staged.plan.with_failures(kernel.failures, kernel.polls, kernel.has_handlers)
+    plan = plan.for_kernel()
     # A retry must find the arrays as they were, and so must the watch on a `host_call`. From a
     # copy, the host stores only what has changed.
     on_copies = bool(kernel.written) and (

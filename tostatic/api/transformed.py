@@ -79,7 +79,7 @@ class Transformable:
         def call_now(function: HostFunction, arrays: list[Any]) -> list[Any]:
             if kept is not None:
                 with jax.core.eval_context():
-                    return function(Run(arrays, kept, streams))
+                    return function.padded(function(Run(arrays, kept, streams)))
             with recording.builder.installed():
                 return surfacing.call_host(function, arrays)
 

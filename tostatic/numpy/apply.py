@@ -43,6 +43,10 @@ ON_FILES = frozenset(
     named(np, "save savez savetxt load fromfile get_printoptions set_printoptions printoptions")
     + named(np.ndarray, "dump tofile")
 )
+BY_MEMORY = frozenset(
+    named(np, "shares_memory may_share_memory isfortran require frombuffer from_dlpack")
+    + named(np.ndarray, "byteswap getfield setfield setflags resize tobytes")
+)
 _RUN_TIME_SIZE = Refused("with a size known only at run time", "Pass the size as a constant.")
 
 REFUSED: dict[Refused, Any] = {
@@ -52,10 +56,7 @@ REFUSED: dict[Refused, Any] = {
     Refused("whose result has a size or a dtype that its values decide"): named(
         np, "roots polymul polydiv real_if_close min_scalar_type"
     ),
-    Refused("which depends on the layout of memory"): [
-        *named(np, "shares_memory may_share_memory isfortran require frombuffer from_dlpack"),
-        *named(np.ndarray, "byteswap getfield setfield setflags resize tobytes"),
-    ],
+    Refused("which depends on the layout of memory"): BY_MEMORY,
     Refused("which converts between values and text"): [
         *named(np, "einsum_path fromstring"),
         np.ndarray.dumps,

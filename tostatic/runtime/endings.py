@@ -15,14 +15,15 @@ from tostatic.ir.failures import Overflow
 from tostatic.ir.program import Location
 from tostatic.runtime import tracebacks, write_back
 from tostatic.runtime.plan import Ending, Plan, Standing, Stop
+from tostatic.runtime.result_forms import Misfit
 from tostatic.runtime.steps import Run
 from tostatic.runtime.storage import UNREAD
 
 
 class Outgrown(Exception):
-    """A capacity was too small. Nothing has been written, so the call can be tried again."""
+    """A capacity or a form was too small. Nothing is written, so the call can be tried again."""
 
-    def __init__(self, overflow: Overflow, needed: int, location: Location | None) -> None:
+    def __init__(self, overflow: Overflow | Misfit, needed: int, location: Location | None) -> None:
         self.overflow, self.needed, self.location = overflow, needed, location
 
 

@@ -12,11 +12,12 @@ import numpy as np
 
 from tostatic.errors import RunError
 from tostatic.runtime import write_back
-from tostatic.runtime.host_functions import HostFunction
+from tostatic.runtime.host_functions import Answer, HostFunction
 from tostatic.runtime.interrupts import Interrupts
 from tostatic.runtime.plan import Plan, Watched
 from tostatic.runtime.relay import Relay
 from tostatic.runtime.replay import Replay
+from tostatic.runtime.result_forms import Misfit
 from tostatic.runtime.steps import Kept, Run
 
 T = TypeVar("T")
@@ -27,15 +28,19 @@ _numbers = itertools.count(1)
 
 
 class _Watch:
-    """A program reads outside state when it begins, so it would miss a change by `host_call`."""
+    """A program reads outside state when it begins, so it would miss a change by `host_call`.
+
+    spoiled: the error for a retry, if state has changed that only a retry would read again.
+    """
 
     def __init__(self, watched: Sequence[Watched], kept: Kept) -> None:
         self.kept, self.stamp = kept, write_back.last
+        self.spoiled: RunError | None = None
         self.small = [entry for entry in watched if not entry.is_large]
         self.at_start = self._look([entry for entry in watched if entry.is_large])
 
-    def call(self, function: HostFunction, run: Run) -> Arrays:
-        before, results = self._look(self.small), function(run)
+    def call(self, function: HostFunction, run: Run) -> Answer:
+        before, results = self._look(self.small), function.answer(run)
         self._compare(function, before)
         return results
 
@@ -53,7 +58,9 @@ class _Watch:
             # A compiled call on another thread may have done it.
             if write_back.last is self.stamp or write_back.last[1] == threading.get_ident():
                 problem = f"`{entry.path}`, which the compiled function reads, changed during"
-                raise RunError(f"{problem} `{culprit}`. Have that return the new value.")
+                self.spoiled = RunError(f"{problem} `{culprit}`. Have that return the new value.")
+                if entry.is_read_after_call:
+                    raise self.spoiled
 
 
 class Server:
@@ -65,6 +72,9 @@ class Server:
 
     def __init__(self, calls: HostCalls, plan: Plan, kept: Kept, interrupts: Interrupts) -> None:
         self.calls, self.plan, self.kept, self.interrupts = calls, plan, kept, interrupts
+        if calls.spoiled:
+            raise calls.spoiled
+        calls.error = None
         self.streams, self.watch = (
             calls.streams,
             _Watch(plan.must_stay, kept) if plan.must_stay else None,
@@ -80,29 +90,30 @@ class Server:
         interrupts, replay = self.interrupts, self.replay
         try:
             interrupts.hold()
+            run = Run(arrays, self.kept, self.streams)
             if replay and replay.is_replaying and (noted := replay.recall(function)) is not None:
-                return noted
+                return function.results(noted, run)
             if interrupts.raised and not self.plan.polls:  # Only a failed call can stop it.
                 raise interrupts.raised[0]
-            run = Run(arrays, self.kept, self.streams)
             interrupts.is_open = function.is_users
             watch = self.watch if function.is_users else None
-            results = watch.call(function, run) if watch else function(run)
+            answer = watch.call(function, run) if watch else function.answer(run)
             if replay and self.plan.may_outgrow:
-                replay.note(function, results)
+                replay.note(function, answer)
+            return function.results(answer, run)
         except BaseException as error:
             self.calls.error = error
             return None
         finally:
             interrupts.is_open = False
-        return results
 
     def finish(self) -> None:
         """When the run is over."""
         if self.replay:
             self.replay.close()
-        if self.watch and not self.calls.error:
+        if self.watch and (not self.calls.error or isinstance(self.calls.error, Misfit)):
             self.watch.finish()
+            self.calls.spoiled = self.watch.spoiled
 
 
 class HostCalls:
@@ -112,6 +123,7 @@ class HostCalls:
         self.replay: Replay | None = None
         self.streams: list[object] = []
         self.error: BaseException | None = None
+        self.spoiled: RunError | None = None
 
     @property
     def has_recorded(self) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -14,9 +14,10 @@ from tostatic.base import dtypes
 from tostatic.errors import RunError
 from tostatic.ir.program import Location, Type
 from tostatic.runtime import changes, steps, tracebacks
+from tostatic.runtime.result_forms import NOTHING, Form, Outcome
 
 Flatten = Callable[[Any, steps.Run], list[np.ndarray]]  # Turns a real result into arrays.
-DESCRIBE_RESULT = "Describe it with `result=InputSpec(shape, dtype)`."
+Answer = list[np.ndarray] | Outcome  # What a retry can be given, in place of the call.
 _AS_IT_IS = contextlib.nullcontext()
 
 
@@ -41,30 +42,33 @@ class Draw:
 class HostFunction:
     """Makes one call, given a `Run`, and gives its result as arrays of `types`.
 
+    flatten: if it is a `Form`, the call gives an `Outcome`.
     follows_writes: outside objects were changed before it.
     is_handled: it is inside a `try` or `with`.
     catches: the last result numbers the exception that it has raised, or is -1.
     jax_arrays: by their positions, the arrays that it must get as JAX's, and whether each is weak.
-    is_padded: the first result may be smaller than its type.
+    open_axes: for the first results, the axes along which each may be smaller than its type.
     modes: those of NumPy's error modes that the function has set.
-    is_lookup: it only reads the caller's objects, so a retry need not get the same call.
+    is_pure: it changes nothing, so a retry makes it again.
+    is_alone: it is pure and needs only its arrays, so a kernel needs no server for it.
     """
 
     name: str
     build: steps.Build
-    flatten: Flatten
+    flatten: Flatten | Form
     types: Sequence[Type]
     jax_arrays: dict[int, bool]
     location: Location | None
     follows_writes: bool
     is_handled: bool
     catches: bool
-    is_padded: bool
+    open_axes: Sequence[tuple[bool, ...]]
     is_users: bool
     is_draw: bool
     x64: bool
     modes: dict[str, Any]
-    is_lookup: bool = False
+    is_pure: bool = False
+    is_alone: bool = False
 
     def __post_init__(self) -> None:
         where = self.location or Location("<compiled>", 1, "")
@@ -73,7 +77,22 @@ class HostFunction:
     def __str__(self) -> str:
         return self.name
 
+    @property
+    def is_padded(self) -> bool:
+        return any(map(any, self.open_axes))
+
     def __call__(self, run: steps.Run) -> list[np.ndarray]:
+        return self.results(self.answer(run), run)
+
+    def results(self, answer: Answer, run: steps.Run) -> list[np.ndarray]:
+        if not isinstance(answer, Outcome):
+            return answer
+        form = cast(Form, self.flatten)
+        if answer.error:
+            return [*form.blanks(), *keep(answer.error, run)]
+        return form.results(answer, run.streams) + [np.asarray(-1)] * self.catches
+
+    def answer(self, run: steps.Run) -> Answer:
         if self.jax_arrays:
             run = dataclasses.replace(run, values=self._with_jax_arrays(run.values))
         function, args, named = given = self.build(run)
@@ -81,6 +100,8 @@ class HostFunction:
             with jax.enable_x64(self.x64), np.errstate(**self.modes) if self.modes else _AS_IT_IS:
                 result = self.caller(function, args, dict(named))
         except BaseException as error:
+            if self.catches and isinstance(self.flatten, Form):
+                return Outcome(NOTHING, (), error)
             if self.catches:
                 return [*(np.zeros(x.shape, x.dtype) for x in self.types[:-1]), *keep(error, run)]
             if not self.is_handled or not isinstance(error, Exception):
@@ -93,6 +114,8 @@ class HostFunction:
                 f"`{self.name}` changed an argument, of which `host_call` gives it a copy. "
                 "Have it return the new value."
             )
+        if isinstance(self.flatten, Form):
+            return result
         return self.fitted(self.flatten(result, run) + [np.asarray(-1)] * self.catches)
 
     def _with_jax_arrays(self, values: Sequence[Any]) -> list[Any]:
@@ -106,29 +129,28 @@ class HostFunction:
 
     def fitted(self, results: list[np.ndarray]) -> list[np.ndarray]:
         """A retry with more capacity fits the results of the first try again."""
-        if self.is_padded:
-            gaps = np.subtract(self.types[0].shape, results[0].shape)
-            results = [np.pad(results[0], [(0, gap) for gap in gaps]), *results[1:]]
-        for result, type in zip(results, self.types, strict=True):
-            if (result.shape, result.dtype) == (type.shape, type.dtype):
+        for position, (result, type) in enumerate(zip(results, self.types, strict=True)):
+            is_shaped = result.shape == type.shape or position < len(self.open_axes)
+            if is_shaped and result.dtype == type.dtype:
                 continue
-            if result.shape != type.shape or not np.can_cast(result.dtype, type.dtype, "same_kind"):
+            if not is_shaped or not np.can_cast(result.dtype, type.dtype, "same_kind"):
                 came, wanted = f"{result.dtype}{list(result.shape)}", type.str_short()
                 raise RunError(f"`{self.name}` gave {came}, where {wanted} was expected")
             if type.dtype.kind in "iu" and (result.astype(type.dtype) != result).any():
                 raise RunError(f"`{self.name}` gave an integer that does not fit {type.dtype}")
         return [result.astype(type.dtype) for result, type in zip(results, self.types)]
 
+    def padded(self, results: list[np.ndarray]) -> list[np.ndarray]:
+        """With the shapes of their types, for a back end that has no true sizes."""
+        results = results.copy()
+        for position, open_axes in enumerate(self.open_axes):
+            if True in open_axes and (array := results[position]).ndim == len(open_axes):
+                results[position] = room = np.zeros(self.types[position].shape, array.dtype)
+                room[tuple(map(slice, array.shape))] = array
+        return results
+
 
 def keep(value: object, run: Any) -> list[np.ndarray]:
     """Leave a result on the host, and give the number by which the program knows it."""
     run.streams.append(value)
     return [np.asarray(len(run.streams) - 1)]
-
-
-def require_none(name: str, value: object, run: steps.Run) -> list[np.ndarray]:
-    """For a result that the program uses, though nothing describes it."""
-    if value is not None:
-        problem = f"`{name}` gave `host_call` a value of type {type(value).__name__}"
-        raise RunError(f"{problem}, and the function uses it. {DESCRIBE_RESULT}")
-    return []

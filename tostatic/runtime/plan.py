@@ -13,6 +13,7 @@ from tostatic.ir.failures import Overflow, split_status
 from tostatic.ir.ops import is_polled
 from tostatic.ir.program import Location, Op, Var
 from tostatic.runtime.host_functions import HostFunction
+from tostatic.runtime.result_forms import Form
 from tostatic.runtime.steps import Build
 
 
@@ -87,12 +88,19 @@ class Stop(NamedTuple):
     """A point at which a program may stop early: a check, a poll for Ctrl-C, or a host call.
 
     failure: None for a host call or a routine, whose exception the host has at hand.
+    is_learnt: it is a host call whose result may have a form that the program does not know.
     """
 
     failure: Failure | Overflow | None
     location: Location | None
     standing: Standing
     is_poll: bool = False
+    is_learnt: bool = False
+
+    @property
+    def may_outgrow(self) -> bool:
+        """Whether the call may have to be tried again."""
+        return self.is_learnt or isinstance(self.failure, Overflow)
 
     @classmethod
     def of(cls, op: Op) -> Stop:
@@ -103,7 +111,7 @@ class Stop(NamedTuple):
         cause = op.attrs["function" if is_call else "failure"]
         standing = Standing.ALL if cause.follows_writes else Standing.ARRAYS
         if is_call:
-            return cls(None, op.location, standing)
+            return cls(None, op.location, standing, is_learnt=isinstance(cause.flatten, Form))
         standing = Standing.NONE if cause.is_untouched else standing
         return cls(cause.failure, cause.location, standing, is_polled(op))
 
@@ -141,13 +149,18 @@ class Plan:
             has_handlers=has_handlers,
         )
 
+    def for_kernel(self) -> Plan:
+        """A kernel makes some calls without a server."""
+        served = [x for x in self.host_functions if not x.is_alone]
+        return dataclasses.replace(self, host_functions=served)
+
     def stop_of(self, status: int) -> Stop | None:
         code, _ = split_status(status)
         return self.stops[code - 1] if code else None
 
     @functools.cached_property
     def may_outgrow(self) -> bool:
-        return any(isinstance(stop.failure, Overflow) for stop in self.stops)
+        return any(stop.may_outgrow for stop in self.stops)
 
     @functools.cached_property
     def must_stay(self) -> list[Watched]:

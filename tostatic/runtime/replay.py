@@ -15,7 +15,8 @@ import numpy as np
 
 from tostatic.errors import RunError
 from tostatic.ir.program import Location
-from tostatic.runtime.host_functions import HostFunction
+from tostatic.runtime.host_functions import Answer, HostFunction
+from tostatic.runtime.result_forms import Outcome
 
 Arrays = list[np.ndarray]
 # A kernel records its own draws on a tape. Each number has its bytes, and then room for
@@ -38,7 +39,7 @@ class Replay:
     """
 
     def __init__(self) -> None:
-        self.entries: list[tuple[Location | None, Arrays] | range] = []
+        self.entries: list[tuple[Location | None, Answer] | range] = []
         self.marks = (ctypes.c_size_t * 3)()
         self.is_replaying = self._is_taped = False
         self._pending = collections.deque(self.entries)
@@ -56,8 +57,8 @@ class Replay:
             self.entries.append(range(self._free.start, here))
             self._free = range(here, self._free.stop)
 
-    def note(self, function: HostFunction, results: Arrays) -> None:
-        if function.is_lookup:
+    def note(self, function: HostFunction, results: Answer) -> None:
+        if function.is_pure:
             return
         if self._is_taped:
             self.close()
@@ -76,11 +77,12 @@ class Replay:
             self._free = range(start := reel.ctypes.data, start + reel.size)
         self.marks[:] = [self._free.start, 0, self._free.stop]
 
-    def recall(self, function: HostFunction) -> Arrays | None:
+    def recall(self, function: HostFunction) -> Answer | None:
         """What this call gave in an earlier try, if that came so far."""
         self._advance()
-        if not self.is_replaying or function.is_lookup:
+        if not self.is_replaying or function.is_pure:
             return None
+        results: Answer | None
         if self.marks[0] < self.marks[1]:
             results = self._read(function)
         else:
@@ -120,8 +122,10 @@ class Replay:
         return [*results, *[np.asarray(-1)] * function.catches]
 
 
-def _recut(noted: Arrays, function: HostFunction) -> Arrays:
+def _recut(noted: Answer, function: HostFunction) -> Answer:
     """A draw's size may be a constant in one try and not in the other, or its list an array."""
+    if isinstance(noted, Outcome):
+        return noted
     types = function.types[: len(function.types) - function.catches]
     drawn, rest = noted[: len(noted) - function.catches], noted[len(noted) - function.catches :]
     if function.is_draw and len(drawn) == 1 and drawn[0].ndim and types:

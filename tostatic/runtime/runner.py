@@ -19,6 +19,7 @@ from tostatic.runtime.donation import Donation
 from tostatic.runtime.host_calls import HostCalls
 from tostatic.runtime.interrupts import Interrupts, Postponed, has_users_handlers
 from tostatic.runtime.plan import Plan
+from tostatic.runtime.result_forms import Misfit
 from tostatic.runtime.steps import Kept, Run
 from tostatic.runtime.uploads import Uploads
 
@@ -163,6 +164,8 @@ def finish(
     stop, (_, detail) = plan.stop_of(status), split_status(status)
     if stop and isinstance(stop.failure, Overflow):
         raise endings.Outgrown(stop.failure, detail, stop.location)
+    if stop and stop.is_learnt and isinstance(host_error, Misfit):
+        raise endings.Outgrown(host_error, 0, stop.location)
     if interrupts and plan.has_handlers:  # A failure has overwritten their number.
         interrupts.taken = len(interrupts.raised) if stop else detail
     if stop:

@@ -21,7 +21,6 @@ from tostatic.backends.kernel.code import BOOL, INDEX, POINTER, TYPES, Flag, Val
 from tostatic.backends.kernel.draw_calls import Binding, is_set, lasting, operands_of
 from tostatic.backends.kernel.draw_sites import DrawSite
 from tostatic.backends.kernel.status import Status
-from tostatic.ir.failures import Overflow
 from tostatic.ir.program import Op
 from tostatic.runtime import replay, steps
 from tostatic.runtime.host_functions import Draw, HostFunction
@@ -37,7 +36,7 @@ class Draws:
     def __init__(self, boundary: Boundary, status: Status) -> None:
         self.boundary, self.status = boundary, status
         self.era = lasting(boundary.code, INDEX)
-        self.may_outgrow = any(isinstance(Stop.of(op).failure, Overflow) for op in status.codes)
+        self.may_outgrow = any(Stop.of(op).may_outgrow for op in status.codes)
 
     def instead_of(self, op: Op, arrays: Sequence[Array]) -> list[Array] | None:
         """The results of a host call, if it is a draw."""

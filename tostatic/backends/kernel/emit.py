@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -289,14 +290,14 @@ class _Emitter:
         arrays = list(map(self._for_python, op.inputs, operands))
         if (drawn := self.draws.instead_of(op, arrays)) is not None:
             return drawn
-        results = [Result(x.type.dtype, x.type.shape, (False,) * x.type.ndim) for x in op.outputs]
-        site, fail = (
-            sites.for_host_call(op.attrs["function"]),
-            functools.partial(self.status.fail, op),
-        )
-        return self.boundary.ask(
-            site, arrays, results, fail, self.status.is_sound(), is_served=True
-        )
+        function, fail = op.attrs["function"], functools.partial(self.status.fail, op)
+        results = [
+            Result(x.type.dtype, x.type.shape, open_axes or (False,) * x.type.ndim)
+            for x, open_axes in itertools.zip_longest(op.outputs, function.open_axes)
+        ]
+        site = (sites.for_lone_call if function.is_alone else sites.for_host_call)(function)
+        is_sound = self.status.is_sound()
+        return self.boundary.ask(site, arrays, results, fail, is_sound, not function.is_alone)
 
     def _routine(self, op: Op, operands: Sequence[Array]) -> list[Array]:
         function, given = op.attrs["function"], self._arguments(op, operands)

@@ -7,14 +7,17 @@ becomes the kernel's own.
 from __future__ import annotations
 
 import operator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from tostatic.backends.kernel.boundary import Site
 from tostatic.base import jax_internals
+from tostatic.base.numpy_internals import call_quietly
 from tostatic.ir.program import Op
 from tostatic.runtime.host_functions import HostFunction
+from tostatic.runtime.result_forms import Form
+from tostatic.runtime.steps import Run
 
 
 class Stopped(Exception):
@@ -28,6 +31,18 @@ def for_host_call(function: HostFunction) -> Site:
         if results is None:
             raise Stopped
         return [np.array(x, order="C") for x in results]
+
+    return site
+
+
+def for_lone_call(function: HostFunction) -> Site:
+    """It gets the views themselves. `LibraryCall` copies those that it cannot lend."""
+    build, dtypes = function.build, [type.dtype for type in function.types]
+    results = cast(Form, function.flatten).results
+
+    def site(given: list[Any]) -> list[np.ndarray]:
+        call, args, _ = build(Run(given, unclaimed=set(map(id, given))))
+        return list(map(_own, results(call_quietly(call, args, {}), None), dtypes))
 
     return site
 

@@ -32,7 +32,8 @@ def call(
     def serve(run: int, values: list[Any]) -> list[np.ndarray] | None:
         for position in widened:
             values[position] = np.asarray(values[position], np.float64)
-        return RUNS[run](function, values)
+        results = RUNS[run](function, values)
+        return results and function.padded(results)
 
     if callable(run):
         return np.True_, run(function, enabled, arrays)

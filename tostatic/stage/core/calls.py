@@ -53,6 +53,8 @@ def _resolved(function: Any, args: Args) -> tuple[Row, Any, tuple[Any, ...]]:
 
 def _call_value(value: object, args: Args, kwargs: Keywords) -> Any:
     if (narrowed := choices.single(value)) is value:
+        if isinstance(value, records.Record) and (method := value.special("__call__")):
+            return call(method, *args, **kwargs)
         exceptions.throw(TypeError(f"{protocol.type_of(value).__name__!r} object is not callable"))
     return call(narrowed, *args, **kwargs)
 

@@ -97,6 +97,11 @@ def is_genuine(error: BaseException) -> bool:
     return True
 
 
+def is_programs(error: Exception) -> bool:
+    """Whether it is the program's own, and no fault of ours."""
+    return isinstance(error, ProgramError) or is_genuine(error)
+
+
 def being_handled() -> list[BaseException]:
     if raised.shared_finally:
         guesses.drop(*raised.shared_finally)

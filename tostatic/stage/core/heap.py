@@ -92,14 +92,15 @@ class _Journal(PerAttempt):
     """entries: each place that was written, in order, and None for each birth.
 
     places, births: by the id of their owner. start: see `from_the_start`.
-    sealed: objects of which there may be copies, and which must therefore stay as they are.
+    sealed: objects of which there may be copies, and which must therefore stay as they are. Each
+        has the words of the refusal.
     """
 
     def __init__(self) -> None:
         self.entries: list[Place | None] = []
         self.places: dict[int, dict[Hashable, Place]] = {}
         self.births: dict[int, Birth] = {}
-        self.sealed: dict[int, object] = {}
+        self.sealed: dict[int, tuple[object, str, str]] = {}
         self.place_count = 0
         self.start: Region | None = None
 
@@ -155,9 +156,20 @@ def _note(place: Place | None) -> None:
     journal.entries.append(place)
 
 
-def sealed(owner: V) -> V:
-    journal.sealed[id(owner)] = owner
+def sealed(
+    owner: V,
+    what: str = "a change to a closure or its variables, once that is kept in a nested object",
+    advice: str = "Keep what changes in an object's attribute or in a list.",
+) -> V:
+    journal.sealed[id(owner)] = owner, what, advice
     return owner
+
+
+def seal_like(owner: object, others: Sequence[object]) -> None:
+    """For an object that stands for any of these."""
+    for other in others:
+        if id(other) in journal.sealed:
+            sealed(owner, *journal.sealed[id(other)][1:])
 
 
 def is_alive(owner: object) -> bool:
@@ -235,8 +247,7 @@ def _store(owner: object, key: Hashable, compute: Callable[[Any], object]) -> No
     if address := address_of(owner):
         return address.write(key, compute(owner))
     if id(owner) in journal.sealed:
-        what = "a change to a closure or its variables, once that is kept in a nested object"
-        raise Refusal(what, "Keep what changes in an object's attribute or in a list.")
+        raise Refusal(*journal.sealed[id(owner)][1:])
     spot = place(owner, key)
     if spot.is_outside:
         outside.note_write(spot)

@@ -413,6 +413,7 @@ class Join:
         self, sources: Sequence[Arrival], owner: object, origins: Sequence[Arrival]
     ) -> Merged:
         merged = Merged(heap.born(owner, self.region), origins, self)
+        heap.seal_like(owner, [origin.value for origin in origins])
         return self.objects.setdefault(_identity(sources), merged)
 
     def by_value(self, sources: Sequence[Arrival]) -> Any:

@@ -9,6 +9,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from tostatic.runtime.number_types import Variant
+from tostatic.runtime.result_forms import Sighting
 from tostatic.stage.core.locations import Site
 
 
@@ -42,6 +43,7 @@ class Bet(enum.Enum):
     UNUSED = "take the value of a `host_call`, or an item that is popped, to be unused"
     FINALLY = "stage a `finally` once, for all the ways to reach it"
     INTERRUPT = "run the handlers around a loop if Ctrl-C stops it"
+    MEANS = "stage a library's function by one means, such as converting it, and not by the next"
     CATCH = "hand an exception from the host to compiled handlers"
     FILTERS = "keep the filters of a `catch_warnings` block from the host"
     MODES = "take the caller's error modes as they are now"
@@ -96,6 +98,7 @@ class Lessons:
     attributes: by the name of a class, those for which its instances have cells in the arena.
     visitors: the paths of outside objects that come into that, each with whether it must.
     image_room: the size of the inputs for those: of the cells under None, and of each pool.
+    results: for a call of the host, the real results that its form did not cover.
     is_for_kernel: each attempt makes the guess `FOR_KERNEL` at its start.
     """
 
@@ -115,6 +118,7 @@ class Lessons:
     visitors: dict[str, bool] = dataclasses.field(default_factory=dict)
     image_room: dict[Any, int] = dataclasses.field(default_factory=dict)
     attributes: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
+    results: dict[Hashable, tuple[Sighting, ...]] = dataclasses.field(default_factory=dict)
 
     is_for_kernel: bool = False
     stagings: int = 0

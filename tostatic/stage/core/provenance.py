@@ -77,7 +77,7 @@ def module_of(value: object) -> str:
     if isinstance(value, FunctionType):
         return value.__globals__.get("__name__") or ""
     owner = value if isinstance(value, type) else type(value)
-    if owner.__module__ in ("builtins", "_cython") or owner.__module__.startswith("_cython"):
+    if owner.__module__ in ("builtins", "uarray") or owner.__module__.startswith("_cython"):
         described = getattr(value, "__objclass__", value)
         return getattr(described, "__module__", None) or owner.__module__
     return owner.__module__ or ""

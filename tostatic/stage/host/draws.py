@@ -94,7 +94,8 @@ def _parameter(value: object, keeps_types: bool) -> object:
 
 def _with_sizes(call: Call, dtype: np.dtype, sizes: Sequence[Index]) -> ndarrays.NDArray:
     shape = tuple(n if indices.is_fixed(n) else growth.reserve(n.data) for n in sizes)
-    (data,) = effects.emit(call, [Type(shape, dtype)], lambda drawn, _: [drawn], is_padded=True)
+    open_axes = [(True,) * len(shape)]
+    (data,) = effects.emit(call, [Type(shape, dtype)], lambda drawn, _: [drawn], open_axes)
     return ndarrays.new_array(ndarrays.with_sizes(data, [indices.maximum(n, 0) for n in sizes]))
 
 

@@ -1,4 +1,4 @@
-"""Host calls: how one is recorded, and those for `host_call`, printing, logging and clocks."""
+"""Host calls: how one is recorded, and those for printing, logging and clocks."""
 
 from __future__ import annotations
 
@@ -9,18 +9,18 @@ import sys
 import time
 import types
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from tostatic.base import python_internals, spec
-from tostatic.errors import Refusal
 from tostatic.ir.ops import INT
 from tostatic.ir.program import Type
 from tostatic.runtime import call_sites, host_functions
 from tostatic.runtime.host_functions import Flatten, HostFunction
+from tostatic.runtime.result_forms import Form
 from tostatic.runtime.steps import Build
 from tostatic.runtime.storage import Marker
 from tostatic.stage.arrays import ndarrays
@@ -40,7 +40,7 @@ from tostatic.stage.core import (
     recipes,
 )
 from tostatic.stage.core.attempts import attempt, caller
-from tostatic.stage.core.callees import Args, Effects, Group, Keywords, serves
+from tostatic.stage.core.callees import Args, Effects, Group, Keywords
 from tostatic.stage.core.lessons import Bet, Guess, Restage
 from tostatic.stage.core.records import Poison
 from tostatic.stage.core.trace import Traced, recording
@@ -67,7 +67,8 @@ class Call(NamedTuple):
     may_raise: whether a handler around it is worth the branch that it takes to reach it.
     is_users: whether the function is the user's own, and so may write to anything.
     is_draw: whether it only draws random numbers, which any thread may do.
-    is_lookup: whether it only reads the caller's objects, which any thread may do as well.
+    is_pure: whether it changes nothing. Any thread may make it too, and a retry makes it again.
+    is_routine: whether it is a library's, and so heeds error modes and filters of warnings.
     """
 
     function: Function
@@ -76,14 +77,20 @@ class Call(NamedTuple):
     may_raise: bool = False
     is_users: bool = False
     is_draw: bool = False
-    is_lookup: bool = False
+    is_pure: bool = False
+    is_routine: bool = False
 
     @property
     def name(self) -> str:
         return getattr(self.function, "__name__", "function")
 
 
-def emit(call: Call, types: list[Type], flatten: Flatten, is_padded: bool = False) -> list[Traced]:
+def emit(
+    call: Call,
+    types: list[Type],
+    flatten: Flatten | Form,
+    open_axes: Sequence[tuple[bool, ...]] = (),
+) -> list[Traced]:
     """Record it, for a result that `flatten` turns into arrays of these types."""
     recipe, follows_writes = recipes.Recipe(is_live=False), outside.writes.has_changed_objects
     if call.is_draw and flatten is not host_functions.keep:
@@ -94,13 +101,18 @@ def emit(call: Call, types: list[Type], flatten: Flatten, is_padded: bool = Fals
     is_handled, where = exceptions.is_handled(), locations.here()
     catches = call.may_raise and is_handled and guesses.make(CATCH)
     given = (*types, *[INT] * catches)
-    is_draw = call.is_draw or call.is_lookup
-    flags = follows_writes, is_handled, catches, is_padded, call.is_users, is_draw, caller.x64
-    modes = error_modes.changed_modes() if call.is_users else {}
+    is_strict = call.is_routine and (error_modes.is_catching() or error_modes.are_strict())
+    is_draw = call.is_draw or (call.is_pure and not is_strict)
+    flags = follows_writes, is_handled, catches, open_axes, call.is_users, is_draw, caller.x64
+    modes = error_modes.changed_modes() if call.is_users or call.is_routine else {}
     host = HostFunction(call.name, build, flatten, given, recipe.jax_arrays, where, *flags, modes)
-    host.is_lookup = call.is_lookup
-    if call.is_users:
+    host.is_pure = call.is_pure
+    needs_run = is_handled or recipe.uses_outside or recipe.jax_arrays
+    if isinstance(flatten, Form) and call.is_pure and not (is_strict or needs_run):
+        host.is_alone = not flatten.keeps_objects
+    if call.is_users or is_strict:
         _share_filters()
+    if call.is_users:
         heap.born(Marker("host_call"))  # So that earlier reads have earlier moments.
         outside.inputs.reads.note_host_call(heap.moment())
     results = recording.builder.emit("host_call", recipe.outputs, function=host, types=given)
@@ -146,30 +158,6 @@ def _form_of(leaf: object) -> tuple[Type, Callable[[Traced], object]]:
 
 def ask(test: Callable[..., bool], *args: object) -> object:
     return like(False, Call(test, args, {}))
-
-
-@serves(spec.host_call)
-def _host_call(
-    function: Function, /, *args: object, result: object = None, **kwargs: object
-) -> object:
-    call = Call(function, args, kwargs, may_raise=True, is_users=True)
-    if result is None:
-        return _undescribed(call)
-    for leaf in jax.tree.leaves(result := bridges.constant(result)):
-        if not isinstance(leaf, spec.InputSpec) or not all(isinstance(n, int) for n in leaf.shape):
-            what = "a `host_call` whose `result` is not made of `InputSpec`s of fixed shape"
-            raise Refusal(what, "Give the shape and dtype of each array that the function returns.")
-    return like(result, call)
-
-
-def _undescribed(call: Call) -> Poison | None:
-    """The function may give anything if nothing looks at that. Otherwise it must give None."""
-    if not guesses.make(unused := Guess(Bet.UNUSED, locations.site())):
-        emit(call, [], functools.partial(host_functions.require_none, call.name))
-        return None
-    without_result(call)
-    what = "the value of a `host_call` that has no `result`"
-    return Poison(what, host_functions.DESCRIBE_RESULT, frozenset([unused]))
 
 
 # Output, clocks and assertions

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import types
 from functools import partial
+from typing import ClassVar
 
 from tostatic.errors import Refusal
 from tostatic.runtime import steps
@@ -30,7 +31,7 @@ class HostObject(Symbolic):
 
     data: Traced
     kind: type
-    static = ("kind",)
+    static: ClassVar[tuple[str, ...]] = ("kind",)
 
     @property
     def python_type(self) -> type:

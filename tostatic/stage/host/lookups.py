@@ -30,7 +30,7 @@ def _look_up(
     """written: the positions among the kept objects of those that the program writes to."""
     given = HostLeaf(partial(steps.constant, reader)), container, count
     args = *given, ndarrays.new_array(positions), HostLeaf(partial(_kept, written))
-    return effects.emit(effects.Call(Reader.at, args, {}, is_lookup=True), types, lambda x, _: x)
+    return effects.emit(effects.Call(Reader.at, args, {}, is_pure=True), types, lambda x, _: x)
 
 
 def _kept(positions: list[int], run: steps.Run) -> list[Any]:

@@ -41,7 +41,7 @@ from tostatic.stage.python import operators, prelude
 
 
 @callees.rule_for(Group.ANY(type))
-def _instantiate(kind: type, args: Args, kwargs: Keywords) -> object:
+def instantiate(kind: type, args: Args, kwargs: Keywords) -> object:
     is_public = provenance.is_ours(kind) and not callees.is_compilers(kind)
     is_librarys = provenance.has_library_base(kind) and not anatomy.only_holds(kind)
     if (is_librarys or is_public) and not issubclass(kind, BaseException):

@@ -44,6 +44,7 @@ from tostatic.stage.core.lessons import Bet
 from tostatic.stage.core.protocol import of, type_of
 from tostatic.stage.core.records import VALUE
 from tostatic.stage.core.trace import recording
+from tostatic.stage.host import library_calls
 from tostatic.stage.libraries.jax import jax_calls
 from tostatic.stage.libraries.numpy import numpy_prelude, routines, signal_prelude
 from tostatic.stage.numbers import (
@@ -135,7 +136,7 @@ def _arrays_among(values: Iterable[object]) -> dict[int, NDArray]:
 
 
 def _or_source(function: Function, args: Args, kwargs: Keywords) -> object:
-    """Stage the call, or if that is refused, the function's Python source."""
+    """Stage the call, or if that is refused, its Python source, or else a call of the host."""
     with flow.Trial() as trial:
         try:
             return _call(function, args, kwargs)
@@ -144,14 +145,26 @@ def _or_source(function: Function, args: Args, kwargs: Keywords) -> object:
             taking_over = map(plain_objects.takes_over_numpy, (*args, *kwargs.values()))
             # An open size is worth keeping, and any other guess is better dropped.
             may_be_fixed = any(x.bet is not Bet.SIZE for x in blame.blamed(refusal))
-            if source is None or may_be_fixed or any(taking_over):
+            if may_be_fixed or any(taking_over):
                 raise
             trial.abandon()
             by_name = refusal
     # NumPy's own Python often needs only what the tables have. If not, our reason is clearer.
-    with contextlib.suppress(Refusal):
-        return _call_in_place_of(function, source, args, kwargs)
+    if source:
+        with flow.Trial() as trial:
+            with contextlib.suppress(Refusal), library_calls.held_back():
+                return _call_in_place_of(function, source, args, kwargs)
+            trial.abandon()
+    if _may_go_to_host(function):
+        with contextlib.suppress(Refusal):
+            return library_calls.call(function, args, kwargs, apply.name_of(function))
     raise by_name
+
+
+def _may_go_to_host(function: Function) -> bool:
+    """Whether its result depends only on the values of its arguments."""
+    is_pure = callees.row_of(function).effects is Effects.PURE
+    return is_pure and function not in apply.BY_MEMORY and function not in views.RULES
 
 
 def _call_in_place_of(function: Function, source: Function, args: Args, kwargs: Keywords) -> object:

@@ -1,29 +1,122 @@
-"""The means by which a call of one of SciPy's Python functions is staged."""
+"""The means by which a call into SciPy is staged, unless the tables have a rule for it.
+
+Its Python is converted, and the host calls what is compiled. A function that would need the host
+anyway is better called there as a whole, if it can be: that is quicker to compile, and never
+much slower than plain code.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import functools
+import sys
 import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 
 from tostatic.errors import Refusal
 from tostatic.numpy import apply
-from tostatic.stage.core import callees, flow, provenance
-from tostatic.stage.core.callees import Args, Group, Keywords
+from tostatic.stage.core import (
+    blame,
+    callees,
+    choices,
+    exceptions,
+    flow,
+    guesses,
+    locations,
+    provenance,
+)
+from tostatic.stage.core.attempts import attempt
+from tostatic.stage.core.callees import Args, Effects, Group, Keywords
+from tostatic.stage.core.lessons import Bet, Guess
+from tostatic.stage.host import kept_objects, library_arguments, library_calls
 from tostatic.stage.libraries.numpy import numpy_calls
-from tostatic.stage.python import functions
+from tostatic.stage.python import classes, functions
+
+_SCIPY = Group.MODULE(provenance.SCIPY)
 
 
 def _has_source(callee: object) -> bool:
-    """Those that the tables know are theirs."""
     return type(callee) is types.FunctionType and not apply.supports(callee)
 
 
-@callees.rule_for(Group.MODULE(provenance.SCIPY), when=_has_source, is_step=False)
+@callees.rule_for(_SCIPY, when=_has_source, is_step=False)
 def call(function: types.FunctionType, args: Args, kwargs: Keywords) -> object:
-    """On constants a pure function runs now. Any other call is converted."""
     if numpy_calls.only_computes(function) and not function.__name__.startswith("_"):
         with flow.Trial() as trial:
             with contextlib.suppress(Refusal):
                 return numpy_calls.call_on_constants(function, args, kwargs)
             trial.abandon()
-    return functions.call_converted(function, args, kwargs)
+    convert = functools.partial(functions.call_converted, function, args, kwargs)
+    if library_calls.are_held_back() or not library_arguments.may_be_plain(args, kwargs):
+        return convert()
+
+    def without_host() -> object:
+        with library_calls.held_back():
+            return convert()
+
+    on_host = _on_host(function, args, kwargs)
+    if any(isinstance(x, kept_objects.KeptObject) for x in args):
+        return _first_of(function, on_host, convert)
+    return _first_of(function, without_host, on_host, convert)
+
+
+def _is_pythons_class(callee: Any) -> bool:
+    is_class = isinstance(callee, type) and not issubclass(callee, (BaseException, dict, tuple))
+    return is_class and provenance.is_scipys_python(callee)
+
+
+@callees.rule_for(Group.ANY(type), when=_is_pythons_class, is_step=False)
+def _instantiate(kind: type, args: Args, kwargs: Keywords) -> object:
+    """An object that staging can follow is worth a few calls of the host."""
+
+    def convert() -> object:
+        return choices.deciding(lambda: classes.instantiate(kind, args, kwargs))
+
+    if library_calls.are_held_back() or not library_arguments.may_be_plain(args, kwargs):
+        return convert()
+    return _first_of(kind, convert, _on_host(kind, args, kwargs))
+
+
+def _on_host(function: Callable[..., object], args: Args, kwargs: Keywords) -> Callable[[], object]:
+    return lambda: choices.deciding(lambda: library_calls.call(function, args, kwargs))
+
+
+def _first_of(callee: object, *means: Callable[[], object]) -> object:
+    """Stage the call by the first of these that is not refused."""
+    for number, stage in enumerate(means[:-1]):
+        guess = Guess(Bet.MEANS, (locations.site(), provenance.module_of(callee), number))
+        if guesses.is_dropped(guess):
+            continue
+        with flow.Trial() as trial:
+            try:
+                return stage()
+            except Refusal as refusal:
+                # An open size is worth keeping, and any other guess is better dropped.
+                if refusal.is_limit or any(x.bet is not Bet.SIZE for x in blame.blamed(refusal)):
+                    raise
+            except Exception as error:
+                if exceptions.is_programs(error):
+                    raise
+            trial.abandon()
+            attempt.lessons.dropped.add(guess)
+    return means[-1]()
+
+
+def _is_compiled(callee: Any) -> bool:
+    has_other_row = isinstance(callee, np.ufunc) or provenance.is_scipys_python(callee)
+    return not (has_other_row or apply.supports(callee))
+
+
+def _is_lapacks(callee: Any) -> bool:
+    """Such a wrapper does not know its module."""
+    if not library_arguments.is_fortran(callee):
+        return False
+    modules = (sys.modules.get(f"scipy.linalg.{name}") for name in ("blas", "lapack"))
+    return any(getattr(x, library_arguments.name_of(callee), None) is callee for x in modules)
+
+
+callees.add([_SCIPY], callees.Row(library_calls.call, Effects.HOST, _is_compiled))
+callees.add([Group.ANY(object)], callees.Row(library_calls.call, Effects.HOST, _is_lapacks))

@@ -1,0 +1,109 @@
+"""The host's side of a call of a library's routine: its arguments, and what it does to them."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tostatic.errors import RunError
+from tostatic.runtime import changes, result_forms
+from tostatic.runtime.result_forms import Outcome
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Hole:
+    """Stands, among the arguments, for one of the values that the program gives."""
+
+    position: int
+
+
+class Passed(NamedTuple):
+    """One of those that is an array. axes: how to transpose it, to give it its order in memory."""
+
+    position: int
+    axes: tuple[int, ...] | None
+    is_writeable: bool
+
+
+@dataclasses.dataclass(eq=False)
+class LibraryCall:
+    """Takes `count` values and then some sizes. Its outcome is the result, and in a dict the new
+    contents of the arrays that it has written to.
+
+    written: the arrays that are in that dict even if they have not changed.
+    lends: the function is given the program's own arrays, read-only, and not copies.
+    """
+
+    function: Callable[..., Any]
+    name: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    count: int
+    arrays: Sequence[Passed]
+    written: frozenset[int] = frozenset()
+    lends: bool = False
+
+    def __post_init__(self) -> None:
+        self.__name__ = self.name
+        nests = (x for x in (*self.args, *self.kwargs.values()) if type(x) in (tuple, list, dict))
+        self._has_nests = any(map(_needs_filling, nests))
+
+    def __call__(self, *given: Any) -> Outcome:
+        values, sizes = list(given[: self.count]), given[self.count :]
+        if self.lends:
+            for position, axes, _ in self.arrays:
+                array = np.asarray(given[position], order="C")
+                values[position] = array = array.transpose(axes) if axes else array.view()
+                array.setflags(write=False)
+            try:
+                return self._outcome(values, sizes, None)
+            except (ValueError, TypeError):  # Compiled code may ask for the right to write.
+                pass
+        for position, axes, is_writeable in self.arrays:
+            array = np.array(given[position], order="C")
+            values[position] = array = array.transpose(axes) if axes else array
+            array.setflags(write=is_writeable)
+        outcome = self._outcome(values, sizes, given)
+        self.lends = False
+        return outcome
+
+    def _outcome(self, values: list[Any], sizes: Sequence[int], old: Any) -> Outcome:
+        """old: the values as they came, if these are copies."""
+        args, kwargs = self._arguments(values)
+        box: list[Any] = [self.function(*args, **kwargs), {}]
+        if self._has_nests and changes.differ((args, kwargs), self._arguments(values), set()):
+            raise RunError(f"`{self.name}` changed a list or a dict, of which it was given a copy")
+        arrays = [values[x.position] for x in self.arrays]
+        for number, (position, axes, is_writeable) in enumerate(self.arrays if old else ()):
+            before = old[position].transpose(axes) if axes else old[position]
+            if is_writeable and (number in self.written or not _is_same(before, arrays[number])):
+                box[1][number] = np.array(arrays[number], order="C")
+        return result_forms.taken_apart(box, sizes, arrays)
+
+    def _arguments(self, values: Sequence[Any]) -> tuple[Any, Any]:
+        if self._has_nests:
+            return _filled((self.args, self.kwargs), values)
+        args = [values[x.position] if type(x) is Hole else x for x in self.args]
+        named = self.kwargs.items()
+        return args, {name: values[x.position] if type(x) is Hole else x for name, x in named}
+
+
+def _is_same(a: np.ndarray, b: np.ndarray) -> bool:
+    return a.shape == b.shape and a.tobytes() == b.tobytes()
+
+
+def _needs_filling(nest: Any) -> bool:
+    if type(nest) is tuple:
+        return any(map(_needs_filling, nest))
+    return type(nest) in (Hole, list, dict)
+
+
+def _filled(nest: Any, values: Sequence[Any]) -> Any:
+    if type(nest) is Hole:
+        return values[nest.position]
+    if type(nest) is dict:
+        return {key: _filled(x, values) for key, x in nest.items()}
+    return type(nest)([_filled(x, values) for x in nest]) if type(nest) in (tuple, list) else nest

@@ -1,0 +1,273 @@
+"""The form of what a host call gives, which is learnt from its real results.
+
+A result is taken apart into a `Sighting` and its leaves. A `Form` is the narrowest that covers some
+sightings. A result that it does not cover ends the run, which is tried again with a wider one.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, Literal, NamedTuple
+
+import jax
+import numpy as np
+
+from tostatic.base import dtypes, limits
+from tostatic.base.dtypes import PYTHON_DTYPES
+from tostatic.base.python_internals import IN_ONE_LIST
+from tostatic.errors import RunError
+
+Role = Literal["number", "numpy", "jax", "numbers", "nest", "constant", "text", "given", "object"]
+_NUMBERS = {*PYTHON_DTYPES, *(np.dtype(code).type for code in "?bBhHiIlLqQefdFD")}
+_LONG = 8  # A list of more numbers than this, all of one type, is passed as an array.
+
+
+class Part(NamedTuple):
+    """One node of a result.
+
+    kind: its class, or an array's dtype. ndim: how many sizes it adds to the facts.
+    detail: a nest's length or keys, an array's order in memory or weak type, a constant itself, or
+        the position of the argument that it is.
+    """
+
+    role: Role
+    kind: Any = None
+    detail: Any = None
+    ndim: int = 0
+
+
+class Sighting(NamedTuple):
+    """parts: parents first. facts: the sizes that the call was given, then its own and its strings.
+
+    held: the positions of the parts that can change, and that something else refers to.
+    """
+
+    parts: tuple[Part, ...]
+    facts: tuple[int | str, ...]
+    held: frozenset[int] = frozenset()
+
+
+NOTHING = Sighting((Part("constant"),), ())
+
+
+class Outcome(NamedTuple):
+    """A result, or else an exception. leaves: for each part, what the program gets of it.
+
+    has_views: an array in it may be a view of an argument.
+    """
+
+    sighting: Sighting
+    leaves: Sequence[Any]
+    error: BaseException | None = None
+    has_views: bool = False
+
+
+class Misfit(RunError):
+    """A result that the form under `key` does not cover. It shows only if there can be no retry."""
+
+    def __init__(self, name: str, key: Hashable, sighting: Sighting) -> None:
+        super().__init__(
+            f"`{name}` gave a new kind of result, beneath a transformation of JAX's. Call the "
+            "function once without that, or give `host_call` a `result=InputSpec(shape, dtype)`."
+        )
+        self.key, self.sighting = key, sighting
+
+
+@dataclasses.dataclass(eq=False)
+class Observed:
+    """Calls a function with these arguments and keywords, for its `Outcome`."""
+
+    __name__: str
+
+    def __call__(self, function: Callable[..., Any], args: Any, named: Any) -> Outcome:
+        return taken_apart([function(*args, **dict(named))])
+
+
+def taken_apart(
+    box: list[Any], sizes: Sequence[int] = (), given: Sequence[np.ndarray] = ()
+) -> Outcome:
+    """box: the only reference of ours to each result. given: arguments that they may hold."""
+    parts, leaves, facts, held = list[Part](), list[Any](), list[Any](sizes), []
+    views: list[np.ndarray] = []
+
+    def visit(items: Iterable[Any], is_in_held: bool, depth: int) -> None:
+        counts = list(map(sys.getrefcount, items))
+        for value, count in zip(items, counts):
+            kind, is_held, leaf = type(value), is_in_held or count > IN_ONE_LIST, value
+            children = None
+            if kind in _NUMBERS:
+                part = Part("number", kind)
+            elif kind is np.ndarray and value.dtype.type in _NUMBERS and value.dtype.isnative:
+                if same := [at for at, x in enumerate(given) if x is value]:
+                    part, is_held = Part("given", detail=same[0]), False
+                else:
+                    is_held = is_held or not value.flags.writeable or _has_held_base(value)
+                    part = Part("numpy", value.dtype, _order_of(value), value.ndim)
+                    if is_held:
+                        leaf = value.copy()
+                        views.extend(x for x in given if np.may_share_memory(x, value))
+                    facts.extend(value.shape)
+            elif value is None or value is NotImplemented:
+                part = Part("constant", detail=value)
+            elif kind is str:
+                part = Part("text", str)
+                facts.append(value)
+            elif isinstance(value, jax.Array) and not dtypes.is_key(value):
+                part = Part("jax", value.dtype, value.weak_type, value.ndim)
+                leaf = np.asarray(value)
+                facts.extend(value.shape)
+            elif kind is list and len(value) > _LONG and _are_alike(value):
+                part, leaf = Part("numbers", type(value[0]), ndim=1), value[:]
+                facts.append(len(value))
+            elif _is_nest(value) and depth < limits.NESTING:
+                children, leaf = value.values() if kind is dict else value, None
+                part = Part("nest", kind, tuple(value) if kind is dict else len(value))
+            else:
+                part = Part("object", kind)
+            if is_held and kind in (np.ndarray, list, dict):
+                held.append(len(parts))
+            parts.append(part)
+            leaves.append(leaf)
+            if children:
+                visit(children, is_held, depth + 1)
+
+    visit(box, False, 0)
+    return Outcome(Sighting(tuple(parts), tuple(facts), frozenset(held)), leaves, None, bool(views))
+
+
+def _has_held_base(array: np.ndarray) -> bool:
+    if array.base is None:
+        return False
+    is_plain = type(array.base) is np.ndarray and array.base.base is None
+    return not is_plain or next(map(sys.getrefcount, [array.base])) > IN_ONE_LIST + 1
+
+
+def _order_of(array: np.ndarray) -> tuple[int, ...] | None:
+    """Its axes from the outermost in memory, unless that is C's order."""
+    if array.ndim < 2 or array.flags.c_contiguous:
+        return None
+    order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+    return None if order == sorted(order) else tuple(order)
+
+
+def _are_alike(items: list[Any]) -> bool:
+    return type(items[0]) in PYTHON_DTYPES and len(set(map(type, items))) == 1
+
+
+def _is_nest(value: Any) -> bool:
+    kind = type(value)
+    if kind is dict:
+        return len(value) <= limits.RESULT_ITEMS and {str, int}.issuperset(map(type, value))
+    is_named = isinstance(value, tuple) and hasattr(kind, "_fields")
+    is_sequence = kind in (tuple, list) or (is_named and not getattr(value, "__dict__", None))
+    return is_sequence and len(value) <= limits.RESULT_ITEMS
+
+
+class Variant:
+    """What is common to some sightings with the same parts.
+
+    ties: for each fact, the first one to which it has always been equal. That may be itself.
+    fixed: by position, the facts that have never changed. given: how many sizes the call is given.
+    """
+
+    def __init__(self, sightings: Sequence[Sighting], given: int) -> None:
+        self.parts, self.given = sightings[0].parts, given
+        self.held = frozenset[int]().union(*(x.held for x in sightings))
+        self.columns = columns = list(zip(*(x.facts for x in sightings)))
+        firsts: dict[Hashable, int] = {}
+        self.ties = [firsts.setdefault(x, at) for at, x in enumerate(columns)]
+        self.fixed = {
+            at: column[0]
+            for at, column in enumerate(columns)
+            if self.ties[at] >= given and len(set(column)) == 1
+        }
+        self._pairs = [(at, x) for at, x in enumerate(self.ties) if at >= given and at != x]
+        self._pairs = [pair for pair in self._pairs if pair[0] not in self.fixed]
+        # Where the facts of each part begin, and where the last one's end.
+        self.starts = [given]
+        for part in self.parts:
+            self.starts.append(self.starts[-1] + part.ndim + (part.role == "text"))
+        # The run-time sizes and strings that are the result's own.
+        own = range(given, len(columns))
+        self.open = [at for at in own if at not in self.fixed and self.ties[at] == at]
+
+    def covers(self, sighting: Sighting) -> bool:
+        facts = sighting.facts
+        for at, value in self.fixed.items():
+            if facts[at] != value:
+                return False
+        for at, other in self._pairs:
+            if facts[at] != facts[other]:
+                return False
+        return sighting.held <= self.held
+
+
+class Slot(NamedTuple):
+    """One result of the op. It is the leaf or the open fact at this position.
+
+    open_axes: which of its sizes are only capacities.
+    """
+
+    position: int
+    is_fact: bool
+    shape: tuple[int, ...] = ()
+    dtype: np.dtype = np.dtype(np.int64)
+    open_axes: tuple[bool, ...] = ()
+
+
+class Form:
+    """Turns outcomes into the results of an op: a variant's number, then every variant's slots."""
+
+    def __init__(
+        self, name: str, key: Hashable, variants: Sequence[tuple[Variant, Sequence[Slot]]]
+    ) -> None:
+        self.name, self.key, self.is_numbered = name, key, len(variants) > 1
+        first = [Slot(0, True)] * self.is_numbered
+        self.slots = first + [slot for _, slots in variants for slot in slots]
+        self._by_parts, start = {}, len(first)
+        for number, (variant, slots) in enumerate(variants):
+            self._by_parts[variant.parts] = number, variant, start, slots
+            start += len(slots)
+
+    @property
+    def keeps_objects(self) -> bool:
+        """Whether anything stays on the host. A form with no variants keeps nothing."""
+        variants = (found[1] for found in self._by_parts.values())
+        return any(
+            part.role == "object" or (part.role == "text" and start not in variant.fixed)
+            for variant in variants
+            for part, start in zip(variant.parts, variant.starts)
+        )
+
+    def blanks(self) -> list[np.ndarray]:
+        def sizes(slot: Slot) -> list[int]:
+            return [0 if is_open else n for n, is_open in zip(slot.shape, slot.open_axes)]
+
+        return [np.zeros(sizes(slot), slot.dtype) for slot in self.slots]
+
+    def results(self, outcome: Outcome, streams: Any) -> list[np.ndarray]:
+        """An array that has outgrown its capacity is cut, and a check of its size follows."""
+        sighting, leaves = outcome[:2]
+        found = self._by_parts.get(sighting.parts)
+        if not (found and found[1].covers(sighting)):
+            raise Misfit(self.name, self.key, sighting)
+        number, _, start, slots = found
+        results = []
+        for position, is_fact, shape, dtype, open_axes in slots:
+            value = sighting.facts[position] if is_fact else leaves[position]
+            if type(value) is str or (not is_fact and sighting.parts[position].role == "object"):
+                streams.append(value)
+                value = len(streams) - 1
+            try:
+                array = np.asarray(value, dtype)
+            except OverflowError:
+                raise RunError(f"`{self.name}` gave an int that does not fit in 64 bits") from None
+            if True in open_axes and any(map(int.__gt__, array.shape, shape)):
+                array = array[tuple(map(slice, shape))]
+            results.append(array)
+        if not self.is_numbered:
+            return results
+        blanks = self.blanks()
+        return [np.asarray(number), *blanks[1:start], *results, *blanks[start + len(results) :]]

@@ -1,0 +1,194 @@
+"""A call of a library's routine, which the host makes with real values.
+
+Trials on stand-ins give a first idea of its result, and of the arrays that it writes to. Each run
+checks both, so a wrong idea costs only a retry.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import inspect
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tostatic.base import listener
+from tostatic.errors import Refusal, RunError
+from tostatic.runtime.result_forms import Outcome, Sighting
+from tostatic.stage.arrays import ndarrays
+from tostatic.stage.core import aliases, attempts, callees, locations, operations, provenance
+from tostatic.stage.core.attempts import PerAttempt
+from tostatic.stage.core.callees import Args, Keywords
+from tostatic.stage.host import effects, kept_objects, library_arguments, results
+from tostatic.stage.host.effects import Function
+from tostatic.stage.host.library_arguments import Arguments
+from tostatic.stage.numbers import error_modes
+
+# A routine with such a parameter may draw or print, and one with such a name may change a setting.
+_PARAMETERS = {"rng", "seed", "random_state", "disp", "verbose", "iprint", "show", "options"}
+_NAMES = ("rvs", "rand", "resample_", "set", "register", "show_", "save", "load")
+_MODULES = ("scipy.io", "scipy.datasets", "scipy.stats._qmc", "scipy.stats._sampling")
+_LARGE = 2**16  # Items. With more, one trial must do.
+_FILLS = 4
+
+
+class _HeldBack(PerAttempt):
+    def __init__(self) -> None:
+        self.depth = 0
+
+
+_held_back = _HeldBack()
+
+
+@contextlib.contextmanager
+def held_back() -> Iterator[None]:
+    """Meanwhile routines are refused, ufuncs apart, since a call around them can be one."""
+    _held_back.depth += 1
+    try:
+        yield
+    finally:
+        _held_back.depth -= 1
+
+
+def are_held_back() -> bool:
+    return bool(_held_back.depth)
+
+
+def call(function: Function, args: Args, kwargs: Keywords, name: str = "") -> object:
+    """Refuses an argument through which it could reach the user's own Python."""
+    name = name or library_arguments.name_of(function)
+    given = Arguments(function, name, args, kwargs)
+    is_held_back = are_held_back() and not isinstance(function, np.ufunc)
+    if is_held_back and not given.are_constant:
+        raise callees.refusal(function)
+    described = function if function is not kept_objects.call_method else _method_of(args)
+    is_pure = given.are_pure and not _may_have_effects(described)
+    is_careful = _checks_its_arguments(described)
+    tried = _Trials(given) if is_pure and (is_careful or given.are_harmless) else None
+    is_pure = is_pure and not (tried and tried.has_effects)
+    outcomes = tried.outcomes if tried and is_pure else []
+    if given.has_older_objects and not outcomes:
+        is_pure = False  # Nothing shows that it leaves them as they are.
+    is_strict = error_modes.is_catching() or error_modes.are_strict()
+    if given.are_constant and not is_strict and _are_alike(outcomes):
+        box = results.constants(outcomes[0], results.Given((), given.arrays), name)
+        return _with_writes(given, *box)
+    if is_held_back:
+        raise callees.refusal(function)
+
+    key = locations.site(), name, given.signature
+    real = results.seen(key)
+    written = frozenset().union(*map(_written, (*real, *(x.sighting for x in outcomes))))
+    if not (is_careful or outcomes):
+        written |= given.own_arrays  # Such code often keeps its state in them.
+    if is_pure:
+        real = tuple(x for x in real if _written(x) == written)
+    forms = {x.parts for x in real or [x.sighting for x in outcomes[:1]]}
+    guessed = [x for x in outcomes if x.sighting.parts in forms and _written(x.sighting) == written]
+    sightings = [*real, *(x.sighting for x in guessed)]
+    _require_apart(given, written)
+
+    def sample(position: int) -> kept_objects.Sample:
+        is_known = guessed and len(forms) == 1
+        return kept_objects.Sample(guessed[0].leaves[position] if is_known else None, is_pure)
+
+    lends = is_careful and bool(outcomes) and not written
+    routine = dataclasses.replace(given.routine, written=written, lends=lends)
+    host = effects.Call(
+        routine,
+        (*given.values, *(size.value for size in given.sizes)),
+        {},
+        may_raise=True,
+        is_users=given.has_older_objects and not is_pure,
+        is_pure=is_pure,
+        is_routine=True,
+    )
+    known = results.Given(given.sizes, given.arrays, sample)
+    return results.learnt(host, key, sightings, known, lambda *box: _with_writes(given, *box))
+
+
+def _method_of(args: Args) -> object:
+    return getattr(args[0].kind, args[1])
+
+
+def _may_have_effects(function: Any) -> bool:
+    if getattr(function, "__name__", "").lstrip("_").startswith(_NAMES):
+        return True
+    with contextlib.suppress(TypeError, ValueError):
+        if not _PARAMETERS.isdisjoint(inspect.signature(function).parameters):
+            return True
+    return provenance.module_of(function).startswith(_MODULES)
+
+
+def _checks_its_arguments(function: Any) -> bool:
+    """Compiled code behind a library's own checks might crash on stand-ins."""
+    name = getattr(function, "__name__", "_")
+    if isinstance(function, np.ufunc) or provenance.package_of(function) != provenance.SCIPY:
+        return not library_arguments.is_fortran(function)
+    is_public = not name.startswith("_") or name.endswith("__")
+    is_method = hasattr(function, "__objclass__") or "." in getattr(function, "__qualname__", "")
+    is_written_out = inspect.isfunction(inspect.unwrap(function)) or inspect.isclass(function)
+    return is_public and (is_written_out or is_method)
+
+
+class _Trials:
+    """outcomes: of up to two calls. has_effects: one has drawn, or changed an object."""
+
+    def __init__(self, given: Arguments) -> None:
+        self.outcomes: list[Outcome] = []
+        self.has_effects = False
+        is_large = sum(math.prod(x.capacity) for x in given.arrays if x.is_fixed) > _LARGE
+        wanted = 1 if is_large and not given.are_constant else 2
+        for fill in range(_FILLS):
+            if len(self.outcomes) < wanted and not self.has_effects:
+                self._try(given, fill)
+
+    def _try(self, given: Arguments, fill: int) -> None:
+        state: Any = np.random.get_state(legacy=False)
+        try:
+            values = given.stand_ins(fill, len(self.outcomes))
+            with attempts.suspended(), listener.quiet():
+                outcome = given.routine(*values)
+        except RunError as error:
+            raise Refusal(f"a call in which {error}", "Pass a tuple.") from None
+        except Exception:  # It may be due to the stand-ins. If not, the real call raises it.
+            return
+        finally:
+            if repr(np.random.get_state(legacy=False)) != repr(state):
+                self.has_effects = True
+                np.random.set_state(state)
+        self.has_effects |= given.have_changed(values)
+        if outcome.has_views:
+            raise Refusal(f"`{given.name}`, which gives a view of its argument", "Pass a copy.")
+        self.outcomes.append(outcome)
+
+
+def _are_alike(outcomes: Sequence[Outcome]) -> bool:
+    """Whether two calls have given just the same, and nothing that must stay on the host."""
+    if len(outcomes) < 2 or outcomes[0].sighting != outcomes[1].sighting:
+        return False
+    if any(part.role in ("object", "jax") for part in outcomes[0].sighting.parts):
+        return False
+    pairs = zip(outcomes[0].leaves, outcomes[1].leaves)
+    return all(a is b or np.asarray(a).tobytes() == np.asarray(b).tobytes() for a, b in pairs)
+
+
+def _written(sighting: Sighting) -> frozenset[int]:
+    """The keys of the dict that ends the box. Its items are arrays, one part each."""
+    return frozenset(next(x.detail for x in reversed(sighting.parts) if x.role == "nest"))
+
+
+def _require_apart(given: Arguments, written: frozenset[int]) -> None:
+    for array in (given.arrays[number] for number in written):
+        if any(x is not array and aliases.may_be(x.buffer, array.buffer) for x in given.arrays):
+            what = f"`{given.name}`, which writes to an array that may overlap another argument"
+            raise Refusal(what, "Pass a `.copy()` of the other.")
+
+
+def _with_writes(given: Arguments, result: object, contents: Any) -> object:
+    for number, new in operations.fixed_items(contents).data.items():
+        ndarrays.store(given.arrays[number], ndarrays.to_operand(new))
+    return result
