@@ -44,8 +44,8 @@ ON_FILES = frozenset(
     + named(np.ndarray, "dump tofile")
 )
 BY_MEMORY = frozenset(
-    named(np, "shares_memory may_share_memory isfortran require frombuffer from_dlpack")
-    + named(np.ndarray, "byteswap getfield setfield setflags resize tobytes")
+    named(np, "require frombuffer from_dlpack")
+    + named(np.ndarray, "byteswap getfield setfield resize tobytes")
 )
 _RUN_TIME_SIZE = Refused("with a size known only at run time", "Pass the size as a constant.")
 

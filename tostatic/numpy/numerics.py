@@ -324,7 +324,7 @@ RULES: dict[object, Rule] = {
     np.interp: Rule(interp, "@x @xp =fp =left =right period"),
     np.convolve: Rule(_convolve, "=a =v mode"),
     np.correlate: Rule(_correlate, "=a =v mode"),
-    np.cov: AnySize(_cov, "=m =y rowvar bias ddof -dtype"),
+    np.cov: AnySize(_cov, "=m =y rowvar bias ddof fweights=None aweights=None -dtype"),
     np.corrcoef: AnySize(_corrcoef, "=x =y rowvar -dtype"),
     np.linspace: Rule(partial(_between, linspace), f"{_GRID} retstep dtype axis"),
     np.logspace: Rule(partial(_between, _logspace), f"{_GRID} @base -dtype axis"),

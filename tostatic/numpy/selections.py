@@ -259,7 +259,7 @@ RULES: dict[object, Callable[..., Any]] = {
     np.delete: _delete,
     np.trim_zeros: _trim_zeros,
     np.unique: _unique,
-    np.unique_values: partial(_unique, equal_nan=False),
+    np.unique_values: lambda x: _unique(x, equal_nan=False),
     np.unique_all: partial(_unique_fields, type(np.unique_all([0]))),
     np.unique_counts: partial(_unique_fields, type(np.unique_counts([0]))),
     np.unique_inverse: partial(_unique_fields, type(np.unique_inverse([0]))),

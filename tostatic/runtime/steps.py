@@ -16,7 +16,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from tostatic.base import dtypes
 from tostatic.base.dtypes import PYTHON_DTYPES, is_tracer
@@ -153,6 +153,12 @@ def boxed(array: Any, spans: Sequence[tuple[Any, ...]], order: Sequence[int | No
     view = array[(*(_as_index(*span) for span in spans), ...)]
     view = view.transpose([sorted(kept).index(k) for k in kept])
     return view[(*(None if k is None else slice(None) for k in order), ...)]
+
+
+def skewed(array: Any, starts: Any, steps: Any, sizes: Any, along: Sequence[int]) -> np.ndarray:
+    """A view whose axes each go by `steps` along one of the array's, from the item at `starts`."""
+    corner = on_host(array)[tuple(slice(start, None) for start in starts)]
+    return as_strided(corner, sizes, [array.strides[k] * step for k, step in zip(along, steps)])
 
 
 def _as_index(start: int, step: int, length: int | None) -> int | slice:

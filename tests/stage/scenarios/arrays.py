@@ -113,7 +113,7 @@ def resize_in_place(compiled):
     return compiled(f)(vector())
 
 
-@refused("ndarray.setflags")
+@scenario
 def setflags(compiled):
 
     def f(x):

@@ -35,8 +35,12 @@ def _dot_general(call: Call) -> Array:
     m, k, n = bounds = [math.prod(map(most, side)) for side in sides]
     is_long_dot = k >= _LONG_DOT and all(isinstance(x, View) and x.is_fixed for x in (a, b))
     is_large = m * k * n > _SMALL_PRODUCT if m * n > 1 else is_long_dot
+    sizes = list(map(code.size, map(product, sides), bounds))
+    if is_large and min(m, n) == 1:  # Copying the matrix for BLAS would take longer than all this.
+        matrix, shape = (a, sizes[:2]) if n == 1 else (b, sizes[1:])
+        is_seen = isinstance(matrix, View) and matrix.ndim > shared + 2
+        is_large = not is_seen or moves.as_view_in(matrix, (*a.dims[:shared], *shape)) is not None
     if call.dtype.kind in "fc" and k > 1 and is_large:
-        sizes = list(map(code.size, map(product, sides), bounds))
         return _by_blas(call, a, b, shared, sizes).in_shape((*a.dims[:first], *sides[2]))
     every = [*a.dims, *sides[2]]
     a, b = (call.memory.cheap(x) if repeats > 1 else x for x, repeats in ((a, n), (b, m)))

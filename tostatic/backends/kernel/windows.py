@@ -23,7 +23,9 @@ from tostatic.backends.kernel.code import (
 )
 from tostatic.backends.kernel.memory import Memory
 
-Window = tuple[Any, ...]  # ("box", axes, order, capacities), or ("reshape", sizes)
+# ("box", axes, order, capacities), ("skew", starts, steps, sizes, along, capacity) or
+# ("reshape", sizes).
+Window = tuple[Any, ...]
 _BLOCK = 64  # A store through a mask skips so many elements at once, if none is chosen.
 _FIRST_LENGTH = 64  # A vector that grows takes so many elements at once.
 _CHEAP = 4  # A mask that costs more is not computed twice for that.
@@ -66,6 +68,29 @@ def _inside(call: Call, array: Array, dims: list[Index], steps: list[Step]) -> A
     return array.remapped(dims, steps)
 
 
+def _skewed(call: Call, array: Array, window: Window, capacity: Sequence[int] = ()) -> View:
+    """capacity: that of the array, if it may be short of its true sizes."""
+    code, (starts, steps, sizes) = call.code, ([*map(index, x)] for x in window[1:4])
+    dims, along = list(map(code.size, sizes, window[5])), window[4]
+    lows, highs = list(starts), list(starts)
+    for k, step, size in zip(along, steps, dims):
+        lows[k] = lows[k] + code.minimum(step * (size - 1), 0)
+        highs[k] = highs[k] + code.maximum(step * (size - 1), 0)
+    if capacity:
+        array = array.fitted([code.size(high + 1, most) for high, most in zip(highs, capacity)])
+    array = array if isinstance(array, View) else call.memory.copy(array)
+    tests = [code.is_below(end, n) for ends in (lows, highs) for end, n in zip(ends, array.dims)]
+    if (ok := code.all(tests) | _is_empty(call, dims)) is not True:
+        with code.when(negated(ok), is_seldom=True):
+            call.on_fault()  # As in `_inside`.
+    corner = array.remapped((), [Step(None, start) for start in starts])
+    strides = [array.strides[k] * step for k, step in zip(along, steps)]
+    pace = [array.pace[k] * (abs(x) if isinstance(x, int) else 1) for k, x in zip(along, steps)]
+    view = View(array.storage, corner.address, array.dtype, dims, strides, pace)
+    view.parts = array.parts or frozenset()
+    return view
+
+
 def _is_open(size: Index) -> bool:
     """Whether it is an open size, give or take a constant, and so no part of a true size."""
     return isinstance(size, Value) and any(low == high for low, high in size.gaps.values())
@@ -77,10 +102,12 @@ def _view(call: Call) -> Array:
     for window in windows:
         if window[0] == "reshape":
             array, is_whole = moves.reshaped(call.memory, array.fitted(capacity), window[1]), True
+        elif window[0] == "skew":
+            array, is_whole = _skewed(call, array, window, () if is_whole else capacity), True
         else:
             place = _steps(call, window)
             array = _inside(call, array, *place) if is_whole else moves.strided(array, *place)
-        capacity = window[1] if window[0] == "reshape" else _capacity(window)
+        capacity = _capacity(window)
     return array
 
 
@@ -89,8 +116,10 @@ def _extent(call: Call) -> Array:
     return constant(call.code.typed(array.dims[axis], INDEX))
 
 
-def _capacity(box: Window) -> tuple[int, ...]:
-    return tuple(1 if k is None else box[3][k] for k in box[2])
+def _capacity(window: Window) -> tuple[int, ...]:
+    if window[0] != "box":
+        return window[-1]
+    return tuple(1 if k is None else window[3][k] for k in window[2])
 
 
 def _reach(call: Call, buffer: View, capacity: Sequence[int], box: Window) -> list[Index]:
@@ -158,12 +187,12 @@ def buffer_for(
 def through(call: Call, view: View, windows: Sequence[Window]) -> View:
     """The part of a buffer that a store writes to."""
     for window in windows:
-        is_box = window[0] == "box"
-        part = (
-            _inside(call, view, *_steps(call, window))
-            if is_box
-            else moves.as_view_in(view, window[1])
-        )
+        if window[0] == "box":
+            part: Array | None = _inside(call, view, *_steps(call, window))
+        elif window[0] == "skew":
+            part = _skewed(call, view, window)
+        else:
+            part = moves.as_view_in(view, window[1])
         if not isinstance(part, View):
             raise Unsupported("a store through a reshaped view")
         view = part

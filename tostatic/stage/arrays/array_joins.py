@@ -16,7 +16,7 @@ from tostatic.ir.program import Type
 from tostatic.sizes import padded
 from tostatic.stage.arrays import array_kind, layouts, maybe_views, ndarrays, windows
 from tostatic.stage.arrays.memory import c_strides
-from tostatic.stage.core import guesses, heap, locations, outside
+from tostatic.stage.core import aliases, guesses, heap, locations, outside
 from tostatic.stage.core.join import Arrival, Join, Merged, Merging
 from tostatic.stage.core.lessons import Bet, Guess
 from tostatic.stage.core.nesting import nest
@@ -205,6 +205,8 @@ def _merge_views(join: Join, sources: Sequence[Arrival]) -> NDArray:
     if buffer is first.buffer and all(new is old for new, old in zip(merged, first.windows)):
         return first
     array = ndarrays.NDArray(buffer, merged, first.is_view, first.writeable)
+    if first.is_view:
+        aliases.links.anonymous.update((id(x), x) for x in (array, *(s.value for s in sources)))
     if buffer is not first.buffer:
         buffer.sizes = _merge_sizes(join, buffers) if first.is_view else array.shape
     return array

@@ -14,7 +14,7 @@ from tostatic.runtime import steps
 from tostatic.runtime.steps import Build
 from tostatic.sizes.padded import Padded, parts, trimmed
 from tostatic.stage.arrays import layouts, maybe_views, ndarrays
-from tostatic.stage.core import aliases, outside
+from tostatic.stage.core import aliases, choices, outside
 from tostatic.stage.core.attempts import caller
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.trace import recording
@@ -32,7 +32,7 @@ def of_array(recipe: Recipe, array: NDArray) -> Build:
         if isinstance(contents := array.contents(), np.ndarray):
             contents = recording.builder.stage_value(contents)
         return recipe.of(ndarrays.ragged(contents))
-    if recipe.is_live and (found := outside.objects.views.get(id(array))):
+    if recipe.is_live and (found := outside.objects.views.get(id(choices.original(array)))):
         return recipe.kept(found.source)
     is_item = type(array.buffer) is not ndarrays.Buffer  # It stands for a column of a list.
     if not recipe.is_live and not is_item:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from tostatic.errors import Refusal
 from tostatic.stage.arrays.ndarrays import NDArray
 from tostatic.stage.arrays.windows import Box, Lens, Window
 from tostatic.stage.core.records import Choice
@@ -61,6 +62,8 @@ def apart(array: NDArray) -> tuple[SharedWindows, list[Index | None]]:
     def fields(window: Window) -> tuple[object, ...]:
         if isinstance(window, Lens):
             return Lens, *(getattr(window, name) for name in Lens.static)
+        if not isinstance(window, Box):
+            raise Refusal("a list of run-time length of such views", "Append a `.copy()`.")
         axes = (tuple(map(shared, axis, (array.is_view, False, False))) for axis in window.axes)
         return Box, tuple(axes), window.order
 

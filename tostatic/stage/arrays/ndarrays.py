@@ -43,6 +43,9 @@ from tostatic.stage.numbers.indices import Index
 from tostatic.stage.numbers.scalars import Ragged, Scalar, data_of, padded_of
 
 SMALL = 2**14  # Arrays of constants with at most this many items are computed while staging.
+# By name, the attributes that a later folder answers for.
+GETTERS: dict[str, Callable[[NDArray], object]] = {}
+SETTERS: dict[str, Callable[[NDArray, object], None]] = {}
 
 
 class Buffer(Memory):
@@ -105,6 +108,13 @@ class NDArray(Symbolic, array_kind.ArrayKind):
     static = ("is_view", "writeable")
     python_type = np.ndarray
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "made_at", heap.moment())
+
+    @property
+    def identity(self) -> object:
+        return self if self.is_view else self.buffer
+
     @property
     def shape(self) -> tuple[Index, ...]:
         return self.windows[-1].sizes if self.windows else self.buffer.shape
@@ -119,6 +129,11 @@ class NDArray(Symbolic, array_kind.ArrayKind):
         return kinds[-1] if kinds else self.buffer.dtype
 
     def contents(self) -> Any:
+        latest = choices.narrow(self)
+        if not isinstance(latest, NDArray) or (
+            latest.is_view and latest.windows is not self.windows
+        ):
+            raise Refusal("this use of an array after a change to its shape", "Use `reshape`.")
         return with_sizes(self.seen_in(self.buffer.data), self.shape)
 
     def seen_in(self, data: Data) -> Any:
@@ -141,11 +156,19 @@ class NDArray(Symbolic, array_kind.ArrayKind):
     def attribute(self, name: str) -> object:
         if name == "flat":
             return subscripts.FlatIterator(subscripts.flattened(self))
+        if name in GETTERS:
+            return GETTERS[name](self)
         return array_like.numpy_attribute(self, name, shape_of(self), self.dtype)
 
     def set_attribute(self, name: str, value: object) -> None:
-        if name not in ("real", "imag") or value is UNBOUND:
+        if value is UNBOUND or name not in ("real", "imag", "dtype", "strides", *SETTERS):
+            return array_like.set_on_sample(np.zeros(1, self.dtype), name, value)
+        if name in SETTERS:
+            return SETTERS[name](self, value)
+        if name not in ("real", "imag"):
             return super().set_attribute(name, value)
+        if name == "imag" and self.dtype.kind != "c":
+            exceptions.throw(TypeError("array does not have imaginary part to set"))
         operations.set_item(self.get_attribute(name), ..., value)
 
     def get_item(self, key: object) -> object:
@@ -157,6 +180,8 @@ class NDArray(Symbolic, array_kind.ArrayKind):
         subscripts.put(self, key, item)
 
     def is_same_as(self, other: NDArray) -> trace.Flag:
+        if choices.are_one(self.identity, other.identity):
+            return True
         if self.is_view != other.is_view:
             return False
         same = aliases.are_one(self.buffer, other.buffer)
@@ -381,7 +406,7 @@ def replace(array: NDArray, value: Data, is_partial: bool = False) -> None:
 def require_writeable(array: NDArray) -> None:
     if not array.writeable:
         exceptions.throw(ValueError("assignment destination is read-only"))
-    if array.buffer.overlaps:
+    if array.buffer.overlaps or any(map(windows.may_repeat, array.windows)):
         raise Refusal("a write to an array whose items share their memory", "Take a `.copy()`.")
 
 

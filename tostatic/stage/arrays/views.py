@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
-from numpy.lib.stride_tricks import sliding_window_view
 
 from tostatic.base import dtypes
 from tostatic.base.checks import Failure
@@ -138,6 +138,8 @@ def _unreshaped(old: Data, new: Data) -> Data:
 
 
 def in_shape(array: NDArray, shape: tuple[int, ...]) -> NDArray:
+    if array.windows and getattr(array.windows[-1], "function", None) is np.reshape:
+        array = dataclasses.replace(array, windows=array.windows[:-1])
     return array.through(Lens(np.reshape, (shape,), _unreshaped, shape, array.dtype))
 
 
@@ -220,9 +222,6 @@ def _seen_only(function: Function, array: NDArray, *args: object, **kwargs: obje
     shape = exceptions.natively(function, np.empty(array.shape, "V0"), *args, **kwargs).shape
     arguments = function, _frozen(args), _frozen(list(kwargs.items()))
     return array.through(Lens(steps.view_by, arguments, None, shape, array.dtype), writeable=False)
-
-
-RULES[sliding_window_view] = _seen_only
 
 
 def _frozen(value: object) -> object:

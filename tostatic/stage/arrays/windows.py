@@ -1,6 +1,6 @@
 """Windows: the steps from a buffer to a view of it.
 
-Both kinds answer alike. They `read` and `write` data; tell the view's `sizes`, `capacity`, `dtype`
+All kinds answer alike. They `read` and `write` data; tell the view's `sizes`, `capacity`, `dtype`
 and `strides`; are `joined` with others of the same `layout`; and are made again `on_host`.
 A size that is known only at run time has a capacity, and the data that is read has that shape.
 """
@@ -8,13 +8,14 @@ A size that is known only at run time has a capacity, and the data that is read 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from numpy.lib.stride_tricks import sliding_window_view
 
 from tostatic.base.dtypes import is_tracer
 from tostatic.runtime import steps
@@ -82,6 +83,12 @@ class Box(Record):
         jumps = [indices.fixed_or(axis.step, 1) for axis in self.axes]
         return tuple(0 if k is None else beneath[k] * jumps[k] for k in self.order)
 
+    def placed(self, beneath: Sequence[Index]) -> tuple[Index, tuple[Index, ...]]:
+        """Its offset and its strides, given the strides of the array beneath."""
+        offset = _dot([axis.start for axis in self.axes], beneath)
+        strides = (0 if k is None else mul(beneath[k], self.axes[k].step) for k in self.order)
+        return offset, tuple(strides)
+
     def read(self, data: Data) -> Any:
         if isinstance(data, np.ndarray) and self.is_constant:
             return steps.boxed(data, self.axes, self.order)
@@ -136,6 +143,10 @@ class Box(Record):
             return False
         pairs = (pair for x, y in zip(self.axes, other.axes) for pair in zip(x, y))
         return all(x is None or y is None or x is y or indices.same(x, y) for x, y in pairs)
+
+
+def _dot(starts: Sequence[Index], strides: Sequence[Index]) -> Index:
+    return reduce(add, [0, *map(mul, starts, strides)])
 
 
 def _emit(name: str, spans: Sequence[_Span], data: Data, *value: Data) -> Any:
@@ -250,7 +261,103 @@ class Lens(Record):
         return False
 
 
-Window = Box | Lens
+@record
+class Skew(Record):
+    """A view in which several axes may run along one beneath, so that its items may repeat.
+
+    starts: one for each axis beneath. along: which of those each axis of the view runs along.
+    """
+
+    starts: tuple[Index, ...]
+    steps: tuple[Index, ...]
+    sizes: tuple[Index, ...]
+    along: tuple[int, ...]
+    capacity: tuple[int, ...]
+    static = ("along", "capacity")
+    dtype: ClassVar[None] = None
+
+    @property
+    def is_constant(self) -> bool:
+        return indices.are_fixed((*self.starts, *self.steps, *self.sizes))
+
+    @property
+    def layout(self) -> Hashable:
+        jumps = tuple(indices.fixed_or(step, None) for step in self.steps)
+        return self.along, self.capacity, jumps, type(self).__name__
+
+    def strides(self, shape: Sequence[int], beneath: Strides, is_exact: bool) -> Strides | None:
+        if is_exact and not indices.are_fixed(self.steps):
+            return None
+        return tuple(beneath[k] * indices.fixed_or(x, 1) for k, x in zip(self.along, self.steps))
+
+    def placed(self, beneath: Sequence[Index]) -> tuple[Index, tuple[Index, ...]]:
+        offset = _dot(self.starts, beneath)
+        return offset, tuple(mul(beneath[k], step) for k, step in zip(self.along, self.steps))
+
+    def _positions(self) -> tuple[jax.Array, ...]:
+        positions = [lax.full(self.capacity, indices.data(start)) for start in self.starts]
+        for axis, (k, step) in enumerate(zip(self.along, self.steps)):
+            positions[k] += lax.broadcasted_iota(np.int64, self.capacity, axis) * indices.data(step)
+        return tuple(positions)
+
+    def read(self, data: Data) -> Any:
+        if 0 in self.capacity or 0 in data.shape:
+            return np.zeros(self.capacity, data.dtype)
+        if isinstance(data, np.ndarray) and self.is_constant:
+            return steps.skewed(data, self.starts, self.steps, self.sizes, self.along)
+        return jnp.asarray(data).at[self._positions()].get(mode="clip")
+
+    def write(self, data: Data, value: Data, enabled: Flag = True) -> Data:
+        """For one of a fixed size, whose items do not repeat."""
+        value = value if enabled is True else lax.select(enabled, value, self.read(data))
+        return jnp.asarray(data).at[self._positions()].set(value, mode="drop")
+
+    def joined(self, join: Join, sources: Sequence[Arrival]) -> Skew:
+        def merged(name: str, least: int, most: Sequence[int]) -> tuple[Index, ...]:
+            columns = zip(*([x.having(n) for n in getattr(x.value, name)] for x in sources))
+            return tuple(indices.merge_index(join, *pair, least) for pair in zip(columns, most))
+
+        far = [2**48] * (len(self.starts) + len(self.steps))
+        parts = merged("starts", 0, far), merged("steps", -(2**48), far)
+        new = *parts, merged("sizes", 0, self.capacity)
+        old = self.starts, self.steps, self.sizes
+        is_same = all(x is y for pair in zip(new, old) for x, y in zip(*pair))
+        return self if is_same else type(self)(*new, self.along, self.capacity)
+
+    def on_host(self, recipe: Recipe, data: Build, is_view: bool) -> Build:
+        parts = recipe.each([self.starts, self.steps, self.sizes, self.along])
+        return partial(steps.apply, steps.skewed, [data, *parts])
+
+    def as_data(self) -> tuple[object, ...] | None:
+        starts, jumps, sizes = ([*map(data_of, x)] for x in (self.starts, self.steps, self.sizes))
+        return "skew", starts, jumps, sizes, self.along, self.capacity
+
+    def surely_equals(self, other: Window) -> bool:
+        return False
+
+
+@record
+class Sliding(Skew):
+    """What `sliding_window_view` gives, which a saved file can name."""
+
+    def on_host(self, recipe: Recipe, data: Build, is_view: bool) -> Build:
+        given = self.sizes[len(self.starts) :], self.along[len(self.starts) :]
+        parts = recipe.each([sliding_window_view, given, ()])
+        return partial(steps.apply, steps.view_by, [data, *parts])
+
+
+Window = Box | Lens | Skew
+
+
+def may_repeat(window: Window) -> bool:
+    """Whether two of the items that it sees may be one."""
+    if not isinstance(window, Skew):
+        return False
+    if not indices.are_fixed((*window.steps, *window.sizes)):
+        return True
+    axes = list(zip(window.along, window.sizes, window.steps))
+    lines = ([x[1:] for x in axes if x[0] == k] for k in set(window.along))
+    return any(memory.may_overlap(memory.dummy(*zip(*line))) for line in lines)
 
 
 def read(windows: Sequence[Window], data: Data) -> Any:

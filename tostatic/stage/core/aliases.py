@@ -25,7 +25,7 @@ class _Links(PerAttempt):
     possible: the others that may be the very same object at run time.
     untracked: if not even the program can tell that, what a write leaves in those others.
     merges: the join that has made it. flags: for two objects, the variable that tells.
-    anonymous: the data of numbers that may be one object with another.
+    anonymous: the data of numbers, and the views, that may be one object with another.
     undefined: the pairs whose variable is yet to be defined, by the builder that has it.
     horizon: see `as_at`.
     """

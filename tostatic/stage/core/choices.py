@@ -6,6 +6,7 @@ for each option.
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeGuard, TypeVar
@@ -13,7 +14,7 @@ from typing import Any, NoReturn, TypeGuard, TypeVar
 from tostatic.base import limits
 from tostatic.base.checks import Failure
 from tostatic.errors import Refusal, RunError
-from tostatic.stage.core import exceptions, flow, records, trace
+from tostatic.stage.core import exceptions, flow, heap, records, trace
 from tostatic.stage.core.attempts import PerAttempt
 from tostatic.stage.core.trace import Flag
 
@@ -43,7 +44,74 @@ class _Steps(PerAttempt):
         self.insists = False
 
 
-_steps = _Steps()
+@dataclasses.dataclass(eq=False)
+class _Succession:
+    """first: the record that an object had at the start. now: a place for its latest, or None."""
+
+    first: object = None
+    now: object = None
+
+
+class _Successions(PerAttempt):
+    """by_id: by the `identity` of each record of an object that has had several.
+
+    finals: by its id, a copy of a record that `latest` has given as an option, with the original.
+    Code that goes through the options would otherwise come back to the same choice for ever.
+    """
+
+    def __init__(self) -> None:
+        self.by_id: dict[int, tuple[object, _Succession]] = {}
+        self.finals: dict[int, tuple[object, object]] = {}
+        self.final_of: dict[int, object] = {}
+
+
+_steps, _successions = _Steps(), _Successions()
+
+
+def succeed(identity: object, old: object, new: object, since: int, *others: object) -> None:
+    """From here on an object that a record stands for has another, whoever holds it.
+
+    since: the moment at which the object was made. others: further identities that it has.
+    """
+    if id(identity) not in _successions.by_id:
+        _successions.by_id[id(identity)] = identity, _Succession()
+        heap.backdate(_successions.by_id[id(identity)][1], since)
+    _, succession = _successions.by_id[id(identity)]
+    _successions.by_id.update({id(other): (other, succession) for other in others})
+    succession.first = old if succession.first is None else succession.first
+    heap.write(succession, "now", new)
+
+
+def are_one(identity: object, other: object) -> bool:
+    """Whether these are identities of one object, whose record has been succeeded."""
+    found = [_successions.by_id.get(id(original(x))) for x in (identity, other)]
+    return bool(found[0] and found[1] and found[0][1] is found[1][1])
+
+
+def original(value: object) -> Any:
+    """The record that an option of `latest` is a copy of."""
+    return _successions.finals.get(id(value), (None, value))[1]
+
+
+def latest(value: object, moment: int | None = None) -> Any:
+    """What has succeeded `value`, or else itself."""
+    if not isinstance(value, records.Record) or id(value) in _successions.finals:
+        return value
+    if (found := _successions.by_id.get(id(value.identity))) is None:
+        return value
+    place = heap.place(succession := found[1], "now")
+    now = _narrow(place.get() if moment is None else place.at(moment), moment)
+    first = value if succession.first is None else succession.first
+    if isinstance(now, records.Choice):
+        return records.Choice(tuple((flag, _final(x, first)) for flag, x in now.options))
+    return first if now is None else now
+
+
+def _final(option: object, first: object) -> object:
+    if id(option := first if option is None else option) not in _successions.final_of:
+        final = _successions.final_of[id(option)] = dataclasses.replace(option)  # type: ignore[type-var]
+        _successions.finals[id(final)] = final, option
+    return _successions.final_of[id(option)]
 
 
 def open_options(value: object, moment: int | None = None) -> list[Option]:
@@ -70,6 +138,11 @@ def possible(choice: records.Choice, moment: int | None = None) -> list[Option]:
 
 
 def narrow(value: object, moment: int | None = None) -> Any:
+    value = _narrow(value, moment)
+    return latest(value, moment) if _successions.by_id else value
+
+
+def _narrow(value: object, moment: int | None) -> Any:
     while _opens(value, moment) and len(options := possible(value, moment)) == 1:
         value = options[0][1]
     return value

@@ -118,6 +118,11 @@ def predate(owner: object) -> None:
     del journal.births[id(owner)]
 
 
+def backdate(owner: object, since: int) -> None:
+    """Take an object to have been made at that moment."""
+    journal.births[id(owner)] = Birth(owner, since, recording.builder.region)
+
+
 def moment() -> int:
     return len(journal.entries)
 

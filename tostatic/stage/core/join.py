@@ -331,9 +331,12 @@ class Join:
         found = None if heap.is_made(value) else protocol.parts(value)
         return found is None or all(map(self.outlives, found.children))
 
-    def options(self, source: Arrival) -> Iterator[Arrival]:
+    def options(self, source: Arrival, is_latest: bool = False) -> Iterator[Arrival]:
+        latest = source.value if is_latest else choices.latest(source.value, source.path.moment)
+        if latest is not source.value:
+            source, is_latest = source.having(latest), True
         if not isinstance(source.value, records.Choice) or source.value.is_boxed:
-            yield source
+            yield source.having(choices.original(source.value)) if is_latest else source
             return
         options = choices.possible(source.value, source.path.moment)
         if source.value.holds_numbers and options[1:]:
@@ -343,7 +346,7 @@ class Join:
             return
         for flag, value in options:
             flags = source.flags if len(options) == 1 else (*source.flags, flag)
-            yield from self.options(Arrival(source.path, flags, value))
+            yield from self.options(Arrival(source.path, flags, value), is_latest)
 
     def group(self, sources: Sequence[Arrival]) -> list[tuple[Combine, list[Arrival]]]:
         if poisoned := self.poisoned(sources):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import inspect
 import operator
 import sys
 import types
@@ -98,7 +99,8 @@ class Kind:
         kind = self.python_type
         if name == "__class__":
             return kind
-        if not hasattr(self.real_class, name):
+        is_of_metaclass = hasattr(type, name) and name not in dir(self.real_class)
+        if not hasattr(self.real_class, name) or is_of_metaclass:
             label = f"{kind.__module__}.{kind.__name__}".removeprefix("builtins.")
             exceptions.throw(AttributeError(f"{label!r} object has no attribute {name!r}"))
         if name.startswith("__") and callees.has_stand_in(getattr(operator, name, None)):
@@ -123,6 +125,11 @@ class Kind:
 
     def set_plainly(self, name: str, value: object) -> None:
         """`object.__setattr__`, likewise."""
+        kind, held = self.real_class, getattr(self.real_class, name, None)
+        is_usual = isinstance(kind.__setattr__, types.WrapperDescriptorType)
+        if is_usual and not (kind.__dictoffset__ or inspect.isdatadescriptor(held)):
+            problem = "has no attribute" if held is None else "has a read-only attribute"
+            exceptions.throw(AttributeError(f"{kind.__name__!r} object {problem} {name!r}"))
         what = f"an assignment to the attribute `{name}` of a {self.python_type.__name__}"
         raise Refusal(what, "Do it before the call, or make a new object.")
 
@@ -275,6 +282,10 @@ class Kind:
     def as_operand(self, convert: Callable[[object], Any]) -> Any:
         """What NumPy's tables take for it. convert: does the same for a part."""
         return bridges.constant(self.itself)
+
+    def as_plain(self) -> Any:
+        """For an instance of a subclass of NumPy's array, the array that it is."""
+        return self.itself
 
     def sample_items(self) -> Sequence[object] | None:
         """If it is a list, items like its own. Two stand for a run-time number of them."""

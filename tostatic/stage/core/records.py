@@ -62,6 +62,11 @@ class Record(protocol.Kind):
             (kind, *fixed.values()), children, lambda new: kind(**fixed, **dict(zip(names, new)))
         )
 
+    @property
+    def identity(self) -> object:
+        """What the records of one object have in common."""
+        return self
+
     def in_debugger(self) -> object:
         return Unknown(f"<run-time {self.python_type.__name__}>")
 

@@ -11,11 +11,13 @@ import numpy as np
 from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Refusal
 from tostatic.runtime.storage import UNBOUND
-from tostatic.stage.core import calls, operations
+from tostatic.stage.core import calls, exceptions, operations
 from tostatic.stage.core.protocol import type_of
+from tostatic.stage.core.records import Poison
 from tostatic.stage.numbers import indices
 
 Shape = Sequence["indices.Index"]
+_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 BY_FUNCTIONS = {"T": np.transpose, "mT": np.matrix_transpose, "real": np.real, "imag": np.imag}
 
 
@@ -42,10 +44,20 @@ def numpy_attribute(value: object, name: str, shape: Shape, dtype: np.dtype) -> 
         return found
     if name in BY_FUNCTIONS:
         return calls.apply(BY_FUNCTIONS[name], value)
-    if isinstance(method := getattr(np.ndarray, name, None), types.MethodDescriptorType):
+    if isinstance(method := getattr(np.ndarray, name, None), _METHODS):
         return types.MethodType(method, value)
     if callable(method := getattr(type_of(value), name)):
         return types.MethodType(getattr(float, name, method), value)
+    if name in ("data", "__array_interface__", "__array_struct__"):
+        refusal = about_memory(name)
+        return Poison(refusal.what, refusal.advice)
+    return getattr(dtype.type(0) if type_of(value) is not np.ndarray else np.ndarray, name)
+
+
+def set_on_sample(sample: object, name: str, value: object) -> None:
+    """For an attribute that cannot be assigned or deleted: raise what the real value would."""
+    change = (delattr, sample, name) if value is UNBOUND else (setattr, sample, name, None)
+    exceptions.natively(*change)
     raise about_memory(name)
 
 

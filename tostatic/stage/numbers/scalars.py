@@ -14,7 +14,7 @@ import numpy as np
 from tostatic.base.dtypes import PYTHON_DTYPES, is_tracer
 from tostatic.ir.program import Type
 from tostatic.numpy.operand import Operand
-from tostatic.runtime import steps
+from tostatic.runtime import steps, storage
 from tostatic.runtime.steps import Build
 from tostatic.stage.core import calls, choices, exceptions, operations, outside, trace
 from tostatic.stage.core.bridges import Bridge
@@ -65,6 +65,9 @@ class Scalar(Symbolic):
         if name in ("real", "numerator"):
             return indices.as_index(self.data) if self.kind is bool else self
         return getattr(self.kind(1), name)
+
+    def set_plainly(self, name: str, value: object) -> None:
+        array_like.set_on_sample(self.kind(1), name, value)
 
     def get_item(self, key: object) -> object:
         if self.is_python:
@@ -127,6 +130,11 @@ class FixedNumber(PlainObject[Any]):
 
     def outlined(self) -> tuple[object, Sequence[object]]:
         return (type(self.value), repr(self.value)), ()
+
+    def set_plainly(self, name: str, value: object) -> None:
+        if storage.is_python_class(type(self.value)):
+            return super().set_plainly(name, value)
+        array_like.set_on_sample(self.value, name, value)
 
     def is_singular(self) -> bool:
         return type(self.value) is bool

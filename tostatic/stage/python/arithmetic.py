@@ -144,8 +144,15 @@ def _is_index(value: object) -> bool:
 def _on_arrays(name: str, operands: Args, is_in_place: bool) -> object:
     if any(map(is_jax, operands)):
         return calls.unconverted(PLAIN[name], operands, {})
-    if not (is_in_place and _numpy_arrays(out := operands[0])):
+    return by_numpy(name, operands, is_in_place and bool(_numpy_arrays(operands[0])))
+
+
+def by_numpy(name: str, operands: Args, is_in_place: bool) -> object:
+    """What the operator of NumPy's arrays does."""
+    if not is_in_place:
         return calls.unconverted(_IN_NUMPY[name], operands, {}, Rules.NUMPY)
+    if not isinstance(out := operands[0], ndarrays.NDArray):
+        return calls.unconverted(UFUNCS[name], operands, {"out": out}, Rules.NUMPY)
     ndarrays.require_writeable(out)
     is_root = name == "pow" and type(operands[1]) is float and operands[1] == 0.5
     if is_root and out.dtype.kind in "fc":

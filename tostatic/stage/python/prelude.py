@@ -212,7 +212,11 @@ def attribute_or(owner: object, name: str, default: object) -> object:
 
 @serves(hasattr)
 def hasattr_(owner: object, name: str) -> bool:
-    return attribute_or(owner, name, _NOTHING) is not _NOTHING
+    try:
+        getattr(owner, name)
+    except AttributeError:
+        return False
+    return True
 
 
 def getter(description: tuple[type, Sequence[str]], owner: Any) -> object:

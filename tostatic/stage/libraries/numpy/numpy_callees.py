@@ -23,7 +23,7 @@ from tostatic.stage.objects.plain_objects import PlainObject
 
 # These touch the world outside, change an array's form, or make a value that staging cannot hold.
 _UNKNOWN = """savez_compressed loadtxt genfromtxt fromregex seterrcall geterrcall setbufsize info
-    show_config nested_iters lib.format.open_memmap ndarray.resize ndarray.setflags datetime64
+    show_config nested_iters lib.format.open_memmap ndarray.resize datetime64
     matrix memmap"""
 
 
@@ -57,8 +57,13 @@ def _call_with_modes(function: types.FunctionType, args: Args, kwargs: Keywords)
 @callees.rule_for(Group.INSTANCES(np.vectorize), when=provenance.is_library)
 def _call_vectorized(function: np.vectorize, args: Args, kwargs: Keywords) -> object:
     names = "pyfunc", "otypes", "signature"
-    inner, otypes, core = (operations.get_attribute(function, name) for name in names)
-    return calls.call(calls.call(np.vectorize, inner, otypes, signature=core), *args, **kwargs)
+    options = {name: operations.get_attribute(function, name) for name in names}
+    options["excluded"] = outside.require_answer(_excluded, function)
+    return calls.call(calls.call(np.vectorize, **options), *args, **kwargs)
+
+
+def _excluded(function: np.vectorize) -> frozenset[int | str]:
+    return frozenset(function.excluded)
 
 
 @adapts(type(np.r_), type(np.c_))

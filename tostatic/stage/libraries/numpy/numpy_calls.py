@@ -46,7 +46,13 @@ from tostatic.stage.core.records import VALUE
 from tostatic.stage.core.trace import recording
 from tostatic.stage.host import library_calls
 from tostatic.stage.libraries.jax import jax_calls
-from tostatic.stage.libraries.numpy import numpy_prelude, routines, signal_prelude
+from tostatic.stage.libraries.numpy import (
+    keywords,
+    numpy_prelude,
+    routines,
+    signal_prelude,
+    stride_tricks,
+)
 from tostatic.stage.numbers import (
     error_modes,
     growth,
@@ -105,6 +111,7 @@ def call_on_constants(function: Function, args: Args, kwargs: Keywords) -> objec
 
 def call(function: Function, args: Args, kwargs: Keywords) -> Any:
     """Stage the call, and give each new array the layout that NumPy would."""
+    args, kwargs = keywords.usual(function, args, kwargs)
     is_plain = (
         function in (np.array, np.asarray)
         and args
@@ -164,7 +171,7 @@ def _or_source(function: Function, args: Args, kwargs: Keywords) -> object:
 def _may_go_to_host(function: Function) -> bool:
     """Whether its result depends only on the values of its arguments."""
     is_pure = callees.row_of(function).effects is Effects.PURE
-    return is_pure and function not in apply.BY_MEMORY and function not in views.RULES
+    return is_pure and function not in (*apply.BY_MEMORY, *views.RULES, *stride_tricks.RULES)
 
 
 def _call_in_place_of(function: Function, source: Function, args: Args, kwargs: Keywords) -> object:
@@ -475,6 +482,13 @@ def _as_view(function: Function, array: object, args: Args, kwargs: Keywords) ->
     return views.RULES[function](function, array, *constants, **dict(named))
 
 
+def _by_strides(function: Function, array: object, args: Args, kwargs: Keywords) -> object:
+    rule = stride_tricks.RULES[function]
+    if not _takes(rule, args, kwargs):
+        exceptions.throw(TypeError(f"{function.__name__}() got arguments that it does not take"))
+    return rule(*args, **kwargs)
+
+
 # Tried in this order, before the tables.
 _SPECIAL_CASES: list[tuple[Container[object], Function]] = [
     ({getattr(np, name) for name in _TO_METHOD.split()}, _by_jax_method),
@@ -485,4 +499,5 @@ _SPECIAL_CASES: list[tuple[Container[object], Function]] = [
     ((np.arange,), _range_up_to),
     (_END_TO_END, _end_to_end),
     (views.RULES, _as_view),
+    (stride_tricks.RULES, _by_strides),
 ]

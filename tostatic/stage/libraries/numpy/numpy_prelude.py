@@ -32,20 +32,23 @@ def ndindex(*shape: Any) -> Iterator[Any]:
 
 
 @serves(np.ndenumerate)
-def ndenumerate(array: ndarray) -> Iterator[tuple[Shape, object]]:
+def ndenumerate(arr: ArrayLike) -> Iterator[tuple[Shape, object]]:
+    array = np.asarray(arr)
     return ((index, array[index]) for index in ndindex(array.shape))
 
 
 @serves(np.fromfunction)
 def fromfunction(
-    function: Function, shape: Shape, *, dtype: type = float, **kwargs: object
+    function: Function, shape: Shape, *, dtype: type = float, like: None = None, **kwargs: object
 ) -> object:
     return function(*np.indices(shape, dtype), **kwargs)
 
 
 @serves(np.fromiter)
-def fromiter(iterable: Iterable[object], dtype: DTypeLike, count: int = -1) -> ndarray:
-    items = list(iterable if count < 0 else itertools.islice(iterable, count))
+def fromiter(
+    iter: Iterable[object], dtype: DTypeLike, count: int = -1, *, like: None = None
+) -> ndarray:
+    items = list(iter if count < 0 else itertools.islice(iter, count))
     if len(items) < count:
         raise ValueError("iterator too short")
     return np.array(items, dtype)
@@ -53,17 +56,17 @@ def fromiter(iterable: Iterable[object], dtype: DTypeLike, count: int = -1) -> n
 
 @serves(np.apply_along_axis, effects=Effects.PURE)
 def apply_along_axis(
-    function: Function, axis: int, array: ArrayLike, *args: object, **kwargs: object
+    func1d: Function, axis: int, arr: ArrayLike, *args: object, **kwargs: object
 ) -> ndarray:
-    lines = np.moveaxis(np.asarray(array), axis, -1)
+    lines = np.moveaxis(np.asarray(arr), axis, -1)
     if 0 in lines.shape[:-1]:
         raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
-    first = function(lines[(0,) * (lines.ndim - 1)], *args, **kwargs)
+    first = func1d(lines[(0,) * (lines.ndim - 1)], *args, **kwargs)
     first = np.asarray(first)
     results = np.full(lines.shape[:-1] + first.shape, first, first.dtype)
     for index in ndindex(lines.shape[:-1]):
         if any(index):
-            results[(*index, ...)] = np.asarray(function(lines[index], *args, **kwargs))
+            results[(*index, ...)] = np.asarray(func1d(lines[index], *args, **kwargs))
     extra, axis = first.ndim, axis % lines.ndim
     return np.moveaxis(results, tuple(range(-extra, 0)), tuple(range(axis, axis + extra)))
 
@@ -73,10 +76,20 @@ class Elements:
     """For one array, in C order."""
 
     def __init__(
-        self, op: object, flags: Strings = (), op_flags: Strings = (), order: str = "K"
+        self,
+        op: object,
+        flags: Strings | None = None,
+        op_flags: Strings | None = None,
+        op_dtypes: object = None,
+        order: str = "K",
+        casting: str = "safe",
+        op_axes: object = None,
+        itershape: object = None,
+        buffersize: int = 0,
     ) -> None:
-        modes = [x if isinstance(x, str) else x[0] for x in op_flags]
-        is_plain = {*flags, *modes} <= {"multi_index", "c_index", "readonly", "readwrite"}
+        modes = [x if isinstance(x, str) else x[0] for x in op_flags or ()]
+        is_plain = {*(flags or ()), *modes} <= {"multi_index", "c_index", "readonly", "readwrite"}
+        is_plain = is_plain and op_dtypes is None and op_axes is None and itershape is None
         if not isinstance(op, np.ndarray) or not is_plain or not views.iterates_in_c(op, order):
             exceptions.refuse("this form of `np.nditer`", "Loop over `np.ndindex(x.shape)`.")
         if not op.size:
@@ -153,11 +166,30 @@ def _dtype_of_first(result: object) -> np.dtype:
 
 @serves(np.vectorize)
 def vectorize(
-    function: Function, otypes: Strings | None = None, *, signature: object = None
+    pyfunc: Function | None = None,
+    otypes: Strings | None = None,
+    doc: str | None = None,
+    excluded: Iterable[int | str] | None = None,
+    cache: bool = False,
+    signature: object = None,
 ) -> Function:
-    def each(*args: Any) -> ndarray:
-        if signature is not None:
-            exceptions.refuse("`np.vectorize` with a `signature`", "Write it as a loop.")
+    if pyfunc is None:
+        return lambda pyfunc: vectorize(pyfunc, otypes, doc, excluded, cache, signature)
+    whole = tuple(excluded or ())
+
+    def each(*given: Any, **named: Any) -> Any:
+        if signature is not None or (cache and not otypes):
+            exceptions.refuse("`np.vectorize` with a `signature` or a `cache`", "Write a loop.")
+        arguments: dict[Any, Any] = dict([*enumerate(given), *named.items()])
+        keys = [key for key in arguments if key not in whole]
+        if not keys:
+            return pyfunc(*given, **named)
+
+        def function(*items: object) -> object:
+            values = {**arguments, **dict(zip(keys, items))}
+            return pyfunc(*[values[i] for i in range(len(given))], **{k: values[k] for k in named})
+
+        args = [arguments[key] for key in keys]
         zero = np.zeros(np.broadcast_shapes(*[np.shape(arg) for arg in args]))
         columns = [np.broadcast_to(arg, zero.shape).flatten() for arg in args]
         first = otypes[0] if otypes else _dtype_of_first(function(*[x[0] for x in columns]))

@@ -1,0 +1,184 @@
+"""What a NumPy array tells of itself besides its values: its strides, its flags and its base."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tostatic.errors import Refusal
+from tostatic.runtime.guards import Aspect
+from tostatic.runtime.steps import Build
+from tostatic.stage.arrays import addresses, ndarrays, reforming
+from tostatic.stage.arrays.ndarrays import NDArray
+from tostatic.stage.core import aliases, bridges, calls, choices, exceptions, flow, outside
+from tostatic.stage.core.attempts import guards
+from tostatic.stage.core.callees import Effects, serves
+from tostatic.stage.core.recipes import Recipe
+from tostatic.stage.core.records import Poison, Record, record
+from tostatic.stage.core.trace import Flag
+from tostatic.stage.numbers import indices, mixed, scalars
+from tostatic.stage.numbers.indices import Index
+
+_SAMPLE = np.empty(0)
+
+
+def _strides(array: NDArray) -> tuple[Index, ...] | Poison:
+    origin = None if array.is_view else ndarrays.outside_array(array.buffer)
+    if origin and array.is_fixed and min(origin.value.shape, default=2) < 2:
+        origin.require_same("strides", is_aspect=True)  # Along such an axis, any is contiguous.
+        return origin.value.strides
+    if (extent := addresses.extent(array)) is None:
+        return _poison(addresses.unknown("the `strides`", array))
+    return extent.strides
+
+
+def _poison(refusal: Refusal) -> Poison:
+    """So that `hasattr` is answered."""
+    return Poison(refusal.what, refusal.advice)
+
+
+def _base(array: NDArray) -> object:
+    buffer = array.buffer
+    if any(map(ndarrays.outside_array, aliases.of_object(buffer))) and not buffer.origin:
+        return _poison(addresses.unknown("the `base`", array))
+    if ndarrays.is_maybe_view(buffer) and buffer.made_by is not None:
+        return _poison(addresses.unknown("the `base`", array))
+    if (origin := ndarrays.outside_array(buffer)) is not None:
+        base = origin.attribute("base")
+        if base.value is not None:
+            return outside.bring(*base)
+        guards.identical(base.source, None, Aspect("base", origin.path))
+    writeable = origin.value.flags.writeable if origin else True
+    return None if reforming.is_owner(array) else ndarrays.owner_of(buffer, buffer.sizes, writeable)
+
+
+def _is_contiguous(array: NDArray, order: int) -> Flag:
+    if (extent := addresses.extent(array)) is None:
+        raise addresses.unknown("the `flags`", array)
+    return extent.is_contiguous(range(array.ndim)[::order])
+
+
+def _is_aligned(array: NDArray) -> bool:
+    origin = ndarrays.outside_array(array.buffer)
+    return origin is None or origin.value.flags.aligned
+
+
+_C, _F = (functools.partial(_is_contiguous, order=order) for order in (-1, 1))
+_Test = Callable[[NDArray], Flag]
+
+
+def _all(*tests: _Test) -> _Test:
+    return lambda array: indices.all_of(test(array) for test in tests)
+
+
+def _not_c(array: NDArray) -> Flag:
+    return flow.negate(_C(array))
+
+
+_BEHAVED = _all(_is_aligned, lambda array: array.writeable)
+# Each with its keys.
+_FLAGS: dict[str, tuple[_Test, str]] = {
+    "c_contiguous": (_C, "C"),
+    "contiguous": (_C, ""),
+    "f_contiguous": (_F, "F"),
+    "fortran": (_F, ""),
+    "forc": (lambda array: _C(array) is True or mixed.either([_C(array), _F(array)]), ""),
+    "fnc": (_all(_F, _not_c), ""),
+    "owndata": (lambda array: choices.usable(_base(array)) is None, "O"),
+    "writeable": (lambda array: array.writeable, "W"),
+    "aligned": (_is_aligned, "A"),
+    "writebackifcopy": (lambda array: False, "X"),
+    "behaved": (_BEHAVED, "B"),
+    "carray": (_all(_BEHAVED, _C), "CA"),
+}
+_BY_KEY = {key: name for name, (_, short) in _FLAGS.items() for key in (name.upper(), short) if key}
+
+
+@record
+class Flags(Record):
+    array: NDArray
+    python_type = type(_SAMPLE.flags)
+
+    def attribute(self, name: str) -> object:
+        if name not in _FLAGS:
+            raise Refusal(f"`flags.{name}` of an array", "Test the flags one by one.")
+        return scalars.boolean(_FLAGS[name][0](choices.single(self.array)))
+
+    def set_attribute(self, name: str, value: object) -> None:
+        if name not in ("writeable", "aligned", "writebackifcopy"):
+            exceptions.natively(setattr, _SAMPLE.view().flags, name, True)
+        if name != "writeable":
+            return super().set_attribute(name, value)
+        reforming.set_writeable(choices.single(self.array), value)
+
+    def _name(self, key: object) -> str:
+        exceptions.natively(_SAMPLE.flags.__getitem__, key := bridges.constant(key))
+        return _BY_KEY.get(key, key)
+
+    def get_item(self, key: object) -> object:
+        return self.attribute(self._name(key))
+
+    def set_item(self, key: object, item: object) -> None:
+        exceptions.natively(_SAMPLE.view().flags.__setitem__, bridges.constant(key), False)
+        self.set_attribute(self._name(key), item)
+
+    def built(self, recipe: Recipe) -> Build:
+        if not recipe.is_live:  # It would show those of a copy.
+            return super().built(recipe)
+        return recipe.applied(getattr, self.array, "flags")
+
+
+@serves(np.ndarray.setflags)
+def _set_flags(
+    array: Any, /, write: object = None, align: object = None, uic: object = None
+) -> None:
+    if align is not None or uic is not None or not isinstance(choices.single(array), NDArray):
+        raise Refusal("this call of `setflags`", "Pass only `write`.")
+    if choices.single(write) is not None:
+        reforming.set_writeable(choices.single(array), write)
+
+
+@serves(np.ndarray.__array_namespace__, np.generic.__array_namespace__, effects=Effects.PURE)
+def _namespace(array: object, /, *, api_version: object = None) -> types.ModuleType:
+    version = bridges.constant(api_version)
+    return exceptions.natively(_SAMPLE.__array_namespace__, api_version=version)
+
+
+@serves(np.ndarray.__array__, effects=Effects.PURE)
+def _as_array(array: object, dtype: object = None, /, *, copy: object = None) -> object:
+    return calls.apply(np.asarray, array, dtype, copy=copy)
+
+
+@serves(np.ndarray.__copy__, np.ndarray.__deepcopy__, effects=Effects.PURE)
+def _copy(array: object, memo: object = None, /) -> object:
+    return calls.apply(np.ndarray.copy, array, "K")
+
+
+@serves(np.isfortran, effects=Effects.PURE)
+def _is_fortran(a: object) -> object:
+    return calls.apply(getattr, calls.apply(getattr, a, "flags"), "fnc")
+
+
+def _only_in_memory(array: NDArray, name: str) -> Poison:
+    return Poison(
+        f"`.{name}` of an array, which hands out its memory",
+        "Use it before the call, or in a function that `tostatic.host_call` runs.",
+    )
+
+
+ndarrays.GETTERS.update(
+    strides=_strides,
+    flags=Flags,
+    base=_base,
+    device=lambda _: _SAMPLE.device,
+    __array_priority__=lambda _: _SAMPLE.__array_priority__,
+    **{
+        name: functools.partial(_only_in_memory, name=name)
+        for name in ("data", "ctypes", "__array_interface__", "__array_struct__")
+    },
+)
+ndarrays.SETTERS.update(shape=reforming.set_shape, flat=reforming.set_flat)
