@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import linecache
 import logging
+import re
 import sys
 import time
+import traceback
 import types
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+from tostatic.api import installed
 from tostatic.errors import ConversionError, Refusal, ToStaticError
 from tostatic.ir.program import Location
 from tostatic.runtime import tracebacks
@@ -21,6 +25,8 @@ from tostatic.transpile.printing import rewritten_source
 
 F = TypeVar("F", bound=Callable[..., Any])
 _MOST_CALLS = 8
+# A library's own message may show one.
+_TRACER = re.compile(r"\w*Trace[dr]\w*(<[^<>]*>|\([^()]*\))(with<[^<>]*>)?")
 # Any other keeps its frames if all are ours.
 _ABOUT_THE_CALL = (ToStaticError, TypeError, ValueError)
 
@@ -100,16 +106,51 @@ def conversion_error(
     calls = [where._replace(columns=None)] if where else _calls(refusal)
     calls = calls or ([refusal.location] if refusal.location else _definition(function))
     last = {call[:3]: i for i, call in enumerate(calls)}  # A recursion shows each line once.
-    shown = [_show(calls[i]) for i in sorted(last.values())]
-    if (extra := len(shown) - _MOST_CALLS) > 0:
-        shown[2 : 2 + extra] = [[f"  [{extra} more calls]"]]
-    lines = [f"cannot {verb} {refusal.what}.", *(line for call in shown for line in call)]
+    calls = [calls[i] for i in sorted(last.values())]
+    own = [i for i, call in enumerate(calls) if not installed.package_at(call.file)]
+    advice = refusal.advice
+    if (start := own[-1] + 1 if own else 0) < len(calls) and verb == "compile":
+        advice = f"{_way_around(calls[start], bool(own))}\nIf you can change that code: {advice}"
+    if calls and not own:
+        calls = [*_callers_line(), *calls]
+    what = _TRACER.sub("a run-time array", refusal.what)
+    lines = [f"cannot {verb} {what}.", *_show_all(calls, own[-1] if own else 0)]
     if refusal.origin and refusal.origin not in calls[-1:]:
         lines += ["The value is known only at run time, from here on:", *_show(refusal.origin)]
-    error = refusal.reported_as("\n".join([*lines, refusal.advice]))
+    error = refusal.reported_as("\n".join([*lines, advice]))
     if _is_verbose():
         error.__cause__ = refusal
     return error
+
+
+def _way_around(entry: Location, has_caller: bool) -> str:
+    """entry: where the user's code has called a package's, in which the refusal came."""
+    where = f"This is inside `{installed.package_at(entry.file)}`, which you need not edit."
+    if not has_caller:
+        return f"{where} Call it undecorated, or use `full_graph=False` to fall back to that."
+    return (
+        f"{where} Make your call of it through `tostatic.host_call(function, *args)`, which runs "
+        "it as plain Python, or make it outside the compiled function."
+    )
+
+
+def _callers_line() -> list[Location]:
+    """The user's line that has called the compiled function."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        code = frame.f_code
+        if not (tracebacks.is_our_code(code) or installed.package_at(code.co_filename)):
+            return [locations.locate(code, frame.f_lasti)]
+    return []
+
+
+def _show_all(calls: list[Location], own: int) -> list[str]:
+    """Of many, the first, the user's last, the one that it leads to, and the innermost."""
+    wanted = dict.fromkeys([0, own, own + 1, *reversed(range(len(calls)))])
+    kept, lines = list(wanted)[:_MOST_CALLS], list[str]()
+    for is_kept, group in itertools.groupby(range(len(calls)), kept.__contains__):
+        shown = [_show(calls[i]) for i in group]
+        lines += itertools.chain(*shown) if is_kept else [f"  [{len(shown)} more calls]"]
+    return lines
 
 
 def _calls(refusal: Refusal) -> list[Location]:

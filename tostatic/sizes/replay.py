@@ -172,9 +172,10 @@ class _Call:
         return self._replay(trace, known.dims, known.named)
 
     def _refusal(self, failure: Exception) -> Refusal:
-        reason = str(failure).partition("\n")[0].rstrip(".")
-        what = f"{self.name} on an array of run-time size"
-        return Refusal(what, f"It fails with: {reason}. {ADVICE}")
+        """What JAX says is about our stand-ins, so only `set_verbosity` shows it."""
+        refusal = Refusal(f"{self.name} on an array of run-time size, or a run-time axis", ADVICE)
+        refusal.__context__ = failure
+        return refusal
 
     def run(self) -> Any:
         # Fixed shapes come first, because JAX lets a symbolic `reshape` have any size.

@@ -206,7 +206,7 @@ class Step:
         return primitive.bind(*buffers, **primitive.get_bind_params(self.params | changes))
 
     def refusal(self, case: str = "on an array of run-time size", advice: str = ADVICE) -> Refusal:
-        return Refusal(f"JAX's `{self.eqn.primitive.name}` {case}", advice)
+        return Refusal(f"the step `{self.eqn.primitive.name}` {case}", advice)
 
 
 def type_of(atom: Any) -> Any:

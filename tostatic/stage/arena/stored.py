@@ -137,8 +137,10 @@ class StoredList(Stored):
 
     def as_items(self, container: object) -> Items:
         if not indices.is_fixed(length := self.get_length()) or length > _MOST_ITEMS:
-            what = "this use of a list whose length is known only at run time"
-            raise Refusal(what, "Turn the list into an array first.", length)
+            what = (
+                f"this use of a {type(container).__name__} whose length is known only at run time"
+            )
+            raise Refusal(what, "Turn it into an array first.", length)
         return storage.load(container, CONTENTS).with_values(list(map(self.item_at, range(length))))
 
 
@@ -264,11 +266,13 @@ class StoredTable(Stored):
             routines.run(block_prelude.rebuild, self.at, width=self.width)
 
     def as_items(self, container: object) -> Items:
-        raise self.refusal("this use")
+        raise unfixed_keys("this use", container, self.get_length())
 
-    def refusal(self, use: str) -> Refusal:
-        what = f"{use} of a dict or a set whose keys are known only at run time"
-        return Refusal(what, "Use a list of its items.", self.get_length())
+
+def unfixed_keys(use: str, container: object, culprit: object = None) -> Refusal:
+    keys = "members" if isinstance(container, (set, frozenset)) else "keys"
+    what = f"{use} of a {type(container).__name__} whose {keys} are known only at run time"
+    return Refusal(what, f"Look its {keys} up one by one, or loop over `sorted` of it.", culprit)
 
 
 def _name(key: object) -> str | None:

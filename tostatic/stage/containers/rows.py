@@ -104,8 +104,10 @@ class Rows(Record):
 
     def as_items(self, container: object) -> storage.Items:
         if not indices.is_fixed(self.length):
-            what = "this use of a list whose length is known only at run time"
-            raise Refusal(what, "Turn the list into an array first.", self.length)
+            what = (
+                f"this use of a {type(container).__name__} whose length is known only at run time"
+            )
+            raise Refusal(what, "Turn it into an array first.", self.length)
         items = list(map(self.item_at, range(self.length)))
         return storage.load(container, storage.CONTENTS).with_values(items)
 

@@ -15,7 +15,7 @@ from tostatic.runtime import storage
 from tostatic.runtime.steps import Build
 from tostatic.runtime.storage import CONTENTS, UNBOUND, UNREAD, Items
 from tostatic.stage.arena import visitors
-from tostatic.stage.arena.stored import StoredTable
+from tostatic.stage.arena.stored import StoredTable, unfixed_keys
 from tostatic.stage.arrays import ndarrays
 from tostatic.stage.containers import (
     container_prelude,
@@ -249,8 +249,7 @@ def _table_method(name: str, container: object, *args: object, **kwargs: object)
         return None
     rule = table_prelude.pop if name == "pop" and args else table_prelude.METHODS.get(name)
     if rule is None:
-        what = f"`{name}` of a dict or a set whose keys are known only at run time"
-        raise Refusal(what, "Use a list of its items.")
+        raise unfixed_keys(f"`{name}`", container)
     return calls.call(rule, container, *args, **kwargs)
 
 

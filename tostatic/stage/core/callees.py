@@ -117,9 +117,22 @@ def serves(*callees: object, **fields: Any) -> Callable[[F], F]:
 
 
 def refusal(callee: object) -> Refusal:
-    name = getattr(callee, "__qualname__", type(callee).__name__)
+    """For a callee that has no row."""
+    name = getattr(callee, "__qualname__", None) or getattr(callee, "__name__", None)
+    name = name or type(callee).__name__
+    is_python = inspect.isfunction(callee) or (
+        inspect.isclass(callee)
+        and provenance.is_library(callee)
+        and storage.is_python_class(callee)
+    )
+    if is_python:
+        kind = f"a part of `{provenance.package_of(callee)}` that we do not convert"
+    elif inspect.isclass(callee):
+        kind = "a class that is built on compiled code"
+    else:
+        kind = "compiled code with no Python source"
     return Refusal(
-        f"a call of `{name}`, whose effects we do not know",
+        f"a call of `{name}`, which is {kind}, and whose effects we do not know",
         "Call it through `tostatic.host_call`, which runs it on every call, or call it outside "
         "and pass in its result.",
     )

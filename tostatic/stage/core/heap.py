@@ -297,8 +297,9 @@ def assembled(
 def _poison(container: object) -> None:
     """Make a container useless to native code, while its place holds what it cannot."""
     poison = records.Poison(
-        "a container whose length is known only at run time, in code that we do not convert",
-        "Turn it into an array first.",
+        f"a {type(container).__name__} whose length is known only at run time, in code that we do "
+        "not convert",
+        "Put its numbers into an array first.",
     )
     name = "\0contents known only at run time"
     storage.fill(container, {name: poison} if isinstance(container, (dict, set)) else [poison])

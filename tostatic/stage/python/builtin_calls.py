@@ -97,7 +97,7 @@ def _issubclass(kind: object, parents: object) -> bool:
 @serves(type)
 def _type(value: object, *rest: object) -> object:
     if rest:
-        raise callees.refusal(type)
+        raise Refusal("a class that is made by calling `type`", "Write a `class` statement.")
     return protocol.of(choices.single(value)).as_type()
 
 
@@ -150,7 +150,8 @@ def _partial(function: object, /, *args: object, **kwargs: object) -> object:
 @serves(functools.update_wrapper)
 def _update_wrapper(wrapper: Any, wrapped: object, *_: object, **__: object) -> object:
     if outside.has(wrapper):
-        raise callees.refusal(functools.update_wrapper)
+        what = "`update_wrapper` on a function that is older than the call"
+        raise Refusal(what, "Do it before the call.")
     return functools.update_wrapper(wrapper, choices.single(wrapped), updated=())
 
 

@@ -226,7 +226,7 @@ def _own_copier(value: object, name: str) -> object:
     of(value).require_copyable()
     if not anatomy.is_object(value):
         if outside.has(value) and not callable(value) and not isinstance(value, enum.Enum):
-            raise callees.refusal(copy.deepcopy)
+            raise _cannot_copy(value, "whose state we cannot see")
         return None
     if provenance.has_library_base(type(value)):
         return None
@@ -234,5 +234,10 @@ def _own_copier(value: object, name: str) -> object:
         return operations.special(value, name)
     is_plain = all(attributes.is_native(value, hook) for hook in ("__getstate__", "__setstate__"))
     if not is_plain and not dataclasses.is_dataclass(value):
-        raise callees.refusal(copy.deepcopy)
+        raise _cannot_copy(value, "which has its own `__getstate__` or `__setstate__`")
     return None
+
+
+def _cannot_copy(value: object, why: str) -> Refusal:
+    what = f"a copy of a `{type(value).__name__}`, {why}"
+    return Refusal(what, "Copy it before the call, and pass the copy.")

@@ -303,12 +303,14 @@ def _is_the_programs(
 
 
 def _refusal(error: Exception, function: Callee, seen: Seen) -> Refusal:
-    name, reason = getattr(function, "__name__", type(function).__name__), "fails"
+    name = getattr(function, "__name__", type(function).__name__)
     if seen.numbers or isinstance(error, (jax.errors.JAXTypeError, jax.errors.JAXIndexError)):
         reason = "needs the value of an argument that is known only at run time"
-    message = str(error).partition("\n")[0][:200]
+    else:
+        message = str(error).partition("\n")[0][:200]
+        reason = f"fails ({type(error).__name__}: {message})"
     return Refusal(
-        f"a call of `{name}`, which {reason} ({type(error).__name__}: {message})",
+        f"a call of `{name}`, which {reason}",
         "Pass sizes, axes and flags as Python constants, and keep run-time branches in your own "
         "functions.",
         tuple(seen.numbers) or None,

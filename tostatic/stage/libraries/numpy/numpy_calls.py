@@ -306,9 +306,12 @@ class _Exported:
     def on_constants(self, is_pure: bool = False) -> object:
         # `**` of arrays is `np.power`, but for some shortcuts.
         row = callees.row_of(np.power if self.function is operator.pow else self.function)
-        are_values = (isinstance(x, VALUE_CLASSES) for x in nests.leaves((self.args, self.kwargs)))
-        if not (is_pure or row.effects is Effects.PURE) or not all(are_values):
+        if not (is_pure or row.effects is Effects.PURE):
             raise callees.refusal(self.function)
+        for value in nests.leaves((self.args, self.kwargs)):
+            if not isinstance(value, VALUE_CLASSES):
+                what = f"`{self.function.__name__}` of a `{type(value).__name__}`"
+                raise Refusal(what, "Pass it numbers, or call it through `tostatic.host_call`.")
         # NumPy gets real views of copies of the buffers, since it may look at their strides.
         filled = [array for array, data in self.arrays.values() if data.size]
         buffers = {array.buffer: array.buffer.data.copy("K") for array in filled}

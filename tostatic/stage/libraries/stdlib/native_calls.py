@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from tostatic.errors import Refusal
 from tostatic.runtime import storage
 from tostatic.runtime.storage import UNBOUND
 from tostatic.stage.arena import hashing
@@ -72,7 +73,8 @@ def _hash(function: object, args: Args, kwargs: Keywords) -> object:
     if (own := hashing.for_builtin(args[0])) is not None:
         return own
     if type(args[0]).__hash__ is object.__hash__:  # That is its address.
-        raise callees.refusal(hash)
+        what = f"the `hash` of a {type(args[0]).__name__}, which is its address in memory"
+        raise Refusal(what, "Hash a number or a string that names it.")
     return _on_constants(hash, args, kwargs)
 
 
