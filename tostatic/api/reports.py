@@ -144,8 +144,8 @@ def _callers_line() -> list[Location]:
 
 
 def _show_all(calls: list[Location], own: int) -> list[str]:
-    """Of many, the first, the user's last, the one that it leads to, and the innermost."""
-    wanted = dict.fromkeys([0, own, own + 1, *reversed(range(len(calls)))])
+    """Of many, the first two, the user's last, the one that it leads to, and the innermost."""
+    wanted = dict.fromkeys([0, 1, own, own + 1, *reversed(range(len(calls)))])
     kept, lines = list(wanted)[:_MOST_CALLS], list[str]()
     for is_kept, group in itertools.groupby(range(len(calls)), kept.__contains__):
         shown = [_show(calls[i]) for i in group]

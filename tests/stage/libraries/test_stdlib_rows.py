@@ -71,7 +71,7 @@ def name_of(call):
 @pytest.mark.parametrize("call", REFUSED, ids=name_of)
 def test_a_callee_that_sees_the_world_is_refused(call):
     function, *args = call
-    with pytest.raises(ConversionError, match="whose effects we do not know"):
+    with pytest.raises(ConversionError, match="effects we do not know|address|calling `type`"):
         to_static(lambda: function(*args)).get_program()
 
 

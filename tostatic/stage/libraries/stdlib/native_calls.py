@@ -73,7 +73,7 @@ def _hash(function: object, args: Args, kwargs: Keywords) -> object:
     if (own := hashing.for_builtin(args[0])) is not None:
         return own
     if type(args[0]).__hash__ is object.__hash__:  # That is its address.
-        what = f"the `hash` of a {type(args[0]).__name__}, which is its address in memory"
+        what = f"the `hash` of this `{type(args[0]).__name__}`, which is its address in memory"
         raise Refusal(what, "Hash a number or a string that names it.")
     return _on_constants(hash, args, kwargs)
 
