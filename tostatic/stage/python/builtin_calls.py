@@ -22,7 +22,6 @@ from tostatic.stage.containers import lists, long_tuples
 from tostatic.stage.core import (
     anatomy,
     bridges,
-    callees,
     calls,
     choices,
     exceptions,
