@@ -13,7 +13,7 @@ def package_at(file: str) -> str | None:
     if file.startswith("<frozen "):
         return file.removeprefix("<frozen ").removesuffix(">")
     home = next(filter(_holds_packages, path.parents), None) if path.is_absolute() else None
-    return home and path.relative_to(home).parts[0].removesuffix(".py")
+    return path.relative_to(home).parts[0].removesuffix(".py") if home else None
 
 
 @functools.lru_cache(maxsize=256)
