@@ -135,6 +135,15 @@ def muted() -> contextlib.AbstractContextManager[None]:
     return scope(**dict.fromkeys(FLAGS, "ignore"))
 
 
+@contextlib.contextmanager
+def without_innermost_scope() -> Iterator[None]:
+    innermost = _modes.scopes.pop()
+    try:
+        yield
+    finally:
+        _modes.scopes.append(innermost)
+
+
 def _callers_strictness() -> Strictness:
     _modes.asked.matters = True
     if not guesses.is_dropped(CALLERS):

@@ -1,11 +1,12 @@
-"""`vars(owner)`, as a mapping whose methods are converted like any code."""
+"""`vars(owner)` and `sys.modules`, as mappings whose methods are converted like any code."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, MutableMapping
+import sys
+from collections.abc import Iterator, Mapping, MutableMapping
 
 from tostatic.runtime.storage import UNBOUND
-from tostatic.stage.core import callees
+from tostatic.stage.core import callees, exceptions, outside
 from tostatic.stage.objects import attributes
 
 callees.prelude(__name__)
@@ -37,3 +38,21 @@ class Namespace(MutableMapping[str, object]):
 
     def __or__(self, other: dict[str, object]) -> dict[str, object]:
         return dict(self) | other
+
+
+class ImportedModules(Mapping[str, object]):
+    """Any import adds to it, so a program depends only on the names that it has asked for."""
+
+    def __getitem__(self, name: str) -> object:
+        if (module := attributes.stored(sys.modules, name)) is UNBOUND:
+            raise KeyError(name)
+        return module
+
+    def __setitem__(self, name: str, module: object) -> None:
+        exceptions.refuse("a change to `sys.modules`", "Make it before the call.")
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(outside.require_answer(tuple, sys.modules))
+
+    def __len__(self) -> int:
+        return outside.require_answer(len, sys.modules)

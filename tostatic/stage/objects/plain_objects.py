@@ -9,6 +9,7 @@ import enum
 import functools
 import itertools
 import operator
+import sys
 import types
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -43,7 +44,7 @@ from tostatic.stage.core.records import Poison
 from tostatic.stage.core.terms import Mode
 from tostatic.stage.objects import attributes, own_classes
 from tostatic.stage.objects.attributes import Hook, Member
-from tostatic.stage.objects.namespaces import Namespace
+from tostatic.stage.objects.namespaces import ImportedModules, Namespace
 
 V = TypeVar("V")
 SINGULAR = (type, types.ModuleType, enum.Enum, types.NoneType, types.EllipsisType, bool)
@@ -240,6 +241,8 @@ class Module(_ClassOrModule[types.ModuleType]):
             value = exceptions.natively(getattr, module, name)
             outside.require_entry(vars(module), name)
             return outside.held_by_library(value, f"{module.__name__}.{name}")
+        if module is sys and name == "modules":
+            return calls.call(ImportedModules)
         if name == "__dict__":
             raise Refusal(f"the `__dict__` of the module `{module.__name__}`", "Use `getattr`.")
         if (value := attributes.variable(vars(module), name)) is not UNBOUND:
@@ -279,6 +282,12 @@ class Vars(PlainObject[Namespace]):
 
     def to_library(self, bridge: Bridge) -> object:
         return bridge.export(calls.call(dict, self.value))
+
+
+@adapts(ImportedModules)
+class SysModules(Vars):
+    def built(self, recipe: Recipe) -> Build:
+        return recipe.applied(getattr, sys, "modules")
 
 
 @adapts(bytearray, memoryview, array.ArrayType, decimal.Context)

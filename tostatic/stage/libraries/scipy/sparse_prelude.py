@@ -1,0 +1,91 @@
+"""Products of a sparse matrix and a dense one, as loops. Each adds to its last argument.
+
+A call of SciPy's own routine would cost more than a small product does.
+"""
+
+from __future__ import annotations
+
+from numpy import ndarray
+
+from tostatic.stage.core import callees
+from tostatic.stage.libraries.scipy.stand_ins import in_place_of
+
+callees.prelude(__name__)
+
+
+@in_place_of("scipy.sparse", "csr_matvec")
+def by_rows(
+    rows: int, _: int, starts: ndarray, columns: ndarray, data: ndarray, x: ndarray, out: ndarray
+) -> None:
+    data, x = data.astype(out.dtype, copy=False), x.astype(out.dtype, copy=False)
+    for row in range(rows):
+        total = out[row]
+        for k in range(starts[row], starts[row + 1]):
+            total = total + data[k] * x[columns[k]]
+        out[row] = total
+
+
+@in_place_of("scipy.sparse", "csc_matvec")
+def by_columns(
+    _: int, columns: int, starts: ndarray, rows: ndarray, data: ndarray, x: ndarray, out: ndarray
+) -> None:
+    data, x = data.astype(out.dtype, copy=False), x.astype(out.dtype, copy=False)
+    for column in range(columns):
+        for k in range(starts[column], starts[column + 1]):
+            out[rows[k]] += data[k] * x[column]
+
+
+@in_place_of("scipy.sparse", "coo_matvec")
+def by_entries(
+    count: int, rows: ndarray, columns: ndarray, data: ndarray, x: ndarray, out: ndarray
+) -> None:
+    data, x = data.astype(out.dtype, copy=False), x.astype(out.dtype, copy=False)
+    for k in range(count):
+        out[rows[k]] += data[k] * x[columns[k]]
+
+
+@in_place_of("scipy.sparse", "dia_matvec")
+def by_diagonals(
+    rows: int, columns: int, count: int, length: int, offsets: ndarray, data: ndarray, x: ndarray,
+    out: ndarray,
+) -> None:  # fmt: skip
+    data, x = data.astype(out.dtype, copy=False), x.astype(out.dtype, copy=False)
+    for k in range(count):
+        offset = int(offsets[k])
+        for column in range(max(offset, 0), min(rows + offset, columns, length)):
+            out[column - offset] += data[k, column] * x[column]
+
+
+# The same loops serve several vectors, whose items are then rows.
+
+
+@in_place_of("scipy.sparse", "csr_matvecs")
+def many_by_rows(rows: int, columns: int, width: int, *arrays: ndarray) -> None:
+    starts, indices, data, x, out = arrays
+    x, out = x.reshape(columns, width), out.reshape(rows, width)
+    data, x = data.astype(out.dtype, copy=False), x.astype(out.dtype, copy=False)
+    for row in range(rows):
+        for k in range(starts[row], starts[row + 1]):
+            out[row] += data[k] * x[indices[k]]
+
+
+@in_place_of("scipy.sparse", "csc_matvecs")
+def many_by_columns(rows: int, columns: int, width: int, *arrays: ndarray) -> None:
+    starts, indices, data, x, out = arrays
+    x, out = x.reshape(columns, width), out.reshape(rows, width)
+    by_columns(rows, columns, starts, indices, data, x, out)
+
+
+@in_place_of("scipy.sparse", "coo_matmat_dense")
+def many_by_entries(count: int, width: int, *arrays: ndarray) -> None:
+    rows, columns, data, x, out = arrays
+    if width:
+        by_entries(count, rows, columns, data, x.reshape(-1, width), out)
+
+
+@in_place_of("scipy.sparse", "dia_matvecs")
+def many_by_diagonals(
+    rows: int, columns: int, count: int, length: int, offsets: ndarray, data: ndarray, _: int,
+    x: ndarray, out: ndarray,
+) -> None:  # fmt: skip
+    by_diagonals(rows, columns, count, length, offsets, data, x, out)
