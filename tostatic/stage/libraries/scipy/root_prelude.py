@@ -71,7 +71,7 @@ def _halve(probe: Probe, left: Point, right: Point, xtol: float, rtol: float, mo
 
 
 def _ridders(probe: Probe, one: Point, other: Point, xtol: float, rtol: float, most: int) -> Found:
-    tolerance, root, steps = xtol + rtol * (abs(one.x) + abs(other.x)) / 2, np.float64(0), 0
+    tolerance, root, steps = xtol + rtol * min(abs(one.x), abs(other.x)), np.float64(0), 0
     while steps < most:
         steps, half = steps + 1, 0.5 * (other.x - one.x)
         middle = probe(one.x + half)
@@ -85,7 +85,7 @@ def _ridders(probe: Probe, one: Point, other: Point, xtol: float, rtol: float, m
             other = new
         else:
             one = new
-        root, tolerance = new.x, xtol + rtol * abs(new.x)
+        root, tolerance = new.x, xtol + rtol * new.x
         if new.y == 0 or abs(other.x - one.x) < tolerance:
             return root, steps, _CONVERGED
     return root, steps, _OUT_OF_STEPS
