@@ -27,6 +27,11 @@ def test_the_source_behind_a_method(name):
     np.testing.assert_array_equal(source(x, 1), getattr(x, name)(1))
 
 
+def test_the_modes_of_copying():
+    assert {x.name for x in internals.CopyMode} == {"ALWAYS", "NEVER", "IF_NEEDED"}
+    assert internals.CopyMode.ALWAYS and not internals.CopyMode.NEVER
+
+
 def test_a_default_that_is_left_out():
     assert type(inspect.signature(np.sum).parameters["initial"].default) is internals.NoValue
 

@@ -17,6 +17,7 @@ from numpy.linalg import _umath_linalg
 
 T = TypeVar("T")
 NoValue: type = type(np._NoValue)  # type: ignore[attr-defined]  # Of a default that is left out.
+CopyMode: Any = np._CopyMode  # What code that also serves NumPy 1 passes for `copy`.
 CORE_PACKAGE = "numpy._core"
 NAN_FUNCTIONS_MODULE = "numpy.lib._nanfunctions_impl"  # A filter sees their warnings as from here.
 USUAL_FLAGS = 0x501  # In `ndarray.flags.num`: in C order, aligned and writeable.

@@ -82,9 +82,9 @@ _TO_METHOD = """sum prod mean std var max min amax amin any all argmax argmin cu
     reshape transpose squeeze swapaxes moveaxis flip round around take repeat searchsorted real
     imag shape ndim size"""
 # What joins a list of arrays of run-time sizes: if they have one axis, and if they have more.
-_END_TO_END: dict[Function, tuple[Function, Function | None]] = {
+_END_TO_END: dict[Function, tuple[Function, Function]] = {
     np.concatenate: (numpy_prelude.concatenate, numpy_prelude.concatenate),
-    np.hstack: (numpy_prelude.concatenate, None),
+    np.hstack: (numpy_prelude.concatenate, numpy_prelude.side_by_side),
     np.vstack: (numpy_prelude.stack, numpy_prelude.concatenate),
     np.stack: (numpy_prelude.stack, numpy_prelude.stack),
     **dict.fromkeys([np.array, np.asarray], (numpy_prelude.array_of, numpy_prelude.array_of)),
@@ -112,6 +112,8 @@ def call_on_constants(function: Function, args: Args, kwargs: Keywords) -> objec
 def call(function: Function, args: Args, kwargs: Keywords) -> Any:
     """Stage the call, and give each new array the layout that NumPy would."""
     args, kwargs = keywords.usual(function, args, kwargs)
+    if isinstance(mode := kwargs.get("copy"), numpy_internals.CopyMode):
+        kwargs = {**kwargs, "copy": None if mode.name == "IF_NEEDED" else bool(mode)}
     is_plain = (
         function in (np.array, np.asarray)
         and args

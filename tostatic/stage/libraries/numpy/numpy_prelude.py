@@ -37,6 +37,11 @@ def ndenumerate(arr: ArrayLike) -> Iterator[tuple[Shape, object]]:
     return ((index, array[index]) for index in ndindex(array.shape))
 
 
+@serves(np.ma.isMaskedArray)
+def is_masked_array(x: object) -> bool:
+    return isinstance(x, np.ma.MaskedArray)
+
+
 @serves(np.fromfunction)
 def fromfunction(
     function: Function, shape: Shape, *, dtype: type = float, like: None = None, **kwargs: object
@@ -232,6 +237,10 @@ def concatenate(parts: list[ndarray], axis: int | None = 0) -> ndarray:
         joined[start : start + len(part)] = part
         start += len(part)
     return joined
+
+
+def side_by_side(parts: list[ndarray]) -> ndarray:
+    return concatenate(parts, 1)
 
 
 def stack(parts: list[ndarray], axis: int = 0) -> ndarray:

@@ -100,7 +100,7 @@ class Epsilon:
         self.table[self.size] = term
         self.size += 1
 
-    def limit(self) -> tuple[float, float]:
+    def limit(self) -> tuple[Any, Any]:
         """The limit of the terms, with its error."""
         table, given = self.table, self.size
         best, least = table[given - 1], _HUGE
@@ -200,7 +200,7 @@ Outcome = tuple[Any, Any, int]  # The integral, its error, and the status.
 
 
 def _refine(
-    rule: Rule, parts: Intervals, area: float, mass: float, epsabs: float, epsrel: float
+    rule: Rule, parts: Intervals, area: Any, mass: float, epsabs: float, epsrel: float
 ) -> Outcome:
     """Intervals that have been halved `depth` times are small, and wait for an extrapolation."""
     error = large_error = parts.errors.sum()
@@ -273,7 +273,7 @@ def _refine(
     return best, best_error, _DIVERGENT if is_far & may_diverge else status
 
 
-def _summed(parts: Intervals) -> float:
+def _summed(parts: Intervals) -> Any:
     return np.cumsum(parts.areas)[-1]
 
 

@@ -1,7 +1,7 @@
 """The root finders that keep a bracket. They call the user's function, so they are converted.
 
 Brent, "Algorithms for Minimization without Derivatives" (1973), chapter 4; Bus and Dekker, ACM TOMS
-1 (1975), for the hyperbola; Ridders, IEEE Transactions on Circuits and Systems 26 (1979).
+1 (1975), for the hyperbola.
 """
 
 from __future__ import annotations
@@ -70,29 +70,8 @@ def _halve(probe: Probe, left: Point, right: Point, xtol: float, rtol: float, mo
     return start, steps, _OUT_OF_STEPS
 
 
-def _ridders(probe: Probe, one: Point, other: Point, xtol: float, rtol: float, most: int) -> Found:
-    tolerance, root, steps = xtol + rtol * min(abs(one.x), abs(other.x)), np.float64(0), 0
-    while steps < most:
-        steps, half = steps + 1, 0.5 * (other.x - one.x)
-        middle = probe(one.x + half)
-        scaled = middle.y * half / np.sqrt(middle.y * middle.y - one.y * other.y)
-        shift = scaled if other.y - one.y > 0 else -scaled
-        length = min(abs(half) - 0.5 * tolerance, abs(shift))
-        new = probe(middle.x - length if shift > 0 else middle.x + length)
-        if _straddle(new, middle):
-            one, other = new, middle
-        elif _straddle(new, one):
-            other = new
-        else:
-            one = new
-        root, tolerance = new.x, xtol + rtol * new.x
-        if new.y == 0 or abs(other.x - one.x) < tolerance:
-            return root, steps, _CONVERGED
-    return root, steps, _OUT_OF_STEPS
-
-
 def _brent(
-    curve: Callable[..., np.float64], probe: Probe, last: Point, best: Point, xtol: float,
+    curve: Callable[..., Any], probe: Probe, last: Point, best: Point, xtol: float,
     rtol: float, most: int,
 ) -> Found:  # fmt: skip
     """curve: the step to the zero of a curve through three points. `far` ends the bracket."""
@@ -133,11 +112,6 @@ def _hyperbola(best: float, last: float, far: float, to_last: float, to_far: flo
 @in_place_of("scipy.optimize", "_bisect")
 def bisect(*args: Any) -> Any:
     return _solve(_halve, *args)
-
-
-@in_place_of("scipy.optimize", "_ridder")
-def ridder(*args: Any) -> Any:
-    return _solve(_ridders, *args)
 
 
 @in_place_of("scipy.optimize", "_brentq")

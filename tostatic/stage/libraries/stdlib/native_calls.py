@@ -46,7 +46,7 @@ from tostatic.stage.python import classes, operators, prelude
 
 _PURE_TYPES = (
     str, bytes, bool, int, float, complex, range, frozenset, slice, property, type, object,
-    types.NoneType,
+    types.NoneType, types.UnionType,
 )  # fmt: skip
 _PURE_MODULES = (*provenance.PURE, "datetime")
 # They look at the file system, the stack or a setting, though their modules are otherwise pure.

@@ -1,0 +1,78 @@
+"""The preludes that stand in for SciPy's compiled routines, run as plain Python beside those."""
+
+import warnings
+
+import numpy as np
+import pytest
+from scipy import integrate, optimize
+
+from tests.long_tier import LONG
+from tostatic.stage.libraries.scipy import quadrature_prelude, root_prelude
+
+ROOTS = {"_bisect": root_prelude.bisect, "_brentq": root_prelude.brentq}
+ROOTS["_brenth"] = root_prelude.brenth
+QUADRATURES = {"_qagse": quadrature_prelude.between, "_qagie": quadrature_prelude.to_infinity}
+QUADRATURES["_qagpe"] = quadrature_prelude.with_breaks
+ROUNDS = 100 if LONG else 6
+
+
+def both_ways(home, preludes, solver, function, *args, **options):
+    """What SciPy's routines give and then ours, each with the points that it has tried."""
+
+    def run():
+        def noted(x):
+            points.append(np.copy(x))
+            return function(np.float64(x))
+
+        points = []
+        with warnings.catch_warnings(action="ignore"):
+            try:
+                return solver(noted, *args, **options), np.array(points)
+            except (ValueError, RuntimeError, TypeError) as error:
+                return repr(error), np.array(points)
+
+    theirs = run()
+    with pytest.MonkeyPatch.context() as patch:
+        for name, prelude in preludes.items():
+            patch.setattr(f"scipy.{home}.{name}", prelude)
+            patch.setitem(prelude.__globals__, "call_back", lambda f, x, more: f(x, *more))
+        return theirs, run()
+
+
+@pytest.mark.parametrize("solver", [optimize.bisect, optimize.brentq, optimize.brenth])
+def test_root_finders_try_the_same_points(solver):
+    rng = np.random.default_rng(0)
+    shapes = [np.sign, np.tan, np.expm1, lambda x: x**5, lambda x: x * 1e-200, lambda x: x * np.inf]
+    for shape in shapes * ROUNDS:
+        (c, *ends), most = rng.normal(size=3) * [1, 4, 4], rng.choice([0, 3, 100, 100])
+        (want, wanted), (got, tried) = both_ways(
+            "optimize._zeros", ROOTS, solver, lambda x, f=shape, c=c: f(x - c), *ends,
+            maxiter=most, xtol=rng.choice([1e-3, 2e-12]), full_output=True, disp=rng.random() < 0.5,
+        )  # fmt: skip
+        assert got == want and np.array_equal(tried, wanted)
+
+
+INTEGRANDS = [
+    lambda x, c: abs(x) ** (2 * c - 1.2), lambda x, c: abs(x - c) ** -0.5,
+    lambda x, c: np.log(abs(x)), lambda x, c: np.sin(60 * c * x), lambda x, c: np.exp(-x * x),
+    lambda x, c: x > c, lambda x, c: np.sin(1 / x), lambda x, c: 0 * x, lambda x, c: np.sin(x) / x,
+    lambda x, c: 1 / (x - c), lambda x, c: np.float32(x) ** 2, lambda x, c: x,
+]  # fmt: skip
+SPANS = [(0, 1), (-1, 2), (3, 0), (0, np.inf), (-np.inf, np.inf), (-np.inf, 0.5)]
+
+
+def test_quadrature_tries_the_same_points():
+    rng = np.random.default_rng(0)
+    for integrand in INTEGRANDS * ROUNDS:
+        c, span = rng.random(), SPANS[rng.integers(len(SPANS))]
+        (want, wanted), (got, tried) = both_ways(
+            "integrate._quadpack", QUADRATURES, integrate.quad,
+            lambda x, f=integrand, c=c: f(x, c), *span, full_output=True,
+            limit=rng.choice([1, 3, 10, 50, 50]), epsabs=rng.choice([0, 1.49e-8]),
+            epsrel=rng.choice([1e-3, 1.49e-8, 2e-14]), points=[c, 0.5] if c < 0.25 else None,
+        )  # fmt: skip
+        assert np.array_equal(tried, wanted) and got[3:] == want[3:]
+        if not isinstance(want, str):
+            np.testing.assert_allclose(got[0], want[0], rtol=1e-12)
+            np.testing.assert_allclose(got[1], want[1], rtol=1e-3)
+            assert got[2].keys() == want[2].keys() and got[2]["neval"] == want[2]["neval"]
