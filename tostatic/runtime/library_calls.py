@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
+import gc
+import sys
+import types
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tostatic.errors import RunError
-from tostatic.runtime import changes, result_forms
+from tostatic.runtime import changes, result_forms, steps
 from tostatic.runtime.result_forms import Outcome
+
+_DEPTH = 5  # An object, its dict, another object, its dict, and an array.
+_CODE = (type, types.FunctionType, types.ModuleType)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -49,7 +56,7 @@ class LibraryCall:
     def __post_init__(self) -> None:
         self.__name__ = self.name
         nests = (x for x in (*self.args, *self.kwargs.values()) if type(x) in (tuple, list, dict))
-        self._has_nests = any(map(_needs_filling, nests))
+        self.has_nests = any(map(_needs_filling, nests))
 
     def __call__(self, *given: Any) -> Outcome:
         values, sizes = list(given[: self.count]), given[self.count :]
@@ -72,23 +79,61 @@ class LibraryCall:
 
     def _outcome(self, values: list[Any], sizes: Sequence[int], old: Any) -> Outcome:
         """old: the values as they came, if these are copies."""
-        args, kwargs = self._arguments(values)
-        box: list[Any] = [self.function(*args, **kwargs), {}]
-        if self._has_nests and changes.differ((args, kwargs), self._arguments(values), set()):
-            raise RunError(f"`{self.name}` changed a list or a dict, of which it was given a copy")
         arrays = [values[x.position] for x in self.arrays]
+        counts = _references(arrays)
+        box: list[Any] = [self.on(values), {}]
+        now = _references(arrays)
         for number, (position, axes, is_writeable) in enumerate(self.arrays if old else ()):
             before = old[position].transpose(axes) if axes else old[position]
             if is_writeable and (number in self.written or not _is_same(before, arrays[number])):
                 box[1][number] = np.array(arrays[number], order="C")
-        return result_forms.taken_apart(box, sizes, arrays)
+        outcome = result_forms.taken_apart(box, sizes, arrays, partial(is_shared, values))
+        retained = [at for at, pair in enumerate(zip(counts, now)) if pair[0] < pair[1]]
+        return outcome._replace(retained=retained) if retained else outcome
+
+    def on(self, values: Sequence[Any]) -> Any:
+        """The function's own result."""
+        args, kwargs = self._arguments(values)
+        result = self.function(*args, **kwargs)
+        if self.has_nests and changes.differ((args, kwargs), self._arguments(values), set()):
+            raise RunError(f"`{self.name}` changed a list or a dict, of which it was given a copy")
+        return result
 
     def _arguments(self, values: Sequence[Any]) -> tuple[Any, Any]:
-        if self._has_nests:
+        if self.has_nests:
             return _filled((self.args, self.kwargs), values)
         args = [values[x.position] if type(x) is Hole else x for x in self.args]
         named = self.kwargs.items()
         return args, {name: values[x.position] if type(x) is Hole else x for name, x in named}
+
+
+@dataclasses.dataclass(eq=False)
+class Operands:
+    """The `build` of such a call. It keeps its parts apart, for a kernel's shortcut."""
+
+    routine: LibraryCall
+    parts: steps.Builds
+
+    def __call__(self, run: steps.Run) -> tuple[LibraryCall, list[Any], tuple[()]]:
+        return self.routine, [part(run) for part in self.parts], ()
+
+
+def is_shared(values: Sequence[object], part: Any) -> bool:
+    """Whether a part of a result belongs to one of these arguments, or to a library's cache."""
+    is_array = type(part) is np.ndarray
+    if is_array and not part.flags.writeable:
+        return True
+    for _ in range(_DEPTH):
+        for x in values:
+            if x is part or (is_array and type(x) is np.ndarray and np.may_share_memory(x, part)):
+                return True
+        values = gc.get_referents(*(x for x in values if not isinstance(x, _CODE)))
+    return False
+
+
+def _references(arrays: Sequence[np.ndarray]) -> list[int]:
+    """A view refers to the owner of its memory, and not to the array that it was made of."""
+    return [sys.getrefcount(x) + (0 if x.base is None else sys.getrefcount(x.base)) for x in arrays]
 
 
 def _is_same(a: np.ndarray, b: np.ndarray) -> bool:

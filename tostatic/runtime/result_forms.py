@@ -19,7 +19,9 @@ from tostatic.base.dtypes import PYTHON_DTYPES
 from tostatic.base.python_internals import IN_ONE_LIST
 from tostatic.errors import RunError
 
-Role = Literal["number", "numpy", "jax", "numbers", "nest", "constant", "text", "given", "object"]
+Role = Literal[
+    "number", "numpy", "jax", "numbers", "nest", "constant", "text", "given", "view", "object"
+]
 _NUMBERS = {*PYTHON_DTYPES, *(np.dtype(code).type for code in "?bBhHiIlLqQefdFD")}
 _LONG = 8  # A list of more numbers than this, all of one type, is passed as an array.
 
@@ -55,13 +57,13 @@ NOTHING = Sighting((Part("constant"),), ())
 class Outcome(NamedTuple):
     """A result, or else an exception. leaves: for each part, what the program gets of it.
 
-    has_views: an array in it may be a view of an argument.
+    retained: the positions of the arguments that it refers to in any way.
     """
 
     sighting: Sighting
     leaves: Sequence[Any]
     error: BaseException | None = None
-    has_views: bool = False
+    retained: Sequence[int] = ()
 
 
 class Misfit(RunError):
@@ -86,58 +88,62 @@ class Observed:
 
 
 def taken_apart(
-    box: list[Any], sizes: Sequence[int] = (), given: Sequence[np.ndarray] = ()
+    box: list[Any],
+    sizes: Sequence[int] = (),
+    given: Sequence[np.ndarray] = (),
+    matters: Callable[[Any], bool] = lambda _: True,
 ) -> Outcome:
-    """box: the only reference of ours to each result. given: arguments that they may hold."""
+    """box: the only reference of ours to each result. given: arguments that they may hold.
+
+    matters: for a part with other references, whether those may be more than garbage.
+    """
     parts, leaves, facts, held = list[Part](), list[Any](), list[Any](sizes), []
-    views: list[np.ndarray] = []
-
-    def visit(items: Iterable[Any], is_in_held: bool, depth: int) -> None:
-        counts = list(map(sys.getrefcount, items))
-        for value, count in zip(items, counts):
-            kind, is_held, leaf = type(value), is_in_held or count > IN_ONE_LIST, value
-            children = None
-            if kind in _NUMBERS:
-                part = Part("number", kind)
-            elif kind is np.ndarray and value.dtype.type in _NUMBERS and value.dtype.isnative:
-                if same := [at for at, x in enumerate(given) if x is value]:
-                    part, is_held = Part("given", detail=same[0]), False
-                else:
-                    is_held = is_held or not value.flags.writeable or _has_held_base(value)
-                    part = Part("numpy", value.dtype, _order_of(value), value.ndim)
-                    if is_held:
-                        leaf = value.copy()
-                        views.extend(x for x in given if np.may_share_memory(x, value))
-                    facts.extend(value.shape)
-            elif value is None or value is NotImplemented:
-                part = Part("constant", detail=value)
-            elif kind is str:
-                part = Part("text", str)
-                facts.append(value)
-            elif isinstance(value, jax.Array) and not dtypes.is_key(value):
-                part = Part("jax", value.dtype, value.weak_type, value.ndim)
-                leaf = np.asarray(value)
-                facts.extend(value.shape)
-            elif kind is list and len(value) > _LONG and _are_alike(value):
-                part, leaf = Part("numbers", type(value[0]), ndim=1), value[:]
-                facts.append(len(value))
-            elif _is_nest(value) and depth < limits.NESTING:
-                children, leaf = value.values() if kind is dict else value, None
-                part = Part("nest", kind, tuple(value) if kind is dict else len(value))
+    pending = _with_holding(box, False)
+    while pending:
+        value, is_held = pending.pop()
+        kind, leaf = type(value), value
+        if kind in _NUMBERS:
+            part = Part("number", kind)
+        elif kind is np.ndarray and value.dtype.type in _NUMBERS and value.dtype.isnative:
+            if same := [at for at, x in enumerate(given) if x is value]:
+                part, is_held = Part("given", detail=same[0]), False
             else:
-                part = Part("object", kind)
-            if is_held and kind in (np.ndarray, list, dict):
-                held.append(len(parts))
-            parts.append(part)
-            leaves.append(leaf)
-            if children:
-                visit(children, is_held, depth + 1)
+                is_held = is_held or not value.flags.writeable or has_held_base(value)
+                is_view = is_held and any(np.may_share_memory(x, value) for x in given)
+                role: Role = "view" if is_view else "numpy"
+                part = Part(role, value.dtype, _order_of(value), value.ndim)
+                leaf = value.copy() if is_held else value
+                facts.extend(value.shape)
+        elif value is None or value is NotImplemented:
+            part = Part("constant", detail=value)
+        elif kind is str:
+            part = Part("text", str)
+            facts.append(value)
+        elif kind is list and len(value) > _LONG and _are_alike(value):
+            part, leaf = Part("numbers", type(value[0]), ndim=1), value[:]
+            facts.append(len(value))
+        elif _is_nest(value) and len(parts) + len(pending) + len(value) < limits.RESULT_ITEMS:
+            part, leaf = Part("nest", kind, tuple(value) if kind is dict else len(value)), None
+            pending += _with_holding(value.values() if kind is dict else value, is_held)
+        elif isinstance(value, jax.Array) and not dtypes.is_key(value):
+            part, leaf = Part("jax", value.dtype, value.weak_type, value.ndim), np.asarray(value)
+            facts.extend(value.shape)
+        else:
+            part = Part("object", kind)
+        if is_held and kind in (np.ndarray, list, dict) and matters(value):
+            held.append(len(parts))
+        parts.append(part)
+        leaves.append(leaf)
+    return Outcome(Sighting(tuple(parts), tuple(facts), frozenset(held)), leaves)
 
-    visit(box, False, 0)
-    return Outcome(Sighting(tuple(parts), tuple(facts), frozenset(held)), leaves, None, bool(views))
+
+def _with_holding(items: Iterable[Any], are_held: bool) -> list[tuple[Any, bool]]:
+    """Each item, the last first, and whether anything but its nest refers to it."""
+    flags = [are_held or count > IN_ONE_LIST for count in [*map(sys.getrefcount, items)]]
+    return [*zip(items, flags)][::-1]
 
 
-def _has_held_base(array: np.ndarray) -> bool:
+def has_held_base(array: np.ndarray) -> bool:
     if array.base is None:
         return False
     is_plain = type(array.base) is np.ndarray and array.base.base is None
@@ -159,10 +165,9 @@ def _are_alike(items: list[Any]) -> bool:
 def _is_nest(value: Any) -> bool:
     kind = type(value)
     if kind is dict:
-        return len(value) <= limits.RESULT_ITEMS and {str, int}.issuperset(map(type, value))
+        return {str, int}.issuperset(map(type, value))
     is_named = isinstance(value, tuple) and hasattr(kind, "_fields")
-    is_sequence = kind in (tuple, list) or (is_named and not getattr(value, "__dict__", None))
-    return is_sequence and len(value) <= limits.RESULT_ITEMS
+    return kind in (tuple, list) or (is_named and not getattr(value, "__dict__", None))
 
 
 class Variant:
@@ -226,6 +231,7 @@ class Form:
         self.name, self.key, self.is_numbered = name, key, len(variants) > 1
         first = [Slot(0, True)] * self.is_numbered
         self.slots = first + [slot for _, slots in variants for slot in slots]
+        self.variants = [variant for variant, _ in variants]
         self._by_parts, start = {}, len(first)
         for number, (variant, slots) in enumerate(variants):
             self._by_parts[variant.parts] = number, variant, start, slots
@@ -234,10 +240,9 @@ class Form:
     @property
     def keeps_objects(self) -> bool:
         """Whether anything stays on the host. A form with no variants keeps nothing."""
-        variants = (found[1] for found in self._by_parts.values())
         return any(
             part.role == "object" or (part.role == "text" and start not in variant.fixed)
-            for variant in variants
+            for variant in self.variants
             for part, start in zip(variant.parts, variant.starts)
         )
 

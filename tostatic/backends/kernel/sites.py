@@ -11,6 +11,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from tostatic.backends.kernel import shortcuts
 from tostatic.backends.kernel.boundary import Site
 from tostatic.base import jax_internals
 from tostatic.base.numpy_internals import call_quietly
@@ -32,7 +33,7 @@ def for_host_call(function: HostFunction) -> Site:
             raise Stopped
         return [np.array(x, order="C") for x in results]
 
-    return site
+    return _after_shortcut(function, site)
 
 
 def for_lone_call(function: HostFunction) -> Site:
@@ -43,6 +44,24 @@ def for_lone_call(function: HostFunction) -> Site:
     def site(given: list[Any]) -> list[np.ndarray]:
         call, args, _ = build(Run(given, unclaimed=set(map(id, given))))
         return list(map(_own, results(call_quietly(call, args, {}), None), dtypes))
+
+    return _after_shortcut(function, site)
+
+
+def _after_shortcut(function: HostFunction, general: Site) -> Site:
+    if not (shortcut := shortcuts.shortcut(function, _own)):
+        return general
+    is_alone, is_apt = function.is_alone, True
+
+    def site(given: list[Any]) -> list[np.ndarray]:
+        nonlocal is_apt
+        if is_apt:
+            results = shortcut(given, None) if is_alone else shortcut(given[1:], given[0])
+            if results is not None:
+                return results
+        results = general(given)
+        is_apt &= bool(function.catches and results[-1] >= 0)  # Or it might miss every time.
+        return results
 
     return site
 

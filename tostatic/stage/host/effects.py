@@ -20,6 +20,7 @@ from tostatic.ir.ops import INT
 from tostatic.ir.program import Type
 from tostatic.runtime import call_sites, host_functions
 from tostatic.runtime.host_functions import Flatten, HostFunction
+from tostatic.runtime.library_calls import LibraryCall, Operands
 from tostatic.runtime.result_forms import Form
 from tostatic.runtime.steps import Build
 from tostatic.runtime.storage import Marker
@@ -96,6 +97,8 @@ def emit(
     if call.is_draw and flatten is not host_functions.keep:
         parts = recipe.each((*call.args, *call.kwargs.values()))
         build: Build = host_functions.Draw(call.function, parts, tuple(call.kwargs))
+    elif isinstance(call.function, LibraryCall):
+        build = Operands(call.function, recipe.each(call.args))
     else:
         build = recipe.of((call.function, call.args, tuple(call.kwargs.items())))
     is_handled, where = exceptions.is_handled(), locations.here()

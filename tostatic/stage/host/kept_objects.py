@@ -6,15 +6,20 @@ import dataclasses
 import functools
 import inspect
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tostatic.errors import Refusal
+from tostatic.runtime.steps import Build
+from tostatic.stage.arrays import ndarrays
+from tostatic.stage.arrays.ndarrays import NDArray
 from tostatic.stage.core import provenance
 from tostatic.stage.core.protocol import Seq, of
+from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import record
+from tostatic.stage.core.trace import Traced
 from tostatic.stage.host import library_calls
 from tostatic.stage.host.host_values import HostObject
 
@@ -40,7 +45,10 @@ def is_known(kind: type) -> bool:
 
 @record
 class KeptObject(HostObject):
+    """witness: an array that a write spoils, if that is to one of which the object has a copy."""
+
     sample: Sample
+    witness: NDArray | None
     static = ("kind", "sample")
 
     def _call(self, function: Callable[..., object], name: str, /, *args: Any, **named: Any) -> Any:
@@ -67,11 +75,27 @@ class KeptObject(HostObject):
             return None
         return of(self._call(_items, "__iter__")).as_sequence()
 
+    def built(self, recipe: Recipe) -> Build:
+        if self.witness is not None:
+            self.witness.contents()  # Refuses if it is spoilt.
+        return super().built(recipe)
+
     def require_copyable(self) -> None:
         raise Refusal(f"a copy of a `{self.kind.__name__}` on the host", "Make another one.")
 
     def as_operand(self, convert: Callable[[object], Any]) -> Any:
         return convert(self._call(_as_array, "__array__"))
+
+
+def keep(
+    data: Traced, kind: type, sample: Sample = UNKNOWN, retained: Sequence[NDArray] = ()
+) -> KeptObject:
+    """retained: the arrays that it would refer to in plain code."""
+    witness = None
+    if retained:
+        witness = ndarrays.new_array(np.zeros(()))
+        ndarrays.maybe_sharing(witness, retained, f"the `{kind.__name__}` that was made of it")
+    return KeptObject(data, kind, sample, witness)
 
 
 @functools.cache

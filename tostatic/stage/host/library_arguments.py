@@ -138,7 +138,7 @@ def _not_plain(name: str) -> Refusal:
 class Arguments:
     """values: the staged ones, which fill the holes of `routine`. arrays: NumPy's among them.
 
-    sizes: their run-time sizes, each once.
+    sizes: their run-time sizes, each once. witnesses: those of the objects on the host.
     are_pure: none is a generator of random numbers, or an object that a retry would not make again.
     """
 
@@ -148,6 +148,7 @@ class Arguments:
         self.name, self.are_pure = name, True
         self.values: list[Any] = []
         self.arrays: list[NDArray] = []
+        self.witnesses: list[NDArray] = []
         self.sizes: list[results.Size] = []
         self._passed: list[Passed] = []
         self._older: dict[int, _Pickled] = {}
@@ -171,6 +172,7 @@ class Arguments:
             self.are_pure = False
         elif isinstance(value, kept_objects.KeptObject):
             self.are_pure &= value.sample.is_remade
+            self.witnesses += [] if value.witness is None else [value.witness]
         elif _is_older(value):
             if (pickled := _Pickled.of(value)) is None:
                 raise _not_plain(self.name)

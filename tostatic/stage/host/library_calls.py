@@ -22,6 +22,7 @@ from tostatic.stage.arrays import ndarrays
 from tostatic.stage.core import aliases, attempts, callees, locations, operations, provenance
 from tostatic.stage.core.attempts import PerAttempt
 from tostatic.stage.core.callees import Args, Keywords
+from tostatic.stage.core.trace import Traced
 from tostatic.stage.host import effects, kept_objects, library_arguments, results
 from tostatic.stage.host.effects import Function
 from tostatic.stage.host.library_arguments import Arguments
@@ -91,11 +92,14 @@ def call(function: Function, args: Args, kwargs: Keywords, name: str = "") -> ob
     sightings = [*real, *(x.sighting for x in guessed)]
     _require_apart(given, written)
 
-    def sample(position: int) -> kept_objects.Sample:
+    def keep(data: Traced, kind: type, position: int) -> kept_objects.KeptObject:
         is_known = guessed and len(forms) == 1
-        return kept_objects.Sample(guessed[0].leaves[position] if is_known else None, is_pure)
+        sample = kept_objects.Sample(guessed[0].leaves[position] if is_known else None, is_pure)
+        retained = [given.arrays[at] for at in guessed[0].retained] if is_known else given.arrays
+        return kept_objects.keep(data, kind, sample, [*retained, *given.witnesses])
 
-    lends = is_careful and bool(outcomes) and not written
+    has_objects = any(part.role == "object" for parts in forms for part in parts)
+    lends = is_careful and bool(outcomes) and not (written or has_objects) and _takes_lent(given)
     routine = dataclasses.replace(given.routine, written=written, lends=lends)
     host = effects.Call(
         routine,
@@ -106,7 +110,7 @@ def call(function: Function, args: Args, kwargs: Keywords, name: str = "") -> ob
         is_pure=is_pure,
         is_routine=True,
     )
-    known = results.Given(given.sizes, given.arrays, sample)
+    known = results.Given(given.sizes, given.arrays, keep)
     return results.learnt(host, key, sightings, known, lambda *box: _with_writes(given, *box))
 
 
@@ -161,16 +165,24 @@ class _Trials:
                 self.has_effects = True
                 np.random.set_state(state)
         self.has_effects |= given.have_changed(values)
-        if outcome.has_views:
-            raise Refusal(f"`{given.name}`, which gives a view of its argument", "Pass a copy.")
         self.outcomes.append(outcome)
+
+
+def _takes_lent(given: Arguments) -> bool:
+    """Compiled code may ask for the right to write to an array that it only reads."""
+    routine = dataclasses.replace(given.routine, lends=True)
+    for fill in range(_FILLS):
+        with contextlib.suppress(Exception), attempts.suspended(), listener.quiet():
+            routine(*given.stand_ins(fill, 0))
+            break
+    return routine.lends
 
 
 def _are_alike(outcomes: Sequence[Outcome]) -> bool:
     """Whether two calls have given just the same, and nothing that must stay on the host."""
     if len(outcomes) < 2 or outcomes[0].sighting != outcomes[1].sighting:
         return False
-    if any(part.role in ("object", "jax") for part in outcomes[0].sighting.parts):
+    if any(part.role in ("object", "jax", "view") for part in outcomes[0].sighting.parts):
         return False
     pairs = zip(outcomes[0].leaves, outcomes[1].leaves)
     return all(a is b or np.asarray(a).tobytes() == np.asarray(b).tobytes() for a, b in pairs)

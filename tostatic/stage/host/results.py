@@ -42,12 +42,12 @@ class Size(NamedTuple):
 class Given(NamedTuple):
     """What a result may be made of, besides what is its own.
 
-    sample: gives what is known of an object that stays on the host, by its position.
+    keep: gives the value for an object that stays on the host, from its class and its position too.
     """
 
     sizes: Sequence[Size] = ()
     arrays: Sequence[NDArray] = ()
-    sample: Callable[[int], kept_objects.Sample] = lambda _: kept_objects.UNKNOWN
+    keep: Callable[[Traced, type, int], object] = lambda x, kind, _: kept_objects.keep(x, kind)
 
 
 def seen(key: Hashable) -> tuple[Sighting, ...]:
@@ -108,6 +108,9 @@ class _Layout:
         for position, part in enumerate(variant.parts):
             if part.role in ("numpy", "jax", "number", "numbers"):
                 self.slots.append(self._slot(position, part))
+            elif part.role == "view":
+                what = f"`{name}`, which is compiled code that gives a view of its argument"
+                raise Refusal(what, "Make the call through `tostatic.host_call`, for a copy.")
             elif part.role == "object":
                 self.slots.append(Slot(position, False))
         if any(part.role == "jax" for part in variant.parts):
@@ -144,7 +147,7 @@ class _Layout:
 
     def _open_fact(self, at: int, data: Traced) -> object:
         if at not in self.capacities:
-            return kept_objects.KeptObject(data, str, kept_objects.Sample(""))
+            return kept_objects.keep(data, str, kept_objects.Sample(""))
         growth.check(indices.scalar(data, int), self.capacities[at], self.site)
         size = indices.bounded(indices.scalar(data, int), 0, indices.HIGHEST)
         return indices.minimum(size, self.capacities[at])  # Ops run on after a failed check.
@@ -165,7 +168,7 @@ class _Layout:
             case "number":
                 return indices.scalar(data, part.kind)
             case "object":
-                return kept_objects.KeptObject(data, part.kind, self.given.sample(position))
+                return self.given.keep(data, part.kind, position)
             case "jax":
                 data = dtypes.cast(data, data.dtype, weak=True) if part.detail else data
                 return ndarrays.ragged(ndarrays.with_sizes(data, facts))
@@ -187,15 +190,13 @@ class _Layout:
         array = ndarrays.new_array(contents)
         if order := self.variant.parts[position].detail:
             array.buffer.strides = memory.packed(array.buffer.shape, bytes(order))
-        if self._seal_if_held(position, array.buffer) and self.given.arrays:
-            ndarrays.maybe_sharing(array, self.given.arrays, f"`{self.name}`")
+        self._seal_if_held(position, array.buffer)
         return array
 
-    def _seal_if_held(self, position: int, owner: object) -> bool:
+    def _seal_if_held(self, position: int, owner: object) -> None:
         """The program has a copy, so a write would not reach whatever else refers to it."""
-        if is_held := position in self.variant.held:
+        if position in self.variant.held:
             heap.sealed(owner, _HELD[0].format(self.name), _HELD[1])
-        return is_held
 
 
 # `host_call`
