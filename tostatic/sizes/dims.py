@@ -17,20 +17,35 @@ from tostatic.base.checks import check
 from tostatic.errors import RunError
 from tostatic.sizes.padded import Size, with_x64
 
+
+class _Scope(jax.export.SymbolicScope):
+    pass
+
+
 # One scope for all calls lets them share JAX's cache of traces.
-_SCOPE = jax.export.SymbolicScope()
+_SCOPE = _Scope()
 _SAMPLES = 2**18
 
 
 @functools.cache
 def symbol(number: int, floor: int) -> Any:
     """A dimension that JAX knows to be at least `floor`. It takes a bare one to be at least 1."""
-    (bare,) = jax.export.symbolic_shape(f"s{number}", scope=_SCOPE)
+    return _symbol_in(_SCOPE, number, floor)
+
+
+def unseen_symbols(floors: tuple[int, ...]) -> tuple[Any, ...]:
+    """The same symbols, but no cache has a trace for them."""
+    scope = _Scope()
+    return tuple(_symbol_in(scope, *pair) for pair in enumerate(floors))
+
+
+def _symbol_in(scope: _Scope, number: int, floor: int) -> Any:
+    (bare,) = jax.export.symbolic_shape(f"s{number}", scope=scope)
     return bare + floor - 1
 
 
 def is_ours(dim: Any) -> bool:
-    return jax.export.is_symbolic_dim(dim) and dim.scope is _SCOPE
+    return jax.export.is_symbolic_dim(dim) and type(dim.scope) is _Scope
 
 
 @dataclasses.dataclass
@@ -54,6 +69,15 @@ class Dims:
         """As `size`, where the sizes are ints."""
         values = {i: size + 1 - self.floors[i] for i, size in enumerate(self.sizes)}
         return int(_evaluate(str(dim), values, np))
+
+    def roots(self, dim: Any) -> list[tuple[int, int]] | None:
+        """Each symbol's number and size for which it is zero, or None if it has several symbols."""
+        at, *others = _numbers(str(dim))
+        sizes = np.arange(self.floors[at], self.capacities[at] + 1)
+        if others:
+            return None
+        values = _evaluate(str(dim), {at: sizes + 1 - self.floors[at]}, np)
+        return [(at, int(n)) for n in sizes[values == 0]]
 
     @with_x64
     def size(self, dim: Any) -> Size:

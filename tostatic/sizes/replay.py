@@ -27,7 +27,7 @@ from tostatic.base.checks import check
 from tostatic.errors import Refusal
 from tostatic.sizes import agreement, assumptions, formulas
 from tostatic.sizes.agreement import Trial
-from tostatic.sizes.dims import Dims, is_ours, symbol
+from tostatic.sizes.dims import Dims, is_ours, symbol, unseen_symbols
 from tostatic.sizes.formulas import Formulas
 from tostatic.sizes.interpreter import ADVICE, INLINED, evaluate, walk
 from tostatic.sizes.meanings import Run, meant
@@ -277,19 +277,30 @@ class _Call:
         )
 
     def _short_cases(self, trace: _Trace, floors: tuple[int, ...]) -> list[tuple[Any, _Call]]:
-        """The sizes below the floors; and 0 and 1, if the function treats them specially."""
-        cases = []
+        """The sizes below the floors, and those that the function treats specially."""
+        cases, named = [], self._named_sizes(trace, floors)
         for at, size in enumerate(self.sizes):
-            for n in range(max(floors[at], 2)):
+            for n in sorted({*range(max(floors[at], 2)), *(n for x, n in named if x == at)}):
                 short = self.attempt(agreement.replaced(self.any_sizes, [at], n))
                 if isinstance(short, Exception):
                     # With other run-time sizes, JAX's message would quote their stand-ins.
                     alone = len(self.sizes) == 1
                     message = str(short) if alone else f"{self.name} got an axis of size {n}"
                     self._require(~_equal(size, n), short, message)
-                elif n < floors[at] or short.departs_from(trace):
+                elif n < floors[at] or (at, n) in named or short.departs_from(trace):
                     cases.append((_equal(size, n), self._with({id(size): n})))
         return cases
+
+    def _named_sizes(self, trace: _Trace, floors: tuple[int, ...]) -> set[tuple[int, int]]:
+        """Those for which a test such as `x.shape[0] == 4` is true, each after its position."""
+        named: set[tuple[int, int]] = set()
+        if self.sizes and self.error is None and assumptions.may_hide_comparisons(trace.jaxpr):
+            for dim in assumptions.comparisons(lambda: self._attempt(unseen_symbols(floors))):
+                roots = None if dim is None else self._dims(floors).roots(dim)
+                named.update(roots or ())
+                if roots is None or len(named) > limits.BROADCAST_CASES:
+                    raise Refusal(f"{self.name}, {assumptions.UNSEEN}", ADVICE)
+        return named
 
     def _when_sizes_agree(self) -> Any:
         failure = self.attempt(self.any_sizes)

@@ -13,14 +13,12 @@ import jax
 import numpy as np
 
 from tostatic.base import equinox_internals, flax_internals, jax_internals, python_internals
+from tostatic.base.packages import TRACED
 from tostatic.base.spec import InputSpec
 from tostatic.runtime.storage import Items, Marker, is_python_class, per_class
 from tostatic.transpile.convert import is_nested
 
-# Traced as they are: they work on JAX's tracers, and are pure apart from their arguments.
-TRACED = {"jax", "jaxlib", "flax", "equinox", "optax", "chex", "jaxtyping", "einops", "ml_dtypes"}
-TRACED.add("jax2onnx")  # Once imported, it stands in for some of JAX's functions.
-# Those parts of them that are plain Python around JAX's functions, and that can be converted too.
+# Parts of `TRACED` that are plain Python around JAX's functions, and can be converted too.
 HELPERS = ("optax", "flax.training", "jax.example_libraries.optimizers")
 # Its compiled parts are a library's, like NumPy's. Its Python is converted, but needs no guards.
 SCIPY = "scipy"
