@@ -293,7 +293,7 @@ def test_recording_is_refused():
         with warnings.catch_warnings(record=True) as caught:
             return 1 / x, len(caught)
 
-    with pytest.raises(ConversionError, match="recording warnings"):
+    with pytest.raises(ConversionError, match="warnings that were recorded"):
         to_static(f)(GOOD)
 
 

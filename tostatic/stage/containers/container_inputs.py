@@ -24,6 +24,7 @@ from tostatic.stage.numbers.scalars import Scalar, is_number
 from tostatic.stage.objects import immutables
 
 _MANY = 256  # More items than this come in as data, and are not guarded one by one.
+_MANY_ROWS = 16  # So do more lists of numbers than this, once those change.
 # Filed by `backlogs`, which builds on the rest of this folder. It gives None for unlike items.
 backlog_for: list[Callable[[Found, list[object]], object]] = []
 
@@ -61,7 +62,7 @@ def contents(found: Found, items: Items, is_keyed: bool) -> object:
         return backlog
     if words.guard_at_once(found):
         return items
-    if len(data) > _MANY or (_is_data(data) and length_varies(copy)):
+    if len(data) > _MANY or (_is_data(data) and length_varies(copy)) or _is_changed_table(copy):
         visitors.invite(container)
     outside.inputs.numbers[f"the length of {found.path}"] = str(len(data))
     reading, values = inputs.reading, []
@@ -79,6 +80,15 @@ def _is_data(items: Iterable[object]) -> bool:
     if isinstance(items, (dict, set)):
         return bool(kinds) and all(issubclass(x, (int, float, np.number, tuple)) for x in kinds)
     return bool(kinds) and all(issubclass(x, tuple) or moving.is_movable(x) for x in kinds)
+
+
+def _is_changed_table(copy: Found) -> bool:
+    """Whether it is many lists of numbers, some of which an earlier call has seen otherwise."""
+    table, seen = copy.value, attempt.lessons.numbers
+    if type(table) is not list or len(table) <= _MANY_ROWS or set(map(type, table)) != {list}:
+        return False
+    cells = ((i, j, x) for i, row in enumerate(table) for j, x in enumerate(row) if is_number(x))
+    return any(seen.get(f"{copy.path}[{i}][{j}]", repr(x)) != repr(x) for i, j, x in cells)
 
 
 def by_position(found: Found) -> list[Found]:

@@ -95,6 +95,7 @@ class Lessons:
     by path. mixed: for numbers that have gone from one of those to another, the types seen.
     long: the bounds of ints that come in as long ones, whatever their value.
     capacities: by site, the factor by which one has grown. boundless: sites that get no capacity.
+    unrolled_freely: dropped only for simpler values. too_long: the sites where that cost too much.
     attributes: by the name of a class, those for which its instances have cells in the arena.
     visitors: the paths of outside objects that come into that, each with whether it must.
     image_room: the size of the inputs for those: of the cells under None, and of each pool.
@@ -114,6 +115,8 @@ class Lessons:
     long: dict[str, tuple[int, int]] = dataclasses.field(default_factory=dict)
     capacities: dict[Hashable, int] = dataclasses.field(default_factory=dict)
     boundless: set[Hashable] = dataclasses.field(default_factory=set)
+    unrolled_freely: set[Guess] = dataclasses.field(default_factory=set)
+    too_long: set[Hashable] = dataclasses.field(default_factory=set)
     loop_options: dict[Site, LoopOptions] = dataclasses.field(default_factory=dict)
     visitors: dict[str, bool] = dataclasses.field(default_factory=dict)
     image_room: dict[Any, int] = dataclasses.field(default_factory=dict)

@@ -11,12 +11,13 @@ from typing import Any
 from tostatic.base import limits
 from tostatic.stage.core import guesses
 from tostatic.stage.core.attempts import PerAttempt, attempt
-from tostatic.stage.core.lessons import DATA, FOR_KERNEL, Bet, Causes, LoopOptions
+from tostatic.stage.core.lessons import DATA, FOR_KERNEL, Bet, Causes, Guess, LoopOptions, Restage
 from tostatic.stage.core.locations import Site
 from tostatic.stage.core.trace import Builder
 
 FREE = 256  # A loop on constants alone runs while staging, for up to this many trips.
 HANDFUL = 64  # A loop of this many trips is unrolled if that gives simpler values.
+_FEW_COPIES, _MOST_OPS = 8, 1500  # But not if that makes more copies, and more ops, than this.
 _RESERVED = 2**16  # Beyond this, a bound that is seldom reached is no good as a capacity.
 FIRST_CAPACITY = 64
 BOUNDLESS = 2**40  # The capacity of what a kernel grows itself. No machine could hold so much.
@@ -84,8 +85,25 @@ class _Nest(PerAttempt):
     def unroll_if_short(self, causes: Causes) -> None:
         """If a value is a run-time one only because short loops were kept, start again without."""
         trips = [x.trips or 1 if x.bet is Bet.ROLL else math.inf for x in causes]
-        if causes and max(trips) <= HANDFUL and math.prod(trips) * self.unrolled <= FREE:
+        is_short = causes and max(trips) <= HANDFUL and math.prod(trips) * self.unrolled <= FREE
+        lessons = attempt.lessons
+        if is_short and lessons.too_long.isdisjoint(x.subject for x in causes):
+            # A loop whose trips vary, as in a triangle, would start staging again for each count.
+            sites = {x.subject for x in causes} & {x.subject for x in lessons.unrolled_freely}
+            counts = range(2, min(HANDFUL, FREE // self.unrolled) + 1)
+            causes |= {Guess(Bet.ROLL, x, n) for x in sites for n in counts} - lessons.dropped
+            lessons.unrolled_freely |= causes
             guesses.drop(*causes)
+
+    def roll_if_long(self, guess: Guess, ops: float) -> None:
+        """Take that back for a loop that comes to so many ops, since a kernel can do without."""
+        lessons = attempt.lessons
+        if guess in lessons.unrolled_freely and ops > _MOST_OPS and self.unrolled > _FEW_COPIES:
+            taken_back = {x for x in lessons.unrolled_freely if x.subject == guess.subject}
+            lessons.unrolled_freely -= taken_back
+            lessons.dropped -= taken_back
+            lessons.too_long.add(guess.subject)
+            raise Restage
 
 
 nest = _Nest()

@@ -230,14 +230,21 @@ def _share_filters() -> None:
         raise Restage
 
 
-def _entered() -> object:
-    (manager := warnings.catch_warnings()).__enter__()
+def _entered(record: bool) -> object:
+    (manager := warnings.catch_warnings(record=record)).__enter__()
     return manager
 
 
-def catch_warnings() -> HostObject:
+def catch_warnings(record: bool) -> HostObject:
     _share_filters()
-    return as_stream(Call(_entered, (), {}), warnings.catch_warnings)
+    return as_stream(Call(_entered, (bridges.constant(record),), {}), warnings.catch_warnings)
+
+
+def recorded_warnings(record: bool) -> Poison | None:
+    """What `catch_warnings` gives. Much code records only so that nothing is shown."""
+    what = "a look at the warnings that were recorded, since compiled code gives fewer of them"
+    advice = "Make errors of them with `simplefilter('error')`, and catch those."
+    return Poison(what, advice) if bridges.constant(record) else None
 
 
 def release_warnings(manager: HostObject) -> None:

@@ -93,16 +93,14 @@ class CaughtWarnings:
         lineno: int = 0,
         append: bool = False,
     ) -> None:
-        if record or module is not None:
-            exceptions.refuse(
-                "recording warnings, since NumPy's do not come from XLA",
-                "Make errors of them with `simplefilter('error')`, and catch those.",
-            )
-        self.filter = action, category, lineno, append
+        if module is not None:
+            exceptions.refuse("`catch_warnings` for another module", "Leave `module` out.")
+        self.filter, self.records = (action, category, lineno, append), bool(record)
 
-    def __enter__(self) -> None:
-        self.before, self.on_host = error_modes.added(), effects.catch_warnings()
+    def __enter__(self) -> object:
+        self.before, self.on_host = error_modes.added(), effects.catch_warnings(self.records)
         add_filter(*self.filter)
+        return effects.recorded_warnings(self.records)
 
     def __exit__(self, *_: object) -> None:
         effects.release_warnings(self.on_host)

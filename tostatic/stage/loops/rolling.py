@@ -148,9 +148,13 @@ def for_loop(loop: Loop, count: Index, body: Callable[[Index], None], rolls: boo
         short = count * nest.unrolled <= SHORT or count <= 1 or not rolls
         if count <= (limit or count) and (short or guesses.is_dropped(guess)):
             notes.tell(Fate.UNROLLED)
+            recorded = recording.builder.recorded
             with _unrolling(count):
                 for i in range(count):
                     body(i)
+                    if outside.expects_kernel():
+                        ops = recording.builder.recorded - recorded
+                        nest.roll_if_long(guess, ops * count / (i + 1))
             return
         may_be_free = count <= min(FREE, limit or FREE) and loop.site not in _hints.by_site
         if may_be_free and _runs_for_free(count, body):

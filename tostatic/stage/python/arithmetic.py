@@ -34,6 +34,7 @@ from tostatic.stage.core.callees import Args, Effects, Keywords, has_stand_in, r
 from tostatic.stage.core.protocol import of, type_of
 from tostatic.stage.core.records import needs_constant
 from tostatic.stage.core.terms import Rules
+from tostatic.stage.host import effects
 from tostatic.stage.numbers import (
     error_modes,
     indices,
@@ -212,7 +213,9 @@ def _to_number(function: Function, args: Args, kwargs: Keywords) -> object:
     if is_run_time(value) and of(value).is_text:
         if not kwargs and (number := words.tabulated(function, *args)) is not UNBOUND:
             return number
-        raise needs_constant(value, "is a string that is read as a number")
+        if function is round or kwargs:
+            raise needs_constant(value, "is a string that is read as a number")
+        return effects.like(function(), effects.Call(function, args, {}, True, is_pure=True))
     if isinstance(value, LongInt) and function in (int, round) and not (args[1:] or kwargs):
         return value
     if own := _own_method(value, f"__{function.__name__}__"):

@@ -192,7 +192,7 @@ def run_inside(manager: object, body: Callable[[object], object]) -> bool:
     elif type(manager) is host_prelude.CaughtWarnings and guesses.make(effects.OWN_FILTERS):
         with error_modes.scope(filters=error_modes.added()):
             calls.call(host_prelude.add_filter, *manager.filter)
-            body(None)
+            body(effects.recorded_warnings(manager.records))
     else:
         return False
     return True
