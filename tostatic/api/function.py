@@ -99,7 +99,10 @@ class StaticFunction(Compiled, Generic[P, R]):
                 try:
                     if not executable.plan.host_functions:
                         return executable.runner.run(inputs, kept)
-                    return executable.runner.run(inputs, kept, calls := calls or HostCalls())
+                    calls, locks = calls or HostCalls(), executable.plan.locks
+                    if locks and calls.streams.hold(kept[at] for at in locks):
+                        continue  # What they protect must be read again.
+                    return executable.runner.run(inputs, kept, calls)
                 except Outgrown as outgrown:
                     cache.grow(executable, outgrown)
         except Refusal as refusal:
@@ -108,6 +111,9 @@ class StaticFunction(Compiled, Generic[P, R]):
                 raise
             error = reports.conversion_error(refusal, cache.function)
             cache.warn_once("plain", f"runs as plain Python: {error}")
+        finally:
+            if calls:
+                calls.streams.close()
         if _needs_compiling(cache, args, kwargs):  # Its plain code may do with tracers as they are.
             return cache.function(*args, **kwargs)
         return _run_plain(cache, args, kwargs)

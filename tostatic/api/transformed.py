@@ -19,6 +19,7 @@ from tostatic.errors import Refusal, our_fault
 from tostatic.ir.program import Const, Op, Program, Var
 from tostatic.runtime import endings, interrupts
 from tostatic.runtime.host_functions import HostFunction
+from tostatic.runtime.host_objects import HostObjects
 from tostatic.runtime.plan import Stop
 from tostatic.runtime.steps import Kept, Run
 from tostatic.stage.core.trace import Builder, recording
@@ -73,7 +74,7 @@ class Transformable:
         early = self._early_calls(set(values))
         _require_supported([op for op in self.host_calls if op not in early])
         made: dict[HostFunction, list[Any]] = {}
-        streams: list[object] = []
+        streams = HostObjects()
         flag = interrupts.flag_of_this_thread()
 
         def call_now(function: HostFunction, arrays: list[Any]) -> list[Any]:

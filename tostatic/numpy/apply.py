@@ -40,7 +40,7 @@ _QUERIES = """shape ndim size result_type can_cast isscalar iscomplexobj isrealo
     triu_indices_from"""
 QUERIES = frozenset(named(np, _QUERIES))
 ON_FILES = frozenset(
-    named(np, "save savez savetxt load fromfile get_printoptions set_printoptions printoptions")
+    named(np, "load fromfile get_printoptions set_printoptions printoptions")
     + named(np.ndarray, "dump tofile")
 )
 BY_MEMORY = frozenset(

@@ -13,6 +13,7 @@ from tostatic.ir.verify import Checked, verify
 from tostatic.passes.checks import drop_interrupts, settle_soundness
 from tostatic.passes.dead_code import drop_dead_code
 from tostatic.passes.exits import remove_exits
+from tostatic.passes.host_results import mark_transient
 from tostatic.passes.last_trips import sink_last_trips
 from tostatic.passes.ranges import use_ranges
 from tostatic.passes.repeats import drop_repeats
@@ -26,6 +27,7 @@ REQUIRED: list[Pass] = [drop_dead_code, remove_exits, simplify, drop_dead_code]
 TIDY: list[Pass] = [drop_repeats, simplify, drop_dead_code]
 # For any program.
 GENERAL: list[Pass] = [sink_last_trips, *REQUIRED, use_ranges, settle_soundness, *TIDY]
+GENERAL.append(mark_transient)
 
 
 def optimise(program: Program, keeps_interrupts: bool = False) -> Program:

@@ -287,7 +287,9 @@ def _compound_at(build: Any, reader: Reader, address: int) -> object:
         parts = reader.values(at + 1, reader.int[at] - 1)
         while build.func is not steps.tuple_of and reader.unfilled[waiting:]:
             reader.fill(*reader.unfilled.pop(waiting))  # It may look into them.
-        reader.made[at] = build(Run(parts, reader.run.kept, made=reader.run.made))
+        reader.made[at] = build(
+            Run(parts, reader.run.kept, reader.run.streams, made=reader.run.made)
+        )
     return reader.made[address]
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from tostatic.errors import RunError
 from tostatic.runtime import write_back
 from tostatic.runtime.host_functions import Answer, HostFunction
+from tostatic.runtime.host_objects import HostObjects
 from tostatic.runtime.interrupts import Interrupts
 from tostatic.runtime.plan import Plan, Watched
 from tostatic.runtime.relay import Relay
@@ -87,7 +88,7 @@ class Server:
         self.bindings: dict[object, list[Any]] = {}
 
     def __call__(self, function: HostFunction, arrays: Arrays) -> Arrays | None:
-        interrupts, replay = self.interrupts, self.replay
+        interrupts, replay, streams = self.interrupts, self.replay, self.streams
         try:
             interrupts.hold()
             run = Run(arrays, self.kept, self.streams)
@@ -95,12 +96,19 @@ class Server:
                 return function.results(noted, run)
             if interrupts.raised and not self.plan.polls:  # Only a failed call can stop it.
                 raise interrupts.raised[0]
+            if is_transient := function in self.plan.transient:
+                streams.pop(streams.latest.pop(function, -1), None)
+            if function.is_users:
+                streams.flush()
             interrupts.is_open = function.is_users
             watch = self.watch if function.is_users else None
             answer = watch.call(function, run) if watch else function.answer(run)
             if replay and self.plan.may_outgrow:
                 replay.note(function, answer)
-            return function.results(answer, run)
+            results = function.results(answer, run)
+            if is_transient and not (function.catches and results[-1] >= 0):
+                streams.latest[function] = int(results[0])
+            return results
         except BaseException as error:
             self.calls.error = error
             return None
@@ -111,6 +119,8 @@ class Server:
         """When the run is over."""
         if self.replay:
             self.replay.close()
+        if self.streams.owed:
+            self.streams.hold(self.streams.owed.values())
         if self.watch and (not self.calls.error or isinstance(self.calls.error, Misfit)):
             self.watch.finish()
             self.calls.spoiled = self.watch.spoiled
@@ -121,7 +131,7 @@ class HostCalls:
 
     def __init__(self) -> None:
         self.replay: Replay | None = None
-        self.streams: list[object] = []
+        self.streams = HostObjects()
         self.error: BaseException | None = None
         self.spoiled: RunError | None = None
 

@@ -152,5 +152,4 @@ class HostFunction:
 
 def keep(value: object, run: Any) -> list[np.ndarray]:
     """Leave a result on the host, and give the number by which the program knows it."""
-    run.streams.append(value)
-    return [np.asarray(len(run.streams) - 1)]
+    return [np.asarray(run.streams.add(value))]

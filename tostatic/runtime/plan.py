@@ -5,14 +5,14 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence, Set
 from typing import NamedTuple
 
 from tostatic.base.checks import Failure
 from tostatic.ir.failures import Overflow, split_status
 from tostatic.ir.ops import is_polled
 from tostatic.ir.program import Location, Op, Var
-from tostatic.runtime.host_functions import HostFunction
+from tostatic.runtime.host_functions import HostFunction, keep
 from tostatic.runtime.result_forms import Form
 from tostatic.runtime.steps import Build
 
@@ -126,6 +126,8 @@ class Plan:
     uses_jax: whether any array is JAX's. polls: the last input is the flag that Ctrl-C sets.
     has_handlers: the program may go on after Ctrl-C.
     only_read: the inputs that are NumPy arrays of the caller's, and that it does not write to.
+    locks: the positions, among the kept objects, of those that a call holds from start to end.
+    transient: the host functions whose last object is of no use once they are called again.
     """
 
     endings: list[Ending]
@@ -134,8 +136,10 @@ class Plan:
     watched: Sequence[Watched] = ()
     replaced: Sequence[Replaced] = ()
     only_read: Sequence[Var] = ()
+    locks: Sequence[int] = ()
     stops: Sequence[Stop] = ()
     host_functions: Sequence[HostFunction] = ()
+    transient: Set[HostFunction] = frozenset()
     polls: bool = False
     has_handlers: bool = False
 
@@ -145,6 +149,7 @@ class Plan:
             self,
             stops=list(map(Stop.of, ops)),
             host_functions=[op.attrs["function"] for op in ops if op.name == "host_call"],
+            transient={op.attrs["function"] for op in ops if _is_transient(op)},
             polls=polls,
             has_handlers=has_handlers,
         )
@@ -166,3 +171,7 @@ class Plan:
     def must_stay(self) -> list[Watched]:
         """A retry with more capacity reads everything again."""
         return [x for x in self.watched if x.is_read_after_call or self.may_outgrow]
+
+
+def _is_transient(op: Op) -> bool:
+    return bool(op.attrs.get("is_transient")) and op.attrs["function"].flatten is keep

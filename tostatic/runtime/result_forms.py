@@ -263,8 +263,7 @@ class Form:
         for position, is_fact, shape, dtype, open_axes in slots:
             value = sighting.facts[position] if is_fact else leaves[position]
             if type(value) is str or (not is_fact and sighting.parts[position].role == "object"):
-                streams.append(value)
-                value = len(streams) - 1
+                value = streams.add(value)
             try:
                 array = np.asarray(value, dtype)
             except OverflowError:

@@ -32,14 +32,14 @@ Kept = Sequence[Any] | dict[Any, Any]  # The outside objects that a call needs, 
 class Run:
     """What recipes read in one call.
 
-    values: the program's arrays. streams: the generators that its host calls have made.
+    values: the program's arrays. streams: the `HostObjects` that its host calls have made.
     before: what each place that the program writes to held when it began.
     unclaimed: the ids of those values that are new NumPy arrays, and that no result is yet.
     """
 
     values: Sequence[Any]
     kept: Kept = ()
-    streams: Sequence[Any] = ()
+    streams: Any = ()
     before: Sequence[object] = ()
     made: dict[int, Any] = dataclasses.field(default_factory=dict)
     unclaimed: set[int] | None = None
@@ -193,10 +193,10 @@ def rows(
         data = on_host(whole := column(run))
         items = _as_list((np.roll(data, -first, 0) if first else data)[:count], kind)
         lists.append(_like(items, whole) if kind is jax.Array else items)
-    return Items(_of_each_row(item, lists, count))
+    return Items(_of_each_row(item, lists, count, run))
 
 
-def _of_each_row(build: Any, lists: list[list[Any]], count: int) -> list[Any]:
+def _of_each_row(build: Any, lists: list[list[Any]], count: int, run: Run) -> list[Any]:
     """The usual steps go through whole columns, at a twentieth of the cost."""
     step, operands = build.func, build.args
     if step is output:
@@ -204,22 +204,23 @@ def _of_each_row(build: Any, lists: list[list[Any]], count: int) -> list[Any]:
     if step is constant:
         return [operands[0]] * count
     if step is tuple_of and operands[1]:
-        parts = zip(*(_of_each_row(part, lists, count) for part in operands[1]))
+        parts = zip(*(_of_each_row(part, lists, count, run) for part in operands[1]))
         return list(
             parts if operands[0] is tuple else map(tuple.__new__, [operands[0]] * count, parts)
         )
     if step is apply and operands[1]:
-        return list(map(operands[0], *(_of_each_row(x, lists, count) for x in operands[1])))
+        return list(map(operands[0], *(_of_each_row(x, lists, count, run) for x in operands[1])))
     if step is choice:
         chosen = np.empty(count, object)
         for flag, option in reversed(operands[0]):
-            flags = _of_each_row(flag, lists, count)
+            flags = _of_each_row(flag, lists, count, run)
             size = np.count_nonzero(taken := np.frombuffer(bytes(flags), bool))
             # The other rows hold nothing that it could be made of.
             own = lists if size == count else [[*itertools.compress(x, flags)] for x in lists]
-            chosen[taken] = np.fromiter(_of_each_row(option, own, int(size)), object, size)
+            chosen[taken] = np.fromiter(_of_each_row(option, own, int(size), run), object, size)
         return chosen.tolist()
-    return [build(Run(row)) for row in (zip(*lists) if lists else [()] * count)]
+    each = zip(*lists) if lists else [()] * count
+    return [build(Run(row, run.kept, run.streams)) for row in each]
 
 
 def _like(items: list[Any], whole: Any) -> list[Any]:

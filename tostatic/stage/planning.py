@@ -22,6 +22,7 @@ from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import VALUE, Choice, Leaving
 from tostatic.stage.core.remarks import notes
 from tostatic.stage.core.trace import Flag
+from tostatic.stage.host import locks
 from tostatic.stage.numbers import error_modes, indices
 
 
@@ -42,7 +43,8 @@ def plan_for(value: object, recipe: Recipe) -> Plan:
     watched = outside.inputs.reads.watched(outside.objects.found)
     unwritten = (x for x in outside.inputs.buffers if x[0].value is x[1])
     only_read = [first.ssa for buffer, first in unwritten if ndarrays.outside_array(buffer)]
-    return Plan(endings, writes, outside.inputs.uses_jax, watched, replaced, only_read)
+    uses_jax, held = outside.inputs.uses_jax, sorted(locks.held.positions)
+    return Plan(endings, writes, uses_jax, watched, replaced, only_read, held)
 
 
 def _endings(value: object, flag: Flag, recipe: Recipe) -> list[Ending]:

@@ -10,7 +10,7 @@ from tostatic import ConversionError, to_static
 from tostatic.stage.core import callees
 from tostatic.stage.core.callees import Effects
 
-REFUSED = """save savez savez_compressed savetxt load loadtxt genfromtxt fromfile fromregex
+REFUSED = """load loadtxt genfromtxt fromfile fromregex
     get_printoptions set_printoptions printoptions seterrcall geterrcall setbufsize info show_config
     datetime64 nested_iters matrix memmap poly1d broadcast lib.format.open_memmap
     lib.npyio.DataSource ma.sum ndarray.dump ndarray.tofile ndarray.resize"""
@@ -39,7 +39,7 @@ def test_callees_that_only_compute_are_pure(name):
 
 def test_a_run_time_value_for_a_file_gets_its_own_reason():
     with pytest.raises(ConversionError, match="uses a file"):
-        to_static(lambda x: np.save("never written", x))(np.ones(2))
+        to_static(lambda x: x.tofile("never written"))(np.ones(2))
 
 
 def test_a_ufunc_of_constants_with_a_large_array_that_is_no_plain_argument():

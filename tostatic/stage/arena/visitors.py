@@ -168,6 +168,10 @@ class _Visitors(PerAttempt):
 _visitors = _Visitors()
 
 
+def are_any() -> bool:
+    return bool(_visitors.roots)
+
+
 # Which objects come in
 
 

@@ -129,7 +129,7 @@ def natively(function: Callable[..., object], /, *args: object, **kwargs: object
 def is_handled() -> bool:
     """Whether an exception here could run more of the user's code."""
     for target in reversed(flow.paths.targets[1:]):
-        if target.takes:
+        if target.takes and target.takes != "jumps":
             return target.takes != "checks"
     return False
 

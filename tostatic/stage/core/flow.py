@@ -24,7 +24,7 @@ from tostatic.stage.core.remarks import notes
 from tostatic.stage.core.trace import Flag, Region, Traced, recording
 
 Thunk = Callable[[], object]
-Takes = Literal["exceptions", "everything", "checks"]
+Takes = Literal["exceptions", "everything", "jumps", "checks"]
 ABORTED = Marker("ABORTED")  # what the program gives when a `check` has failed
 
 
@@ -32,8 +32,9 @@ ABORTED = Marker("ABORTED")  # what the program gives when a `check` has failed
 class Target:
     """Something to jump to.
 
-    takes: "exceptions" for a `try`; "everything" for a `finally`; "checks" beneath one of JAX's
-    transformations, where an exception can only leave as a check.
+    takes: "exceptions" for a `try`; "everything" for a `finally`; "jumps" for one that the host
+    does itself if the program stops; "checks" beneath one of JAX's transformations, where an
+    exception can only leave as a check.
     """
 
     op: Op
@@ -150,7 +151,7 @@ def _destination(signal: BaseException) -> tuple[Target | None, object]:
     for target in reversed(paths.targets):
         if target is goal or value is ABORTED:
             return goal, value
-        if target.takes == "everything" or (goal is None and target.takes):
+        if target.takes in ("everything", "jumps") or (goal is None and target.takes):
             return target, records.Leaving(goal, value)
     raise AssertionError("a jump has outlived its target")
 

@@ -44,6 +44,10 @@ class Reads:
         finally:
             self._part = before
 
+    def after(self, moment: int) -> list[tuple[int, Hashable]]:
+        """The id of the owner and the key, for each place that has been read since."""
+        return [(owner, key) for (owner, key, _), last in self._last.items() if last >= moment]
+
     def note_host_call(self, moment: int) -> None:
         self.since = min(self.since, moment, *nest.starts())
 

@@ -171,11 +171,8 @@ def _is_of_native_file(method: object) -> bool:
 
 
 @on_host(*_RESULTS)
-@on_host(*map(Group.NAMED, ("write", "writelines", "flush")), when=_is_of_native_file)
 def _with_known_result(function: Function, args: Args, kwargs: Keywords) -> object:
-    example = _RESULTS.get(function, 0 if function.__name__ == "write" else None)
-    if function.__name__ == "writelines":
-        args = args[0], *(calls.call(list, lines) for lines in args[1:])
+    example = _RESULTS[function]
     if kwargs.get("exc_info", function.__name__ == "exception") in (True, 1):
         kwargs["exc_info"] = calls.call(sys.exception) if exceptions.being_handled() else True
     if function in call_sites.SERVED:

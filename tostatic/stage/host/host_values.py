@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import types
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, NoReturn
 
 from tostatic.errors import Refusal
 from tostatic.runtime import steps
@@ -12,8 +12,8 @@ from tostatic.runtime.steps import Build
 from tostatic.stage.core import heap
 from tostatic.stage.core.lessons import Bet, Guess
 from tostatic.stage.core.protocol import adapts
-from tostatic.stage.core.recipes import Recipe
-from tostatic.stage.core.records import Poison, Symbolic, record
+from tostatic.stage.core.recipes import HostLeaf, Recipe
+from tostatic.stage.core.records import Poison, Record, Symbolic, record
 from tostatic.stage.core.trace import Traced
 from tostatic.stage.objects.plain_objects import PlainObject
 
@@ -45,7 +45,8 @@ class HostObject(Symbolic):
 
     def built(self, recipe: Recipe) -> Build:
         recipe.uses_outside = True
-        return partial(steps.stream, recipe.output(self.data))
+        is_in_row = isinstance(self.data, HostLeaf)
+        return partial(steps.stream, (recipe.of if is_in_row else recipe.output)(self.data))
 
 
 @record
@@ -56,8 +57,30 @@ class Caught(HostObject):
     def python_type(self) -> type:
         raise CAUGHT_TYPE.refusal()
 
-    def as_type(self) -> Poison:
-        return CAUGHT_TYPE
+    def as_type(self) -> CaughtClass:
+        return CaughtClass(self)
+
+
+@record
+class CaughtClass(Record):
+    """The class of one, as `__exit__` gets it. It can be told from None, and `issubclass` works."""
+
+    error: Caught
+    python_type = type
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise CAUGHT_TYPE.refusal()
+
+    get_attribute = special = to_library = as_hash = _refuse  # type: ignore[assignment]
+
+    def is_same_as(self, other: object) -> bool:
+        return other is not None and self._refuse()
+
+    def as_truth(self) -> bool:
+        return True
+
+    def built(self, recipe: Recipe) -> Build:
+        return recipe.applied(type, self.error)
 
 
 class HostError(Exception):

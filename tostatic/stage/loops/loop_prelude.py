@@ -87,5 +87,16 @@ def filter_(function: Function | None, iterable: Iterable[object]) -> Iterator[o
     return (item for item in iterable if (item if function is None else function(item)))
 
 
+def collect_rows(iterable: Iterable[object]) -> list[object]:
+    return [list(row) if isinstance(row, Iterator) else row for row in iterable]
+
+
+def length_or_none(value: Any) -> int | None:
+    try:
+        return len(value)
+    except (TypeError, AttributeError):
+        return None
+
+
 def collect(iterable: Iterable[object]) -> list[object]:
     return [item for item in iterable]  # noqa: C416

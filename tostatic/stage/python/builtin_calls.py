@@ -86,7 +86,9 @@ def _decides_for_itself(kind: object) -> bool:
 
 
 @serves(issubclass)
-def _issubclass(kind: object, parents: object) -> bool:
+def _issubclass(kind: object, parents: object) -> object:
+    if isinstance(kind := choices.narrow(kind), host_values.CaughtClass):
+        return effects.ask(isinstance, kind.error, parents)
     kind, parents = bridges.constant((kind, parents))
     answer = exceptions.natively(issubclass, kind, parents)
     attributes.guard_subclass(kind, parents)

@@ -27,7 +27,7 @@ from tostatic.stage.core import (
     provenance,
 )
 from tostatic.stage.core.lessons import Bet, Guess
-from tostatic.stage.core.protocol import of
+from tostatic.stage.core.protocol import load_adapters, of
 from tostatic.stage.core.records import Leaving, Spread, needs_constant
 from tostatic.stage.core.remarks import Fate, notes
 from tostatic.stage.core.trace import Flag
@@ -375,6 +375,7 @@ class Frame(plain.Frame):
 
     def importing(self, module: str, *names: str) -> None:
         reflection.require_same_import(module, names, self.scope.globals.get("__package__"))
+        load_adapters()
 
     def imported(self, name: str, module: str, attribute: str) -> None:
         home = importlib.util.resolve_name(module, self.scope.globals.get("__package__"))

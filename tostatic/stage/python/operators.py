@@ -83,7 +83,9 @@ def _apply(function: Function, *operands: object) -> object:
         return text.render(PLAIN[name], *operands)
     for operand in operands:
         of(operand).require_operand(operands)
-    a, *rest = (calls.call(set, x) if isinstance(x, tables.DictView) else x for x in operands)
+    views = [isinstance(x, tables.DictView) for x in operands]
+    takes_any = any(views) and name in ("sub", "and", "or", "xor") and not is_in_place
+    a, *rest = (calls.call(set, x) if takes_any or view else x for x, view in zip(operands, views))
     if rest:
         return _by_methods(name, is_in_place, a, *rest)
     method = operations.special(a, f"__{name}__")

@@ -22,7 +22,7 @@ from tostatic.stage.numbers.scalars import is_number
 from tostatic.stage.objects.plain_objects import PlainObject
 
 # These touch the world outside, change an array's form, or make a value that staging cannot hold.
-_UNKNOWN = """savez_compressed loadtxt genfromtxt fromregex seterrcall geterrcall setbufsize info
+_UNKNOWN = """loadtxt genfromtxt fromregex seterrcall geterrcall setbufsize info
     show_config nested_iters lib.format.open_memmap ndarray.resize datetime64
     matrix memmap"""
 

@@ -1,0 +1,18 @@
+"""Finds the objects on the host that are of no more use once their call is made again.
+
+A result that only other host calls take never passes through an exit or a store. So each use has
+that of the latest call, and the host may drop the one before: a file for each step, say.
+"""
+
+from __future__ import annotations
+
+from tostatic.ir.program import Program
+
+
+def mark_transient(program: Program) -> Program:
+    ops = list(program.body.walk())
+    computed_with = {id(x) for op in ops if op.name != "host_call" for x in op.inputs}
+    for op in ops:
+        if op.name == "host_call" and op.outputs and id(op.outputs[0]) not in computed_with:
+            op.attrs["is_transient"] = True
+    return program

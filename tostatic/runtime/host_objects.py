@@ -1,0 +1,99 @@
+"""What one call keeps on the host: files, locks, generators and the like."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import itertools
+import weakref
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+from tostatic.runtime import interrupts
+
+_PATIENCE = 0.05  # The seconds between looks at Ctrl-C, in a wait for a lock.
+
+
+class HostObjects(dict[int, Any]):
+    """Each under the number by which the program knows it. They outlast a retry.
+
+    entered: the managers of the `with` blocks that the program is in. It skips their ends if it
+        stops early, so the call sees to those.
+    held: the locks that the call keeps until it has stored its writes. owed: those it takes then.
+    latest: for each transient host function, the number of what it has made last.
+    """
+
+    def __init__(self) -> None:
+        self.entered: list[Any] = []
+        self.held: list[Any] = []
+        self.owed: dict[int, Any] = {}
+        self.latest: dict[Hashable, int] = {}
+        self._files: weakref.WeakSet[io.IOBase] | None = None
+        self._numbers = itertools.count()
+
+    def add(self, value: object) -> int:
+        self[number := next(self._numbers)] = value
+        if isinstance(value, io.IOBase):
+            self._files = self._files or weakref.WeakSet()
+            self._files.add(value)
+        return number
+
+    def flush(self) -> None:
+        """Python closes a file as soon as nothing holds it, which may be sooner than we do."""
+        for file in self._files or ():
+            if not file.closed and not _is_among(file, self.entered):
+                file.flush()
+
+    # Blocks
+
+    def enter(self, manager: Any) -> None:
+        manager.__enter__()
+        self.entered.append(manager)
+
+    def leave(self, manager: Any) -> None:
+        if positions := [at for at, other in enumerate(self.entered) if other is manager]:
+            del self.entered[positions[-1]]
+        manager.__exit__(None, None, None)
+
+    def lock(self, lock: Any) -> None:
+        if lock not in self.held:
+            _acquire(lock)
+            self.entered.append(lock)
+
+    def unlock(self, lock: Any, is_owed: bool) -> None:
+        """is_owed: the block has added to a container of the caller's, which is done later."""
+        if lock not in self.held:
+            self.leave(lock)
+            if is_owed:
+                self.owed[id(lock)] = lock
+
+    def hold(self, locks: Iterable[Any]) -> bool:
+        """Keep these until the call ends. It tells whether any had to be taken."""
+        wanted = {id(x): x for x in locks if not _is_among(x, self.held + self.entered)}
+        for _, lock in sorted(wanted.items()):  # In one order, whichever thread asks.
+            _acquire(lock)
+            self.held.append(lock)
+        return bool(wanted)
+
+    def close(self) -> None:
+        """When the call ends, in whatever way."""
+        if self.held or self.entered:
+            with contextlib.ExitStack() as stack:
+                stack.callback(self.clear)
+                for manager in (*self.held, *self.entered):
+                    stack.callback(manager.__exit__, None, None, None)
+        self.clear()
+
+
+def _is_among(value: object, others: list[object]) -> bool:
+    return any(other is value for other in others)
+
+
+def _acquire(lock: Any) -> None:
+    """While a program runs, Ctrl-C only sets a flag, and so would not end the wait."""
+    if lock.acquire(False):
+        return
+    before = (flag := interrupts.flag_of_this_thread()).item(0)
+    while not lock.acquire(timeout=_PATIENCE):
+        if flag.item(0) != before:
+            raise KeyboardInterrupt
