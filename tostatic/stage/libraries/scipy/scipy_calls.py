@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import logging
 import sys
 import types
 from collections.abc import Callable
@@ -35,6 +36,7 @@ from tostatic.stage.host import kept_objects, library_arguments, library_calls
 from tostatic.stage.libraries.numpy import numpy_calls
 from tostatic.stage.python import classes, functions
 
+log = logging.getLogger("tostatic")
 _SCIPY = Group.MODULE(provenance.SCIPY)
 
 
@@ -97,9 +99,12 @@ def _first_of(callee: object, *means: Callable[[], object]) -> object:
                 # An open size is worth keeping, and any other guess is better dropped.
                 if refusal.is_limit or any(x.bet is not Bet.SIZE for x in blame.blamed(refusal)):
                     raise
+                reason = f"{refusal.what}, at {refusal.location}"
             except Exception as error:
                 if exceptions.is_programs(error):
                     raise
+                reason = repr(error)
+            log.info("%s: trying other means, because of %s", library_arguments.name_of(callee), reason)
             trial.abandon()
             attempt.lessons.dropped.add(guess)
     return means[-1]()
