@@ -160,3 +160,9 @@ def test_a_frame_knows_which_closure_it_runs():
 
     for generator, function in map(make, range(2)):
         assert next(generator())[0] is generator and function()[0] is function
+
+
+def test_code_that_only_arranges_its_arguments():
+    names = {}
+    exec("def a(x, y=1): return (x, 2), y\ndef b(x): return x + 1\ndef c(): pass", names)
+    assert [internals.only_arranges(names[x].__code__) for x in "abc"] == [True, False, True]

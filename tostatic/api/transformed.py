@@ -72,7 +72,7 @@ class Transformable:
             if not is_tracer(value) or (kept is None and recording.builder.owns(value))
         }
         early = self._early_calls(set(values))
-        _require_supported([op for op in self.host_calls if op not in early])
+        _require_supported(early, [op for op in self.host_calls if op not in early])
         made: dict[HostFunction, list[Any]] = {}
         streams = HostObjects()
         flag = interrupts.flag_of_this_thread()
@@ -115,7 +115,7 @@ class Transformable:
         return calls
 
 
-def _require_supported(deferred: list[Op]) -> None:
+def _require_supported(early: list[Op], deferred: list[Op]) -> None:
     others = set(jax_internals.traces(own=Builder)) - {"run", "derivative", "linear"}
     if others - {"vmap"}:
         what = "beneath `jit`, `scan` or the like, which would run it only while tracing"
@@ -125,9 +125,10 @@ def _require_supported(deferred: list[Op]) -> None:
         what = "whose result is used, in a branch, in a loop or on values beneath `grad`"
     else:
         return
+    culprit = max(deferred or early, key=lambda op: bool(op.outputs))
     raise Refusal(
-        f"printing, a random draw or a `host_call` {what}",
-        "Use `jax.debug.print` and `jax.random`, or move it out of the transformation.",
+        f"a call of `{culprit.attrs['function']}` on the host {what}",
+        "Use `jax.debug.print`, `jax.random` or `jax.scipy`, or move it out of the transformation.",
     )
 
 

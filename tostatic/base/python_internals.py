@@ -125,3 +125,14 @@ def module_of_thread(thread: threading.Thread) -> str:
     """The name of the module whose code it was started on."""
     target = getattr(thread, "_target", None) or type(thread)
     return getattr(target, "__module__", None) or ""
+
+
+_ARRANGING = ("RESUME", "LOAD_FAST", "LOAD_CONST", "LOAD_SMALL_INT", "BUILD_TUPLE", "RETURN_")
+
+
+def only_arranges(code: CodeType) -> bool:
+    """Whether it has come from `exec`, and only returns its arguments and constants, in tuples."""
+    is_variadic = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
+    if code.co_filename != "<string>" or is_variadic:
+        return False
+    return all(x.opname.startswith(_ARRANGING) for x in dis.get_instructions(code))

@@ -13,7 +13,7 @@ from tostatic.base import dtypes
 from tostatic.base.dtypes import PYTHON_DTYPES, is_tracer
 from tostatic.errors import Refusal
 from tostatic.ir.program import Var
-from tostatic.numpy import casts
+from tostatic.numpy import casts, nests
 from tostatic.numpy.operand import Operand
 from tostatic.runtime.steps import Build
 from tostatic.runtime.storage import UNBOUND
@@ -344,7 +344,8 @@ def store(array: NDArray, value: object, is_element: bool = False) -> None:
 
 def _store(array: NDArray, value: Any, is_element: bool) -> None:
     data = array.buffer.data
-    is_constant = isinstance(value, (np.ndarray, np.generic, *PYTHON_DTYPES))
+    kinds = (np.ndarray, np.generic, *PYTHON_DTYPES)
+    is_constant = all(isinstance(leaf, kinds) for leaf in nests.leaves(value))
     is_constant &= array.buffer.is_constant and data.size <= SMALL
     if is_constant and all(window.is_constant for window in array.windows):
         data = data.copy("K")

@@ -211,7 +211,7 @@ def _to_index(container: object, position: Index) -> Contents:
     return held_by(container)
 
 
-def method(base: type, name: str, container: Any, *args: Any, **kwargs: object) -> Any:
+def method(base: type, name: str, container: Any, /, *args: Any, **kwargs: object) -> Any:
     """Call a method of the builtin type `base`."""
     if not outside.has(container):
         return _method(base, name, container, *args, **kwargs)
@@ -222,7 +222,7 @@ def method(base: type, name: str, container: Any, *args: Any, **kwargs: object) 
         return _method(base, name, container, *args, **kwargs)
 
 
-def _method(base: type, name: str, container: Any, *args: object, **kwargs: object) -> object:
+def _method(base: type, name: str, container: Any, /, *args: object, **kwargs: object) -> object:
     if name == "__init__":
         return calls.call(container_prelude.fill, base, container, *args, **kwargs)
     if name in ("__iter__", "__reversed__"):

@@ -119,7 +119,7 @@ def _thawed(value: object) -> object:
     return frozen_sets.thawed(choices.single(value))
 
 
-def method(base: type, name: str, container: object, *args: object, **kwargs: object) -> object:
+def method(base: type, name: str, container: object, /, *args: object, **kwargs: object) -> object:
     if name in ("keys", "values", "items"):
         return DictView(container, name)
     if name in ("update", "__ior__"):

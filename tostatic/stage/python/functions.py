@@ -55,7 +55,8 @@ def call_with_frame(
         outside.bring_cells(function)
 
     is_generator = flags & inspect.CO_GENERATOR
-    callee = _copy_of(function) if is_generator else convert.convert(function, meaning)
+    needs_no_source = is_generator or python_internals.only_arranges(function.__code__)
+    callee = _copy_of(function) if needs_no_source else convert.convert(function, meaning)
     if len(args) < function.__code__.co_argcount:
         callee.__defaults__ = heap.read(function, "__defaults__")
     if function.__kwdefaults__:

@@ -324,6 +324,23 @@ def fill_diagonal(a: ndarray, val: ArrayLike) -> None:
     a[at, at] = val
 
 
+def place(arr: ndarray, mask: ArrayLike, vals: ArrayLike) -> None:
+    where, values = np.asarray(mask, bool), np.asarray(vals).ravel()
+    if not np.can_cast(values.dtype, arr.dtype):
+        exceptions.refuse("`np.place` with values of another dtype", "Cast them first.")
+    if where.size != arr.size:
+        raise ValueError("place: mask and data must be the same size")
+    if where.ndim != arr.ndim or arr.ndim > 1:
+        where = where.reshape(arr.shape)
+    count = np.count_nonzero(where)
+    if count == len(values):
+        arr[where] = values
+    elif len(values):
+        arr[where] = values[np.arange(count) % len(values)]
+    else:
+        raise ValueError("Cannot insert from an empty array!")
+
+
 def tri(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike = float) -> ndarray:
     rows, columns = N, N if M is None else M
     if any(np.asarray(x).dtype.kind != "i" for x in (rows, columns, k)):
@@ -346,6 +363,7 @@ SOURCES: dict[object, Function] = {
     np.partition: partition,
     **dict.fromkeys([np.argpartition, np.ndarray.argpartition], argpartition),
     np.fill_diagonal: fill_diagonal,
+    np.place: place,
     np.tri: tri,
     np.tril_indices: tril_indices,
     np.triu_indices: triu_indices,

@@ -12,7 +12,7 @@ import functools
 import logging
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -28,10 +28,11 @@ from tostatic.stage.core import (
     guesses,
     locations,
     provenance,
+    recipes,
 )
-from tostatic.stage.core.attempts import attempt
+from tostatic.stage.core.attempts import PerAttempt, attempt
 from tostatic.stage.core.callees import Args, Effects, Group, Keywords
-from tostatic.stage.core.lessons import Bet, Guess
+from tostatic.stage.core.lessons import Bet, Guess, Restage
 from tostatic.stage.host import kept_objects, library_arguments, library_calls
 from tostatic.stage.libraries.numpy import numpy_calls
 from tostatic.stage.python import classes, functions
@@ -48,12 +49,15 @@ def _has_source(callee: object) -> bool:
 def call(function: types.FunctionType, args: Args, kwargs: Keywords) -> object:
     if numpy_calls.only_computes(function) and not function.__name__.startswith("_"):
         with flow.Trial() as trial:
-            with contextlib.suppress(Refusal):
+            with contextlib.suppress(Refusal, choices.Undecided):
                 return numpy_calls.call_on_constants(function, args, kwargs)
             trial.abandon()
     convert = functools.partial(functions.call_converted, function, args, kwargs)
-    if library_calls.are_held_back() or not library_arguments.may_be_plain(args, kwargs):
+    if library_calls.are_held_back():
         return convert()
+    if not library_arguments.may_be_plain(args, kwargs):
+        with _or_kept_on_host(args):
+            return convert()
 
     def without_host() -> object:
         with library_calls.held_back():
@@ -82,6 +86,29 @@ def _instantiate(kind: type, args: Args, kwargs: Keywords) -> object:
     return _first_of(kind, convert, _on_host(kind, args, kwargs))
 
 
+class _Made(PerAttempt):
+    """by_class: the guesses without which the host would have made its instances."""
+
+    def __init__(self) -> None:
+        self.by_class: dict[type, set[Guess]] = {}
+
+
+_made = _Made()
+
+
+@contextlib.contextmanager
+def _or_kept_on_host(args: Args) -> Iterator[None]:
+    """If a method is refused, start again with its object on the host."""
+    try:
+        yield
+    except Refusal as refusal:
+        kind = type(choices.narrow(args[0])) if args else object
+        is_fixable = provenance.is_scipys_python(kind) and not blame.blamed(refusal)
+        if is_fixable and (made := _made.by_class.get(kind, set()) - attempt.lessons.dropped):
+            guesses.drop(*made)
+        raise
+
+
 def _on_host(function: Callable[..., object], args: Args, kwargs: Keywords) -> Callable[[], object]:
     return lambda: choices.deciding(lambda: library_calls.call(function, args, kwargs))
 
@@ -94,20 +121,30 @@ def _first_of(callee: object, *means: Callable[[], object]) -> object:
             continue
         with flow.Trial() as trial:
             try:
-                return stage()
+                result = stage()
+                _made.by_class.setdefault(type(result), set()).add(guess)
+                return result
             except Refusal as refusal:
                 # An open size is worth keeping, and any other guess is better dropped.
                 if refusal.is_limit or any(x.bet is not Bet.SIZE for x in blame.blamed(refusal)):
                     raise
-                reason = f"{refusal.what}, at {refusal.location}"
+                reason = refusal.what
             except Exception as error:
                 if exceptions.is_programs(error):
                     raise
                 reason = repr(error)
-            log.info("%s: trying other means, because of %s", library_arguments.name_of(callee), reason)
+            log.info(
+                "%s: trying other means, because of %s", library_arguments.name_of(callee), reason
+            )
             trial.abandon()
             attempt.lessons.dropped.add(guess)
+            recipes.at_the_end.checks.append(_start_afresh)
     return means[-1]()
+
+
+def _start_afresh(_: recipes.Recipe) -> None:
+    """What was abandoned has left guards, which would slow every call."""
+    raise Restage
 
 
 def _is_compiled(callee: Any) -> bool:
