@@ -5,6 +5,7 @@ A call of SciPy's own routine would cost more than a small product does.
 
 from __future__ import annotations
 
+import numpy as np
 from numpy import ndarray
 
 from tostatic.stage.core import callees
@@ -89,3 +90,19 @@ def many_by_diagonals(
     x: ndarray, out: ndarray,
 ) -> None:  # fmt: skip
     by_diagonals(rows, columns, count, length, offsets, data, x, out)
+
+
+# LAPACK's wrappers do not know their module.
+@in_place_of("builtins", "function dlartg")
+def rotation(f: float, g: float) -> tuple[float, float, float]:
+    """The cosine, the sine and the length. `gmres` needs one for each product."""
+    a, b = np.float64(f), np.float64(g)
+    if b == 0:
+        return 1.0, 0.0, float(a)
+    if a == 0:
+        return 0.0, float(np.copysign(1, b)), float(abs(b))
+    low, high = min(abs(a), abs(b)), max(abs(a), abs(b))
+    scale = np.float64(1) if (low > 2.0**-511) & (high < 2.0**510.5) else high
+    a, b = a / scale, b / scale
+    length = np.copysign(np.sqrt(a * a + b * b), a)
+    return float(a / length), float(b / length), float(length * scale)
