@@ -38,6 +38,11 @@ class HostObjects(dict[int, Any]):
             self._files.add(value)
         return number
 
+    def supersede(self, maker: Hashable, number: int) -> None:
+        """Drop what a transient host function has made before this."""
+        self.pop(self.latest.get(maker, -1), None)
+        self.latest[maker] = number
+
     def flush(self) -> None:
         """Python closes a file as soon as nothing holds it, which may be sooner than we do."""
         for file in self._files or ():

@@ -6,7 +6,7 @@ import dataclasses
 import gc
 import sys
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -42,6 +42,7 @@ class LibraryCall:
 
     written: the arrays that are in that dict even if they have not changed.
     lends: the function is given the program's own arrays, read-only, and not copies.
+    may_repeat: a second call with the same arguments would do no harm.
     """
 
     function: Callable[..., Any]
@@ -52,6 +53,7 @@ class LibraryCall:
     arrays: Sequence[Passed]
     written: frozenset[int] = frozenset()
     lends: bool = False
+    may_repeat: bool = False
 
     def __post_init__(self) -> None:
         self.__name__ = self.name
@@ -123,12 +125,17 @@ def is_shared(values: Sequence[object], part: Any) -> bool:
     is_array = type(part) is np.ndarray
     if is_array and not part.flags.writeable:
         return True
+    return any(
+        x is part or (is_array and type(x) is np.ndarray and np.may_share_memory(x, part))
+        for x in reachable(values)
+    )
+
+
+def reachable(values: Sequence[object]) -> Iterator[object]:
+    """These, and what their attributes hold, even if their classes are compiled."""
     for _ in range(_DEPTH):
-        for x in values:
-            if x is part or (is_array and type(x) is np.ndarray and np.may_share_memory(x, part)):
-                return True
+        yield from values
         values = gc.get_referents(*(x for x in values if not isinstance(x, _CODE)))
-    return False
 
 
 def _references(arrays: Sequence[np.ndarray]) -> list[int]:

@@ -174,4 +174,7 @@ class Plan:
 
 
 def _is_transient(op: Op) -> bool:
-    return bool(op.attrs.get("is_transient")) and op.attrs["function"].flatten is keep
+    if not op.attrs.get("is_transient"):
+        return False
+    flatten = op.attrs["function"].flatten
+    return flatten is keep or (isinstance(flatten, Form) and flatten.begins_with_object)

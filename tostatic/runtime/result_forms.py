@@ -246,6 +246,12 @@ class Form:
             for part, start in zip(variant.parts, variant.starts)
         )
 
+    @property
+    def begins_with_object(self) -> bool:
+        if len(self.variants) != 1 or not self.slots or self.slots[0].is_fact:
+            return False
+        return self.variants[0].parts[self.slots[0].position].role == "object"
+
     def blanks(self) -> list[np.ndarray]:
         def sizes(slot: Slot) -> list[int]:
             return [0 if is_open else n for n, is_open in zip(slot.shape, slot.open_axes)]

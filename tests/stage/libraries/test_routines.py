@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import fft, linalg, ndimage, signal, spatial, special, stats
+from scipy import fft, linalg, ndimage, signal, sparse, spatial, special, stats
+from scipy.sparse.linalg import splu
 from scipy.spatial.transform import Rotation
 
 import tostatic
@@ -17,6 +18,7 @@ from tostatic import ConversionError, host_call, to_static
 B, A = signal.butter(3, 0.2)
 PLACES = np.random.default_rng(0).normal(size=(50, 2))
 TREE = spatial.KDTree(PLACES)
+FACTORS = splu(sparse.csc_array(PLACES[:2]))
 
 
 def normals(*shapes, count=3):
@@ -93,6 +95,22 @@ def test_objects_stay_on_the_host(either_way):
         return distances, statistic, (rotation * rotation).as_matrix(), TREE.query(points)[1]
 
     agree(f, normals((9, 2), 3))
+
+
+def test_each_call_has_its_own_object_and_a_change_is_made_once():
+    def calls():
+        rng = np.random.default_rng(0)
+        return [(spatial.KDTree(rng.normal(size=(9, 2))), rng.normal(size=(5, 2))) for _ in "abc"]
+
+    def f(tree, points):
+        mesh = spatial.Delaunay(points, incremental=True)
+        mesh.add_points(points + 9)
+        return tree.query(points), mesh.npoints, FACTORS.solve(points[0])
+
+    compiled = to_static(f)
+    for args in calls():
+        np.testing.assert_equal(compiled(*args), f(*args))
+    assert len(compiled.programs) == 1
 
 
 def test_an_object_never_misses_a_write():

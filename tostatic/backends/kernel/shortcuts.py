@@ -22,7 +22,7 @@ from tostatic.runtime.result_forms import Form, Variant, has_held_base
 # It is given the kernel's views, and whoever serves the run, if that is needed.
 Shortcut = Callable[[list[Any], Any], list[np.ndarray] | None]
 Own = Callable[[Any, np.dtype], np.ndarray]
-_ROLES = {"number", "numpy", "constant", "given", "nest"}
+_ROLES = {"number", "numpy", "constant", "given", "nest", "object"}
 
 
 def shortcut(function: HostFunction, own: Own) -> Shortcut | None:
@@ -31,7 +31,8 @@ def shortcut(function: HostFunction, own: Own) -> Shortcut | None:
     if not (isinstance(operands, Operands) and isinstance(form, Form) and len(form.variants) == 1):
         return None
     (variant,) = form.variants
-    if not (function.is_draw and function.is_pure and all(x.role in _ROLES for x in variant.parts)):
+    is_simple = all(x.role in _ROLES for x in variant.parts)
+    if not (function.is_draw and operands.routine.may_repeat and is_simple):
         return None
     return _Writer(operands.routine, variant, own).function(function, operands, form)
 
@@ -68,8 +69,10 @@ class _Writer:
             value = (self.facts if is_fact else self.leaves)[position]
             for axis in np.flatnonzero(open_axes):
                 self.require(f"{value}.shape[{axis:d}] <= {shape[axis]:d}")
-            is_array = not is_fact and self.variant.parts[position].role == "numpy"
-            results.append(f"{'own' if is_array else 'np.array'}({value}, {self.name(dtype)})")
+            role = "number" if is_fact else self.variant.parts[position].role
+            value = f"server.streams.add({value})" if role == "object" else value
+            make = "own" if role == "numpy" else "np.array"
+            results.append(f"{make}({value}, {self.name(dtype)})")
         results += ["np.array(-1)"] * function.catches
         body = "".join(f"  {line}\n" for line in (*self.lines, f"return [{', '.join(results)}]"))
         text = f"def shortcut(given, server):\n try:\n{body} except Exception:\n  return None"
@@ -130,7 +133,7 @@ class _Writer:
             self.require(f"{x} is {self.name(part.detail)}")
         elif part.role == "given":
             self.require(f"{x} is v{self.routine.arrays[part.detail].position}")
-        elif part.role == "number":
+        elif part.role in ("number", "object"):
             self.require(f"type({x}) is {self.name(part.kind)}")
         elif part.role == "nest":
             is_dict = part.kind is dict

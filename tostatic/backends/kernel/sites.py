@@ -58,6 +58,8 @@ def _after_shortcut(function: HostFunction, general: Site) -> Site:
         if is_apt:
             results = shortcut(given, None) if is_alone else shortcut(given[1:], given[0])
             if results is not None:
+                if not is_alone and function in given[0].plan.transient:
+                    given[0].streams.supersede(function, int(results[0]))
                 return results
         results = general(given)
         is_apt &= bool(function.catches and results[-1] >= 0)  # Or it might miss every time.

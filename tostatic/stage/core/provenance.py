@@ -6,7 +6,7 @@ import io
 import random
 import sys
 import weakref
-from types import FunctionType, ModuleType
+from types import FunctionType, MethodDescriptorType, ModuleType
 from typing import Any, TypeVar
 
 import jax
@@ -35,6 +35,7 @@ T = TypeVar("T", bound=type)
 OURS = __name__.partition(".")[0]
 _LAYERS = flax_internals.LAYER_MODULES + equinox_internals.LAYER_MODULES
 
+_SPARSE_SOLVERS = "scipy.sparse.linalg"
 _HANDLE_MODULES = {"logging", "threading", "random"}
 _opaque: set[type] = {Marker, Items, InputSpec, jax.core.Tracer}
 _untouched: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -70,15 +71,22 @@ def ignore(module: ModuleType) -> None:
     _ignored_modules.add(module.__name__)
 
 
-def module_of(value: object) -> str:
+def module_of(value: Any) -> str:
     """Where the code of `value` lives. `functools.wraps` copies `__module__`, so that may lie."""
     if isinstance(value, FunctionType):
         return value.__globals__.get("__name__") or ""
     owner = value if isinstance(value, type) else type(value)
+    if is_factorisation(value.__objclass__ if owner is MethodDescriptorType else owner):
+        return _SPARSE_SOLVERS
     if owner.__module__ in ("builtins", "uarray") or owner.__module__.startswith("_cython"):
         described = getattr(value, "__objclass__", value)
         return getattr(described, "__module__", None) or owner.__module__
     return owner.__module__ or ""
+
+
+def is_factorisation(kind: type) -> bool:
+    """Whether it is what `splu` gives, which knows no module, has no pickle and never changes."""
+    return kind is getattr(sys.modules.get(_SPARSE_SOLVERS), "SuperLU", None)
 
 
 def package_of(value: object) -> str:

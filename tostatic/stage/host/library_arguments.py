@@ -12,7 +12,7 @@ import numpy as np
 
 from tostatic.base import numpy_internals
 from tostatic.errors import Refusal
-from tostatic.runtime.library_calls import Hole, LibraryCall, Passed
+from tostatic.runtime.library_calls import Hole, LibraryCall, Passed, reachable
 from tostatic.runtime.storage import CONTENTS, Items
 from tostatic.stage.arrays import layouts, ndarrays
 from tostatic.stage.arrays.ndarrays import NDArray
@@ -88,15 +88,16 @@ def _is_older(value: object) -> bool:
 
 
 class _Pickled(pickle.Pickler):
-    """An older object as bytes, which serve to copy it and to tell whether it has changed.
+    """An object as bytes, which serve to copy it and to tell whether it has changed.
 
     parts: all that it leads to.
     """
 
     def __init__(self, value: object) -> None:
         super().__init__(file := io.BytesIO())
-        self.parts: list[object] = []
-        self.dump(value)
+        self.value, self.parts = value, list(reachable([value]))
+        if not provenance.is_factorisation(type(value)):
+            self.dump(value)
         self.data = file.getvalue()
 
     @classmethod
@@ -111,6 +112,13 @@ class _Pickled(pickle.Pickler):
         if isinstance(value, (type, types.FunctionType)) and provenance.is_users(value):
             raise pickle.PicklingError
         self.parts.append(value)
+
+    def copy(self) -> _Pickled:
+        return _Pickled(pickle.loads(self.data)) if self.data else self
+
+    @property
+    def has_changed(self) -> bool:
+        return getattr(_Pickled.of(self.value), "data", None) != self.data
 
     def require_unwritten(self, name: str) -> None:
         """The host would see it without the writes that the program has yet to store."""
@@ -152,6 +160,8 @@ class Arguments:
         self.sizes: list[results.Size] = []
         self._passed: list[Passed] = []
         self._older: dict[int, _Pickled] = {}
+        self._copies: list[_Pickled] = []
+        self._samples: list[_Pickled | None] = []
         args, named = self._template(args), {key: self._template(x) for key, x in kwargs.items()}
         self.routine = LibraryCall(function, name, args, named, len(self.values), self._passed)
 
@@ -243,8 +253,10 @@ class Arguments:
 
         def stand_in(position: int, value: Any) -> object:
             if position in self._older:
-                return pickle.loads(self._older[position].data)
+                self._copies.append(self._older[position].copy())
+                return self._copies[-1].value
             if isinstance(value, kept_objects.KeptObject) and value.sample.value is not None:
+                self._samples.append(_Pickled.of(value.sample.value))
                 return value.sample.value
             if isinstance(value, Scalar):
                 return value.kind(_filled((), value.data.dtype, fill, rng) + turn)
@@ -257,12 +269,18 @@ class Arguments:
 
         return [*map(stand_in, range(len(self.values)), self.values), *sizes]
 
-    def have_changed(self, stand_ins: Sequence[object]) -> bool:
+    def have_changed(self) -> bool:
         """Whether a trial has changed its copy of an older object."""
-        return any(
-            _Pickled(stand_ins[at]).data != _Pickled(pickle.loads(x.data)).data
-            for at, x in self._older.items()
-        )
+        return any(copy.has_changed for copy in self._copies)
+
+    def may_have_changed_kept(self) -> bool:
+        """Whether the call may change an object that the host has made, as far as trials show."""
+        is_untried = not self._samples and any(map(_is_kept, self.values))
+        return is_untried or any(not sample or sample.has_changed for sample in self._samples)
+
+
+def _is_kept(value: object) -> bool:
+    return isinstance(value, kept_objects.KeptObject)
 
 
 def _is_constant(array: NDArray) -> bool:

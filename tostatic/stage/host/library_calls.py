@@ -22,6 +22,7 @@ from tostatic.stage.arrays import ndarrays
 from tostatic.stage.core import aliases, attempts, callees, locations, operations, provenance
 from tostatic.stage.core.attempts import PerAttempt
 from tostatic.stage.core.callees import Args, Keywords
+from tostatic.stage.core.protocol import type_of
 from tostatic.stage.core.trace import Traced
 from tostatic.stage.host import effects, kept_objects, library_arguments, results
 from tostatic.stage.host.effects import Function
@@ -99,8 +100,12 @@ def call(function: Function, args: Args, kwargs: Keywords, name: str = "") -> ob
         return kept_objects.keep(data, kind, sample, [*retained, *given.witnesses])
 
     has_objects = any(part.role == "object" for parts in forms for part in parts)
-    lends = is_careful and bool(outcomes) and not (written or has_objects) and _takes_lent(given)
-    routine = dataclasses.replace(given.routine, written=written, lends=lends)
+    may_repeat = is_pure and not given.may_have_changed_kept()
+    may_lend = is_careful and may_repeat and bool(outcomes) and not (written or has_objects)
+    lends = may_lend and _takes_lent(given)
+    routine = dataclasses.replace(
+        given.routine, written=written, lends=lends, may_repeat=may_repeat
+    )
     host = effects.Call(
         routine,
         (*given.values, *(size.value for size in given.sizes)),
@@ -115,7 +120,7 @@ def call(function: Function, args: Args, kwargs: Keywords, name: str = "") -> ob
 
 
 def _method_of(args: Args) -> object:
-    return getattr(args[0].kind, args[1])
+    return getattr(type_of(args[0]), args[1])
 
 
 def _may_have_effects(function: Any) -> bool:
@@ -164,7 +169,7 @@ class _Trials:
             if repr(np.random.get_state(legacy=False)) != repr(state):
                 self.has_effects = True
                 np.random.set_state(state)
-        self.has_effects |= given.have_changed(values)
+        self.has_effects |= given.have_changed()
         self.outcomes.append(outcome)
 
 

@@ -127,7 +127,11 @@ class PlainObject(attributes.AttributeOwner[V]):
             # A proxy would pass for a constant wherever `isinstance` is asked.
             proxy = f"`{path}`, which is a {type(value).__name__} and no plain array"
             return Poison(proxy, "Pass what it stands for.")
-        if not (self.is_open or provenance.is_stream(value) or provenance.is_ours(value)):
+        # The host is given each call's own stream, or object of SciPy's.
+        is_hosts = (
+            provenance.is_stream(value) or provenance.package_of(type(value)) == provenance.SCIPY
+        )
+        if not (self.is_open or is_hosts or provenance.is_ours(value)):
             # Its state is hidden, so only calls that are known to be pure can use it.
             guards.identical_while_alive(source, value, path)
             if provenance.package_of(value) in ("string", "textwrap"):
