@@ -33,9 +33,12 @@ STAGED = {
         "array_str",
         "fromfunction",
         "nditer",
+        "save",
+        "savetxt",
+        "savez",
         "vectorize",
     ],
-    "ndarray": ["item", "tolist"],
+    "ndarray": ["item", "setflags", "tolist"],
 }
 
 TEXT = """\
@@ -43,23 +46,26 @@ TEXT = """\
 
 <!-- Written by docs/generate_numpy.py from the tables in tostatic/numpy. -->
 
-These are the functions that compile when an argument is known only at run time. Each gives NumPy's
-dtype, shape, values and exception type, or is refused with a `ConversionError` that names it.
-SciPy is optional.
+A call with a run-time argument gives the library's own dtype, shape, values and exception type. It
+is served by the first of these means that can:
+
+1. A rule of ours, for the functions [listed below](#supported).
+2. The library's Python source, which is converted like your own.
+3. A call that the program makes [on the host](#on-the-host), with real values.
+
+Otherwise it is refused, with a `ConversionError` that names it. SciPy is optional.
 
 Run-time values are bools, integers, floats up to `float64`, and complex numbers up to `complex128`.
-Axes and options must be constants. A keyword or mode that is not handled, such as
-`np.pad(mode="median")`, is refused. So is an `out=` of another dtype than the result's, except in
-a ufunc.
+For a rule, axes and options must be constants.
 
 ## Supported
 
 A name in **bold** takes only arrays of a fixed size. The others also take one whose size is known
-only at run time, such as `x[mask]`, but for a few calls, which are then refused: the vectors of
+only at run time, such as `x[mask]`, but for a few calls, which then go to the host: the vectors of
 `np.linalg.svd`, a complete `qr`, and iterative methods such as `scipy.special.exp1`.
 
 Many of NumPy's functions are written in Python. If the tables do not serve a call of one, its
-source is compiled like your own, and the call is refused only if that fails. So `np.piecewise`,
+source is compiled like your own. So `np.piecewise`,
 `np.split` at run-time positions and the functions of `np.polynomial` compile too. `reshape`,
 `insert`, `pad` and `fft` take a run-time shape, position, width or length. The usual calls of
 `partition`, `argpartition`, `fill_diagonal`, `tri`, `tril_indices`, `triu_indices` and the rest of
@@ -70,19 +76,39 @@ source is compiled like your own, and the call is refused only if that fails. So
 Ufuncs take `out=`, `where=`, `dtype=` and `casting=`. NumPy's also have `reduce`, `accumulate`,
 `reduceat`, `outer` and `at`, except `power.reduceat` and `power.at`.
 
-## Refused
+## On the host
 
-The tables do not serve these, or any function that this page does not name. Unless its Python
-source compiles, call one through `tostatic.host_call`, or outside the compiled function.
+The program calls the rest of NumPy's pure functions, and SciPy's compiled code, where they stand:
+`cdist`, `lfilter`, `ndimage`, `scipy.fft`, most of `scipy.special`, LAPACK and so on. So does a
+function of SciPy's whose source would need one of those, or cannot be converted. `explain` marks
+each such call with `host`.
+
+- It takes the time that it takes in plain code, and about a microsecond more. That is up to 40 for
+  one that makes or uses an object, draws, or gives results of several dtypes. Without a kernel it
+  is more.
+- It may write to its arrays, raise, and give results whose sizes depend on values. Staging tries it
+  on stand-ins first, unless it may draw or print. If a real result is of a new kind, the function
+  compiles again, and the call goes on with no effect repeated.
+- An object that it makes, such as a `KDTree`, a `Rotation` or a test's result, stays on the host,
+  and its attributes and methods are such calls too. So are those of one that you pass in.
+- It is never given your own functions or objects, which it would run as plain Python.
+- `save` refuses it by name, and so do `jit`, `grad` and `vmap`.
+
+Two things are refused, since the host has copies: a write to an array that such an object holds,
+and the use of an object after a write to an array that it was made of, and refers to.
+
+The tables have no rule for these. Those that depend on memory or files, or call Python, are refused
+unless their source compiles. The others run on the host.
 
 | a function... | names |
 | --- | --- |
 {refused}
 
-`scipy.special` raises `RunError` outside the range in which JAX's method is right: `beta`, `betaln`
-and `polygamma` need finite arguments above 0, `zeta` needs finite `x > 1` and `q > 0`, `comb` a
-finite `N`, and `gammainc`, `gammaincc` and `betainc` parameters up to 1e5. Its ufuncs refuse
-complex numbers. [Differences from Python](differences.md) says where a result may differ.
+Where there is [no kernel](performance.md#what-runs-a-program), `scipy.special` raises `RunError`
+outside the range in which JAX's method is right: `beta`, `betaln` and `polygamma` need finite
+arguments above 0, `zeta` needs finite `x > 1` and `q > 0`, `comb` a finite `N`, and `gammainc`,
+`gammaincc` and `betainc` parameters up to 1e5. [Differences from Python](differences.md) says where
+a result may differ.
 
 ## Floating-point errors and warnings
 

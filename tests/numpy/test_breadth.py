@@ -3,7 +3,6 @@
 import runpy
 
 import jax.numpy as jnp
-import jax.scipy
 import numpy as np
 import pytest
 
@@ -19,8 +18,6 @@ COUNTERPARTS = {
     "np.linalg": jnp.linalg,
     "np.fft": jnp.fft,
     "ndarray": np.ndarray,
-    "scipy.special": jax.scipy.special,
-    "scipy.linalg": jax.scipy.linalg,
 }
 # Types, which no run-time number is passed to.
 NO_FUNCTIONS = """character complexfloating dtype flexible floating generic inexact integer number

@@ -222,18 +222,12 @@ def _vectors(function: Any) -> Any:
 
 _Square = partial(_embedded, embedded.of_square)
 _KEEP_A, _KEEP_B = "overwrite_a=False", "overwrite_b=False"
-_OTHER_METHOD = Refused("whose method in JAX gives other results")
-_UNLIKE_SPECIAL = "bernoulli expn hyp1f1 hyp2f1 poch sph_harm_y wofz"
-_UNLIKE_LINALG = """companion dft eigh_tridiagonal fiedler_companion hadamard helmert hilbert
-    invhilbert invpascal leslie pascal qr_multiply rsf2csf schur solve_sylvester"""
-_NEWER_SPECIAL = "betaincinv cosm1 erfcinv gammainccinv gammaincinv iv jv kn ndtri_exp yn"
-_VALUES_DECIDE = Refused("whose values decide whether the result is complex")
+# JAX's method for these is right only in some range, outside which a rule stops the program.
+_RESTRICTED = "beta betaln betainc gammainc gammaincc comb zeta polygamma"
 
 ROWS: dict[str, dict[str, Any]] = {
     "scipy.special": {
         **{name: _special(name) for name in _SPECIAL_UFUNCS.split()},
-        **dict.fromkeys(_UNLIKE_SPECIAL.split(), _OTHER_METHOD),
-        **dict.fromkeys(_NEWER_SPECIAL.split(), Refused("which not every supported JAX has")),
         "factorial": Rule(_factorial, "@n exact=False"),
         "comb": Rule(_comb, "=N =k exact=False repetition=False"),
         "zeta": Rule(_zeta, "=x =q out"),
@@ -275,8 +269,6 @@ ROWS: dict[str, dict[str, Any]] = {
         "circulant": Rule(_vectors(jl.circulant), "=c"),
         "fiedler": Rule(_vectors(lambda a: jnp.abs(a[:, None] - a)), "@a"),
         "convolution_matrix": Rule(jl.convolution_matrix, "=a n mode"),
-        **dict.fromkeys(["sqrtm", "funm"], _VALUES_DECIDE),
-        **dict.fromkeys(_UNLIKE_LINALG.split(), _OTHER_METHOD),
     },
 }
 
@@ -291,3 +283,8 @@ def imported() -> list[dict[Any, Any]]:
     """The rows by function, for each of SciPy's modules that the user has imported."""
     # `test` is the last name that they define, so one still being imported is left out.
     return [_by_function(module) for module in ROWS if hasattr(sys.modules.get(module), "test")]
+
+
+def is_restricted(function: object) -> bool:
+    special = sys.modules.get("scipy.special")
+    return any(getattr(special, name, None) is function for name in _RESTRICTED.split())

@@ -16,7 +16,7 @@ import numpy as np
 
 from tostatic.base import numpy_internals
 from tostatic.errors import Refusal
-from tostatic.numpy import apply, linalg, nests
+from tostatic.numpy import apply, linalg, nests, scipy_rules
 from tostatic.numpy.operand import Operand, Outcome
 from tostatic.sizes import padded, replay
 from tostatic.sizes.meanings import Run
@@ -217,6 +217,9 @@ def _call(function: Function, args: Args, kwargs: Keywords) -> object:
         what = f"`{name}` of run-time values: it is not among the NumPy functions that we know"
         advice = "Write it with other NumPy functions, or call it through `tostatic.host_call`."
         raise Refusal(what, advice, (args, tuple(kwargs.values())))
+    if scipy_rules.is_restricted(function) and outside.expects_kernel():
+        outside.require_tracing(False)
+        return library_calls.call(function, args, kwargs, apply.name_of(function))
     if linalg.may_be_complex(function, known.args, known.kwargs):
         return _real_if_possible(_complex_eig(function, operands[0]))
     is_joined = function in stacking.JOINS and issubclass(type_of(first), (tuple, *lists.SEQUENCES))

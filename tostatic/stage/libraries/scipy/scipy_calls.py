@@ -168,7 +168,7 @@ def _is_scipys(method: object) -> bool:
     return provenance.package_of(method) == provenance.SCIPY
 
 
-@callees.rule_for(Group.METHODS(object), when=_is_scipys, effects=Effects.HOST)
-def _call_native_method(method: Any, args: Args, kwargs: Keywords) -> object:
+@callees.rule_for(Group.NAMED("solve"), when=_is_scipys, effects=Effects.HOST)
+def _solve_by_factors(method: Any, args: Args, kwargs: Keywords) -> object:
     args = args[0], method.__name__, *args[1:]
     return library_calls.call(kept_objects.call_method, args, kwargs, method.__qualname__)
