@@ -84,7 +84,7 @@ def of_buffer(buffer: Buffer) -> Extent | None:
 
 def _may_have_gaps(buffer: Buffer) -> bool:
     """What NumPy may have made as a view is a copy here, and has a copy's strides."""
-    return ndarrays.is_maybe_view(buffer) and buffer.made_by is not None
+    return buffer.is_field or ndarrays.is_maybe_view(buffer)
 
 
 def extent(array: NDArray) -> Extent | None:

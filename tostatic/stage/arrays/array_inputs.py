@@ -13,7 +13,7 @@ from tostatic.ir.program import Layout, Type, Var
 from tostatic.numpy.casts import DTYPES
 from tostatic.runtime.guards import Aspect, Source, Step
 from tostatic.sizes.padded import Size, is_fixed, sized
-from tostatic.stage.arrays import memory, ndarrays, sharing
+from tostatic.stage.arrays import memory, ndarrays, overlays, sharing
 from tostatic.stage.arrays.ndarrays import NDArray
 from tostatic.stage.core import guesses, heap, outside
 from tostatic.stage.core.attempts import PerAttempt, caller, guards
@@ -26,7 +26,6 @@ from tostatic.stage.core.remarks import notes
 from tostatic.stage.core.trace import Traced
 from tostatic.stage.numbers import indices, open_sizes
 from tostatic.stage.numbers.scalars import Scalar, data_of
-from tostatic.stage.objects import plain_objects
 from tostatic.stage.objects.plain_objects import PlainObject
 
 
@@ -53,6 +52,8 @@ class RealArray(PlainObject[np.ndarray]):
     def guarded(self, found: Found) -> object:
         value, source, path = found
         found.require_same("dtype", is_aspect=True)
+        if entrance := overlays.entrance_for(value):
+            return entrance.bring(found)
         if type(value) is not np.ndarray and not isinstance(value, np.memmap):
             what = f"`{path}`, which is a {type(value).__name__} and no plain NumPy array"
             return Poison(what, "Pass `np.asarray` of it, if its subclass makes no difference.")
@@ -77,7 +78,9 @@ class RealArray(PlainObject[np.ndarray]):
         return with_origin(array, found, tracer)
 
     def from_library(self, bridge: Bridge) -> object:
-        if type(value := self.value) is not np.ndarray or value.dtype not in DTYPES:
+        if entrance := overlays.entrance_for(value := self.value):
+            return entrance.absorb(value)
+        if type(value) is not np.ndarray or value.dtype not in DTYPES:
             frozen = value.copy()
             frozen.flags.writeable = False
             return frozen
@@ -131,13 +134,6 @@ def new_input(found: Found, sizes: Sequence[Size]) -> Traced:
     if not all(map(is_fixed, sizes)):
         arrays_in.open[tracer.ssa] = sizes
     return tracer
-
-
-@adapts(np.void)
-class StructuredItem(PlainObject[np.void]):
-    def read_in(self, found: Found) -> Poison:
-        plain_objects.require_type(found)
-        return Poison(f"`{found.path}`, a record of a structured array", "Pass its fields.")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -55,6 +55,7 @@ class Buffer(Memory):
     strides: those that NumPy would use, if we know. They decide whether a reshape is a view.
     order: if we do not, how it comes back (`layouts.py`). overlaps: some items share their memory.
     made_by: the call that gave it, if NumPy may have given a view (`maybe_views.py`).
+    is_field: in NumPy it has gaps, for the other fields of its records.
     input: if it is from outside, the Program's input for it.
     """
 
@@ -65,7 +66,7 @@ class Buffer(Memory):
         self.order: object = None
         self.sizes: Sequence[Index] = self.shape
         self.made_by: object = None
-        self.overlaps = False
+        self.overlaps = self.is_field = False
         self.input: Var | None = None
 
     @property
@@ -78,7 +79,9 @@ class Buffer(Memory):
 
     def blank_for(self, others: Sequence[Buffer]) -> Buffer:
         agree = all(buffer.strides == self.strides for buffer in others)
-        return Buffer(None, self.shape, self.dtype, self.strides if agree else None)
+        blank = Buffer(None, self.shape, self.dtype, self.strides if agree else None)
+        blank.is_field = any(buffer.is_field for buffer in others)
+        return blank
 
     def merge_layout(self, paths: Join, merged: Merged) -> None:
         wholes = [x.having(NDArray(x.value, (), False, True)) for x in merged.sources]
@@ -179,7 +182,9 @@ class NDArray(Symbolic, array_kind.ArrayKind):
             exceptions.throw(ValueError("cannot delete array elements"))
         subscripts.put(self, key, item)
 
-    def is_same_as(self, other: NDArray) -> trace.Flag:
+    def is_same_as(self, other: object) -> trace.Flag:
+        if not isinstance(other, NDArray):
+            return False
         if choices.are_one(self.identity, other.identity):
             return True
         if self.is_view != other.is_view:

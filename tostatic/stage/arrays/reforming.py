@@ -10,7 +10,7 @@ import dataclasses
 import numpy as np
 
 from tostatic.errors import Refusal
-from tostatic.stage.arrays import addresses, ndarrays
+from tostatic.stage.arrays import addresses, ndarrays, overlays
 from tostatic.stage.arrays.ndarrays import Buffer, NDArray
 from tostatic.stage.core import aliases, calls, choices, exceptions, heap, operations, outside
 from tostatic.stage.core.records import Poison
@@ -28,7 +28,8 @@ def set_shape(array: NDArray, shape: object) -> None:
     elif new.shape == tuple(new.buffer.sizes) and len(new.windows) == 1 and is_owner(array):
         new = ndarrays.owner_of(new.buffer, new.shape, new.writeable)  # As a loop has found it.
     if found := _outside(array):
-        if not outside.has(found.value) or new.buffer is not array.buffer:
+        is_own = outside.has(found.value) and id(array.buffer) not in overlays.made.origins
+        if not is_own or new.buffer is not array.buffer:
             raise Refusal(f"an assignment to the shape of `{found.path}`", _RESHAPE, new.shape)
         heap.write(found.value, "shape", new.shape)
         outside.objects.views[id(new)] = found

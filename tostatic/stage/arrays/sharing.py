@@ -48,8 +48,9 @@ class Written(NamedTuple):
 
 def cut_of(view: np.ndarray) -> tuple[Cut, tuple[int, ...]] | None:
     """The cut and the starts that give this array from its base, if any do."""
-    base, size = view.base, view.itemsize
-    if not isinstance(base, np.ndarray) or base.dtype != view.dtype or not view.size:
+    base: Any = view.base
+    size = view.itemsize
+    if type(base) not in (np.ndarray, np.memmap) or base.dtype != view.dtype or not view.size:
         return None
     offset = memory.offset(view, base)
     if not base.flags.forc or any(n % size for n in (offset, *view.strides)):

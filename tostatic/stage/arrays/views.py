@@ -17,7 +17,7 @@ from tostatic.runtime import steps
 from tostatic.stage.arrays import memory, ndarrays
 from tostatic.stage.arrays.memory import Strides
 from tostatic.stage.arrays.windows import Box, Lens, narrowed
-from tostatic.stage.core import exceptions, heap
+from tostatic.stage.core import calls, exceptions, heap
 from tostatic.stage.core.trace import Data
 from tostatic.stage.numbers import indices, symbols
 
@@ -149,6 +149,8 @@ def _reshape(function: Function, array: NDArray, *args: object, **kwargs: object
     order = next((x for x in args if type(x) is str), kwargs.get("order", "C"))
     if order not in ("C", "F") or kwargs.get("copy"):
         return NotImplemented
+    if is_ravel and array.buffer.is_field:
+        return calls.apply(np.ndarray.flatten, array, order)
     if is_ravel and strides == (1,):
         return array.indexed([slice(None)])
     if not array.is_fixed or strides is None:

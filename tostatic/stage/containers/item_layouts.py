@@ -13,6 +13,7 @@ from dataclasses import replace
 
 from tostatic.stage.arrays import flat_views
 from tostatic.stage.arrays.ndarrays import NDArray
+from tostatic.stage.arrays.overlays import Overlay
 from tostatic.stage.arrays.windows import Box
 from tostatic.stage.containers import columns
 from tostatic.stage.containers.columns import (
@@ -87,7 +88,7 @@ class FlatItem:
         if is_number(value) or mixed.is_numeric(value):
             leaf = weak_types.flagged(aliases.forget_identity(value), self.moment)
             return self._leaf(Numbers, leaf, mixed.is_numeric(value))
-        if isinstance(value, Record):
+        if isinstance(value, Record) and not isinstance(value, Overlay):
             return self._leaf(Tagged, options, False)
         if is_jax(value):
             flag = weak_types.flag_of(aliases.forget_identity(value), self.moment)

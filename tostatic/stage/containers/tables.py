@@ -17,6 +17,7 @@ from tostatic.runtime.storage import CONTENTS, UNBOUND, UNREAD, Items
 from tostatic.stage.arena import visitors
 from tostatic.stage.arena.stored import StoredTable, unfixed_keys
 from tostatic.stage.arrays import ndarrays
+from tostatic.stage.arrays.overlays import Overlay
 from tostatic.stage.containers import (
     container_prelude,
     frozen_sets,
@@ -167,6 +168,9 @@ def _is_run_time(key: object) -> bool:
         exceptions.throw(TypeError(f"unhashable type: {type_of(key).__name__!r}"))
     if isinstance(key, tuple):
         return any([*map(_is_run_time, key)])
+    if isinstance(key, Overlay):
+        exceptions.check(type_of(key).__hash__ is not None, Failure(TypeError, "unhashable type"))
+        return False  # It must be a constant.
     if (
         is_object(key)
         and heap.is_made(key)

@@ -37,7 +37,7 @@ from tostatic.stage.core.anatomy import is_object
 from tostatic.stage.core.callees import Effects, serves
 from tostatic.stage.core.join import Join, Merging
 from tostatic.stage.core.nesting import HANDFUL, nest
-from tostatic.stage.core.protocol import Parts
+from tostatic.stage.core.protocol import Parts, of
 from tostatic.stage.core.recipes import Recipe, on_samples
 from tostatic.stage.core.records import Record, record
 from tostatic.stage.core.trace import Flag
@@ -191,6 +191,7 @@ def render(function: Render, /, *parts: object, **named: object) -> object:
             return exceptions.natively(on_samples, build, recipe)
         return text
     is_plain = all(isinstance(part, (str, Record)) or is_jax(part) for part in parts)
+    is_plain &= all(of(x).as_plain() is x for x in parts)  # A subclass has the user's code.
     if is_plain and LongTuple not in map(type, parts) and not recipe.uses_outside:
         _require_suitable(function, parts)
     return text

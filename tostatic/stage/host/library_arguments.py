@@ -16,6 +16,7 @@ from tostatic.runtime.library_calls import Hole, LibraryCall, Passed, reachable
 from tostatic.runtime.storage import CONTENTS, Items
 from tostatic.stage.arrays import layouts, ndarrays
 from tostatic.stage.arrays.ndarrays import NDArray
+from tostatic.stage.arrays.overlays import Overlay
 from tostatic.stage.core import calls, choices, heap, outside, provenance, recipes
 from tostatic.stage.core.callees import Args, Keywords
 from tostatic.stage.core.protocol import of, type_of
@@ -51,6 +52,8 @@ def _is_plain(value: Any) -> bool:
         return all(_is_plain(option) for _, option in value.options)
     if isinstance(value, (NDArray, kept_objects.KeptObject)) or scalars.is_jax(value):
         return not isinstance(value, kept_objects.KeptObject) or kept_objects.is_known(value.kind)
+    if isinstance(value, Overlay):
+        return False
     kind = type_of(value)
     if issubclass(kind, _CONSTANTS) or _is_stream(kind) or kind is slice:
         return not provenance.is_users(kind) and not _is_vectorized(value)

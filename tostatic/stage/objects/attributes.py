@@ -122,6 +122,8 @@ class Member:
             return types.MethodType(self._part("__func__"), self.kind)
         if owner is UNBOUND:
             owner = None
+        elif self.is_slot and isinstance(owner, Record):
+            return owner.attribute(self.name)
         elif type(found).__get__ is property.__get__:
             if found.fget is None:
                 exceptions.throw(AttributeError("property has no getter"))
@@ -166,7 +168,7 @@ class Super(Record):
 
     def get_attribute(self, name: str) -> object:
         owner = choices.single(self.owner)
-        kind = class_of(owner) if issubclass(class_of(owner), self.after) else type(owner)
+        kind = class_of(owner) if issubclass(class_of(owner), self.after) else type_of(owner)
         if (member := Member(kind, name, self.after)).is_absent:
             _absent(self, name)
         return member.bound(UNBOUND if kind is owner else owner)

@@ -19,6 +19,7 @@ from tostatic.runtime.storage import UNBOUND
 from tostatic.scalars import python_numbers
 from tostatic.sizes import formulas
 from tostatic.stage.arrays import ndarrays
+from tostatic.stage.arrays.overlays import Overlay
 from tostatic.stage.containers import lists, words
 from tostatic.stage.core import (
     anatomy,
@@ -81,6 +82,8 @@ def compute(name: str, operands: Args, is_in_place: bool) -> object:
         return signalling.on_scalars(_IN_NUMPY[name], operands, lambda: _on_numbers(name, operands))
     if not others or _reads_as_array(name, others[0], operands[operands[0] is others[0]]):
         return _on_arrays(name, operands, is_in_place)
+    if is_in_place and _numpy_arrays(operands[0]) and isinstance(operands[1], Overlay):
+        return by_numpy(name, operands, is_in_place)
     if name in ("eq", "ne") and type_of(others[0]) in (str, type(None)):
         shapes = [ndarrays.shape_of(x) for x in _numpy_arrays(*operands) if x.ndim]
         return calls.apply(np.full, *shapes, name == "ne") if shapes else name == "ne"

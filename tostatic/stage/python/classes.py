@@ -70,7 +70,7 @@ def _construct(kind: type, /, *args: object, **kwargs: object) -> object:
         raise Refusal(what, "Make it before the call, or clean up in `__exit__`.")
 
     def initialise(made: object) -> object:
-        if isinstance(made, kind):
+        if isinstance(made, kind) or issubclass(of(made).real_class, kind):
             calls.call(operations.special(made, "__init__"), *args, **kwargs)
         return made
 
@@ -106,7 +106,7 @@ def _initialise(owner: object, /, *args: object, **kwargs: object) -> None:
             heap.write(owner, "value", args[0])
         if args and isinstance(owner, SystemExit):
             heap.write(owner, "code", args if args[1:] else args[0])
-    elif (args or kwargs) and type(owner).__new__ is object.__new__:
+    elif (args or kwargs) and of(owner).real_class.__new__ is object.__new__:
         exceptions.throw(TypeError(f"{type(owner).__name__}() takes no arguments"))
 
 
@@ -224,6 +224,8 @@ def _deepcopy(value: object, given: object = None) -> object:
 def _own_copier(value: object, name: str) -> object:
     """The user's `__copy__` or `__deepcopy__`, or None if the value's kind makes the copy."""
     of(value).require_copyable()
+    if of(value).as_plain() is not value:
+        return operations.special(value, name)
     if not anatomy.is_object(value):
         if outside.has(value) and not callable(value) and not isinstance(value, enum.Enum):
             raise _cannot_copy(value, "whose state we cannot see")

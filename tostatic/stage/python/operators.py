@@ -9,6 +9,7 @@ from typing import Any
 
 from tostatic.runtime import storage
 from tostatic.runtime.storage import UNBOUND
+from tostatic.stage.arrays.overlays import Overlay
 from tostatic.stage.containers import (
     container_prelude,
     frozen_sets,
@@ -95,7 +96,8 @@ def _apply(function: Function, *operands: object) -> object:
 def _by_methods(name: str, is_in_place: bool, a: object, b: object) -> object:
     """Python's protocol: the in-place method, the left operand's, and then the right one's."""
     tries = [(a, f"__{name}__", b), (b, _reflected(name), a)]
-    if type(a) is not type(b) and isinstance(b, type(a)):
+    first, second = (type_of(x) if isinstance(x, Overlay) else type(x) for x in (a, b))
+    if first is not second and issubclass(second, first):
         tries.reverse()
     if is_in_place:
         tries.insert(0, (a, f"__i{name}__", b))

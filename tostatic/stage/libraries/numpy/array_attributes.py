@@ -12,11 +12,12 @@ import numpy as np
 from tostatic.errors import Refusal
 from tostatic.runtime.guards import Aspect
 from tostatic.runtime.steps import Build
-from tostatic.stage.arrays import addresses, ndarrays, reforming
+from tostatic.stage.arrays import addresses, ndarrays, overlays, reforming
 from tostatic.stage.arrays.ndarrays import NDArray
 from tostatic.stage.core import aliases, bridges, calls, choices, exceptions, flow, outside
 from tostatic.stage.core.attempts import guards
 from tostatic.stage.core.callees import Effects, serves
+from tostatic.stage.core.protocol import of
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import Poison, Record, record
 from tostatic.stage.core.trace import Flag
@@ -45,7 +46,7 @@ def _base(array: NDArray) -> object:
     buffer = array.buffer
     if any(map(ndarrays.outside_array, aliases.of_object(buffer))) and not buffer.origin:
         return _poison(addresses.unknown("the `base`", array))
-    if ndarrays.is_maybe_view(buffer) and buffer.made_by is not None:
+    if ndarrays.is_maybe_view(buffer) or id(buffer) in overlays.made.origins:
         return _poison(addresses.unknown("the `base`", array))
     if (origin := ndarrays.outside_array(buffer)) is not None:
         base = origin.attribute("base")
@@ -136,10 +137,11 @@ class Flags(Record):
 def _set_flags(
     array: Any, /, write: object = None, align: object = None, uic: object = None
 ) -> None:
-    if align is not None or uic is not None or not isinstance(choices.single(array), NDArray):
+    array = of(choices.single(array)).as_plain()
+    if align is not None or uic is not None or not isinstance(array, NDArray):
         raise Refusal("this call of `setflags`", "Pass only `write`.")
     if choices.single(write) is not None:
-        reforming.set_writeable(choices.single(array), write)
+        reforming.set_writeable(array, write)
 
 
 @serves(np.ndarray.__array_namespace__, np.generic.__array_namespace__, effects=Effects.PURE)

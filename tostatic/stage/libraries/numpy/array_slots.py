@@ -11,12 +11,12 @@ from tostatic.stage.core import calls, choices, operations
 from tostatic.stage.core.callees import Effects, serves
 from tostatic.stage.core.protocol import of
 from tostatic.stage.core.records import BINARY
-from tostatic.stage.numbers.scalars import is_number
+from tostatic.stage.numbers.scalars import is_jax, is_number
 from tostatic.stage.python import arithmetic
 
 Function = Callable[..., object]
 _BUILTINS: dict[str, Function] = {
-    "len": len, "iter": iter, "bool": bool, "int": int, "float": float, "complex": complex,
+    "len": len, "bool": bool, "int": int, "float": float, "complex": complex,
     "index": operator.index, "contains": operator.contains,
 }  # fmt: skip
 
@@ -28,10 +28,14 @@ def _by_builtin(function: Function, array: object, /, *args: object) -> object:
 def _by_ufunc(name: str, side: str, array: object, /, *others: object) -> object:
     """side: "r" for the reflected method, and "i" for the one that works in place."""
     array, others = choices.single(array), tuple(map(choices.single, others[:1]))
+    if any(map(is_jax, others)) and side != "i":
+        pair = of(array).as_plain(), *others
+        return calls.apply(arithmetic.PLAIN[name], *(pair[::-1] if side else pair))
     if others and side != "r" and _leaves_it_to(array, others[0], is_in_place=side == "i"):
         return NotImplemented
-    if name in ("eq", "ne") and operations.are_simple(*others) and not is_number(others[0]):
-        return calls.apply(arithmetic.PLAIN[name], of(array).as_plain(), *others)
+    is_unlike = operations.are_simple(*others) and not any(map(is_number, others))
+    if name in ("eq", "ne") and is_unlike and (plain := of(array).as_plain()) is not array:
+        return calls.apply(arithmetic.PLAIN[name], plain, *others)
     operands = (*others, array) if side == "r" else (array, *others)
     return arithmetic.by_numpy(name, operands, side == "i")
 
@@ -44,10 +48,10 @@ def _leaves_it_to(array: object, other: object, is_in_place: bool) -> bool:
     if hasattr(kind, "__array_ufunc__"):
         return kind.__array_ufunc__ is None and not is_in_place
     priority = getattr(kind, "__array_priority__", None)
-    return isinstance(priority, (int, float)) and priority > priority_of(own)
+    return isinstance(priority, (int, float)) and priority > _priority_of(own)
 
 
-def priority_of(kind: type) -> float:
+def _priority_of(kind: type) -> float:
     held = getattr(kind, "__array_priority__", 0)
     return held if isinstance(held, (int, float)) else 0
 

@@ -23,8 +23,7 @@ from tostatic.stage.objects.plain_objects import PlainObject
 
 # These touch the world outside, change an array's form, or make a value that staging cannot hold.
 _UNKNOWN = """loadtxt genfromtxt fromregex seterrcall geterrcall setbufsize info
-    show_config nested_iters lib.format.open_memmap ndarray.resize datetime64
-    matrix memmap"""
+    show_config nested_iters lib.format.open_memmap ndarray.resize memmap"""
 
 
 def _add(keys: Iterable[object], effects: Effects, when: Callable[[Any], object] | None) -> None:
@@ -78,7 +77,7 @@ class Concatenator(PlainObject[Any]):
         items = [Concatenator(np.r_).get_item(x) if isinstance(x, slice) else x for x in parts]
         typed = tuple(x if is_number(x) else call(np.asarray, (x,), {}) for x in items)
         dtype = call(np.result_type, typed, {})
-        arrays = [call(np.asarray, (item, dtype), {}) for item in items]
+        arrays = [call(np.asanyarray, (item, dtype), {}) for item in items]
         if self.value is np.c_:
             columns = (x if x.ndim > 1 else call(np.column_stack, ((x,),), {}) for x in arrays)
             return call(np.concatenate, (tuple(columns), -1), {})

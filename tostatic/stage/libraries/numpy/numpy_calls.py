@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import datetime
 import inspect
 import operator
 import types
@@ -20,7 +21,7 @@ from tostatic.numpy import apply, linalg, nests, scipy_rules
 from tostatic.numpy.operand import Operand, Outcome
 from tostatic.sizes import padded, replay
 from tostatic.sizes.meanings import Run
-from tostatic.stage.arrays import layouts, ndarrays, reshaping, views, windows
+from tostatic.stage.arrays import layouts, ndarrays, overlays, reshaping, views, windows
 from tostatic.stage.arrays.ndarrays import Buffer, NDArray
 from tostatic.stage.containers import lists, mixed_sequences, stacking, text
 from tostatic.stage.containers.rows import Rows
@@ -70,7 +71,8 @@ Function = Callable[..., object]
 # Any other object could hide state that no guard watches.
 VALUE_CLASSES = (
     int, float, complex, str, bytes, range, slice, type, np.ndarray, np.generic, np.dtype, np.ufunc,
-    np.finfo, np.iinfo, numpy_internals.NoValue, types.NoneType, types.EllipsisType,
+    np.finfo, np.iinfo, numpy_internals.NoValue, types.NoneType, types.EllipsisType, datetime.date,
+    datetime.timedelta,
 )  # fmt: skip
 _PURE_PACKAGES = (
     "numpy.linalg", "numpy.fft", "numpy.lib", "numpy.polynomial", numpy_internals.CORE_PACKAGE,
@@ -89,7 +91,6 @@ _END_TO_END: dict[Function, tuple[Function, Function]] = {
     np.stack: (numpy_prelude.stack, numpy_prelude.stack),
     **dict.fromkeys([np.array, np.asarray], (numpy_prelude.array_of, numpy_prelude.array_of)),
 }
-_SCALAR_TYPES = {np.dtype(code).type for code in np.typecodes["AllInteger"] + np.typecodes["Float"]}
 _WRITE_ALL = ("copyto", "fill", "partition", "sort")
 _WRITE_FIRST = "copyto put place putmask put_along_axis fill_diagonal sort partition fill at"
 _GIVE_C_ORDER = {np.ndarray.copy, np.ndarray.flatten, np.ascontiguousarray, np.dot, np.matmul}
@@ -114,10 +115,16 @@ def call(function: Function, args: Args, kwargs: Keywords) -> Any:
     args, kwargs = keywords.usual(function, args, kwargs)
     if isinstance(mode := kwargs.get("copy"), numpy_internals.CopyMode):
         kwargs = {**kwargs, "copy": None if mode.name == "IF_NEEDED" else bool(mode)}
+    result = overlays.take_over(function, args, kwargs)
+    return plainly(function, args, kwargs) if result is NotImplemented else result
+
+
+def plainly(function: Function, args: Args, kwargs: Keywords) -> Any:
+    """As `call`, with no overlay to take it over."""
     is_plain = (
         function in (np.array, np.asarray)
         and args
-        and _takes(numpy_prelude.array_of_rows, args, kwargs)
+        and takes(numpy_prelude.array_of_rows, args, kwargs)
     )
     if is_plain and lists.holds_long_lists(args[0]):
         return calls.call(numpy_prelude.array_of_rows, *args, **kwargs)
@@ -150,7 +157,7 @@ def _or_source(function: Function, args: Args, kwargs: Keywords) -> object:
         try:
             return _call(function, args, kwargs)
         except Refusal as refusal:
-            source = _python_source(function)
+            source = python_source(function)
             taking_over = map(plain_objects.takes_over_numpy, (*args, *kwargs.values()))
             # An open size is worth keeping, and any other guess is better dropped.
             may_be_fixed = any(x.bet is not Bet.SIZE for x in blame.blamed(refusal))
@@ -164,13 +171,13 @@ def _or_source(function: Function, args: Args, kwargs: Keywords) -> object:
             with contextlib.suppress(Refusal), library_calls.held_back():
                 return _call_in_place_of(function, source, args, kwargs)
             trial.abandon()
-    if _may_go_to_host(function):
+    if may_go_to_host(function):
         with contextlib.suppress(Refusal):
             return library_calls.call(function, args, kwargs, apply.name_of(function))
     raise by_name
 
 
-def _may_go_to_host(function: Function) -> bool:
+def may_go_to_host(function: Function) -> bool:
     """Whether its result depends only on the values of its arguments."""
     is_pure = callees.row_of(function).effects is Effects.PURE
     return is_pure and function not in (*apply.BY_MEMORY, *views.RULES, *stride_tricks.RULES)
@@ -181,7 +188,7 @@ def _call_in_place_of(function: Function, source: Function, args: Args, kwargs: 
     return functions.call_converted(held, args, kwargs)
 
 
-def _python_source(function: Function) -> Function | None:
+def python_source(function: Function) -> Function | None:
     if function in numpy_prelude.SOURCES:
         return numpy_prelude.SOURCES[function]
     source = numpy_internals.implementation(function)
@@ -234,7 +241,7 @@ def _without_mixed(function: Function, args: Args, kwargs: Keywords) -> Args:
     """The arguments, with each sequence made of numbers of one dtype."""
     dtype = kwargs.get("dtype", args[1] if args[1:] else None)
     is_cast = function in (np.array, np.asarray) and dtype is not None
-    if function in _SCALAR_TYPES and args and isinstance(choices.narrow(args[0]), LongInt):
+    if function in keywords.SCALAR_TYPES and args and isinstance(choices.narrow(args[0]), LongInt):
         return operations.as_stored(args[0], np.dtype(function)), *args[1:]
     if is_cast and args and mixed_sequences.needs_cast(args[0]):
         dtype = exceptions.natively(np.dtype, bridges.constant(dtype))
@@ -270,7 +277,7 @@ def _signals_by_steps(function: Function, args: Args, kwargs: Keywords) -> bool:
     name = apply.name_of(function)
     if name not in signal_prelude.STEPS or not error_modes.are_strict():
         return False
-    if (steps := signal_prelude.STEPS[name] or _python_source(function)) is None:
+    if (steps := signal_prelude.STEPS[name] or python_source(function)) is None:
         return False
     with flow.Trial() as trial:
         try:
@@ -314,7 +321,7 @@ class _Exported:
         if not (is_pure or row.effects is Effects.PURE):
             raise callees.refusal(self.function)
         for value in nests.leaves((self.args, self.kwargs)):
-            if not isinstance(value, VALUE_CLASSES):
+            if not _is_value(value):
                 what = f"`{self.function.__name__}` of a `{type(value).__name__}`"
                 raise Refusal(what, "Pass it numbers, or call it through `tostatic.host_call`.")
         # NumPy gets real views of copies of the buffers, since it may look at their strides.
@@ -393,6 +400,12 @@ class _Exported:
         return bridge.absorb(outcome.result)
 
 
+def _is_value(leaf: object) -> bool:
+    """NumPy would run the code of a subclass that it is asked to make."""
+    is_subclass = isinstance(leaf, type) and issubclass(leaf, np.ndarray) and leaf is not np.ndarray
+    return isinstance(leaf, VALUE_CLASSES) and not is_subclass
+
+
 def _real_view(array: NDArray, data: np.ndarray, buffers: dict[Buffer, np.ndarray]) -> np.ndarray:
     """An empty view is a constant even if its buffer is none."""
     view = windows.read(array.windows, buffers[array.buffer]) if data.size else data.copy()
@@ -468,12 +481,12 @@ def _end_to_end(function: Function, parts: object, args: Args, kwargs: Keywords)
     held = lists.contents(parts) if type(parts) is list else None
     for part in _arrays_among([held.sample()] if isinstance(held, Rows) else []).values():
         join = None if part.is_fixed else _END_TO_END[function][part.ndim > 1]
-        if join and _takes(join, args, kwargs):
+        if join and takes(join, args, kwargs):
             return calls.call(join, *args, **kwargs)
     return NotImplemented
 
 
-def _takes(function: Function, args: Args, kwargs: Keywords) -> bool:
+def takes(function: Function, args: Args, kwargs: Keywords) -> bool:
     try:
         return bool(inspect.signature(function).bind(*args, **kwargs))
     except TypeError:
@@ -492,7 +505,7 @@ def _as_view(function: Function, array: object, args: Args, kwargs: Keywords) ->
 
 def _by_strides(function: Function, array: object, args: Args, kwargs: Keywords) -> object:
     rule = stride_tricks.RULES[function]
-    if not _takes(rule, args, kwargs):
+    if not takes(rule, args, kwargs):
         exceptions.throw(TypeError(f"{function.__name__}() got arguments that it does not take"))
     return rule(*args, **kwargs)
 

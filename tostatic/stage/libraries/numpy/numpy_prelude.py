@@ -59,15 +59,21 @@ def fromiter(
     return np.array(items, dtype)
 
 
+def _plain(value: ArrayLike, name: str) -> ndarray:
+    if type(array := np.asanyarray(value)) is not ndarray:
+        exceptions.refuse(f"`np.{name}` of a subclass of `ndarray`", "Pass `np.asarray` of it.")
+    return array
+
+
 @serves(np.apply_along_axis, effects=Effects.PURE)
 def apply_along_axis(
     func1d: Function, axis: int, arr: ArrayLike, *args: object, **kwargs: object
 ) -> ndarray:
-    lines = np.moveaxis(np.asarray(arr), axis, -1)
+    lines = np.moveaxis(_plain(arr, "apply_along_axis"), axis, -1)
     if 0 in lines.shape[:-1]:
         raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
     first = func1d(lines[(0,) * (lines.ndim - 1)], *args, **kwargs)
-    first = np.asarray(first)
+    first = _plain(first, "apply_along_axis")
     results = np.full(lines.shape[:-1] + first.shape, first, first.dtype)
     for index in ndindex(lines.shape[:-1]):
         if any(index):
@@ -95,7 +101,7 @@ class Elements:
         modes = [x if isinstance(x, str) else x[0] for x in op_flags or ()]
         is_plain = {*(flags or ()), *modes} <= {"multi_index", "c_index", "readonly", "readwrite"}
         is_plain = is_plain and op_dtypes is None and op_axes is None and itershape is None
-        if not isinstance(op, np.ndarray) or not is_plain or not views.iterates_in_c(op, order):
+        if type(op) is not np.ndarray or not is_plain or not views.iterates_in_c(op, order):
             exceptions.refuse("this form of `np.nditer`", "Loop over `np.ndindex(x.shape)`.")
         if not op.size:
             raise ValueError("Iteration of zero-sized operands is not enabled")
@@ -196,7 +202,7 @@ def vectorize(
 
         args = [arguments[key] for key in keys]
         zero = np.zeros(np.broadcast_shapes(*[np.shape(arg) for arg in args]))
-        columns = [np.broadcast_to(arg, zero.shape).flatten() for arg in args]
+        columns = [np.broadcast_to(_plain(arg, "vectorize"), zero.shape).flatten() for arg in args]
         first = otypes[0] if otypes else _dtype_of_first(function(*[x[0] for x in columns]))
         results = [function(*[x[i].item() for x in columns]) for i in range(zero.size)]
         values = np.array(results).astype(first).reshape(zero.shape)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import operator
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -28,6 +29,7 @@ from tostatic.stage.loops import iteration
 from tostatic.stage.numbers import growth, indices, mixed, scalars, symbols
 from tostatic.stage.numbers.indices import Index, add, compare, mul, sub
 
+_VALUES = (int, float, complex, np.number, np.bool_, list, tuple, types.NoneType)
 _OUTSIDE = "`as_strided` reaches beyond its array, or between the items"
 
 
@@ -169,8 +171,9 @@ def _coordinates(
 
 def _shares(function: Callable[..., bool], a: Any, b: Any, /, max_work: object = None) -> object:
     a, b, max_work = choices.single(a), choices.single(b), bridges.constant(max_work)
-    if scalars.is_jax(a) or scalars.is_jax(b):
-        raise Refusal(f"`{function.__name__}` of a JAX array", "Compare NumPy's arrays.")
+    is_value = (issubclass(type_of(x), _VALUES) for x in (a, b) if not isinstance(x, NDArray))
+    if not all(is_value):
+        raise Refusal(f"`{function.__name__}` of these objects", "Compare plain NumPy arrays.")
     if not (isinstance(a, NDArray) and isinstance(b, NDArray)):
         return False
     is_exact = max_work != 0 and (function is np.shares_memory or max_work is not None)

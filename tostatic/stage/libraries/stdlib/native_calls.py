@@ -36,7 +36,7 @@ from tostatic.stage.core import (
     provenance,
 )
 from tostatic.stage.core.callees import Args, Effects, Group, Keywords, serves
-from tostatic.stage.core.protocol import type_of
+from tostatic.stage.core.protocol import of, type_of
 from tostatic.stage.core.terms import Mode, Rules
 from tostatic.stage.libraries.stdlib import itertools_prelude, stdlib_prelude
 from tostatic.stage.loops import iteration
@@ -231,14 +231,15 @@ def _of_ufunc(method: Method, owner: object, args: Args, kwargs: Keywords) -> ob
 def _of_array(method: Method, owner: object, args: Args, kwargs: Keywords) -> object:
     rule = {"item": array_kind.item, "tolist": stacking.tolist}.get(method.__name__)
     if rule and scalars.is_run_time(owner):
-        return rule(owner, *args)  # type: ignore[operator]
+        return rule(of(owner).as_plain(), *args)  # type: ignore[operator]
     return calls.unconverted(method, (owner, *args), kwargs, Rules.NUMPY)
 
 
 @_method(Group.METHODS(object))
 def _of_any_other(method: Method, owner: object, args: Args, kwargs: Keywords) -> object:
     base, name = method.__objclass__, method.__name__
-    if name in classes.NATIVE_METHODS and (anatomy.is_object(owner) or isinstance(owner, type)):
+    has_fields = anatomy.is_object(owner) or of(owner).as_plain() is not owner
+    if name in classes.NATIVE_METHODS and (has_fields or isinstance(owner, type)):
         return classes.NATIVE_METHODS[name](owner, *args, **kwargs)
     if method is object.__init__:
         return None
