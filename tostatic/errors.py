@@ -47,6 +47,7 @@ class Refusal(BaseException):
         self.is_limit = False
         self.origin: Any = None  # Where the culprit became a run-time value.
         self.location = location
+        self.remedies: list[Any] = []  # The guesses without which this very step would go on.
         self.loops: list[Any] = []  # The loops that it has left, innermost first.
 
 

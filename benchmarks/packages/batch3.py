@@ -1,4 +1,4 @@
-"""Economics, trends, derivatives, entropy, loudness, baselines and colour. Many use SciPy or Numba."""
+"""Economics, trends, derivatives, entropy, loudness, baselines and colour. With SciPy and Numba."""
 
 import numba
 import numpy as np

@@ -1,11 +1,12 @@
 """Ways of writing that are common in public packages, and rare in code written for a compiler."""
 
+import collections
 import warnings
 
 import numpy as np
 import pytest
 
-from tests.agreement import agree
+from tests.agreement import agree, refuses
 from tests.long_tier import long_only
 from tostatic import RunError, to_static
 
@@ -68,3 +69,61 @@ def test_a_matrix_that_is_a_list_of_lists():
 
     agree(eliminated, normals((10, 10), convert=np.ndarray.tolist), programs=2)
     agree(sorted, normals((100, 2), convert=np.ndarray.tolist), programs=2)
+
+
+def test_a_step_that_needs_a_constant_is_staged_for_each_of_a_few_values():
+    def f(x):
+        terms = min(2, len([v for v in x if v > 0]))
+        i, j = np.ogrid[0 : terms + 1, 0:terms]
+        return (i * j + x[0]).sum()
+
+    agree(f, lambda: [(np.array(x),) for x in ([1.0, 2, 3], [-1.0, 2, 0], [-1.0, 0, 0])])
+
+
+def test_only_one_path_may_have_the_right_number_of_items_to_unpack():
+    def f(x):
+        rows, columns = (x[None] if x[0] > 0 else x).shape
+        return rows + columns
+
+    agree(f, lambda: [(np.ones(3),), (-np.ones(3),)])
+
+
+@long_only
+def test_a_list_grows_without_compiling_again_beside_a_class_that_is_defined_inside(caplog):
+    def f(x):
+        result, steps = collections.namedtuple("Result", "steps"), []
+        while x > 1:
+            steps.append(x := x - 1)
+        return result(np.array(steps))
+
+    with caplog.at_level("INFO", "tostatic"):
+        agree(f, lambda: [(np.float64(3),), (np.float64(5000),)])
+    assert "making a kernel" not in caplog.text or "outgrew" not in caplog.text
+
+
+@long_only
+def test_a_function_calls_itself_on_the_rows_that_are_valid():
+    def spread(x):
+        is_one = x.ndim == 1
+        x = x[None] if is_one else x
+        count, _ = x.shape
+        if (is_valid := (x == x).all(axis=1)).all():
+            result = x.sum(axis=1)
+        else:
+            result = np.full(count, np.nan)
+            result[is_valid] = spread(x[is_valid])
+        return float(result[0]) if is_one else result
+
+    agree(spread, lambda: [(np.arange(3.0),), (np.array([1, np.nan, 2]),)])
+
+
+def test_flat_reads_an_array_of_run_time_size():
+    def f(x):
+        return x[x[:, 0] > -1].T.flat[[0, -1]]
+
+    def writes(x):
+        (kept := x[x[:, 0] > -1].T).flat[1] = 0
+        return kept
+
+    agree(f, normals((5, 2)))
+    refuses(writes, np.ones((5, 2)), match="may")

@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from tostatic.api import installed
-from tostatic.errors import ConversionError, Refusal, ToStaticError
+from tostatic.errors import ConversionError, Fault, Refusal, ToStaticError
 from tostatic.ir.program import Location
 from tostatic.runtime import tracebacks
 from tostatic.stage.core import locations
@@ -110,7 +110,8 @@ def conversion_error(
     own = [i for i, call in enumerate(calls) if not installed.package_at(call.file)]
     advice = refusal.advice
     if (start := own[-1] + 1 if own else 0) < len(calls) and verb == "compile":
-        advice = f"{_way_around(calls[start], bool(own))}\nIf you can change that code: {advice}"
+        condition = "" if isinstance(refusal, Fault) else "If you can change that code: "
+        advice = f"{_way_around(calls[start], bool(own))}\n{condition}{advice}"
     if calls and not own:
         calls = [*_callers_line(), *calls]
     what = _TRACER.sub("a run-time array", refusal.what)

@@ -151,7 +151,7 @@ def stage(
                     continue
                 if not blamed or blame.is_doubtful(refusal):
                     first = first or refusal
-                    blamed = blamed or blame.suspects(refusal)
+                    blamed = blamed or refusal.remedies or blame.suspects(refusal)
                     if FOR_KERNEL in attempt.guesses and not refusal.is_limit:
                         blamed = [FOR_KERNEL, *blamed * (not isinstance(refusal, Fault))]
                 if not blamed and not refusal.is_limit:  # A list can hold None, but no poison.
@@ -223,6 +223,8 @@ def _attempt(
         attempt.lessons.numbers.update(outside.inputs.numbers)
         name = getattr(function, "__name__", type(function).__name__)
         staged = _finish(name, value)
+        if staged.own.parts and nest.unbounded:  # A second staging would have other classes.
+            outside.stage_for_kernel()
         open_sizes.remember()
         return staged, [*positional, *named.values()]
 

@@ -169,7 +169,9 @@ def _is_same_view(view: ndarrays.NDArray, value: object) -> bool:
 
 def flattened(array: ndarrays.NDArray) -> ndarrays.NDArray:
     """What `array.flat` indexes."""
-    return views.in_shape(array, (math.prod(ndarrays.require_fixed(array, "`flat`")),))
+    if not array.is_fixed:  # A write to either is refused if the other is used afterwards.
+        return calls.apply(np.ravel, array)
+    return views.in_shape(array, (math.prod(array.capacity),))
 
 
 class FlatIterator(iteration.Cursor):

@@ -25,6 +25,7 @@ class Bet(enum.Enum):
     SIZE = "make a size of an outside array an input"
     ROOM = "give such sizes no capacity, for a kernel; or a roomy one, which seldom changes"
     MERGE = "make a run-time number of constants that differ by path"
+    WHOLE = "stage a step once, and not for each of the few values that an int may have"
     TEXT = "make one run-time string of several"
     LIMBS = "compute a reduced product again on limbs, if an int64 overflows"
     STRINGS = "keep apart the strings that a variable of a loop may be"

@@ -329,6 +329,10 @@ def unpack(value: object, shape: tuple[object, ...]) -> list[object]:
         items = _counted_out(seq, size, star, len(shape))
     else:
         items = list(map(seq.get, range(size))) if seq else items_of(value)  # type: ignore[arg-type]
+    if star == len(shape) != len(items):  # Here, so that other paths may have the right number.
+        few = f"not enough values to unpack (expected {star}, got {len(items)})"
+        many = f"too many values to unpack (expected {star})"
+        exceptions.throw(ValueError(few if len(items) < star else many))
     is_enough = len(items) >= len(shape) - (star < len(shape))
     for position, inner in enumerate(shape):
         if is_enough and isinstance(inner, tuple):

@@ -23,8 +23,19 @@ from tostatic.base.dtypes import HIGHEST, LOWEST, is_tracer
 from tostatic.errors import RunError
 from tostatic.ir.ops import INT
 from tostatic.sizes import formulas
-from tostatic.stage.core import aliases, exceptions, flow, outside, records, trace
+from tostatic.stage.core import (
+    aliases,
+    choices,
+    exceptions,
+    flow,
+    guesses,
+    locations,
+    outside,
+    records,
+    trace,
+)
 from tostatic.stage.core.join import Arrival, Join
+from tostatic.stage.core.lessons import Bet, Guess
 from tostatic.stage.core.protocol import type_of
 from tostatic.stage.core.trace import Data, Flag, Traced, recording
 from tostatic.stage.numbers import scalars, symbols
@@ -36,6 +47,7 @@ V = TypeVar("V")
 Index: TypeAlias = "int | scalars.Scalar"  # A scalar's data is then an int64.
 Arithmetic = Callable[[int, int], int]
 Linear = tuple[Any, int, int]  # `base * factor + offset`. A constant has None for its base.
+_FEW_VALUES = 8  # A step that needs a constant may be staged for each of so many.
 
 
 def is_fixed(value: Index | None) -> TypeIs[int | None]:
@@ -56,7 +68,18 @@ def require_fixed(value: Index, why: str) -> int:
     """why: what it is or does that needs a constant, as in "is the number of items"."""
     if is_fixed(value):
         return value
-    raise records.needs_constant(value, why)
+    low, high = bounds(value)
+    if high - low >= _FEW_VALUES:
+        raise records.needs_constant(value, why)
+    if guesses.make(guess := Guess(Bet.WHOLE, locations.site())):
+        refusal = records.needs_constant(value, why)
+        refusal.remedies.append(guess)  # Many callers have a better way, if it is refused.
+        raise refusal
+
+    def each_value() -> records.Choice:
+        return records.Choice(tuple((compare("eq", value, n), n) for n in range(low, high + 1)))
+
+    return choices.single_of([value.data], each_value)
 
 
 # Conversions

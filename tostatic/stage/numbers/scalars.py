@@ -105,6 +105,8 @@ class Scalar(Symbolic):
         terms = bridge.terms
         if terms.mode is Mode.KEEP or terms.keeps_numpy or (terms.keeps_numbers and self.is_python):
             return self
+        if terms.mode is Mode.CONSTANT and self.kind is int:
+            return indices.require_fixed(self, "is passed to a function that needs a constant")
         if terms.mode is Mode.CONSTANT:
             return super().to_library(bridge)
         if id(self.data) in terms.extents:

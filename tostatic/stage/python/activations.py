@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable
 from tostatic.base import jax_internals, limits
 from tostatic.errors import Refusal
 from tostatic.stage.arena import boxes
+from tostatic.stage.arrays.ndarrays import NDArray
 from tostatic.stage.core import (
     anatomy,
     choices,
@@ -69,13 +70,22 @@ class _Outermost:
         options = (option for _, option in choices.open_options(value, heap.moment()))
         return any(anatomy.is_object(x) and not heap.is_fresh(x, start) for x in options)
 
-    def hands_down_its_own(self) -> bool:
+    def stands_apart(self) -> bool:
+        """Whether the later calls are better staged without it."""
+        is_other = any(_ranks(call) != _ranks(self.call) for call, _ in self.inner[:1])
+        return is_other or self._hands_down_its_own()
+
+    def _hands_down_its_own(self) -> bool:
         """Whether it has made what all later calls share, as by `if seen is None: seen = ...`."""
         if len(self.inner) < 2:
             return False
         (second, _), (third, _) = self.inner[:2]
         shared = tuple(x for x in second.values if any(x is y for y in third.values))
         return any(heap.is_fresh(leaf, self.moment) for leaf in protocol.leaves(shared))
+
+
+def _ranks(call: Call) -> set[int]:
+    return {value.ndim for value in call.values if isinstance(value, NDArray)}
 
 
 class _Calls(PerAttempt):
@@ -178,7 +188,7 @@ def _again(call: Call, outermost: _Outermost) -> object:
         if not outermost.walks and (is_endless or work > _LONG):
             if outermost.guess and is_shared:
                 enter = Guess(Bet.ENTER, outermost.guess.subject)
-                guesses.drop(outermost.guess, *[enter] * outermost.hands_down_its_own())
+                guesses.drop(outermost.guess, *[enter] * outermost.stands_apart())
             if is_endless and work > _LONG:
                 raise flow.too_deep()
         return call.inlined()
