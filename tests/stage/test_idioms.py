@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from tests.agreement import agree, refuses
+from tests.conformance import harness
 from tests.long_tier import long_only
-from tostatic import RunError, to_static
+from tostatic import RunError, host_call, to_static
 
 
 def normals(*shapes, convert=lambda x: x):
@@ -127,3 +128,59 @@ def test_flat_reads_an_array_of_run_time_size():
 
     agree(f, normals((5, 2)))
     refuses(writes, np.ones((5, 2)), match="may")
+
+
+def test_a_shape_of_run_time_sizes_equals_no_number():
+    agree(
+        lambda x: (x[x > 0].shape == 1, x[x > 0].shape != "1", x[x > 0].shape == (1,)), normals(3)
+    )
+
+
+def test_a_factory_looks_through_the_subclasses():
+    class Cost:
+        pass
+
+    class Square(Cost):
+        power = 2
+
+    compiled = to_static(lambda x: [x**kind.power for kind in Cost.__subclasses__()])
+    assert compiled(3) == [9]
+
+    class Cube(Cost):
+        power = 3
+
+    assert compiled(3) == [9, 27]
+
+
+MEMOISED = """
+import functools
+import numpy as np
+
+seen = []
+
+@functools.cache
+def bits(n):
+    return np.array([n & 1, n >> 1 & 1])
+
+@functools.cache
+def noted(n):
+    seen.append(n)
+
+@functools.cache
+def fibonacci(n):
+    return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+"""
+
+
+def test_a_packages_memoised_function_takes_run_time_numbers(tmp_path):
+    (tmp_path / "site-packages").mkdir()
+    (path := tmp_path / "site-packages" / "theirs.py").write_text(MEMOISED)
+    theirs = harness.load(path, "memoised")
+
+    def changes_the_cached_array(n):
+        theirs.bits(n)[0] = 5
+
+    agree(lambda x: [theirs.bits(n) * 2 for n in x], lambda: [(np.arange(6),), (np.ones(6, int),)])
+    for function in (changes_the_cached_array, theirs.noted, theirs.fibonacci):
+        refuses(lambda n, f=function: f(n), np.int64(2), match="memoised")
+    assert to_static(lambda n: host_call(theirs.fibonacci, n))(np.int64(9)) == 34

@@ -16,7 +16,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from tostatic.api import installed
+from tostatic.base import installed
 from tostatic.errors import ConversionError, Fault, Refusal, ToStaticError
 from tostatic.ir.program import Location
 from tostatic.runtime import tracebacks
@@ -147,7 +147,7 @@ def _callers_line() -> list[Location]:
 def _show_all(calls: list[Location], own: int) -> list[str]:
     """Of many, the first two, the user's last, the one that it leads to, and the innermost."""
     wanted = dict.fromkeys([0, 1, own, own + 1, *reversed(range(len(calls)))])
-    kept, lines = list(wanted)[:_MOST_CALLS], list[str]()
+    kept, lines = [i for i in wanted if i < len(calls)][:_MOST_CALLS], list[str]()
     for is_kept, group in itertools.groupby(range(len(calls)), kept.__contains__):
         shown = [_show(calls[i]) for i in group]
         lines += itertools.chain(*shown) if is_kept else [f"  [{len(shown)} more calls]"]

@@ -12,25 +12,30 @@ from typing import Any
 
 import jax
 
-from tostatic.base import python_internals
+from tostatic.base import installed, python_internals
 from tostatic.errors import Refusal
 from tostatic.runtime import storage
 from tostatic.stage.containers import long_tuples, tables
 from tostatic.stage.core import (
+    anatomy,
     attempts,
     callees,
     calls,
     choices,
     exceptions,
+    flow,
     heap,
     operations,
     outside,
+    protocol,
     provenance,
+    records,
 )
 from tostatic.stage.core.attempts import guards
 from tostatic.stage.core.callees import Args, Group, Keywords, serves
 from tostatic.stage.core.protocol import type_of
 from tostatic.stage.loops import iteration
+from tostatic.stage.numbers import mixed
 from tostatic.stage.python import activations, frame, generators, prelude
 from tostatic.stage.python.invocations import Call
 from tostatic.transpile import convert, matching
@@ -138,8 +143,13 @@ def _call_memoised(function: Callable[..., object], args: Args, kwargs: Keywords
     try:
         keys = tuple(map(tables.as_key, args)), {k: tables.as_key(x) for k, x in kwargs.items()}
     except Refusal as refusal:
+        if (found := _without_its_cache(function, args, kwargs)) is not storage.UNBOUND:
+            return found
         what = f"a call of the memoised `{function.__name__}` on a value known only at run time"
-        advice = "Define it inside the compiled function, where its cache lasts for one call."
+        advice = (
+            "Define it inside the compiled function, where its cache lasts for one call, or call "
+            "it through `tostatic.host_call`."
+        )
         raise Refusal(what, advice, refusal.culprit) from None
 
     def ask() -> object:
@@ -155,6 +165,43 @@ def _call_memoised(function: Callable[..., object], args: Args, kwargs: Keywords
         return outside.bring(value, source, path)
     guards.equal(source.through(str), str(value), path)
     exceptions.throw(value.error.with_traceback(None))
+
+
+class _Uncached(attempts.PerAttempt):
+    def __init__(self) -> None:
+        self.running: set[int] = set()
+
+
+_uncached = _Uncached()
+
+
+def _without_its_cache(function: Any, args: Args, kwargs: Keywords) -> object:
+    """A package's function of numbers, if it has no effects and no recursion. Otherwise UNBOUND.
+
+    Its user cannot move it inside, and a call of the host would cost far more than it saves.
+    """
+    inner, values = getattr(function, "__wrapped__", None), (*args, *kwargs.values())
+    is_theirs = inspect.isfunction(inner) and installed.package_at(inner.__code__.co_filename)
+    are_plain = all(mixed.is_numeric(x) or operations.are_simple(x) for x in values)
+    if not (is_theirs and are_plain) or id(function) in _uncached.running:
+        return storage.UNBOUND
+    _uncached.running.add(id(function))
+    try:
+        with flow.Trial() as trial:
+            start = heap.moment()
+            result = calls.call(outside.adopt(inner, function.__name__), *args, **kwargs)
+            places = (x for x in heap.changed(start) if x.key is not heap.KNOWN)
+            has_written = any(not heap.is_fresh(place.owner, start) for place in places)
+            if has_written or any(op.name == "host_call" for op in trial.region.block.walk()):
+                trial.abandon()
+                return storage.UNBOUND
+    finally:
+        _uncached.running.remove(id(function))
+    for leaf in protocol.leaves(result):
+        if isinstance(leaf, records.Memory) or anatomy.is_object(leaf):
+            what = f"a change to what the memoised `{function.__name__}` has given"
+            heap.sealed(leaf, what, "Take a copy, and change that.")
+    return result
 
 
 @callees.rule_for(Group.CODE(python_internals.DISPATCH_CODE))

@@ -147,8 +147,8 @@ def _by_method(name: str, owner: object, method_name: str, other: object) -> obj
 
 def _declines(native: type, name: str, method_name: str, other: object) -> bool:
     """Whether a builtin type's operator would leave `other` its turn."""
-    if native is object:
-        return True
+    if native is object or (native in (int, float, complex, str) and name in ("eq", "ne")):
+        return native is object or not issubclass(type_of(other), (int, float, complex, str))
     if native in _PARTNERS and not (native in _SEQUENCES and "mul" in name):
         takes_any = method_name in ("__iadd__", "__ior__")
         return not (takes_any or isinstance(frozen_sets.thawed(other), _PARTNERS[native]))

@@ -51,7 +51,7 @@ _PURE_TYPES = (
 _PURE_MODULES = (*provenance.PURE, "datetime")
 # They look at the file system, the stack or a setting, though their modules are otherwise pure.
 _IMPURE = """abspath realpath relpath islink lexists ismount expanduser expandvars currentframe
-    stack getsource getcontext setcontext localcontext __subclasses__ register""".split()  # noqa: SIM905
+    stack getsource getcontext setcontext localcontext register""".split()  # noqa: SIM905
 Method = types.MethodDescriptorType
 MethodRule = Callable[[Method, Any, Args, Keywords], object]
 _pure = functools.partial(callees.rule_for, effects=Effects.PURE)
@@ -150,6 +150,17 @@ def _is_last_hook(method: Any) -> bool:
 @_pure(Group.BOUND_TO(type), when=_is_last_hook)
 def _last_hook(method: types.BuiltinMethodType, args: Args, kwargs: Keywords) -> object:
     return exceptions.natively(method, *args, **kwargs)
+
+
+@_pure(Group.BOUND_TO(type), when=lambda method: method.__name__ == "__subclasses__")
+@_pure(Group.NAMED("__subclasses__"))
+def _subclasses(method: Any, args: Args, kwargs: Keywords) -> object:
+    """The guards ask again. A class that is defined inside would stay among them for a while."""
+    found = exceptions.natively(method, *bridges.constant(args), **kwargs)
+    if heap.is_made(kind := args[0] if args else method.__self__) or any(map(heap.is_made, found)):
+        raise Refusal(f"`__subclasses__` of `{kind.__name__}`", "Define its subclasses outside.")
+    outside.require_answer(type.__subclasses__, kind)
+    return heap.born([outside.adopt(x, x.__name__) for x in found])
 
 
 # Filed last, so that it comes before the rows above.
