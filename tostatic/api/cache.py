@@ -25,7 +25,7 @@ from tostatic.errors import Fault, Refusal, RunError, our_fault
 from tostatic.ir.program import Location
 from tostatic.runtime import launching
 from tostatic.runtime.endings import Outgrown, located
-from tostatic.runtime.result_forms import Misfit
+from tostatic.runtime.result_forms import LastChance, Misfit
 from tostatic.stage import driver
 from tostatic.stage.core.attempts import Later, OpenAxes
 from tostatic.stage.core.lessons import ANY_SIZE, FOR_KERNEL, Lessons, TooLarge
@@ -243,7 +243,10 @@ def _room(executable: Executable) -> int:
 
 def _learn(lessons: Lessons, outgrown: Outgrown) -> str:
     """Gives the reason for compiling again."""
-    if isinstance(cause := outgrown.overflow, Misfit):
+    if isinstance(cause := outgrown.overflow, LastChance):
+        lessons.has_long_feeds = True
+        return "an iterator was too long to be kept for a retry"
+    if isinstance(cause, Misfit):
         lessons.results[cause.key] = *lessons.results.get(cause.key, ()), cause.sighting
         return "a call of the host gave a new kind of result"
     factor = 4

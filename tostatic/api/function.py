@@ -105,6 +105,8 @@ class StaticFunction(Compiled, Generic[P, R]):
                     return executable.runner.run(inputs, kept, calls)
                 except Outgrown as outgrown:
                     cache.grow(executable, outgrown)
+                    if calls:
+                        calls.require_repeatable(outgrown)
         except Refusal as refusal:
             # A retry may be refused after the first try has printed: that must not run again.
             if not may_run_plain or (calls and calls.has_recorded):

@@ -17,6 +17,7 @@ MIXED_NUMBERS = 5
 PROGRAMS = 64
 RESULT_FORMS = 8  # The kinds of result that one call of the host may give.
 RESULT_ITEMS = 1024  # A nest with more parts stays on the host. A list of numbers is one.
+REPLAY_BYTES = 2**24  # What is kept of the items of iterators, in case a call is tried again.
 GROWTH_BYTES = 2**32
 OPEN = 2**29 + 1  # The capacity of an open size, in a kernel.
 WORN_SIZES = 8  # The sizes for which a program of open sizes may give way to fixed ones.

@@ -235,13 +235,13 @@ class HostCall(Schema):
     """Calls Python, in order with other host calls. If that raises, it is a failed `check`.
 
     widened: the positions of the float32 arguments that the function is to get as float64.
-    is_transient: only other host calls take its first result.
+    transient: the positions of the results that only other host calls take.
     """
 
     arguments: list[Type] = operand(many=True)
     results: list[Type] = result(many=True)
     function: Callable[..., Any] = attr(Callable)
-    is_transient: bool = attr(bool, default=False)
+    transient: tuple[int, ...] = attr(tuple, default=())
     types: tuple[Type, ...] = attr(tuple, default=())
     widened: tuple[int, ...] = attr(tuple, default=())
     has_effect = True

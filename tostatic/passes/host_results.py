@@ -13,6 +13,8 @@ def mark_transient(program: Program) -> Program:
     ops = list(program.body.walk())
     computed_with = {id(x) for op in ops if op.name != "host_call" for x in op.inputs}
     for op in ops:
-        if op.name == "host_call" and op.outputs and id(op.outputs[0]) not in computed_with:
-            op.attrs["is_transient"] = True
+        if op.name == "host_call":
+            positions = (at for at, x in enumerate(op.outputs) if id(x) not in computed_with)
+            if transient := tuple(positions):
+                op.attrs["transient"] = transient
     return program

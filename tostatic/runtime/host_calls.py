@@ -6,19 +6,22 @@ import functools
 import itertools
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from tostatic.base import limits
 from tostatic.errors import RunError
-from tostatic.runtime import write_back
+from tostatic.runtime import reach, write_back
+from tostatic.runtime.endings import Outgrown, located
+from tostatic.runtime.feeds import Feed
 from tostatic.runtime.host_functions import Answer, HostFunction
 from tostatic.runtime.host_objects import HostObjects
 from tostatic.runtime.interrupts import Interrupts
 from tostatic.runtime.plan import Plan, Watched
 from tostatic.runtime.relay import Relay
 from tostatic.runtime.replay import Replay
-from tostatic.runtime.result_forms import Misfit
+from tostatic.runtime.result_forms import LastChance, Misfit
 from tostatic.runtime.steps import Kept, Run
 
 T = TypeVar("T")
@@ -34,19 +37,19 @@ class _Watch:
     spoiled: the error for a retry, if state has changed that only a retry would read again.
     """
 
-    def __init__(self, watched: Sequence[Watched], kept: Kept) -> None:
+    def __init__(self, watched: Sequence[Watched], kept: Kept, only_at_end: bool = False) -> None:
         self.kept, self.stamp = kept, write_back.last
         self.spoiled: RunError | None = None
-        self.small = [entry for entry in watched if not entry.is_large]
-        self.at_start = self._look([entry for entry in watched if entry.is_large])
+        self.small = [entry for entry in watched if not (entry.is_large or only_at_end)]
+        self.at_start = self._look([entry for entry in watched if entry.is_large or only_at_end])
 
     def call(self, function: HostFunction, run: Run) -> Answer:
         before, results = self._look(self.small), function.answer(run)
         self._compare(function, before)
         return results
 
-    def finish(self) -> None:
-        self._compare("host_call", self.at_start)
+    def finish(self, culprit: str) -> None:
+        self._compare(culprit, self.at_start)
 
     def _look(self, entries: Sequence[Watched]) -> list[tuple[Watched, list[object]]]:
         return [(entry, entry.look(self.kept[entry.owner])) for entry in entries]
@@ -76,10 +79,9 @@ class Server:
         if calls.spoiled:
             raise calls.spoiled
         calls.error = None
-        self.streams, self.watch = (
-            calls.streams,
-            _Watch(plan.must_stay, kept) if plan.must_stay else None,
-        )
+        self.streams = calls.streams
+        self.watch = _Watch(plan.must_stay, kept) if plan.runs_users_code else None
+        self.watches: dict[Feed, _Watch] = {}
         if plan.may_outgrow and not calls.replay:
             calls.replay = Replay()
         elif calls.replay:
@@ -96,18 +98,22 @@ class Server:
                 return function.results(noted, run)
             if interrupts.raised and not self.plan.polls:  # Only a failed call can stop it.
                 raise interrupts.raised[0]
-            if is_transient := function in self.plan.transient:
-                streams.pop(streams.latest.pop(function, -1), None)
+            if transient := self.plan.transient.get(function):
+                for number in streams.latest.pop(function, ()):
+                    streams.pop(number, None)
             if function.is_users:
                 streams.flush()
-            interrupts.is_open = function.is_users
-            watch = self.watch if function.is_users else None
-            answer = watch.call(function, run) if watch else function.answer(run)
+            if feed := function.feed:
+                answer = self._next_item(function, feed, run)
+            else:
+                interrupts.is_open = function.is_users
+                watch = self.watch if function.is_users else None
+                answer = watch.call(function, run) if watch else function.answer(run)
             if replay and self.plan.may_outgrow:
                 replay.note(function, answer)
             results = function.results(answer, run)
-            if is_transient and not (function.catches and results[-1] >= 0):
-                streams.latest[function] = int(results[0])
+            if transient:
+                streams.latest[function] = [int(results[at]) for at in transient]
             return results
         except BaseException as error:
             self.calls.error = error
@@ -115,15 +121,46 @@ class Server:
         finally:
             interrupts.is_open = False
 
+    def _next_item(self, function: HostFunction, feed: Feed, run: Run) -> Answer:
+        replay = cast(Replay, self.replay)
+        if feed not in self.watches:
+            self.watches[feed] = _Watch(self._within_reach(feed), self.kept, only_at_end=True)
+        if feed.is_in_loop and replay.size > limits.REPLAY_BYTES:
+            if not feed.is_prepared:
+                raise LastChance
+            replay.forget()
+        self.interrupts.is_open = True
+        answer = function.next_item(feed, run, must_copy=replay.is_complete)
+        self.interrupts.is_open = False
+        return answer
+
+    def _within_reach(self, feed: Feed) -> list[Watched]:
+        """What the program reads, and its iterator might change."""
+        plan, iterator = self.plan, self.kept[feed.position]
+        if (behaviour := reach.behaviour_of(iterator)) not in feed.entangled:
+            has = reach.Reach(iterator).has
+            for write in plan.writes if feed.may_follow_writes else ():
+                if has(self.kept[write.owner], write.key):
+                    raise RunError(
+                        f"`{feed.path}` can reach `{write.path}`, and would not see how the "
+                        "compiled function changes that. Call the generator function inside."
+                    )
+            places = [(self.kept[x.owner], x.key) for x in plan.must_stay]
+            feed.entangled[behaviour] = [at for at, place in enumerate(places) if has(*place)]
+        return [plan.must_stay[at] for at in feed.entangled[behaviour]]
+
     def finish(self) -> None:
         """When the run is over."""
         if self.replay:
             self.replay.close()
         if self.streams.owed:
             self.streams.hold(self.streams.owed.values())
-        if self.watch and (not self.calls.error or isinstance(self.calls.error, Misfit)):
-            self.watch.finish()
-            self.calls.spoiled = self.watch.spoiled
+        if not self.calls.error or isinstance(self.calls.error, Misfit):
+            culprits = {f"next({feed.path})": watch for feed, watch in self.watches.items()}
+            for culprit, watch in {"host_call": self.watch, **culprits}.items():
+                if watch:
+                    watch.finish(culprit)
+                    self.calls.spoiled = self.calls.spoiled or watch.spoiled
 
 
 class HostCalls:
@@ -137,7 +174,18 @@ class HostCalls:
 
     @property
     def has_recorded(self) -> bool:
-        return bool(self.replay and self.replay.entries)
+        return bool(self.replay and (self.replay.entries or not self.replay.is_complete))
+
+    def require_repeatable(self, outgrown: Outgrown) -> None:
+        if self.replay and not self.replay.is_complete:
+            is_item = isinstance(outgrown.overflow, Misfit)
+            what = "a new kind of item or result came" if is_item else "a capacity was outgrown"
+            error = RunError(
+                f"{what} after iterators had given over {limits.REPLAY_BYTES:,} bytes, which is "
+                "all that is kept for a retry. The call has written nothing, and its items are "
+                "gone. The next call will allow for this."
+            )
+            raise located(error, outgrown.location) from None
 
     def during(
         self, launch: Callable[[np.int32], T], plan: Plan, kept: Kept, interrupts: Interrupts

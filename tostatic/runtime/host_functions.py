@@ -14,6 +14,7 @@ from tostatic.base import dtypes
 from tostatic.errors import RunError
 from tostatic.ir.program import Location, Type
 from tostatic.runtime import changes, steps, tracebacks
+from tostatic.runtime.feeds import Feed, next_box
 from tostatic.runtime.result_forms import NOTHING, Form, Outcome
 
 Flatten = Callable[[Any, steps.Run], list[np.ndarray]]  # Turns a real result into arrays.
@@ -51,6 +52,7 @@ class HostFunction:
     modes: those of NumPy's error modes that the function has set.
     is_pure: it changes nothing, so a retry makes it again.
     is_alone: it is pure and needs only its arrays, so a kernel needs no server for it.
+    feed: it takes the next item of one of the caller's iterators.
     """
 
     name: str
@@ -69,6 +71,7 @@ class HostFunction:
     modes: dict[str, Any]
     is_pure: bool = False
     is_alone: bool = False
+    feed: Feed | None = None
 
     def __post_init__(self) -> None:
         where = self.location or Location("<compiled>", 1, "")
@@ -80,6 +83,12 @@ class HostFunction:
     @property
     def is_padded(self) -> bool:
         return any(map(any, self.open_axes))
+
+    @property
+    def kept_positions(self) -> list[int]:
+        """Of the results that number something on the host."""
+        is_learnt = isinstance(form := self.flatten, Form)
+        return [*cast(Form, form).kept_positions()] if is_learnt else [0] * (form is keep)
 
     def __call__(self, run: steps.Run) -> list[np.ndarray]:
         return self.results(self.answer(run), run)
@@ -100,14 +109,7 @@ class HostFunction:
             with jax.enable_x64(self.x64), np.errstate(**self.modes) if self.modes else _AS_IT_IS:
                 result = self.caller(function, args, dict(named))
         except BaseException as error:
-            if self.catches and isinstance(self.flatten, Form):
-                return Outcome(NOTHING, (), error)
-            if self.catches:
-                return [*(np.zeros(x.shape, x.dtype) for x in self.types[:-1]), *keep(error, run)]
-            if not self.is_handled or not isinstance(error, Exception):
-                raise
-            problem = f"`{self.name}` raised {error!r} on the host"
-            raise RunError(f"{problem}, where no compiled `try` or `with` can see it") from error
+            return self._failed(error, run)
         again = steps.Run(run.values, run.kept, run.streams)
         if self.is_users and changes.differ(given, self.build(again), set()):
             raise RunError(
@@ -117,6 +119,25 @@ class HostFunction:
         if isinstance(self.flatten, Form):
             return result
         return self.fitted(self.flatten(result, run) + [np.asarray(-1)] * self.catches)
+
+    def next_item(self, feed: Feed, run: steps.Run, must_copy: bool) -> Answer:
+        """As `answer`, with none of the work that an iterator does not need."""
+        try:
+            with np.errstate(**self.modes) if self.modes else _AS_IT_IS:
+                box = self.caller(next_box, (run.kept[feed.position],), {})
+        except BaseException as error:
+            return self._failed(error, run)
+        return feed.outcome(box, must_copy)
+
+    def _failed(self, error: BaseException, run: steps.Run) -> Answer:
+        if self.catches and isinstance(self.flatten, Form):
+            return Outcome(NOTHING, (), error)
+        if self.catches:
+            return [*(np.zeros(x.shape, x.dtype) for x in self.types[:-1]), *keep(error, run)]
+        if not self.is_handled or not isinstance(error, Exception):
+            raise error
+        problem = f"`{self.name}` raised {error!r} on the host"
+        raise RunError(f"{problem}, where no compiled `try` or `with` can see it") from error
 
     def _with_jax_arrays(self, values: Sequence[Any]) -> list[Any]:
         values = list(values)

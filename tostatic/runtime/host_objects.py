@@ -20,16 +20,16 @@ class HostObjects(dict[int, Any]):
     entered: the managers of the `with` blocks that the program is in. It skips their ends if it
         stops early, so the call sees to those.
     held: the locks that the call keeps until it has stored its writes. owed: those it takes then.
-    latest: for each transient host function, the number of what it has made last.
+    latest: for each transient host function, the numbers of what it has made last.
     """
 
     def __init__(self) -> None:
         self.entered: list[Any] = []
         self.held: list[Any] = []
         self.owed: dict[int, Any] = {}
-        self.latest: dict[Hashable, int] = {}
+        self.latest: dict[Hashable, list[int]] = {}
         self._files: weakref.WeakSet[io.IOBase] | None = None
-        self._numbers = itertools.count()
+        self._numbers = itertools.count(1)  # A result that is not given is 0.
 
     def add(self, value: object) -> int:
         self[number := next(self._numbers)] = value

@@ -5,14 +5,14 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
-from collections.abc import Callable, Hashable, Sequence, Set
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from tostatic.base.checks import Failure
 from tostatic.ir.failures import Overflow, split_status
 from tostatic.ir.ops import is_polled
 from tostatic.ir.program import Location, Op, Var
-from tostatic.runtime.host_functions import HostFunction, keep
+from tostatic.runtime.host_functions import HostFunction
 from tostatic.runtime.result_forms import Form
 from tostatic.runtime.steps import Build
 
@@ -52,6 +52,7 @@ class Watched(NamedTuple):
     path: str
     is_read_after_call: bool
     is_large: bool
+    key: Hashable
 
 
 class Link(NamedTuple):
@@ -127,7 +128,8 @@ class Plan:
     has_handlers: the program may go on after Ctrl-C.
     only_read: the inputs that are NumPy arrays of the caller's, and that it does not write to.
     locks: the positions, among the kept objects, of those that a call holds from start to end.
-    transient: the host functions whose last object is of no use once they are called again.
+    transient: for a host function, the positions of the objects among its results that are of no
+        use once it is called again.
     """
 
     endings: list[Ending]
@@ -139,7 +141,7 @@ class Plan:
     locks: Sequence[int] = ()
     stops: Sequence[Stop] = ()
     host_functions: Sequence[HostFunction] = ()
-    transient: Set[HostFunction] = frozenset()
+    transient: Mapping[HostFunction, Sequence[int]] = dataclasses.field(default_factory=dict)
     polls: bool = False
     has_handlers: bool = False
 
@@ -149,7 +151,7 @@ class Plan:
             self,
             stops=list(map(Stop.of, ops)),
             host_functions=[op.attrs["function"] for op in ops if op.name == "host_call"],
-            transient={op.attrs["function"] for op in ops if _is_transient(op)},
+            transient={op.attrs["function"]: at for op in ops if (at := _transient(op))},
             polls=polls,
             has_handlers=has_handlers,
         )
@@ -168,13 +170,16 @@ class Plan:
         return any(stop.may_outgrow for stop in self.stops)
 
     @functools.cached_property
+    def runs_users_code(self) -> bool:
+        """Apart from iterators."""
+        return any(x.is_users and not x.feed for x in self.host_functions)
+
+    @functools.cached_property
     def must_stay(self) -> list[Watched]:
         """A retry with more capacity reads everything again."""
         return [x for x in self.watched if x.is_read_after_call or self.may_outgrow]
 
 
-def _is_transient(op: Op) -> bool:
-    if not op.attrs.get("is_transient"):
-        return False
-    flatten = op.attrs["function"].flatten
-    return flatten is keep or (isinstance(flatten, Form) and flatten.begins_with_object)
+def _transient(op: Op) -> list[int]:
+    positions = op.attrs.get("transient", ())
+    return [at for at in positions if at in op.attrs["function"].kept_positions]

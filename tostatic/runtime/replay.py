@@ -24,6 +24,7 @@ Arrays = list[np.ndarray]
 TAG_AT, WIDTH = 8, 12
 LONGEST_DRAW = 1024  # In numbers.
 _LARGEST_REEL = 2**24
+_ENTRY = 512  # The bytes of one, apart from the data of its arrays.
 
 
 def tag_of(function: HostFunction) -> int:
@@ -36,6 +37,7 @@ class Replay:
 
     marks: three addresses that a kernel shares: where it is on the tape, how far it may read, and
         how far it may write. For a draw that passes both limits, it must ask the host.
+    size: about how many bytes it holds. is_complete: it has not given up keeping them.
     """
 
     def __init__(self) -> None:
@@ -45,6 +47,12 @@ class Replay:
         self._pending = collections.deque(self.entries)
         self._reels: list[np.ndarray] = []
         self._free = range(0)
+        self.size, self.is_complete = 0, True
+
+    def forget(self) -> None:
+        """From now on, there can be no retry."""
+        self.entries.clear()
+        self.size, self.is_complete = 0, False
 
     def rewind(self) -> None:
         self.close()
@@ -53,7 +61,7 @@ class Replay:
 
     def close(self) -> None:
         """Make an entry of what the kernel has written since the last one."""
-        if self.marks[2] and (here := self.marks[0]) > self._free.start:
+        if self.is_complete and self.marks[2] and (here := self.marks[0]) > self._free.start:
             self.entries.append(range(self._free.start, here))
             self._free = range(here, self._free.stop)
 
@@ -63,17 +71,25 @@ class Replay:
         if self._is_taped:
             self.close()
             self.provide_tape()
+        if not self.is_complete:
+            return
         self.entries.append((function.location, results))
+        self.size += _ENTRY
+        for leaf in results.leaves if type(results) is Outcome else results:
+            self.size += getattr(leaf, "nbytes", 0)
 
     def provide_tape(self) -> None:
         """Nothing changes while the kernel has entries to read, or tape that it is writing."""
         self._is_taped = True
         is_writing = self.marks[2] and self.marks[0] > self._free.start
-        if self.is_replaying or is_writing:
+        if not self.is_complete and self._reels:  # The kernel writes over the last one.
+            self._free = range(start := self._reels[-1].ctypes.data, start + self._reels[-1].size)
+        elif self.is_replaying or is_writing:
             return
         if len(self._free) < WIDTH * LONGEST_DRAW:
             reel = np.empty(min(2 ** (16 + len(self._reels)), _LARGEST_REEL), np.uint8)
             self._reels.append(reel)
+            self.size += reel.size
             self._free = range(start := reel.ctypes.data, start + reel.size)
         self.marks[:] = [self._free.start, 0, self._free.stop]
 

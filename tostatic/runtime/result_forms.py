@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import sys
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -77,6 +77,13 @@ class Misfit(RunError):
         self.key, self.sighting = key, sighting
 
 
+class LastChance(Misfit):
+    """No more can be kept for a retry. One is made now, by a program that should need no other."""
+
+    def __init__(self) -> None:
+        super().__init__("next", None, NOTHING)
+
+
 @dataclasses.dataclass(eq=False)
 class Observed:
     """Calls a function with these arguments and keywords, for its `Outcome`."""
@@ -111,7 +118,7 @@ def taken_apart(
                 is_held = is_held or not value.flags.writeable or has_held_base(value)
                 is_view = is_held and any(np.may_share_memory(x, value) for x in given)
                 role: Role = "view" if is_view else "numpy"
-                part = Part(role, value.dtype, _order_of(value), value.ndim)
+                part = Part(role, value.dtype, order_of(value), value.ndim)
                 leaf = value.copy() if is_held else value
                 facts.extend(value.shape)
         elif value is None or value is NotImplemented:
@@ -150,7 +157,7 @@ def has_held_base(array: np.ndarray) -> bool:
     return not is_plain or next(map(sys.getrefcount, [array.base])) > IN_ONE_LIST + 1
 
 
-def _order_of(array: np.ndarray) -> tuple[int, ...] | None:
+def order_of(array: np.ndarray) -> tuple[int, ...] | None:
     """Its axes from the outermost in memory, unless that is C's order."""
     if array.ndim < 2 or array.flags.c_contiguous:
         return None
@@ -175,7 +182,10 @@ class Variant:
 
     ties: for each fact, the first one to which it has always been equal. That may be itself.
     fixed: by position, the facts that have never changed. given: how many sizes the call is given.
+    only: if it has a program for just some sizes, the positions of those, and their values.
     """
+
+    only: tuple[Sequence[int], set[tuple[Any, ...]]] | None = None
 
     def __init__(self, sightings: Sequence[Sighting], given: int) -> None:
         self.parts, self.given = sightings[0].parts, given
@@ -206,6 +216,8 @@ class Variant:
         for at, other in self._pairs:
             if facts[at] != facts[other]:
                 return False
+        if self.only and tuple([facts[at] for at in self.only[0]]) not in self.only[1]:
+            return False
         return sighting.held <= self.held
 
 
@@ -236,6 +248,7 @@ class Form:
         for number, (variant, slots) in enumerate(variants):
             self._by_parts[variant.parts] = number, variant, start, slots
             start += len(slots)
+        self._last: tuple[Sighting | None, Any] = None, None
 
     @property
     def keeps_objects(self) -> bool:
@@ -246,24 +259,30 @@ class Form:
             for part, start in zip(variant.parts, variant.starts)
         )
 
-    @property
-    def begins_with_object(self) -> bool:
-        if len(self.variants) != 1 or not self.slots or self.slots[0].is_fact:
-            return False
-        return self.variants[0].parts[self.slots[0].position].role == "object"
+    def kept_positions(self) -> Iterator[int]:
+        """Of the results that number something on the host."""
+        for _, variant, start, slots in self._by_parts.values():
+            for at, (position, is_fact, *_) in enumerate(slots, start):
+                if is_fact and type(variant.columns[position][0]) is str:
+                    yield at
+                elif not is_fact and variant.parts[position].role == "object":
+                    yield at
 
-    def blanks(self) -> list[np.ndarray]:
+    def blanks(self, start: int = 0, stop: int | None = None) -> list[np.ndarray]:
         def sizes(slot: Slot) -> list[int]:
             return [0 if is_open else n for n, is_open in zip(slot.shape, slot.open_axes)]
 
-        return [np.zeros(sizes(slot), slot.dtype) for slot in self.slots]
+        return [np.zeros(sizes(slot), slot.dtype) for slot in self.slots[start:stop]]
 
     def results(self, outcome: Outcome, streams: Any) -> list[np.ndarray]:
         """An array that has outgrown its capacity is cut, and a check of its size follows."""
         sighting, leaves = outcome[:2]
-        found = self._by_parts.get(sighting.parts)
-        if not (found and found[1].covers(sighting)):
-            raise Misfit(self.name, self.key, sighting)
+        last, found = self._last
+        if sighting is not last:
+            found = self._by_parts.get(sighting.parts)
+            if not (found and found[1].covers(sighting)):
+                raise Misfit(self.name, self.key, sighting)
+            self._last = sighting, found
         number, _, start, slots = found
         results = []
         for position, is_fact, shape, dtype, open_axes in slots:
@@ -279,5 +298,6 @@ class Form:
             results.append(array)
         if not self.is_numbered:
             return results
-        blanks = self.blanks()
-        return [np.asarray(number), *blanks[1:start], *results, *blanks[start + len(results) :]]
+        if len(results) + 1 < len(self.slots):
+            results = [*self.blanks(1, start), *results, *self.blanks(start + len(results))]
+        return [np.asarray(number), *results]

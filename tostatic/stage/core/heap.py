@@ -100,7 +100,7 @@ class _Journal(PerAttempt):
         self.entries: list[Place | None] = []
         self.places: dict[int, dict[Hashable, Place]] = {}
         self.births: dict[int, Birth] = {}
-        self.sealed: dict[int, tuple[object, str, str]] = {}
+        self.sealed: dict[int, tuple[object, str, str, object]] = {}
         self.place_count = 0
         self.start: Region | None = None
 
@@ -165,8 +165,9 @@ def sealed(
     owner: V,
     what: str = "a change to a closure or its variables, once that is kept in a nested object",
     advice: str = "Keep what changes in an object's attribute or in a list.",
+    culprit: object = None,
 ) -> V:
-    journal.sealed[id(owner)] = owner, what, advice
+    journal.sealed[id(owner)] = owner, what, advice, culprit
     return owner
 
 

@@ -102,6 +102,7 @@ class Lessons:
     image_room: the size of the inputs for those: of the cells under None, and of each pool.
     results: for a call of the host, the real results that its form did not cover.
     is_for_kernel: each attempt makes the guess `FOR_KERNEL` at its start.
+    has_long_feeds: iterators have given more than is kept for a retry, so programs must need none.
     """
 
     dropped: set[Guess] = dataclasses.field(default_factory=set)
@@ -125,6 +126,7 @@ class Lessons:
     results: dict[Hashable, tuple[Sighting, ...]] = dataclasses.field(default_factory=dict)
 
     is_for_kernel: bool = False
+    has_long_feeds: bool = False
     stagings: int = 0
 
     def keep_fixed(self, names: Sequence[str], why: str) -> None:

@@ -22,6 +22,7 @@ _RESERVED = 2**16  # Beyond this, a bound that is seldom reached is no good as a
 FIRST_CAPACITY = 64
 BOUNDLESS = 2**40  # The capacity of what a kernel grows itself. No machine could hold so much.
 _FIRST_BYTES = 2**24  # Large items get less room at first.
+_FED_ITEMS, _FED_BYTES = 2**18, 2**26
 
 
 @dataclasses.dataclass(eq=False)
@@ -32,6 +33,7 @@ class Loop:
     growing: for a growing list's place, by serial, how many of its values set the capacity.
     draft: during the first attempt, its trace. is_rough: a loop in that draft was cut short.
     points: the `yield`s at which its trips have left generators.
+    is_fed: it takes items from one of the caller's iterators.
     """
 
     site: Site
@@ -46,6 +48,7 @@ class Loop:
     has_capacity: bool = False
     draft: Builder | None = None
     is_rough: bool = False
+    is_fed: bool = False
     points: set[Hashable] = dataclasses.field(default_factory=set)
 
     @property
@@ -64,6 +67,8 @@ class Loop:
         if most > _RESERVED and not self.exact and not self.options.max_steps or most == math.inf:
             nest.unbounded.add(self.site)
             most = max(min(FIRST_CAPACITY, _FIRST_BYTES // max(item_bytes, 1)), 2 * first, 4)
+            if self.is_fed and attempt.lessons.has_long_feeds:  # No retry could give it more.
+                most = max(most, min(_FED_ITEMS, _FED_BYTES // max(item_bytes, 1)))
         return scaled(max(int(most), 1), self.site)
 
 

@@ -62,5 +62,5 @@ class Reads:
             path = storage.path_to(name, key).removesuffix(f".{storage.CELL}")
             look, position = (functools.partial(changes.look, key, part), guards.keep(source))
             is_large = part is WHOLE and size > _LARGE
-            entries.append(Watched(position, look, path, moment >= self.since, is_large))
+            entries.append(Watched(position, look, path, moment >= self.since, is_large, key))
         return entries

@@ -19,6 +19,7 @@ from tostatic.base import python_internals, spec
 from tostatic.ir.ops import INT
 from tostatic.ir.program import Type
 from tostatic.runtime import call_sites, host_functions
+from tostatic.runtime.feeds import Feed
 from tostatic.runtime.host_functions import Flatten, HostFunction
 from tostatic.runtime.library_calls import LibraryCall, Operands
 from tostatic.runtime.result_forms import Form
@@ -70,6 +71,7 @@ class Call(NamedTuple):
     is_draw: whether it only draws random numbers, which any thread may do.
     is_pure: whether it changes nothing. Any thread may make it too, and a retry makes it again.
     is_routine: whether it is a library's, and so heeds error modes and filters of warnings.
+    feed: for a step of one of the caller's iterators, what makes it.
     """
 
     function: Function
@@ -80,6 +82,7 @@ class Call(NamedTuple):
     is_draw: bool = False
     is_pure: bool = False
     is_routine: bool = False
+    feed: Feed | None = None
 
     @property
     def name(self) -> str:
@@ -109,7 +112,7 @@ def emit(
     flags = follows_writes, is_handled, catches, open_axes, call.is_users, is_draw, caller.x64
     modes = error_modes.changed_modes() if call.is_users or call.is_routine else {}
     host = HostFunction(call.name, build, flatten, given, recipe.jax_arrays, where, *flags, modes)
-    host.is_pure = call.is_pure
+    host.is_pure, host.feed = call.is_pure, call.feed
     needs_run = is_handled or recipe.uses_outside or recipe.jax_arrays
     if isinstance(flatten, Form) and call.is_pure and not (is_strict or needs_run):
         host.is_alone = not flatten.keeps_objects

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -61,6 +61,7 @@ def learnt(
     sightings: Sequence[Sighting],
     given: Given = Given(),  # noqa: B008
     use: Callable[..., object] = lambda value: value,
+    layout: Callable[[Sequence[Sighting], Given, str], Layout] | None = None,
 ) -> object:
     """Record a call that gives an `Outcome`, and stage `use(*its box)`.
 
@@ -73,7 +74,7 @@ def learnt(
     if len(groups) > limits.RESULT_FORMS:
         what = f"`{call.name}`, which has given over {limits.RESULT_FORMS} kinds of result"
         raise Refusal(what, "Have it give arrays of one dtype and rank, in nests of one form.")
-    layouts = [_Layout(Variant(x, len(given.sizes)), given, call.name) for x in groups.values()]
+    layouts = [(layout or Layout)(x, given, call.name) for x in groups.values()]
     form = Form(call.name, key, [(x.variant, x.slots) for x in layouts])
     types = [Type(slot.shape, slot.dtype) for slot in form.slots]
     results = iter(effects.emit(call, types, form, [slot.open_axes for slot in form.slots]))
@@ -85,7 +86,7 @@ def learnt(
     def from_here(at: int) -> object:
         is_taken = at == len(layouts) - 1 or number == at
         return flow.branch(
-            is_taken, lambda: use(*layouts[at].staged(own[at])), lambda: from_here(at + 1)
+            is_taken, lambda: layouts[at].passed_to(use, own[at]), lambda: from_here(at + 1)
         )
 
     return from_here(0)
@@ -93,15 +94,18 @@ def learnt(
 
 def constants(outcome: Outcome, given: Given, name: str) -> list[object]:
     """The staged box of an outcome that every run would have."""
-    layout = _Layout(Variant([outcome.sighting], 0), given, name)
+    layout = Layout([outcome.sighting], given._replace(sizes=()), name)
     leaves = (np.array(outcome.leaves[x.position], x.dtype, order="C") for x in layout.slots)
     return layout.staged(list(leaves))
 
 
-class _Layout:
+class Layout:
     """The results of the op for one variant, and the staged values that they make."""
 
-    def __init__(self, variant: Variant, given: Given, name: str) -> None:
+    def __init__(self, sightings: Sequence[Sighting], given: Given, name: str) -> None:
+        self.take(Variant(sightings, len(given.sizes)), given, name)
+
+    def take(self, variant: Variant, given: Given, name: str) -> None:
         self.variant, self.given, self.name, self.site = variant, given, name, locations.site()
         self.capacities = {at: size.capacity for at, size in enumerate(given.sizes)}
         self.slots = [Slot(at, True) for at in variant.open]
@@ -128,18 +132,26 @@ class _Layout:
 
     def _capacity(self, at: int, ndim: int) -> int:
         if (at := self.variant.ties[at]) not in self.capacities:
-            nesting.nest.unbounded.add(self.site)
-            first = max(*self.variant.columns[at], nesting.FIRST_CAPACITY // ndim**2, 1)
-            self.capacities[at] = nesting.scaled(first, self.site)
+            self.capacities[at] = self.first_capacity(at, ndim)
+            if not self.variant.only:
+                nesting.nest.unbounded.add(self.site)
+                self.capacities[at] = nesting.scaled(self.capacities[at], self.site)
         return self.capacities[at]
 
-    def staged(self, results: Sequence[Any]) -> list[object]:
+    def first_capacity(self, at: int, ndim: int) -> int:
+        return max(*self.variant.columns[at], nesting.FIRST_CAPACITY // ndim**2, 1)
+
+    def passed_to(self, use: Callable[..., object], results: Sequence[Any]) -> object:
+        return use(*self.staged(results))
+
+    def staged(self, results: Sequence[Any], known: Mapping[int, int] = {}) -> list[object]:
+        """known: the open sizes that a branch has decided."""
         facts: dict[int, Any] = {at: size.value for at, size in enumerate(self.given.sizes)}
         leaves: dict[int, Any] = {}
         for slot, data in zip(self.slots, results):
             (facts if slot.is_fact else leaves)[slot.position] = data
         for at in self.variant.open:
-            facts[at] = self._open_fact(at, facts[at])
+            facts[at] = known[at] if at in known else self._open_fact(at, facts[at])
         fixed, ties = self.variant.fixed, self.variant.ties
         self.facts: list[Any] = [fixed.get(at, facts.get(x)) for at, x in enumerate(ties)]
         self.leaves, positions = leaves, iter(range(len(self.variant.parts)))
@@ -157,6 +169,10 @@ class _Layout:
         part = self.variant.parts[position]
         data: Any = self.leaves.get(position)
         facts = [self.facts[at] for at in self._facts(position)]
+        if data is not None and part.ndim:
+            pairs = zip(facts, data.shape)
+            shape = tuple(size if type(size) is int else most for size, most in pairs)
+            data = data if shape == data.shape else jax.lax.slice(data, [0] * part.ndim, shape)
         made: Any
         match part.role:
             case "constant":
@@ -196,7 +212,10 @@ class _Layout:
     def _seal_if_held(self, position: int, owner: object) -> None:
         """The program has a copy, so a write would not reach whatever else refers to it."""
         if position in self.variant.held:
-            heap.sealed(owner, _HELD[0].format(self.name), _HELD[1])
+            heap.sealed(owner, _HELD[0].format(self.name), _HELD[1], self.blame_for_change())
+
+    def blame_for_change(self) -> object:
+        return None
 
 
 # `host_call`

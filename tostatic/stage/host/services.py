@@ -224,11 +224,13 @@ class Outside(_Described, PlainObject[Any]):
 # Blocks
 
 
-def require_own_run() -> None:
-    """Only the end of our own run can clean up after a failure."""
+def require_own_run(
+    what: str = "a block that holds a file, a lock or a progress bar",
+    advice: str = "Put the block around the transformation.",
+) -> None:
+    """Only our own run can be tried again, or clean up after a failure."""
     if caller.is_transformed or recording.builder is not recording.root:
-        what = "a block that holds a file, a lock or a progress bar beneath a JAX transformation"
-        raise Refusal(what, "Put the block around the transformation.")
+        raise Refusal(f"{what} beneath a JAX transformation", advice)
     outside.require_tracing(False)
 
 

@@ -93,6 +93,10 @@ class StagedIterator(Kind, Iterator[Any]):
         """The next item, or `end(result)`."""
         raise NotImplementedError
 
+    def hand_next(self, body: Body, end: End) -> object:
+        """`body` of the next item. An iterator may stage that once for each kind of item."""
+        return body(step(self, end))
+
     def may_push(self) -> bool:
         return False
 
@@ -269,13 +273,15 @@ def each(value: object, body: Body, cells: dict[str, types.CellType] | None = No
     return choices.deciding(lambda: run(choices.single(value)))
 
 
-def _step_through(iterator: object, body: Body, loop: Loop, done: flow.Target) -> None:
+def _step_through(iterator: Any, body: Body, loop: Loop, done: flow.Target) -> None:
     def end(result: object) -> NoReturn:
         raise flow.Jump(done, result)
 
     def trip() -> None:
-        body(step(iterator, end))
+        iterator.hand_next(body, end) if is_ours else body(step(iterator, end))
 
+    if (is_ours := isinstance(iterator, StagedIterator)) and not iterator.fields:
+        return rolling.roll_while(loop, True, lambda: True, trip)  # Only a run knows its end.
     rolling.while_loop(loop, lambda: True, trip)
 
 

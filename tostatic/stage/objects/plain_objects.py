@@ -127,6 +127,8 @@ class PlainObject(attributes.AttributeOwner[V]):
             # A proxy would pass for a constant wherever `isinstance` is asked.
             proxy = f"`{path}`, which is a {type(value).__name__} and no plain array"
             return Poison(proxy, "Pass what it stands for.")
+        if isinstance(value, Iterator) and not (self.is_open or provenance.is_stream(value)):
+            return calls.apply(bring_iterator, found)
         # The host is given each call's own stream, or object of SciPy's.
         is_hosts = (
             provenance.is_stream(value) or provenance.package_of(type(value)) == provenance.SCIPY
@@ -187,6 +189,11 @@ class PlainObject(attributes.AttributeOwner[V]):
     def _is_partial(self) -> bool:
         """One cannot be made blank and then filled."""
         return isinstance(self.value, functools.partial)
+
+
+def bring_iterator(found: Found) -> object:
+    """The staged form of one whose state we cannot see. Its row is with the host's."""
+    raise NotImplementedError
 
 
 def require_type(found: Found) -> None:

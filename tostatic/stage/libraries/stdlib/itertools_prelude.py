@@ -69,10 +69,11 @@ def chain_from(_: object, iterables: Iterable[Values]) -> Iterator[object]:
 def islice(iterable: Values, *ends: int | None) -> Iterator[object]:
     part = slice(*ends)
     start, step = part.start or 0, part.step or 1
-    for i, item in enumerate(() if part.stop == 0 else iterable):
+    stop = part.stop
+    for i, item in enumerate(() if stop == 0 and start == 0 else iterable):
         if i >= start and (i - start) % step == 0:
             yield item
-        if part.stop is not None and i + 1 >= part.stop:
+        if stop is not None and i + 1 >= stop and i + 1 >= start:
             return
 
 
