@@ -7,6 +7,7 @@ a short one. With more shapes it is staged for the first, and for sizes that are
 from __future__ import annotations
 
 import functools
+import types
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -27,6 +28,8 @@ from tostatic.stage.core.records import Poison
 from tostatic.stage.host import results, services
 from tostatic.stage.host.effects import Call
 from tostatic.stage.host.results import Given, Layout
+from tostatic.stage.host.services import NOTHING
+from tostatic.stage.loops import iteration
 from tostatic.stage.loops.iteration import NEXT, Body, End, Request, StagedIterator
 from tostatic.stage.numbers import indices, open_sizes
 from tostatic.stage.objects import plain_objects
@@ -74,6 +77,13 @@ class OutsideIterator(StagedIterator):
     def to_library(self, bridge: Bridge) -> NoReturn:
         what = f"handing the iterator `{self.found.path}` to code that we do not convert"
         raise Refusal(what, "Take its items with `for` or `next`.")
+
+    def delegated_to(self, body: Body) -> object:
+        """`yield from self`. A generator is closed with the one that delegates to it."""
+        if self.python_type is not types.GeneratorType:
+            return iteration.each(self, body)
+        close = Call(types.GeneratorType.close, (self,), {}, may_raise=True)
+        return services.until_left(lambda: iteration.each(self, body), lambda: NOTHING(close))
 
     def advance(self, end: End, request: Request = NEXT) -> object:
         return self.hand_next(lambda item: item, end)

@@ -234,11 +234,11 @@ def require_own_run(
     outside.require_tracing(False)
 
 
-def until_left(body: Callable[[], object], leave: Callable[[], None]) -> None:
+def until_left(body: Callable[[], object], leave: Callable[[], object]) -> object:
     """`try: body() finally: leave()`, which failed checks and host calls need not branch to."""
-    outcome = flow.block(lambda _: (body(), None)[1], "jumps")
+    outcome = flow.block(lambda _: body(), "jumps")
     leave()
-    choices.split(outcome, lambda jump: flow.resume(jump) if type(jump) is Leaving else None)
+    return choices.split(outcome, lambda x: flow.resume(x) if type(x) is Leaving else x)
 
 
 def enter(manager: object) -> object:

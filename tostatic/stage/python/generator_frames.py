@@ -17,6 +17,7 @@ from tostatic.stage.core import calls, choices, exceptions, flow, heap, operatio
 from tostatic.stage.core.attempts import PerAttempt
 from tostatic.stage.core.records import Record, record
 from tostatic.stage.core.trace import Flag
+from tostatic.stage.host import iterators
 from tostatic.stage.loops import iteration
 from tostatic.stage.loops.iteration import Request
 from tostatic.stage.numbers import indices, scalars
@@ -42,6 +43,9 @@ class PushingFrame(Frame):
         self.consumer(value)
 
     def emit_all(self, items: object) -> object:
+        is_users = not provenance.is_our_module(self.scope.globals.get("__name__", ""))
+        if is_users and isinstance(items := choices.narrow(items), iterators.OutsideIterator):
+            return items.delegated_to(self.consumer)
         return iteration.each(items, self.consumer)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import time
 import types
 from typing import Any
@@ -15,6 +16,7 @@ from tostatic.stage.core.protocol import adapts, type_of
 from tostatic.stage.core.records import Poison, record
 from tostatic.stage.host import effects, services
 from tostatic.stage.host.effects import Call
+from tostatic.stage.host.iterators import OutsideIterator
 from tostatic.stage.host.services import AS_MANAGER, COUNT, NOTHING, OBJECTS, TRUTH, Outside, Served
 from tostatic.stage.loops import iteration, loop_prelude
 from tostatic.stage.loops.iteration import NEXT, Body, End, Request, StagedIterator
@@ -111,7 +113,9 @@ def _make(kind: type, args: Args, kwargs: Keywords) -> NewBar:
 class _Counter:
     """The host's side of a loop over a bar. As a manager, it closes the bar."""
 
-    def __init__(self, objects: HostObjects, bar: tqdm) -> None:
+    def __init__(self, objects: HostObjects, bar: tqdm, iterator: object) -> None:
+        """iterator: what the bar wraps, if that is one of the caller's iterators."""
+        self.iterator = iterator
         self.bar, self.first, self.done, self.stride = bar, bar.n, 0, 1
         self.interval = _INTERVAL if bar.disable else min(_INTERVAL, bar.mininterval)
         self.told_at = time.perf_counter()
@@ -133,6 +137,15 @@ class _Counter:
         if not self.bar.disable:
             self.bar.n = self.first + self.done
             self.bar.close()
+        elif isinstance(self.iterator, types.GeneratorType) and _closes_when_disabled():
+            self.iterator.close()
+
+
+@functools.cache
+def _closes_when_disabled() -> bool:
+    """Some versions then delegate to a generator, so that `break` closes that too."""
+    next(iter(tqdm(items := (x for x in range(2)), disable=True)))
+    return next(items, None) is None
 
 
 class Progress(StagedIterator):
@@ -143,7 +156,8 @@ class Progress(StagedIterator):
     def __init__(self, bar: object, items: object) -> None:
         services.require_own_run()
         self.items = items
-        self.counter = effects.as_stream(Call(_Counter, (OBJECTS, bar), {}), _Counter)
+        iterator = items if isinstance(items, OutsideIterator) else None
+        self.counter = effects.as_stream(Call(_Counter, (OBJECTS, bar, iterator), {}), _Counter)
         self.position, self.due = 0, 1
         heap.born(self)
 
