@@ -115,7 +115,7 @@ class StaticFunction(Compiled, Generic[P, R]):
             cache.warn_once("plain", f"runs as plain Python: {error}")
         finally:
             if calls:
-                calls.streams.close()
+                calls.close()
         if _needs_compiling(cache, args, kwargs):  # Its plain code may do with tracers as they are.
             return cache.function(*args, **kwargs)
         return _run_plain(cache, args, kwargs)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
@@ -12,7 +13,7 @@ import numpy as np
 
 from tostatic.base import limits
 from tostatic.errors import RunError
-from tostatic.runtime import reach, write_back
+from tostatic.runtime import feeds, reach, write_back
 from tostatic.runtime.endings import Outgrown, located
 from tostatic.runtime.feeds import Feed
 from tostatic.runtime.host_functions import Answer, HostFunction
@@ -21,13 +22,15 @@ from tostatic.runtime.interrupts import Interrupts
 from tostatic.runtime.plan import Plan, Watched
 from tostatic.runtime.relay import Relay
 from tostatic.runtime.replay import Replay
-from tostatic.runtime.result_forms import LastChance, Misfit
+from tostatic.runtime.result_forms import Form, LastChance, Misfit
 from tostatic.runtime.steps import Kept, Run
 
 T = TypeVar("T")
 Arrays = list[np.ndarray]
 Serve = Callable[[HostFunction, Arrays], Arrays | None]  # It gives the results, or None to stop.
+Shortcut = Callable[[], Arrays | None]
 RUNS: dict[int, Serve] = {}  # By its number, each run by XLA that is in progress.
+_NO_KEYWORDS: dict[str, object] = {}
 _numbers = itertools.count(1)
 
 
@@ -72,6 +75,8 @@ class Server:
 
     replay: None unless there has been another try, or may be one.
     bindings: what a kernel has looked up for the run. This keeps it alive.
+    shortcuts: each makes a call for the usual item of an iterator. If one gives None, the call must
+        be made in the general way. Its arrays are aligned and in C order, and are only lent.
     """
 
     def __init__(self, calls: HostCalls, plan: Plan, kept: Kept, interrupts: Interrupts) -> None:
@@ -82,6 +87,8 @@ class Server:
         self.streams = calls.streams
         self.watch = _Watch(plan.must_stay, kept) if plan.runs_users_code else None
         self.watches: dict[Feed, _Watch] = {}
+        self.shortcuts: dict[HostFunction, Shortcut] = {}
+        self._at_hand: list[list[object] | BaseException] = []
         if plan.may_outgrow and not calls.replay:
             calls.replay = Replay()
         elif calls.replay:
@@ -96,11 +103,12 @@ class Server:
             run = Run(arrays, self.kept, self.streams)
             if replay and replay.is_replaying and (noted := replay.recall(function)) is not None:
                 return function.results(noted, run)
-            if interrupts.raised and not self.plan.polls:  # Only a failed call can stop it.
+            if interrupts.raised and not (
+                self.plan.polls or self._at_hand
+            ):  # Only a failed call can stop it.
                 raise interrupts.raised[0]
             if transient := self.plan.transient.get(function):
-                for number in streams.latest.pop(function, ()):
-                    streams.pop(number, None)
+                streams.supersede(function, ())  # An older file is closed first.
             if function.is_users:
                 streams.flush()
             if feed := function.feed:
@@ -113,7 +121,7 @@ class Server:
                 replay.note(function, answer)
             results = function.results(answer, run)
             if transient:
-                streams.latest[function] = [int(results[at]) for at in transient]
+                streams.supersede(function, [results[at] for at in transient])
             return results
         except BaseException as error:
             self.calls.error = error
@@ -121,18 +129,73 @@ class Server:
         finally:
             interrupts.is_open = False
 
+    def by_any_way(self, function: HostFunction, arrays: Arrays) -> Arrays | None:
+        shortcut = self.shortcuts.get(function)
+        return (shortcut and shortcut()) or self(function, arrays)
+
     def _next_item(self, function: HostFunction, feed: Feed, run: Run) -> Answer:
-        replay = cast(Replay, self.replay)
+        """The general way, for any item. It opens the short way for the next."""
+        iterator = self.kept[feed.position]
         if feed not in self.watches:
             self.watches[feed] = _Watch(self._within_reach(feed), self.kept, only_at_end=True)
-        if feed.is_in_loop and replay.size > limits.REPLAY_BYTES:
-            if not feed.is_prepared:
-                raise LastChance
-            replay.forget()
+            if feed.is_in_loop and not (function.modes or function in self.plan.transient):
+                self.shortcuts[function] = self._shortcut(function, feed, iterator)
+        if self._at_hand:
+            return function.next_item(self._take_at_hand, run)
+        self._make_room(feed)
         self.interrupts.is_open = True
-        answer = function.next_item(feed, run, must_copy=replay.is_complete)
+        answer = function.next_item(functools.partial(feeds.next_box, iterator), run)
         self.interrupts.is_open = False
         return answer
+
+    def _take_at_hand(self) -> list[object]:
+        if isinstance(box := self._at_hand.pop(), BaseException):
+            raise box
+        return box
+
+    def _room(self, feed: Feed) -> float:
+        """The bytes that are kept in memory for a retry."""
+        if not feed.is_in_loop:
+            return math.inf
+        return limits.REPLAY_BYTES // (8 if self._may_forget(feed) else 1)
+
+    def _may_forget(self, feed: Feed) -> bool:
+        return feed.is_prepared and feed.is_proven and not self.plan.has_unlearnt
+
+    def _make_room(self, feed: Feed) -> None:
+        if (replay := cast(Replay, self.replay)).size > self._room(feed):
+            if not feed.is_prepared:
+                raise LastChance
+            replay.forget() if self._may_forget(feed) else replay.spill()
+
+    def _shortcut(self, function: HostFunction, feed: Feed, iterator: Any) -> Shortcut:
+        interrupts, replay, streams = self.interrupts, cast(Replay, self.replay), self.streams
+        usual, room = feed.usual(cast(Form, function.flatten), function.catches), self._room(feed)
+
+        def step() -> Arrays | None:
+            if interrupts.raised or replay.size > room or streams.files:
+                return None
+            try:
+                interrupts.is_open = True
+                item = next(iterator)
+                interrupts.is_open = False
+            except BaseException as error:
+                interrupts.is_open = False
+                self._at_hand.append(
+                    [None, error.value] if isinstance(error, StopIteration) else error
+                )
+                return None
+            is_kept = replay.is_complete
+            for match, match_copying, sighting, size in usual:
+                found: Any = (match_copying if is_kept else match)(None, item, _NO_KEYWORDS)
+                if type(found) is tuple:
+                    if is_kept or replay.is_taped:
+                        replay.note_another(function, sighting, found[1], size)
+                    return found[0]
+            self._at_hand.append([item])
+            return None
+
+        return step
 
     def _within_reach(self, feed: Feed) -> list[Watched]:
         """What the program reads, and its iterator might change."""
@@ -153,6 +216,9 @@ class Server:
         """When the run is over."""
         if self.replay:
             self.replay.close()
+        self.shortcuts.clear()  # They refer to us.
+        for feed in self.watches if not self.calls.error else ():
+            feed.is_proven = True
         if self.streams.owed:
             self.streams.hold(self.streams.owed.values())
         if not self.calls.error or isinstance(self.calls.error, Misfit):
@@ -176,14 +242,20 @@ class HostCalls:
     def has_recorded(self) -> bool:
         return bool(self.replay and (self.replay.entries or not self.replay.is_complete))
 
+    def close(self) -> None:
+        """When the call ends, in whatever way."""
+        if self.replay:
+            self.replay.forget()
+        self.streams.close()
+
     def require_repeatable(self, outgrown: Outgrown) -> None:
         if self.replay and not self.replay.is_complete:
             is_item = isinstance(outgrown.overflow, Misfit)
             what = "a new kind of item or result came" if is_item else "a capacity was outgrown"
             error = RunError(
-                f"{what} after iterators had given over {limits.REPLAY_BYTES:,} bytes, which is "
-                "all that is kept for a retry. The call has written nothing, and its items are "
-                "gone. The next call will allow for this."
+                f"{what} after iterators had given more than is kept for a retry. The call has "
+                "written nothing, and the items that it took are gone. The next call will allow "
+                "for this."
             )
             raise located(error, outgrown.location) from None
 
@@ -195,7 +267,7 @@ class HostCalls:
         server = Server(self, plan, kept, interrupts)
 
         def on_call(function: HostFunction, arrays: Arrays) -> Arrays | None:
-            work = functools.partial(server, function, arrays)
+            work = functools.partial(server.by_any_way, function, arrays)
             return work() if function.is_draw else relay.ask(work)
 
         RUNS[number := next(_numbers) % 2**31] = on_call

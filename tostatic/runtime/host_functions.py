@@ -14,8 +14,8 @@ from tostatic.base import dtypes
 from tostatic.errors import RunError
 from tostatic.ir.program import Location, Type
 from tostatic.runtime import changes, steps, tracebacks
-from tostatic.runtime.feeds import Feed, next_box
-from tostatic.runtime.result_forms import NOTHING, Form, Outcome
+from tostatic.runtime.feeds import Feed
+from tostatic.runtime.result_forms import NOTHING, Form, Outcome, taken_apart
 
 Flatten = Callable[[Any, steps.Run], list[np.ndarray]]  # Turns a real result into arrays.
 Answer = list[np.ndarray] | Outcome  # What a retry can be given, in place of the call.
@@ -120,14 +120,14 @@ class HostFunction:
             return result
         return self.fitted(self.flatten(result, run) + [np.asarray(-1)] * self.catches)
 
-    def next_item(self, feed: Feed, run: steps.Run, must_copy: bool) -> Answer:
-        """As `answer`, with none of the work that an iterator does not need."""
+    def next_item(self, step: Callable[[], list[object]], run: steps.Run) -> Answer:
+        """As `answer`, less the work that an iterator does not need. step: gives the box."""
         try:
             with np.errstate(**self.modes) if self.modes else _AS_IT_IS:
-                box = self.caller(next_box, (run.kept[feed.position],), {})
+                box = self.caller(step, (), {})
         except BaseException as error:
             return self._failed(error, run)
-        return feed.outcome(box, must_copy)
+        return taken_apart(box)
 
     def _failed(self, error: BaseException, run: steps.Run) -> Answer:
         if self.catches and isinstance(self.flatten, Form):

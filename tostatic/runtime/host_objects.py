@@ -20,6 +20,7 @@ class HostObjects(dict[int, Any]):
     entered: the managers of the `with` blocks that the program is in. It skips their ends if it
         stops early, so the call sees to those.
     held: the locks that the call keeps until it has stored its writes. owed: those it takes then.
+    files: those that it has opened, and that no `with` will close.
     latest: for each transient host function, the numbers of what it has made last.
     """
 
@@ -28,25 +29,26 @@ class HostObjects(dict[int, Any]):
         self.held: list[Any] = []
         self.owed: dict[int, Any] = {}
         self.latest: dict[Hashable, list[int]] = {}
-        self._files: weakref.WeakSet[io.IOBase] | None = None
+        self.files: weakref.WeakSet[io.IOBase] | None = None
         self._numbers = itertools.count(1)  # A result that is not given is 0.
 
     def add(self, value: object) -> int:
         self[number := next(self._numbers)] = value
-        if isinstance(value, io.IOBase):
-            self._files = self._files or weakref.WeakSet()
-            self._files.add(value)
+        if isinstance(value, io.IOBase) and not isinstance(value, (io.StringIO, io.BytesIO)):
+            self.files = self.files or weakref.WeakSet()
+            self.files.add(value)
         return number
 
-    def supersede(self, maker: Hashable, number: int) -> None:
-        """Drop what a transient host function has made before this."""
-        self.pop(self.latest.get(maker, -1), None)
-        self.latest[maker] = number
+    def supersede(self, maker: Hashable, numbers: Iterable[Any]) -> None:
+        """Drop what a transient host function has made before these."""
+        for number in self.latest.get(maker, ()):
+            self.pop(number, None)
+        self.latest[maker] = list(map(int, numbers))
 
     def flush(self) -> None:
         """Python closes a file as soon as nothing holds it, which may be sooner than we do."""
-        for file in self._files or ():
-            if not file.closed and not _is_among(file, self.entered):
+        for file in self.files or ():
+            if not file.closed:
                 file.flush()
 
     # Blocks
@@ -54,6 +56,9 @@ class HostObjects(dict[int, Any]):
     def enter(self, manager: Any) -> None:
         manager.__enter__()
         self.entered.append(manager)
+        if self.files and isinstance(manager, io.IOBase):
+            self.files.discard(manager)
+            self.files = self.files or None
 
     def leave(self, manager: Any) -> None:
         if positions := [at for at, other in enumerate(self.entered) if other is manager]:

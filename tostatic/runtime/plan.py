@@ -170,6 +170,13 @@ class Plan:
         return any(stop.may_outgrow for stop in self.stops)
 
     @functools.cached_property
+    def has_unlearnt(self) -> bool:
+        """Whether some host call has given no result yet, so that reaching it means a retry."""
+        return any(
+            isinstance(x.flatten, Form) and not x.flatten.variants for x in self.host_functions
+        )
+
+    @functools.cached_property
     def runs_users_code(self) -> bool:
         """Apart from iterators."""
         return any(x.is_users and not x.feed for x in self.host_functions)

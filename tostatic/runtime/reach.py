@@ -25,7 +25,7 @@ _INERT = (str, bytes, int, float, np.generic, jax.Array, types.FrameType, types.
 _SAMPLE, _MOST = 64, 10_000  # The items of one container, and the objects in all.
 
 
-def behaviour_of(iterator: object) -> Hashable:
+def behaviour_of(iterator: object) -> object:
     """Iterators with the same one are taken to reach the same things."""
     return getattr(iterator, "gi_code", type(iterator))
 

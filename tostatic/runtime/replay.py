@@ -7,16 +7,21 @@ or a `host_call` drew from it too.
 from __future__ import annotations
 
 import collections
+import contextlib
 import ctypes
 import math
+import sys
 import zlib
+from typing import Any, cast
 
 import numpy as np
 
+from tostatic.base import limits
 from tostatic.errors import RunError
 from tostatic.ir.program import Location
 from tostatic.runtime.host_functions import Answer, HostFunction
-from tostatic.runtime.result_forms import Outcome
+from tostatic.runtime.result_forms import Outcome, Sighting, Stretch
+from tostatic.runtime.spilling import Spill, Spilt
 
 Arrays = list[np.ndarray]
 # A kernel records its own draws on a tape. Each number has its bytes, and then room for
@@ -37,22 +42,37 @@ class Replay:
 
     marks: three addresses that a kernel shares: where it is on the tape, how far it may read, and
         how far it may write. For a draw that passes both limits, it must ask the host.
-    size: about how many bytes it holds. is_complete: it has not given up keeping them.
+    size: about how many bytes it holds in memory. is_complete: it has not given up keeping all.
     """
 
     def __init__(self) -> None:
-        self.entries: list[tuple[Location | None, Answer] | range] = []
+        self.entries: list[tuple[Location | None, Answer] | range | Stretch | Spilt] = []
         self.marks = (ctypes.c_size_t * 3)()
-        self.is_replaying = self._is_taped = False
+        self.is_replaying = self.is_taped = False
         self._pending = collections.deque(self.entries)
         self._reels: list[np.ndarray] = []
         self._free = range(0)
         self.size, self.is_complete = 0, True
+        self._spill: Spill | None = None
+
+    def spill(self) -> None:
+        """Move what is in memory to a file, or give up if that has no room."""
+        count = sum(type(entry) is Spilt for entry in self.entries)
+        try:
+            self._spill = self._spill or Spill()
+            if self._spill.size + self.size > limits.SPILL_BYTES:
+                return self.forget()
+            self.entries[count:], self.size = [self._spill.write(self.entries[count:])], 0
+        except OSError:
+            self.forget()
 
     def forget(self) -> None:
         """From now on, there can be no retry."""
         self.entries.clear()
         self.size, self.is_complete = 0, False
+        if self._spill:
+            with contextlib.suppress(OSError):
+                self._spill.close()
 
     def rewind(self) -> None:
         self.close()
@@ -68,19 +88,35 @@ class Replay:
     def note(self, function: HostFunction, results: Answer) -> None:
         if function.is_pure:
             return
-        if self._is_taped:
+        if self.is_taped:
             self.close()
             self.provide_tape()
         if not self.is_complete:
             return
         self.entries.append((function.location, results))
-        self.size += _ENTRY
-        for leaf in results.leaves if type(results) is Outcome else results:
-            self.size += getattr(leaf, "nbytes", 0)
+        leaves = results.leaves if isinstance(results, Outcome) else results
+        sizes = (x.nbytes if type(x) is np.ndarray else sys.getsizeof(x) for x in leaves)
+        self.size += _ENTRY + sum(sizes)
+
+    def note_another(
+        self, function: HostFunction, sighting: Sighting, leaves: list[object], size: int
+    ) -> None:
+        """The same for an outcome that is likely to be like the last. size: its bytes."""
+        if self.is_taped:
+            self.close()
+            self.provide_tape()
+        if not self.is_complete:
+            return
+        last = self.entries[-1] if self.entries else None
+        if type(last) is Stretch and last.sighting is sighting:
+            last.leaves.extend(leaves)
+        else:
+            self.entries.append(Stretch(function.location, sighting, leaves))
+        self.size += _ENTRY + size
 
     def provide_tape(self) -> None:
         """Nothing changes while the kernel has entries to read, or tape that it is writing."""
-        self._is_taped = True
+        self.is_taped = True
         is_writing = self.marks[2] and self.marks[0] > self._free.start
         if not self.is_complete and self._reels:  # The kernel writes over the last one.
             self._free = range(start := self._reels[-1].ctypes.data, start + self._reels[-1].size)
@@ -113,13 +149,20 @@ class Replay:
         if not self.is_replaying or self.marks[0] < self.marks[1]:
             return
         self.marks[:] = [0, 0, 0]
+        while self._pending and type(several := self._pending[0]) in (Spilt, Stretch):
+            self._pending.popleft()
+            self._pending.extendleft(reversed(self._opened(several)))
         if not self._pending:
             self.is_replaying = False
-            if self._is_taped:
+            if self.is_taped:
                 self.provide_tape()
         elif isinstance(stretch := self._pending[0], range):
             self.marks[:2] = [stretch.start, stretch.stop]
             self._pending.popleft()
+
+    def _opened(self, several: Any) -> list[Any]:
+        is_spilt = self._spill and type(several) is Spilt
+        return cast(Spill, self._spill).read(several) if is_spilt else list(several.entries())
 
     def _read(self, function: HostFunction) -> Arrays | None:
         """For a draw that the kernel does not read for itself, or a retry that XLA runs."""

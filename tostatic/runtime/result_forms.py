@@ -18,6 +18,7 @@ from tostatic.base import dtypes, limits
 from tostatic.base.dtypes import PYTHON_DTYPES
 from tostatic.base.python_internals import IN_ONE_LIST
 from tostatic.errors import RunError
+from tostatic.ir.program import Location
 
 Role = Literal[
     "number", "numpy", "jax", "numbers", "nest", "constant", "text", "given", "view", "object"
@@ -64,6 +65,18 @@ class Outcome(NamedTuple):
     leaves: Sequence[Any]
     error: BaseException | None = None
     retained: Sequence[int] = ()
+
+
+class Stretch(NamedTuple):
+    """The outcomes of calls in a row, which have one sighting. leaves: of one after another."""
+
+    location: Location | None
+    sighting: Sighting
+    leaves: list[Any]
+
+    def entries(self) -> Iterator[tuple[Location | None, Outcome]]:
+        for start in range(0, len(self.leaves), count := len(self.sighting.parts)):
+            yield self.location, Outcome(self.sighting, self.leaves[start : start + count])
 
 
 class Misfit(RunError):
@@ -248,7 +261,6 @@ class Form:
         for number, (variant, slots) in enumerate(variants):
             self._by_parts[variant.parts] = number, variant, start, slots
             start += len(slots)
-        self._last: tuple[Sighting | None, Any] = None, None
 
     @property
     def keeps_objects(self) -> bool:
@@ -263,10 +275,14 @@ class Form:
         """Of the results that number something on the host."""
         for _, variant, start, slots in self._by_parts.values():
             for at, (position, is_fact, *_) in enumerate(slots, start):
-                if is_fact and type(variant.columns[position][0]) is str:
+                is_text = is_fact and type(variant.columns[position][0]) is str
+                if is_text or (not is_fact and variant.parts[position].role == "object"):
                     yield at
-                elif not is_fact and variant.parts[position].role == "object":
-                    yield at
+
+    def leaves_among_results(self, sighting: Sighting) -> list[tuple[int, int, np.dtype]]:
+        """For each: its position among the results, and among the parts; and its dtype."""
+        _, _, start, slots = self._by_parts[sighting.parts]
+        return [(at, x.position, x.dtype) for at, x in enumerate(slots, start) if not x.is_fact]
 
     def blanks(self, start: int = 0, stop: int | None = None) -> list[np.ndarray]:
         def sizes(slot: Slot) -> list[int]:
@@ -277,12 +293,9 @@ class Form:
     def results(self, outcome: Outcome, streams: Any) -> list[np.ndarray]:
         """An array that has outgrown its capacity is cut, and a check of its size follows."""
         sighting, leaves = outcome[:2]
-        last, found = self._last
-        if sighting is not last:
-            found = self._by_parts.get(sighting.parts)
-            if not (found and found[1].covers(sighting)):
-                raise Misfit(self.name, self.key, sighting)
-            self._last = sighting, found
+        found = self._by_parts.get(sighting.parts)
+        if not (found and found[1].covers(sighting)):
+            raise Misfit(self.name, self.key, sighting)
         number, _, start, slots = found
         results = []
         for position, is_fact, shape, dtype, open_axes in slots:

@@ -18,11 +18,15 @@ Site = Callable[[list[Any]], list[np.ndarray]]
 
 
 class Result(NamedTuple):
-    """What the host is to give. A size that is open may be anything up to what it says."""
+    """What the host is to give. A size that is open may be anything up to what it says.
+
+    is_lent: it does not become the kernel's own, and so may be a view.
+    """
 
     dtype: np.dtype
     dims: tuple[Index, ...]
     is_open: tuple[bool, ...]
+    is_lent: bool = False
 
 
 class Boundary:
@@ -150,12 +154,15 @@ class Boundary:
             else size
             for axis, (size, is_open) in enumerate(zip(result.dims, result.is_open))
         )
-        storage = memory.free_slot(
-            "from the host",
-            int(np.prod(list(map(most, dims)), dtype=float)) * result.dtype.itemsize,
-        )
+        size = int(np.prod(list(map(most, dims)), dtype=float)) * result.dtype.itemsize
+        # What is lent has a slot to itself, which only keeps it alive.
+        storage = memory.free_slot(*(object(), 0) if result.is_lent else ("from the host", size))
         links.support("take", None, memory.slot_of(storage), items, position)
         self._require_fit(items, position, view := memory.view(storage, result.dtype, dims))
+        if result.is_lent:
+            lent = memory.storage(False, view.address)
+            view = View.dense(lent, view.address, result.dtype, dims)
+            view.is_dense = False
         return view if dims else constant(view.item())
 
 

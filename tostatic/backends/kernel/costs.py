@@ -82,7 +82,12 @@ def beats_xla(program: Program) -> bool:
     """Whether a preamble is worth a launch of its own. XLA fuses plain arithmetic with its user."""
 
     def is_padded(op: Op) -> bool:
-        return op.name == "sized" and tables.name_of(op) not in ("resize", "spread", "view")
+        return op.name == "sized" and tables.name_of(op) not in (
+            "at_least",
+            "resize",
+            "spread",
+            "view",
+        )
 
     ops = list(program.body.walk())
     is_long = (

@@ -296,6 +296,12 @@ class _Emitter:
             for x, open_axes in itertools.zip_longest(op.outputs, function.open_axes)
         ]
         site = (sites.for_lone_call if function.is_alone else sites.for_host_call)(function)
+        if function.feed:
+            # Only the user's code can fill an item again, and a loop copies what it carries.
+            calls = [x.attrs["function"] for x in self.status.codes if x.name == "host_call"]
+            is_lent = sum(call.is_users for call in calls) == 1
+            site = sites.for_iterator(function, is_lent)
+            results = [x._replace(is_lent=is_lent) for x in results]
         is_sound = self.status.is_sound()
         return self.boundary.ask(site, arrays, results, fail, is_sound, not function.is_alone)
 

@@ -248,6 +248,16 @@ def _resize(call: Call) -> Array:
     return array.fitted(list(map(call.code.size, array.dims, map(most, call.dims))))
 
 
+def _at_least(call: Call) -> Array:
+    """A corner of an array that is said to have one so large, and so needs no zeros beside it."""
+    (array, *sizes), code = call.operands, call.code
+    dims = list(map(code.size, map(index, sizes), map(most, call.dims)))
+    for size, wanted in zip(array.dims, dims):
+        with code.when(not covers(size, wanted) and size < wanted, is_seldom=True):
+            call.on_fault()
+    return array.part([0] * array.ndim, dims)
+
+
 def _stretch(call: Call) -> Array:
     """An axis of size one is repeated to the size that is wanted."""
     (array, along, wanted), code = call.operands, call.code
@@ -300,6 +310,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(["dynamic_slice", "get"], _box),
     **dict.fromkeys(["exact", "resize"], _resize),
     **dict.fromkeys(["reshape", "squeeze"], _reshape),
+    "at_least": _at_least,
     "broadcast_in_dim": _broadcast_in_dim,
     "choose": lambda call: either(call.operands[0].item(), *call.operands[1:]),
     "concatenate": lambda call: _joined(call, call.operands, call.params["dimension"]),

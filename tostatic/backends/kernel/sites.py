@@ -36,6 +36,19 @@ def for_host_call(function: HostFunction) -> Site:
     return _after_shortcut(function, site)
 
 
+def for_iterator(function: HostFunction, is_lent: bool) -> Site:
+    """is_lent: the kernel only reads what it gets, and no longer than until the next item."""
+    general = for_host_call(function)
+
+    def site(given: list[Any]) -> list[np.ndarray]:
+        jax_internals.leave_stream()
+        if (shortcut := given[0].shortcuts.get(function)) and (results := shortcut()):
+            return results if is_lent else [x.copy() for x in results]
+        return general(given)
+
+    return site
+
+
 def for_lone_call(function: HostFunction) -> Site:
     """It gets the views themselves. `LibraryCall` copies those that it cannot lend."""
     build, dtypes = function.build, [type.dtype for type in function.types]
@@ -58,8 +71,8 @@ def _after_shortcut(function: HostFunction, general: Site) -> Site:
         if is_apt:
             results = shortcut(given, None) if is_alone else shortcut(given[1:], given[0])
             if results is not None:
-                if not is_alone and function in given[0].plan.transient:
-                    given[0].streams.supersede(function, int(results[0]))
+                if not is_alone and (transient := given[0].plan.transient.get(function)):
+                    given[0].streams.supersede(function, [results[at] for at in transient])
                 return results
         results = general(given)
         is_apt &= bool(function.catches and results[-1] >= 0)  # Or it might miss every time.

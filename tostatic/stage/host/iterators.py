@@ -11,11 +11,14 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
+import jax
+
 from tostatic.base import limits
 from tostatic.errors import Refusal
 from tostatic.runtime.feeds import END, Feed
 from tostatic.runtime.result_forms import Sighting, Variant
 from tostatic.runtime.steps import Build
+from tostatic.sizes import meanings
 from tostatic.stage.core import flow, guesses, locations, nesting, outside
 from tostatic.stage.core.attempts import attempt, guards
 from tostatic.stage.core.bridges import Bridge
@@ -32,6 +35,7 @@ from tostatic.stage.host.services import NOTHING
 from tostatic.stage.loops import iteration
 from tostatic.stage.loops.iteration import NEXT, Body, End, Request, StagedIterator
 from tostatic.stage.numbers import indices, open_sizes
+from tostatic.stage.numbers.indices import Index
 from tostatic.stage.objects import plain_objects
 
 _FEW_SHAPES = 2
@@ -137,7 +141,9 @@ class _Items(Layout):
         self.is_unchanged = guesses.make(self.unchanged)
         if self.is_unchanged:
             variant.held = frozenset(range(len(variant.parts)))
-            feed.variants = *feed.variants, *[variant] * (variant.parts[0] != END.parts[0])
+            firsts = {self._shape_of(x): x._replace(held=variant.held) for x in sightings}
+            if variant.parts[:1] != END.parts[:1]:
+                feed.expected = *feed.expected, *map(firsts.__getitem__, self.shapes)
         self.take(variant, given, name)
 
     def _shape_of(self, sighting: Sighting) -> tuple[Any, ...]:
@@ -163,6 +169,15 @@ class _Items(Layout):
             return flow.branch(fits, lambda: use(*self.staged(data, sizes)), rest)
 
         return from_here(0)
+
+    def cut(self, position: int, data: Any, sizes: Sequence[Index]) -> Any:
+        """A kernel would not know that the host has given just these sizes, and copy the array."""
+        if all(at in self.variant.fixed for at in self.facts_of(position)):
+            return data
+        shape = [size if type(size) is int else most for size, most in zip(sizes, data.shape)]
+        arguments = data, *(size if type(size) is int else indices.data(size) for size in sizes)
+        corner = functools.partial(jax.lax.slice, data, [0] * data.ndim, shape)
+        return meanings.meant("at_least", arguments, lambda: jax.lax.copy_p.bind(corner()))
 
     def blame_for_change(self) -> object:
         return Poison("", "", frozenset([self.unchanged])) if self.is_unchanged else None

@@ -120,11 +120,11 @@ class Layout:
         if any(part.role == "jax" for part in variant.parts):
             outside.note_jax()
 
-    def _facts(self, position: int) -> range:
+    def facts_of(self, position: int) -> range:
         return range(*self.variant.starts[position : position + 2])
 
     def _slot(self, position: int, part: Part) -> Slot:
-        fixed, facts = self.variant.fixed, self._facts(position)
+        fixed, facts = self.variant.fixed, self.facts_of(position)
         open_axes = tuple(at not in fixed for at in facts)
         shape = [int(fixed[at]) if at in fixed else self._capacity(at, part.ndim) for at in facts]
         dtype = part.kind if isinstance(part.kind, np.dtype) else dtypes.dtype_of(part.kind)
@@ -157,6 +157,9 @@ class Layout:
         self.leaves, positions = leaves, iter(range(len(self.variant.parts)))
         return [self._value(position, positions) for position in positions]
 
+    def cut(self, position: int, data: Any, sizes: Sequence[Index]) -> Any:
+        return data
+
     def _open_fact(self, at: int, data: Traced) -> object:
         if at not in self.capacities:
             return kept_objects.keep(data, str, kept_objects.Sample(""))
@@ -168,11 +171,9 @@ class Layout:
         """rest: the positions of the parts that follow."""
         part = self.variant.parts[position]
         data: Any = self.leaves.get(position)
-        facts = [self.facts[at] for at in self._facts(position)]
+        facts = [self.facts[at] for at in self.facts_of(position)]
         if data is not None and part.ndim:
-            pairs = zip(facts, data.shape)
-            shape = tuple(size if type(size) is int else most for size, most in pairs)
-            data = data if shape == data.shape else jax.lax.slice(data, [0] * part.ndim, shape)
+            data = self.cut(position, data, facts)
         made: Any
         match part.role:
             case "constant":
