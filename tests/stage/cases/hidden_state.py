@@ -73,7 +73,7 @@ def interpolator_edited_between_calls(x):
 COUNTER, LOCAL = itertools.count(), threading.local()
 
 
-@case(vectors, may_refuse=True)
+@case(vectors)
 def native_counter(x):
     return x + next(COUNTER)
 
