@@ -69,14 +69,13 @@ def seconds(function: Callable, make: Maker) -> float:
 def judge(plain: Callable, make: Maker, only_plain: bool) -> dict:
     import tostatic
 
-    expected = [observe(plain, make, seed) for seed in SEEDS]
-    if all(error for _, error in expected):
-        return {"verdict": "invalid", "why": repr(expected[0][1])}
     if only_plain:
-        return {"verdict": "valid"}
+        errors = [observe(plain, make, seed)[1] for seed in SEEDS]
+        return {"verdict": "invalid", "why": repr(errors[0])} if all(errors) else {"verdict": "valid"}
     compiled, start = tostatic.to_static(plain), time.perf_counter()
-    for seed, (want, _) in zip(SEEDS, expected):
-        got, error = observe(compiled, make, seed)
+    for seed in SEEDS:
+        got, error = observe(compiled, make, seed)  # First, so that it finds no cache filled.
+        want, _ = observe(plain, make, seed)
         if isinstance(error, tostatic.ToStaticError):
             is_fault = isinstance(error, tostatic.InternalError)
             return {"verdict": "crashed" if is_fault else "refused", "why": str(error)}
