@@ -70,8 +70,8 @@ def judge(plain: Callable, make: Maker, only_plain: bool) -> dict:
     import tostatic
 
     if only_plain:
-        errors = [observe(plain, make, seed)[1] for seed in SEEDS]
-        return {"verdict": "invalid", "why": repr(errors[0])} if all(errors) else {"verdict": "valid"}
+        errors = [error for seed in SEEDS if (error := observe(plain, make, seed)[1])]
+        return {"verdict": "raises", "why": repr(errors)} if errors else {"verdict": "valid"}
     compiled, start = tostatic.to_static(plain), time.perf_counter()
     for seed in SEEDS:
         got, error = observe(compiled, make, seed)  # First, so that it finds no cache filled.

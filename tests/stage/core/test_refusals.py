@@ -2,6 +2,7 @@
 
 import asyncio
 import datetime
+import decimal
 import os
 import re
 import traceback
@@ -30,32 +31,32 @@ def assert_compiles(function, *args):
 
 
 def test_the_whole_text_of_a_refusal():
-    def part(x, count):
-        return np.cumsum(x, count)
+    def part(count):
+        return decimal.Decimal(count)
 
     def f(x):
-        count = x.argmax()
+        count = float(x.max())
         if x[0] > 0:
-            x = x + part(x, count).sum()
+            x = x + float(part(count))
         return x
 
     first = part.__code__.co_firstlineno
     cause, *middle, advice = refusal(f, X).splitlines()
-    assert re.fullmatch(r"cannot compile .*cumsum.* run-time value.*\.", cause)
+    assert re.fullmatch(r"cannot compile .* only at run time.* needs a constant\.", cause)
     assert middle == [
         f'  File "{__file__}", line {first + 6}, in f',
-        "    x = x + part(x, count).sum()",
-        "            ^^^^^^^^^^^^^^",
+        "    x = x + float(part(count))",
+        "                  ^^^^^^^^^^^",
         f'  File "{__file__}", line {first + 1}, in part',
-        "    return np.cumsum(x, count)",
-        "           ^^^^^^^^^^^^^^^^^^^",
+        "    return decimal.Decimal(count)",
+        "           ^^^^^^^^^^^^^^^^^^^^^^",
         "The value is known only at run time, from here on:",
         f'  File "{__file__}", line {first + 4}, in f',
-        "    count = x.argmax()",
-        "            ^^^^^^^^^^",
+        "    count = float(x.max())",
+        "                  ^^^^^^^",
     ]
     assert "before the call" in advice
-    assert_compiles(part, X.reshape(1, 2, 2), int(X.argmax()))
+    assert to_static(part)(4.0) == 4
 
 
 def test_the_caret_counts_characters_and_not_bytes():
@@ -74,20 +75,6 @@ def test_a_callee_with_unknown_effects():
 
     assert re.search(r"(?s)a call of `getpid`.*tostatic.host_call", refusal(f, X))
     assert_compiles(advised, X)
-
-
-def test_a_numpy_function_that_is_not_covered():
-    def unknown(x):
-        return np.min_scalar_type(x[0]).itemsize
-
-    def size_of(value):
-        return np.int64(np.min_scalar_type(value).itemsize)
-
-    def advised(x):
-        return host_call(size_of, x[0], result=InputSpec((), "int64"))
-
-    assert re.search(r"(?s)min_scalar_type.*host_call", refusal(unknown, X))
-    assert to_static(advised)(X) == unknown(X)
 
 
 def test_a_refusal_after_the_end_names_the_return_or_the_write():

@@ -298,7 +298,9 @@ def _is_the_programs(
             )
             target(*given, **named)
     except Exception as again:
-        return type(again) is type(error)
+        if type(again) is type(error):
+            error.args = again.args  # Its message shows no tracer.
+            return True
     return False
 
 
