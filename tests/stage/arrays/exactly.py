@@ -10,7 +10,7 @@ def described(value):
         array = np.asarray(value)
         items = np.round(array, 9) if array.dtype.kind in "fc" else array
         is_writeable = isinstance(value, np.ndarray) and value.flags.writeable
-        extra = described(getattr(value, "__dict__", None))
+        extra = described(getattr(value, "__dict__", None)) if value is not np.ma.masked else None
         return type(value), array.dtype, array.shape, repr(items.tolist()), is_writeable, extra
     if isinstance(value, (list, tuple)):
         return type(value), *map(described, value)

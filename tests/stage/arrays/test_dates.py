@@ -64,6 +64,7 @@ def test_stores_reach_the_caller():
     same(f, calls)
 
 
+@long_only
 def test_a_date_goes_through_a_loop_and_into_a_list():
     def f(start, end):
         moment, visits = start.astype("M8[h]"), []

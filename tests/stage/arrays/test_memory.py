@@ -12,8 +12,7 @@ from tostatic import RunError, to_static
 
 def layouts():
     a = np.arange(48.0).reshape(6, 8)
-    usual = [a.copy(), np.asfortranarray(a), a[:, ::2]]
-    return [(x,) for x in (*usual, *later(a[::-1], a[1:, 1:], a))]
+    return [(x,) for x in (a.copy(), a.copy("F"), *later(a[:, ::2], a[::-1], a[1:, 1:], a))]
 
 
 def told(x):

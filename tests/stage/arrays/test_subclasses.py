@@ -75,6 +75,7 @@ def test_the_callers_instance_is_written_to_and_handed_back():
     same(f, calls)
 
 
+@long_only
 def test_instances_pass_through_a_run_time_loop():
     def f(x):
         position, speed, path = Measured(x, "km"), 0, []
@@ -150,6 +151,28 @@ def test_matrices():
         return state, covariance**2, covariance[:, 1], covariance.sum(0), covariance.A1
 
     same(f, lambda: [(np.matrix(m), x) for m, x in normals((2, 2), 2)()])
+
+
+def masked_calls():
+    return [(np.ma.masked_less(a, k), x) for (a, x), k in zip(normals((3, 4), (3, 4))(), (0, 9))]
+
+
+def test_masked_arrays():
+    def f(a, x):
+        a[0, 0], a[1] = np.ma.masked, x[1]
+        made = np.ma.masked_where(x > 0, x)
+        return a * made, np.sqrt(a).filled(0), a.mean(0), a[2, 0] is np.ma.masked, a[2].sum()
+
+    same(f, masked_calls)
+
+
+@long_only
+def test_many_functions_of_masked_arrays():
+    def f(a, x):
+        whole = np.ma.array(x)
+        return a.std(), a > 0, a / a, np.ma.median(a), a.compressed(), whole.mask, whole.max(1)
+
+    same(f, masked_calls)
 
 
 class Slotted(np.ndarray):

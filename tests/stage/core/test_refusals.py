@@ -130,8 +130,9 @@ def test_arrays_that_xla_does_not_have():
         return words
 
     assert "`words`, an array of dtype <U1" in refusal(f, np.array(["a"]))
-    assert re.search(r"(?s)MaskedArray.*np.asarray", refusal(f, np.ma.array(X)))
-    assert_compiles(f, np.asarray(np.ma.array(X)))
+    slotted = X.view(type("Slotted", (np.ndarray,), {"__slots__": ()}))
+    assert re.search(r"(?s)Slotted.*np.asarray", refusal(f, slotted))
+    assert_compiles(f, np.asarray(slotted))
 
 
 def test_a_coroutine():

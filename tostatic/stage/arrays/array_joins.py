@@ -14,7 +14,7 @@ from jax import lax
 from tostatic.base import dtypes
 from tostatic.ir.program import Type
 from tostatic.sizes import padded
-from tostatic.stage.arrays import array_kind, layouts, maybe_views, ndarrays, windows
+from tostatic.stage.arrays import array_kind, layouts, maybe_views, ndarrays, views, windows
 from tostatic.stage.arrays.memory import c_strides
 from tostatic.stage.core import aliases, guesses, heap, locations, outside
 from tostatic.stage.core.join import Arrival, Join, Merged, Merging
@@ -238,8 +238,9 @@ def _merge_copies(join: Join, sources: Sequence[Arrival]) -> object:
         return _empty_unless_real(data, pair[0]) if is_padded and pair[0].flags else data
 
     data, sizes = _merge_padded(join, pairs, shapes, arrays[0].dtype, False, read)
-    is_c = all(not x.is_view and x.buffer.strides == c_strides(x.capacity) for x in arrays)
+    is_c = all(map(_is_packed, arrays))
     buffer = ndarrays.Buffer(data, data.shape, data.dtype, c_strides(data.shape) if is_c else None)
+    buffer.is_field = any(array.buffer.is_field for array in arrays)
     merged = join.new_object(sources, buffer, [s.having(s.value.buffer) for s in sources])
     if any(array.is_view for array in arrays):
         merged.untracked = Poison(
@@ -251,6 +252,14 @@ def _merge_copies(join: Join, sources: Sequence[Arrival]) -> object:
     merge_memory(join, merged, sources)
     merged.value = ndarrays.owner_of(buffer, sizes, arrays[0].writeable)
     return merged.value
+
+
+def _is_packed(array: NDArray) -> bool:
+    """Whether it surely lies in C order, with no gaps."""
+    if not array.is_view:
+        return array.buffer.strides == c_strides(array.capacity)
+    is_known = not ndarrays.is_maybe_view(array.buffer) and (array.is_fixed or array.ndim == 1)
+    return is_known and views.strides_of(array) == c_strides(array.capacity)
 
 
 def _empty_unless_real(data: Data, option: Arrival) -> Data:

@@ -241,8 +241,8 @@ def _runs_its_own_code(callee: Any) -> bool:
     if provenance.is_ours(callee):
         return True
     if kind is types.FunctionType:
-        is_scipys = provenance.is_scipys_python(callee) and not is_nested(callee.__code__)
-        return is_scipys or provenance.is_library(callee)
+        is_librarys = provenance.is_librarys_python(callee) and not is_nested(callee.__code__)
+        return is_librarys or provenance.is_library(callee)
     return not storage.is_python_class(kind) or (
         provenance.is_library(kind) and provenance.is_library(kind.__call__)
     )

@@ -22,6 +22,7 @@ from tostatic.transpile.convert import is_nested
 HELPERS = ("optax", "flax.training", "jax.example_libraries.optimizers")
 # Its compiled parts are a library's, like NumPy's. Its Python is converted, but needs no guards.
 SCIPY = "scipy"
+MASKED = "numpy.ma"  # So is this.
 NUMPY = {"numpy", SCIPY}
 # Called as they are, on constants only.
 PURE = {
@@ -109,11 +110,18 @@ def is_scipys_python(value: object) -> bool:
     return package_of(value) == SCIPY and (type(value) is FunctionType or is_python_class(kind))
 
 
+def is_librarys_python(value: object) -> bool:
+    """As `is_scipys_python`, for all that is converted and yet needs no guards."""
+    kind = value if isinstance(value, type) else type(value)
+    is_python = type(value) is FunctionType or is_python_class(kind)
+    return is_python and f"{module_of(value)}.".startswith((f"{SCIPY}.", f"{MASKED}."))
+
+
 def is_library(value: object) -> bool:
     if isinstance(value, FunctionType) and is_nested(value.__code__):
         return False  # Made by a converted layer, and so converted too.
     package = package_of(value)
-    if (package == "jax" and _only_calls(value)) or is_scipys_python(value):
+    if (package == "jax" and _only_calls(value)) or is_librarys_python(value):
         return False
     return package in TRACED or package in NUMPY or package in PURE
 
@@ -134,7 +142,7 @@ def is_fixed(value: object) -> bool:
     if isinstance(value, ModuleType):
         is_listed = value.__name__.partition(".")[0] in TRACED | NUMPY | {"math", "operator"}
         return is_listed or is_our_module(value.__name__)
-    if is_scipys_python(value):
+    if is_librarys_python(value):
         return _is_published(value) or (type(value) is FunctionType and _is_global(value))
     if not is_library(value) and not is_ours(value):
         return False
@@ -202,12 +210,12 @@ def is_opaque_class(kind: type) -> bool:
     if any(base in _opaque or base.__module__ in _HANDLE_MODULES for base in kind.__mro__):
         return True
     package = package_of(kind)
-    return package in (*NUMPY, *PURE, "jax", "jaxlib") and not is_scipys_python(kind)
+    return package in (*NUMPY, *PURE, "jax", "jaxlib") and not is_librarys_python(kind)
 
 
 def is_users(value: object) -> bool:
     module = module_of(value)
-    is_known = is_library(value) or is_ours(value) or is_scipys_python(value)
+    is_known = is_library(value) or is_ours(value) or is_librarys_python(value)
     is_standard = module.partition(".")[0] in sys.stdlib_module_names
     return not (is_known or is_standard or is_ignored(module))
 

@@ -31,7 +31,7 @@ class StagedCells(plain.Cells):
     def __init__(self, own: plain.Thunk, free: plain.Thunk) -> None:
         super().__init__(own, free)
         self.is_ours = provenance.is_ours(own)
-        self.is_scipys = provenance.is_scipys_python(own)
+        self.is_librarys = provenance.is_librarys_python(own)
         for name, cell in self.own.items():
             if not heap.is_made(cell):  # A generator's are older than the frame.
                 _adopt(name, cell)
@@ -42,7 +42,7 @@ class StagedCells(plain.Cells):
     def load(self, name: str) -> object:
         if self.is_ours and name not in self.cells:
             return super().load(name)
-        if self.is_scipys and name not in self.cells:
+        if self.is_librarys and name not in self.cells:
             return outside.held_by_library(exceptions.natively(super().load, name), name)
 
         def bound(value: object) -> object:
@@ -55,8 +55,8 @@ class StagedCells(plain.Cells):
         return attributes.if_bound(attributes.variable(*self._place(name)), bound)
 
     def store(self, name: str, value: object) -> None:
-        if self.is_scipys and name not in self.cells:
-            raise Refusal(f"an assignment to SciPy's global `{name}`", "Do it around the call.")
+        if self.is_librarys and name not in self.cells:
+            raise Refusal(f"an assignment to a library's global `{name}`", "Do it around the call.")
         of(value).assigned_to(None if self.is_ours else name)
         heap.write(*self._place(name), value)
 

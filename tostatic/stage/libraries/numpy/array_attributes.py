@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import types
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +15,7 @@ from tostatic.runtime.guards import Aspect
 from tostatic.runtime.steps import Build
 from tostatic.stage.arrays import addresses, ndarrays, overlays, reforming
 from tostatic.stage.arrays.ndarrays import NDArray
-from tostatic.stage.core import aliases, bridges, calls, choices, exceptions, flow, outside
+from tostatic.stage.core import aliases, bridges, calls, choices, exceptions, flow, heap, outside
 from tostatic.stage.core.attempts import guards
 from tostatic.stage.core.callees import Effects, serves
 from tostatic.stage.core.protocol import of
@@ -165,6 +166,47 @@ def _is_fortran(a: object) -> object:
     return calls.apply(getattr, calls.apply(getattr, a, "flags"), "fnc")
 
 
+@record
+class Address(Record):
+    """Where an array's first item is. It can only be compared with another."""
+
+    array: NDArray
+    python_type = int
+
+    def special(self, name: str) -> object:
+        if name not in ("__eq__", "__ne__"):
+            raise Refusal("this use of an array's address", "Use `np.shares_memory`.")
+        return types.MethodType(_are_at_one_place if name == "__eq__" else _are_apart, self)
+
+
+def _are_at_one_place(a: Address, b: object) -> object:
+    if not isinstance(b := choices.single(b), Address):
+        raise Refusal("this use of an array's address", "Use `np.shares_memory`.")
+    first, second = choices.single(a.array), choices.single(b.array)
+    if first.buffer is not second.buffer:
+        if not aliases.may_be(first.buffer, second.buffer) and not (
+            first.buffer.origin and second.buffer.origin
+        ):
+            return False
+        raise addresses.unknown("the address", first)
+    if first.windows == second.windows:
+        return True
+    extents = addresses.extent(first), addresses.extent(second)
+    if not (extents[0] and extents[1]):
+        raise addresses.unknown("the address", first)
+    return scalars.boolean(indices.compare("eq", extents[0].offset, extents[1].offset))
+
+
+def _are_apart(a: Address, b: object) -> object:
+    return calls.apply(operator.not_, _are_at_one_place(a, b))
+
+
+def _interface(array: NDArray) -> object:
+    rest = _only_in_memory(array, "__array_interface__")
+    described = dict.fromkeys(_SAMPLE.__array_interface__, rest)
+    return heap.born({**described, "data": (Address(array), not array.writeable)})
+
+
 def _only_in_memory(array: NDArray, name: str) -> Poison:
     return Poison(
         f"`.{name}` of an array, which hands out its memory",
@@ -176,11 +218,12 @@ ndarrays.GETTERS.update(
     strides=_strides,
     flags=Flags,
     base=_base,
+    __array_interface__=_interface,
     device=lambda _: _SAMPLE.device,
     __array_priority__=lambda _: _SAMPLE.__array_priority__,
     **{
         name: functools.partial(_only_in_memory, name=name)
-        for name in ("data", "ctypes", "__array_interface__", "__array_struct__")
+        for name in ("data", "ctypes", "__array_struct__")
     },
 )
 ndarrays.SETTERS.update(shape=reforming.set_shape, flat=reforming.set_flat)

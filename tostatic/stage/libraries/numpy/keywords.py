@@ -48,6 +48,12 @@ def usual(function: Callable[..., object], args: Args, kwargs: Keywords) -> tupl
         given = kwargs.get(name, ...)
         if name in parameters and type(given) is type(default) and given == default:
             del kwargs[name]
+    if (
+        function in (np.reshape, np.ndarray.reshape)
+        and type(order := kwargs.get("order")) is str
+        and order == "C"
+    ):
+        del kwargs["order"]
     return args, kwargs
 
 

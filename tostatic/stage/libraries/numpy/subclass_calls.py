@@ -43,6 +43,7 @@ from tostatic.stage.libraries.numpy import (
 )
 from tostatic.stage.libraries.numpy.subclasses import Instance
 from tostatic.stage.loops import iteration
+from tostatic.stage.numbers.scalars import is_number
 from tostatic.stage.objects import attributes
 from tostatic.stage.python import classes, functions
 
@@ -190,7 +191,7 @@ class _Rehearsal:
         members["__array_finalize__"] = lambda made, parent: events.append(_Event(made, parent))
 
         def wrap(parent: Any, array: Any, context: object = None, is_scalar: bool = False) -> Any:
-            made = array.view(type(parent))
+            made = np.ndarray.view(array, type(parent))
             events[-1] = _Event(made, parent, (array, context, is_scalar))
             return made
 
@@ -280,12 +281,15 @@ def _is_array_class(value: object) -> bool:
 
 
 def _view(function: Function, args: Args, kwargs: Keywords) -> object:
-    if function is not np.ndarray.view or not args:
+    if function not in (np.ndarray.view, np.generic.view) or not args:
         return NotImplemented
     given = {**dict(zip(("dtype", "type"), args[1:])), **kwargs}
     dtype, kind = (choices.single(given.get(name)) for name in ("dtype", "type"))
     dtype, kind = (None, dtype) if _is_array_class(dtype) else (dtype, kind)
     parent = choices.single(args[0])
+    if _is_array_class(kind) and is_number(parent) and dtype is None:  # It is a scalar again.
+        _view(np.ndarray.view, (calls.apply(np.asarray, parent), kind), {})
+        return parent
     if not _is_array_class(kind) or not isinstance(of(parent).as_plain(), NDArray):
         return NotImplemented
     view = calls.apply(np.ndarray.view, of(parent).as_plain(), *[dtype] * (dtype is not None))

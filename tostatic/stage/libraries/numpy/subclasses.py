@@ -45,6 +45,8 @@ from tostatic.stage.objects.attributes import Member
 
 # NumPy's own subclasses whose Python is converted like the user's.
 CONVERTED = (np.matrix,)
+# The hook of a new instance gives it another class at once.
+_BECOMING: dict[type, type] = {type(np.ma.masked): np.ma.MaskedArray}
 
 
 class _Outside(PerAttempt):
@@ -192,7 +194,7 @@ def blank(array: object, kind: type) -> Instance:
     if not is_followed(kind):
         advice = "Use a plain array, or a class of your own with no `__slots__`."
         raise Refusal(f"making a `{kind.__name__}`", advice)
-    return Instance(array, heap.born({}), kind)
+    return Instance(array, heap.born({}), _BECOMING.get(kind, kind))
 
 
 def finalised(made: Instance, parent: object) -> Instance:
@@ -219,12 +221,12 @@ def is_followed(kind: type) -> bool:
     return is_python and bool(kind.__dictoffset__) and not storage.slot_names(kind)
 
 
-def _fits(array: np.ndarray) -> bool:
+def fits(array: np.ndarray) -> bool:
     kind = type(array)
     return kind is not np.ndarray and is_followed(kind) and np.asarray(array).dtype in DTYPES
 
 
-def _bring(found: Found) -> object:
+def bring(found: Found) -> object:
     value, source, path = found
     array = overlays.bring_part(found, Found(np.asarray(value), source.through(np.asarray), path))
     held = storage.namespace(value), source.through(storage.namespace), f"vars({path})"
@@ -232,9 +234,9 @@ def _bring(found: Found) -> object:
     return Instance(array, outside.bring(*held), type(value))
 
 
-def _absorb(value: np.ndarray) -> Instance:
+def absorb(value: np.ndarray) -> Instance:
     array, held = bridges.absorbed((np.asarray(value), storage.namespace(value)))
     return Instance(array, held, type(value))
 
 
-overlays.ENTRANCES.append(Entrance(_fits, _bring, _absorb))
+overlays.ENTRANCES.append(Entrance(fits, bring, absorb))

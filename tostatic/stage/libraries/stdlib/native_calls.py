@@ -231,6 +231,16 @@ def _frozen_dict(*args: object, **kwargs: object) -> object:
     return anatomy.FROZEN_DICT(operations.fixed_items(calls.call(dict, *args, **kwargs)).data)
 
 
+@_method(types.BuiltinFunctionType.__eq__, types.BuiltinFunctionType.__ne__, effects=Effects.PURE)
+def _same_function(method: Method, owner: object, args: Args, kwargs: Keywords) -> object:
+    return exceptions.natively(method, owner, *map(choices.single, args), **kwargs)
+
+
+serves(types.BuiltinFunctionType.__call__)(
+    lambda f, /, *args, **kwargs: calls.call(f, *args, **kwargs)
+)
+
+
 @_method(Group.METHODS(np.ufunc))
 def _of_ufunc(method: Method, owner: object, args: Args, kwargs: Keywords) -> object:
     if method.__name__ == "__call__":
