@@ -32,7 +32,10 @@ STAGED = {
         "array_repr",
         "array_str",
         "fromfunction",
+        "isfortran",
+        "may_share_memory",
         "nditer",
+        "shares_memory",
         "save",
         "savetxt",
         "savez",
@@ -75,6 +78,49 @@ source is compiled like your own. So `np.piecewise`,
 
 Ufuncs take `out=`, `where=`, `dtype=` and `casting=`. NumPy's also have `reduce`, `accumulate`,
 `reduceat`, `outer` and `at`, except `power.reduceat` and `power.at`.
+
+## Memory
+
+`strides`, `flags`, `base`, `np.shares_memory` and `np.may_share_memory` tell what they do in NumPy,
+at run-time sizes too. A call whose arrays are laid out otherwise compiles again. You can assign to
+`shape` and `flat`, and make an array of your own read-only. `sliding_window_view` and `as_strided`
+give views, and take run-time sizes. These are refused:
+
+- The layout of an array that has another on each path, or that may be a view, as after `reshape`
+  to a size that depends on values; and of a field of records that the function has made.
+- A write through a view whose items may repeat, and strides that leave the array that was passed
+  in. If that depends on values, it is a `RunError`.
+- Assigning to `strides` or `dtype`, to the flags of the caller's array, or to the shape of one that
+  is picked at run time.
+- Any use of `data`, `ctypes` or an address, other than to compare two.
+
+## Subclasses
+
+An instance of your own subclass of `ndarray` can be made inside, passed in and returned, with its
+attributes. Its methods, properties and operators are converted, and so are `__array_finalize__`,
+`__array_wrap__`, `__array_ufunc__` and `__array_function__`, which run when NumPy would run them.
+`np.matrix` and `np.ma` compile in the same way, from NumPy's source. Masked arrays in a run-time
+loop are slow to compile.
+
+Its dtype must be a number's, and its class must have no `__slots__`. `np.vectorize`,
+`np.apply_along_axis` and calls on the host take only `np.asarray` of it.
+
+## Dates and durations
+
+Arrays and scalars of `datetime64` and `timedelta64` take arithmetic, comparisons, casts between all
+units, indexing, stores, joins, sorts and reductions, with NaT. Other functions, such as
+`np.busday_count`, run on the host. Turning a run-time one into Python's own `datetime` or `int`,
+comparing it with a `datetime`, or using it as a key is refused: use `.astype(np.int64)`. So is
+`"now"`.
+
+## Records
+
+Structured arrays and `np.recarray` can be made, indexed, written to, joined, compared and sorted.
+Fields and items are views, as in NumPy. A field may be an array, a date or records again. One of
+text is carried along, and can be sorted by or given a constant, but not read. Records with a field
+of objects are refused.
+
+`save` refuses subclasses, dates and records among the arguments and the results.
 
 ## On the host
 

@@ -135,6 +135,17 @@ def test_a_new_shape_of_what_may_be_the_callers_array_is_refused():
     refuses(f, np.ones(4), match="may be one with another")
 
 
+def test_a_list_of_run_time_length_does_not_miss_a_new_shape():
+    def f(x):
+        y, items = x * 2, []
+        for _ in range(int(x[0])):
+            items.append(y)
+        y.shape = (2, 2)
+        return (items[0].shape,)
+
+    same(f, lambda: [(np.ones(4),)])
+
+
 def test_freezing_an_array_leaves_its_older_views_writeable():
     def f(x):
         y, z = x * 2, x + 1

@@ -205,8 +205,8 @@ def _merge_views(join: Join, sources: Sequence[Arrival]) -> NDArray:
     if buffer is first.buffer and all(new is old for new, old in zip(merged, first.windows)):
         return first
     array = ndarrays.NDArray(buffer, merged, first.is_view, first.writeable)
-    if first.is_view:
-        aliases.links.anonymous.update((id(x), x) for x in (array, *(s.value for s in sources)))
+    for view in (array, *(source.value for source in sources)):
+        aliases.forget_view(view)
     if buffer is not first.buffer:
         buffer.sizes = _merge_sizes(join, buffers) if first.is_view else array.shape
     return array

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from tostatic.errors import Refusal
 from tostatic.stage.arrays.ndarrays import NDArray
 from tostatic.stage.arrays.windows import Box, Lens, Window
+from tostatic.stage.core import aliases
+from tostatic.stage.core.attempts import attempt
 from tostatic.stage.core.records import Choice
 from tostatic.stage.numbers import indices
 from tostatic.stage.numbers.indices import Axis, Index
@@ -35,7 +37,7 @@ class SharedWindows(NamedTuple):
         array = NDArray(buffer, tuple(windows), self.is_view, self.writeable)
         if buffer is not source and not self.is_view:
             buffer.sizes = array.shape
-        return array
+        return aliases.forget_view(array) if attempt.is_active else array
 
 
 def _box(own: Iterator[Index], shape: Sequence[int] | None, axes: Any, order: Any) -> Box:
@@ -51,7 +53,7 @@ def _box(own: Iterator[Index], shape: Sequence[int] | None, axes: Any, order: An
 
 def apart(array: NDArray) -> tuple[SharedWindows, list[Index | None]]:
     """A view's starts are always its own, because one item's may happen to be constants."""
-    ints = []
+    array, ints = aliases.forget_view(array), []
 
     def shared(part: Index | None, is_own: bool) -> object:
         if is_own or not indices.is_fixed(part):

@@ -132,7 +132,7 @@ class NDArray(Symbolic, array_kind.ArrayKind):
         return kinds[-1] if kinds else self.buffer.dtype
 
     def contents(self) -> Any:
-        latest = choices.narrow(self)
+        latest = choices.narrow(self)  # A use that has not asked for that would be wrong.
         if not isinstance(latest, NDArray) or (
             latest.is_view and latest.windows is not self.windows
         ):

@@ -74,9 +74,11 @@ def _outside(array: NDArray) -> outside.Found | None:
 
 def _succeed(old: NDArray, new: NDArray, part: str, advice: str) -> None:
     """Arrays that may be the very same one could not follow, so they become useless."""
-    what = f"an array that may be one with another, by the path taken, after a change to the {part}"
-    others = aliases.of_object(old.buffer) if is_owner(old) else []
-    others = [x for x in others if aliases.same_object(old.buffer, x, False) is not False]
+    what = f"a change to the {part} of an array that may be one with another, or an item of a list"
+    flags = [(x, aliases.same_object(old.buffer, x, False)) for x in aliases.of_object(old.buffer)]
+    if copies := [flag for _, flag in flags if isinstance(flag, Poison)]:  # As a list may hold.
+        raise Refusal(what, advice, copies[0])
+    others = [other for other, flag in flags if flag is not False and is_owner(old)]
     is_followed = all(isinstance(x, Buffer) and not x.origin for x in others)
     if not is_followed or heap.address_of(old.buffer) or id(old) in aliases.links.anonymous:
         raise Refusal(what, advice)

@@ -10,6 +10,7 @@ import numpy as np
 
 from tostatic.stage.arrays.ndarrays import NDArray
 from tostatic.stage.arrays.windows import Box
+from tostatic.stage.core import aliases, choices
 from tostatic.stage.core.trace import recording
 from tostatic.stage.numbers import indices
 from tostatic.stage.numbers.indices import Axis
@@ -25,6 +26,8 @@ def are_slices(items: Sequence[object]) -> TypeGuard[Sequence[NDArray]]:
 def _form(item: object) -> Hashable:
     if not (isinstance(item, NDArray) and item.is_view and item.windows):
         return None
+    if choices.latest(item) is not item:
+        return None
     if not (isinstance(box := item.windows[-1], Box) and box.is_constant):
         return None
     dropped = [axis.length is None for axis in box.axes]
@@ -39,8 +42,8 @@ def slice_at(items: Sequence[NDArray], position: Scalar) -> NDArray:
         (data,) = recording.builder.emit("get", [table, start], sizes=(1,), drop=(0,))
         return indices.bounded(Scalar(data, int), min(numbers), max(numbers))
 
-    boxes: list[Any] = [item.windows[-1] for item in items]
+    boxes: list[Any] = [aliases.forget_view(item).windows[-1] for item in items]
     axes = (Axis(*map(looked_up, zip(*column))) for column in zip(*(box.axes for box in boxes)))
     capacities = tuple(map(max, zip(*(box.capacities for box in boxes))))
     box = Box(tuple(axes), boxes[0].order, capacities)
-    return dataclasses.replace(items[0], windows=(*items[0].windows[:-1], box))
+    return aliases.forget_view(dataclasses.replace(items[0], windows=(*items[0].windows[:-1], box)))

@@ -145,6 +145,13 @@ def forget_identity(number: object) -> Any:
     return number
 
 
+def forget_view(view: Any) -> Any:
+    """Likewise for a view, of which they keep only the windows."""
+    if view.is_view:
+        links.anonymous[id(view)] = view
+    return view
+
+
 def find(paths: join.Join) -> None:
     """Give each object that a join has made the others that it may be."""
     everyone = list(paths.objects.values())

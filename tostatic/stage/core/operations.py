@@ -76,4 +76,5 @@ def as_operand(value: object) -> Any:
 
 def copied(value: object, copy_part: Callable[[Any], object], memo: dict[int, Any]) -> Any:
     """A new value like `value`, which holds `copy_part` of each thing that `value` holds."""
+    value = choices.latest(value)
     return memo[id(value)] if id(value) in memo else of(value).copied(copy_part, memo)

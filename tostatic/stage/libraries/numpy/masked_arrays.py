@@ -34,7 +34,8 @@ class Masked(Instance):
 
 
 def _masked(value: Any) -> Masked:
-    return Masked(*bridges.absorbed((np.asarray(value), vars(value))), type(value))
+    array, attributes = bridges.absorbed((np.asarray(value), vars(value)))
+    return Masked(array, attributes, type(value))
 
 
 def _bring_masked(found: Found) -> Masked:
