@@ -11,7 +11,12 @@ import numpy as np
 
 import tostatic
 from tests.conformance import harness
+from tests.long_tier import LONG
+from tostatic.base import limits
 from tostatic.export.capture import Capture
+
+if not LONG:
+    limits.LARGER_PROGRAMS = 2  # Each is a staging of its own.
 
 
 @np.errstate()  # A case may set its own modes, and be left before it has restored them.

@@ -14,11 +14,7 @@ CONFORMANCE = HERE.parent / "conformance"
 CAUSES = tomllib.loads((HERE / "refused_cases.toml").read_text(encoding="utf-8"))
 REFUSED = {case: cause for cause, cases in CAUSES.items() for case in cases}
 FOR_A_LATER_CALL = "the loaded program would not take"
-# Known faults: a saved program flushes subnormals, and gives a mask all the room it might need.
-FAULTY = {
-    "arithmetic::posterior_from_log_likelihoods": "wrong",
-    "arithmetic::spread_of_the_peaks": "crash",
-}
+FAULTY = {"arithmetic::posterior_from_log_likelihoods": "wrong"}  # It flushes subnormals.
 
 
 def surprises(part, judge, refused, always=()):

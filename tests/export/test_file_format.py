@@ -19,7 +19,7 @@ import pytest
 
 import tostatic
 from tests import graphs
-from tests.export import version1, version2, version3, version3_ints, version4
+from tests.export import version1, version2, version3, version3_ints, version4, version5
 from tests.long_tier import LONG
 from tostatic import ArtifactError
 from tostatic.export import schema
@@ -118,7 +118,7 @@ def test_each_function_takes_the_operands_that_the_schema_lists():
         assert len(inspect.signature(step.function).parameters) == len(wanted), name
 
 
-@pytest.mark.parametrize("version", [1, 2, 3, 4])
+@pytest.mark.parametrize("version", [1, 2, 3, 4, 5])
 def test_the_schema_knows_what_each_version_has(version):
     lines = KEPT.with_name(f"version{version}.names").read_text().splitlines()
     names = {name: rest for name, *rest in map(str.split, lines)}
@@ -133,13 +133,13 @@ def test_a_file_has_nothing_from_after_its_version(load):
 
 
 def test_the_latest_file_is_written_again_byte_for_byte(tmp_path):
-    kept = KEPT.with_name("version4.tostatic")
+    kept = KEPT.with_name("version5.tostatic")
     tostatic.load(kept).save(tmp_path / "again")
     assert (tmp_path / "again").read_bytes() == kept.read_bytes()
 
 
 def test_the_vocabulary_is_frozen():
-    names = [KEPT.with_name(f"version{n}.names").read_text().splitlines() for n in range(1, 5)]
+    names = [KEPT.with_name(f"version{n}.names").read_text().splitlines() for n in range(1, 6)]
     assert vocabulary() == names[-1]
     for earlier, later in zip(names, names[1:]):
         assert all(any(f"{new} ".startswith(f"{old} ") for new in later) for old in earlier)
@@ -166,6 +166,17 @@ def test_the_version_3_file_still_runs():
 def test_the_version_4_file_still_runs():
     keys, loaded = np.array([4, 2, 4]), tostatic.load(KEPT.with_name("version4.tostatic"))
     assert graphs.outcome(loaded, (keys, [])) == graphs.outcome(version4.grouped, (keys, []))
+
+
+def test_the_version_5_file_still_runs():
+    """Under a newer Python, too, where the lambda has other bytecode."""
+    loaded = tostatic.load(KEPT.with_name("version5.tostatic"))
+    for size in (0, 3, 50):
+        x = np.arange(size) - 1.0
+        assert loaded(version5.HALVE, x) == version5.trail(version5.HALVE, x)
+    assert list(loaded.weights.trained) == ["LEAST"]
+    with pytest.raises(TypeError, match="`step` must be"):
+        loaded(lambda x: x / 3, x)
 
 
 def test_a_file_names_no_folder(tmp_path):
@@ -198,8 +209,8 @@ def test_a_foreign_file(load, data):
 
 
 def test_a_newer_format(load):
-    with pytest.raises(ArtifactError, match="too new: its format is version 5.* version 4"):
-        load(put_together(b"anything", b"", version=5))
+    with pytest.raises(ArtifactError, match="too new: its format is version 6.* version 5"):
+        load(put_together(b"anything", b"", version=6))
 
 
 @pytest.mark.parametrize("part", ["envelope", "module"])

@@ -72,7 +72,7 @@ X, Y = np.ones((2, 3)), np.ones(2)
         ([X.T.copy(), {"y": Y, "z": 1}], ValueError, r"`x` .* but is float64\[3, 2\]"),
         ([X.tolist(), {"y": Y, "z": 1}], TypeError, "`x` .* but is list"),
         ([X, {"y": np.ones(5), "z": 1}], ValueError, r"`rest\['y'\]` .*\[5\], and `x` has n=2"),
-        ([X[:0], {"y": Y[:0], "z": 1}], ValueError, "must be at least 1"),
+        ([X[:0], {"y": Y[:0], "z": 1}], IndexError, "size 0"),
         ([X, {"y": Y, "z": 1.5}], TypeError, r"`rest\['z'\]` must be of type int, but is float"),
         ([X, {"y": Y}], TypeError, r"`rest` must have the keys \['y', 'z'\]"),
         ([X, [Y, 1]], TypeError, "`rest` must be of type dict"),

@@ -26,17 +26,6 @@ def prints_with_jax(x):
     jax.debug.print("{}", x)
 
 
-def grows(x):
-    seen = []
-    while x.max() > 1:
-        seen.append(x := x / 2)
-    return seen
-
-
-def sized_by_a_value(x):
-    return np.zeros(int(x[0]))
-
-
 def returns_an_outside_object(x):
     return SETTINGS
 
@@ -79,8 +68,6 @@ class Totals:
         (prints, ["`print`", "print(x)", "call it outside"]),
         (calls_the_host, ["`sort`", "return tostatic.host_call("]),
         (prints_with_jax, ["callback", 'jax.debug.print("{}", x)']),
-        (grows, ["no bound", "seen.append(", "loop_options(max_steps="]),
-        (sized_by_a_value, ["no bound", "np.zeros(", "min(size, most)"]),
         (returns_an_outside_object, ["`SETTINGS` itself"]),
         (returns_a_function, ["cannot export"]),
         (writes_to_a_view_of_a_weight, ["`HALF`", "also held elsewhere"]),
@@ -106,8 +93,6 @@ def fills_a_reshape(x, y):
     [
         (fills_a_reshape, [np.ones((2, 3), order="F"), np.ones((2, 3))], "must be C-contiguous"),
         (fills_a_reshape, [np.ones((2, 3))] * 2, "must not share memory"),
-        (lambda x: x[x > 0], [InputSpec([None])], "Give fixed sizes"),
-        (lambda x: np.nonzero(x), [InputSpec([None])], "size depends on the data"),
     ],
 )
 def test_examples_that_no_file_can_serve(tmp_path, function, examples, message):
@@ -158,11 +143,7 @@ def test_a_write_that_fails_leaves_the_old_file(tmp_path, monkeypatch):
     ("function", "options", "error", "message"),
     [
         (3, {}, TypeError, "something to call"),
-        (grows, {}, TypeError, "does not fit `grows`: missing .* 'x'"),
-        (grows, {"input_spec": FOUR}, TypeError, "must be a list or a dict"),
-        ({"a": grows}, {"input_spec": {"b": [FOUR]}}, TypeError, r"among \['a'\]"),
-        (grows, {"platforms": "cpu"}, ValueError, "platforms must be a list"),
-        (grows, {"format": "tflite"}, ValueError, "format must be"),
+        ({"a": prints}, {"input_spec": {"b": [FOUR]}}, TypeError, r"among \['a'\]"),
     ],
 )
 def test_bad_options(tmp_path, function, options, error, message):

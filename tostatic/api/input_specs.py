@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from tostatic.base.spec import ANY_SIZE, InputSpec
-from tostatic.stage.arrays.array_inputs import Placeholder
+from tostatic.stage.arrays.array_inputs import Placeholder, Room
 
 
 def as_spec(leaf: Any) -> Any:
@@ -18,21 +18,40 @@ def as_spec(leaf: Any) -> Any:
     return InputSpec.from_tensor(leaf) if is_array or isinstance(leaf, jax.Array) else leaf
 
 
-def placeholders(has_one_batch: bool, sample: int | None = None) -> Callable[..., Placeholder]:
-    """has_one_batch: whether the open first axes are all equal. sample: fixes every open size."""
-    scope, unnamed = jax.export.SymbolicScope(), itertools.count(1)
+class Sizes(NamedTuple):
+    """What stands for the open sizes in `save`. By default, each is a symbolic dimension.
 
-    def dimension(axis: int, size: int | str | None) -> Any:
-        if isinstance(size, int):
-            return size
-        name = size or ("batch" if has_one_batch and not axis else f"{ANY_SIZE}{next(unnamed)}")
-        return sample or jax.export.symbolic_shape(name, scope=scope)[0]
+    has_one_batch: the open first axes are all equal. sample: fixes every one.
+    empty: the names of those that are 0. room: a capacity, with which each is a run-time size.
+    """
 
-    def make(spec: InputSpec) -> Placeholder:
-        shape = tuple(itertools.starmap(dimension, enumerate(spec.shape)))
-        return Placeholder(shape, spec.dtype, spec.library)
+    has_one_batch: bool = False
+    sample: int | None = None
+    empty: frozenset[str] = frozenset()
+    room: int = 0
 
-    return make
+    def namer(self) -> Callable[[InputSpec], list[int | str]]:
+        """It gives the shape of each spec in turn, with a name for every open size."""
+        unnamed = itertools.count(1)
+
+        def name(axis: int) -> str:
+            return "batch" if self.has_one_batch and not axis else f"{ANY_SIZE}{next(unnamed)}"
+
+        return lambda spec: [name(axis) if n is None else n for axis, n in enumerate(spec.shape)]
+
+    def placeholders(self) -> Callable[[InputSpec], Placeholder]:
+        scope, named = jax.export.SymbolicScope(), self.namer()
+
+        def dimension(size: int | str) -> Any:
+            if isinstance(size, int) or size in self.empty:
+                return size if isinstance(size, int) else 0
+            if self.room:
+                return Room(size, self.room)
+            return self.sample or jax.export.symbolic_shape(size, scope=scope)[0]
+
+        return lambda spec: Placeholder(
+            tuple(map(dimension, named(spec))), spec.dtype, spec.library
+        )
 
 
 def _paired(spec: Any, value: Any, path: str, use: Callable[[InputSpec, Any, str], None]) -> None:

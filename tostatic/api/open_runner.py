@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import math
 import time
 from collections.abc import Callable
@@ -14,18 +13,17 @@ from jax.typing import ArrayLike
 
 from tostatic.base import limits
 from tostatic.errors import RunError
-from tostatic.runtime import launching, placement
+from tostatic.runtime import launching
 from tostatic.runtime.endings import Outgrown
 from tostatic.runtime.guards import Matcher
 from tostatic.runtime.host_calls import HostCalls
-from tostatic.runtime.plan import Plan, Write
-from tostatic.runtime.steps import Kept, Run
+from tostatic.runtime.plan import Plan
+from tostatic.runtime.steps import Kept
 from tostatic.stage.driver import Staged
 
 WORN = "a size has come so often that a program of its own pays"
 _LEAST_LOSS = 1 / 4  # The share of its time that a program is taken to lose by not knowing a size.
 _COUNTED = 4096  # With more sizes than this, the accounts start afresh.
-_COPIED = 2**16  # With fewer bytes than this, a second copy by JAX is quicker than aligning one.
 Sizes = tuple[int, ...]
 
 
@@ -75,7 +73,7 @@ class OpenRunner:
         sizes, start = self._sizes(inputs), time.perf_counter()
         corners = [tuple(map(slice, np.shape(inputs[position]))) for position in self._written]
         for position, shape in self._padded:
-            inputs[position] = padded(inputs[position], shape, position in self._written)
+            inputs[position] = launching.padded(inputs[position], shape, position in self._written)
         for position, corner in zip(self._written, corners):
             cast(list[object], kept).append(np.asarray(inputs[position])[corner])
         launched = time.perf_counter()
@@ -111,27 +109,7 @@ def _written(staged: Staged) -> dict[int, int]:
 
 def plan_for_copies(staged: Staged) -> Plan:
     """For a run on padded copies. They follow the kept objects, and show what the call has read."""
-
-    def cut(write: Write, run: Run) -> np.ndarray:
-        return np.asarray(write.build(run))[tuple(map(slice, run.kept[write.owner].shape))]
-
     writes, written = list(staged.plan.writes), _written(staged)
     for before, at in enumerate(written, -len(written)):
-        build = functools.partial(cut, writes[at])
-        writes[at] = dataclasses.replace(writes[at], build=build, before=before)
+        writes[at] = dataclasses.replace(writes[at], before=before)
     return dataclasses.replace(staged.plan, writes=writes) if written else staged.plan
-
-
-def padded(array: Any, shape: tuple[int, ...], must_copy: bool) -> ArrayLike:
-    """On the host, because a device would compile the padding anew for each size."""
-    if array.shape == shape and not must_copy:
-        return array
-    corner = tuple(map(slice, array.shape))
-    if array.nbytes < _COPIED:
-        room = np.zeros(shape, array.dtype)
-    else:
-        room = launching.shareable(shape, array.dtype)
-        for axis, size in enumerate(array.shape):
-            room[(*corner[:axis], slice(size, None))] = 0
-    room[corner] = np.asarray(array)
-    return placement.beside(room, array) if getattr(array, "committed", False) else room

@@ -9,6 +9,8 @@ import traceback
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
+import jax
+
 from tostatic.base.jax_internals import maker
 
 # NNX. Its objects note the trace that they were made under, and allow writes only there.
@@ -64,6 +66,13 @@ def is_carried(owner: object) -> bool:
 def is_static(module: object, name: Hashable) -> bool:
     """Whether NNX takes this attribute for part of a module's structure, and not for an array."""
     return not vars(module).get("_pytree__nodes", {}).get(name)
+
+
+def other_than_parameters(value: Any) -> list[Any]:
+    """What it holds, if it is a variable of NNX's that no optimizer trains."""
+    nnx = sys.modules.get("flax.nnx")
+    is_other = nnx and isinstance(value, nnx.Variable) and not isinstance(value, nnx.Param)
+    return jax.tree.leaves(value) if is_other else []
 
 
 def is_graph_node(value: object) -> bool:

@@ -15,6 +15,7 @@ STRINGS = 128
 OPTIONS = 256
 MIXED_NUMBERS = 5
 PROGRAMS = 64
+LARGER_PROGRAMS = 9  # Those that `save` adds to the first, each with more room.
 RESULT_FORMS = 8  # The kinds of result that one call of the host may give.
 RESULT_ITEMS = 1024  # A nest with more parts stays on the host. A list of numbers is one.
 REPLAY_BYTES = 2**23  # What memory keeps of the items of iterators, in case of a retry.

@@ -7,7 +7,7 @@ import functools
 import inspect
 import re
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import jax
@@ -15,13 +15,14 @@ import numpy as np
 
 from tostatic.api import input_specs, reports
 from tostatic.api.function import LATER, BoundFunction, StaticFunction
+from tostatic.api.input_specs import Sizes
 from tostatic.backends.interface import Target
 from tostatic.backends.xla.lowering import lower
 from tostatic.base import dtypes, flax_internals, jax_internals, limits
 from tostatic.base.spec import InputSpec
 from tostatic.errors import ConversionError, Fault, Refusal, our_fault
 from tostatic.export.nests import map_nest
-from tostatic.ir import failures
+from tostatic.ir.failures import Overflow
 from tostatic.ir.ops import is_polled
 from tostatic.ir.program import Location
 from tostatic.passes.dead_code import drop_dead_code
@@ -43,11 +44,12 @@ class EntryPoint:
     """A function, and the arguments that it is exported for.
 
     specs: a nest for each argument, by name. The first `positional` are passed by position.
+    sizes: what stands for the open ones in its first program.
     """
 
     def __init__(self, function: Any, input_spec: Any) -> None:
         compiled = function.__func__ if isinstance(function, BoundFunction) else function
-        self.jax_as_numpy = self.has_one_batch = False
+        self.jax_as_numpy, self.sizes = False, Sizes()
         if isinstance(compiled, StaticFunction):
             options, function = compiled._static.options, function.__wrapped__
             input_spec = options["input_spec"] if input_spec is None else input_spec
@@ -76,21 +78,23 @@ class EntryPoint:
         pairs = list(given.items())
         return [x for _, x in pairs[: self.positional]], dict(pairs[self.positional :])
 
+    def size_names(self) -> list[str]:
+        shapes, named = list[list[int | str]](), self.sizes.namer()
+        self.arguments(lambda spec: shapes.append(named(spec)))
+        return list({n: None for shape in shapes for n in shape if isinstance(n, str)})
+
     def stage(
-        self,
-        lessons: Lessons,
-        observe: Callable[[Survey], None] | None = None,
-        make: Maker | None = None,
+        self, lessons: Lessons, sizes: Sizes, observe: Callable[[Survey], None] | None = None
     ) -> driver.Staged:
-        args, kwargs = self.arguments(make or input_specs.placeholders(self.has_one_batch))
+        args, kwargs = self.arguments(sizes.placeholders())
         lessons.dropped.add(sharing.SHARE)  # A file has each array apart, and checks that itself.
         lessons.dropped.add(error_modes.CALLERS)
         lessons.dropped.add(SHORT_STACKS)  # A file cannot be staged again with more room.
         return driver.stage(self.function, args, kwargs, lessons, LATER, self.jax_as_numpy, observe)
 
-    def can_stage(self, lessons: Lessons, make: Maker | None = None) -> bool:
+    def can_stage(self, lessons: Lessons, sizes: Sizes) -> bool:
         with contextlib.suppress(Refusal):
-            return bool(self.stage(lessons.copy(), make=make))
+            return bool(self.stage(lessons.copy(), sizes))
         return False
 
     def readable(self, path: str) -> str:
@@ -121,6 +125,7 @@ class Capture:
         gradients: bool,
         polls: bool,
         is_portable: bool = False,
+        sizes: Sizes | None = None,
     ) -> None:
         if launching.is_forked:
             raise source.error(Refusal(f"anything {launching.FORKED}", launching.SPAWN))
@@ -128,22 +133,23 @@ class Capture:
             what = "a function from inside a compiled one or a JAX transformation"
             raise source.error(Refusal(what, "Save it outside."))
         self.source, self.lessons, self.gradients, self.polls = source, lessons, gradients, polls
-        self.is_portable = is_portable
+        self.is_portable, self.sizes = is_portable, sizes or source.sizes
         if not polls:
             lessons.dropped.add(interrupts.HANDLE)
         self.probes: list[tuple[object, InputSpec]] = []
-        self.staged = self._stage()
+        self.staged = self._stage(may_tie=not sizes)
         # NNX notes on each module which trace it belongs to. A saved program has no modules.
         plan = self.staged.plan
         plan.writes = [x for x in plan.writes if x.key != flax_internals.STATE_FIELD]
-        self.is_final = not gradients or bool(plan.writes)  # What writes has no gradient.
+        # Beneath a gradient, only state that `with_weights` has copied can be replaced.
+        self.is_final = not gradients or not all(isinstance(x.key, str) for x in plan.writes)
         try:
             self._optimise(polls and self.is_final)
         except ConversionError:
             if interrupts.HANDLE not in lessons.dropped:
                 raise
             self._optimise(False)  # With no way out by Ctrl-C, a list may prove to be bounded.
-        self.args, self.kwargs = source.arguments(self.probe)
+        self.args, self.kwargs = source.arguments(self.prober())
         found = self.staged.match(source.function, tuple(self.args), self.kwargs)
         if isinstance(found, str):
             what = f"a function that reads `{found}`, which changes each time it is read"
@@ -163,21 +169,31 @@ class Capture:
         self.runs_unpolled = not polls and any(map(is_polled, program.body.walk()))
         self._require_self_contained()
 
-    def _stage(self) -> driver.Staged:
+    def _stage(self, may_tie: bool) -> driver.Staged:
+        """may_tie: whether the open first axes are to be made equal, if the function needs that."""
         source, lessons = self.source, self.lessons.copy()
         try:
-            return source.stage(self.lessons, self._observe)
+            return source.stage(self.lessons, self.sizes, self._observe)
         except Refusal as refusal:
-            if not source.can_stage(lessons, input_specs.placeholders(False, dtypes.STAND_IN)):
+            is_fixable = may_tie and not self.sizes.room and source.size_names()
+            if not (is_fixable and source.can_stage(lessons, Sizes(sample=dtypes.STAND_IN))):
                 raise source.error(refusal) from None
-            if source.has_one_batch:
+            if self.sizes.has_one_batch:
                 refusal.advice = "Give fixed sizes in `input_spec`, or one name to equal sizes."
                 raise source.error(refusal) from None
-        source.has_one_batch, self.lessons = True, lessons
-        return self._stage()
+        self.sizes = source.sizes = Sizes(has_one_batch=True)
+        self.lessons = lessons
+        return self._stage(may_tie)
 
-    def again(self, lessons: Lessons) -> Capture:
-        return Capture(self.source, lessons, self.gradients, self.polls, self.is_portable)
+    def again(self, lessons: Lessons, sizes: Sizes | None = None) -> Capture:
+        options = self.gradients, self.polls, self.is_portable, sizes or self.sizes
+        return Capture(self.source, lessons, *options)
+
+    @property
+    def growing(self) -> set[Hashable]:
+        """The sites whose capacity is a mere guess, and may be outgrown."""
+        sites = {x.failure.site for x in self.plan.stops if isinstance(x.failure, Overflow)}
+        return sites & self.survey.unbounded
 
     def for_strict_callers(self) -> Capture | None:
         """The same with the checks that `np.errstate` or a filter may ask for, if it has any."""
@@ -195,16 +211,24 @@ class Capture:
         """Whether it writes to what NumPy makes a view only of a C-contiguous array."""
         lessons = self.lessons.copy()
         lessons.dropped.add(Guess(Bet.LAYOUT))
-        return bool(self.survey.buffers) and not self.source.can_stage(lessons)
+        return bool(self.survey.buffers) and not self.source.can_stage(lessons, self.sizes)
 
     def _observe(self, survey: Survey) -> None:
         self.survey = survey
 
-    def probe(self, spec: InputSpec) -> Any:
-        shape = [size if isinstance(size, int) else dtypes.STAND_IN for size in spec.shape]
-        with jax.enable_x64(True):
-            probe = (np if spec.library == "numpy" else jax.numpy).zeros(shape, spec.dtype)
-        self.probes.append((probe, spec))
+    def prober(self) -> Maker:
+        """Gives a real array for each spec in turn."""
+        named, empty = self.sizes.namer(), self.sizes.empty
+
+        def probe(spec: InputSpec) -> object:
+            shape = [
+                n if isinstance(n, int) else dtypes.STAND_IN * (n not in empty) for n in named(spec)
+            ]
+            with jax.enable_x64(True):
+                array = (np if spec.library == "numpy" else jax.numpy).zeros(shape, spec.dtype)
+            self.probes.append((array, spec))
+            return array
+
         return probe
 
     def _require_self_contained(self) -> None:
@@ -216,10 +240,8 @@ class Capture:
                     "`jax.random` or the numbers themselves."
                 )
                 raise self.source.error(Refusal(what, advice), op.location)
-            if (
-                isinstance(stop.failure, failures.Overflow)
-                and stop.failure.site in self.survey.unbounded
-            ):
+            # Another runtime gets one program, and cannot try again with a larger one.
+            if self.is_portable and getattr(stop.failure, "site", None) in self.survey.unbounded:
                 advice = (
                     "Start the loop's body with `tostatic.loop_options(max_steps=...)`, or limit "
                     "the size with `min(size, most)`."

@@ -8,8 +8,8 @@ import math
 import os
 import struct
 from collections.abc import Sequence
-from io import BufferedReader
-from typing import Any
+from io import BufferedIOBase
+from typing import IO, Any
 
 import jax
 import numpy as np
@@ -20,7 +20,7 @@ from tostatic.runtime.launching import shareable
 
 Manifest = dict[str, Any]  # As JSON has it.
 Array = np.ndarray | np.number | np.bool_ | jax.Array
-VERSION = 4
+VERSION = 5
 MAGIC = b"\x89TOSTAT\n"
 MANIFEST_BYTES = 2**24
 _HEADER = struct.Struct("<8sIQQ")  # Magic, version, the manifest's size and the file's.
@@ -33,16 +33,20 @@ DTYPES = {
 
 
 def write(path: str | os.PathLike[str], manifest: Manifest, arrays: Sequence[Array]) -> None:
+    with replacing(path) as file:
+        write_to(file, manifest, arrays)
+
+
+def write_to(file: IO[bytes], manifest: Manifest, arrays: Sequence[Array]) -> None:
     """Only one array at a time is copied to the host."""
     table = [_describe(array) for array in arrays]
     text = json.dumps({**manifest, "arrays": table}, separators=(",", ":")).encode()
     if len(text) > MANIFEST_BYTES:
         raise ValueError(f"the manifest would take {len(text):,} bytes. Keep long lists as arrays.")
     header = _HEADER.pack(MAGIC, VERSION, len(text), _START + len(text) + sum(map(_size, table)))
-    with replacing(path) as file:
-        file.write(header + hashlib.sha256(header + text).digest() + text)
-        for array in arrays:
-            file.write(_bytes(on_host(array)).data)
+    file.write(header + hashlib.sha256(header + text).digest() + text)
+    for array in arrays:
+        file.write(_bytes(on_host(array)).data)
 
 
 def _is_key(array: Array) -> bool:
@@ -75,9 +79,11 @@ def _size(entry: Manifest) -> int:
     return math.prod(shape) * DTYPES[entry["dtype"]].itemsize
 
 
-def read(file: BufferedReader, name: str) -> tuple[Manifest, list[Array], int]:
+def read(file: BufferedIOBase, name: str) -> tuple[Manifest, list[Array], int]:
     """The manifest, the arrays and the version. No size is believed until the file is that long."""
-    start, actual = file.read(_START), os.fstat(file.fileno()).st_size
+    actual = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    start = file.read(_START)
     if not start or not MAGIC.startswith(start[: len(MAGIC)]):
         raise ArtifactError(f"{name} is not a tostatic file")
     if len(start) < _START:
@@ -104,7 +110,7 @@ def read(file: BufferedReader, name: str) -> tuple[Manifest, list[Array], int]:
     return manifest, arrays, version
 
 
-def _read_array(file: BufferedReader, name: str, position: int, entry: Manifest) -> Array:
+def _read_array(file: BufferedIOBase, name: str, position: int, entry: Manifest) -> Array:
     size = _size(entry)
     data = shareable((size,), np.uint8)
     if file.readinto(data.data) != size or hashlib.sha256(data.data).hexdigest() != entry["sha256"]:

@@ -14,7 +14,7 @@ from typing import Any
 from tostatic.base.spec import InputSpec
 from tostatic.export import patterns, schema
 from tostatic.export.container import DTYPES, VERSION, Manifest
-from tostatic.export.saved import SavedEntry, SavedFile
+from tostatic.export.saved import STATE, SavedEntry, SavedFile
 from tostatic.export.schema import BASES, NAMES, STEPS
 from tostatic.ir.program import Location
 from tostatic.runtime import steps, storage
@@ -25,7 +25,9 @@ def decoded(manifest: Manifest, arrays: Sequence[object], version: int = VERSION
     decode, modules = _Decoder(arrays, manifest["steps"], version).decode, set[int]()
 
     def entry(fields: Manifest) -> SavedEntry:
-        values = {name: x if name == "strict" else decode(x) for name, x in fields.items()}
+        values = {k: x if k in ("strict", "others") else decode(x) for k, x in fields.items()}
+        if "others" in values:
+            values["others"] = list(map(entry, values["others"]))
         if isinstance(values.get("strict"), dict):
             values["strict"] = entry(values["strict"])
         made = schema.entry_of(values, version)
@@ -36,7 +38,9 @@ def decoded(manifest: Manifest, arrays: Sequence[object], version: int = VERSION
 
     entries = {name: entry(fields) for name, fields in manifest["entries"].items()}
     weights = {name: decode(value) for name, value in manifest["weights"].items()}
-    return SavedFile(entries, weights, manifest["jax"])
+    written = (x.key for e in entries.values() for x in e.plan.writes if x.owner == STATE)
+    untrained = manifest["untrained"] if version >= 5 else dict.fromkeys(written)
+    return SavedFile(entries, weights, manifest["jax"], list(map(str.__str__, untrained)))
 
 
 class _Decoder:

@@ -36,13 +36,18 @@ def encoded(file: SavedFile) -> tuple[Manifest, list[Array]]:
     """The manifest, and the arrays that it points to."""
 
     def entry(saved: SavedEntry) -> Manifest:
-        values = ((name, field.of(saved)) for name, field in schema.FIELDS.items())
-        return {k: entry(x) if isinstance(x, SavedEntry) else encoder.encode(x) for k, x in values}
+        return {name: field(name, x.of(saved)) for name, x in schema.FIELDS.items()}
+
+    def field(name: str, value: Any) -> Any:
+        if name == "others":
+            return list(map(entry, value))
+        return entry(value) if isinstance(value, SavedEntry) else encoder.encode(value)
 
     encoder = Encoder()
     return {
         "jax": file.jax_version,
         "weights": {name: encoder.encode(value) for name, value in file.weights.items()},
+        "untrained": list(file.untrained),
         "entries": {name: entry(saved) for name, saved in file.entries.items()},
         "steps": encoder.steps,
     }, encoder.arrays
@@ -121,7 +126,7 @@ class Encoder:
         elif kind is types.MethodType:
             return {"method": self.each((value.__func__, value.__self__))}
         elif patterns.is_code(value) and not self._is_called:
-            return {"code": patterns.code_name(value)}
+            return {"code": patterns.saved_name(value)}
         elif anatomy.is_object(value) and not isinstance(value, _CLOSED):
             return {"object": self._object(value)}
         name = getattr(value, "__qualname__", None)

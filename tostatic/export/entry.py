@@ -7,17 +7,18 @@ import copy
 import dataclasses
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
+from jax.extend.core import get_opaque_trace_state
 
 from tostatic.backends.xla import eager, wide
 from tostatic.base import dtypes, jax_internals
 from tostatic.errors import ArtifactError, ConversionError, Refusal, RunError
-from tostatic.export import patterns
+from tostatic.export import batching, patterns, schema
 from tostatic.export.saved import STATE, SavedEntry
-from tostatic.ir.failures import CODE_BITS
+from tostatic.ir.failures import CODE_BITS, Overflow
 from tostatic.runtime import endings, launching, placement, strictness
 from tostatic.runtime.interrupts import NEVER
 from tostatic.runtime.runner import Inputs, Outcome, Runner
@@ -28,6 +29,8 @@ from tostatic.runtime.storage import UNBOUND
 class Entry:
     """One function of a loaded program. input_spec: what it was saved for, by parameter."""
 
+    _trace: object = None  # The one in which its state was copied, and whose tracers that may hold.
+
     def __init__(
         self, name: str, saved: SavedEntry, state: dict[str, object], jax_version: str
     ) -> None:
@@ -37,6 +40,7 @@ class Entry:
         self._module = _Module(name, saved, jax_version)
         self.platforms = self._module.exported.platforms
         self.has_gradients = self._module.has_gradients
+        self._others = [Entry(name, x, state, jax_version) for x in saved.others]
         self._strict: Entry | None = None
         if isinstance(saved.strict, SavedEntry):
             self._strict = Entry(name, saved.strict, state, jax_version)
@@ -45,6 +49,8 @@ class Entry:
         """The same program, with other weights and state."""
         other = copy.copy(self)
         other.state, other._strict = state, self._strict and self._strict.on(state)
+        other._others = [x.on(state) for x in self._others]
+        other._trace = get_opaque_trace_state()
         return other
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
@@ -58,9 +64,28 @@ class Entry:
                 f"({self.saved.strict!s:.300}). Call it under the default ones."
             )
         found = self.find(args, kwargs)
-        if jax_internals.is_tracing():
-            return self._module.run_traced(found)
-        return self._module.runner_for(found.inputs).run(found.inputs, found.kept)
+        sizes, error = found.sizes, None
+        for entry in (self, *self._others):
+            module = entry._module
+            if not module.takes(sizes):
+                continue
+            found = found if entry is self else entry.find(args, kwargs)
+            if jax_internals.is_tracing():
+                return module.run_traced(found, self._trace == get_opaque_trace_state())
+            try:
+                return module.runner_for(found.inputs).run(found.inputs, found.kept)
+            except endings.Outgrown as outgrown:
+                problem = schema.outgrew(cast(Overflow, outgrown.overflow))
+                error = endings.located(RunError(problem), outgrown.location)
+        raise error or self._unsaved(sizes)
+
+    def _unsaved(self, sizes: Mapping[str, tuple[int, str]]) -> ValueError:
+        size, path = (max if self.saved.rooms else min)(sizes.values())
+        problem = f"`{path}` has an open size of {size}"
+        if not size:
+            return ValueError(f"{problem}, for which `{self.name}` could not be saved")
+        most = max(x.saved.rooms[0][2] for x in (self, *self._others))
+        return ValueError(f"{problem}, and `{self.name}` was saved for up to {most}")
 
     def find(
         self, args: Sequence[object], kwargs: Mapping[str, object], with_weights: bool = True
@@ -79,6 +104,8 @@ class Entry:
             found.inputs[saved.answers] = strictness.answers(saved.questions)
         for name, pattern in self._patterns.items():
             pattern(given[name], found)
+        for name, position, _ in saved.rooms:
+            found.inputs[position] = np.int64(found.sizes[name][0])
         for value, path in found.mutable if saved.in_c_order else ():
             if type(value) is np.ndarray and not value.flags.c_contiguous:
                 raise ValueError(
@@ -119,9 +146,24 @@ class _Module:
             self.exported = exported = jax.export.deserialize(serialised)
             self.has_gradients = exported.has_vjp()
         self.types = exported.in_avals[: len(exported.in_avals) - self.plan.polls]
-        self._loops = (self.plan.polls or saved.runs_unpolled) and jax_internals.has_loops(exported)
+        self._symbols = {str(n) for x in self.types for n in x.shape if not isinstance(n, int)}
         self._jitted, self._memo = jax.jit(self._call), eager.Memo()
         self._runners: dict[bool, Runner] = {}
+
+    def takes(self, sizes: Mapping[str, tuple[int, str]]) -> bool:
+        """Whether it is for these open sizes."""
+        if self.saved.rooms:
+            return all(sizes[name][0] <= capacity for name, _, capacity in self.saved.rooms)
+        return all(bool(size) == (name in self._symbols) for name, (size, _) in sizes.items())
+
+    def _padded(self, inputs: Inputs) -> Inputs:
+        if not self.saved.rooms:
+            return inputs
+        arrays = zip(inputs, self.types)
+        return [
+            *(launching.padded(x, type.shape) for x, type in arrays),
+            *inputs[len(self.types) :],
+        ]
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
@@ -139,6 +181,15 @@ class _Module:
         for position in self.saved.weak_outputs:
             outputs[position] = dtypes.cast(outputs[position], outputs[position].dtype, weak=True)
         return [code, detail, *outputs]
+
+    @functools.cached_property
+    def _batchable(self) -> batching.Function:
+        return batching.item_by_item(self._jitted)
+
+    @functools.cached_property
+    def _loops(self) -> bool:
+        may_be_long = self.plan.polls or self.saved.runs_unpolled
+        return may_be_long and jax_internals.has_loops(self.exported)
 
     @functools.cached_property
     def _device(self) -> jax.Device | None:
@@ -176,7 +227,7 @@ class _Module:
 
         def launch(*inputs: jax.typing.ArrayLike) -> Outcome:
             try:
-                status, *outputs = program(*inputs, *flags)
+                status, *outputs = program(*self._padded(inputs), *flags)
             except Exception:
                 with self._reading():  # JAX reads the module only now.
                     self.exported.mlir_module()
@@ -185,17 +236,30 @@ class _Module:
 
         return Runner(dataclasses.replace(self.plan, polls=polls), launch, self._device, True)
 
-    def run_traced(self, found: patterns.Found) -> object:
-        """Beneath the caller's `jit` or `grad`, a failure is a `check`, and nothing is written."""
-        plan = self.plan
-        if plan.writes or sum(not ending.failure for ending in plan.endings) != 1:
+    def run_traced(self, found: patterns.Found, owns_state: bool) -> object:
+        """Beneath the caller's `jit`, `grad` or `vmap`, a failure is a `check`.
+
+        owns_state: its state is a copy that was made there, and so may be replaced.
+        """
+        plan, traces = self.plan, set(jax_internals.traces())
+        if plan.writes and all(x.owner == STATE for x in plan.writes) and not owns_state:
             raise ConversionError(
-                f"cannot transform `{self.name}`, which writes to its arguments or state, or "
+                f"cannot transform `{self.name}`, which writes to its state. Call "
+                "`tuned = program.with_weights(...)` there, and return `tuned.weights.state`."
+            )
+        if (
+            any(x.owner != STATE for x in plan.writes)
+            or sum(not ending.failure for ending in plan.endings) != 1
+        ):
+            raise ConversionError(
+                f"cannot transform `{self.name}`, which writes to arguments or containers, or "
                 "returns values of several kinds. Save an entry point that only returns arrays."
             )
         with jax.enable_x64(True):
-            inputs = launching.copied([*found.inputs, *[NEVER] * plan.polls])
-            if self._loops and eager.is_possible():
+            inputs = launching.copied([*self._padded(found.inputs), *[NEVER] * plan.polls])
+            if traces & {"vmap", "other"}:  # What is jitted now may be batched later.
+                code, detail, *outputs = self._batchable(*inputs)
+            elif self._loops and eager.is_possible():
                 code, detail, *outputs = wide.call_jitted(self._jitted, inputs, self._memo)
             else:
                 code, detail, *outputs = self._jitted(*inputs)

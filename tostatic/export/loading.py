@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import copy
+import io
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from tostatic.errors import ArtifactError, ConversionError, Refusal
@@ -19,22 +20,38 @@ from tostatic.export.saved import SavedFile
 
 def load(path: str | os.PathLike[str]) -> LoadedProgram:
     """Read a file that `save` wrote. Nothing in it runs until the result is called."""
-    name = os.fspath(path)
     with open(path, "rb") as file:
-        try:
-            return LoadedProgram(decoded(*container.read(file, name)))
-        except (ArtifactError, OSError, MemoryError):
-            raise
-        except Exception as error:
-            problem = f"{type(error).__name__}: {error!s:.200}"
-            raise ArtifactError(f"{name} is malformed, though whole ({problem})") from error
+        return _read(file, os.fspath(path))
+
+
+def _read(file: io.BufferedIOBase, name: str) -> LoadedProgram:
+    try:
+        return LoadedProgram(decoded(*container.read(file, name)))
+    except (ArtifactError, OSError, MemoryError):
+        raise
+    except Exception as error:
+        problem = f"{type(error).__name__}: {error!s:.200}"
+        raise ArtifactError(f"{name} is malformed, though whole ({problem})") from error
 
 
 class Weights(Mapping[str, Any]):
     """The weights and the state, by name. An array can be replaced by another of its type."""
 
-    def __init__(self, state: dict[str, object]) -> None:
-        self._state = state
+    def __init__(self, state: dict[str, object], untrained: Sequence[str] = ()) -> None:
+        self._state, self._untrained = state, untrained
+
+    @property
+    def trained(self) -> dict[str, Any]:
+        """The arrays of floats that an optimizer is to change."""
+        arrays = {k: x for k, x in self.items() if isinstance(x, (np.ndarray, jax.Array))}
+        floats = {k: x for k, x in arrays.items() if jnp.issubdtype(x.dtype, jnp.inexact)}
+        return {name: x for name, x in floats.items() if name not in self._untrained}
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """All the others: statistics, counters, keys, and whatever a call changes."""
+        trained = self.trained
+        return {name: x for name, x in self.items() if name not in trained}
 
     def __getitem__(self, name: str) -> Any:
         return self._state[name]
@@ -68,8 +85,9 @@ class LoadedProgram:
     """Calling it calls its first entry point. `program[name]` gives any of them."""
 
     def __init__(self, file: SavedFile) -> None:
-        entries, state, jax_version = file
-        self.state, self.weights, self.jax_version = state, Weights(state), jax_version
+        entries, state, jax_version, self._untrained = file
+        self.state, self.jax_version = state, jax_version
+        self.weights = Weights(state, self._untrained)
         self.entries = {name: Entry(name, x, state, jax_version) for name, x in entries.items()}
         self._first, *_ = self.entries
 
@@ -83,19 +101,29 @@ class LoadedProgram:
 
     def with_weights(self, weights: Mapping[str, object]) -> LoadedProgram:
         """The same program with these weights replaced. They may be tracers, as in `jax.grad`."""
-        other = copy.copy(self)
-        other.weights = Weights(state := dict(self.state))
+        vars(other := object.__new__(LoadedProgram)).update(vars(self))
+        other.weights = Weights(state := dict(self.state), self._untrained)
         other.weights.update(weights)
         other.state, other.entries = state, {k: x.on(state) for k, x in self.entries.items()}
         return other
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it again, with its weights and state as they are now."""
+        container.write(path, *self._encoded())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        container.write_to(file := io.BytesIO(), *self._encoded())
+        return _from_bytes, (file.getvalue(),)
+
+    def _encoded(self) -> tuple[container.Manifest, list[container.Array]]:
         from tostatic.export.encoding import encoded  # It imports the compiler.
 
         entries = {name: entry.saved for name, entry in self.entries.items()}
         try:
-            manifest, arrays = encoded(SavedFile(entries, self.state, self.jax_version))
+            return encoded(SavedFile(entries, self.state, self.jax_version, self._untrained))
         except Refusal as refusal:
             raise ConversionError(f"cannot export {refusal.what}. {refusal.advice}") from None
-        container.write(path, manifest, arrays)
+
+
+def _from_bytes(data: bytes) -> LoadedProgram:
+    return _read(io.BytesIO(data), "a pickled program")

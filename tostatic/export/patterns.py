@@ -7,6 +7,7 @@ one among the objects that recipes and writes refer to, and either may be None.
 
 from __future__ import annotations
 
+import ast
 import dataclasses
 import enum
 import hashlib
@@ -26,6 +27,7 @@ from tostatic.runtime.number_types import Variant
 from tostatic.runtime.steps import Run
 from tostatic.runtime.storage import UNBOUND
 
+_OR = " | "
 _CONSTANTS = (np.dtype, types.NoneType, types.EllipsisType, types.ModuleType, type(UNBOUND))
 
 
@@ -49,12 +51,20 @@ Pattern = Callable[[object, Found], None]
 
 @dataclasses.dataclass(frozen=True)
 class Code:
-    """Stands for a function, a class or an enum's member, of which a file holds only the name."""
+    """Stands for a function, a class or an enum's member, of which a file holds only the name.
+
+    name: as `saved_name` gives it.
+    """
 
     name: str
 
     def __eq__(self, other: object) -> bool:
-        return is_code(other) and code_name(other) == self.name
+        if not is_code(other) or type(other) is Code:
+            return type(other) is Code and other.name == self.name
+        by_bytecode, _, by_source = self.name.partition(_OR)
+        if code_name(other) == by_bytecode:
+            return True
+        return bool(by_source) and code_name(other, text_of=_source_of) == by_source
 
     def __call__(self, *args: object, **kwargs: object) -> object:
         raise RunError(f"the saved file has only the name of `{self.name}`")
@@ -64,18 +74,47 @@ def is_code(value: object) -> bool:
     return isinstance(value, (Code, enum.Enum)) or (callable(value) and hasattr(value, "__name__"))
 
 
-def code_name(value: object, outer: tuple[int, ...] = ()) -> str:
+def saved_name(value: object) -> str:
+    """Bytecode needs no source, and source is the same for every version of Python."""
+    if type(value) is Code:
+        return value.name
+    return _OR.join(dict.fromkeys([code_name(value), code_name(value, text_of=_source_of)]))
+
+
+def _source_of(function: types.FunctionType) -> object:
+    from tostatic.transpile import source  # Part of the compiler, which a call seldom needs.
+
+    try:
+        return _outline(source.find_source(function.__code__, function.__globals__).node)
+    except Refusal:
+        return function.__code__
+
+
+def _outline(node: object) -> object:
+    """A tree without its empty fields, of which each version of Python has more."""
+    if isinstance(node, ast.AST):
+        fields = [(name, x) for name, x in ast.iter_fields(node) if x is not None and x != []]
+        return type(node).__name__, *((name, _outline(x)) for name, x in fields)
+    return tuple(map(_outline, node)) if isinstance(node, list) else node
+
+
+def code_name(
+    value: object,
+    outer: tuple[int, ...] = (),
+    text_of: Callable[[Any], object] = lambda function: function.__code__,
+) -> str:
     """A lambda or an inner function is known by its code, and by the values that it holds."""
 
     def names(*parts: Any) -> str:
-        return ",".join(code_name(x, (*outer, id(value))) for x in parts if id(x) not in outer)
+        inner = (*outer, id(value))
+        return ",".join(code_name(x, inner, text_of) for x in parts if id(x) not in outer)
 
     match value:
         case Code() | enum.Enum():
             return value.name if type(value) is Code else f"{type(value).__name__}.{value.name}"
         case types.FunctionType(__code__=code) if "<" in code.co_qualname:
             cells = [storage.load(cell, storage.CELL) for cell in value.__closure__ or ()]
-            text = names(code, value.__defaults__, value.__kwdefaults__, cells)
+            text = names(text_of(value), value.__defaults__, value.__kwdefaults__, cells)
             return f"{code.co_qualname}:{hashlib.sha256(text.encode()).hexdigest()[:16]}"
         case types.CodeType():
             return names(value.co_code, value.co_names, value.co_consts)
@@ -147,8 +186,6 @@ def _sizes_differ(
             first, owner = found.sizes.setdefault(name, (size, path))
             if first != size:
                 return f", and `{owner}` has {name}={first}"
-            if not size:
-                return ", and a size that is left open must be at least 1"
     return ""
 
 

@@ -23,6 +23,8 @@ class SavedEntry:
     all_distinct, in_c_order: what the mutable arguments, and NumPy's among them, must be.
     runs_unpolled: it may have long loops that do not look for Ctrl-C.
     questions: what it asks of the caller's error modes. answers: the input that tells it.
+    rooms: for each size that arrays are padded for, its name, its input and its capacity.
+    others: what to try, in order, for a size of 0 or one that outgrows a capacity.
     strict: the entry for a caller whose error modes can raise, or the reason why there is none.
     """
 
@@ -39,10 +41,15 @@ class SavedEntry:
     weak_outputs: Sequence[int]
     questions: Sequence[Question]
     answers: int | None
+    rooms: Sequence[tuple[str, int, int]]
     strict: SavedEntry | str | None = None
+    others: list[SavedEntry] = dataclasses.field(default_factory=list)
 
 
 class SavedFile(NamedTuple):
+    """untrained: the names of weights that are state, whatever their dtype."""
+
     entries: dict[str, SavedEntry]
     weights: dict[str, object]
     jax_version: str
+    untrained: Sequence[str]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import itertools
 import os
 from collections.abc import Mapping, Sequence
 
@@ -12,10 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from tostatic.api.input_specs import Sizes
+from tostatic.api.xla_runner import is_swollen
 from tostatic.base import dtypes, jax_internals
 from tostatic.base.spec import InputSpec
 from tostatic.errors import ConversionError, Refusal, RunError
-from tostatic.export import container, targets
+from tostatic.export import container, ladder, targets
 from tostatic.export.capture import Capture, EntryPoint
 from tostatic.export.decoding import decoded
 from tostatic.export.encoding import Encoder, encoded
@@ -28,12 +31,14 @@ from tostatic.runtime import write_back
 from tostatic.runtime.interrupts import NEVER
 from tostatic.runtime.steps import Run
 from tostatic.stage.core import anatomy
-from tostatic.stage.core.lessons import Lessons
+from tostatic.stage.core.lessons import WHOLE_MASKS, Lessons
 from tostatic.stage.loops import interrupts
 from tostatic.stage.numbers import long_operators, number_inputs
 
 PLATFORMS = ("cpu", "cuda", "tpu")
 _FORMATS = {".onnx": "onnx", ".mlir": "stablehlo"}
+_FIRST_ROOM = 32
+Sources = dict[str, EntryPoint]
 
 
 def save(
@@ -71,19 +76,45 @@ def save(
         capture = Capture(source, lessons, gradients=False, polls=False, is_portable=True)
         return targets.write(capture, path, format, (platforms or PLATFORMS)[0])
     platforms = tuple(platforms or PLATFORMS)
-    made = None
+    container.write(path, *encoded(_for_any_size(sources, platforms, gradients)))
+
+
+def _for_any_size(sources: Sources, platforms: Sequence[str], gradients: bool) -> SavedFile:
+    """Symbolic sizes need no padding. An entry that they do not suit gets capacities."""
+    try:
+        return _stoppable(sources, platforms, gradients)
+    except ConversionError:
+        unsuited = [
+            source
+            for name, source in sources.items()
+            if source.size_names() and (len(sources) == 1 or _fails({name: source}, platforms))
+        ]
+        if not unsuited:
+            raise
+    for source in unsuited:
+        source.sizes = Sizes(room=_FIRST_ROOM)
+    return _stoppable(sources, platforms, gradients)
+
+
+def _fails(sources: Sources, platforms: Sequence[str]) -> bool:
     with contextlib.suppress(ConversionError):
-        made = _entries(sources, Lessons(), platforms, gradients)
+        return not _stoppable(sources, platforms, False)
+    return True
+
+
+def _stoppable(sources: Sources, platforms: Sequence[str], gradients: bool) -> SavedFile:
+    with contextlib.suppress(ConversionError):
+        return _entries(sources, Lessons(), platforms, gradients)
     # A handler of Ctrl-C often prints. The program then says that it has skipped that.
-    made = made or _entries(sources, Lessons(dropped={interrupts.HANDLE}), platforms, gradients)
-    container.write(path, *encoded(made))
+    return _entries(sources, Lessons(dropped={interrupts.HANDLE}), platforms, gradients)
 
 
 def _entries(
-    sources: dict[str, EntryPoint], lessons: Lessons, platforms: Sequence[str], gradients: bool
+    sources: Sources, lessons: Lessons, platforms: Sequence[str], gradients: bool
 ) -> SavedFile:
     polls = "cpu" in platforms
     captures = {name: Capture(x, lessons.copy(), gradients, polls) for name, x in sources.items()}
+    captures = {name: _with_tight_masks(x) for name, x in captures.items()}
     try:
         strict = {name: x for name in captures if (x := captures[name].for_strict_callers())}
         return _together(captures, strict, platforms)
@@ -103,12 +134,17 @@ def _together(
     captures = _with_open_types(
         [_with_open_numbers(x, state.constant_numbers(x)) for x in captures]
     )
-    state = State(captures)
+    others = list(map(ladder.others, captures))
+    state = State([*captures, *itertools.chain(*others)])
     saved = [_entry(x, state, platforms) for x in captures]
+    for entry, rungs in zip(saved, others):
+        for capture in rungs:
+            with contextlib.suppress(ConversionError):  # A call that needs it will say so.
+                entry.others.append(_entry(capture, state, platforms))
     entries = dict(zip(usual, saved))
     for name, other in zip(strict, saved[len(usual) :]):
         entries[name].strict = other
-    file = SavedFile(entries, state.weights, jax.__version__)
+    file = SavedFile(entries, state.weights, jax.__version__, state.untrained(captures))
     try:
         _rehearse(captures, file)
     except Refusal as refusal:
@@ -116,7 +152,7 @@ def _together(
     return file
 
 
-def _sources(function: object, input_spec: object) -> dict[str, EntryPoint]:
+def _sources(function: object, input_spec: object) -> Sources:
     if not isinstance(function, Mapping):
         source = EntryPoint(function, input_spec)
         return {source.name: source}
@@ -126,6 +162,15 @@ def _sources(function: object, input_spec: object) -> dict[str, EntryPoint]:
     if not isinstance(specs, Mapping) or specs.keys() - function.keys():
         raise TypeError(f"input_spec must be a dict whose keys are among {list(function)}")
     return {name: EntryPoint(entry, specs.get(name)) for name, entry in function.items()}
+
+
+def _with_tight_masks(capture: Capture) -> Capture:
+    """What a mask selects has room for all that it might, unless that would make huge arrays."""
+    if capture.staged.has_whole_masks and is_swollen(capture.program):
+        (lessons := capture.lessons.copy()).dropped.add(WHOLE_MASKS)
+        with contextlib.suppress(ConversionError):
+            return capture.again(lessons)
+    return capture
 
 
 def _with_open_numbers(capture: Capture, paths: set[str]) -> Capture:
@@ -179,6 +224,7 @@ def _entry(capture: Capture, state: State, platforms: Sequence[str]) -> SavedEnt
         weak_outputs=[i for i, x in enumerate(capture.program.outputs) if x.type.weak_type],
         questions=capture.survey.asked.questions,
         answers=binding.answers,
+        rooms=binding.rooms,
     )
 
 
@@ -221,7 +267,10 @@ def _rehearse(captures: Sequence[Capture], file: SavedFile) -> None:
     """A compiled function would stage again for what does not fit. A saved one cannot."""
     for capture, name in zip(captures, file.entries):
         trial = LoadedProgram(decoded(*encoded(file)))
-        entry, examples = trial[name], capture.source.arguments(capture.probe, capture.source.given)
+        entry, examples = (
+            trial[name],
+            capture.source.arguments(capture.prober(), capture.source.given),
+        )
         try:
             arguments = entry.find(*examples, with_weights=False).kept
         except (TypeError, ValueError) as error:

@@ -11,7 +11,7 @@ import builtins
 import collections
 import operator
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -110,6 +110,9 @@ FIELDS = {
     "answers": Field(lambda x: x.answers, since=3),
     "strict": Field(lambda x: x.strict, since=3),
     "weak": Field(lambda x: x.weak_outputs, since=3, default=()),
+    "rooms": Field(lambda x: x.rooms, since=5, default=()),
+    "capacities": Field(lambda x: _capacities(x.plan.stops), since=5, default=()),
+    "others": Field(lambda x: x.others, since=5, default=()),
 }
 _STANDING = {None: Standing.NONE, False: Standing.ARRAYS, True: Standing.ALL}
 
@@ -174,9 +177,18 @@ def nearest(kind: type) -> type:
     return next((x for x in kind.__mro__ if id(x) in NAME_OF), types.SimpleNamespace)
 
 
+def outgrew(overflow: Overflow) -> str:
+    return f"a list or array outgrew the {overflow.capacity} items it was saved with"
+
+
+def _capacities(stops: Sequence[Stop]) -> list[tuple[int, int]]:
+    failures = enumerate(stop.failure for stop in stops)
+    return [(at, x.capacity) for at, x in failures if isinstance(x, Overflow)]
+
+
 def _raised(failure: Failure | Overflow | None) -> tuple[object, ...] | None:
     if isinstance(failure, Overflow):
-        return RunError, f"a list or array outgrew the {failure.capacity} items it was saved with"
+        return RunError, outgrew(failure)
     return (nearest(failure.error), failure.message) if failure else None
 
 
@@ -195,13 +207,19 @@ def entry_of(given: Mapping[str, Any], version: int) -> SavedEntry:
         raise ValueError(f"version {version} has no field {unknown[0]!r}")
     fields: dict[str, Any] = {name: x.default for name, x in FIELDS.items() if x.since > 1}
     fields.update(given)
+    capacities = dict(fields["capacities"])
     plan = Plan(
         endings=[Ending(flag, build, x and Failure(*x)) for flag, build, x in fields["endings"]],
         writes=[Write(STATE if x is None else x, key, build) for x, key, build in fields["writes"]],
         uses_jax=fields["uses_jax"],
         stops=[
-            Stop(Failure(error, message), where, _STANDING[stands], error is KeyboardInterrupt)
-            for error, message, where, stands in fields["checks"]
+            Stop(
+                Overflow(None, capacities[at]) if at in capacities else Failure(error, message),
+                where,
+                _STANDING[stands],
+                error is KeyboardInterrupt,
+            )
+            for at, (error, message, where, stands) in enumerate(fields["checks"])
         ],
         polls=bool(fields["polls"]),
         has_handlers=fields["has_handlers"],
@@ -220,5 +238,7 @@ def entry_of(given: Mapping[str, Any], version: int) -> SavedEntry:
         weak_outputs=fields["weak"],
         questions=fields["questions"],
         answers=fields["answers"],
+        rooms=[(str(name), int(at), int(capacity)) for name, at, capacity in fields["rooms"]],
         strict=fields["strict"],
+        others=list(fields["others"]),
     )

@@ -15,6 +15,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from tostatic.base import flax_internals
 from tostatic.errors import Refusal
 from tostatic.export import patterns
 from tostatic.export.capture import Capture
@@ -25,8 +26,8 @@ from tostatic.runtime.guards import Source
 from tostatic.runtime.plan import Write
 from tostatic.runtime.storage import CONTENTS, UNBOUND, Items
 from tostatic.stage.arrays.ndarrays import NDArray
-from tostatic.stage.core import anatomy
-from tostatic.stage.numbers import mixed, number_inputs, scalars, symbols
+from tostatic.stage.core import anatomy, protocol
+from tostatic.stage.numbers import mixed, number_inputs, scalars
 from tostatic.stage.numbers.long_ints import LongInt
 from tostatic.stage.numbers.mixed import Mixed
 from tostatic.stage.numbers.scalars import Scalar
@@ -86,6 +87,17 @@ class State:
                 if (value := owner if key is CONTENTS else storage.load(owner, key)) is not UNBOUND:
                     self.weights[self.slots[owner_id, key]] = value
 
+    def untrained(self, captures: Sequence[Capture]) -> list[str]:
+        """The names of what a call changes, or what its library counts among no parameters."""
+        found = [x.value for capture in captures for x in capture.survey.found.values()]
+        held = {id(x) for owner in found for x in flax_internals.other_than_parameters(owner)}
+        held |= {id(x.kept[w.owner]) for x in captures for w in x.plan.writes if w.key is ...}
+        return [
+            name
+            for name, value in self.weights.items()
+            if name in self.slots.values() or id(value) in held or "['batch_stats']" in name
+        ]
+
     def _name(self, name: str) -> str:
         while name in self._names:
             name += "'"
@@ -120,6 +132,8 @@ class Binding:
         self.positions = {var: i for i, var in enumerate(capture.program.inputs)}
         self.buffers = {id(buffer): tracer for buffer, tracer in self.survey.buffers}
         self.kept: set[int | None] = set()
+        rooms = self.survey.rooms.items()
+        self.rooms = [(x.name, self.positions.pop(size.ssa), x.capacity) for x, size in rooms]
         named = zip(capture.source.specs, capture.survey.arguments)
         self.arguments = [(name, self._pattern(value, name)) for name, value in named]
         self.weights: list[tuple[str, Pattern]] = []
@@ -162,7 +176,8 @@ class Binding:
 
     def _array(self, tracer: jax.core.Tracer, path: str, library: str) -> Pattern:
         dtype = tracer.dtype if isinstance(tracer.dtype, np.dtype) else str(tracer.dtype)
-        shape = tuple(str(size) if symbols.is_symbol(size) else size for size in tracer.shape)
+        sizes = (getattr(n, "name", n) for n in self.survey.in_rooms.get(tracer.ssa, tracer.shape))
+        shape = tuple(size if isinstance(size, int) else str(size) for size in sizes)
         places = self.positions.pop(tracer.ssa), self._keep(self.survey.sources[id(tracer)])
         return partial(patterns.fit_array, path, dtype, shape, library, *places)
 
@@ -172,8 +187,8 @@ class Binding:
     def _pattern(self, value: Any, path: str) -> Pattern:
         if not isinstance(value, tuple) and self.state.shared & set(map(id, _objects(value))):
             self._refuse_shared(path)
-        if isinstance(value, jax.core.Tracer):
-            return self._array(value, path, "jax")
+        if scalars.is_jax(value) and isinstance(data := scalars.padded_of(value), jax.core.Tracer):
+            return self._array(data, path, "jax")
         if isinstance(value, NDArray):
             tracer = self.buffers[id(value.buffer)]
             is_jax = isinstance(self.capture.inputs[self.positions[tracer.ssa]], jax.Array)
@@ -215,7 +230,9 @@ class Binding:
         reads = {
             k: x
             for k, x in reads.items()
-            if k is not CONTENTS and (id(value), k) not in self.state.slots
+            if not (
+                k is CONTENTS or (id(value), k) in self.state.slots or protocol.of(x).is_renewed
+            )
         }
         fields = [(key, self._pattern(x, f"{path}.{key}")) for key, x in reads.items()]
         kind = type(value).__name__

@@ -5,20 +5,25 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 from numpy.typing import DTypeLike
 
 from tostatic.base import jax_internals
+from tostatic.base.dtypes import is_tracer
 from tostatic.errors import RunError
+from tostatic.runtime import placement
 
 # A child has none of XLA's threads, and would wait for them for ever.
 is_forked = False
 FORKED = "in a process that was forked after JAX had started"
 SPAWN = 'Start workers with `multiprocessing.get_context("spawn")`, or fork before the first call.'
 ALIGNMENT = 64
+_COPIED = 2**16  # With fewer bytes than this, a second copy by JAX is quicker than aligning one.
 _AIDS = jax.debug_nans, jax.debug_infs, jax.check_tracer_leaks, jax_internals.NO_JIT
 _TRANSFERS = jax_internals.setting("jax_transfer_guard_host_to_device")
 
@@ -82,3 +87,20 @@ def most_bytes(platform: str) -> int:
 def out_of_memory(error: BaseException) -> RunError:
     wanted = (jax_internals.memory_wanted(error) or "").partition(" for an array")[0]
     return RunError("the program ran out of memory" + (f", asking for {wanted}" if wanted else ""))
+
+
+def padded(array: Any, shape: tuple[int, ...], must_copy: bool = False) -> ArrayLike:
+    """On the host, because a device would compile the padding anew for each size."""
+    if array.shape == shape and not must_copy:
+        return array
+    if is_tracer(array):
+        return jnp.pad(array, [(0, room - n) for room, n in zip(shape, array.shape)])
+    corner = tuple(map(slice, array.shape))
+    if array.nbytes < _COPIED:
+        room = np.zeros(shape, array.dtype)
+    else:
+        room = shareable(shape, array.dtype)
+        for axis, size in enumerate(array.shape):
+            room[(*corner[:axis], slice(size, None))] = 0
+    room[corner] = np.asarray(array)
+    return placement.beside(room, array) if getattr(array, "committed", False) else room

@@ -89,7 +89,8 @@ def _store_change(owner: Any, key: Any, old: Any, new: Any) -> None:
 
 
 def store_array(array: np.ndarray, before: Any, value: Any) -> None:
-    value = np.asarray(value)
+    if (value := np.asarray(value)).shape != array.shape:  # The program had it padded.
+        value = value[tuple(map(slice, array.shape))]
     if before is UNREAD:
         array[...] = value
     elif (changed := _bits(before) != _bits(value)).any():

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
+from tostatic.ir.program import Var
 from tostatic.runtime.guards import Source
 from tostatic.runtime.storage import UNREAD
+from tostatic.stage.arrays.array_inputs import Room, arrays_in
 from tostatic.stage.core import heap, outside
 from tostatic.stage.core.attempts import guards
 from tostatic.stage.core.heap import Place
@@ -23,7 +25,8 @@ class Survey:
     """arguments: as staged. found, reads: by the id of an outside object; what each place held.
 
     listed: the ids of the objects whose attributes have been listed.
-    unbounded: the sites whose capacity is a mere guess. The rest is as in `outside.inputs`.
+    unbounded: the sites whose capacity is a mere guess. The rest is as in `outside.inputs` and
+    `arrays_in`.
     """
 
     arguments: list[object]
@@ -40,6 +43,8 @@ class Survey:
     asked: error_modes.Asked
     unbounded: set[Hashable]
     identity_matters: bool
+    rooms: dict[Room, Traced]
+    in_rooms: dict[Var, Sequence[int | Room]]
 
 
 def of_this_attempt(arguments: list[object]) -> Survey:
@@ -64,4 +69,6 @@ def of_this_attempt(arguments: list[object]) -> Survey:
         error_modes.asked(),
         nest.unbounded,
         outside.objects.identity_matters,
+        arrays_in.rooms,
+        arrays_in.in_rooms,
     )

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from tostatic.base.numpy_internals import USUAL_FLAGS
+from tostatic.ir.ops import INT
 from tostatic.ir.program import Layout, Type, Var
 from tostatic.numpy.casts import DTYPES
 from tostatic.runtime.guards import Aspect, Source, Step
@@ -33,11 +35,14 @@ class _ArraysIn(PerAttempt):
     """shared: by their ids, the arrays whose views come in as views.
 
     symbols: the source that first gives each symbolic size. open: the sizes of each padded input.
+    rooms: the input for each. in_rooms: the shape of each placeholder that has one, by its input.
     """
 
     def __init__(self) -> None:
         self.shared: dict[int, np.ndarray] = {}
         self.symbols: dict[Hashable, Source] = {}
+        self.rooms: dict[Room, Traced] = {}
+        self.in_rooms: dict[Var, Sequence[int | Room]] = {}
         self.open: dict[Var | None, Sequence[Size]] = {}
 
 
@@ -136,11 +141,18 @@ def new_input(found: Found, sizes: Sequence[Size]) -> Traced:
     return tracer
 
 
+class Room(NamedTuple):
+    """A named size that is an input, from 0 to the capacity to which its arrays are padded."""
+
+    name: str
+    capacity: int
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Placeholder(Kind):
-    """Stands for any array of this type, for `save`. A size may be a symbolic dimension."""
+    """Stands for any array of this type, for `save`. A size may be a symbol, or a `Room`."""
 
-    shape: tuple[int, ...]
+    shape: tuple[Any, ...]
     dtype: np.dtype
     library: str
 
@@ -157,9 +169,12 @@ class Placeholder(Kind):
         guards.equal(source.attribute("ndim"), len(self.shape), path)
         guards.equal(source.attribute("dtype"), self.dtype, path)
         shape, what = source.attribute("shape"), Aspect("shape", path)
-        for axis, size in enumerate(self.shape):
-            _require_size(shape.item(axis), size, what)
-        tracer = outside.new_input(Type(self.shape, self.dtype), source, path)
+        sizes = [_sized(shape.item(axis), size, what) for axis, size in enumerate(self.shape)]
+        capacity = tuple(n.capacity if isinstance(n, Room) else n for n in self.shape)
+        tracer = outside.new_input(Type(capacity, self.dtype), source, path)
+        data: Any = tracer
+        if any(isinstance(n, Room) for n in self.shape):
+            data, arrays_in.in_rooms[tracer.ssa] = sized(tracer, sizes), self.shape
         found = Found(np.empty(0) if is_numpy else None, source, path)
         if is_numpy:
             _require_flags(found, USUAL_FLAGS)
@@ -167,19 +182,27 @@ class Placeholder(Kind):
             outside.note_jax()
             outside.inputs.jax_arrays[id(tracer)] = found
             if not (caller.jax_as_numpy and self.dtype in DTYPES):
-                return tracer
-        array = with_origin(ndarrays.new_array(tracer), found, tracer)
+                return ndarrays.ragged(data)
+        array = with_origin(ndarrays.new_array(data), found, tracer)
         outside.objects.found[id(self)], outside.objects.staged[id(self)] = found, array
         return array
 
 
-def _require_size(source: Source, size: int, what: Aspect) -> None:
+def _sized(source: Source, size: Any, what: Aspect) -> Size:
+    """What stands for one of a placeholder's sizes, with its guards."""
     if isinstance(size, int):
-        return guards.equal(source, size, what)
+        guards.equal(source, size, what)
+        return size
     outside.require_tracing(False)
     guards.equal(source, arrays_in.symbols.setdefault(size, source), what)
-    guards.holds(source, what)
-    outside.inputs.has_symbols = True
+    if not isinstance(size, Room):
+        guards.holds(source, what)
+        outside.inputs.has_symbols = True
+        return size
+    if size not in arrays_in.rooms:
+        data = arrays_in.rooms[size] = outside.new_input(INT, source.through(np.int64), size.name)
+        data.bounds = data.ssa.bounds = 0, size.capacity
+    return arrays_in.rooms[size]
 
 
 def _require_flags(found: Found, flags: int) -> None:

@@ -86,7 +86,8 @@ class Traced(jax.core.Tracer):
         if self.causes or self.op is None or jax.sharding.get_abstract_mesh().manual_axes:
             return self.constant
         (op, inputs), self.op = self.op, None
-        most = _MOST_IF_OPEN if ANY_SIZE in attempt.guesses else limits.GROWTH_BYTES // 8
+        may_be_padding = ANY_SIZE in attempt.guesses or attempt.lessons.capacities
+        most = _MOST_IF_OPEN if may_be_padding else limits.GROWTH_BYTES // 8
         if max(getattr(x, "size", 1) for x in (self, *inputs)) > most:  # A capacity, and no size.
             return None
         values = [_concrete(x) for x in inputs]

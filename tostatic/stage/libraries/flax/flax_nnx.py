@@ -37,6 +37,7 @@ class Renewed(Record):
 
     kind: type
     static = ("kind",)
+    is_renewed = True
 
     def built(self, recipe: Recipe) -> Build:
         return recipe.applied(self.kind)

@@ -1,0 +1,78 @@
+"""A saved program takes any size, 0 included, and grows what has no bound."""
+
+import copy
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import tostatic
+from tostatic import InputSpec, RunError
+from tostatic.base import limits
+
+
+@pytest.fixture
+def loaded(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "LARGER_PROGRAMS", 2)  # Each program takes time to make.
+
+    def save_and_load(function, *specs):
+        tostatic.save(function, tmp_path / "f", specs, platforms=["cpu"])
+        return tostatic.load(tmp_path / "f")
+
+    return save_and_load
+
+
+def assert_agrees(function, program, *args):
+    ours, theirs = copy.deepcopy(args), copy.deepcopy(args)
+    np.testing.assert_equal((program(*ours), ours), (function(*theirs), theirs))
+
+
+def test_masks_and_stores_along_an_open_axis(loaded):
+    def f(x, y):
+        x[x < 0] = 0
+        return np.nonzero(x)[0], y[y > x.sum()], x[: len(y)]
+
+    program = loaded(f, *[InputSpec([None], "float64")] * 2)
+    for n, m in [(0, 0), (1, 5), (40, 0), (3, 300)]:
+        assert_agrees(f, program, np.arange(n) % 3 - 1.0, np.arange(m, dtype=float))
+    with pytest.raises(ValueError, match="`y` has an open size of 9000, .* up to 2048"):
+        program(np.ones(1), np.ones(9000))
+
+
+def test_a_buffer_for_a_prompt(loaded):
+    def f(prompt):
+        return jnp.zeros(12, jnp.int32).at[: len(prompt)].set(prompt)
+
+    program = loaded(f, InputSpec([None], "int32", library="jax"))
+    for n in (0, 1, 12):
+        np.testing.assert_array_equal(program(jnp.arange(n)), f(jnp.arange(n)))
+    np.testing.assert_array_equal(jax.jit(program)(jnp.arange(5)), f(jnp.arange(5)))
+    with pytest.raises(ValueError):
+        program(jnp.arange(13))
+
+
+def test_a_symbolic_size_may_be_zero(loaded):
+    def f(x, y):
+        return x.sum(axis=0), y.max()
+
+    program = loaded(f, InputSpec([None, 2], "float64"), InputSpec([None], "float64"))
+    assert not program["f"].saved.rooms
+    assert_agrees(f, program, np.ones((0, 2)), np.ones(3))
+    with pytest.raises(ValueError, match="zero-size array"):
+        program(np.ones((0, 2)), np.ones(0))
+
+
+def test_a_list_grows_and_each_write_is_made_once(loaded):
+    def f(counts):
+        counts[1] += 1
+        trail, n = [], counts[0]
+        while n > 0:
+            trail.append(n := n - 1)
+        return np.array(trail)
+
+    program = loaded(f, np.zeros(2, int))
+    for n in (3, 700, 5):
+        assert_agrees(f, program, np.array([n, 0]))
+    with pytest.raises(RunError, match="outgrew the 4096 items"):
+        program(np.array([5000, 0]))
