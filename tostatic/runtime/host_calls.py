@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import functools
 import itertools
-import math
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from tostatic.base import limits
 from tostatic.errors import RunError
-from tostatic.runtime import feeds, reach, write_back
+from tostatic.runtime import taps, write_back
 from tostatic.runtime.endings import Outgrown, located
 from tostatic.runtime.feeds import Feed
 from tostatic.runtime.host_functions import Answer, HostFunction
@@ -22,15 +20,14 @@ from tostatic.runtime.interrupts import Interrupts
 from tostatic.runtime.plan import Plan, Watched
 from tostatic.runtime.relay import Relay
 from tostatic.runtime.replay import Replay
-from tostatic.runtime.result_forms import Form, LastChance, Misfit
+from tostatic.runtime.result_forms import Misfit
 from tostatic.runtime.steps import Kept, Run
+from tostatic.runtime.taps import Tap
 
 T = TypeVar("T")
 Arrays = list[np.ndarray]
 Serve = Callable[[HostFunction, Arrays], Arrays | None]  # It gives the results, or None to stop.
-Shortcut = Callable[[], Arrays | None]
 RUNS: dict[int, Serve] = {}  # By its number, each run by XLA that is in progress.
-_NO_KEYWORDS: dict[str, object] = {}
 _numbers = itertools.count(1)
 
 
@@ -75,8 +72,7 @@ class Server:
 
     replay: None unless there has been another try, or may be one.
     bindings: what a kernel has looked up for the run. This keeps it alive.
-    shortcuts: each makes a call for the usual item of an iterator. If one gives None, the call must
-        be made in the general way. Its arrays are aligned and in C order, and are only lent.
+    taps, watches: for each step of an iterator that has been made, and for what that can reach.
     """
 
     def __init__(self, calls: HostCalls, plan: Plan, kept: Kept, interrupts: Interrupts) -> None:
@@ -87,8 +83,7 @@ class Server:
         self.streams = calls.streams
         self.watch = _Watch(plan.must_stay, kept) if plan.runs_users_code else None
         self.watches: dict[Feed, _Watch] = {}
-        self.shortcuts: dict[HostFunction, Shortcut] = {}
-        self._at_hand: list[list[object] | BaseException] = []
+        self.taps: dict[HostFunction, Tap] = {}
         if plan.may_outgrow and not calls.replay:
             calls.replay = Replay()
         elif calls.replay:
@@ -103,16 +98,14 @@ class Server:
             run = Run(arrays, self.kept, self.streams)
             if replay and replay.is_replaying and (noted := replay.recall(function)) is not None:
                 return function.results(noted, run)
-            if interrupts.raised and not (
-                self.plan.polls or self._at_hand
-            ):  # Only a failed call can stop it.
+            if interrupts.raised and not self.plan.polls:  # Only a failed call can stop it.
                 raise interrupts.raised[0]
             if transient := self.plan.transient.get(function):
                 streams.supersede(function, ())  # An older file is closed first.
             if function.is_users:
                 streams.flush()
             if feed := function.feed:
-                answer = self._next_item(function, feed, run)
+                answer = (self.taps.get(function) or self._tap(function, feed)).answer(run)
             else:
                 interrupts.is_open = function.is_users
                 watch = self.watch if function.is_users else None
@@ -129,94 +122,21 @@ class Server:
         finally:
             interrupts.is_open = False
 
-    def by_any_way(self, function: HostFunction, arrays: Arrays) -> Arrays | None:
-        shortcut = self.shortcuts.get(function)
-        return (shortcut and shortcut()) or self(function, arrays)
+    def for_another_thread(self, function: HostFunction, arrays: Arrays) -> Arrays | None:
+        if tap := self.taps.get(function):
+            tap.note_change_of_thread()
+        return (tap and tap.shortcut()) or self(function, arrays)
 
-    def _next_item(self, function: HostFunction, feed: Feed, run: Run) -> Answer:
-        """The general way, for any item. It opens the short way for the next."""
-        iterator = self.kept[feed.position]
-        if feed not in self.watches:
-            self.watches[feed] = _Watch(self._within_reach(feed), self.kept, only_at_end=True)
-            if feed.is_in_loop and not (function.modes or function in self.plan.transient):
-                self.shortcuts[function] = self._shortcut(function, feed, iterator)
-        if self._at_hand:
-            return function.next_item(self._take_at_hand, run)
-        self._make_room(feed)
-        self.interrupts.is_open = True
-        answer = function.next_item(functools.partial(feeds.next_box, iterator), run)
-        self.interrupts.is_open = False
-        return answer
-
-    def _take_at_hand(self) -> list[object]:
-        if isinstance(box := self._at_hand.pop(), BaseException):
-            raise box
-        return box
-
-    def _room(self, feed: Feed) -> float:
-        """The bytes that are kept in memory for a retry."""
-        if not feed.is_in_loop:
-            return math.inf
-        return limits.REPLAY_BYTES // (8 if self._may_forget(feed) else 1)
-
-    def _may_forget(self, feed: Feed) -> bool:
-        return feed.is_prepared and feed.is_proven and not self.plan.has_unlearnt
-
-    def _make_room(self, feed: Feed) -> None:
-        if (replay := cast(Replay, self.replay)).size > self._room(feed):
-            if not feed.is_prepared:
-                raise LastChance
-            replay.forget() if self._may_forget(feed) else replay.spill()
-
-    def _shortcut(self, function: HostFunction, feed: Feed, iterator: Any) -> Shortcut:
-        interrupts, replay, streams = self.interrupts, cast(Replay, self.replay), self.streams
-        usual, room = feed.usual(cast(Form, function.flatten), function.catches), self._room(feed)
-
-        def step() -> Arrays | None:
-            if interrupts.raised or replay.size > room or streams.files:
-                return None
-            try:
-                interrupts.is_open = True
-                item = next(iterator)
-                interrupts.is_open = False
-            except BaseException as error:
-                interrupts.is_open = False
-                self._at_hand.append(
-                    [None, error.value] if isinstance(error, StopIteration) else error
-                )
-                return None
-            is_kept = replay.is_complete
-            for match, match_copying, sighting, size in usual:
-                found: Any = (match_copying if is_kept else match)(None, item, _NO_KEYWORDS)
-                if type(found) is tuple:
-                    if is_kept or replay.is_taped:
-                        replay.note_another(function, sighting, found[1], size)
-                    return found[0]
-            self._at_hand.append([item])
-            return None
-
-        return step
-
-    def _within_reach(self, feed: Feed) -> list[Watched]:
-        """What the program reads, and its iterator might change."""
-        plan, iterator = self.plan, self.kept[feed.position]
-        if (behaviour := reach.behaviour_of(iterator)) not in feed.entangled:
-            has = reach.Reach(iterator).has
-            for write in plan.writes if feed.may_follow_writes else ():
-                if has(self.kept[write.owner], write.key):
-                    raise RunError(
-                        f"`{feed.path}` can reach `{write.path}`, and would not see how the "
-                        "compiled function changes that. Call the generator function inside."
-                    )
-            places = [(self.kept[x.owner], x.key) for x in plan.must_stay]
-            feed.entangled[behaviour] = [at for at, place in enumerate(places) if has(*place)]
-        return [plan.must_stay[at] for at in feed.entangled[behaviour]]
+    def _tap(self, function: HostFunction, feed: Feed) -> Tap:
+        plan, kept, replay = self.plan, self.kept, cast(Replay, self.replay)
+        self.watches[feed] = _Watch(taps.shared_with(feed, plan, kept), kept, only_at_end=True)
+        tap = Tap(function, plan, kept[feed.position], replay, self.interrupts, self.streams)
+        return self.taps.setdefault(function, tap)
 
     def finish(self) -> None:
         """When the run is over."""
         if self.replay:
             self.replay.close()
-        self.shortcuts.clear()  # They refer to us.
         for feed in self.watches if not self.calls.error else ():
             feed.is_proven = True
         if self.streams.owed:
@@ -267,7 +187,9 @@ class HostCalls:
         server = Server(self, plan, kept, interrupts)
 
         def on_call(function: HostFunction, arrays: Arrays) -> Arrays | None:
-            work = functools.partial(server.by_any_way, function, arrays)
+            if (tap := server.taps.get(function)) and tap.anywhere and (results := tap.anywhere()):
+                return results
+            work = functools.partial(server.for_another_thread, function, arrays)
             return work() if function.is_draw else relay.ask(work)
 
         RUNS[number := next(_numbers) % 2**31] = on_call

@@ -15,10 +15,12 @@ from tostatic.errors import RunError
 from tostatic.ir.program import Location, Type
 from tostatic.runtime import changes, steps, tracebacks
 from tostatic.runtime.feeds import Feed
+from tostatic.runtime.flat_recipes import flattened
 from tostatic.runtime.result_forms import NOTHING, Form, Outcome, taken_apart
 
 Flatten = Callable[[Any, steps.Run], list[np.ndarray]]  # Turns a real result into arrays.
 Answer = list[np.ndarray] | Outcome  # What a retry can be given, in place of the call.
+_OFTEN = 16  # After so many calls, a quicker recipe is worth making.
 _AS_IT_IS = contextlib.nullcontext()
 
 
@@ -76,6 +78,8 @@ class HostFunction:
     def __post_init__(self) -> None:
         where = self.location or Location("<compiled>", 1, "")
         self.caller = tracebacks.caller_at(where, where.function + tracebacks.COMPILED)
+        self._count = 0
+        self._flat: steps.Build | None = None
 
     def __str__(self) -> str:
         return self.name
@@ -104,21 +108,30 @@ class HostFunction:
     def answer(self, run: steps.Run) -> Answer:
         if self.jax_arrays:
             run = dataclasses.replace(run, values=self._with_jax_arrays(run.values))
-        function, args, named = given = self.build(run)
+        self._count += 1
+        if self._count == _OFTEN:
+            self._flat = flattened(self.build)
+        function, args, named = given = (build := self._flat or self.build)(run)
         try:
-            with jax.enable_x64(self.x64), np.errstate(**self.modes) if self.modes else _AS_IT_IS:
+            if self.modes or jax.enable_x64.value != self.x64:
+                with jax.enable_x64(self.x64), np.errstate(**self.modes):
+                    result = self.caller(function, args, dict(named))
+            else:
                 result = self.caller(function, args, dict(named))
         except BaseException as error:
             return self._failed(error, run)
-        again = steps.Run(run.values, run.kept, run.streams)
-        if self.is_users and changes.differ(given, self.build(again), set()):
+        again = self.is_users and build(steps.Run(run.values, run.kept, run.streams))
+        if again and changes.differ(given, again, set()):
             raise RunError(
                 f"`{self.name}` changed an argument, of which `host_call` gives it a copy. "
                 "Have it return the new value."
             )
         if isinstance(self.flatten, Form):
             return result
-        return self.fitted(self.flatten(result, run) + [np.asarray(-1)] * self.catches)
+        results = self.flatten(result, run)
+        if self.catches:
+            results = [*results, np.asarray(-1)]
+        return results if self.flatten is keep or not self.types else self.fitted(results)
 
     def next_item(self, step: Callable[[], list[object]], run: steps.Run) -> Answer:
         """As `answer`, less the work that an iterator does not need. step: gives the box."""

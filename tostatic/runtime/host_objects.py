@@ -11,6 +11,7 @@ from typing import Any
 
 from tostatic.runtime import interrupts
 
+_BUFFERED = {io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom}
 _PATIENCE = 0.05  # The seconds between looks at Ctrl-C, in a wait for a lock.
 
 
@@ -32,9 +33,9 @@ class HostObjects(dict[int, Any]):
         self.files: weakref.WeakSet[io.IOBase] | None = None
         self._numbers = itertools.count(1)  # A result that is not given is 0.
 
-    def add(self, value: object) -> int:
+    def add(self, value: Any) -> int:
         self[number := next(self._numbers)] = value
-        if isinstance(value, io.IOBase) and not isinstance(value, (io.StringIO, io.BytesIO)):
+        if type(value) in _BUFFERED:
             self.files = self.files or weakref.WeakSet()
             self.files.add(value)
         return number

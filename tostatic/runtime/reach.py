@@ -7,22 +7,24 @@ between, so the two must not share what either changes.
 from __future__ import annotations
 
 import collections
+import dis
 import gc
 import itertools
+import sys
 import sysconfig
 import types
 from collections.abc import Hashable, Iterable
 from typing import Any
 
-import jax
 import numpy as np
 
 from tostatic.runtime import storage
 
 _INSTALLED = tuple(map(sysconfig.get_path, ("purelib", "platlib", "stdlib")))
-_IMPLICIT = {"__iter__", "__next__", "__getitem__", "__len__", "__call__", "__getattr__"}
-_INERT = (str, bytes, int, float, np.generic, jax.Array, types.FrameType, types.CodeType)
-_SAMPLE, _MOST = 64, 10_000  # The items of one container, and the objects in all.
+_INERT = (str, bytes, int, float, np.generic, types.FrameType, types.CodeType)
+_PORTABLE = {"builtins", "collections", "itertools", "math", "numpy"}  # The same on any thread.
+# Error modes belong to a context, and the rest can reach anything.
+_UNCLEAR = {"errstate", "seterr", "getattr", "globals", "vars", "eval", "exec", "__import__"}
 
 
 def behaviour_of(iterator: object) -> object:
@@ -31,14 +33,18 @@ def behaviour_of(iterator: object) -> object:
 
 
 class Reach:
-    """names: those that its code mentions. It can reach no attribute by any other."""
+    """names: those that its code mentions. It can reach no attribute by any other.
 
-    def __init__(self, iterator: object) -> None:
-        self.names, self.arrays = set(_IMPLICIT), list[np.ndarray]()
+    most: the objects that are looked at. sample: the items of one container that are.
+    """
+
+    def __init__(self, iterator: object, most: int = 10_000, sample: int = 64) -> None:
+        self._sample, self._imports = sample, False
+        self.names, self.arrays = set[str](), list[np.ndarray]()
         self.objects: dict[int, object] = {}
         self._namespaces: dict[int, Any] = {}
         pending = [iterator]
-        while pending and len(self.objects) < _MOST:
+        while pending and len(self.objects) < most:
             if id(value := pending.pop()) not in self.objects and not isinstance(value, _INERT):
                 self.objects[id(value)] = value
                 pending += self._parts(value)
@@ -46,6 +52,13 @@ class Reach:
                 named = (x[name] for x in self._namespaces.values() for name in self.names & {*x})
                 pending = [x for x in named if id(x) not in self.objects]
                 pending = [x for x in pending if not isinstance(x, _INERT)]
+        self.is_whole = not pending
+
+    @property
+    def is_portable(self) -> bool:
+        """Whether it can reach only plain data, NumPy, and the user's code that uses those."""
+        is_plain = self.is_whole and not self._imports and self.names.isdisjoint(_UNCLEAR)
+        return is_plain and all(map(_is_portable, self.objects.values()))
 
     def has(self, owner: Any, key: Hashable) -> bool:
         """Whether it has this place. A key of `...` means an array's data."""
@@ -57,7 +70,7 @@ class Reach:
     def _parts(self, value: Any) -> Iterable[object]:
         if isinstance(value, np.ndarray):
             self.arrays.append(value)
-            return ()
+            return value.flat if value.dtype.hasobject else ()
         if isinstance(value, types.FunctionType):
             if not value.__code__.co_filename.startswith(_INSTALLED):
                 self._note_names(value.__code__)
@@ -68,10 +81,14 @@ class Reach:
                 self._namespaces[id(vars(value))] = vars(value)
             return ()
         if isinstance(value, type):
-            self._namespaces[id(value)] = vars(value)
-            return filter(storage.is_python_class, value.__mro__)
+            if storage.is_python_class(value):
+                self._namespaces[id(value)] = vars(value)
+                self.names.update(name for name in vars(value) if name.startswith("__"))
+            return value.__mro__
         if isinstance(value, (tuple, list, set, dict, collections.deque)):
-            return itertools.islice(value.values() if isinstance(value, dict) else value, _SAMPLE)
+            return itertools.islice(
+                value.values() if isinstance(value, dict) else value, self._sample
+            )
         if storage.is_python_class(type(value)) and hasattr(value, "__dict__"):
             self._namespaces[id(vars(value))] = vars(value)
             return (type(value),)
@@ -79,6 +96,21 @@ class Reach:
 
     def _note_names(self, code: types.CodeType) -> None:
         self.names.update(code.co_names)
+        self._imports |= dis.opmap["IMPORT_NAME"] in code.co_code[::2]
         for inner in code.co_consts:
             if isinstance(inner, types.CodeType):
                 self._note_names(inner)
+
+
+def _is_portable(value: object) -> bool:
+    if isinstance(value, types.FunctionType):
+        module = value.__globals__.get("__name__")
+    elif isinstance(value, types.ModuleType):
+        module = value.__name__
+    else:
+        has_own = isinstance(value, (type, types.BuiltinFunctionType))
+        module = (value if has_own else type(value)).__module__
+    if (module or "builtins").partition(".")[0] in _PORTABLE:
+        return True
+    file = getattr(sys.modules.get(module or ""), "__file__", None)
+    return module == "__main__" or (file is not None and not file.startswith(_INSTALLED))

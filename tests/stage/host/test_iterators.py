@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import threading
 import tracemalloc
 import types
 
@@ -14,6 +15,7 @@ from tqdm import tqdm
 from tests.long_tier import later, long_only, pairs
 from tostatic import ConversionError, RunError, to_static
 from tostatic.base import limits
+from tostatic.runtime.reach import Reach
 
 X = np.random.default_rng(0).normal(size=(70, 3)).astype(np.float32)
 Y = X.sum(axis=1)
@@ -224,6 +226,24 @@ def test_a_step_that_needs_fixed_sizes_gets_one_for_each_shape(monkeypatch):
         return w
 
     agree(spectrum, to_static(spectrum), jnp.asarray(W), with_a_short_last)
+
+
+def test_only_a_loader_that_cannot_tell_leaves_the_callers_thread():
+    local = threading.local()
+    local.scale = 2.0
+
+    def needs_its_thread():
+        return (X[i] * local.scale for i in range(40))
+
+    def tiny():
+        return (
+            np.full(3, np.float32(1e-30) * np.float32(1e-10) > 0, np.float32) for _ in range(40)
+        )
+
+    assert not Reach(needs_its_thread()).is_portable and Reach(tiny()).is_portable
+    compiled = to_static(lambda w, items: sum(items, w))
+    np.testing.assert_array_equal(compiled(jnp.zeros(3), tiny()), [40] * 3)
+    np.testing.assert_allclose(compiled(jnp.zeros(3), needs_its_thread()), 2 * X[:40].sum(0), 1e-4)
 
 
 def test_a_transformation_takes_no_item():

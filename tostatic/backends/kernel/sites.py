@@ -42,7 +42,7 @@ def for_iterator(function: HostFunction, is_lent: bool) -> Site:
 
     def site(given: list[Any]) -> list[np.ndarray]:
         jax_internals.leave_stream()
-        if (shortcut := given[0].shortcuts.get(function)) and (results := shortcut()):
+        if (tap := given[0].taps.get(function)) and (results := tap.shortcut()):
             return results if is_lent else [x.copy() for x in results]
         return general(given)
 
