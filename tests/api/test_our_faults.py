@@ -64,7 +64,7 @@ def test_without_full_graph_it_runs_as_plain_python(broken):
 
 def test_a_refusal_is_not_our_fault():
     with pytest.raises(tostatic.ConversionError) as caught:
-        to_static(lambda x: eval("x"))(np.ones(2))
+        to_static(lambda x: exec("x"))(np.ones(2))
     assert not isinstance(caught.value, InternalError)
 
 

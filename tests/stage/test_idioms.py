@@ -184,3 +184,52 @@ def test_a_packages_memoised_function_takes_run_time_numbers(tmp_path):
     for function in (changes_the_cached_array, theirs.noted, theirs.fibonacci):
         refuses(lambda n, f=function: f(n), np.int64(2), match="memoised")
     assert to_static(lambda n: host_call(theirs.fibonacci, n))(np.int64(9)) == 34
+
+
+def test_a_window_is_chosen_by_eval():
+    def f(x, name):
+        count = len(x)  # noqa: F841
+        return eval(f" np.{name}(count) * x")
+
+    agree(f, lambda: [(np.arange(5.0), name) for name in ("hanning", "ones", "nil", "(")], 4)
+    refuses(lambda x: eval("[x for _ in 'a']"), 1, match="binds names")
+
+
+lazy_norm = lazy_math = None
+
+
+def test_an_import_binds_a_global_when_it_is_first_needed(monkeypatch):
+    def f(x):
+        global lazy_norm, lazy_math
+        if x[0] > 0 and lazy_norm is None:
+            import math as lazy_math
+
+            from numpy.linalg import norm as lazy_norm
+        return lazy_math and lazy_math.floor(lazy_norm(x))
+
+    monkeypatch.setitem(globals(), "lazy_norm", None)
+    monkeypatch.setitem(globals(), "lazy_math", None)
+    compiled = to_static(f)
+    assert compiled(-np.ones(4)) is None and lazy_norm is None
+    assert compiled(np.ones(4)) == 2 and lazy_norm is np.linalg.norm
+
+
+def test_a_vector_is_resized_in_place():
+    def f(x):
+        held = coefficients = np.zeros(0)
+        for value in x:
+            coefficients.resize(coefficients.size + 1, refcheck=False)
+            coefficients[-1] += value + coefficients[0]
+        coefficients.resize(held.size - 1, refcheck=False)
+        return held
+
+    agree(f, normals(9))
+
+
+def test_an_object_of_f2py_takes_any_attribute():
+    linalg = pytest.importorskip("scipy.linalg")
+
+    def f():
+        linalg.blas.dasum.mark = 1
+
+    refuses(f, match="assignment to the attribute")

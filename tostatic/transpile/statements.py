@@ -327,15 +327,25 @@ class FunctionRewriter(ExpressionRewriter):
 
     def _importing(self, node: Node, requests: list[list[str]]) -> list[Node]:
         notices = "".join(f"TS.importing{tuple(request)}\n" for request in requests)
-        return self.statements(notices, node) + self._binds_itself(
-            node, syntax.names_bound_by(node)
-        )
+        moved: dict[str, str] = {}  # An outer variable is assigned through the frame.
+        for alias in node.names if self.class_scope is None else []:
+            name = alias.asname or alias.name
+            if name not in self.local_names and "." not in name:
+                alias.asname = self.fresh("value")
+                moved[alias.asname] = name
+        own = [name for name in syntax.names_bound_by(node) if name not in moved]
+        steps = self.statements(notices, node) + self._binds_itself(node, own)
+        for fresh, name in moved.items():
+            target = place(gast.Name(name, gast.Store(), None, None), node)
+            steps += self._assign(target, syntax.expression(fresh, node))
+            steps += self.statements(f"del {fresh}", node)
+        return steps
 
     def visit_ImportFrom(self, node: Node) -> Any:
         module = "." * node.level + (node.module or "")
+        names = [self.mangled(alias.asname or alias.name) for alias in node.names]
         steps = self._importing(node, [[module, *(alias.name for alias in node.names)]])
-        for alias in node.names if self.class_scope is None else []:
-            name = self.mangled(alias.asname or alias.name)
+        for name, alias in zip(names, node.names if self.class_scope is None else []):
             steps += self.statements(f"TS.imported({name!r}, {module!r}, {alias.name!r})", node)
         return steps
 

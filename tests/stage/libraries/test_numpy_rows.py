@@ -13,7 +13,7 @@ from tostatic.stage.core.callees import Effects
 REFUSED = """load loadtxt genfromtxt fromfile fromregex
     get_printoptions set_printoptions printoptions seterrcall geterrcall setbufsize info show_config
     nested_iters memmap poly1d broadcast lib.format.open_memmap
-    lib.npyio.DataSource ndarray.dump ndarray.tofile ndarray.resize"""
+    lib.npyio.DataSource ndarray.dump ndarray.tofile"""
 NAMES = [f"numpy.{name}" for name in REFUSED.split()]
 
 

@@ -36,6 +36,20 @@ def set_shape(array: NDArray, shape: object) -> None:
     _succeed(array, new, "shape", _RESHAPE)
 
 
+def resize(array: NDArray, shape: object) -> None:
+    """`array.resize(shape, refcheck=False)`. NumPy leaves open what becomes of older views."""
+    advice = "Assign a new array to the variable instead."
+    is_own = is_owner(array) and not (_outside(array) or ndarrays.is_maybe_view(array.buffer))
+    if not (is_own and array.writeable and array.ndim == 1):
+        raise Refusal("`resize` of any array but a vector that the function has made", advice)
+    new = calls.apply(np.zeros, shape, array.dtype)
+    if new.ndim != 1:
+        raise Refusal("`resize` to several axes", advice)
+    kept = slice(indices.minimum(*array.shape, *new.shape))
+    operations.set_item(new, kept, operations.get_item(array, kept))
+    _succeed(array, new, "size", advice)
+
+
 def is_owner(array: NDArray) -> bool:
     """Whether it is the array whose memory its buffer is, in whatever shape."""
     return not array.is_view or choices.are_one(array.buffer, array)

@@ -32,6 +32,7 @@ from tostatic.stage.core import (
     join,
     moving,
     outside,
+    provenance,
     recipes,
     records,
 )
@@ -127,6 +128,7 @@ class Kind:
         """`object.__setattr__`, likewise."""
         kind, held = self.real_class, getattr(self.real_class, name, None)
         is_usual = isinstance(kind.__setattr__, types.WrapperDescriptorType)
+        is_usual &= kind.__module__ != "builtins" or provenance.is_pythons_own(kind)
         if is_usual and not (kind.__dictoffset__ or inspect.isdatadescriptor(held)):
             problem = "has no attribute" if held is None else "has a read-only attribute"
             exceptions.throw(AttributeError(f"{kind.__name__!r} object {problem} {name!r}"))

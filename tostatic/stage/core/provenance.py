@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import builtins
 import io
 import random
 import sys
+import types
 import weakref
 from types import FunctionType, MethodDescriptorType, ModuleType
 from typing import Any, TypeVar
@@ -218,6 +220,11 @@ def is_users(value: object) -> bool:
     is_known = is_library(value) or is_ours(value) or is_librarys_python(value)
     is_standard = module.partition(".")[0] in sys.stdlib_module_names
     return not (is_known or is_standard or is_ignored(module))
+
+
+def is_pythons_own(kind: type) -> bool:
+    """An extension's class may claim the module `builtins` too, as those of f2py do."""
+    return any(kind is x for module in (builtins, types) for x in vars(module).values())
 
 
 def is_stream(value: object) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import abc
-import builtins
 import enum
 import functools
 import inspect
@@ -276,16 +275,11 @@ class AttributeOwner(Adapter[V]):
         if is_data_descriptor(member.value) and not member.is_slot:
             return member.assign(owner, value)
         has_room = member.is_slot or storage.has_dict(owner)
-        if not has_room and (self.is_open or _is_pythons_own(member.kind)):
+        if not has_room and (self.is_open or provenance.is_pythons_own(member.kind)):
             _absent(owner, name)
         if not self.is_open or name in ("__class__", "__dict__"):
             return super().set_plainly(name, value)
         store_directly(owner, name, value)
-
-
-def _is_pythons_own(kind: type) -> bool:
-    """An extension's class may claim the same module, and take any attribute."""
-    return any(kind is x for module in (builtins, types) for x in vars(module).values())
 
 
 def _has_own(owner: object, name: str) -> bool:

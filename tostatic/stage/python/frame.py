@@ -35,7 +35,7 @@ from tostatic.stage.host import host_values
 from tostatic.stage.loops import interrupts, iteration, rolling
 from tostatic.stage.numbers import indices, scalars
 from tostatic.stage.objects import own_classes, reflection
-from tostatic.stage.python import operators, prelude, variables
+from tostatic.stage.python import evaluation, operators, prelude, variables
 from tostatic.transpile import matching, plain
 from tostatic.transpile.plain import Handler, Thunk
 
@@ -369,7 +369,7 @@ class Frame(plain.Frame):
     def binding(self, *names: str) -> None:
         for name in names:
             if name not in self.scope.own:
-                what = f"a `def`, `class` or `import` that binds the outer variable `{name}`"
+                what = f"a `def`, `class` or dotted `import` that binds the outer variable `{name}`"
                 raise Refusal(what, "Bind a local name, and assign that.")
             self.scope.store(name, UNBOUND)
 
@@ -394,6 +394,8 @@ class Frame(plain.Frame):
     def call_here(self, function: object) -> object:
         if function is locals or function is vars:
             return lambda *args: calls.call(vars, *args) if args else heap.born(self.scope.bound())
+        if function is eval:
+            return functools.partial(evaluation.evaluate, self.scope)
         return self.call(function)
 
 

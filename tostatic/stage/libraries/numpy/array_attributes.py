@@ -145,6 +145,15 @@ def _set_flags(
         reforming.set_writeable(array, write)
 
 
+@serves(np.ndarray.resize)
+def _resize(array: Any, /, *shape: object, refcheck: object = True) -> None:
+    array = choices.single(array)
+    if bridges.constant(refcheck) or len(shape) != 1 or not isinstance(array, NDArray):
+        what = "`ndarray.resize`, which raises if anything else refers to the array"
+        raise Refusal(what, "Pass one size and `refcheck=False`, or assign a new array.")
+    reforming.resize(array, *shape)
+
+
 @serves(np.ndarray.__array_namespace__, np.generic.__array_namespace__, effects=Effects.PURE)
 def _namespace(array: object, /, *, api_version: object = None) -> types.ModuleType:
     version = bridges.constant(api_version)

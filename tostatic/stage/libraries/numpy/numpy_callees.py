@@ -23,7 +23,7 @@ from tostatic.stage.objects.plain_objects import PlainObject
 
 # These touch the world outside, change an array's form, or make a value that staging cannot hold.
 _UNKNOWN = """loadtxt genfromtxt fromregex seterrcall geterrcall setbufsize info
-    show_config nested_iters lib.format.open_memmap ndarray.resize memmap"""
+    show_config nested_iters lib.format.open_memmap memmap"""
 
 
 def _add(keys: Iterable[object], effects: Effects, when: Callable[[Any], object] | None) -> None:
