@@ -10,13 +10,13 @@ from typing import Any
 
 from tostatic.errors import Refusal
 from tostatic.stage.core import bridges, calls, exceptions, heap
-from tostatic.stage.python.variables import StagedCells
+from tostatic.transpile.plain import Cells
 
 # These see other variables in `eval` than in a function.
 _SCOPED = ast.Lambda, ast.comprehension, ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await
 
 
-def evaluate(scope: StagedCells, *args: object, **kwargs: object) -> Any:
+def evaluate(scope: Cells, *args: object, **kwargs: object) -> Any:
     if kwargs or len(args) != 1 or type(text := bridges.constant(args[0])) is not str:
         raise Refusal("`eval` of anything but one string", "Write the expression itself.")
     tree = exceptions.natively(ast.parse, text.lstrip(" \t"), "<string>", "eval")
