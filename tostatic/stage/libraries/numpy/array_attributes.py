@@ -30,7 +30,8 @@ _SAMPLE = np.empty(0)
 
 def _strides(array: NDArray) -> tuple[Index, ...] | Poison:
     origin = None if array.is_view else ndarrays.outside_array(array.buffer)
-    if origin and array.is_fixed and min(origin.value.shape, default=2) < 2:
+    is_real = origin and array.is_fixed and origin.value.shape == array.shape  # `save` has none.
+    if origin and is_real and min(origin.value.shape, default=2) < 2:
         origin.require_same("strides", is_aspect=True)  # Along such an axis, any is contiguous.
         return origin.value.strides
     if (extent := addresses.extent(array)) is None:
