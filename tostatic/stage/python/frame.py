@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Refusal
 from tostatic.runtime import steps
-from tostatic.runtime.storage import UNBOUND
+from tostatic.runtime.storage import CELL, UNBOUND
 from tostatic.stage.containers import lists, long_tuples, tables, text
 from tostatic.stage.core import (
     calls,
@@ -371,7 +371,8 @@ class Frame(plain.Frame):
             if name not in self.scope.own:
                 what = f"a `def`, `class` or dotted `import` that binds the outer variable `{name}`"
                 raise Refusal(what, "Bind a local name, and assign that.")
-            self.scope.store(name, UNBOUND)
+            # The journal must see a write, but defaults and decorators may still read the name.
+            heap.write(cell := self.scope.cells[name], CELL, heap.read(cell, CELL))
 
     def importing(self, module: str, *names: str) -> None:
         reflection.require_same_import(module, names, self.scope.globals.get("__package__"))
