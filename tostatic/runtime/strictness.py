@@ -34,6 +34,7 @@ class Filter(NamedTuple):
     category: type[Warning]
     module: re.Pattern[str] | str | None
     line: int
+    is_silent: bool = False  # It is known only of the filters that the function adds.
 
     def matches(self, message: str, category: type[Warning], module: str, line: int) -> bool:
         return (

@@ -272,7 +272,8 @@ def _warn(
         where = (site.namespace.get("__name__", ""), site.line) if site else ("", -1)
         raises = signalling.is_error(choices.single(error_modes.added()), message, kind, *where)
         flow.branch(raises, lambda: exceptions.throw(calls.call(kind, message)))
-        if is_numpys:  # Like the tables, its source shows none.
+        # Like the tables, NumPy's source shows none.
+        if is_numpys or error_modes.is_silenced(message, kind, *where):
             return
     _share_filters()
     given = text.snapshot((message, category, *rest), {})

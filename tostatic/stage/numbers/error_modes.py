@@ -62,6 +62,7 @@ class _Modes(PerAttempt):
 
     def __init__(self) -> None:
         self.strictness, self.asked = Strictness({}, ()), Asked()
+        self.is_guarded = False
         self.exact_modes: dict[str, Any] = {}
         self.scopes: list[types.SimpleNamespace] = []
         self.added: dict[Added, Added] = {}
@@ -146,7 +147,8 @@ def without_innermost_scope() -> Iterator[None]:
 
 def _callers_strictness() -> Strictness:
     _modes.asked.matters = True
-    if not guesses.is_dropped(CALLERS):
+    if not _modes.is_guarded and not guesses.is_dropped(CALLERS):  # Each NumPy op comes here.
+        _modes.is_guarded = True
         what = Aspect("NumPy's error modes or the warning filters")
         guards.equal(guards.answer(strictness.callers_strictness), _modes.strictness, what)
     return _modes.strictness
@@ -265,7 +267,7 @@ def add_filter(
         raise Refusal("a filter that makes errors of warnings, with `append`", "Leave that out.")
     text = exceptions.natively(re.compile, message, re.I) if message else None
     home = exceptions.natively(re.compile, module) if module else None
-    entry = Filter(action == "error", text, category, home, lineno)
+    entry = Filter(action == "error", text, category, home, lineno, action == "ignore")
     if not append:
         value = Added((entry, *(x for x in choices.single(added()).filters if x != entry)))
         restore_filters(_modes.added.setdefault(value, value))
@@ -276,6 +278,12 @@ def add_filter(
 
 def filters_with(option: Added) -> tuple[Filter, ...]:
     return *option.filters, *_callers_strictness().filters
+
+
+def is_silenced(message: str, category: type[Warning], module: str, line: int) -> bool:
+    """Whether the function's own filters ignore this warning."""
+    filters = choices.single(added()).filters
+    return next((x.is_silent for x in filters if x.matches(message, category, module, line)), False)
 
 
 def may_raise(category: type[Warning] | None = None) -> bool:

@@ -1,4 +1,4 @@
-"""Files a prelude in the place of compiled routines of SciPy's."""
+"""Files preludes in the place of SciPy's functions, and is what those call for their staging."""
 
 from __future__ import annotations
 
@@ -8,22 +8,37 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tostatic.stage.core import callees, calls
+from tostatic.stage.core import callees, calls, heap
 from tostatic.stage.core.callees import Args, Callee, Group, Keywords
 from tostatic.stage.numbers import error_modes
+from tostatic.stage.python import functions
 
 F = TypeVar("F", bound=Callee)
 
 
-def in_place_of(package: str, name: str, since: str = "1.0.0") -> Callable[[F], F]:
-    """Decorates a prelude. As in compiled code, its arithmetic heeds no error mode.
+def _is_named(name: str) -> Callable[[object], bool]:
+    """SciPy may not be imported yet, and moves its private files."""
+    return lambda callee: getattr(callee, "__name__", None) == name
 
-    It goes by name, because SciPy may not be imported yet, and moves its private files.
-    """
+
+def around(package: str, name: str) -> Callable[[F], F]:
+    """Decorates a prelude that is given a Python function of SciPy's, and then its arguments."""
+
+    def enter(prelude: F) -> F:
+        @callees.rule_for(Group.MODULE(package), when=_is_named(name), is_step=False)
+        def call(function: object, args: Args, kwargs: Keywords) -> object:
+            return calls.call(prelude, function, *args, **kwargs)
+
+        return prelude
+
+    return enter
+
+
+def in_place_of(package: str, name: str, since: str = "1.0.0") -> Callable[[F], F]:
+    """Decorates a prelude. As in compiled code, its arithmetic heeds no error mode."""
 
     def is_served(routine: object) -> bool:
-        is_named = getattr(routine, "__name__", None) == name
-        scipy = sys.modules.get("scipy") if is_named else None
+        scipy = sys.modules.get("scipy") if _is_named(name)(routine) else None
         return scipy is not None and np.lib.NumpyVersion(scipy.__version__) >= since
 
     def enter(prelude: F) -> F:
@@ -41,3 +56,16 @@ def call_back(function: object, point: object, args: Args) -> Any:
     """How such a prelude calls the user's function, which does heed the modes."""
     with error_modes.without_innermost_scope():
         return calls.call(function, point, *args)
+
+
+def converted(function: Any, /, *args: object, **kwargs: object) -> Any:
+    """How a prelude calls the Python function in whose place it is."""
+    return functions.call_converted(function, args, kwargs)
+
+
+def without_writes(function: object, /, *args: object) -> Any:
+    """For a function that gives a number, and whose only writes are to a cache."""
+    before = heap.moment()
+    result = calls.call(function, *args)
+    heap.restore(before)
+    return result

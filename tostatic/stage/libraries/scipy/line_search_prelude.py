@@ -1,0 +1,61 @@
+"""Keeps SciPy's line search from inlining the user's function at each of some thirty places.
+
+The search is SciPy's own, but it reads its answers from a log. When it needs one more it is left,
+the function is called from one place, and the search starts again. It seldom needs more than four.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from tostatic.stage.core import callees, outside
+from tostatic.stage.libraries.scipy.stand_ins import around, converted, without_writes
+
+callees.prelude(__name__)
+
+
+class Unanswered(BaseException):
+    """The log has run out."""
+
+
+@around("scipy.optimize", "_line_search_wolfe12")
+def line_search(
+    search: object, f: Callable[[ndarray], Any], gradient: Callable[[ndarray], ndarray],
+    start: ndarray, direction: ndarray, slope: ndarray, value: Any, *rest: object, **options: Any,
+) -> object:  # fmt: skip
+    outside.stage_for_kernel()
+    values, slopes = [value], [np.array(slope)]  # Their first items only show the types.
+    point, wants_slope, values_read, slopes_read = np.array(start), False, 0, 0
+
+    def logged_value(x: ndarray) -> object:
+        nonlocal point, wants_slope, values_read
+        if (values_read := values_read + 1) == len(values):
+            point, wants_slope = x, False
+            raise Unanswered
+        return values[values_read]
+
+    def logged_slope(x: ndarray) -> ndarray:
+        nonlocal point, wants_slope, slopes_read
+        if (slopes_read := slopes_read + 1) == len(slopes):
+            point, wants_slope = x, True
+            raise Unanswered
+        return slopes[slopes_read].copy()
+
+    if (condition := options.get("extra_condition")) is not None:
+        options["extra_condition"] = lambda *args: without_writes(condition, *args)
+    while True:
+        values_read = slopes_read = 0
+        try:
+            return converted(
+                search, logged_value, logged_slope, start, direction, slope, value, *rest, **options
+            )
+        except Unanswered:
+            pass
+        if wants_slope:
+            slopes.append(np.array(gradient(point)))
+        else:
+            values.append(f(point))
