@@ -16,9 +16,9 @@ from tostatic.errors import RunError
 from tostatic.ir.failures import Overflow
 from tostatic.sizes import formulas
 from tostatic.sizes.padded import Extent
-from tostatic.stage.core import exceptions, guesses, locations, nesting, trace
+from tostatic.stage.core import exceptions, guesses, locations, nesting, outside, trace
 from tostatic.stage.core.attempts import attempt
-from tostatic.stage.core.lessons import ANY_SIZE, WHOLE_MASKS, Bet, TooLarge
+from tostatic.stage.core.lessons import ANY_SIZE, WHOLE_MASKS, Bet, Guess, TooLarge
 from tostatic.stage.core.nesting import BOUNDLESS, FIRST_CAPACITY, nest
 from tostatic.stage.numbers import indices, open_sizes, scalars
 
@@ -76,10 +76,18 @@ def extent(size: indices.Index, most: int | None = None) -> int | Extent:
 def unless_pinned(size: indices.Index) -> None:
     """Start again, if it is an outside int that could be an open size, or else a constant."""
     causes = () if indices.is_fixed(size) else trace.causes_of(size.data)
+    # A float is apt to be new on every call, and a kernel takes any size.
+    if outside.expects_kernel() and any(map(_is_about_float, causes)):
+        return
     if pinned := [x for x in causes if x.bet in (Bet.NUMBER, Bet.MERGE)]:
         for guess in pinned:
             open_sizes.open_number(guess)
         guesses.drop(*pinned)
+
+
+def _is_about_float(guess: Guess) -> bool:
+    text = outside.inputs.numbers.get(str(guess.subject), "0") if guess.bet is Bet.NUMBER else "0"
+    return not text.lstrip("-").isdigit()
 
 
 def _guessed(size: scalars.Scalar, site: locations.Site) -> int:

@@ -27,7 +27,6 @@ from tostatic.stage.core import (
     flow,
     guesses,
     locations,
-    outside,
     provenance,
     recipes,
 )
@@ -39,7 +38,6 @@ from tostatic.stage.libraries.numpy import numpy_calls
 from tostatic.stage.python import classes, functions
 
 log = logging.getLogger("tostatic")
-_GROWING_LISTS = ("solve_ivp", "quad_vec")
 _SCIPY = Group.MODULE(provenance.SCIPY)
 
 
@@ -49,8 +47,6 @@ def _has_source(callee: object) -> bool:
 
 @callees.rule_for(_SCIPY, when=_has_source, is_step=False)
 def call(function: types.FunctionType, args: Args, kwargs: Keywords) -> object:
-    if function.__name__ in _GROWING_LISTS:
-        outside.stage_for_kernel()
     if numpy_calls.only_computes(function) and not function.__name__.startswith("_"):
         with flow.Trial() as trial:
             with contextlib.suppress(Refusal, choices.Undecided):

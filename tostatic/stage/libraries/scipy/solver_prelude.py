@@ -1,8 +1,4 @@
-"""Keeps SciPy's line search from inlining the user's function at each of some thirty places.
-
-The search is SciPy's own, but it reads its answers from a log. When it needs one more it is left,
-the function is called from one place, and the search starts again. It seldom needs more than four.
-"""
+"""SciPy's own solvers, called in ways that give the same result and a smaller program."""
 
 from __future__ import annotations
 
@@ -18,6 +14,17 @@ from tostatic.stage.libraries.scipy.stand_ins import around, converted, without_
 callees.prelude(__name__)
 
 
+@around("scipy.integrate", "solve_ivp")
+def solve_ivp(
+    solve: object, fun: object, t_span: object, y0: Any, *rest: object, **options: object
+) -> object:
+    """It keeps `y0` in one list with the later states, which is simplest if they are all alike."""
+    outside.stage_for_kernel()
+    if (start := np.asarray(y0)).dtype.kind in "iufc":
+        y0 = start.astype(np.result_type(start, np.float64), copy=False)
+    return converted(solve, fun, t_span, y0, *rest, **options)
+
+
 class Unanswered(BaseException):
     """The log has run out."""
 
@@ -27,6 +34,11 @@ def line_search(
     search: object, f: Callable[[ndarray], Any], gradient: Callable[[ndarray], ndarray],
     start: ndarray, direction: ndarray, slope: ndarray, value: Any, *rest: object, **options: Any,
 ) -> object:  # fmt: skip
+    """Inlined, the search would have a copy of the user's function at each of some thirty places.
+
+    So it reads its answers from a log. When it needs one more it is left, the function is called
+    from one place, and the search starts again. It seldom needs more than four.
+    """
     outside.stage_for_kernel()
     values, slopes = [value], [np.array(slope)]  # Their first items only show the types.
     point, wants_slope, values_read, slopes_read = np.array(start), False, 0, 0
