@@ -69,6 +69,15 @@ def call(function: types.FunctionType, args: Args, kwargs: Keywords) -> object:
     return _first_of(function, without_host, on_host, convert)
 
 
+@callees.rule_for(Group.MODULE("scipy.linalg"), effects=Effects.PURE, when=apply.supports)
+def _by_tables(function: types.FunctionType, args: Args, kwargs: Keywords) -> object:
+    """SciPy's own code allows overwriting only what it has no more use for."""
+    callers = locations.calls_to_here() if any(x.startswith("overwrite_") for x in kwargs) else ()
+    if callers and callers[0].f_globals.get("__name__", "").startswith("scipy."):
+        kwargs = {name: x for name, x in kwargs.items() if not name.startswith("overwrite_")}
+    return numpy_calls.call(function, args, kwargs)
+
+
 def _is_pythons_class(callee: Any) -> bool:
     is_class = isinstance(callee, type) and not issubclass(callee, (BaseException, dict, tuple))
     return is_class and provenance.is_scipys_python(callee)

@@ -14,6 +14,18 @@ from tostatic.stage.libraries.scipy.stand_ins import in_place_of
 callees.prelude(__name__)
 
 
+# SciPy trusts its indices. These two only keep them inside, which costs less than checks would.
+
+
+def _entries(starts: ndarray, line: int, data: ndarray, indices: ndarray) -> range:
+    end = min(int(starts[line + 1]), len(data), len(indices))
+    return range(max(int(starts[line]), 0), end)
+
+
+def _place(index: np.integer, array: ndarray) -> int:
+    return int(np.minimum(index.astype(np.uint64), max(len(array) - 1, 0)).astype(np.int64))
+
+
 @in_place_of("scipy.sparse", "csr_matvec")
 def by_rows(
     rows: int, _: int, starts: ndarray, columns: ndarray, data: ndarray, x: ndarray, out: ndarray
@@ -21,8 +33,8 @@ def by_rows(
     data, x = data.astype(out.dtype, copy=False), x.astype(out.dtype, copy=False)
     for row in range(rows):
         total = out[row]
-        for k in range(starts[row], starts[row + 1]):
-            total = total + data[k] * x[columns[k]]
+        for k in _entries(starts, row, data, columns):
+            total = total + data[k] * x[_place(columns[k], x)]
         out[row] = total
 
 
@@ -32,8 +44,8 @@ def by_columns(
 ) -> None:
     data, x = data.astype(out.dtype, copy=False), x.astype(out.dtype, copy=False)
     for column in range(columns):
-        for k in range(starts[column], starts[column + 1]):
-            out[rows[k]] += data[k] * x[column]
+        for k in _entries(starts, column, data, rows):
+            out[_place(rows[k], out)] += data[k] * x[column]
 
 
 @in_place_of("scipy.sparse", "coo_matvec")
@@ -42,7 +54,7 @@ def by_entries(
 ) -> None:
     data, x = data.astype(out.dtype, copy=False), x.astype(out.dtype, copy=False)
     for k in range(count):
-        out[rows[k]] += data[k] * x[columns[k]]
+        out[_place(rows[k], out)] += data[k] * x[_place(columns[k], x)]
 
 
 @in_place_of("scipy.sparse", "dia_matvec")
@@ -53,8 +65,10 @@ def by_diagonals(
     data, x = data.astype(out.dtype, copy=False), x.astype(out.dtype, copy=False)
     for k in range(count):
         offset = int(offsets[k])
-        for column in range(max(offset, 0), min(rows + offset, columns, length)):
-            out[column - offset] += data[k, column] * x[column]
+        first = max(offset, 0)
+        last = max(first, min(rows + offset, columns, length))
+        factors = data[k, first:last] if x.ndim == 1 else data[k, first:last, None]
+        out[first - offset : last - offset] += factors * x[first:last]
 
 
 # The same loops serve several vectors, whose items are then rows.
@@ -66,8 +80,8 @@ def many_by_rows(rows: int, columns: int, width: int, *arrays: ndarray) -> None:
     x, out = x.reshape(columns, width), out.reshape(rows, width)
     data, x = data.astype(out.dtype, copy=False), x.astype(out.dtype, copy=False)
     for row in range(rows):
-        for k in range(starts[row], starts[row + 1]):
-            out[row] += data[k] * x[indices[k]]
+        for k in _entries(starts, row, data, indices):
+            out[row] += data[k] * x[_place(indices[k], x)]
 
 
 @in_place_of("scipy.sparse", "csc_matvecs")
