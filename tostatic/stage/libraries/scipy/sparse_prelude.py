@@ -5,6 +5,8 @@ A call of SciPy's own routine would cost more than a small product does.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy import ndarray
 
@@ -17,13 +19,16 @@ callees.prelude(__name__)
 # SciPy trusts its indices. These two only keep them inside, which costs less than checks would.
 
 
-def _entries(starts: ndarray, line: int, data: ndarray, indices: ndarray) -> range:
-    end = min(int(starts[line + 1]), len(data), len(indices))
-    return range(max(int(starts[line]), 0), end)
+def _entries(starts: ndarray, line: int, data: ndarray, indices: ndarray) -> Iterator[int]:
+    """They are few, and a counted loop would first prepare for many."""
+    k, end = max(int(starts[line]), 0), min(int(starts[line + 1]), len(data), len(indices))
+    while k < end:
+        yield k
+        k += 1
 
 
 def _place(index: np.integer, array: ndarray) -> int:
-    return int(np.minimum(index.astype(np.uint64), max(len(array) - 1, 0)).astype(np.int64))
+    return max(min(int(index), len(array) - 1), 0)
 
 
 @in_place_of("scipy.sparse", "csr_matvec")
