@@ -122,6 +122,33 @@ of objects are refused.
 
 `save` refuses subclasses, dates and records among the arguments and the results.
 
+## SciPy's solvers
+
+A solver and your function become one program. You get SciPy's results, counts of evaluations,
+warnings and errors.
+
+- `optimize`: `minimize` with Nelder-Mead, Powell, BFGS, CG, L-BFGS-B or SLSQP; `minimize_scalar`,
+  `fmin`, `fminbound`, `least_squares`, `curve_fit`, `leastsq`, `fsolve`, `root`, `root_scalar`,
+  `newton`, `brentq`, `brenth`, `bisect` and `fixed_point`.
+- `integrate`: `solve_ivp` with events, `t_eval` and dense output; `quad`, `dblquad`, `quad_vec`
+  and `fixed_quad`.
+- `sparse.linalg`: `cg`, `gmres`, `bicgstab`, `minres` and `lsqr`, on arrays, sparse matrices and a
+  `LinearOperator`.
+
+In any loop, the program itself multiplies a CSR, CSC, COO or DIA matrix with dense arrays, and
+evaluates `interp1d`, `CubicSpline`, `PchipInterpolator`, `PPoly`, `BSpline` and
+`RegularGridInterpolator`. The limits:
+
+- The steps of L-BFGS-B and SLSQP, factorisations and most fitting of splines are made
+  [on the host](#on-the-host). Your function never is.
+- `odeint`, the method LSODA, `ridder`, `quad` with a `weight` and other compiled code that calls
+  your function are refused. Use `solve_ivp`, `brentq`, or a weight in the integrand.
+- A first call takes from one second to over twenty: see [Performance](performance.md#scipy).
+- A sum that is added in another order can move a gradient by differences in its eighth digit. A
+  solver may then take a step more or less, and end elsewhere within its tolerance.
+- What SciPy leaves undefined differs: the unused parts of the arrays that `full_output` gives, and
+  the count of iterations if a bracket ends on a root.
+
 ## On the host
 
 The program calls the rest of NumPy's pure functions, and SciPy's compiled code, where they stand:

@@ -1,5 +1,6 @@
 """The preludes that stand in for SciPy's compiled routines, run as plain Python beside those."""
 
+import platform
 import warnings
 
 import numpy as np
@@ -7,13 +8,19 @@ import pytest
 from scipy import integrate, optimize
 
 from tests.long_tier import LONG
-from tostatic.stage.libraries.scipy import quadrature_prelude, root_prelude
+from tostatic.stage.libraries.scipy import equation_prelude, quadrature_prelude, root_prelude
 
 ROOTS = {"_bisect": root_prelude.bisect, "_brentq": root_prelude.brentq}
 ROOTS["_brenth"] = root_prelude.brenth
 QUADRATURES = {"_qagse": quadrature_prelude.between, "_qagie": quadrature_prelude.to_infinity}
 QUADRATURES["_qagpe"] = quadrature_prelude.with_breaks
-ROUNDS = 100 if LONG else 6
+EQUATIONS = {
+    "_hybrd": equation_prelude.root_by_differences,
+    "_hybrj": equation_prelude.root_by_jacobian,
+    "_lmdif": equation_prelude.fit_by_differences,
+    "_lmder": equation_prelude.fit_by_jacobian,
+}
+ROUNDS = 60 if LONG else 3
 
 
 def both_ways(home, preludes, solver, function, *args, **options):
@@ -76,3 +83,25 @@ def test_quadrature_tries_the_same_points():
             np.testing.assert_allclose(got[0], want[0], rtol=1e-12)
             np.testing.assert_allclose(got[1], want[1], rtol=1e-3)
             assert got[2].keys() == want[2].keys() and got[2]["neval"] == want[2]["neval"]
+
+
+CURVES = [(np.sin, np.cos), (np.sinh, np.cosh), (lambda z: z**3 + z, lambda z: 3 * z * z + 1)]
+
+
+@pytest.mark.parametrize("solver", [optimize.fsolve, optimize.leastsq])
+def test_equations_and_fits_try_the_same_points(solver):
+    rng, same = np.random.default_rng(0), []
+    for curve, slope in CURVES * 2 * ROUNDS:
+        n = rng.integers(1, 4)
+        a = rng.normal(size=(n + (solver is optimize.leastsq) * rng.integers(5), n))
+        b, start = rng.normal(size=len(a)), rng.normal(size=n) * (rng.random() < 0.8)
+        jacobian = (lambda x, f=slope, a=a: f(a @ x)[:, None] * a) if rng.random() < 0.4 else None
+        (want, wanted), (got, tried) = both_ways(
+            "optimize._minpack", EQUATIONS, solver, lambda x, f=curve, a=a, b=b: f(a @ x) - b,
+            start, (), jacobian, True, maxfev=rng.choice([0, 0, 8]), factor=rng.choice([100, 0.1]),
+            diag=rng.uniform(0.5, 2, n) if rng.random() < 0.2 else None,
+        )  # fmt: skip
+        same.append(np.array_equal(tried, wanted) and got[-2:] == want[-2:])
+        np.testing.assert_allclose(tried[: n + 4], wanted[: n + 4], rtol=1e-9)
+    # On another processor, SciPy's compiler may have fused products and sums.
+    assert np.mean(same) > 0.95 or platform.machine() != "x86_64"

@@ -59,10 +59,15 @@ def are_held_back() -> bool:
     return bool(_held_back.depth)
 
 
-def call(function: Function, args: Args, kwargs: Keywords, name: str = "") -> object:
-    """Refuses an argument through which it could reach the user's own Python."""
+def call(
+    function: Function, args: Args, kwargs: Keywords, name: str = "", like: Function | None = None
+) -> object:
+    """Refuses an argument through which it could reach the user's own Python.
+
+    like: what is tried in its place, and gives a result of the same form.
+    """
     name = name or library_arguments.name_of(function)
-    given = Arguments(function, name, args, kwargs)
+    given = Arguments(like or function, name, args, kwargs)
     is_held_back = are_held_back() and not isinstance(function, np.ufunc)
     if is_held_back and not given.are_constant:
         raise callees.refusal(function)
@@ -75,7 +80,7 @@ def call(function: Function, args: Args, kwargs: Keywords, name: str = "") -> ob
     if given.has_older_objects and not outcomes:
         is_pure = False  # Nothing shows that it leaves them as they are.
     is_strict = error_modes.is_catching() or error_modes.are_strict()
-    if given.are_constant and not is_strict and _are_alike(outcomes):
+    if given.are_constant and not (is_strict or like) and _are_alike(outcomes):
         box = results.constants(outcomes[0], results.Given((), given.arrays), name)
         return _with_writes(given, *box)
     if is_held_back:
@@ -104,7 +109,7 @@ def call(function: Function, args: Args, kwargs: Keywords, name: str = "") -> ob
     may_lend = is_careful and may_repeat and bool(outcomes) and not (written or has_objects)
     lends = may_lend and _takes_lent(given)
     routine = dataclasses.replace(
-        given.routine, written=written, lends=lends, may_repeat=may_repeat
+        given.routine, function=function, written=written, lends=lends, may_repeat=may_repeat
     )
     host = effects.Call(
         routine,

@@ -11,6 +11,8 @@ from tostatic.stage.objects import attributes
 
 callees.prelude(__name__)
 
+_IMPORTED = sys.modules  # In converted code, that expression gives an `ImportedModules`.
+
 
 class Namespace(MutableMapping[str, object]):
     def __init__(self, owner: object) -> None:
@@ -44,7 +46,7 @@ class ImportedModules(Mapping[str, object]):
     """Any import adds to it, so a program depends only on the names that it has asked for."""
 
     def __getitem__(self, name: str) -> object:
-        if (module := attributes.stored(sys.modules, name)) is UNBOUND:
+        if (module := attributes.variable(_IMPORTED, name)) is UNBOUND:
             raise KeyError(name)
         return module
 
@@ -52,7 +54,7 @@ class ImportedModules(Mapping[str, object]):
         exceptions.refuse("a change to `sys.modules`", "Make it before the call.")
 
     def __iter__(self) -> Iterator[str]:
-        return iter(outside.require_answer(tuple, sys.modules))
+        return iter(outside.require_answer(tuple, _IMPORTED))
 
     def __len__(self) -> int:
-        return outside.require_answer(len, sys.modules)
+        return outside.require_answer(len, _IMPORTED)

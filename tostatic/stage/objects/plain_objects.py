@@ -253,7 +253,7 @@ class Module(_ClassOrModule[types.ModuleType]):
             outside.require_entry(vars(module), name)
             return outside.held_by_library(value, f"{module.__name__}.{name}")
         if module is sys and name == "modules":
-            return calls.call(ImportedModules)
+            return heap.born(ImportedModules())
         if name == "__dict__":
             raise Refusal(f"the `__dict__` of the module `{module.__name__}`", "Use `getattr`.")
         if (value := attributes.variable(vars(module), name)) is not UNBOUND:

@@ -1,0 +1,203 @@
+"""SciPy's solvers, sparse products and interpolators, compiled together with the user's code."""
+
+import warnings
+
+import numpy as np
+import pytest
+from scipy import integrate, interpolate, optimize, sparse
+from scipy.sparse import linalg
+
+from tests.agreement import agree, refuses
+from tests.long_tier import later, long_only
+from tostatic import to_static
+
+GRID = np.linspace(0, 2, 9)
+STIFFNESS = sparse.diags_array([-1.0, 4, -1], offsets=[-1, 0, 1], shape=(6, 6)).tocsr()
+
+
+def normals(*shapes):
+    def calls():
+        rng = np.random.default_rng(0)
+        return [tuple(rng.normal(size=shape)[()] for shape in shapes) for _ in range(3)]
+
+    return calls
+
+
+def numbers(*values):
+    return lambda: [(np.float64(x),) for x in values]
+
+
+def valley(p):
+    return (1 - p[0]) ** 2 + 10 * (p[1] - p[0] ** 2) ** 2
+
+
+def fields(result, names):
+    return [result[name] for name in names.split()]
+
+
+def test_a_root_finder_counts_and_fails_as_scipys_does():
+    def root(c):
+        x, report = optimize.brentq(lambda x, c: x**3 - np.log(c), -2, 2, c, full_output=True)
+        return x, report.function_calls, report.iterations, report.flag
+
+    with np.errstate(all="ignore"):
+        agree(root, numbers(3, 0.1, 1e9, -1))
+    assert "host" not in to_static(root).explain(np.float64(3))
+
+
+def test_error_modes_hold_for_the_users_function_alone():
+    def root(c):
+        with np.errstate(all="raise"):
+            return optimize.brentq(lambda x: np.sign(x - 0.3) / c, 0, 1, xtol=1e-3)
+
+    agree(root, numbers(2, 0))
+
+
+@long_only
+def test_equations_are_solved_in_the_program():
+    def solve(c):
+        x, details, status, _ = optimize.fsolve(
+            lambda x: [x[0] ** 3 + x[0] - c[0], x[1] + np.sin(x[0]) - c[1]], [0, 0], full_output=1
+        )
+        return x, details["nfev"], status
+
+    agree(solve, normals(2))
+
+
+def test_a_compiled_solver_is_stepped_on_the_host():
+    def bounded(start):
+        found = optimize.minimize(valley, start, bounds=[(-2, 0.5), (-2, 2)])
+        return fields(found, "x nit nfev message")
+
+    agree(bounded, normals(2))
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [sparse.csr_array, *later(sparse.csc_matrix, sparse.coo_array, sparse.dia_array)],
+)
+def test_sparse_products(kind):
+    def products(a, x, block):
+        return a @ x, a.T @ (a @ x), a @ block, (a @ block).T @ a
+
+    def calls():
+        for x, block in normals(4, (4, 2))():
+            yield kind(np.triu(np.outer([1, 0, 2], x))), x, block
+
+    agree(products, calls)
+
+
+def test_a_sparse_matrix_is_read_again_on_each_call():
+    matrix = STIFFNESS.copy()
+    compiled = to_static(lambda x: matrix @ x)
+    compiled(np.ones(6))
+    matrix.data[0] = 9
+    assert compiled(np.ones(6)).tolist() == (matrix @ np.ones(6)).tolist()
+
+
+def test_interpolators_are_evaluated_in_the_program():
+    cubic = interpolate.CubicSpline(GRID, np.sin(GRID), extrapolate=False)
+    falling = interpolate.PPoly(cubic.c, GRID[::-1].copy())
+    spline = interpolate.make_interp_spline(GRID, np.c_[np.cos(GRID), GRID**2])
+    table = interpolate.RegularGridInterpolator(
+        (GRID, GRID), np.outer(GRID, np.cos(GRID)), bounds_error=False, fill_value=None
+    )
+
+    def values(x):
+        return cubic(x), falling(x, 2), spline(x), spline(x, 1), table((x, x[::-1]))
+
+    points = [np.array([0, 0.25, 0.3, 2, 2.5, -1, np.nan]), np.linspace(0, 2, 7)]
+    agree(values, lambda: [(x,) for x in points])
+
+
+def test_compiled_code_never_runs_the_users_function():
+    def decay(y, t):
+        raise AssertionError
+
+    refuses(lambda y: integrate.odeint(decay, y, GRID), np.ones(1), match="solve_ivp")
+    refuses(lambda y: integrate.solve_ivp(decay, (0, 1), y, "LSODA"), np.ones(1), match="Radau")
+    refuses(lambda y: optimize.ridder(decay, 0, y[0], 1), np.ones(1), match="compiled code")
+
+
+def landing(t, y, gravity):
+    return y[0]
+
+
+landing.terminal, landing.direction = True, -1
+
+
+def with_events(v):
+    found = integrate.solve_ivp(
+        lambda t, y, gravity: [y[1], -gravity], [0, 100], [0, 3 + v], events=landing, args=(0.5,)
+    )
+    return fields(found, "t y t_events y_events nfev status message")
+
+
+def at_given_times(v):
+    found = integrate.solve_ivp(
+        lambda t, y: -v * y, (0, 2), [1, 2], t_eval=GRID, dense_output=True, method="RK23"
+    )
+    return found.y, found.sol(GRID / 2)
+
+
+def stiff(v):
+    def slope(t, y):
+        return [y[1], (9 + v) * (1 - y[0] ** 2) * y[1] - y[0]]
+
+    return integrate.solve_ivp(slope, (0, 2), [2, 0], "Radau").y[:, -1]
+
+
+def integrals(v):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        try:
+            hard = integrate.quad(lambda x: abs(x - v) ** -0.5, -1, 1, limit=9)[0]
+        except integrate.IntegrationWarning:
+            hard = None
+    return hard, integrate.quad(lambda x: np.exp(-((x - v) ** 2)), -np.inf, np.inf)[0]
+
+
+def by_gradients(v):
+    return optimize.minimize(valley, [v, 1], method="BFGS", options={"gtol": 1e-4}).x
+
+
+def by_conjugate_gradients(v):
+    return optimize.minimize(lambda p: np.cosh(p - [v, 1]).sum(), [0, 0], method="CG").x
+
+
+def by_directions(v):
+    return fields(optimize.minimize(valley, [v, 1], method="Powell"), "x nfev")
+
+
+def constrained(v):
+    on_line = {"type": "eq", "fun": lambda p: p.sum() - v}
+    return fields(optimize.minimize(valley, [0, 0], constraints=on_line), "x nit status")
+
+
+def fitted(v):
+    data = 2 * np.exp(-GRID) + 0.01 * np.sin(9 * v * GRID)
+    direct = optimize.curve_fit(lambda t, a, b: a * np.exp(-b * t), GRID, data)
+    return direct, optimize.least_squares(lambda p: p[0] * np.exp(-p[1] * GRID) - data, [1, 1]).x
+
+
+def linear_systems(v):
+    load = np.arange(6) + v
+    return [solve(STIFFNESS, load)[:2] for solve in (linalg.gmres, linalg.bicgstab, linalg.lsqr)]
+
+
+def made_inside(v):
+    y = np.sin(GRID * v)
+    kinds = interpolate.CubicSpline, interpolate.PchipInterpolator, interpolate.interp1d
+    return [kind(GRID, y)(GRID / 3) for kind in kinds]
+
+
+@long_only
+@pytest.mark.parametrize(
+    "program",
+    [
+        with_events, at_given_times, stiff, integrals, by_gradients, by_conjugate_gradients,
+        by_directions, constrained, fitted, linear_systems, made_inside,
+    ],
+)  # fmt: skip
+def test_solvers(program):
+    agree(program, numbers(0.3, -0.7, 1.6))
