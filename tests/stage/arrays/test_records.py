@@ -86,6 +86,7 @@ def test_the_number_of_records_may_change():
     same(f, lambda: [(np.ones(n, FLAT),) for n in (3, 4, 5, 6)], programs=2)
 
 
-def test_text_and_objects_are_refused():
+def test_what_the_columns_cannot_do_is_refused():
     refuses(lambda q: q["name"] == "a", calls()[0][1], match="the field `name`")
+    refuses(lambda p: np.insert(p, 0, (1, 2.0, True)), calls()[0][0], match="records")
     refuses(lambda r: r["a"], np.zeros(2, [("a", "f8"), ("b", "O")]), match="dtype")

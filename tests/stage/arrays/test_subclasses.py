@@ -157,6 +157,7 @@ def masked_calls():
     return [(np.ma.masked_less(a, k), x) for (a, x), k in zip(normals((3, 4), (3, 4))(), (0, 9))]
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_masked_arrays():
     def f(a, x):
         a[0, 0], a[1] = np.ma.masked, x[1]

@@ -68,7 +68,8 @@ def _moved(function: Function, args: Args, kwargs: Keywords, found: list[Records
     model, first, name = rehearsals.rehearse(function, args, kwargs), found[0], function.__name__
     parts = [*nests.leaves(model), *found]
     is_alike = all(getattr(x, "dtype", None) == first.dtype for x in parts)
-    if {"out", "ndmin"} & kwargs.keys() or not is_alike:
+    is_of_records = name != "insert" or (len(args) > 2 and isinstance(args[2], Records))
+    if {"out", "ndmin"} & kwargs.keys() or not (is_alike and is_of_records):
         return NotImplemented
     if function in keywords.DTYPE_POSITIONS:  # It is the same, but for the class of the result.
         args, kwargs = args[:1], {key: x for key, x in kwargs.items() if key in ("copy", "order")}
@@ -79,7 +80,8 @@ def _moved(function: Function, args: Args, kwargs: Keywords, found: list[Records
     def of_column(position: int, extra: int) -> object:
         given, options = overlays.with_replaced(args, kwargs, lambda x: x.columns[position])
         if extra and function not in _ANY_AXES:
-            if name not in _ALONG or any(x.frame.ndim != 1 for x in found):
+            is_along = name in _ALONG and not given[_ALONG[name] + 1 :]
+            if not is_along or any(x.frame.ndim != 1 for x in found):
                 raise overlays.refusal(
                     function, "records with a field of text or of arrays", _BY_INDEX
                 )
