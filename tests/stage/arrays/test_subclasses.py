@@ -153,6 +153,19 @@ def test_matrices():
     same(f, lambda: [(np.matrix(m), x) for m, x in normals((2, 2), 2)()])
 
 
+class Points(np.ndarray):
+    def __array_finalize__(self, parent):
+        self.dimension = self.shape[1] if self.ndim > 1 else self.size
+
+
+def test_a_hook_may_note_the_sizes_of_arrays_that_numpy_makes_on_its_way():
+    def f(m):
+        points = m.view(Points)
+        return points[0].dot(points[1]), np.unique(points, axis=0), points.mean(0)
+
+    same(f, normals((3, 2)))
+
+
 def masked_calls():
     return [(np.ma.masked_less(a, k), x) for (a, x), k in zip(normals((3, 4), (3, 4))(), (0, 9))]
 

@@ -17,7 +17,7 @@ import numpy as np
 from tostatic.base import numpy_internals
 from tostatic.errors import ProgramError, Refusal
 from tostatic.numpy import nests
-from tostatic.runtime.storage import UNBOUND
+from tostatic.runtime.storage import CONTENTS, UNBOUND, Items
 from tostatic.stage.arrays import overlays
 from tostatic.stage.arrays.ndarrays import NDArray
 from tostatic.stage.core import (
@@ -32,8 +32,8 @@ from tostatic.stage.core import (
     outside,
 )
 from tostatic.stage.core.callees import Args, Effects, Group, Keywords, serves
-from tostatic.stage.core.protocol import of, type_of
-from tostatic.stage.core.records import Record, record
+from tostatic.stage.core.protocol import leaves, of, type_of
+from tostatic.stage.core.records import Poison, Record, record
 from tostatic.stage.libraries.numpy import (
     numpy_calls,
     numpy_prelude,
@@ -162,10 +162,21 @@ class _Unseen(Record):
     python_type = np.ndarray
 
     def attribute(self, name: str) -> object:
-        if name == "ndim":
-            return self.ndim
+        """A hook may note its sizes, so long as nothing looks at them."""
         what = "an `__array_finalize__` that looks at an array which NumPy makes on its way"
-        raise Refusal(what, "Pass `np.asarray` of the array to this function.")
+        unknown = Poison(what, "Pass `np.asarray` of the array to this function.")
+        size = unknown if self.ndim else 1
+        answers = {"ndim": self.ndim, "shape": (unknown,) * self.ndim, "size": size}
+        if name not in answers:
+            raise unknown.refusal()
+        return answers[name]
+
+
+def _require_known(made: Instance) -> None:
+    """Refuse if it has taken over a size that we do not know."""
+    held = choices.narrow(heap.read(made.attributes, CONTENTS))
+    for part in leaves(tuple(held.values)) if isinstance(held, Items) else ():
+        choices.usable(part)
 
 
 class _Rehearsal:
@@ -238,6 +249,9 @@ class _Rehearsal:
             else:
                 what = f"`{name}`, which calls `__array_wrap__` on its way"
                 raise Refusal(what, "Pass `np.asarray` of the array.")
+        for made in overlays.among(result):
+            if isinstance(made, Instance) and id(made) not in map(id, given.values()):
+                _require_known(made)
         if not wrapped:
             return result
         return rehearsals.matched(model, result, lambda _, x: wrapped.get(id(x), x))
