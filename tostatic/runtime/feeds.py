@@ -15,7 +15,7 @@ from tostatic.runtime.result_forms import Form, Outcome, Sighting
 
 # The box of a step holds the item. At the end it holds None, and what a generator has returned.
 END = Sighting(result_forms.NOTHING.parts * 2, ())
-_PLAIN_ROLES = {"numpy", "jax", "number", "nest", "constant"}
+_PLAIN_ROLES = {"numpy", "jax", "number", "nest", "record", "constant"}
 
 
 def next_box(iterator: Iterator[object]) -> list[object]:
@@ -41,7 +41,7 @@ class Usual(NamedTuple):
 
 @dataclasses.dataclass(eq=False)
 class Feed:
-    """position: the iterator's, among the kept objects.
+    """position: the iterator's, among the kept objects. key: the same in each staging.
 
     is_prepared: the program allows for a short batch and for long lists.
     may_follow_writes: the program may have changed the caller's objects before it asks.
@@ -51,6 +51,7 @@ class Feed:
     """
 
     position: int
+    key: int
     path: str
     is_in_loop: bool
     is_prepared: bool
@@ -86,6 +87,10 @@ def _usual(sighting: Sighting, form: Form, catches: bool) -> Usual:
         if role == "nest":
             guards.equal(source.through(tuple if kind is dict else len), detail, "")
             pending += map(source.item, reversed(detail if kind is dict else range(detail)))
+            leaf = Source(Step.CONSTANT, (None,))
+        elif role == "record":
+            guards.equal(source.through(vars).through(tuple), detail, "")
+            pending += map(source.through(vars).item, reversed(detail))
             leaf = Source(Step.CONSTANT, (None,))
         elif role == "number" and kind is int:
             guards.holds(source.method("bit_length").through(range(64).__contains__), "")

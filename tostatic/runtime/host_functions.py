@@ -133,14 +133,16 @@ class HostFunction:
             results = [*results, np.asarray(-1)]
         return results if self.flatten is keep or not self.types else self.fitted(results)
 
-    def next_item(self, step: Callable[[], list[object]], run: steps.Run) -> Answer:
+    def next_item(self, step: Callable[[], list[object]], feed: Feed, run: steps.Run) -> Answer:
         """As `answer`, less the work that an iterator does not need. step: gives the box."""
         try:
             with np.errstate(**self.modes) if self.modes else _AS_IT_IS:
                 box = self.caller(step, (), {})
         except BaseException as error:
             return self._failed(error, run)
-        return taken_apart(box)
+        outcome = taken_apart(box)
+        run.streams.items_taken[feed.key] = box[0]
+        return outcome
 
     def _failed(self, error: BaseException, run: steps.Run) -> Answer:
         if self.catches and isinstance(self.flatten, Form):

@@ -22,6 +22,7 @@ class HostObjects(dict[int, Any]):
         stops early, so the call sees to those.
     held: the locks that the call keeps until it has stored its writes. owed: those it takes then.
     files: those that it has opened, and that no `with` will close.
+    items_taken: the last that each step of an iterator has given.
     latest: for each transient host function, the numbers of what it has made last.
     """
 
@@ -29,6 +30,7 @@ class HostObjects(dict[int, Any]):
         self.entered: list[Any] = []
         self.held: list[Any] = []
         self.owed: dict[int, Any] = {}
+        self.items_taken: dict[int, object] = {}
         self.latest: dict[Hashable, list[int]] = {}
         self.files: weakref.WeakSet[io.IOBase] | None = None
         self._numbers = itertools.count(1)  # A result that is not given is 0.

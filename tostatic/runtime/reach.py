@@ -21,6 +21,8 @@ import numpy as np
 from tostatic.runtime import storage
 
 _INSTALLED = tuple(map(sysconfig.get_path, ("purelib", "platlib", "stdlib")))
+_SAMPLE, _MOST = 64, 10_000
+_IMPLICIT = {"__iter__", "__next__", "__getitem__", "__len__", "__call__", "__getattr__"}
 _INERT = (str, bytes, int, float, np.generic, types.FrameType, types.CodeType)
 _PORTABLE = {"builtins", "collections", "itertools", "math", "numpy"}  # The same on any thread.
 # Error modes belong to a context, and the rest can reach anything.
@@ -35,16 +37,17 @@ def behaviour_of(iterator: object) -> object:
 class Reach:
     """names: those that its code mentions. It can reach no attribute by any other.
 
-    most: the objects that are looked at. sample: the items of one container that are.
+    most: for a thorough look, the objects that it may take. Any other takes a few items of each
+    container, and no special method that iterating does not call for.
     """
 
-    def __init__(self, iterator: object, most: int = 10_000, sample: int = 64) -> None:
-        self._sample, self._imports = sample, False
-        self.names, self.arrays = set[str](), list[np.ndarray]()
+    def __init__(self, iterator: object, most: int | None = None) -> None:
+        self._is_thorough, self._sample, self._imports = bool(most), most or _SAMPLE, False
+        self.names, self.arrays = set(_IMPLICIT), list[np.ndarray]()
         self.objects: dict[int, object] = {}
         self._namespaces: dict[int, Any] = {}
         pending = [iterator]
-        while pending and len(self.objects) < most:
+        while pending and len(self.objects) < (most or _MOST):
             if id(value := pending.pop()) not in self.objects and not isinstance(value, _INERT):
                 self.objects[id(value)] = value
                 pending += self._parts(value)
@@ -83,7 +86,8 @@ class Reach:
         if isinstance(value, type):
             if storage.is_python_class(value):
                 self._namespaces[id(value)] = vars(value)
-                self.names.update(name for name in vars(value) if name.startswith("__"))
+                special = (name for name in vars(value) if name.startswith("__"))
+                self.names.update(special if self._is_thorough else ())
             return value.__mro__
         if isinstance(value, (tuple, list, set, dict, collections.deque)):
             return itertools.islice(

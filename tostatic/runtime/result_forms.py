@@ -21,7 +21,17 @@ from tostatic.errors import RunError
 from tostatic.ir.program import Location
 
 Role = Literal[
-    "number", "numpy", "jax", "numbers", "nest", "constant", "text", "given", "view", "object"
+    "number",
+    "numpy",
+    "jax",
+    "numbers",
+    "nest",
+    "record",
+    "constant",
+    "text",
+    "given",
+    "view",
+    "object",
 ]
 _NUMBERS = {*PYTHON_DTYPES, *(np.dtype(code).type for code in "?bBhHiIlLqQefdFD")}
 _LONG = 8  # A list of more numbers than this, all of one type, is passed as an array.
@@ -31,7 +41,8 @@ class Part(NamedTuple):
     """One node of a result.
 
     kind: its class, or an array's dtype. ndim: how many sizes it adds to the facts.
-    detail: a nest's length or keys, an array's order in memory or weak type, a constant itself, or
+    detail: a nest's length or keys, a record's attributes,
+        an array's order in memory or weak type, a constant itself, or
         the position of the argument that it is.
     """
 
@@ -145,12 +156,19 @@ def taken_apart(
         elif _is_nest(value) and len(parts) + len(pending) + len(value) < limits.RESULT_ITEMS:
             part, leaf = Part("nest", kind, tuple(value) if kind is dict else len(value)), None
             pending += _with_holding(value.values() if kind is dict else value, is_held)
+        elif _is_record(value):
+            part, leaf = Part("record", kind, tuple(vars(value))), None
+            pending += _with_holding(vars(value).values(), is_held)
         elif isinstance(value, jax.Array) and not dtypes.is_key(value):
             part, leaf = Part("jax", value.dtype, value.weak_type, value.ndim), np.asarray(value)
             facts.extend(value.shape)
         else:
             part = Part("object", kind)
-        if is_held and kind in (np.ndarray, list, dict) and matters(value):
+        if (
+            is_held
+            and (kind in (np.ndarray, list, dict) or part.role == "record")
+            and matters(value)
+        ):
             held.append(len(parts))
         parts.append(part)
         leaves.append(leaf)
@@ -180,6 +198,27 @@ def order_of(array: np.ndarray) -> tuple[int, ...] | None:
 
 def _are_alike(items: list[Any]) -> bool:
     return type(items[0]) in PYTHON_DTYPES and len(set(map(type, items))) == 1
+
+
+def _is_record(value: Any) -> bool:
+    """Whether it is an instance of a dataclass that only holds its fields, and is not SciPy's."""
+    if not dataclasses.is_dataclass(kind := type(value)) or kind.__module__.startswith("scipy."):
+        return False
+    names = {field.name for field in dataclasses.fields(kind)}
+    is_flat = kind.__base__ is object and not hasattr(kind, "__del__")
+    return is_flat and names == getattr(value, "__dict__", {}).keys()
+
+
+def real_parts(result: object) -> list[Any]:
+    """The objects for which the parts of its sighting stand."""
+    parts = taken_apart([result]).sighting.parts
+    found, pending = [], list[Any]([result])
+    for role, *_ in parts:
+        found.append(value := pending.pop())
+        if role in ("nest", "record"):
+            inner = vars(value) if role == "record" else value
+            pending += reversed(inner.values() if type(inner) is dict else inner)
+    return found
 
 
 def _is_nest(value: Any) -> bool:

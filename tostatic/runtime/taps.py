@@ -73,13 +73,15 @@ class Tap:
 
     def answer(self, run: Run) -> Answer:
         if self.at_hand:
-            return self.function.next_item(self._take_at_hand, run)
+            return self.function.next_item(self._take_at_hand, self.feed, run)
         if self.replay.size > self._room:
             if not self.feed.is_prepared:
                 raise LastChance
             self.replay.forget() if self._may_forget else self.replay.spill()
         self.interrupts.is_open = True
-        answer = self.function.next_item(functools.partial(feeds.next_box, self.iterator), run)
+        answer = self.function.next_item(
+            functools.partial(feeds.next_box, self.iterator), self.feed, run
+        )
         self.interrupts.is_open = False
         return answer
 
@@ -91,6 +93,7 @@ class Tap:
     def _shortcut(self, objects: HostObjects) -> Shortcut:
         function, iterator, at_hand, room = self.function, self.iterator, self.at_hand, self._room
         interrupts, replay = self.interrupts, self.replay
+        taken, key = objects.items_taken, self.feed.key
         usual = self.feed.usual(cast(Form, function.flatten), function.catches)
 
         def step() -> list[np.ndarray] | None:
@@ -110,6 +113,7 @@ class Tap:
                 if type(found) is tuple:
                     if is_kept or replay.is_taped:
                         replay.note_another(function, sighting, found[1], size)
+                    taken[key] = item
                     return found[0]
             at_hand.append([item])
             return None
@@ -119,8 +123,7 @@ class Tap:
     def note_change_of_thread(self) -> None:
         """On the caller's thread, when XLA's has had to wait for it."""
         self._handed += 1
-        if self._handed in _LOOKS and float_environment.IS_KNOWN and not sys.gettrace():
-            most = 16 * self._handed
-            if reach.Reach(self.iterator, most, most).is_portable:
-                in_context = functools.partial(contextvars.copy_context().run, self.shortcut)
-                self.anywhere = float_environment.as_here(in_context)
+        may_move = self._handed in _LOOKS and float_environment.IS_KNOWN and not sys.gettrace()
+        if may_move and reach.Reach(self.iterator, 16 * self._handed).is_portable:
+            in_context = functools.partial(contextvars.copy_context().run, self.shortcut)
+            self.anywhere = float_environment.as_here(in_context)

@@ -1,5 +1,6 @@
 """Items from the caller's iterators: none is lost, whatever its shape, and memory stays bounded."""
 
+import dataclasses
 import io
 import itertools
 import threading
@@ -175,17 +176,49 @@ def test_what_a_loader_raises_comes_in_order():
     assert shown.getvalue() == "a True\nb False\n"
 
 
-def test_a_new_item_may_be_changed_and_the_callers_data_may_not():
+@dataclasses.dataclass
+class Batch:
+    x: np.ndarray
+    extras: dict
+
+
+def test_a_write_to_an_item_reaches_the_callers_data():
     def centred(items):
         total = 0
-        for x in items:
-            x -= 1
-            total = total + x.sum()
+        for batch in items:
+            batch.x[:] -= batch.x.mean()
+            total = total + abs(batch.x).sum() * batch.extras.pop("scale")
         return total
 
-    assert np.isclose(to_static(centred)(X[:4] * k for k in range(3)), 3 * X[:4].sum() - 36)
+    outcomes = []
+    for function in (centred, to_static(centred)):
+        data, extras = X[:10].copy(), [{"scale": k, "kept": 1} for k in range(3)]
+        total = function(Batch(data[4 * k : 4 * k + 6], extras[k]) for k in range(3))
+        outcomes.append((np.append(data, total), extras))
+    np.testing.assert_allclose(outcomes[1][0], outcomes[0][0], atol=1e-5)
+    assert outcomes[1][1] == outcomes[0][1]
+
+
+def test_outside_a_trip_only_a_new_item_may_be_changed():
+    def lowered(items):
+        x = next(items)
+        x -= 1
+        return x
+
+    np.testing.assert_array_equal(to_static(lowered)(X[0] * k for k in [2]), X[0] * 2 - 1)
     with pytest.raises(ConversionError, match=r"\.copy\(\)"):
-        to_static(centred)(iter([X[:4]]))
+        to_static(lowered)(iter([X[0]]))
+
+
+def test_keywords_whose_order_differs_by_path():
+    def names(p, items):
+        for x in items:
+            p = {key: p[key] + x for key in sorted(p)}
+        return (lambda **named: list(named.items()))(first=0, **p)
+
+    compiled = to_static(names)
+    for items in ([1, 2], []):
+        assert compiled({"w": 1, "b": 2}, iter(items)) == names({"w": 1, "b": 2}, items)
 
 
 def test_a_generator_must_not_share_what_either_side_changes():
@@ -240,7 +273,7 @@ def test_only_a_loader_that_cannot_tell_leaves_the_callers_thread():
             np.full(3, np.float32(1e-30) * np.float32(1e-10) > 0, np.float32) for _ in range(40)
         )
 
-    assert not Reach(needs_its_thread()).is_portable and Reach(tiny()).is_portable
+    assert not Reach(needs_its_thread(), 99).is_portable and Reach(tiny(), 99).is_portable
     compiled = to_static(lambda w, items: sum(items, w))
     np.testing.assert_array_equal(compiled(jnp.zeros(3), tiny()), [40] * 3)
     np.testing.assert_allclose(compiled(jnp.zeros(3), needs_its_thread()), 2 * X[:40].sum(0), 1e-4)

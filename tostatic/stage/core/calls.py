@@ -8,13 +8,15 @@ from __future__ import annotations
 import types
 from typing import Any
 
-from tostatic.stage.core import callees, choices, exceptions, outside, protocol, records
+from tostatic.stage.core import callees, choices, exceptions, operations, outside, protocol, records
 from tostatic.stage.core.callees import Args, Group, Keywords, Row
 from tostatic.stage.core.terms import Mode, Rules
 
 
 def call(function: object, /, *args: object, **kwargs: object) -> Any:
     """Stage `function(*args, **kwargs)`."""
+    if kwargs and records.Keywords in map(type, kwargs.values()):
+        return choices.deciding(lambda: call(function, *args, **_spread(kwargs)))
     row, function, args = _resolved(function, args)
     if not row.is_step:
         return row.rule(function, args, kwargs)
@@ -32,6 +34,19 @@ def unconverted(
 ) -> Any:
     """Run `function` as it is, on what a bridge makes of the arguments in this mode."""
     return callees.under(Group.UNCONVERTED(mode)).rule(function, args, kwargs)
+
+
+def _spread(kwargs: Keywords) -> Keywords:
+    spread: Keywords = {}
+    for key, value in kwargs.items():
+        is_many = type(value) is records.Keywords
+        named = (
+            operations.fixed_items(choices.single(value.mapping)).data if is_many else {key: value}
+        )
+        if twice := spread.keys() & named.keys():
+            exceptions.throw(TypeError(f"got multiple values for keyword argument {twice.pop()!r}"))
+        spread.update(named)
+    return spread
 
 
 def _resolved(function: Any, args: Args) -> tuple[Row, Any, tuple[Any, ...]]:

@@ -170,6 +170,13 @@ class Spread(Record):
 
 
 @record
+class Keywords(Record):
+    """`**mapping` in a call, for one whose keys or their order differ by path."""
+
+    mapping: Any
+
+
+@record
 class Choice(Symbolic):
     """One of several values that do not merge. Each has a flag, and exactly one is true."""
 

@@ -19,6 +19,7 @@ from tostatic.runtime.feeds import END, Feed
 from tostatic.runtime.result_forms import Sighting, Variant
 from tostatic.runtime.steps import Build
 from tostatic.sizes import meanings
+from tostatic.stage.arrays.ndarrays import NDArray
 from tostatic.stage.core import flow, guesses, locations, nesting, outside
 from tostatic.stage.core.attempts import attempt, guards
 from tostatic.stage.core.bridges import Bridge
@@ -28,8 +29,9 @@ from tostatic.stage.core.lessons import Bet, Guess
 from tostatic.stage.core.outside import Found
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import Poison
-from tostatic.stage.host import results, services
+from tostatic.stage.host import item_writes, results, services
 from tostatic.stage.host.effects import Call
+from tostatic.stage.host.item_writes import Held
 from tostatic.stage.host.results import Given, Layout
 from tostatic.stage.host.services import NOTHING
 from tostatic.stage.loops import iteration
@@ -90,9 +92,12 @@ class OutsideIterator(StagedIterator):
         return services.until_left(lambda: iteration.each(self, body), lambda: NOTHING(close))
 
     def advance(self, end: End, request: Request = NEXT) -> object:
-        return self.hand_next(lambda item: item, end)
+        return self._step(lambda item: item, end, is_trip=False)
 
     def hand_next(self, body: Body, end: End) -> object:
+        return self._step(body, end, is_trip=True)
+
+    def _step(self, body: Body, end: End, is_trip: bool) -> object:
         services.require_own_run("taking an item from an iterator", "Take it outside that.")
         path, key = self.found.path, (locations.site(), self.found.path)
         for loop in nesting.nest.loops:
@@ -100,10 +105,10 @@ class OutsideIterator(StagedIterator):
         is_in_loop = bool(nesting.nest.loops)
         is_prepared = is_in_loop and attempt.lessons.has_long_feeds
         position, follows_writes = guards.keep(self.found.source), bool(outside.writes.lines)
-        feed = Feed(position, path, is_in_loop, is_prepared, follows_writes)
+        feed = Feed(position, hash(key), path, is_in_loop, is_prepared, follows_writes)
 
         def layout(sightings: Sequence[Sighting], given: Given, name: str) -> Layout:
-            return _Items(feed, sightings, given, name)
+            return _Items(feed, is_trip, sightings, given, name)
 
         def use(*box: object) -> object:
             return end(box[1]) if box[1:] else body(box[0])
@@ -120,9 +125,13 @@ class _Items(Layout):
     """shapes: the facts for which the body is staged with fixed sizes.
 
     unchanged: the guess that the program writes to no item, so that it need not ask whose one is.
+    is_trip: the item is for one trip of a loop. held: its parts that the trip may then change.
     """
 
-    def __init__(self, feed: Feed, sightings: Sequence[Sighting], given: Given, name: str) -> None:
+    def __init__(
+        self, feed: Feed, is_trip: bool, sightings: Sequence[Sighting], given: Given, name: str
+    ) -> None:
+        self.is_trip, self.held = is_trip, list[tuple[Held, object]]()
         self.feed, self.unchanged = feed, Guess(Bet.UNREAD, ("the items of", feed.path))
         variant = Variant(sightings, 0)
         self.sizes = [at for at, column in enumerate(variant.columns) if type(column[0]) is int]
@@ -161,14 +170,34 @@ class _Items(Layout):
 
         def from_here(number: int) -> object:
             if number == len(self.shapes):
-                return use(*self.staged(data))
+                return self._use(use, data, {})
             sizes = {at: size for at, size in zip(self.sizes, self.shapes[number]) if at in facts}
             is_last = number == len(self.shapes) - 1 and not self.is_open
             fits = is_last or indices.all_of([facts[at] == size for at, size in sizes.items()])
             rest = functools.partial(from_here, number + 1)
-            return flow.branch(fits, lambda: use(*self.staged(data, sizes)), rest)
+            return flow.branch(fits, lambda: self._use(use, data, sizes), rest)
 
         return from_here(0)
+
+    def _use(
+        self, use: Callable[..., object], data: Sequence[Any], sizes: dict[int, int]
+    ) -> object:
+        box = self.staged(data, sizes)
+        held, self.held = self.held, []
+        if not held:
+            return use(*box)
+        try:
+            return item_writes.around(lambda: use(*box), [x for x, _ in held], self.feed.key)
+        finally:
+            for (position, value), owner in held:
+                super().note_made(position, value, owner)
+
+    def note_made(self, position: int, value: Any, owner: object) -> None:
+        is_stored = self.is_trip and not self.is_unchanged and isinstance(value, (NDArray, dict))
+        if is_stored and position in self.variant.held:
+            self.held.append((Held(position, value), owner))
+        else:
+            super().note_made(position, value, owner)
 
     def cut(self, position: int, data: Any, sizes: Sequence[Index]) -> Any:
         """A kernel would not know that the host has given just these sizes, and copy the array."""

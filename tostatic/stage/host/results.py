@@ -194,24 +194,27 @@ class Layout:
                 made = calls.call(np.ndarray.tolist, array)
             case "numpy":
                 return self._array(position, ndarrays.with_sizes(data, facts))
+            case "record":
+                fields = [self._value(next(rest), rest) for _ in part.detail]
+                made = heap.assembled(lambda: object.__new__(part.kind), part.detail, fields)
             case "nest":
                 keys = part.detail if part.kind is dict else range(part.detail)
                 items = [self._value(next(rest), rest) for _ in keys]
                 if issubclass(part.kind, tuple):
                     return tuple.__new__(part.kind, items)
                 made = heap.born(dict(zip(keys, items)) if part.kind is dict else items)
-        self._seal_if_held(position, made)
+        self.note_made(position, made, made)
         return made
 
     def _array(self, position: int, contents: Any) -> NDArray:
         array = ndarrays.new_array(contents)
         if order := self.variant.parts[position].detail:
             array.buffer.strides = memory.packed(array.buffer.shape, bytes(order))
-        self._seal_if_held(position, array.buffer)
+        self.note_made(position, array, array.buffer)
         return array
 
-    def _seal_if_held(self, position: int, owner: object) -> None:
-        """The program has a copy, so a write would not reach whatever else refers to it."""
+    def note_made(self, position: int, value: object, owner: object) -> None:
+        """The program has a copy, so a write to `owner` would not reach whatever else holds it."""
         if position in self.variant.held:
             heap.sealed(owner, _HELD[0].format(self.name), _HELD[1], self.blame_for_change())
 

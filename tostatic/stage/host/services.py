@@ -30,7 +30,7 @@ from tostatic.stage.core.callees import Args, Effects, Keywords, Row
 from tostatic.stage.core.outside import Found
 from tostatic.stage.core.protocol import Kind, adapts
 from tostatic.stage.core.recipes import HostLeaf
-from tostatic.stage.core.records import Leaving, record
+from tostatic.stage.core.records import Leaving, Poison, record
 from tostatic.stage.core.trace import recording
 from tostatic.stage.host import effects
 from tostatic.stage.host.effects import Call, Function
@@ -51,6 +51,11 @@ COUNT, TRUTH = (functools.partial(effects.like, example) for example in (0, Fals
 
 def instance(kind: type) -> Gives:
     return lambda call: Served(effects.as_stream(call, kind).data, kind)
+
+
+def unused(call: Call) -> Poison:
+    NOTHING(call)
+    return Poison(f"what `{call.name}` gives", "Do not use or return it.")
 
 
 def string(call: Call) -> text.Text:

@@ -32,7 +32,7 @@ from tostatic.stage.core import (
     provenance,
 )
 from tostatic.stage.core.callees import Args, Effects, Keywords, has_stand_in, rule_for
-from tostatic.stage.core.protocol import of, type_of
+from tostatic.stage.core.protocol import type_of
 from tostatic.stage.core.records import needs_constant
 from tostatic.stage.core.terms import Rules
 from tostatic.stage.host import effects
@@ -213,7 +213,7 @@ def _to_number(function: Function, args: Args, kwargs: Keywords) -> object:
         args = (mixed.as_index(args[0]),)
     args = tuple(map(choices.single_or_mixed if function is float else choices.single, args))
     value = args[0] if args else None
-    if is_run_time(value) and of(value).is_text:
+    if is_run_time(value) and type_of(value) is str:
         if not kwargs and (number := words.tabulated(function, *args)) is not UNBOUND:
             return number
         if function is round or kwargs:

@@ -28,7 +28,7 @@ from tostatic.stage.core import (
 )
 from tostatic.stage.core.lessons import Bet, Guess
 from tostatic.stage.core.protocol import load_adapters, of
-from tostatic.stage.core.records import Leaving, Spread, needs_constant
+from tostatic.stage.core.records import Choice, Keywords, Leaving, Spread, needs_constant
 from tostatic.stage.core.remarks import Fate, notes
 from tostatic.stage.core.trace import Flag
 from tostatic.stage.host import host_values
@@ -334,6 +334,8 @@ class Frame(plain.Frame):
         return value
 
     def class_keywords(self, /, **given: object) -> object:
+        if Keywords in map(type, given.values()):
+            raise needs_constant(tuple(given.values()), "gives the keywords of a class")
         return {"metaclass": own_classes.Metaclass(given)}
 
     def extended(self, items: list[Any], more: object) -> list[Any]:
@@ -361,7 +363,8 @@ class Frame(plain.Frame):
     def mapping(self, value: object) -> object:  # type: ignore[override]
         _require_mapping(value)
         value = value if type(value) is dict else calls.call(dict, value)
-        return choices.decided(lambda: operations.fixed_items(value)).data
+        items = choices.narrow(choices.deciding(lambda: operations.fixed_items(value)))
+        return {f"**{id(value)}": Keywords(value)} if isinstance(items, Choice) else items.data
 
     def update(self, target: object, name: str, value: object) -> object:
         return operators.apply(getattr(operator, f"i{name}"), target, value)

@@ -64,6 +64,7 @@ services.serve({
     pickle.dumps: _BYTES,
     os.path.getsize: COUNT,
     **dict.fromkeys([*_SAVING, *_CHANGING], NOTHING),
+    **dict.fromkeys([shutil.copy, shutil.copy2, shutil.copyfile, shutil.move], services.unused),
     **dict.fromkeys([os.path.exists, os.path.isfile, os.path.isdir], TRUTH),
 })  # fmt: skip
 

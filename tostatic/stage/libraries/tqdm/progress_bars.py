@@ -13,11 +13,20 @@ from tostatic.runtime.host_objects import HostObjects
 from tostatic.stage.core import calls, choices, flow, guesses, heap, outside, provenance
 from tostatic.stage.core.callees import Args, Effects, Group, Keywords, rule_for
 from tostatic.stage.core.protocol import adapts, type_of
-from tostatic.stage.core.records import Poison, record
+from tostatic.stage.core.records import record
 from tostatic.stage.host import effects, services
 from tostatic.stage.host.effects import Call
 from tostatic.stage.host.iterators import OutsideIterator
-from tostatic.stage.host.services import AS_MANAGER, COUNT, NOTHING, OBJECTS, TRUTH, Outside, Served
+from tostatic.stage.host.services import (
+    AS_MANAGER,
+    COUNT,
+    NOTHING,
+    OBJECTS,
+    TRUTH,
+    Outside,
+    Served,
+    unused,
+)
 from tostatic.stage.loops import iteration, loop_prelude
 from tostatic.stage.loops.iteration import NEXT, Body, End, Request, StagedIterator
 from tostatic.stage.numbers import indices
@@ -27,14 +36,9 @@ _CHANGING = """clear close reset unpause set_postfix set_postfix_str set_descrip
     set_description_str""".split()  # noqa: SIM905
 
 
-def _untold(call: Call) -> Poison:
-    NOTHING(call)
-    return Poison(f"what `{call.name}` of a progress bar gives", "Do not use or return it.")
-
-
 services.describe(
     tqdm,
-    dict.fromkeys(_CHANGING, NOTHING) | dict.fromkeys(["update", "refresh"], _untold) | AS_MANAGER,
+    dict.fromkeys(_CHANGING, NOTHING) | dict.fromkeys(["update", "refresh"], unused) | AS_MANAGER,
     {"n": COUNT, "total": COUNT, "disable": TRUTH, "desc": services.string},
     services.entered,
 )
