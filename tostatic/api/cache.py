@@ -28,7 +28,7 @@ from tostatic.runtime.endings import Outgrown, located
 from tostatic.runtime.result_forms import LastChance, Misfit
 from tostatic.stage import driver
 from tostatic.stage.core.attempts import Later, OpenAxes
-from tostatic.stage.core.lessons import ANY_SIZE, FOR_KERNEL, Lessons, TooLarge
+from tostatic.stage.core.lessons import ANY_SIZE, FOR_KERNEL, TAKE_ITEMS, Lessons, TooLarge
 from tostatic.stage.objects import own_classes
 
 log = logging.getLogger("tostatic")
@@ -64,7 +64,8 @@ class Cache:
         self._tightest_first: tuple[Executable, ...] = ()
         self.reason: str | None = None
         self.refused: set[Hashable] = set()
-        self._lessons = Lessons()
+        # An item that has been taken cannot be given back to the plain function.
+        self._lessons = Lessons(dropped=set() if options["full_graph"] else {TAKE_ITEMS})
         self._outgrown: Executable | None = None
         self._outgrown_at: Location | None = None
         self._outgrown_by = ""

@@ -23,6 +23,7 @@ from tostatic.stage.driver import Staged
 from tostatic.stage.numbers.open_sizes import Open
 
 _MOST_NAMES = 40
+_UNLEARNT = "Some code is left out, until a call has shown what kind of item or result it gets."
 Line = tuple[str, int]
 
 
@@ -43,6 +44,7 @@ def explain(executable: Executable, cache: Cache) -> str:
         *_listed("Writes", [write.path for write in staged.plan.writes]),
         *_listed("Guards", _grouped(staged.guards)),
         *_host_calls(program),
+        *[_UNLEARNT] * executable.plan.has_unlearnt,
         *_runner(executable),
         f"Programs kept: {len(cache.executables)}.",
     ]

@@ -6,6 +6,7 @@ import contextvars
 import functools
 import math
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any, cast
 
@@ -25,6 +26,7 @@ from tostatic.runtime.steps import Kept, Run
 
 Shortcut = Callable[[], list[np.ndarray] | None]
 _LOOKS = 16, 256, 4096  # After so many items, the changes of thread have cost as much as a look.
+_LOCK = type(threading.Lock())
 _NO_KEYWORDS: dict[str, object] = {}
 
 
@@ -33,6 +35,11 @@ def shared_with(feed: Feed, plan: Plan, kept: Kept) -> list[Watched]:
     iterator = kept[feed.position]
     if (behaviour := reach.behaviour_of(iterator)) not in feed.entangled:
         has = reach.Reach(iterator).has
+        if any(type(kept[at]) is _LOCK and has(kept[at], None) for at in plan.locks):
+            raise RunError(
+                f"`{feed.path}` can reach a lock that the call holds from its start to its end, "
+                "and might wait for ever. Give it a lock of its own, or use an `RLock`."
+            )
         for write in plan.writes if feed.may_follow_writes else ():
             if has(kept[write.owner], write.key):
                 raise RunError(

@@ -279,6 +279,12 @@ def test_only_a_loader_that_cannot_tell_leaves_the_callers_thread():
     np.testing.assert_allclose(compiled(jnp.zeros(3), needs_its_thread()), 2 * X[:40].sum(0), 1e-4)
 
 
+def test_falling_back_to_plain_python_loses_no_item():
+    compiled = to_static(lambda items: [x for x in items if id(x)], full_graph=False)
+    with pytest.warns(UserWarning, match="runs as plain Python"):
+        assert compiled(iter([1, 2])) == [1, 2]
+
+
 def test_a_transformation_takes_no_item():
     items = iter([1.0, 2.0])
     with pytest.raises(ConversionError, match="beneath a JAX transformation"):

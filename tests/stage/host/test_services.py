@@ -20,7 +20,7 @@ import pytest
 from tqdm import tqdm, trange
 
 from tests.long_tier import later, long_only
-from tostatic import ConversionError, host_call, to_static
+from tostatic import ConversionError, RunError, host_call, to_static
 
 W = np.arange(1.0, 5.0)
 LOCK = threading.Lock()
@@ -218,6 +218,24 @@ def test_a_lock_is_otherwise_taken_only_for_its_block():
 
     step(np.float64(1))
     assert states == [False, True, False] and history == [2] and not LOCK.locked()
+
+
+def test_a_loader_does_not_wait_for_a_lock_that_the_call_holds():
+    counts = {"steps": 0}
+
+    def loader():
+        with LOCK:
+            item = 1
+        yield item
+
+    def count(items):
+        with LOCK:
+            counts["steps"] += 1
+        return next(items)
+
+    with pytest.raises(RunError, match="might wait for ever"):
+        to_static(count)(loader())
+    assert not LOCK.locked()
 
 
 @long_only

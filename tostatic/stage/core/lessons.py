@@ -45,6 +45,7 @@ class Bet(enum.Enum):
     FINALLY = "stage a `finally` once, for all the ways to reach it"
     INTERRUPT = "run the handlers around a loop if Ctrl-C stops it"
     MEANS = "stage a library's function by one means, such as converting it, and not by the next"
+    ITEM = "take an item from the caller's iterator to learn its form, before all has compiled"
     CATCH = "hand an exception from the host to compiled handlers"
     FILTERS = "keep the filters of a `catch_warnings` block from the host"
     MODES = "take the caller's error modes as they are now"
@@ -64,7 +65,7 @@ class Guess(NamedTuple):
 Causes = frozenset[Guess]
 DATA: Causes = frozenset([Guess(Bet.DATA)])
 WHOLE_MASKS, SHORT_STACKS = Guess(Bet.MASKS), Guess(Bet.STACK)
-FOR_KERNEL = Guess(Bet.KERNEL)
+FOR_KERNEL, TAKE_ITEMS = Guess(Bet.KERNEL), Guess(Bet.ITEM)
 ANY_SIZE, ROOMY = Guess(Bet.ROOM, "any size"), Guess(Bet.ROOM, "roomy")
 History = dict[int, int]  # The values of a size, by the number of the staging that saw each.
 RECURSIVE = Bet.INLINE, Bet.ENTER, Bet.RECURSE

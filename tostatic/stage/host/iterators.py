@@ -25,7 +25,7 @@ from tostatic.stage.core.attempts import attempt, guards
 from tostatic.stage.core.bridges import Bridge
 from tostatic.stage.core.callees import serves
 from tostatic.stage.core.join import Join, Merging
-from tostatic.stage.core.lessons import Bet, Guess
+from tostatic.stage.core.lessons import TAKE_ITEMS, Bet, Guess
 from tostatic.stage.core.outside import Found
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import Poison
@@ -100,6 +100,9 @@ class OutsideIterator(StagedIterator):
     def _step(self, body: Body, end: End, is_trip: bool) -> object:
         services.require_own_run("taking an item from an iterator", "Take it outside that.")
         path, key = self.found.path, (locations.site(), self.found.path)
+        if guesses.is_dropped(TAKE_ITEMS):
+            what = f"taking an item from `{path}`, which plain Python would miss after a refusal"
+            raise Refusal(what, "Leave out `full_graph=False`, or pass a list.")
         for loop in nesting.nest.loops:
             loop.is_fed = True
         is_in_loop = bool(nesting.nest.loops)

@@ -145,6 +145,10 @@ class _Counter:
             self.iterator.close()
 
 
+def count_trips(*args: Any) -> _Counter:
+    return _Counter(*args)
+
+
 @functools.cache
 def _closes_when_disabled() -> bool:
     """Some versions then delegate to a generator, so that `break` closes that too."""
@@ -161,7 +165,7 @@ class Progress(StagedIterator):
         services.require_own_run()
         self.items = items
         iterator = items if isinstance(items, OutsideIterator) else None
-        self.counter = effects.as_stream(Call(_Counter, (OBJECTS, bar, iterator), {}), _Counter)
+        self.counter = effects.as_stream(Call(count_trips, (OBJECTS, bar, iterator), {}), _Counter)
         self.position, self.due = 0, 1
         heap.born(self)
 
