@@ -8,7 +8,7 @@ from __future__ import annotations
 import types
 from typing import Any
 
-from tostatic.stage.core import callees, choices, exceptions, operations, outside, protocol, records
+from tostatic.stage.core import callees, choices, exceptions, outside, protocol, records
 from tostatic.stage.core.callees import Args, Group, Keywords, Row
 from tostatic.stage.core.terms import Mode, Rules
 
@@ -39,10 +39,7 @@ def unconverted(
 def _spread(kwargs: Keywords) -> Keywords:
     spread: Keywords = {}
     for key, value in kwargs.items():
-        is_many = type(value) is records.Keywords
-        named = (
-            operations.fixed_items(choices.single(value.mapping)).data if is_many else {key: value}
-        )
+        named = value.items() if type(value) is records.Keywords else {key: value}
         if twice := spread.keys() & named.keys():
             exceptions.throw(TypeError(f"got multiple values for keyword argument {twice.pop()!r}"))
         spread.update(named)

@@ -21,6 +21,7 @@ from tostatic.stage.core import (
     calls,
     choices,
     flow,
+    heap,
     outside,
     protocol,
     provenance,
@@ -174,6 +175,11 @@ class Keywords(Record):
     """`**mapping` in a call, for one whose keys or their order differ by path."""
 
     mapping: Any
+
+    def items(self) -> dict[str, object]:
+        mapping = choices.single(self.mapping)
+        contents = choices.single(heap.read(mapping, storage.CONTENTS))
+        return protocol.of(contents).as_items(mapping).data
 
 
 @record
