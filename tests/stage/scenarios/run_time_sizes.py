@@ -54,8 +54,8 @@ def singular_values_give_a_norm_and_a_rank(compiled):
     return at_several_sizes(compiled(f))
 
 
-@refused("with its vectors")
-def singular_vectors_are_refused(compiled):
+@scenario
+def singular_vectors_come_from_the_host(compiled):
     return at_several_sizes(compiled(lambda m, k: np.linalg.svd(m[:k])))
 
 
@@ -90,8 +90,8 @@ def nearest_neighbours_among_the_first_points(compiled):
     return at_several_sizes(compiled(f))
 
 
-@refused("np.tri")
-def a_triangle_of_fractional_size_is_refused(compiled):
+@scenario
+def a_triangle_of_fractional_size(compiled):
     return compiled(lambda k: np.tri(k / 2))(np.int64(7))
 
 

@@ -92,7 +92,7 @@ def keep(
 ) -> KeptObject:
     """retained: the arrays that it would refer to in plain code."""
     witness = None
-    if retained:
+    if retained and kind is not slice:
         witness = ndarrays.new_array(np.zeros(()))
         ndarrays.maybe_sharing(witness, retained, f"the `{kind.__name__}` that was made of it")
     return KeptObject(data, kind, sample, witness)

@@ -67,6 +67,9 @@ def call(
     like: what is tried in its place, and gives a result of the same form.
     """
     name = name or library_arguments.name_of(function)
+    if "where" in kwargs and isinstance(function, np.ufunc) and not hasattr(np, function.__name__):
+        what = f"`{name}` with `where=`, for which SciPy's loops write outside their arrays"
+        raise Refusal(what, "Index with the mask: `out[mask] = f(x[mask])`.")
     given = Arguments(like or function, name, args, kwargs)
     is_held_back = are_held_back() and not isinstance(function, np.ufunc)
     if is_held_back and not given.are_constant:
