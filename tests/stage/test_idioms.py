@@ -1,6 +1,9 @@
 """Ways of writing that are common in public packages, and rare in code written for a compiler."""
 
 import collections
+import importlib
+import io
+import json
 import warnings
 
 import numpy as np
@@ -233,3 +236,71 @@ def test_an_object_of_f2py_takes_any_attribute():
         linalg.blas.dasum.mark = 1
 
     refuses(f, match="assignment to the attribute")
+
+
+def test_a_range_in_r_has_run_time_ends():
+    def f(x):
+        return np.r_[x[0] : x[0] + 1 : 0.3], np.r_[0, : x[1] : 3j, 1 : int(x[2] > 0) + 2]
+
+    agree(f, normals(3))
+
+
+def test_a_module_is_imported_by_its_name():
+    def f(x, name):
+        return importlib.import_module(name, "numpy").norm(x)
+
+    agree(f, lambda: [(np.ones(4), name) for name in (".linalg", "numpy.linalg", ".nil")], 3)
+
+
+def gathered(x):
+    buffer = io.StringIO()
+    for value in x:
+        if value > -1:
+            buffer.write(chr(97 + int(abs(value))))
+    return buffer
+
+
+def test_a_buffer_that_only_gathers_text_calls_no_host():
+    def f(x):
+        return gathered(x).getvalue()
+
+    agree(f, normals(20))
+    assert "host_call" not in str(to_static(f).get_program(np.ones(20)))
+
+
+@long_only
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda buffer: buffer.write("ab") + buffer.tell(),
+        lambda buffer: (print(1, file=buffer), json.dump([1], buffer), buffer.getvalue()),
+        lambda buffer: (buffer.getvalue(), isinstance(buffer, io.IOBase), buffer.write(1)),
+        lambda buffer: buffer,
+    ],
+)
+def test_a_buffer_that_has_other_uses_is_the_hosts(use):
+    def outcome(function):
+        try:
+            result = function(np.arange(6.0))
+        except TypeError:
+            return TypeError
+        return result.getvalue() if isinstance(result, io.StringIO) else result
+
+    def f(x):
+        return use(gathered(x))
+
+    assert outcome(to_static(f)) == outcome(f)
+
+
+@long_only
+def test_many_loops_in_a_row_add_to_one_list():
+    def f(n):
+        digits = []
+        for base in [*range(2, 40), 40.0]:  # It is unrolled, since its items are unlike.
+            left = n
+            while left > 0:
+                digits.append(int(left % base))
+                left //= int(base)
+        return digits
+
+    agree(f, lambda: [(np.int64(1000),)])

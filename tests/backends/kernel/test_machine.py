@@ -124,3 +124,14 @@ def test_no_generated_program_leaves_its_arrays(side, step):
     assert guarded(side, "timeit", "-n1", stray).returncode in (-signal.SIGSEGV, -signal.SIGBUS)
     done = guarded(side, test_buffers.__name__, "8" if LONG else "3", str(3008 + step))
     assert done.returncode == 0 and "'pass'" in done.stdout, done.stdout + done.stderr
+
+
+def test_passes_that_take_too_long_give_way_to_quicker_ones(monkeypatch):
+    levels, compile_apart = [], optimiser.compile_apart
+    monkeypatch.setattr(machine, "_PATIENCE", 1e-4)
+    monkeypatch.setattr(machine, "_BYTES_A_SECOND", float("inf"))
+    monkeypatch.setattr(
+        optimiser, "compile_apart", lambda job: levels.append(job.level) or compile_apart(job)
+    )
+    text = "".join(f"define i64 @f{i}(i64 %x) {{ ret i64 %x }}\n" for i in range(200))
+    assert machine.compile_to_object(text) and levels == [3, 1]

@@ -27,6 +27,7 @@ from tostatic.base import jax_internals, numpy_internals
 TARGET = "tostatic_kernel"  # The name of the custom call.
 _FFI_MINOR = 3  # The version of XLA's interface that `support.ll` follows.
 _MODES_SIZE = 1024  # More than any platform's `fenv_t`.
+_PATIENCE, _BYTES_A_SECOND = 8, 100_000  # What the best passes may take.
 _DIGEST = 32  # A cached entry starts with its hash, so that a damaged one is never run.
 _lock = threading.RLock()
 
@@ -52,9 +53,16 @@ def compile_to_object(text: str, level: int = 3, processor: Processor | None = N
         job = optimiser.Job(text, level, processor or _host())
         if not level:
             return optimiser.compile_here(job)
-        for vectorises in (True, False):  # The assertions that are known to fail are about that.
-            with contextlib.suppress(optimiser.Aborted):
-                return optimiser.compile_apart(job._replace(vectorises=vectorises))
+        job = job._replace(patience=_PATIENCE + len(text) / _BYTES_A_SECOND)
+        while True:
+            try:
+                return optimiser.compile_apart(job)
+            except optimiser.TooSlow:  # As on dozens of loops in a row that add to one list.
+                job = job._replace(level=1, vectorises=False, patience=0)
+            except optimiser.Aborted:  # The assertions that are known to fail are about vectors.
+                if not job.vectorises:
+                    break
+                job = job._replace(vectorises=False)
     raise Unsupported("code on which LLVM fails")
 
 

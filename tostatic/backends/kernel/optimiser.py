@@ -9,6 +9,7 @@ import atexit
 import contextlib
 import os
 import pickle
+import signal
 import subprocess
 import sys
 from typing import IO, NamedTuple, cast
@@ -27,11 +28,18 @@ class Aborted(Exception):
     """LLVM has ended the helper."""
 
 
+class TooSlow(Aborted):
+    """The passes have used up their time."""
+
+
 class Job(NamedTuple):
+    """patience: the seconds of the processor's time that it may take, or 0 for any."""
+
     text: str
     level: int
     processor: Processor
     vectorises: bool = True
+    patience: float = 0
 
 
 def machine_for(level: int, triple: str, cpu: str, features: str) -> llvm.TargetMachine:
@@ -65,8 +73,11 @@ def _serve(jobs: IO[bytes], answers: IO[bytes]) -> None:
     answers.flush()
     with contextlib.suppress(EOFError):  # However its parent ends, this pipe closes.
         while True:
+            job = Job(*pickle.load(jobs))
+            if hasattr(signal, "setitimer"):  # Its signal ends the process, even inside LLVM.
+                signal.setitimer(signal.ITIMER_PROF, job.patience)
             try:
-                _send(compile_here(Job(*pickle.load(jobs))), answers)
+                _send(compile_here(job), answers)
             except RuntimeError as error:
                 _send(error, answers)
 
@@ -110,6 +121,7 @@ def _helper() -> _Helper | None:
 
 def compile_apart(job: Job) -> bytes:
     """As `compile_here`. The caller must keep other threads out."""
+    helper = None
     try:
         if not (helper := _helper()):
             return compile_here(job)
@@ -117,7 +129,8 @@ def compile_apart(job: Job) -> bytes:
         answer: bytes | RuntimeError = pickle.load(helper.answers)
     except (EOFError, BrokenPipeError, pickle.UnpicklingError):
         _stop()
-        raise Aborted from None
+        is_late = helper and helper.process.returncode == -getattr(signal, "SIGPROF", 0)
+        raise (TooSlow if is_late else Aborted) from None
     except BaseException:  # Such as Ctrl-C. Its answer would be taken for that of the next job.
         _stop()
         raise

@@ -18,6 +18,7 @@ from tostatic.stage.core.trace import Builder
 FREE = 256  # A loop on constants alone runs while staging, for up to this many trips.
 HANDFUL = 64  # A loop of this many trips is unrolled if that gives simpler values.
 _FEW_COPIES, _MOST_OPS = 8, 1500  # But not if that makes more copies, and more ops, than this.
+_MANY_ITEMS = 16
 _RESERVED = 2**16  # Beyond this, a bound that is seldom reached is no good as a capacity.
 FIRST_CAPACITY = 64
 BOUNDLESS = 2**40  # The capacity of what a kernel grows itself. No machine could hold so much.
@@ -66,7 +67,8 @@ class Loop:
         most = first + gain * (self.trips or math.inf) if gain else first
         if most > _RESERVED and not self.exact and not self.options.max_steps or most == math.inf:
             nest.unbounded.add(self.site)
-            most = max(min(FIRST_CAPACITY, _FIRST_BYTES // max(item_bytes, 1)), 2 * first, 4)
+            more = min(first, _RESERVED // 16)  # Many loops in a row must not each double it.
+            most = max(min(FIRST_CAPACITY, _FIRST_BYTES // max(item_bytes, 1)), first + more, 4)
             if self.is_fed and attempt.lessons.has_long_feeds:  # No retry could give it more.
                 most = max(most, min(_FED_ITEMS, _FED_BYTES // max(item_bytes, 1)))
         return scaled(max(int(most), 1), self.site)
@@ -100,10 +102,14 @@ class _Nest(PerAttempt):
             lessons.unrolled_freely |= causes
             guesses.drop(*causes)
 
-    def roll_if_long(self, guess: Guess, ops: float) -> None:
-        """Take that back for a loop that comes to so many ops, since a kernel can do without."""
+    def roll_if_long(self, guess: Guess, ops: float, rolls: bool) -> None:
+        """Take that back for a loop that comes to so many ops, since a kernel can do without.
+
+        rolls: false if it is unrolled because its items are dear to look up.
+        """
         lessons = attempt.lessons
-        if guess in lessons.unrolled_freely and ops > _MOST_OPS and self.unrolled > _FEW_COPIES:
+        is_optional = guess in lessons.unrolled_freely or (not rolls and guess.trips > _MANY_ITEMS)
+        if is_optional and ops > _MOST_OPS and self.unrolled > _FEW_COPIES:
             taken_back = {x for x in lessons.unrolled_freely if x.subject == guess.subject}
             lessons.unrolled_freely -= taken_back
             lessons.dropped -= taken_back

@@ -145,6 +145,7 @@ def for_loop(loop: Loop, count: Index, body: Callable[[Index], None], rolls: boo
     limit = loop.options.max_steps
     if indices.is_fixed(count):
         guess = Guess(Bet.ROLL, loop.site, count)
+        rolls = rolls or loop.site in attempt.lessons.too_long
         short = count * nest.unrolled <= SHORT or count <= 1 or not rolls
         if count <= (limit or count) and (short or guesses.is_dropped(guess)):
             notes.tell(Fate.UNROLLED)
@@ -154,7 +155,7 @@ def for_loop(loop: Loop, count: Index, body: Callable[[Index], None], rolls: boo
                     body(i)
                     if outside.expects_kernel():
                         ops = recording.builder.recorded - recorded
-                        nest.roll_if_long(guess, ops * count / (i + 1))
+                        nest.roll_if_long(guess, ops * count / (i + 1), rolls)
             return
         may_be_free = count <= min(FREE, limit or FREE) and loop.site not in _hints.by_site
         if may_be_free and _runs_for_free(count, body):

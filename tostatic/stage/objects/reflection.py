@@ -3,14 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import inspect
 import types
 
 from tostatic.errors import Refusal
 from tostatic.ir.program import Location
 from tostatic.runtime import changes
-from tostatic.stage.core import attempts, calls, flow, heap, outside, provenance
+from tostatic.stage.core import (
+    attempts,
+    bridges,
+    calls,
+    exceptions,
+    flow,
+    heap,
+    outside,
+    provenance,
+)
 from tostatic.stage.core.attempts import guards
+from tostatic.stage.core.callees import serves
 from tostatic.stage.core.protocol import of
 from tostatic.stage.objects import attributes
 
@@ -21,6 +32,15 @@ def require_same_import(module: str, names: tuple[str, ...], package: str | None
     """Each call imports again, as plain code does: a package may be installed, or mocked."""
     with attempts.suspended():
         outside.require_answer(changes.imports, None, module, names, package)
+
+
+@serves(importlib.import_module)
+def _import_module(name: object, package: object = None) -> object:
+    given = bridges.constant((name, package))
+    require_same_import(given[0], (), given[1])
+    with attempts.suspended():
+        module = exceptions.natively(importlib.import_module, *given)
+    return outside.adopt(module, given[0])
 
 
 def require_same_names(owner: object) -> None:

@@ -13,7 +13,7 @@ from tostatic.base import numpy_internals
 from tostatic.numpy import apply, nests
 from tostatic.stage.core import callees, calls, choices, operations, outside, provenance
 from tostatic.stage.core.callees import Args, Effects, Group, Keywords
-from tostatic.stage.core.protocol import adapts
+from tostatic.stage.core.protocol import adapts, type_of
 from tostatic.stage.core.terms import Mode, Rules
 from tostatic.stage.libraries.jax import foreign
 from tostatic.stage.libraries.numpy.numpy_calls import call, only_computes
@@ -65,6 +65,15 @@ def _excluded(function: np.vectorize) -> frozenset[int | str]:
     return frozenset(function.excluded)
 
 
+def _spanned(part: slice) -> object:
+    """An imaginary step is a count."""
+    start, stop, step = (choices.single(x) for x in (part.start, part.stop, part.step))
+    start, step = 0 if start is None else start, 1 if step is None else step
+    if issubclass(type_of(step), (complex, np.complexfloating)):
+        return calls.call(np.linspace, start, stop, calls.call(int, calls.call(abs, step)))
+    return calls.call(np.arange, start, stop, step)
+
+
 @adapts(type(np.r_), type(np.c_))
 class Concatenator(PlainObject[Any]):
     """`np.r_` or `np.c_`."""
@@ -72,9 +81,10 @@ class Concatenator(PlainObject[Any]):
     def get_item(self, key: object) -> object:
         key = choices.single_or_mixed(key)
         parts = tuple(map(choices.single, np.index_exp[key]))
-        if not nests.operands(operations.as_operand(parts)) or str in map(type, parts):
+        ends = [(x.start, x.stop, x.step) if isinstance(x, slice) else x for x in parts]
+        if not nests.operands(operations.as_operand(tuple(ends))) or str in map(type, parts):
             return foreign.call(self.value.__getitem__, (key,), {}, Mode.CONSTANT)
-        items = [Concatenator(np.r_).get_item(x) if isinstance(x, slice) else x for x in parts]
+        items = [_spanned(x) if isinstance(x, slice) else x for x in parts]
         typed = tuple(x if is_number(x) else call(np.asarray, (x,), {}) for x in items)
         dtype = call(np.result_type, typed, {})
         arrays = [call(np.asanyarray, (item, dtype), {}) for item in items]
