@@ -116,6 +116,12 @@ def test_recursion_and_prange():
 
 
 @long_only
+def test_math_never_raises():
+    function = numba.njit(lambda x: (math.gamma(x), math.lgamma(x), math.exp(x), math.log(x)))
+    agree(function, calls(*((x,) for x in np.array([0, -2, 2.5, 800, -np.inf]))))
+
+
+@long_only
 def test_vectorize():
     def clipped(x, top):
         return x if x < top else top / x

@@ -44,8 +44,8 @@ _IN_PLACE = {getattr(operator, f"i{x}"): getattr(operator, f"__{x}__") for x in 
 _COMPARISONS = {getattr(operator, x) for x in ("lt", "le", "eq", "ne", "gt", "ge")}
 _DIVISIONS = {operator.truediv, operator.floordiv, operator.mod, divmod}
 _MAY_WRAP = {operator.add, operator.sub, operator.mul, operator.lshift, operator.neg, operator.pow}
-_SAME_NAME = """sqrt exp expm1 log log1p log2 log10 sin cos tan sinh cosh tanh hypot floor ceil
-    trunc fabs fmod copysign isnan isinf isfinite degrees radians"""
+_SAME_NAME = """sqrt exp exp2 expm1 log log1p log2 log10 sin cos tan sinh cosh tanh hypot floor
+    ceil trunc fabs fmod copysign isnan isinf isfinite degrees radians"""
 _INVERSES = ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
 # Each callee whose types we ask for, with what computes it on NumPy's scalars and never raises.
 STEPS: dict[object, Function] = {
@@ -55,6 +55,8 @@ STEPS: dict[object, Function] = {
     **{getattr(math, name): getattr(np, name) for name in _SAME_NAME.split()},
     **{getattr(math, f"a{name}"): getattr(np, f"arc{name}") for name in _INVERSES},
     **dict.fromkeys([pow, math.pow], operator.pow),
+    math.gamma: numba_prelude.gamma,
+    math.lgamma: numba_prelude.log_gamma,
 }
 _BY_ZERO = {
     "python": Failure(ZeroDivisionError, "division by zero"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,20 @@ def power_of_ints(base: Any, exponent: Any) -> Any:
     if base == 0:
         raise ZeroDivisionError("0 cannot be raised to a negative power")
     return base ** (exponent & 1) if base == 1 or base == -1 else base * 0
+
+
+def gamma(x: Any) -> Any:
+    try:
+        return math.gamma(x)
+    except (ValueError, OverflowError):
+        return math.nan if x <= -1 else math.copysign(math.inf, x)
+
+
+def log_gamma(x: Any) -> Any:
+    try:
+        return math.lgamma(x)
+    except (ValueError, OverflowError):
+        return math.inf
 
 
 def mapped(convert: Any, items: Any) -> list[Any]:
