@@ -113,6 +113,14 @@ def test_each_call_has_its_own_object_and_a_change_is_made_once():
     assert len(compiled.programs) == 1
 
 
+def test_a_sparse_matrix_that_is_built_inside():
+    def f(x):
+        matrix = sparse.coo_array((x**2, ([0, 1, 2], [2, 0, 1]))).tocsr() + 3 * sparse.eye_array(3)
+        return (matrix.T @ matrix).toarray(), matrix.nnz, sparse.csgraph.shortest_path(matrix)
+
+    agree(f, normals(3))
+
+
 def test_an_object_never_misses_a_write():
     def stale(points):
         tree = spatial.KDTree(points)

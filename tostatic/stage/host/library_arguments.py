@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import pickle
 import types
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,10 @@ from tostatic.runtime.storage import CONTENTS, Items
 from tostatic.stage.arrays import layouts, ndarrays
 from tostatic.stage.arrays.ndarrays import NDArray
 from tostatic.stage.arrays.overlays import Overlay
-from tostatic.stage.core import calls, choices, heap, outside, provenance, recipes
+from tostatic.stage.core import calls, choices, guesses, heap, outside, provenance, recipes
+from tostatic.stage.core.attempts import PerAttempt, attempt
 from tostatic.stage.core.callees import Args, Keywords
+from tostatic.stage.core.lessons import Guess
 from tostatic.stage.core.protocol import of, type_of
 from tostatic.stage.core.records import Choice, Record
 from tostatic.stage.host import kept_objects, results
@@ -30,6 +32,32 @@ _CONSTANTS = (
     int, float, complex, str, bytes, range, np.generic, np.dtype, np.ufunc, types.NoneType,
     types.EllipsisType, numpy_internals.NoValue,
 )  # fmt: skip
+
+
+class _Followed(PerAttempt):
+    """SciPy's objects that staging follows, though the host could have made and kept them.
+
+    A method may give one of a related class, so the guesses are noted by subpackage.
+    """
+
+    def __init__(self) -> None:
+        self._guesses: dict[tuple[str, ...], set[Guess]] = {}
+
+    def note(self, value: object, guess: Guess) -> None:
+        if provenance.is_scipys_python(type(value)):
+            self._guesses.setdefault(self._home(value), set()).add(guess)
+
+    def guesses_for(self, values: Iterable[object]) -> set[Guess]:
+        """Those without which the host would have them."""
+        made = filter(heap.is_made, map(choices.narrow, values))
+        found = (guess for x in made for guess in self._guesses.get(self._home(x), ()))
+        return set(found) - attempt.lessons.dropped
+
+    def _home(self, value: object) -> tuple[str, ...]:
+        return tuple(type(value).__module__.split(".")[:2])
+
+
+followed = _Followed()
 
 
 def is_fortran(function: object) -> bool:
@@ -155,6 +183,8 @@ class Arguments:
 
     def __init__(self, function: Function, name: str, args: Args, kwargs: Keywords) -> None:
         if not may_be_plain(args, kwargs):
+            if made := followed.guesses_for((*args, *kwargs.values())):
+                guesses.drop(*made)
             raise _not_plain(name)
         self.name, self.are_pure = name, True
         self.values: list[Any] = []

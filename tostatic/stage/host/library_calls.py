@@ -11,6 +11,7 @@ import dataclasses
 import inspect
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -37,26 +38,35 @@ _LARGE = 2**16  # Items. With more, one trial must do.
 _FILLS = 4
 
 
-class _HeldBack(PerAttempt):
+class _Limits(PerAttempt):
     def __init__(self) -> None:
-        self.depth = 0
+        self.names: list[str] = []
 
 
-_held_back = _HeldBack()
+_limits = _Limits()
 
 
 @contextlib.contextmanager
-def held_back() -> Iterator[None]:
-    """Meanwhile routines are refused, ufuncs apart, since a call around them can be one."""
-    _held_back.depth += 1
+def _limited(name: str) -> Iterator[None]:
+    _limits.names.append(name)
     try:
         yield
     finally:
-        _held_back.depth -= 1
+        _limits.names.pop()
+
+
+def held_back() -> AbstractContextManager[None]:
+    """Meanwhile routines are refused, ufuncs apart, since a call around them can be one."""
+    return _limited("held back")
+
+
+def only_tried() -> AbstractContextManager[None]:
+    """Meanwhile a routine is refused unless a trial has shown its result."""
+    return _limited("only tried")
 
 
 def are_held_back() -> bool:
-    return bool(_held_back.depth)
+    return "held back" in _limits.names
 
 
 def call(
@@ -86,7 +96,7 @@ def call(
     if given.are_constant and not (is_strict or like) and _are_alike(outcomes):
         box = results.constants(outcomes[0], results.Given((), given.arrays), name)
         return _with_writes(given, *box)
-    if is_held_back:
+    if is_held_back or (not outcomes and "only tried" in _limits.names):
         raise callees.refusal(function)
 
     key = locations.site(), name, given.signature

@@ -30,7 +30,7 @@ from tostatic.stage.core import (
     provenance,
     recipes,
 )
-from tostatic.stage.core.attempts import PerAttempt, attempt
+from tostatic.stage.core.attempts import attempt
 from tostatic.stage.core.callees import Args, Effects, Group, Keywords
 from tostatic.stage.core.lessons import Bet, Guess, Restage
 from tostatic.stage.host import kept_objects, library_arguments, library_calls
@@ -95,25 +95,20 @@ def _instantiate(kind: type, args: Args, kwargs: Keywords) -> object:
     return _first_of(kind, convert, _on_host(kind, args, kwargs))
 
 
-class _Made(PerAttempt):
-    """by_class: the guesses without which the host would have made its instances."""
-
-    def __init__(self) -> None:
-        self.by_class: dict[type, set[Guess]] = {}
-
-
-_made = _Made()
-
-
 @contextlib.contextmanager
 def _or_kept_on_host(args: Args) -> Iterator[None]:
-    """If a method is refused, start again with its object on the host."""
-    try:
+    """If a method is refused, start again with its object on the host.
+
+    So it is if the method needs a routine that only a run can tell about: each would compile again.
+    """
+    if not (made := library_arguments.followed.guesses_for(args[:1])):
         yield
+        return
+    try:
+        with library_calls.only_tried():
+            yield
     except Refusal as refusal:
-        kind = type(choices.narrow(args[0])) if args else object
-        is_fixable = provenance.is_scipys_python(kind) and not blame.blamed(refusal)
-        if is_fixable and (made := _made.by_class.get(kind, set()) - attempt.lessons.dropped):
+        if not blame.blamed(refusal):
             guesses.drop(*made)
         raise
 
@@ -131,7 +126,7 @@ def _first_of(callee: object, *means: Callable[[], object]) -> object:
         with flow.Trial() as trial:
             try:
                 result = stage()
-                _made.by_class.setdefault(type(result), set()).add(guess)
+                library_arguments.followed.note(result, guess)
                 return result
             except Refusal as refusal:
                 # An open size is worth keeping, and any other guess is better dropped.
