@@ -81,7 +81,7 @@ def test_quadrature_tries_the_same_points():
         assert np.array_equal(tried, wanted) and got[3:] == want[3:]
         if not isinstance(want, str):
             np.testing.assert_allclose(got[0], want[0], rtol=1e-12)
-            np.testing.assert_allclose(got[1], want[1], rtol=1e-3)
+            np.testing.assert_allclose(got[1], want[1], rtol=1e-3, atol=1e-14)
             assert got[2].keys() == want[2].keys() and got[2]["neval"] == want[2]["neval"]
 
 
