@@ -66,7 +66,12 @@ def test_equations_are_solved_in_the_program():
 
 def test_a_compiled_solver_is_stepped_on_the_host():
     def bounded(start):
-        found = optimize.minimize(valley, start, bounds=[(-2, 0.5), (-2, 2)])
+        found = optimize.minimize(
+            lambda p: (np.cosh(p - 1).sum(), np.sinh(p - 1)),
+            start,
+            jac=True,
+            bounds=[(-2, 0.5), (-2, 2)],
+        )
         return fields(found, "x nit nfev message")
 
     agree(bounded, normals(2))
@@ -188,7 +193,8 @@ def linear_systems(v):
 def made_inside(v):
     y = np.sin(GRID * v)
     kinds = interpolate.CubicSpline, interpolate.PchipInterpolator, interpolate.interp1d
-    return [kind(GRID, y)(GRID / 3) for kind in kinds]
+    table = interpolate.RegularGridInterpolator((GRID * v, GRID), np.outer(y, GRID))
+    return table([v, 1.1]), [kind(GRID, y)(GRID / 3) for kind in kinds]
 
 
 @long_only

@@ -1,4 +1,4 @@
-"""Names that a `def` binds again, and those of imported modules."""
+"""Names that a `def` binds again, those of imported modules, and bound methods."""
 
 import sys
 
@@ -30,3 +30,20 @@ def test_sys_modules_is_read_name_by_name(monkeypatch):
     assert compiled(np.int64(1)) == 1 and len(compiled.programs) == 1
     monkeypatch.setitem(sys.modules, "a_late_module", np)
     assert compiled(np.int64(1)) == 2
+
+
+class Model:
+    def loss(self):
+        pass
+
+    def slope(self):
+        pass
+
+
+def test_bound_methods_are_compared():
+    def compare(x):
+        a, b = Model(), Model()
+        picked = a if x > 0 else b
+        return picked.loss == a.loss, a.loss != a.slope, a.loss in ("2-point", None)
+
+    agree(compare, lambda: [(np.float64(x),) for x in (1, -1)])

@@ -305,6 +305,22 @@ def pad(
     return padded
 
 
+def flip(m: ArrayLike, axis: tuple[int, ...] | int | None = None) -> ndarray:
+    """For axes that are known only at run time."""
+    if axis is None or not isinstance(m, ndarray):
+        exceptions.refuse("`np.flip` of this", "Pass an array and its axes.")
+    counts = np.zeros(m.ndim, int)
+    for one in axis if isinstance(axis, (tuple, list)) else (axis,):
+        if not -m.ndim <= one < m.ndim:
+            np.flip(m, m.ndim)  # It raises `AxisError`.
+        counts[one] += 1
+    if (counts > 1).any():
+        raise ValueError("repeated axis")
+    for k in tuple(range(m.ndim)):
+        m = np.flip(m, k) if counts[k] else m[...]
+    return m
+
+
 def _require_rank(array: ArrayLike, kth: ArrayLike, axis: int | None) -> None:
     size = np.size(array, axis)
     if np.asarray(kth).dtype.kind not in "iu":
@@ -364,6 +380,7 @@ def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[ndarray, ...
 
 # For a call that the tables refuse.
 SOURCES: dict[object, Function] = {
+    np.flip: flip,
     np.insert: insert,
     np.pad: pad,
     np.partition: partition,

@@ -241,6 +241,17 @@ serves(types.BuiltinFunctionType.__call__)(
 )
 
 
+@_method(types.MethodType.__eq__, types.MethodType.__ne__)
+def _compare_methods(method: Method, owner: Any, args: Args, kwargs: Keywords) -> object:
+    if type(other := choices.single(args[0])) is not types.MethodType:
+        return NotImplemented
+    is_same = calls.call(operator.is_, owner.__self__, other.__self__)
+    is_equal = calls.call(
+        operator.and_, is_same, operators.apply(operator.eq, owner.__func__, other.__func__)
+    )
+    return is_equal if method.__name__ == "__eq__" else operators.not_(is_equal)
+
+
 @_method(Group.METHODS(np.ufunc))
 def _of_ufunc(method: Method, owner: object, args: Args, kwargs: Keywords) -> object:
     if method.__name__ == "__call__":
