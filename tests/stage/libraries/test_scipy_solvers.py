@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
+import scipy.linalg
 from scipy import integrate, interpolate, optimize, sparse
 from scipy.sparse import linalg
 
@@ -113,6 +114,16 @@ def test_interpolators_are_evaluated_in_the_program():
 
     points = [np.array([0, 0.25, 0.3, 2, 2.5, -1, np.nan]), np.linspace(0, 2, 7)]
     agree(values, lambda: [(x,) for x in points])
+
+
+def test_a_routine_of_lapacks_is_found_while_staging():
+    def invert(triangle):
+        (routine,) = scipy.linalg.get_lapack_funcs(["trtri"], [triangle], ilp64=0)
+        return routine(triangle)[0]
+
+    triangle = np.triu(np.arange(1, 5, dtype=np.complex64).reshape(2, 2))
+    # It comes first, while SciPy's own cache has no answer.
+    assert to_static(invert)(triangle).tolist() == invert(triangle).tolist()
 
 
 def test_compiled_code_never_runs_the_users_function():

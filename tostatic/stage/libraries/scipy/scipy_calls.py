@@ -21,12 +21,15 @@ from tostatic.errors import Refusal
 from tostatic.numpy import apply
 from tostatic.stage.core import (
     blame,
+    bridges,
     callees,
     choices,
     exceptions,
     flow,
     guesses,
+    heap,
     locations,
+    operations,
     provenance,
     recipes,
 )
@@ -35,6 +38,7 @@ from tostatic.stage.core.callees import Args, Effects, Group, Keywords
 from tostatic.stage.core.lessons import Bet, Guess, Restage
 from tostatic.stage.host import kept_objects, library_arguments, library_calls
 from tostatic.stage.libraries.numpy import numpy_calls
+from tostatic.stage.loops import iteration
 from tostatic.stage.python import classes, functions
 
 log = logging.getLogger("tostatic")
@@ -76,6 +80,21 @@ def _by_tables(function: types.FunctionType, args: Args, kwargs: Keywords) -> ob
     if callers and callers[0].f_globals.get("__name__", "").startswith("scipy."):
         kwargs = {name: x for name, x in kwargs.items() if not name.startswith("overwrite_")}
     return numpy_calls.call(function, args, kwargs)
+
+
+def _finds_routines(function: object) -> bool:
+    return getattr(function, "__name__", "") in ("get_blas_funcs", "get_lapack_funcs")
+
+
+@callees.rule_for(Group.MODULE("scipy.linalg"), effects=Effects.PURE, when=_finds_routines)
+def _find_routines(function: types.FunctionType, args: Args, kwargs: Keywords) -> object:
+    """Of the arrays, only their dtypes matter."""
+    given = {**dict(zip(("names", "arrays", "dtype", "ilp64"), args)), **kwargs}
+    arrays = iteration.items_of(given.pop("arrays", ()))
+    dtypes = tuple(operations.get_attribute(array, "dtype") for array in arrays)
+    dtypes, named = bridges.constant((dtypes, tuple(given.items())))
+    found = exceptions.natively(function, arrays=[np.empty(0, x) for x in dtypes], **dict(named))
+    return heap.born(list(found)) if type(found) is list else found
 
 
 def _is_pythons_class(callee: Any) -> bool:
