@@ -1,14 +1,18 @@
 """StableHLO in IREE, and ONNX in onnxruntime."""
 
+import collections
 import json
+import tracemalloc
 
 import iree.compiler
 import iree.runtime
 import jax
 import jax.numpy as jnp
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
+from flax import nnx
 
 import tostatic
 from tostatic import ConversionError, InputSpec
@@ -100,7 +104,7 @@ def counts_calls(x):
     ("function", "message"),
     [
         (lambda x: x[x > 0], "fixed size"),
-        (lambda x: "big" if x[0] > 1 else x, "fixed size"),
+        (lambda x: "big" if x[0] > 1 else x, "on every path"),
         (counts_calls, "`MIXING`, in a format that holds no state"),
     ],
 )
@@ -117,7 +121,7 @@ def at_the_edges(x, n):
     return *with_nan, *small, np.einsum("ki,kj->ij", square, square), n.sum(), n // n[2], rows, x, x
 
 
-def test_onnx_agrees_where_jax2onnx_alone_would_not(tmp_path):
+def test_onnx_agrees_with_numpy_at_the_edges(tmp_path):
     x, n = np.array([np.nan, 1.0, -2.0, 3.0, 5.0]), np.array([2**60 + 1, 1, 0])
     tostatic.save(at_the_edges, tmp_path / "f", [x, n], format="onnx")
     got = in_onnxruntime(tmp_path / "f")[0](x=x, n=n)
@@ -136,9 +140,9 @@ def test_onnx_keeps_a_reshape_between_open_sizes(tmp_path):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x: x.astype("float32") + 1, "float32 beside float64"),
+        (lambda x: jax.random.normal(jax.random.key(x.argmax())), "`jax.random`"),
         (lambda x: x.astype("float16"), "float16"),
-        (lambda x: np.arctan2(x, 2), "`atan2`"),
+        (lambda x: np.linalg.cholesky(np.diag(x)), "`cholesky`"),
     ],
 )
 def test_what_onnx_would_compute_otherwise_is_refused(tmp_path, function, message):
@@ -161,3 +165,108 @@ def test_a_store_that_reads_its_own_array(tmp_path, format):
     tostatic.save(f, tmp_path / "shift", [x], format=format)
     run, _ = RUNTIMES[format](tmp_path / "shift")
     np.testing.assert_array_equal(run(x=np.asarray(x))["result0"], [[1, 1, 2], [-4, 5, 6]])
+
+
+def results(path, **arrays):
+    *values, status = in_onnxruntime(path)[0](**arrays).values()
+    assert status == 0
+    return values
+
+
+def test_an_lstm_top_k_gelu_and_a_loop_over_a_python_float(tmp_path, capfd):
+    lstm = nnx.RNN(nnx.LSTMCell(4, 5, rngs=nnx.Rngs(0)))
+
+    def f(x):
+        y, temperature = jax.nn.gelu(lstm(x)[:, -1], approximate=False), 1.0
+        while jax.nn.softmax(y / temperature).max() < 0.9 and temperature > 0.001:
+            temperature *= 0.3
+        return *jax.lax.top_k(y / temperature, 2), temperature
+
+    tostatic.save(f, tmp_path / "f.onnx", [InputSpec([None, None, 4], library="jax")])
+    x = np.random.default_rng(0).random((2, 3, 4), np.float32)
+    got, want = results(tmp_path / "f.onnx", x=x), f(jnp.asarray(x))
+    np.testing.assert_allclose(got[0], want[0], 1e-4, strict=True)
+    assert (got[1].tolist(), got[2]) == (want[1].tolist(), want[2])
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("format", RUNTIMES)
+def test_a_model_that_draws_new_numbers_for_each_call_is_refused(tmp_path, format):
+    dropout = nnx.Dropout(0.5, rngs=nnx.Rngs(0))
+    with pytest.raises(ConversionError, match="holds no state"):
+        tostatic.save(dropout, tmp_path / "f", [jnp.ones(3)], format=format)
+
+
+def detections(boxes, scores):
+    kept = boxes[scores > 0.5]
+    count = len(kept)
+    views = boxes[count::-1, None].T, boxes[count % 3, 1:], kept[:, 0]
+    return kept, np.unique(scores), jnp.nonzero(jnp.asarray(scores > 0.2))[0], *views
+
+
+def test_onnx_gives_results_of_run_time_size(tmp_path):
+    boxes = np.arange(8.0).reshape(4, 2)
+    tostatic.save(detections, tmp_path / "f.onnx", [boxes, np.zeros(4)])
+    for scores in np.array([[0.9, 0.1, 0.9, 0.3], [0, 0, 0, 0], [1, 2, 3, 4]]):
+        got = results(tmp_path / "f.onnx", boxes=boxes, scores=scores)
+        for ours, theirs in zip(got, detections(boxes, scores), strict=True):
+            np.testing.assert_array_equal(ours, np.asarray(theirs), strict=True)
+
+
+def peaks(x):
+    found, last = [], collections.deque(maxlen=2)
+    for i in range(1, len(x)):
+        if x[i] > x[i - 1]:
+            found.append((i, x[i - 1 : i + 1] * 2))
+            last.append(x[i])
+    return found, list(last)
+
+
+def test_onnx_gives_a_list_of_run_time_length_as_arrays(tmp_path):
+    tostatic.save(peaks, tmp_path / "f.onnx", [InputSpec([5], "float64")])
+    got = results(tmp_path / "f.onnx", x=np.array([1.0, 2, 0, 3, 4]))
+    assert [x.tolist() for x in got] == [[1, 3, 4], [[2, 4], [0, 6], [6, 8]], [3, 4]]
+    assert [x.shape for x in results(tmp_path / "f.onnx", x=np.ones(5))] == [(0,), (0, 2), (0,)]
+
+
+@pytest.mark.parametrize("is_too_large", [False, True])
+def test_onnx_writes_weights_without_copying_them(tmp_path, monkeypatch, is_too_large):
+    weights = list(np.random.default_rng(0).random((4, 1001, 1001), np.float32))
+    weights[1], weights[2] = weights[1].T, jnp.asarray(weights[2])
+
+    def f(x):
+        return [x @ w for w in weights]
+
+    if is_too_large:
+        monkeypatch.setattr(onnx.checker, "MAXIMUM_PROTOBUF", 10**7)
+    tracemalloc.start()
+    tostatic.save(f, tmp_path / "f.onnx", [x := np.ones(1001, np.float32)], opset=21)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2 * sum(w.nbytes for w in weights)
+    assert {x.name for x in tmp_path.iterdir()} == {"f.onnx", *["f.onnx.data"] * is_too_large}
+    onnx.checker.check_model(tmp_path / "f.onnx", full_check=True)
+    assert onnx.load(tmp_path / "f.onnx").opset_import[0].version == 21
+    np.testing.assert_allclose(results(tmp_path / "f.onnx", x=x), f(x), 1e-4)
+
+
+@pytest.mark.parametrize(("name", "opset"), [("f.onnx", 17), ("f.onnx", 99), ("f.mlir", 18)])
+def test_an_opset_that_cannot_be_written(tmp_path, name, opset):
+    with pytest.raises(ValueError, match="from 18 to 26"):
+        tostatic.save(abs, tmp_path / name, [np.ones(3)], opset=opset)
+
+
+def hashed(x):
+    if len(x) == 0:
+        return -1
+    total = 1
+    for n in x:
+        total = (total * 6364136223846793005 + int(n)) % (2**61 - 1)
+    return total
+
+
+def test_onnx_has_long_ints_and_reports_an_empty_array(tmp_path):
+    tostatic.save(hashed, tmp_path / "f.onnx", [InputSpec([None], "int64")])
+    (run, statuses), x = in_onnxruntime(tmp_path / "f.onnx"), np.array([5, 2**62, 7])
+    assert run(x=x) == {"result0": hashed(x), "status": 0}
+    assert statuses[str(run(x=x[:0])["status"])] == "ValueError: an open size is 0"

@@ -75,6 +75,11 @@ def other_than_parameters(value: Any) -> list[Any]:
     return jax.tree.leaves(value) if is_other else []
 
 
+def counts_keys(value: object) -> bool:
+    nnx = sys.modules.get("flax.nnx")
+    return nnx is not None and isinstance(value, nnx.RngCount)
+
+
 def is_graph_node(value: object) -> bool:
     graphs = sys.modules.get("flax.nnx.graphlib")
     return graphs is not None and type(value) in graphs.GRAPH_REGISTRY

@@ -53,6 +53,7 @@ def _parser() -> argparse.ArgumentParser:
         choices=["tostatic", "stablehlo", "onnx"],
         help="default: onnx for .onnx, stablehlo for .mlir, and otherwise tostatic",
     )
+    export.add_argument("--opset", type=int, help="the version of ONNX's operators (default: 18)")
     export.add_argument("--platforms", type=lambda x: x.split(","), help="default: cpu,cuda,tpu")
     export.add_argument("--gradients", action="store_true", help="allow jax.grad once loaded")
     add(
@@ -113,5 +114,5 @@ def _export(options: argparse.Namespace) -> None:
     saved_file.require_apart(
         options.output, options.target[:1], "which is source code. Choose another name."
     )
-    settings = {name: getattr(options, name) for name in ("platforms", "gradients", "format")}
+    settings = {x: getattr(options, x) for x in ("platforms", "gradients", "format", "opset")}
     save(_function(*options.target), options.output, options.specs or None, **settings)

@@ -33,7 +33,7 @@ from tostatic.runtime.steps import Run
 from tostatic.stage.core import anatomy
 from tostatic.stage.core.lessons import WHOLE_MASKS, Lessons
 from tostatic.stage.loops import interrupts
-from tostatic.stage.numbers import long_operators, number_inputs
+from tostatic.stage.numbers import number_inputs
 
 PLATFORMS = ("cpu", "cuda", "tpu")
 _FORMATS = {".onnx": "onnx", ".mlir": "stablehlo"}
@@ -49,6 +49,7 @@ def save(
     platforms: Sequence[str] | None = None,
     gradients: bool = False,
     format: str | None = None,
+    opset: int | None = None,
 ) -> None:
     """Write `function`, and the weights that it reads, to one file that runs without its source.
 
@@ -59,22 +60,24 @@ def save(
     gradients: also save what `jax.grad` of the loaded program needs.
     format: "tostatic", which `load` reads, or "stablehlo" or "onnx", for other runtimes. By
         default, ONNX if `path` ends in .onnx, StableHLO for .mlir, and otherwise "tostatic".
+    opset: the version of ONNX's operators, from 18, which is the default, to 26.
     """
     if format is None:
         format = _FORMATS.get(os.path.splitext(path)[1].lower(), "tostatic")
-    if format not in ("tostatic", *targets.WRITERS):
+    if format not in ("tostatic", *targets.FORMATS):
         raise ValueError(f"format must be 'tostatic', 'stablehlo' or 'onnx', not {format!r}")
     if platforms is not None and not (platforms and set(platforms) <= {*PLATFORMS, "rocm"}):
         raise ValueError(f"platforms must be a list of cpu, cuda, rocm and tpu, not {platforms!r}")
+    if opset is not None and (format != "onnx" or opset not in targets.OPSETS):
+        span = f"from {targets.OPSETS[0]} to {targets.OPSETS[-1]}"
+        raise ValueError(f"opset is for ONNX, and {span}, not {opset!r} for {format}")
     sources = _sources(function, input_spec)
     if format != "tostatic":
         if len(sources) > 1 or gradients or len(platforms or ()) > 1:
             raise ValueError(f"{format} holds one entry point, for one platform, without gradients")
         [source] = sources.values()
-        # ONNX lacks the shifts that limbs need. An overflow then shows in its status.
-        lessons = Lessons(dropped={long_operators.REDUCE} if format == "onnx" else set())
-        capture = Capture(source, lessons, gradients=False, polls=False, is_portable=True)
-        return targets.write(capture, path, format, (platforms or PLATFORMS)[0])
+        capture = Capture(source, Lessons(), gradients=False, polls=False, is_portable=True)
+        return targets.write(capture, path, format, (platforms or PLATFORMS)[0], opset)
     platforms = tuple(platforms or PLATFORMS)
     container.write(path, *encoded(_for_any_size(sources, platforms, gradients)))
 
