@@ -50,7 +50,7 @@ def _erfc_polynomial(degree: int) -> list[float]:
     return series.convert(kind=np.polynomial.Polynomial).coef[::-1].tolist()
 
 
-def _erfc(out: Type, x: Array) -> Array:
+def _erfc(out: Type, x: Array, **_: object) -> Array:
     """ONNX has only `erf`, and `1 - erf(x)` has no digits left in the tail."""
     z = jnp.minimum(abs(x), _ERFC_ENDS + 1)
     t, terms = (z - 3) / (z + 3), _erfc_polynomial(9 if x.dtype == np.float32 else 22)

@@ -166,7 +166,8 @@ class Builder:
                 return [self._size(params["dim"])]
         types = tuple(x.aval for x in eqn.invars)
         if (key := (eqn.primitive, types, *params.items())) not in self._expansions:
-            self._expansions[key] = jax.make_jaxpr(lambda *xs: _expanded(eqn, xs))(*types)
+            by_rule = jax.make_jaxpr(lambda *xs: _expanded(eqn, xs))
+            self._expansions[key] = jax_internals.lowered_jaxpr(eqn) or by_rule(*types)
         return self._call(self._expansions[key], inputs)
 
     def _operator(
