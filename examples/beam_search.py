@@ -2,7 +2,7 @@
 
     python examples/beam_search.py
 
-The language model is a table of log-probabilities, so that it needs NumPy alone.
+The language model is a table of log-probabilities, so that it needs only tostatic.
 """
 
 import numpy as np

@@ -5,7 +5,7 @@
     python examples/data_parallel.py --coordinator HOST:PORT --processes 2 --index 1
 
 Each device holds a share of the rows. The loop's condition is a mean over all of them, so every
-process takes the same path.
+process takes the same path. It needs only tostatic.
 """
 
 import argparse

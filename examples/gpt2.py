@@ -4,7 +4,9 @@
     python examples/gpt2.py "The meaning of life is" --temperature 0.8 --seed 1
     python examples/gpt2.py --random-weights   # the same shapes, with no download
 
-The published weights need `huggingface_hub`, `safetensors` and `tokenizers` 1.0 or later.
+With random weights it needs only tostatic. The published ones are a download of 350 MB, and need:
+
+    pip install huggingface_hub safetensors 'tokenizers>=1.0'
 """
 
 import argparse

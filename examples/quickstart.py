@@ -1,4 +1,9 @@
-"""Compile a plain NumPy algorithm, print its Program, and time it with the switch on and off."""
+"""Compile a plain NumPy algorithm, print its Program, and time it with the switch on and off.
+
+    python examples/quickstart.py
+
+It needs only tostatic.
+"""
 
 import time
 

@@ -2,6 +2,9 @@
 
 Gradients are clipped, a step that is not finite is skipped, and training stops early. It is all
 plain `if`, `for` and `while`: run it with TOSTATIC_ENABLE=0 to step through it in a debugger.
+
+    pip install '.[models]' scikit-learn   # what it needs, in a clone
+    python examples/train_digits.py
 """
 
 import jax

@@ -3,6 +3,7 @@
     python examples/tree_search.py
 
 Two players take turns to take one, two or three stones, and whoever takes the last one wins.
+It needs only tostatic.
 """
 
 import math
