@@ -51,10 +51,21 @@ def arguments(make: Maker, seed: int) -> tuple:
     return make(np.random.default_rng(seed))
 
 
-def observe(function: Callable, make: Maker, seed: int) -> tuple[dict, Exception | None]:
+def observe(function: Callable, make: Maker, seed: int) -> tuple[object, Exception | None]:
     """Its result, exception, prints and writes, and how far it has moved the random states."""
     case = harness.Case(tuple, watch=lambda: (np.random.random(), random.random()))
-    return harness.observe(function, arguments(make, seed), case)
+    seen, error = harness.observe(function, arguments(make, seed), case)
+    return comparable(seen), error
+
+
+def comparable(seen: object) -> object:
+    """A subclass of arrays may have an arithmetic of its own, so it is taken apart."""
+    if isinstance(seen, dict):
+        return {key: comparable(value) for key, value in seen.items()}
+    if not isinstance(seen, harness.Array) or type(array := seen.value) is np.ndarray:
+        return seen
+    data = np.asarray(array.filled(0) if np.ma.isMaskedArray(array) else array)
+    return harness.snapshot((type(array).__name__, data, np.ma.getmask(array)))
 
 
 def seconds(function: Callable, make: Maker) -> float:
