@@ -30,6 +30,7 @@ def cases():
     import peakutils
     import pyestimate
     import simple_pid
+    import stochastic.random
     from geographiclib.geodesic import Geodesic
     from ikpy import chain, link
     from SALib.analyze import sobol
@@ -77,6 +78,11 @@ def cases():
     def mean_reversion(generator):
         return OrnsteinUhlenbeckProcess(rng=generator).sample(1000)
 
+    def seeded(r):
+        """Two of these processes pass over their `rng`, and draw from the package's own."""
+        stochastic.random.use_generator(r)
+        return (r,)
+
     def quoted(r):
         kind, *terms, _ = given = option(r)
         return float(black_scholes.black_scholes(*given)), *terms, kind
@@ -106,9 +112,9 @@ def cases():
     yield color.rgb2lab, lambda r: (r.random((128, 128, 3)),)
     yield chain.Chain.forward_kinematics, arm
     yield closed_loop, controlled
-    yield geometric_motion, lambda r: (r,)
+    yield geometric_motion, seeded
     yield fractional_motion, lambda r: (r,)
-    yield mean_reversion, lambda r: (r,)
+    yield mean_reversion, seeded
     yield black_scholes.black_scholes, option
     yield implied_volatility.implied_volatility, quoted
     yield analytical.theta, option

@@ -81,8 +81,9 @@ def judge(plain: Callable, make: Maker, only_plain: bool) -> dict:
     import tostatic
 
     if only_plain:
-        errors = [error for seed in SEEDS if (error := observe(plain, make, seed)[1])]
-        return {"verdict": "raises", "why": repr(errors)} if errors else {"verdict": "valid"}
+        (first, error), (again, _) = (observe(plain, make, SEEDS[0]) for _ in range(2))
+        flaw = error or next(harness.differences(first, again, "a second call", TOLERANCE), None)
+        return {"verdict": "invalid", "why": repr(flaw)} if flaw else {"verdict": "valid"}
     compiled, start = tostatic.to_static(plain), time.perf_counter()
     for seed in SEEDS:
         got, error = observe(compiled, make, seed)  # First, so that it finds no cache filled.
@@ -152,7 +153,7 @@ def main() -> None:
     parser.add_argument("batches", nargs="*", default=sorted(HERE.glob("batch*.py")))
     parser.add_argument("-k", default="", help="only names with one of these words, by commas")
     parser.add_argument("-v", action="store_true", help="show each refusal in full")
-    parser.add_argument("--plain", action="store_true", help="only check that the cases run")
+    parser.add_argument("--plain", action="store_true", help="only check that cases run, and repeat")
     parser.add_argument("--start", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.start is not None:
