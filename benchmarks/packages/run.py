@@ -153,7 +153,7 @@ def main() -> None:
     parser.add_argument("batches", nargs="*", default=sorted(HERE.glob("batch*.py")))
     parser.add_argument("-k", default="", help="only names with one of these words, by commas")
     parser.add_argument("-v", action="store_true", help="show each refusal in full")
-    parser.add_argument("--plain", action="store_true", help="only check that cases run, and repeat")
+    parser.add_argument("--plain", action="store_true", help="only check that the cases repeat")
     parser.add_argument("--start", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.start is not None:

@@ -4,6 +4,7 @@ import collections
 import importlib
 import io
 import json
+import threading
 import warnings
 
 import numpy as np
@@ -229,13 +230,10 @@ def test_a_vector_is_resized_in_place():
     agree(f, normals(9))
 
 
-def test_an_object_of_f2py_takes_any_attribute():
+def test_a_native_object_may_take_attributes_without_a_dict():
     linalg = pytest.importorskip("scipy.linalg")
-
-    def f():
-        linalg.blas.dasum.mark = 1
-
-    refuses(f, match="assignment to the attribute")
+    for owner in (linalg.blas.dasum, threading.local()):
+        refuses(lambda x=owner: setattr(x, "mark", 1), match="assignment to the attribute")
 
 
 def test_a_range_in_r_has_run_time_ends():
@@ -304,3 +302,11 @@ def test_many_loops_in_a_row_add_to_one_list():
         return digits
 
     agree(f, lambda: [(np.int64(1000),)])
+
+
+def test_squeeze_drops_an_axis_whose_size_is_one_at_run_time():
+    def f(x):
+        found = x[x > 0][None].squeeze()
+        return found, found.ndim
+
+    agree(f, lambda: [(np.array(x),) for x in ([1.0, -1, 0], [1.0, 2, 0], [0.0, 0, 0])])

@@ -17,7 +17,7 @@ from tostatic.runtime import steps
 from tostatic.stage.arrays import memory, ndarrays
 from tostatic.stage.arrays.memory import Strides
 from tostatic.stage.arrays.windows import Box, Lens, narrowed
-from tostatic.stage.core import calls, exceptions, heap
+from tostatic.stage.core import calls, exceptions, flow, heap
 from tostatic.stage.core.trace import Data
 from tostatic.stage.numbers import indices, symbols
 
@@ -83,7 +83,7 @@ def _rearrange(function: Function, array: NDArray, *args: object, **kwargs: obje
     name = function.__name__
     if (name.startswith("atleast") and args) or 0 in array.capacity:
         return NotImplemented
-    if "split" in name or name == "unstack" or (name == "squeeze" and not args and not kwargs):
+    if "split" in name or name == "unstack":
         ndarrays.require_fixed(array, f"`{name}`")
     elif name == "squeeze" and not array.is_fixed:
         return _squeezed(array, *args, **kwargs)
@@ -96,9 +96,21 @@ def _rearrange(function: Function, array: NDArray, *args: object, **kwargs: obje
     return _decode(array, dummy, made) if isinstance(made, np.ndarray) else NotImplemented
 
 
-def _squeezed(array: NDArray, axis: object) -> NDArray:
+def _without_ones(array: NDArray, axis: int = 0) -> NDArray:
+    """From this axis on. Each whose size is known only at run time takes a branch."""
+    if axis == array.ndim:
+        return array
+    index = [0 if k == axis else slice(None) for k in range(array.ndim)]
+    return flow.branch(
+        indices.compare("eq", array.shape[axis], 1),
+        lambda: _without_ones(array.indexed(index), axis),
+        lambda: _without_ones(array, axis + 1),
+    )
+
+
+def _squeezed(array: NDArray, axis: object = None) -> NDArray:
     if axis is None:
-        ndarrays.require_fixed(array, "`squeeze`")
+        return _without_ones(array)
     axes = exceptions.natively(normalize_axis_tuple, axis, array.ndim)
     failure = Failure(ValueError, "cannot squeeze out an axis whose size is not one")
     for k in axes:

@@ -127,7 +127,8 @@ class Kind:
     def set_plainly(self, name: str, value: object) -> None:
         """`object.__setattr__`, likewise."""
         kind, held = self.real_class, getattr(self.real_class, name, None)
-        is_usual = isinstance(kind.__setattr__, types.WrapperDescriptorType)
+        setter = getattr(kind.__setattr__, "__objclass__", None)  # A `threading.local` has its own.
+        is_usual = setter is object or provenance.package_of(setter) == "numpy"
         is_usual &= kind.__module__ != "builtins" or provenance.is_pythons_own(kind)
         if is_usual and not (kind.__dictoffset__ or inspect.isdatadescriptor(held)):
             problem = "has no attribute" if held is None else "has a read-only attribute"
