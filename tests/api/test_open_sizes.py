@@ -14,6 +14,7 @@ from flax import nnx
 from tests.conformance import harness
 from tostatic import not_to_static, to_static
 from tostatic.api import open_runner
+from tostatic.runtime import launching
 from tostatic.stage.numbers.open_sizes import capacity_for
 
 
@@ -66,8 +67,8 @@ def test_what_another_writer_stores_after_the_copy_stands(monkeypatch):
         array[1] = 7
         return copy
 
-    compiled, padded = compared(first_to_one, lambda n: (rows(n),)), open_runner.padded
-    monkeypatch.setattr(open_runner, "padded", padded_and_overtaken)
+    compiled, padded = compared(first_to_one, lambda n: (rows(n),)), launching.padded
+    monkeypatch.setattr(launching, "padded", padded_and_overtaken)
     compiled(x := np.zeros(3))
     assert x.tolist() == [1, 7, 0]
 

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import os
 import threading
 
 import jax
@@ -107,7 +108,7 @@ def test_gradients_with_the_switch_off():
 
 def test_after_a_refusal_and_other_packages_keep_their_arrays():
     def fit(x):
-        open(__file__).close()
+        os.getpgid(0)
         return running(x), scipy.optimize.Bounds(running(x), 9)
 
     with pytest.warns(UserWarning, match="runs as plain Python"):

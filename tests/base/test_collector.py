@@ -1,6 +1,7 @@
 """The garbage collector's settings outlast a compilation."""
 
 import gc
+import os
 
 import numpy as np
 import pytest
@@ -13,5 +14,5 @@ def test_compiling_puts_back_the_collectors_threshold():
     before = gc.get_threshold()
     in_threads(lambda n: check_one_call(to_static(running_peak), np.random.default_rng(n), 3), 4)
     with pytest.raises(ConversionError):
-        to_static(lambda: open(__file__))()  # noqa: SIM115
+        to_static(lambda: os.getpgid(0))()
     assert gc.get_threshold() == before

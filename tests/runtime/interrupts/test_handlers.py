@@ -110,13 +110,13 @@ def test_clean_up_that_cannot_be_compiled_is_refused_only_if_it_names_ctrl_c():
             is_done = True
         finally:
             if not is_done:
-                os.remove("scratch")
+                os.getpgid(0)
 
     def named(state, n):
         try:
             counted(state, n)
         except KeyboardInterrupt:
-            os.remove("scratch")
+            os.getpgid(0)
 
     compiled = to_static(tidy)
     compiled(state := np.zeros(4), FEW)
@@ -124,5 +124,5 @@ def test_clean_up_that_cannot_be_compiled_is_refused_only_if_it_names_ctrl_c():
     with pytest.raises(KeyboardInterrupt, match="has not run"), pressing():
         compiled(state, ENDLESS)
     assert state[1] == state[2] > FEW
-    with pytest.raises(ConversionError, match="remove"):
+    with pytest.raises(ConversionError, match="getpgid"):
         to_static(named)(state, FEW)

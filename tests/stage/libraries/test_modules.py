@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 
 import equinox as eqx
 import jax
@@ -283,9 +284,9 @@ def test_what_unconverted_code_would_do_only_once_is_refused():
 
 def test_a_refusal_leaves_the_model_as_it_was():
     def step(model, x):
-        return open(str(model(x)))  # noqa: SIM115
+        return model(x), os.getpgid(0)
 
-    refuses(step, Net(nnx.Rngs(0)), 9 * X, match="open")
+    refuses(step, Net(nnx.Rngs(0)), 9 * X, match="getpgid")
 
 
 def test_an_expert_chosen_at_run_time():

@@ -80,6 +80,9 @@ def call(
     if "where" in kwargs and isinstance(function, np.ufunc) and not hasattr(np, function.__name__):
         what = f"`{name}` with `where=`, for which SciPy's loops write outside their arrays"
         raise Refusal(what, "Index with the mask: `out[mask] = f(x[mask])`.")
+    if error_modes.may_report():
+        what = f"`{name}` where an error mode is 'call', 'log' or 'print'"
+        raise Refusal(what, "Set it to 'raise', and catch the error.")
     given = Arguments(like or function, name, args, kwargs)
     is_held_back = are_held_back() and not isinstance(function, np.ufunc)
     if is_held_back and not given.are_constant:

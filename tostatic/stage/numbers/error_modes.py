@@ -302,3 +302,9 @@ def heeded() -> list[str]:
 
 def are_strict() -> bool:
     return may_raise() or bool(heeded())
+
+
+def may_report() -> bool:
+    """Whether a flag may have a mode that calls a function, logs or prints."""
+    modes = (mode for flag in FLAGS for mode in _options(mode_of(flag)))
+    return not {"ignore", "warn", "raise"}.issuperset(modes)
