@@ -73,12 +73,17 @@ def line_search(
     while True:
         values_read = slopes_read = 0
         try:
-            return converted(
+            step, calls, slope_calls, new_value, _, new_slope = converted(
                 search, logged_value, logged_slope, start, direction, slope, value, *rest, **options
             )
+            break
         except Unanswered:
             pass
         if wants_slope:
             slopes.append(np.array(gradient(point)))
         else:
             values.append(f(point))
+    # What only a failed search could give would cost the caller's loop more attempts.
+    assert step is not None and new_value is not None
+    new_slope = None if new_slope is None else new_slope.copy()
+    return step, calls, slope_calls, new_value, value, new_slope
