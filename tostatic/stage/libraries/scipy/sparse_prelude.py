@@ -28,6 +28,8 @@ def _entries(starts: ndarray, line: int, data: ndarray, indices: ndarray) -> Ite
 
 
 def _place(index: np.integer, array: ndarray) -> int:
+    if index.dtype == np.int32 and len(array) < 2**32:  # One comparison is enough.
+        return int(np.minimum(index.astype(np.uint32), max(len(array) - 1, 0)))
     return max(min(int(index), len(array) - 1), 0)
 
 
