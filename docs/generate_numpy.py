@@ -147,7 +147,8 @@ evaluates `interp1d`, `CubicSpline`, `PchipInterpolator`, `PPoly`, `BSpline` and
 - A sum that is added in another order can move a gradient by differences in its eighth digit. A
   solver may then take a step more or less, and end elsewhere within its tolerance.
 - What SciPy leaves undefined differs: the unused parts of the arrays that `full_output` gives, and
-  the count of iterations if a bracket ends on a root.
+  the count of iterations if a bracket ends on a root. BFGS and CG keep a copy of each gradient, so
+  a `jac` that refills one array does not spoil their earlier ones.
 
 ## On the host
 
