@@ -328,7 +328,7 @@ def _filled(shape: Sequence[int], dtype: np.dtype, fill: int, rng: np.random.Gen
     if fill >= 2 and len(shape) > 1 and shape[-1] == shape[-2]:
         items = items + items.swapaxes(-1, -2) + 2 * shape[-1] * np.eye(shape[-1])
     if dtype.kind in "biu":
-        # Some routines trust indices, as `lu_solve` does its pivots.
-        whole = items * min(3, *shape) if shape else items * 3 + 2
+        # Some routines trust an array of indices, as `lu_solve` does, and only 0 is sure to be one.
+        whole = np.zeros(shape) if shape else items * 3 + 2
         items = items > 0.5 if dtype.kind == "b" else whole
     return np.asarray(items).astype(dtype)

@@ -77,12 +77,7 @@ def call(
     like: what is tried in its place, and gives a result of the same form.
     """
     name = name or library_arguments.name_of(function)
-    if "where" in kwargs and isinstance(function, np.ufunc) and not hasattr(np, function.__name__):
-        what = f"`{name}` with `where=`, for which SciPy's loops write outside their arrays"
-        raise Refusal(what, "Index with the mask: `out[mask] = f(x[mask])`.")
-    if error_modes.may_report():
-        what = f"`{name}` where an error mode is 'call', 'log' or 'print'"
-        raise Refusal(what, "Set it to 'raise', and catch the error.")
+    _require_safe(function, name, kwargs)
     given = Arguments(like or function, name, args, kwargs)
     is_held_back = are_held_back() and not isinstance(function, np.ufunc)
     if is_held_back and not given.are_constant:
@@ -101,8 +96,23 @@ def call(
         return _with_writes(given, *box)
     if is_held_back or (not outcomes and "only tried" in _limits.names):
         raise callees.refusal(function)
+    return _record(function, given, outcomes, is_pure, is_careful)
 
-    key = locations.site(), name, given.signature
+
+def _require_safe(function: Function, name: str, kwargs: Keywords) -> None:
+    if "where" in kwargs and isinstance(function, np.ufunc) and not hasattr(np, function.__name__):
+        what = f"`{name}` with `where=`, for which SciPy's loops write outside their arrays"
+        raise Refusal(what, "Index with the mask: `out[mask] = f(x[mask])`.")
+    if error_modes.may_report():
+        what = f"`{name}` where an error mode is 'call', 'log' or 'print'"
+        raise Refusal(what, "Set it to 'raise', and catch the error.")
+
+
+def _record(
+    function: Function, given: Arguments, outcomes: list[Outcome], is_pure: bool, is_careful: bool
+) -> object:
+    """outcomes: of the trials. Real results count for more. is_careful: it checks its arguments."""
+    key = locations.site(), given.name, given.signature
     real = results.seen(key)
     written = frozenset().union(*map(_written, (*real, *(x.sighting for x in outcomes))))
     if not (is_careful or outcomes):
