@@ -310,3 +310,12 @@ def test_squeeze_drops_an_axis_whose_size_is_one_at_run_time():
         return found, found.ndim
 
     agree(f, lambda: [(np.array(x),) for x in ([1.0, -1, 0], [1.0, 2, 0], [0.0, 0, 0])])
+
+
+def test_lapack_stays_a_routine_of_a_kernel_under_strict_error_modes():
+    def f(a, b):
+        with np.errstate(all="raise"):
+            return np.linalg.lstsq(a, b)[0]
+
+    agree(f, normals((5, 2), 5))
+    assert "`svd`" not in to_static(f).explain(np.ones((5, 2)), np.ones(5))

@@ -23,6 +23,8 @@ from tostatic.stage.core.callees import Args, Keywords
 from tostatic.stage.core.trace import Flag
 from tostatic.stage.numbers import error_modes
 
+_LAPACKS = "cholesky eig eigh eigvals eigvalsh inv lstsq qr solve svd svdvals"
+_QUIET = {getattr(np.linalg, name) for name in _LAPACKS.split()}  # They set their own error modes.
 _AS_GIVEN: dict[str, Callable[[Any], object]] = {
     "array": np.asarray,
     "scalar": operator.itemgetter(()),
@@ -135,7 +137,7 @@ def _is_self_contained(
         return False
     if any(type(x) is str and x in ("A", "K") for x in (*args, *kwargs.values())):
         return False  # An order in memory, which is not NumPy's in a kernel.
-    has_filters = error_modes.is_catching() or error_modes.are_strict()
+    has_filters = function not in _QUIET and (error_modes.is_catching() or error_modes.are_strict())
     return not has_filters and not (exceptions.is_handled() and run.has_branched)
 
 
