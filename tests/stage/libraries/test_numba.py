@@ -139,6 +139,12 @@ def test_what_numba_alone_can_do_is_refused():
     def stub(x):
         return x
 
+    def leaves(x):
+        with numba.objmode(y="int64"):
+            y = x + 1
+        return y
+
+    refuses(numba.njit(leaves), 1, match="objmode")
     numba.extending.overload(stub)(lambda x: lambda x: x + 1)
     refuses(numba.njit(lambda x: stub(x)), 1, match="Numba has other code")
     refuses(numba.njit(lambda: np.random.seed(1)), match="Numba's own random state")

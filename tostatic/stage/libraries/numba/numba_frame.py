@@ -181,6 +181,9 @@ for _name in (*BINARY, *(f"i{name}" for name in BINARY), "neg", "pos", "invert")
 class Frame(frame.Frame):
     on, updating, cells = _On, _Updating, _Cells  # type: ignore[assignment]
 
+    def with_(self, manager: object, body: object) -> None:
+        raise Refusal("a `with` block of Numba's, such as `objmode`", USE_HOST_CALL)
+
     def compare(self, left: object, symbol: str, right: object) -> object:
         if symbol in operators.COMPARISONS:
             return super().compare(left, symbol, right)
