@@ -7,6 +7,7 @@ import json
 import threading
 import warnings
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -319,3 +320,13 @@ def test_lapack_stays_a_routine_of_a_kernel_under_strict_error_modes():
 
     agree(f, normals((5, 2), 5))
     assert "`svd`" not in to_static(f).explain(np.ones((5, 2)), np.ones(5))
+
+
+def test_a_size_that_one_branch_bounds_is_not_bounded_after_it():
+    def f(n, x):
+        n = int(n)
+        if x[0] > 9:
+            return x[:1].reshape(n, 1), np.asarray(jnp.zeros(n))
+        return n > 100, np.arange(n)[1:]
+
+    agree(f, lambda: [(np.int64(n), np.full(3, x)) for n, x in [(200, 0.0), (1, 10.0), (-4, 0.0)]])

@@ -101,6 +101,7 @@ class Lessons:
     attributes: by the name of a class, those for which its instances have cells in the arena.
     visitors: the paths of outside objects that come into that, each with whether it must.
     image_room: the size of the inputs for those: of the cells under None, and of each pool.
+    restarts: how often staging has started again for a function that the host could call.
     results: for a call of the host, the real results that its form did not cover.
     is_for_kernel: each attempt makes the guess `FOR_KERNEL` at its start.
     has_long_feeds: iterators have given more than is kept for a retry, so programs must need none.
@@ -124,6 +125,7 @@ class Lessons:
     visitors: dict[str, bool] = dataclasses.field(default_factory=dict)
     image_room: dict[Any, int] = dataclasses.field(default_factory=dict)
     attributes: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
+    restarts: dict[Guess, int] = dataclasses.field(default_factory=dict)
     results: dict[Hashable, tuple[Sighting, ...]] = dataclasses.field(default_factory=dict)
 
     is_for_kernel: bool = False

@@ -26,21 +26,39 @@ Data = jax.Array | np.ndarray | np.number | np.bool_  # An array's or a number's
 Flag = bool | np.bool_ | jax.Array  # A truth: a constant, or a tracer with no axes.
 
 _MOST_IF_OPEN = 2**20
+Bounds = tuple[int, int]
 
 
 class Region:
     """Ops being recorded. Their results can be used while it is open, or once it is spliced.
 
     header: for the body of a loop, the region of the variables that it carries.
+    narrowed: older variables whose bounds a check in here has narrowed, each with the other bounds:
+        those outside while it is open, and its own once it is closed.
     """
 
-    __slots__ = ("block", "header", "into", "is_open", "parent")
+    __slots__ = ("block", "header", "into", "is_open", "narrowed", "parent")
 
     def __init__(self, parent: Region | None, block: Block | None = None) -> None:
         self.parent, self.block = parent, block or Block()
         self.is_open = True
         self.into: Region | None = None
         self.header: Region | None = None
+        self.narrowed: dict[int, tuple[Traced, Bounds | None]] = {}
+
+    def narrow(self, tracer: Traced, bounds: Bounds | None) -> None:
+        """Give it bounds that hold from here on, but not on a path that goes around."""
+        home = tracer.region
+        while home.into:
+            home = home.into
+        if home is not self and tracer.bounds != bounds:
+            self.narrowed.setdefault(id(tracer), (tracer, tracer.bounds))
+        tracer.bounds = bounds
+
+    def end(self) -> None:
+        for key, (tracer, outside) in self.narrowed.items() if self.is_open else ():
+            self.narrowed[key], tracer.bounds = (tracer, tracer.bounds), outside
+        self.is_open = False
 
     @property
     def alive(self) -> bool:
@@ -185,13 +203,16 @@ class Builder(jax.core.Trace, Recorder):
             left.append(inner)
             inner = inner.parent
         for each in left if inner is region else ():
-            each.is_open = False
-        region.is_open, self.region = False, region.parent
+            each.end()
+        region.end()
+        self.region = region.parent
 
     def splice(self, region: Region) -> None:
         """Move the ops of a closed region to the end of the current one."""
         self.region.block.ops += region.block.ops
         region.block.ops, region.into = [], self.region
+        for tracer, bounds in region.narrowed.values():
+            self.region.narrow(tracer, bounds)
 
     @contextlib.contextmanager
     def patch(self, block: Block) -> Iterator[None]:

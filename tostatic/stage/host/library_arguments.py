@@ -92,7 +92,7 @@ def _is_plain(value: Any) -> bool:
     if kind in (list, tuple):
         items = of(value).sample_items()
         return items is not None and all(map(_is_plain, items))
-    return _is_fixed(value) or _is_older(value)
+    return _is_fixed(value) or _is_older(value) or _is_method_of_older(value)
 
 
 def _is_stream(kind: type) -> bool:
@@ -109,6 +109,13 @@ def _is_fixed(value: object) -> bool:
         return False
     is_numpys = provenance.package_of(value) in provenance.NUMPY and provenance.is_fixed(value)
     return is_numpys or value in (bool, int, float, complex, abs, min, max, sum, len)
+
+
+def _is_method_of_older(value: object) -> bool:
+    """Such as `stats.norm.cdf`."""
+    if not isinstance(value, types.MethodType):
+        return False
+    return _is_older(value.__self__) and provenance.is_scipys_python(value.__func__)
 
 
 def _is_older(value: object) -> bool:
@@ -216,7 +223,7 @@ class Arguments:
         elif isinstance(value, kept_objects.KeptObject):
             self.are_pure &= value.sample.is_remade
             self.witnesses += [] if value.witness is None else [value.witness]
-        elif _is_older(value):
+        elif _is_older(value) or _is_method_of_older(value):
             if (pickled := _Pickled.of(value)) is None:
                 raise _not_plain(self.name)
             self._older[len(self.values)] = pickled

@@ -149,10 +149,10 @@ def bounds(value: Index) -> tuple[int, int]:
 
 
 def bounded(value: Index, low: int, high: int) -> Index:
-    """Note bounds that hold wherever `value` can be used."""
+    """Note bounds that hold from here on."""
     if isinstance(tracer := scalars.data_of(value), Traced):
         known = bounds(value)
-        tracer.bounds = max(low, known[0]), min(high, known[1])
+        recording.builder.region.narrow(tracer, (max(low, known[0]), min(high, known[1])))
     return value
 
 

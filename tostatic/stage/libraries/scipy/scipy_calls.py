@@ -42,6 +42,7 @@ from tostatic.stage.loops import iteration
 from tostatic.stage.python import classes, functions
 
 log = logging.getLogger("tostatic")
+_RESTARTS = 5
 _SCIPY = Group.MODULE(provenance.SCIPY)
 
 
@@ -147,9 +148,14 @@ def _first_of(callee: object, *means: Callable[[], object]) -> object:
                 result = stage()
                 library_arguments.followed.note(result, guess)
                 return result
+            except Restage:
+                if not _may_restart(guess):
+                    attempt.lessons.dropped.add(guess)
+                raise
             except Refusal as refusal:
                 # An open size is worth keeping, and any other guess is better dropped.
-                if refusal.is_limit or any(x.bet is not Bet.SIZE for x in blame.blamed(refusal)):
+                is_fixable = any(x.bet is not Bet.SIZE for x in blame.blamed(refusal))
+                if is_fixable and _may_restart(guess):
                     raise
                 reason = refusal.what
             except Exception as error:
@@ -163,6 +169,13 @@ def _first_of(callee: object, *means: Callable[[], object]) -> object:
             attempt.lessons.dropped.add(guess)
             recipes.at_the_end.checks.append(_start_afresh)
     return means[-1]()
+
+
+def _may_restart(guess: Guess) -> bool:
+    """Each guess that is dropped makes the function longer, until it is not worth converting."""
+    restarts = attempt.lessons.restarts
+    restarts[guess] = restarts.get(guess, 0) + 1
+    return restarts[guess] <= _RESTARTS
 
 
 def _start_afresh(_: recipes.Recipe) -> None:
