@@ -70,7 +70,7 @@ def test_every_size_gives_what_plain_python_gives(function, either_way):
         for a, b in zip(got, want, strict=True):
             assert np.shape(a) == np.shape(b)
             np.testing.assert_allclose(a, b, rtol=1e-5)
-    assert len(compiled.programs) == (3 if function is squeezed else 1)
+    assert len(compiled.programs) == 1
 
 
 def test_a_fixed_size_stays_so_though_an_open_one_equals_it():

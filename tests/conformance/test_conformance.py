@@ -41,7 +41,9 @@ def judge_for(way, passes):
 def test_cases(topic, way, passes, monkeypatch):
     monkeypatch.setenv("TOSTATIC_PASSES", passes)
     monkeypatch.setenv("TOSTATIC_KERNELS", str(int(way == "kernels")))
-    cases = run.find_cases([FOLDER / "cases" / f"{topic}.py"], "")
+    cases = list(run.find_cases([FOLDER / "cases" / f"{topic}.py"], ""))
+    if way == "xla" and (topic, "kernels") in WAYS and not LONG:
+        cases = cases[::3]  # All have run with kernels.
     verdicts = list(map(judge_for(way, passes), cases))
     assert verdicts
     assert [verdict for verdict in verdicts if verdict[1] != "pass"] == []

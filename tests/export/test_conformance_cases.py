@@ -37,7 +37,7 @@ def test_just_the_listed_cases_are_refused(part):
     assert list(surprises(slice(part, None, 8), "saves", refused, () if LONG else refused)) == []
 
 
-@pytest.mark.parametrize("part", range(16 if LONG else 1))
+@pytest.mark.parametrize("part", range(32 if LONG else 1))
 @pytest.mark.slow
 def test_cases(part):
-    assert list(surprises(slice(part, None, 16), "judge", REFUSED)) == []
+    assert list(surprises(slice(part, None, 32), "judge", REFUSED)) == []

@@ -54,6 +54,7 @@ class LongInt(Symbolic):
 
     limbs: tuple[Any, ...]
     bounds: Bounds
+    __iter__ = __len__ = None  # type: ignore[assignment]
 
     @property
     def python_type(self) -> type:

@@ -48,6 +48,7 @@ class Mixed(Choice):
 
     holds_numbers = True
     taken_apart = Record.taken_apart
+    __iter__ = __len__ = None  # type: ignore[assignment]
 
     def as_index(self) -> indices.Index:
         return operations.index(choices.single(as_index(self)))

@@ -46,6 +46,8 @@ class Scalar(Symbolic):
     data: jax.Array
     kind: type
     static = ("kind",)
+    # Code that is not converted may ask whether it is `Iterable` or `Sized`.
+    __iter__ = __len__ = None  # type: ignore[assignment]
 
     @property
     def python_type(self) -> type:
