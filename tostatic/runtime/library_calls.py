@@ -16,6 +16,7 @@ from tostatic.errors import RunError
 from tostatic.runtime import changes, result_forms, steps
 from tostatic.runtime.result_forms import Outcome
 
+_LARGE = 2**16  # Bytes.
 _DEPTH = 5  # An object, its dict, another object, its dict, and an array.
 _CODE = (type, types.FunctionType, types.ModuleType)
 
@@ -87,7 +88,7 @@ class LibraryCall:
         now = _references(arrays)
         for number, (position, axes, is_writeable) in enumerate(self.arrays if old else ()):
             before = old[position].transpose(axes) if axes else old[position]
-            if is_writeable and (number in self.written or not _is_same(before, arrays[number])):
+            if is_writeable and (number in self.written or not is_same(before, arrays[number])):
                 box[1][number] = np.array(arrays[number], order="C")
         outcome = result_forms.taken_apart(box, sizes, arrays, partial(is_shared, values))
         retained = [at for at, pair in enumerate(zip(counts, now)) if pair[0] < pair[1]]
@@ -143,8 +144,11 @@ def _references(arrays: Sequence[np.ndarray]) -> list[int]:
     return [sys.getrefcount(x) + (0 if x.base is None else sys.getrefcount(x.base)) for x in arrays]
 
 
-def _is_same(a: np.ndarray, b: np.ndarray) -> bool:
-    return a.shape == b.shape and a.tobytes() == b.tobytes()
+def is_same(a: np.ndarray, b: np.ndarray) -> bool:
+    """To the bit. Copying out the bytes of a large array would cost as much as a routine."""
+    if a.nbytes < _LARGE or a.dtype != b.dtype or a.itemsize > 8:
+        return a.shape == b.shape and a.tobytes() == b.tobytes()
+    return np.array_equal(a.view(words := f"u{a.itemsize}"), b.view(words))
 
 
 def _needs_filling(nest: Any) -> bool:

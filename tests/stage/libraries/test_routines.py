@@ -14,6 +14,7 @@ import tostatic
 from tests.agreement import agree, refuses
 from tests.long_tier import later
 from tostatic import ConversionError, host_call, to_static
+from tostatic.runtime.library_calls import is_same
 
 B, A = signal.butter(3, 0.2)
 PLACES = np.random.default_rng(0).normal(size=(50, 2))
@@ -217,3 +218,11 @@ def test_host_call_loses_no_write_and_no_change():
     refuses(shared, np.ones(2), match="something else may refer to")
     with pytest.raises(tostatic.RunError, match="changed during `bump`"):
         to_static(lambda x: x * state["calls"] + host_call(bump))(np.ones(2))
+
+
+def test_a_write_to_a_large_array_is_noticed_to_the_bit():
+    before = np.zeros((300, 200)).T
+    before[0, 0] = np.nan
+    assert is_same(before, after := before.copy("K"))
+    after[5, 7] = -0.0
+    assert not is_same(before, after)

@@ -16,7 +16,7 @@ from tostatic.base.numpy_internals import call_quietly
 from tostatic.base.python_internals import IN_ONE_LIST
 from tostatic.runtime import steps
 from tostatic.runtime.host_functions import HostFunction
-from tostatic.runtime.library_calls import Hole, LibraryCall, Operands, is_shared
+from tostatic.runtime.library_calls import Hole, LibraryCall, Operands, is_same, is_shared
 from tostatic.runtime.result_forms import Form, Variant, has_held_base
 
 # It is given the kernel's views, and whoever serves the run, if that is needed.
@@ -165,4 +165,4 @@ class _Writer:
                 self.leaves.append(f"v{at}")
             elif is_writeable and not self.routine.lends:
                 turn = f".transpose({self.name(axes)})" * bool(axes)
-                self.require(f"v{at}.tobytes() == o{at}{turn}.tobytes()")
+                self.require(f"{self.name(is_same)}(v{at}, o{at}{turn})")
