@@ -158,7 +158,7 @@ def test_other_calls_of_several_arguments():
     assert_agrees(pow, int, 65537, 10**9 + 7)
     assert_agrees(operator.pow, 2, int)
     assert_agrees(operator.pow, -3, int)
-    assert_agrees(operator.truediv, int, int, tolerance=4e-16)
+    assert_agrees(operator.truediv, int, int)
     assert_agrees(divmod, int, int)
     assert_agrees(complex, float, int)
     assert_agrees(math.ldexp, float, int)

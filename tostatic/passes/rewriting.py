@@ -20,8 +20,8 @@ TRUE, FALSE = Const(BOOL, np.True_), Const(BOOL, np.False_)
 
 # Primitives that take about a cycle for an element, and those that take tens of cycles.
 QUICK = frozenset(
-    """abs add add_any and clamp convert_element_type eq ge gt integer_pow is_finite le lt max min
-    mul ne neg not or select_n shift_left shift_right_arithmetic shift_right_logical sign square
+    """abs add add_any and clamp clz convert_element_type eq ge gt integer_pow is_finite le lt max
+    min mul ne neg not or select_n shift_left shift_right_arithmetic shift_right_logical sign square
     sub xor ceil floor round stop_gradient bitcast_convert_type real imag complex conj
     rounded""".split()  # noqa: SIM905
 )

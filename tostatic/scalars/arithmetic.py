@@ -198,10 +198,36 @@ def dividing(function: Rule, rule: Rule) -> Rule:
 def divide(a: Number, b: Number) -> Number:
     if complex in (kind_of(a), kind_of(b)):
         return complex_quotient(as_complex(a), as_complex(b), lax.div)
-    if float not in (kind_of(a), kind_of(b)):
-        # Python divides ints that no float can hold. `as_int` refuses them.
-        a, b = (as_int(x) if _is_huge(x) and abs(x) > _LARGEST else x for x in (a, b))
-    return lax.div(as_float(a), as_float(b))
+    if float in (kind_of(a), kind_of(b)):
+        return lax.div(as_float(a), as_float(b))
+    return divide_ints(as_int(a), as_int(b))
+
+
+def divide_ints(a: Number, b: Number) -> Number:
+    """The quotient rounded once, by long division with two signed digits of 28 bits.
+
+    A float tells the nearest digit, which leaves a rest that 64 bits can hold.
+    """
+    (rest, a_unit), (divisor, b_unit) = _normalised(a), _normalised(b)
+    step, digits = lax.div(2.0**28, as_float(divisor)), list[Number]()
+    for _ in range(2):
+        digits.append(as_int(lax.floor(lax.add(lax.mul(as_float(rest), step), 0.5))))
+        rest = lax.sub(lax.mul(rest, 2**28), lax.mul(digits[-1], divisor))
+    # The lowest bit stands for the rest, which can only break a tie.
+    bits = lax.add(lax.add(lax.mul(digits[0], 2**29), lax.mul(digits[1], 2)), lax.sign(rest))
+    return lax.mul(as_float(bits), lax.div(lax.mul(a_unit, 2.0**-57), b_unit))
+
+
+def _normalised(x: Number) -> tuple[Number, Number]:
+    """An int of 63 bits, or zero; and a signed power of two by which it is `x * 2**62`."""
+    if is_constant(x):
+        places = max(x.bit_length() - 1, 0)
+        return abs(x) << 62 >> places, math.copysign(2.0**places, x)
+    size = _cast(lax.abs(x), np.uint64)
+    zeros = lax.clz(lax.bitwise_or(size, np.uint64(1)))
+    top = lax.shift_right_logical(lax.shift_left(size, zeros), np.uint64(1))
+    unit = as_float(lax.shift_right_logical(np.uint64(2**63), zeros))
+    return _cast(top, np.int64), lax.select(lax.lt(x, 0), lax.neg(unit), unit)
 
 
 def _rounded_up(rest: Number, b: Number) -> Any:

@@ -431,8 +431,20 @@ def true_divide(a: Long, b: Long) -> Any:
     """`a / b`, rounded once, where `b` is not zero."""
     if is_power_of_two(b):
         return to_float(a, 1 - b.low.bit_length())
-    scale = b.most.bit_length() + 55  # The quotient then has two bits more than a float.
-    quotient, rest = divide(shift_left(absolute(a), constant(scale)), absolute(b))
-    size = to_float(quotient, -scale, differs(rest, constant(0)))
+    if b.low == b.high and a.count == 1 and b.most // (b.most & -b.most) > ONES:
+        size = _times_reciprocal(absolute(a), b.most)
+    else:
+        scale = b.most.bit_length() + 55  # The quotient then has two bits more than a float.
+        quotient, rest = divide(shift_left(absolute(a), constant(scale)), absolute(b))
+        size = to_float(quotient, -scale, differs(rest, constant(0)))
     is_negative = _differs(a.sign, b.sign)
     return size if is_negative is False else lax.select(is_negative, lax.neg(size), size)
+
+
+def _times_reciprocal(a: Long, b: int) -> Any:
+    """`a / b` with no loop, where `b` has an odd factor beyond `a`.
+
+    The quotient is then at least one part in `b * 2**54` from a tie, and the product is nearer.
+    """
+    scale = 2 * b.bit_length() + 56
+    return to_float(multiply(a, constant((1 << scale) // b)), -scale, differs(a, constant(0)))

@@ -132,6 +132,25 @@ def test_saved(function, tmp_path):
     assert [repr(loaded(row)) for row in DATA] == [repr(function(row)) for row in DATA]
 
 
+def quotients(pairs):
+    found = np.empty((len(pairs), 7))
+    for i in range(len(pairs)):
+        a, b = int(pairs[i, 0]), int(pairs[i, 1])
+        either = a if i % 2 else 0.5
+        found[i, :4] = a / b, a / 10**9, (2**53 + 1) / b, either / b
+        found[i, 4:] = a / 10**23, a / -(7**300), (10**200 if LONG else 1) / b
+    return found
+
+
+@pytest.mark.usefixtures("either_way")
+def test_a_quotient_of_ints_is_rounded_once():
+    rng = np.random.default_rng(0)
+    pairs = rng.integers(-(2**63), 2**63, (4000, 2)) >> rng.choice([0, 1, 5, 9, 40], (4000, 2))
+    ends = [1, -1, 3, 2**53 + 1, 2**54 + 2, 3 * (2**54 + 6), -(2**63), 2**63 - 1]
+    pairs = np.concatenate([pairs, [(a, b) for a in (0, *ends) for b in ends]])
+    assert to_static(quotients)(pairs).tobytes() == quotients(pairs).tobytes()
+
+
 class Generator:
     def __init__(self, state):
         self.state = state

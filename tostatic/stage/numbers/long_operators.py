@@ -26,7 +26,7 @@ from tostatic.stage.core import calls, exceptions, flow, guesses, lazy_checks, o
 from tostatic.stage.core.attempts import PerAttempt
 from tostatic.stage.core.lessons import Bet, Guess
 from tostatic.stage.core.protocol import type_of
-from tostatic.stage.numbers import indices, long_ints, scalars
+from tostatic.stage.numbers import indices, long_ints, mixed, scalars
 from tostatic.stage.numbers.long_ints import LongInt
 from tostatic.stage.numbers.scalars import Scalar
 
@@ -36,6 +36,8 @@ REDUCE = Guess(Bet.LIMBS)
 _MOST_STEPS = 24  # In a term. Past that, an operand is taken as the int64 that it is.
 _FARTHEST = 128  # The most that a long int is shifted left by, if that is not known.
 _TOO_FAR = Failure(RunError, f"a Python int is shifted left by over {_FARTHEST} bits at run time")
+_FLOAT, _EXACT = np.dtype(float), 2**53  # A float holds every int up to this.
+_QUOTIENT_BITS = 256  # Of a constant. The odds that more could change any quotient are 2**-74.
 _COMPARING = ("lt", "le", "eq", "ne", "gt", "ge")
 _BY_COUNT = ("lshift", "rshift", "pow")
 _DIVIDING = ("mod", "floordiv", "truediv")
@@ -85,15 +87,60 @@ def apply(name: str, operands: Operands, narrowly: Callable[[str, Operands], obj
         if not _plan(_term_of("floordiv", operands)):
             return narrowly(name, operands)
         return tuple(apply(part, operands, narrowly) for part in ("floordiv", "mod"))
+    if name == "truediv" and any(type(x) is int and _excess(x) for x in operands):
+        return _quotient_of_shortened(operands, narrowly)
     if plan := _plan(term := _term_of(name, operands)):
         return _noted(term, plan) if plan.is_narrow and name != "mod" else plan()
     if LongInt in map(type, operands):
         operands = tuple(x.narrowed(_OVERFLOW) if isinstance(x, LongInt) else x for x in operands)
         term = _term_of(name, operands)
+    if name == "truediv":
+        return _quotient(*operands)
     result = _noted(term, lambda: narrowly(name, operands))
     if indices.are_fixed([result]):
         _rely_on_bounds(operands)
     return result
+
+
+def _quotient(a: Any, b: Any) -> object:
+    """On floats, unless one would round an operand: in most code none ever does."""
+    dividend, divisor = (arithmetic.as_int(scalars.data_of(x)) for x in (a, b))
+    arithmetic.require(arithmetic.ne(divisor, 0), operator.truediv, 1, 0)
+    usual = lax.div(arithmetic.as_float(dividend), arithmetic.as_float(divisor))
+    if divides_as_floats(a, b):
+        _rely_on_bounds((a, b))
+        return indices.scalar(usual, float)
+    unsure = [scalars.data_of(x) for x in (a, b) if not mixed.holds(_FLOAT, x)]
+    tests = [test for x in unsure for test in (arithmetic.le(-_EXACT, x), arithmetic.le(x, _EXACT))]
+    result = flow.branch(
+        arithmetic.all_of(*tests),
+        lambda: Scalar(usual, float),
+        lambda: Scalar(arithmetic.divide_ints(dividend, divisor), float),
+    )
+    result.data.causes = trace.causes_of(usual)  # The branch is ours, and no cause.
+    return result
+
+
+def _excess(constant: int) -> int:
+    """The bits that it can lose in a quotient. One that no float can hold is refused later."""
+    bits = (abs(constant) - 1).bit_length()
+    return bits - _QUOTIENT_BITS if _QUOTIENT_BITS < bits <= 1024 else 0
+
+
+def _quotient_of_shortened(operands: Operands, narrowly: Callable[..., object]) -> object:
+    """The lowest bit of the constant stands for all that it loses."""
+    constant: int = next(x for x in operands if type(x) is int)
+    lost = _excess(constant)
+    short = constant >> lost | bool(constant % 2**lost)
+    near = apply("truediv", tuple(short if x is constant else x for x in operands), narrowly)
+    return calls.call(operator.mul, near, 2.0 ** (lost if operands[0] is constant else -lost))
+
+
+def divides_as_floats(a: Any, b: Any) -> bool:
+    """Whether the quotient of these ints is surely that of their floats."""
+    is_zero = mixed.is_constant(a) and a == 0
+    is_scaled = mixed.is_constant(b) and int(b).bit_count() == 1
+    return is_zero or is_scaled or (mixed.holds(_FLOAT, a) and mixed.holds(_FLOAT, b))
 
 
 def _rely_on_bounds(operands: Operands) -> None:
@@ -132,11 +179,6 @@ def _has_limbs(term: _Term) -> bool:
 def _plan(term: _Term) -> _Exactly | None:
     """How to compute it on limbs, if that is called for."""
     name, has_long = term.name, any(map(long_ints.is_long, term.operands))
-    last = term.operands[-1]
-    if name == "truediv" and type(last) is int and LongInt not in map(type, term.operands):
-        # A float would round this divisor. Past 64 bits, an int64 over it is too slow to be exact.
-        has_long = 53 < last.bit_length() <= 64 and float(last) != last
-        has_long |= term.steps > 1 and long_ints.is_long(last)
     is_reducing = term.steps > 1 and name in ("mod", "and", "floordiv", "rshift")
     if not (has_long or is_reducing) or not _has_limbs(term):
         return None

@@ -21,7 +21,7 @@ from tostatic.runtime.number_types import Variant
 from tostatic.stage.core import choices, flow
 from tostatic.stage.core.protocol import type_of
 from tostatic.stage.core.trace import Flag
-from tostatic.stage.numbers import error_modes, indices, mixed, scalars, weak_types
+from tostatic.stage.numbers import error_modes, indices, long_operators, mixed, scalars, weak_types
 
 Operands = Sequence[object]
 Compute = Callable[..., object]
@@ -141,6 +141,8 @@ def _python_promotion(ufunc: np.ufunc, operands: Operands) -> _Promotion | None:
         return None  # Python compares an int with a float exactly.
     result = bool if ufunc in _COMPARING else type(dtype.type(0).item())
     dtypes = [dtype] * len(operands)
+    if kind is int and ufunc is np.true_divide and not long_operators.divides_as_floats(*operands):
+        dtypes = [PYTHON_DTYPES[int]] * 2
     if kind is complex and sys.version_info >= (3, 14):  # A real operand stays real.
         dtypes = [PYTHON_DTYPES[complex if type_of(x) is complex else float] for x in operands]
     return _Promotion("python", tuple(dtypes), number_types.of_kind(result))
