@@ -312,8 +312,9 @@ def _instance_at(kind: Any, maxlen: Any, names: Any, reader: Reader, address: in
 def array(pool: int, shape: Sequence[int], form: Any, reader: Reader, cell: int) -> object:
     """Its elements are padded to `shape` in all but the first axis.
 
-    form: for NumPy's array the order of its axes in memory, or None for C's; for a number its
-    type; and for JAX's array whether it is weakly typed.
+    form: for NumPy's array the order of its axes in memory, or None for C's, or a list of such
+    that the cell after its sizes picks from; for a number its type; and for JAX's array whether
+    it is weakly typed.
     """
     return _array_at(pool, shape, form, reader, reader.int[cell])
 
@@ -325,6 +326,8 @@ def _array_at(pool: int, shape: Any, form: Any, reader: Reader, address: int) ->
     data = reader.pools[pool][offset : offset + count]
     if len(shape) != 1:
         data = data.reshape([*sizes[:1], *shape[1:]])[(*map(slice, sizes), ...)]
+    if type(form) is list:
+        form = form[reader.int[address + SIZES + len(shape)]]
     if form is None:
         made = data.copy()
     elif isinstance(form, tuple):

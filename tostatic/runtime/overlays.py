@@ -67,13 +67,22 @@ def records(
     """is_view: the columns may be views of the fields of one array, and then so is the result."""
     first, fields = on_host(columns[0]), list((storage.fields or {}).values())
     ndim, owner = first.ndim - storage[0].ndim, first.base
-    is_field = isinstance(owner, np.ndarray) and owner.dtype.names is not None
-    if is_view and is_field and first.size and all(x.base is owner for x in columns):
+    is_shared = is_view and owner is not None and all(x.base is owner for x in columns)
+    if is_shared and first.size and _are_fields(columns, storage, ndim):
         made = np.asarray(_Around(first, storage, ndim, fields[0][1]))
     else:
         made = packed(storage, columns)
         made.flags.writeable = first.flags.writeable
     return seen_as(made, dtype, kind)
+
+
+def _are_fields(columns: Sequence[np.ndarray], storage: np.dtype, ndim: int) -> bool:
+    """Whether these views of one owner's memory lie as the fields of records do."""
+    if isinstance(owner := columns[0].base, np.ndarray) and owner.dtype.names is not None:
+        return True
+    offsets = [field[1] for field in (storage.fields or {}).values()]
+    starts = {(x.ctypes.data - at, x.strides[:ndim]) for x, at in zip(columns, offsets)}
+    return len(starts) == 1 and (len(columns) > 1 or storage[0].itemsize == storage.itemsize)
 
 
 def seen_as(array: Any, dtype: np.dtype, kind: type) -> Any:

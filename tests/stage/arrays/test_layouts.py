@@ -5,6 +5,7 @@ import itertools
 import jax
 import numpy as np
 import pytest
+import scipy.linalg
 
 import tostatic
 
@@ -78,6 +79,21 @@ def with_run_time_sizes(m, n):
     return m[:, m[0] > n], m[:, :n].copy().T, [m.T * i for i in range(n)]
 
 
+def of_two_orders_in_containers(m, n):
+    kept, by_key = [], {}
+    for i in range(n):
+        kept.append((m if i % 2 else np.asfortranarray(m))[:n] * i)
+        by_key[i] = m.copy("F") if i % 2 else m * i
+    return kept, kept[0] + 1, by_key, by_key[1] * 2
+
+
+def of_a_slice_that_may_be_whole(m, n):
+    part = m[:, :3].T[:n]
+    whole = np.asfortranarray(m[:3])[:n]
+    factor, _ = scipy.linalg.cho_factor(np.eye(3, dtype=int) * n)
+    return np.pad(part, 1), np.pad(whole, 1), whole.copy("A"), factor
+
+
 def reshaped_beside_its_source(m, n):
     x = m * 2
     return x.reshape(n, -1), x, x.reshape(-1, n)[1:], m.T.reshape(n, -1)
@@ -117,6 +133,8 @@ def memory(function, n):
     [
         turned_in_a_loop,
         with_run_time_sizes,
+        of_two_orders_in_containers,
+        of_a_slice_that_may_be_whole,
         reshaped_beside_its_source,
         reshaped_in_a_loop,
         grown_or_not,

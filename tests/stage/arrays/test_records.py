@@ -86,6 +86,21 @@ def test_the_number_of_records_may_change():
     same(f, lambda: [(np.ones(n, FLAT),) for n in (3, 4, 5, 6)], programs=2)
 
 
+def test_records_in_containers_of_run_time_length_come_back_as_views():
+    def f(p, raw):
+        own, heavy = p.copy(), [x for x in p if x["mass"] > 0]
+        pairs = [own[i : i + 2] for i in range(len(heavy))]
+        return heavy, pairs, {i: p[i:] for i in range(len(heavy))}, raw[1:]
+
+    def written_through(function):
+        p, numbers = calls()[0][0], np.zeros(6)
+        heavy, pairs, tails, rest = function(p, numbers.view("f8,f8"))
+        heavy[0]["id"], pairs[0][1]["id"], tails[1][-1]["id"], rest["f1"] = 7, 8, 9, 10
+        return p.tolist(), pairs[1].tolist(), numbers.tolist()
+
+    assert written_through(to_static(f)) == written_through(f)
+
+
 def test_what_the_columns_cannot_do_is_refused():
     refuses(lambda q: q["name"] == "a", calls()[0][1], match="the field `name`")
     refuses(lambda p: np.insert(p, 0, (1, 2.0, True)), calls()[0][0], match="records")

@@ -105,21 +105,45 @@ class Immutable(sorts.InBlock):
 
 @dataclasses.dataclass(frozen=True)
 class BufferType:
-    """strides, order: as a `Buffer` has them."""
+    """strides: as a `Buffer` has them.
+
+    orders: those that it may have in memory. Of several, the cell after its sizes says which.
+    """
 
     elements: Elements
     strides: Strides | None
-    order: bytes | None
+    orders: tuple[bytes, ...]
 
     @classmethod
     def of(cls, buffer: Buffer) -> BufferType:
-        order = layouts.only_order(ndarrays.NDArray(buffer, (), False, True))
-        return cls(Elements.of(buffer.dtype, buffer.shape, buffer.sizes), buffer.strides, order)
+        orders = layouts.possible_orders(_whole(buffer))
+        return cls(Elements.of(buffer.dtype, buffer.shape, buffer.sizes), buffer.strides, orders)
+
+    def allocate(self, buffer: Buffer) -> Index:
+        if not self.orders[1:]:
+            return self.elements.allocate(buffer.sizes)
+        which: Index = 0
+        for position, flag in enumerate(layouts.by_order(_whole(buffer)).values()):
+            which = indices.select(flag, position, which)
+        return self.elements.allocate([*buffer.sizes, which])
 
     def blank(self, value: Hashable) -> Buffer:
         buffer = Buffer(value, self.elements.shape, self.elements.dtype, self.strides)
-        buffer.order = self.order
+        buffer.order = self.orders[0]
         return buffer
 
+    def order_at(self, address: Index) -> object:
+        """The `order` of the buffer that is there."""
+        if not self.orders[1:]:
+            return self.orders[0]
+        which = cells.peek(address, arena.SIZES + len(self.elements.shape))
+        flags = [indices.compare("eq", which, position) for position in range(len(self.orders))]
+        return layouts.one_of(flags, self.orders)
+
     def on_host(self) -> arena.Sort:
-        return self.elements.on_host(self.order and tuple(self.order))
+        forms = [None if list(order) == sorted(order) else tuple(order) for order in self.orders]
+        return self.elements.on_host(forms if forms[1:] else forms[0])
+
+
+def _whole(buffer: Buffer) -> ndarrays.NDArray:
+    return ndarrays.NDArray(buffer, (), False, True)

@@ -161,6 +161,7 @@ class Array(Resident):
 
     def at_address(self, address: Index, group: Group) -> object:
         buffer: Any = super().at_address(address, group)
+        buffer.order = self.type.order_at(address)
         return ndarrays.owner_of(buffer, self.type.elements.sizes(address), True)
 
     def on_host(self, recipe: Recipe) -> arena.Sort:

@@ -21,6 +21,7 @@ from tostatic.stage.arena.cells import Cell
 from tostatic.stage.arena.sorts import Sort
 from tostatic.stage.arrays import array_kind, flat_views, ndarrays
 from tostatic.stage.arrays.ndarrays import Buffer, NDArray
+from tostatic.stage.arrays.overlays import Overlay
 from tostatic.stage.core import (
     aliases,
     anatomy,
@@ -122,6 +123,8 @@ def _single(value: Any) -> tuple[Sort, Group, Cell]:
         layout, children, assemble = found
         return _compound(layout, children, lambda new: heap.sealed(assemble(new)))
     elif not isinstance(value, (Poison, NDArray)) and (found := protocol.parts(value)):
+        if isinstance(value, Overlay):
+            value.note_kept()
         return _compound(found.layout, found.children, found.assemble)
     sort = sorts.held(value)
     return sort, {}, Cell(sort.number, 0)
@@ -270,7 +273,7 @@ def _new_address(owner: object, names: Sequence[str]) -> residents.Address:
     if isinstance(owner, Buffer):
         type = BufferType.of(owner)
         sort = sorts.sort_of(type, lambda: residents.Array(type))
-        at = type.elements.allocate(owner.sizes)
+        at = type.allocate(owner)
     else:
         sort = instance = residents.Instance.of(owner, names)
         at = cells.allocate(instance.size - 1)

@@ -122,7 +122,8 @@ class _Learner(Expected):
         sizes = (least, most) if least == most else (0, 2 << most.bit_length())
         shape = (sizes[1], *first.shape[1:])[: first.ndim]
         is_open = (least != most, *[False] * first.ndim)[: first.ndim]
-        type = BufferType(Elements(first.dtype, shape, is_open), c_strides(shape), None)
+        elements = Elements(first.dtype, shape, is_open)
+        type = BufferType(elements, c_strides(shape), (bytes(range(len(shape))),))
         self.kin[kin.key] = sorts.sort_of(type, lambda: residents.Array(type)), {}
         if first.dtype not in self.pools:
             attempt.lessons.image_room[first.dtype] = cells.FIRST_CAPACITY

@@ -7,18 +7,20 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from tostatic.errors import Refusal
 from tostatic.stage.arrays import memory, ndarrays
-from tostatic.stage.arrays.ndarrays import Buffer, NDArray
 from tostatic.stage.arrays.windows import Lens
 from tostatic.stage.core import heap
 from tostatic.stage.core.trace import Flag
 from tostatic.stage.numbers import indices, mixed, symbols
 from tostatic.stage.numbers.indices import Index, add, compare, mul
+
+if TYPE_CHECKING:
+    from tostatic.stage.arrays.ndarrays import Buffer, NDArray
 
 
 class Extent(NamedTuple):

@@ -274,10 +274,13 @@ def _empty_unless_real(data: Data, option: Arrival) -> Data:
 
 def merge_memory(join: Join, merged: Merged, sources: Sequence[Arrival]) -> None:
     """What the host must know to lay out a merged buffer. sources: the arrays that it holds."""
-    buffer = merged.owner
+    merge_order(join, merged.owner, sources)
+    maybe_views.merge_calls(join, merged, [x.having(x.value.buffer) for x in sources])
+
+
+def merge_order(join: Join, buffer: ndarrays.Buffer, sources: Sequence[Arrival]) -> None:
     if buffer.strides is None:
         orders = [x.having(layouts.order_at(x.value, x.path.moment)) for x in sources]
         buffer.order = orders[0].value
         if any(type(x.value) is not bytes or x.value != buffer.order for x in orders):
             buffer.order = join.merge(orders)
-    maybe_views.merge_calls(join, merged, [x.having(x.value.buffer) for x in sources])

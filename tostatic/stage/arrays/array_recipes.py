@@ -42,7 +42,12 @@ def of_array(recipe: Recipe, array: NDArray) -> Build:
         return data
     for window in array.windows:
         data = window.on_host(recipe, data, array.is_view)
-    if is_item and not array.is_view and any(type(n) is not int for n in array.shape[1:]):
+    if (
+        is_item
+        and not array.is_view
+        and array.ndim > 1
+        and not all(type(n) is int for n in array.shape)
+    ):
         data = partial(steps.numpy_array, data)  # Without the gaps that its padding leaves.
     data = data if array.writeable else partial(steps.read_only, data)
     return data if is_item else recipe.once(array, lambda _: data)

@@ -13,7 +13,7 @@ import math
 import operator
 import types
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -21,14 +21,14 @@ from numpy.lib.stride_tricks import as_strided
 from tostatic.base import dtypes, listener
 from tostatic.numpy import nests, probe
 from tostatic.sizes import padded
-from tostatic.stage.arrays import array_kind, memory, ndarrays, views
+from tostatic.stage.arrays import addresses, array_kind, memory, ndarrays, views
 from tostatic.stage.arrays.memory import Strides
 from tostatic.stage.core import aliases, choices
 from tostatic.stage.core.callees import Args, Keywords
 from tostatic.stage.core.protocol import of
 from tostatic.stage.core.records import Choice
 from tostatic.stage.core.trace import Flag
-from tostatic.stage.numbers import mixed
+from tostatic.stage.numbers import indices, mixed
 from tostatic.stage.numbers.scalars import Scalar, is_number
 
 if TYPE_CHECKING:
@@ -37,9 +37,12 @@ if TYPE_CHECKING:
 
 _MOST_CASES = 256
 _MOST_ITEMS = 2**22
+_DEFINITE = -1  # The last try: every number is 0, and every matrix positive definite.
 _INERT = (str, type, np.dtype, slice, range, types.NoneType, types.EllipsisType)
 Case = tuple[Flag, Strides]
-Spacing = dict[int, tuple[Strides, bool]]  # By an array's id: its strides, and if they leave gaps.
+Spaced = tuple[Strides, bool]  # An array's strides, and whether they leave gaps.
+Spacing = dict[int, Spaced]  # By an array's id.
+T = TypeVar("T")
 Scale = dict[int | None, int]  # From real sizes, or None for a run-time one, to a stand-in's.
 
 
@@ -66,10 +69,27 @@ def order_at(array: NDArray, moment: int | None = None) -> object:
     return Choice(tuple(options)) if len({order for _, order in options}) > 1 else options[0][1]
 
 
+def possible_orders(array: NDArray) -> tuple[bytes, ...]:
+    return tuple(sorted({memory.order_of(x, array.capacity) for _, x in cases(array)}))
+
+
 def only_order(array: NDArray) -> bytes | None:
     """Its order, unless that is C's or differs by path."""
-    first, *others = {memory.order_of(strides, array.capacity) for _, strides in cases(array)}
+    first, *others = possible_orders(array)
     return None if others or list(first) == sorted(first) else first
+
+
+def by_order(array: NDArray) -> dict[bytes, Flag]:
+    """Each order that it may have, sorted, with a flag."""
+    found: dict[bytes, list[list[Flag]]] = {}
+    for flag, strides in cases(array):
+        found.setdefault(memory.order_of(strides, array.capacity), []).append([flag])
+    return {order: _any_of(found[order]) if len(found) > 1 else True for order in sorted(found)}
+
+
+def one_of(flags: Sequence[Any], among: Sequence[bytes]) -> object:
+    """A buffer's `order`, from a flag for each that it may have."""
+    return Choice(tuple(zip(flags, among))) if among[1:] else among[0]
 
 
 def copy_of(array: NDArray) -> NDArray:
@@ -92,8 +112,8 @@ def give_order(
         return
     found: dict[bytes, list[list[Flag]]] = {}
     is_sure = id(buffer) not in aliases.links.untracked
-    for case in _combinations(list(map(cases, given))):
-        strides = {id(x): (steps, _has_gaps(x, steps)) for x, (_, steps) in zip(given, case)}
+    for case in _combinations(list(map(_spacings, given))):
+        strides = {id(x): spacing for x, (_, spacing) in zip(given, case)}
         if (model := _model(made, function, nest, at, strides)) is None:
             return
         order = memory.order_of(model.strides, buffer.shape)
@@ -109,7 +129,28 @@ def give_order(
         buffer.strides, buffer.order = None, order
 
 
-def _combinations(columns: list[list[Case]]) -> Iterator[list[Case]]:
+def _spacings(array: NDArray) -> list[tuple[Flag, Spaced]]:
+    """A slice of run-time size has gaps, unless it happens to be whole. That shows in F order."""
+    found: list[tuple[Flag, Spaced]] = []
+    for flag, strides in cases(array):
+        has_gaps, axes = _has_gaps(array, strides), memory.outermost_first(strides)
+        may_matter = has_gaps and not array.is_fixed and list(axes) == sorted(axes, reverse=True)
+        extent = _extent(array, strides) if may_matter else None
+        is_whole = extent.is_contiguous(range(array.ndim)) if extent else not has_gaps
+        if isinstance(is_whole, bool):
+            found.append((flag, (strides, not is_whole)))
+        else:
+            found += [(flag & ~is_whole, (strides, True)), (flag & is_whole, (strides, False))]
+    return found
+
+
+def _extent(array: NDArray, strides: Strides) -> addresses.Extent | None:
+    """strides: for the capacity of its buffer, so they are the true ones if that is fixed."""
+    is_fixed = indices.are_fixed(array.buffer.sizes)
+    return addresses.Extent(0, array.shape, strides, 1) if is_fixed else addresses.extent(array)
+
+
+def _combinations(columns: list[list[tuple[Flag, T]]]) -> Iterator[list[tuple[Flag, T]]]:
     """One case for each array. Arrays whose cases have the same flags go together."""
     keys = [tuple(id(flag) for flag, _ in column) for column in columns]
     distinct = list(dict.fromkeys(keys))
@@ -133,7 +174,7 @@ def _spelled_out(value: object) -> object:
 
 def _model(made: NDArray, function: Function, nest: object, at: int, strides: Spacing) -> Any:
     """NumPy's result for stand-ins with such strides, if any give one that shows the order."""
-    for scale, number in itertools.product(_scales(function, nest), (2, 1, 0)):
+    for scale, number in itertools.product(_scales(function, nest), (2, 1, 0, _DEFINITE)):
         with contextlib.suppress(Exception), listener.quiet():
             stand_in = functools.partial(_stand_in, scale, number, strides)
             args, kwargs = nests.map_leaves(stand_in, nest)
@@ -174,6 +215,7 @@ def _scales(function: Function, nest: object) -> Iterator[Scale]:
 
 def _stand_in(scale: Scale, number: int, strides: Spacing, value: object) -> object:
     """number: what a run-time number is, and the greatest int in an array."""
+    is_definite, number = number == _DEFINITE, max(number, 0)
     if isinstance(value, Scalar):
         return value.kind(number)
     if (found := _type_of(value)) is None:
@@ -192,7 +234,7 @@ def _stand_in(scale: Scale, number: int, strides: Spacing, value: object) -> obj
     packed = memory.packed(shape, memory.outermost_first(steps))
     jumps = [jump * gap * dtype.itemsize * bool(real) for jump, real in zip(packed, steps)]
     array = as_strided(items.astype(dtype), shape, jumps)
-    if not number and dtype.kind in "fc" and array.ndim > 1:  # Positive definite, at the last try.
+    if is_definite and dtype.kind != "b" and array.ndim > 1:
         array += shape[-1] * np.eye(*shape[-2:], dtype=dtype)
     return array
 
@@ -200,6 +242,6 @@ def _stand_in(scale: Scale, number: int, strides: Spacing, value: object) -> obj
 def _has_gaps(array: NDArray, strides: Strides) -> bool:
     shape, axes = dtypes.sample_shape(array.capacity), memory.outermost_first(strides)
     if array.is_view and any(array.fixed_sizes[axis] is None for axis in axes[1:]):
-        return True  # Unless the size happens to be the greatest.
+        return True
     tight = memory.packed(shape, axes)
     return any(a != b and size > 1 for a, b, size in zip(strides, tight, shape))

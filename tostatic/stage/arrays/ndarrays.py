@@ -31,7 +31,7 @@ from tostatic.stage.arrays.memory import Strides, c_strides, outermost_first, pa
 from tostatic.stage.arrays.windows import Box, Window
 from tostatic.stage.core import aliases, choices, exceptions, heap, operations, outside, trace
 from tostatic.stage.core.bridges import Bridge
-from tostatic.stage.core.join import Join, Merged, Merging
+from tostatic.stage.core.join import Arrival, Join, Merged, Merging
 from tostatic.stage.core.moving import Address
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import VALUE, Memory, Poison, Symbolic, Unknown, origin_of, record
@@ -86,6 +86,10 @@ class Buffer(Memory):
     def merge_layout(self, paths: Join, merged: Merged) -> None:
         wholes = [x.having(NDArray(x.value, (), False, True)) for x in merged.sources]
         array_joins.merge_memory(paths, merged, wholes)
+
+    def merge_order(self, paths: Join, sources: Sequence[Arrival]) -> None:
+        wholes = [x.having(NDArray(x.value, (), False, True)) for x in sources]
+        array_joins.merge_order(paths, self, wholes)
 
     def outlined(self) -> tuple[object, Sequence[object]]:
         return (self.shape, self.dtype, self.strides), (self.order, self.made_by)

@@ -55,10 +55,17 @@ class Overlay(Symbolic):
         """A plain value of its shape, and what makes a stand-in for itself of one for that."""
         raise NotImplementedError
 
+    @property
+    def is_item_of_container(self) -> bool:
+        """Whether it is in the recipe for each of many items."""
+        return any(isinstance(x, HostLeaf) for x in leaves(self))
+
+    def note_kept(self) -> None:
+        """A container takes it apart, and may hold views of the buffers of its parts."""
+
     def made_once(self, recipe: Recipe, make: Callable[[Any], Build]) -> Build:
         """One object for each run, unless it stands for each of the items of a container."""
-        is_item = any(isinstance(x, HostLeaf) for x in leaves(self))
-        return make(self) if is_item else recipe.once(self, make)
+        return make(self) if self.is_item_of_container else recipe.once(self, make)
 
 
 def entrance_for(array: np.ndarray) -> Entrance | None:

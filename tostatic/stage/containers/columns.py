@@ -269,16 +269,16 @@ class JaxArrays(Column[Flagged]):
 class Copies(Column[tuple[NDArray, Data]]):
     """Copies of NumPy's arrays. A leaf is an array, with the data that its buffer had.
 
-    order: in memory, if they all have one that is not C's.
+    orders: those that they may have in memory. If there are several, each has an array of flags.
     """
 
-    order: bytes | None = None
+    orders: tuple[bytes, ...] = ()
 
     @classmethod
     def holding(cls, leaf: tuple[NDArray, Data]) -> Self:
         if may_refer((array := leaf[0]).buffer):
             guesses.make(COPY_ARRAYS)
-        column = cls(np.ndarray, array.capacity, array.dtype, order=layouts.only_order(array))
+        column = cls(np.ndarray, array.capacity, array.dtype, orders=layouts.possible_orders(array))
         return replace(column, is_padded=not array.is_fixed)
 
     def united(self, other: Self) -> Self | None:
@@ -286,15 +286,34 @@ class Copies(Column[tuple[NDArray, Data]]):
         if self.dtype != other.dtype or not (self.is_padded or self.shape == other.shape):
             return None
         shape = tuple(map(max, self.shape, other.shape)) if self.is_padded else self.shape
-        order = self.order if self.order == other.order else None
-        return replace(self, shape=shape, order=order)
+        return replace(self, shape=shape, orders=tuple(sorted({*self.orders, *other.orders})))
+
+    @property
+    def _flagged(self) -> tuple[bytes, ...]:
+        return self.orders if self.orders[1:] else ()
+
+    @property
+    def types(self) -> list[tuple[tuple[int, ...], np.dtype]]:
+        return [(self.shape, self.dtype), *[((), np.dtype(bool))] * len(self._flagged)]
 
     def packed(self, leaf: tuple[NDArray, Data]) -> Sequence[Data]:
-        return [self._fitted(windows.read(leaf[0].windows, leaf[1]))]
+        own = layouts.by_order(leaf[0]) if self._flagged else {}
+        flags = (indices.converted(own.get(x, False), np.dtype(bool)) for x in self._flagged)
+        return [self._fitted(windows.read(leaf[0].windows, leaf[1])), *flags]
+
+    def refitted(self, data: Arrays, old: Self) -> Arrays:
+        known, count = dict(zip(old._flagged, data[1:])), len(data[0])
+        flags = (
+            known[x] if x in known else jnp.full(count, x in old.orders) for x in self._flagged
+        )
+        return self._fitted(data[0]), *flags
+
+    def sample(self) -> object:
+        return Column.sample(replace(self, orders=self.orders[:1]))
 
     def unpacked(self, rows: Sequence[Data]) -> NDArray:
         array = ndarrays.new_array(rows[0], is_c_ordered=False)
-        array.buffer.order = self.order
+        array.buffer.order = layouts.one_of(rows[1:], self.orders)
         return array
 
     def _fitted(self, data: Array) -> Array:
@@ -303,10 +322,13 @@ class Copies(Column[tuple[NDArray, Data]]):
         return super()._fitted(data)
 
     def built(self, data: Arrays, recipe: Recipe, read: Reader) -> Build:
-        if not (recipe.is_live and self.order):
+        if not recipe.is_live or self.orders == (bytes(range(len(self.shape))),):
             return super().built(data, recipe, read)
-        order = [0, *(1 + axis for axis in self.order)]  # The host copies each row as it lies.
-        return read(array_recipes.in_order(recipe, data[0], order), np.ndarray)
+        # The host copies each row as it lies.
+        turned = ([0, *(1 + axis for axis in order)] for order in self.orders)
+        options = [read(array_recipes.in_order(recipe, data[0], x), np.ndarray) for x in turned]
+        flags = [read(recipe.output(x), bool) for x in data[1:]]
+        return partial(steps.choice, list(zip(flags, options))) if flags else options[0]
 
 
 def is_older(value: object) -> bool:

@@ -93,6 +93,8 @@ class FlatItem:
         if is_jax(value):
             flag = weak_types.flag_of(aliases.forget_identity(value), self.moment)
             return self._leaf(JaxArrays, weak_types.Flagged(padded_of(value), flag))
+        if isinstance(value, Overlay):
+            value.note_kept()
         if found := protocol.parts(value):
             return Layout(found.layout, tuple(map(self._visit, found.children)), found.assemble)
         if isinstance(value, functools.partial) or any(value is x for x in self.mutable):

@@ -250,7 +250,9 @@ def _words(values: Sequence[object]) -> Column:
 
 def _column(leaf: Leaf) -> Column:
     if isinstance(leaf, HostArrays):
-        return columns.Copies(np.ndarray, leaf.shape, leaf.dtype)
+        return columns.Copies(
+            np.ndarray, leaf.shape, leaf.dtype, orders=(bytes(range(len(leaf.shape))),)
+        )
     if isinstance(leaf, Words):
         return _words(leaf.values)
     if isinstance(leaf, item_forms.Numbers):

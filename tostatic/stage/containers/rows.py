@@ -284,11 +284,12 @@ def plan_for(plans: Sequence[RowPlan], flats: Sequence[FlatItem]) -> RowPlan | N
 def stack(flats: Sequence[FlatItem], plan: RowPlan, position: int) -> Arrays:
     """The arrays of one column, for these items."""
     column = plan.columns[position]
-    if (
-        not flats and column.is_padded
-    ):  # From nothing, so that a kernel's rows are as long as need be.
-        empty = jnp.zeros((0,) * (1 + len(column.shape)), column.dtype)
-        return (windows.resized(empty, (plan.capacity, *column.shape)),)
+    if not flats and column.is_padded:
+        # From nothing, so that a kernel's rows are as long as need be.
+        return tuple(
+            windows.resized(jnp.zeros((0,) * (1 + len(shape)), dtype), (plan.capacity, *shape))
+            for shape, dtype in column.types
+        )
     if not flats:
         return tuple(jnp.zeros((plan.capacity, *shape), dtype) for shape, dtype in column.types)
     arrays = zip(*(column.packed(flat.leaves[position][1]) for flat in flats))

@@ -260,9 +260,10 @@ class Join:
     def by_address(self, sources: Sequence[Arrival]) -> object:
         if (key := _identity(sources)) not in self.residents:
             found = [x.having(heap.address_of(x.value, x.path.moment)) for x in sources]
-            self.residents[key] = heap.born(
-                found[0].value.joined(self, found).resident(), self.region
-            )
+            made = heap.born(found[0].value.joined(self, found).resident(), self.region)
+            self.residents[key] = made
+            if isinstance(made, records.Memory):
+                made.merge_order(self, sources)
         return self.residents[key]
 
     def require_alike(self, sources: Sequence[Arrival], addresses: Sequence[object]) -> None:

@@ -278,6 +278,9 @@ class Memory(protocol.Kind):
     def changing_places(self) -> list[Hashable]:
         return [VALUE]
 
+    def merge_order(self, paths: Any, sources: Sequence[Any]) -> None:
+        """Take the order in memory of whichever of these residents it stands for."""
+
 
 def origin_of(owner: object) -> outside.Found | None:
     return owner.origin if isinstance(owner, Memory) else None

@@ -20,7 +20,7 @@ from tostatic.runtime.storage import UNBOUND
 from tostatic.stage.arrays import overlays, subscripts
 from tostatic.stage.arrays.ndarrays import Buffer, NDArray
 from tostatic.stage.arrays.overlays import Entrance, Overlay
-from tostatic.stage.core import aliases, bridges, calls, choices, exceptions, operations
+from tostatic.stage.core import aliases, bridges, calls, choices, exceptions, operations, recipes
 from tostatic.stage.core.bridges import Bridge
 from tostatic.stage.core.outside import Found
 from tostatic.stage.core.protocol import Seq, adapts, of, type_of
@@ -279,11 +279,25 @@ class Records(Overlay):
     def copied(self, copy_part: Callable[[Any], Any], memo: dict[int, Any]) -> Records:
         return memo.setdefault(id(self), self.mapped(lambda x, _: calls.apply(np.ndarray.copy, x)))
 
+    def note_kept(self) -> None:
+        buffers: list[Any] = [getattr(choices.narrow(x), "buffer", None) for x in self.columns]
+
+        def keep_together(recipe: Recipe) -> None:
+            if all(type(x) is Buffer and id(x) in recipe.builds for x in buffers):
+                _as_fields(recipe, buffers, storage_of(self.dtype))
+
+        recipes.at_the_end.checks.append(keep_together)
+
     def built(self, recipe: Recipe) -> Build:
         return self.made_once(recipe, lambda _: self._built(recipe))
 
     def _built(self, recipe: Recipe) -> Build:
-        columns, storage = list(map(choices.narrow, self.columns)), storage_of(self.dtype)
+        storage = storage_of(self.dtype)
+        if self.is_item_of_container:
+            return recipe.applied(
+                on_host.records, self.columns, storage, self.dtype, self.kind, True
+            )
+        columns = list(map(choices.narrow, self.columns))
         buffers: list[Any] = [getattr(x, "buffer", None) for x in columns]
         is_live = recipe.is_live and all(type(x) is Buffer for x in buffers)
         found = overlays.made.origins.get(id(buffers[0])) if is_live else None
