@@ -8,7 +8,8 @@ import pytest
 from tostatic.ir.ops import BOOL
 from tostatic.ir.program import Block, Op
 from tostatic.stage.core import aliases, choices, flow, heap
-from tostatic.stage.core.join import Join, Path
+from tostatic.stage.core.arrivals import Path
+from tostatic.stage.core.join import Join
 from tostatic.stage.core.nesting import Loop
 from tostatic.stage.core.outlines import outline_of
 from tostatic.stage.core.records import Choice, Poison

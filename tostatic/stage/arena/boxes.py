@@ -15,9 +15,10 @@ from tostatic.runtime import arena
 from tostatic.runtime.steps import Build
 from tostatic.stage.arena import cells, residents, sorts
 from tostatic.stage.core import choices, guesses, heap, protocol, provenance
+from tostatic.stage.core.arrivals import Arrival, Path
 from tostatic.stage.core.callees import serves
 from tostatic.stage.core.forms import Group
-from tostatic.stage.core.join import Arrival, Join, Merging, Path
+from tostatic.stage.core.join import Join, Merging
 from tostatic.stage.core.moving import MOVE, Move
 from tostatic.stage.core.protocol import Kind, Parts
 from tostatic.stage.core.recipes import Recipe

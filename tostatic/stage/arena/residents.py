@@ -20,9 +20,10 @@ from tostatic.stage.arena.array_blocks import BufferType
 from tostatic.stage.arena.cells import Arena
 from tostatic.stage.arrays import array_recipes, ndarrays
 from tostatic.stage.core import anatomy, choices, forms, heap, provenance
+from tostatic.stage.core.arrivals import Arrival
 from tostatic.stage.core.attempts import attempt
 from tostatic.stage.core.forms import Form, Group
-from tostatic.stage.core.join import Arrival, Join
+from tostatic.stage.core.join import Join
 from tostatic.stage.core.lessons import Restage
 from tostatic.stage.core.protocol import Kind
 from tostatic.stage.core.recipes import Recipe

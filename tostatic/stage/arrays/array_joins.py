@@ -17,7 +17,8 @@ from tostatic.sizes import padded
 from tostatic.stage.arrays import array_kind, layouts, maybe_views, ndarrays, views, windows
 from tostatic.stage.arrays.memory import c_strides
 from tostatic.stage.core import aliases, guesses, heap, locations, outside
-from tostatic.stage.core.join import Arrival, Join, Merged, Merging
+from tostatic.stage.core.arrivals import Arrival
+from tostatic.stage.core.join import Join, Merged, Merging
 from tostatic.stage.core.lessons import Bet, Guess
 from tostatic.stage.core.nesting import nest
 from tostatic.stage.core.records import VALUE, Poison

@@ -10,7 +10,8 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 
 from tostatic.stage.arrays import ndarrays
 from tostatic.stage.core import aliases, guesses, heap, protocol
-from tostatic.stage.core.join import Arrival, Join, Merged
+from tostatic.stage.core.arrivals import Arrival
+from tostatic.stage.core.join import Join, Merged
 from tostatic.stage.core.lessons import Bet, Guess
 from tostatic.stage.core.records import VALUE, Poison
 

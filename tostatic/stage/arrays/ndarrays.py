@@ -30,8 +30,9 @@ from tostatic.stage.arrays import (
 from tostatic.stage.arrays.memory import Strides, c_strides, outermost_first, packed
 from tostatic.stage.arrays.windows import Box, Window
 from tostatic.stage.core import aliases, choices, exceptions, heap, operations, outside, trace
+from tostatic.stage.core.arrivals import Arrival
 from tostatic.stage.core.bridges import Bridge
-from tostatic.stage.core.join import Arrival, Join, Merged, Merging
+from tostatic.stage.core.join import Join, Merged, Merging
 from tostatic.stage.core.moving import Address
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import VALUE, Memory, Poison, Symbolic, Unknown, origin_of, record

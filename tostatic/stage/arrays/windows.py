@@ -25,7 +25,8 @@ from tostatic.sizes.meanings import Run
 from tostatic.sizes.padded import pad_to
 from tostatic.stage.arrays import memory
 from tostatic.stage.arrays.memory import Strides
-from tostatic.stage.core.join import Arrival, Join
+from tostatic.stage.core.arrivals import Arrival
+from tostatic.stage.core.join import Join
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import Record, record
 from tostatic.stage.core.trace import Data, Flag, recording

@@ -26,9 +26,10 @@ from tostatic.stage.containers import (
     words,
 )
 from tostatic.stage.core import anatomy, choices, heap, operations
+from tostatic.stage.core.arrivals import Arrival
 from tostatic.stage.core.attempts import guards
 from tostatic.stage.core.bridges import Bridge
-from tostatic.stage.core.join import Arrival, Join, Merging
+from tostatic.stage.core.join import Join, Merging
 from tostatic.stage.core.outside import Found
 from tostatic.stage.core.protocol import Parts, Seq, adapts, of
 from tostatic.stage.core.recipes import Recipe

@@ -15,7 +15,8 @@ from tostatic.stage.containers import columns, contents, rows
 from tostatic.stage.containers.columns import Layout
 from tostatic.stage.containers.item_layouts import FlatItem
 from tostatic.stage.core import aliases, guesses, heap
-from tostatic.stage.core.join import Arrival, Join, Merging, Path
+from tostatic.stage.core.arrivals import Arrival, Path
+from tostatic.stage.core.join import Join, Merging
 from tostatic.stage.core.moving import MOVE, Unlike
 from tostatic.stage.core.records import Poison
 from tostatic.stage.core.trace import Traced

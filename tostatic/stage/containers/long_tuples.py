@@ -13,7 +13,8 @@ from tostatic.runtime.steps import Build
 from tostatic.runtime.storage import Items
 from tostatic.stage.containers import container_prelude, contents, lists, mixed_sequences
 from tostatic.stage.core import calls, choices, flow, guesses, operations
-from tostatic.stage.core.join import Arrival, Join, Merging
+from tostatic.stage.core.arrivals import Arrival
+from tostatic.stage.core.join import Join, Merging
 from tostatic.stage.core.moving import MOVE
 from tostatic.stage.core.nesting import FREE
 from tostatic.stage.core.protocol import Seq, of, type_of

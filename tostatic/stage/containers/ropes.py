@@ -12,7 +12,8 @@ from tostatic.runtime.steps import Build
 from tostatic.stage.containers import strings, text, text_prelude, words
 from tostatic.stage.containers.strings import Measure, String
 from tostatic.stage.core import calls, guesses, heap, protocol
-from tostatic.stage.core.join import Arrival, Join, Merging
+from tostatic.stage.core.arrivals import Arrival
+from tostatic.stage.core.join import Join, Merging
 from tostatic.stage.core.lessons import DATA, Bet, Guess
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import Poison, record

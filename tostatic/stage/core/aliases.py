@@ -14,6 +14,7 @@ from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Refusal
 from tostatic.ir.ops import BOOL
 from tostatic.stage.core import calls, heap, join, protocol, records
+from tostatic.stage.core.arrivals import Arrival, Path, Phi
 from tostatic.stage.core.attempts import PerAttempt
 from tostatic.stage.core.lessons import DATA
 from tostatic.stage.core.trace import Builder, Traced, recording
@@ -125,18 +126,18 @@ def settle_identities(builder: Builder) -> None:
         paths = merged.join
         if paths.op is None:
             continue  # It belongs to an attempt at a loop that was thrown away.
-        everywhere = [join.Arrival(path, (), b) for path in paths.paths]
+        everywhere = [Arrival(path, (), b) for path in paths.paths]
         theirs = other.sources if other and other.join is paths else everywhere
         sources = [
-            join.Arrival(x.path, x.flags + y.flags, same_object(x.value, y.value, False))
+            Arrival(x.path, x.flags + y.flags, same_object(x.value, y.value, False))
             for x in merged.sources
             for y in theirs
             if x.path is y.path and x.path in paths.paths
         ]
-        sources += [join.Arrival(path, (), False) for path in paths.paths]
+        sources += [Arrival(path, (), False) for path in paths.paths]
         sources = [source for source in sources if not paths.poisoned([source])]
         flag = links.flags[id(a), id(b)]
-        paths.define([join.Phi(flag, sources, lambda x: x if is_tracer(x) else np.bool_(x))])
+        paths.define([Phi(flag, sources, lambda x: x if is_tracer(x) else np.bool_(x))])
 
 
 def forget_identity(number: object) -> Any:
@@ -155,7 +156,7 @@ def forget_view(view: Any) -> Any:
 def find(paths: join.Join) -> None:
     """Give each object that a join has made the others that it may be."""
     everyone = list(paths.objects.values())
-    holders: dict[tuple[join.Path, int], list[int]] = {}
+    holders: dict[tuple[Path, int], list[int]] = {}
     for position, merged in enumerate(everyone):
         for source in merged.sources:
             holders.setdefault((source.path, id(source.value)), []).append(position)

@@ -19,6 +19,7 @@ from tostatic.errors import ProgramError, Refusal
 from tostatic.ir.program import Op
 from tostatic.runtime.storage import UNBOUND, Marker
 from tostatic.stage.core import choices, exceptions, heap, join, recipes, records, trace
+from tostatic.stage.core.arrivals import Path
 from tostatic.stage.core.attempts import PerAttempt
 from tostatic.stage.core.remarks import notes
 from tostatic.stage.core.trace import Flag, Region, Traced, recording
@@ -39,7 +40,7 @@ class Target:
 
     op: Op
     takes: Takes | None = None
-    paths: list[join.Path] = dataclasses.field(default_factory=list)
+    paths: list[Path] = dataclasses.field(default_factory=list)
 
 
 class Jump(BaseException):
@@ -168,10 +169,10 @@ def _arrive(target: Target | None, value: object) -> None:
     is_error = value is ABORTED or (isinstance(value, records.Leaving) and not value.target)
     raises = is_error and target is paths.targets[0]
     recording.builder.append(Op("exit", attrs={"target": target.op, "raises": raises}))
-    target.paths.append(join.Path(recording.builder.region, heap.moment(), value))
+    target.paths.append(Path(recording.builder.region, heap.moment(), value))
 
 
-def _join(op: Op, start: int, ways: Sequence[join.Path], takes: Takes | None = None) -> Any:
+def _join(op: Op, start: int, ways: Sequence[Path], takes: Takes | None = None) -> Any:
     # Beneath a transformation, a failed check leaves its writes but gives no value.
     real = [path for path in ways if path.value is not ABORTED or takes != "checks"]
     merged = join.with_moves(lambda: join.Join(start, ways, with_values=real))

@@ -7,24 +7,18 @@ merges part by part down to variables of the Program. Several groups make a `Cho
 from __future__ import annotations
 
 import collections
-import contextlib
 import dataclasses
-import functools
-import math
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from tostatic.base import limits
-from tostatic.base.dtypes import is_tracer, sample_shape
+from tostatic.base.dtypes import is_tracer
 from tostatic.ir import sharding
 from tostatic.ir.ops import BOOL
-from tostatic.ir.program import Atom, Block, Const, Op, Type
-from tostatic.runtime import storage
-from tostatic.runtime.storage import UNBOUND, UNREAD, Items
+from tostatic.ir.program import Op, Type
+from tostatic.runtime.storage import UNBOUND, UNREAD
 from tostatic.stage.core import (
     aliases,
     anatomy,
@@ -34,50 +28,15 @@ from tostatic.stage.core import (
     heap,
     locations,
     moving,
-    outside,
     protocol,
     records,
     trace,
 )
+from tostatic.stage.core.arrivals import Arrival, Path, Phi, operand
 from tostatic.stage.core.lessons import DATA, Causes
 from tostatic.stage.core.nesting import Loop
 from tostatic.stage.core.remarks import notes
-from tostatic.stage.core.trace import Flag, Region, Traced, recording
-
-_LARGE = 1024
-_FEW = 3  # Objects that nest deeper, or may be more others, are no longer followed one by one.
-
-
-@dataclasses.dataclass(eq=False)
-class Path:
-    """One way to reach a join: a region that ends in an exit, the heap then, and a value.
-
-    stand_ins: see `Join.stand_in`.
-    """
-
-    region: Region
-    moment: int
-    value: Any
-    stand_ins: dict[Hashable, Any] = dataclasses.field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self.ended = self.moment  # Moving objects on it makes `moment` a later one.
-
-    @property
-    def block(self) -> Block:
-        return self.region.block
-
-
-class Arrival(NamedTuple):
-    """A value that comes along `path`, if all of `flags` are true."""
-
-    path: Path
-    flags: tuple[Flag, ...]
-    value: Any
-
-    def having(self, value: object) -> Arrival:
-        return Arrival(self.path, self.flags, value)
-
+from tostatic.stage.core.trace import Region, Traced, recording
 
 Combine = Callable[["Join", list[Arrival]], object]
 Regroup = Callable[["Join", Sequence[Arrival], list["Merging"]], list["Merging"]]
@@ -93,15 +52,6 @@ class Merging:
     combine: Combine
     key: tuple[Any, ...] = ()
     regroup: Regroup | None = dataclasses.field(default=None, compare=False)
-
-
-@dataclasses.dataclass
-class Phi:
-    """A variable that takes `convert(value)` from whichever source was the real one."""
-
-    tracer: Traced
-    sources: Sequence[Arrival]
-    convert: Callable[[Any], Any]
 
 
 @dataclasses.dataclass
@@ -127,7 +77,7 @@ class Join:
     with_values: the paths that give a value, if not all do.
     place: the one being merged. forced: it gets a variable even if all paths agree so far.
     after_loop: what to call, with the header and the ends of the trips, once the loop is complete.
-    residents: its stand-ins for objects in the arena. inside: the objects that are being merged.
+    residents: its stand-ins for objects in the arena. moves: what sends others there.
     """
 
     def __init__(
@@ -151,7 +101,7 @@ class Join:
         self.forced = False
         self.after_loop: dict[Callable[[Join, Sequence[Path]], None], None] = {}
         self.residents: dict[Hashable, object] = {}
-        self.inside: list[Sequence[Arrival]] = []
+        self.moves = moving.rules_for(self)
         self.origin = locations.here()
 
         places = [
@@ -165,7 +115,7 @@ class Join:
             self.merge_place(place)
         self.place, self.forced = None, False
         aliases.find(self)
-        self.require_few_aliases()
+        self.moves.require_few_aliases()
 
     @property
     def causes(self) -> Causes:
@@ -178,7 +128,7 @@ class Join:
         if not self.have_moved(owners):
             if place.key is heap.ADDRESS:
                 return
-            with self.merging_fields(owners):
+            with self.moves.merging_fields(owners):
                 value = self.merge_field(place, sources)
         elif place.key is heap.ADDRESS:
             value = sources[0].value.joined(self, sources)
@@ -222,33 +172,6 @@ class Join:
             raise moving.Move(behind)
         return not behind
 
-    @contextlib.contextmanager
-    def merging_fields(self, owners: Sequence[Arrival]) -> Iterator[None]:
-        """An object that leads to a new one of its own class may start a chain of any length."""
-        kind = type(owners[0].value)
-        around = [outer for outer in self.inside if type(outer[0].value) is kind]
-        links = len(around)
-        most = _FEW if storage.container_base(kind) else 0 if self.loop else 1
-        ids = {id(x.value) for x in owners}
-        is_cycle = links > most and any(
-            ids == {id(x.value) for x in outer} for outer in self.inside
-        )
-        # A chain that goes on growing may end in objects of the caller's.
-        is_growing = self.loop and links > _FEW
-        own = [x for x in owners if not (is_growing and outside.has(x.value))]
-        if links > most and own and all(map(_had_better_move, own)):
-            # A tree of containers goes whole, since each `Move` has the join made again.
-            whole = (x for x in around if most == _FEW and all(map(_had_better_move, x)))
-            raise moving.Move(next(whole, own))
-        if is_cycle and moving.may_move(owners[0].value):
-            raise moving.Move(owners)
-        self.inside.append(owners)
-        try:
-            yield
-        except moving.Unlike:
-            raise moving.Move(owners) from None
-        self.inside.pop()
-
     def stand_in(self, source: Arrival, make: Callable[[], object], variant: int = 0) -> Arrival:
         """A new object to merge in place of a value. A join that is made again finds it moved."""
         is_entry = self.loop and source.path is self.paths[0]
@@ -265,28 +188,6 @@ class Join:
             if isinstance(made, records.Memory):
                 made.merge_order(self, sources)
         return self.residents[key]
-
-    def require_alike(self, sources: Sequence[Arrival], addresses: Sequence[object]) -> None:
-        """Objects follow others of their class into the arena, and go there if they are many."""
-        objects: dict[type, list[Arrival]] = {}
-        for source, address in zip(sources, addresses):
-            if not address and moving.may_move(source.value):
-                objects.setdefault(type(source.value), []).append(source)
-        moved = {type(source.value) for source, address in zip(sources, addresses) if address}
-        for kind, alike in objects.items():
-            own = [x for x in alike if not outside.has(x.value)]
-            if own and kind in moved:
-                raise moving.Move(own)
-            older = {id(x.value): x for x in alike if not heap.is_fresh(x.value, self.start)}
-            is_walk = self.loop and len({x.path for x in alike}) > _FEW
-            if len(older) > _FEW + 1 and (is_walk or all(map(_had_better_move, alike))):
-                raise moving.Move(alike)
-
-    def require_few_aliases(self) -> None:
-        """Each write to an object is repeated on all that it may be."""
-        for merged in self.objects.values():
-            if len(merged.aliases) > _FEW and all(map(_had_better_move, merged.sources)):
-                raise moving.Move(merged.sources)
 
     # Values
 
@@ -354,7 +255,7 @@ class Join:
             return [(Join.constant, poisoned)]
         kinds = [protocol.of(source.value) for source in sources]
         addresses = [heap.address_of(x.holder, s.path.moment) for x, s in zip(kinds, sources)]
-        self.require_alike(sources, addresses)
+        self.moves.require_alike(sources, addresses)
         mergings = [x.merging_at(y) if y else x.merging(self) for x, y in zip(kinds, addresses)]
         for regroup in dict.fromkeys(x.regroup for x in mergings if x.regroup):
             mergings = regroup(self, sources, mergings)
@@ -431,7 +332,7 @@ class Join:
         )
         merged = self.new_object(sources, owner, sources)
         protocol.of(owner).merge_layout(self, merged)
-        with self.merging_fields(sources):
+        with self.moves.merging_fields(sources):
             for name in names:
                 column = []
                 for source in sources:
@@ -524,18 +425,7 @@ class Join:
         for path, columns in by_path.items():
             exit = path.block.ops[-1]
             with recording.builder.patch(path.block):
-                exit.inputs += [_operand(phi, column) for phi, column in zip(phis, columns)]
-
-
-def _had_better_move(source: Arrival) -> bool:
-    """The arena would copy any large arrays that it holds, such as a model's."""
-    if not moving.may_move(owner := source.value) or outside.has(owner):
-        return False
-    held = (heap.place(owner, key).at(source.path.moment) for key in heap.fields(owner))
-    items = (x for value in held for x in (value.values if isinstance(value, Items) else [value]))
-    parts = (protocol.of(x).holder for x in items)
-    arrays: Any = (x for x in parts if is_tracer(x) or isinstance(x, records.Memory))
-    return not any(math.prod(sample_shape(x.shape)) > _LARGE for x in arrays)
+                exit.inputs += [operand(phi, column) for phi, column in zip(phis, columns)]
 
 
 def with_moves(make: Callable[[], Join], entry: Path | None = None) -> Join:
@@ -569,25 +459,3 @@ def _distinguishing(value: object) -> Hashable:
         raised_at = vars(value).get(exceptions.RAISED_AT)
         return raised_at and (raised_at.location,)
     return value.maxlen if type(value) is collections.deque else None
-
-
-def _sharded(value: object, type: Type) -> Any:
-    ops = recording.builder.region.block.ops
-    count, value = len(ops), sharding.like(value, type)
-    for op in ops[count:]:
-        op.attrs["is_for_join"] = True
-    return value
-
-
-def _operand(phi: Phi, sources: list[Arrival]) -> Atom:
-    type = phi.tracer.ssa.type
-    if not sources:
-        return Const(type)
-    unconditional = next((i for i, source in enumerate(sources) if not source.flags), -1)
-    *others, last = sources[: unconditional + 1] or sources
-    data = _sharded(phi.convert(last.value), type)
-    for source in reversed(others):
-        taken = functools.reduce(jnp.logical_and, source.flags)
-        new = _sharded(phi.convert(source.value), type)
-        data = taken if new is np.True_ and data is np.False_ else jax.lax.select(taken, new, data)
-    return recording.builder.atom(data)

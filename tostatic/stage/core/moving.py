@@ -8,6 +8,7 @@ made again once they have been, at the end of the paths that bring them.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from tostatic.runtime.steps import Build
@@ -44,6 +45,14 @@ class Address(Protocol):
         """What the host alone can make a copy of the object from, as it is now."""
 
 
+class Rules(Protocol):
+    """What one join asks, at each point where it may have to raise `Move`."""
+
+    def merging_fields(self, owners: Sequence[Any]) -> AbstractContextManager[None]: ...
+    def require_alike(self, sources: Sequence[Any], addresses: Sequence[object]) -> None: ...
+    def require_few_aliases(self) -> None: ...
+
+
 class Move(BaseException):
     """objects: those to move, each as the `Arrival` of the path that brings it."""
 
@@ -57,6 +66,8 @@ class Unlike(BaseException):
 
 _movers: list[Callable[[Any], Address]] = []
 mover = _movers.append  # The arena files the function that does it, since we cannot import that.
+_rules: list[Callable[[Any], Rules]] = []
+rules = _rules.append
 # It is shown each outside object as it is found, and gives a resident for it, or UNBOUND.
 doorways: list[Callable[[Any], object]] = []
 
@@ -64,6 +75,10 @@ doorways: list[Callable[[Any], object]] = []
 def move(owner: object) -> Address:
     """The address of an object, which moves to the arena now if it is not there yet."""
     return _movers[0](owner)
+
+
+def rules_for(join: object) -> Rules:
+    return _rules[0](join)
 
 
 def is_movable(kind: type) -> bool:

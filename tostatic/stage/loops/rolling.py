@@ -32,10 +32,11 @@ from tostatic.stage.core import (
     outlines,
     outside,
 )
+from tostatic.stage.core.arrivals import Path
 from tostatic.stage.core.attempts import PerAttempt, attempt
 from tostatic.stage.core.flow import Dead, Target, Trial
 from tostatic.stage.core.heap import Place
-from tostatic.stage.core.join import Join, Path, with_moves
+from tostatic.stage.core.join import Join, with_moves
 from tostatic.stage.core.lessons import DATA, Bet, Causes, Guess, LoopOptions, Restage
 from tostatic.stage.core.locations import Site
 from tostatic.stage.core.nesting import FREE, Loop, nest

@@ -34,7 +34,8 @@ from tostatic.stage.core import (
     records,
     trace,
 )
-from tostatic.stage.core.join import Arrival, Join
+from tostatic.stage.core.arrivals import Arrival
+from tostatic.stage.core.join import Join
 from tostatic.stage.core.lessons import Bet, Guess
 from tostatic.stage.core.protocol import type_of
 from tostatic.stage.core.trace import Data, Flag, Traced, recording

@@ -22,9 +22,10 @@ from tostatic.runtime.steps import Build
 from tostatic.scalars import limbs
 from tostatic.scalars.limbs import Long
 from tostatic.stage.core import calls, exceptions, flow, guesses, lazy_checks, outside, trace
+from tostatic.stage.core.arrivals import Arrival
 from tostatic.stage.core.attempts import guards
 from tostatic.stage.core.bridges import Bridge
-from tostatic.stage.core.join import Arrival, Join, Merging
+from tostatic.stage.core.join import Join, Merging
 from tostatic.stage.core.lessons import Causes
 from tostatic.stage.core.protocol import Parts
 from tostatic.stage.core.recipes import Recipe

@@ -8,7 +8,8 @@ import numpy as np
 
 from tostatic.runtime.number_types import Variant
 from tostatic.stage.core import guesses, locations
-from tostatic.stage.core.join import Arrival, Join, Merging
+from tostatic.stage.core.arrivals import Arrival
+from tostatic.stage.core.join import Join, Merging
 from tostatic.stage.core.lessons import Bet, Guess
 from tostatic.stage.core.protocol import type_of
 from tostatic.stage.numbers import indices, long_ints, mixed, scalars, weak_types

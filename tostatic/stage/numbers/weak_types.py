@@ -20,8 +20,9 @@ from tostatic.runtime import number_types, steps
 from tostatic.runtime.number_types import Variant
 from tostatic.runtime.steps import Build
 from tostatic.stage.core import anatomy, flow, heap, protocol
+from tostatic.stage.core.arrivals import Arrival
 from tostatic.stage.core.attempts import PerAttempt
-from tostatic.stage.core.join import Arrival, Join
+from tostatic.stage.core.join import Join
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.trace import Flag
 from tostatic.stage.numbers import indices, mixed, scalars

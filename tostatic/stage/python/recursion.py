@@ -34,10 +34,11 @@ from tostatic.stage.core import (
     nesting,
     outside,
 )
+from tostatic.stage.core.arrivals import Arrival, Path
 from tostatic.stage.core.attempts import caller, guards
 from tostatic.stage.core.callees import Keywords
 from tostatic.stage.core.flow import Dead, Target
-from tostatic.stage.core.join import Arrival, Join, Path, with_moves
+from tostatic.stage.core.join import Join, with_moves
 from tostatic.stage.core.lessons import SHORT_STACKS, Bet, Guess
 from tostatic.stage.core.locations import Site
 from tostatic.stage.core.moving import Move

@@ -24,7 +24,8 @@ from tostatic.stage.arrays import windows
 from tostatic.stage.arrays.ndarrays import Buffer
 from tostatic.stage.containers.rows import Rows
 from tostatic.stage.core import aliases, choices, flow, heap, moving, outside, protocol
-from tostatic.stage.core.join import Arrival, Join, Merged, Path
+from tostatic.stage.core.arrivals import Arrival, Path
+from tostatic.stage.core.join import Join, Merged
 from tostatic.stage.core.nesting import Loop
 from tostatic.stage.core.outlines import outline_of
 from tostatic.stage.core.records import Poison

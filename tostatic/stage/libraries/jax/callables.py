@@ -16,10 +16,11 @@ from tostatic.errors import Refusal
 from tostatic.runtime import storage
 from tostatic.stage.arrays import array_kind, ndarrays
 from tostatic.stage.core import aliases, callees, calls, heap, operations, outside, provenance
+from tostatic.stage.core.arrivals import Arrival
 from tostatic.stage.core.attempts import attempt, guards
 from tostatic.stage.core.bridges import Bridge
 from tostatic.stage.core.callees import Args, Group, Keywords
-from tostatic.stage.core.join import Arrival, Join, Merging
+from tostatic.stage.core.join import Join, Merging
 from tostatic.stage.core.outside import Found
 from tostatic.stage.core.protocol import Parts, adapts, type_of
 from tostatic.stage.core.provenance import Compiled

@@ -19,6 +19,7 @@ from tostatic.base import dtypes, flax_internals, jax_internals
 from tostatic.errors import Refusal
 from tostatic.ir.program import Block, Op, Program
 from tostatic.stage.core import aliases, anatomy, calls, choices, flow, heap, join, outside
+from tostatic.stage.core.arrivals import Path
 from tostatic.stage.core.attempts import attempt, caller
 from tostatic.stage.core.bridges import Bridge
 from tostatic.stage.core.callees import Args, Callee, Keywords
@@ -180,7 +181,7 @@ def _as_a_program(run: Callable[[], object], name: str) -> object:
                 flow.resume(value)
             inner.append(Op("exit", attrs={"target": root}))
             inner.root.is_open = False
-            paths = [join.Path(inner.root, heap.moment(), value)]
+            paths = [Path(inner.root, heap.moment(), value)]
             inner.region = Region(None)
             join.Join(start, paths).connect(root, paths)
             aliases.settle_identities(inner)

@@ -14,9 +14,10 @@ from typing import Any
 import jax
 
 from tostatic.stage.core import callees, calls, choices
+from tostatic.stage.core.arrivals import Arrival
 from tostatic.stage.core.attempts import PerAttempt, attempt
 from tostatic.stage.core.callees import Args, Callee, Effects, Keywords
-from tostatic.stage.core.join import Arrival, Join
+from tostatic.stage.core.join import Join
 from tostatic.stage.core.protocol import Parts
 
 _MAKERS = jax.grad, jax.value_and_grad, jax.vmap, jax.jacfwd, jax.jacrev, jax.hessian

@@ -197,7 +197,7 @@ def _by_ticks(function: Function, args: Args, kwargs: Keywords) -> object:
         return made
     if function is np.arange and len(args) in (2, 3) and not kwargs:
         return calls.call(prelude.arange, *args)
-    if function in _WRITTEN_OUT and numpy_calls.takes(_WRITTEN_OUT[function], args, kwargs):
+    if function in _WRITTEN_OUT and keywords.takes(_WRITTEN_OUT[function], args, kwargs):
         rehearsals.rehearse(function, args, kwargs)
         return calls.call(_WRITTEN_OUT[function], *args, **kwargs)
     if function not in (*_AS_INTS, *_NAT_LAST, *_SUMS) or not _is_usual(function, args, kwargs):

@@ -75,3 +75,10 @@ def with_dtype(
     if args[(at := DTYPE_POSITIONS[function]) :]:
         return (*args[:at], dtype, *args[at + 1 :]), kwargs
     return args, {**kwargs, "dtype": dtype}
+
+
+def takes(function: Callable[..., object], args: Args, kwargs: Keywords) -> bool:
+    try:
+        return bool(inspect.signature(function).bind(*args, **kwargs))
+    except TypeError:
+        return False

@@ -46,7 +46,7 @@ def _call(function: Function, args: Args, kwargs: Keywords) -> object:
     found = [x for x in overlays.in_call(args, kwargs) if isinstance(x, Records)]
     if function in _QUERIES:
         return calls.apply(function, *overlays.replaced(args, lambda x: x.frame), **kwargs)
-    if function in _WRITTEN_OUT and numpy_calls.takes(_WRITTEN_OUT[function], args, kwargs):
+    if function in _WRITTEN_OUT and keywords.takes(_WRITTEN_OUT[function], args, kwargs):
         return calls.call(_WRITTEN_OUT[function], *args, **kwargs)
     if function in _functions("argsort") and found[0].frame.ndim == 1:
         rehearsals.rehearse(function, args, kwargs)
