@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import types
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 
 class ToStaticError(Exception):
-    """The base of every error that tostatic itself raises."""
+    """The base of every error that tostatic itself raises.
+
+    taken: by the name of each of the caller's iterators, the items that the call has taken from it.
+    """
+
+    taken: Mapping[str, list[Any]] = types.MappingProxyType({})
 
 
 class ConversionError(ToStaticError):
@@ -21,6 +27,10 @@ class InternalError(ConversionError):
 
 class RunError(ToStaticError):
     """A limit was met while running. Earlier writes and prints stand."""
+
+
+class Interference(RunError):
+    """Code on the host has changed what the program relies on. No handler of its may take this."""
 
 
 class ArtifactError(ToStaticError):
@@ -45,6 +55,7 @@ class Refusal(BaseException):
         super().__init__(what)
         self.what, self.advice, self.culprit = what, advice, culprit
         self.is_limit = False
+        self.taken: dict[str, list[Any]] = {}
         self.origin: Any = None  # Where the culprit became a run-time value.
         self.location = location
         self.remedies: list[Any] = []  # The guesses without which this very step would go on.

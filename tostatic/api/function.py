@@ -17,7 +17,7 @@ from tostatic.api.cache import Args, Cache, Keywords, Options
 from tostatic.api.transformed import run_nested
 from tostatic.base import flax_internals, jax_internals
 from tostatic.base.dtypes import is_tracer
-from tostatic.errors import Refusal
+from tostatic.errors import Refusal, RunError
 from tostatic.ir.program import Program
 from tostatic.passes.frames import remove_calls
 from tostatic.runtime.endings import Outgrown
@@ -107,9 +107,14 @@ class StaticFunction(Compiled, Generic[P, R]):
                     cache.grow(executable, outgrown)
                     if calls:
                         calls.require_repeatable(outgrown)
+        except RunError as failure:
+            if calls and not failure.taken:
+                failure.taken = calls.taken()
+            raise
         except Refusal as refusal:
             # A retry may be refused after the first try has printed: that must not run again.
             if not may_run_plain or (calls and calls.has_recorded):
+                refusal.taken = calls.taken() if calls else {}
                 raise
             error = reports.conversion_error(refusal, cache.function)
             cache.warn_once("plain", f"runs as plain Python: {error}")

@@ -25,6 +25,7 @@ from tostatic.transpile.printing import rewritten_source
 
 F = TypeVar("F", bound=Callable[..., Any])
 _MOST_CALLS = 8
+_TAKEN = "The call has taken {1} of the items of `{0}`. They are in this error's `taken[{0!r}]`."
 # A library's own message may show one.
 _TRACER = re.compile(r"\w*Trace[dr]\w*(<[^<>]*>|\([^()]*\))(with<[^<>]*>)?")
 # Any other keeps its frames if all are ours.
@@ -118,7 +119,9 @@ def conversion_error(
     lines = [f"cannot {verb} {what}.", *_show_all(calls, own[-1] if own else 0)]
     if refusal.origin and refusal.origin not in calls[-1:]:
         lines += ["The value is known only at run time, from here on:", *_show(refusal.origin)]
-    error = refusal.reported_as("\n".join([*lines, advice]))
+    lines += [advice, *(_TAKEN.format(path, len(x)) for path, x in refusal.taken.items())]
+    error = refusal.reported_as("\n".join(lines))
+    error.taken = refusal.taken
     if _is_verbose():
         error.__cause__ = refusal
     return error

@@ -27,6 +27,7 @@ TIED_SIZES = 10  # Run-time sizes in one call that needs some of them to agree.
 SIZE_TRIALS = 300  # Fixed shapes that are tried, to find which of them must.
 BROADCAST_CASES = 16  # Ways in which they may broadcast. Each is compiled.
 QUIET_SECONDS = 10  # Staging that takes longer says where it is.
+LOCK_SECONDS = 1.0  # A call that waits once or twice as long lends out the locks that it holds.
 SYNTAX_FRAMES = 10_000  # Added to Python's recursion limit while a deep tree is rewritten.
 
 TOO_LARGE = f"a list or array would grow past the limit of {GROWTH_BYTES:,} bytes"

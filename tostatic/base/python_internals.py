@@ -127,6 +127,17 @@ def module_of_thread(thread: threading.Thread) -> str:
     return getattr(target, "__module__", None) or ""
 
 
+def release_for_owner(lock: Any) -> bool:
+    """Release a `Lock` or an `RLock` from any thread, unless its owner has taken it twice."""
+    if not hasattr(lock, "_release_save"):
+        lock.release()
+    elif " count=1 " in repr(lock):
+        lock._release_save()
+    else:
+        return False
+    return True
+
+
 _ARRANGING = ("RESUME", "LOAD_FAST", "LOAD_CONST", "LOAD_SMALL_INT", "BUILD_TUPLE", "RETURN_")
 
 

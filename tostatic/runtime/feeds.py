@@ -46,7 +46,10 @@ class Feed:
     is_prepared: the program allows for a short batch and for long lists.
     may_follow_writes: the program may have changed the caller's objects before it asks.
     expected: the sightings in which no part need be asked whether something else refers to it.
+    watched: has False if it may use an item after another has come, and True if after the end.
+    is_varied: its items have had many shapes, so that one which does not fit is likely.
     entangled: by what an iterator runs, the positions of the watched places that it can reach.
+    needs_locks: one can reach a lock that the call holds.
     is_proven: the program has been through a whole call with no retry.
     """
 
@@ -56,12 +59,19 @@ class Feed:
     is_in_loop: bool
     is_prepared: bool
     may_follow_writes: bool
+    watched: set[bool]
     expected: Sequence[Sighting] = ()
+    is_varied: bool = False
 
     def __post_init__(self) -> None:
         self.entangled: dict[object, list[int]] = {}
-        self.is_proven = False
+        self.is_proven = self.needs_locks = False
         self._usual: list[Usual] | None = None
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether a retry is too unlikely to be worth a file of all the items."""
+        return self.is_prepared and self.is_proven and not self.is_varied
 
     def usual(self, form: Form, catches: bool) -> list[Usual]:
         if self._usual is None:

@@ -11,9 +11,10 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from tostatic.errors import RunError
-from tostatic.runtime import taps, write_back
+from tostatic.runtime import result_forms, taps, write_back
 from tostatic.runtime.endings import Outgrown, located
 from tostatic.runtime.feeds import Feed
+from tostatic.runtime.held_locks import Lender
 from tostatic.runtime.host_functions import Answer, HostFunction
 from tostatic.runtime.host_objects import HostObjects
 from tostatic.runtime.interrupts import Interrupts
@@ -57,7 +58,7 @@ class _Watch:
     def _compare(self, culprit: object, before: list[tuple[Watched, list[object]]]) -> None:
         for entry, old in before:
             new = entry.look(self.kept[entry.owner])
-            if len(old) == len(new) and all(map(write_back.is_same, old, new)):
+            if write_back.are_same(old, new):
                 continue
             # A compiled call on another thread may have done it.
             if write_back.last is self.stamp or write_back.last[1] == threading.get_ident():
@@ -81,6 +82,10 @@ class Server:
             raise calls.spoiled
         calls.error = None
         self.streams = calls.streams
+        for feed in (x.feed for x in plan.host_functions) if self.streams.watchers else ():
+            if feed and (watcher := self.streams.watchers.get(feed.path)):
+                watcher.fatal = feed.watched
+                watcher.check()
         self.watch = _Watch(plan.must_stay, kept) if plan.runs_users_code else None
         self.watches: dict[Feed, _Watch] = {}
         self.taps: dict[HostFunction, Tap] = {}
@@ -90,6 +95,9 @@ class Server:
             calls.replay.rewind()
         self.replay = calls.replay
         self.bindings: dict[object, list[Any]] = {}
+        self.lender: Lender | None = None
+        if self.streams.held and any(function.is_users for function in plan.host_functions):
+            self.lender = Lender(self.streams, plan.watched, kept)
 
     def __call__(self, function: HostFunction, arrays: Arrays) -> Arrays | None:
         interrupts, replay, streams = self.interrupts, self.replay, self.streams
@@ -109,7 +117,9 @@ class Server:
             else:
                 interrupts.is_open = function.is_users
                 watch = self.watch if function.is_users else None
-                answer = watch.call(function, run) if watch else function.answer(run)
+                ask = functools.partial(watch.call, function) if watch else function.answer
+                is_wait = function.is_users and self.lender
+                answer = self.lender.waiting_for(ask, run) if self.lender and is_wait else ask(run)
             if replay and self.plan.may_outgrow:
                 replay.note(function, answer)
             results = function.results(answer, run)
@@ -130,11 +140,14 @@ class Server:
     def _tap(self, function: HostFunction, feed: Feed) -> Tap:
         plan, kept, replay = self.plan, self.kept, cast(Replay, self.replay)
         self.watches[feed] = _Watch(taps.shared_with(feed, plan, kept), kept, only_at_end=True)
-        tap = Tap(function, plan, kept[feed.position], replay, self.interrupts, self.streams)
+        iterator = taps.guarded(feed, plan, kept, self.streams, self.lender)
+        tap = Tap(function, plan, iterator, replay, self.interrupts, self.streams)
         return self.taps.setdefault(function, tap)
 
     def finish(self) -> None:
         """When the run is over."""
+        if self.lender:
+            self.lender.is_over = True
         if self.replay:
             self.replay.close()
         for feed in self.watches if not self.calls.error else ():
@@ -162,6 +175,16 @@ class HostCalls:
     def has_recorded(self) -> bool:
         return bool(self.replay and (self.replay.entries or not self.replay.is_complete))
 
+    def taken(self) -> dict[str, list[object]]:
+        """By the path of each iterator, its items so far, or else the last of them."""
+        if not (self.replay and self.replay.is_complete):
+            return {path: [item] for path, item in self.streams.last_items()}
+        items: dict[str, list[object]] = {}
+        for path, outcome in self.replay.outcomes():
+            if path and not outcome.error and len(box := result_forms.rebuilt(outcome)) == 1:
+                items.setdefault(path, []).append(box[0])
+        return items
+
     def close(self) -> None:
         """When the call ends, in whatever way."""
         if self.replay:
@@ -174,8 +197,8 @@ class HostCalls:
             what = "a new kind of item or result came" if is_item else "a capacity was outgrown"
             error = RunError(
                 f"{what} after iterators had given more than is kept for a retry. The call has "
-                "written nothing, and the items that it took are gone. The next call will allow "
-                "for this."
+                "written nothing, and of the items that it took, this error's `taken` has only the "
+                "last. The next call will allow for this."
             )
             raise located(error, outgrown.location) from None
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
@@ -11,12 +12,12 @@ import jax
 import numpy as np
 
 from tostatic.base import dtypes
-from tostatic.errors import RunError
+from tostatic.errors import Interference, RunError
 from tostatic.ir.program import Location, Type
 from tostatic.runtime import changes, steps, tracebacks
 from tostatic.runtime.feeds import Feed
 from tostatic.runtime.flat_recipes import flattened
-from tostatic.runtime.result_forms import NOTHING, Form, Outcome, taken_apart
+from tostatic.runtime.result_forms import NOTHING, Form, Mark, Outcome, taken_apart
 
 Flatten = Callable[[Any, steps.Run], list[np.ndarray]]  # Turns a real result into arrays.
 Answer = list[np.ndarray] | Outcome  # What a retry can be given, in place of the call.
@@ -84,6 +85,10 @@ class HostFunction:
     def __str__(self) -> str:
         return self.name
 
+    @functools.cached_property
+    def mark(self) -> Mark:
+        return self.location, self.feed.path if self.feed else ""
+
     @property
     def is_padded(self) -> bool:
         return any(map(any, self.open_axes))
@@ -141,10 +146,13 @@ class HostFunction:
         except BaseException as error:
             return self._failed(error, run)
         outcome = taken_apart(box)
-        run.streams.items_taken[feed.key] = box[0]
+        if len(box) == 1:
+            run.streams.items_taken[feed.key] = box[0]
         return outcome
 
     def _failed(self, error: BaseException, run: steps.Run) -> Answer:
+        if isinstance(error, Interference):
+            raise error
         if self.catches and isinstance(self.flatten, Form):
             return Outcome(NOTHING, (), error)
         if self.catches:

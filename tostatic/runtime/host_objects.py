@@ -21,16 +21,21 @@ class HostObjects(dict[int, Any]):
     entered: the managers of the `with` blocks that the program is in. It skips their ends if it
         stops early, so the call sees to those.
     held: the locks that the call keeps until it has stored its writes. owed: those it takes then.
+    blocks: those of `held` in whose `with` block the program is.
+    watchers: by its path, what stands for an iterator whose items the program keeps.
     files: those that it has opened, and that no `with` will close.
-    items_taken: the last that each step of an iterator has given.
+    items_taken: the last that each step of an iterator has given. paths: of those iterators.
     latest: for each transient host function, the numbers of what it has made last.
     """
 
     def __init__(self) -> None:
         self.entered: list[Any] = []
         self.held: list[Any] = []
+        self.blocks: list[Any] = []
+        self.watchers: dict[str, Any] = {}
         self.owed: dict[int, Any] = {}
         self.items_taken: dict[int, object] = {}
+        self.paths: dict[int, str] = {}
         self.latest: dict[Hashable, list[int]] = {}
         self.files: weakref.WeakSet[io.IOBase] | None = None
         self._numbers = itertools.count(1)  # A result that is not given is 0.
@@ -47,6 +52,10 @@ class HostObjects(dict[int, Any]):
         for number in self.latest.get(maker, ()):
             self.pop(number, None)
         self.latest[maker] = list(map(int, numbers))
+
+    def last_items(self) -> list[tuple[str, object]]:
+        """Each with the path of its iterator."""
+        return [(self.paths[key], item) for key, item in self.items_taken.items()]
 
     def flush(self) -> None:
         """Python closes a file as soon as nothing holds it, which may be sooner than we do."""
@@ -69,13 +78,17 @@ class HostObjects(dict[int, Any]):
         manager.__exit__(None, None, None)
 
     def lock(self, lock: Any) -> None:
-        if lock not in self.held:
+        if lock in self.held:
+            self.blocks.append(lock)
+        else:
             _acquire(lock)
             self.entered.append(lock)
 
     def unlock(self, lock: Any, is_owed: bool) -> None:
         """is_owed: the block has added to a container of the caller's, which is done later."""
-        if lock not in self.held:
+        if lock in self.blocks:
+            self.blocks.remove(lock)
+        elif lock not in self.held:
             self.leave(lock)
             if is_owed:
                 self.owed[id(lock)] = lock
@@ -90,6 +103,7 @@ class HostObjects(dict[int, Any]):
 
     def close(self) -> None:
         """When the call ends, in whatever way."""
+        self.watchers.clear()  # They refer back to this.
         if self.held or self.entered:
             with contextlib.ExitStack() as stack:
                 stack.callback(self.clear)

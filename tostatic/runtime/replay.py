@@ -12,15 +12,15 @@ import ctypes
 import math
 import sys
 import zlib
+from collections.abc import Iterator
 from typing import Any, cast
 
 import numpy as np
 
 from tostatic.base import limits
 from tostatic.errors import RunError
-from tostatic.ir.program import Location
 from tostatic.runtime.host_functions import Answer, HostFunction
-from tostatic.runtime.result_forms import Outcome, Sighting, Stretch
+from tostatic.runtime.result_forms import Mark, Outcome, Sighting, Stretch
 from tostatic.runtime.spilling import Spill, Spilt
 
 Arrays = list[np.ndarray]
@@ -46,7 +46,7 @@ class Replay:
     """
 
     def __init__(self) -> None:
-        self.entries: list[tuple[Location | None, Answer] | range | Stretch | Spilt] = []
+        self.entries: list[tuple[Mark, Answer] | range | Stretch | Spilt] = []
         self.marks = (ctypes.c_size_t * 3)()
         self.is_replaying = self.is_taped = False
         self._pending = collections.deque(self.entries)
@@ -93,7 +93,7 @@ class Replay:
             self.provide_tape()
         if not self.is_complete:
             return
-        self.entries.append((function.location, results))
+        self.entries.append((function.mark, results))
         leaves = results.leaves if isinstance(results, Outcome) else results
         sizes = (x.nbytes if type(x) is np.ndarray else sys.getsizeof(x) for x in leaves)
         self.size += _ENTRY + sum(sizes)
@@ -111,7 +111,7 @@ class Replay:
         if type(last) is Stretch and last.sighting is sighting:
             last.leaves.extend(leaves)
         else:
-            self.entries.append(Stretch(function.location, sighting, leaves))
+            self.entries.append(Stretch(function.mark, sighting, leaves))
         self.size += _ENTRY + size
 
     def provide_tape(self) -> None:
@@ -138,12 +138,21 @@ class Replay:
         if self.marks[0] < self.marks[1]:
             results = self._read(function)
         else:
-            location, noted = self._pending.popleft()  # type: ignore[misc]
-            results = _recut(noted, function) if location == function.location else None  # type: ignore[arg-type]
+            mark, noted = self._pending.popleft()  # type: ignore[misc]
+            results = _recut(noted, function) if mark == function.mark else None  # type: ignore[arg-type]
         if results is None:
             raise RunError("a retry with more capacity took another path through the code")
         self._advance()
         return results
+
+    def outcomes(self) -> Iterator[tuple[str, Outcome]]:
+        """In order, each with the path of the iterator that gave it, if one did."""
+        pending: list[Any] = self.entries[::-1]
+        while pending:
+            if type(entry := pending.pop()) in (Spilt, Stretch):
+                pending += reversed(self._opened(entry))
+            elif type(entry) is tuple and isinstance(entry[1], Outcome):
+                yield entry[0][1], entry[1]
 
     def _advance(self) -> None:
         if not self.is_replaying or self.marks[0] < self.marks[1]:

@@ -33,6 +33,9 @@ Role = Literal[
     "view",
     "object",
 ]
+Mark = tuple[
+    Location | None, str
+]  # Where a host call is, and the path of any iterator that it steps.
 _NUMBERS = {*PYTHON_DTYPES, *(np.dtype(code).type for code in "?bBhHiIlLqQefdFD")}
 _LONG = 8  # A list of more numbers than this, all of one type, is passed as an array.
 
@@ -81,13 +84,13 @@ class Outcome(NamedTuple):
 class Stretch(NamedTuple):
     """The outcomes of calls in a row, which have one sighting. leaves: of one after another."""
 
-    location: Location | None
+    mark: Mark
     sighting: Sighting
     leaves: list[Any]
 
-    def entries(self) -> Iterator[tuple[Location | None, Outcome]]:
+    def entries(self) -> Iterator[tuple[Mark, Outcome]]:
         for start in range(0, len(self.leaves), count := len(self.sighting.parts)):
-            yield self.location, Outcome(self.sighting, self.leaves[start : start + count])
+            yield self.mark, Outcome(self.sighting, self.leaves[start : start + count])
 
 
 class Misfit(RunError):
@@ -219,6 +222,27 @@ def real_parts(result: object) -> list[Any]:
             inner = vars(value) if role == "record" else value
             pending += reversed(inner.values() if type(inner) is dict else inner)
     return found
+
+
+def rebuilt(outcome: Outcome) -> list[Any]:
+    """A box like the one that was taken apart."""
+    rest = zip(outcome.sighting.parts, outcome.leaves)
+
+    def value(part: Part, leaf: Any) -> object:
+        role, kind, detail, _ = part
+        if role not in ("nest", "record"):
+            return jax.device_put(leaf) if role == "jax" else leaf
+        items = {
+            key: value(*next(rest)) for key in (range(detail) if type(detail) is int else detail)
+        }
+        if role == "record":
+            vars(made := object.__new__(kind)).update(items)
+            return made
+        if issubclass(kind, tuple):
+            return tuple.__new__(kind, items.values())
+        return items if kind is dict else list(items.values())
+
+    return [value(*first) for first in rest]
 
 
 def _is_nest(value: Any) -> bool:

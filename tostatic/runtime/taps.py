@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextvars
 import functools
+import itertools
 import math
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any, cast
 
@@ -16,17 +16,18 @@ from tostatic.base import float_environment, limits
 from tostatic.errors import RunError
 from tostatic.runtime import feeds, reach
 from tostatic.runtime.feeds import Feed
+from tostatic.runtime.held_locks import Lender
 from tostatic.runtime.host_functions import Answer, HostFunction
 from tostatic.runtime.host_objects import HostObjects
 from tostatic.runtime.interrupts import Interrupts
 from tostatic.runtime.plan import Plan, Watched
+from tostatic.runtime.refills import Watcher
 from tostatic.runtime.replay import Replay
 from tostatic.runtime.result_forms import Form, LastChance
 from tostatic.runtime.steps import Kept, Run
 
 Shortcut = Callable[[], list[np.ndarray] | None]
 _LOOKS = 16, 256, 4096  # After so many items, the changes of thread have cost as much as a look.
-_LOCK = type(threading.Lock())
 _NO_KEYWORDS: dict[str, object] = {}
 
 
@@ -35,11 +36,7 @@ def shared_with(feed: Feed, plan: Plan, kept: Kept) -> list[Watched]:
     iterator = kept[feed.position]
     if (behaviour := reach.behaviour_of(iterator)) not in feed.entangled:
         has = reach.Reach(iterator).has
-        if any(type(kept[at]) is _LOCK and has(kept[at], None) for at in plan.locks):
-            raise RunError(
-                f"`{feed.path}` can reach a lock that the call holds from its start to its end, "
-                "and might wait for ever. Give it a lock of its own, or use an `RLock`."
-            )
+        feed.needs_locks |= any(has(kept[at], None) for at in plan.locks)
         for write in plan.writes if feed.may_follow_writes else ():
             if has(kept[write.owner], write.key):
                 raise RunError(
@@ -49,6 +46,20 @@ def shared_with(feed: Feed, plan: Plan, kept: Kept) -> list[Watched]:
         places = [(kept[x.owner], x.key) for x in plan.must_stay]
         feed.entangled[behaviour] = [at for at, place in enumerate(places) if has(*place)]
     return [plan.must_stay[at] for at in feed.entangled[behaviour]]
+
+
+def guarded(
+    feed: Feed, plan: Plan, kept: Kept, objects: HostObjects, lender: Lender | None
+) -> Iterator[Any]:
+    """What to step in the iterator's place. Code that is yet to be staged may keep an item."""
+    iterator, objects.paths[feed.key] = kept[feed.position], feed.path
+    if feed.watched or plan.has_unlearnt:
+        iterator = objects.watchers.setdefault(feed.path, Watcher(iterator, feed.path, objects))
+        iterator.fatal = feed.watched
+    if lender:
+        lender.is_needed |= feed.needs_locks
+        iterator = map(lender.waiting_for, itertools.repeat(next), itertools.repeat(iterator))
+    return iterator
 
 
 class Tap:
@@ -72,7 +83,7 @@ class Tap:
         self.at_hand: list[list[object] | BaseException] = []
         self.anywhere: Shortcut | None = None
         self._handed = 0
-        self._may_forget = feed.is_prepared and feed.is_proven and not plan.has_unlearnt
+        self._may_forget = feed.is_settled and not plan.has_unlearnt
         self._room = limits.REPLAY_BYTES / (8 if self._may_forget else 1)
         self._room = self._room if feed.is_in_loop else math.inf
         is_plain = feed.is_in_loop and not (function.modes or function in plan.transient)

@@ -107,6 +107,10 @@ def is_same(a: object, b: object) -> bool:
     return bool(a == b) and (a != 0 or repr(a) == repr(b))
 
 
+def are_same(old: Sequence[object], new: Sequence[object]) -> bool:
+    return len(old) == len(new) and all(map(is_same, old, new))
+
+
 def _patch(owner: Any, old: Any, new: Any) -> None:
     base = storage.container_base(type(owner))
     if base is set and _typed(x for x in old if x in new) == _typed(x for x in new if x in old):

@@ -156,9 +156,116 @@ def test_a_late_surprise_is_an_error_once(monkeypatch):
 
     compiled = to_static(lambda items: sum(items))
     assert compiled(loader()) == 50
-    with pytest.raises(RunError, match="The next call will allow for this"):
+    with pytest.raises(RunError, match="The next call will allow for this") as caught:
         compiled(loader(np.float32(2)))
+    assert caught.value.taken == {"items": [2]}
     assert compiled(loader(np.float32(2))) == 52
+
+
+@long_only
+def test_items_of_many_shapes_are_always_kept_for_a_retry(monkeypatch):
+    monkeypatch.setattr(limits, "REPLAY_BYTES", 2**12)
+    compiled = to_static(lambda items: sum(x.sum() for x in items))
+    for last in (3, 3, 5000):
+        sizes = [*[1, 2, 3, 4] * 20, last]
+        assert compiled(map(np.ones, sizes)) == sum(sizes)
+
+
+def test_a_refusal_gives_back_the_items_that_were_taken():
+    def total(items):
+        for batch in items:
+            if batch.x.ndim > 1:
+                id(batch.x[0, 0])
+
+    def loader():
+        buffer = np.zeros(2)
+        for k in range(3):
+            buffer[:] = k
+            yield Batch(buffer, {"name": "ab", "k": (k, [1.0])})
+        yield from [Batch(X, {})] * 2
+
+    with pytest.raises(ConversionError, match=r"4 of the items of `items`") as caught:
+        to_static(total)(items := loader())
+    again = itertools.chain(caught.value.taken["items"], items)
+    for got, want in zip(again, loader(), strict=True):
+        assert np.array_equal(got.x, want.x) and got.extras == want.extras
+
+
+def previous(items):
+    last, total = np.zeros((8, 3), np.float32), 0
+    for x, _ in items:
+        total, last = total + (x - last).sum(), x
+    return total
+
+
+def listed(items):
+    return np.stack([x[0] for x, _ in items])
+
+
+def two_at_once(items):
+    (a, _), (b, _) = next(items), next(items)
+    return a - b
+
+
+def nested(items):
+    groups = {}
+    for x, y in items:
+        groups.setdefault(int(y[0] > 0), []).append(x)
+    return sum(x.sum() for group in groups.values() for x in group)
+
+
+def best(items):
+    score, kept = -99.0, None
+    for batch in items:
+        if batch[1][0] > score:
+            score, kept = float(batch[1][0]), batch
+    return kept[0] * 1
+
+
+def in_turns():
+    buffers = np.empty((3, 8, 3), np.float32)
+    for k in range(8):
+        buffers[k % 3] = X[8 * k : 8 * k + 8]
+        yield buffers[k % 3], Y[8 * k : 8 * k + 8]
+
+
+def in_one_list():
+    batch = [None, None]
+    for k in range(0, 64, 8):
+        batch[:] = X[k : k + 8], Y[k : k + 8]
+        yield batch
+
+
+@pytest.mark.parametrize(
+    ("function", "loader"),
+    [
+        (previous, refilling),
+        (listed, in_turns),
+        *later((two_at_once, refilling), (nested, refilling), (best, in_one_list)),
+    ],
+)
+def test_an_item_that_is_kept_must_not_be_filled_again(function, loader):
+    def slices():
+        return ((X[k : k + 8], Y[k : k + 8]) for k in range(0, 64, 8))
+
+    compiled = to_static(function)
+    for _ in range(2):
+        with pytest.raises(RunError, match="changed one of its earlier items"):
+            compiled(loader())
+        np.testing.assert_allclose(compiled(slices()), function(slices()), atol=1e-4)
+
+
+def test_a_copy_may_be_kept_and_the_last_item_comes_back_itself():
+    def last(items):
+        rows = []
+        for x, _ in items:
+            rows.append(x[0].copy())
+        return np.stack(rows), x  # noqa: B023
+
+    items = [*refilling()]
+    rows, x = to_static(last)(refilling())
+    assert np.array_equal(rows, X[:64:8]) and np.array_equal(x, X[56:64])
+    assert to_static(lambda items: next(items)[0])(iter(items)) is items[0][0]
 
 
 def test_what_a_loader_raises_comes_in_order():

@@ -6,6 +6,7 @@ import io
 import json
 import os
 import pickle
+import queue
 import shutil
 import signal
 import threading
@@ -21,6 +22,7 @@ from tqdm import tqdm, trange
 
 from tests.long_tier import later, long_only
 from tostatic import ConversionError, RunError, host_call, to_static
+from tostatic.base import limits
 
 W = np.arange(1.0, 5.0)
 LOCK = threading.Lock()
@@ -220,22 +222,35 @@ def test_a_lock_is_otherwise_taken_only_for_its_block():
     assert states == [False, True, False] and history == [2] and not LOCK.locked()
 
 
-def test_a_loader_does_not_wait_for_a_lock_that_the_call_holds():
-    counts = {"steps": 0}
+@pytest.mark.parametrize("lock", [threading.Lock(), threading.RLock()], ids=["Lock", "RLock"])
+def test_a_producer_does_not_wait_for_ever_for_a_lock_that_the_call_holds(lock, monkeypatch):
+    monkeypatch.setattr(limits, "LOCK_SECONDS", 0.02)
+    counts = {"made": 0, "used": 0}
 
-    def loader():
-        with LOCK:
-            item = 1
-        yield item
+    @to_static
+    def consume(items):
+        for item in items:
+            with lock:
+                counts["used"] += item
 
-    def count(items):
-        with LOCK:
-            counts["steps"] += 1
-        return next(items)
+    def started(key):
+        def produce():
+            asked.wait()
+            for item in (1, 2, 3, None):
+                with lock:
+                    counts[key] += 1
+                waiting.put(item)
 
-    with pytest.raises(RunError, match="might wait for ever"):
-        to_static(count)(loader())
-    assert not LOCK.locked()
+        waiting, asked = queue.Queue(), threading.Event()
+        threading.Thread(target=produce, daemon=True).start()
+        waiting.put(0), waiting.put(0), waiting.put(0)
+        return iter(lambda: (waiting.empty() and asked.set(), waiting.get(timeout=9))[1], None)
+
+    consume(started("made"))
+    assert counts == {"made": 4, "used": 6}
+    with pytest.raises(RunError, match="counts.*was changed while"):
+        consume(started("used"))
+    assert lock.acquire(timeout=9)
 
 
 @long_only

@@ -72,8 +72,7 @@ def _remake(recipe: Recipe, buffer: Buffer) -> None:
         return
     recipe.remade.add(id(buffer))
     if (call := maybe_views.call_of(buffer)) is not None:
-        make = recipe.builds[id(buffer)][1].args[-1]  # type: ignore[attr-defined]
-        make[0] = partial(steps.view_or_copy, make[0], recipe.of(call))
+        recipe.replace(buffer, lambda copy: partial(steps.view_or_copy, copy, recipe.of(call)))
 
 
 def _laid_out(recipe: Recipe, buffer: Buffer) -> Build:

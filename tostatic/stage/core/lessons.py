@@ -41,7 +41,7 @@ class Bet(enum.Enum):
     SHARE = "take outside arrays that overlap as views of their base"
     CALLS = "forget, at a join, the call that may have made a view"
     UNREAD = "touch only the end of an outside container"
-    UNUSED = "take the value of a `host_call`, or an item that is popped, to be unused"
+    UNUSED = "take the value of a `host_call`, a popped item or an iterator's last to be unused"
     FINALLY = "stage a `finally` once, for all the ways to reach it"
     INTERRUPT = "run the handlers around a loop if Ctrl-C stops it"
     MEANS = "stage a library's function by one means, such as converting it, and not by the next"

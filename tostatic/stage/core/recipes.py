@@ -137,6 +137,11 @@ class Recipe:
             inner.append(make(value))
         return self.builds[id(value)][1]
 
+    def replace(self, value: object, change: Callable[[Build], Build]) -> None:
+        """For a value that is made `once`, and that has its recipe already."""
+        make = self.builds[id(value)][1].args[-1]  # type: ignore[attr-defined]
+        make[0] = change(make[0])
+
     def _aliases(self, value: object) -> list[tuple[Build, Build]]:
         """The objects that `value` may turn out to be, each with a flag that says so."""
         found = []

@@ -29,7 +29,7 @@ from tostatic.stage.core.lessons import TAKE_ITEMS, Bet, Guess
 from tostatic.stage.core.outside import Found
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import Poison
-from tostatic.stage.host import item_writes, results, services
+from tostatic.stage.host import item_writes, kept_items, results, services
 from tostatic.stage.host.effects import Call
 from tostatic.stage.host.item_writes import Held
 from tostatic.stage.host.results import Given, Layout
@@ -108,7 +108,8 @@ class OutsideIterator(StagedIterator):
         is_in_loop = bool(nesting.nest.loops)
         is_prepared = is_in_loop and attempt.lessons.has_long_feeds
         position, follows_writes = guards.keep(self.found.source), bool(outside.writes.lines)
-        feed = Feed(position, hash(key), path, is_in_loop, is_prepared, follows_writes)
+        watched = {is_end for is_end in (False, True) if kept_items.is_watched(path, is_end)}
+        feed = Feed(position, hash(key), path, is_in_loop, is_prepared, follows_writes, watched)
 
         def layout(sightings: Sequence[Sighting], given: Given, name: str) -> Layout:
             return _Items(feed, is_trip, sightings, given, name)
@@ -137,9 +138,11 @@ class _Items(Layout):
         self.is_trip, self.held = is_trip, list[tuple[Held, object]]()
         self.feed, self.unchanged = feed, Guess(Bet.UNREAD, ("the items of", feed.path))
         variant = Variant(sightings, 0)
+        self.is_end = variant.parts[:1] == END.parts[:1] and len(variant.parts) > 1
         self.sizes = [at for at, column in enumerate(variant.columns) if type(column[0]) is int]
         self.shapes = list(dict.fromkeys(map(self._shape_of, sightings)))
         shorter = _shorter(variant, sightings) if feed.is_prepared else []
+        feed.is_varied |= len(self.shapes) > _FEW_SHAPES
         is_wanted = bool(shorter) or len(self.shapes) > _FEW_SHAPES
         self.is_open = is_wanted and guesses.make(Guess(Bet.SIZE, f"the items of {feed.path}"))
         if self.is_open:
@@ -185,6 +188,7 @@ class _Items(Layout):
     def _use(
         self, use: Callable[..., object], data: Sequence[Any], sizes: dict[int, int]
     ) -> object:
+        kept_items.expire(self.feed.path, self.is_end)
         box = self.staged(data, sizes)
         held, self.held = self.held, []
         if not held:
@@ -196,6 +200,8 @@ class _Items(Layout):
                 super().note_made(position, value, owner)
 
     def note_made(self, position: int, value: Any, owner: object) -> None:
+        if position in self.variant.held and not self.is_end:
+            kept_items.note(self.feed, position, owner)
         is_stored = self.is_trip and not self.is_unchanged and isinstance(value, (NDArray, dict))
         if is_stored and position in self.variant.held:
             self.held.append((Held(position, value), owner))

@@ -1,7 +1,8 @@
 """`with lock`. The host takes the lock where the program comes to the block.
 
 That would not protect the caller's objects, since a call reads those as it begins and writes them
-as it ends. So if the block uses any, the call holds the lock for all that time.
+as it ends. So if the block uses any, the call holds the lock for all that time, apart from
+long waits (`runtime/held_locks.py`).
 """
 
 from __future__ import annotations
