@@ -15,16 +15,16 @@ from typing import Any
 import jax
 from jax.extend.core import ClosedJaxpr
 
-from tostatic.base.packages import TRACED
+from tostatic.base.type_tests import is_users
 from tostatic.sizes.dims import is_ours
 from tostatic.sizes.interpreter import walk
 
 # The code in these folders is written for symbolic dimensions.
 _KNOWN = tuple(x + os.sep for x in (os.path.dirname(os.path.dirname(__file__)), *jax.__path__))
-_LIBRARIES = {*TRACED, "numpy", __name__.partition(".")[0]}
 _METHODS = {"__eq__": 2, "__ne__": 2, "__hash__": 1}  # With how many arguments each has.
 _LOOKUPS = ("get", "pop", "setdefault")
 UNSEEN = "whose code is not converted, and so may look at a size in ways that we do not see"
+ASKS_FOR_TYPE = "whose code is not converted, and asks for the type of a run-time value"
 
 
 def may_lose_items(jaxpr: ClosedJaxpr) -> bool:
@@ -55,10 +55,10 @@ def comparisons(trace: Callable[[], object]) -> list[Any]:
 
     def hook(frame: FrameType, event: str, result: Any) -> None:
         nonlocal is_looking_up
-        if event.startswith("c_") and _is_users(frame):
+        if event.startswith("c_") and is_users(frame):
             is_looking_up = event == "c_call" and getattr(result, "__name__", "") in _LOOKUPS
         name, caller = frame.f_code.co_name, frame.f_back
-        if event != "return" or name not in _METHODS or not caller or not _is_users(caller):
+        if event != "return" or name not in _METHODS or not caller or not is_users(caller):
             return
         dim, *others = (frame.f_locals[x] for x in frame.f_code.co_varnames[: _METHODS[name]])
         if not is_ours(dim):
@@ -77,8 +77,3 @@ def comparisons(trace: Callable[[], object]) -> list[Any]:
         # A profiler that is written in C cannot be put back in this way.
         before.enable() if isinstance(before, cProfile.Profile) else sys.setprofile(before)
     return found
-
-
-def _is_users(frame: FrameType) -> bool:
-    package = frame.f_globals.get("__name__", "").partition(".")[0]
-    return package not in _LIBRARIES and package not in sys.stdlib_module_names

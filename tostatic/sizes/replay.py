@@ -22,7 +22,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from tostatic.base import jax_internals, limits
+from tostatic.base import jax_internals, limits, type_tests
 from tostatic.base.checks import check
 from tostatic.errors import Refusal
 from tostatic.sizes import agreement, assumptions, formulas
@@ -47,6 +47,10 @@ from tostatic.sizes.padded import (
 from tostatic.sizes.rules import POINTWISE
 
 _FLOORS = (0, 1, 2, 3, 4, 8)
+_UNSEEN_STEP = 24
+_UNSEEN_SIZES = itertools.count(
+    10_007 * _UNSEEN_STEP, _UNSEEN_STEP
+)  # No cache has a trace for them.
 _MAPS = POINTWISE | {*INLINED, "custom_jvp_call", "broadcast_in_dim", "squeeze", "transpose"}
 
 
@@ -295,12 +299,27 @@ class _Call:
         """Those for which a test such as `x.shape[0] == 4` is true, each after its position."""
         named: set[tuple[int, int]] = set()
         if self.sizes and self.error is None and assumptions.may_hide_comparisons(trace.jaxpr):
-            for dim in assumptions.comparisons(lambda: self._attempt(unseen_symbols(floors))):
+            with type_tests.Follower().following() as follower:
+                compared = assumptions.comparisons(lambda: self._attempt(unseen_symbols(floors)))
+            for dim in compared:
                 roots = None if dim is None else self._dims(floors).roots(dim)
                 named.update(roots or ())
                 if roots is None or len(named) > limits.BROADCAST_CASES:
                     raise Refusal(f"{self.name}, {assumptions.UNSEEN}", ADVICE)
+            if follower.steps and not self._goes_alike(follower, compared, floors):
+                raise Refusal(f"{self.name}, {assumptions.ASKS_FOR_TYPE}", ADVICE)
         return named
+
+    def _goes_alike(
+        self, follower: type_tests.Follower, compared: list[Any], floors: tuple[int, ...]
+    ) -> bool:
+        """Whether ints take the path that symbols took, if they are equal to nothing it names."""
+        first = [next(_UNSEEN_SIZES) for _ in self.sizes]
+        trials = (tuple(n + more for n in first) for more in range(_UNSEEN_STEP))
+        usual = (x for x in trials if all(map(Dims(list(x), floors, x).value, compared)))
+        return (sizes := next(usual, None)) is None or follower.agrees_with(
+            lambda: self._trace(sizes)
+        )
 
     def _when_sizes_agree(self) -> Any:
         failure = self.attempt(self.any_sizes)

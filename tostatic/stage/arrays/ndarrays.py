@@ -242,7 +242,7 @@ class NDArray(Symbolic, array_kind.ArrayKind):
             return super().to_library(bridge)
         bridge.seen.has_numpy = True
         if bridge.terms.mode is Mode.SAMPLE:
-            return np.ones(self.shape, self.dtype)
+            return np.ones([2 if size is None else size for size in self.fixed_sizes], self.dtype)
         if self.is_fixed:
             return bridge.mark(jax_origins.narrowed(self.contents()), self)
         bridge.seen.has_padding, data = True, jax_origins.with_sizes_on_host(self.contents())

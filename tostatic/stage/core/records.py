@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import operator
+import types
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 from typing import Any, ClassVar, NoReturn, TypeVar, dataclass_transform
@@ -133,7 +134,8 @@ class Symbolic(Record):
         if name.startswith("_"):
             raise AttributeError(name)
         with jax.enable_x64(True):
-            return protocol.of(choices.single(self)).get_attribute(name)
+            found = protocol.of(choices.single(self)).get_attribute(name)
+        return _staging(found) if isinstance(found, types.MethodType) else found
 
     def __iter__(self) -> Iterator[Any]:
         items = _staging(tuple)(self)

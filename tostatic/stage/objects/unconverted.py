@@ -18,7 +18,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from tostatic.base import jax_internals, python_internals
+from tostatic.base import jax_internals, python_internals, type_tests
 from tostatic.errors import Refusal
 from tostatic.numpy.casts import DTYPES
 from tostatic.runtime import changes, storage
@@ -105,7 +105,12 @@ class _Watch:
         self.seen: set[Hashable] = set()
         self.name = ""
 
-    def __call__(self, frame: FrameType, event: str, _: object) -> None:
+    def __call__(self, frame: FrameType, event: str, value: object) -> object:
+        self._start(frame)
+        follower = self.before
+        return follower(frame, event, value) if isinstance(follower, type_tests.Follower) else None
+
+    def _start(self, frame: FrameType) -> None:
         code, module = frame.f_code, frame.f_globals.get("__name__") or ""
         if module.partition(".")[0] not in self.packages or id(code) in self.seen:
             return

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import operator
@@ -18,6 +19,7 @@ from tostatic.base import (
     jax_internals,
     listener,
     python_internals,
+    type_tests,
 )
 from tostatic.base.checks import Failure
 from tostatic.base.dtypes import is_tracer
@@ -44,6 +46,7 @@ from tostatic.stage.numbers import growth, indices, signalling, weak_types
 from tostatic.stage.numbers.scalars import is_jax
 from tostatic.stage.objects import unconverted
 from tostatic.stage.python import functions
+from tostatic.transpile.convert import is_generated
 
 JITTED = type(jax.jit(id))
 _INVALID = {"nan": (jax.debug_nans, jnp.isnan), "inf": (jax.debug_infs, jnp.isinf)}
@@ -120,10 +123,47 @@ for _mode in Mode:
 
 @rule_for(Group.MARKED(), effects=Effects.PURE)
 def _call_untouched(function: Callee, args: Args, kwargs: Keywords) -> object:
-    """It is traced: on JAX's tracers if it gets any JAX array, and otherwise on our wrappers."""
+    """It is traced: on JAX's tracers if it gets any JAX array, and otherwise on our wrappers.
+
+    If it can tell those from what they stand for, it is converted after all.
+    """
     given = [x if isinstance(x, tuple) else (x,) for x in (*args, *kwargs.values())]
     uses_jax = any(is_jax(choices.single(leaf)) for leaves in given for leaf in leaves)
-    return call(function, args, kwargs, Mode.JAX if uses_jax else Mode.KEEP)
+    follower = type_tests.Follower(lambda code: not is_generated(code))
+    what = f"`{getattr(function, '__name__', 'function')}`, {assumptions.ASKS_FOR_TYPE}"
+    reason = Refusal(what, "Ask outside it.", (args, tuple(kwargs.values())))
+    with flow.Trial() as trial:
+        try:
+            with follower.following():
+                result = call(function, args, kwargs, Mode.JAX if uses_jax else Mode.KEEP)
+            if not follower.steps or _goes_alike(follower, function, args, kwargs):
+                return result
+        except Refusal as refusal:
+            if not follower.steps:
+                raise
+            reason = refusal
+        trial.abandon()
+    if isinstance(function, types.FunctionType):
+        with flow.Trial() as trial:
+            with contextlib.suppress(Refusal):
+                return functions.call_converted(function, args, kwargs)
+            trial.abandon()
+    raise reason
+
+
+def _goes_alike(
+    follower: type_tests.Follower, function: Callee, args: Args, kwargs: Keywords
+) -> bool:
+    """Whether it takes the same path on samples of the types that plain code would give it."""
+    with flow.Trial() as trial:
+        try:
+            given, named = Bridge(Terms(Mode.SAMPLE)).export((args, tuple(kwargs.items())))
+            with jax.enable_x64(caller.x64), listener.quiet():
+                return follower.agrees_with(lambda: function(*given, **dict(named)))
+        except Refusal:
+            return False
+        finally:
+            trial.abandon()
 
 
 @serves(functools.partial.__call__)
