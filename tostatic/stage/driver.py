@@ -57,7 +57,7 @@ from tostatic.stage.libraries.jax.jax_trace import JaxBuilder
 from tostatic.stage.loops import interrupts
 from tostatic.stage.numbers import error_modes, growth, open_sizes
 from tostatic.stage.objects import own_classes, reflection
-from tostatic.stage.python import generator_frames
+from tostatic.stage.python import clean_ups
 from tostatic.stage.survey import Survey
 
 
@@ -209,8 +209,7 @@ def _attempt(
         named = {key: outside.bring(x, guards.kwargs.item(key), key) for key, x in kwargs.items()}
         callee = outside.bring(function, guards.function, getattr(function, "__name__", "self"))
         try:
-            value = flow.block(lambda _: calls.call(callee, *positional, **named), "exceptions")
-            value = generator_frames.with_all_closed(value)
+            value = clean_ups.ending_of(lambda: calls.call(callee, *positional, **named))
         except flow.Dead:
             value = flow.ABORTED
         reflection.require_quiet_lookups()

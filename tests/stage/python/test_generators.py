@@ -88,6 +88,29 @@ def test_a_clean_up_is_never_left_out():
         compiled(np.ones(3), np.int64(2))
 
 
+def test_an_exception_that_ends_the_call_closes_a_suspended_generator():
+    def values(x, state):
+        try:
+            yield from x
+        finally:
+            state["closed"] += 1
+
+    def f(x, table, state):
+        stream, total = values(x, state), 0
+        for _ in x:
+            total += table[next(stream)]
+            assert total < 9
+        stream.close()
+        return total
+
+    compiled, table = to_static(f), np.arange(6)
+    for items, error in [([0, 1, 2], None), ([0, 7, 2], IndexError), ([5, 5, 0], AssertionError)]:
+        state = {"closed": 0}
+        with pytest.raises(error) if error else contextlib.nullcontext():
+            compiled(np.array(items), table, state)
+        assert state == {"closed": 1}
+
+
 def yields_in_finally(x):
     try:
         yield x

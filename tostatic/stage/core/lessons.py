@@ -47,6 +47,7 @@ class Bet(enum.Enum):
     MEANS = "stage a library's function by one means, such as converting it, and not by the next"
     ITEM = "take an item from the caller's iterator to learn its form, before all has compiled"
     CATCH = "hand an exception from the host to compiled handlers"
+    CLOSED = "put no handler around the call, since no generator waits with clean-up to do"
     FILTERS = "keep the filters of a `catch_warnings` block from the host"
     MODES = "take the caller's error modes as they are now"
     KERNEL = "give the arena no capacity, since a kernel will run the program"

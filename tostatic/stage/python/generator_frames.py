@@ -10,26 +10,18 @@ from typing import Any, NamedTuple, NoReturn
 
 import jax
 
-from tostatic.base.checks import Failure
-from tostatic.errors import Refusal, RunError
+from tostatic.errors import Refusal
 from tostatic.runtime.storage import UNBOUND
-from tostatic.stage.core import calls, choices, exceptions, flow, heap, operations, provenance
-from tostatic.stage.core.attempts import PerAttempt
+from tostatic.stage.core import calls, choices, flow, heap, operations, provenance
 from tostatic.stage.core.records import Record, record
 from tostatic.stage.core.trace import Flag
 from tostatic.stage.host import iterators
 from tostatic.stage.loops import iteration
 from tostatic.stage.loops.iteration import Request
-from tostatic.stage.numbers import indices, scalars
-from tostatic.stage.python import frame
+from tostatic.stage.numbers import scalars
+from tostatic.stage.python import clean_ups, frame
 from tostatic.stage.python.frame import Body, Frame
 from tostatic.transpile.plain import Handler, Thunk
-
-_ABANDONED = (
-    "a generator that is left suspended inside `try` or `with`, which Python would close when it "
-    "drops it",
-    "Call its `close`, or run it to its end.",
-)
 
 
 class PushingFrame(Frame):
@@ -82,6 +74,7 @@ class Step(NamedTuple):
     suspend: leaves the step, and is given the point and the item.
     """
 
+    code: types.CodeType
     point: object
     request: Request
     kept: object
@@ -96,38 +89,6 @@ class _Part(NamedTuple):
 
     def __call__(self) -> object:
         return self.run()
-
-
-class _Unclosed(PerAttempt):
-    """Counts the generators that are suspended where closing them would run code."""
-
-    def __init__(self) -> None:
-        self.generators = types.SimpleNamespace(count=0)
-
-    def add(self, change: int) -> None:
-        count = heap.read(self.generators, "count")
-        heap.write(self.generators, "count", indices.add(count, change))
-
-
-_unclosed = _Unclosed()
-
-
-def with_all_closed(ending: object) -> object:
-    """The ending of the compiled function, after a check that no clean-up has been left out.
-
-    We do not know when Python drops a generator, but that matters only if it is never resumed.
-    """
-
-    def checked(_: flow.Target) -> object:
-        failure = Failure(RunError, "cannot compile {}. {}".format(*_ABANDONED))
-        exceptions.check(indices.compare("eq", count, 0), failure)
-        return ending
-
-    if not indices.is_fixed(count := heap.read(_unclosed.generators, "count")):
-        return flow.block(checked, "exceptions")
-    if count:
-        raise Refusal(*_ABANDONED)
-    return ending
 
 
 class SteppingFrame(Frame):
@@ -201,13 +162,13 @@ class SteppingFrame(Frame):
     def _leave(self, number: int, item: object) -> NoReturn:
         heap.write(self.now, "point", point := Point(number))
         if self.clean_ups:
-            _unclosed.add(1)
+            clean_ups.note_suspended(self.step.code)
         self.step.suspend(point, item)
 
     def _arrive(self) -> None:
         heap.write(self.now, "point", RUNNING)
         if self.clean_ups:
-            _unclosed.add(-1)
+            clean_ups.note_resumed()
 
     def unsteppable(self) -> NoReturn:
         what = "a `yield` in this place, in a generator that is advanced step by step"

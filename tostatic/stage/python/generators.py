@@ -32,7 +32,7 @@ from tostatic.stage.core.nesting import nest
 from tostatic.stage.core.records import Leaving, Record, record
 from tostatic.stage.loops import iteration
 from tostatic.stage.loops.iteration import Body, End, Request, StagedIterator
-from tostatic.stage.python import activations, variables
+from tostatic.stage.python import activations, clean_ups, variables
 from tostatic.stage.python.generator_frames import (
     FINISHED,
     START,
@@ -77,7 +77,7 @@ class Generator(StagedIterator):
         self.kept = heap.born(heap.Places())
         if keywords := inspect.getargs(code).varkw:
             heap.born(given[keywords])
-        heap.born(self)
+        clean_ups.note_made(heap.born(self))
 
     @property
     def names(self) -> list[str]:
@@ -222,7 +222,8 @@ class Generator(StagedIterator):
             def resume() -> object:
                 _running.generators.append(self)
                 try:
-                    frame = functools.partial(SteppingFrame, Step(point, request, kept, suspend))
+                    step = Step(self.code, point, request, kept, suspend)
+                    frame = functools.partial(SteppingFrame, step)
                     return self._sealed(lambda: self._step(frame, cells))
                 finally:
                     _running.generators.pop()
