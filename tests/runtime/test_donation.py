@@ -594,6 +594,19 @@ def test_a_training_step_updates_parameters_and_moments_in_place(is_guarded):
     np.testing.assert_allclose(ours[0].kernel[...], theirs[0].kernel[...], atol=1e-4)
 
 
+def test_a_weight_that_the_backward_pass_reads_is_not_copied():
+    def step(state, x):
+        grads = jax.grad(lambda ws: (jnp.tanh(x @ ws[0]) @ ws[1].T).sum())(state.weights)
+        state.weights = [w - g / 8 for w, g in zip(state.weights, grads)]
+
+    ours, theirs = (State(weights=[large(2.0**-10), large(0.5)]) for _ in range(2))
+    compiled, x = to_static(step), jnp.ones((2, SHAPE[0]))
+    compiled(ours, x), step(theirs, x)
+    np.testing.assert_allclose(ours.weights, theirs.weights, rtol=1e-4)
+    text = compiled._static.executables[0].runner.lower([x, *ours.weights]).compile().as_text()
+    assert " copy(%inputs" not in text
+
+
 def test_a_loop_of_numpys_before_it_is_no_obstacle():
     @to_static
     def step(state, values):

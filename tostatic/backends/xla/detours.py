@@ -41,7 +41,7 @@ def run(op: Op, inputs: Sequence[Any], survey: rounding.Survey, is_portable: boo
     if not is_portable and kind(op) in _WRAPPING and op.outputs[0].type.dtype in _BYTES:
         operands = [x if isinstance(a, Const) else _apart(x) for a, x in zip(op.inputs, inputs)]
         return list(map(_apart, compute(op, *operands)))
-    return rounding.hide(op, compute(op, *inputs), survey)
+    return rounding.hide(op, compute(op, *rounding.operands(op, inputs, survey)), survey)
 
 
 def _apart(x: Any) -> Any:

@@ -5,6 +5,8 @@ XLA always gives the right values. Whether it does so without a copy depends on 
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Mapping, Sequence
 
 from tostatic.backends.xla import in_place
@@ -22,6 +24,8 @@ _CALLING_OUT = (
     "debug_callback", "io_callback", "pure_callback", "ffi_call", "call_exported",
     checks.check_p.name,
 )  # fmt: skip
+_PRODUCTS = ("conv_general_dilated", "dot_general")
+_VIEWS = ("convert_element_type", "reshape", "rev", "transpose")
 
 
 def arrange(program: Program, staged: Program, replaced: Sequence[Replaced]) -> Sequence[Replaced]:
@@ -39,6 +43,7 @@ def arrange(program: Program, staged: Program, replaced: Sequence[Replaced]) -> 
     if is_whole:
         _finish_first(program.body, {ends[x.output] for x in replaced})
         _read_first(program.body, olds)
+        _multiply_first(program.body, [x.input for x in replaced])
     return replaced
 
 
@@ -130,6 +135,40 @@ def _read_first(block: Block, olds: Mapping[Atom, Var]) -> None:
             _read_first(arm, olds)
         rewriting.rename([op], renamed)
         ops.append(op)
+    block.ops = ops
+
+
+def _multiply_first(block: Block, weights: Sequence[Atom]) -> None:
+    """Have the products with a weight come before its update.
+
+    The gradient of a layer's input needs the weight, but the weight's update does not wait for it.
+    XLA would copy the weight, so that the two could run in either order.
+    """
+    sources: Renaming = {x: x for x in weights}  # For a view or a cast too, its weight.
+    unawaited: dict[Atom, dict[Op, int]] = {}  # For a weight, products that no later one waits for.
+    needs: dict[Atom, int] = {}  # For a value, the products that it waits for: a bit for each.
+    bit = 1
+    for op in block.ops:
+        read = {sources[x]: None for x in op.inputs if x in sources}
+        needed = functools.reduce(operator.or_, (needs.get(x, 0) for x in op.inputs), 0)
+        if read and kind(op) in _PRODUCTS:
+            for weight in read:
+                earlier = unawaited.get(weight, {}).items()
+                unawaited[weight] = {x: own for x, own in earlier if not needed & own} | {op: bit}
+            needed, bit = needed | bit, bit << 1
+        elif read and kind(op) in _VIEWS:
+            sources[op.outputs[0]] = next(iter(read))
+        needs.update(dict.fromkeys(op.outputs, needed))
+
+    fences: dict[Op, list[Op]] = {}
+    for weight, products in unawaited.items():
+        fence = _fence([weight, *(op.outputs[0] for op in products)], [rewriting.fresh(weight)])
+        fences.setdefault([*products][-1], []).append(fence)
+    ops, renamed = list[Op](), Renaming()
+    for op in block.ops:
+        rewriting.rename([op], renamed)
+        ops += [op, *fences.get(op, ())]
+        renamed.update({fence.inputs[0]: fence.outputs[0] for fence in fences.get(op, ())})
     block.ops = ops
 
 

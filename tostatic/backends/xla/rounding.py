@@ -10,7 +10,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ from tostatic.backends.xla import quotients
 from tostatic.ir.division import Division
 from tostatic.ir.ops import KEEP_VALUES
 from tostatic.ir.program import Atom, Const, Op, Program
-from tostatic.passes.rewriting import as_it_is, is_inexact, is_update, kind, number
+from tostatic.passes.rewriting import as_it_is, is_inexact, is_update, kind, number, size
 
 # These do not end in a multiplication, so they need only be hidden from XLA's own algebra.
 _NO_PRODUCT = frozenset(
@@ -33,6 +33,7 @@ _NO_PRODUCT = frozenset(
 _ONLY_LOOK = frozenset("eq ge gt is_finite le lt ne".split())  # noqa: SIM905
 _NO_SUM = frozenset("ceil div dot_general floor integer_pow mul sqrt square".split())  # noqa: SIM905
 _DIVIDED = np.float32, np.float64  # Those whose `Division` is heeded.
+_BASIC = ("add", "add_any", "mul", "sub")
 _SPREADING = ("broadcast_in_dim", "convert_element_type", "reshape")
 
 
@@ -62,16 +63,28 @@ def _is_reduction(op: Op) -> bool:
     return any(op.inputs[0].type.shape[axis] != 1 for axis in summed)
 
 
+def _merges_with_nothing(op: Op) -> bool:
+    """A true reduction, or a product of matrices. Of vectors, XLA makes plain arithmetic."""
+    if not _is_reduction(op) or not all(size(x) < math.inf for x in op.inputs):
+        return False
+    if kind(op) != "dot_general":
+        return size(op.inputs[0]) > size(op.outputs[0])
+    sides = zip(op.inputs, *op.attrs["params"]["dimension_numbers"])
+    return all(size(x) > math.prod(x.type.shape[i] for i in (*a, *b)) for x, a, b in sides)
+
+
 @dataclasses.dataclass
 class Survey:
     """readers: for each value, the kinds of the ops that read it. zeros: arrays made of 0.0.
 
     is_final: no transformation will change which elements share a divisor.
+    bare: by the `id` of a hidden value, that value and what it hides, if `operands` may give that.
     """
 
     readers: dict[Atom, set[str]] = dataclasses.field(default_factory=dict)
     zeros: set[Atom] = dataclasses.field(default_factory=set)
     is_final: bool = False
+    bare: dict[int, tuple[Array, Array]] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, program: Program, is_final: bool = False) -> Survey:
@@ -110,9 +123,23 @@ def hide(op: Op, results: list[Array], survey: Survey) -> list[Array]:
         if not is_inexact(var) or kinds <= _ONLY_LOOK:
             return value
         is_product = _may_multiply(op, survey) and not kinds <= _ONLY_LOOK | _NO_SUM
-        return rounded_p.bind(value, is_product=is_product)
+        result = rounded_p.bind(value, is_product=is_product)
+        if survey.is_final and not is_product and kind(op) in _BASIC and var.type.dtype in _DIVIDED:
+            survey.bare[id(result)] = result, value
+        return result
 
     return list(map(hidden, op.outputs, results))
+
+
+def operands(op: Op, inputs: Sequence[Array], survey: Survey) -> Sequence[Array]:
+    """Without the identities that this op does not need.
+
+    XLA computes an array once if such an op reads it. With an identity in between, it computes the
+    array again for each reader, even element by element inside a transposition.
+    """
+    if not _merges_with_nothing(op):
+        return inputs
+    return [survey.bare.get(id(x), (x, x))[1] for x in inputs]
 
 
 def _divide(op: Op, x: Array, y: Array) -> list[Array]:
