@@ -69,12 +69,13 @@ class Block:
         """Every op at any depth, each before the ops inside it."""
         pending = [iter(self.ops)]
         while pending:
-            op = next(pending[-1], None)
-            if op is None:
+            for op in pending[-1]:
+                yield op
+                if op.blocks:
+                    pending += [iter(block.ops) for block in reversed(op.blocks)]
+                    break
+            else:
                 pending.pop()
-                continue
-            yield op
-            pending += [iter(block.ops) for block in reversed(op.blocks)]
 
 
 class Meaning(NamedTuple):

@@ -17,7 +17,7 @@ from tostatic.ir.ops import carried
 from tostatic.ir.program import Atom, Block, Const, Location, Op, Type, Var
 from tostatic.ir.schema import build
 from tostatic.sizes.meanings import Recorder
-from tostatic.stage.core import locations
+from tostatic.stage.core import folding, locations
 from tostatic.stage.core.attempts import PerAttempt, attempt, caller
 from tostatic.stage.core.lessons import ANY_SIZE, DATA, Causes, Guess
 
@@ -111,11 +111,7 @@ class Traced(jax.core.Tracer):
         values = [_concrete(x) for x in inputs]
         if any(value is None for value in values):
             return None
-        primitive = op.attrs["primitive"]
-        with jax.core.eval_context(), jax.enable_x64(True):
-            results = primitive.bind(*values, **primitive.get_bind_params(op.attrs["params"]))
-        results = results if primitive.multiple_results else [results]
-        self.constant = results[op.outputs.index(self.ssa)]
+        self.constant = folding.results_of(op, values)[op.outputs.index(self.ssa)]
         return self.constant
 
 

@@ -7,6 +7,7 @@ from tostatic.backends.xla.passes.branches import flatten_branches, flatten_for_
 from tostatic.backends.xla.passes.checks import gather_checks
 from tostatic.backends.xla.passes.guards import drop_guards
 from tostatic.backends.xla.passes.host_loops import keep_on_host
+from tostatic.backends.xla.passes.masks import mask_stores
 from tostatic.backends.xla.passes.narrowing import narrow_floats
 from tostatic.backends.xla.passes.prefixes import shorten_sums
 from tostatic.backends.xla.passes.stores import delay_stores
@@ -26,8 +27,9 @@ from tostatic.passes.rewriting import mesh_of
 # Only for a program that no transformation of JAX's will see: a select would let the NaN of a
 # branch that is not taken into a gradient.
 FINAL: list[Pass] = [
-    drop_guards, flatten_branches, *TIDY, vectorise_loops, *TIDY, vectorise_by_chunks,
-    shorten_sums, hoist_invariants, unroll_loops, delay_stores, *TIDY, gather_checks,
+    drop_guards, mask_stores, flatten_branches, *TIDY, vectorise_loops, *TIDY,
+    vectorise_by_chunks, shorten_sums, hoist_invariants, unroll_loops, delay_stores, *TIDY,
+    gather_checks,
 ]  # fmt: skip
 # What is safe beneath `grad` and `vmap`. A nest gets the others once it has been transformed.
 TRANSFORMABLE: list[Pass] = [flatten_for_gradients, *TIDY, vectorise_for_gradients, *TIDY]
