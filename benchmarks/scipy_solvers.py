@@ -50,6 +50,13 @@ def gmres(matrix, load):
     return linalg.gmres(matrix, load, rtol=1e-10)[0]
 
 
+def odeint(start):
+    def slope(y, t):
+        return [y[1], 5 * (1 - y[0] ** 2) * y[1] - y[0]]
+
+    return integrate.odeint(slope, start, TIMES * 5)
+
+
 def kepler(anomalies):
     def root(m):
         return optimize.brentq(lambda e: e - 0.3 * np.sin(e) - m, -1, 5)
@@ -76,6 +83,7 @@ DATA = 2 * np.exp(-0.7 * TIMES) + 0.01 * np.sin(9 * TIMES)
 CASES = {
     "`solve_ivp`": (solve_ivp, START),
     "`solve_ivp` with events": (with_events, START),
+    "`odeint`": (odeint, START),
     **{
         f"`minimize`, {method}": (minimizing(method), START)
         for method in ("Nelder-Mead", "Powell", "BFGS", "CG", "L-BFGS-B", "SLSQP")

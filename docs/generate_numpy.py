@@ -129,9 +129,9 @@ warnings and errors.
 
 - `optimize`: `minimize` with Nelder-Mead, Powell, BFGS, CG, L-BFGS-B or SLSQP; `minimize_scalar`,
   `fmin`, `fminbound`, `least_squares`, `curve_fit`, `leastsq`, `fsolve`, `root`, `root_scalar`,
-  `newton`, `brentq`, `brenth`, `bisect` and `fixed_point`.
-- `integrate`: `solve_ivp` with events, `t_eval` and dense output; `quad`, `dblquad`, `quad_vec`
-  and `fixed_quad`.
+  `newton`, `brentq`, `brenth`, `ridder`, `bisect` and `fixed_point`.
+- `integrate`: `odeint`; `solve_ivp` with any method, events, `t_eval` and dense output; `quad`,
+  `dblquad`, `quad_vec` and `fixed_quad`.
 - `sparse.linalg`: `cg`, `gmres`, `bicgstab`, `minres` and `lsqr`, on arrays, sparse matrices and a
   `LinearOperator`.
 
@@ -141,14 +141,16 @@ evaluates `interp1d`, `CubicSpline`, `PchipInterpolator`, `PPoly`, `BSpline` and
 
 - The steps of L-BFGS-B and SLSQP, factorisations and most fitting of splines are made
   [on the host](#on-the-host). Your function never is.
-- `odeint`, the method LSODA, `ridder`, `quad` with a `weight` and other compiled code that calls
-  your function are refused. Use `solve_ivp`, `brentq`, or a weight in the integrand.
+- The class `ode`, `quad` with a `weight` and other compiled code that calls your function are
+  refused. Use `odeint`, or a weight in the integrand. So are `odeint` and LSODA with a banded
+  Jacobian, a shortest step, or over 2,048 unknowns.
 - A first call takes from one second to over twenty: see [Performance](performance.md#scipy).
 - A sum that is added in another order can move a gradient by differences in its eighth digit. A
   solver may then take a step more or less, and end elsewhere within its tolerance.
-- What SciPy leaves undefined differs: the unused parts of the arrays that `full_output` gives, and
-  the count of iterations if a bracket ends on a root. BFGS and CG keep a copy of each gradient, so
-  a `jac` that refills one array does not spoil their earlier ones.
+- What SciPy leaves undefined differs: the unused parts of the arrays that `full_output` gives, the
+  rows of `odeint` after a failure, and the count of iterations if a bracket ends on a root. BFGS
+  and CG keep a copy of each gradient, so a `jac` that refills one array does not spoil their
+  earlier ones. LSODA's interpolants have a term for every order, some of them zero.
 
 ## On the host
 

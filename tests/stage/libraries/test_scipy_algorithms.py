@@ -5,13 +5,21 @@ import warnings
 
 import numpy as np
 import pytest
+import scipy
 from scipy import integrate, optimize
 
 from tests.long_tier import LONG
-from tostatic.stage.libraries.scipy import equation_prelude, quadrature_prelude, root_prelude
+from tostatic.stage.libraries.scipy import (
+    equation_prelude,
+    ode_prelude,
+    quadrature_prelude,
+    root_prelude,
+)
 
 ROOTS = {"_bisect": root_prelude.bisect, "_brentq": root_prelude.brentq}
-ROOTS["_brenth"] = root_prelude.brenth
+ROOTS |= {"_brenth": root_prelude.brenth, "_ridder": root_prelude.ridder}
+if np.lib.NumpyVersion(scipy.__version__) >= "1.18.0":
+    ROOTS["_ridder"] = root_prelude.scaled_ridder
 QUADRATURES = {"_qagse": quadrature_prelude.between, "_qagie": quadrature_prelude.to_infinity}
 QUADRATURES["_qagpe"] = quadrature_prelude.with_breaks
 EQUATIONS = {
@@ -46,8 +54,9 @@ def both_ways(home, preludes, solver, function, *args, **options):
         return theirs, run()
 
 
-@pytest.mark.parametrize("solver", [optimize.bisect, optimize.brentq, optimize.brenth])
+@pytest.mark.parametrize("solver", ["bisect", "brentq", "brenth", "ridder"])
 def test_root_finders_try_the_same_points(solver):
+    solver = getattr(optimize, solver)
     rng = np.random.default_rng(0)
     shapes = [np.sign, np.tan, np.expm1, lambda x: x**5, lambda x: x * 1e-200, lambda x: x * np.inf]
     for shape in shapes * ROUNDS:
@@ -104,4 +113,63 @@ def test_equations_and_fits_try_the_same_points(solver):
         same.append(np.array_equal(tried, wanted) and got[-2:] == want[-2:])
         np.testing.assert_allclose(tried[: n + 4], wanted[: n + 4], rtol=1e-9)
     # On another processor, SciPy's compiler may have fused products and sums.
+    assert np.mean(same) > 0.95 or platform.machine() != "x86_64"
+
+
+def oscillator(z, c):
+    return [z[1], 10 ** (3 * c - 1) * (1 - z[0] * z[0]) * z[1] - z[0]]
+
+
+def oscillators_jacobian(z, t, c):
+    damping = 10 ** (3 * c - 1)
+    return [[0, 1], [-2 * damping * z[0] * z[1] - 1, damping * (1 - z[0] * z[0])]]
+
+
+def reaction(z, c):
+    slow, fast = 0.04 * z[0] - 1e4 * z[1] * z[2], 3e7 * c * z[1] * z[1]
+    return [-slow, slow - fast, fast]
+
+
+def clipped(z, c):
+    z[z < 0.1] = 0.1
+    return -c * z
+
+
+# The slope, the number of unknowns, and the last time.
+MOTIONS = [
+    (oscillator, 2, 30), (reaction, 3, 100), (lambda z, c: -c * z, 1, -5), (clipped, 2, 9),
+    (lambda z, c: c * z * z, 1, 50), (lambda z, c: np.sign(c - z), 2, 3),
+    (lambda z, c: -np.sqrt(z - c / 9), 1, 9), (lambda z, c: np.roll(z, 1) - 1e3**c * z, 4, 20),
+]  # fmt: skip
+
+
+def test_odeint_tries_the_same_points():
+    def solve(noted, start, times, c, **options):
+        return integrate.odeint(lambda z, t, c: noted(z), start, times, (c,), **options)
+
+    rng, same = np.random.default_rng(0), []
+    for slope, n, end in MOTIONS * (ROUNDS // 3):
+        c, start = rng.random(), rng.random(n) * ([1, 0, 0] if slope is reaction else 1)
+        choices = {
+            "rtol": [1e-3, 1e-12, 0, 1e-17], "atol": [1e-3, rng.random(n) * 1e-6, 0],
+            "h0": [end * 1e-3, 1], "hmax": [0.3], "mxstep": [30],
+            "mxordn": [2, 6], "mxords": [1, 3], "tcrit": [[end], [end / 3, end / 2]],
+            "Dfun": [oscillators_jacobian if slope is oscillator else None],
+        }  # fmt: skip
+        options = {k: x[rng.integers(len(x))] for k, x in choices.items() if rng.random() < 0.2}
+        times = np.sort([0, 0, *rng.integers(1, 7, 5)]) * end / 6
+        (want, wanted), (got, tried) = both_ways(
+            "integrate._odepack", {"odeint": ode_prelude.odeint}, solve,
+            lambda z, f=slope, c=c: f(z, c), start, times, c, full_output=True, **options,
+        )  # fmt: skip
+        assert list(got[1]) == list(want[1])
+        same.append(np.array_equal(tried, wanted, equal_nan=True))
+        np.testing.assert_allclose(tried[:20], wanted[:20], rtol=1e-6)
+        if same[-1]:
+            assert got[1]["message"] == want[1]["message"]
+            reached = 2 + np.count_nonzero(got[1]["nfe"])  # SciPy leaves the rest unwritten.
+            np.testing.assert_array_equal(got[0][:reached], want[0][:reached])
+            for name, ours in got[1].items() if "Illegal" not in got[1]["message"] else ():
+                part = slice(1, reached - 1) if np.ndim(ours) else ()
+                np.testing.assert_array_equal(np.array(ours)[part], np.array(want[1][name])[part])
     assert np.mean(same) > 0.95 or platform.machine() != "x86_64"

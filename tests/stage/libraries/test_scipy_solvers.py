@@ -130,9 +130,58 @@ def test_compiled_code_never_runs_the_users_function():
     def decay(y, t):
         raise AssertionError
 
-    refuses(lambda y: integrate.odeint(decay, y, GRID), np.ones(1), match="solve_ivp")
-    refuses(lambda y: integrate.solve_ivp(decay, (0, 1), y, "LSODA"), np.ones(1), match="Radau")
-    refuses(lambda y: optimize.ridder(decay, 0, y[0], 1), np.ones(1), match="compiled code")
+    refuses(lambda y: integrate.odeint(decay, y, GRID, ml=0), np.ones(1), match="host_call")
+    refuses(lambda y: integrate.quad(decay, 0, y[0], 1, weight="sin"), np.ones(1), match="compiled")
+
+
+def relaxation(y, t, damping):
+    return [y[1], damping * (1 - y[0] * y[0]) * y[1] - y[0]]
+
+
+def test_odeint_changes_its_method_as_scipys_does():
+    def solve(damping):
+        rows, details = integrate.odeint(relaxation, [2, 0], GRID, (damping,), full_output=True)
+        return rows, fields(details, "nfe nje nqu mused tsw imxer lenrw message")
+
+    agree(solve, numbers(0.5, 300))
+
+
+@long_only
+def test_odeint_with_its_options():
+    def by_jacobian(start, times):
+        def jacobian(t, y):
+            return [[0, -200 * y[0] * y[1] - 1], [1, 100 * (1 - y[0] * y[0])]]
+
+        return integrate.odeint(
+            lambda t, y: relaxation(y, t, 100), start, times, (), jacobian, True, tfirst=True,
+            rtol=1e-6, tcrit=[9.0], hmax=0.5,
+        )  # fmt: skip
+
+    def heat(scale):
+        def slope(u, t):
+            return 400 * np.diff(u, 2, prepend=0, append=0)
+
+        return integrate.odeint(slope, scale * np.hanning(40), GRID)
+
+    def fails(rate):
+        with warnings.catch_warnings(action="error"):
+            return integrate.odeint(lambda y, t: rate * y * y, 1, GRID)
+
+    agree(by_jacobian, lambda: [([2.0, k], np.linspace(0, 9, 5 + k)) for k in range(3)], 2)
+    agree(heat, numbers(1, 2))
+    agree(fails, numbers(-1, 1))
+
+
+@long_only
+def test_lsoda_with_events_and_dense_output():
+    def solve(damping):
+        found = integrate.solve_ivp(
+            lambda t, y: relaxation(y, t, damping), (0, 40), [2, 0], "LSODA",
+            events=lambda t, y: y[0], dense_output=True,
+        )  # fmt: skip
+        return fields(found, "t y t_events nfev njev nlu message"), found.sol(GRID)
+
+    agree(solve, numbers(1, 30))
 
 
 def landing(t, y, gravity):

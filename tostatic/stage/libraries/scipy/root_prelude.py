@@ -1,7 +1,7 @@
 """The root finders that keep a bracket. They call the user's function, so they are converted.
 
 Brent, "Algorithms for Minimization without Derivatives" (1973), chapter 4; Bus and Dekker, ACM TOMS
-1 (1975), for the hyperbola.
+1 (1975), for the hyperbola; Ridders, IEEE Trans. Circuits and Systems 26 (1979).
 """
 
 from __future__ import annotations
@@ -97,6 +97,35 @@ def _brent(
     return best.x, steps, _OUT_OF_STEPS
 
 
+def _ridders(
+    is_scaled: bool, probe: Probe, one: Point, other: Point, xtol: float, rtol: float, most: int
+) -> Found:
+    """An exponential straightens the function. is_scaled: as in newer SciPy, against underflow."""
+    least, new, steps = xtol + rtol * min(abs(one.x), abs(other.x)), Point(*np.zeros(2)), 0
+    while steps < most:
+        steps, half = steps + 1, 0.5 * (other.x - one.x)
+        middle, way = probe(one.x + half), 1 if other.y > one.y else -1
+        if not is_scaled:
+            move = way * half * middle.y / np.sqrt(middle.y * middle.y - one.y * other.y)
+        elif middle.y == 0:
+            return middle.x, steps, _CONVERGED
+        else:
+            ratio = middle.y / one.y
+            move = -half * ratio / np.sqrt(ratio * ratio - other.y / one.y)
+        length = abs(move) if abs(move) < abs(half) - 0.5 * least else abs(half) - 0.5 * least
+        new = probe(middle.x - (length if move > 0 else -length))
+        if _straddle(new, middle):
+            one, other = new, middle
+        elif _straddle(new, one):
+            other = new
+        else:
+            one = new
+        least = xtol + rtol * new.x
+        if new.y == 0 or abs(other.x - one.x) < least:
+            return new.x, steps, _CONVERGED
+    return new.x, steps, _OUT_OF_STEPS
+
+
 def _slope(one: Point, other: Point) -> np.float64:
     return (one.y - other.y) / (one.x - other.x)
 
@@ -122,3 +151,13 @@ def brentq(*args: Any) -> Any:
 @in_place_of("scipy.optimize", "_brenth")
 def brenth(*args: Any) -> Any:
     return _solve(functools.partial(_brent, _hyperbola), *args)
+
+
+@in_place_of("scipy.optimize", "_ridder")
+def ridder(*args: Any) -> Any:
+    return _solve(functools.partial(_ridders, False), *args)
+
+
+@in_place_of("scipy.optimize", "_ridder", since="1.18.0")
+def scaled_ridder(*args: Any) -> Any:
+    return _solve(functools.partial(_ridders, True), *args)

@@ -3,24 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
-from tostatic.stage.core import callees, exceptions, outside
+from tostatic.stage.core import callees, outside
 from tostatic.stage.libraries.scipy.stand_ins import around, converted, without_writes
 
 callees.prelude(__name__)
-
-
-_CALLS_BACK = "which is compiled code that would run your function as plain Python"
-_ANOTHER_METHOD = 'Use `solve_ivp` with the method "RK45", or "Radau" if the problem is stiff.'
-
-
-@around("scipy.integrate", "odeint")
-def odeint(*_: object, **__: object) -> NoReturn:
-    exceptions.refuse(f"`odeint`, {_CALLS_BACK}", _ANOTHER_METHOD)
 
 
 @around("scipy.integrate", "solve_ivp")
@@ -28,8 +19,6 @@ def solve_ivp(
     solve: object, fun: object, t_span: object, y0: Any, *rest: object, **options: object
 ) -> object:
     """It keeps `y0` in one list with the later states, which is simplest if they are all alike."""
-    if (rest[0] if rest else options.get("method")) == "LSODA":
-        exceptions.refuse(f'the method "LSODA", {_CALLS_BACK}', _ANOTHER_METHOD)
     outside.stage_for_kernel()
     if (start := np.asarray(y0)).dtype.kind in "iufc":
         y0 = start.astype(np.result_type(start, np.float64), copy=False)

@@ -18,7 +18,8 @@ F = TypeVar("F", bound=Callee)
 
 def _is_named(name: str) -> Callable[[object], bool]:
     """SciPy may not be imported yet, and moves its private files."""
-    return lambda callee: getattr(callee, "__name__", None) == name
+    attribute = "__qualname__" if "." in name else "__name__"
+    return lambda callee: getattr(callee, attribute, None) == name
 
 
 def around(package: str, name: str) -> Callable[[F], F]:
