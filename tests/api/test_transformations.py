@@ -185,3 +185,25 @@ def test_a_backward_rule_closes_over_a_run_time_value_and_raises():
     assert_same(compiled(POINTS[1], POINTS[0]), gradient(POINTS[1], POINTS[0]))
     with pytest.raises(KeyError, match="limit"):
         compiled(POINTS[1], -POINTS[0])
+
+
+@jax.custom_jvp
+def doubled_unless_differentiated(x):
+    return x * 2
+
+
+doubled_unless_differentiated.defjvp(lambda primals, tangents: (primals[0] * 3, tangents[0] * 5))
+
+
+def test_beneath_a_derivative_a_custom_jvp_gives_the_values_of_its_rule():
+    def f(x):
+        while x.sum() < 30:
+            x = x + doubled_unless_differentiated(x[x > 1]).sum()
+        rows = jnp.zeros(80)
+        for i in range(80):
+            rows = rows.at[i].set(doubled_unless_differentiated(x[i % 3]))
+        return (rows**2).sum()
+
+    x = jnp.arange(1.0, 4.0)
+    got, wanted = (jax.value_and_grad(g)(x) for g in (to_static(f), f))
+    assert jax.tree.all(jax.tree.map(np.array_equal, got, wanted))

@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn
 
-from tostatic.base import checks
+from tostatic.base import checks, forward_rules
 from tostatic.sizes.padded import sized
 from tostatic.sizes.step import Scope, Slopes, Step, is_inexact, table, type_of
 
@@ -68,19 +68,30 @@ def _custom_jvp(step: Step, *operands: Any) -> Any:
         run = functools.partial(call.run, operands)
         return jax.jvp(run, call.moving(operands), list(tangents), has_aux=True)[1]
 
-    @jax.custom_jvp
-    def function(values: Buffers, operands: Buffers) -> list[Any]:
+    def by_rule(*operands: Any) -> list[Any]:
+        run, moving = functools.partial(call.run, operands), call.moving(operands)
+        return jax.jvp(run, moving, moving, has_aux=True)[2]
+
+    def body(values: Buffers, operands: Buffers) -> list[Any]:
         with jax.enable_x64(True):
             return rebuilt(values, slopes=Slopes.NONE).evaluate(call.body, operands)
 
+    if has_own_values := forward_rules.is_foreign(step.eqn.params):
+        body.__name__ = forward_rules.WITH_OWN_VALUES
+    function = jax.custom_jvp(body)
+
     @function.defjvp
     def rule(primals: Any, tangents: Any) -> tuple[list[Any], list[Any]]:
-        # The call of `function` below makes the checks.
+        # The results, below, make the checks.
         jaxpr = checks.silenced(call.traced(symbolic, call.types, call.moving(call.types)))
         with jax.enable_x64(True):
             scope = rebuilt(primals[0], slopes=Slopes.TRANSPOSED)
             slopes = iter(scope.evaluate(jaxpr, [*primals[1], *call.moving(tangents[1])]))
-            results = function(*primals)
+            if has_own_values:
+                scope = rebuilt(primals[0], slopes=Slopes.TAKEN)
+                results = scope.evaluate(call.traced(by_rule, *call.types), primals[1])
+            else:
+                results = function(*primals)
         return results, [
             next(slopes) if is_inexact(x) else np.zeros(x.shape, jax.dtypes.float0) for x in results
         ]

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
+from tostatic.base import forward_rules
 from tostatic.base.checks import silenced
 from tostatic.base.jaxprs import contains
 from tostatic.errors import ConversionError
@@ -52,8 +53,8 @@ def restricted(
 def forward_pass(
     closed: ClosedJaxpr, inputs: Sequence[bool], outputs: Sequence[bool]
 ) -> ClosedJaxpr:
-    """The jaxpr as differentiation runs it: each `custom_vjp` gives way to its forward rule."""
-    if not contains(closed, "custom_vjp_call"):
+    """The jaxpr as differentiation runs it: each custom derivative gives way to its rule."""
+    if not forward_rules.is_in(closed):
         return closed
 
     def run(*args: Any) -> Any:

@@ -7,14 +7,13 @@ from collections.abc import Callable, Iterator, Set
 
 from tostatic.backends.xla.passes.predication import is_pure
 from tostatic.backends.xla.passes.timing import LOOK_UP, elements
-from tostatic.base.jaxprs import contains
+from tostatic.base import forward_rules
 from tostatic.ir.ops import LOOPS
 from tostatic.ir.program import Atom, Block, Op, Program
 from tostatic.passes.rewriting import is_inexact, is_update, kind, size
 
 _SMALL = 64  # Going through an array of this many elements takes no longer than a trip.
 _SCALAR = 256  # On so few elements, a CPU spends its time between the ops.
-_CUSTOM = "custom_vjp_call"  # Its derivative starts from other values than the function gives.
 
 
 def _trip(block: Block) -> Iterator[Op]:
@@ -50,9 +49,7 @@ def is_nest(loop: Op) -> bool:
     if not (_has_access(whole, is_update, 0) or is_wasteful(whole, is_inexact)):
         return False
     for op in whole.walk():
-        is_custom = kind(op) == _CUSTOM or contains(
-            tuple(op.attrs.get("params", {}).values()), _CUSTOM
-        )
+        is_custom = forward_rules.has(kind(op), op.attrs.get("params", {}))
         if op.name in ("host_call", "interrupted") or is_custom:
             return False
         if op.name == "primitive" and not is_pure(op):
