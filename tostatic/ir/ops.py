@@ -322,6 +322,7 @@ class Repeating(Schema):
 
     failure: with one, Ctrl-C may end it between two trips. That counts as a failed `check`.
     quick_trips: so many trips are over before anybody could wait for that.
+    is_brief: all its trips are, so a transformation's loop around it may poll in its place.
     only_raises: it has a count, and ends before that only if the call fails.
     heeds_failures: without this, its trips go on after a `check` has failed.
     on_host: a program for an accelerator has the CPU run it.
@@ -333,6 +334,7 @@ class Repeating(Schema):
     unroll: int | None = attr(int | None, _positive, default=None)
     failure: Located | None = attr(object, default=None)
     quick_trips: int = attr(int, default=0)
+    is_brief: bool = attr(bool, default=False)
     only_raises: bool = attr(bool, default=False)
     heeds_failures: bool = attr(bool, default=True)
     on_host: bool = attr(bool, default=False)

@@ -31,7 +31,14 @@ def use_ranges(program: Program) -> Program:
     rename(program.body.ops, analysis.renamed)
     for block, _ in each_block(program.body):
         block.ops = [op for op in block.ops if op not in analysis.passed]
-    return drop_interrupts(program, analysis.quick)
+    # These are too short to need a way out by Ctrl-C.
+    quick = {op for op, most in analysis.trips.items() if most <= op.attrs.get("quick_trips", 0)}
+    return drop_interrupts(program, quick)
+
+
+def find_trips(program: Program) -> dict[Op, int]:
+    """The most that each loop can make, if a failed check ends it."""
+    return _Analysis(program, trusts_checks=True).trips
 
 
 def find_ranges(program: Program) -> tuple[dict[Atom, Range], dict[Atom, Gaps]]:
@@ -55,7 +62,7 @@ class _Analysis(Forms):
         self.definers: dict[Atom, Op] = {x: op for op in program.body.walk() for x in op.outputs}
         self.defined: dict[Atom, Range] = {}  # what holds wherever a variable can be read
         self.passed: set[Op] = set()
-        self.quick: set[Op] = set()  # loops that are too short to need a way out by Ctrl-C
+        self.trips: dict[Op, int] = {}  # for each loop, the most that it can make
         self.known: dict[Atom, Range] = {var: var.bounds for var in self.sizes if var.bounds}
         self.trail: list[tuple[Atom, Range]] = []
         self.renamed: Renaming = {}
@@ -206,8 +213,8 @@ class _Analysis(Forms):
                 ranges, found = wider, trip(wider, False)[0]
             ranges = found
             self.searches -= 1
-        if is_sure and min(trips, self.most_trips(op, ranges)) <= op.attrs.get("quick_trips", 0):
-            self.quick.add(op)
+        if is_sure:
+            self.trips[op] = min(trips, self.most_trips(op, ranges))
         for output, start, end in zip(op.outputs, initial, trip(ranges, is_sure)[1]):
             self.note(output, hull(self.of(start), end))
         for param in body.params:

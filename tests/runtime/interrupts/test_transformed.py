@@ -1,6 +1,7 @@
 """Ctrl-C stops a loop beneath JAX's transformations, and on sharded arrays."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from tests.runtime.interrupts.endless import (
     stops,
 )
 from tostatic import to_static
+from tostatic.backends.xla import polls, stopping
 
 
 @pytest.mark.parametrize("x64", [False, True])
@@ -44,6 +46,24 @@ def test_nothing_is_printed_after_it_beneath_a_transformation(capsys):
     with pytest.raises(KeyboardInterrupt), pressing(delay=2):  # It is compiled for each call.
         gradient(jnp.ones(2), jnp.int32(-1))
     assert capsys.readouterr().out == "settled\n"
+
+
+def test_a_brief_loop_leaves_the_poll_to_the_one_around_it():
+    def sweeps(a, n):
+        for _ in range(n):
+            for i in range(1, len(a)):
+                a = a.at[i].add(a[i - 1])
+        return a
+
+    def polled(a, n, flag):
+        return stopping.call(to_static(sweeps), [a, n], polls.Poll(flag, 0, None))
+
+    with jax.enable_x64(True):
+        text = jax.jit(polled).lower(jnp.ones(300), np.int64(2), jnp.zeros(4, int)).as_text()
+    outer, *inner = (
+        "dynamic_slice" in x for x in re.findall(r"cond \{(.*?)\} do", text, re.DOTALL)
+    )
+    assert outer and inner and not any(inner)
 
 
 def test_a_backward_pass():

@@ -295,6 +295,7 @@ class _Emitter:
         is_blind = not op.attrs.get("heeds_failures", True)
         is_scan = always and length is not None and not looks
         is_scan = is_scan and bool(unroll or is_blind or not self.target.is_final)
+        unroll = unroll or 1
 
         # A loop of one trip stands for a branch, which passes its values on even after a failure.
         is_branch = has_one_trip(op)
@@ -329,11 +330,12 @@ class _Emitter:
             state.status if can_fail else None,
             initial,
         )
-        if is_scan:
-            carry, _ = lax.scan(lambda x, _: (trip(x), ()), carry, None, length, unroll=unroll or 1)
-        else:
-            run = lax.while_loop if self.target.is_final else reversible.while_loop
-            carry = run(goes_on, trip, carry)
+        with stopping.scope_of(op):
+            if is_scan:
+                carry, _ = lax.scan(lambda x, _: (trip(x), ()), carry, None, length, unroll=unroll)
+            else:
+                run = lax.while_loop if self.target.is_final else reversible.while_loop
+                carry = run(goes_on, trip, carry)
         if not looks:
             return carry[1], carry[2]
         status = state_with(carry[1]).status

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
@@ -22,9 +23,15 @@ from jax.extend.mlir.dialects import sdy, stablehlo
 from jax.interpreters import mlir
 
 from tostatic.backends.xla import in_place, polls, xla_internals
+from tostatic.backends.xla.passes import timing
 from tostatic.base import jax_internals
+from tostatic.ir.ops import LOOPS
+from tostatic.ir.program import Op, Program
+from tostatic.passes.ranges import find_trips
+from tostatic.passes.rewriting import size
 
 _FEW_TRIPS = 8  # JAX's own rules have such loops, which XLA does best with as they are.
+_BRIEF, _UNNOTICED = "tostatic_brief_loop", 1e-3  # A name in its location, and its most seconds.
 _WHILE, _CALL, _SHARD_MAP = "stablehlo.while", "func.call", "sdy.manual_computation"
 _WITH_BLOCKS = (_WHILE, "stablehlo.case", "stablehlo.if")
 _SHARD_MAP_ATTRIBUTES = ("in_shardings", "out_shardings", "manual_axes")
@@ -36,6 +43,20 @@ def call(function: Callable[..., Any], args: Sequence[Any], poll: polls.Poll) ->
     """`function(*args)`, beneath `jit` only. The results count only if they are `whole`."""
     jaxpr = jax.make_jaxpr(lambda *xs: function(*xs))(*args)
     return stoppable_p.bind(*args, poll.flag, poll.taken, jaxpr=jaxpr, mesh=poll.mesh)
+
+
+def mark_brief(program: Program) -> Program:
+    """Note the innermost loops that are soon over. A poll may take longer than their trip does."""
+    for loop, trips in find_trips(program).items():
+        body = loop.blocks[0]
+        if not any(op.name in LOOPS or math.inf in map(size, op.inputs) for op in body.walk()):
+            loop.attrs["is_brief"] = trips * timing.CPU.seconds(body.ops, math.inf) < _UNNOTICED
+    return program
+
+
+def scope_of(loop: Op) -> contextlib.AbstractContextManager[object]:
+    """Where JAX's loop for it is to be made, so that `call` can tell whether it is brief."""
+    return jax.named_scope(_BRIEF) if loop.attrs.get("is_brief") else contextlib.nullcontext()
 
 
 def whole(results: Sequence[jax.Array], poll: polls.Poll) -> jax.Array:
@@ -222,8 +243,8 @@ def _inside(op: ir.Operation) -> Iterator[ir.Operation]:
 
 
 def _is_long(op: ir.Operation) -> bool:
-    """Whether it is a loop, other than one that counts up to a small constant."""
-    if op.name != _WHILE:
+    """Whether it is a loop, other than a brief one or one that counts up to a small constant."""
+    if op.name != _WHILE or _BRIEF in str(op.location):
         return False
     *steps, _ = (x.operation for x in op.regions[0].blocks[0].operations)
     if [x.name for x in steps] != ["stablehlo.constant", "stablehlo.compare"]:

@@ -14,7 +14,7 @@ from jax import Array, lax
 from jax.interpreters import ad, batching, mlir
 
 from tostatic.backends.interface import Prepared, Target
-from tostatic.backends.xla import checkpoints, lanes, linear_map, reversible
+from tostatic.backends.xla import checkpoints, lanes, linear_map, reversible, stopping
 from tostatic.backends.xla.eager import Memo
 from tostatic.backends.xla.jaxpr_edits import pick, put, trace
 from tostatic.backends.xla.linear_map import LinearMap, Mode
@@ -109,7 +109,7 @@ def _abstract(*types: Any, nest: Nest) -> list[Any]:
 def _lower(context: mlir.LoweringRuleContext, *args: Any, nest: Nest) -> Any:
     def run(*args: Array) -> list[Array]:
         if target := Target.of_lowering(context):
-            return nest.run(finalise(nest.program, target), target, args)
+            return nest.run(stopping.mark_brief(finalise(nest.program, target)), target, args)
         return nest.opened(*args)
 
     with jax.enable_x64(True):
