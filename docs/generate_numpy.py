@@ -233,7 +233,7 @@ A program has no flags, so they are told from the operands and the result. Where
 the call raises `RunError`:
 
 - With `under="raise"`, a result that is exactly a subnormal number. NumPy would go on, and XLA
-  would flush it to zero.
+  may flush it to zero.
 - A complex function or quotient that is not finite, away from its poles, if `invalid` raises and
   `over` has not.
 - A NaN or an infinity that appears inside a function whose steps we do not follow, such as

@@ -9,8 +9,14 @@ import textwrap
 import pytest
 
 import tostatic
+from tests.long_tier import LONG
+from tostatic.base import limits
 
 pytest_plugins = ["tests.quick_tier"]
+if not LONG:
+    limits.LARGER_PROGRAMS = (
+        0  # Each is a staging of its own. A test that needs some asks for them.
+    )
 
 
 def pytest_collection_finish():

@@ -12,7 +12,7 @@ from pathlib import Path
 from tests.conformance import run
 
 CASES = Path(run.__file__).with_name("cases")
-# Only a kernel has NumPy's own subnormals and sums.
+# Only a kernel has NumPy's own sums.
 KERNELS_ONLY = CASES / "memory" / "arithmetic.py"
 
 

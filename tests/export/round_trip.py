@@ -1,8 +1,16 @@
-"""A judge for the conformance runner: saves a case, loads it, and compares with plain Python.
+"""A judge for the conformance runner: loads a case that another process has saved, and compares
+it with plain Python.
 
 python -m tests.conformance.run --judge tests.export.round_trip:judge -v
 """
 
+import atexit
+import functools
+import itertools
+import json
+import os
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 from unittest import mock
@@ -13,8 +21,8 @@ import tostatic
 from tests.conformance import harness
 from tests.long_tier import LONG
 from tostatic.base import limits
-from tostatic.export.capture import Capture
 
+ROOT = Path(__file__).parents[2]
 if not LONG:
     limits.LARGER_PROGRAMS = 2  # Each is a staging of its own.
 
@@ -27,10 +35,11 @@ def judge(path, name):
     rtol = spec.rtol or (harness.TOLERANCE[4] if path.name.startswith("jax_") else None)
     for index, (theirs, ours) in enumerate(zip(plain.case.calls(), spec.calls())):
         if not (loaded and fits(loaded, ours)):
-            try:
-                loaded = saved_and_loaded(function, ours)
-            except tostatic.ConversionError as error:
-                return refusal(error)
+            with tempfile.TemporaryDirectory() as folder:
+                print(json.dumps([str(path), name, index, folder]), file=saver().stdin, flush=True)
+                if failure := json.loads(saver().stdout.readline()):
+                    return failure
+                loaded = tostatic.load(Path(folder) / "case")
         reason = next(iter(loaded.entries.values())).saved.strict
         if isinstance(reason, str) and "compiler failed" in reason:
             return "crash", reason
@@ -52,21 +61,35 @@ def judge(path, name):
     return "pass", ""
 
 
-@np.errstate()
 def saves(path, name):
     """Only save it, for its first call and the default error modes. XLA compiles nothing."""
-    function = getattr(harness.load(path, "saved"), name)
-    try:
-        with mock.patch.object(Capture, "for_strict_callers", return_value=None):
-            saved_and_loaded(function, next(iter(function.case.calls())))
-    except tostatic.ConversionError as error:
-        return refusal(error)
+    strict = "tostatic.export.capture.Capture.for_strict_callers"
+    with mock.patch(strict, return_value=None), tempfile.TemporaryDirectory() as folder:
+        if failure := save(path, name, 0, folder):
+            return failure
+        tostatic.load(Path(folder) / "case")
     return "pass", ""
 
 
-def refusal(error):
-    is_clear = ".py" in str(error) and not isinstance(error, tostatic.InternalError)
-    return "refused" if is_clear else "crash", str(error)
+@np.errstate()
+def save(path, name, index, folder):
+    """Save it for that call. Give None, or a verdict."""
+    function = getattr(harness.load(Path(path), "saved"), name)
+    args = next(itertools.islice(function.case.calls(), index, None))
+    try:
+        tostatic.save(function, Path(folder) / "case", args, platforms=["cpu"])
+    except Exception as error:
+        is_refusal = type(error) is tostatic.ConversionError
+        return "refused" if is_refusal and ".py" in str(error) else "crash", str(error)
+    return None
+
+
+@functools.cache
+def saver():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    process = subprocess.Popen([sys.executable, "-m", __name__], cwd=ROOT, **pipes)
+    atexit.register(process.communicate)
+    return process
 
 
 def fits(loaded, args):
@@ -77,7 +100,8 @@ def fits(loaded, args):
     return True
 
 
-def saved_and_loaded(function, args):
-    with tempfile.TemporaryDirectory() as folder:
-        tostatic.save(function, Path(folder) / "case", args, platforms=["cpu"])
-        return tostatic.load(Path(folder) / "case")
+if __name__ == "__main__":
+    with os.fdopen(os.dup(1), "w") as answers:
+        os.dup2(2, 1)  # For whatever a case prints.
+        for line in sys.stdin:
+            print(json.dumps(save(*json.loads(line))), file=answers, flush=True)

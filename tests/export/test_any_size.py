@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import tostatic
+from tests.conformance.harness import Work
 from tostatic import InputSpec, RunError
 from tostatic.base import limits
 
@@ -34,9 +35,9 @@ def test_masks_and_stores_along_an_open_axis(loaded):
         return np.nonzero(x)[0], y[y > x.sum()], x[: len(y)]
 
     program = loaded(f, *[InputSpec([None], "float64")] * 2)
-    for n, m in [(0, 0), (1, 5), (40, 0), (3, 300)]:
+    for n, m in [(0, 0), (1, 5), (70, 0), (3, 200)]:
         assert_agrees(f, program, np.arange(n) % 3 - 1.0, np.arange(m, dtype=float))
-    with pytest.raises(ValueError, match="`y` has an open size of 9000, .* up to 2048"):
+    with pytest.raises(ValueError, match="`y` has an open size of 9000, .* up to 256"):
         program(np.ones(1), np.ones(9000))
 
 
@@ -61,6 +62,33 @@ def test_a_symbolic_size_may_be_zero(loaded):
     assert_agrees(f, program, np.ones((0, 2)), np.ones(3))
     with pytest.raises(ValueError, match="zero-size array"):
         program(np.ones((0, 2)), np.ones(0))
+
+
+def test_new_sizes_share_programs_until_one_has_paid_for_its_own(loaded, monkeypatch):
+    def f(x, keys):
+        return x - x.mean(axis=0), jax.vmap(jax.random.bits)(keys)
+
+    def compilations(sizes):
+        calls = [(jax.device_put(rows[:n]), jax.random.wrap_key_data(words[:n])) for n in sizes]
+        before = Work.compilations
+        results = [program(*args) for args in calls]
+        count = Work.compilations - before
+        for n, (centred, bits) in zip(sizes, results):
+            np.testing.assert_allclose(centred, rows[:n] - rows[:n].mean(axis=0), atol=1e-4)
+            np.testing.assert_array_equal(bits, np.asarray(all_bits)[:n])
+        return count
+
+    Work(f)
+    rows, words = np.arange(600, dtype="float32").reshape(-1, 2), np.ones((300, 2), "uint32")
+    words[:, 0] = range(300)
+    all_bits = f(rows, jax.random.wrap_key_data(words))[1]
+    specs = InputSpec(["n", 2], library="jax"), InputSpec(["n"], "key<fry>", library="jax")
+    program = loaded(f, *specs)
+    assert compilations(range(2, 128, 9)) == 3  # The first exactly, and then two ranges.
+    assert compilations([2, 3, 65]) == 0
+    assert compilations([300]) == 1  # Past the last range.
+    monkeypatch.setattr(program["f"]._padding._accounts, "price", 0)
+    assert [compilations([7]) for _ in range(3)] == [0, 1, 0]
 
 
 def test_a_list_grows_and_each_write_is_made_once(loaded):

@@ -14,7 +14,6 @@ CONFORMANCE = HERE.parent / "conformance"
 CAUSES = tomllib.loads((HERE / "refused_cases.toml").read_text(encoding="utf-8"))
 REFUSED = {case: cause for cause, cases in CAUSES.items() for case in cases}
 FOR_A_LATER_CALL = "the loaded program would not take"
-FAULTY = {"arithmetic::posterior_from_log_likelihoods": "wrong"}  # It flushes subnormals.
 
 
 def surprises(part, judge, refused, always=()):
@@ -25,7 +24,7 @@ def surprises(part, judge, refused, always=()):
     chosen, judge = list(dict.fromkeys(cases[part] + listed)), f"tests.export.round_trip:{judge}"
     for path, name, verdict, detail in run.verdicts(chosen, judge, 90):
         cause = refused.get(case := f"{path.stem}::{name}")
-        allowed = "pass", "overflow", FAULTY.get(case)
+        allowed = "pass", "overflow"
         if not (verdict == "refused" and cause in detail if cause else verdict in allowed):
             yield f"{case}: {verdict}, and not {cause or 'pass'!r}. {detail}"
 

@@ -19,10 +19,11 @@ import pytest
 
 import tostatic
 from tests import graphs
-from tests.export import version1, version2, version3, version3_ints, version4, version5
+from tests.export import version1, version2, version3, version3_ints, version4, version5, version6
 from tests.long_tier import LONG
 from tostatic import ArtifactError
 from tostatic.export import schema
+from tostatic.runtime import donation
 
 KEPT = Path(__file__).with_name("version1.tostatic")
 WHOLE = KEPT.read_bytes()
@@ -118,7 +119,7 @@ def test_each_function_takes_the_operands_that_the_schema_lists():
         assert len(inspect.signature(step.function).parameters) == len(wanted), name
 
 
-@pytest.mark.parametrize("version", [1, 2, 3, 4, 5])
+@pytest.mark.parametrize("version", [1, 2, 3, 4, 5, 6])
 def test_the_schema_knows_what_each_version_has(version):
     lines = KEPT.with_name(f"version{version}.names").read_text().splitlines()
     names = {name: rest for name, *rest in map(str.split, lines)}
@@ -133,13 +134,13 @@ def test_a_file_has_nothing_from_after_its_version(load):
 
 
 def test_the_latest_file_is_written_again_byte_for_byte(tmp_path):
-    kept = KEPT.with_name("version5.tostatic")
+    kept = KEPT.with_name("version6.tostatic")
     tostatic.load(kept).save(tmp_path / "again")
     assert (tmp_path / "again").read_bytes() == kept.read_bytes()
 
 
 def test_the_vocabulary_is_frozen():
-    names = [KEPT.with_name(f"version{n}.names").read_text().splitlines() for n in range(1, 6)]
+    names = [KEPT.with_name(f"version{n}.names").read_text().splitlines() for n in range(1, 7)]
     assert vocabulary() == names[-1]
     for earlier, later in zip(names, names[1:]):
         assert all(any(f"{new} ".startswith(f"{old} ") for new in later) for old in earlier)
@@ -179,6 +180,19 @@ def test_the_version_5_file_still_runs():
         loaded(lambda x: x / 3, x)
 
 
+def test_the_version_6_file_still_runs(monkeypatch):
+    monkeypatch.setattr(donation, "LEAST_IN_ALL", 1)
+    loaded, plain = tostatic.load(KEPT.with_name("version6.tostatic")), version6.Cache()
+    for size in (3, 5, 100):
+        scores = np.linspace(-720, -715, size)
+        np.testing.assert_allclose(loaded(scores), version6.posterior(scores), rtol=1e-9)
+    for at in (1, 3, 1):
+        loaded["store"](at, row := jnp.full(2, at + size, "float32"))
+        plain.store(at, row)
+    np.testing.assert_array_equal(loaded.weights["self.rows"], plain.rows)
+    assert loaded["store"].saved.replaced
+
+
 def test_a_file_names_no_folder(tmp_path):
     tostatic.save(version1.Model().settle, tmp_path / "file", version1.SPECS["settle"])
     for folder in (KEPT.parent, *tostatic.__path__):
@@ -209,8 +223,8 @@ def test_a_foreign_file(load, data):
 
 
 def test_a_newer_format(load):
-    with pytest.raises(ArtifactError, match="too new: its format is version 6.* version 5"):
-        load(put_together(b"anything", b"", version=6))
+    with pytest.raises(ArtifactError, match="too new: its format is version 7.* version 6"):
+        load(put_together(b"anything", b"", version=7))
 
 
 @pytest.mark.parametrize("part", ["envelope", "module"])

@@ -178,3 +178,40 @@ def test_a_number_of_several_types_is_as_wide_as_when_it_was_saved(through_a_fil
     with jax.enable_x64(not x64):
         got = [loaded(count) for count in counts]
     assert repr(got) == repr(wanted)
+
+
+class Decoder:
+    def __init__(self):
+        self.cache = {"keys": (jnp.zeros((1024, 512)),)}
+
+    def step(self, at, rows):
+        row = rows.sum(axis=0) + 0 // (at + 1)
+        self.cache = {"keys": (self.cache["keys"][0].at[at].set(row),)}
+
+
+def test_state_is_updated_in_place_unless_something_holds_it(through_a_file):
+    def keys(program):
+        return program.weights["self.cache"]["keys"][0]
+
+    def is_in_place(at, size=3):
+        before = keys(loaded).unsafe_buffer_pointer()
+        loaded(at, jnp.ones((size, 512)))
+        return keys(loaded).unsafe_buffer_pointer() == before
+
+    spec = [0, tostatic.InputSpec([None, 512], library="jax")]
+    loaded = through_a_file(Decoder().step, spec, platforms=["cpu"])
+    is_in_place(0)  # Its first memory may be borrowed from NumPy.
+    assert is_in_place(1) and is_in_place(2, size=5)
+    with pytest.raises(ZeroDivisionError):
+        is_in_place(-1)
+    holders = {
+        keys: lambda x: x,
+        lambda x: x.weights["self.cache"]: lambda x: x["keys"][0],
+        lambda x: x.weights["self.cache"]["keys"]: lambda x: x[0],
+        lambda x: x.with_weights({}): keys,
+        lambda x: np.asarray(keys(x)): lambda x: x,
+    }
+    for at, (hold, read) in enumerate(holders.items(), 3):
+        held = hold(loaded)
+        assert not is_in_place(at) and read(held)[at, 0] == 0
+    assert keys(loaded)[:9, 0].tolist() == [3, 3, 5, 3, 3, 3, 3, 3, 0]

@@ -50,11 +50,8 @@ def verdict(seed, folder):
     way, other = [compiled, compiled, saved, beneath_jit if is_jax else compiled][seed % 4], None
     for call in range(3):
         arguments = [jnp.asarray(x) if is_jax else x for x in program.arguments(call)]
-        underflows = []
-        with np.errstate(all="ignore", under="call", call=lambda *_: underflows.append(1)):  # noqa: B023
+        with np.errstate(all="ignore"):
             expected = function(*arguments)
-        if underflows and program.dtype != "float16":  # XLA has no subnormals in the wider floats.
-            continue
         other = other or way(function, arguments, path)
         if found := difference(expected, other(*arguments)):
             kind = f"{way.__name__}, {program.dtype}[{program.size}], call {call}"

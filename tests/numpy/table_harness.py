@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr
 
+from tostatic.backends.interface import Target
 from tostatic.backends.xla import detours
 from tostatic.backends.xla.rounding import Survey
 from tostatic.base import jaxprs
@@ -86,7 +87,7 @@ class Compiled:
         results = jaxprs.evaluate(
             ClosedJaxpr(pure, self.jaxpr.consts),
             jax.tree.leaves(inputs),
-            lambda eqn, values: detours.run(as_op(eqn), values, Survey(), False),
+            lambda eqn, values: detours.run(as_op(eqn), values, Survey(), Target(True)),
         )
         return results[: len(jaxpr.outvars)], results[len(jaxpr.outvars) :]
 

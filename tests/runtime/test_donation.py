@@ -50,7 +50,7 @@ def copies_in(compiled):
     """Whether XLA makes room for a second array, to copy it."""
     executable = compiled._static.executables[0]
     verify(executable.by_xla.lowered.program)
-    return executable.runner.donation._room >= large().nbytes
+    return executable.runner.donation.room >= large().nbytes
 
 
 def store(state, i, row):

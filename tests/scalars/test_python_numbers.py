@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from jax.extend.core import Literal
 
+from tostatic.backends.interface import Target
 from tostatic.backends.xla import detours
 from tostatic.backends.xla.rounding import Survey
 from tostatic.base.checks import check_p
@@ -63,7 +64,7 @@ def compiled_outcomes(function, pattern, rows):
 
         for eqn in (eqn for eqn in jaxpr.eqns if eqn.primitive is not check_p):
             known.update(
-                zip(eqn.outvars, detours.run(as_op(eqn), read(eqn.invars), Survey(), False))
+                zip(eqn.outvars, detours.run(as_op(eqn), read(eqn.invars), Survey(), Target(True)))
             )
         return read(jaxpr.outvars), read(oks)
 

@@ -23,12 +23,14 @@ class Sizes(NamedTuple):
 
     has_one_batch: the open first axes are all equal. sample: fixes every one.
     empty: the names of those that are 0. room: a capacity, with which each is a run-time size.
+    least: the smallest that such a size may be.
     """
 
     has_one_batch: bool = False
     sample: int | None = None
     empty: frozenset[str] = frozenset()
     room: int = 0
+    least: int = 0
 
     def namer(self) -> Callable[[InputSpec], list[int | str]]:
         """It gives the shape of each spec in turn, with a name for every open size."""
@@ -46,7 +48,7 @@ class Sizes(NamedTuple):
             if isinstance(size, int) or size in self.empty:
                 return size if isinstance(size, int) else 0
             if self.room:
-                return Room(size, self.room)
+                return Room(size, self.least, self.room)
             return self.sample or jax.export.symbolic_shape(size, scope=scope)[0]
 
         return lambda spec: Placeholder(

@@ -11,9 +11,9 @@ from typing import Any, Protocol, cast
 import numpy as np
 from jax.typing import ArrayLike
 
-from tostatic.base import limits
 from tostatic.errors import RunError
 from tostatic.runtime import launching
+from tostatic.runtime.accounts import Accounts, Sizes
 from tostatic.runtime.endings import Outgrown
 from tostatic.runtime.guards import Matcher
 from tostatic.runtime.host_calls import HostCalls
@@ -22,9 +22,6 @@ from tostatic.runtime.steps import Kept
 from tostatic.stage.driver import Staged
 
 WORN = "a size has come so often that a program of its own pays"
-_LEAST_LOSS = 1 / 4  # The share of its time that a program is taken to lose by not knowing a size.
-_COUNTED = 4096  # With more sizes than this, the accounts start afresh.
-Sizes = tuple[int, ...]
 
 
 class Runs(Protocol):
@@ -41,8 +38,7 @@ class Worn(Outgrown):
 
 
 class OpenRunner:
-    """Keeps account of the time that each size loses. Once that would have paid for compiling, the
-    program turns the size away. So the whole never takes much over twice the best choice's time.
+    """Turns away each size that is worn, as `runtime/accounts.py` has it.
 
     began: when compiling did. pads: whether `inner` needs each array at its capacity.
     """
@@ -53,10 +49,9 @@ class OpenRunner:
         self._room = math.prod(size.capacity for size in staged.open_sizes) if pads else 0
         self._padded = [(inputs.index(x), x.type.shape) for x in staged.open_arrays if pads]
         self._written = list(_written(staged).values()) if pads else []
-        self._spent, self._price = time.perf_counter() - began, math.inf
+        self._spent, self._accounts = time.perf_counter() - began, Accounts()
         self._has_effects = bool(staged.plan.writes or inner.plan.host_functions)
-        self._lost: dict[Sizes, float] = {}
-        self._worn: set[Sizes] = set()
+        self._worn = self._accounts.worn
 
     def matcher(self, match: Matcher) -> Callable[..., Any]:
         def unless_worn(*call: Any) -> Any:
@@ -85,19 +80,12 @@ class OpenRunner:
                 raise
             self._worn.add(sizes)
             raise Worn from None
-        self._note(sizes, launched - start, time.perf_counter() - launched)
+        running = time.perf_counter() - launched
+        if self._accounts.price == math.inf:  # XLA compiles in the first run.
+            self._accounts.price = self._spent + running
+        else:
+            self._accounts.charge(sizes, self._room, launched - start, running)
         return result
-
-    def _note(self, sizes: Sizes, padding: float, running: float) -> None:
-        if self._price == math.inf:  # XLA compiles in the first run.
-            self._price = self._spent + running
-            return
-        share = max(1 - math.prod(sizes) / self._room, _LEAST_LOSS) if self._room else _LEAST_LOSS
-        if len(self._lost) > _COUNTED:
-            self._lost.clear()
-        lost = self._lost[sizes] = self._lost.get(sizes, 0) + padding + running * share
-        if lost > self._price and len(self._worn) < limits.WORN_SIZES:
-            self._worn.add(sizes)
 
 
 def _written(staged: Staged) -> dict[int, int]:

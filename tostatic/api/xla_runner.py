@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
+from tostatic.backends import subnormals
 from tostatic.backends.interface import Target
 from tostatic.backends.xla import reuse
 from tostatic.backends.xla.lowering import lower
@@ -39,14 +40,17 @@ class XlaRunner(Runner):
         self, program: Program, plan: Plan, device: jax.Device | None, placed: Placement | None
     ) -> None:
         platform = device.platform if device else jax.default_backend()
+        self.is_apart = platform == "cpu" and subnormals.matter(program, plan)
+        self.is_apart &= subnormals.can_be_kept()
         with our_fault():
             self.uploads, program = _uploads(program, plan, device, platform)
             self.program = program
-            target = Target(True, platform == "cpu", platform, is_chosen=bool(device))
+            target = Target(True, platform == "cpu", platform, False, bool(device), self.is_apart)
             self.lowered = lowered = lower(program, target)
         plan = plan.with_failures(lowered.failures, lowered.polls, lowered.has_handlers)
         self.donation = _donation(lowered.program, program, plan)
-        super().__init__(plan, self._jit(bool(placed)), device, lowered.is_wide)
+        jitted = self._jit(bool(placed), self.is_apart)
+        super().__init__(plan, jitted, None if self.is_apart else device, lowered.is_wide)
         largest = max(self.program.body.walk(), key=_bytes)
         self.placement, self.largest_at = placed, largest.location
         self._most_bytes = _bytes(largest)
@@ -54,9 +58,9 @@ class XlaRunner(Runner):
             error = MemoryError(f"allocating {self._most_bytes} bytes")
             raise endings.located(launching.out_of_memory(error), self.largest_at)
         # Only a launch tells where it runs.
-        self._is_prepared = bool(self.placement or device) and not self.donation
+        self._is_prepared = bool(self.placement or self.device) and not self.donation
 
-    def _jit(self, is_placed: bool) -> jax.stages.Wrapped:
+    def _jit(self, is_placed: bool, is_apart: bool) -> jax.stages.Wrapped:
         given = self.donation
 
         def run(*inputs: jax.Array) -> Outcome:
@@ -67,6 +71,8 @@ class XlaRunner(Runner):
             return status, given.in_jaxs_order(values) if given else values
 
         run.__name__ = self.program.name
+        if is_apart:
+            return subnormals.jit(run)
         # An input that is only the model of a `zeros_like` still says where to run.
         return jax.jit(run, keep_unused=is_placed, donate_argnums=given.inputs if given else ())
 
@@ -78,8 +84,9 @@ class XlaRunner(Runner):
     def lower(self, inputs: Inputs) -> jax.stages.Lowered:
         if self.uploads:
             self.uploads.narrow(inputs := [*inputs])
+        jitted = self._jit(False, False) if self.is_apart else self.jitted
         with self.settings():
-            return self.jitted.lower(*inputs, *self.extra_inputs)
+            return jitted.lower(*inputs, *self.extra_inputs)
 
     def prepare(self, inputs: Inputs) -> None:
         """Ctrl-C is to stop a long compilation too."""
@@ -101,7 +108,7 @@ class XlaRunner(Runner):
         if not (plainer := self.lowered.fallback()):
             raise Fault(fault, "this function") from None
         log.info("%s: XLA could not make small calls of its loops", self.program.name)
-        self.lowered, self.jitted = plainer, self._jit(bool(self.placement))
+        self.lowered, self.jitted = plainer, self._jit(bool(self.placement), self.is_apart)
         return True
 
     def _error_in_compiling(self, inputs: Inputs) -> Exception | None:
@@ -112,7 +119,7 @@ class XlaRunner(Runner):
                 inputs = jax.device_put(inputs, device) if device else inputs
                 compiled = self.jitted.lower(*inputs).compile()
                 if self.donation:
-                    self.donation.prepare(compiled)
+                    self.donation.room = self.donation.room_for(compiled)
                     release_free_memory()  # Before the first run adds to it.
         except jax.errors.JaxRuntimeError as error:
             return error
@@ -140,13 +147,14 @@ def _uploads(
 
 def _donation(program: Program, staged: Program, plan: Plan) -> donation.Donation | None:
     """It fits `program` to what it gives."""
-    if not donation.is_worthwhile(plan.replaced) or any(x.is_users for x in plan.host_functions):
+    if not donation.is_worthwhile([x.input.type for x in plan.replaced]):
         return None
-    if _has_symbols(program):
+    if _has_symbols(program) or any(x.is_users for x in plan.host_functions):
         return None
     with our_fault():
         replaced = reuse.arrange(program, staged, plan.replaced)
-    return donation.Donation(replaced, program) if replaced else None
+    pairs, holders = donation.positions(replaced, program), donation.Links(replaced, program)
+    return donation.Donation(pairs, len(program.outputs), holders) if replaced else None
 
 
 def is_swollen(program: Program) -> bool:

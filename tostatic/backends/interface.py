@@ -28,6 +28,7 @@ class Target:
     platform: that of this process's device which will run it. None if it is to be saved.
     is_portable: it is for a runtime other than XLA, which knows only the usual ops.
     is_chosen: the user has asked for this device, so the CPU is to run no part of it.
+    keeps_subnormals: on a CPU, it will run as `subnormals.py` has it.
     """
 
     is_final: bool
@@ -35,6 +36,7 @@ class Target:
     platform: str | None = None
     is_portable: bool = False
     is_chosen: bool = False
+    keeps_subnormals: bool = False
 
     @classmethod
     def of_lowering(cls, context: mlir.LoweringRuleContext) -> Target | None:

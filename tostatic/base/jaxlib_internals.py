@@ -1,4 +1,4 @@
-"""Every use of how jaxlib lays out an array, which alone tells whether its buffer is shared.
+"""What is private to jaxlib: its clients, and the layout that tells if a buffer is shared.
 
 `jax.device_put(x, device)` and `x.addressable_data(0)` give another array on the buffer of `x`.
 Neither holds `x`, and donating `x` deletes both. The counts that show them are in C++:
@@ -86,6 +86,12 @@ def copies(arrays: Sequence[Any]) -> list[jax.Array]:
         return xla_client.batched_copy_array_to_devices_with_sharding(
             arrays, devices, shardings, always
         )
+
+
+def cpu_of_a_new_client() -> jax.Device:
+    """It shares no thread with JAX's own CPU, and starts each run on the caller's."""
+    client: Any = xla_client.make_cpu_client(asynchronous=False, num_devices=1)
+    return client.devices()[0]
 
 
 def _inner(array: object, layout: _Layout) -> int:

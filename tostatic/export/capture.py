@@ -16,7 +16,9 @@ import numpy as np
 from tostatic.api import input_specs, reports
 from tostatic.api.function import LATER, BoundFunction, StaticFunction
 from tostatic.api.input_specs import Sizes
+from tostatic.backends import subnormals
 from tostatic.backends.interface import Target
+from tostatic.backends.xla import reuse
 from tostatic.backends.xla.lowering import lower
 from tostatic.base import dtypes, flax_internals, jax_internals, limits
 from tostatic.base.spec import InputSpec
@@ -26,7 +28,7 @@ from tostatic.ir.failures import Overflow
 from tostatic.ir.ops import is_polled
 from tostatic.ir.program import Location
 from tostatic.passes.dead_code import drop_dead_code
-from tostatic.runtime import launching
+from tostatic.runtime import donation, launching
 from tostatic.stage import driver
 from tostatic.stage.arrays import sharing
 from tostatic.stage.core.lessons import SHORT_STACKS, Bet, Guess, Lessons
@@ -115,6 +117,7 @@ class Capture:
 
     polls: whether Ctrl-C is to stop its loops. runs_unpolled: some that may be long do not look.
     probes: real arrays in place of the specs, in their order.
+    replaced: as `donation.positions` gives it.
     inputs, kept: what a call with the probes gives the program and the recipes.
     """
 
@@ -137,6 +140,7 @@ class Capture:
         if not polls:
             lessons.dropped.add(interrupts.HANDLE)
         self.probes: list[tuple[object, InputSpec]] = []
+        self.replaced: dict[int, int] = {}
         self.staged = self._stage(may_tie=not sizes)
         # NNX notes on each module which trace it belongs to. A saved program has no modules.
         plan = self.staged.plan
@@ -160,7 +164,17 @@ class Capture:
         try:
             with our_fault():
                 program = drop_dead_code(self.staged.program)
-                lowered = lower(program, Target(self.is_final, polls, None, self.is_portable))
+                replaced, is_ours = self.staged.plan.replaced, not self.is_portable
+                keeps = is_ours and subnormals.matter(program, self.staged.plan)
+                target = Target(self.is_final, polls, None, self.is_portable, False, keeps)
+                lowered = lower(program, target)
+                if (
+                    self.is_final
+                    and is_ours
+                    and donation.are_enough([x.input.type for x in replaced])
+                ):
+                    replaced = reuse.arrange(lowered.program, program, replaced)
+                    self.replaced = donation.positions(replaced, lowered.program)
         except Refusal as refusal:
             raise self.source.error(refusal) from None
         self.program, self.checks = lowered.program, lowered.failures
@@ -186,8 +200,9 @@ class Capture:
         return self._stage(may_tie)
 
     def again(self, lessons: Lessons, sizes: Sizes | None = None) -> Capture:
-        options = self.gradients, self.polls, self.is_portable, sizes or self.sizes
-        return Capture(self.source, lessons, *options)
+        sizes = sizes or self.sizes
+        gradients = self.gradients and not sizes.least  # A transformation needs no padding.
+        return Capture(self.source, lessons, gradients, self.polls, self.is_portable, sizes)
 
     @property
     def growing(self) -> set[Hashable]:
@@ -218,12 +233,10 @@ class Capture:
 
     def prober(self) -> Maker:
         """Gives a real array for each spec in turn."""
-        named, empty = self.sizes.namer(), self.sizes.empty
+        named, empty, size = self.sizes.namer(), self.sizes.empty, dtypes.STAND_IN
 
         def probe(spec: InputSpec) -> object:
-            shape = [
-                n if isinstance(n, int) else dtypes.STAND_IN * (n not in empty) for n in named(spec)
-            ]
+            shape = [n if isinstance(n, int) else size * (n not in empty) for n in named(spec)]
             with jax.enable_x64(True):
                 array = (np if spec.library == "numpy" else jax.numpy).zeros(shape, spec.dtype)
             self.probes.append((array, spec))

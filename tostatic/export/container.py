@@ -20,7 +20,7 @@ from tostatic.runtime.launching import shareable
 
 Manifest = dict[str, Any]  # As JSON has it.
 Array = np.ndarray | np.number | np.bool_ | jax.Array
-VERSION = 5
+VERSION = 6
 MAGIC = b"\x89TOSTAT\n"
 MANIFEST_BYTES = 2**24
 _HEADER = struct.Struct("<8sIQQ")  # Magic, version, the manifest's size and the file's.

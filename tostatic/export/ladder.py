@@ -1,7 +1,7 @@
 """The other programs of an entry point, for sizes that its first cannot take.
 
 A compiled function is staged again when a size outgrows its capacity. A file has no source, so it
-holds those stagings ready, each with eight times the room of the one before.
+holds those stagings ready, each with more room than the one before.
 """
 
 from __future__ import annotations
@@ -18,14 +18,18 @@ from tostatic.passes.rewriting import size
 from tostatic.stage.core.lessons import Lessons, TooLarge
 from tostatic.stage.numbers import error_modes
 
+FIRST_ROOM = 64
+_DOUBLING = 1024  # Up to here rooms double: prompts and batches are short, and their work is dear.
 _STEP, _STRICT_STEP = 8, 64  # Programs with NumPy's checks are long, and seldom run.
 _MOST_CONSTANTS = 2**24  # The bytes by which a program's own arrays may grow.
+_WORTH_PADDING = 2**26  # With an array of more bytes, padding may cost more than compiling.
 
 
 def others(first: Capture) -> list[Capture]:
     """In the order in which a call is to try them."""
     empty = [x for names in _empty_cases(first) if (x := _attempt(first, empty=names))]
-    return [x for capture in (first, *empty) for x in (capture, *_larger(capture))][1:]
+    needed = [x for capture in (first, *empty) for x in (capture, *_larger(capture))]
+    return [*needed[1:], *_padded(first)]
 
 
 def _empty_cases(first: Capture) -> list[frozenset[str]]:
@@ -35,23 +39,46 @@ def _empty_cases(first: Capture) -> list[frozenset[str]]:
     return list(filter(None, dict.fromkeys(cases)))
 
 
-def _larger(first: Capture) -> Iterator[Capture]:
-    last, is_strict = first, error_modes.DEFAULT in first.lessons.dropped
-    step = _STRICT_STEP if is_strict else _STEP
-    for factor in (step**n for n in range(1, limits.LARGER_PROGRAMS + 1)):
+def _is_strict(capture: Capture) -> bool:
+    return error_modes.DEFAULT in capture.lessons.dropped
+
+
+def _step(last: Capture) -> int:
+    if _is_strict(last):
+        return _STRICT_STEP
+    return 2 if 0 < last.sizes.room < _DOUBLING else _STEP
+
+
+def _larger(first: Capture, most: float = math.inf) -> Iterator[Capture]:
+    """most: the bytes that an array may take."""
+    last, factor, most = first, 1, min(most, limits.GROWTH_BYTES)
+    is_alone = first.sizes.least and len(first.source.size_names()) == 1
+    for _ in range(limits.LARGER_PROGRAMS):
         if not (last.growing or last.survey.rooms):
             return
-        lessons = last.lessons.copy()
+        lessons, factor = last.lessons.copy(), factor * _step(last)
         sites = {*lessons.capacities, *last.growing, *first.survey.rooms}
         lessons.capacities = dict.fromkeys(sites, factor)
-        larger = _attempt(last, lessons, room=first.sizes.room * factor)
-        if not larger or _largest(larger) > limits.GROWTH_BYTES:
+        least = last.sizes.room + 1 if is_alone else first.sizes.least
+        larger = _attempt(last, lessons, room=first.sizes.room * factor, least=least)
+        if not larger or _largest(larger) > most:
             return
         if _constants(larger) > _constants(first) + _MOST_CONSTANTS:
             return
-        yield (last := larger)
-        if _largest(last) * step > limits.GROWTH_BYTES:
+        yield larger
+        if _largest(larger) > _largest(last) and _largest(larger) * _step(larger) > most:
             return
+        last = larger
+
+
+def _padded(first: Capture) -> list[Capture]:
+    """A program of symbolic sizes is compiled for each. These spare that, where they can be had."""
+    if first.sizes.room or _is_strict(first) or not first.source.size_names():
+        return []
+    # 0 and 1 are special to too much code.
+    padded = _attempt(first, room=FIRST_ROOM, least=2)
+    most = max(_WORTH_PADDING, _largest(first))
+    return [padded, *_larger(padded, most)] if padded and _largest(padded) <= most else []
 
 
 def _attempt(like: Capture, lessons: Lessons | None = None, **sizes: Any) -> Capture | None:

@@ -29,20 +29,20 @@ from tostatic.runtime.storage import UNBOUND
 
 _OR = " | "
 _CONSTANTS = (np.dtype, types.NoneType, types.EllipsisType, types.ModuleType, type(UNBOUND))
+Sizes = dict[str, tuple[int, str]]  # Each named size, and the argument that had it first.
 
 
 @dataclasses.dataclass(slots=True)
 class Found:
     """What the patterns have taken from one call.
 
-    types: those of the inputs. sizes: each named size, and who had it first.
-    mutable: each such value, with its path.
+    types: those of the inputs. mutable: each such value, with its path.
     """
 
     inputs: list[Any]
     kept: dict[int | str | None, Any]
     types: Sequence[Type] = ()
-    sizes: dict[str, tuple[int, str]] = dataclasses.field(default_factory=dict)
+    sizes: Sizes = dataclasses.field(default_factory=dict)
     mutable: list[tuple[Any, str]] = dataclasses.field(default_factory=list)
 
 

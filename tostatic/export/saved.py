@@ -24,6 +24,9 @@ class SavedEntry:
     runs_unpolled: it may have long loops that do not look for Ctrl-C.
     questions: what it asks of the caller's error modes. answers: the input that tells it.
     rooms: for each size that arrays are padded for, its name, its input and its capacity.
+    least: no size in a room may be less. If it is not 0, another program takes those sizes too.
+    replaced: the positions of inputs whose buffers may be given to outputs, and of those outputs.
+    has_subnormals: it is all NumPy code, and is right only if they are not flushed.
     others: what to try, in order, for a size of 0 or one that outgrows a capacity.
     strict: the entry for a caller whose error modes can raise, or the reason why there is none.
     """
@@ -42,6 +45,9 @@ class SavedEntry:
     questions: Sequence[Question]
     answers: int | None
     rooms: Sequence[tuple[str, int, int]]
+    least: int
+    replaced: Sequence[tuple[int, int]]
+    has_subnormals: bool
     strict: SavedEntry | str | None = None
     others: list[SavedEntry] = dataclasses.field(default_factory=list)
 

@@ -37,7 +37,6 @@ from tostatic.stage.numbers import number_inputs
 
 PLATFORMS = ("cpu", "cuda", "tpu")
 _FORMATS = {".onnx": "onnx", ".mlir": "stablehlo"}
-_FIRST_ROOM = 32
 Sources = dict[str, EntryPoint]
 
 
@@ -95,7 +94,7 @@ def _for_any_size(sources: Sources, platforms: Sequence[str], gradients: bool) -
         if not unsuited:
             raise
     for source in unsuited:
-        source.sizes = Sizes(room=_FIRST_ROOM)
+        source.sizes = Sizes(room=ladder.FIRST_ROOM)
     return _stoppable(sources, platforms, gradients)
 
 
@@ -228,6 +227,9 @@ def _entry(capture: Capture, state: State, platforms: Sequence[str]) -> SavedEnt
         questions=capture.survey.asked.questions,
         answers=binding.answers,
         rooms=binding.rooms,
+        has_subnormals=capture.lowered.target.keeps_subnormals,
+        least=capture.sizes.least,
+        replaced=list(capture.replaced.items()),
     )
 
 

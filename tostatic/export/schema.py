@@ -113,6 +113,9 @@ FIELDS = {
     "rooms": Field(lambda x: x.rooms, since=5, default=()),
     "capacities": Field(lambda x: _capacities(x.plan.stops), since=5, default=()),
     "others": Field(lambda x: x.others, since=5, default=()),
+    "least": Field(lambda x: x.least, since=6, default=0),
+    "replaced": Field(lambda x: x.replaced, since=6, default=()),
+    "subnormals": Field(lambda x: x.has_subnormals, since=6, default=False),
 }
 _STANDING = {None: Standing.NONE, False: Standing.ARRAYS, True: Standing.ALL}
 
@@ -239,6 +242,9 @@ def entry_of(given: Mapping[str, Any], version: int) -> SavedEntry:
         questions=fields["questions"],
         answers=fields["answers"],
         rooms=[(str(name), int(at), int(capacity)) for name, at, capacity in fields["rooms"]],
+        least=int(fields["least"]),
+        replaced=[(int(old), int(new)) for old, new in fields["replaced"]],
+        has_subnormals=bool(fields["subnormals"]),
         strict=fields["strict"],
         others=list(fields["others"]),
     )

@@ -11,7 +11,7 @@ import math
 import sys
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -19,7 +19,7 @@ import numpy as np
 
 from tostatic.base import jaxlib_internals
 from tostatic.base.python_internals import IN_ONE_LIST, module_of_thread
-from tostatic.ir.program import Program, Var
+from tostatic.ir.program import Program, Type, Var
 from tostatic.runtime.plan import Replaced
 from tostatic.runtime.steps import Kept
 
@@ -31,64 +31,93 @@ _BYSTANDERS = (
     "ipykernel.parentpoller", "ipykernel.shellchannel", "zmq.utils.garbage",
 )  # fmt: skip
 _MADE_HERE = "_tostatic_made"
+# From a call's inputs and kept objects, the positions of the replaced inputs that others can reach.
+Holders = Callable[[Sequence[Any], Kept], set[int]]
 
 
-def _bytes(var: Var) -> int:
-    shape, dtype = var.type.shape, var.type.dtype
+def _bytes(array: Any) -> int:
+    """array: one, or its type."""
+    shape, dtype = array.shape, array.dtype
     is_plain = isinstance(dtype, np.dtype) and all(type(n) is int for n in shape)
     return math.prod(shape) * dtype.itemsize if is_plain else 0
 
 
 def is_large(var: Var) -> bool:
-    return _bytes(var) >= LEAST_EACH
+    return _bytes(var.type) >= LEAST_EACH
 
 
-def is_worthwhile(replaced: Sequence[Replaced]) -> bool:
+def are_enough(types: Sequence[Type]) -> bool:
+    return bool(types) and sum(map(_bytes, types)) >= LEAST_IN_ALL
+
+
+def is_worthwhile(types: Sequence[Type]) -> bool:
     """Threads that are there when a program is compiled mostly stay, and each call would copy."""
-    is_enough = bool(replaced) and sum(_bytes(x.input) for x in replaced) >= LEAST_IN_ALL
-    return is_enough and not _has_other_threads() and jaxlib_internals.is_readable()
+    return are_enough(types) and not _has_other_threads() and jaxlib_internals.is_readable()
 
 
-class Donation:
-    """inputs: the positions of those that the program uses up."""
+def positions(replaced: Sequence[Replaced], program: Program) -> dict[int, int]:
+    """By the position of each of these inputs, that of the output which takes its place."""
+    at = {var: position for position, var in enumerate(program.inputs)}
+    return {at[x.input]: x.output for x in replaced}
+
+
+class Links:
+    """The `Holders` of a compiled function, whose guards find the objects around each array."""
 
     def __init__(self, replaced: Sequence[Replaced], program: Program) -> None:
-        self._positions = positions = {var: position for position, var in enumerate(program.inputs)}
-        self._replaced = sorted(replaced, key=lambda x: positions[x.input])
-        self.inputs = tuple(positions[x.input] for x in self._replaced)
-        first = [x.output for x in self._replaced]
-        self._order = [*first, *sorted({*range(len(program.outputs))}.difference(first))]
-        self._usual_order: list[int] = np.argsort(self._order).tolist()
+        self._replaced = dict(zip(positions(replaced, program), replaced))
         counts = {link.position: link.references for x in replaced for link in x.links}
         # The list that they are counted in holds them too.
         self._links, self._counts = [*counts], [n + 1 + IN_ONE_LIST for n in counts.values()]
-        self._is_on_cpu, self._room = jax.default_backend() == "cpu", 0
+
+    def __call__(self, inputs: Sequence[Any], kept: Kept) -> set[int]:
+        objects = list(map(kept.__getitem__, self._links))
+        counts = list(map(sys.getrefcount, objects))
+        weak = list(map(weakref.getweakrefcount, objects))
+        if counts == self._counts and not any(weak):
+            return set()
+        rows = zip(self._links, counts, self._counts, weak)
+        held = {link for link, count, wanted, is_weak in rows if count != wanted or is_weak}
+        pairs = self._replaced.items()
+        return {at for at, x in pairs if any(link.position in held for link in x.links)}
+
+
+class Donation:
+    """replaced: as `positions` gives it. count: that of all outputs.
+
+    inputs: the positions of those that the program uses up. room: see `room_for`.
+    """
+
+    def __init__(self, replaced: Mapping[int, int], count: int, holders: Holders) -> None:
+        self.inputs, self._holders = tuple(sorted(replaced)), holders
+        first = [replaced[at] for at in self.inputs]
+        self._order = [*first, *sorted({*range(count)}.difference(first))]
+        self._usual_order: list[int] = np.argsort(self._order).tolist()
+        self._is_on_cpu, self.room = jax.default_backend() == "cpu", 0
 
     def in_jaxs_order(self, values: Sequence[jax.Array]) -> list[jax.Array]:
         """JAX gives each buffer to the first result that fits, whatever that was made from."""
         return [values[position] for position in self._order]
 
-    def prepare(self, compiled: jax.stages.Compiled) -> None:
-        """Note how much more memory a run needs."""
-        if self._is_on_cpu and (sizes := compiled.memory_analysis()):
-            self._room = sizes.temp_size_in_bytes + sizes.output_size_in_bytes
-            self._room -= sizes.alias_size_in_bytes
+    def room_for(self, compiled: jax.stages.Compiled) -> int:
+        """How much more memory a run needs."""
+        if not (self._is_on_cpu and (sizes := compiled.memory_analysis())):
+            return 0
+        return int(
+            sizes.temp_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes
+        )
 
     def copy_what_is_held(self, inputs: list[Any], kept: Kept, is_observed: bool) -> None:
         """is_observed: whether the user's code may run on this thread during the call."""
-        shared = (
-            self._replaced if is_observed or _has_other_threads() else self._shared(inputs, kept)
-        )
-        if self._is_on_cpu and not _has_room(self._room + sum(_bytes(x.input) for x in shared)):
-            shared = self._replaced
+        shared: Sequence[int] = self.inputs
+        if not (is_observed or _has_other_threads()):
+            held = self._holders(inputs, kept)
+            shared = [at for at in shared if at in held or not self._owns_memory(inputs[at])]
+        if self._is_on_cpu and not _has_room(self.room + sum(_bytes(inputs[x]) for x in shared)):
+            shared = self.inputs
         # A NumPy array is never used up.
-        positions = [
-            at for x in shared if isinstance(inputs[at := self._positions[x.input]], jax.Array)
-        ]
-        if positions:
-            for at, copy in zip(
-                positions, jaxlib_internals.copies([inputs[at] for at in positions])
-            ):
+        if shared := [at for at in shared if isinstance(inputs[at], jax.Array)]:
+            for at, copy in zip(shared, jaxlib_internals.copies([inputs[at] for at in shared])):
                 inputs[at] = copy
 
     def give_back(self, inputs: Sequence[Any], values: Sequence[jax.Array]) -> list[jax.Array]:
@@ -102,24 +131,6 @@ class Donation:
             if not self._is_on_cpu:
                 vars(value)[_MADE_HERE] = True
         return [values[position] for position in self._usual_order]
-
-    def _shared(self, inputs: Sequence[Any], kept: Kept) -> list[Replaced]:
-        held = self._held_links(kept)
-        return [
-            replaced
-            for position, replaced in zip(self.inputs, self._replaced)
-            if (held and any(link.position in held for link in replaced.links))
-            or not self._owns_memory(inputs[position])
-        ]
-
-    def _held_links(self, kept: Kept) -> set[int]:
-        objects = list(map(kept.__getitem__, self._links))
-        counts = list(map(sys.getrefcount, objects))
-        weak = list(map(weakref.getweakrefcount, objects))
-        if counts == self._counts and not any(weak):
-            return set()
-        rows = zip(self._links, counts, self._counts, weak)
-        return {link for link, count, wanted, is_weak in rows if count != wanted or is_weak}
 
     def _owns_memory(self, array: Any) -> bool:
         """On a CPU, XLA itself spares memory that it has only borrowed.

@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 from numpy.typing import DTypeLike
 
 from tostatic.base import jax_internals
-from tostatic.base.dtypes import is_tracer
+from tostatic.base.dtypes import is_key, is_tracer
 from tostatic.errors import RunError
 from tostatic.runtime import placement
 
@@ -95,6 +95,10 @@ def padded(array: Any, shape: tuple[int, ...], must_copy: bool = False) -> Array
         return array
     if is_tracer(array):
         return jnp.pad(array, [(0, room - n) for room, n in zip(shape, array.shape)])
+    if is_key(array):
+        words: Any = jax.random.key_data(array)
+        words = padded(words, (*shape, *words.shape[array.ndim :]))
+        return jax.random.wrap_key_data(words, impl=jax.random.key_impl(array))
     corner = tuple(map(slice, array.shape))
     if array.nbytes < _COPIED:
         room = np.zeros(shape, array.dtype)

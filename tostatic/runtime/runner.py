@@ -37,10 +37,12 @@ class Runner:
     placement: where its results belong, if that may differ from where it runs.
     largest_at: the line to name if memory runs out. filler: what it takes if it has no inputs.
     waits: the answer of `must_wait`, if that is the same for every call.
+    is_apart: it runs on a client of its own, which takes no array of JAX's.
     donation: the inputs that `jitted` uses up. uploads: those that it gets copies of.
     """
 
     filler: Inputs = ()
+    is_apart = False
     donation: Donation | None = None
     uploads: Uploads | None = None
 
@@ -140,6 +142,8 @@ class Runner:
         return number, list(map(placement.moved, values, layout.places)) if layout else values
 
     def _start(self, inputs: Inputs) -> Outcome:
+        if self.is_apart:
+            inputs = [np.asarray(x) if isinstance(x, jax.Array) else x for x in inputs]
         if self.is_wide:  # JAX remembers by identity how it has narrowed an array for the caller.
             inputs = [x.view() if isinstance(x, np.ndarray) else x for x in inputs]
         if self.device or launching.is_watched():

@@ -132,9 +132,19 @@ def _support() -> tuple[Loaded, object]:
             "tostatic_"
         ):
             llvm.add_symbol(name, loaded.address(name))
-    handler = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(loaded.address("tostatic_handler"))
-    jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(handler), platform="cpu")
+    _register(TARGET, loaded.address("tostatic_handler"))
     return loaded, modes
+
+
+def _register(target: str, address: int) -> None:
+    handler = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(address)
+    jax.ffi.register_ffi_target(target, jax.ffi.pycapsule(handler), platform="cpu")
+
+
+def register(handler: str) -> None:
+    """Make a handler of `support.ll` a custom call of that name."""
+    with _lock:
+        _register(handler, _support()[0].address(handler))
 
 
 def load(text: str) -> Loaded:

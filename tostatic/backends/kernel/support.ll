@@ -45,20 +45,17 @@ declare i32 @fesetenv(ptr)
 declare i32 @memcmp(ptr, ptr, i64)
 declare ptr @memmove(ptr, ptr, i64)
 
-; XLA's handler. Its argument holds the address of a Python list, whose last item is the call.
-; XLA has subnormals flushed to zero, and NumPy does not.
-define ptr @tostatic_handler(ptr %frame) {
-  %run = alloca %run
-  %modes = alloca [$modes_size x i8], align 16
+; The data of a handler's argument; or null, once it has answered a request for metadata.
+define internal ptr @argument(ptr %frame) {
   %extension.at = getelementptr %frame, ptr %frame, i32 0, i32 1
   %extension = load ptr, ptr %extension.at
   %has_extension = icmp ne ptr %extension, null
-  br i1 %has_extension, label %extended, label %launch
+  br i1 %has_extension, label %extended, label %given
 extended:
   %type.at = getelementptr %extension, ptr %extension, i32 0, i32 1
   %type = load i32, ptr %type.at
   %is_asking = icmp eq i32 %type, 1
-  br i1 %is_asking, label %answer, label %launch
+  br i1 %is_asking, label %answer, label %given
 answer:
   %metadata.at = getelementptr %extension, ptr %extension, i32 0, i32 3
   %metadata = load ptr, ptr %metadata.at
@@ -67,12 +64,26 @@ answer:
   %traits = getelementptr %metadata, ptr %metadata, i32 0, i32 2
   store i32 0, ptr %traits
   ret ptr null
-launch:
+given:
   %args.at = getelementptr %frame, ptr %frame, i32 0, i32 5, i32 4
   %args = load ptr, ptr %args.at
   %buffer = load ptr, ptr %args
   %data.at = getelementptr %buffer, ptr %buffer, i32 0, i32 3
   %data = load ptr, ptr %data.at
+  ret ptr %data
+}
+
+; XLA's handler. Its argument holds the address of a Python list, whose last item is the call.
+; XLA has subnormals flushed to zero, and NumPy does not.
+define ptr @tostatic_handler(ptr %frame) {
+  %run = alloca %run
+  %modes = alloca [$modes_size x i8], align 16
+  %data = call ptr @argument(ptr %frame)
+  %is_answered = icmp eq ptr %data, null
+  br i1 %is_answered, label %answered, label %launch
+answered:
+  ret ptr null
+launch:
   %calls = load ptr, ptr %data, align 4
   %count.at = getelementptr %list, ptr %calls, i32 0, i32 1
   %count = load i64, ptr %count.at
@@ -637,4 +648,63 @@ hear:
 over:
   call void @leave_job(ptr %job)
   ret void
+}
+
+; Counts down, and waits for the others to, so that each thread of the pool takes one such task.
+; The count is followed by that of the tasks which may still read it.
+define internal void @settle(ptr %counts) {
+  call i32 @fesetenv(ptr @tostatic_float_modes)
+  atomicrmw sub ptr %counts, i64 1 acq_rel
+  call void @wait_for_zero(ptr %counts)
+  %readers = getelementptr i64, ptr %counts, i64 1
+  atomicrmw sub ptr %readers, i64 1 acq_rel
+  ret void
+}
+
+define internal void @wait_for_zero(ptr %count) {
+  br label %look
+look:
+  call i32 @sched_yield()
+  %left = load atomic i64, ptr %count acquire, align 8
+  %is_zero = icmp eq i64 %left, 0
+  br i1 %is_zero, label %done, label %look
+done:
+  ret void
+}
+
+; The handler for `backends/subnormals.py`. It leaves its own thread with the usual modes, and if its
+; argument is not 0, all those of the pool, which must be idle.
+define ptr @tostatic_modes_handler(ptr %frame) {
+  %run = alloca %run
+  %counts = alloca [2 x i64]
+  %data = call ptr @argument(ptr %frame)
+  %is_answered = icmp eq ptr %data, null
+  br i1 %is_answered, label %done, label %own
+own:
+  call i32 @fesetenv(ptr @tostatic_float_modes)
+  %threads = load i32, ptr %data
+  %is_all = icmp ne i32 %threads, 0
+  br i1 %is_all, label %pool, label %done
+pool:
+  %frame.at = getelementptr %run, ptr %run, i32 0, i32 5
+  store ptr %frame, ptr %frame.at
+  store i64 0, ptr %counts
+  call i1 @ask_pool(ptr %run, i64 12, ptr %counts, ptr null)
+  %count = load i64, ptr %counts
+  %readers = getelementptr i64, ptr %counts, i64 1
+  store i64 %count, ptr %readers
+  br label %next
+next:
+  %tasks = phi i64 [0, %pool], [%more, %schedule]
+  %is_enough = icmp sge i64 %tasks, %count
+  br i1 %is_enough, label %wait, label %schedule
+schedule:
+  %more = add i64 %tasks, 1
+  call i1 @ask_pool(ptr %run, i64 11, ptr @settle, ptr %counts)
+  br label %next
+wait:
+  call void @wait_for_zero(ptr %readers)
+  br label %done
+done:
+  ret ptr null
 }

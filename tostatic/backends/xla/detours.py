@@ -11,6 +11,7 @@ from jax import lax
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 from jax.sharding import NamedSharding, Sharding
 
+from tostatic.backends.interface import Target
 from tostatic.backends.xla import rounding
 from tostatic.backends.xla.jaxpr_edits import trace
 from tostatic.base import jaxprs
@@ -33,12 +34,13 @@ _WRAPPING = (
 )
 
 
-def run(op: Op, inputs: Sequence[Any], survey: rounding.Survey, is_portable: bool) -> list[Any]:
-    """The results of a `primitive` op. is_portable: whether another runtime will compute them."""
+def run(op: Op, inputs: Sequence[Any], survey: rounding.Survey, target: Target) -> list[Any]:
+    """The results of a `primitive` op."""
     if not is_jaxs(op) and kind(op) in _WITH_BODIES:
-        return rounding.hide(op, _step_by_step(op, inputs, is_portable), survey)
-    compute = rounding.rule(op, survey, is_portable) or _DETOURS.get(kind(op), as_it_is)
-    if not is_portable and kind(op) in _WRAPPING and op.outputs[0].type.dtype in _BYTES:
+        return rounding.hide(op, _step_by_step(op, inputs, target), survey)
+    detours = _WITH_SUBNORMALS if target.keeps_subnormals else _DETOURS
+    compute = rounding.rule(op, survey, target.is_portable) or detours.get(kind(op), as_it_is)
+    if not target.is_portable and kind(op) in _WRAPPING and op.outputs[0].type.dtype in _BYTES:
         operands = [x if isinstance(a, Const) else _apart(x) for a, x in zip(op.inputs, inputs)]
         return list(map(_apart, compute(op, *operands)))
     return rounding.hide(op, compute(op, *rounding.operands(op, inputs, survey)), survey)
@@ -50,7 +52,7 @@ def _apart(x: Any) -> Any:
     return lax.select(lax.eq(x, zero), zero, x)
 
 
-def _step_by_step(op: Op, inputs: Sequence[Any], is_portable: bool) -> list[Any]:
+def _step_by_step(op: Op, inputs: Sequence[Any], target: Target) -> list[Any]:
     """A function of JAX's that stands for one of NumPy's must round inside as well."""
 
     def exact(param: Any) -> Any:
@@ -61,7 +63,7 @@ def _step_by_step(op: Op, inputs: Sequence[Any], is_portable: bool) -> list[Any]
         return trace(lambda *xs: jaxprs.evaluate(param, xs, step), param.in_avals)
 
     def step(eqn: JaxprEqn, inputs: Sequence[Any]) -> list[Any]:
-        return run(as_op(eqn), inputs, rounding.Survey(), is_portable)
+        return run(as_op(eqn), inputs, rounding.Survey(), target)
 
     params = op.attrs["params"]
     if kind(op) == "jit":
@@ -119,6 +121,26 @@ def _square(op: Op, *inputs: Any) -> list[Any]:
     return [lax.neg(lax.mul(half, lax.neg(half)))]
 
 
+def _exp(op: Op, x: Any) -> list[Any]:
+    """XLA's own gives no subnormal, but a product does."""
+    if op.inputs[0].type.dtype not in (np.float32, np.float64):
+        return as_it_is(op, x)
+    x = jnp.asarray(x)
+    is_tiny = x < np.log(np.finfo(x.dtype).tiny) + 1
+    (root,) = as_it_is(op, lax.select(is_tiny, x / 2, x))
+    small = lax.select(is_tiny, root, lax.full_like(root, 0))  # An infinity would spoil a gradient.
+    return [lax.select(is_tiny, small * small, root)]
+
+
+def _log(op: Op, x: Any) -> list[Any]:
+    """XLA's own takes a subnormal `float32` for the least normal one."""
+    if op.inputs[0].type.dtype != np.float32:
+        return as_it_is(op, x)
+    is_tiny = (x := jnp.asarray(x)) < np.finfo(np.float32).tiny
+    (result,) = as_it_is(op, lax.select(is_tiny, x * 2.0**24, x))
+    return [lax.select(is_tiny, result - np.float32(24 * np.log(2)), result)]
+
+
 def _stay(op: Op, *inputs: Any) -> list[Any]:
     """One program cannot be on two single devices. Its results are moved afterwards instead."""
     params = op.attrs["params"]
@@ -142,3 +164,4 @@ _DETOURS: dict[str, Callable[..., list[Any]]] = {
     "pad": _crop_by_slicing,
     **dict.fromkeys(["integer_pow", "mul", "square"], _square),
 }
+_WITH_SUBNORMALS = _DETOURS | {"exp": _exp, "log": _log}

@@ -189,7 +189,7 @@ class _Emitter:
         def run(*inputs: Any) -> list[Any]:
             if self.anchor is not None and host.sorts_better(op):
                 return host.sort(op, inputs)
-            return detours.run(op, inputs, self.survey, self.target.is_portable)
+            return detours.run(op, inputs, self.survey, self.target)
 
         if not is_polled(op):
             return run(*map(self.read, op.inputs))

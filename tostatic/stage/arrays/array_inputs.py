@@ -14,6 +14,7 @@ from tostatic.ir.ops import INT
 from tostatic.ir.program import Layout, Type, Var
 from tostatic.numpy.casts import DTYPES
 from tostatic.runtime.guards import Aspect, Source, Step
+from tostatic.sizes import formulas
 from tostatic.sizes.padded import Size, is_fixed, sized
 from tostatic.stage.arrays import memory, ndarrays, overlays, sharing
 from tostatic.stage.arrays.ndarrays import NDArray
@@ -142,9 +143,10 @@ def new_input(found: Found, sizes: Sequence[Size]) -> Traced:
 
 
 class Room(NamedTuple):
-    """A named size that is an input, from 0 to the capacity to which its arrays are padded."""
+    """A named size that is an input, up to the capacity to which its arrays are padded."""
 
     name: str
+    least: int
     capacity: int
 
 
@@ -201,7 +203,9 @@ def _sized(source: Source, size: Any, what: Aspect) -> Size:
         return size
     if size not in arrays_in.rooms:
         data = arrays_in.rooms[size] = outside.new_input(INT, source.through(np.int64), size.name)
-        data.bounds = data.ssa.bounds = 0, size.capacity
+        data.bounds = data.ssa.bounds = size.least, size.capacity
+        if size.least:
+            formulas.current().open(data, size.least, size.capacity, size.capacity)
     return arrays_in.rooms[size]
 
 
