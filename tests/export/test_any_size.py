@@ -91,6 +91,17 @@ def test_new_sizes_share_programs_until_one_has_paid_for_its_own(loaded, monkeyp
     assert [compilations([7]) for _ in range(3)] == [0, 1, 0]
 
 
+def test_padding_does_not_show_in_identities_weak_types_or_views(loaded):
+    def f(x, matrix):
+        return x, jnp.full(len(x), 1.0), np.asfortranarray(matrix), np.atleast_3d(matrix)
+
+    program = loaded(f, InputSpec(["n"], library="jax"), InputSpec(["n", 2], "float64"))
+    for n in (3, 4):
+        same, full, fortran, view = program(x := jnp.ones(n), matrix := np.ones((n, 2)))
+        assert same is x and full.weak_type and full.shape == (n,)
+        assert fortran.flags.f_contiguous and np.shares_memory(view, matrix)
+
+
 def test_a_list_grows_and_each_write_is_made_once(loaded):
     def f(counts):
         counts[1] += 1

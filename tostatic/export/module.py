@@ -123,12 +123,12 @@ class Module:
             status = detail << CODE_BITS | code.astype(np.int64)
             return [*(given.in_jaxs_order(outputs) if given else outputs), status]
 
-        is_apart = self.saved.has_subnormals and self._is_on_cpu and not is_stopped
-        if is_apart := is_apart and subnormals.can_be_kept():
-            jitted = subnormals.jit(program)
+        is_apart = self.saved.has_subnormals and self._is_on_cpu and subnormals.can_be_kept()
+        jitted = jax.jit(program, donate_argnums=given.inputs if given else ())
+        if is_stopped:
+            start = eager.stoppable(program, is_apart)
         else:
-            jitted = jax.jit(program, donate_argnums=given.inputs if given else ())
-        start = eager.stoppable(program) if is_stopped else jitted
+            start = subnormals.jit(program) if is_apart else jitted
 
         def launch(*inputs: jax.typing.ArrayLike) -> Outcome:
             try:

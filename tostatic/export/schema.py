@@ -154,6 +154,11 @@ NAMES: dict[str, object] = {
     **_from(np, "ravel squeeze expand_dims split array_split hsplit vsplit dsplit", "numpy."),
     **_from(np, "asarray ascontiguousarray transpose swapaxes moveaxis flip rot90", "numpy."),
     **_from(np.ndarray, "diagonal reshape ravel squeeze transpose swapaxes view", "numpy.ndarray."),
+    **_from(np, "array asanyarray asfortranarray require astype real_if_close", "numpy."),
+    **_from(np, "atleast_1d atleast_2d atleast_3d fliplr flipud rollaxis unstack einsum", "numpy."),
+    **_from(np, "matrix_transpose broadcast_arrays meshgrid diff nan_to_num trim_zeros", "numpy."),
+    **_from(np.ndarray, "astype conj conjugate", "numpy.ndarray."),
+    **_from(np.linalg, "diagonal matrix_transpose", "numpy.linalg."),
     "numpy.sliding_window_view": np.lib.stride_tricks.sliding_window_view,
     # Classes.
     **_from(builtins, "bool int float complex slice range"),

@@ -40,6 +40,11 @@ USES = {
     "asked": lambda x: (picked(x).weak_type, jnp.result_type(picked(x), HALVES), f"{picked(x)!r}"),
     "closed over": lambda x: (lambda y: jax.vmap(lambda half: y * half)(HALVES))(picked(x)),
     "cut at run time": lambda x: (picked(x)[: int(x[0])], jnp.full(3, 1.0)[int(x[0]) :]),
+    "made at run time": lambda x: (
+        jnp.full(int(abs(x[0])), 1.0) * HALVES[0],
+        jnp.full(int(abs(x[0])), 1.0, "float32"),
+        jnp.repeat(picked(x), int(abs(x[0]))),
+    ),
 }
 
 

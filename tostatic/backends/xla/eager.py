@@ -13,6 +13,7 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
+from tostatic.backends import subnormals
 from tostatic.backends.xla import polls, stopping
 from tostatic.base import jax_internals, jaxprs
 from tostatic.runtime import relay
@@ -53,10 +54,13 @@ def run(jaxpr: ClosedJaxpr, args: Sequence[Any], memo: Memo) -> list[Any]:
     return (launch or jaxpr_as_fun(jaxpr))(*args)
 
 
-def stoppable(function: Function) -> Function:
-    """As `jax.jit` on a CPU, but a call waits for its end, or raises `KeyboardInterrupt`."""
+def stoppable(function: Function, is_apart: bool = False) -> Function:
+    """As `jax.jit` on a CPU, but a call waits for its end, or raises `KeyboardInterrupt`.
 
-    @jax.jit
+    is_apart: as `subnormals.jit`.
+    """
+
+    @subnormals.jit if is_apart else jax.jit
     def jitted(flag: jax.Array, *args: Any) -> tuple[jax.Array, list[Any]]:
         meshes = (jax.typeof(x).sharding.mesh for x in args)
         poll = polls.Poll(flag, 0, next((mesh for mesh in meshes if not mesh.empty), None))
@@ -66,8 +70,9 @@ def stoppable(function: Function) -> Function:
 
     def call(*args: Any) -> list[Any]:
         def finished() -> list[Any]:
+            flag = np.asarray(interrupts.flag) if is_apart else interrupts.flag
             with jax.enable_x64(x64):
-                is_whole, results = jitted(interrupts.flag, *args)
+                is_whole, results = jitted(flag, *args)
             if not np.asarray(is_whole):
                 raise KeyboardInterrupt
             return results

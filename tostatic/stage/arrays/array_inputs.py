@@ -14,7 +14,6 @@ from tostatic.ir.ops import INT
 from tostatic.ir.program import Layout, Type, Var
 from tostatic.numpy.casts import DTYPES
 from tostatic.runtime.guards import Aspect, Source, Step
-from tostatic.sizes import formulas
 from tostatic.sizes.padded import Size, is_fixed, sized
 from tostatic.stage.arrays import memory, ndarrays, overlays, sharing
 from tostatic.stage.arrays.ndarrays import NDArray
@@ -177,6 +176,7 @@ class Placeholder(Kind):
         data: Any = tracer
         if any(isinstance(n, Room) for n in self.shape):
             data, arrays_in.in_rooms[tracer.ssa] = sized(tracer, sizes), self.shape
+            arrays_in.open[tracer.ssa] = sizes
         found = Found(np.empty(0) if is_numpy else None, source, path)
         if is_numpy:
             _require_flags(found, USUAL_FLAGS)
@@ -202,10 +202,7 @@ def _sized(source: Source, size: Any, what: Aspect) -> Size:
         outside.inputs.has_symbols = True
         return size
     if size not in arrays_in.rooms:
-        data = arrays_in.rooms[size] = outside.new_input(INT, source.through(np.int64), size.name)
-        data.bounds = data.ssa.bounds = size.least, size.capacity
-        if size.least:
-            formulas.current().open(data, size.least, size.capacity, size.capacity)
+        arrays_in.rooms[size] = open_sizes.room(*size, source)
     return arrays_in.rooms[size]
 
 

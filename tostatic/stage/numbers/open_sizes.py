@@ -17,7 +17,7 @@ from tostatic.runtime.guards import Source, Subject, Test
 from tostatic.sizes import formulas
 from tostatic.stage.core import guesses, outside
 from tostatic.stage.core.attempts import PerAttempt, attempt, caller, guards
-from tostatic.stage.core.lessons import ANY_SIZE, ROOMY, Bet, Causes, Guess, History, Restage
+from tostatic.stage.core.lessons import ANY_SIZE, DATA, ROOMY, Bet, Causes, Guess, History, Restage
 from tostatic.stage.core.trace import Traced
 
 _FIRST_CAPACITY = 64
@@ -101,10 +101,26 @@ def _input(name: str, value: int, least: int, source: Source, what: Subject) -> 
         least = least if is_roomy and capacity == _FIRST_CAPACITY else max(capacity // 2 + 1, least)
     guards.require(Test.AT_LEAST, source, least, what)
     guards.require(Test.AT_MOST, source, capacity, what)
-    size = outside.new_input(INT, source.through(np.int64), name, frozenset([guess]))
-    size.bounds = size.ssa.bounds = least, capacity
+    size = _bounded(name, least, capacity, source, frozenset([guess]))
     formulas.current().open(size, least, capacity, value)
     sizes.open.append(Open(name, size.ssa, least, capacity))
+    return size
+
+
+def room(name: str, least: int, capacity: int, source: Source) -> Traced:
+    """The input for a size that a saved program is padded for. With a `least`, it is a guess."""
+    if not least:
+        return _bounded(name, least, capacity, source, DATA)
+    if not guesses.make(guess := Guess(Bet.SIZE, name)):
+        raise Refusal("a size that must be fixed, in a program that is padded", "")
+    size = _bounded(name, least, capacity, source, frozenset([guess]))
+    formulas.current().open(size, least, capacity, capacity)
+    return size
+
+
+def _bounded(name: str, least: int, capacity: int, source: Source, causes: Causes) -> Traced:
+    size = outside.new_input(INT, source.through(np.int64), name, causes)
+    size.bounds = size.ssa.bounds = least, capacity
     return size
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -25,6 +26,7 @@ from tostatic.stage.core import callees, calls, choices, operations, outside, pr
 from tostatic.stage.core.bridges import Bridge
 from tostatic.stage.core.callees import Args, Callee, Effects, Group, Keywords, serves
 from tostatic.stage.core.lessons import DATA
+from tostatic.stage.core.protocol import type_of
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.terms import Mode, Rules
 from tostatic.stage.libraries.jax import callbacks, foreign, passing
@@ -132,6 +134,16 @@ _SIZED = {
 }
 # From this position on, a result with no items is made from nothing.
 _NEW_IF_EMPTY = {"nonzero": 0, "where": 0, "flatnonzero": 0, "argwhere": 0, "unique": 1}
+# The first result is weakly typed if the arguments of these names all are.
+_AS_WEAK_AS = {
+    **dict.fromkeys(["union1d", "intersect1d"], ("ar1", "ar2")),
+    **dict.fromkeys(["compress", "repeat"], ("a",)),
+    **dict.fromkeys(["extract", "delete"], ("arr",)),
+    "unique": ("ar",),
+    "setdiff1d": ("ar1",),
+    "trim_zeros": ("filt",),
+    "full": ("fill_value",),
+}
 
 
 @row(*_SIZED)
@@ -148,12 +160,20 @@ def _sized(function: Callee, args: Args, kwargs: Keywords) -> object:
     is_many = isinstance(result, tuple)
     parts = list(map(as_jax, result if is_many else [result]))
     parts = [jax_origins.made_from(part, sources) for part in parts]
+    named = inspect.signature(function).bind(*args, **kwargs).arguments
+    if name in _AS_WEAK_AS and named.get("dtype") is None:
+        flags = (_is_weak(choices.single(named[x])) for x in _AS_WEAK_AS[name])
+        parts[0] = jax_origins.weak_if(parts[0], indices.all_of(flags))
     is_by_item = name == "repeat" and calls.call(np.ndim, given[1])
     first = 0 if is_by_item else _NEW_IF_EMPTY.get(name, len(parts))
     parts[first:] = map(jax_origins.unless_empty, parts[first:])
     if name == "bincount":
         return jax_origins.unless_empty(parts[0], args[0])
     return tuple(parts) if is_many else parts[0]
+
+
+def _is_weak(value: object) -> trace.Flag:
+    return weak_types.flag_of(value) if is_jax(value) else type_of(value) in (int, float, complex)
 
 
 def _vary(values: Args) -> bool:
