@@ -82,7 +82,7 @@ def generate(weights, config, prompt, max_new, key=None, temperature=1.0):
     logits = next_logits(weights, caches, prompt, 0)
     tokens = []
     while len(tokens) < max_new:
-        loop_options(max_steps=max_new)  # Only `tostatic.save` needs the bound.
+        loop_options(max_steps=max_new)  # With a bound, `tostatic.save` writes fewer programs.
         if key is None:
             token = jnp.argmax(logits)
         else:

@@ -72,3 +72,10 @@ def test_copies_are_like_their_originals():
         assert (copy.aval, copy.committed) == (array.aval, array.committed)
         assert copy.unsafe_buffer_pointer() != array.unsafe_buffer_pointer()
         assert copy.tolist() == array.tolist()
+
+
+def test_a_new_client_runs_what_is_placed_on_it():
+    device = jaxlib_internals.cpu_of_a_new_client()
+    place = jax.sharding.make_single_device_sharding(device)
+    doubled = jax.jit(lambda x: x * 2, out_shardings=place)(np.float32(1))
+    assert doubled == 2 and doubled.device.client is not jax.devices()[0].client

@@ -10,7 +10,6 @@ import jax
 import numpy as np
 
 from tostatic.base.numpy_internals import USUAL_FLAGS
-from tostatic.ir.ops import INT
 from tostatic.ir.program import Layout, Type, Var
 from tostatic.numpy.casts import DTYPES
 from tostatic.runtime.guards import Aspect, Source, Step
