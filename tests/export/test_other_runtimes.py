@@ -16,6 +16,7 @@ from flax import nnx
 
 import tostatic
 from tostatic import ConversionError, InputSpec
+from tostatic.base import limits
 
 MIXING = np.arange(9.0).reshape(3, 3) / 20
 
@@ -129,6 +130,29 @@ def test_onnx_agrees_with_numpy_at_the_edges(tmp_path):
         for ours, theirs in zip(got.values(), [*at_the_edges(x, n), np.int32(0)], strict=True):
             np.testing.assert_allclose(ours, theirs, rtol=1e-14, strict=True)
     assert got["result6"] == n.sum()
+
+
+def test_onnx_takes_masks_along_an_open_axis_and_lists_that_grow(tmp_path, monkeypatch):
+    def f(x, count):
+        x[x < 0] = 0
+        trail = [int(count)]
+        while trail[-1] > 0:
+            trail.append(trail[-1] - 1)
+        return x[x > 1], x.max(), trail
+
+    monkeypatch.setattr(limits, "LARGER_PROGRAMS", 1)
+    tostatic.save(f, tmp_path / "f.onnx", [InputSpec([None], "float64"), InputSpec([], "int64")])
+    run, statuses = in_onnxruntime(tmp_path / "f.onnx")
+    for size, count in [(1, 0), (5, 100), (100, 3)]:
+        got = run(x=(x := np.arange(size) - 1.5), count=np.array(count))
+        for ours, theirs in zip(got.values(), [*f(x, count), x, 0], strict=True):
+            np.testing.assert_array_equal(ours, theirs)
+    for size, count, text in [
+        (0, 0, "zero-size"),
+        (200, 0, "larger than"),
+        (1, 200, "larger than"),
+    ]:
+        assert text in statuses[str(run(x=np.ones(size), count=np.array(count))["status"])]
 
 
 def test_onnx_keeps_a_reshape_between_open_sizes(tmp_path):

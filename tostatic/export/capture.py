@@ -245,7 +245,7 @@ class Capture:
         return probe
 
     def _require_self_contained(self) -> None:
-        for op, stop in zip(self.checks, self.plan.stops):
+        for op in self.checks:
             if op.name == "host_call":
                 what = f"a call of `{op.attrs['function']}`, which needs Python at run time"
                 advice = (
@@ -253,14 +253,6 @@ class Capture:
                     "`jax.random` or the numbers themselves."
                 )
                 raise self.source.error(Refusal(what, advice), op.location)
-            # Another runtime gets one program, and cannot try again with a larger one.
-            if self.is_portable and getattr(stop.failure, "site", None) in self.survey.unbounded:
-                advice = (
-                    "Start the loop's body with `tostatic.loop_options(max_steps=...)`, or limit "
-                    "the size with `min(size, most)`."
-                )
-                what = "a list or an array whose size has no bound"
-                raise self.source.error(Refusal(what, advice), stop.location)
 
     def lowering_error(self, error: Exception, target: str, advice: str) -> ConversionError:
         for op in self.program.body.walk():

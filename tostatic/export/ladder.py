@@ -28,7 +28,7 @@ _WORTH_PADDING = 2**26  # With an array of more bytes, padding may cost more tha
 def others(first: Capture) -> list[Capture]:
     """In the order in which a call is to try them."""
     empty = [x for names in _empty_cases(first) if (x := _attempt(first, empty=names))]
-    needed = [x for capture in (first, *empty) for x in (capture, *_larger(capture))]
+    needed = [x for capture in (first, *empty) for x in (capture, *larger(capture))]
     return [*needed[1:], *_padded(first)]
 
 
@@ -49,7 +49,7 @@ def _step(last: Capture) -> int:
     return 2 if 0 < last.sizes.room < _DOUBLING else _STEP
 
 
-def _larger(first: Capture, most: float = math.inf) -> Iterator[Capture]:
+def larger(first: Capture, most: float = math.inf) -> Iterator[Capture]:
     """most: the bytes that an array may take."""
     last, factor, most = first, 1, min(most, limits.GROWTH_BYTES)
     is_alone = first.sizes.least and len(first.source.size_names()) == 1
@@ -60,15 +60,15 @@ def _larger(first: Capture, most: float = math.inf) -> Iterator[Capture]:
         sites = {*lessons.capacities, *last.growing, *first.survey.rooms}
         lessons.capacities = dict.fromkeys(sites, factor)
         least = last.sizes.room + 1 if is_alone else first.sizes.least
-        larger = _attempt(last, lessons, room=first.sizes.room * factor, least=least)
-        if not larger or _largest(larger) > most:
+        rung = _attempt(last, lessons, room=first.sizes.room * factor, least=least)
+        if not rung or _largest(rung) > most:
             return
-        if _constants(larger) > _constants(first) + _MOST_CONSTANTS:
+        if _constants(rung) > _constants(first) + _MOST_CONSTANTS:
             return
-        yield larger
-        if _largest(larger) > _largest(last) and _largest(larger) * _step(larger) > most:
+        yield rung
+        if _largest(rung) > _largest(last) and _largest(rung) * _step(rung) > most:
             return
-        last = larger
+        last = rung
 
 
 def _padded(first: Capture) -> list[Capture]:
@@ -78,7 +78,7 @@ def _padded(first: Capture) -> list[Capture]:
     # 0 and 1 are special to too much code.
     padded = _attempt(first, room=FIRST_ROOM, least=2)
     most = max(_WORTH_PADDING, _largest(first))
-    return [padded, *_larger(padded, most)] if padded and _largest(padded) <= most else []
+    return [padded, *larger(padded, most)] if padded and _largest(padded) <= most else []
 
 
 def _attempt(like: Capture, lessons: Lessons | None = None, **sizes: Any) -> Capture | None:

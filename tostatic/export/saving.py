@@ -75,10 +75,20 @@ def save(
         if len(sources) > 1 or gradients or len(platforms or ()) > 1:
             raise ValueError(f"{format} holds one entry point, for one platform, without gradients")
         [source] = sources.values()
-        capture = Capture(source, Lessons(), gradients=False, polls=False, is_portable=True)
+        capture = _portable(source, may_pad=format == "onnx")
         return targets.write(capture, path, format, (platforms or PLATFORMS)[0], opset)
     platforms = tuple(platforms or PLATFORMS)
     container.write(path, *encoded(_for_any_size(sources, platforms, gradients)))
+
+
+def _portable(source: EntryPoint, may_pad: bool) -> Capture:
+    try:
+        return Capture(source, Lessons(), gradients=False, polls=False, is_portable=True)
+    except ConversionError:
+        if not (may_pad and source.size_names()):
+            raise
+    source.sizes = Sizes(room=ladder.FIRST_ROOM)
+    return _with_tight_masks(_portable(source, may_pad=False))
 
 
 def _for_any_size(sources: Sources, platforms: Sequence[str], gradients: bool) -> SavedFile:

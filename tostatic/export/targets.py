@@ -1,133 +1,54 @@
-"""StableHLO and ONNX: one function from arrays to arrays, for runtimes that have no Python.
-
-The weights are constants in it. Its last output is a status: zero, or the number of an exception.
-"""
+"""Writes StableHLO and ONNX, for runtimes that have no Python."""
 
 from __future__ import annotations
 
 import contextlib
 import json
 import os
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import jax
-import jax.numpy as jnp
-import numpy as np
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
-from jax.interpreters.partial_eval import dce_jaxpr
+from jax.extend.core import jaxpr_as_fun
 
-from tostatic.base import flax_internals, jax_internals
-from tostatic.base.checks import Failure
+from tostatic.base import jax_internals
 from tostatic.errors import Refusal
-from tostatic.export import files
+from tostatic.export import files, ladder
 from tostatic.export.capture import Capture
+from tostatic.export.flat import OUTGROWN, Flat, Statuses
 from tostatic.export.onnx.nodes import ADVICE
 from tostatic.export.onnx.results import Cutter
-from tostatic.ir import failures
-from tostatic.ir.ops import INT
-from tostatic.ir.program import Const
-from tostatic.runtime.plan import Write
-from tostatic.runtime.steps import Build, Run
 
 FORMATS = ("stablehlo", "onnx")
 OPSETS = range(18, 27)  # The first is the default. Before it, ONNX has no bitwise operators.
 Path = str | os.PathLike[str]
 
 
-class _Flat:
-    """names, outputs: those of the inputs and the outputs of `jaxpr`, which has no dead code.
-
-    traceable: gives a recipe in a form that suits this format.
-    """
-
-    def __init__(self, capture: Capture, traceable: Callable[[Build], Build] = lambda x: x) -> None:
-        self.capture, self.traceable, plan = capture, traceable, capture.plan
-        variables = dict(zip(map(id, capture.inputs), capture.program.inputs))
-        read = [(id(x), spec) for x, spec in capture.probes if id(x) in variables]
-        self.probes = [probe for probe, _ in read]
-        self.names = [spec.name or str(variables[probe].name) for probe, spec in read]
-        types = [variables[probe].type for probe in self.probes]
-        self.types = [jax.ShapeDtypeStruct(type.shape, type.dtype) for type in types]
-        for op in capture.checks:
-            # With no detail in its higher bits, the status is just the number of the check.
-            op.inputs[1] = Const(INT, np.int64(0))
-        failures = [x.failure for part in (plan.stops, plan.endings) for x in part if x.failure]
-        self.statuses = {str(code): _text(failure) for code, failure in enumerate(failures, 1)}
-        self.writes = [x for x in plan.writes if id(capture.kept[x.owner]) in self.probes]
-        self.jaxpr = self._traced([x for x in plan.writes if x not in self.writes])
-
-    def _traced(self, to_state: list[Write]) -> ClosedJaxpr:
-        """NNX counts the keys that it hands out, even to a recurrent layer that draws nothing."""
-        owners = [self.capture.kept[write.owner] for write in to_state]
-        for write, owner in zip(to_state, owners):
-            if not flax_internals.counts_keys(owner):
-                raise _holds_no_state(write)
-        counts = jax.tree.leaves(owners)
-        ids = [*self.probes, *map(id, counts)]
-        closed = jax.make_jaxpr(lambda *xs: self._run(dict(zip(ids, xs))))(*self.types, *counts)
-        stay = [True] * len(self.types) + [False] * len(counts)
-        jaxpr, used = dce_jaxpr(closed.jaxpr, [True] * len(self.outputs), instantiate=stay)
-        for write, is_used in zip(to_state, used[len(self.types) :]):
-            if is_used:
-                raise _holds_no_state(write)
-        return ClosedJaxpr(jaxpr, closed.consts)
-
-    def _run(self, given: dict[int, jax.Array]) -> list[jax.Array]:
-        capture, plan = self.capture, self.capture.plan
-        inputs: list[Any] = [given.get(id(x), x) for x in capture.inputs]
-        status, values = capture.lowered(inputs)
-        status = jnp.asarray(0 if status is None else status).astype(np.int32)
-        values, kept = list(map(jnp.asarray, values)), [given.get(id(x), x) for x in capture.kept]
-        run, code = Run(values, kept), len(capture.checks)
-        outputs = {}
-        for write in self.writes:
-            name = self.names[self.probes.index(id(capture.kept[write.owner]))]
-            outputs[f"{name}_after"] = kept[write.owner] = self.traceable(write.build)(run)
-        for ending in plan.endings:
-            if ending.failure:
-                code += 1
-                status = jnp.where((status == 0) & ending.flag(run), np.int32(code), status)
-        # The program was staged for sizes of 1 and up, so it may lack `if len(x) == 0`.
-        for size in (n for x in self.types for n in x.shape if jax.export.is_symbolic_dim(n)):
-            self.statuses[str(code + 1)] = "ValueError: an open size is 0"
-            status = jnp.where(jnp.asarray(size) == 0, np.int32(code + 1), status)
-        try:
-            [build] = (ending.build for ending in plan.endings if not ending.failure)
-            result = self.traceable(build)(run)
-            results = {f"result{i}": jnp.asarray(x) for i, x in enumerate(jax.tree.leaves(result))}
-        except (Refusal, TypeError, ValueError, IndexError):
-            raise Refusal(
-                "a result that is not one nest of arrays and numbers on every path, in this format",
-                "Return arrays and numbers. As StableHLO, which needs arrays of fixed size, return "
-                "a whole buffer and a count.",
-            ) from None
-        outputs = {**results, **outputs, "status": status}
-        self.outputs = list(outputs)
-        return list(outputs.values())
+def _require_bounds(capture: Capture) -> None:
+    """A module is one program, and cannot try again with a larger one."""
+    for stop in capture.plan.stops:
+        if getattr(stop.failure, "site", None) in capture.growing:
+            advice = (
+                "Start the loop's body with `tostatic.loop_options(max_steps=...)`, or limit "
+                "the size with `min(size, most)`."
+            )
+            raise Refusal("a list or an array whose size has no bound", advice, None, stop.location)
 
 
-def _holds_no_state(write: Write) -> Refusal:
-    what = f"a write to `{write.path}`, in a format that holds no state"
-    return Refusal(what, "Pass the state in as an array, and return its new value.")
-
-
-def _text(failure: Failure | failures.Overflow) -> str:
-    if isinstance(failure, failures.Overflow):
-        return f"RunError: a list or array has {failure}"
-    return f"{failure.error.__name__}: {failure.message.replace('{}', '?', 1)}"
+def _by_number(statuses: Statuses) -> dict[str, str]:
+    return {str(number): text for text, number in statuses.items()}
 
 
 def _stablehlo(capture: Capture, path: Path, platform: str) -> None:
     with _refusing(capture, "stablehlo"):
-        flat = _Flat(capture)
+        _require_bounds(capture)
+        flat = Flat(capture, {})
 
         def main(*arrays: jax.Array) -> list[jax.Array]:
             return jaxpr_as_fun(flat.jaxpr)(*arrays)
 
         export = jax.export.export(jax.jit(main, keep_unused=True), platforms=[platform])
         module = export(*flat.types).mlir_module()
-    notes = {"inputs": flat.names, "outputs": flat.outputs, "status": flat.statuses}
+    notes = {"inputs": flat.names, "outputs": flat.outputs, "status": _by_number(flat.statuses)}
     lines = [f"// {key}: {json.dumps(value)}\n" for key, value in notes.items()]
     with files.replacing(path) as file:
         file.write("".join([*lines, module]).encode())
@@ -135,13 +56,21 @@ def _stablehlo(capture: Capture, path: Path, platform: str) -> None:
 
 def _onnx(capture: Capture, path: Path, opset: int) -> None:
     try:
-        from tostatic.export.onnx import graph, model
+        from tostatic.export.onnx import graph, ladders, model
     except ModuleNotFoundError as error:
         raise ImportError(f"{error}. Install it with `pip install onnx`.") from None
+    captures, statuses = [capture, *ladder.larger(capture)], Statuses()
     with _refusing(capture, "onnx"):
-        flat, builder = _Flat(capture, Cutter()), graph.Builder()
-        built = builder.graph(capture.program.name, flat.jaxpr, flat.names, flat.outputs)
-        notes = {"status": json.dumps(flat.statuses)}
+        first, *rest = (Flat(x, statuses, Cutter()) for x in captures)
+        name, ends = capture.program.name, (first.names, first.outputs)
+        builder: graph.Builder
+        if OUTGROWN in statuses:
+            rungs = [ladders.Rung(x.is_due(), x.jaxpr) for x in (first, *rest) if x.is_like(first)]
+            builder = ladders.LadderBuilder()
+            built = builder.ladder(name, rungs, statuses[OUTGROWN], *ends)
+        else:
+            built = (builder := graph.Builder()).graph(name, first.jaxpr, *ends)
+        notes = {"status": json.dumps(_by_number(statuses))}
         checked = model.checked(built, builder.weights, opset, notes)
     model.write(path, checked, builder.weights)
 

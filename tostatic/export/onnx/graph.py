@@ -34,7 +34,7 @@ def described(names: Iterable[str], types: Iterable[Type]) -> list[onnx.ValueInf
 
 def _described(name: str, type: Type) -> onnx.ValueInfoProto:
     _require_dtype(type)
-    shape = [n if isinstance(n, int) else str(n) for n in type.shape]
+    shape = [n if isinstance(n, int | None) else str(n) for n in type.shape]
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(type.dtype), shape)
 
 
@@ -57,20 +57,27 @@ class Builder:
         self._symbols: dict[str, tuple[str, int]] = {}  # A value that has each size, and its axis.
         self._sizes: dict[Hashable, str] = {}
         self._expansions: dict[Hashable, ClosedJaxpr] = {}
+        self._read: set[str] = set()
         self._numbers = itertools.count()
 
     def graph(self, name: str, closed: ClosedJaxpr, inputs: Names, outputs: Names) -> Any:
         self._note_symbols(inputs, closed.in_avals)
-        for result, output in zip(self._call(closed, inputs), outputs, strict=True):
-            self._nodes.append(helper.make_node("Identity", [result], [output]))
         takes, gives = described(inputs, closed.in_avals), described(outputs, closed.out_avals)
-        return helper.make_graph(self._nodes, name, takes, gives, self._small)
+        return self._finished(name, self._call(closed, inputs), takes, gives)
+
+    def _finished(self, name: str, results: Names, takes: Any, gives: Any) -> onnx.GraphProto:
+        for result, output in zip(results, gives, strict=True):
+            self._nodes.append(helper.make_node("Identity", [result], [output.name]))
+        self._read.update(results)
+        small = [x for x in self._small if x.name in self._read]  # A runtime warns of any other.
+        return helper.make_graph(self._nodes, name, takes, gives, small)
 
     def _fresh(self, stem: str) -> str:
         return f"{stem}/{next(self._numbers)}"
 
     def _add(self, operator: str, inputs: Names, count: int = 1, **attributes: Any) -> Names:
         outputs = [self._fresh(operator) for _ in range(count)]
+        self._read.update(inputs)
         self._nodes.append(helper.make_node(operator, inputs, outputs, **attributes))
         return outputs
 
@@ -179,6 +186,9 @@ class Builder:
             key: helper.np_dtype_to_tensor_dtype(x) if isinstance(x, np.dtype) else x
             for key, x in attributes
         }
+        return self._node(operator, inputs, types, settings)
+
+    def _node(self, operator: str, inputs: Names, types: Sequence[Type], settings: Any) -> Names:
         self._note_symbols(outputs := self._add(operator, inputs, len(types), **settings), types)
         return outputs
 
