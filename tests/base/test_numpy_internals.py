@@ -27,6 +27,14 @@ def test_the_source_behind_a_method(name):
     np.testing.assert_array_equal(source(x, 1), getattr(x, name)(1))
 
 
+@pytest.mark.parametrize("name", ["argmax", "argmin"])
+def test_the_function_that_searches_a_row(name):
+    x, found = np.array([2.0, 3.0, 1.0, 2.5]), ctypes.c_ssize_t()
+    kind = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_size_t] * 4)
+    kind(internals.search_function(name, x.dtype))(x.ctypes.data, 4, ctypes.addressof(found), 0)
+    assert found.value == getattr(x, name)()
+
+
 def test_the_modes_of_copying():
     assert {x.name for x in internals.CopyMode} == {"ALWAYS", "NEVER", "IF_NEEDED"}
     assert internals.CopyMode.ALWAYS and not internals.CopyMode.NEVER

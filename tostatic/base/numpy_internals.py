@@ -51,6 +51,7 @@ def modes_around(function: FunctionType) -> list[str | None]:
     return [getattr(x, f"_{name}") for x in cells if isinstance(x, np.errstate) for name in names]
 
 
+_GET_FUNCTIONS = 365  # The position of `_PyDataType_GetArrFuncs` in the same table.
 _pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
@@ -64,6 +65,14 @@ def c_functions() -> dict[str, int]:
     """The addresses of those that kernels call."""
     table = _words_of(_multiarray_umath._ARRAY_API, None, max(_C_FUNCTIONS.values()) + 1)
     return {name: table[position] for name, position in _C_FUNCTIONS.items()}
+
+
+@functools.cache
+def search_function(name: str, dtype: np.dtype) -> int:
+    """The address of a dtype's `argmax` or `argmin`, among its `PyArray_ArrFuncs`."""
+    address = _words_of(_multiarray_umath._ARRAY_API, None, _GET_FUNCTIONS + 1)[-1]
+    functions = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)(address)(dtype)
+    return (ctypes.c_size_t * 47).from_address(functions)[{"argmax": 26, "argmin": 46}[name]]
 
 
 def linalg_loop(name: str) -> np.ufunc:

@@ -271,13 +271,14 @@ class View(Array):
         strides = zip(self.dims, self.strides, other.strides)
         return same(self.dims, other.dims) and all(same(n, 1) or same(a, b) for n, a, b in strides)
 
-    def address_of(self, index: Sequence[Index]) -> Value:
+    def address_of(self, index: Sequence[Index], flags: str = "inbounds") -> Value:
+        """Always in one form, or LLVM would not see that a load and a store are of one element."""
         code, address = self.code, self.address
         for position, stride in zip(index, self.strides):
             is_plain = isinstance(stride, int) and stride > 0
             type, count = (f"[{stride} x i8]", position) if is_plain else ("i8", position * stride)
             if not same(count, 0):
-                text = f"getelementptr inbounds {type}, {address}, {code.typed(count, INDEX)}"
+                text = f"getelementptr {flags} {type}, {address}, {code.typed(count, INDEX)}"
                 address = code.pure(POINTER, text)
         return address
 
@@ -300,19 +301,21 @@ class View(Array):
 
     def fill(self, source: Array) -> None:
         """From an array of the same dims, which no store here can change."""
-        with self.in_chunks(source.effort) as (starts, dims, _):
+        with self.in_chunks(source.effort) as (starts, dims, _chunk):
             target, source = self.part(starts, dims), source.part(starts, dims)
-            with each_index(self.code, dims, self.order) as index:
-                target.put(index, source.at(index))
+            for _ in self.code.versions():
+                with each_index(self.code, dims, self.order) as index:
+                    target.put(index, source.at(index))
 
     def remapped(self, dims: Sequence[Index], steps: Sequence[Step]) -> View:
-        offset: Index = 0
         strides: list[Index] = [0] * len(dims)
-        for (axis, start, step), stride in zip(steps, self.strides):
-            offset = offset + start * stride
+        for (axis, _, step), stride in zip(steps, self.strides):
             if axis is not None:
                 strides[axis] = strides[axis] + step * stride
-        address, pace = self.code.offset(self.address, offset), _pace(self.pace, len(dims), steps)
+        address = self.address_of(
+            [x.start for x in steps], flags=""
+        )  # An empty one may lie outside.
+        pace = _pace(self.pace, len(dims), steps)
         view = View(self.storage, address, self.dtype, dims, strides, pace)
         picks = (x for x in zip(steps, self.strides) if x[0].axis is None)
         whole = str([*map(str, self.dims)])  # Another shape would have other rows.

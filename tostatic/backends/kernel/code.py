@@ -199,6 +199,8 @@ class Code:
         self.fuel = self.cell(INDEX, FUEL)
         self.is_outlined = False
         self.trips: Trips | None = None
+        self._assumed: dict[str, Value] | None = None
+        self._is_rare = False
 
     # Instructions
 
@@ -449,6 +451,35 @@ class Code:
         with self.when(flag):
             result.set(compute())
         return result.get()
+
+    def versions(self) -> Iterator[None]:
+        """For `for _ in ...` around a loop, which is written again if it has asked `is_usual`."""
+        if self._assumed is not None or self._is_rare:
+            yield
+            return
+        first, self._assumed = len(self.lines), {}
+        with self.apart():
+            yield
+        flags, self._assumed = self._assumed.values(), None
+        if flags:
+            test, usual, rare, after = (self.label() for _ in range(4))
+            self.lines[first:first] = f"br label %{test}", f"{usual}:"
+            self.jump(after)
+            self.start(test)
+            with self.apart():
+                self.branch(negated(self.all(flags)), rare, usual, is_seldom=True)
+                self.start(rare)
+                self._is_rare = True
+                yield
+            self._is_rare = False
+            self.jump(after)
+            self.start(after)
+
+    def is_usual(self, flag: Value) -> bool:
+        """Whether what is being written may take a flag from before the loop to be true."""
+        if self._assumed is not None:
+            self._assumed[flag.name] = flag
+        return self._assumed is not None
 
     @contextlib.contextmanager
     def loop(self, count: Index) -> Iterator[Index]:

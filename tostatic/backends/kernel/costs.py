@@ -13,7 +13,6 @@ from tostatic.ir.program import Op, Program, Var
 from tostatic.passes.rewriting import as_op, size
 
 _CALL = 8000  # Elements that a kernel computes in the time that a call of a routine takes.
-_LONG_ROW = 64
 _PASSES = 8  # With more arrays than this on its way, a formula is no match for a routine.
 # A kernel goes through memory once for these, or calls the loop that NumPy would.
 _STREAMING = frozenset(
@@ -50,9 +49,6 @@ def prefers_routine(routine: Op, steps: list[Op]) -> bool:
 
 def _is_beaten(name: str, op: Op, is_padded: bool) -> bool:
     """Whether NumPy does less work for a function that has this op on large arrays."""
-    if name in ("argmax", "argmin"):  # It searches a long row in one pass.
-        shape = op.inputs[0].type.shape
-        return op.outputs[0].type.shape == shape[:-1] and shape[-1] >= _LONG_ROW
     if name == "gather":  # It copies whole runs, and needs no index for each element.
         return size(op.outputs[0]) > _CALL
     if name == "div" and op.outputs[0].type.dtype.kind in "iu":  # It multiplies instead, if it can.

@@ -65,3 +65,16 @@ class Links:
         listed = map(code.listed, ([view.address for view in views], sizes, steps))
         given = ", ".join(map(str, (context, *listed, extra)))
         code.step(INDEX, f"call i32 {function.name}({given})")
+
+    def search(self, name: str, row: Array) -> Value:
+        """`argmax` or `argmin` of an aligned view that has one axis and no gaps."""
+        assert isinstance(row, View)
+        code, (length,) = self.code, row.dims
+        function = self.address(numpy_internals.search_function(name, row.dtype), None)
+        found = code.cell(INDEX, 0)
+        row.note(is_write=False)
+        code.spend(length)
+        with code.when(code.compare("gt", length, 0)):
+            given = f"{row.address}, {code.typed(length, INDEX)}, {found.address}, ptr null"
+            code.step(INDEX, f"call i32 {function.name}({given})")
+        return found.get()

@@ -24,6 +24,8 @@ from tostatic.backends.kernel.calls import Call, Rule, index
 from tostatic.backends.kernel.code import INDEX, Index, Value, covers, most, product, same
 from tostatic.backends.kernel.memory import Memory
 
+_LONG = 1024  # With room for so many elements, a loop is worth a second version that is vectorised.
+
 
 def strided(array: Array, dims: Sequence[Index], steps: Sequence[Step]) -> Array:
     """As `remapped`, with zeros for any index that is not known to lie inside."""
@@ -268,13 +270,18 @@ def _stretch(call: Call) -> Array:
     if same(size, 1):
         steps[along] = Step(None)
         return call.memory.cheap(array).remapped(dims, steps)
-    is_one = code.compare("eq", size, 1)
+    is_one, fits = code.compare("eq", size, 1), code.compare("le", dims[along], size)
     # A size that does not fit has failed a check. All is then left empty.
-    dims[along] = code.size(
-        code.select(is_one | (dims[along] <= size), dims[along], 0), most(dims[along])
-    )
+    dims[along] = code.size(code.select(is_one | fits, dims[along], 0), most(dims[along]))
     steps[along] = Step(along, 0, code.opaque(code.select(is_one, 0, 1)))
-    return Array.remapped(array, dims, steps)
+    general = Array.remapped(array, dims, steps)
+    if general.bound < _LONG or not isinstance(fits, Value):
+        return general
+
+    def element(at: Sequence[Index]) -> Value:
+        return array.at(at) if code.is_usual(fits) else general.at(at)
+
+    return Formula(code, array.dtype, dims, element, general.reads, general.cost, general.pace)
 
 
 def _spread(call: Call) -> Array:

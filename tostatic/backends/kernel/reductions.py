@@ -14,6 +14,7 @@ from tostatic.backends.kernel.arrays import (
     Array,
     Formula,
     Step,
+    View,
     constant,
     each_index,
     mapped,
@@ -27,6 +28,7 @@ Combine = Callable[[Value, Value], Value]
 _UNROLLED = 16  # A reduction of so few is fused with what uses it.
 _IN_ORDER = 8  # NumPy adds fewer than this one by one.
 _IN_A_ROW = 128  # More terms than this are not added one by one in single precision.
+_LONG_ROW = 64
 _BLOCK = 1024  # A longer sum adds up the sums of blocks, as NumPy's does, to keep its error small.
 
 
@@ -71,8 +73,9 @@ def _apart(x: Value) -> Value:
 
 def _fold(array: Array, combine: Combine, first: Any) -> Value:
     total = array.code.cell(array.dtype, first)
-    with each_index(array.code, array.dims, array.order) as at:
-        total.set(combine(total.get(), _apart(array.at(at))))
+    for _ in array.code.versions():
+        with each_index(array.code, array.dims, array.order) as at:
+            total.set(combine(total.get(), _apart(array.at(at))))
     return total.get()
 
 
@@ -102,7 +105,9 @@ def _sum(array: Array) -> Value:
     return scalars.convert(total.get(), array.dtype)
 
 
-def _along(call: Call, array: Array, axes: Sequence[int], fold: Callable[[Array], Value]) -> Array:
+def _along(
+    call: Call, array: Array, axes: Sequence[int], fold: Callable[[Array], Value], dtype: np.dtype
+) -> Array:
     """`fold` of each part of an array that runs along these axes."""
     kept, inner = [a for a in range(array.ndim) if a not in axes], [array.dims[a] for a in axes]
 
@@ -116,7 +121,7 @@ def _along(call: Call, array: Array, axes: Sequence[int], fold: Callable[[Array]
     count = math.prod(map(most, inner))
     dims, pace = [array.dims[a] for a in kept], [array.pace[a] for a in kept]
     cost = count * (array.cost + 1)
-    result = Formula(call.code, array.dtype, dims, element, scrambled([array]), cost, pace)
+    result = Formula(call.code, dtype, dims, element, scrambled([array]), cost, pace)
     return result if count <= _UNROLLED else call.memory.copy(result)
 
 
@@ -145,7 +150,7 @@ def reduce(call: Call, name: str, array: Array, over: Iterable[int]) -> Array:
     long = [axis for axis in array.order if not same(array.dims[axis], 1)]
     terms = math.prod(most(array.dims[axis]) for axis in axes)
     if not long or long[-1] in axes or terms <= 4:
-        return _along(call, array, axes, fold)
+        return _along(call, array, axes, fold, dtype)
     if is_float_sum and terms > _IN_A_ROW and (wide := np.promote_types(dtype, float)) != dtype:
         # NumPy's array may lie in another order than ours, and have these terms added in pairs.
         return elementwise.converted(
@@ -160,9 +165,22 @@ def reduce(call: Call, name: str, array: Array, over: Iterable[int]) -> Array:
     return totals
 
 
+def _by_numpy(call: Call, array: Array, axis: int) -> Array:
+    """NumPy's own search, which goes through each long row once."""
+    order = [*(a for a in array.order if a != axis), axis]
+    step = array.strides[axis] if isinstance(array, View) and array.storage.is_aligned else None
+    if not same(step, array.dtype.itemsize):
+        array = call.memory.copy(array, order)
+    search = functools.partial(call.memory.links.search, call.name)
+    return elementwise.converted(_along(call, array, [axis], search, INDEX), call.dtype)
+
+
 def _arg_extreme(call: Call) -> Array:
     """The first of the best, where NaN is best of all. Two reductions, because those vectorise."""
-    code, array, (axis,) = call.code, call.memory.cheap(call.operands[0]), call.params["axes"]
+    code, (array,), (axis,) = call.code, call.operands, call.params["axes"]
+    if axis == array.order[-1] and most(array.dims[axis]) >= _LONG_ROW:
+        return _by_numpy(call, array, axis)
+    array = call.memory.cheap(array)
     best = call.memory.cheap(reduce(call, call.name.replace("arg", "reduce_"), array, [axis]))
     spread = best.remapped(array.dims, [Step(a) for a in range(array.ndim) if a != axis])
     places = Formula(code, INDEX, array.dims, lambda at: code.typed(at[axis], INDEX))
