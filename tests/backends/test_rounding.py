@@ -80,7 +80,22 @@ def test_fsum_is_exact():
     assert [outcome(compiled, x) for x in terms] == [outcome(math.fsum, x) for x in terms]
 
 
+MERGED = jax.jit(lambda x, y: (1 - x - 0.7) * y + x)
+
+
+def in_jaxs_own_loops(x):
+    scanned = jax.lax.scan(lambda total, row: (total * 0.9 + row * 0.1, 1 - total - 0.7), x[0], x)
+    return scanned, jax.lax.cond(x[0, 0] > 0, lambda: x * x[0] + x[1], lambda: x * x[1] + x[0])
+
+
+def jitted_and_transformed(x):
+    return jax.vmap(lambda a: MERGED(a, a[0]))(x), jax.grad(lambda y: MERGED(x, y).sum())(x)
+
+
 JAX = {
+    "on constants": lambda x: x[0, 0] * jnp.linspace(0.1, 7.3, 64),
+    "bodies": in_jaxs_own_loops,
+    "transformed": jitted_and_transformed,
     "shared divisor": lambda x: (x / 0.1, x / x[0], x / x[0, 0], x[0, 0] / 0.3),
     "inside one call": lambda x: (jnp.cross(x, x[::-1]), jnp.hypot(x, x[::-1]), jnp.cumsum(x)),
     "draws": lambda x: jax.random.uniform(jax.random.key(1), x.shape, minval=-0.3, maxval=x.max()),
@@ -128,7 +143,9 @@ def test_beneath_a_transformation(transform):
     expected = (entropy if transform is jax.jit else transform(entropy))(p)
     assert np.isfinite(expected).all()
     np.testing.assert_allclose(transform(to_static(entropy))(p), expected, rtol=1e-6)
-    np.testing.assert_allclose(to_static(lambda p: transform(entropy)(p))(p), expected, rtol=1e-6)
+    # Inside the function it is plain JAX's own, and `jit` merges the constants there.
+    inside = to_static(lambda p: transform(entropy)(p))
+    np.testing.assert_allclose(inside(p), transform(entropy)(p), rtol=1e-6)
 
 
 def test_a_saved_gradient(tmp_path):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,16 +10,15 @@ import jax.numpy as jnp
 from jax.extend.core import jaxpr_as_fun, primitives
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from tostatic.base.jaxprs import inside
+from tostatic.base import jaxprs
 
-# A `custom_jvp` in these folders gives its function's values, unless it has this name.
-_KNOWN = tuple(x + os.sep for x in (os.path.dirname(os.path.dirname(__file__)), *jax.__path__))
+# A `custom_jvp` of JAX's or ours gives its function's values, unless it has this name.
 WITH_OWN_VALUES = "with_own_values"
 
 
 def is_in(param: Any) -> bool:
     """Whether a jaxpr, or a tuple that holds some, has such a call at any depth."""
-    return any(has(eqn.primitive.name, eqn.params) for x in inside(param) for eqn in x.eqns)
+    return any(has(eqn.primitive.name, eqn.params) for x in jaxprs.inside(param) for eqn in x.eqns)
 
 
 def has(name: str, params: Mapping[str, Any]) -> bool:
@@ -32,9 +30,8 @@ def has(name: str, params: Mapping[str, Any]) -> bool:
 
 def is_foreign(params: Mapping[str, Any]) -> bool:
     """Whether a `custom_jvp` may be one, as far as we can tell without calling its rule."""
-    source = params["call_jaxpr"].jaxpr.debug_info
-    is_known = (source.func_filename or "").startswith(_KNOWN)
-    return not is_known or source.func_name == WITH_OWN_VALUES
+    body = params["call_jaxpr"]
+    return jaxprs.is_foreign(body) or body.jaxpr.debug_info.func_name == WITH_OWN_VALUES
 
 
 def _differs(params: Mapping[str, Any]) -> bool:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import jax
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
 from tostatic.base.jax_internals import has_loops
@@ -12,6 +14,8 @@ from tostatic.base.jax_internals import has_loops
 Step = Callable[[JaxprEqn, Sequence[Any]], Sequence[Any]]
 PYTHON_LOOP = "reversible_while"  # The others may be JAX's own.
 NEST = "loop_nest"
+_OUR_FOLDER = os.path.dirname(os.path.dirname(__file__))
+_KNOWN_FOLDERS = tuple(folder + os.sep for folder in (_OUR_FOLDER, *jax.__path__))
 _LOOPS = frozenset([PYTHON_LOOP, "scan", "while"])
 
 
@@ -21,6 +25,11 @@ def inside(param: Any) -> Iterator[Jaxpr]:
         yield param if isinstance(param, Jaxpr) else param.jaxpr
     for part in param if type(param) is tuple else ():
         yield from inside(part)
+
+
+def is_foreign(closed: ClosedJaxpr) -> bool:
+    """Whether it is traced from a function that is neither JAX's nor ours."""
+    return not (closed.jaxpr.debug_info.func_filename or "").startswith(_KNOWN_FOLDERS)
 
 
 def contains(param: Any, *names: str) -> bool:

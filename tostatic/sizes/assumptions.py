@@ -6,21 +6,18 @@ import cProfile
 import dis
 import math
 import numbers
-import os
 import sys
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-import jax
 from jax.extend.core import ClosedJaxpr
 
+from tostatic.base.jaxprs import is_foreign
 from tostatic.base.type_tests import is_users
 from tostatic.sizes.dims import is_ours
 from tostatic.sizes.interpreter import walk
 
-# The code in these folders is written for symbolic dimensions.
-_KNOWN = tuple(x + os.sep for x in (os.path.dirname(os.path.dirname(__file__)), *jax.__path__))
 _METHODS = {"__eq__": 2, "__ne__": 2, "__hash__": 1}  # With how many arguments each has.
 _LOOKUPS = ("get", "pop", "setdefault")
 UNSEEN = "whose code is not converted, and so may look at a size in ways that we do not see"
@@ -40,7 +37,7 @@ def _count(type: Any) -> Any:
 def has_foreign_code(jaxpr: ClosedJaxpr) -> bool:
     """Whether it has a jitted function of someone else's. To that, `x.shape[0] == 4` is false."""
     calls = (eqn.params["jaxpr"] for eqn in walk(jaxpr.eqns) if eqn.primitive.name == "jit")
-    return not all((x.jaxpr.debug_info.func_filename or "").startswith(_KNOWN) for x in calls)
+    return any(map(is_foreign, calls))
 
 
 def may_hide_comparisons(jaxpr: ClosedJaxpr) -> bool:

@@ -3,17 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax
-from jax.extend.core import Jaxpr
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, Primitive
 
+from tostatic.base import jaxprs
+from tostatic.base.dtypes import is_tracer
 from tostatic.ir.division import Division
 from tostatic.ir.ops import KEEP_VALUES
 from tostatic.ir.program import Atom, Op
+from tostatic.runtime import placement
+from tostatic.sizes.interpreter import walk
 from tostatic.stage.core.callees import Keywords
 
 # A jitted function this short is inlined, so that the passes see what it does.
 _INLINED_EQUATIONS = 32
+_FOLDED_ITEMS = 2**16
+_MERGING = ("add", "div", "integer_pow", "mul", "square", "sub")
 _FOLDING = ("div", "reduce_sum")
 # What a value depends on, at most: literals, constant arguments, sums of those, or run-time values.
 _LITERAL, _PASSED, _SUMMED, _VARYING = range(4)
@@ -24,6 +33,28 @@ def is_worthwhile(params: Keywords) -> bool:
     if any(isinstance(sharding, jax.sharding.Sharding) for sharding in shardings):
         return False
     return bool(params["jaxpr"].effects) or len(params["jaxpr"].eqns) <= _INLINED_EQUATIONS
+
+
+def may_merge_steps(body: ClosedJaxpr) -> bool:
+    """Whether it only computes, and has steps on floats that XLA could merge."""
+    steps = [x.primitive.name for x in walk(body.eqns) if any(map(_is_float, x.outvars))]
+    has_several = sum(name in _MERGING for name in steps) > 1
+    return has_several and not body.effects and not jaxprs.contains(body, "rounded")
+
+
+def _is_float(var: Any) -> bool:
+    return jnp.issubdtype(getattr(var.aval, "dtype", bool), jnp.inexact)
+
+
+def on_constants(jit: Primitive, inputs: Sequence[Any], params: Keywords) -> list[Any] | None:
+    """What plain JAX gives, for a call on constant numbers. XLA would fold it without fusing."""
+    sizes = [x.size if isinstance(x.dtype, np.dtype) else None for x in params["jaxpr"].out_avals]
+    is_small = all(isinstance(size, int) for size in sizes) and sum(sizes) <= _FOLDED_ITEMS
+    is_apt = is_small and not any(is_tracer(x) or np.ndim(x) for x in inputs)
+    if not is_apt or placement.matters() or jaxprs.loops_in(params["jaxpr"]):
+        return None
+    with jax.core.eval_context(), jax.debug_nans(False), jax.debug_infs(False):
+        return jit.bind(*inputs, **jit.get_bind_params(params))
 
 
 def is_div(primitive: object) -> bool:

@@ -43,7 +43,7 @@ class JaxBuilder(Builder):
             how = getattr(primitive, "how", Division()).between(np.shape(inputs[1]), types[0].shape)
             attrs |= {"primitive": jax.lax.div_p, "rounds": how}
         elif self.is_jax:
-            attrs["rounds"] = "result"
+            attrs["rounds"] = "later" if self.is_whole else "result"
         op = Op("primitive", list(map(self.atom, inputs)), list(map(Var, types)), attrs)
         sizes = [size for type in types for size in getattr(type, "shape", ())]
         varies = effects or any(map(jax.export.is_symbolic_dim, [params.get("dim", 0), *sizes]))
@@ -69,8 +69,9 @@ class JaxBuilder(Builder):
             return []
         if primitive.name == "rounded":  # From a nested Program. Lowering will see to it again.
             return inputs[0]
-        if primitive.name == "jit" and inlining.is_worthwhile(params):
-            return self._inline(params, inputs)
+        is_call = primitive.name == "jit"
+        if is_call and (found := self._opened(primitive, inputs, params)) is not None:
+            return found
         if primitive is jax.lax.conv_general_dilated_p and windows.is_ragged(inputs, params):
             with set_current_trace(self):
                 inputs, params = windows.made_even(inputs, params)
@@ -97,6 +98,16 @@ class JaxBuilder(Builder):
             if isinstance(place, jax.sharding.Sharding) and has_axes:
                 return jax.device_put(result, place)
             return _sharded_like(result, place) if is_model else result
+
+    def _opened(self, jit: Primitive, inputs: Arrays, params: Keywords) -> Arrays | None:
+        """The results of a jitted call, or None if it is to stay one op."""
+        is_alone = self.is_jax and self.is_eager and not self.is_whole
+        if is_alone and inlining.may_merge_steps(params["jaxpr"]):
+            if (constants := inlining.on_constants(jit, inputs, params)) is not None:
+                return list(map(self.stage_value, constants))
+            if self is not recording.root and jaxprs.is_foreign(params["jaxpr"]):
+                return None  # A transformation keeps it whole, and the outer builder inlines that.
+        return self._inline(params, inputs) if inlining.is_worthwhile(params) else None
 
     def _inline(self, params: Keywords, inputs: Arrays) -> Arrays:
         ops, body = self.region.block.ops, params["jaxpr"]
