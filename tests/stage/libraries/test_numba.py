@@ -2,12 +2,13 @@
 
 import math
 import random
+import types
 
 import numpy as np
 import pytest
 
 from tests.agreement import agree, refuses
-from tests.long_tier import long_only
+from tests.long_tier import LONG, long_only
 from tostatic import InputSpec, RunError, host_call, to_static
 
 numba = pytest.importorskip("numba")
@@ -59,6 +60,48 @@ def test_globals_keep_the_values_that_numba_has_seen(monkeypatch):
     assert compiled(2.0) == 7.0
     monkeypatch.setitem(globals(), "TABLE", np.zeros(3))
     assert compiled(3.0) == scaled(3.0) == 10.0
+
+
+def test_an_array_or_an_attribute_that_has_changed_since_numba_froze_it_is_refused():
+    settings = types.ModuleType("settings")
+    settings.rate, table = 0.5, np.arange(3.0)
+    function = numba.njit(lambda i: table[i] * settings.rate)
+    assert function(1) == 0.5
+    table[1] = 4
+    refuses(function, 1, match="frozen a global value that has changed(.|\n)*recompile")
+    if LONG:
+        function.recompile()
+        assert to_static(function)(1) == 2
+        function.recompile()
+        settings.rate = 3.0
+        refuses(function, 1, match="frozen")
+
+
+def test_types_widen_where_constants_choose_the_path_and_an_expression_rounds_once():
+    @numba.njit
+    def function(x, small, is_wide):
+        n = 2
+        if is_wide:
+            n = 2.5
+        chosen = (2.5 if is_wide else 2) ** -1
+        tripled = x * 3
+        return n**-1, chosen, tripled + 1, x * 3 + 1, (small + small) // 2
+
+    given = np.linspace(0, 1, 50, dtype=np.float32), np.array([200, 9], np.uint8), False
+    for got, wanted in zip(to_static(function)(*given), function(*given), strict=True):
+        np.testing.assert_array_equal(got, wanted, strict=True)
+
+
+@long_only
+def test_a_helper_has_its_own_types_and_frozen_globals(monkeypatch):
+    @numba.extending.register_jitable
+    def helper(is_wide):
+        return 2.5 if is_wide else SCALE
+
+    function = numba.njit(lambda is_wide: helper(is_wide) ** -1)
+    assert function(False) == 1 / 3
+    monkeypatch.setitem(globals(), "SCALE", 100)
+    assert to_static(function)(False) == 1 / 3
 
 
 def test_its_own_random_state_is_refused_and_the_way_out_works():
@@ -149,5 +192,4 @@ def test_what_numba_alone_can_do_is_refused():
     refuses(numba.njit(lambda x: stub(x)), 1, match="Numba has other code")
     refuses(numba.njit(lambda: np.random.seed(1)), match="Numba's own random state")
     refuses(numba.njit(lambda: np.random.rand()), match="Numba's own random state")
-    refuses(numba.njit(lambda x: (x + x) // x), np.ones(2, np.uint8), match="wraps")
     refuses(numba.njit("f8(f8[::1])")(lambda x: x[0]), np.ones(4)[::2], match="does not take")

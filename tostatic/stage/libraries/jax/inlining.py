@@ -48,7 +48,9 @@ def _is_float(var: Any) -> bool:
 
 def on_constants(jit: Primitive, inputs: Sequence[Any], params: Keywords) -> list[Any] | None:
     """What plain JAX gives, for a call on constant numbers. XLA would fold it without fusing."""
-    sizes = [x.size if isinstance(x.dtype, np.dtype) else None for x in params["jaxpr"].out_avals]
+    sizes: list[Any] = [
+        x.size if isinstance(x.dtype, np.dtype) else None for x in params["jaxpr"].out_avals
+    ]
     is_small = all(isinstance(size, int) for size in sizes) and sum(sizes) <= _FOLDED_ITEMS
     is_apt = is_small and not any(is_tracer(x) or np.ndim(x) for x in inputs)
     if not is_apt or placement.matters() or jaxprs.loops_in(params["jaxpr"]):

@@ -5,5 +5,5 @@ These files are imported only once Numba is. They may import `jax`, `stdlib` and
 
 from tostatic.stage.core import protocol
 
-for _name in ("dispatchers", "machine_numbers", "numba_frame", "numba_prelude"):
+for _name in ("dispatchers", "machine_numbers", "numba_frame", "numba_prelude", "overloads"):
     protocol.adapts_later("numba", f"{__name__}.{_name}")

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -29,6 +29,7 @@ from tostatic.stage.core import (
     outside,
     protocol,
 )
+from tostatic.stage.core.attempts import PerAttempt
 from tostatic.stage.core.callees import Args, Keywords
 from tostatic.stage.core.protocol import type_of
 from tostatic.stage.core.records import BINARY
@@ -37,13 +38,14 @@ from tostatic.stage.numbers import indices, mixed, scalars
 from tostatic.stage.numbers.scalars import Scalar, is_number
 
 Function = Callable[..., Any]
+V = TypeVar("V")
 USE_HOST_CALL = "Call the Numba function through `tostatic.host_call`, which has Numba run it."
 
 _PYTHON_TYPES = {dtype: kind for kind, dtype in PYTHON_DTYPES.items()}
 _IN_PLACE = {getattr(operator, f"i{x}"): getattr(operator, f"__{x}__") for x in BINARY}
 _COMPARISONS = {getattr(operator, x) for x in ("lt", "le", "eq", "ne", "gt", "ge")}
 _DIVISIONS = {operator.truediv, operator.floordiv, operator.mod, divmod}
-_MAY_WRAP = {operator.add, operator.sub, operator.mul, operator.lshift, operator.neg, operator.pow}
+_NEVER_FUSED = {abs, divmod, pow}
 _SAME_NAME = """sqrt exp exp2 expm1 log log1p log2 log10 sin cos tan sinh cosh tanh hypot floor
     ceil trunc fabs fmod copysign isnan isinf isfinite degrees radians"""
 _INVERSES = ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
@@ -174,17 +176,22 @@ def apply(dispatcher: Dispatcher, error_model: str, function: Function, *operand
     if function in CASTS:
         return usual(cast(operands[0], result))
     if not all(map(is_number, operands)):
-        return _on_arrays(function, operands, result)
-    dtypes: list[Any] = list(map(numba_internals.dtype_of, typed.args))
-    is_narrower = result is None or result.kind == "b" or _is_narrower(result, dtypes)
-    dtypes = dtypes if is_narrower or plain is operator.invert else [result] * len(operands)
-    operands = tuple(map(cast, operands, dtypes))
+        return _on_arrays(dispatcher, function, operands, result)
+    operands = tuple(map(cast, operands, _operand_dtypes(plain, typed, len(operands))))
     if plain in _DIVISIONS:
         _check_divisor(operands[1], error_model)
     step = STEPS[plain]
     if step is operator.pow and _dtype(operands[0]).kind == "i":
         step = numba_prelude.power_of_ints
     return converted(calls.call(step, *operands), typed.return_type)
+
+
+def _operand_dtypes(function: Function, typed: Signature, count: int) -> list[Any]:
+    """Those in which a step on numbers is computed."""
+    result = numba_internals.dtype_of(typed.return_type)
+    dtypes = list(map(numba_internals.dtype_of, typed.args))
+    is_narrower = result is None or result.kind == "b" or _is_narrower(result, dtypes)
+    return dtypes if is_narrower or function is operator.invert else [result] * count
 
 
 def _is_narrower(result: np.dtype[Any], dtypes: list[Any]) -> bool:
@@ -197,20 +204,47 @@ def _check_divisor(divisor: object, error_model: str) -> None:
         exceptions.check(scalars.truth(divisor), _BY_ZERO[error_model])
 
 
-def _on_arrays(function: Function, operands: Args, result: Any) -> object:
+class _Expressions(PerAttempt):
+    """Numba fuses the steps of one expression on arrays, and takes each as it does on numbers.
+
+    unrounded: by the id of a step's result, that array and what a further step would get of it.
+    """
+
+    def __init__(self) -> None:
+        self.unrounded: dict[int, tuple[object, object]] = {}
+
+
+_expressions = _Expressions()
+
+
+def settled(value: V) -> V:
+    """A value that comes from a variable or a call, and so is part of no expression."""
+    _expressions.unrounded.pop(id(value), None)
+    return value
+
+
+def _on_arrays(dispatcher: Dispatcher, function: Function, operands: Args, result: Any) -> object:
     plain, target = _IN_PLACE.get(function, function), operands[0]
     is_in_place = function is not plain and isinstance(target, NDArray)
-    if plain in _MAY_WRAP and result.kind in "iu" and result.itemsize < 8 and not is_in_place:
-        what = f"arithmetic on arrays of {result}, which Numba wraps only at an expression's end"
-        raise Refusal(what, USE_HOST_CALL)
-    if result.kind == "b" or _is_narrower(result, list(map(_dtype, operands))):
-        operands = tuple(map(as_numpy, operands))
-    else:  # An exponent that stays a Python number keeps NumPy's shortcuts.
-        kept = plain is operator.pow and indices.are_fixed(operands[1:]) and is_number(operands[1])
-        operands = *(cast(x, result) for x in operands[: 2 - kept]), *operands[2 - kept :]
-    if is_in_place and target.dtype == result:
+    is_fused = function is plain and function not in _NEVER_FUSED
+    dtypes = [result] * len(operands)
+    if is_fused:
+        operands = tuple(_expressions.unrounded.get(id(x), (x, x))[1] for x in operands)
+        items = [_dtype(x).type(1) if isinstance(x, NDArray) else x for x in operands]
+        dtypes = _operand_dtypes(plain, signature(dispatcher, plain, tuple(items), {}), len(items))
+    elif result.kind == "b" or _is_narrower(result, list(map(_dtype, operands))):
+        dtypes = list(map(_dtype, operands))
+    # An exponent that stays a Python number keeps NumPy's shortcuts.
+    kept = plain is operator.pow and indices.are_fixed(operands[1:]) and is_number(operands[1])
+    operands = *map(cast, operands[: 2 - kept], dtypes), *operands[2 - kept :]
+    if is_in_place and all(_dtype(x) == target.dtype for x in operands[: 2 - kept]):
         return calls.call(function, *operands)
     value = usual(calls.call(STEPS[plain], *operands))
     if is_in_place:
         operations.set_item(target, ..., cast(value, target.dtype))
-    return target if is_in_place else value
+        return target
+    if not is_fused or not isinstance(value, NDArray) or value.dtype == result:
+        return value
+    rounded = cast(value, result)
+    _expressions.unrounded[id(rounded)] = rounded, value
+    return rounded

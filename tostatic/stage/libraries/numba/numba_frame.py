@@ -3,66 +3,69 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import inspect
 import operator
 import random
 import types
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tostatic.base import numba_internals
-from tostatic.base.numba_internals import Dispatcher
+from tostatic.base.numba_internals import Type
 from tostatic.errors import Refusal
 from tostatic.runtime import storage
 from tostatic.stage.arrays.ndarrays import NDArray
-from tostatic.stage.core import calls, choices, heap, operations, outside, provenance
+from tostatic.stage.core import calls, choices, heap, locations, operations, provenance
 from tostatic.stage.core.attempts import PerAttempt
 from tostatic.stage.core.callees import Args, Keywords
 from tostatic.stage.core.records import BINARY
-from tostatic.stage.libraries.numba import machine_numbers
-from tostatic.stage.libraries.numba.machine_numbers import USE_HOST_CALL, is_numeric, usual
+from tostatic.stage.libraries.numba import machine_numbers, overloads
+from tostatic.stage.libraries.numba.machine_numbers import (
+    USE_HOST_CALL,
+    converted,
+    is_numeric,
+    settled,
+    usual,
+)
+from tostatic.stage.libraries.numba.overloads import Overload
 from tostatic.stage.numbers import error_modes
+from tostatic.stage.numbers.scalars import is_number
 from tostatic.stage.python import frame, functions, operators, variables
 from tostatic.transpile import plain
+from tostatic.transpile.plain import Thunk
 
 
-@dataclasses.dataclass
-class Overload:
-    """A function as Numba has compiled it for some types.
+class _Call(NamedTuple):
+    """cells: the variables of each frame that has begun. The first are the overload's own."""
 
-    frozen: what it has read from modules and closures, by the id of the owner and the name.
-    """
-
-    dispatcher: Dispatcher
+    overload: Overload
     error_model: str
-    frozen: dict[Hashable, object]
-    local_types: dict[str, numba_internals.Type] = dataclasses.field(default_factory=dict)
+    cells: list[dict[str, types.CellType]]
 
 
 class _Running(PerAttempt):
     def __init__(self) -> None:
-        self.overloads: list[Overload] = []
+        self.calls: list[_Call] = []
 
 
 _running = _Running()
 
 
 def is_inside() -> bool:
-    return bool(_running.overloads)
+    return bool(_running.calls)
 
 
 @contextlib.contextmanager
-def inside(overload: Overload) -> Iterator[None]:
-    _running.overloads.append(overload)
+def inside(overload: Overload, error_model: str) -> Iterator[None]:
+    _running.calls.append(_Call(overload, error_model, []))
     try:
         with error_modes.muted():
             yield
     finally:
-        _running.overloads.pop()
+        _running.calls.pop()
 
 
 def call_source(function: types.FunctionType, args: Args, kwargs: Keywords) -> object:
@@ -72,38 +75,46 @@ def call_source(function: types.FunctionType, args: Args, kwargs: Keywords) -> o
 
 
 def _frozen(owner: object, name: str, value: object) -> object:
-    """What Numba has seen in a variable that now holds `value`."""
-    frozen = _running.overloads[-1].frozen
-    if (id(owner), name) not in frozen:
-        frozen[id(owner), name] = frozen_copy(value)
-    return outside.adopt(frozen[id(owner), name], name)
+    return _running.calls[-1].overload.read(owner, name, value)
 
 
-def frozen_copy(value: Any) -> object:
-    if isinstance(value, np.ndarray) and numba_internals.is_copied(value):
-        value = value.copy("K")
-        value.flags.writeable = False
-    return tuple(map(frozen_copy, value)) if type(value) is tuple else value
+def _as_joined(value: object, type_at: Callable[[int], Type | None]) -> object:
+    """Numba widens where paths join, even if only one of them can be taken."""
+    is_apt = is_number(value) or isinstance(value, tuple)
+    where = locations.here(directly=True) if is_apt else None
+    kind = type_at(where.line) if where else None
+    return value if kind is None else converted(value, kind)
+
+
+def _as_chosen(value: object) -> object:
+    return _as_joined(value, _running.calls[-1].overload.of_conditional)
 
 
 def _step(function: Callable[..., object], *operands: object) -> object:
     def step() -> object:
-        given, overload = [choices.single(usual(x)) for x in operands], _running.overloads[-1]
+        given, call = [choices.single(usual(x)) for x in operands], _running.calls[-1]
         if not all(map(is_numeric, given)):
             return usual(calls.call(function, *given))
-        return machine_numbers.apply(overload.dispatcher, overload.error_model, function, *given)
+        return machine_numbers.apply(call.overload.dispatcher, call.error_model, function, *given)
 
     return choices.deciding(step)
 
 
-def _overload_for(function: types.FunctionType) -> Overload:
-    """A function that is defined inside is a part of its caller."""
-    caller = _running.overloads[-1]
-    if heap.is_made(function):
-        return caller
-    if not numba_internals.is_jitable(caller.dispatcher, function):
-        raise Refusal(f"`{function.__name__}`, for which Numba has other code", USE_HOST_CALL)
-    return Overload(caller.dispatcher, "python", caller.frozen)
+def _call_helper(function: types.FunctionType, args: Args, kwargs: Keywords) -> object:
+    """A function that is defined inside is a part of its caller, and so is one that is inlined."""
+    overload, error_model, cells = _running.calls[-1]
+    if not heap.is_made(function):
+        if not numba_internals.is_jitable(overload.dispatcher, function):
+            raise Refusal(f"`{function.__name__}`, for which Numba has other code", USE_HOST_CALL)
+        error_model = "python"
+        if not any(map(callable, (*args, *kwargs.values()))):
+            typed = machine_numbers.signature(overload.dispatcher, function, args, kwargs)
+            if own := numba_internals.helper_for(overload.dispatcher, function, typed):
+                with inside(overloads.of(own, typed), error_model):
+                    return converted(call_source(function, args, kwargs), typed.return_type)
+    with inside(overload, error_model):
+        _running.calls[-1].cells.extend(cells[:1])
+        return call_source(function, args, kwargs)
 
 
 def _uses_global_state(function: object) -> bool:
@@ -122,23 +133,28 @@ def _call(args: Args, kwargs: Keywords, function: Any) -> object:
     elif provenance.package_of(function) == "numpy":
         args = tuple(map(machine_numbers.as_numpy, args))
     elif inspect.isfunction(function) and not provenance.is_ours(function):
-        with inside(_overload_for(function)):
-            return call_source(function, args, kwargs)
-    return usual(calls.call(function, *args, **kwargs))
+        return settled(_call_helper(function, args, kwargs))
+    return settled(usual(calls.call(function, *args, **kwargs)))
 
 
 class _Cells(variables.StagedCells):
+    def __init__(self, own: Thunk, free: Thunk) -> None:
+        super().__init__(own, free)
+        _running.calls[-1].cells.append(self.own)
+
     def load(self, name: str) -> object:
         cell = self.cells.get(name)
         if cell is None and name in self.globals:
             return _frozen(self.globals, name, self.globals[name])
         if cell is not None and not heap.is_made(cell):
             return _frozen(cell, name, storage.load(cell, storage.CELL))
-        return usual(super().load(name))
+        value, call = settled(usual(super().load(name))), _running.calls[-1]
+        is_outermost = cell is not None and call.cells[0].get(name) is cell
+        return _as_joined(value, partial(call.overload.widened, name)) if is_outermost else value
 
     def store(self, name: str, value: object) -> None:
-        if (kind := _running.overloads[-1].local_types.get(name)) is not None:
-            value = machine_numbers.converted(value, kind)
+        if (kind := _running.calls[-1].overload.dispatcher.locals.get(name)) is not None:
+            value = converted(value, kind)
         super().store(name, usual(value))
 
 
@@ -183,6 +199,15 @@ class Frame(frame.Frame):
 
     def with_(self, manager: object, body: object) -> None:
         raise Refusal("a `with` block of Numba's, such as `objmode`", USE_HOST_CALL)
+
+    def if_(self, test: object, then: Thunk, otherwise: Thunk | None) -> object:
+        return _as_chosen(super().if_(test, then, otherwise))
+
+    def and_(self, *operands: Thunk) -> object:
+        return _as_chosen(super().and_(*operands))
+
+    def or_(self, *operands: Thunk) -> object:
+        return _as_chosen(super().or_(*operands))
 
     def compare(self, left: object, symbol: str, right: object) -> object:
         if symbol in operators.COMPARISONS:
