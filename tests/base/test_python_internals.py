@@ -166,3 +166,10 @@ def test_code_that_only_arranges_its_arguments():
     names = {}
     exec("def a(x, y=1): return (x, 2), y\ndef b(x): return x + 1\ndef c(): pass", names)
     assert [internals.only_arranges(names[x].__code__) for x in "abc"] == [True, False, True]
+
+
+@pytest.mark.parametrize("kind", [list, tuple])
+def test_the_addresses_of_items_are_their_ids(kind):
+    items = kind(map(str, range(1000, 1300)))
+    assert internals.item_addresses(items) == struct.pack("300P", *map(id, items))
+    assert internals.item_addresses(kind()) == b""

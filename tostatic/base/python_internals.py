@@ -25,6 +25,8 @@ from typing import Any
 # Bits of a class's `__flags__`. The first three say how a pattern matches its instances.
 SEQUENCE, MAPPING, MATCHES_ITSELF = 1 << 5, 1 << 6, 1 << 22
 _IMMUTABLE, _ON_THE_HEAP = 1 << 8, 1 << 9
+_POINTER, _BYTES = struct.calcsize("P"), ctypes.POINTER(ctypes.c_char)
+_HAS_NO_GIL = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 
 ABC_CACHE = "_abc_impl"  # The attribute in which an abstract class remembers its subclasses.
 # The modules that hold the C code of these ones, and that its `__module__` may name.
@@ -46,6 +48,19 @@ warning_filters: Callable[[], Any] = getattr(warnings, "_get_filters", lambda: w
 def is_mutable_class(kind: type) -> bool:
     """Whether it was made at run time and takes new attributes, as by a `class` statement."""
     return kind.__flags__ & (_ON_THE_HEAP | _IMMUTABLE) == _ON_THE_HEAP
+
+
+def item_addresses(items: list[Any] | tuple[Any, ...]) -> bytes:
+    """Bytes that are equal for sequences of the very same objects. It touches none of those."""
+    if _HAS_NO_GIL:
+        return struct.pack(f"{len(items)}P", *map(id, items))
+    if isinstance(items, tuple):
+        return ctypes.string_at(id(items) + tuple.__basicsize__, _POINTER * len(items))
+    # A list ends with the address of its items, and its capacity. All this is one call of C's, so
+    # no other thread can resize it in between.
+    start = _BYTES.from_address(id(items) + list.__basicsize__ - 2 * _POINTER)
+    spans = map(slice, map(_POINTER.__mul__, map(len, [items])))
+    return next(map(start.__getitem__, spans))  # type: ignore[return-value]
 
 
 def is_generated_method(function: FunctionType) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tostatic.base import python_internals
 from tostatic.runtime import storage
 from tostatic.runtime.storage import CELL, CONTENTS, UNBOUND, Marker
 
@@ -102,3 +103,24 @@ def labels_of_function(function: types.FunctionType) -> tuple[object, ...]:
 
 def name_of_class(kind: type) -> tuple[str, ...]:
     return kind.__module__, kind.__qualname__, kind.__name__
+
+
+class SameItems:
+    """Tests whether a long sequence has these items, all of one type.
+
+    `==` alone would take NumPy's strings and ints for Python's, and asking each for its type takes
+    far longer. So it remembers the objects that have passed.
+    """
+
+    def __init__(self, items: list[Any] | tuple[Any, ...]) -> None:
+        self._kinds = set(map(type, items))
+        self._passed = items, python_internals.item_addresses(items)
+
+    def __call__(self, found: list[Any] | tuple[Any, ...]) -> bool:
+        items, addresses = self._passed
+        if python_internals.item_addresses(found) == addresses:
+            return True
+        copy = found[:]
+        if is_same := set(map(type, copy)) == self._kinds and copy == items:
+            self._passed = copy, python_internals.item_addresses(copy)
+        return is_same

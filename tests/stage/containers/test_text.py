@@ -168,6 +168,16 @@ def test_a_change_in_place_is_seen():
     assert compiled(np.int64(499))
 
 
+def test_an_equal_word_of_another_class_is_a_change():
+    words = WORDS[:130]
+    compiled = to_static(lambda i: words[i])
+    assert type(compiled(np.int64(99))) is str
+    words[99] = "".join(words[99])
+    assert type(compiled(np.int64(99))) is str and len(compiled.programs) == 1
+    words[99] = np.str_(words[99])
+    assert type(compiled(np.int64(99))) is np.str_
+
+
 class Log:
     text = ""
 

@@ -198,6 +198,18 @@ def with_events(v):
     return fields(found, "t y t_events y_events nfev status message")
 
 
+def with_events_that_see_the_first_state(v):
+    lists = 0
+
+    def crossing(t, y):
+        nonlocal lists
+        lists += type(y) is list
+        return y[0] - 1.5
+
+    found = integrate.solve_ivp(lambda t, y: y * (2 + v), (0, 1), [1], "RK23", events=[crossing])
+    return fields(found, "t_events nfev"), lists
+
+
 def at_given_times(v):
     found = integrate.solve_ivp(
         lambda t, y: -v * y, (0, 2), [1, 2], t_eval=GRID, dense_output=True, method="RK23"
@@ -263,6 +275,7 @@ def made_inside(v):
     [
         with_events, at_given_times, stiff, integrals, by_gradients, by_conjugate_gradients,
         by_directions, constrained, fitted, linear_systems, made_inside,
+        with_events_that_see_the_first_state,
     ],
 )  # fmt: skip
 def test_solvers(program):

@@ -19,7 +19,7 @@ from jax import lax
 from tostatic.base import limits
 from tostatic.base.checks import Failure
 from tostatic.base.dtypes import PYTHON_DTYPES
-from tostatic.runtime import arena, number_types, steps
+from tostatic.runtime import arena, changes, number_types, steps
 from tostatic.runtime.guards import Aspect
 from tostatic.runtime.steps import Build
 from tostatic.runtime.storage import UNBOUND
@@ -171,9 +171,7 @@ def guard_at_once(found: Found) -> bool:
     guards.identical(source.through(type), type(items), Aspect("type", path))
     guards.equal(source.through(len), len(items), Aspect("length", path))
     for column, expected in columns.items():
-        # NumPy's strings and ints are equal to Python's.
-        guards.identical(column.item(0).through(type), type(expected[0]), path)
-        guards.equal(column, expected, path)
+        guards.holds(column.through(changes.SameItems(expected)), path)
     return True
 
 

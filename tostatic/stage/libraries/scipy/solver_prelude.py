@@ -16,13 +16,33 @@ callees.prelude(__name__)
 
 @around("scipy.integrate", "solve_ivp")
 def solve_ivp(
-    solve: object, fun: object, t_span: object, y0: Any, *rest: object, **options: object
-) -> object:
+    solve: object, fun: object, t_span: object, y0: Any, method: object = "RK45",
+    t_eval: object = None, dense_output: object = False, events: Any = None, *rest: object,
+    **options: object,
+) -> object:  # fmt: skip
     """It keeps `y0` in one list with the later states, which is simplest if they are all alike."""
     outside.stage_for_kernel()
-    if (start := np.asarray(y0)).dtype.kind in "iufc":
-        y0 = start.astype(np.result_type(start, np.float64), copy=False)
-    return converted(solve, fun, t_span, y0, *rest, **options)
+    is_numeric = (start := np.asarray(y0)).dtype.kind in "iufc"
+    wide = np.result_type(start, np.float64) if is_numeric else None
+    if is_numeric and not (type(y0) is ndarray and start.dtype == wide):
+        if events is not None:
+            events = [_Event(event, y0) for event in ([events] if callable(events) else events)]
+        y0 = start.astype(wide, copy=False)
+    return converted(solve, fun, t_span, y0, method, t_eval, dense_output, events, *rest, **options)
+
+
+class _Event:
+    """Its first call gets the caller's own `y0`, as in SciPy."""
+
+    def __init__(self, event: Any, y0: object) -> None:
+        self.event, self.y0, self.is_first = event, y0, True
+        self.terminal = getattr(event, "terminal", None)
+        self.direction = getattr(event, "direction", 0)
+
+    def __call__(self, t: object, y: object, *args: object) -> object:
+        if self.is_first:
+            y, self.is_first = self.y0, False
+        return self.event(t, y, *args)
 
 
 class Unanswered(BaseException):
