@@ -144,13 +144,13 @@ evaluates `interp1d`, `CubicSpline`, `PchipInterpolator`, `PPoly`, `BSpline` and
 - The class `ode`, `quad` with a `weight` and other compiled code that calls your function are
   refused. Use `odeint`, or a weight in the integrand. So are `odeint` and LSODA with a banded
   Jacobian, a shortest step, or over 2,048 unknowns.
+- With BFGS and CG, a `jac` that refills one array spoils SciPy's own search. That is a `RunError`.
 - A first call takes from one second to over twenty: see [Performance](performance.md#scipy).
 - A sum that is added in another order can move a gradient by differences in its eighth digit. A
   solver may then take a step more or less, and end elsewhere within its tolerance.
 - What SciPy leaves undefined differs: the unused parts of the arrays that `full_output` gives, the
-  rows of `odeint` after a failure, and the count of iterations if a bracket ends on a root. BFGS
-  and CG keep a copy of each gradient, so a `jac` that refills one array does not spoil their
-  earlier ones. LSODA's interpolants have a term for every order, some of them zero.
+  rows of `odeint` after a failure, and the count of iterations if a bracket ends on a root.
+  LSODA's interpolants have a term for every order, some of them zero.
 
 ## On the host
 

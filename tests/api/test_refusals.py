@@ -15,7 +15,13 @@ from tostatic import ConversionError, host_call, to_static
 
 X = np.array([1.0, -2.0, 3.0])
 PACKAGE = """
-import zlib
+import functools, zlib
+
+SETTINGS = {"rate": 2}
+
+@functools.cache
+def scaled(n):
+    return n * SETTINGS["rate"]
 
 def digest(x):
     return step_9(x)
@@ -41,6 +47,19 @@ def refusal(function, *args):
     with pytest.raises(ConversionError) as caught:
         to_static(function)(*args)
     return str(caught.value)
+
+
+def test_a_packages_memoised_function_is_computed_afresh_unless_its_cache_may_be_stale(package):
+    compiled = to_static(lambda x: package.scaled(int(x[2])))
+    assert package.scaled(3) == 6
+    package.SETTINGS["rate"] = 3
+    assert "cache_clear" in refusal(compiled.__wrapped__, X)
+    package.scaled.cache_clear()
+    assert compiled(X) == 9
+    package.SETTINGS["rate"] = 4  # Plain code would have filled the cache by now.
+    assert "cache_clear" in refusal(compiled.__wrapped__, X)
+    package.scaled.cache_clear()
+    assert compiled(X) == 12
 
 
 def test_one_inside_a_package_has_the_users_line_and_a_way_around(package):

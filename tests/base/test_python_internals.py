@@ -168,6 +168,13 @@ def test_code_that_only_arranges_its_arguments():
     assert [internals.only_arranges(names[x].__code__) for x in "abc"] == [True, False, True]
 
 
+@pytest.mark.parametrize("options", [(None, False), (4, False), (4, True)])
+def test_the_arguments_that_a_cache_remembers(options):
+    function = functools.lru_cache(*options)(lambda *args, **kwargs: {"result": 0})
+    function(1), function(2.5, 3), function(1, k=2)
+    assert internals.cached_arguments(function) == [(1,), (2.5, 3)]
+
+
 @pytest.mark.parametrize("kind", [list, tuple])
 def test_the_addresses_of_items_are_their_ids(kind):
     items = kind(map(str, range(1000, 1300)))

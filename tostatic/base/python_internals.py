@@ -63,6 +63,15 @@ def item_addresses(items: list[Any] | tuple[Any, ...]) -> bytes:
     return next(map(start.__getitem__, spans))  # type: ignore[return-value]
 
 
+def cached_arguments(function: Any) -> list[tuple[object, ...]]:
+    """Those of each call that a `Memoised` remembers, if they were numbers given by position."""
+    dicts = [x for x in gc.get_referents(function) if type(x) is dict and x is not vars(function)]
+    # Results that are dicts come before the cache itself.
+    keys = (key if isinstance(key, tuple) else (key,) for key in list(dicts[-1]))
+    calls = (key[: len(key) // 2] if function.cache_parameters()["typed"] else key for key in keys)
+    return [args for args in calls if all(isinstance(x, (int, float, complex)) for x in args)]
+
+
 def is_generated_method(function: FunctionType) -> bool:
     """Whether `dataclass` or `namedtuple` has made it."""
     if not function.__name__.startswith("__") or "." not in function.__qualname__:

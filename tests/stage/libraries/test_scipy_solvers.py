@@ -10,7 +10,7 @@ from scipy.sparse import linalg
 
 from tests.agreement import agree, refuses
 from tests.long_tier import later, long_only
-from tostatic import to_static
+from tostatic import RunError, to_static
 
 GRID = np.linspace(0, 2, 9)
 STIFFNESS = sparse.diags_array([-1.0, 4, -1], offsets=[-1, 0, 1], shape=(6, 6)).tocsr()
@@ -280,3 +280,15 @@ def made_inside(v):
 )  # fmt: skip
 def test_solvers(program):
     agree(program, numbers(0.3, -0.7, 1.6))
+
+
+@long_only
+def test_a_gradient_that_refills_one_array_is_an_error():
+    def solve(start, out):
+        def slope(point):
+            return np.sinh(point - 1, out=out)
+
+        return optimize.minimize(lambda p: np.cosh(p - 1).sum(), start, jac=slope, method="CG").x
+
+    with pytest.raises(RunError, match="refilled"):
+        to_static(solve)(np.zeros(2), np.zeros(2))

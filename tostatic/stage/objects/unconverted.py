@@ -76,6 +76,13 @@ def guard_reads(functions: Iterable[object]) -> None:
     watch.finish()
 
 
+def reads_of(function: FunctionType) -> list[tuple[object, Hashable, object]]:
+    """Each outside place that it could read, by owner and key, with what that holds now."""
+    watch = _Watch([], allows_effects=True)
+    watch.visit_all([function])
+    return [(owner, key, value) for (_, key), (owner, _, value) in watch.read.items()]
+
+
 def paused() -> contextlib.AbstractContextManager[None]:
     """Around converted code."""
     hook = sys.gettrace()

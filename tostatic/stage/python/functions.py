@@ -36,7 +36,7 @@ from tostatic.stage.core.callees import Args, Group, Keywords, serves
 from tostatic.stage.core.protocol import type_of
 from tostatic.stage.loops import iteration
 from tostatic.stage.numbers import mixed
-from tostatic.stage.python import activations, frame, generators, prelude
+from tostatic.stage.python import activations, frame, generators, prelude, stale_caches
 from tostatic.stage.python.invocations import Call
 from tostatic.transpile import convert, matching
 
@@ -197,6 +197,9 @@ def _without_its_cache(function: Any, args: Args, kwargs: Keywords) -> object:
                 return storage.UNBOUND
     finally:
         _uncached.running.remove(id(function))
+    if stale_caches.may_be_stale(function):
+        what = f"the memoised `{function.__name__}`, whose cache is older than a setting it reads"
+        raise Refusal(what, "Call its `cache_clear`, or call it through `host_call`.", values)
     for leaf in protocol.leaves(result):
         if isinstance(leaf, records.Memory) or anatomy.is_object(leaf):
             what = f"a change to what the memoised `{function.__name__}` has given"

@@ -9,9 +9,13 @@ import numpy as np
 from numpy import ndarray
 
 from tostatic.stage.core import callees, outside
-from tostatic.stage.libraries.scipy.stand_ins import around, converted, without_writes
+from tostatic.stage.libraries.scipy.stand_ins import around, converted, require, without_writes
 
 callees.prelude(__name__)
+_REFILLED = (
+    "`jac` has refilled the array of an earlier gradient, which SciPy's line search still uses. "
+    "Return a `.copy()`."
+)
 
 
 @around("scipy.integrate", "solve_ivp")
@@ -92,6 +96,7 @@ def line_search(
             slopes.append(np.array(gradient(point)))
         else:
             values.append(f(point))
+        require(np.array_equal(slope, slopes[0], equal_nan=True), _REFILLED)
     # What only a failed search could give would cost the caller's loop more attempts.
     assert step is not None and new_value is not None
     new_slope = None if new_slope is None else new_slope.copy()

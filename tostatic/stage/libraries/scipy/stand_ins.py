@@ -8,9 +8,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tostatic.stage.core import callees, calls, heap
+from tostatic.base.checks import Failure
+from tostatic.errors import RunError
+from tostatic.stage.core import callees, calls, exceptions, heap
 from tostatic.stage.core.callees import Args, Callee, Group, Keywords
-from tostatic.stage.numbers import error_modes
+from tostatic.stage.numbers import error_modes, scalars
 from tostatic.stage.python import functions
 
 F = TypeVar("F", bound=Callee)
@@ -62,6 +64,11 @@ def call_back(function: object, point: object, args: Args) -> Any:
 def converted(function: Any, /, *args: object, **kwargs: object) -> Any:
     """How a prelude calls the Python function in whose place it is."""
     return functions.call_converted(function, args, kwargs)
+
+
+def require(condition: object, problem: str) -> None:
+    """A `RunError` unless it holds, where a prelude would do otherwise than SciPy."""
+    exceptions.check(scalars.truth(condition), Failure(RunError, problem))
 
 
 def without_writes(function: object, /, *args: object) -> Any:
