@@ -1,6 +1,7 @@
 """What we assume of JAX's private parts. After an upgrade, a failure names the change."""
 
 import functools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -239,10 +240,20 @@ def test_loops_show_in_a_serialised_module():
     assert list(map(internals.has_loops, exported)) == [True, False]
 
 
+def test_a_module_is_serialised_for_the_oldest_jax():
+    """A module begins with the version that its reader must know."""
+    exported = jax.export.export(jax.jit(jnp.linalg.inv))(np.eye(2, dtype=np.float32))
+    read = jax.export.deserialize(internals.serialise(exported, 1))
+    for module in (read, read.vjp()):
+        version = re.search(rb"StableHLO_v(\d+)\.(\d+)", module.mlir_module_serialized)
+        assert tuple(map(int, version.groups())) <= (1, 17)
+    assert read.call(2 * np.eye(2, dtype=np.float32))[0, 0] == 0.5
+
+
 def test_running_out_of_memory():
     """No address space has room for this."""
     with pytest.raises(jax.errors.JaxRuntimeError) as caught:
-        jnp.zeros((2**28, 2**28), np.int8).block_until_ready()
+        jnp.zeros((2**24, 2**24), np.int8).block_until_ready()
     assert internals.is_out_of_memory(caught.value)
     assert internals.memory_wanted(caught.value)[0].isdigit()
     assert not internals.is_out_of_memory(ValueError("Out of memory"))

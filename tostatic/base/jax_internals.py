@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
 import re
@@ -26,9 +27,10 @@ from jax._src import (
     tree_util,
     xla_bridge,
 )
-from jax._src.interpreters import ad, batching, partial_eval
+from jax._src.interpreters import ad, batching, mlir, partial_eval
 from jax._src.lax import lax
 from jax._src.lib import _jax
+from jax.extend.mlir.dialects import stablehlo
 
 T = TypeVar("T")
 ARRAY_CLASS: type = array.ArrayImpl
@@ -36,6 +38,7 @@ ARRAY_CLASS: type = array.ArrayImpl
 trace_context: Callable[[], tuple[Any, ...]] = config.trace_context
 NO_JIT = config.disable_jit  # Its `value` says whether `jit` is turned off.
 _NOT_INLINE = core.Inline.AUTO if hasattr(core, "Inline") else False
+_OLDEST_STABLEHLO = "1.17.0"  # The newest that jax 0.10.2 reads.
 _AS_IF_EAGER: weakref.WeakSet[Any] = weakref.WeakSet()
 
 # What a trace does with a primitive. "linear" parts the tangents from the values, for reverse mode.
@@ -344,6 +347,25 @@ def only_grows(text: str) -> bool:
 def has_loops(exported: jax.export.Exported) -> bool:
     """The serialised module's table of strings has the name of each kind of op in it."""
     return b"while" in exported.mlir_module_serialized
+
+
+def serialise(exported: jax.export.Exported, vjp_order: int) -> bytearray:
+    """As its `serialize`, but for the oldest JAX that we support to read, and not last month's."""
+    return _for_oldest_jax(exported).serialize(vjp_order)
+
+
+def _for_oldest_jax(exported: jax.export.Exported) -> jax.export.Exported:
+    if stablehlo.get_current_version() == _OLDEST_STABLEHLO:
+        return exported
+    with mlir.make_ir_context():
+        module = _jax.mlir.deserialize_portable_artifact(exported.mlir_module_serialized)
+        try:
+            older = _jax.mlir.serialize_portable_artifact(module, _OLDEST_STABLEHLO, True)
+        except jax.errors.JaxRuntimeError:  # It has an op that did not exist then.
+            return exported
+    return dataclasses.replace(
+        exported, mlir_module_serialized=older, _get_vjp=lambda _: _for_oldest_jax(exported.vjp())
+    )
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -139,6 +139,8 @@ def type_text(dtype: object, shape: Sequence[object]) -> str:
 def describe(value: object) -> str:
     if isinstance(value, (np.ndarray, jax.Array)):
         return type_text(value.dtype, value.shape)
+    if type(value) is Code:
+        return f"the same `{value.name.partition(':')[0]}`"
     return "missing" if value is UNBOUND else f"{type(value).__name__} {value!r:.60}"
 
 

@@ -266,7 +266,7 @@ def _serialised(capture: Capture, platforms: Sequence[str]) -> np.ndarray:
     try:
         with jax.enable_x64(True), jax_internals.without_locations():
             exported = jax.export.export(jax.jit(run), platforms=platforms)(*types, *flags)
-            return np.frombuffer(exported.serialize(vjp_order=int(gradients)), np.uint8)
+            return np.frombuffer(jax_internals.serialise(exported, int(gradients)), np.uint8)
     except Exception as error:
         target = f"for {', '.join(platforms)}" + " with gradients" * gradients
         advice = "Name only the `platforms` that have this operation, or give the sizes."
