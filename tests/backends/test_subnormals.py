@@ -32,3 +32,12 @@ def test_they_are_kept_compiled_and_saved(dtype, size, through_a_file):
             np.testing.assert_allclose(got, want, rtol=1e-4)
     assert least / 4 > 0
     assert not (jnp.full(500_000, 2e-38) * 0.01).any()
+
+
+def test_functions_that_newer_versions_of_jax_flush(either_way):
+    def parts(x):
+        angles = np.arcsin(x), np.arctan2(x, x[::-1]), np.arctan2(x, -3.0), np.arctan2(x, 3.0)
+        return np.log10(abs(x)), *np.frexp(x), np.ldexp(x, -3), np.ldexp(x, 900), *angles
+
+    x = np.array([1e-310, -3e-309, 5e-308, -1e-300])
+    np.testing.assert_allclose(to_static(parts)(x), parts(x), rtol=1e-11)

@@ -211,6 +211,23 @@ def _complex_reciprocal(x: Array) -> Array:
     return lax.complex(jnp.where(is_flat, 1, ratio) / size, -jnp.where(is_flat, ratio, 1) / size)
 
 
+def frexp(x: Array) -> tuple[Array, Array]:
+    """From JAX 0.12 on, its own takes a subnormal for zero."""
+    info = jnp.finfo(jnp.result_type(x))
+    is_tiny = (jnp.abs(x) < info.tiny) & (x != 0)
+    mantissa, exponent = jnp.frexp(jnp.where(is_tiny, x * 2.0**info.nmant, x))
+    return mantissa, jnp.where(is_tiny, exponent - info.nmant, exponent)
+
+
+def _ldexp(x: Array, shift: Array) -> Array:
+    """From JAX 0.12 on, its own gives no subnormal. A product does, and rounds once."""
+    info, (mantissa, exponent) = jnp.finfo(x.dtype), frexp(x)
+    exponent = exponent + jnp.clip(shift, -5000, 5000)
+    is_tiny, lift = exponent <= info.minexp, info.nmant + 2
+    result = jnp.ldexp(mantissa, jnp.where(is_tiny, exponent + lift, exponent))
+    return jnp.where(is_tiny, result * 2.0**-lift, result)
+
+
 def _modf(x: Array) -> tuple[Array, Array]:
     return jnp.copysign(jnp.where(jnp.isinf(x), 0, x - jnp.trunc(x)), x), jnp.trunc(x)
 
@@ -242,7 +259,7 @@ COMPARISONS: dict[np.ufunc, Kernel] = {
 
 _AS_IN_LAX = """acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_not bitwise_or
     bitwise_xor cos cosh exp expm1 log1p nextafter sin sinh sqrt tan tanh"""
-_AS_IN_JNP = """bitwise_count copysign fabs frexp heaviside hypot isfinite isinf isnan ldexp
+_AS_IN_JNP = """bitwise_count copysign fabs heaviside hypot isfinite isinf isnan
     logaddexp logaddexp2 rint signbit trunc"""
 
 KERNELS: dict[np.ufunc, Kernel] = {
@@ -273,6 +290,8 @@ KERNELS: dict[np.ufunc, Kernel] = {
     np.floor: _by_kind(_same, f=lax.floor),
     np.ceil: _by_kind(_same, f=lax.ceil),
     np.modf: _modf,
+    np.frexp: frexp,
+    np.ldexp: _ldexp,
     np.spacing: lambda x: jnp.where(jnp.isinf(x), np.nan, jnp.spacing(x)),
     np.maximum: _maximum,
     np.minimum: _minimum,

@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 
 from tostatic.errors import Refusal
-from tostatic.numpy.kernels import by_doubling
+from tostatic.numpy.kernels import by_doubling, frexp
 from tostatic.scalars import arithmetic as py
 from tostatic.scalars import limbs
 from tostatic.scalars.arithmetic import Number, Rule, as_float, as_int, require
@@ -88,7 +88,7 @@ def _with_error(a: Number, b: Number) -> tuple[Number, Number]:
 @jax.custom_jvp
 def _fused(x: Number, y: Number, z: Number) -> Number:
     """`x * y + z` with one rounding, by Boldo and Melquiond's rounding to odd."""
-    (p, i), (q, j), (r, k) = map(jnp.frexp, (x, y, z))
+    (p, i), (q, j), (r, k) = map(frexp, (x, y, z))
     # Scaled, nothing overflows. An addend that is far smaller only decides a tie.
     r = r * lax.pow(2.0, as_float(jnp.clip(k - i - j, -200, 200)))
     (a, b), (c, d), product = _halves(p), _halves(q), p * q
@@ -178,7 +178,7 @@ def _modf(x: Number) -> tuple[Number, Number]:
 
 
 def _frexp(x: Number) -> tuple[Number, Number]:
-    mantissa, exponent = jnp.frexp(x)
+    mantissa, exponent = frexp(x)
     return mantissa, as_int(exponent)
 
 

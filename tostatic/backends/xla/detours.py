@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,6 +22,8 @@ from tostatic.passes.rewriting import as_it_is, as_op, bind, is_update, kind, nu
 
 _WITH_BODIES = ("cond", "custom_jvp_call", "jit", "lax.while", "scan")
 _BYTES = (np.int8, np.uint8)
+_FLOATS = (np.float32, np.float64)
+_LIFT = 2.0**53  # A factor that makes any subnormal a normal number.
 _WRAPPING = (
     "abs",
     "add",
@@ -38,7 +41,8 @@ def run(op: Op, inputs: Sequence[Any], survey: rounding.Survey, target: Target) 
     """The results of a `primitive` op."""
     if not is_jaxs(op) and kind(op) in _WITH_BODIES:
         return rounding.hide(op, _step_by_step(op, inputs, target), survey)
-    detours = _WITH_SUBNORMALS if target.keeps_subnormals else _DETOURS
+    has_subnormals = target.keeps_subnormals and any(x.type.dtype in _FLOATS for x in op.outputs)
+    detours = _WITH_SUBNORMALS if has_subnormals else _DETOURS
     compute = rounding.rule(op, survey, target.is_portable) or detours.get(kind(op), as_it_is)
     if not target.is_portable and kind(op) in _WRAPPING and op.outputs[0].type.dtype in _BYTES:
         operands = [x if isinstance(a, Const) else _apart(x) for a, x in zip(op.inputs, inputs)]
@@ -123,8 +127,6 @@ def _square(op: Op, *inputs: Any) -> list[Any]:
 
 def _exp(op: Op, x: Any) -> list[Any]:
     """XLA's own gives no subnormal, but a product does."""
-    if op.inputs[0].type.dtype not in (np.float32, np.float64):
-        return as_it_is(op, x)
     x = jnp.asarray(x)
     is_tiny = x < np.log(np.finfo(x.dtype).tiny) + 1
     (root,) = as_it_is(op, lax.select(is_tiny, x / 2, x))
@@ -133,12 +135,31 @@ def _exp(op: Op, x: Any) -> list[Any]:
 
 
 def _log(op: Op, x: Any) -> list[Any]:
-    """XLA's own takes a subnormal `float32` for the least normal one."""
-    if op.inputs[0].type.dtype != np.float32:
-        return as_it_is(op, x)
-    is_tiny = (x := jnp.asarray(x)) < np.finfo(np.float32).tiny
-    (result,) = as_it_is(op, lax.select(is_tiny, x * 2.0**24, x))
-    return [lax.select(is_tiny, result - np.float32(24 * np.log(2)), result)]
+    """XLA's own takes a subnormal for the least normal number."""
+    is_tiny = _is_subnormal(x := jnp.asarray(x))
+    (result,) = as_it_is(op, lax.select(is_tiny, x * _LIFT, x))
+    return [lax.select(is_tiny, result - math.log(_LIFT), result)]
+
+
+def _asin(op: Op, x: Any) -> list[Any]:
+    """XLA's own is made of `atan2`."""
+    (result,) = as_it_is(op, x := jnp.asarray(x))
+    return [lax.select(jnp.abs(x) < _LIFT * np.finfo(x.dtype).tiny, x, result)]
+
+
+def _atan2(op: Op, y: Any, x: Any) -> list[Any]:
+    """XLA's own takes a subnormal for zero, as an operand and as the result."""
+    y, x = jnp.broadcast_arrays(y, x)
+    # Beside an operand that overflows if it is lifted, a subnormal is as good as zero.
+    is_tiny = _is_subnormal(x) | _is_subnormal(y)
+    y, x = (lax.select(is_tiny, part * _LIFT, part) for part in (y, x))
+    (result,) = as_it_is(op, y, x)
+    is_flat = (x > 0) & (jnp.abs(y) < x * (_LIFT * np.finfo(x.dtype).tiny))
+    return [lax.select(is_flat, y / jnp.where(is_flat, x, 1), result)]
+
+
+def _is_subnormal(x: Any) -> Any:
+    return (jnp.abs(x) < np.finfo(x.dtype).tiny) & (x != 0)
 
 
 def _stay(op: Op, *inputs: Any) -> list[Any]:
@@ -164,4 +185,5 @@ _DETOURS: dict[str, Callable[..., list[Any]]] = {
     "pad": _crop_by_slicing,
     **dict.fromkeys(["integer_pow", "mul", "square"], _square),
 }
-_WITH_SUBNORMALS = _DETOURS | {"exp": _exp, "log": _log}
+_WITH_SUBNORMALS = _DETOURS.copy()
+_WITH_SUBNORMALS.update(asin=_asin, atan2=_atan2, exp=_exp, log=_log)
