@@ -1,6 +1,6 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
-# The newest Python on the PATH or in pyenv.
-NEWEST_PYTHON ?= $(shell for minor in 15 14 13 12; do \
+# The newest Python on the PATH or in pyenv for which the tests' packages exist: 3.15 lacks onnxruntime.
+NEWEST_PYTHON ?= $(shell for minor in 14 13 12; do \
 	for python in python3.$$minor $${PYENV_ROOT:-$$HOME/.pyenv}/versions/3.$$minor.*/bin/python; do \
 	$$python -c '' 2>/dev/null && echo $$python && exit; done; done)
 WORKERS ?= 2
@@ -53,7 +53,7 @@ lint: .venv/.has-tests
 	$(PYTHON) -m venv .venv
 
 .venv-newest/bin/python:
-	$(or $(NEWEST_PYTHON),$(error set NEWEST_PYTHON to Python 3.12 or later)) -m venv .venv-newest
+	$(or $(NEWEST_PYTHON),$(error set NEWEST_PYTHON to Python 3.12, 3.13 or 3.14)) -m venv .venv-newest
 
 .venv-3.15/bin/python:
 	micromamba create --quiet --yes --prefix "$(CURDIR)/.venv-3.15" --channel conda-forge python=3.15 pip
