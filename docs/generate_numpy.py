@@ -244,13 +244,6 @@ Some flags depend on the processor, or on the order of the terms in a sum, and a
 underflow inside a function whose result is an ordinary number (`np.sin` of a tiny `float32`), an
 overflow in a sum or a product that also holds NaN or infinity, and an underflow in one term of a
 product of matrices.
-
-## How this is tested
-
-`pytest tests/numpy` compares a seeded sample of calls to every function with NumPy or SciPy.
-With `TOSTATIC_LONG=1` it runs every call over nine dtypes, empty input and run-time sizes, with
-NaN, infinities and the integers' limits among the values. `test_signals.py` compares the flags of
-every ufunc with NumPy's, on every pair of special values.
 """
 
 

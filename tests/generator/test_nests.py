@@ -73,7 +73,8 @@ def test_generated_nests(seed):
 
 
 if __name__ == "__main__":
-    for seed in range(int(sys.argv[2]) if sys.argv[2:] else 0, int(sys.argv[1])):
+    first = int(sys.argv[2]) if sys.argv[2:] else 0
+    for seed in range(first, first + int(sys.argv[1])):
         try:
             check(seed)
             print(f"seed {seed} passes", flush=True)
