@@ -277,6 +277,18 @@ def test_a_size_that_loses_much_time_gets_a_program_of_its_own(monkeypatch):
     assert "Open sizes" in compiled.explain(on_device(8))
 
 
+def test_a_short_axis_that_keeps_its_size_is_fixed_again(monkeypatch):
+    compiled = compared(lambda x: x @ x[0], lambda n: (rows(10 * n, n),), (5, 9))
+    ticks = iter(np.arange(0, 1, 0.002))
+    monkeypatch.setattr(open_runner.time, "perf_counter", lambda: next(ticks))
+    for x in (rows(n, 3) for n in range(40, 46)):
+        np.testing.assert_allclose(compiled(x), x @ x[0])
+    monkeypatch.undo()
+    assert len(compiled.programs) == 3
+    assert "[?, 3]" in str(compiled.get_program(rows(99, 3)))
+    assert "[?, ?]" in str(compiled.get_program(rows(9, 4)))
+
+
 def test_large_arrays_get_little_padding():
     compiled = compared(lambda x: jnp.outer(x, jnp.ones(2**15)).sum(1), lambda n: (on_device(n),))
     assert "from 7 to 12" in compiled.explain(on_device(7))

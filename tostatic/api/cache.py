@@ -15,7 +15,7 @@ import numpy as np
 
 from tostatic.api import commitment, input_specs, reports
 from tostatic.api.executable import Executable, Swollen
-from tostatic.api.open_runner import WORN, Worn
+from tostatic.api.open_runner import SHORT, WORN, Worn
 from tostatic.api.xla_runner import XlaRunner
 from tostatic.backends.kernel import lowering
 from tostatic.backends.kernel.code import Unsupported
@@ -121,7 +121,8 @@ class Cache:
     def _add(self, args: Args, kwargs: Keywords, reason: str | None) -> Fit:
         if reason:
             log.info("%s: compiling again, because %s", self.name, reason)
-        executable = self._compile(args, kwargs, may_open=reason != WORN)
+        least_open = {WORN: math.inf, SHORT: limits.SHORT_AXIS + 1}.get(reason or "", 0)
+        executable = self._compile(args, kwargs, least_open)
         if isinstance(found := executable.match(self.function, args, kwargs), str):
             raise Refusal(
                 f"a function that reads `{found}`, which changes each time it is read",
@@ -144,10 +145,12 @@ class Cache:
         return executable, found
 
     @few_full_collections()
-    def _compile(self, args: Args, kwargs: Keywords, may_open: bool) -> Executable:
+    def _compile(self, args: Args, kwargs: Keywords, least_open: float) -> Executable:
+        """least_open: a size below this stays fixed."""
         specs = self.options["input_spec"]
         declared = input_specs.open_axes(self.function, specs, args, kwargs) if specs else {}
-        open_axes = declared if may_open and not jax_internals.is_tracing() else None
+        may_open = least_open < math.inf and not jax_internals.is_tracing()
+        open_axes = OpenAxes(declared, int(least_open)) if may_open else None
         learnt, began = self._lessons.copy(), time.perf_counter()  # A refusal must teach nothing.
         while True:
             try:
@@ -261,8 +264,9 @@ def _reason(misses: list[tuple[list[str], Any]], outgrown_by: str) -> str | None
     """What differs from the nearest program: the one that passed the most guards."""
     if any(type(change) is tuple for _, change in misses):
         return outgrown_by
-    if any(change == WORN for _, change in misses):
-        return WORN
+    for reason in (WORN, SHORT):
+        if any(change == reason for _, change in misses):
+            return reason
     if not misses:
         return None
     _, change = max(misses, key=lambda miss: [*miss[0], miss[1]].index(miss[1]))

@@ -22,6 +22,7 @@ REPLAY_BYTES = 2**23  # What memory keeps of the items of iterators, in case of 
 SPILL_BYTES = 2**32  # What a temporary file keeps of them.
 GROWTH_BYTES = 2**32
 OPEN = 2**29 + 1  # The capacity of an open size, in a kernel.
+SHORT_AXIS = 32  # Such an axis may be fixed again, while longer ones stay open.
 WORN_SIZES = 8  # The sizes for which a program of open sizes may give way to fixed ones.
 TIED_SIZES = 10  # Run-time sizes in one call that needs some of them to agree.
 SIZE_TRIALS = 300  # Fixed shapes that are tried, to find which of them must.

@@ -12,6 +12,7 @@ from tostatic.base import limits
 
 _LEAST_LOSS = 1 / 4  # The share of its time that a program is taken to lose by not knowing a size.
 _COUNTED = 4096  # With more sizes than this, the accounts start afresh.
+_SLOW = 1e-3  # Seconds.
 Sizes = tuple[int, ...]
 
 
@@ -26,8 +27,16 @@ class Accounts:
     def charge(self, sizes: Sizes, room: int, padding: float, running: float) -> None:
         """room: the product of the capacities, or 0 if nothing is padded. The others are times."""
         share = max(1 - math.prod(sizes) / room, _LEAST_LOSS) if room else _LEAST_LOSS
+        self._note(sizes, self._lost.get(sizes, 0) + padding + running * share)
+
+    def strike(self, sizes: Sizes, running: float) -> None:
+        """For sizes that may lose nearly all of the time: two slow calls in a row wear them."""
+        is_slow = running > _SLOW
+        self._note(sizes, self._lost.get(sizes, 0) + self.price * 2 / 3 if is_slow else 0)
+
+    def _note(self, sizes: Sizes, lost: float) -> None:
         if len(self._lost) > _COUNTED:
             self._lost.clear()
-        lost = self._lost[sizes] = self._lost.get(sizes, 0) + padding + running * share
+        self._lost[sizes] = lost
         if lost > self.price and len(self.worn) < limits.WORN_SIZES:
             self.worn.add(sizes)

@@ -113,7 +113,7 @@ def sizes_of(
     if not (free_axes and array.size) or caller.open_axes is None:
         return None
     shape, what = source.attribute("shape"), Aspect("shape", path)
-    declared, start = caller.open_axes.get(id(array), ()), len(guards.entries)
+    declared, start = caller.open_axes.declared.get(id(array), ()), len(guards.entries)
     if first:
         guards.holds(*first)
     guards.equal(source.attribute("ndim"), array.ndim, what)

@@ -20,7 +20,16 @@ from tostatic.runtime.guards import Guards
 from tostatic.stage.core.lessons import Guess, Lessons
 
 _OWNERS: dict[int, PerAttempt] = {}
-OpenAxes = Mapping[int, Set[int]]
+
+
+class OpenAxes(NamedTuple):
+    """declared: by the id of an array, the axes that `input_spec` leaves open.
+
+    least: a size below this stays fixed.
+    """
+
+    declared: Mapping[int, Set[int]]
+    least: int = 0
 
 
 class PerAttempt(threading.local):
@@ -59,7 +68,7 @@ class _Caller(PerAttempt):
     is_transformed: by the caller's own `jit`, `grad` or the like.
     jax_as_numpy: JAX arrays come in as NumPy arrays, and NumPy's go out as JAX's.
     has_kernels: one can run the program, unless that uses JAX.
-    open_axes: by the id of an array, those that `input_spec` leaves open. None if no size may be.
+    open_axes: None if no size may be open.
     """
 
     later: Later

@@ -63,8 +63,9 @@ def enter(name: str, value: int, source: Source, what: Subject, is_declared: boo
     """
     sizes.seen[name], history = value, attempt.lessons.sizes.get(name, {})
     # 0 and 1 are special to too much code: they broadcast, are squeezed out, or have no maximum.
-    least = 1 if is_declared else 2
-    if caller.open_axes is None or value < least:
+    if caller.open_axes is None:
+        return None
+    if value < (least := max(1 if is_declared else 2, caller.open_axes.least)):
         return None
     group = next((x for x in sizes.groups if _are_tied(x, value, history)), None)
     # An array that is read for the first time follows a size that has changed.
