@@ -22,6 +22,7 @@ from jax import lax
 from tests.agreement import agree
 from tests.conformance import harness
 from tostatic import RunError, host_call, to_static
+from tostatic.api import xla_runner
 from tostatic.base import jaxlib_internals
 from tostatic.ir.verify import verify
 from tostatic.runtime import write_back
@@ -246,11 +247,16 @@ def may_drop(state):
     state.a = state.a + 1
 
 
+def may_move(state):
+    old, state.nest = state.nest, {"w": state.nest["w"] + 1}
+    state.older = old if state.a[0, 0] > 0 else {"w": state.b}
+
+
 @pytest.mark.parametrize(
     "function",
     [
         returns_the_old, keeps_the_old, keeps_the_old_nest, logs_the_old, prints_the_old,
-        raises_the_old, swaps, ties, may_drop,
+        raises_the_old, swaps, ties, may_drop, may_move,
     ],
 )  # fmt: skip
 def test_the_call_itself_may_keep_the_old_array(function):
@@ -259,6 +265,28 @@ def test_the_call_itself_may_keep_the_old_array(function):
         return [(state,)] * 3
 
     agree(function, calls, programs=2)
+
+
+def test_a_nest_that_is_replaced_on_some_paths_is_updated_in_place(monkeypatch):
+    def step(state, trips):
+        if trips < 0:
+            raise ValueError("no trips")
+        for _ in range(trips):
+            state.nest = {"layers": [State(w=state.nest["layers"][0].w + 1)]}
+
+    monkeypatch.setattr(xla_runner, "_WORTH_COLLECTING", 0)
+    state, compiled = State(nest={"layers": [State(w=large(0))]}), to_static(step)
+    first = address(state.nest["layers"][0].w)
+    for trips, total in ((2, 2), (0, 2), (-1, 2), (1, 3)):
+        with contextlib.suppress(ValueError):
+            compiled(state, np.int64(trips))
+        assert address(state.nest["layers"][0].w) == first
+        assert state.nest["layers"][0].w[5, 5] == total
+    held = state.nest["layers"]
+    compiled(state, np.int64(0))
+    assert state.nest["layers"] is held
+    compiled(state, np.int64(1))
+    assert (held[0].w[5, 5], state.nest["layers"][0].w[5, 5]) == (3, 4)
 
 
 def test_one_array_in_two_places():

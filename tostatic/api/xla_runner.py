@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import math
 
@@ -26,7 +27,7 @@ from tostatic.runtime.plan import Plan
 from tostatic.runtime.runner import Inputs, Outcome, Runner
 
 log = logging.getLogger("tostatic")
-_SWOLLEN = 2**26
+_SWOLLEN, _WORTH_COLLECTING = 2**26, 2**25  # In bytes.
 _MAY_EXHAUST = 2**28  # With an array of this many bytes, the call waits to see if memory runs out.
 
 
@@ -111,6 +112,11 @@ class XlaRunner(Runner):
         self.lowered, self.jitted = plainer, self._jit(bool(self.placement), self.is_apart)
         return True
 
+    @property
+    def _donated_bytes(self) -> float:
+        given = (self.program.inputs[at] for at in (self.donation.inputs if self.donation else ()))
+        return sum(size(x) * x.type.dtype.itemsize for x in given)
+
     def _error_in_compiling(self, inputs: Inputs) -> Exception | None:
         layout = self.placement and self.placement.layout(inputs)
         device = layout.device if layout else self.device
@@ -120,6 +126,8 @@ class XlaRunner(Runner):
                 compiled = self.jitted.lower(*inputs).compile()
                 if self.donation:
                     self.donation.room = self.donation.room_for(compiled)
+                    if self._donated_bytes > _WORTH_COLLECTING:
+                        gc.collect()  # Staging's garbage holds the state, which would be copied.
                     release_free_memory()  # Before the first run adds to it.
         except jax.errors.JaxRuntimeError as error:
             return error

@@ -125,6 +125,7 @@ class Guards:
         )
         self.entries: dict[Hashable, Guard | Alias] = {}
         self.kept: dict[Source, int] = {}
+        self.asked = collections.Counter[Source]()  # How many uses each of those has.
         self.apart: list[Source] = []
         self._constants: dict[int, Source] = {}
 
@@ -171,6 +172,7 @@ class Guards:
 
     def keep(self, source: Source) -> int:
         """Have the matcher give back this object, and say at which position."""
+        self.asked[source] += 1
         return self.kept.setdefault(source, len(self.kept))
 
     def matcher(self, inputs: Sequence[Source]) -> Matcher:

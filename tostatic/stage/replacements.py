@@ -6,6 +6,7 @@ source tells the way there, and the same way through the new value leads to its 
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
@@ -40,17 +41,28 @@ def find(changed: Iterable[tuple[object, Hashable]], recipe: Recipe) -> list[Rep
         return []
     read_as = outside.inputs.read_as
     places = {read_as.get((id(owner), key)): (owner, key) for owner, key in changed}
-    finalised = (x.source for x in outside.objects.found.values() if _has_finaliser(x.value))
-    needed, found = {*guards.kept, *finalised}, dict[int, Replaced]()
+    objects = outside.objects.found
+    finalised = {x.source for x in objects.values() if _has_finaliser(x.value)}
+    stand_ins = {objects[key].source: x for key, x in recipe.stand_ins.items() if key in objects}
+    uses, found = guards.asked.copy(), dict[int, Replaced]()
+
+    def goes(source: Source, successor: object) -> bool:
+        """One that stays only where the call leaves it alone then has its successor's values."""
+        stays = sum(x is successor for x in stand_ins.get(source, ()))
+        return uses[source] == stays and source not in finalised
+
     for tracer in large:
         source, loads = arrays[id(tracer)].source, list[_Load]()
         while source not in places and (load := _last_load(source)):
             loads.insert(0, load)
             source = load.parent
-        if source not in places or not needed.isdisjoint([source, *(x.source for x in loads)]):
+        if source not in places:
             continue
         owner, key = places[source]
-        new = _follow(heap.place(owner, key).get(), [load.key for load in loads])
+        first = choices.narrow(heap.place(owner, key).get(), heap.moment())
+        *_, new = way = [*itertools.accumulate((x.key for x in loads), _follow, initial=first)]
+        if not all(map(goes, [source, *(x.source for x in loads)], way)):
+            continue
         output = recipe.positions.get(id(new))
         if is_tracer(new) and output not in (None, *found) and jax.typeof(new) == tracer.ssa.type:
             assert output is not None
@@ -79,18 +91,16 @@ def _last_load(source: Source) -> _Load | None:
     return None
 
 
-def _follow(value: Any, keys: list[Any]) -> object:
-    """What lies at the end of these keys in a staged value, on every path; or else None."""
-    for key in keys:
-        value = choices.narrow(value, heap.moment())
-        data = value.data if isinstance(value, Items) else value
-        if isinstance(value, (Items, tuple)):
-            own = data if isinstance(data, dict) else range(len(data))
-            value = data[key] if key in own and not isinstance(data, set) else None
-        elif not heap.is_made(value) or heap.address_of(value):
-            return None
-        elif key is not _NAMESPACE:
-            value = heap.read(value, key) if key in heap.fields(value) else None
+def _follow(value: Any, key: Any) -> object:
+    """What lies at this key in a staged value, on every path; or else None."""
+    data = value.data if isinstance(value, Items) else value
+    if isinstance(value, (Items, tuple)):
+        own = data if isinstance(data, dict) else range(len(data))
+        value = data[key] if key in own and not isinstance(data, set) else None
+    elif not heap.is_made(value) or heap.address_of(value):
+        return None
+    elif key is not _NAMESPACE:
+        value = heap.read(value, key) if key in heap.fields(value) else None
     return choices.narrow(value, heap.moment())
 
 

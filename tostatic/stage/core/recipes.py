@@ -70,6 +70,8 @@ class Recipe:
         # By an arena's arrays: what reads it, and the sorts that this has been given.
         self.arenas: dict[Hashable, tuple[Any, set[int]]] = {}
         self._copies: list[tuple[object, bool]] = []
+        # By the id of an outside object: those of the program's that may turn out to be it.
+        self.stand_ins: dict[int, list[object]] = {}
         self.remade: set[int] = set()  # The buffers whose call the host makes again.
 
     def contents(self, data: object, of: Var) -> Build:
@@ -150,6 +152,7 @@ class Recipe:
                 flag = aliases.same_object(value, other, views_count=False)
                 if not isinstance(flag, records.Poison):
                     found.append((self.output(flag), self.of(other)))
+                    self.stand_ins.setdefault(id(other), []).append(value)
                 elif any(x.bet is Bet.COPY for x in flag.causes):
                     raise flag.refusal()
         return found
