@@ -89,6 +89,8 @@ def derivatives(x):
     return (
         beside(FREE),
         steered(FREE),
+        jax.grad(lambda w: (w * jnp.ones_like(w)).sum())(x),
+        jax.grad(lambda w: (w * jnp.ones_like(x)).sum())(FREE),
         jax.grad(lambda v, w: (v * v + 1).sum() + (w * x).sum())(FREE, FREE),
     )
 

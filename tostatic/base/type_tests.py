@@ -34,6 +34,7 @@ class Follower:
     def __call__(self, frame: FrameType, event: str, _: object) -> Any:
         if not (is_users(frame) and _may_ask(frame.f_code) and self.is_wanted(frame.f_code)):
             return None
+        frame.f_trace = self._step  # From Python 3.13 on, that must come first.
         frame.f_trace_opcodes, frame.f_trace_lines = True, False
         return self._step
 

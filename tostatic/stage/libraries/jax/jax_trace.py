@@ -97,7 +97,23 @@ class JaxBuilder(Builder):
         with set_current_trace(self), self.running_jax(False):
             if isinstance(place, jax.sharding.Sharding) and has_axes:
                 return jax.device_put(result, place)
+            if self is not recording.root and _commits(place, result) and self._is_real(place):
+                # A transformation keeps no attribute of an op, but it does keep an operand.
+                result, _ = jax.lax.optimization_barrier((result, jax.lax.stop_gradient(place)))
             return _sharded_like(result, place) if is_model else result
+
+    def _is_real(self, value: Any) -> bool:
+        """Whether plain JAX would surely have an array here, and no tracer of a transformation."""
+        if not self.owns(value):
+            return self.is_eager and recording.root.owns(value)
+        real = {own.ssa for given, own in self.captured.values() if self._is_real(given)}
+        regions = [self.region]
+        while regions[0].parent:
+            regions.insert(0, regions[0].parent)
+        for op in (op for region in regions for op in region.block.ops if not op.blocks):
+            if all(x in real for x in op.inputs if isinstance(x, Var)):
+                real.update(op.outputs)
+        return self.is_eager and value.ssa in real
 
     def _opened(self, jit: Primitive, inputs: Arrays, params: Keywords) -> Arrays | None:
         """The results of a jitted call, or None if it is to stay one op."""
@@ -222,6 +238,13 @@ def _sharded_like(value: jax.Array, model: jax.Array) -> jax.Array:
         return sharding.like(value, jax.typeof(model))
     unused = jax.lax.convert_element_type(jax.lax.stop_gradient(model), value.dtype)
     return jax.lax.select(jax.lax.optimization_barrier(np.True_), value, unused)
+
+
+def _commits(model: Any, value: jax.Array) -> bool:
+    """Whether `zeros_like(model)` lies on the model's devices, where there are others too."""
+    if not is_tracer(model) or model.weak_type or jax.device_count() == 1:
+        return False
+    return value.shape == model.shape or jax.typeof(model).sharding.mesh.empty
 
 
 def _is_automatic(place: object) -> bool:
