@@ -5,6 +5,7 @@ import pytest
 
 from tostatic import ConversionError, to_static
 from tostatic.base import limits
+from tostatic.stage import driver
 
 
 def test_constant_recursion_within_the_limit_and_past_it():
@@ -45,3 +46,34 @@ def test_too_much_work_on_constants(monkeypatch):
     assert to_static(labels)(np.float64(1), 0) == 0
     with pytest.raises(ConversionError, match="assignments and objects"):
         to_static(labels)(np.float64(1), 8)
+
+
+def test_loops_that_are_staged_again_too_often(monkeypatch):
+    def total(x, start):
+        for row in x:
+            for item in row:
+                start = start + item
+        return start
+
+    monkeypatch.setattr(limits, "WASTED_STEPS", 20)
+    with pytest.raises(ConversionError, match=r"(?s)too many times over.*for item in row"):
+        to_static(total)(np.ones((9, 9)), 0)
+
+
+def test_a_refusal_is_not_followed_by_attempts_without_end(monkeypatch):
+    attempts = []
+    monkeypatch.setattr(limits, "HOPEFUL_STEPS", 0)
+    monkeypatch.setattr(
+        driver, "_attempt", lambda *x, f=driver._attempt: attempts.append(1) or f(*x)
+    )
+
+    def nested(x):
+        for _ in range(5):
+            for _ in range(5):
+                for _ in range(5):
+                    x = x + 1
+                    id(x)
+
+    with pytest.raises(ConversionError, match="`id`"):
+        to_static(nested)(np.ones(2))
+    assert len(attempts) == 2

@@ -7,6 +7,7 @@ import sysconfig
 from pathlib import Path
 
 
+@functools.lru_cache(maxsize=1024)
 def package_at(file: str) -> str | None:
     """The name of the package, or of the standard library's module, that has this file."""
     path = Path(file)

@@ -7,6 +7,8 @@ from tostatic.errors import Refusal
 OPS = 200_000
 CHECKED_OPS = 2_000  # Checks for every flag of NumPy's make a program up to twenty times as long.
 STEPS = 1_000_000
+WASTED_STEPS = 400_000  # In all the stagings that are thrown away. An op counts as several.
+HOPEFUL_STEPS = 100_000  # Of those, after a refusal that other guesses may or may not avoid.
 RECURSIVE_STEPS = 30_000
 NESTING = 100
 UNROLLED_TRIPS = 2_000
@@ -44,6 +46,12 @@ _PROBLEMS = {
     "STEPS": (
         f"a function that makes over {STEPS:,} assignments and objects while it is staged",
         "Compute what depends on no array before the call, or in a memoised function.",
+    ),
+    "WASTED_STEPS": (
+        "code that had to be staged too many times over, because its variables keep taking new "
+        "types or shapes, or because its loops lie deep within one another",
+        "Give each variable its final type and shape before the loop, as with `0.0` for a sum of "
+        "floats. Or compile an inner function alone, and leave the outer loop to Python.",
     ),
     "RECURSIVE_STEPS": (
         f"a recursive function whose body takes over {RECURSIVE_STEPS:,} steps to stage",

@@ -29,6 +29,7 @@ from tostatic.stage.core import (
     attempts,
     blame,
     calls,
+    effort,
     flow,
     heap,
     locations,
@@ -126,9 +127,11 @@ def stage(
     before_inlining: Refusal | None = None
     dropped, cleans_up, hopes = lessons.dropped.copy(), False, False
     shared: dict[int, np.ndarray] = {}  # No lesson, because the next call's arrays may lie apart.
+    wasted = wasted_at_first = 0
     while True:
         with attempts.fresh(lessons):
             try:
+                effort.waste.amount = wasted
                 protocol.load_adapters()
                 # Once we are only hoping that unrolling helps, it must help soon.
                 recording.builder = recording.root = JaxBuilder(limits.OPS // (20 if hopes else 1))
@@ -139,9 +142,13 @@ def stage(
                 if observe:
                     observe(survey.of_this_attempt(arguments))
                 return staged
-            except Restage:
-                continue
-            except (Refusal, Exception) as error:
+            except (Restage, Refusal, Exception) as error:
+                # One that has met a limit may well have shown how to stay below that.
+                wasted += min(effort.so_far(), limits.WASTED_STEPS // 2)
+                if wasted > limits.WASTED_STEPS:
+                    raise before_inlining or first or _as_refusal(error) from None
+                if isinstance(error, Restage):
+                    continue
                 refusal = _as_refusal(error)
                 if lessons.boundless:  # It has compiled with capacities, which will do.
                     raise refusal from None
@@ -150,8 +157,11 @@ def stage(
                 if open_sizes.give_way(refusal, blamed, blame.causes_of(refusal)):
                     continue
                 if not blamed or blame.is_doubtful(refusal):
-                    first = first or refusal
-                    blamed = blamed or refusal.remedies or blame.suspects(refusal)
+                    first, wasted_at_first = (
+                        (first, wasted_at_first) if first else (refusal, wasted)
+                    )
+                    is_hopeful = wasted - wasted_at_first <= limits.HOPEFUL_STEPS
+                    blamed = blamed or refusal.remedies or blame.suspects(refusal) * is_hopeful
                     if FOR_KERNEL in attempt.guesses and not refusal.is_limit:
                         blamed = [FOR_KERNEL, *blamed * (not isinstance(refusal, Fault))]
                 if not blamed and not refusal.is_limit:  # A list can hold None, but no poison.
@@ -175,6 +185,8 @@ def stage(
 def _as_refusal(error: BaseException) -> Refusal:
     if isinstance(error, Refusal):
         refusal = error
+    elif isinstance(error, Restage):
+        refusal = limits.exceeded("WASTED_STEPS")
     elif isinstance(error, RecursionError):
         refusal = limits.exceeded("NESTING")
     else:

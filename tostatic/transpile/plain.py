@@ -160,7 +160,8 @@ class Frame:
     def if_(self, test: Any, then: Thunk, otherwise: Thunk | None) -> Any:
         return then() if test else otherwise and otherwise()
 
-    def while_(self, test: Thunk, body: Thunk, otherwise: Thunk | None) -> None:
+    def while_(self, test: Thunk, body: Thunk, otherwise: Thunk | None, *temporaries: str) -> None:
+        """temporaries: variables whose values no later trip reads, nor the code after the loop."""
         while test():
             if not self._goes_on(body):
                 return
@@ -168,7 +169,11 @@ class Frame:
             otherwise()
 
     def for_(
-        self, items: Iterable[Any], body: Callable[[Any], Any], otherwise: Thunk | None
+        self,
+        items: Iterable[Any],
+        body: Callable[[Any], Any],
+        otherwise: Thunk | None,
+        *temporaries: str,
     ) -> None:
         for item in items:
             if not self._goes_on(body, item):

@@ -11,7 +11,7 @@ from typing import Any
 
 import gast
 
-from tostatic.transpile import syntax
+from tostatic.transpile import liveness, syntax
 from tostatic.transpile.desugar import Patterns
 from tostatic.transpile.expressions import ExpressionRewriter
 from tostatic.transpile.syntax import Node, constant, place
@@ -37,6 +37,7 @@ class FunctionRewriter(ExpressionRewriter):
         self.pinned_function = any(map(self.is_pinned, self.body))
         self.pinned_loop = False
         self.closures = 0
+        self.temporaries: dict[int, frozenset[str]] = {}
 
     def rewrite(self, original: CodeType) -> list[Node]:
         """The function's new body. It expects the class of frames in `<prefix>Frame`."""
@@ -64,6 +65,7 @@ class FunctionRewriter(ExpressionRewriter):
         return steps + body
 
     def function_body(self) -> list[Node]:
+        self.temporaries = liveness.temporaries(self.body, self.local_names)
         return self.body
 
     def _spell_out_super(self) -> None:
@@ -157,7 +159,10 @@ class FunctionRewriter(ExpressionRewriter):
         saved, self.pinned_loop = self.pinned_loop, False
         body = self.closure("loop", node.body, node, getattr(node, "target", None))
         self.pinned_loop = saved
-        return f"{body}, {self.closure('else', node.orelse, node)}"
+        names = "".join(
+            f", {self.mangled(x)!r}" for x in sorted(self.temporaries.get(id(node), ()))
+        )
+        return f"{body}, {self.closure('else', node.orelse, node)}{names}"
 
     def _pinned_loop(self, node: Node) -> Node:
         saved, self.pinned_loop = self.pinned_loop, True

@@ -121,7 +121,7 @@ def _whatever_steps(merging: Merging, view: NDArray) -> Merging:
 
 
 def _guess(join: Join) -> Guess:
-    return Guess(Bet.COPY, join.loop.site if join.loop else locations.site())
+    return Guess(Bet.COPY, join.loop.site if join.loop else locations.site_or_line())
 
 
 def _best_copied(join: Join, arrays: dict[int, NDArray], mergings: Sequence[Merging]) -> list[int]:

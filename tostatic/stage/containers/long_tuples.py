@@ -16,7 +16,7 @@ from tostatic.stage.core import calls, choices, flow, guesses, operations
 from tostatic.stage.core.arrivals import Arrival
 from tostatic.stage.core.join import Join, Merging
 from tostatic.stage.core.moving import MOVE
-from tostatic.stage.core.nesting import FREE
+from tostatic.stage.core.nesting import FREE, nest
 from tostatic.stage.core.protocol import Seq, of, type_of
 from tostatic.stage.core.recipes import Recipe
 from tostatic.stage.core.records import Spread, Symbolic, record
@@ -24,6 +24,7 @@ from tostatic.stage.loops import iteration
 from tostatic.stage.loops.iteration import Cursor
 from tostatic.stage.numbers import indices
 from tostatic.stage.numbers.indices import Index, compare
+from tostatic.stage.numbers.scalars import Scalar
 
 _FEW_LENGTHS = 3
 
@@ -97,9 +98,16 @@ def into_long(join: Join, sources: Sequence[Arrival], mergings: list[Merging]) -
     values = [sources[i].value for i in members]
     lengths = {len(x) if type(x) is tuple else None for x in values}
     is_many = (None in lengths and len(lengths) > 1) or len(lengths) > _FEW_LENGTHS
+    is_many = is_many or (len(lengths) > 1 and _are_extended(values))
     if not (is_many and guesses.make(MOVE)):
         return mergings
     return [Merging(_merge_as_lists) if i in members else x for i, x in enumerate(mergings)]
+
+
+def _are_extended(tuples: Sequence[Any]) -> bool:
+    """As by `prefix + (token,)` in a loop, which finds one more length each time it is staged."""
+    last, *others = (x[-1] if x else None for x in tuples)
+    return bool(nest.starts()) and isinstance(last, Scalar) and all(x is last for x in others)
 
 
 def _merge_as_lists(join: Join, sources: Sequence[Arrival]) -> LongTuple:

@@ -8,11 +8,11 @@ import math
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from types import CodeType, FrameType
 from typing import Any
 
-from tostatic.base import limits
+from tostatic.base import installed, limits
 from tostatic.ir.program import Location
 from tostatic.runtime.tracebacks import is_our_code
 from tostatic.transpile import convert, plain
@@ -61,6 +61,12 @@ def _frames() -> Iterator[FrameType]:
 def site() -> Site:
     """Names the construct being staged, and the calls that led to it, alike in every attempt."""
     return tuple((id(frame.f_code), frame.f_lasti) for frame in _frames())
+
+
+def site_or_line() -> Hashable:
+    """For a guess. A package's line is inlined at many sites, and each would restart staging."""
+    line = here()
+    return line if line and installed.package_at(line.file) else site()
 
 
 def here(directly: bool = False) -> Location | None:

@@ -34,6 +34,7 @@ class Loop:
     growing: for a growing list's place, by serial, how many of its values set the capacity.
     draft: during the first attempt, its trace. is_rough: a loop in that draft was cut short.
     points: the `yield`s at which its trips have left generators.
+    counter: has a place `count`, which every trip is known to change.
     is_fed: it takes items from one of the caller's iterators.
     """
 
@@ -50,6 +51,7 @@ class Loop:
     draft: Builder | None = None
     is_rough: bool = False
     is_fed: bool = False
+    counter: object = None
     points: set[Hashable] = dataclasses.field(default_factory=set)
 
     @property

@@ -300,7 +300,7 @@ def _count_through(seq: Seq, body: Body, loop: Loop) -> None:
 
 
 def _walk_through(seq: Seq, body: Body, loop: Loop) -> None:
-    done = heap.born(heap.Places(count=0))
+    done = loop.counter = heap.born(heap.Places(count=0))
 
     def position() -> Index:
         return indices.bounded(heap.read(done, "count"), 0, 2**48)

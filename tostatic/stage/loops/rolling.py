@@ -23,6 +23,7 @@ from tostatic.ir.ops import INT
 from tostatic.ir.program import Block, Op
 from tostatic.runtime.storage import CELL
 from tostatic.stage.core import (
+    effort,
     exceptions,
     flow,
     guesses,
@@ -49,6 +50,7 @@ from tostatic.stage.numbers.indices import Index
 from tostatic.stage.numbers.scalars import Scalar
 
 SHORT = 4  # Unrolled loops nested in one another may make this many copies of a body.
+_LONG = 30_000  # In `effort.so_far`: about a second.
 _DRAFT_DEPTH = 2  # Loops that are less deep than this in a draft are staged in full.
 
 
@@ -250,6 +252,7 @@ def _record(loop: Loop, count: Index | None, first: Flag, trip: Callable[[Traced
     header = join()
     outline = outlines.outline_of(header)
     for turn in loop.turns():
+        work = effort.Turn()
         header.apply()
         at_header = heap.moment()
         attrs = {"before": before, "unroll": loop.options.unroll}
@@ -274,6 +277,9 @@ def _record(loop: Loop, count: Index | None, first: Flag, trip: Callable[[Traced
             header.apply()
             at_header = heap.moment()
             break
+        work.discard()
+        if nest.unbounded and effort.so_far() > _LONG:  # Or all would be staged once more.
+            outside.stage_for_kernel()
         header = again
         flow.forget_jumps(jumps)
         del notes.told[told:]
@@ -330,7 +336,7 @@ def _remember(loop: Loop, header: Join) -> None:
 
 def _recall(loop: Loop) -> dict[Place, None]:
     hints = _hints.by_site.get(loop.site, _Hint([], DATA)).varying
-    places: dict[Place, None] = {}
+    places = dict.fromkeys([heap.place(loop.counter, "count")] if loop.counter else [])
     for x, was_mixed in hints:
         place = heap.place(loop.cells[x], CELL) if isinstance(x, str) else x
         # The 0 that a sum of floats starts from is worth more as a constant.

@@ -32,7 +32,7 @@ def _keep_constants(join: Join, sources: Sequence[Arrival], kinds: list[Merging]
 
 
 def _guess() -> Guess:
-    return Guess(Bet.MERGE, locations.site())
+    return Guess(Bet.MERGE, locations.site_or_line())
 
 
 def _merge_and_mark(join: Join, sources: Sequence[Arrival]) -> object:

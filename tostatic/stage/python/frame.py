@@ -150,15 +150,34 @@ class Frame(plain.Frame):
 
         flow.block(whole)
 
-    def while_(self, test: Thunk, body: Thunk, otherwise: Thunk | None) -> None:
+    def while_(self, test: Thunk, body: Thunk, otherwise: Thunk | None, *temporaries: str) -> None:
         def repeat(trip: Thunk) -> None:
             with rolling.staging_loop(self.scope.cells) as loop:
                 rolling.while_loop(loop, lambda: scalars.truth(test()), trip)
 
-        self._loop(repeat, body, otherwise)
+        self._loop(self._forgetting(temporaries, repeat), body, otherwise)
 
-    def for_(self, items: object, body: Body, otherwise: Thunk | None) -> None:
-        self._loop(lambda trip: iteration.each(items, trip, self.scope.cells), body, otherwise)
+    def for_(self, items: object, body: Body, otherwise: Thunk | None, *temporaries: str) -> None:
+        def repeat(trip: Body) -> None:
+            iteration.each(items, trip, self.scope.cells)
+
+        self._loop(self._forgetting(temporaries, repeat), body, otherwise)
+
+    def _forgetting(
+        self, names: tuple[str, ...], repeat: Callable[[Any], object]
+    ) -> Callable[[Any], object]:
+        """The same loop, with these variables unbound between its trips."""
+
+        def forget() -> None:
+            for name in names:
+                if (place := heap.place(self.scope.cells[name], CELL)).get() is not UNBOUND:
+                    heap.assign(place, UNBOUND)
+
+        def forgetful(trip: Callable[..., None]) -> None:
+            forget()
+            repeat(lambda *item: (trip(*item), forget())[0])
+
+        return forgetful if names else repeat
 
     def known(self, value: object) -> bool:  # type: ignore[override]
         condition = scalars.truth(value)

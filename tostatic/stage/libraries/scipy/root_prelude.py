@@ -113,7 +113,7 @@ def _ridders(
             ratio = middle.y / one.y
             move = -half * ratio / np.sqrt(ratio * ratio - other.y / one.y)
         length = abs(move) if abs(move) < abs(half) - 0.5 * least else abs(half) - 0.5 * least
-        new = probe(middle.x - (length if move > 0 else -length))
+        new = probe(middle.x - (length if move > 0 or (is_scaled and move != move) else -length))
         if _straddle(new, middle):
             one, other = new, middle
         elif _straddle(new, one):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy import ndarray
@@ -101,3 +101,47 @@ def line_search(
     assert step is not None and new_value is not None
     new_slope = None if new_slope is None else new_slope.copy()
     return step, calls, slope_calls, new_value, value, new_slope
+
+
+class Zoom(BaseException):
+    """The search has found an interval, and would now narrow that with these arguments."""
+
+
+@around("scipy.optimize", "_zoom")
+def put_off_zoom(zoom: object, *args: object) -> NoReturn:
+    raise Zoom(zoom, *args)
+
+
+@around("scipy.optimize", "scalar_search_wolfe2")
+def search_with_one_zoom(search: object, *args: object, **options: object) -> object:
+    """It zooms at two places in a loop, and each time that is the last thing that it does."""
+    try:
+        return converted(search, *args, **options)
+    except Zoom as found:
+        zoom, *given = found.args
+    step, value, slope = converted(zoom, *given)
+    return step, value, given[7], slope
+
+
+@around("scipy.optimize", "bracket")
+def bracket(
+    search: object, func: Callable[..., Any], xa: Any = 0.0, xb: Any = 1.0, args: Any = (),
+    *rest: object, **options: object,
+) -> object:  # fmt: skip
+    """It too reads a log, since it calls the user's function at ten places."""
+    outside.stage_for_kernel()
+    values: list[Any] = []
+
+    def logged(x: Any) -> object:
+        nonlocal read
+        if (read := read + 1) > len(values):
+            raise Unanswered(x)
+        return values[read - 1]
+
+    while True:
+        read = 0
+        try:
+            return converted(search, logged, xa, xb, (), *rest, **options)
+        except Unanswered as wanted:
+            point = wanted.args
+        values.append(func(*point + args))
