@@ -9,6 +9,7 @@ import scipy
 from scipy import integrate, optimize
 
 from tests.long_tier import LONG
+from tostatic.base import scipy_internals
 from tostatic.stage.libraries.scipy import (
     equation_prelude,
     ode_prelude,
@@ -173,3 +174,10 @@ def test_odeint_tries_the_same_points():
                 part = slice(1, reached - 1) if np.ndim(ours) else ()
                 np.testing.assert_array_equal(np.array(ours)[part], np.array(want[1][name])[part])
     assert np.mean(same) > 0.95 or platform.machine() != "x86_64"
+
+
+def test_lsoda_keeps_its_options_where_we_look():
+    solver = integrate.LSODA(abs, 0, [1], 1, 0.25, 0.125, 0.5, 1e-4, 1e-5, jac=max, lband=0)
+    jacobian, x = scipy_internals.options_of_lsoda(solver)
+    assert (jacobian, x.first_step, x.min_step, x.max_step) == (max, 0.25, 0.125, 0.5)
+    assert (x.rtol, x.atol, x.ml, x.mu) == (1e-4, 1e-5, 0, 0) and -5 in x.messages

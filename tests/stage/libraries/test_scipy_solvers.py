@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pytest
 import scipy.linalg
-from scipy import integrate, interpolate, optimize, sparse
+from scipy import integrate, interpolate, optimize, sparse, spatial, stats
 from scipy.sparse import linalg
 
 from tests.agreement import agree, refuses
@@ -132,6 +132,16 @@ def test_compiled_code_never_runs_the_users_function():
 
     refuses(lambda y: integrate.odeint(decay, y, GRID, ml=0), np.ones(1), match="host_call")
     refuses(lambda y: integrate.quad(decay, 0, y[0], 1, weight="sin"), np.ones(1), match="compiled")
+
+
+def test_a_few_distances_and_a_normal_density_are_computed_in_the_program():
+    def near(points, centres):
+        metrics = ("euclidean", "sqeuclidean", "cityblock")
+        found = [spatial.distance.cdist(points.T, centres, metric) for metric in metrics]
+        return found, stats.multivariate_normal.logpdf(centres, cov=points @ points.T - 3)
+
+    agree(near, normals((2, 7), (3, 2)))
+    assert "host" not in to_static(near).explain(*normals((2, 7), (3, 2))()[0])
 
 
 def relaxation(y, t, damping):

@@ -174,8 +174,12 @@ class Frame(plain.Frame):
                     heap.assign(place, UNBOUND)
 
         def forgetful(trip: Callable[..., None]) -> None:
+            def whole_trip(*item: object) -> None:
+                trip(*item)
+                forget()
+
             forget()
-            repeat(lambda *item: (trip(*item), forget())[0])
+            repeat(whole_trip)
 
         return forgetful if names else repeat
 

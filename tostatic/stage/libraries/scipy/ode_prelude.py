@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from tostatic.base import scipy_internals
 from tostatic.stage.core import callees, exceptions, outside
 from tostatic.stage.libraries.scipy.multistep_prelude import (
     DIVERGED,
@@ -25,6 +26,7 @@ from tostatic.stage.libraries.scipy.multistep_tables import HIGHEST, ROWS
 from tostatic.stage.libraries.scipy.stand_ins import around, call_back, converted, in_place_of
 
 callees.prelude(__name__)
+callees.prelude(scipy_internals.__name__)
 
 _TOO_LONG, _STEPS, _TOLERANCE = -1, 500, 1.49012e-8
 _MOST_UNKNOWNS = 2048  # The Jacobian has its room from the start, whether or not it is needed.
@@ -158,13 +160,12 @@ def begin(
 ) -> None:
     """SciPy's own code checks the options."""
     converted(initialise, solver, fun, t0, y0, *rest, **options)
-    problem, n = solver._lsoda_solver, solver.n
-    given = problem._integrator
+    (slopes, given), n = scipy_internals.options_of_lsoda(solver), solver.n
     _require_usual(n, given.ml is not None or given.mu is not None, given.min_step)
     first, longest = np.float64(given.first_step), np.float64(given.max_step)
     rtol, atol = _for_each(given.rtol, n), _for_each(given.atol, n)
     settings = Settings(rtol, atol, first, longest, np.array(HIGHEST))
-    jacobian = None if problem.jac is None else _checked(problem.jac, (), True, 2)
+    jacobian = None if slopes is None else _checked(slopes, (), True, 2)
     solver.stepper = Stepper(_checked(solver.fun, (), True, 1), jacobian, t0, solver.y, settings)
 
 
@@ -174,7 +175,7 @@ def step(solver: Any) -> tuple[bool, str | None]:
     while status == REJECTED:
         status = stepper.attempt(end, end)
     if status != TAKEN:
-        for number, message in solver._lsoda_solver._integrator.messages.items():
+        for number, message in scipy_internals.options_of_lsoda(solver)[1].messages.items():
             if status == number:
                 warnings.warn(f"lsoda: {message}", stacklevel=1)
         return False, "Unexpected istate in LSODA."

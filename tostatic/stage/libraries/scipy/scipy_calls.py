@@ -19,10 +19,12 @@ import numpy as np
 
 from tostatic.errors import Refusal
 from tostatic.numpy import apply
+from tostatic.stage.arrays.ndarrays import NDArray
 from tostatic.stage.core import (
     blame,
     bridges,
     callees,
+    calls,
     choices,
     exceptions,
     flow,
@@ -43,6 +45,7 @@ from tostatic.stage.python import classes, functions
 
 log = logging.getLogger("tostatic")
 _RESTARTS = 5
+_ANY_SIGNS = "_PSD.__init__"  # For a covariance, whose eigenvectors may have either sign.
 _SCIPY = Group.MODULE(provenance.SCIPY)
 
 
@@ -74,13 +77,31 @@ def call(function: types.FunctionType, args: Args, kwargs: Keywords) -> object:
     return _first_of(function, without_host, on_host, convert)
 
 
-@callees.rule_for(Group.MODULE("scipy.linalg"), effects=Effects.PURE, when=apply.supports)
+def _is_tabled(function: Any) -> bool:
+    return apply.supports(function) and getattr(function, "__module__", "").startswith(
+        "scipy.linalg"
+    )
+
+
+# Most are wrapped, for batches, by code of the second package.
+@callees.rule_for(
+    *map(Group.MODULE, ["scipy.linalg", "scipy._lib"]), effects=Effects.PURE, when=_is_tabled
+)
 def _by_tables(function: types.FunctionType, args: Args, kwargs: Keywords) -> object:
     """SciPy's own code allows overwriting only what it has no more use for."""
-    callers = locations.calls_to_here() if any(x.startswith("overwrite_") for x in kwargs) else ()
+    callers = locations.calls_to_here()
     if callers and callers[0].f_globals.get("__name__", "").startswith("scipy."):
         kwargs = {name: x for name, x in kwargs.items() if not name.startswith("overwrite_")}
+        is_unsigned = function.__name__ == "eigh" and callers[0].f_code.co_qualname == _ANY_SIGNS
+        if is_unsigned and kwargs.get("check_finite") is True and _is_square(args[0]):
+            finite, side = calls.call(np.asarray_chkfinite, args[0]), "UL"[kwargs["lower"] is True]
+            return calls.call(np.linalg.eigh, finite, side)  # It costs a kernel no call of Python.
     return numpy_calls.call(function, args, kwargs)
+
+
+def _is_square(value: Any) -> bool:
+    is_fixed = type(value := choices.single(value)) is NDArray and value.is_fixed
+    return is_fixed and value.dtype == float and value.capacity == value.capacity[:1] * 2 != ()
 
 
 def _finds_routines(function: object) -> bool:

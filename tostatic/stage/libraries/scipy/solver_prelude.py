@@ -131,6 +131,7 @@ def bracket(
     """It too reads a log, since it calls the user's function at ten places."""
     outside.stage_for_kernel()
     values: list[Any] = []
+    read = 0
 
     def logged(x: Any) -> object:
         nonlocal read
