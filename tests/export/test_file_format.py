@@ -78,7 +78,7 @@ def test_the_version_1_file_still_runs():
 
 def test_the_kept_files_use_every_step():
     manifest = taken_apart(WHOLE)[0]
-    files = [(file, n) for n in (3, 4) for file in KEPT.parent.glob(f"version{n}*.tostatic")]
+    files = [(file, n) for n in (3, 4, 6) for file in KEPT.parent.glob(f"version{n}*.tostatic")]
     later = [taken_apart(file.read_bytes(), n)[0] for file, n in files]
     assert {name for x in (manifest, *later) for name, *_ in x["steps"]} == set(schema.STEPS)
     names = {node[key] for node, key in places([manifest, *later]) if key == "name"}
@@ -187,8 +187,8 @@ def test_the_version_6_file_still_runs(monkeypatch):
         scores = np.linspace(-720, -715, size)
         np.testing.assert_allclose(loaded(scores), version6.posterior(scores), rtol=1e-9)
     for at in (1, 3, 1):
-        loaded["store"](at, row := jnp.full(2, at + size, "float32"))
-        plain.store(at, row)
+        row = jnp.full(2, at + size, "float32")
+        assert loaded["store"](at, row) == plain.store(at, row)
     np.testing.assert_array_equal(loaded.weights["self.rows"], plain.rows)
     assert loaded["store"].saved.replaced
 

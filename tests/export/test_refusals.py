@@ -51,11 +51,11 @@ def raises_its_own_wording(x):
 
 class Totals:
     def __init__(self):
-        self.total, self.best = 0, np.zeros(4)
+        self.log, self.best = ["start"], np.zeros(4)
         self.current = self.best
 
     def add(self, x):
-        self.total = self.total + x
+        self.log = [*self.log, x[0]]
 
     def step(self, x):
         self.current = self.current + x
@@ -72,7 +72,7 @@ class Totals:
         (returns_a_function, ["cannot export"]),
         (writes_to_a_view_of_a_weight, ["`HALF`", "also held elsewhere"]),
         (raises_its_own_wording, ["`Worded`"]),
-        (Totals().add, ["`self.total` must be of type int", "call the function once"]),
+        (Totals().add, ["state that changes", "call the function"]),
         (Totals().step, ["`self.current`", "also held elsewhere"]),
     ],
 )

@@ -1,4 +1,4 @@
-"""The functions in version6.tostatic: one keeps subnormals at any size, and one replaces a cache.
+"""The functions in version6.tostatic: one keeps subnormals, and one has state of several forms.
 
 That file was written by `python tests/export/version6.py FILE`, with JAX 0.10.2 and Python 3.11. It
 stands for the files that users have: never write it again.
@@ -21,10 +21,13 @@ def posterior(scores):
 
 class Cache:
     def __init__(self):
-        self.rows = jnp.zeros((4, 2))
+        self.rows, self.first, self.order = jnp.zeros((4, 2)), None, []
 
     def store(self, at, row):
         self.rows = self.rows.at[at].set(row)
+        self.first = at if self.first is None else self.first
+        self.order.append(at)
+        return self.first, sum(self.order)
 
 
 if __name__ == "__main__":

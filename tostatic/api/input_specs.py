@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from tostatic.base import dtypes
 from tostatic.base.spec import ANY_SIZE, InputSpec
 from tostatic.stage.arrays.array_inputs import Placeholder, Room
 
@@ -54,6 +55,18 @@ class Sizes(NamedTuple):
         return lambda spec: Placeholder(
             tuple(map(dimension, named(spec))), spec.dtype, spec.library
         )
+
+    def probes(self) -> Callable[[InputSpec], np.ndarray | jax.Array]:
+        """It gives a real array for each spec in turn."""
+        named = self.namer()
+
+        def probe(spec: InputSpec) -> np.ndarray | jax.Array:
+            sizes = (0 if n in self.empty else n for n in named(spec))
+            with jax.enable_x64(True):
+                library: Any = np if spec.library == "numpy" else jax.numpy
+                return library.zeros(dtypes.sample_shape(sizes), spec.dtype)
+
+        return probe
 
 
 def _paired(spec: Any, value: Any, path: str, use: Callable[[InputSpec, Any, str], None]) -> None:

@@ -17,7 +17,9 @@ STRINGS = 128
 OPTIONS = 256
 MIXED_NUMBERS = 5
 PROGRAMS = 64
+FIRST_ROOM = 64  # The capacity of an open size in the first program of a file that pads.
 LARGER_PROGRAMS = 11  # Those that `save` adds to the first, each with more room.
+STATE_FORMS = 8  # Those of a saved program's state that differ in more than sizes.
 RESULT_FORMS = 8  # The kinds of result that one call of the host may give.
 RESULT_ITEMS = 1024  # A nest with more parts stays on the host. A list of numbers is one.
 REPLAY_BYTES = 2**23  # What memory keeps of the items of iterators, in case of a retry.
@@ -65,6 +67,10 @@ _PROBLEMS = {
     "UNROLLED_TRIPS": (
         f"a loop that must be unrolled, and has over {UNROLLED_TRIPS:,} trips or no end in sight",
         "Keep the shapes and types of its variables the same from trip to trip.",
+    ),
+    "STATE_FORMS": (
+        f"state that changes from call to call among over {STATE_FORMS} types, keys or constants",
+        "Give it the form that it will keep, or call the function until it has that.",
     ),
     "CALL_CHANGES": (
         "a recursive function whose arguments or results take a new shape or type at every depth",

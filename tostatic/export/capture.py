@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import inspect
 import re
 import types
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
-
-import jax
-import numpy as np
 
 from tostatic.api import input_specs, reports
 from tostatic.api.function import LATER, BoundFunction, StaticFunction
@@ -23,7 +21,9 @@ from tostatic.backends.xla.lowering import lower
 from tostatic.base import dtypes, flax_internals, jax_internals, limits
 from tostatic.base.spec import InputSpec
 from tostatic.errors import ConversionError, Fault, Refusal, our_fault
+from tostatic.export import state_forms
 from tostatic.export.nests import map_nest
+from tostatic.export.state_forms import StateForm
 from tostatic.ir.failures import Overflow
 from tostatic.ir.ops import is_polled
 from tostatic.ir.program import Location
@@ -46,12 +46,12 @@ class EntryPoint:
     """A function, and the arguments that it is exported for.
 
     specs: a nest for each argument, by name. The first `positional` are passed by position.
-    sizes: what stands for the open ones in its first program.
+    sizes: what stands for the open ones in its first program. state: the form that it is for.
     """
 
     def __init__(self, function: Any, input_spec: Any) -> None:
         compiled = function.__func__ if isinstance(function, BoundFunction) else function
-        self.jax_as_numpy, self.sizes = False, Sizes()
+        self.jax_as_numpy, self.sizes, self.state = False, Sizes(), StateForm()
         if isinstance(compiled, StaticFunction):
             options, function = compiled._static.options, function.__wrapped__
             input_spec = options["input_spec"] if input_spec is None else input_spec
@@ -75,6 +75,14 @@ class EntryPoint:
         self.specs = map_nest(input_specs.as_spec, self.given)
         self.defaults = {k: defaults[k] for k in self.given if type(defaults.get(k, ...)) in _PLAIN}
 
+    def for_state(self, state: StateForm) -> EntryPoint:
+        other, has_lists = copy.copy(self), any(map(state_forms.needs_room, state.values()))
+        other.state, other.sizes = state, Sizes(room=limits.FIRST_ROOM * has_lists)
+        return other
+
+    def _stand_ins(self, make: Maker) -> list[object]:
+        return [state_forms.stand_in(form, make) for form in self.state.values()]
+
     def arguments(self, make: Maker, nest: object = None) -> tuple[list[Any], dict[str, Any]]:
         given = map_nest(lambda x: make(x) if isinstance(x, InputSpec) else x, nest or self.specs)
         pairs = list(given.items())
@@ -82,17 +90,20 @@ class EntryPoint:
 
     def size_names(self) -> list[str]:
         shapes, named = list[list[int | str]](), self.sizes.namer()
-        self.arguments(lambda spec: shapes.append(named(spec)))
+        self.arguments(note := lambda spec: shapes.append(named(spec)))
+        self._stand_ins(note)
         return list({n: None for shape in shapes for n in shape if isinstance(n, str)})
 
     def stage(
         self, lessons: Lessons, sizes: Sizes, observe: Callable[[Survey], None] | None = None
     ) -> driver.Staged:
-        args, kwargs = self.arguments(sizes.placeholders())
+        args, kwargs = self.arguments(make := sizes.placeholders())
+        state = dict(zip(self.state, zip(self._stand_ins(make), self._stand_ins(sizes.probes()))))
         lessons.dropped.add(sharing.SHARE)  # A file has each array apart, and checks that itself.
         lessons.dropped.add(error_modes.CALLERS)
         lessons.dropped.add(SHORT_STACKS)  # A file cannot be staged again with more room.
-        return driver.stage(self.function, args, kwargs, lessons, LATER, self.jax_as_numpy, observe)
+        options = LATER, self.jax_as_numpy, observe
+        return driver.stage(self.function, args, kwargs, lessons, *options, stand_ins=state)
 
     def can_stage(self, lessons: Lessons, sizes: Sizes) -> bool:
         with contextlib.suppress(Refusal):
@@ -117,6 +128,7 @@ class Capture:
 
     polls: whether Ctrl-C is to stop its loops. runs_unpolled: some that may be long do not look.
     probes: real arrays in place of the specs, in their order.
+    leaves: as `state_forms.after_this_attempt` gives it.
     replaced: as `donation.positions` gives it.
     inputs, kept: what a call with the probes gives the program and the recipes.
     """
@@ -229,17 +241,14 @@ class Capture:
         return bool(self.survey.buffers) and not self.source.can_stage(lessons, self.sizes)
 
     def _observe(self, survey: Survey) -> None:
-        self.survey = survey
+        self.survey, self.leaves = survey, state_forms.after_this_attempt()
 
     def prober(self) -> Maker:
         """Gives a real array for each spec in turn."""
-        named, empty, size = self.sizes.namer(), self.sizes.empty, dtypes.STAND_IN
+        make = self.sizes.probes()
 
         def probe(spec: InputSpec) -> object:
-            shape = [n if isinstance(n, int) else size * (n not in empty) for n in named(spec)]
-            with jax.enable_x64(True):
-                array = (np if spec.library == "numpy" else jax.numpy).zeros(shape, spec.dtype)
-            self.probes.append((array, spec))
+            self.probes.append((array := make(spec), spec))
             return array
 
         return probe

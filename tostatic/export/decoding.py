@@ -25,11 +25,15 @@ def decoded(manifest: Manifest, arrays: Sequence[object], version: int = VERSION
     decode, modules = _Decoder(arrays, manifest["steps"], version).decode, set[int]()
 
     def entry(fields: Manifest) -> SavedEntry:
-        values = {k: x if k in ("strict", "others") else decode(x) for k, x in fields.items()}
+        values = {
+            k: x if k in ("strict", "later", "others") else decode(x) for k, x in fields.items()
+        }
         if "others" in values:
             values["others"] = list(map(entry, values["others"]))
         if isinstance(values.get("strict"), dict):
             values["strict"] = entry(values["strict"])
+        if values.get("later") is not None:
+            values["later"] = entry(values["later"])
         made = schema.entry_of(values, version)
         if id(made.module) in modules:
             raise ValueError("two entry points have one program")

@@ -20,6 +20,9 @@ from tostatic.ir.failures import Overflow
 from tostatic.runtime import endings, launching, strictness
 from tostatic.runtime.accounts import Accounts
 
+Args = Sequence[object]
+Keywords = Mapping[str, object]
+
 
 class Entry:
     """One function of a loaded program. input_spec: what it was saved for, by parameter."""
@@ -38,31 +41,47 @@ class Entry:
         self._strict: Entry | None = None
         if isinstance(saved.strict, SavedEntry):
             self._strict = Entry(name, saved.strict, state, jax_version)
+        self._later = saved.later and Entry(name, saved.later, state, jax_version)
 
     def on(self, state: dict[str, object]) -> Entry:
         """The same program, with other weights and state."""
         other = copy.copy(self)
         other.state, other._strict = state, self._strict and self._strict.on(state)
+        other._later = self._later and self._later.on(state)
         other._trace = get_opaque_trace_state()
         return other
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
         if launching.is_forked:
             raise RunError(f"cannot run `{self.name}` {launching.FORKED}. {launching.SPAWN}")
-        if self.saved.strict and not strictness.is_lax(strictness.callers_strictness()):
-            if self._strict:
-                return self._strict(*args, **kwargs)
+        entry, found = self.for_its_state(args, kwargs)
+        if not entry.saved.strict or strictness.is_lax(strictness.callers_strictness()):
+            return entry._run(found, args, kwargs)
+        if not entry._strict:
             raise RunError(
                 f"`{self.name}` cannot follow your `np.errstate` or your filters of warnings "
-                f"({self.saved.strict!s:.300}). Call it under the default ones."
+                f"({entry.saved.strict!s:.300}). Call it under the default ones."
             )
-        found = self.find(args, kwargs)
+        found = entry._strict.find(args, kwargs)
+        return entry._strict._run(found, args, kwargs)
+
+    def for_its_state(self, args: Args, kwargs: Keywords) -> tuple[Entry, Found]:
+        """The entry for the form that the state has now, and what its `find` gives."""
+        try:
+            return self, self.find(args, kwargs)
+        except fitting.StateMisfit:
+            if not self._later:
+                raise
+        return self._later.for_its_state(args, kwargs)
+
+    def _run(self, found: Found, args: Args, kwargs: Keywords) -> Any:
         sizes, error, is_traced = found.sizes, None, jax_internals.is_tracing()
         padded = () if is_traced else self._padding.choose(sizes)
         for module in (*padded, *self._modules):
             if not module.takes(sizes):
                 continue
             if error or module is not self._first:
+                found.forget()
                 found = fitting.find(
                     self.name, module.saved, module.types, self.state, args, kwargs
                 )
@@ -83,9 +102,7 @@ class Entry:
         most = max(x.saved.rooms[0][2] for x in self._modules)
         return ValueError(f"{problem}, and `{self.name}` was saved for up to {most}")
 
-    def find(
-        self, args: Sequence[object], kwargs: Mapping[str, object], with_weights: bool = True
-    ) -> Found:
+    def find(self, args: Args, kwargs: Keywords, with_weights: bool = True) -> Found:
         """The first program's inputs for a call, or an error that says what does not fit."""
         first = self.name, self.saved, self._first.types
         return fitting.find(*first, self.state, args, kwargs, with_weights)

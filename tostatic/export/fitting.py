@@ -14,6 +14,10 @@ from tostatic.runtime import strictness
 from tostatic.runtime.storage import UNBOUND
 
 
+class StateMisfit(RunError):
+    """The program is for another form of the state."""
+
+
 def find(
     name: str,
     saved: SavedEntry,
@@ -37,8 +41,6 @@ def find(
         found.inputs[saved.answers] = strictness.answers(saved.questions)
     for key, pattern in saved.arguments:
         pattern(given[key], found)
-    for key, position, _ in saved.rooms:
-        found.inputs[position] = np.int64(found.sizes[key][0])
     for value, path in found.mutable if saved.in_c_order else ():
         if type(value) is np.ndarray and not value.flags.c_contiguous:
             raise ValueError(
@@ -49,7 +51,9 @@ def find(
         for key, pattern in saved.weights if with_weights else ():
             pattern(state.get(key, UNBOUND), found)
     except (TypeError, ValueError) as error:
-        raise RunError(f"the state no longer fits the saved program: {error}") from error
+        raise StateMisfit(f"the state no longer fits the saved program: {error}") from error
+    for key, position, _ in saved.rooms if with_weights else ():
+        found.inputs[position] = np.int64(found.sizes[key][0])
     if saved.plan.writes or saved.all_distinct:
         _require_apart(saved, found)
     return found

@@ -18,7 +18,6 @@ from tostatic.passes.rewriting import size
 from tostatic.stage.core.lessons import Lessons, TooLarge
 from tostatic.stage.numbers import error_modes
 
-FIRST_ROOM = 64
 _DOUBLING = 1024  # Up to here rooms double: prompts and batches are short, and their work is dear.
 _STEP, _STRICT_STEP = 8, 64  # Programs with NumPy's checks are long, and seldom run.
 _MOST_CONSTANTS = 2**24  # The bytes by which a program's own arrays may grow.
@@ -76,7 +75,7 @@ def _padded(first: Capture) -> list[Capture]:
     if first.sizes.room or _is_strict(first) or not first.source.size_names():
         return []
     # 0 and 1 are special to too much code.
-    padded = _attempt(first, room=FIRST_ROOM, least=2)
+    padded = _attempt(first, room=limits.FIRST_ROOM, least=2)
     most = max(_WORTH_PADDING, _largest(first))
     return [padded, *larger(padded, most)] if padded and _largest(padded) <= most else []
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence, Set
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from tostatic.errors import ArtifactError, ConversionError, Refusal
 from tostatic.export import container, patterns
 from tostatic.export.decoding import decoded
 from tostatic.export.entry import Entry
-from tostatic.export.saved import SavedFile
+from tostatic.export.saved import SavedEntry, SavedFile
 
 
 def load(path: str | os.PathLike[str]) -> LoadedProgram:
@@ -35,10 +35,18 @@ def _read(file: io.BufferedIOBase, name: str) -> LoadedProgram:
 
 
 class Weights(Mapping[str, Any]):
-    """The weights and the state, by name. An array can be replaced by another of its type."""
+    """The weights and the state, by name. An array can be replaced by another of its type.
 
-    def __init__(self, state: dict[str, object], untrained: Sequence[str] = ()) -> None:
-        self._state, self._untrained = state, untrained
+    changing: the names of state whose form calls may change. The next call checks those.
+    """
+
+    def __init__(
+        self, state: dict[str, object], untrained: Sequence[str], changing: Set[str]
+    ) -> None:
+        self._state, self._untrained, self._changing = state, untrained, changing
+
+    def _of(self, state: dict[str, object]) -> Weights:
+        return Weights(state, self._untrained, self._changing)
 
     @property
     def trained(self) -> dict[str, Any]:
@@ -63,7 +71,8 @@ class Weights(Mapping[str, Any]):
         return len(self._state)
 
     def __setitem__(self, name: str, value: object) -> None:
-        if isinstance(old := self._state[name], (np.ndarray, jax.Array)):
+        old = self._state[name]
+        if isinstance(old, (np.ndarray, jax.Array)) and name not in self._changing:
             is_numpy = isinstance(old, np.ndarray)
             found, library = patterns.Found([None], {}), "numpy" if is_numpy else "jax"
             dtype = old.dtype if isinstance(old.dtype, np.dtype) else str(old.dtype)
@@ -75,7 +84,7 @@ class Weights(Mapping[str, Any]):
 
     def update(self, weights: Mapping[str, object]) -> None:
         """Replace several. If one does not fit, none is replaced."""
-        trial = Weights(dict(self._state))
+        trial = self._of(dict(self._state))
         for name, value in weights.items():
             trial[name] = value
         self._state.update(trial)
@@ -87,7 +96,8 @@ class LoadedProgram:
     def __init__(self, file: SavedFile) -> None:
         entries, state, jax_version, self._untrained = file
         self.state, self.jax_version = state, jax_version
-        self.weights = Weights(state, self._untrained)
+        changing = {name for entry in entries.values() for name in _changing(entry)}
+        self.weights = Weights(state, self._untrained, changing.intersection(self._untrained))
         self.entries = {name: Entry(name, x, state, jax_version) for name, x in entries.items()}
         self._first, *_ = self.entries
 
@@ -102,7 +112,7 @@ class LoadedProgram:
     def with_weights(self, weights: Mapping[str, object]) -> LoadedProgram:
         """The same program with these weights replaced. They may be tracers, as in `jax.grad`."""
         vars(other := object.__new__(LoadedProgram)).update(vars(self))
-        other.weights = Weights(state := dict(self.state), self._untrained)
+        other.weights = self.weights._of(state := dict(self.state))
         other.weights.update(weights)
         other.state, other.entries = state, {k: x.on(state) for k, x in self.entries.items()}
         return other
@@ -123,6 +133,13 @@ class LoadedProgram:
             return encoded(SavedFile(entries, self.state, self.jax_version, self._untrained))
         except Refusal as refusal:
             raise ConversionError(f"cannot export {refusal.what}. {refusal.advice}") from None
+
+
+def _changing(entry: SavedEntry) -> Iterator[str]:
+    for name, pattern in cast(Sequence[tuple[str, Any]], entry.weights):
+        is_open = pattern.func is patterns.fit_array and str in map(type, pattern.args[2])
+        if is_open or entry.later:
+            yield name
 
 
 def _from_bytes(data: bytes) -> LoadedProgram:

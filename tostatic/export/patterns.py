@@ -12,7 +12,7 @@ import dataclasses
 import enum
 import hashlib
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -22,7 +22,7 @@ from tostatic.base.dtypes import PYTHON_DTYPES, is_tracer
 from tostatic.base.spec import ANY_SIZE
 from tostatic.errors import Refusal, RunError
 from tostatic.ir.program import Type
-from tostatic.runtime import number_types, storage
+from tostatic.runtime import launching, number_types, storage
 from tostatic.runtime.number_types import Variant
 from tostatic.runtime.steps import Run
 from tostatic.runtime.storage import UNBOUND
@@ -44,6 +44,11 @@ class Found:
     types: Sequence[Type] = ()
     sizes: Sizes = dataclasses.field(default_factory=dict)
     mutable: list[tuple[Any, str]] = dataclasses.field(default_factory=list)
+
+    def forget(self) -> None:
+        """An array is updated in place only if nothing else holds it."""
+        for held in (self.inputs, self.kept, self.mutable):
+            held.clear()
 
 
 Pattern = Callable[[object, Found], None]
@@ -275,6 +280,52 @@ def fit_object(
             item(part, found)
     for name, field in fields:
         field(storage.load(value, name), found)
+
+
+def fit_rows(
+    path: str,
+    kind: str,
+    keep: int | None,
+    maxlen: int | None,
+    length: str | int,
+    item: Any,
+    value: Any,
+    found: Found,
+) -> None:
+    """A list or a deque of any length.
+
+    length: the name of that size, or if there is room for any, the position of its input.
+    item: a class, a dtype, a shape and an input; or a list of a tuple's class name and parts.
+    """
+    if type(value).__name__ != kind or getattr(value, "maxlen", None) != maxlen:
+        raise TypeError(_misfit(path, f"a {kind}" + f" with {maxlen=}" * bool(maxlen), value))
+    found.kept[keep], items = value, list(value)
+    found.mutable.append((value, path))
+    if isinstance(length, str):
+        found.sizes[length] = len(items), path
+    else:
+        found.inputs[length] = np.int64(len(items))
+    for position, column in _columns(path, item, items):
+        shape = column.shape if isinstance(length, str) else found.types[position].shape
+        found.inputs[position] = launching.padded(column, shape)
+
+
+def _columns(path: str, item: Any, values: Sequence[Any]) -> Iterator[tuple[int, np.ndarray]]:
+    if isinstance(item, list):
+        name, *parts = item
+        if any(type(x).__name__ != name or len(x) != len(parts) for x in values):
+            raise TypeError(f"each item of `{path}` must be a {name} of {len(parts)}")
+        for at, part in enumerate(parts):
+            yield from _columns(path, part, [x[at] for x in values])
+        return
+    kind, dtype, shape, position = item
+    if kind in (np.ndarray, jax.Array):
+        fits = all(isinstance(x, kind) and (x.dtype, x.shape) == (dtype, shape) for x in values)
+    else:
+        fits = set(map(type, values)) <= {kind}
+    if not fits or (kind is int and values and not -(2**63) <= min(values) <= max(values) < 2**63):
+        raise TypeError(f"each item of `{path}` must be {kind.__name__} {type_text(dtype, shape)}")
+    yield position, np.array(values, dtype).reshape(len(values), *shape)
 
 
 def layout_of(data: Any) -> tuple[Any, int | None]:

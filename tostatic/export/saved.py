@@ -29,6 +29,7 @@ class SavedEntry:
     has_subnormals: it is all NumPy code, and is right only if they are not flushed.
     others: what to try, in order, for a size of 0 or one that outgrows a capacity.
     strict: the entry for a caller whose error modes can raise, or the reason why there is none.
+    later: the entry for another form of the state.
     """
 
     input_spec: dict[str, object]
@@ -49,6 +50,7 @@ class SavedEntry:
     replaced: Sequence[tuple[int, int]]
     has_subnormals: bool
     strict: SavedEntry | str | None = None
+    later: SavedEntry | None = None
     others: list[SavedEntry] = dataclasses.field(default_factory=list)
 
 

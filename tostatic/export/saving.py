@@ -15,7 +15,7 @@ from jax import lax
 
 from tostatic.api.input_specs import Sizes
 from tostatic.api.xla_runner import is_swollen
-from tostatic.base import dtypes, jax_internals
+from tostatic.base import dtypes, jax_internals, limits
 from tostatic.base.spec import InputSpec
 from tostatic.errors import ConversionError, Refusal, RunError
 from tostatic.export import container, ladder, targets
@@ -26,6 +26,7 @@ from tostatic.export.loading import LoadedProgram
 from tostatic.export.nests import map_nest
 from tostatic.export.saved import STATE, SavedEntry, SavedFile
 from tostatic.export.state import Binding, State
+from tostatic.export.state_forms import Forms
 from tostatic.ir import failures
 from tostatic.runtime import write_back
 from tostatic.runtime.interrupts import NEVER
@@ -37,7 +38,12 @@ from tostatic.stage.numbers import number_inputs
 
 PLATFORMS = ("cpu", "cuda", "tpu")
 _FORMATS = {".onnx": "onnx", ".mlir": "stablehlo"}
-Sources = dict[str, EntryPoint]
+Key = tuple[str, int]  # The name of an entry point, and the number of a form of the state.
+Sources = dict[Key, EntryPoint]
+
+
+class _Unsettled(Exception):
+    """A call may leave the state in a form for which there is no program yet."""
 
 
 def save(
@@ -78,7 +84,22 @@ def save(
         capture = _portable(source, may_pad=format == "onnx")
         return targets.write(capture, path, format, (platforms or PLATFORMS)[0], opset)
     platforms = tuple(platforms or PLATFORMS)
-    container.write(path, *encoded(_for_any_size(sources, platforms, gradients)))
+    container.write(path, *encoded(_for_any_state(sources, _Options(platforms, gradients))))
+
+
+@dataclasses.dataclass
+class _Options:
+    platforms: Sequence[str]
+    gradients: bool
+    forms: Forms = dataclasses.field(default_factory=Forms)
+
+
+def _for_any_state(functions: dict[str, EntryPoint], options: _Options) -> SavedFile:
+    while True:
+        pairs = itertools.product(enumerate(options.forms.known), functions.items())
+        sources = {(name, at): x.for_state(form) for (at, form), (name, x) in pairs}
+        with contextlib.suppress(_Unsettled):
+            return _for_any_size(sources, options)
 
 
 def _portable(source: EntryPoint, may_pad: bool) -> Capture:
@@ -87,61 +108,83 @@ def _portable(source: EntryPoint, may_pad: bool) -> Capture:
     except ConversionError:
         if not (may_pad and source.size_names()):
             raise
-    source.sizes = Sizes(room=ladder.FIRST_ROOM)
+    source.sizes = Sizes(room=limits.FIRST_ROOM)
     return _with_tight_masks(_portable(source, may_pad=False))
 
 
-def _for_any_size(sources: Sources, platforms: Sequence[str], gradients: bool) -> SavedFile:
+def _for_any_size(sources: Sources, options: _Options) -> SavedFile:
     """Symbolic sizes need no padding. An entry that they do not suit gets capacities."""
     try:
-        return _stoppable(sources, platforms, gradients)
+        return _stoppable(sources, options)
     except ConversionError:
         unsuited = [
             source
-            for name, source in sources.items()
-            if source.size_names() and (len(sources) == 1 or _fails({name: source}, platforms))
+            for source in sources.values()
+            if source.size_names() and (len(sources) == 1 or _fails(source, options))
         ]
         if not unsuited:
             raise
     for source in unsuited:
-        source.sizes = Sizes(room=ladder.FIRST_ROOM)
-    return _stoppable(sources, platforms, gradients)
+        source.sizes = Sizes(room=limits.FIRST_ROOM)
+    return _stoppable(sources, options)
 
 
-def _fails(sources: Sources, platforms: Sequence[str]) -> bool:
+def _fails(source: EntryPoint, options: _Options) -> bool:
+    """Whether an entry cannot be made by itself, whatever state it leaves."""
+    polls = "cpu" in options.platforms
     with contextlib.suppress(ConversionError):
-        return not _stoppable(sources, platforms, False)
+        lessons = Lessons(dropped={interrupts.HANDLE})
+        return not _serialised(Capture(source, lessons, False, polls), options.platforms).size
     return True
 
 
-def _stoppable(sources: Sources, platforms: Sequence[str], gradients: bool) -> SavedFile:
+def _stoppable(sources: Sources, options: _Options) -> SavedFile:
     with contextlib.suppress(ConversionError):
-        return _entries(sources, Lessons(), platforms, gradients)
+        return _entries(sources, Lessons(), options)
     # A handler of Ctrl-C often prints. The program then says that it has skipped that.
-    return _entries(sources, Lessons(dropped={interrupts.HANDLE}), platforms, gradients)
+    return _entries(sources, Lessons(dropped={interrupts.HANDLE}), options)
 
 
-def _entries(
-    sources: Sources, lessons: Lessons, platforms: Sequence[str], gradients: bool
-) -> SavedFile:
+def _entries(sources: Sources, lessons: Lessons, options: _Options) -> SavedFile:
+    platforms, gradients = options.platforms, options.gradients
     polls = "cpu" in platforms
     captures = {name: Capture(x, lessons.copy(), gradients, polls) for name, x in sources.items()}
+    _require_settled([*captures.values()], options.forms)
     captures = {name: _with_tight_masks(x) for name, x in captures.items()}
     try:
         strict = {name: x for name in captures if (x := captures[name].for_strict_callers())}
         return _together(captures, strict, platforms)
     except ConversionError as error:
         reason = str(error).partition("\n")[0]
-    file = _together(captures, {}, platforms)
-    for name, capture in captures.items():
-        file.entries[name].strict = reason if capture.survey.asked.matters else None
-    return file
+    reasons = {key: reason for key, x in captures.items() if x.survey.asked.matters}
+    return _together(captures, reasons, platforms)
+
+
+def _require_settled(captures: Sequence[Capture], forms: Forms) -> None:
+    """Only state that is read needs a form."""
+    slots = State(captures).slots
+    read = {
+        (owner, key) for x in captures for owner, keys in x.survey.reads.items() for key in keys
+    }
+    calls = [
+        (
+            x.source.state,
+            {slot: y for slot, y in x.leaves.items() if slot in slots and slot in read},
+        )
+        for x in captures
+    ]
+    try:
+        if not forms.settle(calls):
+            raise _Unsettled
+    except Refusal as refusal:
+        raise captures[0].source.error(refusal) from None
 
 
 def _together(
-    usual: dict[str, Capture], strict: dict[str, Capture], platforms: Sequence[str]
+    usual: dict[Key, Capture], strict: Mapping[Key, Capture | str], platforms: Sequence[str]
 ) -> SavedFile:
-    captures = [*usual.values(), *strict.values()]
+    """strict: what a caller gets whose error modes can raise, or why there is nothing."""
+    captures = [*usual.values(), *(x for x in strict.values() if isinstance(x, Capture))]
     state = State(captures)
     captures = _with_open_types(
         [_with_open_numbers(x, state.constant_numbers(x)) for x in captures]
@@ -153,9 +196,12 @@ def _together(
         for capture in rungs:
             with contextlib.suppress(ConversionError):  # A call that needs it will say so.
                 entry.others.append(_entry(capture, state, platforms))
-    entries = dict(zip(usual, saved))
-    for name, other in zip(strict, saved[len(usual) :]):
-        entries[name].strict = other
+    by_key, checked = dict(zip(usual, saved)), iter(saved[len(usual) :])
+    for key, other in strict.items():
+        by_key[key].strict = other if isinstance(other, str) else next(checked)
+    for (name, number), entry in by_key.items():
+        entry.later = by_key.get((name, number + 1))
+    entries = {name: entry for (name, number), entry in by_key.items() if not number}
     file = SavedFile(entries, state.weights, jax.__version__, state.untrained(captures))
     try:
         _rehearse(captures, file)
@@ -164,7 +210,7 @@ def _together(
     return file
 
 
-def _sources(function: object, input_spec: object) -> Sources:
+def _sources(function: object, input_spec: object) -> dict[str, EntryPoint]:
     if not isinstance(function, Mapping):
         source = EntryPoint(function, input_spec)
         return {source.name: source}
@@ -302,7 +348,7 @@ def _rehearse(captures: Sequence[Capture], file: SavedFile) -> None:
         write_back.store_all(writes, [write.build(run) for write in writes], run)
         try:
             for other, capture in zip(file.entries, captures):
-                trial[other].find(capture.args, capture.kwargs)
+                trial[other].for_its_state(capture.args, capture.kwargs)
         except RunError as error:
             raise Refusal(
                 f"state that changes its type or a constant in `{name}`: {error.__cause__}",

@@ -78,6 +78,7 @@ STEPS = {
     "fit_number": Step(patterns.fit_number, "path kind input"),
     "fit_long_int": Step(patterns.fit_long_int, "path low high inputs", since=3),
     "fit_constant": Step(patterns.fit_constant, "path wanted keep"),
+    "fit_rows": Step(patterns.fit_rows, "path kind keep maxlen length item", since=6),
     "fit_object": Step(patterns.fit_object, "path kind keep layout names items fields"),
 }
 # What `apply` may call of ours. These get their operands when the recipe runs.
@@ -116,6 +117,7 @@ FIELDS = {
     "least": Field(lambda x: x.least, since=6, default=0),
     "replaced": Field(lambda x: x.replaced, since=6, default=()),
     "subnormals": Field(lambda x: x.has_subnormals, since=6, default=False),
+    "later": Field(lambda x: x.later, since=6),
 }
 _STANDING = {None: Standing.NONE, False: Standing.ARRAYS, True: Standing.ALL}
 
@@ -251,5 +253,6 @@ def entry_of(given: Mapping[str, Any], version: int) -> SavedEntry:
         replaced=[(int(old), int(new)) for old, new in fields["replaced"]],
         has_subnormals=bool(fields["subnormals"]),
         strict=fields["strict"],
+        later=fields["later"],
         others=list(fields["others"]),
     )

@@ -10,7 +10,7 @@ import collections
 import types
 from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -25,7 +25,10 @@ from tostatic.runtime import storage
 from tostatic.runtime.guards import Source
 from tostatic.runtime.plan import Write
 from tostatic.runtime.storage import CONTENTS, UNBOUND, Items
+from tostatic.stage.arrays.array_inputs import Room
 from tostatic.stage.arrays.ndarrays import NDArray
+from tostatic.stage.containers.columns import Layout
+from tostatic.stage.containers.rows import Rows
 from tostatic.stage.core import anatomy, protocol
 from tostatic.stage.numbers import mixed, number_inputs, scalars
 from tostatic.stage.numbers.long_ints import LongInt
@@ -221,6 +224,8 @@ class Binding:
             keep, reads = self._keep(found.source), self.survey.reads.get(id(value), {})
             if id(value) in self.survey.listed:
                 names = tuple(storage.namespace(value))
+        if isinstance(reads.get(CONTENTS), Rows):
+            return self._rows(value, path, keep, reads[CONTENTS])
         layout, items = None, []
         if contents := reads.get(CONTENTS):
             data, layout = contents.data, patterns.layout_of(contents.data)
@@ -237,3 +242,18 @@ class Binding:
         fields = [(key, self._pattern(x, f"{path}.{key}")) for key, x in reads.items()]
         kind = type(value).__name__
         return partial(patterns.fit_object, path, kind, keep, layout, names, items, fields)
+
+    def _rows(self, container: object, path: str, keep: int | None, rows: Rows) -> Pattern:
+        columns = zip(rows.plan.columns, rows.data)
+
+        def item(layout: Layout) -> object:
+            if layout.assemble:
+                return [cast(Any, layout.key)[0].__name__, *map(item, layout.children)]
+            column, (data,) = next(columns)
+            return column.kind, column.dtype, column.shape, self.positions.pop(cast(Any, data).ssa)
+
+        room = self.survey.in_rooms[cast(Any, rows.data[0][0]).ssa][0]
+        size = cast(Any, rows.length).data.ssa
+        length = room.name if isinstance(room, Room) else self.positions.pop(size)
+        kind, maxlen = type(container).__name__, getattr(container, "maxlen", None)
+        return partial(patterns.fit_rows, path, kind, keep, maxlen, length, item(rows.plan.layout))

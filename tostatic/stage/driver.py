@@ -39,7 +39,7 @@ from tostatic.stage.core import (
     recipes,
     trace,
 )
-from tostatic.stage.core.attempts import Later, OpenAxes, attempt, caller, guards
+from tostatic.stage.core.attempts import Later, OpenAxes, StandIns, attempt, caller, guards
 from tostatic.stage.core.callees import Keywords
 from tostatic.stage.core.lessons import (
     FOR_KERNEL,
@@ -118,6 +118,7 @@ def stage(
     observe: Callable[[Survey], None] | None = None,
     has_kernels: bool = False,
     open_axes: OpenAxes | None = None,
+    stand_ins: StandIns | None = None,
 ) -> Staged:
     """Adds to `lessons`. A failure is a `Refusal`, whose traceback shows the user's calls.
 
@@ -137,7 +138,7 @@ def stage(
                 recording.builder = recording.root = JaxBuilder(limits.OPS // (20 if hopes else 1))
                 caller.later, caller.jax_as_numpy = later, jax_as_numpy
                 caller.has_kernels, array_inputs.arrays_in.shared = has_kernels, shared
-                caller.open_axes = open_axes
+                caller.open_axes, caller.stand_ins = open_axes, stand_ins or {}
                 staged, arguments = _attempt(function, args, kwargs)
                 if observe:
                     observe(survey.of_this_attempt(arguments))

@@ -200,9 +200,13 @@ def _sized(source: Source, size: Any, what: Aspect) -> Size:
         guards.holds(source, what)
         outside.inputs.has_symbols = True
         return size
-    if size not in arrays_in.rooms:
-        arrays_in.rooms[size] = open_sizes.room(*size, source)
-    return arrays_in.rooms[size]
+    return input_for(size, source)
+
+
+def input_for(room: Room, source: Source) -> Traced:
+    if room not in arrays_in.rooms:
+        arrays_in.rooms[room] = open_sizes.room(*room, source)
+    return arrays_in.rooms[room]
 
 
 def _require_flags(found: Found, flags: int) -> None:

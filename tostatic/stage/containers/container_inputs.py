@@ -14,7 +14,7 @@ from tostatic.runtime.guards import Aspect, Source, Test
 from tostatic.runtime.item_forms import DeviceArrays
 from tostatic.runtime.storage import CONTENTS, Items
 from tostatic.stage.arena import visitors
-from tostatic.stage.containers import rows, words
+from tostatic.stage.containers import row_inputs, rows, words
 from tostatic.stage.core import anatomy, guesses, heap, moving, outside
 from tostatic.stage.core.attempts import PerAttempt, attempt, caller, guards
 from tostatic.stage.core.lessons import SHORT_STACKS, Bet, Causes, Guess
@@ -49,6 +49,8 @@ def contents(found: Found, items: Items, is_keyed: bool) -> object:
     container, inputs, data = found.value, outside.inputs, items.data
     if id(container) in outside.writes.tails:
         guesses.drop(outside.writes.tails[id(container)][2])
+    if not is_keyed and data and type(stand_in := data[0]) is row_inputs.AnyRows:
+        return row_inputs.enter(stand_in, found.path)
     # Another thread may change it, so all reads are of one copy.
     is_plain = type(container) in (list, dict)
     source = found.source.method("copy") if is_plain else found.source.through(storage.copy_of)

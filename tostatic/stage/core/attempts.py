@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Set
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -20,6 +20,7 @@ from tostatic.runtime.guards import Guards
 from tostatic.stage.core.lessons import Guess, Lessons
 
 _OWNERS: dict[int, PerAttempt] = {}
+StandIns = dict[tuple[int, Hashable], tuple[Any, Any]]
 
 
 class OpenAxes(NamedTuple):
@@ -69,6 +70,8 @@ class _Caller(PerAttempt):
     jax_as_numpy: JAX arrays come in as NumPy arrays, and NumPy's go out as JAX's.
     has_kernels: one can run the program, unless that uses JAX.
     open_axes: None if no size may be open.
+    stand_ins: for `save`, by the id of its owner and its key, what a place is taken to hold: with
+        placeholders, and with real arrays for the guards.
     """
 
     later: Later
@@ -80,6 +83,7 @@ class _Caller(PerAttempt):
         self.settings, self.context = jax.config.values, jax_internals.trace_context()
         self.jax_as_numpy = self.has_kernels = False
         self.open_axes: OpenAxes | None = None
+        self.stand_ins: StandIns = {}
 
 
 class _Guards(PerAttempt, Guards):

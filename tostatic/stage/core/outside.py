@@ -154,8 +154,11 @@ def held_by_library(value: object, path: str, holder: object = None) -> Any:
 def read(owner: object, key: Hashable) -> Any:
     """What a place of an outside object held before the call."""
     found, inputs.reading = objects.found[id(owner)], (id(owner), key)
+    value, probe = caller.stand_ins.get(inputs.reading, (UNREAD, None))
+    if key is CONTENTS and value is not UNREAD:
+        found = found._replace(source=guards.constant(probe))
     if key is CONTENTS:
-        return protocol.of(storage.load(owner, key)).entered(found)
+        return protocol.of(storage.load(owner if value is UNREAD else value, key)).entered(found)
     path = found.path if key == CELL else f"{found.path}.{key}"
     if type(owner) is dict:
         source, path = found.source.method("get", key, UNBOUND), str(key)
@@ -165,8 +168,8 @@ def read(owner: object, key: Hashable) -> Any:
         source = found.source.attribute("__dict__").method("get", key, UNBOUND)
     else:
         return UNBOUND
-    inputs.read_as[id(owner), key] = source
-    return bring(storage.load(owner, key), source, path)
+    inputs.read_as[id(owner), key] = source = source if value is UNREAD else guards.constant(probe)
+    return bring(storage.load(owner, key) if value is UNREAD else value, source, path)
 
 
 def attribute(owner: object, name: str, value: object) -> Any:
