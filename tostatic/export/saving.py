@@ -15,22 +15,19 @@ from jax import lax
 
 from tostatic.api.input_specs import Sizes
 from tostatic.api.xla_runner import is_swollen
-from tostatic.base import dtypes, jax_internals, limits
+from tostatic.base import jax_internals, limits
 from tostatic.base.spec import InputSpec
-from tostatic.errors import ConversionError, Refusal, RunError
+from tostatic.errors import ConversionError, Refusal
 from tostatic.export import container, ladder, targets
 from tostatic.export.capture import Capture, EntryPoint
-from tostatic.export.decoding import decoded
 from tostatic.export.encoding import Encoder, encoded
-from tostatic.export.loading import LoadedProgram
 from tostatic.export.nests import map_nest
-from tostatic.export.saved import STATE, SavedEntry, SavedFile
+from tostatic.export.rehearsal import rehearse
+from tostatic.export.saved import SavedEntry, SavedFile
 from tostatic.export.state import Binding, State
 from tostatic.export.state_forms import Forms
 from tostatic.ir import failures
-from tostatic.runtime import write_back
 from tostatic.runtime.interrupts import NEVER
-from tostatic.runtime.steps import Run
 from tostatic.stage.core import anatomy
 from tostatic.stage.core.lessons import WHOLE_MASKS, Lessons
 from tostatic.stage.loops import interrupts
@@ -204,7 +201,7 @@ def _together(
     entries = {name: entry for (name, number), entry in by_key.items() if not number}
     file = SavedFile(entries, state.weights, jax.__version__, state.untrained(captures))
     try:
-        _rehearse(captures, file)
+        rehearse(captures, file)
     except Refusal as refusal:
         raise captures[0].source.error(refusal) from None
     return file
@@ -322,35 +319,3 @@ def _serialised(capture: Capture, platforms: Sequence[str]) -> np.ndarray:
 def _only_on_cpu(flag: jax.Array) -> jax.Array:
     """Other devices get a constant, and so pay nothing."""
     return lax.platform_dependent(flag, cpu=lambda x: x, default=jnp.zeros_like)
-
-
-def _rehearse(captures: Sequence[Capture], file: SavedFile) -> None:
-    """A compiled function would stage again for what does not fit. A saved one cannot."""
-    for capture, name in zip(captures, file.entries):
-        trial = LoadedProgram(decoded(*encoded(file)))
-        entry, examples = (
-            trial[name],
-            capture.source.arguments(capture.prober(), capture.source.given),
-        )
-        try:
-            arguments = entry.find(*examples, with_weights=False).kept
-        except (TypeError, ValueError) as error:
-            what = f"`{name}` for these examples, which the loaded program would not take: {error}"
-            raise Refusal(what, "Give a `.copy()` of each array, or an `InputSpec`.") from None
-        if not (writes := [write for write in entry.saved.plan.writes if write.key is not ...]):
-            continue
-        found = entry.find(capture.args, capture.kwargs)
-        types = [(dtypes.sample_shape(x.type.shape), x.type.dtype) for x in capture.program.outputs]
-        with jax.enable_x64(True):
-            run = Run([jax.numpy.ones(*type) for type in types], found.kept)
-        # The arguments may be the user's own objects.
-        writes = [x for x in writes if x.owner == STATE or x.owner not in arguments]
-        write_back.store_all(writes, [write.build(run) for write in writes], run)
-        try:
-            for other, capture in zip(file.entries, captures):
-                trial[other].for_its_state(capture.args, capture.kwargs)
-        except RunError as error:
-            raise Refusal(
-                f"state that changes its type or a constant in `{name}`: {error.__cause__}",
-                "Give it the type that it will have, or call the function once before saving.",
-            ) from None
