@@ -42,8 +42,8 @@ def rehearse(captures: Sequence[Capture], file: SavedFile) -> None:
         try:
             for other, capture in zip(file.entries, captures):
                 trial[other].for_its_state(capture.args, capture.kwargs)
-        except RunError as error:
+        except (RunError, ValueError) as error:
             raise Refusal(
-                f"state that changes its type or a constant in `{name}`: {error.__cause__}",
+                f"state that changes its type or a constant in `{name}`: {error.__cause__ or error}",
                 "Give it the type that it will have, or call the function once before saving.",
             ) from None
