@@ -311,7 +311,9 @@ def fit_rows(
         found.inputs[position] = launching.padded(column, shape)
 
 
-def _columns(path: str, item: Any, values: Sequence[Any]) -> Iterator[tuple[int, Sequence[Any], np.ndarray]]:
+def _columns(
+    path: str, item: Any, values: Sequence[Any]
+) -> Iterator[tuple[int, Sequence[Any], np.ndarray]]:
     """For each leaf of the items: its input's position, its values, and those as one array."""
     if isinstance(item, list):
         name, *parts = item

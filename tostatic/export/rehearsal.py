@@ -44,6 +44,6 @@ def rehearse(captures: Sequence[Capture], file: SavedFile) -> None:
                 trial[other].for_its_state(capture.args, capture.kwargs)
         except (RunError, ValueError) as error:
             raise Refusal(
-                f"state that changes its type or a constant in `{name}`: {error.__cause__ or error}",
-                "Give it the type that it will have, or call the function once before saving.",
+                f"state that changes its form in `{name}`: {error.__cause__ or error}",
+                "Give it the form that it will have, or call the function once before saving.",
             ) from None

@@ -241,7 +241,12 @@ def require(owner: object) -> NoReturn:
             cause = f"it holds {(obstacle := _obstacle(found.value))}"
             if not obstacle and not _is_listed(found):
                 _learn(found)
-    raise _refusal(cause)
+    refusal = _refusal(cause)
+    if not _may_come():
+        refusal.advice += (
+            " A list may also gain a `.copy()` of an array, if nothing writes to that."
+        )
+    raise refusal
 
 
 def _refusal(cause: str) -> Refusal:
