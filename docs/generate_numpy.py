@@ -140,7 +140,8 @@ evaluates `interp1d`, `CubicSpline`, `PchipInterpolator`, `PPoly`, `BSpline` and
 `RegularGridInterpolator`. The limits:
 
 - The steps of L-BFGS-B and SLSQP, factorisations and most fitting of splines are made
-  [on the host](#on-the-host). Your function never is.
+  [on the host](#on-the-host), and so is a kernel's product of a vector with one of your matrices
+  that has over 32,767 entries. Your function never is.
 - The class `ode`, `quad` with a `weight` and other compiled code that calls your function are
   refused. Use `odeint`, or a weight in the integrand. So are `odeint` and LSODA with a banded
   Jacobian, a shortest step, or over 2,048 unknowns.
@@ -150,7 +151,8 @@ evaluates `interp1d`, `CubicSpline`, `PchipInterpolator`, `PPoly`, `BSpline` and
   solver may then take a step more or less, and end elsewhere within its tolerance.
 - What SciPy leaves undefined differs: the unused parts of the arrays that `full_output` gives, the
   rows of `odeint` after a failure, and the count of iterations if a bracket ends on a root.
-  LSODA's interpolants have a term for every order, some of them zero.
+  LSODA's interpolants have a term for every order, some of them zero. An event of
+  `solve_ivp` gets an array in its first call too, though `y0` is a list.
 
 ## On the host
 

@@ -11,6 +11,7 @@ from scipy.sparse import linalg
 from tests.agreement import agree, refuses
 from tests.long_tier import later, long_only
 from tostatic import RunError, to_static
+from tostatic.backends.kernel import lowering
 
 GRID = np.linspace(0, 2, 9)
 STIFFNESS = sparse.diags_array([-1.0, 4, -1], offsets=[-1, 0, 1], shape=(6, 6)).tocsr()
@@ -131,6 +132,7 @@ def test_compiled_code_never_runs_the_users_function():
         raise AssertionError
 
     refuses(lambda y: integrate.odeint(decay, y, GRID, ml=0), np.ones(1), match="host_call")
+    refuses(lambda y: integrate.ode(decay).set_initial_value(y), np.ones(1), match="Use `odeint`")
     refuses(lambda y: integrate.quad(decay, 0, y[0], 1, weight="sin"), np.ones(1), match="compiled")
 
 
@@ -142,6 +144,18 @@ def test_a_few_distances_and_a_normal_density_are_computed_in_the_program():
 
     agree(near, normals((2, 7), (3, 2)))
     assert "host" not in to_static(near).explain(*normals((2, 7), (3, 2))()[0])
+
+
+@long_only
+@pytest.mark.parametrize("form", ["csr", "csc", "coo"])
+def test_a_large_product_is_scipys_own(form):
+    matrix = sparse.diags_array([-1.0, 4, -2], offsets=[-1, 0, 9], shape=(20000,) * 2, format=form)
+
+    def product(x):
+        return matrix @ (matrix @ x)
+
+    agree(product, normals(20000))
+    assert ("host" in to_static(product).explain(np.ones(20000))) == (not lowering.obstacle())
 
 
 def relaxation(y, t, damping):

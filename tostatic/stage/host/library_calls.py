@@ -65,6 +65,16 @@ def only_tried() -> AbstractContextManager[None]:
     return _limited("only tried")
 
 
+@contextlib.contextmanager
+def allowed() -> Iterator[None]:
+    """For a routine that is called by choice, and that is no reason to give up converting."""
+    before, _limits.names = _limits.names, []
+    try:
+        yield
+    finally:
+        _limits.names = before
+
+
 def are_held_back() -> bool:
     return "held back" in _limits.names
 

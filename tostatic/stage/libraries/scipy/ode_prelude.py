@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy import ndarray
@@ -149,6 +149,18 @@ def _details(stepper: Stepper, report: ndarray, status: int) -> dict[str, object
         "leniw": has_begun * (20 + n),
         "mused": methods,
     }  # fmt: skip
+
+
+@around("scipy.integrate", "ode.integrate")
+def refuse_class(*_: object, **__: object) -> NoReturn:
+    what = "the class `ode`, whose compiled code would run your function as plain Python"
+    exceptions.refuse(what, "Use `odeint` or `solve_ivp`.")
+
+
+@around("scipy.integrate", "ode.set_integrator")
+def choose(method: object, problem: object, name: str, **options: object) -> object:
+    """The method LSODA keeps its options in one."""
+    return converted(method, problem, name, **options) if name == "lsoda" else refuse_class()
 
 
 # `solve_ivp`

@@ -11,6 +11,7 @@ import numpy as np
 from numpy import ndarray
 
 from tostatic.stage.core import callees
+from tostatic.stage.libraries.scipy.large_products import is_made_by_host
 from tostatic.stage.libraries.scipy.stand_ins import in_place_of
 
 callees.prelude(__name__)
@@ -33,7 +34,7 @@ def _place(index: np.integer, array: ndarray) -> int:
     return max(min(int(index), len(array) - 1), 0)
 
 
-@in_place_of("scipy.sparse", "csr_matvec")
+@in_place_of("scipy.sparse", "csr_matvec", unless=is_made_by_host)
 def by_rows(
     rows: int, _: int, starts: ndarray, columns: ndarray, data: ndarray, x: ndarray, out: ndarray
 ) -> None:
@@ -45,7 +46,7 @@ def by_rows(
         out[row] = total
 
 
-@in_place_of("scipy.sparse", "csc_matvec")
+@in_place_of("scipy.sparse", "csc_matvec", unless=is_made_by_host)
 def by_columns(
     _: int, columns: int, starts: ndarray, rows: ndarray, data: ndarray, x: ndarray, out: ndarray
 ) -> None:
@@ -55,7 +56,7 @@ def by_columns(
             out[_place(rows[k], out)] += data[k] * x[column]
 
 
-@in_place_of("scipy.sparse", "coo_matvec")
+@in_place_of("scipy.sparse", "coo_matvec", unless=is_made_by_host)
 def by_entries(
     count: int, rows: ndarray, columns: ndarray, data: ndarray, x: ndarray, out: ndarray
 ) -> None:

@@ -37,8 +37,13 @@ def around(package: str, name: str) -> Callable[[F], F]:
     return enter
 
 
-def in_place_of(package: str, name: str, since: str = "1.0.0") -> Callable[[F], F]:
-    """Decorates a prelude. As in compiled code, its arithmetic heeds no error mode."""
+def in_place_of(
+    package: str, name: str, since: str = "1.0.0", unless: Callable[[Any, Args], bool] | None = None
+) -> Callable[[F], F]:
+    """Decorates a prelude. As in compiled code, its arithmetic heeds no error mode.
+
+    unless: for a routine that gives None, may stage the call in another way, and tells if it has.
+    """
 
     def is_served(routine: object) -> bool:
         scipy = sys.modules.get("scipy") if _is_named(name)(routine) else None
@@ -48,7 +53,7 @@ def in_place_of(package: str, name: str, since: str = "1.0.0") -> Callable[[F], 
         @callees.rule_for(Group.MODULE(package), when=is_served, is_step=False)
         def call(routine: object, args: Args, kwargs: Keywords) -> object:
             with error_modes.muted():
-                return calls.call(prelude, *args, **kwargs)
+                return None if unless and unless(routine, args) else calls.call(prelude, *args, **kwargs)
 
         return prelude
 
