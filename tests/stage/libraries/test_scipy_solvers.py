@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pytest
 import scipy.linalg
-from scipy import integrate, interpolate, optimize, sparse, spatial, stats
+from scipy import integrate, interpolate, optimize, sparse, spatial, special, stats
 from scipy.sparse import linalg
 
 from tests.agreement import agree, refuses
@@ -156,6 +156,13 @@ def test_a_large_product_is_scipys_own(form):
 
     agree(product, normals(20000))
     assert ("host" in to_static(product).explain(np.ones(20000))) == (not lowering.obstacle())
+
+
+def test_exact_counts_of_choices():
+    def counts(n):
+        return [special.comb(n, k, exact=True) for k in range(-1, 9)], special.comb(n, 2)
+
+    agree(counts, lambda: [(np.int64(n),) for n in (5, -1, 60)])
 
 
 def relaxation(y, t, damping):

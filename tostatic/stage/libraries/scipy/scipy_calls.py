@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import logging
+import math
 import sys
 import types
 from collections.abc import Callable, Iterator
@@ -38,9 +39,11 @@ from tostatic.stage.core import (
 from tostatic.stage.core.attempts import attempt
 from tostatic.stage.core.callees import Args, Effects, Group, Keywords
 from tostatic.stage.core.lessons import Bet, Guess, Restage
+from tostatic.stage.core.protocol import type_of
 from tostatic.stage.host import kept_objects, library_arguments, library_calls
 from tostatic.stage.libraries.numpy import numpy_calls
 from tostatic.stage.loops import iteration
+from tostatic.stage.numbers import indices
 from tostatic.stage.python import classes, functions
 
 log = logging.getLogger("tostatic")
@@ -102,6 +105,21 @@ def _by_tables(function: types.FunctionType, args: Args, kwargs: Keywords) -> ob
 def _is_square(value: Any) -> bool:
     is_fixed = type(value := choices.single(value)) is NDArray and value.is_fixed
     return is_fixed and value.dtype == float and value.capacity == value.capacity[:1] * 2 != ()
+
+
+def _is_comb(function: object) -> bool:
+    return getattr(function, "__name__", "") == "comb" and apply.supports(function)
+
+
+@callees.rule_for(Group.MODULE("scipy.special"), effects=Effects.PURE, when=_is_comb)
+def _choose(function: types.FunctionType, args: Args, kwargs: Keywords) -> object:
+    """An exact count is `math`'s, but zero for a negative number."""
+    args = tuple(map(choices.single, args))
+    is_exact = len(kwargs) == 1 and kwargs.get("exact") is True
+    if not is_exact or len(args) != 2 or not {int, np.int64}.issuperset(map(type_of, args)):
+        return numpy_calls.call(function, args, kwargs)
+    is_valid = indices.compare("ge", indices.minimum(*map(operations.index, args)), 0)
+    return flow.branch(is_valid, lambda: calls.call(math.comb, *args), lambda: 0)
 
 
 def _finds_routines(function: object) -> bool:

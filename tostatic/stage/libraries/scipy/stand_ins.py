@@ -53,7 +53,11 @@ def in_place_of(
         @callees.rule_for(Group.MODULE(package), when=is_served, is_step=False)
         def call(routine: object, args: Args, kwargs: Keywords) -> object:
             with error_modes.muted():
-                return None if unless and unless(routine, args) else calls.call(prelude, *args, **kwargs)
+                return (
+                    None
+                    if unless and unless(routine, args)
+                    else calls.call(prelude, *args, **kwargs)
+                )
 
         return prelude
 
