@@ -30,7 +30,7 @@ WHOLE = KEPT.read_bytes()
 
 
 def taken_apart(data, expected=1):
-    """As docs/export.md describes it."""
+    """As docs/file_format.md describes it."""
     magic, version, length, total = struct.unpack_from("<8sIQQ", data)
     assert (magic, version, total) == (b"\x89TOSTAT\n", expected, len(data))
     return json.loads(data[60 : 60 + length]), data[60 + length :]

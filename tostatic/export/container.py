@@ -1,4 +1,4 @@
-"""The bytes of a saved file: a header, a JSON manifest and arrays. See docs/export.md."""
+"""The bytes of a saved file: a header, a JSON manifest and arrays. See docs/file_format.md."""
 
 from __future__ import annotations
 

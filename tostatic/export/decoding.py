@@ -1,4 +1,4 @@
-"""From a manifest to Python values, recipes and patterns. See docs/export.md.
+"""From a manifest to Python values, recipes and patterns. See docs/file_format.md.
 
 A file can refer only to what `schema` lists: reading one imports nothing and runs no step.
 """

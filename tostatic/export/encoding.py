@@ -1,4 +1,4 @@
-"""From Python values, recipes and patterns to a manifest. See docs/export.md."""
+"""From Python values, recipes and patterns to a manifest. See docs/file_format.md."""
 
 from __future__ import annotations
 

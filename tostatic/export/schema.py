@@ -1,4 +1,4 @@
-"""The file format: all that a file can name, and its fields. docs/export.md says what each means.
+"""The file format: all that a file can name, and its fields. See docs/file_format.md.
 
 Every name of the file's is spelled out here, beside what stands for it in this version, so that
 renaming something of ours cannot change a file. Tests pin each name and its operands. To add one is
