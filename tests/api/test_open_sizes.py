@@ -1,5 +1,6 @@
 """A size that has changed becomes an input, and padding never shows."""
 
+import functools
 import math
 
 import equinox as eqx
@@ -264,6 +265,27 @@ def test_code_that_needs_a_fixed_size_keeps_it_and_explain_says_why():
 
 def test_an_int_of_a_size_may_still_be_long():
     compared(lambda x: (2 ** len(x), math.factorial(len(x))), lambda n: (rows(n),), (3, 4, 70))
+
+
+def test_layers_that_keep_state_or_ask_for_the_size_take_any():
+    def step(metric, norm, state, x):
+        x = eqx.nn.RotaryPositionalEmbedding(6)(x)  # It fills a cache of Equinox's.
+        x, _ = jax.vmap(norm, (0, None), (0, None), axis_name="batch")(x, state)
+        slopes = eqx.filter_vmap(eqx.filter_grad(lambda row: row[0] * row[1]))(x)
+        metric.update(values=slopes)
+        return slopes
+
+    def arguments(n):
+        layer = eqx.nn.make_with_state(eqx.nn.BatchNorm)(6, "batch", mode="batch")
+        return nnx.metrics.Average(), *layer, on_device(n, 6)
+
+    compiled = to_static(step)
+    for n in (5, 9):
+        got, wanted = (
+            (f(*given), given[0].compute()) for f in (compiled, step) for given in [arguments(n)]
+        )
+        jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-4), got, wanted)
+    assert "Open sizes" in compiled.explain(*arguments(7))
 
 
 def test_a_size_that_loses_much_time_gets_a_program_of_its_own(monkeypatch):

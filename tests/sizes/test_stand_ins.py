@@ -30,6 +30,11 @@ CALLS = {
         jnp.searchsorted,
         lambda f, x, m: [f(jnp.log(x).sort(), jnp.log(m), side) for side in ("left", "right")],
     ),
+    "associative_scan": (
+        lax.associative_scan,
+        lambda f, x, m: (f(jnp.subtract, x), f(lambda a, b: (a[0] / b[0],), (m.T,), True, 1)),
+    ),
+    "pad": (jnp.pad, lambda f, x, m: [f(m, (9, 1), x) for x in ("reflect", "symmetric", "wrap")]),
     "convolve": (jnp.convolve, lambda f, x, m: [f(x, TAPS, mode) for mode in MODES]),
     "correlate": (jnp.correlate, lambda f, x, m: [f(x, TAPS, mode) for mode in MODES]),
     "as kernel": (jnp.correlate, lambda f, x, m: [f(TAPS, x, mode) for mode in MODES]),

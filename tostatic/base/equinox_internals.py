@@ -1,6 +1,7 @@
 """Every use of what is private to Equinox. It holds only names, and so imports nothing."""
 
 LAYER_MODULES = ("equinox.nn.",)
+ROTARY = "equinox.nn._embedding", "RotaryPositionalEmbedding"  # Where it is defined.
 FILTER_MODULE = "equinox._filters"  # Its functions tell arrays from Python's numbers.
 
 # The classes of what its transformations make. The sets add to JAX's of the same names.

@@ -56,6 +56,12 @@ def has_trace(value: object) -> bool:
     return any(base.__module__ in homes for base in type(value).__mro__)
 
 
+def variables_in(tree: object) -> list[Any]:
+    """NNX's, each as often as it is reached."""
+    kind = getattr(sys.modules.get("flax.nnx"), "Variable", ())
+    return [x for x in jax.tree.leaves(tree, lambda x: isinstance(x, kind)) if isinstance(x, kind)]
+
+
 def is_carried(owner: object) -> bool:
     """Whether the transformation in progress carries this object's state, as NNX's do."""
     holder = getattr(owner, STATE_FIELD, None)

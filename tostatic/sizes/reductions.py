@@ -102,11 +102,11 @@ def _approximate_top_k(step: Step, x: Array) -> Any:
 
 RULES = table(
     {
-        "reduce_sum reduce_or reduce_xor cumsum": _ignoring(lambda dtype: 0, is_linear=True),
+        "reduce_sum reduce_or reduce_xor cumsum psum": _ignoring(lambda dtype: 0, is_linear=True),
         "reduce_prod cumprod": _ignoring(lambda dtype: 1),
         "reduce_and": _ignoring(lambda dtype: ~np.zeros((), dtype)),
-        "reduce_max cummax cumlogsumexp": _ignoring(lowest),
-        "reduce_min cummin": _ignoring(highest),
+        "reduce_max cummax cumlogsumexp pmax": _ignoring(lowest),
+        "reduce_min cummin pmin": _ignoring(highest),
         "argmax": _ignoring(lowest, is_linear=True),
         "argmin": _ignoring(highest, is_linear=True),
         "approx_top_k": _approximate_top_k,

@@ -25,7 +25,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from tostatic.base import jax_internals, limits, type_tests
 from tostatic.base.checks import check
 from tostatic.errors import Refusal
-from tostatic.sizes import agreement, assumptions, formulas
+from tostatic.sizes import agreement, assumptions, formulas, stand_ins
 from tostatic.sizes.agreement import Trial
 from tostatic.sizes.dims import Dims, is_ours, symbol, unseen_symbols
 from tostatic.sizes.formulas import Formulas
@@ -215,9 +215,21 @@ class _Call:
             rest = iter(results)
             return jax.tree.unflatten(trees[0], [next(rest) if x is None else x for x in constants])
 
-        if self.error is None:  # It is JAX code, which rounds by where its jitted calls end.
+        if self.error is not None:
+            return _Trace(jax.make_jaxpr(flat)(*types), rebuild)
+        with stand_ins.bounded(lambda dim: self._most(dims, dim)):
+            # It is JAX code, which rounds by where its jitted calls end.
             return _Trace(jax_internals.jaxpr_of_calls(flat, *types), rebuild)
-        return _Trace(jax.make_jaxpr(flat)(*types), rebuild)
+
+    def _most(self, dims: Sequence[Any], dim: Any) -> int | None:
+        """The capacity for a dimension, in a trace with these for the sizes."""
+        known = formulas.current()
+        if all(known.has_items(size) and known.of(size) == x for size, x in zip(self.sizes, dims)):
+            return known.dims.capacity(dim)
+        for size, given in zip(self.sizes, dims):
+            if jax.export.is_symbolic_dim(given) and given == dim:
+                return self.capacity[id(size)]
+        return None
 
     def _attempt(self, dims: tuple[Any, ...]) -> Any:
         """The trace, or the exception that tracing raises."""

@@ -5,9 +5,11 @@ Each gives what JAX's own does on the true sizes.
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -15,13 +17,33 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from tostatic.base import equinox_internals, limits
 from tostatic.base.checks import check
+from tostatic.base.dtypes import cast
+from tostatic.errors import RunError
 
 _WORD, _SAMPLE = 2**32 - 1, 2**20
 
 
+_most: contextvars.ContextVar[Callable[[Any], int | None]] = contextvars.ContextVar("most")
+
+
+@contextlib.contextmanager
+def bounded(most: Callable[[Any], int | None]) -> Iterator[None]:
+    """Around a trace. most: gives the capacity for one of its dimensions, if that is known."""
+    token = _most.set(most)
+    try:
+        yield
+    finally:
+        _most.reset(token)
+
+
 def for_any_size(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, or an equal that takes symbolic sizes too."""
+    if function is lax.pmean:
+        return _pmean
+    if ((kind := type(function)).__module__, kind.__name__) == equinox_internals.ROTARY:
+        return functools.wraps(kind, ["__name__"], [])(functools.partial(_row_by_row, function))
     if (stand_in := (_REWRITTEN | _FITTED).get(id(function))) is None:
         return function
 
@@ -204,8 +226,86 @@ def _updating(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
     return stand_in
 
 
+def _capacity_of(size: Any) -> Any:
+    """A constant that it cannot exceed; or the size itself, which JAX will then refuse."""
+    most = _most.get(lambda _: None)(size) if jax.export.is_symbolic_dim(size) else None
+    if most is None or most >= limits.OPEN // 4:
+        return size
+    check(jnp.asarray(size) <= most, RunError, "a size of {} has no room", jnp.asarray(size))
+    return most
+
+
+def _with_rows(x: jax.Array, count: Any) -> jax.Array:
+    return _with_shape(x, (count, *x.shape[1:]))
+
+
+def _row_by_row(layer: Callable[..., jax.Array], x: jax.Array, **options: Any) -> jax.Array:
+    """For a layer that wants a constant length, though its first rows do not depend on that."""
+    size = x.shape[0]
+    return _with_rows(layer(_with_rows(x, _capacity_of(size)), **options), size)
+
+
+def _associative_scan(fn: Any, elems: Any, reverse: bool = False, axis: int = 0) -> Any:
+    """JAX's own, on the whole capacity: how it combines the first items is the same at any length.
+
+    Beyond them `fn` gets the first item, since it might give NaN for any other filling.
+    """
+    shapes = [jnp.shape(x) for x in jax.tree.leaves(elems)]
+    size, step = shapes[0][axis], -1 if reverse else 1
+    is_valid = all(x[axis] == size for x in shapes) and not (reverse and axis < 0)
+    if not is_valid or (room := _capacity_of(size)) is size:
+        return lax.associative_scan(fn, elems, reverse, axis)
+    axis %= len(shapes[0])
+
+    def along(change: Callable[[jax.Array], jax.Array], tree: Any) -> Any:
+        return jax.tree.map(lambda x: jnp.moveaxis(change(jnp.moveaxis(x, axis, 0)), 0, axis), tree)
+
+    def combine(earlier: Any, later: Any) -> Any:
+        def settled(x: jax.Array, first: jax.Array) -> jax.Array:
+            is_item = lax.broadcast_in_dim(later[1].reshape(-1), x.shape, [axis])
+            return jnp.where(is_item, x, lax.stop_gradient(first))
+
+        pair = (jax.tree.map(settled, x, firsts) for x, _ in (earlier, later))
+        return fn(*pair), later[1]
+
+    whole = along(lambda x: _with_rows(x[::step], room), elems)
+    is_item = lax.expand_dims(jnp.arange(room) < jnp.asarray(size), range(axis))
+    firsts = along(lambda x: x[:1], whole)
+    totals, _ = lax.associative_scan(combine, (whole, is_item), axis=axis)
+    return along(lambda x: _with_rows(x, size)[::step], totals)
+
+
+def _pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> jax.Array:
+    is_plain = all(isinstance(x, (int, np.integer)) and x >= 0 for x in jax.tree.leaves(pad_width))
+    if mode not in ("reflect", "symmetric", "wrap") or options or not is_plain:
+        return jnp.pad(array, pad_width, mode, **options)
+    for axis, (before, after) in enumerate(np.broadcast_to(pad_width, (array.ndim, 2)).tolist()):
+        if not (before or after):
+            continue
+        size = jnp.asarray(array.shape[axis])
+        check(size > 0, ValueError, "can't extend an empty axis with this mode")
+        period = {"reflect": 2 * size - 2, "symmetric": 2 * size, "wrap": size}[mode]
+        at = (jnp.arange(before + array.shape[axis] + after) - before) % jnp.maximum(period, 1)
+        at = jnp.where(at < size, at, period - at - (mode == "symmetric"))
+        array = jnp.take(array, at, axis, mode="clip")
+    return array
+
+
+@functools.wraps(lax.pmean)
+def _pmean(x: Any, axis_name: Any, **options: Any) -> Any:
+    """Over an axis of `vmap`'s, whose size JAX wants as a constant."""
+    try:
+        return lax.pmean(x, axis_name, **options)
+    except jax.errors.InconclusiveDimensionOperation:
+        totals = lax.psum(x, axis_name, **options)
+        count = cast(lax.pmax(lax.axis_index(axis_name), axis_name) + 1, np.dtype(np.int32), True)
+        return jax.tree.map(lambda total: total / count, totals)
+
+
 # These call JAX's own, which then finds any fault in the arguments.
 _FITTED: dict[int, Callable[..., Any]] = {
+    id(lax.associative_scan): _associative_scan,
+    id(jnp.pad): _pad,
     id(lax.dynamic_slice): _dynamic_slice,
     id(lax.dynamic_slice_in_dim): _dynamic_slice_in_dim,
     id(lax.dynamic_update_slice): _updating(lax.dynamic_update_slice),

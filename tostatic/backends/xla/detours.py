@@ -16,6 +16,7 @@ from tostatic.backends.interface import Target
 from tostatic.backends.xla import rounding
 from tostatic.backends.xla.jaxpr_edits import trace
 from tostatic.base import jaxprs
+from tostatic.base.dtypes import cast
 from tostatic.ir.ops import is_jaxs
 from tostatic.ir.program import Const, Op
 from tostatic.passes.rewriting import as_it_is, as_op, bind, is_update, kind, number
@@ -162,6 +163,12 @@ def _is_subnormal(x: Any) -> Any:
     return (jnp.abs(x) < np.finfo(x.dtype).tiny) & (x != 0)
 
 
+def _dimension(op: Op) -> list[Any]:
+    """Its dtype follows the x64 setting, which was the caller's when it was recorded."""
+    (size,), type = as_it_is(op), op.outputs[0].type
+    return [cast(size, type.dtype, type.weak_type)]
+
+
 def _stay(op: Op, *inputs: Any) -> list[Any]:
     """One program cannot be on two single devices. Its results are moved afterwards instead."""
     params = op.attrs["params"]
@@ -178,6 +185,7 @@ _DETOURS: dict[str, Callable[..., list[Any]]] = {
     "abs": _absolute,
     "device_put": _stay,
     "sharding_constraint": _stay,
+    "dim_as_value": _dimension,
     "div": _divide,
     "rem": _divide,
     "dynamic_slice": _clamp_starts,

@@ -87,3 +87,10 @@ def _look_up(function: Callee, args: Args, kwargs: Keywords) -> object:
     if not indices.is_fixed(args[1]):
         return operations.get_item(tuple(iteration.items_of(args[0])), args[1])
     return jax_calls.call(function, args, kwargs)
+
+
+@jax_calls.row(nnx.Variable.shape.fget)  # type: ignore[attr-defined]
+def _shape(function: Callee, args: Args, kwargs: Keywords) -> object:
+    """That of an array with a run-time size is ours to give."""
+    value = calls.call(operations.get_attribute(args[0], "get_value"))
+    return operations.get_attribute(value, "shape")

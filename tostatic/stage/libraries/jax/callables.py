@@ -65,6 +65,9 @@ class Function(PlainObject[types.FunctionType]):
 
     def to_library(self, bridge: Bridge) -> object:
         function = self.value
+        if callbacks.is_callback(function):  # A library's object has kept it.
+            bridge.seen.has_callbacks = True
+            return function
         is_lambda = provenance.is_layer(function) and function.__name__ == "<lambda>"
         if is_lambda or not provenance.is_library(function) or helpers.holds_numbers(function):
             return bridge.stands_for(callbacks.wrap(function, bridge), function)

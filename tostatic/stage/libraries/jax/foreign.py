@@ -99,7 +99,7 @@ def _with_sizes(function: Callee, args: Args, kwargs: Keywords, terms: Terms) ->
                 refusals.append(error)
                 if way is terms:
                     ways += (terms._replace(extents=x) for x in _extents(bridge.seen.numbers))
-                if bridge.seen.has_padding and not layer:
+                if (bridge.seen.has_padding or _has_open_axes()) and not layer:
                     layer = _as_layer(function, args)
                 if not (layer or ways[1:]):
                     raise
@@ -108,6 +108,11 @@ def _with_sizes(function: Callee, args: Args, kwargs: Keywords, terms: Terms) ->
         return functions.call_converted(*layer, kwargs)
     refusals[-1].culprit = tuple(refusal.culprit for refusal in refusals)
     raise refusals[-1]
+
+
+def _has_open_axes() -> bool:
+    """Whether a replay around this call has put symbols for open sizes."""
+    return outside.inputs.has_symbols and bool(formulas.current().sizes)
 
 
 def _extents(numbers: Sequence[Any]) -> list[frozenset[int]]:
@@ -250,33 +255,48 @@ def _as_layer(function: Any, args: Args) -> tuple[types.FunctionType, Args] | No
 
 
 def _replayed(function: Callee, /, *args: object, **kwargs: object) -> object:
-    """It may be traced many times, and on copies of its arguments, so a write to those is refused.
+    """It may be traced many times, and on copies of its arguments.
 
+    What it writes to NNX's variables there comes out as a result, and any other write is refused.
     What the user's callbacks write stands once.
     """
     start, had_symbols = heap.moment(), outside.inputs.has_symbols
-    ends = [start]
+    ends, variables = [start], flax_internals.variables_in((args, kwargs))
 
     def checked(*args: object, **kwargs: object) -> object:
-        layout: object
-        before, layout = jax.tree.flatten((args, kwargs))
+        copies = flax_internals.variables_in((args, kwargs))
+        values, before = list(map(jax.tree.leaves, copies)), _parts((args, kwargs), copies)
         heap.restore(start)
         outside.inputs.has_symbols = True
         try:
             result = function(*args, **kwargs)
         finally:
             outside.inputs.has_symbols = had_symbols
-        after, new_layout = jax.tree.flatten((args, kwargs))
-        if layout != new_layout or any(map(operator.is_not, before, after)):
+        after = _parts((args, kwargs), copies)
+        written = {
+            at: copy.get_raw_value()
+            for at, copy in enumerate(copies)
+            if any(map(operator.is_not, values[at], jax.tree.leaves(copy)))
+        }
+        is_tied = bool(written) and len(set(map(id, variables))) < len(variables)
+        if is_tied or before[1] != after[1] or any(map(operator.is_not, before[0], after[0])):
             what = "a library's write to an object, in a call with an array of run-time size"
             raise Refusal(what, "Give it an array of a fixed size, with a mask.")
         ends.append(heap.moment())
-        return result
+        return result, written
 
     checked.__name__ = getattr(function, "__name__", "")
-    result = replay.call_jax(checked, *args, **kwargs)
+    result, written = replay.call_jax(checked, *args, **kwargs)
     heap.restore(ends[-1])
+    for at, value in written.items():
+        variables[at].set_raw_value(value)
     return result
+
+
+def _parts(tree: object, variables: Sequence[object]) -> tuple[list[object], object]:
+    """Its leaves, with these variables whole, and the layout of it all."""
+    whole = set(map(id, variables))
+    return jax.tree.leaves(tree, lambda x: id(x) in whole), jax.tree.structure(tree)
 
 
 def _heed_settings(function: object, arguments: object, result: object) -> None:

@@ -27,6 +27,7 @@ from tostatic.stage.libraries.jax import inlining, surfacing
 from tostatic.stage.libraries.jax.surfacing import Arrays
 
 _CALLBACKS = ("debug_callback", "io_callback", "pure_callback")
+_AT_COMPILE_TIME = jax_internals.setting("eager_constant_folding")
 _FILLING = ("broadcast_in_dim", "convert_element_type")
 
 
@@ -55,6 +56,9 @@ class JaxBuilder(Builder):
     def stage_value(self, value: Any) -> jax.Array:
         if is_tracer(value):
             return value
+        if _AT_COMPILE_TIME.value:
+            with jax.core.eval_context():
+                return jax.numpy.asarray(value)
         type = jax.typeof(value)
         params = {"new_dtype": type.dtype, "weak_type": type.weak_type, "sharding": None}
         (result,) = self._leaf(jax.lax.convert_element_type_p, [value], params, (type,), ())
@@ -69,6 +73,8 @@ class JaxBuilder(Builder):
             return []
         if primitive.name == "rounded":  # From a nested Program. Lowering will see to it again.
             return inputs[0]
+        if _AT_COMPILE_TIME.value and (found := _evaluated(primitive, inputs, params)) is not None:
+            return found
         is_call = primitive.name == "jit"
         if is_call and (found := self._opened(primitive, inputs, params)) is not None:
             return found
@@ -182,6 +188,15 @@ class JaxBuilder(Builder):
     process_shard_map = functools.partialmethod(_process_call, "process_shard_map")
     process_custom_jvp_call = functools.partialmethod(_process_call, "process_custom_jvp_call")  # type: ignore[assignment]
     process_custom_vjp_call = functools.partialmethod(_process_call, "process_custom_vjp_call")  # type: ignore[assignment]
+
+
+def _evaluated(primitive: Primitive, inputs: Arrays, params: Keywords) -> object:
+    """For `ensure_compile_time_eval`, whose results a library may keep. None if it cannot be."""
+    values = [x.to_concrete_value() if isinstance(x, Traced) else x for x in inputs]
+    if any(x is None or is_tracer(x) for x in values) or primitive.name == "dim_as_value":
+        return None
+    with jax.core.eval_context():
+        return primitive.bind(*values, **params)
 
 
 def apart_from(inputs: Sequence[object], result: jax.Array) -> jax.Array:
