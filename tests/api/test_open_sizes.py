@@ -13,7 +13,7 @@ import pytest
 from flax import nnx
 
 from tests.conformance import harness
-from tostatic import not_to_static, to_static
+from tostatic import ConversionError, not_to_static, to_static
 from tostatic.api import open_runner
 from tostatic.runtime import launching
 from tostatic.stage.numbers.open_sizes import capacity_for
@@ -267,6 +267,16 @@ def test_an_int_of_a_size_may_still_be_long():
     compared(lambda x: (2 ** len(x), math.factorial(len(x))), lambda n: (rows(n),), (3, 4, 70))
 
 
+def test_a_table_is_cut_to_a_length_that_jax_has_as_a_symbol():
+    def function(table, x):
+        return jax.vmap(lambda row: row @ table[None, : len(row), : len(row) - 1])(x.T)
+
+    compiled = compared(function, lambda n: (on_device(64, 70), on_device(n, 2)), (5, 9))
+    assert "Open sizes" in compiled.explain(on_device(64, 70), on_device(64, 2))
+    with pytest.raises((TypeError, ConversionError)):
+        compiled(on_device(64, 70), on_device(65, 2))
+
+
 def test_layers_that_keep_state_or_ask_for_the_size_take_any():
     def step(metric, norm, state, x):
         x = eqx.nn.RotaryPositionalEmbedding(6)(x)  # It fills a cache of Equinox's.
@@ -319,3 +329,15 @@ def test_large_arrays_get_little_padding():
 def test_capacities_are_few_and_waste_little():
     assert len({capacity_for(n, True) for n in range(2, 1025)}) == 7
     assert all(n <= capacity_for(n, False) < 1.5 * n for n in range(2, 1025))
+
+
+def test_a_kernels_loops_over_long_rows_take_short_ones_too():
+    def function(x, n):
+        sums = x[:, :n] + x[:, 1:]  # With one column, the first is repeated.
+        return sums, sums.sum(), sums.argmax(1), np.where(x > 0, np.nan, x).argmin(1), x.argmax()
+
+    compiled = compared(function, lambda x: (rows(3, x[0]), np.int64(x[1])), [(9, 8), (2000, 1)])
+    for columns, n in ((2000, 1999), (2, 1), (70, 1)):
+        given = rows(3, columns), np.int64(n)
+        for got, wanted in zip(compiled(*given), function(*given), strict=True):
+            np.testing.assert_allclose(got, wanted, strict=True)

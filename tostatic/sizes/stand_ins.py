@@ -21,6 +21,7 @@ from tostatic.base import equinox_internals, limits
 from tostatic.base.checks import check
 from tostatic.base.dtypes import cast
 from tostatic.errors import RunError
+from tostatic.sizes.formulas import is_at_least
 
 _WORD, _SAMPLE = 2**32 - 1, 2**20
 
@@ -198,7 +199,7 @@ def _fitted(lengths: Sequence[Any], sizes: Sequence[Any]) -> list[Any]:
     return fitted
 
 
-def _with_shape(x: jax.Array, shape: Sequence[Any]) -> jax.Array:
+def with_shape(x: jax.Array, shape: Sequence[Any]) -> jax.Array:
     """The same items, where the dimensions are equal at run time."""
     widths = [(0, new - old, 0) for old, new in zip(x.shape, shape)]
     return x if x.shape == tuple(shape) else lax.pad(x, lax.full_like(x, 0, shape=()), widths)
@@ -206,7 +207,7 @@ def _with_shape(x: jax.Array, shape: Sequence[Any]) -> jax.Array:
 
 def _dynamic_slice(operand: Any, start_indices: Any, slice_sizes: Any, **options: Any) -> jax.Array:
     lengths = _fitted(slice_sizes, jnp.shape(operand))
-    return _with_shape(lax.dynamic_slice(operand, start_indices, lengths, **options), slice_sizes)
+    return with_shape(lax.dynamic_slice(operand, start_indices, lengths, **options), slice_sizes)
 
 
 def _dynamic_slice_in_dim(
@@ -215,13 +216,13 @@ def _dynamic_slice_in_dim(
     shape = list(jnp.shape(operand))
     (length,), shape[axis] = _fitted([slice_size], [shape[axis]]), slice_size
     part = lax.dynamic_slice_in_dim(operand, start_index, length, axis, **options)
-    return _with_shape(part, shape)
+    return with_shape(part, shape)
 
 
 def _updating(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
     def stand_in(operand: Any, update: Any, *args: Any, **kwargs: Any) -> jax.Array:
         lengths = _fitted(jnp.shape(update), jnp.shape(operand))
-        return function(operand, _with_shape(update, lengths), *args, **kwargs)
+        return function(operand, with_shape(update, lengths), *args, **kwargs)
 
     return stand_in
 
@@ -235,8 +236,17 @@ def _capacity_of(size: Any) -> Any:
     return most
 
 
+def fits(length: Any, size: Any) -> bool:
+    """Whether a symbolic length is sure to lie between zero and a constant size."""
+    if not (
+        jax.export.is_symbolic_dim(length) and isinstance(size, int) and is_at_least(length, 0)
+    ):
+        return False
+    return isinstance(most := _capacity_of(length), int) and most <= size
+
+
 def _with_rows(x: jax.Array, count: Any) -> jax.Array:
-    return _with_shape(x, (count, *x.shape[1:]))
+    return with_shape(x, (count, *x.shape[1:]))
 
 
 def _row_by_row(layer: Callable[..., jax.Array], x: jax.Array, **options: Any) -> jax.Array:

@@ -11,12 +11,12 @@ from typing import Any
 from tostatic.base.dtypes import is_tracer
 from tostatic.errors import Refusal
 from tostatic.numpy import indexing
-from tostatic.sizes import padded
+from tostatic.sizes import padded, stand_ins
 from tostatic.stage.arrays import array_kind, ndarrays, subscripts, windows
 from tostatic.stage.arrays.subscripts import Subscript, entries_of
-from tostatic.stage.core import bridges, calls, choices, operations
+from tostatic.stage.core import bridges, calls, choices, operations, outside
 from tostatic.stage.core.records import Record, record
-from tostatic.stage.numbers import indices, jax_origins, mixed
+from tostatic.stage.numbers import indices, jax_origins, mixed, symbols
 from tostatic.stage.numbers.scalars import JaxValue, Ragged, is_jax, padded_of
 
 
@@ -50,9 +50,34 @@ def _sliced(array: JaxValue, key: object) -> tuple[padded.Array, windows.Box, Su
     return ndarrays.with_sizes(subscripts.on_device(box.read(data)), box.sizes), box, index
 
 
+def _cut_to_symbols(array: JaxValue, key: object) -> tuple[JaxValue, object] | None:
+    """For `table[:len(x)]` where JAX has that length as a symbol, which the result must have too.
+
+    It gives what those slices leave, and the rest of the key.
+    """
+    if not (outside.inputs.has_symbols and is_tracer(array)):
+        return None
+    entries = list(map(choices.single, entries_of(choices.single(key))))
+    if not all(isinstance(x, slice) for x in entries if _varies(x)):
+        return None
+    data: Any = array
+    shape = list(data.shape)
+    for axis, part in enumerate(Subscript(key, data.ndim).slices):
+        if isinstance(part, slice) and _varies(part):
+            start, stop, step = symbols.as_dimension((part.start, part.stop, part.step))
+            is_first = (start is None or (type(start) is int and not start)) and step is None
+            if not (is_first and stand_ins.fits(stop, shape[axis])):
+                return None
+            shape[axis] = stop
+    rest = tuple(slice(None) if _varies(x) else x for x in entries)
+    return calls.unconverted(lambda x: stand_ins.with_shape(x, shape), (array,), {}), rest
+
+
 def get(array: JaxValue, key: object) -> object:
     if not _needs_windows(key := _with_indices(key), array):
         return calls.unconverted(operator.getitem, (array, key), {})
+    if (cut := _cut_to_symbols(array, key)) is not None:
+        return get(*cut)
     part, _, index = _sliced(array, key)
     part = part if index.is_slices else indexing.take(part, index.rest, library="jax")
     return _as_jax_gives(ndarrays.ragged(part), array, key)
