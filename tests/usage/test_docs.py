@@ -2,6 +2,7 @@
 
 import doctest
 import re
+import runpy
 
 import pytest
 
@@ -50,5 +51,6 @@ def test_the_public_names_are_those_in_the_reference():
 
 def test_the_guide_states_every_limit():
     stated = re.findall(r"(?m)^\|[^|]*\| ([\d,]+) \|", text_of("guide.md"))
-    actual = [f"{value:,}" for name, value in vars(limits).items() if type(value) is int]
+    defaults = runpy.run_path(limits.__file__)  # The tests run with one of them lowered.
+    actual = [f"{value:,}" for value in defaults.values() if type(value) is int]
     assert sorted(stated) == sorted(actual)
