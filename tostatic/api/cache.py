@@ -177,7 +177,7 @@ class Cache:
         is_elsewhere = is_for_xla or as_numpy or self.options["device"] not in (None, "cpu")
         has_kernels = not (is_elsewhere or jax_internals.is_tracing() or lowering.obstacle())
 
-        def stage(lessons: Lessons) -> driver.Staged:
+        def stage(lessons: Lessons, wasted: int = 0) -> driver.Staged:
             with reports.step(self.name, "staging"), jax.transfer_guard("allow"):
                 staged = driver.stage(
                     self.function,
@@ -188,6 +188,7 @@ class Cache:
                     as_numpy,
                     has_kernels=has_kernels,
                     open_axes=open_axes,
+                    wasted=wasted,
                 )
                 with our_fault():
                     own_classes.renew(staged, (x.staged.own for x in self.executables))
@@ -198,9 +199,10 @@ class Cache:
         def restage(sites: Set[Hashable]) -> driver.Staged:
             return stage(dataclasses.replace(lessons.copy(), boundless={*sites}))
 
-        may_restage = True
+        may_restage, wasted = True, 0
         while True:
-            staged = stage(lessons)
+            staged = stage(lessons, wasted)
+            wasted = staged.effort
             try:
                 device = self._device_for(staged)
                 return Executable(staged, device, restage if may_restage else None, began)

@@ -72,6 +72,7 @@ class Staged:
     unbounded: the sites whose capacity is a mere guess. jax_inputs: those that are JAX's arrays.
     open_arrays: the inputs that have `open_sizes`. fixed_sizes: why others are not open.
     is_boundless: only a kernel can run it. is_roomy: its open sizes may have much padding.
+    effort: what will have been wasted, if this too is thrown away.
     """
 
     program: Program
@@ -92,6 +93,7 @@ class Staged:
     fixed_sizes: dict[str, str]
     is_roomy: bool
     expects_kernel: bool
+    effort: int = 0
 
     @property
     def takes_any_size(self) -> bool:
@@ -119,16 +121,17 @@ def stage(
     has_kernels: bool = False,
     open_axes: OpenAxes | None = None,
     stand_ins: StandIns | None = None,
+    wasted: int = 0,
 ) -> Staged:
     """Adds to `lessons`. A failure is a `Refusal`, whose traceback shows the user's calls.
 
-    observe: is given a survey of the last attempt.
+    observe: is given a survey of the last attempt. wasted: by earlier stagings of this call.
     """
     first: Refusal | None = None
     before_inlining: Refusal | None = None
     dropped, cleans_up, hopes = lessons.dropped.copy(), False, False
     shared: dict[int, np.ndarray] = {}  # No lesson, because the next call's arrays may lie apart.
-    wasted = wasted_at_first = 0
+    wasted_at_first = 0
     while True:
         with attempts.fresh(lessons):
             try:
@@ -140,12 +143,12 @@ def stage(
                 caller.has_kernels, array_inputs.arrays_in.shared = has_kernels, shared
                 caller.open_axes, caller.stand_ins = open_axes, stand_ins or {}
                 staged, arguments = _attempt(function, args, kwargs)
+                staged.effort = wasted + effort.if_discarded()
                 if observe:
                     observe(survey.of_this_attempt(arguments))
                 return staged
             except (Restage, Refusal, Exception) as error:
-                # One that has met a limit may well have shown how to stay below that.
-                wasted += min(effort.so_far(), limits.WASTED_STEPS // 2)
+                wasted += effort.if_discarded()
                 if wasted > limits.WASTED_STEPS:
                     raise before_inlining or first or _as_refusal(error) from None
                 if isinstance(error, Restage):
@@ -158,9 +161,8 @@ def stage(
                 if open_sizes.give_way(refusal, blamed, blame.causes_of(refusal)):
                     continue
                 if not blamed or blame.is_doubtful(refusal):
-                    first, wasted_at_first = (
-                        (first, wasted_at_first) if first else (refusal, wasted)
-                    )
+                    if not first:
+                        first, wasted_at_first = refusal, wasted
                     is_hopeful = wasted - wasted_at_first <= limits.HOPEFUL_STEPS
                     blamed = blamed or refusal.remedies or blame.suspects(refusal) * is_hopeful
                     if FOR_KERNEL in attempt.guesses and not refusal.is_limit:

@@ -30,6 +30,11 @@ def so_far() -> int:
     return heap.moment() + _STEPS_IN_AN_OP * ops
 
 
+def if_discarded() -> int:
+    """One attempt never uses up the budget, since it may have shown how to stay below a limit."""
+    return min(so_far(), limits.WASTED_STEPS // 2)
+
+
 class Turn:
     """One staging of a loop's body. What its inner loops have thrown away is a part of it."""
 
