@@ -2,6 +2,6 @@
 
 import sys
 
-from tostatic.command.main import main
+from tostatic.cli import main
 
 sys.exit(main())

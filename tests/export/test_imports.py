@@ -23,7 +23,7 @@ def run(code):
 
 def test_a_saved_file_runs_without_the_compiler():
     code = """
-from tostatic.command.main import main
+from tostatic.cli import main
 loaded = tostatic.load(file)
 loaded(np.ones((3, 2)))
 loaded["describe"](np.arange(4.0), 1, "plain")

@@ -7,7 +7,7 @@ import pytest
 
 import tostatic
 from tostatic import InputSpec
-from tostatic.command.main import main
+from tostatic.cli import main
 
 TABLE = np.array([[0.1, -2.5], [3.0, 4e-20], [np.nan, 6.0]])
 VECTOR = [InputSpec([None], "float64")]

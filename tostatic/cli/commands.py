@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tostatic.command import array_files, saved_file, show
+from tostatic.cli import array_files, saved_file, show
 
 _Command = Callable[[argparse.Namespace], None]
 

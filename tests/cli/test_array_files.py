@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.command.saved_programs import (
+from tests.cli.saved_programs import (
     TABLE,
     arrays_in,
     contents,

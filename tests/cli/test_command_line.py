@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 
-from tostatic.command.main import main
+from tostatic.cli import main
 
 SOURCE = """
 import numpy as np

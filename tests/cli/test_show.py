@@ -7,7 +7,7 @@ import pytest
 
 import tostatic
 from tests.api.samples import halved
-from tostatic.command import show
+from tostatic.cli import show
 
 
 def shown(function, *words):

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from tostatic.base.spec import InputSpec
-from tostatic.command import array_files
+from tostatic.cli import array_files
 from tostatic.export import container, patterns
 from tostatic.export.entry import Entry
 from tostatic.export.loading import load

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 import tostatic
-from tests.command.saved_programs import (
+from tests.cli.saved_programs import (
     VECTOR,
     contents,
     same,
 )
 from tests.long_tier import long_only
-from tostatic.command.main import main
+from tostatic.cli import main
 
 
 def test_run_replaces_an_input_only_when_asked(command):

@@ -1,0 +1,1 @@
+from tests.cli.saved_programs import command, programs  # noqa: F401

@@ -1,1 +1,0 @@
-from tests.command.saved_programs import command, programs  # noqa: F401
