@@ -31,8 +31,9 @@ class Accounts:
 
     def strike(self, sizes: Sizes, running: float) -> None:
         """For sizes that may lose nearly all of the time: two slow calls in a row wear them."""
-        is_slow = running > _SLOW
-        self._note(sizes, self._lost.get(sizes, 0) + self.price * 2 / 3 if is_slow else 0)
+        before = self._lost.get(sizes, 0)
+        self._lost.clear()  # Sizes that take turns are those that an open one is for.
+        self._note(sizes, before + self.price * 2 / 3 if running > _SLOW else 0)
 
     def _note(self, sizes: Sizes, lost: float) -> None:
         if len(self._lost) > _COUNTED:
