@@ -1,6 +1,7 @@
 """What no file can hold is refused by `save`, which then leaves the old file as it was."""
 
 import os
+import types
 
 import jax
 import numpy as np
@@ -51,11 +52,13 @@ def raises_its_own_wording(x):
 
 class Totals:
     def __init__(self):
-        self.log, self.best = ["start"], np.zeros(4)
+        self.sums, self.best = None, np.zeros(4)
         self.current = self.best
 
     def add(self, x):
-        self.log = [*self.log, x[0]]
+        if self.sums is None:
+            self.sums = types.SimpleNamespace(total=0)
+        self.sums.total = self.sums.total + x
 
     def step(self, x):
         self.current = self.current + x
@@ -105,7 +108,7 @@ def test_the_ways_out_work(through_a_file):
     totals.add(x)
     loaded = through_a_file(totals.add, [FOUR])
     loaded(x)
-    assert loaded.weights["self.total"][0] == 6
+    assert loaded.weights["self.sums.total"][0] == 6
     assert through_a_file(lambda x: np.zeros(min(int(x[0]), 9)), [FOUR])(x).shape == (3,)
 
 
