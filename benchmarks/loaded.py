@@ -23,7 +23,7 @@ from tostatic import InputSpec, to_static
 HERE = Path(__file__).parent
 sys.path.append(str(HERE / "speed"))
 gpt2 = types.SimpleNamespace(**runpy.run_path(str(HERE.parent / "examples/gpt2.py")))
-LENGTHS = (5, 12, 40, 70, 100, 200, 300)
+LENGTHS = (5, 12, 40, 70, 100, 200, 300, 600)
 
 
 def loaded(function, input_spec):

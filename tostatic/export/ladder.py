@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from fractions import Fraction
 from typing import Any
 
 from tostatic.base import limits
@@ -16,9 +17,9 @@ from tostatic.export.capture import Capture
 from tostatic.ir.program import Const
 from tostatic.passes.rewriting import size
 from tostatic.stage.core.lessons import Lessons, TooLarge
-from tostatic.stage.numbers import error_modes
+from tostatic.stage.numbers import error_modes, open_sizes
 
-_DOUBLING = 1024  # Up to here rooms double: prompts and batches are short, and their work is dear.
+_SHORT = 1024  # Up to here steps are small: prompts and batches are short, and their work is dear.
 _STEP, _STRICT_STEP = 8, 64  # Programs with NumPy's checks are long, and seldom run.
 _MOST_CONSTANTS = 2**24  # The bytes by which a program's own arrays may grow.
 _WORTH_PADDING = 2**26  # With an array of more bytes, padding may cost more than compiling.
@@ -42,24 +43,27 @@ def _is_strict(capture: Capture) -> bool:
     return error_modes.DEFAULT in capture.lessons.dropped
 
 
-def _step(last: Capture) -> int:
+def _step(last: Capture) -> Fraction | int:
+    """A program that only spares compilations pads no more than the live one would."""
     if _is_strict(last):
         return _STRICT_STEP
-    return 2 if 0 < last.sizes.room < _DOUBLING else _STEP
+    if not 0 < (room := last.sizes.room) < _SHORT:
+        return _STEP
+    return Fraction(open_sizes.capacity_for(room + 1, True), room) if last.sizes.least else 2
 
 
 def larger(first: Capture, most: float = math.inf) -> Iterator[Capture]:
     """most: the bytes that an array may take."""
-    last, factor, most = first, 1, min(most, limits.GROWTH_BYTES)
+    last, factor, most = first, Fraction(1), min(most, limits.GROWTH_BYTES)
     is_alone = first.sizes.least and len(first.source.size_names()) == 1
     for _ in range(limits.LARGER_PROGRAMS):
         if not (last.growing or last.survey.rooms):
             return
         lessons, factor = last.lessons.copy(), factor * _step(last)
         sites = {*lessons.capacities, *last.growing, *first.survey.rooms}
-        lessons.capacities = dict.fromkeys(sites, factor)
+        lessons.capacities = dict.fromkeys(sites, math.ceil(factor))
         least = last.sizes.room + 1 if is_alone else first.sizes.least
-        rung = _attempt(last, lessons, room=first.sizes.room * factor, least=least)
+        rung = _attempt(last, lessons, room=int(first.sizes.room * factor), least=least)
         if not rung or _largest(rung) > most:
             return
         if _constants(rung) > _constants(first) + _MOST_CONSTANTS:
