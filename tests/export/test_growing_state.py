@@ -36,7 +36,7 @@ class Window:
         self.steps = collections.deque(maxlen=3)
 
     def __call__(self, x):
-        self.steps.append(Step(x * 2, x[0]))
+        self.steps.append(Step(jnp.asarray(x) * 2, float(x[0])))
         return sum(step.frame * step.reward for step in self.steps)
 
 
@@ -134,3 +134,22 @@ def test_state_that_never_settles_is_refused(through_a_file, monkeypatch):
 
     with pytest.raises(ConversionError, match="state that changes"):
         through_a_file(deepen, [ROW], platforms=["cpu"])
+
+
+def test_numpy_arrays_in_state_stay_the_same_objects(through_a_file, monkeypatch):
+    monkeypatch.setattr(limits, "STATE_FORMS", 2)
+    frames = collections.deque([np.ones(2)], maxlen=2)
+
+    def push(x):
+        frames.append(x * 2)
+        return sum(frames)
+
+    loaded = through_a_file(push, [ROW], platforms=["cpu"])
+    [own] = loaded.weights.values()
+    for _ in range(2):
+        last = own[-1]
+        loaded(np.ones(2))
+        assert own[0] is last
+    frames = [np.ones(2)]
+    with pytest.raises(ConversionError, match="state that changes"):
+        through_a_file(push, [ROW], platforms=["cpu"])

@@ -305,16 +305,12 @@ def fit_rows(
         found.sizes[length] = len(items), path
     else:
         found.inputs[length] = np.int64(len(items))
-    for position, values, column in _columns(path, item, items):
-        found.mutable += [(x, f"{path}[...]") for x in values if type(x) is np.ndarray]
+    for position, column in _columns(path, item, items):
         shape = column.shape if isinstance(length, str) else found.types[position].shape
         found.inputs[position] = launching.padded(column, shape)
 
 
-def _columns(
-    path: str, item: Any, values: Sequence[Any]
-) -> Iterator[tuple[int, Sequence[Any], np.ndarray]]:
-    """For each leaf of the items: its input's position, its values, and those as one array."""
+def _columns(path: str, item: Any, values: Sequence[Any]) -> Iterator[tuple[int, np.ndarray]]:
     if isinstance(item, list):
         name, *parts = item
         if any(type(x).__name__ != name or len(x) != len(parts) for x in values):
@@ -323,13 +319,13 @@ def _columns(
             yield from _columns(path, part, [x[at] for x in values])
         return
     kind, dtype, shape, position = item
-    if kind in (np.ndarray, jax.Array):
+    if kind is jax.Array:
         fits = all(isinstance(x, kind) and (x.dtype, x.shape) == (dtype, shape) for x in values)
     else:
         fits = set(map(type, values)) <= {kind}
     if not fits or (kind is int and values and not -(2**63) <= min(values) <= max(values) < 2**63):
         raise TypeError(f"each item of `{path}` must be {kind.__name__} {type_text(dtype, shape)}")
-    yield position, values, np.array(values, dtype).reshape(len(values), *shape)
+    yield position, np.array(values, dtype).reshape(len(values), *shape)
 
 
 def layout_of(data: Any) -> tuple[Any, int | None]:

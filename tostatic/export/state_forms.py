@@ -24,7 +24,7 @@ from tostatic.runtime import storage
 from tostatic.runtime.storage import CONTENTS, UNBOUND, UNREAD, Items
 from tostatic.stage.arrays import array_kind
 from tostatic.stage.arrays.array_inputs import Placeholder
-from tostatic.stage.containers.columns import Column, Copies, JaxArrays, Layout, Numbers
+from tostatic.stage.containers.columns import Column, JaxArrays, Layout, Numbers
 from tostatic.stage.containers.row_inputs import AnyRows
 from tostatic.stage.containers.rows import Rows
 from tostatic.stage.core import choices, heap, outside
@@ -163,9 +163,8 @@ def _row(layout: Layout, columns: Iterator[Column]) -> Form:
         return None
     if isinstance(column, Numbers) and column.kind is not jax.Array:
         return Number(column.kind)
-    if not isinstance(column, Numbers | JaxArrays | Copies) or column.is_padded:
-        return None
-    return Array(column.shape, column.dtype, "numpy" if isinstance(column, Copies) else "jax")
+    is_jaxs = isinstance(column, Numbers | JaxArrays)
+    return Array(column.shape, column.dtype, "jax") if is_jaxs else None
 
 
 # Uniting them
@@ -182,8 +181,9 @@ def _items(form: Nest | Many) -> tuple[Form, ...]:
 def _is_row(form: Form) -> bool:
     if isinstance(form, Nest):
         return issubclass(form.kind, tuple) and bool(form.parts) and all(map(_is_row, form.parts))
-    if isinstance(form, Array):
-        return isinstance(form.dtype, np.dtype) and all(type(n) is int for n in form.shape)
+    if isinstance(form, Array):  # Each call remakes the items, which would show for NumPy's.
+        is_plain = form.library == "jax" and isinstance(form.dtype, np.dtype)
+        return is_plain and all(type(n) is int for n in form.shape)
     return isinstance(form, Number)
 
 

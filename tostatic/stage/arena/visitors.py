@@ -241,12 +241,7 @@ def require(owner: object) -> NoReturn:
             cause = f"it holds {(obstacle := _obstacle(found.value))}"
             if not obstacle and not _is_listed(found):
                 _learn(found)
-    refusal = _refusal(cause)
-    if not _may_come():
-        refusal.advice += (
-            " A list may also gain a `.copy()` of an array, if nothing writes to that."
-        )
-    raise refusal
+    raise _refusal(cause)
 
 
 def _refusal(cause: str) -> Refusal:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from tostatic.base import dtypes
 from tostatic.ir.ops import INT
 from tostatic.ir.program import Type
-from tostatic.stage.arrays import array_inputs, ndarrays
+from tostatic.stage.arrays import array_inputs
 from tostatic.stage.arrays.array_inputs import Placeholder, Room
 from tostatic.stage.containers import rows
 from tostatic.stage.containers.item_layouts import FlatItem
@@ -22,7 +22,8 @@ from tostatic.stage.numbers.scalars import Scalar
 class AnyRows(NamedTuple):
     """As the only item of a container, it stands for any number of them.
 
-    item: a number, a `Placeholder` or a tuple of those. room: or a capacity that is enough.
+    item: a number, a `Placeholder` for JAX's array, or a tuple of those.
+    room: or a capacity that is enough.
     """
 
     item: object
@@ -36,7 +37,7 @@ def enter(stand_in: AnyRows, path: str) -> rows.Rows:
         size, capacity = array_inputs.input_for(room, nowhere), room.capacity
     else:
         size, capacity = outside.new_input(INT, nowhere, f"the length of {path}"), room
-    plan = rows.plan_for([], [FlatItem(_sample(stand_in.item), heap.moment(), as_copy=True)])
+    plan = rows.plan_for([], [FlatItem(_sample(stand_in.item), heap.moment())])
     assert plan
     types = (Type((capacity, *column.shape), column.dtype) for column in plan.columns)
     data = tuple((outside.new_input(type, nowhere, path),) for type in types)
@@ -53,8 +54,5 @@ def _sample(item: Any) -> object:
     if not isinstance(item, Placeholder):
         data = recording.builder.variable(Type((), dtypes.dtype_of(type(item))), DATA)
         return Scalar(data, type(item))
-    data = recording.builder.variable(Type(item.shape, item.dtype), DATA)
-    if item.library == "numpy":
-        return ndarrays.new_array(data)
     outside.note_jax()
-    return data
+    return recording.builder.variable(Type(item.shape, item.dtype), DATA)
